@@ -1,0 +1,77 @@
+// Convolution and its two gradients. Activations are [images][height][width][channels]; weights
+// are [kernel_height][kernel_width][channels / groups][filters].
+#ifndef KERNELS_CONVOLUTION_H
+#define KERNELS_CONVOLUTION_H
+
+#include "kernels/processor.h"
+
+// Turns a stored byte into the value that a layer sees: byte * scale[channel] + shift[channel].
+struct pixel_scale {
+    const float *scale, *shift;
+};
+
+struct convolution {
+    int64_t height, width, channels;
+    int64_t output_height, output_width, filters; // before any pooling
+    int64_t kernel_height, kernel_width, stride_height, stride_width;
+    int64_t pad_top, pad_left; // the output's size implies the other two sides
+    int64_t groups;
+
+    // The input is bytes if `pixels.scale` is set. Padding is zero after scaling.
+    struct pixel_scale pixels;
+
+    // Fused into the forward pass: x > 0 ? x : slope * x, with slope in [0, 1].
+    bool activates;
+    float slope;
+    // Fused into all three passes: a 2x2 max-pool of stride 2, which drops an odd last row or column.
+    // The output, its gradient and `winners` then have the pooled shape. A winner is a byte: the
+    // position in its window, and whether the slope applied. Without pooling there are no winners,
+    // and the caller takes the gradient through the activation first.
+    bool pools;
+};
+
+enum convolution_pass { PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT, PASS_COUNT };
+
+// What convolution_choose decided. The same method gives an image the same bits on every run.
+struct convolution_method {
+    int algorithm, variation;
+};
+
+struct convolution_limits {
+    bool general_only;       // im2col + sgemm, whatever the cost
+    int64_t workspace_bytes; // prefer methods that need no more; the smallest if none does
+};
+
+// These four are pure arithmetic, safe for shapes far too large to run.
+struct convolution_method convolution_choose(const struct processor *, const struct convolution *,
+                                             enum convolution_pass, int64_t images,
+                                             struct convolution_limits);
+const char *convolution_method_name(struct convolution_method);
+// Never less for more images.
+int64_t convolution_workspace(const struct processor *, const struct convolution *,
+                              enum convolution_pass, struct convolution_method, int64_t images);
+// The cost model's estimate for one core, with what a call costs whatever its images.
+double convolution_seconds(const struct processor *, const struct convolution *,
+                           enum convolution_pass, struct convolution_method, int64_t images);
+
+struct convolution_call {
+    const struct processor *processor;
+    const struct convolution *shape;
+    struct convolution_method method;
+    int64_t images;
+    void *workspace; // aligned to 64 bytes; holds rubbish
+};
+
+// `bias`, `winners` and `bias_gradient` may be NULL where there are none or none are wanted.
+void convolution_forward(const struct convolution_call *, const void *input, const float *weights,
+                         const float *bias, float *output, uint8_t *winners);
+// Writes the input's gradient, or adds to it.
+void convolution_input_gradient(const struct convolution_call *, const float *output_gradient,
+                                const uint8_t *winners, const float *weights, float *input_gradient,
+                                bool add);
+// Adds to both gradients.
+void convolution_weight_gradient(const struct convolution_call *, const void *input,
+                                 const float *output_gradient, const uint8_t *winners,
+                                 float *weight_gradient, float *bias_gradient);
+
+#endif

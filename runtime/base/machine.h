@@ -1,0 +1,20 @@
+// What the operating system says of this process.
+#ifndef BASE_MACHINE_H
+#define BASE_MACHINE_H
+
+#include <stdint.h>
+
+int machine_cores(void); // those that this process may run on
+
+// The smaller of the cgroup's limit and the machine's memory. It is steady, so shares refer to it.
+int64_t machine_memory_limit(void);
+// The limit, or what the machine has available now plus what we hold, if that is less.
+int64_t machine_memory_available(void);
+// What `ulimit -v` and `ulimit -d` leave for new mappings; TOO_LARGE without a limit.
+int64_t machine_address_space_left(void);
+
+int64_t machine_resident_bytes(void);
+int64_t machine_peak_resident_bytes(void);
+int64_t machine_nanoseconds(void); // monotonic
+
+#endif

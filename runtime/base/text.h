@@ -1,0 +1,32 @@
+// Numbers and words as people type them, the same in every locale.
+#ifndef BASE_TEXT_H
+#define BASE_TEXT_H
+
+#include <stdbool.h>
+
+#include "tensortally.h"
+
+// Each takes the whole text or returns false.
+bool text_to_integer(const char *text, int64_t *value);
+bool text_to_number(const char *text, double *value); // finite numbers only
+
+// "4096", "512MiB", "6GB", "1.5 GiB", or "25%" of the memory that this process may use.
+tly_status text_to_size(const char *text, int64_t *bytes);
+
+// Small strings returned by value, for use as printf arguments: text_of_number(0.1).text.
+struct short_text {
+    char text[192];
+};
+struct short_text text_of_number(double value); // the shortest that reads back the same
+
+// `words` ends with NULL. The index of `word` in any letter case, or -1.
+int text_find_word(const char *word, const char *const *words);
+// The nearest of `words`, for a message: "did you mean 'conv'?".
+struct short_text text_suggest(const char *word, const char *const *words);
+
+// Calls `visit` with each line of a UTF-8 text file, without its BOM or line end, numbered from 1.
+// `visit` may change the line. A failure's message gets "path:line: " put before it.
+typedef tly_status line_visitor(void *context, char *line, int number);
+tly_status text_read_lines(const char *path, int64_t most_bytes, line_visitor *visit, void *context);
+
+#endif

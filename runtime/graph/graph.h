@@ -1,0 +1,42 @@
+// A network as its author wrote it: nodes in an order that can be run, and how to train them.
+#ifndef GRAPH_GRAPH_H
+#define GRAPH_GRAPH_H
+
+#include "graph/node.h"
+#include "graph/training.h"
+
+enum { MOST_NODES = 10000, MOST_OUTPUTS = 8, MOST_DEVICES = 16 };
+
+struct tly_graph {
+    struct node **nodes;
+    int node_count;
+    int64_t version;
+    char *path; // the file that it came from, or NULL
+
+    int64_t batch;        // images per update
+    int64_t subdivisions; // passes that share an update, each with batch statistics of its own
+    int64_t classes;      // the size of `dense classes`; 0 until a `classes N` line gives it
+    struct optimizer optimizer;
+    struct schedule schedule;
+    tly_node outputs[MOST_OUTPUTS]; // from an `output a,b` line
+    int output_count;
+
+    char *warnings; // lines for the user, each ending in a newline; or NULL
+};
+
+// tly_graph_add, for a line of graph->path. Settings replace earlier ones.
+tly_status graph_add(tly_graph *graph, int line, const char *kind, const char *attributes,
+                     tly_node *node);
+tly_status graph_warn(tly_graph *graph, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// Puts "path:line: name: " before the current error and returns `status`.
+tly_status graph_blame(const tly_graph *graph, const struct node *node, tly_status status);
+
+// The first node of a kind ("input", "loss", "bag"), or NULL.
+struct node *graph_first(const tly_graph *graph, const char *kind);
+// What `predict` shows: the `output` line, or else what the loss reads, or else the last layer.
+int graph_outputs(const tly_graph *graph, tly_node outputs[MOST_OUTPUTS]);
+bool graph_needs_classes(const tly_graph *graph);
+int64_t graph_parameter_count(const tly_graph *graph);
+
+#endif

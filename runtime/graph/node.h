@@ -1,0 +1,90 @@
+// One layer: an operation, its settings, what it reads and the parameters that it has.
+#ifndef GRAPH_NODE_H
+#define GRAPH_NODE_H
+
+#include "base/arithmetic.h"
+#include "graph/attributes.h"
+#include "kernels/convolution.h"
+
+enum { MOST_INPUTS = 64, MOST_PARAMETERS = 4, MOST_AXES = 5, MOST_FUSED = 3 };
+
+struct parameter {
+    const char *suffix; // "weight", "running_mean"
+    int rank;           // the shape in files
+    int64_t shape[MOST_AXES];
+    // Walking these axes in order visits the values in file order; the strides say where each is
+    // in memory. With no axes the two orders are the same.
+    int axis_count;
+    struct axis {
+        int64_t extent, stride;
+    } axes[MOST_AXES];
+
+    float centre, spread; // starts uniform in centre +- spread
+    bool statistic;       // kept up by the layer itself: no gradient, not counted as trainable
+    bool bias;            // spared from weight decay under decay_biases=no
+    int64_t slice;        // if set, its gradient can be computed in runs of this many values
+};
+
+// What a training step passes between a node's stages, beside its input and output.
+struct extras {
+    int64_t note_bytes; // per row: winners, a mask, attention scores
+    const char *note_name;
+    tly_type note_type;
+    int64_t sum_count;       // doubles that forward rows add into; backward has as many of its own
+    int64_t statistic_count; // floats worked out from the sums
+    int64_t label_count;     // per row, for a loss
+    tly_type label_type;
+};
+
+// Layers that the fusion pass folded into a node. A plan's nodes have these; a graph's do not.
+struct fusion {
+    struct pixel_scale pixels; // reads the input as bytes
+    bool adds;                 // a second input is added, before the activation
+    bool activates;            // x > 0 ? x : slope * x
+    float slope;
+    bool pools; // 2x2 max-pool of stride 2; the node's shape is the pooled one
+    const char *layers[1 + MOST_FUSED];
+    int layer_count; // 0 if nothing was folded in
+};
+
+struct node {
+    const struct operation *operation;
+    void *settings; // the operation's own struct
+    char name[NAME_SIZE];
+    int line;     // in the model file, or 0
+    bool assumed; // the loss that a model without one is given
+
+    int input_count;
+    int inputs[MOST_INPUTS];
+    struct shape input_shapes[MOST_INPUTS];
+
+    int device;
+    bool placed;  // by a device= key, rather than by default
+    bool frozen;  // its parameters do not learn
+    int owner;    // the node whose parameters it uses: itself, or the one named by share=
+    bool one_row; // it is a bag, or follows one
+    int64_t classes; // the graph's, for `dense classes`
+
+    // Set by the operation's configure().
+    struct shape shape;
+    struct parameter parameters[MOST_PARAMETERS];
+    int parameter_count;
+    struct extras extras;
+    bool needs_classes;
+
+    // Set while planning.
+    struct fusion fusion;
+    struct convolution_method methods[PASS_COUNT];
+};
+
+static inline int64_t shape_size(struct shape shape) {
+    return size_multiply(size_multiply(shape.height, shape.width), shape.channels);
+}
+
+int64_t parameter_size(const struct parameter *parameter);
+// Where the value at `index` in file order lies in memory.
+int64_t parameter_position(const struct parameter *parameter, int64_t index);
+// Trainable values; 0 for a node that shares another's.
+int64_t node_parameter_count(const struct node *node, tly_node handle);
+
+#endif

@@ -1,0 +1,43 @@
+// The `optimizer` and `schedule` lines.
+#ifndef GRAPH_TRAINING_H
+#define GRAPH_TRAINING_H
+
+#include "graph/attributes.h"
+
+enum optimizer_kind { OPTIMIZER_SGD, OPTIMIZER_MOMENTUM, OPTIMIZER_ADAM };
+extern const char *const optimizer_names[];
+
+struct optimizer {
+    int kind;
+    double learning_rate, weight_decay, momentum, beta1, beta2, epsilon;
+    bool decay_biases; // Darknet spares biases and batch-norm scales
+};
+extern const struct attribute optimizer_attributes[];
+
+// The arrays that a session may hold for one parameter.
+enum role { ROLE_WEIGHT, ROLE_MOMENTUM, ROLE_ADAM_M, ROLE_ADAM_V, ROLE_COUNT };
+extern const char *const role_suffixes[ROLE_COUNT]; // "", ".momentum", ...
+bool optimizer_uses(const struct optimizer *optimizer, enum role role);
+
+enum schedule_kind {
+    SCHEDULE_CONSTANT,
+    SCHEDULE_STEPS,   // at=a,b scale=x or x,y: scaled from each of those steps on
+    SCHEDULE_EVERY,   // steps=N scale=x: scaled every N steps
+    SCHEDULE_COSINE,  // steps=N floor=0
+    SCHEDULE_POLY,    // steps=N power=4
+    SCHEDULE_SIGMOID, // steps=N gamma=1
+    SCHEDULE_RANDOM,  // power=4
+};
+
+struct schedule {
+    int kind;
+    int64_t warmup, steps; // the first `warmup` steps rise as (step / warmup) ^ warmup_power
+    double warmup_power, power, gamma, floor;
+    struct numbers at, scale;
+};
+extern const struct attribute schedule_attributes[];
+tly_status schedule_check(const struct schedule *schedule);
+// What the learning rate is multiplied by at a step, counted from 1.
+double schedule_factor(const struct schedule *schedule, int64_t step);
+
+#endif

@@ -1,0 +1,158 @@
+// An operation is one constant descriptor. Its work is a list of stages, each of which declares
+// what it reads and writes; the planner derives every lifetime, and every reason, from those.
+#ifndef OPS_OPERATION_H
+#define OPS_OPERATION_H
+
+#include "graph/node.h"
+
+// The arrays that a stage can name. Those of the first group have a row per image.
+enum slot {
+    SLOT_FED,   // what the caller feeds: an input's images or a loss's labels
+    SLOT_INPUT, // all inputs, or with EACH_INPUT just call->input_index
+    SLOT_OUTPUT,
+    SLOT_NOTE, // extras.note_bytes
+    SLOT_PART, // one float a row, which can be fetched by the operation's `part` name
+    SLOT_OUTPUT_GRADIENT,
+    SLOT_INNER_GRADIENT, // shaped like the output: its gradient taken through a fused activation
+    SLOT_INPUT_GRADIENT, // of input call->input_index; added to if call->add
+
+    SLOT_SUMS,            // starts as zeros; rows add to it
+    SLOT_STATISTICS,      // written by a WHOLE stage, and never computed twice
+    SLOT_GRADIENT_SUMS,   // starts as zeros; rows add to it
+    SLOT_WEIGHT_GRADIENT, // starts as zeros; always added to
+    SLOT_WORKSPACE,       // not named in masks: a stage has it if it has a `workspace` function
+    SLOT_COUNT
+};
+
+enum {
+    FED = 1 << SLOT_FED,
+    INPUT = 1 << SLOT_INPUT,
+    OUTPUT = 1 << SLOT_OUTPUT,
+    NOTE = 1 << SLOT_NOTE,
+    PART = 1 << SLOT_PART,
+    OUTPUT_GRADIENT = 1 << SLOT_OUTPUT_GRADIENT,
+    INNER_GRADIENT = 1 << SLOT_INNER_GRADIENT,
+    INPUT_GRADIENT = 1 << SLOT_INPUT_GRADIENT,
+    SUMS = 1 << SLOT_SUMS,
+    STATISTICS = 1 << SLOT_STATISTICS,
+    GRADIENT_SUMS = 1 << SLOT_GRADIENT_SUMS,
+    WEIGHT_GRADIENT = 1 << SLOT_WEIGHT_GRADIENT,
+    FIRST_INPUT = 1 << SLOT_COUNT, // instead of INPUT: only input 0
+};
+
+enum stage_flag {
+    BACKWARD = 1 << 0,
+    WHOLE = 1 << 1,      // runs once a batch. Other stages treat rows apart, and run on any range
+    EACH_INPUT = 1 << 2, // a backward stage that runs once for each input that needs a gradient
+    COMMIT = 1 << 3,     // a WHOLE stage that updates running statistics, once the loss is known
+    HANDS_ON = 1 << 4,   // in place it has nothing to do, as when a gradient passes through `add`
+};
+
+// What decides an operation's stages.
+struct situation {
+    bool training;
+    bool lean;           // keep as little as possible, rather than what TensorFlow keeps
+    bool needs_backward; // some gradient will pass through or end in this node
+};
+
+// What a stage runs on. Row arrays point at the first of `rows`. Slots not declared are NULL.
+struct call {
+    const struct node *node;
+    const struct processor *processor;
+    bool training;
+
+    int64_t rows;       // in this call; for a WHOLE stage, the batch
+    int64_t batch_rows; // in the batch that batch norm and bags see
+    int64_t loss_rows;  // that share this update: the loss's divisor
+    int64_t first_row;  // within that batch; a bag sees its rows in order, from 0
+    // Row r draws its random numbers from random_mix(random_key, first_image + r * image_stride).
+    uint64_t random_key;
+    int64_t first_image, image_stride;
+
+    tly_type fed_type;
+    const void *fed;
+    const float *inputs[MOST_INPUTS]; // bytes, if node->fusion.pixels is set
+    float *output;                    // a loss's is one value that starts as zero and is added to
+    void *note;
+    float *part;
+    const float *output_gradient;
+    float *inner_gradient, *input_gradient;
+    int input_index;
+    bool add;
+    double *sums, *gradient_sums;
+    float *statistics;
+
+    float *parameters[MOST_PARAMETERS];
+    float *parameter_gradients[MOST_PARAMETERS]; // NULL for those not wanted from this stage
+    // For a `sliced` stage: the values of parameter 0 to do, whole slices. Its gradient pointer is
+    // that of value slice.first. However the work is cut, each value must get the same bits.
+    struct span slice;
+    void *workspace; // aligned to 64 bytes; holds rubbish
+};
+
+struct cost {
+    double flops;   // as for direct convolution; 0 for work that only moves memory
+    double seconds; // on one core; the planner adds the time to move what is read and written
+};
+
+struct stage {
+    const char *action; // "forward", "weight gradient"
+    unsigned flags, reads, writes;
+    unsigned overwrites; // of `reads`: those that the row array it writes may share memory with
+    unsigned parameters; // with WEIGHT_GRADIENT: a bit for each parameter it serves; 0 for all
+    int input_index;     // with INPUT_GRADIENT, unless EACH_INPUT
+    bool sliced;         // honours call->slice. It must be the last stage that reads parameter 0
+    // For a backward stage that reads something from the forward pass. It follows
+    // "conv2's backward step ": "needs its input to compute the weight gradient".
+    const char *why;
+
+    void (*run)(const struct call *); // NULL: can be planned but not run
+    int64_t (*workspace)(const struct node *, const struct processor *, int64_t rows); // optional
+    struct cost (*cost)(const struct node *, const struct processor *, int64_t rows);  // optional
+};
+
+enum { MOST_STAGES = 10 };
+
+enum operation_flag {
+    IS_INPUT = 1 << 0,
+    IS_LOSS = 1 << 1,     // is fed labels; its output is one value; the backward pass starts here
+    IS_HEAD = 1 << 2,     // an output like any other, at which the backward pass starts too
+    JOINS_ROWS = 1 << 3,  // a bag: its output is one row, written by a WHOLE stage
+    SQUASHES = 1 << 4,    // its output is already a probability, so `loss softmax` refuses it
+    NO_GRADIENT = 1 << 5, // nothing flows back through it
+    // What the fusion pass may fold into it.
+    TAKES_PIXELS = 1 << 6,
+    TAKES_POOL = 1 << 7,
+    TAKES_ADD = 1 << 8,
+    TAKES_ACTIVATION = 1 << 9,
+};
+
+struct operation {
+    const char *kind;
+    unsigned flags;
+    int least_inputs, most_inputs;
+    const struct attribute *attributes; // may be NULL
+    size_t settings_size;
+    const char *part; // the name that SLOT_PART is fetched by
+
+    // From settings, input_shapes, one_row and fusion, sets shape, parameters and extras, which
+    // start as zeros. It runs again after fusion, or when `classes` changes.
+    tly_status (*configure)(struct node *);
+    // Lists the stages in running order, forward before backward, and returns how many. The
+    // planner drops those whose results nothing needs.
+    int (*stages)(const struct node *, struct situation, const struct stage *stages[MOST_STAGES]);
+
+    // The rest are optional.
+    // Says what this node would add to the one before it, if it can be folded in at all.
+    bool (*fold)(const struct node *, struct fusion *contribution);
+    // Sets node->methods.
+    void (*choose)(struct node *, const struct processor *, int64_t rows, struct convolution_limits);
+    // Refuses training that would be silently wrong, or labels that it cannot take.
+    tly_status (*check_training)(const struct node *, const struct node *input);
+    tly_status (*check_labels)(const struct node *, const void *labels, int64_t rows);
+};
+
+// Every operation, ending with NULL.
+extern const struct operation *const operations[];
+
+#endif

@@ -1,0 +1,178 @@
+// A plan is data: instructions, and the buffers that they use. It never changes once compiled.
+#ifndef PLAN_PLAN_H
+#define PLAN_PLAN_H
+
+#include "graph/graph.h"
+#include "ops/operation.h"
+#include "trace/event.h"
+
+enum policy { POLICY_KEEP_ALL, POLICY_LAST_USE, POLICY_LEAN };
+extern const char *const policy_names[]; // ends with NULL
+
+enum {
+    NONE = -1,
+    TOWERS = -2, // as a device: each of the towers, which takes every Nth image
+    ALIGNMENT = 64,
+    MOST_FEEDS = 16,
+    MOST_FETCHES = 64,
+};
+
+struct plan_options {
+    int policy;
+    struct processor processor; // one device's
+    int towers;
+    bool general_convolution; // im2col + sgemm everywhere
+    bool no_fusion;
+    bool no_split; // meet a limit only by moves that change no bit
+};
+
+struct plan_request {
+    tly_mode mode;
+    int64_t rows; // the largest batch
+    int feed_count, fetch_count;
+    struct plan_feed {
+        tly_node node;
+        tly_type type;
+    } feeds[MOST_FEEDS];
+    struct plan_fetch {
+        tly_node node;
+        bool part;
+    } fetches[MOST_FETCHES];
+};
+
+// An array that outlives runs: a weight, a running statistic or an optimizer slot.
+struct variable {
+    tly_node node; // in the graph
+    int parameter;
+    enum role role;
+    int device;
+    int64_t bytes;
+};
+
+// Something computed in a run. It may lie in several buffers over time, or share one in place.
+struct value {
+    const char *name;
+    int node; // in the plan
+    enum slot slot;
+    enum category category;
+    const char *dtype;
+    int rank; // of one row, if it has rows
+    int64_t shape[MOST_AXES];
+    int64_t bytes;    // likewise
+    bool has_rows;    // one per image
+    bool accumulates; // starts as zeros and is added to
+    int device;
+    int variable; // for a weight gradient, the weight; else NONE
+};
+
+struct buffer {
+    int value;  // the first that it holds
+    int device; // a value on the TOWERS has one buffer for each, in a row; operands name the first
+    int64_t rows, bytes, offset; // the offset counts from the end of the device's variables
+    int first, last;             // instructions, both included
+    bool looped;                 // holds one round's rows, and is allocated anew each round
+    bool whole_run;              // stays allocated between runs
+    int kept_for;                // the node that reads it last
+    const char *why;
+};
+
+struct operand {
+    enum slot slot;
+    int index; // which input or parameter
+    int value, buffer;
+    bool reads, writes; // both: added to
+};
+
+enum instruction_kind {
+    INSTRUCTION_LOAD,   // reads rows of a feed
+    INSTRUCTION_STAGE,  // runs a stage of an operation
+    INSTRUCTION_COPY,   // moves rows between devices
+    INSTRUCTION_MERGE,  // adds the other towers' sums into the first's, through a workspace copy
+    INSTRUCTION_UPDATE, // the optimizer's step for one variable
+    INSTRUCTION_SLICED_UPDATE, // a sliced stage and the update, a workspace of gradient at a time
+    INSTRUCTION_FETCH,         // hands a value to the caller
+};
+
+struct instruction {
+    enum instruction_kind kind;
+    enum phase phase;
+    int node; // in the plan
+    const struct stage *stage;
+    int index; // the feed, the fetch, the variable updated, or the input that gets a gradient
+    int device;
+    bool on_rows; // runs on a range of images, rather than once
+    const struct operand *operands;
+    int operand_count;
+    // Instructions loop_first..loop_last run together on `chunk_rows` images at a time; else NONE.
+    int loop_first, loop_last;
+    double flops; // for a whole pass
+};
+
+struct plan {
+    struct region *region; // owns everything here
+    const tly_graph *graph;
+    struct plan_options options;
+    struct plan_request request;
+
+    struct node *nodes; // pruned and fused, with copies between devices; `owner` is still a handle
+    struct variable *variables;
+    struct value *values;
+    struct buffer *buffers;
+    struct instruction *instructions;
+    int node_count, variable_count, value_count, buffer_count, instruction_count, device_count;
+
+    // Instructions before `pass_end` run once for every `pass_rows` images (Darknet's subdivisions).
+    int64_t pass_rows, chunk_rows;
+    int pass_end;
+    bool small_workspaces;
+
+    // With the variables, and with whatever else the session held when this was compiled.
+    int64_t peak_bytes, arena_bytes;
+    int64_t peak_by_category[CATEGORY_COUNT];
+    int peak_instruction;
+    struct device_need {
+        int64_t variable_bytes, peak_bytes, arena_bytes;
+    } devices[MOST_DEVICES];
+
+    double flops, recomputed_flops; // per step
+    double seconds;                 // the cost model's, for one core
+    bool fitted;                    // the limit changed it
+    bool fits;                      // if not, this is the plan with no limit, and
+    int64_t smallest_arena_bytes;   // this is the least limit that would do
+};
+
+struct plan_limits {
+    int64_t arena_bytes;                // over all devices; TOO_LARGE for none
+    int64_t device_bytes[MOST_DEVICES]; // likewise
+    const struct variable *held;        // by the session already, whether this plan uses them or not
+    int held_count;
+};
+
+// Succeeds also when the plan does not fit: see `fits`.
+tly_status plan_compile(const tly_graph *graph, const struct plan_options *options,
+                        const struct plan_request *request, const struct plan_limits *limits,
+                        struct plan **plan);
+void plan_free(struct plan *plan);
+
+// The trade of memory for time, from the plan with no limit down to the smallest. Returns at most
+// `most` points, evenly spread.
+struct curve_point {
+    int64_t arena_bytes, chunk_rows;
+    double recomputed_flops, seconds;
+};
+tly_status plan_curve(const struct plan *plan, struct curve_point *points, int most, int *count);
+
+// What is live at the peak, variables too, largest first. Returns how many were written.
+struct peak_tensor {
+    char name[NAME_SIZE + 48];
+    enum category category;
+    int device;
+    int64_t bytes;
+    const char *why;
+};
+int plan_largest_at_peak(const struct plan *plan, struct peak_tensor *tensors, int most);
+
+// Bytes made by a graph node's forward step that wait for the backward pass, and their names.
+int64_t plan_kept_bytes(const struct plan *plan, tly_node node, char *names, size_t size);
+
+#endif

@@ -1,0 +1,118 @@
+// One line of a trace. Writers take events and readers give them; neither owns the strings.
+#ifndef TRACE_EVENT_H
+#define TRACE_EVENT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum category {
+    CATEGORY_INPUT,
+    CATEGORY_WEIGHT,
+    CATEGORY_OPTIMIZER,
+    CATEGORY_ACTIVATION,
+    CATEGORY_GRADIENT,
+    CATEGORY_WEIGHT_GRADIENT,
+    CATEGORY_WORKSPACE,
+    CATEGORY_COUNT, // the categories that we write
+    CATEGORY_UNKNOWN = CATEGORY_COUNT // for other frameworks' logs
+};
+
+enum phase {
+    PHASE_SETUP,
+    PHASE_LOAD,
+    PHASE_FORWARD,
+    PHASE_BACKWARD,
+    PHASE_RECOMPUTE,
+    PHASE_UPDATE,
+    PHASE_TEARDOWN,
+    PHASE_COUNT,
+    PHASE_UNKNOWN = PHASE_COUNT
+};
+
+// Both include "unknown" and end with NULL.
+extern const char *const category_names[CATEGORY_COUNT + 2];
+extern const char *const phase_names[PHASE_COUNT + 2];
+
+enum event_kind {
+    EVENT_LAYER,   // a node of the graph, told once before its first use
+    EVENT_PLAN,    // a plan was compiled
+    EVENT_EXTEND,  // the session took in nodes added since its last run
+    EVENT_POOL,    // a device's pool took memory from the system
+    EVENT_RUN,     // a run begins
+    EVENT_ALLOC,   // comes before the op that first writes the tensor
+    EVENT_OP,      // an operation begins; it lasts until the session's next event
+    EVENT_FREE,    // comes after the op that last reads the tensor
+    EVENT_STEP,    // a run ended
+    EVENT_REFUSED, // an allocation did not fit
+};
+
+struct event_tensor { // ALLOC and REFUSED; FREE has only id, name and device
+    int64_t id;
+    const char *name, *dtype, *device;
+    int64_t shape[5];
+    int rank;
+    int64_t bytes, offset; // offset is -1 if unknown
+    enum category category;
+    const char *kept_for; // the layer that reads it last, or NULL
+    const char *why;      // "conv2's backward step needs its input to compute the weight gradient"
+    int64_t limit_bytes;  // REFUSED: what it ran into
+};
+
+// Work in place shows as a write to an id that is also read, under a new name.
+struct event_access {
+    int64_t id;
+    const char *name;
+    const char *why; // a sentence, for reads that explain a lifetime; else NULL
+};
+
+struct event_operation {
+    const char *action; // "forward", "weight gradient", "update"
+    const char *device;
+    const char *const *layers; // all that a fused step covers; none if not fused
+    size_t layer_count;
+    const struct event_access *reads, *writes;
+    size_t read_count, write_count;
+    int64_t first_row, rows;
+};
+
+struct event_layer {
+    const char *name, *kind, *device;
+    const char *const *inputs;
+    size_t input_count;
+    int64_t shape[3], parameters;
+};
+
+struct event_plan { // PLAN; EXTEND has graph_version, nodes_added and duration_ns; RUN has mode, batch
+    const char *model, *mode, *policy;
+    bool dry_run;
+    int64_t batch, graph_version, nodes_added, duration_ns;
+    int64_t tensor_peak_bytes, arena_bytes, flops, recomputed_flops;
+    int64_t budget_bytes;   // for the whole process; 0 if none
+    int64_t overhead_bytes; // the part of the process that is not tensors, as predicted
+};
+
+struct event_usage { // POOL (one device) and STEP (all devices)
+    const char *device, *mode;
+    int64_t in_use_bytes, reserved_bytes;
+    int64_t resident_bytes; // measured, for the process: less reserved_bytes, the overhead; 0 if dry
+    double loss;            // STEP; NaN if there is none
+    int64_t duration_ns;    // STEP
+};
+
+struct event {
+    enum event_kind kind;
+    int64_t ns, step;
+    int session;    // 0 where a file has one session
+    const char *op; // ALLOC, OP, FREE and REFUSED: one layer's name
+    enum phase phase;
+    union {
+        struct event_tensor tensor;
+        struct event_operation operation;
+        struct event_layer layer;
+        struct event_plan plan;
+        struct event_usage usage;
+    };
+};
+
+#endif
