@@ -42,11 +42,12 @@ struct convolution_limits {
     int64_t workspace_bytes; // prefer methods that need no more; the smallest if none does
 };
 
-// These four are pure arithmetic, safe for shapes far too large to run.
+// These five are pure arithmetic, safe for shapes far too large to run.
 struct convolution_method convolution_choose(const struct processor *, const struct convolution *,
                                              enum convolution_pass, int64_t images,
                                              struct convolution_limits);
 const char *convolution_method_name(struct convolution_method);
+bool convolution_method_calls_blas(struct convolution_method); // see kernels/blas.h
 // Never less for more images.
 int64_t convolution_workspace(const struct processor *, const struct convolution *,
                               enum convolution_pass, struct convolution_method, int64_t images);
