@@ -1,0 +1,33 @@
+// Weight files, for a caller that needs more than tly_session_load and tly_session_save.
+//
+// Options for loading, all `no` by default:
+//   resume=yes    also the optimizer's slots, the step and all metadata; another model is refused
+//   partial=yes   tensors that are missing, left over or of another shape are left out; from a
+//                 Darknet file, as many layers are read as it holds
+// Without resume=yes, a load leaves the session's step and metadata alone.
+#ifndef FORMATS_CHECKPOINT_H
+#define FORMATS_CHECKPOINT_H
+
+#include <jansson.h>
+
+#include "tensortally.h"
+
+// A file's metadata, as an object of strings for the caller to release; empty if it has none.
+// Ours has "format_version", "step" and "model", beside what session_metadata() held.
+tly_status checkpoint_metadata(const char *path, json_t **metadata);
+
+// The size that the file gives to the graph's `dense classes`, or 0 if it does not say.
+tly_status checkpoint_classes(const char *path, const tly_graph *graph, int64_t *classes);
+
+// Fails as saving there would, leaving nothing behind and any earlier file untouched.
+tly_status checkpoint_try_path(const char *path);
+
+// What partial=yes left out: a line for each of the first few tensors, with the reason.
+struct left_out {
+    int count;
+    char lines[1024];
+};
+tly_status checkpoint_load(tly_session *session, const char *path, const char *options,
+                           struct left_out *left_out);
+
+#endif

@@ -1,0 +1,26 @@
+# `make lint` checks the format and runs the linters; `make tidy-runtime/plan/placer.c` lints one
+# file. Other *.mk files add their own checks as prerequisites of `lint`.
+
+CODE_FOLDERS := kernels trace runtime demos tests
+code          = $(sort $(shell find $(CODE_FOLDERS) -name node_modules -prune -o -name '$(1)' -print))
+TIDY_RUNS    := $(addprefix tidy-,$(call code,*.c))
+
+.PHONY: lint lint-format lint-python $(TIDY_RUNS)
+lint: lint-format lint-python $(TIDY_RUNS)
+
+lint-format:
+	@clang-format --dry-run --Werror $(call code,*.[ch])
+
+$(TIDY_RUNS): tidy-%:
+	@clang-tidy --quiet $* -- $(LANGUAGE) $(INCLUDES) $(TIDY_FLAGS) -fno-caret-diagnostics
+
+tidy-kernels/vector/%: TIDY_FLAGS = -DINSTRUCTION_SET=portable
+
+# Debian 12 has no ruff, so unless both tools are on the PATH they come from conda-forge.
+PYTHON_TOOLS := $(abspath $(BUILD))/python-tools
+lint-python: export PATH := $(PATH):$(PYTHON_TOOLS)/bin
+lint-python:
+	@command -v ruff >/dev/null && command -v mypy >/dev/null || \
+	    micromamba create --quiet --yes --prefix $(PYTHON_TOOLS) --channel conda-forge ruff mypy
+	ruff check --no-cache $(call code,*.py)
+	mypy --cache-dir $(BUILD)/mypy --no-site-packages --ignore-missing-imports $(call code,*.py)
