@@ -1,0 +1,44 @@
+#include <locale.h>
+#include <signal.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+
+static const struct command *const commands[] = {
+    // plan, train, eval, predict
+
+    // trace
+
+    // report
+
+    NULL,
+};
+
+static const struct command tensortally = {
+    .usage = "COMMAND [ARGUMENTS] [OPTIONS]",
+    .summary = "Train convolutional networks on a CPU, and account for every byte.",
+    .details = "Each command has a --help. --version names the kernels in use.\n"
+               "Exit status: 0 done, 1 the run failed, 2 wrong usage or a bad input file,\n"
+               "3 it does not fit in memory.",
+    .example = "tensortally plan fashion.net\n"
+               "tensortally train photos.net --data pictures --budget 1GiB --save my.safetensors",
+    .subcommands = commands,
+};
+
+int main(int argc, char **argv) {
+    // Names are taken as UTF-8, and numbers stay in the C locale, whatever the user's is.
+    setlocale(LC_CTYPE, "C.UTF-8");
+    setvbuf(stderr, NULL, _IOLBF, 0);
+    // A closed pipe and a file size limit then fail a write, which is reported like any other.
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    tly_status status = command_run(&tensortally, "tensortally", argc, argv);
+    if (status == TLY_OK)
+        status = output_flush();
+    fflush(stdout);
+    if (status != TLY_OK)
+        note("tensortally: %s", tly_error());
+    return (int)status;
+}
