@@ -1,0 +1,11 @@
+// What a data loader needs to know of an `input` line.
+#ifndef OPS_INPUT_H
+#define OPS_INPUT_H
+
+#include "graph/node.h"
+
+enum input_resize { INPUT_STRETCH, INPUT_CROP, INPUT_REFUSE };
+
+enum input_resize input_resize(const struct node *input);
+
+#endif
