@@ -1,0 +1,34 @@
+// Serves any step's batch as feeds. All its memory is one reservation, resident from the start:
+// room to decode, then, as far as its size allows, threads that work a step ahead, then a cache.
+#ifndef DATA_LOADER_H
+#define DATA_LOADER_H
+
+#include "data/order.h"
+
+enum { MOST_ORDERS = 2, DEFAULT_CACHE_BYTES = 256 << 20 };
+
+struct loader_request {
+    struct order orders[MOST_ORDERS]; // training and evaluation take turns in one reservation
+    int order_count;
+    int threads;
+    int64_t cache_bytes; // the most to spend on decoded pictures
+};
+
+// What a loader adds to the process, beside each dataset's index_bytes, if it may take up to
+// `allowed`: 0 gives the least that works, TOO_LARGE all that it wants. Allocates nothing.
+int64_t loader_bytes(const struct loader_request *request, int64_t allowed);
+
+struct loader;
+// Takes loader_bytes(request, allowed). The datasets must be prepared, and outlive it.
+tly_status loader_open(const struct loader_request *request, int64_t allowed,
+                       struct loader **loader);
+void loader_close(struct loader *loader); // NULL is allowed
+
+// The caller sets each feed's node. They can be read, in any ranges and any number of times, until
+// the next call. Without labels, labels.rows is 0.
+struct batch {
+    tly_feed images, labels;
+};
+struct batch loader_batch(struct loader *loader, int order, int64_t step);
+
+#endif
