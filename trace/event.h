@@ -45,13 +45,16 @@ enum event_kind {
     EVENT_FREE,    // comes after the op that last reads the tensor
     EVENT_STEP,    // a run ended
     EVENT_REFUSED, // an allocation did not fit
+    // Only from other frameworks' logs: records that cannot be matched with their other half.
+    EVENT_UNPAIRED_ALLOC,
+    EVENT_UNPAIRED_FREE,
 };
 
 struct event_tensor { // ALLOC and REFUSED; FREE has only id, name and device
-    int64_t id;
+    int64_t id; // the runtime counts from 1, since TensorFlow's syntax takes 0 for "unknown"
     const char *name, *dtype, *device;
     int64_t shape[5];
-    int rank;
+    int rank; // -1 if the shape is unknown
     int64_t bytes, offset; // offset is -1 if unknown
     enum category category;
     const char *kept_for; // the layer that reads it last, or NULL
@@ -74,6 +77,7 @@ struct event_operation {
     const struct event_access *reads, *writes;
     size_t read_count, write_count;
     int64_t first_row, rows;
+    int64_t duration_ns; // only where a profiler measured it; else 0
 };
 
 struct event_layer {
@@ -106,6 +110,7 @@ struct event {
     int session;    // 0 where a file has one session
     const char *op; // ALLOC, OP, FREE and REFUSED: one layer's name
     enum phase phase;
+    int64_t line; // set by readers: where the file has it, from 1
     union {
         struct event_tensor tensor;
         struct event_operation operation;

@@ -1,0 +1,65 @@
+// The tensors that are alive at each point of a trace. Memory follows them, not the trace's length.
+#ifndef TRACE_QUERY_LEDGER_H
+#define TRACE_QUERY_LEDGER_H
+
+#include "trace/event.h"
+
+struct moment {
+    int64_t line; // 0 if it has not happened
+    int64_t ns, step;
+    enum phase phase;
+    char *op;
+};
+
+bool moment_set(struct moment *moment, const struct event *event); // false if memory ran out
+
+struct tensor {
+    struct event_tensor about; // as allocated; the strings are the tensor's own
+    const char *layer;         // "conv1" for conv1.weight.grad
+    int session;
+    struct moment made, last_read, freed;
+    char *read_why; // the sentence that the last read gave, or NULL
+    void *user;     // free for the ledger's client
+    int64_t order;  // among the file's allocations, from 1
+    int references;
+    struct tensor *next_marked;
+};
+
+// A tensor outlives its place in the ledger for as long as someone keeps it.
+struct tensor *tensor_keep(struct tensor *tensor);
+void tensor_release(struct tensor *tensor); // NULL is allowed
+
+// Begins as all zeros.
+struct ledger {
+    int64_t live_bytes, live_count, category_bytes[CATEGORY_COUNT + 1];
+    int64_t last_ns;
+
+    // What the last event allocated or freed. NULL for other events, for a free of an id that is
+    // not live, and for an allocation under an id that is. An UNPAIRED_ALLOC gives a tensor that
+    // never counts as live.
+    struct tensor *touched;
+
+    struct moment mark;
+    int64_t marked_bytes;
+
+    void *live, *layers; // search trees
+    int64_t allocations, marked_allocations;
+    struct tensor *freed_since_mark;
+};
+
+bool ledger_apply(struct ledger *ledger, const struct event *event); // false if memory ran out
+struct tensor *ledger_find(const struct ledger *ledger, int64_t id); // NULL unless it is live
+void ledger_free(struct ledger *ledger);
+
+// Remembers what is alive after `event`, in place of the last mark, in amortised constant time.
+bool ledger_mark(struct ledger *ledger, const struct event *event);
+
+// Largest first. The caller frees `tensors`; each lasts until the ledger next changes.
+struct tensor_list {
+    struct tensor **tensors;
+    size_t count;
+};
+bool ledger_list_marked(const struct ledger *ledger, struct tensor_list *list);
+bool ledger_list_live(const struct ledger *ledger, struct tensor_list *list);
+
+#endif

@@ -1,0 +1,15 @@
+// Why a tensor lives as long as it does.
+#ifndef TRACE_QUERY_REASON_H
+#define TRACE_QUERY_REASON_H
+
+#include "trace/query/ledger.h"
+
+struct sentence {
+    char text[1024];
+};
+
+// The trace's own sentence if it has one, else what its reads and its free show. Ask once the
+// tensor is freed, or the trace has ended. No full stop.
+struct sentence tensor_reason(const struct tensor *tensor);
+
+#endif

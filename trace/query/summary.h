@@ -1,0 +1,43 @@
+// A whole trace in figures, from one pass.
+#ifndef TRACE_QUERY_SUMMARY_H
+#define TRACE_QUERY_SUMMARY_H
+
+#include "trace/query/ledger.h"
+#include "trace/query/totals.h"
+#include "trace/reader.h"
+
+// What was live when each whole step ended.
+struct growth {
+    int64_t steps, rises;
+    int64_t first_step, first_bytes, last_step, last_bytes;
+    bool grows;
+    bool step_is_open;
+    int64_t open_step, open_bytes;
+};
+
+// Begins as all zeros. The peak is ledger.marked_bytes, first reached at ledger.mark.
+struct summary {
+    struct ledger ledger;
+    int64_t allocations, frees, allocated_bytes; // unpaired ones too
+    int64_t unpaired_allocations, unpaired_frees, unpaired_bytes;
+    int64_t refusals;
+    struct tensor *refused;                                     // the last one, or NULL
+    int64_t planned_peak_bytes, reserved_bytes, resident_bytes; // the largest told; else 0
+    struct totals devices; // most_bytes is each device's own peak
+    struct growth growth;
+    int64_t open_runs; // begun and not ended: the process died, or is still running
+    struct moment last_op;
+
+    // Set by summary_finish.
+    bool complete; // if not, the peak covers only the paired tensors and is not the real one
+    struct tensor_list at_peak;
+    int64_t peak_by_category[CATEGORY_COUNT + 1];
+    struct totals peak_by_layer, peak_by_device, peak_by_name; // sorted
+};
+
+// An event_visitor, whose context is a summary. It applies the event to summary->ledger.
+bool summary_add(void *summary, const struct event *event);
+bool summary_finish(struct summary *summary, const struct trace_source *source);
+void summary_free(struct summary *summary);
+
+#endif

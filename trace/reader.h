@@ -1,0 +1,32 @@
+// Reads a trace, a TensorFlow memory log or a PyTorch profile as one stream of events.
+#ifndef TRACE_READER_H
+#define TRACE_READER_H
+
+#include "trace/event.h"
+
+enum trace_format { FORMAT_NATIVE, FORMAT_TENSORFLOW, FORMAT_PYTORCH };
+extern const char *const trace_format_names[3]; // "tensortally", "tensorflow", "pytorch"
+
+// The values are those of tly_status.
+enum trace_status { TRACE_OK, TRACE_FAILED, TRACE_INVALID, TRACE_NO_MEMORY };
+
+// What reading found out about the file as a whole.
+struct trace_source {
+    enum trace_format format;
+    int64_t events;
+    int64_t cut_line;      // the last line, if it was cut short and left out; else 0
+    int64_t damaged_lines; // TensorFlow records that other output broke into
+    bool unrecognised;     // it failed because the file is no trace, log or profile at all
+    char error[1024];      // "path:line: cause"
+};
+
+// The event lasts for the call. Its op and the name, dtype and device of a tensor, and the name of
+// a layer or an access, are never NULL, and all text is UTF-8. Times and sizes are not negative,
+// and a file's sizes add up within 64 bits. Returns false if memory ran out.
+typedef bool event_visitor(void *context, const struct event *event);
+
+// The content decides the format, gzipped or not. "-" is standard input.
+enum trace_status trace_read(const char *path, event_visitor *visit, void *context,
+                             struct trace_source *source);
+
+#endif

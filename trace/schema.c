@@ -1,0 +1,81 @@
+#include "trace/schema.h"
+
+// clang-format off
+#define AT(member) offsetof(struct event, member)
+#define OWN(key, type) {#key, FIELD_##type, AT(key), 0}
+#define FIELD(part, key, type) {#key, FIELD_##type, AT(part.key), 0}
+#define LIST(part, key, count, type) {#key, FIELD_##type, AT(part.key), AT(part.count)}
+#define WHERE OWN(op, TEXT), OWN(phase, PHASE), OWN(step, INTEGER)
+#define END OWN(session, SESSION), OWN(ns, INTEGER), {NULL, FIELD_TEXT, 0, 0}
+
+#define TENSOR \
+    FIELD(tensor, name, TEXT), FIELD(tensor, shape, TENSOR_SHAPE), FIELD(tensor, dtype, TEXT), \
+    FIELD(tensor, bytes, REQUIRED), FIELD(tensor, category, CATEGORY), WHERE, \
+    FIELD(tensor, device, TEXT)
+
+static const struct field layer_fields[] = {
+    FIELD(layer, name, TEXT), FIELD(layer, kind, TEXT), LIST(layer, inputs, input_count, NAMES),
+    FIELD(layer, shape, LAYER_SHAPE), FIELD(layer, parameters, INTEGER), FIELD(layer, device, TEXT),
+    END};
+
+static const struct field plan_fields[] = {
+    FIELD(plan, model, TEXT), FIELD(plan, mode, TEXT), FIELD(plan, policy, TEXT),
+    FIELD(plan, dry_run, FLAG), FIELD(plan, batch, INTEGER), FIELD(plan, graph_version, INTEGER),
+    FIELD(plan, tensor_peak_bytes, INTEGER), FIELD(plan, arena_bytes, INTEGER),
+    FIELD(plan, flops, INTEGER), FIELD(plan, recomputed_flops, INTEGER),
+    FIELD(plan, budget_bytes, NONZERO), FIELD(plan, overhead_bytes, NONZERO),
+    FIELD(plan, duration_ns, INTEGER), OWN(step, INTEGER), END};
+
+static const struct field extend_fields[] = {
+    FIELD(plan, graph_version, INTEGER), FIELD(plan, nodes_added, INTEGER),
+    FIELD(plan, duration_ns, INTEGER), OWN(step, INTEGER), END};
+
+static const struct field pool_fields[] = {
+    FIELD(usage, device, TEXT), FIELD(usage, in_use_bytes, INTEGER),
+    FIELD(usage, reserved_bytes, INTEGER), FIELD(usage, resident_bytes, NONZERO),
+    OWN(step, INTEGER), END};
+
+static const struct field run_fields[] = {
+    FIELD(plan, mode, TEXT), FIELD(plan, batch, NONZERO), OWN(step, INTEGER), END};
+
+static const struct field alloc_fields[] = {
+    FIELD(tensor, id, REQUIRED), TENSOR, FIELD(tensor, offset, OFFSET),
+    FIELD(tensor, kept_for, TEXT), FIELD(tensor, why, TEXT), END};
+
+static const struct field op_fields[] = {
+    WHERE, FIELD(operation, action, TEXT), FIELD(operation, device, TEXT),
+    LIST(operation, layers, layer_count, NAMES), LIST(operation, reads, read_count, ACCESSES),
+    LIST(operation, writes, write_count, ACCESSES), FIELD(operation, first_row, NONZERO),
+    FIELD(operation, rows, NONZERO), FIELD(operation, duration_ns, NONZERO), END};
+
+static const struct field free_fields[] = {
+    FIELD(tensor, id, REQUIRED), FIELD(tensor, name, TEXT), WHERE, FIELD(tensor, device, TEXT), END};
+
+static const struct field step_fields[] = {
+    OWN(step, INTEGER), FIELD(usage, mode, TEXT), FIELD(usage, loss, NUMBER),
+    FIELD(usage, in_use_bytes, INTEGER), FIELD(usage, reserved_bytes, INTEGER),
+    FIELD(usage, resident_bytes, NONZERO), FIELD(usage, duration_ns, INTEGER), END};
+
+static const struct field refused_fields[] = {
+    TENSOR, FIELD(tensor, limit_bytes, INTEGER), FIELD(tensor, why, TEXT), END};
+
+static const struct field unpaired_alloc_fields[] = {TENSOR, END};
+
+static const struct field unpaired_free_fields[] = {
+    FIELD(tensor, id, NONZERO), WHERE, FIELD(tensor, device, TEXT), END};
+// clang-format on
+
+const struct event_schema event_schemas[EVENT_KIND_COUNT] = {
+    [EVENT_LAYER] = {"layer", layer_fields},
+    [EVENT_PLAN] = {"plan", plan_fields},
+    [EVENT_EXTEND] = {"extend", extend_fields},
+    [EVENT_POOL] = {"pool", pool_fields},
+    [EVENT_RUN] = {"run", run_fields},
+    [EVENT_ALLOC] = {"alloc", alloc_fields},
+    [EVENT_OP] = {"op", op_fields},
+    [EVENT_FREE] = {"free", free_fields},
+    [EVENT_STEP] = {"step", step_fields},
+    [EVENT_REFUSED] = {"refused", refused_fields},
+    [EVENT_UNPAIRED_ALLOC] = {"unpaired_alloc", unpaired_alloc_fields},
+    [EVENT_UNPAIRED_FREE] = {"unpaired_free", unpaired_free_fields},
+};

@@ -1,0 +1,87 @@
+#include "trace/write/output.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "trace/utf8.h"
+
+int output_flush(struct output *output) {
+    for (size_t done = 0; done < output->used && !output->error;) {
+        ssize_t written = write(output->descriptor, output->buffer + done, output->used - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            output->error = errno;
+    }
+    output->used = 0;
+    return output->error;
+}
+
+void put_bytes(struct output *output, const char *bytes, size_t count) {
+    while (count > sizeof output->buffer - output->used) {
+        size_t room = sizeof output->buffer - output->used;
+        memcpy(output->buffer + output->used, bytes, room);
+        output->used += room;
+        output_flush(output);
+        bytes += room;
+        count -= room;
+    }
+    memcpy(output->buffer + output->used, bytes, count);
+    output->used += count;
+}
+
+void put_text(struct output *output, const char *text) {
+    put_bytes(output, text, strlen(text));
+}
+
+void put_line_end(struct output *output) {
+    put_text(output, "\n");
+    if (output->used > sizeof output->buffer / 2)
+        output_flush(output);
+}
+
+void put_integer(struct output *output, int64_t value) {
+    char digits[20];
+    size_t first = sizeof digits;
+    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    do
+        digits[--first] = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (value < 0)
+        digits[--first] = '-';
+    put_bytes(output, digits + first, sizeof digits - first);
+}
+
+void put_number(struct output *output, double value) {
+    char text[48];
+    snprintf(text, sizeof text, "%.9g", value);
+    size_t whole = strspn(text, "0123456789+-e");
+    put_bytes(output, text, whole);
+    if (text[whole]) { // the locale's decimal separator, of any length
+        put_text(output, ".");
+        put_text(output, text + whole + strcspn(text + whole, "0123456789"));
+    }
+}
+
+void put_json_string(struct output *output, const char *text) {
+    put_text(output, "\"");
+    const char *plain = text;
+    while (*text) {
+        unsigned char byte = (unsigned char)*text;
+        size_t length = utf8_character_length(text);
+        if (length && byte >= ' ' && byte != '"' && byte != '\\') {
+            text += length;
+            continue;
+        }
+        char escape[8] = {'\\', *text};
+        if (!length || byte < ' ')
+            snprintf(escape, sizeof escape, "\\u%04x", length ? byte : 0xFFFD);
+        put_bytes(output, plain, (size_t)(text - plain));
+        put_text(output, escape);
+        plain = ++text;
+    }
+    put_bytes(output, plain, (size_t)(text - plain));
+    put_text(output, "\"");
+}

@@ -1,0 +1,26 @@
+// Buffered text for a descriptor. It never allocates, which is why a training step's events are
+// not built as Jansson values, and it ignores the locale.
+#ifndef TRACE_WRITE_OUTPUT_H
+#define TRACE_WRITE_OUTPUT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct output {
+    int descriptor;
+    int error; // the errno of the first write that failed; later text is dropped
+    size_t used;
+    char buffer[16384];
+};
+
+void put_bytes(struct output *output, const char *bytes, size_t count);
+void put_text(struct output *output, const char *text);
+void put_integer(struct output *output, int64_t value);
+void put_number(struct output *output, double value); // finite; as many digits as a float needs
+void put_json_string(struct output *output, const char *text); // a byte outside UTF-8 gives U+FFFD
+
+// Ends a line, and flushes early enough that ordinary lines are never split between two writes.
+void put_line_end(struct output *output);
+int output_flush(struct output *output); // returns output->error
+
+#endif
