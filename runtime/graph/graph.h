@@ -7,6 +7,8 @@
 
 enum { MOST_NODES = 10000, MOST_OUTPUTS = 8, MOST_DEVICES = 16 };
 
+extern const char *const device_names[MOST_DEVICES + 1]; // "cpu:0" and so on, then NULL
+
 struct tly_graph {
     struct node **nodes;
     int node_count;
@@ -24,6 +26,10 @@ struct tly_graph {
     char *warnings; // lines for the user, each ending in a newline; or NULL
 };
 
+// The lines that are not layers.
+enum { SETTING_COUNT = 5 };
+extern const char *const setting_names[SETTING_COUNT + 1];
+
 // tly_graph_add, for a line of graph->path. Settings replace earlier ones.
 tly_status graph_add(tly_graph *graph, int line, const char *kind, const char *attributes,
                      tly_node *node);
@@ -32,6 +38,8 @@ tly_status graph_warn(tly_graph *graph, const char *format, ...) __attribute__((
 // Puts "path:line: name: " before the current error and returns `status`.
 tly_status graph_blame(const tly_graph *graph, const struct node *node, tly_status status);
 
+tly_status graph_check_node(const tly_graph *graph, tly_node node);
+tly_node graph_named(const tly_graph *graph, const char *name); // in any letter case; or -1
 // The first node of a kind ("input", "loss", "bag"), or NULL.
 struct node *graph_first(const tly_graph *graph, const char *kind);
 // What `predict` shows: the `output` line, or else what the loss reads, or else the last layer.

@@ -81,6 +81,9 @@ static inline int64_t shape_size(struct shape shape) {
     return size_multiply(size_multiply(shape.height, shape.width), shape.channels);
 }
 
+// Runs the operation's configure() from a clean slate.
+tly_status node_configure(struct node *node);
+
 int64_t parameter_size(const struct parameter *parameter);
 // Where the value at `index` in file order lies in memory.
 int64_t parameter_position(const struct parameter *parameter, int64_t index);

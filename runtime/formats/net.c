@@ -1,0 +1,73 @@
+// Model files: our own .net, or Darknet's .cfg by its extension.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/darknet.h"
+#include "graph/graph.h"
+#include "ops/operation.h"
+
+#define MOST_MODEL_BYTES (4 * MIB)
+
+struct reading {
+    tly_graph *graph;
+    int setting_lines[SETTING_COUNT];
+};
+
+static tly_status read_line(void *context, char *line, int number) {
+    struct reading *reading = context;
+    line[strcspn(line, "#")] = '\0';
+    for (char *space = line; (space = strstr(space, "\xC2\xA0"));) // as pasted from a web page
+        space[0] = space[1] = ' ';
+    char *attributes = NULL, *kind = strtok_r(line, " \t", &attributes);
+    if (!kind)
+        return TLY_OK;
+    if (kind[0] == '[')
+        return FAIL(TLY_INVALID, "this looks like Darknet's format, whose files end in .cfg");
+    int setting = text_find_word(kind, setting_names);
+    if (setting >= 0 && reading->setting_lines[setting])
+        return FAIL(TLY_INVALID, "%s is already set on line %d", setting_names[setting],
+                    reading->setting_lines[setting]);
+    if (setting >= 0)
+        reading->setting_lines[setting] = number;
+    return graph_add(reading->graph, number, kind, attributes, NULL);
+}
+
+static tly_status assume_loss(tly_graph *graph) {
+    for (int index = 0; index < graph->node_count; index++)
+        if (graph->nodes[index]->operation->flags & (IS_LOSS | IS_HEAD))
+            return TLY_OK;
+    int last_line = graph->nodes[graph->node_count - 1]->line;
+    tly_status status = graph_add(graph, last_line, "loss", "softmax", NULL);
+    if (status != TLY_OK)
+        return FAIL(status, "%s:%d: %s", graph->path, last_line, tly_error());
+    graph->nodes[graph->node_count - 1]->assumed = true;
+    return TLY_OK;
+}
+
+static tly_status read_model(tly_graph *graph, const char *path) {
+    graph->path = strdup(path);
+    if (!graph->path)
+        return OUT_OF_MEMORY();
+    const char *extension = strrchr(path, '.');
+    TRY(extension && text_same_word(extension, ".cfg")
+            ? darknet_read_network(graph, path)
+            : text_read_lines(path, MOST_MODEL_BYTES, read_line,
+                              &(struct reading){.graph = graph}));
+    if (graph->node_count == 0)
+        return FAIL(TLY_INVALID,
+                    "%s: there are no layers: a model begins with such as 'input 28x28x1'", path);
+    return assume_loss(graph);
+}
+
+tly_status tly_graph_load(const char *path, tly_graph **graph) {
+    TRY(tly_graph_create(graph));
+    tly_status status =
+        path ? read_model(*graph, path) : FAIL(TLY_INVALID, "no model file is named");
+    if (status != TLY_OK) {
+        tly_graph_free(*graph);
+        *graph = NULL;
+    }
+    return status;
+}

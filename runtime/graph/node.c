@@ -1,0 +1,40 @@
+#include "graph/node.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "ops/operation.h"
+
+int64_t parameter_size(const struct parameter *parameter) {
+    int64_t size = 1;
+    for (int axis = 0; axis < parameter->rank; axis++)
+        size = size_multiply(size, parameter->shape[axis]);
+    return size;
+}
+
+int64_t parameter_position(const struct parameter *parameter, int64_t index) {
+    if (parameter->axis_count == 0)
+        return index;
+    int64_t position = 0;
+    for (int axis = parameter->axis_count - 1; axis >= 0; axis--) {
+        position += index % parameter->axes[axis].extent * parameter->axes[axis].stride;
+        index /= parameter->axes[axis].extent;
+    }
+    return position;
+}
+
+int64_t node_parameter_count(const struct node *node, tly_node handle) {
+    int64_t count = 0;
+    for (int index = 0; node->owner == handle && index < node->parameter_count; index++)
+        if (!node->parameters[index].statistic)
+            count = size_add(count, parameter_size(&node->parameters[index]));
+    return count;
+}
+
+tly_status node_configure(struct node *node) {
+    node->shape = (struct shape){0};
+    node->extras = (struct extras){0};
+    node->parameter_count = 0;
+    memset(node->parameters, 0, sizeof node->parameters);
+    return node->operation->configure(node);
+}
