@@ -21,7 +21,7 @@ struct trace_writer *trace_writer_create(int descriptor, enum trace_syntax synta
     writer->output.descriptor = descriptor;
     if (syntax == SYNTAX_NATIVE) {
         put_native_header(&writer->output);
-        output_flush(&writer->output);
+        flush_output(&writer->output);
     } else {
         tzset(); // loading the time zone allocates, so it must not wait for the first record
     }
@@ -35,13 +35,13 @@ void trace_write(struct trace_writer *writer, const struct event *event) {
     else
         put_tensorflow_event(&writer->output, event);
     if (event->kind == EVENT_OP || event->kind == EVENT_STEP || event->kind == EVENT_REFUSED)
-        output_flush(&writer->output);
+        flush_output(&writer->output);
     pthread_mutex_unlock(&writer->lock);
 }
 
 int trace_writer_flush(struct trace_writer *writer) {
     pthread_mutex_lock(&writer->lock);
-    int error = output_flush(&writer->output);
+    int error = flush_output(&writer->output);
     pthread_mutex_unlock(&writer->lock);
     return error;
 }
@@ -49,7 +49,7 @@ int trace_writer_flush(struct trace_writer *writer) {
 int trace_writer_destroy(struct trace_writer *writer) {
     if (!writer)
         return 0;
-    int error = output_flush(&writer->output);
+    int error = flush_output(&writer->output);
     pthread_mutex_destroy(&writer->lock);
     free(writer);
     return error;

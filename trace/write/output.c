@@ -7,7 +7,7 @@
 
 #include "trace/utf8.h"
 
-int output_flush(struct output *output) {
+int flush_output(struct output *output) {
     for (size_t done = 0; done < output->used && !output->error;) {
         ssize_t written = write(output->descriptor, output->buffer + done, output->used - done);
         if (written >= 0)
@@ -24,7 +24,7 @@ void put_bytes(struct output *output, const char *bytes, size_t count) {
         size_t room = sizeof output->buffer - output->used;
         memcpy(output->buffer + output->used, bytes, room);
         output->used += room;
-        output_flush(output);
+        flush_output(output);
         bytes += room;
         count -= room;
     }
@@ -39,7 +39,7 @@ void put_text(struct output *output, const char *text) {
 void put_line_end(struct output *output) {
     put_text(output, "\n");
     if (output->used > sizeof output->buffer / 2)
-        output_flush(output);
+        flush_output(output);
 }
 
 void put_integer(struct output *output, int64_t value) {

@@ -21,6 +21,6 @@ void put_json_string(struct output *output, const char *text); // a byte outside
 
 // Ends a line, and flushes early enough that ordinary lines are never split between two writes.
 void put_line_end(struct output *output);
-int output_flush(struct output *output); // returns output->error
+int flush_output(struct output *output); // returns output->error
 
 #endif
