@@ -3,6 +3,7 @@
 #define TRACE_QUERY_LEDGER_H
 
 #include "trace/event.h"
+#include "trace/query/totals.h"
 
 struct moment {
     int64_t line; // 0 if it has not happened
@@ -42,7 +43,8 @@ struct ledger {
     struct moment mark;
     int64_t marked_bytes;
 
-    void *live, *layers; // search trees
+    void *live; // a search tree
+    struct totals layers;
     int64_t allocations, marked_allocations;
     struct tensor *freed_since_mark;
 };
@@ -50,6 +52,9 @@ struct ledger {
 bool ledger_apply(struct ledger *ledger, const struct event *event); // false if memory ran out
 struct tensor *ledger_find(const struct ledger *ledger, int64_t id); // NULL unless it is live
 void ledger_free(struct ledger *ledger);
+
+// The tensor of an event, outside the ledger, for the caller to release. NULL if memory ran out.
+struct tensor *tensor_create(const struct ledger *ledger, const struct event *event);
 
 // Remembers what is alive after `event`, in place of the last mark, in amortised constant time.
 bool ledger_mark(struct ledger *ledger, const struct event *event);

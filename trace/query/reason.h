@@ -8,6 +8,13 @@ struct sentence {
     char text[1024];
 };
 
+// What does not fit is cut off between two characters.
+void sentence_add(struct sentence *sentence, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+// "conv2's backward step", "teardown"
+struct sentence moment_words(const struct moment *moment);
+
 // The trace's own sentence if it has one, else what its reads and its free show. Ask once the
 // tensor is freed, or the trace has ended. No full stop.
 struct sentence tensor_reason(const struct tensor *tensor);

@@ -20,6 +20,7 @@ struct summary {
     struct ledger ledger;
     int64_t allocations, frees, allocated_bytes; // unpaired ones too
     int64_t unpaired_allocations, unpaired_frees, unpaired_bytes;
+    int64_t bad_ids; // frees of ids that are not live, and allocations under ids that are
     int64_t refusals;
     struct tensor *refused;                                     // the last one, or NULL
     int64_t planned_peak_bytes, reserved_bytes, resident_bytes; // the largest told; else 0

@@ -1,0 +1,229 @@
+#include "trace/query/ledger.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool replace_text(char **place, const char *text) {
+    if (*place && text && !strcmp(*place, text))
+        return true;
+    char *copy = text ? strdup(text) : NULL;
+    if (text && !copy)
+        return false;
+    free(*place);
+    *place = copy;
+    return true;
+}
+
+bool moment_set(struct moment *moment, const struct event *event) {
+    if (!replace_text(&moment->op, event->op))
+        return false;
+    *moment = (struct moment){event->line, event->ns, event->step, event->phase, moment->op};
+    return true;
+}
+
+struct tensor *tensor_keep(struct tensor *tensor) {
+    tensor->references++;
+    return tensor;
+}
+
+void tensor_release(struct tensor *tensor) {
+    if (!tensor || --tensor->references)
+        return;
+    free(tensor->made.op);
+    free(tensor->last_read.op);
+    free(tensor->freed.op);
+    free(tensor->read_why);
+    free(tensor);
+}
+
+// A layer's name may hold dots, so the longest one that the trace declared wins.
+static void cut_to_layer(const struct ledger *ledger, char *name, const char *op) {
+    size_t op_length = strlen(op);
+    if (!ledger->layers.count && op_length && !strchr(op, '/') && !strncmp(name, op, op_length) &&
+        name[op_length] == '.') {
+        name[op_length] = '\0';
+        return;
+    }
+    for (char *dot; !totals_find(&ledger->layers, name); *dot = '\0')
+        if (!ledger->layers.count || !(dot = strrchr(name, '.'))) {
+            name[strcspn(name, "./")] = '\0';
+            return;
+        }
+}
+
+struct tensor *tensor_create(const struct ledger *ledger, const struct event *event) {
+    struct tensor draft = {.about = event->tensor,
+                           .layer = event->tensor.name,
+                           .session = event->session,
+                           .order = ledger->allocations,
+                           .references = 1};
+    const char **texts[] = {&draft.about.name,     &draft.about.dtype, &draft.about.device,
+                            &draft.about.kept_for, &draft.about.why,   &draft.layer};
+    size_t size = sizeof draft;
+    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+        size += *texts[i] ? strlen(*texts[i]) + 1 : 0;
+    struct tensor *tensor = malloc(size);
+    if (!tensor)
+        return NULL;
+    char *next = (char *)(tensor + 1), *last = next;
+    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+        if (*texts[i]) {
+            last = next;
+            next = stpcpy(last, *texts[i]) + 1;
+            *texts[i] = last;
+        }
+    cut_to_layer(ledger, last, event->op);
+    *tensor = draft;
+    if (moment_set(&tensor->made, event))
+        return tensor;
+    tensor_release(tensor);
+    return NULL;
+}
+
+// A tensor begins with its id, so an id alone serves as the key.
+_Static_assert(offsetof(struct tensor, about.id) == 0, "the id comes first");
+
+static int compare_ids(const void *left, const void *right) {
+    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+    return a < b ? -1 : a > b;
+}
+
+struct tensor *ledger_find(const struct ledger *ledger, int64_t id) {
+    struct tensor **node = tfind(&id, &ledger->live, compare_ids);
+    return node ? *node : NULL;
+}
+
+static void count(struct ledger *ledger, const struct tensor *tensor, int sign) {
+    ledger->live_count += sign;
+    ledger->live_bytes += sign * tensor->about.bytes;
+    ledger->category_bytes[tensor->about.category] += sign * tensor->about.bytes;
+}
+
+static bool apply_alloc(struct ledger *ledger, const struct event *event) {
+    if (event->kind == EVENT_ALLOC && ledger_find(ledger, event->tensor.id))
+        return true;
+    ledger->allocations++;
+    struct tensor *tensor = ledger->touched = tensor_create(ledger, event);
+    if (!tensor || event->kind == EVENT_UNPAIRED_ALLOC)
+        return tensor;
+    if (!tsearch(tensor, &ledger->live, compare_ids))
+        return false;
+    count(ledger, tensor_keep(tensor), 1);
+    return true;
+}
+
+static bool apply_free(struct ledger *ledger, const struct event *event) {
+    struct tensor *tensor = ledger->touched = ledger_find(ledger, event->tensor.id);
+    if (!tensor)
+        return true;
+    tdelete(tensor, &ledger->live, compare_ids);
+    count(ledger, tensor, -1);
+    if (tensor->order <= ledger->marked_allocations) {
+        tensor->next_marked = ledger->freed_since_mark;
+        ledger->freed_since_mark = tensor_keep(tensor);
+    }
+    return moment_set(&tensor->freed, event);
+}
+
+static bool apply_reads(struct ledger *ledger, const struct event *event) {
+    for (size_t i = 0; i < event->operation.read_count; i++) {
+        const struct event_access *read = &event->operation.reads[i];
+        struct tensor *tensor = ledger_find(ledger, read->id);
+        if (tensor &&
+            !(moment_set(&tensor->last_read, event) && replace_text(&tensor->read_why, read->why)))
+            return false;
+    }
+    return true;
+}
+
+bool ledger_apply(struct ledger *ledger, const struct event *event) {
+    tensor_release(ledger->touched);
+    ledger->touched = NULL;
+    if (event->ns > ledger->last_ns)
+        ledger->last_ns = event->ns;
+    switch (event->kind) {
+    case EVENT_ALLOC:
+    case EVENT_UNPAIRED_ALLOC:
+        return apply_alloc(ledger, event);
+    case EVENT_FREE:
+        return apply_free(ledger, event);
+    case EVENT_OP:
+        return apply_reads(ledger, event);
+    case EVENT_LAYER:
+        return totals_add(&ledger->layers, event->layer.name, 0);
+    default:
+        return true;
+    }
+}
+
+// What was alive at the mark is whatever is older and still lives, and what has been freed since.
+static void drop_freed_since_mark(struct ledger *ledger) {
+    while (ledger->freed_since_mark) {
+        struct tensor *tensor = ledger->freed_since_mark;
+        ledger->freed_since_mark = tensor->next_marked;
+        tensor_release(tensor);
+    }
+}
+
+bool ledger_mark(struct ledger *ledger, const struct event *event) {
+    drop_freed_since_mark(ledger);
+    ledger->marked_allocations = ledger->allocations;
+    ledger->marked_bytes = ledger->live_bytes;
+    return moment_set(&ledger->mark, event);
+}
+
+struct gathering {
+    struct tensor_list *list;
+    int64_t last_order;
+};
+
+static void gather(const void *node, VISIT visit, void *context) {
+    const struct gathering *gathering = context;
+    struct tensor *tensor = *(struct tensor *const *)node;
+    if ((visit == postorder || visit == leaf) && tensor->order <= gathering->last_order)
+        gathering->list->tensors[gathering->list->count++] = tensor;
+}
+
+static int compare_sizes(const void *left, const void *right) {
+    const struct tensor *a = *(struct tensor *const *)left, *b = *(struct tensor *const *)right;
+    if (a->about.bytes != b->about.bytes)
+        return a->about.bytes > b->about.bytes ? -1 : 1;
+    return compare_ids(&a->order, &b->order);
+}
+
+static bool list_tensors(const struct ledger *ledger, int64_t last_order, struct tensor *freed,
+                         struct tensor_list *list) {
+    size_t most = (size_t)ledger->live_count + 1;
+    for (const struct tensor *tensor = freed; tensor; tensor = tensor->next_marked)
+        most++;
+    *list = (struct tensor_list){.tensors = malloc(most * sizeof *list->tensors)};
+    if (!list->tensors)
+        return false;
+    for (struct tensor *tensor = freed; tensor; tensor = tensor->next_marked)
+        list->tensors[list->count++] = tensor;
+    twalk_r(ledger->live, gather, &(struct gathering){list, last_order});
+    qsort(list->tensors, list->count, sizeof *list->tensors, compare_sizes);
+    return true;
+}
+
+bool ledger_list_marked(const struct ledger *ledger, struct tensor_list *list) {
+    return list_tensors(ledger, ledger->marked_allocations, ledger->freed_since_mark, list);
+}
+
+bool ledger_list_live(const struct ledger *ledger, struct tensor_list *list) {
+    return list_tensors(ledger, INT64_MAX, NULL, list);
+}
+
+static void release_node(void *tensor) {
+    tensor_release(tensor);
+}
+
+void ledger_free(struct ledger *ledger) {
+    tensor_release(ledger->touched);
+    drop_freed_since_mark(ledger);
+    tdestroy(ledger->live, release_node);
+    totals_free(&ledger->layers);
+    free(ledger->mark.op);
+    *ledger = (struct ledger){0};
+}

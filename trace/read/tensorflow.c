@@ -1,0 +1,147 @@
+// TensorFlow's memory log, amid any other output. A free has only an id, so records without one
+// stay unpaired: their lifetimes are never guessed.
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "trace/read/blocks.h"
+#include "trace/read/input.h"
+#include "trace/read/record.h"
+
+struct log {
+    struct input *input;
+    struct blocks blocks;
+    int64_t records, step;
+    int64_t time_of_day, ns; // time_of_day is -1 before the first stamp
+};
+
+// Threads log slightly out of order, and the clock wraps at midnight.
+static void advance_clock(struct log *log, int64_t time_of_day) {
+    const int64_t day = INT64_C(86400000000000);
+    if (time_of_day < 0)
+        return;
+    int64_t passed = log->time_of_day < 0 ? 0 : (time_of_day - log->time_of_day + day) % day;
+    if (passed > day / 2 || log->ns > INT64_MAX - day)
+        return;
+    log->ns += passed;
+    log->time_of_day = time_of_day;
+}
+
+static void import_allocation(struct log *log, const struct record *record, struct event *event) {
+    struct event_tensor *tensor = &event->tensor;
+    if (!tensor->id && !tensor->bytes && !record->address)
+        return; // an empty tensor has no buffer, and will have no free
+    if (record->kind == RECORD_RAW_ALLOCATION)
+        tensor->category = CATEGORY_WORKSPACE;
+    tensor->offset = record->address > 0 ? record->address : -1;
+    struct block *block = blocks_find(&log->blocks, tensor->device, tensor->id);
+    if (block && block->address == record->address)
+        return; // one buffer, logged again
+    event->kind = EVENT_UNPAIRED_ALLOC;
+    if (tensor->id && !block) {
+        if (!(block = blocks_add(&log->blocks, tensor->device, tensor->id))) {
+            input_out_of_memory(log->input);
+            return;
+        }
+        block->address = record->address;
+        tensor->id = block->id;
+        event->kind = EVENT_ALLOC;
+    }
+    input_emit(log->input, event);
+}
+
+static void import_deallocation(struct log *log, struct event *event) {
+    struct block *block = blocks_find(&log->blocks, event->tensor.device, event->tensor.id);
+    event->kind = block ? EVENT_FREE : EVENT_UNPAIRED_FREE;
+    if (block) {
+        event->tensor.id = block->id;
+        blocks_remove(&log->blocks, block);
+    }
+    input_emit(log->input, event);
+}
+
+// An output allocates nothing: it names a buffer, which may be one of the kernel's inputs.
+static void import_output(struct log *log, const struct record *record, struct event *event) {
+    const struct block *block = blocks_find(&log->blocks, record->tensor.device, record->tensor.id);
+    char name[1024];
+    struct event_access write = {.id = block ? block->id : -1, .name = record->maker};
+    if (record->index &&
+        snprintf(name, sizeof name, "%s:%" PRId64, record->maker, record->index) < (int)sizeof name)
+        write.name = name;
+    event->kind = EVENT_OP;
+    event->operation = (struct event_operation){.action = "output",
+                                                .device = record->tensor.device,
+                                                .writes = &write,
+                                                .write_count = block != NULL};
+    input_emit(log->input, event);
+}
+
+static void import_record(struct log *log, const struct record *record) {
+    // Negative steps mark constants, feeds and the like, which belong to the step in progress.
+    if (record->step > 0 || record->kind == RECORD_STEP)
+        log->step = record->step;
+    struct event event = {.ns = log->ns,
+                          .step = log->step,
+                          .op = record->maker,
+                          .phase = PHASE_UNKNOWN,
+                          .tensor = record->tensor};
+    event.tensor.name = record->maker;
+    switch (record->kind) {
+    case RECORD_TENSOR_ALLOCATION:
+    case RECORD_RAW_ALLOCATION:
+        import_allocation(log, record, &event);
+        break;
+    case RECORD_TENSOR_DEALLOCATION:
+    case RECORD_RAW_DEALLOCATION:
+        if (!record->deferred)
+            import_deallocation(log, &event);
+        break;
+    case RECORD_TENSOR_OUTPUT:
+        import_output(log, record, &event);
+        break;
+    default:
+        break;
+    }
+}
+
+// Threads that write at once can leave several records on a line.
+static void import_line(struct log *log, char *line, size_t length) {
+    struct input *input = log->input;
+    const size_t label_length = sizeof TENSORFLOW_LABEL - 1;
+    const char *end = line + length;
+    char *label = memmem(line, length, TENSORFLOW_LABEL, label_length);
+    if (label)
+        advance_clock(log, record_time_ns(line, (size_t)(label - line)));
+    while (label && !input->status) {
+        char *text = label + label_length;
+        label = memmem(text, (size_t)(end - text), TENSORFLOW_LABEL, label_length);
+        if (label)
+            *label = '\0';
+        if (strncmp(text + strspn(text, " \t"), "MemoryLog", strlen("MemoryLog")) != 0)
+            continue; // a mention of the label, such as an echoed grep command
+        struct record record;
+        log->records++;
+        if (record_parse(text, &record))
+            import_record(log, &record);
+        else if (input->line_is_whole)
+            input->source->damaged_lines++;
+        else
+            input->source->cut_line = input->line;
+    }
+}
+
+void read_tensorflow(struct input *input) {
+    struct log log = {.input = input, .time_of_day = -1};
+    size_t length;
+    for (char *line; (line = input_line(input, &length));)
+        import_line(&log, line, length);
+    blocks_free(&log.blocks);
+    if (input->status || log.records)
+        return;
+    bool empty = !input->line;
+    input->line = 0;
+    input->source->unrecognised = true;
+    input_reject(input, empty ? "the file is empty"
+                              : "not a tensortally trace, a TensorFlow log with " TENSORFLOW_LABEL
+                                " lines, or a PyTorch profile");
+}
