@@ -17,6 +17,10 @@ struct raster {
     int orientation;    // EXIF's, 1 to 8
 };
 
+static inline bool is_sideways(int orientation) {
+    return orientation >= 5;
+}
+
 // Fails if RESIZE_REFUSE forbids going from this upright size to `shape`.
 tly_status resize_allowed(int64_t height, int64_t width, struct shape shape, enum resize resize);
 int64_t resize_bytes(int64_t height, int64_t width, struct shape shape);

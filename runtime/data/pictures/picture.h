@@ -6,6 +6,10 @@
 
 enum { MOST_PIXELS = 1 << 27, MOST_PICTURE_SIDE = 65535, MOST_PICTURE_BYTES = 1 << 29 };
 
+// By its extension, in any case, or by its first bytes if it has none. Formats that cannot be read
+// count too, so that they are named rather than left out.
+bool picture_is_likely(const char *path);
+
 // What the header says. Every message below names the file.
 struct picture_facts {
     int64_t height, width; // upright

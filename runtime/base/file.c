@@ -1,0 +1,50 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+tly_status file_open(const char *path, int *descriptor, int64_t *size) {
+    *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (*descriptor < 0)
+        return FAIL(TLY_INVALID, "%s: %s", path, strerror(errno));
+    struct stat facts;
+    if (fstat(*descriptor, &facts) != 0 || !S_ISREG(facts.st_mode)) {
+        close(*descriptor);
+        *descriptor = -1;
+        return FAIL(TLY_INVALID, "%s: is not a regular file", path);
+    }
+    *size = facts.st_size;
+    return TLY_OK;
+}
+
+tly_status file_read_at(int descriptor, const char *path, int64_t offset, int64_t count,
+                        void *bytes) {
+    for (int64_t done = 0; done < count;) {
+        ssize_t got =
+            pread(descriptor, (char *)bytes + done, (size_t)(count - done), offset + done);
+        if (got == 0)
+            return FAIL(TLY_INVALID, "%s: the file is cut short", path);
+        if (got < 0 && errno != EINTR)
+            return FAIL(TLY_FAILED, "%s: %s", path, strerror(errno));
+        done += size_max(got, 0);
+    }
+    return TLY_OK;
+}
+
+tly_status file_checksum(int descriptor, const char *path, int64_t offset, int64_t count,
+                         uint32_t *checksum) {
+    uint8_t piece[32 * KIB];
+    for (int64_t done = 0; done < count; done += (int64_t)sizeof piece) {
+        int64_t length = size_min(count - done, sizeof piece);
+        TRY(file_read_at(descriptor, path, offset + done, length, piece));
+        *checksum = (uint32_t)crc32_z(*checksum, piece, (size_t)length);
+    }
+    return TLY_OK;
+}

@@ -1,0 +1,15 @@
+// Reading parts of a regular file, from any thread. Every message names `path`.
+#ifndef BASE_FILE_H
+#define BASE_FILE_H
+
+#include "tensortally.h"
+
+// Refuses folders, and pipes, on which opening or reading could wait for ever.
+tly_status file_open(const char *path, int *descriptor, int64_t *size);
+tly_status file_read_at(int descriptor, const char *path, int64_t offset, int64_t count,
+                        void *bytes);
+// Carries a CRC-32 on over `count` bytes.
+tly_status file_checksum(int descriptor, const char *path, int64_t offset, int64_t count,
+                         uint32_t *checksum);
+
+#endif
