@@ -1,39 +1,114 @@
 #include "plan/placer.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "plan/placer/packing.h"
 
-static int larger_first(const void *left, const void *right) {
-    const struct placement *a = *(struct placement *const *)left;
-    const struct placement *b = *(struct placement *const *)right;
-    if (a->bytes != b->bytes)
-        return a->bytes > b->bytes ? -1 : 1;
-    return a < b ? -1 : a > b;
+void packing_offer(struct packing *packing) {
+    int64_t bytes = 0;
+    for (int i = 0; i < packing->block_count; i++)
+        bytes = size_max(bytes, packing->blocks[i].offset + packing->blocks[i].bytes);
+    if (bytes >= packing->best_bytes)
+        return;
+    packing->best_bytes = bytes;
+    for (int i = 0; i < packing->block_count; i++)
+        packing->blocks[i].buffer->offset = packing->blocks[i].offset;
+}
+
+bool packing_is_tight(const struct packing *packing) {
+    return packing->best_bytes - packing->lower_bound <= packing->lower_bound / 1000;
+}
+
+static int earlier_start(const void *left, const void *right) {
+    const struct placement *a = ((const struct block *)left)->buffer;
+    const struct placement *b = ((const struct block *)right)->buffer;
+    return a->first != b->first ? (a->first > b->first) - (a->first < b->first) : (a > b) - (a < b);
+}
+
+static int earlier_end(const void *left, const void *right) {
+    int a = (*(struct block *const *)left)->buffer->last;
+    int b = (*(struct block *const *)right)->buffer->last;
+    return (a > b) - (a < b);
+}
+
+// Sweeps over starts and ends; a moment is complete when an end follows a start.
+static void find_moments(struct packing *packing, struct block **ends) {
+    struct block *blocks = packing->blocks;
+    int count = packing->block_count;
+    qsort(blocks, (size_t)count, sizeof *blocks, earlier_start);
+    for (int i = 0; i < count; i++)
+        ends[i] = &blocks[i];
+    qsort(ends, (size_t)count, sizeof *ends, earlier_end);
+
+    int64_t live = 0;
+    for (int ended = 0, started = 0; ended < count; ended++) {
+        struct block *ending = ends[ended];
+        for (; started < count && blocks[started].buffer->first <= ending->buffer->last;
+             started++) {
+            blocks[started].first = packing->moment_count;
+            live += blocks[started].bytes;
+        }
+        if (started > packing->starts[packing->moment_count]) {
+            packing->live_bytes[packing->moment_count++] = live;
+            packing->starts[packing->moment_count] = started;
+            packing->lower_bound = size_max(packing->lower_bound, live);
+        }
+        ending->last = packing->moment_count - 1;
+        live -= ending->bytes;
+    }
+}
+
+// Longest first is exact when lifetimes nest, as most of a training step's do. The other orders
+// give size more and more say.
+static tly_status solve(struct packing *packing, int64_t effort) {
+    static const double size_powers[] = {1e-6, 0.5, 1, 4};
+    for (size_t order = 0; order < COUNT_OF(size_powers) && !packing_is_tight(packing); order++) {
+        for (int i = 0; i < packing->block_count; i++) {
+            struct block *block = &packing->blocks[i];
+            block->priority =
+                (block->last - block->first + 1) * pow((double)block->bytes, size_powers[order]);
+        }
+        TRY(packing_fill(packing));
+    }
+    return packing_is_tight(packing) ? TLY_OK : packing_search(packing, effort);
 }
 
 tly_status place(struct placement *buffers, int count, int64_t effort, int64_t *arena_bytes) {
-    (void)effort;
-    struct placement **order = malloc(((size_t)count + 1) * sizeof *order);
-    if (!order)
-        return OUT_OF_MEMORY();
-    for (int i = 0; i < count; i++)
-        order[i] = &buffers[i];
-    qsort(order, (size_t)count, sizeof *order, larger_first);
-    *arena_bytes = 0;
-    for (int i = 0; i < count; i++) { // those before i are in order of offset
-        struct placement *buffer = order[i];
-        int64_t offset = 0;
-        for (int j = 0; j < i && order[j]->offset < size_add(offset, buffer->bytes); j++)
-            if (order[j]->first <= buffer->last && buffer->first <= order[j]->last)
-                offset = size_max(offset, size_add(order[j]->offset, order[j]->bytes));
-        buffer->offset = offset;
-        *arena_bytes = size_max(*arena_bytes, size_add(offset, buffer->bytes));
-        int j = i;
-        for (; j > 0 && order[j - 1]->offset > offset; j--)
-            order[j] = order[j - 1];
-        order[j] = buffer;
+    // End to end is the first answer. If even its size can be counted, no later sum overflows.
+    int64_t total = 0;
+    for (int i = 0; i < count; i++) {
+        buffers[i].offset = buffers[i].bytes ? total : 0;
+        total = size_add(total, buffers[i].bytes);
     }
-    return TLY_OK;
+    *arena_bytes = total;
+    if (total == 0 || total == TOO_LARGE)
+        return TLY_OK;
+
+    struct packing packing = {
+        .blocks = malloc((size_t)count * sizeof *packing.blocks),
+        .starts = calloc((size_t)count + 1, sizeof *packing.starts),
+        .live_bytes = malloc((size_t)count * sizeof *packing.live_bytes),
+        .best_bytes = total,
+    };
+    struct block **ends = malloc((size_t)count * sizeof *ends);
+    tly_status status;
+    if (packing.blocks && packing.starts && packing.live_bytes && ends) {
+        for (int i = 0; i < count; i++)
+            if (buffers[i].bytes)
+                packing.blocks[packing.block_count++] =
+                    (struct block){.bytes = buffers[i].bytes, .buffer = &buffers[i]};
+        find_moments(&packing, ends);
+        status = solve(&packing, effort);
+    } else {
+        status = OUT_OF_MEMORY();
+    }
+    *arena_bytes = packing.best_bytes;
+    free(ends);
+    free(packing.live_bytes);
+    free(packing.starts);
+    free(packing.blocks);
+    return status;
 }
