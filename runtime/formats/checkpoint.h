@@ -23,6 +23,7 @@ tly_status checkpoint_classes(const char *path, const tly_graph *graph, int64_t 
 tly_status checkpoint_try_path(const char *path);
 
 // What partial=yes left out: a line for each of the first few tensors, with the reason.
+enum { MOST_LEFT_OUT_LINES = 8 };
 struct left_out {
     int count;
     char lines[1024];

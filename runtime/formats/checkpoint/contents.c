@@ -1,0 +1,195 @@
+#include "formats/checkpoint/contents.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+
+#define PRODUCER "tensortally"
+enum { FORMAT_VERSION = 1, SHOWN_BYTES = 400 };
+
+bool names_darknet_weights(const char *path) {
+    const char *extension = strrchr(path, '.');
+    return extension && text_same_word(extension, ".weights");
+}
+
+tly_status checkpoint_entries(const tly_graph *graph, struct checkpoint_entry **entries,
+                              int *count) {
+    size_t room = 1;
+    for (tly_node handle = 0; handle < graph->node_count; handle++)
+        room += (size_t)graph->nodes[handle]->parameter_count * ROLE_COUNT;
+    *count = 0;
+    *entries = calloc(room, sizeof **entries);
+    if (!*entries)
+        return OUT_OF_MEMORY();
+    for (enum role role = ROLE_WEIGHT; role < ROLE_COUNT; role++) {
+        for (tly_node handle = 0; handle < graph->node_count; handle++) {
+            const struct node *node = graph->nodes[handle];
+            for (int index = 0; node->owner == handle && index < node->parameter_count; index++) {
+                struct checkpoint_entry *entry = &(*entries)[(*count)++];
+                *entry = (struct checkpoint_entry){.node = handle, .index = index, .role = role};
+                entry->parameter = &node->parameters[index];
+                snprintf(entry->name, sizeof entry->name, "%s.%s%s", node->name,
+                         entry->parameter->suffix, role_suffixes[role]);
+            }
+        }
+    }
+    return TLY_OK;
+}
+
+// ---- The model, as lines of text that are compared and never parsed ----
+
+static void describe_integer(FILE *text, const struct attribute *attribute, int64_t value) {
+    if (attribute->words && value < 0)
+        fputs(attribute->words[-1 - value], text);
+    else
+        fprintf(text, "%" PRId64, value);
+}
+
+static void describe_attribute(FILE *text, const struct attribute *attribute, const void *field) {
+    const struct pair *pair = field;
+    const struct shape *shape = field;
+    const struct numbers *numbers = field;
+    fprintf(text, " %s=", attribute->key);
+    switch (attribute->type) {
+    case ATTRIBUTE_INTEGER:
+        describe_integer(text, attribute, *(const int64_t *)field);
+        break;
+    case ATTRIBUTE_PAIR:
+        describe_integer(text, attribute, pair->height);
+        if (pair->width != pair->height)
+            fprintf(text, "x%" PRId64, pair->width);
+        break;
+    case ATTRIBUTE_SHAPE:
+        fprintf(text, "%" PRId64 "x%" PRId64 "x%" PRId64, shape->height, shape->width,
+                shape->channels);
+        break;
+    case ATTRIBUTE_NUMBER:
+        fputs(text_of_number(*(const double *)field).text, text);
+        break;
+    case ATTRIBUTE_NUMBERS:
+        for (int i = 0; i < numbers->count; i++)
+            fprintf(text, "%s%s", i ? "," : "", text_of_number(numbers->values[i]).text);
+        break;
+    case ATTRIBUTE_FLAG:
+        fputs(*(const bool *)field ? "yes" : "no", text);
+        break;
+    case ATTRIBUTE_CHOICE:
+        fputs(attribute->words[*(const int *)field], text);
+        break;
+    case ATTRIBUTE_TEXT:
+        fputs(*(const char *const *)field ? *(const char *const *)field : "", text);
+        break;
+    }
+}
+
+// Devices and the optimizer's rates are left out: a resumed run may change them.
+static void describe_model(FILE *text, const tly_graph *graph) {
+    for (tly_node handle = 0; handle < graph->node_count; handle++) {
+        const struct node *node = graph->nodes[handle];
+        fprintf(text, "%s name=%s", node->operation->kind, node->name);
+        for (const struct attribute *row = node->operation->attributes; row && row->key; row++)
+            describe_attribute(text, row, (const char *)node->settings + row->offset);
+        for (int i = 0; i < node->input_count; i++)
+            fprintf(text, "%s%s", i ? "," : " from=", graph->nodes[node->inputs[i]]->name);
+        if (node->owner != handle)
+            fprintf(text, " share=%s", graph->nodes[node->owner]->name);
+        fputs(node->frozen ? " frozen=yes\n" : "\n", text);
+    }
+    fprintf(text, "batch %" PRId64 " subdivisions=%" PRId64 "\noptimizer %s\n", graph->batch,
+            graph->subdivisions, optimizer_names[graph->optimizer.kind]);
+}
+
+// For the caller to free; NULL if memory ran out.
+static char *model_text(const tly_graph *graph) {
+    char *bytes = NULL;
+    size_t size;
+    FILE *text = open_memstream(&bytes, &size);
+    if (!text)
+        return NULL;
+    describe_model(text, graph);
+    bool failed = ferror(text);
+    if (fclose(text) == 0 && !failed)
+        return bytes;
+    free(bytes);
+    return NULL;
+}
+
+// ---- Metadata ----
+
+tly_status checkpoint_describe(tly_session *session, json_t **metadata) {
+    int64_t step;
+    TRY(tly_session_statistic(session, "step", &step));
+    char *model = model_text(session_graph(session));
+    *metadata = json_object();
+    bool failed =
+        !model || json_object_update(*metadata, session_metadata(session)) ||
+        json_object_set_new(*metadata, "producer", json_string(PRODUCER)) ||
+        json_object_set_new(*metadata, "format_version", json_sprintf("%d", FORMAT_VERSION)) ||
+        json_object_set_new(*metadata, "step", json_sprintf("%" PRId64, step)) ||
+        json_object_set_new(*metadata, "model", json_string(model));
+    free(model);
+    if (!failed)
+        return TLY_OK;
+    json_decref(*metadata);
+    *metadata = NULL;
+    return OUT_OF_MEMORY();
+}
+
+static const char *stored_text(const struct safetensors *file, const char *key) {
+    const char *text = json_string_value(json_object_get(file->metadata, key));
+    return text ? text : "";
+}
+
+static bool is_ours(const struct safetensors *file) {
+    return strcmp(stored_text(file, "producer"), PRODUCER) == 0;
+}
+
+tly_status checkpoint_check_version(const struct safetensors *file) {
+    int64_t version = 0;
+    const char *stored = stored_text(file, "format_version");
+    if (is_ours(file) && (!text_to_integer(stored, &version) || version > FORMAT_VERSION))
+        return FAIL(TLY_INVALID,
+                    "%s: this checkpoint has format version '%.20s', but tensortally %s reads "
+                    "version %d",
+                    file->path, stored, TLY_VERSION, FORMAT_VERSION);
+    return TLY_OK;
+}
+
+static tly_status compare_models(const char *path, const char *saved, const char *given) {
+    while (*saved || *given) {
+        int64_t saved_length = (int64_t)strcspn(saved, "\n");
+        int64_t given_length = (int64_t)strcspn(given, "\n");
+        if (strncmp(saved, given, (size_t)given_length + 1) != 0)
+            return FAIL(TLY_INVALID,
+                        "%s: cannot resume, since it was saved from another model: the checkpoint "
+                        "has '%.*s' where this model has '%.*s'",
+                        path, (int)size_min(saved_length, SHOWN_BYTES), saved,
+                        (int)size_min(given_length, SHOWN_BYTES), given);
+        saved += saved_length + 1;
+        given += given_length + 1;
+    }
+    return TLY_OK;
+}
+
+tly_status checkpoint_check_resumable(const struct safetensors *file, const tly_graph *graph) {
+    int64_t step = 0;
+    if (!is_ours(file) || !text_to_integer(stored_text(file, "step"), &step) || step < 0)
+        return FAIL(TLY_INVALID,
+                    "%s: cannot resume, since it holds weights but no step or optimizer state; a "
+                    "new run can start from them",
+                    file->path);
+    char *model = model_text(graph);
+    if (!model)
+        return OUT_OF_MEMORY();
+    tly_status status = compare_models(file->path, stored_text(file, "model"), model);
+    free(model);
+    return status;
+}
+
+tly_status checkpoint_restore_progress(const struct safetensors *file, tly_session *session) {
+    if (json_object_update(session_metadata(session), file->metadata) != 0)
+        return OUT_OF_MEMORY();
+    return tly_session_set(session, "step", stored_text(file, "step"));
+}

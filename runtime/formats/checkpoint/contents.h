@@ -1,0 +1,33 @@
+// What loading and saving agree on: a checkpoint's tensors and its metadata.
+#ifndef FORMATS_CHECKPOINT_CONTENTS_H
+#define FORMATS_CHECKPOINT_CONTENTS_H
+
+#include "execution/session.h"
+#include "formats/safetensors.h"
+
+bool names_darknet_weights(const char *path);
+
+// One array that a checkpoint of the graph may hold.
+struct checkpoint_entry {
+    char name[NAME_SIZE + 48];
+    tly_node node;
+    int index;
+    const struct parameter *parameter;
+    enum role role;
+    const struct stored_tensor *stored; // for loading: where to take it from
+};
+
+// Lists every role of every parameter, the weights first. The caller frees the array.
+tly_status checkpoint_entries(const tly_graph *graph, struct checkpoint_entry **entries,
+                              int *count);
+
+// The session's metadata, with the format's version, the step and a description of the model.
+tly_status checkpoint_describe(tly_session *session, json_t **metadata);
+// Refuses a file from a later version of the format.
+tly_status checkpoint_check_version(const struct safetensors *file);
+// Refuses plain weights, and a checkpoint of another model with the first difference.
+tly_status checkpoint_check_resumable(const struct safetensors *file, const tly_graph *graph);
+// Gives the session the file's step and metadata.
+tly_status checkpoint_restore_progress(const struct safetensors *file, tly_session *session);
+
+#endif

@@ -1,0 +1,105 @@
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "formats/atomic_file.h"
+#include "formats/checkpoint.h"
+#include "formats/checkpoint/contents.h"
+#include "formats/darknet.h"
+#include "formats/file_order.h"
+
+// An update can overflow one step before the loss shows it; that must not replace a good file.
+static tly_status check_finite(tly_session *session, const struct checkpoint_entry *entry,
+                               const char *path) {
+    float *values;
+    TRY(session_variable(session, entry->node, entry->index, entry->role, &values));
+    bool finite = true;
+    for (int64_t i = 0, size = parameter_size(entry->parameter); i < size; i++)
+        finite &= isfinite(values[i]) != 0;
+    return finite ? TLY_OK
+                  : FAIL(TLY_FAILED, "%s: not saved, since %s is not finite", path, entry->name);
+}
+
+static tly_status write_values(tly_session *session, const struct checkpoint_entry *entry,
+                               FILE *stream, const char *path) {
+    float *values, run[RUN_VALUES];
+    TRY(session_variable(session, entry->node, entry->index, entry->role, &values));
+    struct file_order order = file_order_begin(entry->parameter);
+    for (int64_t left = parameter_size(entry->parameter); left > 0; left -= RUN_VALUES) {
+        int64_t count = size_min(left, RUN_VALUES);
+        file_order_gather(&order, values, run, count);
+        if (fwrite(run, sizeof *run, (size_t)count, stream) != (size_t)count)
+            return FAIL(TLY_FAILED, "%s: cannot write: %s", path, strerror(errno));
+    }
+    return TLY_OK;
+}
+
+struct saving {
+    tly_session *session;
+    struct checkpoint_entry *entries;
+    int count;
+};
+
+static tly_status write_header(const struct saving *saving, FILE *stream, const char *path) {
+    struct stored_tensor *tensors = calloc((size_t)saving->count + 1, sizeof *tensors);
+    if (!tensors)
+        return OUT_OF_MEMORY();
+    for (int i = 0; i < saving->count; i++) {
+        const struct parameter *parameter = saving->entries[i].parameter;
+        tensors[i] = (struct stored_tensor){
+            .name = saving->entries[i].name, .type = STORED_F32, .rank = parameter->rank};
+        memcpy(tensors[i].shape, parameter->shape, sizeof parameter->shape);
+    }
+    json_t *metadata = NULL;
+    tly_status status = checkpoint_describe(saving->session, &metadata);
+    if (status == TLY_OK)
+        status = safetensors_write_header(stream, path, tensors, saving->count, metadata);
+    json_decref(metadata);
+    free(tensors);
+    return status;
+}
+
+static tly_status write_checkpoint(void *context, FILE *stream, const char *path) {
+    const struct saving *saving = context;
+    TRY(write_header(saving, stream, path));
+    for (int i = 0; i < saving->count; i++)
+        TRY(write_values(saving->session, &saving->entries[i], stream, path));
+    return TLY_OK;
+}
+
+static tly_status write_darknet(void *context, FILE *stream, const char *path) {
+    return darknet_save_weights(((const struct saving *)context)->session, stream, path);
+}
+
+// Every weight is saved, even one that no run has touched yet, but only the slots that exist.
+static tly_status save(struct saving *saving, const char *path) {
+    int kept = 0;
+    for (int i = 0; i < saving->count; i++) {
+        const struct checkpoint_entry *entry = &saving->entries[i];
+        if (entry->role == ROLE_WEIGHT)
+            TRY(check_finite(saving->session, entry, path));
+        if (session_has_variable(saving->session, entry->node, entry->index, entry->role))
+            saving->entries[kept++] = *entry;
+    }
+    saving->count = kept;
+    return atomic_file_write(path, names_darknet_weights(path) ? write_darknet : write_checkpoint,
+                             saving);
+}
+
+tly_status tly_session_save(tly_session *session, const char *path) {
+    if (!session || !path)
+        return FAIL(TLY_INVALID, "saving takes a session and a path");
+    if (graph_needs_classes(session_graph(session)))
+        return FAIL(TLY_INVALID, "%s: not saved, since 'dense classes' has no size yet", path);
+    struct saving saving = {.session = session};
+    TRY(checkpoint_entries(session_graph(session), &saving.entries, &saving.count));
+    tly_status status = save(&saving, path);
+    free(saving.entries);
+    return status;
+}
+
+tly_status checkpoint_try_path(const char *path) {
+    return atomic_file_try(path);
+}
