@@ -1,0 +1,48 @@
+// Batch norm's passes over [pixels][channels]. The arithmetic per channel is the caller's.
+#ifndef KERNELS_NORMALIZATION_H
+#define KERNELS_NORMALIZATION_H
+
+#include "kernels/variants.h"
+
+struct normalization {
+    int64_t pixels, channels;
+    const float *input;
+    const float *mean, *scale, *shift; // normalised = (input - mean) * scale + shift
+
+    const float *residual; // optional; added before the activation
+    bool activates;        // the gradients find the sign again, so they allow no residual
+    float slope;
+
+    const float *gradient; // of the output; g below is this, taken through the activation
+    const float *gradient_mean, *gradient_tilt;
+
+    float *result; // may be any of the arrays that have pixels
+    bool add;
+
+    double *sums;     // [2][channels], added to
+    double *partials; // normalization_partials() bytes of rubbish
+};
+
+// Each thread's two sums per channel, padded to whole vectors.
+static inline int64_t normalization_stride(int64_t channels) {
+    return (channels + 15) / 16 * 16;
+}
+
+static inline int64_t normalization_partials(int threads, int64_t channels) {
+    return threads * 2 * normalization_stride(channels) * (int64_t)sizeof(double);
+}
+
+struct normalization_kernels {
+    // Sums input and input^2, in double precision.
+    void (*sum)(const struct processor *, struct normalization);
+    void (*apply)(const struct processor *, struct normalization);
+    // Sums g and g * (input - mean), in double precision.
+    void (*sum_gradient)(const struct processor *, struct normalization);
+    // result = scale * (g - gradient_mean - gradient_tilt * (input - mean))
+    void (*input_gradient)(const struct processor *, struct normalization);
+    // result = scale * gradient, for fixed statistics
+    void (*fixed_input_gradient)(const struct processor *, struct normalization);
+};
+DECLARE_VARIANTS(struct normalization_kernels, normalization);
+
+#endif

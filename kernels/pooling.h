@@ -1,0 +1,33 @@
+// Max and average pooling on [images][height][width][channels]. Padding never wins and is not
+// averaged, and every window holds at least one real value.
+#ifndef KERNELS_POOLING_H
+#define KERNELS_POOLING_H
+
+#include "kernels/variants.h"
+
+// A winner is a byte: the position in its window, in row order.
+enum { MOST_WINNER_CELLS = 256 };
+
+struct pooling_axis {
+    int64_t input, output, size, stride, pad;
+};
+
+struct pooling {
+    int64_t images, channels;
+    struct pooling_axis down, across;
+
+    const float *input;
+    float *output;
+    uint8_t *winners; // optional; without them, max_gradient finds them again in `input`
+    const float *output_gradient;
+    float *input_gradient;
+    bool add;
+};
+
+// Each is run on a struct pooling. The first maximum wins, and NaN beats any number.
+struct pooling_kernels {
+    thread_job *max, *max_gradient, *average, *average_gradient;
+};
+DECLARE_VARIANTS(struct pooling_kernels, pooling);
+
+#endif

@@ -1,0 +1,81 @@
+#include "kernels/softmax.h"
+
+#include <math.h>
+
+#include "kernels/scalar.h"
+
+static int64_t position(const struct scores *scores, int64_t number) {
+    if (scores->pixels == 1)
+        return number;
+    return number % scores->pixels * scores->channels + number / scores->pixels;
+}
+
+int64_t scores_argmax(const struct scores *scores, const float *input) {
+    int64_t winner = scores->span.first;
+    float best = -INFINITY;
+    for (int64_t number = scores->span.first; number < scores->span.end; number++) {
+        float score = input[position(scores, number)];
+        if (isnan(score))
+            return number;
+        if (score > best) {
+            best = score;
+            winner = number;
+        }
+    }
+    return winner;
+}
+
+// Scores are taken relative to the largest, so that no exponential overflows.
+struct distribution {
+    double largest, temperature, total;
+};
+
+static double weight_of(struct distribution distribution, float score) {
+    return exp((score - distribution.largest) / distribution.temperature);
+}
+
+static struct distribution distribution_of(const struct scores *scores, const float *input) {
+    struct distribution result = {input[position(scores, scores_argmax(scores, input))],
+                                  scores->temperature, 0};
+    for (int64_t number = scores->span.first; number < scores->span.end; number++)
+        result.total += weight_of(result, input[position(scores, number)]);
+    return result;
+}
+
+void softmax_forward(const struct scores *scores, const float *input, float *output) {
+    struct distribution distribution = distribution_of(scores, input);
+    for (int64_t number = scores->span.first; number < scores->span.end; number++) {
+        int64_t at = position(scores, number);
+        output[at] = (float)(weight_of(distribution, input[at]) / distribution.total);
+    }
+}
+
+void softmax_gradient(const struct scores *scores, const float *output,
+                      const float *output_gradient, float *input_gradient, bool add) {
+    double expected = 0;
+    for (int64_t number = scores->span.first; number < scores->span.end; number++) {
+        int64_t at = position(scores, number);
+        expected += (double)output[at] * output_gradient[at];
+    }
+    for (int64_t number = scores->span.first; number < scores->span.end; number++) {
+        int64_t at = position(scores, number);
+        double gradient = output[at] * (output_gradient[at] - expected) / scores->temperature;
+        put_value(input_gradient + at, gradient, add);
+    }
+}
+
+double cross_entropy(const struct scores *scores, const float *input, int64_t label) {
+    struct distribution distribution = distribution_of(scores, input);
+    return (distribution.largest - input[position(scores, label)]) / scores->temperature +
+           log(distribution.total);
+}
+
+void cross_entropy_gradient(const struct scores *scores, const float *input, int64_t label,
+                            double scale, float *input_gradient, bool add) {
+    struct distribution distribution = distribution_of(scores, input);
+    for (int64_t number = scores->span.first; number < scores->span.end; number++) {
+        int64_t at = position(scores, number);
+        double error = weight_of(distribution, input[at]) / distribution.total - (number == label);
+        put_value(input_gradient + at, error * scale / scores->temperature, add);
+    }
+}

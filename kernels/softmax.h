@@ -1,0 +1,26 @@
+// Arithmetic on one row of scores. The row is stored channels-last, but its scores are numbered in
+// channel, row, column order, as they would be after PyTorch's flatten.
+#ifndef KERNELS_SOFTMAX_H
+#define KERNELS_SOFTMAX_H
+
+#include "kernels/processor.h"
+
+struct scores {
+    int64_t pixels, channels;
+    struct span span; // the scores to work on
+    double temperature;
+};
+
+// The number of the first largest score, or of the first NaN.
+int64_t scores_argmax(const struct scores *, const float *input);
+
+// Results may be written over either operand.
+void softmax_forward(const struct scores *, const float *input, float *output);
+void softmax_gradient(const struct scores *, const float *output, const float *output_gradient,
+                      float *input_gradient, bool add);
+
+double cross_entropy(const struct scores *, const float *input, int64_t label);
+void cross_entropy_gradient(const struct scores *, const float *input, int64_t label, double scale,
+                            float *input_gradient, bool add);
+
+#endif

@@ -1,0 +1,176 @@
+#include "kernels/elementwise.h"
+
+#include "kernels/vector/streaming.h"
+
+typedef uint32_t naturals __attribute__((vector_size(4 * LANES)));
+typedef floats vector_function(const struct elementwise *job, int64_t at, int64_t left);
+
+static ALWAYS_INLINE floats copied(const struct elementwise *job, int64_t at, int64_t left) {
+    return load_some(job->values + at, left);
+}
+
+static ALWAYS_INLINE floats summed(const struct elementwise *job, int64_t at, int64_t left) {
+    floats sum = load_some(job->terms[0] + at, left);
+    for (int term = 1; term < job->term_count; term++)
+        sum += load_some(job->terms[term] + at, left);
+    return sum;
+}
+
+static ALWAYS_INLINE floats rectified(const struct elementwise *job, int64_t at, int64_t left) {
+    return rectify(copied(job, at, left), load_some(job->reference + at, left), job->if_clear);
+}
+
+static ALWAYS_INLINE floats marked(const struct elementwise *job, int64_t at, int64_t left) {
+    store_some_bytes(job->mask + at, (load_some(job->reference + at, left) > 0) & 1, left);
+    return rectified(job, at, left);
+}
+
+// Masking the product keeps it from fusing with a following add, so that it rounds as rectify does.
+static inline floats scale_by(integers set, floats values, float if_set, float if_clear) {
+    return choose(set, values * if_set, values * if_clear);
+}
+
+static ALWAYS_INLINE floats masked(const struct elementwise *job, int64_t at, int64_t left) {
+    return scale_by(load_some_bytes(job->mask + at, left) != 0, copied(job, at, left), job->if_set,
+                    job->if_clear);
+}
+
+// e^x for x <= 0, as 2^n e^r with |r| <= ln(2) / 2 and e^r by its Taylor series.
+static inline floats exponential(floats x) {
+    const float log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
+    integers underflows = x < -87;
+    integers power = __builtin_convertvector(keep_where(x >= -87, x) * log2_e - 0.5F, integers);
+    floats whole = __builtin_convertvector(power, floats);
+    floats rest = x - whole * ln2_high - whole * ln2_low;
+    floats series = broadcast(1);
+    for (int term = 7; term > 0; term--)
+        series = 1 + series * (rest * (1 / (float)term));
+    return keep_where(~underflows, series * (floats)((power + 127) << 23));
+}
+
+static ALWAYS_INLINE floats sigmoid(const struct elementwise *job, int64_t at, int64_t left) {
+    floats x = copied(job, at, left);
+    floats small = exponential(choose(x > 0, -x, x));
+    return choose(x > 0, broadcast(1), small) / (1 + small);
+}
+
+static ALWAYS_INLINE floats sigmoid_gradient(const struct elementwise *job, int64_t at,
+                                             int64_t left) {
+    floats output = load_some(job->reference + at, left);
+    return copied(job, at, left) * (output * (1 - output));
+}
+
+static ALWAYS_INLINE void each_vector(struct elementwise job, struct span share,
+                                      vector_function *function) {
+    for (int64_t at = share.first; at < share.end; at += LANES)
+        store_or_add(job.result + at, function(&job, at, share.end - at), share.end - at, job.add);
+}
+
+static void apply_share(void *context, int thread, int threads) {
+    const struct elementwise *job = context;
+    struct span share = line_share(job->count, thread, threads);
+    switch (job->function) {
+    case ELEMENTWISE_COPY:
+        each_vector(*job, share, copied);
+        break;
+    case ELEMENTWISE_SUM:
+        each_vector(*job, share, summed);
+        break;
+    case ELEMENTWISE_RECTIFY:
+        each_vector(*job, share, rectified);
+        break;
+    case ELEMENTWISE_RECTIFY_AND_MARK:
+        each_vector(*job, share, marked);
+        break;
+    case ELEMENTWISE_MASK:
+        each_vector(*job, share, masked);
+        break;
+    case ELEMENTWISE_SIGMOID:
+        each_vector(*job, share, sigmoid);
+        break;
+    case ELEMENTWISE_SIGMOID_GRADIENT:
+        each_vector(*job, share, sigmoid_gradient);
+        break;
+    }
+}
+
+static void apply(const struct processor *processor, struct elementwise job) {
+    processor_run(processor, apply_share, &job);
+}
+
+// MurmurHash3's finaliser, with half of the key put in before each multiplication.
+static inline integers draw_24_bits(uint64_t key, int64_t position) {
+    naturals bits = ((naturals)lane_numbers() + (uint32_t)position) * 0x9E3779B9U + (uint32_t)key;
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6BU + (uint32_t)(key >> 32);
+    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35U;
+    return (integers)((bits ^ (bits >> 16)) >> 8);
+}
+
+static void dropout_share(void *context, int thread, int threads) {
+    const struct dropout job = *(const struct dropout *)context;
+    int32_t threshold = (int32_t)(job.rate * 0x1p24F);
+    struct span share = line_share(job.rows * job.size, thread, threads);
+    for (int64_t row = share.first / job.size; row * job.size < share.end; row++) {
+        uint64_t key = job.key_of_row(job.context, row);
+        int64_t start = row * job.size;
+        int64_t end = start + job.size < share.end ? start + job.size : share.end;
+        for (int64_t at = start > share.first ? start : share.first; at < end; at += LANES) {
+            integers kept = draw_24_bits(key, at - start) >= threshold;
+            floats values = scale_by(kept, load_some(job.values + at, end - at), job.scale, 0);
+            store_or_add(job.result + at, values, end - at, job.add);
+            if (job.mask)
+                store_some_bytes(job.mask + at, kept & 1, end - at);
+        }
+    }
+}
+
+static void dropout(const struct processor *processor, struct dropout job) {
+    processor_run(processor, dropout_share, &job);
+}
+
+// Every vector that starts at the same channel has the same scales, and LANES pixels hold a whole
+// number of vectors. So a block is swept once for each such starting point.
+static void convert_share(void *context, int thread, int threads) {
+    const struct pixel_conversion job = *(const struct pixel_conversion *)context;
+    struct span share = thread_share(job.pixels, thread, threads);
+    int64_t period = LANES * job.channels, block = 64 * period, end = share.end * job.channels;
+    for (int64_t start = share.first * job.channels; start < end; start += block) {
+        int64_t stop = start + block < end ? start + block : end;
+        for (int64_t phase = 0, channel = 0; phase < period; phase += LANES) {
+            floats scale = {0}, shift = {0};
+            for (int lane = 0; lane < LANES; lane++) {
+                scale[lane] = job.scale[channel];
+                shift[lane] = job.shift[channel];
+                channel = channel + 1 < job.channels ? channel + 1 : 0;
+            }
+            for (int64_t at = start + phase; at < stop; at += period) {
+                floats bytes =
+                    __builtin_convertvector(load_some_bytes(job.bytes + at, stop - at), floats);
+                store_some(job.result + at, bytes * scale + shift, stop - at);
+            }
+        }
+    }
+}
+
+static void convert_pixels(const struct processor *processor, struct pixel_conversion job) {
+    processor_run(processor, convert_share, &job);
+}
+
+static void copy_share(void *context, int thread, int threads) {
+    const struct channel_copy job = *(const struct channel_copy *)context;
+    struct span share = thread_share(job.pixels, thread, threads);
+    for (int64_t pixel = share.first; pixel < share.end; pixel++) {
+        const float *source = job.source + pixel * job.source_channels;
+        float *target = job.target + pixel * job.target_channels;
+        for (int64_t at = 0; at < job.width; at += LANES)
+            store_or_add(target + at, load_some(source + at, job.width - at), job.width - at,
+                         job.add);
+    }
+}
+
+static void copy_channels(const struct processor *processor, struct channel_copy job) {
+    processor_run(processor, copy_share, &job);
+}
+
+const struct elementwise_kernels VARIANT(elementwise) = {apply, dropout, convert_pixels,
+                                                         copy_channels};

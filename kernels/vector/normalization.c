@@ -1,0 +1,171 @@
+#include "kernels/normalization.h"
+
+#include "kernels/vector/streaming.h"
+
+// Half of a vector of floats, widened.
+typedef double doubles __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
+
+static inline doubles widen(floats values, int half) {
+#if LANES == 16
+    __m512 all = (__m512)values;
+    return (doubles)_mm512_cvtps_pd(half ? _mm512_extractf32x8_ps(all, 1)
+                                         : _mm512_castps512_ps256(all));
+#elif LANES == 8
+    __m256 all = (__m256)values;
+    return (doubles)_mm256_cvtps_pd(half ? _mm256_extractf128_ps(all, 1)
+                                         : _mm256_castps256_ps128(all));
+#else
+    return (doubles){values[2 * half], values[2 * half + 1]};
+#endif
+}
+
+// One vector of channels of one pixel.
+struct place {
+    int64_t at, channel, left;
+};
+
+static ALWAYS_INLINE floats value_at(const float *values, struct place place) {
+    return load_some(values + place.at, place.left);
+}
+
+static ALWAYS_INLINE floats channel_at(const float *values, struct place place) {
+    return load_some(values + place.channel, place.left);
+}
+
+static ALWAYS_INLINE floats centred(const struct normalization *job, struct place place) {
+    return value_at(job->input, place) - channel_at(job->mean, place);
+}
+
+static ALWAYS_INLINE floats normalised(const struct normalization *job, struct place place) {
+    return centred(job, place) * channel_at(job->scale, place) + channel_at(job->shift, place);
+}
+
+static ALWAYS_INLINE floats output(const struct normalization *job, struct place place) {
+    floats values = normalised(job, place);
+    if (job->residual)
+        values += value_at(job->residual, place);
+    return job->activates ? rectify(values, values, job->slope) : values;
+}
+
+static ALWAYS_INLINE floats inner_gradient(const struct normalization *job, struct place place) {
+    floats gradient = value_at(job->gradient, place);
+    return job->activates ? rectify(gradient, normalised(job, place), job->slope) : gradient;
+}
+
+static ALWAYS_INLINE floats batch_gradient(const struct normalization *job, struct place place) {
+    return channel_at(job->scale, place) *
+           (inner_gradient(job, place) - channel_at(job->gradient_mean, place) -
+            channel_at(job->gradient_tilt, place) * centred(job, place));
+}
+
+static ALWAYS_INLINE floats fixed_gradient(const struct normalization *job, struct place place) {
+    return channel_at(job->scale, place) * value_at(job->gradient, place);
+}
+
+static ALWAYS_INLINE floats raw_input(const struct normalization *job, struct place place) {
+    return value_at(job->input, place);
+}
+
+typedef floats term(const struct normalization *job, struct place place);
+
+static ALWAYS_INLINE void write_pixels(struct normalization job, struct span pixels, term *result) {
+    for (int64_t pixel = pixels.first; pixel < pixels.end; pixel++) {
+        int64_t channel = 0, at = pixel * job.channels;
+        for (; channel + LANES <= job.channels; channel += LANES, at += LANES)
+            store_or_add(job.result + at, result(&job, (struct place){at, channel, LANES}), LANES,
+                         job.add);
+        struct place tail = {at, channel, job.channels - channel};
+        if (tail.left > 0)
+            store_or_add(job.result + at, result(&job, tail), tail.left, job.add);
+    }
+}
+
+// Adds `first` and `first * second` over a few pixels, holding the sums in registers.
+static ALWAYS_INLINE void sum_block(const struct normalization *job, struct place place,
+                                    int64_t pixels, double *partials, term *first, term *second) {
+    doubles *plain = (doubles *)(partials + place.channel);
+    doubles *product = (doubles *)(partials + normalization_stride(job->channels) + place.channel);
+    doubles plain_sums[2] = {plain[0], plain[1]}, product_sums[2] = {product[0], product[1]};
+    for (int64_t pixel = 0; pixel < pixels; pixel++, place.at += job->channels) {
+        floats one = first(job, place), other = second(job, place);
+        for (int half = 0; half < 2; half++) {
+            plain_sums[half] += widen(one, half);
+            product_sums[half] += widen(one, half) * widen(other, half);
+        }
+    }
+    for (int half = 0; half < 2; half++) {
+        plain[half] = plain_sums[half];
+        product[half] = product_sums[half];
+    }
+}
+
+static ALWAYS_INLINE void sum_pixels(struct normalization job, int thread, int threads, term *first,
+                                     term *second) {
+    enum { BLOCK = 4 };
+    int64_t stride = normalization_stride(job.channels);
+    double *partials = job.partials + thread * 2 * stride;
+    memset(partials, 0, (size_t)(2 * stride) * sizeof(double));
+    struct span share = thread_share(job.pixels, thread, threads);
+    for (int64_t pixel = share.first; pixel < share.end; pixel += BLOCK) {
+        int64_t channel = 0, at = pixel * job.channels, pixels = share.end - pixel;
+        for (; pixels >= BLOCK && channel + LANES <= job.channels; channel += LANES, at += LANES)
+            sum_block(&job, (struct place){at, channel, LANES}, BLOCK, partials, first, second);
+        for (; channel < job.channels; channel += LANES, at += LANES)
+            sum_block(&job, (struct place){at, channel, job.channels - channel},
+                      pixels < BLOCK ? pixels : BLOCK, partials, first, second);
+    }
+}
+
+static void sum_share(void *job, int thread, int threads) {
+    sum_pixels(*(struct normalization *)job, thread, threads, raw_input, raw_input);
+}
+
+static void sum_gradient_share(void *job, int thread, int threads) {
+    sum_pixels(*(struct normalization *)job, thread, threads, inner_gradient, centred);
+}
+
+static void apply_share(void *context, int thread, int threads) {
+    const struct normalization *job = context;
+    write_pixels(*job, thread_share(job->pixels, thread, threads), output);
+}
+
+static void batch_gradient_share(void *context, int thread, int threads) {
+    const struct normalization *job = context;
+    write_pixels(*job, thread_share(job->pixels, thread, threads), batch_gradient);
+}
+
+static void fixed_gradient_share(void *context, int thread, int threads) {
+    const struct normalization *job = context;
+    write_pixels(*job, thread_share(job->pixels, thread, threads), fixed_gradient);
+}
+
+static void reduce(const struct processor *processor, thread_job *share, struct normalization job) {
+    processor_run(processor, share, &job);
+    int64_t stride = normalization_stride(job.channels);
+    for (int row = 0; row < 2 * processor->threads; row++)
+        for (int64_t channel = 0; channel < job.channels; channel++)
+            job.sums[row % 2 * job.channels + channel] += job.partials[row * stride + channel];
+}
+
+static void sum(const struct processor *processor, struct normalization job) {
+    reduce(processor, sum_share, job);
+}
+
+static void apply(const struct processor *processor, struct normalization job) {
+    processor_run(processor, apply_share, &job);
+}
+
+static void sum_gradient(const struct processor *processor, struct normalization job) {
+    reduce(processor, sum_gradient_share, job);
+}
+
+static void input_gradient(const struct processor *processor, struct normalization job) {
+    processor_run(processor, batch_gradient_share, &job);
+}
+
+static void fixed_input_gradient(const struct processor *processor, struct normalization job) {
+    processor_run(processor, fixed_gradient_share, &job);
+}
+
+const struct normalization_kernels VARIANT(normalization) = {sum, apply, sum_gradient,
+                                                             input_gradient, fixed_input_gradient};

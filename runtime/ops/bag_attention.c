@@ -1,0 +1,171 @@
+// bag attention (Ilse, Tomczak and Welling, 2018): the images' mean, weighted by the softmax of
+// their scores. An image x scores w . tanh(V x + b).
+#include <math.h>
+
+#include "ops/bag.h"
+#include "ops/dense.h"
+#include "ops/stages.h"
+
+enum { HIDDEN_WEIGHT, HIDDEN_BIAS, SCORE_WEIGHT, PARAMETER_COUNT };
+
+static struct dense hidden_layer(const struct node *node) {
+    return (struct dense){shape_size(node->shape),
+                          ((const struct bag_settings *)node->settings)->hidden};
+}
+
+void attention_configure(struct node *node) {
+    struct dense layer = hidden_layer(node);
+    node->parameters[HIDDEN_WEIGHT] = dense_weight("hidden.weight", node->shape, layer.outputs);
+    node->parameters[HIDDEN_BIAS] = dense_bias("hidden.bias", node->shape, layer.outputs);
+    node->parameters[SCORE_WEIGHT] =
+        dense_weight("score.weight", (struct shape){1, 1, layer.outputs}, 1);
+    node->parameter_count = PARAMETER_COUNT;
+    node->extras = (struct extras){
+        .note_bytes = (layer.outputs + 1) * (int64_t)sizeof(float),
+        .note_name = "scores",
+        .note_type = TLY_F32,
+        .sum_count = size_add(layer.inputs, 2),
+    };
+}
+
+// A row's note is its score, and then its hidden values.
+static float *note_of(const struct call *call, int64_t row) {
+    return (float *)call->note + row * (hidden_layer(call->node).outputs + 1);
+}
+
+// The workspace holds each row's hidden values or their gradients, then the gradient of each row's
+// score, then what the dense kernel needs.
+static int64_t own_workspace(const struct node *node, int64_t rows) {
+    return round_up(size_multiply(rows, node->extras.note_bytes), 64);
+}
+
+static float *hidden_of(const struct call *call, int64_t row) {
+    return (float *)call->workspace + row * hidden_layer(call->node).outputs;
+}
+
+static float *score_gradients(const struct call *call) {
+    return hidden_of(call, call->rows);
+}
+
+static struct dense_call dense_call_of(const struct call *call) {
+    return (struct dense_call){call->processor, hidden_layer(call->node), call->rows,
+                               (char *)call->workspace + own_workspace(call->node, call->rows)};
+}
+
+static struct bag scored_job(const struct call *call) {
+    struct bag job = bag_job(call);
+    job.scores = call->note;
+    job.score_stride = hidden_layer(call->node).outputs + 1;
+    return job;
+}
+
+static double attention_of(const struct call *call, int64_t row) {
+    return VARIANT_FOR(call->processor, bag)
+        ->attention(call->sums, shape_size(call->node->shape), *note_of(call, row));
+}
+
+static void score_row(const struct call *call, int64_t row) {
+    float *note = note_of(call, row);
+    double score = 0;
+    for (int64_t unit = 0; unit < hidden_layer(call->node).outputs; unit++) {
+        note[1 + unit] = tanhf(hidden_of(call, row)[unit]);
+        score += (double)note[1 + unit] * call->parameters[SCORE_WEIGHT][unit];
+    }
+    note[0] = (float)score;
+}
+
+// Raising a score pulls the output from where it is towards that image.
+static void score_gradient_row(const struct call *call, int64_t row) {
+    struct dense layer = hidden_layer(call->node);
+    const float *image = call->inputs[0] + row * layer.inputs, *hidden = note_of(call, row) + 1;
+    double pull = 0, scale = 1 / call->sums[layer.inputs + 1];
+    for (int64_t at = 0; at < layer.inputs; at++)
+        pull += call->output_gradient[at] * (image[at] - call->sums[at] * scale);
+    float gradient = score_gradients(call)[row] = (float)(attention_of(call, row) * pull);
+    for (int64_t unit = 0; unit < layer.outputs; unit++)
+        hidden_of(call, row)[unit] =
+            gradient * call->parameters[SCORE_WEIGHT][unit] * (1 - hidden[unit] * hidden[unit]);
+}
+
+static void add_weight_gradients(const struct call *call, const struct dense_call *layer) {
+    dense_weight_gradient(layer, call->inputs[0], hidden_of(call, 0),
+                          (struct span){0, layer->shape.inputs},
+                          call->parameter_gradients[HIDDEN_WEIGHT]);
+    dense_bias_gradient(layer, hidden_of(call, 0), call->parameter_gradients[HIDDEN_BIAS]);
+    for (int64_t row = 0; row < call->rows; row++)
+        for (int64_t unit = 0; unit < layer->shape.outputs; unit++)
+            call->parameter_gradients[SCORE_WEIGHT][unit] +=
+                score_gradients(call)[row] * note_of(call, row)[1 + unit];
+}
+
+static void pass_run(const struct call *call, enum convolution_pass pass) {
+    struct dense_call layer = dense_call_of(call);
+    const float *weights = call->parameters[HIDDEN_WEIGHT];
+    if (pass == PASS_FORWARD) {
+        dense_forward(&layer, call->inputs[0], weights, call->parameters[HIDDEN_BIAS],
+                      hidden_of(call, 0));
+        for_each_row(call, score_row);
+        return;
+    }
+    for_each_row(call, score_gradient_row);
+    if (pass == PASS_WEIGHT_GRADIENT) {
+        add_weight_gradients(call, &layer);
+        return;
+    }
+    VARIANT_FOR(call->processor, bag)->input_gradient(call->processor, scored_job(call));
+    dense_input_gradient(&layer, hidden_of(call, 0), weights, call->input_gradient, true);
+}
+
+static int64_t pass_workspace(const struct node *node, const struct processor *processor,
+                              int64_t rows, enum convolution_pass pass) {
+    return size_add(own_workspace(node, rows),
+                    dense_workspace(processor, hidden_layer(node), pass, rows));
+}
+
+static struct cost pass_cost(const struct node *node, const struct processor *processor,
+                             int64_t rows, enum convolution_pass pass) {
+    return dense_cost(processor, hidden_layer(node), pass, rows);
+}
+
+DEFINE_PASS(scores, PASS_FORWARD)
+DEFINE_PASS(weight_gradient, PASS_WEIGHT_GRADIENT)
+DEFINE_PASS(input_gradient, PASS_INPUT_GRADIENT)
+
+static void run_take(const struct call *call) {
+    VARIANT_FOR(call->processor, bag)->take_rows(call->processor, scored_job(call));
+}
+
+static void run_shares(const struct call *call) {
+    for (int64_t row = 0; row < call->rows; row++)
+        call->part[row] = (float)attention_of(call, row);
+}
+
+static const struct stage scores = {"scores", .reads = INPUT, .writes = NOTE,
+                                    PASS_FUNCTIONS(scores)};
+static const struct stage take = {"sums", .reads = INPUT | NOTE, .writes = SUMS, .run = run_take};
+static const struct stage shares = {"attention", .reads = NOTE | SUMS, .writes = PART,
+                                    .run = run_shares};
+
+static const struct stage weight_gradient = {
+    .action = "weight gradient",
+    .flags = BACKWARD,
+    .reads = OUTPUT_GRADIENT | INPUT | NOTE | SUMS,
+    .writes = WEIGHT_GRADIENT,
+    .why = "needs each image's features and score to learn which images to attend to",
+    PASS_FUNCTIONS(weight_gradient),
+};
+
+static const struct stage input_gradient = {
+    .action = "input gradient",
+    .flags = BACKWARD,
+    .reads = OUTPUT_GRADIENT | INPUT | NOTE | SUMS,
+    .writes = INPUT_GRADIENT,
+    .overwrites = INPUT,
+    .why = "needs each image's features and score, because the features also set its attention",
+    PASS_FUNCTIONS(input_gradient),
+};
+
+int attention_stages(const struct stage *stages[MOST_STAGES]) {
+    return LIST_STAGES(stages, &scores, &take, &bag_finish, &shares, &weight_gradient,
+                       &input_gradient);
+}

@@ -1,0 +1,310 @@
+// batchnorm, with the add and the activation that may be fused into it. Rows add to sums, one step
+// turns those into the whole batch's statistics, and rows apply them; and the same backward.
+#include <math.h>
+
+#include "kernels/normalization.h"
+#include "ops/stages.h"
+
+enum { FORMULA_PYTORCH, FORMULA_DARKNET };
+enum { WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VARIANCE, PARAMETER_COUNT };
+// Each is an array over the channels.
+enum { BATCH_MEAN, BATCH_VARIANCE, STATISTIC_COUNT };
+enum { SCALE, GRADIENT_MEAN, GRADIENT_TILT, COEFFICIENT_COUNT };
+
+struct settings {
+    double epsilon, momentum;
+    int formula;
+};
+
+static const char *const formula_words[] = {"pytorch", "darknet", NULL};
+
+static const struct attribute attributes[] = {
+    {SETTING("eps", ATTRIBUTE_NUMBER, struct settings, epsilon), "", 1e-30, 1e6},
+    {SETTING("momentum", ATTRIBUTE_NUMBER, struct settings, momentum), "0.1", 0, 1},
+    {SETTING("formula", ATTRIBUTE_CHOICE, struct settings, formula), "pytorch",
+     .words = formula_words},
+    {0},
+};
+
+static tly_status configure(struct node *node) {
+    if (node->one_row)
+        return FAIL(TLY_INVALID, "batchnorm cannot follow a bag, which leaves one row to take "
+                                 "statistics over; move it before the bag");
+    TRY(keep_shape(node));
+    int64_t channels = node->shape.channels;
+    struct parameter *parameters = node->parameters;
+    parameters[WEIGHT] = (struct parameter){"weight", 1, {channels}, .centre = 1, .bias = true};
+    parameters[BIAS] = (struct parameter){"bias", 1, {channels}, .bias = true};
+    parameters[RUNNING_MEAN] = (struct parameter){"running_mean", 1, {channels}, .statistic = true};
+    parameters[RUNNING_VARIANCE] =
+        (struct parameter){"running_var", 1, {channels}, .centre = 1, .statistic = true};
+    node->parameter_count = PARAMETER_COUNT;
+    node->extras.sum_count = size_multiply(channels, 2);
+    node->extras.statistic_count = size_multiply(channels, STATISTIC_COUNT);
+    return TLY_OK;
+}
+
+// ---- Arithmetic per channel ----
+
+static bool is_darknet(const struct node *node) {
+    return ((const struct settings *)node->settings)->formula == FORMULA_DARKNET;
+}
+
+static double values_per_channel(const struct call *call) {
+    return (double)(call->batch_rows * call->node->shape.height * call->node->shape.width);
+}
+
+// What the batch's squared deviations are divided by.
+static double variance_divisor(const struct call *call) {
+    return fmax(values_per_channel(call) - is_darknet(call->node), 1);
+}
+
+// The batch's if the stage reads them, or else the running ones.
+static const float *means(const struct call *call) {
+    return call->statistics ? call->statistics : call->parameters[RUNNING_MEAN];
+}
+
+static const float *variances(const struct call *call) {
+    return call->statistics ? call->statistics + BATCH_VARIANCE * call->node->shape.channels
+                            : call->parameters[RUNNING_VARIANCE];
+}
+
+// What a centred value is divided by.
+static double deviation(const struct node *node, double variance) {
+    double epsilon = ((const struct settings *)node->settings)->epsilon;
+    if (is_darknet(node))
+        return sqrt(variance) + (epsilon > 0 ? epsilon : 1e-6);
+    return sqrt(variance + (epsilon > 0 ? epsilon : 1e-5));
+}
+
+// Twice the derivative of log(deviation) by the variance.
+static double deviation_growth(const struct node *node, double variance) {
+    double divisor = deviation(node, variance);
+    double root = is_darknet(node) ? sqrt(variance) : divisor;
+    return root == 0 ? 0 : 1 / (root * divisor);
+}
+
+static void run_statistics(const struct call *call) {
+    int64_t channels = call->node->shape.channels;
+    double count = values_per_channel(call);
+    for (int64_t channel = 0; channel < channels; channel++) {
+        double mean = call->sums[channel] / count;
+        double squares = call->sums[channels + channel] - mean * call->sums[channel];
+        call->statistics[BATCH_MEAN * channels + channel] = (float)mean;
+        call->statistics[BATCH_VARIANCE * channels + channel] =
+            squares < 0 ? 0 : (float)(squares / variance_divisor(call));
+    }
+}
+
+static void run_commit(const struct call *call) {
+    double momentum = ((const struct settings *)call->node->settings)->momentum;
+    double count = values_per_channel(call);
+    for (int64_t channel = 0; channel < call->node->shape.channels; channel++) {
+        float *mean = &call->parameters[RUNNING_MEAN][channel];
+        float *variance = &call->parameters[RUNNING_VARIANCE][channel];
+        *mean = (float)((1 - momentum) * *mean + momentum * means(call)[channel]);
+        if (count > 1) { // one value says nothing of the spread
+            double unbiased = variances(call)[channel] * variance_divisor(call) / (count - 1);
+            *variance = (float)((1 - momentum) * *variance + momentum * unbiased);
+        }
+    }
+}
+
+static void run_weight_gradient(const struct call *call) {
+    int64_t channels = call->node->shape.channels;
+    for (int64_t channel = 0; channel < channels; channel++) {
+        call->parameter_gradients[WEIGHT][channel] +=
+            (float)(call->gradient_sums[channels + channel] /
+                    deviation(call->node, variances(call)[channel]));
+        call->parameter_gradients[BIAS][channel] += (float)call->gradient_sums[channel];
+    }
+}
+
+// ---- Passes over rows ----
+
+// The workspace holds the coefficients and then, for a sum, each thread's part of it.
+static int64_t coefficient_bytes(const struct node *node, const struct processor *processor,
+                                 int64_t rows) {
+    (void)processor, (void)rows;
+    return round_up(size_multiply(node->shape.channels, COEFFICIENT_COUNT * sizeof(float)), 64);
+}
+
+static int64_t summing_bytes(const struct node *node, const struct processor *processor,
+                             int64_t rows) {
+    if (node->shape.channels > (int64_t)LARGEST_EXTENT)
+        return TOO_LARGE;
+    return coefficient_bytes(node, processor, rows) +
+           normalization_partials(processor->threads, node->shape.channels);
+}
+
+static float *coefficients(const struct call *call, int which) {
+    return (float *)call->workspace + which * call->node->shape.channels;
+}
+
+static struct normalization job_of(const struct call *call) {
+    const struct node *node = call->node;
+    int64_t partials =
+        coefficient_bytes(node, call->processor, call->rows) / (int64_t)sizeof(double);
+    return (struct normalization){
+        .pixels = call->rows * node->shape.height * node->shape.width,
+        .channels = node->shape.channels,
+        .input = call->inputs[0],
+        .partials = (double *)call->workspace + partials,
+    };
+}
+
+static struct normalization normalizing_job(const struct call *call) {
+    float *scale = coefficients(call, SCALE);
+    for (int64_t channel = 0; channel < call->node->shape.channels; channel++)
+        scale[channel] = (float)(call->parameters[WEIGHT][channel] /
+                                 deviation(call->node, variances(call)[channel]));
+    struct normalization job = job_of(call);
+    job.mean = means(call);
+    job.scale = scale;
+    job.shift = call->parameters[BIAS];
+    job.activates = call->node->fusion.activates && !call->inner_gradient;
+    job.slope = call->node->fusion.slope;
+    job.gradient = incoming_gradient(call);
+    job.result = call->input_gradient;
+    job.add = call->input_gradient && call->add;
+    return job;
+}
+
+static const struct normalization_kernels *kernels(const struct call *call) {
+    return VARIANT_FOR(call->processor, normalization);
+}
+
+static void run_sum(const struct call *call) {
+    struct normalization job = job_of(call);
+    job.sums = call->sums;
+    kernels(call)->sum(call->processor, job);
+}
+
+static void run_apply(const struct call *call) {
+    struct normalization job = normalizing_job(call);
+    job.residual = call->node->fusion.adds ? call->inputs[1] : NULL;
+    job.result = call->output;
+    kernels(call)->apply(call->processor, job);
+}
+
+static void run_sum_gradient(const struct call *call) {
+    struct normalization job = normalizing_job(call);
+    job.sums = call->gradient_sums;
+    kernels(call)->sum_gradient(call->processor, job);
+}
+
+static void run_input_gradient(const struct call *call) {
+    struct normalization job = normalizing_job(call);
+    float *mean = coefficients(call, GRADIENT_MEAN), *tilt = coefficients(call, GRADIENT_TILT);
+    double count = values_per_channel(call), divisor = variance_divisor(call);
+    for (int64_t channel = 0; channel < job.channels; channel++) {
+        mean[channel] = (float)(call->gradient_sums[channel] / count);
+        tilt[channel] = (float)(call->gradient_sums[job.channels + channel] *
+                                deviation_growth(call->node, variances(call)[channel]) / divisor);
+    }
+    job.gradient_mean = mean;
+    job.gradient_tilt = tilt;
+    kernels(call)->input_gradient(call->processor, job);
+}
+
+static void run_fixed_input_gradient(const struct call *call) {
+    kernels(call)->fixed_input_gradient(call->processor, normalizing_job(call));
+}
+
+// ---- Stages ----
+
+#define APPLY_STAGE(statistics)                                                          \
+    {                                                                                    \
+        "forward", .reads = INPUT | (statistics), .writes = OUTPUT, .overwrites = INPUT, \
+                   .run = run_apply, .workspace = coefficient_bytes                      \
+    }
+
+static const struct stage sum = {"sums", .reads = FIRST_INPUT, .writes = SUMS, .run = run_sum,
+                                 .workspace = summing_bytes};
+static const struct stage statistics = {"statistics", WHOLE, SUMS, STATISTICS,
+                                        .run = run_statistics};
+static const struct stage apply_batch = APPLY_STAGE(STATISTICS);
+static const struct stage apply_running = APPLY_STAGE(0);
+static const struct stage commit = {"running statistics", WHOLE | COMMIT, STATISTICS,
+                                    .run = run_commit};
+static const struct stage weight_gradient = {
+    .action = "weight gradient",
+    .flags = BACKWARD | WHOLE,
+    .reads = GRADIENT_SUMS | STATISTICS,
+    .writes = WEIGHT_GRADIENT,
+    .parameters = 1 << WEIGHT | 1 << BIAS,
+    .why = "needs the batch's variance to compute the gradient of its scale",
+    .run = run_weight_gradient,
+};
+
+struct backward_stages {
+    struct stage sum, input, fixed_input, residual;
+};
+
+#define BACKWARD_STAGES(gradient)                                                                 \
+    {                                                                                             \
+        .sum = {"gradient sums",                                                                  \
+                BACKWARD,                                                                         \
+                (gradient) | FIRST_INPUT | STATISTICS,                                            \
+                GRADIENT_SUMS,                                                                    \
+                .why = "needs its input and the batch's statistics to compute the gradient of "   \
+                       "its scale",                                                               \
+                .run = run_sum_gradient,                                                          \
+                .workspace = summing_bytes},                                                      \
+        .input = {"input gradient",                                                               \
+                  BACKWARD,                                                                       \
+                  (gradient) | FIRST_INPUT | STATISTICS | GRADIENT_SUMS,                          \
+                  INPUT_GRADIENT,                                                                 \
+                  .overwrites = (gradient) | FIRST_INPUT,                                         \
+                  .why = "needs its input and the batch's statistics, because every value moved " \
+                         "the mean and the variance",                                             \
+                  .run = run_input_gradient,                                                      \
+                  .workspace = coefficient_bytes},                                                \
+        .fixed_input = {"input gradient",                                                         \
+                        BACKWARD,                                                                 \
+                        (gradient),                                                               \
+                        INPUT_GRADIENT,                                                           \
+                        .overwrites = (gradient),                                                 \
+                        .run = run_fixed_input_gradient,                                          \
+                        .workspace = coefficient_bytes},                                          \
+        .residual = {"residual gradient", BACKWARD | HANDS_ON,      (gradient),                   \
+                     INPUT_GRADIENT,      .overwrites = (gradient), .input_index = 1,             \
+                     .run = copy_gradient},                                                       \
+    }
+
+static const struct backward_stages from_output = BACKWARD_STAGES(OUTPUT_GRADIENT);
+static const struct backward_stages from_inner = BACKWARD_STAGES(INNER_GRADIENT);
+
+static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    bool learns = situation.training && !node->frozen;
+    int count = learns ? LIST_STAGES(stages, &sum, &statistics, &apply_batch, &commit)
+                       : LIST_STAGES(stages, &apply_running);
+    if (!situation.needs_backward)
+        return count;
+
+    // The input is kept anyway while it learns, and without an add it gives the activation's sign.
+    const struct backward_stages *backward = &from_output;
+    if (node->fusion.activates && (node->fusion.adds || !learns)) {
+        stages[count++] = &fused_activation_gradient;
+        backward = &from_inner;
+    }
+    if (learns)
+        stages[count++] = &backward->sum;
+    stages[count++] = learns ? &backward->input : &backward->fixed_input;
+    if (node->fusion.adds)
+        stages[count++] = &backward->residual;
+    if (learns)
+        stages[count++] = &weight_gradient;
+    return count;
+}
+
+const struct operation batchnorm_operation = {
+    .kind = "batchnorm",
+    .flags = TAKES_ADD | TAKES_ACTIVATION,
+    .least_inputs = 1,
+    .most_inputs = 1,
+    .attributes = attributes,
+    .settings_size = sizeof(struct settings),
+    .configure = configure,
+    .stages = list,
+};

@@ -1,0 +1,161 @@
+// dense UNITS: a fully connected layer on the flattened input.
+#include "ops/dense.h"
+
+#include <math.h>
+
+#include "ops/stages.h"
+
+enum { UNITS_CLASSES = -1, CLASSES_UNTIL_KNOWN = 10 };
+
+struct settings {
+    int64_t units;
+    bool bias;
+};
+
+static const char *const unit_words[] = {"classes", NULL};
+
+static const struct attribute attributes[] = {
+    {SETTING("units", ATTRIBUTE_INTEGER, struct settings, units), NULL, 1, LARGEST_EXTENT,
+     unit_words, .bare = true},
+    {SETTING("bias", ATTRIBUTE_FLAG, struct settings, bias), "yes"},
+    {0},
+};
+
+static float spread_for(struct shape input) {
+    return (float)(1 / sqrt((double)shape_size(input)));
+}
+
+struct parameter dense_weight(const char *suffix, struct shape input, int64_t units) {
+    return (struct parameter){
+        .suffix = suffix,
+        .rank = 2,
+        .shape = {units, shape_size(input)},
+        .axis_count = 3,
+        .axes = {{units, 1},
+                 {input.channels, units},
+                 {size_multiply(input.height, input.width), size_multiply(input.channels, units)}},
+        .spread = spread_for(input),
+    };
+}
+
+struct parameter dense_bias(const char *suffix, struct shape input, int64_t units) {
+    return (struct parameter){suffix, 1, {units}, .spread = spread_for(input), .bias = true};
+}
+
+static tly_status configure(struct node *node) {
+    const struct settings *settings = node->settings;
+    int64_t units = settings->units;
+    node->needs_classes = units == UNITS_CLASSES;
+    if (node->needs_classes)
+        units = node->classes > 0 ? node->classes : CLASSES_UNTIL_KNOWN;
+    node->shape = (struct shape){1, 1, units};
+    node->parameters[0] = dense_weight("weight", node->input_shapes[0], units);
+    node->parameters[0].slice = units;
+    if (settings->bias)
+        node->parameters[1] = dense_bias("bias", node->input_shapes[0], units);
+    node->parameter_count = 1 + settings->bias;
+    return TLY_OK;
+}
+
+static struct dense dense_of(const struct node *node) {
+    return (struct dense){shape_size(node->input_shapes[0]), node->shape.channels};
+}
+
+static struct dense_call kernel_call(const struct call *call) {
+    return (struct dense_call){call->processor, dense_of(call->node), call->rows, call->workspace};
+}
+
+static int64_t pass_workspace(const struct node *node, const struct processor *processor,
+                              int64_t rows, enum convolution_pass pass) {
+    return dense_workspace(processor, dense_of(node), pass, rows);
+}
+
+static struct cost pass_cost(const struct node *node, const struct processor *processor,
+                             int64_t rows, enum convolution_pass pass) {
+    return dense_cost(processor, dense_of(node), pass, rows);
+}
+
+struct cost dense_cost(const struct processor *processor, struct dense shape,
+                       enum convolution_pass pass, int64_t rows) {
+    return (struct cost){2 * (double)rows * (double)shape.inputs * (double)shape.outputs,
+                         dense_seconds(processor, shape, pass, rows)};
+}
+
+static void pass_run(const struct call *call, enum convolution_pass pass) {
+    struct dense_call kernel = kernel_call(call);
+    if (pass == PASS_FORWARD) {
+        const float *bias = call->node->parameter_count > 1 ? call->parameters[1] : NULL;
+        dense_forward(&kernel, call->inputs[0], call->parameters[0], bias, call->output);
+    } else if (pass == PASS_INPUT_GRADIENT) {
+        dense_input_gradient(&kernel, call->output_gradient, call->parameters[0],
+                             call->input_gradient, call->add);
+    } else {
+        int64_t units = kernel.shape.outputs;
+        struct span inputs = {call->slice.first / units, call->slice.end / units};
+        dense_weight_gradient(&kernel, call->inputs[0], call->output_gradient, inputs,
+                              call->parameter_gradients[0]);
+    }
+}
+
+static void bias_gradient_run(const struct call *call) {
+    struct dense_call kernel = kernel_call(call);
+    dense_bias_gradient(&kernel, call->output_gradient, call->parameter_gradients[1]);
+}
+
+DEFINE_PASS(forward, PASS_FORWARD)
+DEFINE_PASS(input_gradient, PASS_INPUT_GRADIENT)
+DEFINE_PASS(weight_gradient, PASS_WEIGHT_GRADIENT)
+
+static const struct stage forward = {
+    .action = "forward",
+    .reads = INPUT,
+    .writes = OUTPUT,
+    PASS_FUNCTIONS(forward),
+};
+
+static const struct stage input_gradient = {
+    .action = "input gradient",
+    .flags = BACKWARD,
+    .reads = OUTPUT_GRADIENT,
+    .writes = INPUT_GRADIENT,
+    PASS_FUNCTIONS(input_gradient),
+};
+
+static const struct stage bias_gradient = {
+    .action = "bias gradient",
+    .flags = BACKWARD,
+    .reads = OUTPUT_GRADIENT,
+    .writes = WEIGHT_GRADIENT,
+    .parameters = 1 << 1,
+    .run = bias_gradient_run,
+};
+
+// It comes last, so that each slice of the weights can be updated as soon as it has its gradient.
+static const struct stage weight_gradient = {
+    .action = "weight gradient",
+    .flags = BACKWARD,
+    .reads = INPUT | OUTPUT_GRADIENT,
+    .writes = WEIGHT_GRADIENT,
+    .parameters = 1 << 0,
+    .sliced = true,
+    .why = "needs its input to compute the weight gradient",
+    PASS_FUNCTIONS(weight_gradient),
+};
+
+static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    if (!situation.needs_backward)
+        return LIST_STAGES(stages, &forward);
+    if (node->parameter_count == 1)
+        return LIST_STAGES(stages, &forward, &input_gradient, &weight_gradient);
+    return LIST_STAGES(stages, &forward, &input_gradient, &bias_gradient, &weight_gradient);
+}
+
+const struct operation dense_operation = {
+    .kind = "dense",
+    .least_inputs = 1,
+    .most_inputs = 1,
+    .attributes = attributes,
+    .settings_size = sizeof(struct settings),
+    .configure = configure,
+    .stages = list,
+};

@@ -1,0 +1,93 @@
+// input HxWxC: turns what is fed into floats.
+#include "ops/input.h"
+
+#include <inttypes.h>
+
+#include "ops/stages.h"
+
+struct settings {
+    struct shape shape;
+    struct numbers mean, deviation;
+    int resize;
+    float scale[MOST_NUMBERS], shift[MOST_NUMBERS]; // worked out by configure()
+};
+
+static const char *const resize_words[] = {"stretch", "crop", "refuse", NULL};
+
+static const struct attribute attributes[] = {
+    {SETTING("shape", ATTRIBUTE_SHAPE, struct settings, shape), .least = 1, .most = LARGEST_EXTENT,
+     .bare = true},
+    {SETTING("mean", ATTRIBUTE_NUMBERS, struct settings, mean), "0", -1e6, 1e6},
+    {SETTING("std", ATTRIBUTE_NUMBERS, struct settings, deviation), "1", 1e-6, 1e6},
+    {SETTING("resize", ATTRIBUTE_CHOICE, struct settings, resize), "stretch",
+     .words = resize_words},
+    {0},
+};
+
+enum input_resize input_resize(const struct node *input) {
+    return (enum input_resize)((const struct settings *)input->settings)->resize;
+}
+
+static tly_status check_count(const char *key, const struct numbers *numbers, int64_t channels) {
+    if (numbers->count == 1 || numbers->count == channels)
+        return TLY_OK;
+    return FAIL(TLY_INVALID, "%s has %d numbers; give one, or one for each of %" PRId64 " channels",
+                key, numbers->count, channels);
+}
+
+static tly_status configure(struct node *node) {
+    struct settings *settings = node->settings;
+    TRY(check_count("mean", &settings->mean, settings->shape.channels));
+    TRY(check_count("std", &settings->deviation, settings->shape.channels));
+    node->shape = settings->shape;
+    if (settings->scale[0] != 0) // sessions in other threads may be reading it by now
+        return TLY_OK;
+    for (int channel = 0; channel < MOST_NUMBERS; channel++) {
+        double deviation = settings->deviation.values[channel % settings->deviation.count];
+        settings->scale[channel] = (float)(1 / (255 * deviation));
+        settings->shift[channel] =
+            (float)((0 - settings->mean.values[channel % settings->mean.count]) / deviation);
+    }
+    return TLY_OK;
+}
+
+static void convert(const struct call *call) {
+    if (call->fed_type == TLY_F32) {
+        run_elementwise(call, (struct elementwise){ELEMENTWISE_COPY, .values = call->fed,
+                                                   .result = call->output});
+        return;
+    }
+    const struct settings *settings = call->node->settings;
+    int64_t period = size_max(settings->mean.count, settings->deviation.count);
+    struct pixel_conversion job = {call->rows * shape_size(settings->shape) / period,
+                                   period,
+                                   call->fed,
+                                   settings->scale,
+                                   settings->shift,
+                                   call->output};
+    VARIANT_FOR(call->processor, elementwise)->convert_pixels(call->processor, job);
+}
+
+static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    (void)node, (void)situation;
+    static const struct stage forward = {"forward", .reads = FED, .writes = OUTPUT, .run = convert};
+    return LIST_STAGES(stages, &forward);
+}
+
+static bool fold(const struct node *node, struct fusion *contribution) {
+    const struct settings *settings = node->settings;
+    if (settings->shape.channels > MOST_NUMBERS)
+        return false;
+    contribution->pixels = (struct pixel_scale){settings->scale, settings->shift};
+    return true;
+}
+
+const struct operation input_operation = {
+    .kind = "input",
+    .flags = IS_INPUT | NO_GRADIENT,
+    .attributes = attributes,
+    .settings_size = sizeof(struct settings),
+    .configure = configure,
+    .stages = list,
+    .fold = fold,
+};

@@ -1,0 +1,49 @@
+// loss KIND: hands each question on to the kind of loss that the line names.
+#include "ops/loss.h"
+
+#include "ops/stages.h"
+
+static const char *const kind_words[] = {"softmax", NULL};
+static const struct operation *const kinds[] = {&softmax_loss};
+
+static const struct attribute attributes[] = {
+    {SETTING("kind", ATTRIBUTE_CHOICE, struct loss_settings, kind), "softmax", .words = kind_words,
+     .bare = true},
+    {0},
+};
+
+static const struct operation *kind_of(const struct node *node) {
+    return kinds[((const struct loss_settings *)node->settings)->kind];
+}
+
+static tly_status configure(struct node *node) {
+    node->shape = (struct shape){1, 1, 1};
+    return kind_of(node)->configure(node);
+}
+
+static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    return kind_of(node)->stages(node, situation, stages);
+}
+
+static tly_status check_training(const struct node *node, const struct node *input) {
+    const struct operation *kind = kind_of(node);
+    return kind->check_training ? kind->check_training(node, input) : TLY_OK;
+}
+
+static tly_status check_labels(const struct node *node, const void *labels, int64_t rows) {
+    const struct operation *kind = kind_of(node);
+    return kind->check_labels ? kind->check_labels(node, labels, rows) : TLY_OK;
+}
+
+const struct operation loss_operation = {
+    .kind = "loss",
+    .flags = IS_LOSS,
+    .least_inputs = 1,
+    .most_inputs = 1,
+    .attributes = attributes,
+    .settings_size = sizeof(struct loss_settings),
+    .configure = configure,
+    .stages = list,
+    .check_training = check_training,
+    .check_labels = check_labels,
+};

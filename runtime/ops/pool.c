@@ -1,0 +1,171 @@
+// maxpool and avgpool, over a sliding window or the whole image.
+#include <inttypes.h>
+
+#include "kernels/pooling.h"
+#include "ops/stages.h"
+#include "ops/window.h"
+
+enum { EXTENT_WINDOW, EXTENT_GLOBAL };
+
+struct settings {
+    int extent;
+    struct window window;
+};
+
+static const char *const extent_words[] = {"window", "global", NULL};
+
+static const struct attribute attributes[] = {
+    {SETTING("extent", ATTRIBUTE_CHOICE, struct settings, extent), "window", .words = extent_words,
+     .bare = true},
+    {SETTING("size", ATTRIBUTE_PAIR, struct settings, window.size), "2", 1, LARGEST_EXTENT,
+     .only_with = 1 << EXTENT_WINDOW},
+    {SETTING("stride", ATTRIBUTE_PAIR, struct settings, window.stride), "", 1, LARGEST_EXTENT,
+     .only_with = 1 << EXTENT_WINDOW},
+    {SETTING("pad", ATTRIBUTE_PAIR, struct settings, window.pad), "valid", 0, LARGEST_EXTENT,
+     pad_words, .only_with = 1 << EXTENT_WINDOW},
+    {0},
+};
+
+static struct window window_of(const struct node *node) {
+    const struct settings *settings = node->settings;
+    struct pair image = {node->input_shapes[0].height, node->input_shapes[0].width};
+    if (settings->extent == EXTENT_GLOBAL)
+        return (struct window){image, image, {0, 0}};
+    struct window window = settings->window;
+    if (window.stride.height == 0)
+        window.stride = window.size;
+    return window;
+}
+
+static tly_status configure_window(struct node *node) {
+    struct window window = window_of(node);
+    struct shape input = node->input_shapes[0];
+    if (window.pad.height >= window.size.height || window.pad.width >= window.size.width)
+        return FAIL(TLY_INVALID,
+                    "pad must be smaller than the %" PRId64 "x%" PRId64
+                    " window, or some windows would hold only padding",
+                    window.size.height, window.size.width);
+    TRY(window_check(window, input));
+    struct pair output = window_place(window, input).output;
+    node->shape = (struct shape){output.height, output.width, input.channels};
+    return TLY_OK;
+}
+
+static void run(const struct call *call, thread_job *kernel) {
+    struct window window = window_of(call->node);
+    struct shape input = call->node->input_shapes[0], output = call->node->shape;
+    struct pair pad = window_place(window, input).before;
+    struct pooling job = {
+        .images = call->rows,
+        .channels = input.channels,
+        .down = {input.height, output.height, window.size.height, window.stride.height, pad.height},
+        .across = {input.width, output.width, window.size.width, window.stride.width, pad.width},
+        .input = call->inputs[0],
+        .output = call->output,
+        .winners = call->note,
+        .output_gradient = call->output_gradient,
+        .input_gradient = call->input_gradient,
+        .add = call->add,
+    };
+    processor_run(call->processor, kernel, &job);
+}
+
+// ---- maxpool ----
+
+static tly_status configure_max(struct node *node) {
+    TRY(configure_window(node));
+    struct pair size = window_of(node).size;
+    if (size_multiply(size.height, size.width) <= MOST_WINNER_CELLS)
+        node->extras = byte_per_output(node, "winners");
+    return TLY_OK;
+}
+
+static void run_max(const struct call *call) {
+    run(call, VARIANT_FOR(call->processor, pooling)->max);
+}
+
+static void run_max_gradient(const struct call *call) {
+    run(call, VARIANT_FOR(call->processor, pooling)->max_gradient);
+}
+
+#define MAX_STAGES(outputs, kept, reason)                                 \
+    {                                                                     \
+        {"forward", .reads = INPUT, .writes = (outputs), .run = run_max}, \
+            {"input gradient", BACKWARD,        OUTPUT_GRADIENT | (kept), \
+             INPUT_GRADIENT,   .why = (reason), .run = run_max_gradient}, \
+    }
+
+static int list_max(const struct node *node, struct situation situation,
+                    const struct stage **stages) {
+    static const struct stage as_tensorflow[] =
+        MAX_STAGES(OUTPUT, INPUT | OUTPUT,
+                   "needs its input and its output to find which value won each window");
+    static const struct stage by_winners[] = MAX_STAGES(
+        OUTPUT | NOTE, NOTE, "needs each window's winner to send the gradient back to it");
+    static const struct stage by_input[] =
+        MAX_STAGES(OUTPUT, INPUT, "needs its input to find which value won each window");
+
+    if (!situation.needs_backward)
+        return LIST_STAGES(stages, &by_input[0]);
+    const struct stage *pair = !situation.lean               ? as_tensorflow
+                               : node->extras.note_bytes > 0 ? by_winners
+                                                             : by_input;
+    return LIST_STAGES(stages, &pair[0], &pair[1]);
+}
+
+static bool halves(int64_t input, int64_t output, int64_t size, int64_t stride, int64_t pad) {
+    return size == 2 && stride == 2 && pad <= 0 && output == input / 2;
+}
+
+static bool fold_max(const struct node *node, struct fusion *contribution) {
+    struct window window = window_of(node);
+    struct shape input = node->input_shapes[0], output = node->shape;
+    if (!halves(input.height, output.height, window.size.height, window.stride.height,
+                window.pad.height) ||
+        !halves(input.width, output.width, window.size.width, window.stride.width,
+                window.pad.width))
+        return false;
+    contribution->pools = true;
+    return true;
+}
+
+const struct operation maxpool_operation = {
+    .kind = "maxpool",
+    .least_inputs = 1,
+    .most_inputs = 1,
+    .attributes = attributes,
+    .settings_size = sizeof(struct settings),
+    .configure = configure_max,
+    .stages = list_max,
+    .fold = fold_max,
+};
+
+// ---- avgpool ----
+
+static void run_average(const struct call *call) {
+    run(call, VARIANT_FOR(call->processor, pooling)->average);
+}
+
+static void run_average_gradient(const struct call *call) {
+    run(call, VARIANT_FOR(call->processor, pooling)->average_gradient);
+}
+
+static int list_average(const struct node *node, struct situation situation,
+                        const struct stage **stages) {
+    (void)node, (void)situation;
+    static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT,
+                                         .run = run_average};
+    static const struct stage backward = {"input gradient", BACKWARD, OUTPUT_GRADIENT,
+                                          INPUT_GRADIENT, .run = run_average_gradient};
+    return LIST_STAGES(stages, &forward, &backward);
+}
+
+const struct operation avgpool_operation = {
+    .kind = "avgpool",
+    .least_inputs = 1,
+    .most_inputs = 1,
+    .attributes = attributes,
+    .settings_size = sizeof(struct settings),
+    .configure = configure_window,
+    .stages = list_average,
+};

@@ -1,0 +1,14 @@
+// What softmax, argmax and the softmax loss share.
+#ifndef OPS_SOFTMAX_H
+#define OPS_SOFTMAX_H
+
+#include "graph/node.h"
+#include "kernels/softmax.h"
+
+// All the scores in a row of a node's input.
+static inline struct scores input_scores(const struct node *node) {
+    struct shape shape = node->input_shapes[0];
+    return (struct scores){shape.height * shape.width, shape.channels, {0, shape_size(shape)}, 1};
+}
+
+#endif

@@ -1,0 +1,108 @@
+#include "ops/stages.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/random.h"
+
+int list_stages(const struct stage *stages[MOST_STAGES], const struct stage *const *list) {
+    int count = 0;
+    for (; list[count]; count++)
+        stages[count] = list[count];
+    return count;
+}
+
+tly_status keep_shape(struct node *node) {
+    node->shape = node->input_shapes[0];
+    return TLY_OK;
+}
+
+struct extras byte_per_output(const struct node *node, const char *name) {
+    return (struct extras){
+        .note_bytes = shape_size(node->shape), .note_name = name, .note_type = TLY_U8};
+}
+
+const float *incoming_gradient(const struct call *call) {
+    return call->inner_gradient ? call->inner_gradient : call->output_gradient;
+}
+
+void run_elementwise(const struct call *call, struct elementwise job) {
+    job.count = call->rows * shape_size(call->node->shape);
+    VARIANT_FOR(call->processor, elementwise)->apply(call->processor, job);
+}
+
+struct row_job {
+    const struct call *call;
+    row_function *function;
+};
+
+static void row_share(void *context, int thread, int threads) {
+    const struct row_job *job = context;
+    struct span rows = thread_share(job->call->rows, thread, threads);
+    for (int64_t row = rows.first; row < rows.end; row++)
+        job->function(job->call, row);
+}
+
+void for_each_row(const struct call *call, row_function *function) {
+    processor_run(call->processor, row_share, &(struct row_job){call, function});
+}
+
+uint64_t row_random_key(const struct call *call, int64_t row) {
+    return random_mix(call->random_key, (uint64_t)(call->first_image + row * call->image_stride));
+}
+
+struct shape_text shape_text(struct shape shape) {
+    struct shape_text result;
+    snprintf(result.text, sizeof result.text, "%" PRId64 "x%" PRId64 "x%" PRId64, shape.height,
+             shape.width, shape.channels);
+    return result;
+}
+
+static void copy(const struct call *call, const float *source, float *target, bool add) {
+    if (source != target || add)
+        run_elementwise(call, (struct elementwise){ELEMENTWISE_COPY, .values = source,
+                                                   .result = target, .add = add});
+}
+
+static void copy_input(const struct call *call) {
+    copy(call, call->inputs[0], call->output, false);
+}
+
+void copy_gradient(const struct call *call) {
+    copy(call, incoming_gradient(call), call->input_gradient, call->add);
+}
+
+static void through_activation(const struct call *call) {
+    run_elementwise(call, (struct elementwise){ELEMENTWISE_RECTIFY, .values = call->output_gradient,
+                                               .reference = call->output,
+                                               .if_clear = call->node->fusion.slope,
+                                               .result = call->inner_gradient});
+}
+
+const struct stage identity_forward = {
+    .action = "forward",
+    .flags = HANDS_ON,
+    .reads = INPUT,
+    .writes = OUTPUT,
+    .overwrites = INPUT,
+    .run = copy_input,
+};
+
+const struct stage identity_gradient = {
+    .action = "input gradient",
+    .flags = BACKWARD | EACH_INPUT | HANDS_ON,
+    .reads = OUTPUT_GRADIENT,
+    .writes = INPUT_GRADIENT,
+    .overwrites = OUTPUT_GRADIENT,
+    .run = copy_gradient,
+};
+
+const struct stage fused_activation_gradient = {
+    .action = "activation gradient",
+    .flags = BACKWARD,
+    .reads = OUTPUT_GRADIENT | OUTPUT,
+    .writes = INNER_GRADIENT,
+    .overwrites = OUTPUT_GRADIENT,
+    .why = "needs its output to see where the activation fused into it was positive",
+    .run = through_activation,
+};

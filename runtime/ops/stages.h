@@ -1,0 +1,66 @@
+// Stages and small helpers that several operations share.
+#ifndef OPS_STAGES_H
+#define OPS_STAGES_H
+
+#include <stddef.h>
+
+#include "base/error.h"
+#include "kernels/elementwise.h"
+#include "ops/operation.h"
+
+// The bound on a count or a side in a model line. Far smaller models already cannot fit.
+#define LARGEST_EXTENT 1e12
+
+// The start of an entry in an attribute table.
+#define SETTING(name, kind, settings, field) \
+    .key = (name), .type = (kind), .offset = offsetof(settings, field)
+
+// The end of a stages() function: return LIST_STAGES(stages, &forward, &backward);
+#define LIST_STAGES(stages, ...) \
+    list_stages(stages, (const struct stage *const[]){__VA_ARGS__, NULL})
+int list_stages(const struct stage *stages[MOST_STAGES], const struct stage *const *list);
+
+// A layer with weights has three passes that differ in one argument. From a file's pass_run,
+// pass_workspace and pass_cost, this makes the functions that a stage points to.
+#define DEFINE_PASS(name, pass)                                                                 \
+    static void name##_run(const struct call *call) {                                           \
+        pass_run(call, pass);                                                                   \
+    }                                                                                           \
+    static int64_t name##_workspace(const struct node *node, const struct processor *processor, \
+                                    int64_t rows) {                                             \
+        return pass_workspace(node, processor, rows, pass);                                     \
+    }                                                                                           \
+    static struct cost name##_cost(const struct node *node, const struct processor *processor,  \
+                                   int64_t rows) {                                              \
+        return pass_cost(node, processor, rows, pass);                                          \
+    }
+#define PASS_FUNCTIONS(name) .run = name##_run, .workspace = name##_workspace, .cost = name##_cost
+
+extern const struct stage identity_forward;  // the output is the input
+extern const struct stage identity_gradient; // each input's gradient is the output's
+// Makes INNER_GRADIENT for a fused activation, from the sign of the output.
+extern const struct stage fused_activation_gradient;
+
+// The configure() of an operation whose output is shaped like its input.
+tly_status keep_shape(struct node *node);
+// A note of one byte for each value of the output.
+struct extras byte_per_output(const struct node *node, const char *name);
+
+// The inner gradient if the stage reads one, or else the output's.
+const float *incoming_gradient(const struct call *call);
+// Hands the incoming gradient to the input.
+void copy_gradient(const struct call *call);
+// Runs `job` on as many values as the call's rows of output have.
+void run_elementwise(const struct call *call, struct elementwise job);
+// Shares the call's rows among the threads.
+typedef void row_function(const struct call *call, int64_t row);
+void for_each_row(const struct call *call, row_function *function);
+uint64_t row_random_key(const struct call *call, int64_t row);
+
+// "28x28x1", for a message.
+struct shape_text {
+    char text[64];
+};
+struct shape_text shape_text(struct shape shape);
+
+#endif

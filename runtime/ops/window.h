@@ -1,0 +1,24 @@
+// The geometry that convolution and pooling share: a window that slides over a padded image.
+#ifndef OPS_WINDOW_H
+#define OPS_WINDOW_H
+
+#include "graph/node.h"
+
+// What the words of a `pad` key read as.
+enum { PAD_VALID = -1, PAD_SAME = -2 };
+extern const char *const pad_words[];
+
+struct window {
+    struct pair size, stride, pad;
+};
+
+struct placement {
+    struct pair output; // 0 along an axis where the window does not fit
+    struct pair before; // the padding at the top and the left
+};
+
+struct placement window_place(struct window window, struct shape input);
+// Explains a window that does not fit.
+tly_status window_check(struct window window, struct shape input);
+
+#endif
