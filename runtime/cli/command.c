@@ -30,6 +30,10 @@ static void parser_add(struct parser *parser, const struct option_row *row, char
     parser->options[index] =
         (struct option){row->name, has_value ? required_argument : no_argument, NULL,
                         row->letter ? row->letter : FIRST_LONG_CODE + index};
+    if (row->type == OPTION_INTEGER)
+        *(int64_t *)parser->fields[index] = (int64_t)row->absent;
+    if (row->type == OPTION_NUMBER)
+        *(double *)parser->fields[index] = row->absent;
     if (row->letter)
         sprintf(strchr(parser->letters, '\0'), "%c%s", row->letter, has_value ? ":" : "");
 }
@@ -63,7 +67,7 @@ static tly_status read_word(const struct option_row *row, const char *text, void
     return TLY_OK;
 }
 
-static tly_status read_value(const struct option_row *row, const char *text, void *field) {
+tly_status option_read(const struct option_row *row, const char *text, void *field) {
     struct texts *texts = field;
     if (row->type != OPTION_FLAG && !*text)
         return FAIL(TLY_INVALID, "the value is empty");
@@ -97,7 +101,7 @@ static tly_status read_value(const struct option_row *row, const char *text, voi
 
 static tly_status parser_take(struct parser *parser, int index, const char *text) {
     parser->given[index] = true;
-    if (read_value(parser->rows[index], text, parser->fields[index]) != TLY_OK)
+    if (option_read(parser->rows[index], text, parser->fields[index]) != TLY_OK)
         return FAIL(TLY_INVALID, "--%s: %s", parser->rows[index]->name, tly_error());
     return TLY_OK;
 }

@@ -36,6 +36,7 @@ struct option_row {
     const char *fallback;     // read when the option is absent; NULL: the field stays zero
     double least, most;       // a `most` of 0 means no limit
     const char *const *words; // ends with NULL
+    double absent; // a number's value when it is not given, where 0 is a value like any other
     char letter;              // the short form, if it has one
     bool required;
 };
@@ -65,6 +66,9 @@ struct command {
     tly_status (*run)(const void *settings, struct arguments arguments);
     const struct command *const *subcommands; // instead of `run`; ends with NULL
 };
+
+// Sets the row's field, as giving the option would.
+tly_status option_read(const struct option_row *row, const char *text, void *field);
 
 // Parses argv[1...] and runs the command or one under it. `path` is what was typed to reach it.
 tly_status command_run(const struct command *command, const char *path, int argc, char **argv);

@@ -22,10 +22,10 @@ struct options {
     // trace_options
     const char *trace, *trace_steps;
     // training_options
-    const char *optimizer, *learning_rate, *evaluation, *seed;
+    const char *optimizer, *evaluation, *freeze;
+    double learning_rate; // negative if not given, like `steps` and `seed`
     double validation;
-    int64_t steps, epochs, cache;
-    struct texts freeze;
+    int64_t steps, seed, epochs, cache;
     bool no_shuffle, skip_bad;
 
     // In the tables of the commands that have them.

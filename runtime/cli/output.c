@@ -37,6 +37,16 @@ struct short_text text_of_count(int64_t count) {
     return result;
 }
 
+struct short_text text_of_integer(int64_t value) {
+    struct short_text result;
+    snprintf(result.text, sizeof result.text, "%" PRId64, value);
+    return result;
+}
+
+const char *plural(int64_t count) {
+    return count == 1 ? "" : "s";
+}
+
 struct short_text text_of_duration(double seconds) {
     struct short_text result;
     if (seconds < 1)
@@ -102,14 +112,24 @@ static tly_status output_status(void) {
                           : TLY_OK;
 }
 
-tly_status print_json(json_t *value) {
+static tly_status dump(json_t *value, size_t flags) {
     if (!value)
         return OUT_OF_MEMORY();
-    int failed = json_dumpf(value, stdout, JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS));
-    putchar('\n');
+    int failed = json_dumpf(value, stdout, flags | JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS));
     json_decref(value);
     TRY(output_status());
     return failed ? OUT_OF_MEMORY() : TLY_OK;
+}
+
+tly_status print_json(json_t *value) {
+    TRY(dump(value, 0));
+    putchar('\n');
+    return output_status();
+}
+
+tly_status print_json_part(const char *before, json_t *value) {
+    fputs(before, stdout);
+    return dump(value, JSON_EMBED | JSON_ENCODE_ANY);
 }
 
 tly_status output_flush(void) {

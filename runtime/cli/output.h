@@ -14,6 +14,9 @@ void print_name(FILE *stream, const char *name);
 // The same for `size` bytes. Returns the columns that they take; with no stream it only measures.
 int print_text(FILE *stream, const char *text, size_t size);
 
+struct short_text text_of_integer(int64_t value);
+const char *plural(int64_t count); // "s", or "" for one
+
 // A JSON string of any bytes: what is not UTF-8 becomes U+FFFD. NULL if memory ran out.
 json_t *json_name(const char *bytes);
 // A JSON number, or null for one that is not finite.
@@ -21,6 +24,8 @@ json_t *json_figure(double value);
 // Prints one line and releases the value. NULL, as a failed
 // json_pack gives, is "out of memory".
 tly_status print_json(json_t *value);
+// Prints `before`, then an object's members without its braces, for a line too long to build whole.
+tly_status print_json_part(const char *before, json_t *value);
 
 // TLY_FAILED if anything printed so far could not be written. main() calls it last; a long loop
 // calls it as it goes.

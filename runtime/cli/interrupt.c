@@ -1,0 +1,22 @@
+#include "cli/interrupt.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+static atomic_bool received; // any thread may take the signal
+
+static void receive(int number) {
+    (void)number;
+    received = true;
+}
+
+void interrupt_defer(void) {
+    struct sigaction action = {.sa_handler = receive, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+bool interrupted(void) {
+    return received;
+}

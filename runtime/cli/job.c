@@ -1,0 +1,197 @@
+#include "cli/job.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "cli/output.h"
+#include "detection/detector.h"
+#include "formats/checkpoint.h"
+
+const char *job_weights_path(const struct job *job) {
+    return job->options.resume ? job->options.resume : job->options.weights;
+}
+
+int job_threads(const struct job *job) {
+    return (int)(job->options.threads ? job->options.threads
+                                      : size_min(machine_cores(), MOST_THREADS));
+}
+
+int64_t job_last_step(const struct job *job) {
+    if (job->options.steps >= 0)
+        return job->options.steps;
+    return size_multiply(size_max(job->options.epochs, 1), order_steps(&job->loading.orders[0]));
+}
+
+static bool same_file(const char *first, const char *second) {
+    struct stat one, other;
+    if (!first || !second)
+        return false;
+    if (stat(first, &one) != 0 || stat(second, &other) != 0)
+        return strcmp(first, second) == 0;
+    return S_ISREG(one.st_mode) && one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
+// A slip on the command line must not write over a model, data or weights.
+static tly_status check_paths(const struct options *options) {
+    enum { WRITTEN = 3, REPLACEABLE = 6 };
+    const char *paths[] = {options->trace, options->report,     options->save,    options->model,
+                           options->data,  options->evaluation, options->weights, options->resume};
+    for (int written = 0; written < WRITTEN; written++) {
+        int end = paths[written] == options->save ? REPLACEABLE : (int)COUNT_OF(paths);
+        for (int other = written + 1; other < end; other++)
+            if (same_file(paths[written], paths[other]))
+                return FAIL(TLY_INVALID, "%s is given twice, and would be written over",
+                            paths[written]);
+    }
+    return TLY_OK;
+}
+
+static tly_status check_options(const struct options *options) {
+    if (options->steps >= 0 && options->epochs)
+        return FAIL(TLY_INVALID, "give --steps or --epochs, not both");
+    if (options->validation > 0 && options->evaluation)
+        return FAIL(TLY_INVALID, "give --eval or --validation, not both");
+    return check_paths(options);
+}
+
+// `range` is NAME, FIRST..LAST, ..LAST or FIRST..
+static tly_status freeze_range(tly_graph *graph, char *range) {
+    char *dots = strstr(range, "..");
+    const char *end = dots ? dots + 2 : range;
+    tly_node first = 0, last = graph->node_count - 1;
+    if (dots)
+        *dots = '\0';
+    if (*range || !dots)
+        TRY(tly_graph_find(graph, range, &first));
+    if (*end)
+        TRY(tly_graph_find(graph, end, &last));
+    if (first > last)
+        return FAIL(TLY_INVALID, "%s comes after %s", range, end);
+    for (tly_node node = first; node <= last; node++)
+        graph->nodes[node]->frozen = true;
+    return TLY_OK;
+}
+
+static tly_status freeze_layers(tly_graph *graph, const char *list) {
+    char *copy = strdup(list);
+    if (!copy)
+        return OUT_OF_MEMORY();
+    tly_status status = TLY_OK;
+    for (char *rest = copy; rest && status == TLY_OK;)
+        status = freeze_range(graph, strsep(&rest, ","));
+    free(copy);
+    return status == TLY_OK ? TLY_OK : FAIL(status, "--freeze: %s", tly_error());
+}
+
+static tly_status load_model(struct job *job) {
+    const struct options *options = &job->options;
+    TRY(tly_graph_load(options->model, &job->graph));
+    tly_graph *graph = job->graph;
+    for (char *rest = graph->warnings; rest && *rest; rest = strchr(rest, '\n') + 1)
+        note("warning: %.*s", (int)strcspn(rest, "\n"), rest);
+    if (options->batch)
+        TRY(tly_graph_add(graph, "batch", text_of_integer(options->batch).text, NULL));
+    if (options->optimizer)
+        graph->optimizer.kind = text_find_word(options->optimizer, optimizer_names);
+    if (options->learning_rate >= 0)
+        graph->optimizer.learning_rate = options->learning_rate;
+    if (options->freeze)
+        TRY(freeze_layers(graph, options->freeze));
+    return TLY_OK;
+}
+
+static void find_ends(struct job *job) {
+    const tly_graph *graph = job->graph;
+    struct detector detector;
+    tly_node outputs[MOST_OUTPUTS];
+    bool detects = detector_find(graph, &detector);
+    job->output_count = detects ? detector.head_count : graph_outputs(graph, outputs);
+    for (int index = 0; index < job->output_count; index++)
+        job->outputs[index].node = detects ? detector.fetches[index] : outputs[index];
+    for (tly_node handle = graph->node_count - 1; handle >= 0; handle--) {
+        const struct node *node = graph->nodes[handle];
+        if (node->operation->flags & IS_INPUT)
+            job->input = handle;
+        // Of the bags, only attention has parameters.
+        if (node->operation->flags & JOINS_ROWS && node->parameter_count > 0) {
+            job->outputs[job->output_count] = (tly_fetch){handle, NULL, node->operation->part};
+            job->has_attention = true;
+        }
+    }
+}
+
+static tly_status open_job(struct job *job, const struct options *options, tly_mode mode,
+                           struct arguments inputs) {
+    *job = (struct job){.options = *options, .mode = mode, .unlabelled = inputs.count > 0};
+    TRY(check_options(options));
+    TRY(load_model(job));
+    find_ends(job);
+    if (job->unlabelled && !options->weights && graph_parameter_count(job->graph) > 0)
+        return FAIL(TLY_INVALID, "%s has parameters, so it needs --weights FILE", options->model);
+    return job_open_data(job, inputs);
+}
+
+tly_status job_open(struct job *job, const struct options *options, tly_mode mode) {
+    return open_job(job, options, mode, (struct arguments){0});
+}
+
+tly_status job_open_inputs(struct job *job, const struct options *options,
+                           struct arguments inputs) {
+    return open_job(job, options, TLY_INFER, inputs);
+}
+
+static tly_status load_weights(struct job *job) {
+    const struct options *options = &job->options;
+    struct left_out left_out = {0};
+    const char *how = options->resume ? "resume=yes" : options->partial ? "partial=yes" : NULL;
+    TRY(checkpoint_load(job->session, job_weights_path(job), how, &left_out));
+    if (left_out.count > 0)
+        note("%s: left out %d tensor%s:", options->weights, left_out.count, plural(left_out.count));
+    for (char *rest = left_out.lines; rest && *rest;)
+        note("  %s", strsep(&rest, "\n"));
+    return TLY_OK;
+}
+
+static tly_status refuse(const struct job *job) {
+    json_t *figures = job->options.json ? json_pack("{sb}", "fits", false) : NULL;
+    tly_status status = job_refuse(job, figures);
+    if (figures)
+        TRY(print_json(figures));
+    return status;
+}
+
+tly_status job_start(struct job *job) {
+    tly_status status = job_plan(job);
+    if (status != TLY_OK)
+        return job_has_plan(job) ? refuse(job) : status;
+    job_note_fitting(job);
+    TRY(job_check_data(job));
+    if (job_weights_path(job))
+        TRY(load_weights(job));
+    TRY(job_reserve_outputs(job));
+    return loader_open(&job->loading, job->footprint.loader_bytes, &job->loader);
+}
+
+tly_status job_close_session(struct job *job) {
+    tly_session *session = job->session;
+    job->session = NULL;
+    return tly_session_close(session);
+}
+
+tly_status job_close(struct job *job, tly_status status) {
+    char reason[ERROR_MESSAGE_SIZE];
+    snprintf(reason, sizeof reason, "%s", tly_error());
+    tly_status closed = job_close_session(job);
+    loader_close(job->loader);
+    room_release(&job->output_room);
+    for (int index = MOST_ORDERS - 1; index >= 0; index--)
+        dataset_close(job->datasets[index]);
+    free(job->class_names);
+    json_decref(job->stored_names);
+    tly_graph_free(job->graph);
+    *job = (struct job){0};
+    return status == TLY_OK ? closed : FAIL(status, "%s", reason);
+}

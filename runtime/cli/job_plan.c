@@ -1,0 +1,132 @@
+// Opens a job's session and plans it within the limit on the whole process.
+#include <string.h>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "cli/output.h"
+#include "cli/overhead.h"
+
+static tly_status set_device(tly_session *session, const char *setting) {
+    char key[64];
+    const char *equals = strchr(setting, '=');
+    if (!equals || strncmp(setting, "cpu:", 4) != 0)
+        return FAIL(TLY_INVALID, "--device %s: write it as in cpu:1.pool_size=64MiB", setting);
+    snprintf(key, sizeof key, "%.*s", (int)(equals - setting), setting);
+    return tly_session_set(session, key, equals + 1);
+}
+
+static tly_status set_options(const struct job *job, int64_t overhead) {
+    const struct options *options = &job->options;
+    const struct {
+        const char *key;
+        int64_t value;
+    } numbers[] = {
+        {"budget", job->footprint.limit_bytes}, {"overhead", overhead}, {"seed", options->seed},
+        {"threads", job_threads(job)}, {"devices", options->devices}, {"pool_size", options->pool_size},
+    };
+    const char *const words[][2] = {
+        {"policy", options->policy},
+        {"pool", options->pool},
+        {"kernels", options->kernels},
+        {"convolution", options->convolution},
+        {"fusion", options->no_fusion ? "no" : NULL},
+        {"split", options->no_split ? "no" : NULL},
+        {"poison", options->poison ? "yes" : NULL},
+        {"profile", options->profile ? "yes" : NULL},
+        {"trace_steps", options->trace_steps},
+        {"trace", options->trace},
+    };
+    for (size_t index = 0; index < COUNT_OF(numbers); index++)
+        if (numbers[index].value > 0)
+            TRY(tly_session_set(job->session, numbers[index].key,
+                                text_of_integer(numbers[index].value).text));
+    for (int index = 0; index < options->device_settings.count; index++)
+        TRY(set_device(job->session, options->device_settings.items[index]));
+    for (size_t index = 0; index < COUNT_OF(words); index++)
+        if (words[index][1])
+            TRY(tly_session_set(job->session, words[index][0], words[index][1]));
+    return TLY_OK;
+}
+
+static void choose_limit(struct job *job, bool maps_blas) {
+    int64_t budget = job->options.budget, addresses = overhead_address_limit(job, maps_blas);
+    job->footprint = (struct footprint){
+        .limit_bytes = budget ? budget : machine_memory_available(),
+        .limit_name = budget ? "the budget" : "the memory available",
+    };
+    if (addresses < job->footprint.limit_bytes)
+        job->footprint = (struct footprint){.limit_bytes = addresses,
+                                            .limit_name = "the room that ulimit leaves"};
+}
+
+static bool plan_calls_blas(const struct plan *plan) {
+    for (int index = 0; index < plan->node_count; index++)
+        for (int pass = 0; plan->nodes[index].operation->choose && pass < PASS_COUNT; pass++)
+            if (convolution_method_calls_blas(plan->nodes[index].methods[pass]))
+                return true;
+    return false;
+}
+
+// Takes in the figures of the plan just made. A plan that does not fit has them too.
+static tly_status count_plan(struct job *job, tly_status status, bool *blas) {
+    const struct plan *plan = session_plan(job->session);
+    struct footprint *footprint = &job->footprint;
+    if (status != TLY_OK && (status != TLY_NO_MEMORY || !plan))
+        return status;
+    int64_t arena, smallest;
+    TRY(tly_session_statistic(job->session, "planned_arena_bytes", &arena));
+    TRY(tly_session_statistic(job->session, "smallest_budget_bytes", &smallest));
+    footprint->arena_bytes = size_max(footprint->arena_bytes, arena);
+    footprint->tensor_peak_bytes = size_max(footprint->tensor_peak_bytes, plan->peak_bytes);
+    footprint->smallest_budget_bytes = size_max(footprint->smallest_budget_bytes, smallest);
+    footprint->fits &= status == TLY_OK;
+    *blas |= plan_calls_blas(plan);
+    return TLY_OK;
+}
+
+// The budget always leaves room for OpenBLAS's buffers, as only the plan says if they are needed.
+static tly_status plan_orders(struct job *job, bool maps_blas, bool *blas) {
+    TRY(job_close_session(job));
+    choose_limit(job, maps_blas);
+    TRY(tly_session_open(job->graph, &job->session));
+    TRY(set_options(job, overhead_bytes(job, true)));
+    job->footprint.fits = true;
+    for (int order = 0; order < job->loading.order_count; order++)
+        TRY(count_plan(job, job_plan_order(job, order), blas));
+    // Asking again makes the first plan the one that session_plan() gives.
+    return job->loading.order_count > 1 ? count_plan(job, job_plan_order(job, 0), blas) : TLY_OK;
+}
+
+static void share_the_rest(struct job *job, bool blas) {
+    struct footprint *footprint = &job->footprint;
+    int64_t least = loader_bytes(&job->loading, 0);
+    int64_t needed = size_add(overhead_bytes(job, true), footprint->arena_bytes);
+    int64_t spare = footprint->fits ? size_max(footprint->limit_bytes - needed, 0) : 0;
+    footprint->overhead_bytes = overhead_bytes(job, blas);
+    footprint->loader_bytes = loader_bytes(&job->loading, size_add(least, spare));
+    footprint->optional_bytes = footprint->loader_bytes - least;
+    footprint->process_peak_bytes = size_add(
+        size_add(footprint->overhead_bytes, footprint->arena_bytes), footprint->optional_bytes);
+}
+
+tly_status job_plan(struct job *job) {
+    bool blas = job->options.profile;
+    TRY(plan_orders(job, false, &blas));
+    if (blas && overhead_address_limit(job, true) < job->footprint.limit_bytes)
+        TRY(plan_orders(job, true, &blas));
+    share_the_rest(job, blas);
+    return job->footprint.fits ? TLY_OK : TLY_NO_MEMORY;
+}
+
+bool job_has_plan(const struct job *job) {
+    return job->footprint.process_peak_bytes > 0;
+}
+
+void job_note_fitting(const struct job *job) {
+    const struct footprint *footprint = &job->footprint;
+    const struct plan *plan = session_plan(job->session);
+    if (plan->fitted && footprint->limit_bytes != job->options.budget)
+        note("Taking %s, %s, as the budget; that changes the plan, at %.1f%% extra FLOPs.",
+             footprint->limit_name, text_of_bytes(footprint->limit_bytes).text,
+             plan->flops > 0 ? 100 * plan->recomputed_flops / plan->flops : 0);
+}

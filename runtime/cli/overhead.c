@@ -1,0 +1,55 @@
+#include "cli/overhead.h"
+
+#include <malloc.h>
+
+#include "base/machine.h"
+#include "kernels/blas.h"
+
+// Measured against VmHWM; tests/cli/resident_test.c holds them to it.
+enum {
+    PROGRAM_BYTES = 10 * MIB,   // code, libraries, the trace writer, loading and saving
+    RUNNING_BYTES = 2 * MIB,    // of that, the least that is touched after main() begins
+    THREAD_BYTES = 64 * KIB,    // a stack, as far as it is used
+    LAYER_BYTES = 12 * KIB,     // a node, and its part of the plans and of a checkpoint's header
+    CLASS_BYTES = 256,          // a name in a checkpoint's header, and its scores
+    MAPPED_STACK_BYTES = 8 * MIB,
+    MAPPED_SPARE_BYTES = 32 * MIB,
+    MMAP_THRESHOLD = 64 * KIB,
+};
+
+static int64_t program_bytes = PROGRAM_BYTES, address_space_bytes = TOO_LARGE;
+
+void overhead_prepare(void) {
+    // A fixed threshold keeps large freed blocks from staying resident, and one arena keeps each
+    // thread from mapping 64 MiB of its own.
+    mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD);
+    mallopt(M_ARENA_MAX, 1);
+    // Where libraries are larger than those measured, the budget is still a promise.
+    program_bytes = size_max(PROGRAM_BYTES, round_up(machine_resident_bytes() + RUNNING_BYTES, MIB));
+    address_space_bytes = machine_address_space_left();
+}
+
+static int64_t computing_threads(const struct job *job) {
+    int64_t devices = size_max(job->options.devices, 1);
+    for (tly_node node = 0; node < job->graph->node_count; node++)
+        devices = size_max(devices, job->graph->nodes[node]->device + 1);
+    return devices * job_threads(job);
+}
+
+int64_t overhead_bytes(const struct job *job, bool blas) {
+    int64_t bytes = program_bytes + LAYER_BYTES * job->graph->node_count +
+                    CLASS_BYTES * job->class_name_count +
+                    computing_threads(job) * (THREAD_BYTES + blas * BLAS_RESIDENT_BYTES_PER_THREAD);
+    for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++)
+        bytes = size_add(bytes, job->datasets[index]->index_bytes);
+    return size_add(bytes, size_add(loader_bytes(&job->loading, 0), job_output_bytes(job)));
+}
+
+int64_t overhead_address_limit(const struct job *job, bool blas) {
+    if (address_space_bytes == TOO_LARGE)
+        return TOO_LARGE;
+    int64_t threads = computing_threads(job);
+    int64_t never_resident = MAPPED_SPARE_BYTES + (threads + job_threads(job)) * MAPPED_STACK_BYTES +
+                             threads * blas * BLAS_MAPPED_BYTES_PER_THREAD;
+    return size_max(address_space_bytes + program_bytes - never_resident, 1);
+}

@@ -1,0 +1,75 @@
+#include "cli/progress.h"
+
+#include <inttypes.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/machine.h"
+#include "cli/output.h"
+
+#define SECONDS_BETWEEN_BARS 0.1
+#define SECONDS_BETWEEN_LINES 2.0
+enum { LEAST_BAR = 5, MOST_BAR = 30, USUAL_COLUMNS = 80 };
+
+struct progress progress_begin(int64_t first_step, int64_t last_step, bool json) {
+    bool bar = isatty(STDERR_FILENO) && !(json && isatty(STDOUT_FILENO));
+    return (struct progress){first_step, last_step, .silent = json && !bar, .bar = bar};
+}
+
+void progress_clear(const struct progress *progress) {
+    if (progress->bar) {
+        fputs("\r\033[K", stderr);
+        fflush(stderr);
+    }
+}
+
+// A line that wrapped could not be drawn over, so the bar takes only what the figures leave.
+static void draw_bar(double done, const char *figures, int length) {
+    struct winsize window = {0};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+    int columns = (window.ws_col ? window.ws_col : USUAL_COLUMNS) - 1;
+    int width = (int)size_min(columns - length - 3, MOST_BAR);
+    fputc('\r', stderr);
+    if (width >= LEAST_BAR) {
+        fputc('[', stderr);
+        for (int cell = 0; cell < width; cell++)
+            fputc(cell < (int)(done * width) ? '#' : '.', stderr);
+        fputs("] ", stderr);
+    }
+    fprintf(stderr, "%.*s\033[K", columns, figures);
+    fflush(stderr);
+}
+
+static void show(const struct progress *progress, int64_t step) {
+    double step_seconds = progress->seconds / (double)(step - progress->first_step);
+    double left = step_seconds * (double)(progress->last_step - step);
+    double speed = progress->images / progress->seconds;
+    char figures[256];
+    int length = snprintf(figures, sizeof figures,
+                          "step %" PRId64 "/%" PRId64 "  loss %.4f  %.*f images/s  %s left  %.32s",
+                          step, progress->last_step,
+                          progress->recent_loss / (double)progress->recent_steps, speed < 100, speed,
+                          left < 1 ? "0 s" : text_of_duration(left).text,
+                          text_of_bytes(machine_resident_bytes()).text);
+    if (progress->bar)
+        draw_bar((double)step / (double)progress->last_step, figures, length);
+    else
+        note("%s", figures);
+}
+
+void progress_step(struct progress *progress, int64_t step, int64_t images, double loss,
+                   double seconds) {
+    progress->seconds += seconds;
+    progress->images += (double)images;
+    progress->recent_loss += loss;
+    progress->recent_seconds += seconds;
+    progress->recent_steps++;
+    bool due =
+        progress->recent_seconds >= (progress->bar ? SECONDS_BETWEEN_BARS : SECONDS_BETWEEN_LINES);
+    if (progress->silent || !(due || step == progress->first_step + 1 || step == progress->last_step))
+        return;
+    show(progress, step);
+    progress->recent_loss = progress->recent_seconds = 0;
+    progress->recent_steps = 0;
+}

@@ -1,0 +1,23 @@
+// Training's progress on standard error: a bar on a terminal, and otherwise a line now and then.
+#ifndef CLI_PROGRESS_H
+#define CLI_PROGRESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct progress {
+    int64_t first_step, last_step;
+    bool silent, bar;
+    double seconds, images;             // in all the steps so far
+    double recent_loss, recent_seconds; // summed since it was last shown
+    int64_t recent_steps;
+};
+
+// Steps after `first_step` are to come. With `json`, standard output tells of each one already.
+struct progress progress_begin(int64_t first_step, int64_t last_step, bool json);
+void progress_step(struct progress *progress, int64_t step, int64_t images, double loss,
+                   double seconds);
+// Takes the bar away, before anything else is printed. The next step brings it back.
+void progress_clear(const struct progress *progress);
+
+#endif

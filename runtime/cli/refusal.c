@@ -1,0 +1,119 @@
+// What to tell someone whose job does not fit, and the largest batch that does.
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "cli/job.h"
+#include "cli/output.h"
+
+enum { TENSORS_LISTED = 6 };
+
+// A batch and the smallest budget that it works in.
+struct probe {
+    int64_t batch, need;
+};
+
+static bool pools_are_limited(const struct options *options) {
+    return options->pool_size || options->device_settings.count > 0;
+}
+
+// Plans the job as --batch would make it. Under a budget of one byte, the planner goes straight to
+// its smallest plan. A pool's limit has no such measure, and gives just yes or no.
+static tly_status probe_batch(const struct job *job, int64_t batch, struct probe *probe) {
+    tly_graph graph = *job->graph;
+    struct job trial = *job;
+    graph.batch = trial.trial_rows = trial.loading.orders[0].batch = batch;
+    graph.subdivisions = 1;
+    trial.loading.orders[1].batch = batch;
+    trial.graph = &graph;
+    trial.session = NULL;
+    trial.options.trace = NULL;
+    trial.options.budget = pools_are_limited(&job->options) ? job->footprint.limit_bytes : 1;
+    tly_status status = job_plan(&trial);
+    *probe = (struct probe){batch, status == TLY_OK ? 0 : TOO_LARGE};
+    if (job_has_plan(&trial) && !pools_are_limited(&job->options))
+        probe->need = trial.footprint.smallest_budget_bytes;
+    tly_status closed = job_close_session(&trial);
+    return status == TLY_OK || status == TLY_NO_MEMORY ? closed : status;
+}
+
+// Need grows almost in a straight line, so the line through two probes is a good guess.
+static double batch_on_line(struct probe first, struct probe second, int64_t limit) {
+    double slope = (double)(second.need - first.need) / (double)(second.batch - first.batch);
+    return slope > 0 ? (double)first.batch + (double)(limit - first.need) / slope : LARGEST_BATCH;
+}
+
+tly_status job_largest_batch(const struct job *job, int64_t *batch) {
+    enum { GUESSES_PER_HALVING = 4 };
+    int64_t limit = job->footprint.limit_bytes, fits = 0, fails = LARGEST_BATCH + 1;
+    struct probe latest = {0}, earlier = {0};
+    for (int round = 0; fits + 1 < fails; round++) {
+        double guess = round == 0 ? 1 : (double)size_max(job_rows(job, 0), 2);
+        bool measured = latest.need % TOO_LARGE != 0 && earlier.need % TOO_LARGE != 0;
+        if (round >= 2 && measured && (round - 1) % GUESSES_PER_HALVING != 0)
+            guess = batch_on_line(earlier, latest, limit);
+        else if (round >= 2)
+            guess = (double)size_min(fits * 16, (fits + fails) / 2);
+        int64_t next = guess <= (double)fits    ? fits + 1
+                       : guess >= (double)fails ? fails - 1
+                                                : size_max((int64_t)guess, fits + 1);
+        earlier = latest;
+        TRY(probe_batch(job, next, &latest));
+        *(latest.need <= limit ? &fits : &fails) = next;
+    }
+    *batch = fits;
+    return TLY_OK;
+}
+
+static tly_status list_largest_tensors(const struct plan *plan) {
+    struct peak_tensor tensors[TENSORS_LISTED];
+    int count = plan_largest_at_peak(plan, tensors, TENSORS_LISTED);
+    const struct instruction *peak = &plan->instructions[plan->peak_instruction];
+    note("The largest tensors at the peak, in the %s step of %s:", phase_names[peak->phase],
+         plan->nodes[peak->node].name);
+    struct table table = {.alignment = "lrl", .indent = "  "};
+    for (const struct peak_tensor *tensor = tensors; tensor < tensors + count; tensor++)
+        table_row(&table, "%s\t%s\t%s\t%s", tensor->name, text_of_bytes(tensor->bytes).text,
+                  category_names[tensor->category], tensor->why ? tensor->why : "");
+    return table_print(&table, stderr);
+}
+
+static void advise(const struct job *job, int64_t batch) {
+    const struct footprint *footprint = &job->footprint;
+    int policy = session_plan(job->session)->options.policy;
+    const char *unit = job->datasets[0]->request.bags ? "bag" : "batch";
+    if (footprint->smallest_budget_bytes > footprint->limit_bytes)
+        note("The smallest budget that works is %s (smallest_budget_bytes %" PRId64 ").",
+             text_of_bytes(footprint->smallest_budget_bytes).text, footprint->smallest_budget_bytes);
+    if (batch > 0)
+        note("The largest %s that fits is %" PRId64 ".", unit, batch);
+    else
+        note("No %s fits, not even one image.", unit);
+    if (policy != POLICY_LEAN)
+        note("--policy %s cannot trade time for memory; --policy lean can.", policy_names[policy]);
+}
+
+tly_status job_refuse(const struct job *job, json_t *figures) {
+    const struct footprint *footprint = &job->footprint;
+    char reason[ERROR_MESSAGE_SIZE];
+    snprintf(reason, sizeof reason, "%s", tly_error());
+    int64_t batch;
+    TRY(job_largest_batch(job, &batch));
+    TRY(list_largest_tensors(session_plan(job->session)));
+    advise(job, batch);
+    if (figures &&
+        json_object_update_new(
+            figures, json_pack("{sIsIsIsI}", "process_peak_bytes",
+                               (json_int_t)footprint->process_peak_bytes, "budget_bytes",
+                               (json_int_t)footprint->limit_bytes, "smallest_budget_bytes",
+                               (json_int_t)footprint->smallest_budget_bytes, "max_batch",
+                               (json_int_t)batch)) != 0)
+        return OUT_OF_MEMORY();
+    if (footprint->smallest_budget_bytes <= footprint->limit_bytes) // so a pool is too small
+        return FAIL(TLY_NO_MEMORY, "%s", reason);
+    return FAIL(TLY_NO_MEMORY, "%s does not fit: it needs %s (%s bytes), and %s is %s (%s bytes)",
+                job->options.model, text_of_bytes(footprint->process_peak_bytes).text,
+                text_of_count(footprint->process_peak_bytes).text, footprint->limit_name,
+                text_of_bytes(footprint->limit_bytes).text,
+                text_of_count(footprint->limit_bytes).text);
+}
