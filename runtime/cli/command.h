@@ -37,7 +37,7 @@ struct option_row {
     double least, most;       // a `most` of 0 means no limit
     const char *const *words; // ends with NULL
     double absent; // a number's value when it is not given, where 0 is a value like any other
-    char letter;              // the short form, if it has one
+    char letter;   // the short form, if it has one
     bool required;
 };
 

@@ -180,7 +180,8 @@ static tly_status list_classes(const struct dataset *dataset) {
     for (int64_t index = 0; index < size_min(dataset->classes, MOST_CLASSES_LISTED); index++)
         table_row(&table, "%s\t%s", dataset->class_names[index], text_of_count(counts[index]).text);
     if (dataset->classes > MOST_CLASSES_LISTED)
-        table_row(&table, "and %s more", text_of_count(dataset->classes - MOST_CLASSES_LISTED).text);
+        table_row(&table, "and %s more",
+                  text_of_count(dataset->classes - MOST_CLASSES_LISTED).text);
     free(counts);
     return table_print(&table, stderr);
 }

@@ -21,8 +21,12 @@ static tly_status set_options(const struct job *job, int64_t overhead) {
         const char *key;
         int64_t value;
     } numbers[] = {
-        {"budget", job->footprint.limit_bytes}, {"overhead", overhead}, {"seed", options->seed},
-        {"threads", job_threads(job)}, {"devices", options->devices}, {"pool_size", options->pool_size},
+        {"budget", job->footprint.limit_bytes},
+        {"overhead", overhead},
+        {"seed", options->seed},
+        {"threads", job_threads(job)},
+        {"devices", options->devices},
+        {"pool_size", options->pool_size},
     };
     const char *const words[][2] = {
         {"policy", options->policy},

@@ -2,11 +2,17 @@
 #include <signal.h>
 #include <string.h>
 
+#include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/overhead.h"
+#include "kernels/blas.h"
 
 static const struct command *const commands[] = {
-    // plan, train, eval, predict
+    &plan_command,
+    &train_command,
+    &eval_command,
+    &predict_command,
 
     // trace
 
@@ -26,6 +32,16 @@ static const struct command tensortally = {
     .subcommands = commands,
 };
 
+static tly_status print_version(void) {
+    printf("tensortally %s\nkernels: %s (this machine runs", tly_version(),
+           instruction_set_names[instruction_set_best()]);
+    for (int set = 0; set < SET_COUNT; set++)
+        if (instruction_set_runs_here(set))
+            printf(" %s", instruction_set_names[set]);
+    printf(")\nOpenBLAS kernels: %s\ncores: %d\n", blas_core_name(), machine_cores());
+    return TLY_OK;
+}
+
 int main(int argc, char **argv) {
     // Names are taken as UTF-8, and numbers stay in the C locale, whatever the user's is.
     setlocale(LC_CTYPE, "C.UTF-8");
@@ -33,8 +49,11 @@ int main(int argc, char **argv) {
     // A closed pipe and a file size limit then fail a write, which is reported like any other.
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    overhead_prepare();
 
-    tly_status status = command_run(&tensortally, "tensortally", argc, argv);
+    tly_status status = argc > 1 && strcmp(argv[1], "--version") == 0
+                            ? print_version()
+                            : command_run(&tensortally, "tensortally", argc, argv);
     if (status == TLY_OK)
         status = output_flush();
     fflush(stdout);

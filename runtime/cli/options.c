@@ -11,8 +11,8 @@ const struct option_row model_options[] = {
 };
 
 const struct option_row memory_options[] = {
-    {"policy", OPTION_WORD, OPTION_FIELD(policy), "POLICY", "how long tensors live; lean if not given",
-     .words = policy_names},
+    {"policy", OPTION_WORD, OPTION_FIELD(policy), "POLICY",
+     "how long tensors live; lean if not given", .words = policy_names},
     {"budget", OPTION_SIZE, OPTION_FIELD(budget), "SIZE", .least = 1,
      .help = "the most resident memory for the whole process, such as 512MiB, 6GB or 25%"},
     {"no-split", OPTION_FLAG, OPTION_FIELD(no_split),

@@ -115,7 +115,8 @@ static tly_status output_status(void) {
 static tly_status dump(json_t *value, size_t flags) {
     if (!value)
         return OUT_OF_MEMORY();
-    int failed = json_dumpf(value, stdout, flags | JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS));
+    int failed =
+        json_dumpf(value, stdout, flags | JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS));
     json_decref(value);
     TRY(output_status());
     return failed ? OUT_OF_MEMORY() : TLY_OK;

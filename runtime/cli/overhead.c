@@ -7,11 +7,11 @@
 
 // Measured against VmHWM; tests/cli/resident_test.c holds them to it.
 enum {
-    PROGRAM_BYTES = 10 * MIB,   // code, libraries, the trace writer, loading and saving
-    RUNNING_BYTES = 2 * MIB,    // of that, the least that is touched after main() begins
-    THREAD_BYTES = 64 * KIB,    // a stack, as far as it is used
-    LAYER_BYTES = 12 * KIB,     // a node, and its part of the plans and of a checkpoint's header
-    CLASS_BYTES = 256,          // a name in a checkpoint's header, and its scores
+    PROGRAM_BYTES = 10 * MIB, // code, libraries, the trace writer, loading and saving
+    RUNNING_BYTES = 2 * MIB,  // of that, the least that is touched after main() begins
+    THREAD_BYTES = 64 * KIB,  // a stack, as far as it is used
+    LAYER_BYTES = 12 * KIB,   // a node, and its part of the plans and of a checkpoint's header
+    CLASS_BYTES = 256,        // a name in a checkpoint's header, and its scores
     MAPPED_STACK_BYTES = 8 * MIB,
     MAPPED_SPARE_BYTES = 32 * MIB,
     MMAP_THRESHOLD = 64 * KIB,
@@ -25,7 +25,8 @@ void overhead_prepare(void) {
     mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD);
     mallopt(M_ARENA_MAX, 1);
     // Where libraries are larger than those measured, the budget is still a promise.
-    program_bytes = size_max(PROGRAM_BYTES, round_up(machine_resident_bytes() + RUNNING_BYTES, MIB));
+    program_bytes =
+        size_max(PROGRAM_BYTES, round_up(machine_resident_bytes() + RUNNING_BYTES, MIB));
     address_space_bytes = machine_address_space_left();
 }
 
@@ -49,7 +50,8 @@ int64_t overhead_address_limit(const struct job *job, bool blas) {
     if (address_space_bytes == TOO_LARGE)
         return TOO_LARGE;
     int64_t threads = computing_threads(job);
-    int64_t never_resident = MAPPED_SPARE_BYTES + (threads + job_threads(job)) * MAPPED_STACK_BYTES +
+    int64_t never_resident = MAPPED_SPARE_BYTES +
+                             (threads + job_threads(job)) * MAPPED_STACK_BYTES +
                              threads * blas * BLAS_MAPPED_BYTES_PER_THREAD;
     return size_max(address_space_bytes + program_bytes - never_resident, 1);
 }

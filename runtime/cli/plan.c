@@ -58,11 +58,10 @@ static json_t *with_lists(json_t *object, const struct plan *plan) {
         categories = with(categories, category_names[category],
                           json_integer(plan->peak_by_category[category]));
     for (int device = 0; device < plan->device_count; device++)
-        devices = appended(devices, json_pack("{sssIsI}", "name", device_names[device],
-                                              "tensor_peak_bytes",
-                                              (json_int_t)plan->devices[device].peak_bytes,
-                                              "arena_bytes",
-                                              (json_int_t)plan->devices[device].arena_bytes));
+        devices = appended(devices,
+                           json_pack("{sssIsI}", "name", device_names[device], "tensor_peak_bytes",
+                                     (json_int_t)plan->devices[device].peak_bytes, "arena_bytes",
+                                     (json_int_t)plan->devices[device].arena_bytes));
     return with(with(with(object, "peak_by_category", categories), "devices", devices), "layers",
                 layers);
 }
@@ -83,8 +82,9 @@ static json_t *plan_json(const struct job *job) {
         {"overhead_bytes", footprint->overhead_bytes},
         {"process_peak_bytes", footprint->process_peak_bytes},
     };
-    json_t *object = json_pack("{sssssb}", "mode", job->mode == TLY_TRAIN ? "train" : "infer",
-                               "policy", policy_names[plan->options.policy], "fits", footprint->fits);
+    json_t *object =
+        json_pack("{sssssb}", "mode", job->mode == TLY_TRAIN ? "train" : "infer", "policy",
+                  policy_names[plan->options.policy], "fits", footprint->fits);
     for (size_t index = 0; index < COUNT_OF(figures); index++)
         object = with(object, figures[index].key, json_integer(figures[index].value));
     object = with(object, "peak_op", json_name(plan->nodes[peak->node].name));

@@ -35,7 +35,8 @@ static void print_heading(const struct job *job, const struct plan *plan) {
 
 static tly_status print_layers(const struct plan *plan) {
     struct table table = {.alignment = "lllrlrrl"};
-    table_row(&table, "layer\tkind\tshape\tparameters\tdevice\toutput\tkept\tfor the backward pass");
+    table_row(&table,
+              "layer\tkind\tshape\tparameters\tdevice\toutput\tkept\tfor the backward pass");
     for (tly_node handle = 0; handle < plan->graph->node_count; handle++) {
         const struct node *node = plan->graph->nodes[handle];
         if (node->assumed)

@@ -7,7 +7,8 @@
 #include "cli/output.h"
 #include "cli/scores.h"
 
-// Values are printed one by one: an output of millions, as one JSON value, would not fit the budget.
+// Values are printed one by one: an output of millions, as one JSON value, would not fit the
+// budget.
 static void print_values(struct answer answer) {
     for (int64_t index = 0; index < answer.count; index++) {
         float value = answer_value(answer, index);

@@ -23,9 +23,9 @@ tly_status profile_measure_sgemm(double *gigaflops) {
 
 static const char *action_of(const struct instruction *instruction) {
     static const char *const kinds[] = {
-        [INSTRUCTION_LOAD] = "load",     [INSTRUCTION_COPY] = "copy",
-        [INSTRUCTION_MERGE] = "merge",   [INSTRUCTION_UPDATE] = "update",
-        [INSTRUCTION_FETCH] = "fetch",   [INSTRUCTION_SLICED_UPDATE] = "weight gradient and update",
+        [INSTRUCTION_LOAD] = "load",   [INSTRUCTION_COPY] = "copy",
+        [INSTRUCTION_MERGE] = "merge", [INSTRUCTION_UPDATE] = "update",
+        [INSTRUCTION_FETCH] = "fetch", [INSTRUCTION_SLICED_UPDATE] = "weight gradient and update",
     };
     return instruction->kind == INSTRUCTION_STAGE ? instruction->stage->action
                                                   : kinds[instruction->kind];
@@ -37,7 +37,8 @@ static bool same_line(const struct instruction *first, const struct instruction 
 }
 
 static int slowest_first(const void *first, const void *second) {
-    double one = ((const struct line *)first)->seconds, other = ((const struct line *)second)->seconds;
+    double one = ((const struct line *)first)->seconds,
+           other = ((const struct line *)second)->seconds;
     return (one < other) - (one > other);
 }
 
@@ -53,7 +54,8 @@ static void add_times(struct table *table, const char *layer, const char *phase,
 static struct short_text layers_of(const struct node *node) {
     struct short_text result;
     int length = snprintf(result.text, sizeof result.text, "%s", node->name);
-    for (int index = 1; index < node->fusion.layer_count && length < (int)sizeof result.text; index++)
+    for (int index = 1; index < node->fusion.layer_count && length < (int)sizeof result.text;
+         index++)
         length += snprintf(result.text + length, sizeof result.text - (size_t)length, "+%s",
                            node->fusion.layers[index]);
     return result;
@@ -95,7 +97,8 @@ tly_status profile_print(const struct job *job, double sgemm_gigaflops, FILE *st
     table_row(&table, "layer\tphase\toperation\tms a step\tshare\tGFLOP/s");
     for (const struct line *line = lines; line < lines + count; line++)
         add_times(&table, layers_of(&profile.plan->nodes[line->instruction->node]).text,
-                  phase_names[line->instruction->phase], action_of(line->instruction), *line, total);
+                  phase_names[line->instruction->phase], action_of(line->instruction), *line,
+                  total);
     free(lines);
     table_row(&table, "%s", "");
     for (int phase = 0; phase <= PHASE_COUNT; phase++)

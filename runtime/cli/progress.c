@@ -46,12 +46,12 @@ static void show(const struct progress *progress, int64_t step) {
     double left = step_seconds * (double)(progress->last_step - step);
     double speed = progress->images / progress->seconds;
     char figures[256];
-    int length = snprintf(figures, sizeof figures,
-                          "step %" PRId64 "/%" PRId64 "  loss %.4f  %.*f images/s  %s left  %.32s",
-                          step, progress->last_step,
-                          progress->recent_loss / (double)progress->recent_steps, speed < 100, speed,
-                          left < 1 ? "0 s" : text_of_duration(left).text,
-                          text_of_bytes(machine_resident_bytes()).text);
+    int length =
+        snprintf(figures, sizeof figures,
+                 "step %" PRId64 "/%" PRId64 "  loss %.4f  %.*f images/s  %s left  %.32s", step,
+                 progress->last_step, progress->recent_loss / (double)progress->recent_steps,
+                 speed < 100, speed, left < 1 ? "0 s" : text_of_duration(left).text,
+                 text_of_bytes(machine_resident_bytes()).text);
     if (progress->bar)
         draw_bar((double)step / (double)progress->last_step, figures, length);
     else
@@ -67,7 +67,8 @@ void progress_step(struct progress *progress, int64_t step, int64_t images, doub
     progress->recent_steps++;
     bool due =
         progress->recent_seconds >= (progress->bar ? SECONDS_BETWEEN_BARS : SECONDS_BETWEEN_LINES);
-    if (progress->silent || !(due || step == progress->first_step + 1 || step == progress->last_step))
+    if (progress->silent ||
+        !(due || step == progress->first_step + 1 || step == progress->last_step))
         return;
     show(progress, step);
     progress->recent_loss = progress->recent_seconds = 0;

@@ -84,7 +84,8 @@ static void advise(const struct job *job, int64_t batch) {
     const char *unit = job->datasets[0]->request.bags ? "bag" : "batch";
     if (footprint->smallest_budget_bytes > footprint->limit_bytes)
         note("The smallest budget that works is %s (smallest_budget_bytes %" PRId64 ").",
-             text_of_bytes(footprint->smallest_budget_bytes).text, footprint->smallest_budget_bytes);
+             text_of_bytes(footprint->smallest_budget_bytes).text,
+             footprint->smallest_budget_bytes);
     if (batch > 0)
         note("The largest %s that fits is %" PRId64 ".", unit, batch);
     else
@@ -103,11 +104,11 @@ tly_status job_refuse(const struct job *job, json_t *figures) {
     advise(job, batch);
     if (figures &&
         json_object_update_new(
-            figures, json_pack("{sIsIsIsI}", "process_peak_bytes",
-                               (json_int_t)footprint->process_peak_bytes, "budget_bytes",
-                               (json_int_t)footprint->limit_bytes, "smallest_budget_bytes",
-                               (json_int_t)footprint->smallest_budget_bytes, "max_batch",
-                               (json_int_t)batch)) != 0)
+            figures,
+            json_pack("{sIsIsIsI}", "process_peak_bytes", (json_int_t)footprint->process_peak_bytes,
+                      "budget_bytes", (json_int_t)footprint->limit_bytes, "smallest_budget_bytes",
+                      (json_int_t)footprint->smallest_budget_bytes, "max_batch",
+                      (json_int_t)batch)) != 0)
         return OUT_OF_MEMORY();
     if (footprint->smallest_budget_bytes <= footprint->limit_bytes) // so a pool is too small
         return FAIL(TLY_NO_MEMORY, "%s", reason);

@@ -10,13 +10,13 @@
 
 // Options are stored under their own names, as they would be typed.
 static const char *const remembered[] = {
-    "threads",  "kernels", "devices", "policy",     "convolution", "no-fusion", "no-split", "budget",
-    "optimizer", "lr",     "freeze",  "batch",      "seed",        "no-shuffle", "validation",
-    "skip-bad", "classes", NULL};
+    "threads",  "kernels",    "devices",    "policy",   "convolution", "no-fusion",
+    "no-split", "budget",     "optimizer",  "lr",       "freeze",      "batch",
+    "seed",     "no-shuffle", "validation", "skip-bad", "classes",     NULL};
 
 // A difference in these loses the run's place in its data; one in those only changes bits.
-static const char *const fixed[] = {"data",       "data_fingerprint", "images_per_step", "seed",
-                                    "no-shuffle", "validation",       NULL};
+static const char *const fixed[] = {
+    "data", "data_fingerprint", "images_per_step", "seed", "no-shuffle", "validation", NULL};
 static const char *const summing[] = {"threads",   "kernels", "devices", "policy", "convolution",
                                       "no-fusion", "split",   "lr",      "freeze", NULL};
 
@@ -93,8 +93,9 @@ static struct short_text describe_split(const struct plan *plan) {
         if (each->loop_first != NONE)
             looped++;
     if (looped > 0)
-        snprintf(result.text, sizeof result.text, "%" PRIu64 " operations on %" PRId64 " image%s at a time",
-                 looped, plan->chunk_rows, plural(plan->chunk_rows));
+        snprintf(result.text, sizeof result.text,
+                 "%" PRIu64 " operations on %" PRId64 " image%s at a time", looped,
+                 plan->chunk_rows, plural(plan->chunk_rows));
     if (plan->small_workspaces)
         snprintf(strchr(result.text, '\0'), sizeof result.text / 2, ", with small workspaces");
     return result;

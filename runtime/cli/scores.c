@@ -104,7 +104,8 @@ double scores_accuracy(const struct scores *scores) {
 
 static void print_confusion(const struct scores *scores) {
     int width = 2 + (int)strlen(text_of_integer(size_max(scores->count, scores->classes)).text);
-    printf("\nConfusion matrix: a row for each true class, a column for each predicted one\n%5s", "");
+    printf("\nConfusion matrix: a row for each true class, a column for each predicted one\n%5s",
+           "");
     for (int64_t column = 0; column < scores->classes; column++)
         printf("%*" PRId64, width, column);
     for (int64_t row = 0; row < scores->classes; row++) {
@@ -149,7 +150,10 @@ tly_status scores_print_json(const struct job *job, const struct scores *scores)
         printf("}");
     }
     for (int64_t cell = 0; scores->confusion && cell < scores->classes * scores->classes; cell++)
-        printf("%s%d", cell == 0 ? "],\"confusion\":[[" : cell % scores->classes ? "," : "],[",
+        printf("%s%d",
+               cell == 0                ? "],\"confusion\":[["
+               : cell % scores->classes ? ","
+                                        : "],[",
                scores->confusion[cell]);
     printf("%s}\n", scores->confusion ? "]]" : "]");
     return TLY_OK;

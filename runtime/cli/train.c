@@ -1,7 +1,5 @@
 // tensortally train
-#include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -14,6 +12,7 @@
 #include "cli/report.h"
 #include "cli/resume.h"
 #include "cli/scores.h"
+#include "formats/atomic_file.h"
 #include "formats/checkpoint.h"
 #include "formats/darknet.h"
 
@@ -29,29 +28,9 @@ struct training {
     double sgemm_gigaflops;
 };
 
-// An update can overflow although its loss was finite. Such weights must not replace good ones.
-static tly_status check_weights(const struct training *training) {
-    const tly_graph *graph = training->job.graph;
-    for (tly_node handle = 0; handle < graph->node_count; handle++) {
-        const struct node *node = graph->nodes[handle];
-        for (int index = 0; index < node->parameter_count; index++) {
-            float *values;
-            if (!session_has_variable(training->job.session, handle, index, ROLE_WEIGHT))
-                continue;
-            TRY(session_variable(training->job.session, handle, index, ROLE_WEIGHT, &values));
-            for (int64_t left = parameter_size(&node->parameters[index]); left > 0; left--)
-                if (!isfinite(*values++))
-                    return FAIL(TLY_FAILED, "step %" PRId64 ": %s.%s is not finite, so nothing was saved",
-                                training->step, node->name, node->parameters[index].suffix);
-        }
-    }
-    return TLY_OK;
-}
-
 static tly_status save(struct training *training) {
     if (training->saved_step == training->step)
         return TLY_OK;
-    TRY(check_weights(training));
     TRY(tly_session_save(training->job.session, training->job.options.save));
     training->saved_step = training->step;
     return TLY_OK;
@@ -71,8 +50,8 @@ static tly_status take_step(struct training *training) {
         TRY(save(training));
     if (!job->options.json)
         return TLY_OK;
-    TRY(print_json(json_pack("{sIsfsf}", "step", (json_int_t)training->step, "loss", loss, "seconds",
-                             seconds)));
+    TRY(print_json(json_pack("{sIsfsf}", "step", (json_int_t)training->step, "loss", loss,
+                             "seconds", seconds)));
     return output_flush();
 }
 
@@ -105,7 +84,8 @@ static tly_status end_epoch(struct training *training, int64_t epoch) {
 // The last weights are saved before they are evaluated, which can fail or take long.
 static tly_status run_steps(struct training *training) {
     const struct options *options = &training->job.options;
-    int64_t epoch_steps = order_steps(&training->job.loading.orders[0]), first_step = training->step;
+    int64_t epoch_steps = order_steps(&training->job.loading.orders[0]),
+            first_step = training->step;
     bool by_epochs = options->steps < 0;
     while (training->step < training->last_step && !interrupted()) {
         TRY(take_step(training));
@@ -121,13 +101,13 @@ static tly_status run_steps(struct training *training) {
 
 static tly_status print_result_json(const struct training *training, int64_t tensor_peak) {
     const struct scores *scores = &training->scores;
-    return print_json(json_pack(
-        "{sbsIsIsIso*so*so*}", "done", true, "steps", (json_int_t)training->step,
-        "tensor_peak_bytes", (json_int_t)tensor_peak, "process_peak_bytes",
-        (json_int_t)machine_peak_resident_bytes(), "accuracy",
-        scores->count ? json_figure(scores_accuracy(scores)) : NULL, "eval_loss",
-        scores->count ? json_figure(scores->loss) : NULL, "interrupted",
-        interrupted() ? json_true() : NULL));
+    return print_json(json_pack("{sbsIsIsIso*so*so*}", "done", true, "steps",
+                                (json_int_t)training->step, "tensor_peak_bytes",
+                                (json_int_t)tensor_peak, "process_peak_bytes",
+                                (json_int_t)machine_peak_resident_bytes(), "accuracy",
+                                scores->count ? json_figure(scores_accuracy(scores)) : NULL,
+                                "eval_loss", scores->count ? json_figure(scores->loss) : NULL,
+                                "interrupted", interrupted() ? json_true() : NULL));
 }
 
 static tly_status print_result(const struct training *training, int64_t tensor_peak) {
@@ -188,7 +168,7 @@ static tly_status settle_options(struct training *training, struct options *opti
 static tly_status try_paths(const struct job *job) {
     const struct options *options = &job->options;
     if (options->report)
-        TRY(checkpoint_try_path(options->report));
+        TRY(atomic_file_try(options->report));
     if (!options->save) {
         note("No --save: nothing will be kept.");
         return TLY_OK;
@@ -211,9 +191,10 @@ static tly_status train(struct training *training, struct options *options) {
     TRY(tly_session_statistic(job->session, "step", &training->step));
     training->last_step = job_last_step(job);
     if (options->resume)
-        note(training->step < training->last_step
-                 ? "Resuming after step %" PRId64 " of %" PRId64 "."
-                 : "Step %" PRId64 " is done already, of %" PRId64 "; --steps or --epochs asks for more.",
+        note(training->step < training->last_step ? "Resuming after step %" PRId64 " of %" PRId64
+                                                    "."
+                                                  : "Step %" PRId64 " is done already, of %" PRId64
+                                                    "; --steps or --epochs asks for more.",
              training->step, training->last_step);
     training->progress = progress_begin(training->step, training->last_step, options->json);
     interrupt_defer();

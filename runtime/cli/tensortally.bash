@@ -1,0 +1,30 @@
+# Bash completion for tensortally. Commands, options and their choices are read off --help.
+
+# Prints the words that may follow the option $2 in the help text $1.
+_tensortally_choices() {
+    awk -v option="$2" '/^  [^ ]|^$/ { found = $1 == option } found { printf "%s", $0 }' <<<"$1" |
+        sed -n 's/.*\[\(.*\)\].*/\1/p' | tr -d ,
+}
+
+_tensortally() {
+    local current=$2 previous=$3 path=("${1/#\~/$HOME}") help words index
+    help=$("${path[@]}" --help 2>/dev/null)
+    for ((index = 1; index < COMP_CWORD; index++)); do
+        [[ $help == *$'\nCommands:\n'* ]] || break
+        path+=("${COMP_WORDS[index]}")
+        help=$("${path[@]}" --help 2>/dev/null)
+    done
+
+    if [[ $help == *$'\nCommands:\n'* ]]; then
+        words="$(sed -n '/^Commands:/,/^$/s/^  \([a-z][a-z]*\).*/\1/p' <<<"$help") --help"
+        ((COMP_CWORD == 1)) && words+=" --version"
+    elif [[ $current == -* ]]; then
+        words="$(sed -n 's/^  \(-., \)\{0,1\}\(--[a-z-]*\).*/\2/p' <<<"$help") --help"
+    elif [[ $previous == --* ]]; then
+        words=$(_tensortally_choices "$help" "$previous")
+    fi
+    mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
+}
+
+# With no match, the shell completes a file name.
+complete -o default -F _tensortally tensortally
