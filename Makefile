@@ -13,6 +13,10 @@ EXTRA_FLAGS ?=
 PKG_CONFIG  ?= pkg-config
 OBJCOPY     ?= objcopy
 
+# For the targets that install packages first and then build with them, on every core.
+INSTALL_PACKAGES := runtime/packaging/install-packages
+IN_PARALLEL       = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
 # Expanded late, so that `make demo` can install the packages first. stb_image is compiled from
 # its header, to give it our allocator.
 INCLUDES  = -I. -Iruntime $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) stb))
@@ -23,7 +27,7 @@ COMPILE   = $(CC) $(LANGUAGE) $(INCLUDES) -fPIC -fvisibility=hidden -MMD -MP $(C
 LINK      = $(CC) $(CFLAGS) $(EXTRA_FLAGS) $(LDFLAGS)
 
 # Each file in kernels/vector is compiled once per instruction set.
-MACHINE      := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+MACHINE      := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 SETS_x86_64  := avx2 avx512
 SETS_aarch64 := neon
 SETS         := portable $(SETS_$(MACHINE))
@@ -45,12 +49,17 @@ LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) \
 
 all: $(BUILD)/tensortally $(BUILD)/libtensortally.a $(BUILD)/libtensortally.so
 
-$(BUILD)/objects/%.o: %.c
+$(BUILD)/packages-found:
+	@$(PKG_CONFIG) --print-errors --exists $(PACKAGES) stb || \
+	    { echo "Libraries are missing. On Debian, run: $(INSTALL_PACKAGES) build" >&2; exit 1; }
+	@mkdir -p $(@D) && touch $@
+
+$(BUILD)/objects/%.o: %.c | $(BUILD)/packages-found
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
 define vector_rule
-$(BUILD)/objects/%.$(1).o: %.c
+$(BUILD)/objects/%.$(1).o: %.c | $(BUILD)/packages-found
 	@mkdir -p $$(@D)
 	$$(COMPILE) $$(VECTOR_FLAGS) $$(FLAGS_$(1)) -DINSTRUCTION_SET=$(1) -c $$< -o $$@
 endef

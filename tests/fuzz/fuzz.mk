@@ -11,6 +11,7 @@ FUZZ_FLAGS   := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recove
 fuzz: $(FUZZ_NAMES:%=fuzz-%)
 
 fuzzers:
+	@$(INSTALL_PACKAGES) build fuzz
 	@$(MAKE) --no-print-directory BUILD=$(FUZZ_BUILD) CC=clang CFLAGS='-O1 -g' VECTOR_FLAGS=-O0 \
 	    EXTRA_FLAGS='$(FUZZ_FLAGS)' $(FUZZ_NAMES:%=$(FUZZ_BUILD)/fuzzers/%)
 

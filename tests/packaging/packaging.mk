@@ -1,0 +1,4 @@
+.PHONY: check-install
+check-all: check-install
+check-install:
+	tests/packaging/install_test
