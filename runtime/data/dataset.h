@@ -10,6 +10,8 @@
 #include "data/resize.h"
 
 enum { MOST_CLASSES = 1 << 20, MOST_ROWS = 1 << 28, SYNTHETIC_STEPS = 10 };
+// What a thread that reads rows makes resident beside its room: its stack and its part of the heap.
+enum { READER_THREAD_BYTES = 384 * KIB };
 
 // Labels that are rows of floats, such as a detector's boxes. With one, the data is `synthetic`,
 // a folder with pictures at any depth, or a text file that lists pictures.

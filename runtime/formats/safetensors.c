@@ -11,7 +11,8 @@
 #include "base/error.h"
 #include "base/file.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "values are stored as they are in memory");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "values are stored as they are in memory");
 
 #define METADATA_KEY "__metadata__"
 enum { LENGTH_BYTES = 8, PIECE_VALUES = 1024 };
@@ -50,7 +51,7 @@ static int64_t count_values(const struct stored_tensor *tensor) {
     return count;
 }
 
-static int64_t count_bytes(const struct stored_tensor *tensor) {
+int64_t stored_bytes(const struct stored_tensor *tensor) {
     return divide_up(size_multiply(count_values(tensor), types[tensor->type].bits), 8);
 }
 
@@ -83,7 +84,7 @@ static tly_status parse_tensor(json_t *entry, int64_t data_start, struct stored_
             return FAIL(TLY_INVALID, "has a dimension that is not a count");
     }
     tensor->count = count_values(tensor);
-    if (begin < 0 || end < begin || end - begin != count_bytes(tensor))
+    if (begin < 0 || end < begin || end - begin != stored_bytes(tensor))
         return FAIL(TLY_INVALID, "is %s %s, which does not fill bytes %lld to %lld", type_name,
                     stored_shape_text(tensor->rank, tensor->shape).text, begin, end);
     tensor->offset = size_add(data_start, begin);
@@ -139,11 +140,12 @@ static tly_status check_packing(struct safetensors *file, int64_t data_start, in
         if (tensor->offset != end)
             return FAIL(TLY_INVALID, "%s: '%s' %s", file->path, tensor->name,
                         tensor->offset < end ? "overlaps another tensor" : "follows a gap");
-        end = size_add(end, count_bytes(tensor));
+        end = size_add(end, stored_bytes(tensor));
     }
     if (end != size)
         return FAIL(TLY_INVALID,
-                    "%s: the file is %s: it has %" PRId64 " bytes and its header describes %" PRId64,
+                    "%s: the file is %s: it has %" PRId64
+                    " bytes and its header describes %" PRId64,
                     file->path, size < end ? "cut short" : "too long", size, end);
     return TLY_OK;
 }
@@ -313,7 +315,7 @@ static json_t *describe_tensor(const struct stored_tensor *tensor, int64_t offse
             return NULL;
         }
     return json_pack("{s:s, s:o, s:[II]}", "dtype", stored_type_name(tensor->type), "shape", shape,
-                     "data_offsets", (json_int_t)offset, (json_int_t)offset + count_bytes(tensor));
+                     "data_offsets", (json_int_t)offset, (json_int_t)offset + stored_bytes(tensor));
 }
 
 static tly_status write_header(FILE *stream, const char *path, json_t *header) {
@@ -341,7 +343,7 @@ tly_status safetensors_write_header(FILE *stream, const char *path,
     for (int64_t index = 0; whole && index < tensor_count; index++) {
         const struct stored_tensor *tensor = &tensors[index];
         whole = json_object_set_new(header, tensor->name, describe_tensor(tensor, offset)) == 0;
-        offset += count_bytes(tensor);
+        offset += stored_bytes(tensor);
     }
     tly_status status = whole ? write_header(stream, path, header) : OUT_OF_MEMORY();
     json_decref(header);

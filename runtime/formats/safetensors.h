@@ -35,6 +35,7 @@ struct stored_tensor {
     int64_t shape[MOST_STORED_AXES];
     int64_t count, offset; // values, and where in the file they begin; not needed for writing
 };
+int64_t stored_bytes(const struct stored_tensor *tensor);
 struct short_text stored_shape_text(int rank, const int64_t *shape); // "[32, 1, 5, 5]"
 
 struct safetensors {

@@ -44,10 +44,10 @@ static const struct format {
     {"Photoshop", MAGIC(0, "8BPS"), NULL, NULL},
 };
 
-static const char *const extensions[] = {
-    "jpg",  "jpeg", "jpe",  "jfif", "png",  "bmp", "gif", "pgm", "ppm", "pnm", "pbm", "tif", "tiff",
-    "webp", "heic", "heif", "avif", "jxl",  "jp2", "psd", "tga", "dng", "cr2", "cr3", "nef", "arw",
-    NULL};
+static const char *const extensions[] = {"jpg",  "jpeg", "jpe",  "jfif", "png", "bmp",  "gif",
+                                         "pgm",  "ppm",  "pnm",  "pbm",  "tif", "tiff", "webp",
+                                         "heic", "heif", "avif", "jxl",  "jp2", "psd",  "tga",
+                                         "dng",  "cr2",  "cr3",  "nef",  "arw", NULL};
 
 struct opened {
     const struct format *format;

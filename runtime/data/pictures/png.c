@@ -73,7 +73,8 @@ static int64_t work_bytes(const struct png *png) {
     const struct survey *survey = png->survey;
     int64_t pixels = survey->height * survey->width;
     bool indexed = png->colour_type & PALETTE;
-    int64_t stored = indexed ? 1 : (png->colour_type & COLOUR ? 3 : 1) + !!(png->colour_type & ALPHA);
+    int64_t stored =
+        indexed ? 1 : (png->colour_type & COLOUR ? 3 : 1) + !!(png->colour_type & ALPHA);
     int64_t samples = pixels * (stored + (png->transparent && !indexed));
 
     int64_t compressed = 2 * survey->file_bytes + 4 * KIB;

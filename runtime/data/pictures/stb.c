@@ -33,7 +33,6 @@ static void *heap_grow(void *block, size_t old_bytes, size_t bytes) {
 #define STBI_ONLY_BMP
 #define STBI_ONLY_GIF
 #define STBI_NO_LINEAR
-#define STB_IMAGE_STATIC
 #define STB_IMAGE_IMPLEMENTATION
 #include <stb_image.h>
 

@@ -1,0 +1,248 @@
+#include "data/sources/listing.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "data/pictures/picture.h"
+
+void report_unusable(struct dataset *dataset) {
+    dataset->summary.unusable++;
+    if (dataset->request.on_unusable)
+        dataset->request.on_unusable(dataset->request.context, tly_error());
+}
+
+// ---- The tables ----
+
+// NULL if there is no memory, and the array is then as it was.
+static void *with_room(void *array, int64_t *capacity, int64_t count, size_t item_bytes) {
+    int64_t needed = count * (int64_t)item_bytes;
+    if (needed <= *capacity)
+        return array;
+    void *larger = realloc(array, (size_t)(2 * needed));
+    if (larger)
+        *capacity = 2 * needed;
+    return larger;
+}
+
+static tly_status add_text(struct listing *listing, const char *text, uint32_t *offset) {
+    int64_t bytes = (int64_t)strlen(text) + 1;
+    if (listing->text_bytes + bytes > UINT32_MAX)
+        return FAIL(TLY_INVALID, "%s: the files' names take more than the limit of 4 GiB", text);
+    char *all = with_room(listing->text, &listing->text_capacity, listing->text_bytes + bytes, 1);
+    if (!all)
+        return OUT_OF_MEMORY();
+    listing->text = all;
+    *offset = (uint32_t)listing->text_bytes;
+    memcpy(all + *offset, text, (size_t)bytes);
+    listing->text_bytes += bytes;
+    return TLY_OK;
+}
+
+static tly_status add_folder(struct listing *listing, const char *prefix,
+                             struct listed_folder folder) {
+    if (listing->folder_count == MOST_FOLDERS)
+        return FAIL(TLY_INVALID, "%s: is past the limit of %d folders", prefix, MOST_FOLDERS);
+    TRY(add_text(listing, prefix, &folder.prefix));
+    struct listed_folder *all = with_room(listing->folders, &listing->folder_capacity,
+                                          listing->folder_count + 1, sizeof *all);
+    if (!all)
+        return OUT_OF_MEMORY();
+    if (folder.depth == 1)
+        folder.class_folder = (uint32_t)listing->folder_count;
+    if (folder.depth == 2)
+        folder.bag_folder = (uint32_t)listing->folder_count;
+    listing->folders = all;
+    all[listing->folder_count++] = folder;
+    return TLY_OK;
+}
+
+// Into the folder that was added last.
+static tly_status add_picture(struct listing *listing, const char *name) {
+    if (listing->picture_count == MOST_ROWS)
+        return FAIL(TLY_INVALID, "%s: is past the limit of %d pictures", name, MOST_ROWS);
+    struct listed_picture picture = {.folder = (uint32_t)(listing->folder_count - 1) & INT32_MAX};
+    TRY(add_text(listing, name, &picture.name));
+    struct listed_picture *all = with_room(listing->pictures, &listing->picture_capacity,
+                                           listing->picture_count + 1, sizeof *all);
+    if (!all)
+        return OUT_OF_MEMORY();
+    listing->pictures = all;
+    all[listing->picture_count++] = picture;
+    return TLY_OK;
+}
+
+struct data_name listing_path(const struct listing *listing, int64_t picture) {
+    struct listed_picture listed = listing->pictures[picture];
+    return name_format("%s%s", listing->text + listing->folders[listed.folder].prefix,
+                       listing->text + listed.name);
+}
+
+int64_t listing_bytes(const struct listing *listing) {
+    return listing->text_bytes + listing->folder_count * (int64_t)sizeof *listing->folders +
+           listing->picture_count * (int64_t)sizeof *listing->pictures;
+}
+
+void listing_free(struct listing *listing) {
+    free(listing->text);
+    free(listing->folders);
+    free(listing->pictures);
+}
+
+// ---- Files named one by one ----
+
+tly_status listing_add_file(struct listing *listing, const char *path) {
+    const char *name = basename(path);
+    struct data_name prefix = name_format("%.*s", (int)(name - path), path);
+    int64_t last = listing->folder_count - 1;
+    if (last < 0 || strcmp(listing->text + listing->folders[last].prefix, prefix.text) != 0)
+        TRY(add_folder(listing, prefix.text, (struct listed_folder){0}));
+    return add_picture(listing, name);
+}
+
+struct list {
+    struct listing *listing;
+    const char *path;
+};
+
+// Darknet reads paths from the working folder; people also write them from the list's.
+static tly_status add_line(void *context, char *line, int number) {
+    (void)number;
+    const struct list *list = context;
+    line += strspn(line, " \t");
+    for (size_t length = strlen(line); length > 0 && strchr(" \t", line[length - 1]);)
+        line[--length] = '\0';
+    if (!line[0])
+        return TLY_OK;
+    struct data_name beside =
+        name_format("%.*s%s", (int)(basename(list->path) - list->path), list->path, line);
+    return listing_add_file(list->listing,
+                            !path_is_file(line) && path_is_file(beside.text) ? beside.text : line);
+}
+
+tly_status listing_add_list(struct listing *listing, const char *path) {
+    return text_read_lines(path, GIB, add_line, &(struct list){listing, path});
+}
+
+// ---- Walking folders ----
+
+struct walk {
+    struct listing *listing;
+    struct dataset *dataset;
+    const struct walk *parent;
+    struct listed_folder folder;
+    struct data_name prefix;
+    char real_path[PATH_MAX];
+    uint32_t *subfolders; // their names
+    int64_t subfolder_count, subfolder_capacity;
+};
+
+static bool lies_within(const char *path, const char *folder) {
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    return strncmp(path, folder, length) == 0 && (path[length] == '/' || !path[length]);
+}
+
+// A link is followed unless it leads back up, or from inside a class to what is listed anyway.
+static bool is_detour(const struct walk *walk) {
+    const struct walk *root = walk;
+    for (const struct walk *above = walk->parent; above; above = above->parent) {
+        if (lies_within(above->real_path, walk->real_path))
+            return true;
+        root = above;
+    }
+    return walk->folder.depth > 1 && !lies_within(walk->real_path, walk->parent->real_path) &&
+           lies_within(walk->real_path, root->real_path) &&
+           !strstr(walk->real_path + strlen(root->real_path), "/.");
+}
+
+static tly_status add_entry(struct walk *walk, const struct dirent *entry) {
+    struct data_name path = name_format("%s%s", walk->prefix.text, entry->d_name);
+    if (entry->d_type != DT_REG && path_is_folder(path.text)) {
+        uint32_t *all = with_room(walk->subfolders, &walk->subfolder_capacity,
+                                  walk->subfolder_count + 1, sizeof *all);
+        if (!all)
+            return OUT_OF_MEMORY();
+        walk->subfolders = all;
+        return add_text(walk->listing, entry->d_name, &all[walk->subfolder_count++]);
+    }
+    if (picture_is_likely(path.text))
+        return add_picture(walk->listing, entry->d_name);
+    walk->dataset->summary.other_files++;
+    return TLY_OK;
+}
+
+static tly_status unreadable(const struct walk *walk) {
+    if (errno == ENOMEM)
+        return OUT_OF_MEMORY();
+    error_set("%s: %s", walk->prefix.text, strerror(errno));
+    report_unusable(walk->dataset);
+    return TLY_OK;
+}
+
+static tly_status add_entries(struct walk *walk) {
+    DIR *stream = opendir(walk->prefix.text);
+    if (!stream)
+        return unreadable(walk);
+    tly_status status = TLY_OK;
+    for (bool more = true; more && status == TLY_OK;) {
+        errno = 0;
+        const struct dirent *entry = readdir(stream);
+        more = entry != NULL;
+        if (entry && entry->d_name[0] != '.')
+            status = add_entry(walk, entry);
+        else if (!entry && errno)
+            status = unreadable(walk);
+    }
+    closedir(stream);
+    return status;
+}
+
+static int compare_names(const void *left, const void *right, void *text) {
+    return strcmp((char *)text + *(const uint32_t *)left, (char *)text + *(const uint32_t *)right);
+}
+
+static int compare_pictures(const void *left, const void *right, void *text) {
+    return compare_names(&((const struct listed_picture *)left)->name,
+                         &((const struct listed_picture *)right)->name, text);
+}
+
+static tly_status walk_folder(struct walk *walk) {
+    struct listing *listing = walk->listing;
+    if (!realpath(walk->prefix.text, walk->real_path))
+        return unreadable(walk);
+    if (is_detour(walk))
+        return TLY_OK;
+    if (walk->folder.depth > MOST_FOLDER_DEPTH)
+        return FAIL(TLY_INVALID, "%s: is past the limit of %d folders deep", walk->prefix.text,
+                    MOST_FOLDER_DEPTH);
+    TRY(add_folder(listing, walk->prefix.text, walk->folder));
+    walk->folder = listing->folders[listing->folder_count - 1];
+
+    int64_t first = listing->picture_count;
+    tly_status status = add_entries(walk);
+    if (listing->picture_count > first)
+        qsort_r(listing->pictures + first, (size_t)(listing->picture_count - first),
+                sizeof *listing->pictures, compare_pictures, listing->text);
+    if (status == TLY_OK && walk->subfolders)
+        qsort_r(walk->subfolders, (size_t)walk->subfolder_count, sizeof *walk->subfolders,
+                compare_names, listing->text);
+    for (int64_t index = 0; status == TLY_OK && index < walk->subfolder_count; index++) {
+        struct walk inner = {
+            .listing = listing, .dataset = walk->dataset, .parent = walk, .folder = walk->folder};
+        inner.folder.name = walk->subfolders[index];
+        inner.folder.depth++;
+        inner.prefix = name_format("%s%s/", walk->prefix.text, listing->text + inner.folder.name);
+        status = walk_folder(&inner);
+    }
+    free(walk->subfolders);
+    return status;
+}
+
+tly_status listing_add_folder(struct listing *listing, const char *path, struct dataset *dataset) {
+    struct walk walk = {.listing = listing, .dataset = dataset};
+    walk.prefix = name_format("%s%s", path, path_has_ending(path, "/") ? "" : "/");
+    return walk_folder(&walk);
+}

@@ -1,0 +1,44 @@
+// The names of many pictures, in a fixed order: eight bytes each, and the file's own name.
+#ifndef DATA_SOURCES_LISTING_H
+#define DATA_SOURCES_LISTING_H
+
+#include "data/sources/source.h"
+
+enum { MOST_FOLDER_DEPTH = 64, MOST_FOLDERS = 1 << 22 };
+
+struct listed_folder {
+    uint32_t prefix; // in the text: its path and a slash
+    uint32_t name;
+    int depth;
+    uint32_t class_folder, bag_folder; // itself or what it lies in, at depths 1 and 2
+    int32_t label;                     // for the listing's owner to fill in
+};
+
+struct listed_picture {
+    uint32_t folder : 31, failed : 1;
+    uint32_t name; // in the text
+};
+
+struct listing {
+    char *text;
+    struct listed_folder *folders;
+    struct listed_picture *pictures;
+    int64_t text_bytes, folder_count, picture_count;
+    int64_t text_capacity, folder_capacity, picture_capacity; // bytes
+};
+
+// A folder's own pictures come first, then its folders', each in byte order of their names. What
+// is left out goes into the dataset's summary.
+tly_status listing_add_folder(struct listing *listing, const char *path, struct dataset *dataset);
+tly_status listing_add_file(struct listing *listing, const char *path);
+// A text file with a picture's path on each line.
+tly_status listing_add_list(struct listing *listing, const char *path);
+void listing_free(struct listing *listing);
+
+struct data_name listing_path(const struct listing *listing, int64_t picture);
+int64_t listing_bytes(const struct listing *listing);
+
+// Counts the file that the current error names, and tells the request's listener.
+void report_unusable(struct dataset *dataset);
+
+#endif
