@@ -2,8 +2,6 @@
 #ifndef DETECTION_BOX_H
 #define DETECTION_BOX_H
 
-#include <stdint.h>
-
 #include "tensortally.h"
 
 // The centre and the size, as fractions of the picture.
@@ -18,6 +16,8 @@ struct labelled_box {
 };
 enum { MOST_BOXES = 512, BOX_LABEL_COUNT = 5 * MOST_BOXES };
 int labelled_box_count(const struct labelled_box labels[MOST_BOXES]);
+// Refuses a class that the model lacks, and a box outside the picture.
+tly_status labelled_box_check(struct labelled_box label, int64_t classes);
 
 struct detection {
     struct box box;
@@ -25,19 +25,20 @@ struct detection {
     float probability;
 };
 
-// Starts as zeros; free `items` when done.
+// The likeliest of the boxes offered: at least half of MOST_CANDIDATES are kept.
+enum { MOST_CANDIDATES = 16384 };
 struct detections {
-    struct detection *items;
-    int64_t count, capacity;
+    float threshold; // less likely boxes are not taken
+    int count;
+    struct detection items[MOST_CANDIDATES];
 };
-tly_status detections_add(struct detections *list, struct detection detection);
+void detections_offer(struct detections *list, struct detection detection);
 
 // Intersection over union; 0 for boxes that do not meet.
 float box_overlap(struct box first, struct box second);
 
 // Non-maximum suppression: sorts by falling probability, drops each box that overlaps a likelier
-// one of its class by more than `overlap`, and keeps at most MOST_DETECTIONS.
-enum { MOST_DETECTIONS = 1000 };
+// one of its class by more than `overlap`, and keeps at most MOST_BOXES.
 void detections_suppress(struct detections *list, float overlap);
 
 #endif

@@ -17,7 +17,7 @@ struct detector {
 bool detector_find(const tly_graph *graph, struct detector *detector);
 
 // Replaces `found` with the boxes likelier than `threshold` in one row of the fetched outputs.
-tly_status detector_decode(const struct detector *detector, const tly_fetch *fetches, int64_t row,
-                           float threshold, struct detections *found);
+void detector_decode(const struct detector *detector, const tly_fetch *fetches, int64_t row,
+                     float threshold, struct detections *found);
 
 #endif

@@ -4,17 +4,22 @@
 
 #include "detection/box.h"
 
+struct class_score {
+    int64_t labels;
+    double average_precision; // 0 without labels
+};
+
 struct precision;
 
-tly_status precision_create(int64_t classes, struct precision **precision);
+// The most that scoring so many pictures can take.
+int64_t precision_bytes(int64_t classes, int64_t pictures);
+tly_status precision_create(int64_t classes, int64_t pictures, struct precision **precision);
 void precision_free(struct precision *precision);
 
-// One picture. `found` is in order of falling probability, as suppression leaves it.
+// One of the pictures. `found` is as suppression leaves it.
 void precision_add(struct precision *precision, const struct detections *found,
                    const struct labelled_box labels[MOST_BOXES]);
-
-int64_t precision_label_count(const struct precision *precision, int64_t class_index);
-// 0 for a class without labels.
-double precision_average(const struct precision *precision, int64_t class_index);
+// A score for each class, owned by `precision`.
+const struct class_score *precision_finish(struct precision *precision);
 
 #endif

@@ -25,7 +25,16 @@
     X(random_flip) \
     X(random_brightness) \
     X(random_contrast) \
-    X(standardize)
+    X(standardize) \
+    X(local) \
+    X(crop) \
+    X(upsample) \
+    X(reorg) \
+    X(shortcut) \
+    X(scale) \
+    X(ramp) \
+    X(region) \
+    X(yolo)
 
 #define DECLARE(name) extern const struct operation name##_operation;
 #define POINT_TO(name) &name##_operation,

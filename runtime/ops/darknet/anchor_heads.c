@@ -1,0 +1,91 @@
+// The heads of YOLOv2 (`region`) and YOLOv3 (`yolo`).
+#include <inttypes.h>
+#include <math.h>
+
+#include "kernels/softmax.h"
+#include "ops/darknet/heads.h"
+#include "ops/stages.h"
+
+static float logistic(float value) {
+    return 1 / (1 + expf(-value));
+}
+
+static void activate_anchor(const struct anchor_head *head, const float *input, float *output) {
+    for (int64_t i = 0; i < ANCHOR_CLASSES + (head->softmax ? 0 : head->classes); i++)
+        output[i] = i == ANCHOR_WIDTH || i == ANCHOR_HEIGHT ? input[i] : logistic(input[i]);
+    if (head->softmax)
+        softmax_forward(&(struct scores){1, head->classes, {0, head->classes}, 1},
+                        input + ANCHOR_CLASSES, output + ANCHOR_CLASSES);
+}
+
+static void activate_anchors(void *context, int thread, int threads) {
+    const struct call *call = context;
+    const struct anchor_head *head = call->node->settings;
+    int64_t size = ANCHOR_CLASSES + head->classes;
+    struct span share =
+        thread_share(call->rows * shape_size(call->node->shape) / size, thread, threads);
+    for (int64_t anchor = share.first; anchor < share.end; anchor++)
+        activate_anchor(head, call->inputs[0] + anchor * size, call->output + anchor * size);
+}
+
+static void forward(const struct call *call) {
+    processor_run(call->processor, activate_anchors, (void *)call);
+}
+
+static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    (void)node, (void)situation;
+    static const struct stage both[] = {
+        {"forward", 0, INPUT, OUTPUT, .overwrites = INPUT, .run = forward},
+        // It cannot run, but it says what training would hold.
+        {"input gradient", BACKWARD, OUTPUT, INPUT_GRADIENT,
+         .why = "needs its output to compare with the labelled boxes"},
+    };
+    return LIST_STAGES(stages, &both[0], &both[1]);
+}
+
+static tly_status configure(struct node *node) {
+    const struct anchor_head *head = node->settings;
+    int anchors = head->anchors.count / 2;
+    int64_t needed = anchors * (ANCHOR_CLASSES + head->classes);
+    if (head->anchors.count % 2 != 0)
+        return FAIL(TLY_INVALID,
+                    "anchors are pairs of a width and a height, but there are %d numbers",
+                    head->anchors.count);
+    if (node->input_shapes[0].channels != needed)
+        return FAIL(TLY_INVALID,
+                    "the layer before it needs %" PRId64 " filters, for %d anchors x (5 + %" PRId64
+                    " classes), but has %" PRId64,
+                    needed, anchors, head->classes, node->input_shapes[0].channels);
+    node->shape = node->input_shapes[0];
+    return TLY_OK;
+}
+
+#define FIELD(name) offsetof(struct anchor_head, name)
+static const struct attribute attributes[] = {
+    {"softmax", ATTRIBUTE_FLAG, FIELD(softmax), .fallback = "no"}, // `yolo` starts after this one
+    {"classes", ATTRIBUTE_INTEGER, FIELD(classes), NULL, 1, .most = MOST_HEAD_CLASSES},
+    {"anchors", ATTRIBUTE_NUMBERS, FIELD(anchors), NULL, 0, .most = 1e9},
+    {0},
+};
+
+const struct operation region_operation = {
+    .kind = "region",
+    .flags = IS_HEAD | SQUASHES,
+    .least_inputs = 1,
+    .most_inputs = 1,
+    .attributes = attributes,
+    .settings_size = sizeof(struct anchor_head),
+    .configure = configure,
+    .stages = list,
+};
+
+const struct operation yolo_operation = {
+    .kind = "yolo",
+    .flags = IS_HEAD | SQUASHES,
+    .least_inputs = 1,
+    .most_inputs = 1,
+    .attributes = attributes + 1,
+    .settings_size = sizeof(struct anchor_head),
+    .configure = configure,
+    .stages = list,
+};

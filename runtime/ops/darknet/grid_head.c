@@ -1,0 +1,223 @@
+// YOLOv1's head (Redmon and others, 2016). A grid's cells each predict class scores and a few boxes
+// with confidences. The loss is half the scaled sum of squared errors, averaged over images.
+#include <inttypes.h>
+#include <math.h>
+
+#include "ops/darknet/heads.h"
+#include "ops/darknet/rows.h"
+#include "ops/loss.h"
+#include "ops/softmax.h"
+
+const struct grid_head *grid_head_of(const struct node *node) {
+    const struct loss_settings *settings = node->settings;
+    return node->operation->flags & IS_LOSS && settings->kind == LOSS_DETECTION ? &settings->grid
+                                                                                : NULL;
+}
+
+// In channel, row, column order, an image's values are all class scores, all confidences and then
+// all boxes. These give a value's index in that order.
+static int64_t class_place(const struct grid_cell *cell, int64_t class_index) {
+    return cell->index * cell->head->classes + class_index;
+}
+
+static int64_t confidence_place(const struct grid_cell *cell, int64_t box) {
+    const struct grid_head *head = cell->head;
+    return head->side * head->side * head->classes + cell->index * head->boxes + box;
+}
+
+static int64_t box_place(const struct grid_cell *cell, int64_t box) {
+    const struct grid_head *head = cell->head;
+    return head->side * head->side * (head->classes + head->boxes) +
+           4 * (cell->index * head->boxes + box);
+}
+
+static float value_at(const struct grid_cell *cell, int64_t place) {
+    return cell->values[channels_last(cell->shape, place)];
+}
+
+struct grid_cell grid_cell_at(const struct node *loss, const float *values, int64_t index) {
+    struct grid_cell cell = {grid_head_of(loss), loss->input_shapes[0], values, index, 0};
+    if (cell.head->softmax) {
+        struct scores scores = input_scores(loss);
+        scores.span = (struct span){class_place(&cell, 0), class_place(&cell, cell.head->classes)};
+        // A class's cross-entropy is that sum's logarithm less its score.
+        cell.log_sum = (float)cross_entropy(&scores, values, scores.span.first) +
+                       value_at(&cell, scores.span.first);
+    }
+    return cell;
+}
+
+float grid_class_probability(const struct grid_cell *cell, int64_t class_index) {
+    float score = value_at(cell, class_place(cell, class_index));
+    return cell->head->softmax ? expf(score - cell->log_sum) : score;
+}
+
+float grid_confidence(const struct grid_cell *cell, int64_t box) {
+    return value_at(cell, confidence_place(cell, box));
+}
+
+struct box grid_box(const struct grid_cell *cell, int64_t box) {
+    int64_t place = box_place(cell, box), side = cell->head->side;
+    int64_t row = cell->index / side, column = cell->index % side;
+    float width = value_at(cell, place + 2), height = value_at(cell, place + 3);
+    bool squared = cell->head->square_roots;
+    return (struct box){((float)column + value_at(cell, place)) / (float)side,
+                        ((float)row + value_at(cell, place + 1)) / (float)side,
+                        squared ? width * width : width, squared ? height * height : height};
+}
+
+// ---- The loss ----
+
+static int64_t cell_along(float centre, int64_t side) {
+    return size_min((int64_t)(centre * (float)side), side - 1);
+}
+
+// The first label centred in the cell, leaving out specks as Darknet does; or NULL.
+static const struct labelled_box *label_in(const struct grid_cell *cell,
+                                           const struct labelled_box *labels, int count) {
+    const float least_size = 0.005F;
+    int64_t side = cell->head->side;
+    for (const struct labelled_box *label = labels; label < labels + count; label++)
+        if (cell_along(label->box.y, side) * side + cell_along(label->box.x, side) == cell->index &&
+            label->box.width >= least_size && label->box.height >= least_size)
+            return label;
+    return NULL;
+}
+
+// The box that overlaps the label most or, if none does, the nearest.
+static int64_t responsible_box(const struct grid_cell *cell, struct box truth) {
+    int64_t best = 0;
+    float best_fit = -INFINITY;
+    for (int64_t index = 0; index < cell->head->boxes; index++) {
+        struct box box = grid_box(cell, index);
+        float fit = box_overlap(box, truth);
+        if (fit == 0)
+            fit = -hypotf(hypotf(box.x - truth.x, box.y - truth.y),
+                          hypotf(box.width - truth.width, box.height - truth.height));
+        if (fit > best_fit) {
+            best_fit = fit;
+            best = index;
+        }
+    }
+    return best;
+}
+
+// One image's loss, and its gradient if that is wanted.
+struct tally {
+    double loss, share;
+    float *gradient;
+};
+
+static void add_error(struct tally *tally, const struct grid_cell *cell, int64_t place,
+                      double scale, double error, double loss) {
+    tally->loss += tally->share * scale * loss;
+    if (tally->gradient)
+        tally->gradient[channels_last(cell->shape, place)] += (float)(tally->share * scale * error);
+}
+
+static void aim(struct tally *tally, const struct grid_cell *cell, int64_t place, double scale,
+                float target) {
+    double error = value_at(cell, place) - target;
+    add_error(tally, cell, place, scale, error, error * error / 2);
+}
+
+static void aim_classes(struct tally *tally, const struct grid_cell *cell, int64_t true_class) {
+    for (int64_t index = 0; index < cell->head->classes; index++) {
+        int64_t place = class_place(cell, index);
+        float target = index == true_class;
+        if (cell->head->softmax) // Darknet's gradient is then that of cross-entropy
+            add_error(tally, cell, place, cell->head->class_scale,
+                      grid_class_probability(cell, index) - target,
+                      target * (cell->log_sum - value_at(cell, place)));
+        else
+            aim(tally, cell, place, cell->head->class_scale, target);
+    }
+}
+
+static void aim_box(struct tally *tally, const struct grid_cell *cell, int64_t box,
+                    struct box truth) {
+    const struct grid_head *head = cell->head;
+    int64_t row = cell->index / head->side, column = cell->index % head->side;
+    float targets[] = {truth.x * (float)head->side - (float)column,
+                       truth.y * (float)head->side - (float)row,
+                       head->square_roots ? sqrtf(truth.width) : truth.width,
+                       head->square_roots ? sqrtf(truth.height) : truth.height};
+    for (int i = 0; i < 4; i++)
+        aim(tally, cell, box_place(cell, box) + i, head->coordinate_scale, targets[i]);
+    aim(tally, cell, confidence_place(cell, box), head->object_scale,
+        head->rescore ? box_overlap(grid_box(cell, box), truth) : 1);
+}
+
+static double tally_row(const struct call *call, int64_t row, float *gradient) {
+    const struct grid_head *head = grid_head_of(call->node);
+    const struct labelled_box *labels = (const struct labelled_box *)call->fed + row * MOST_BOXES;
+    const float *values = call->inputs[0] + row * shape_size(call->node->input_shapes[0]);
+    int label_count = labelled_box_count(labels);
+    struct tally tally = {0, 1 / (double)call->loss_rows, gradient};
+    for (int64_t index = 0; index < head->side * head->side; index++) {
+        struct grid_cell cell = grid_cell_at(call->node, values, index);
+        const struct labelled_box *label = label_in(&cell, labels, label_count);
+        int64_t responsible = label ? responsible_box(&cell, label->box) : -1;
+        for (int64_t box = 0; box < head->boxes; box++)
+            if (box != responsible)
+                aim(&tally, &cell, confidence_place(&cell, box), head->noobject_scale, 0);
+        if (label) {
+            aim_box(&tally, &cell, responsible, label->box);
+            aim_classes(&tally, &cell, (int64_t)label->class_index);
+        }
+    }
+    return tally.loss;
+}
+
+static void forward(const struct call *call) {
+    for (int64_t row = 0; row < call->rows; row++)
+        *call->output += (float)tally_row(call, row, NULL);
+}
+
+static void backward_row(const struct call *call, int64_t row) {
+    tally_row(call, row, input_gradient_row(call, row));
+}
+
+static void backward(const struct call *call) {
+    for_each_row(call, backward_row);
+}
+
+static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    (void)node, (void)situation;
+    static const struct stage both[] = {
+        {"forward", 0, INPUT | FED, OUTPUT, .run = forward},
+        {"input gradient", BACKWARD, INPUT | FED, INPUT_GRADIENT,
+         .why = "needs the predictions and the labelled boxes to compute their difference",
+         .run = backward},
+    };
+    return LIST_STAGES(stages, &both[0], &both[1]);
+}
+
+static tly_status check_labels(const struct node *node, const void *fed, int64_t rows) {
+    for (int64_t row = 0; row < rows; row++) {
+        const struct labelled_box *labels = (const struct labelled_box *)fed + row * MOST_BOXES;
+        for (int i = 0, count = labelled_box_count(labels); i < count; i++)
+            TRY(labelled_box_check(labels[i], grid_head_of(node)->classes));
+    }
+    return TLY_OK;
+}
+
+static tly_status configure(struct node *node) {
+    const struct grid_head *head = grid_head_of(node);
+    int64_t needed = head->side * head->side * (head->classes + 5 * head->boxes);
+    if (shape_size(node->input_shapes[0]) != needed)
+        return FAIL(TLY_INVALID,
+                    "the layer before it needs %" PRId64 " outputs, for %" PRId64 "x%" PRId64
+                    " cells x (%" PRId64 " classes + 5 x %" PRId64 " boxes), but has %" PRId64,
+                    needed, head->side, head->side, head->classes, head->boxes,
+                    shape_size(node->input_shapes[0]));
+    node->extras.label_count = BOX_LABEL_COUNT;
+    node->extras.label_type = TLY_F32;
+    return TLY_OK;
+}
+
+const struct operation detection_loss = {
+    .configure = configure,
+    .stages = list,
+    .check_labels = check_labels,
+};

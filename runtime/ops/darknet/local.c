@@ -1,0 +1,224 @@
+// A convolution whose weights are not shared: each output pixel is a dense layer of its own over
+// its window. Weights are [pixel][window row][window column][channel][filter].
+#include <math.h>
+#include <string.h>
+
+#include "kernels/dense.h"
+#include "ops/stages.h"
+#include "ops/window.h"
+
+struct local {
+    int64_t filters, size, stride, pad;
+};
+
+enum { WEIGHT, BIAS, FLOATS_PER_LINE = 16 };
+
+static struct dense pixel_layer(const struct node *node) {
+    const struct local *local = node->settings;
+    return (struct dense){size_multiply(local->size * local->size, node->input_shapes[0].channels),
+                          local->filters};
+}
+
+static int64_t pixel_count(const struct node *node) {
+    return size_multiply(node->shape.height, node->shape.width);
+}
+
+// The workspace holds one pixel's windows and outputs for all rows, then the dense kernel's own.
+struct pixel_work {
+    struct dense_call dense;
+    float *windows, *outputs;
+    int64_t weight_count;
+};
+
+static int64_t padded_floats(int64_t rows, int64_t width) {
+    return round_up(size_multiply(rows, width), FLOATS_PER_LINE);
+}
+
+static struct pixel_work work_of(const struct call *call) {
+    struct dense shape = pixel_layer(call->node);
+    float *windows = call->workspace, *outputs = windows + padded_floats(call->rows, shape.inputs);
+    return (struct pixel_work){
+        {call->processor, shape, call->rows, outputs + padded_floats(call->rows, shape.outputs)},
+        windows,
+        outputs,
+        shape.inputs * shape.outputs};
+}
+
+// Where a cell of a pixel's window lies in the input, or -1 if it is padding.
+static int64_t cell_offset(const struct call *call, int64_t row, int64_t pixel, int64_t cell) {
+    const struct local *local = call->node->settings;
+    struct shape in = call->node->input_shapes[0];
+    int64_t y = pixel / call->node->shape.width * local->stride - local->pad + cell / local->size;
+    int64_t x = pixel % call->node->shape.width * local->stride - local->pad + cell % local->size;
+    if (y < 0 || y >= in.height || x < 0 || x >= in.width)
+        return -1;
+    return ((row * in.height + y) * in.width + x) * in.channels;
+}
+
+static void gather_windows(const struct call *call, int64_t pixel, float *windows) {
+    const struct local *local = call->node->settings;
+    int64_t channels = call->node->input_shapes[0].channels;
+    for (int64_t row = 0; row < call->rows; row++)
+        for (int64_t cell = 0; cell < local->size * local->size; cell++, windows += channels) {
+            int64_t offset = cell_offset(call, row, pixel, cell);
+            if (offset < 0)
+                memset(windows, 0, (size_t)channels * sizeof *windows);
+            else
+                memcpy(windows, call->inputs[0] + offset, (size_t)channels * sizeof *windows);
+        }
+}
+
+static void scatter_window_gradients(const struct call *call, int64_t pixel, const float *windows) {
+    const struct local *local = call->node->settings;
+    int64_t channels = call->node->input_shapes[0].channels;
+    for (int64_t row = 0; row < call->rows; row++)
+        for (int64_t cell = 0; cell < local->size * local->size; cell++, windows += channels) {
+            int64_t offset = cell_offset(call, row, pixel, cell);
+            for (int64_t channel = 0; offset >= 0 && channel < channels; channel++)
+                call->input_gradient[offset + channel] += windows[channel];
+        }
+}
+
+static void gather_output_gradients(const struct call *call, int64_t pixel, float *gradients) {
+    int64_t filters = call->node->shape.channels, pixels = pixel_count(call->node);
+    for (int64_t row = 0; row < call->rows; row++)
+        memcpy(gradients + row * filters, call->output_gradient + (row * pixels + pixel) * filters,
+               (size_t)filters * sizeof *gradients);
+}
+
+static void forward(const struct call *call) {
+    struct pixel_work work = work_of(call);
+    int64_t filters = call->node->shape.channels, pixels = pixel_count(call->node);
+    for (int64_t pixel = 0; pixel < pixels; pixel++) {
+        gather_windows(call, pixel, work.windows);
+        dense_forward(&work.dense, work.windows,
+                      call->parameters[WEIGHT] + pixel * work.weight_count,
+                      call->parameters[BIAS] + pixel * filters, work.outputs);
+        for (int64_t row = 0; row < call->rows; row++)
+            memcpy(call->output + (row * pixels + pixel) * filters, work.outputs + row * filters,
+                   (size_t)filters * sizeof(float));
+    }
+}
+
+static void input_gradient(const struct call *call) {
+    struct pixel_work work = work_of(call);
+    if (!call->add)
+        memset(call->input_gradient, 0,
+               (size_t)(call->rows * shape_size(call->node->input_shapes[0])) * sizeof(float));
+    for (int64_t pixel = 0; pixel < pixel_count(call->node); pixel++) {
+        gather_output_gradients(call, pixel, work.outputs);
+        dense_input_gradient(&work.dense, work.outputs,
+                             call->parameters[WEIGHT] + pixel * work.weight_count, work.windows,
+                             false);
+        scatter_window_gradients(call, pixel, work.windows);
+    }
+}
+
+static void bias_gradient(const struct call *call) {
+    struct dense_call whole = {
+        call->processor, {1, shape_size(call->node->shape)}, call->rows, NULL};
+    dense_bias_gradient(&whole, call->output_gradient, call->parameter_gradients[BIAS]);
+}
+
+static void weight_gradient(const struct call *call) {
+    struct pixel_work work = work_of(call);
+    for (int64_t first = call->slice.first; first < call->slice.end; first += work.weight_count) {
+        gather_windows(call, first / work.weight_count, work.windows);
+        gather_output_gradients(call, first / work.weight_count, work.outputs);
+        dense_weight_gradient(&work.dense, work.windows, work.outputs,
+                              (struct span){0, work.dense.shape.inputs},
+                              call->parameter_gradients[WEIGHT] + (first - call->slice.first));
+    }
+}
+
+static int64_t workspace(const struct node *node, const struct processor *processor, int64_t rows) {
+    struct dense shape = pixel_layer(node);
+    int64_t kernel = 0;
+    for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++)
+        kernel = size_max(kernel, dense_workspace(processor, shape, pass, rows));
+    int64_t floats =
+        size_add(padded_floats(rows, shape.inputs), padded_floats(rows, shape.outputs));
+    return size_add(size_multiply(floats, sizeof(float)), kernel);
+}
+
+static struct cost cost(const struct node *node, const struct processor *processor, int64_t rows) {
+    return (struct cost){2 * (double)rows * (double)parameter_size(&node->parameters[WEIGHT]),
+                         (double)pixel_count(node) *
+                             dense_seconds(processor, pixel_layer(node), PASS_FORWARD, rows)};
+}
+
+static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    (void)node, (void)situation;
+    static const struct stage all[] = {
+        {"forward", 0, INPUT, OUTPUT, .run = forward, .workspace = workspace, .cost = cost},
+        {"input gradient", BACKWARD, OUTPUT_GRADIENT, INPUT_GRADIENT, .run = input_gradient,
+         .workspace = workspace, .cost = cost},
+        {"bias gradient", BACKWARD, OUTPUT_GRADIENT, WEIGHT_GRADIENT, .parameters = 1 << BIAS,
+         .run = bias_gradient},
+        {"weight gradient", BACKWARD, INPUT | OUTPUT_GRADIENT, WEIGHT_GRADIENT,
+         .parameters = 1 << WEIGHT, .sliced = true,
+         .why = "needs its input to compute the weight gradient", .run = weight_gradient,
+         .workspace = workspace, .cost = cost},
+    };
+    return LIST_STAGES(stages, &all[0], &all[1], &all[2], &all[3]);
+}
+
+static void describe_parameters(struct node *node) {
+    const struct local *local = node->settings;
+    int64_t size = local->size, filters = local->filters, pixels = pixel_count(node);
+    int64_t channels = node->input_shapes[0].channels, cell = size_multiply(channels, filters);
+    int64_t per_pixel = size_multiply(size * size, cell);
+    float spread = 1 / sqrtf((float)pixel_layer(node).inputs);
+    node->parameters[WEIGHT] = (struct parameter){
+        .suffix = "weight",
+        .rank = 5,
+        .shape = {pixels, filters, channels, size, size},
+        .axis_count = 5,
+        .axes = {{pixels, per_pixel},
+                 {filters, 1},
+                 {channels, filters},
+                 {size, size_multiply(size, cell)},
+                 {size, cell}},
+        .spread = spread,
+        .slice = per_pixel,
+    };
+    node->parameters[BIAS] = (struct parameter){
+        .suffix = "bias",
+        .rank = 2,
+        .shape = {filters, pixels},
+        .axis_count = 2,
+        .axes = {{filters, 1}, {pixels, filters}},
+        .spread = spread,
+        .bias = true,
+    };
+    node->parameter_count = 2;
+}
+
+static tly_status configure(struct node *node) {
+    const struct local *local = node->settings;
+    struct window window = {
+        {local->size, local->size}, {local->stride, local->stride}, {local->pad, local->pad}};
+    TRY(window_check(window, node->input_shapes[0]));
+    struct pair output = window_place(window, node->input_shapes[0]).output;
+    node->shape = (struct shape){output.height, output.width, local->filters};
+    describe_parameters(node);
+    return TLY_OK;
+}
+
+#define FIELD(name) offsetof(struct local, name)
+const struct operation local_operation = {
+    .kind = "local",
+    .least_inputs = 1,
+    .most_inputs = 1,
+    .attributes =
+        (const struct attribute[]){
+            {"filters", ATTRIBUTE_INTEGER, FIELD(filters), NULL, 1, INT32_MAX, .bare = true},
+            {"size", ATTRIBUTE_INTEGER, FIELD(size), "3", 1, .most = INT32_MAX},
+            {"stride", ATTRIBUTE_INTEGER, FIELD(stride), "1", 1, .most = INT32_MAX},
+            {"pad", ATTRIBUTE_INTEGER, FIELD(pad), "0", 0, .most = INT32_MAX},
+            {0},
+        },
+    .settings_size = sizeof(struct local),
+    .configure = configure,
+    .stages = list,
+};
