@@ -1,0 +1,24 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  js.configs.recommended,
+  { rules: { eqeqeq: "error", "prefer-const": "error", "no-var": "error" } },
+  {
+    files: ["trace/report/page/*.js"],
+    languageOptions: { sourceType: "script" },
+    rules: {
+      // The page's scripts share one scope; tsc sees them together and finds undefined names.
+      "no-undef": "off",
+      // Names from a trace must stay text.
+      "no-restricted-properties": [
+        "error",
+        ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property })),
+      ],
+    },
+  },
+  {
+    files: ["tests/page/*.js"],
+    languageOptions: { globals: { ...globals.node, ...globals.browser } },
+  },
+];

@@ -1,0 +1,140 @@
+// Building elements and wording numbers. Text only ever enters the page as text nodes.
+/* exported byId, html, svg, fill, canvas, tag, clipped, count, plural, size, share, listed, ticks */
+"use strict";
+
+/** @param {string} id */
+function byId(id) {
+  return /** @type {HTMLInputElement} */ (document.getElementById(id));
+}
+
+/**
+ * @template {Element} T
+ * @param {T} element
+ * @param {(Child | Child[])[]} children
+ */
+function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat()) if (child) element.append(child);
+  return element;
+}
+
+/**
+ * @template {Element} T
+ * @param {T} element
+ * @param {Attributes} attributes
+ */
+function configured(element, attributes) {
+  for (const [key, value] of Object.entries(attributes))
+    if (value !== undefined) element.setAttribute(key, String(value));
+  return element;
+}
+
+/** @type {(kind: string, attributes?: Attributes, ...children: (Child | Child[])[]) => HTMLElement} */
+const html = (kind, attributes = {}, ...children) =>
+  fill(configured(document.createElement(kind), attributes), ...children);
+
+/** @type {(kind: string, attributes?: Attributes, ...children: (Child | Child[])[]) => SVGElement} */
+const svg = (kind, attributes = {}, ...children) =>
+  fill(
+    configured(document.createElementNS("http://www.w3.org/2000/svg", kind), attributes),
+    ...children,
+  );
+
+/**
+ * Puts an empty drawing in `host`. Its units grow with the page's type, as on a projector.
+ * @param {HTMLElement} host
+ * @param {number} height
+ * @param {string} description
+ */
+function canvas(host, height, description) {
+  const zoom = parseFloat(getComputedStyle(document.documentElement).fontSize) / 16;
+  const width = Math.max(host.clientWidth / zoom, 200);
+  const viewBox = `0 0 ${width} ${height}`;
+  const root = svg("svg", { viewBox, role: "img", "aria-label": description });
+  fill(host, root);
+  return { root, width, zoom };
+}
+
+/**
+ * Adds a label on a plate of its own, which can be read over any colour.
+ * @param {SVGElement} root
+ * @param {Attributes} attributes
+ * @param {string} words
+ */
+function tag(root, attributes, words) {
+  const text = /** @type {SVGTextElement} */ (root.appendChild(svg("text", attributes, words)));
+  const { x, y, width, height } = text.getBBox();
+  text.before(
+    svg("rect", {
+      class: "plate",
+      x: x - 4,
+      y: y - 1,
+      width: width + 8,
+      height: height + 2,
+      rx: 4,
+    }),
+  );
+}
+
+/**
+ * Shortens a label to about `width` units, keeping both ends, where names differ.
+ * @param {string} text
+ * @param {number} width
+ */
+function clipped(text, width) {
+  const letters = [...text];
+  const room = Math.max(Math.floor(width / 7), 3);
+  if (letters.length <= room) return text;
+  const tail = Math.floor(room / 2);
+  return [...letters.slice(0, room - tail - 1), "…", ...letters.slice(-tail)].join("");
+}
+
+const GROUPED = new Intl.NumberFormat("en-US");
+
+/** @param {number} value */
+function count(value) {
+  return GROUPED.format(value);
+}
+
+/** @type {(value: number, noun: string) => string} */
+const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+
+/** @param {number} bytes */
+function unitOf(bytes) {
+  return bytes < 1024 ? 0 : Math.floor(Math.log2(bytes) / 10);
+}
+
+/** @param {number} bytes */
+function size(bytes) {
+  const value = bytes / 1024 ** unitOf(bytes);
+  const rounded = value >= 100 ? Math.round(value) : Number(value.toPrecision(3));
+  return `${rounded}\u00a0${UNITS[unitOf(bytes)]}`;
+}
+
+/** @type {(part: number, whole: number) => string} */
+const share = (part, whole) =>
+  part > 0 && part < whole / 200 ? "<1%" : `${Math.round((100 * part) / (whole || 1))}%`;
+
+/**
+ * "a, b and c".
+ * @param {Child[]} items
+ * @returns {Child[]}
+ */
+function listed(items) {
+  return items.flatMap((item, i) => [i > 0 && (i === items.length - 1 ? " and " : ", "), item]);
+}
+
+/**
+ * A few round values from 0 up to `top`.
+ * @param {number} top
+ * @param {boolean} inBytes
+ */
+function ticks(top, inBytes) {
+  const unit = inBytes ? 1024 ** unitOf(top / 2) : 1;
+  const least = top / unit / 5;
+  const power = 10 ** Math.floor(Math.log10(least));
+  const gap = unit * power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
+  return Array.from({ length: Math.floor(top / gap) + 1 }, (_, i) => i * gap);
+}

@@ -1,0 +1,222 @@
+// Memory over one step, stacked by category: large for the open scene, small for each of its peers.
+/* exported timeline, gridLines, drawMemory, drawComparison */
+"use strict";
+
+/**
+ * A drawing with the step along its width. The three timelines share it, so their cursors line up.
+ * @param {HTMLElement} host
+ * @param {Study} scene
+ * @param {number} height
+ * @param {string} description
+ */
+function timeline(host, scene, height, description) {
+  const { root, width } = canvas(host, height, description);
+  const [left, right] = [width < 520 ? 72 : 128, width - 2];
+  const pitch = (right - left) / scene.moments.length;
+  /** @param {number} moment */
+  const x = (moment) => left + moment * pitch;
+  /**
+   * Adds the cursor, above what is drawn so far.
+   * @param {number} top
+   * @param {number} bottom
+   * @returns {Follower}
+   */
+  const cursor = (top, bottom) => {
+    const box = { y: top, width: Math.max(pitch, 1), height: bottom - top };
+    const mark = root.appendChild(svg("rect", { class: "cursor", ...box }));
+    return (moment) => mark.setAttribute("x", String(x(moment)));
+  };
+  return { root, width, left, right, x, cursor };
+}
+
+/**
+ * @param {number[]} values
+ * @param {(value: number) => number} y
+ * @param {(value: number) => string} label
+ * @param {number} left
+ * @param {number} right
+ */
+function gridLines(values, y, label, left, right) {
+  return values.flatMap((value) => [
+    svg("path", { class: "grid", d: `M${left} ${y(value)}H${right}` }),
+    svg("text", { class: "axis end", x: left - 8, y: y(value) }, label(value)),
+  ]);
+}
+
+/**
+ * One stepped area for each category, the tallest first so that the others cover its lower part.
+ * @param {Scene} scene
+ * @param {(moment: number) => number} x
+ * @param {(bytes: number) => number} y
+ */
+function stackedAreas({ moments }, x, y) {
+  const tops = moments.map(() => 0);
+  const areas = [];
+  for (const category of Object.keys(CATEGORIES)) {
+    if (!moments.some((moment) => bytesOf(moment, category) > 0)) continue;
+    const edge = moments.map((moment, i) => {
+      tops[i] += bytesOf(moment, category);
+      return `V${y(tops[i]).toFixed(1)}H${x(i + 1).toFixed(2)}`;
+    });
+    const d = `M${x(0)} ${y(0)}${edge.join("")}V${y(0)}Z`;
+    areas.unshift(
+      svg("path", { class: `area ${category}`, d }, svg("title", {}, CATEGORIES[category])),
+    );
+  }
+  return areas;
+}
+
+/**
+ * Stretches of equal values, as [value, first, end).
+ * @template T
+ * @param {T[]} values
+ */
+function stretches(values) {
+  /** @type {[T, number, number][]} */
+  const found = [];
+  values.forEach((value, i) => {
+    if (i > 0 && value === values[i - 1]) found[found.length - 1][2]++;
+    else found.push([value, i, i + 1]);
+  });
+  return found;
+}
+
+/**
+ * The band that names the passes. Replays and early updates count as part of the backward pass.
+ * @param {Scene} scene
+ * @param {(moment: number) => number} x
+ */
+function passBand({ moments }, x) {
+  const lastBackward = moments.findLastIndex(({ phase }) => phase === "backward");
+  let pass = "unknown";
+  const passes = moments.map(({ phase }, i) => {
+    if (phase === "recompute" || (phase === "update" && i < lastBackward)) pass = "backward";
+    else if (phase !== "load") pass = phase;
+    else if (pass === "unknown") pass = "forward";
+    return pass;
+  });
+  return stretches(passes)
+    .filter(([name]) => name !== "unknown")
+    .flatMap(([name, first, end]) => {
+      const width = x(end) - x(first);
+      const label = width > 120 && name.endsWith("ward") ? `${name} pass` : name;
+      const box = { x: x(first), y: 0, width: Math.max(width - 1, 0.5), height: 22, rx: 4 };
+      return [
+        svg("rect", { class: `pass ${name}`, ...box }),
+        width > 7 * label.length &&
+          svg("text", { class: `middle on-${name}`, x: x(first) + width / 2, y: 11 }, label),
+      ];
+    });
+}
+
+/**
+ * Under the axis: what is computed again, and what repeats over further images.
+ * @param {Scene} scene
+ * @param {(moment: number) => number} x
+ * @param {number} y
+ */
+function replayMarks({ moments }, x, y) {
+  const replays = stretches(moments.map(({ phase }) => phase === "recompute"))
+    .filter(([replayed]) => replayed)
+    .map(([, first, end]) => `M${x(first)} ${y + 6}H${x(end)}`);
+  const repeats = moments.flatMap(({ repeat }, i) => {
+    if (!repeat) return [];
+    const [from, to] = [x(i), x(i + repeat.length)];
+    return [
+      svg("path", { class: "bracket", d: `M${from} ${y + 11}v4H${to}v-4` }),
+      svg(
+        "text",
+        { class: "axis middle", x: (from + to) / 2, y: y + 24 },
+        `×${count(repeat.times)}`,
+      ),
+    ];
+  });
+  if (replays.length === 0) return repeats;
+  return [
+    ...repeats,
+    svg("path", { class: "replay", d: replays.join("") }),
+    svg("text", { class: "axis end", x: x(0) - 8, y: y + 14 }, "recompute"),
+  ];
+}
+
+/**
+ * @param {Study} scene
+ * @param {(moment: number) => void} seek
+ * @returns {Follower}
+ */
+function drawMemory(scene, seek) {
+  const [top, bottom] = [48, 236];
+  const marked = scene.moments.some(({ repeat, phase }) => repeat || phase === "recompute");
+  const height = bottom + (marked ? 32 : 8);
+  const description = `Memory by category over one step, peaking at ${size(scene.peak)}`;
+  const { root, width, left, right, x, cursor } = timeline(
+    byId("memory"),
+    scene,
+    height,
+    description,
+  );
+  const budget = budgetOf(scene);
+  const inSight = budget && budget.tensors < 2 * scene.peak;
+  const most = Math.max(scene.peak, inSight ? budget.tensors : 0, 8);
+  /** @param {number} bytes */
+  const y = (bytes) => bottom - (bytes / most) * (bottom - top);
+  const [peakX, peakY] = [x(scene.peakMoment + 0.5), y(scene.peak)];
+  const labelX = Math.min(Math.max(peakX, left + 50), right - 50);
+  fill(
+    root,
+    gridLines(ticks(most, true), y, size, left, right),
+    passBand(scene, x),
+    stackedAreas(scene, x, y),
+    replayMarks(scene, x, bottom),
+  );
+  const follow = cursor(24, bottom);
+  if (budget) {
+    const level = inSight ? y(Math.max(budget.tensors, 0)) : top + 8;
+    const overhead = width < 520 ? "" : `, less ${size(budget.whole - budget.tensors)} of overhead`;
+    const side = peakX > (left + right) / 2 ? { x: left + 8 } : { x: right - 8, class: "end" };
+    if (inSight) root.append(svg("path", { class: "budget", d: `M${left} ${level}H${right}` }));
+    tag(
+      root,
+      { id: "budget", y: level - 12, ...side },
+      `budget ${size(budget.whole)}${inSight ? overhead : " ↑"}`,
+    );
+  }
+  root.append(svg("path", { class: "pointer", d: `M${peakX} ${peakY - 1}l-5 -7h10z` }));
+  tag(
+    root,
+    { class: "bold middle", x: labelX, y: peakY - 17 },
+    `${scene.complete ? "peak" : "paired"} ${size(scene.peak)}`,
+  );
+  root.onpointerdown = root.onpointermove = (event) => {
+    const box = root.getBoundingClientRect();
+    const along = (((event.clientX - box.left) / box.width) * width - left) / (right - left);
+    if (event.buttons === 1) seek(Math.floor(along * scene.moments.length));
+  };
+  const step = scene.step > 0 ? `the peak falls in step ${count(scene.step)}` : "";
+  byId("memory-title").textContent = scene.plan ? "Memory over one step" : "Memory over time";
+  byId("which-step").textContent = scene.plan?.dryRun ? "as planned, operation by operation" : step;
+  return follow;
+}
+
+/** @param {number} open the index of the scene that the page shows */
+function drawComparison(open) {
+  const most = Math.max(...DATA.scenes.map(({ peak }) => peak), 1);
+  const cards = DATA.scenes.map((scene, index) => {
+    const areas = stackedAreas(
+      scene,
+      (moment) => (200 * moment) / scene.moments.length,
+      (bytes) => 100 - (100 * bytes) / most,
+    );
+    const mode = scene.plan?.mode === "train" ? "Training" : "Inference";
+    const rule = scene.label === "budget" ? `budget ${size(scene.plan?.budget ?? 0)}` : scene.label;
+    return html(
+      "button",
+      { "data-scene": index, "aria-pressed": String(index === open) },
+      html("span", {}, `${mode}, `, rule),
+      html("strong", { title: plural(scene.peak, "byte") }, size(scene.peak)),
+      html("small", {}, exceedsBudget(scene) ? "does not fit" : extraWork(scene)),
+      svg("svg", { viewBox: "0 0 200 100", preserveAspectRatio: "none" }, areas),
+    );
+  });
+  fill(byId("comparison"), cards);
+}

@@ -1,0 +1,198 @@
+#include "trace/report/window.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// Both arrays are allocated at their limit, so that tensors can point into them. Only the pages
+// that are used become resident.
+static bool make_room(struct window *window) {
+    if (!window->frames)
+        window->frames = malloc(MOST_FRAMES * sizeof *window->frames);
+    if (!window->lives)
+        window->lives = malloc(MOST_LIVES * sizeof *window->lives);
+    return window->frames && window->lives;
+}
+
+// NULL if there is no tensor, or no room for it.
+static struct life *life_of(struct window *window, struct tensor *tensor) {
+    if (!tensor)
+        return NULL;
+    if (!tensor->user && window->life_count < MOST_LIVES) {
+        tensor->user = &window->lives[window->life_count];
+        window->lives[window->life_count++] = (struct life){tensor_keep(tensor), OUTSIDE, OUTSIDE};
+    }
+    window->partial |= !tensor->user;
+    return tensor->user;
+}
+
+static bool begins_frame(const struct window *window, const struct event *event) {
+    if (event->kind == EVENT_FREE)
+        return false;
+    if (!window->gathering)
+        return true;
+    const struct frame *last = &window->frames[window->frame_count - 1];
+    return last->phase != event->phase ||
+           (event->phase != PHASE_SETUP && strcmp(last->op, event->op) != 0);
+}
+
+bool window_is_full(const struct window *window, const struct event *event) {
+    return (window->frame_count == MOST_FRAMES || window->life_count == MOST_LIVES) &&
+           begins_frame(window, event);
+}
+
+static void free_frame(struct frame *frame) {
+    free(frame->op);
+    free(frame->details);
+}
+
+// Whether the round before the last frame only did again what the one before it did.
+static bool round_repeats(const struct window *window) {
+    const struct frame *frames = window->frames;
+    int end = window->frame_count - 1, length = end - window->round;
+    if (length == 0 || length != window->round - window->previous_round ||
+        window->round_frees_older)
+        return false;
+    for (int i = window->round; i < end; i++) {
+        const struct frame *frame = &frames[i], *before = &frames[i - length];
+        if (frame->phase != before->phase || strcmp(frame->op, before->op) != 0 ||
+            memcmp(frame->bytes, before->bytes, sizeof frame->bytes) != 0)
+            return false;
+    }
+    for (int i = frames[window->round].first_life; i < frames[end].first_life; i++)
+        if (window->lives[i].died == OUTSIDE)
+            return false;
+    return true;
+}
+
+// Counts that round instead of keeping it, and moves the last frame into its place.
+static void fold_round(struct window *window) {
+    struct frame *last = &window->frames[window->frame_count - 1];
+    struct frame *first = &window->frames[window->round];
+    struct frame *kept = &window->frames[window->previous_round];
+    kept->repeat_length = (int)(last - first);
+    kept->repeat_times += kept->repeat_times ? 1 : 2;
+
+    int count = first->first_life;
+    for (int i = count; i < last->first_life; i++)
+        tensor_release(window->lives[i].tensor);
+    for (int i = last->first_life; i < window->life_count; i++, count++) {
+        window->lives[count] = (struct life){window->lives[i].tensor, window->round, OUTSIDE};
+        window->lives[count].tensor->user = &window->lives[count];
+    }
+    window->life_count = count;
+
+    for (struct frame *frame = first; frame < last; frame++)
+        free_frame(frame);
+    last->first_life = first->first_life;
+    *first = *last;
+    window->frame_count = window->round + 1;
+}
+
+// Under a budget the same operations may run thousands of times, a few images at a time.
+static void begin_round(struct window *window, int64_t first_row) {
+    if (round_repeats(window)) {
+        fold_round(window);
+    } else {
+        window->previous_round = window->round;
+        window->round = window->frame_count - 1;
+    }
+    window->round_row = first_row;
+    window->round_frees_older = false;
+}
+
+// Releases `item`. Gives NULL, having released the list, if either is NULL or memory runs out.
+static json_t *appended(json_t *list, json_t *item) {
+    if (json_array_append_new(list, item) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+static json_t *access_list(struct window *window, const struct ledger *ledger,
+                           const struct event_access *accesses, size_t count) {
+    json_t *list = json_array();
+    for (const struct event_access *access = accesses; count > 0; access++, count--) {
+        const struct life *life = life_of(window, ledger_find(ledger, access->id));
+        if (life)
+            list = appended(
+                list, json_pack("[iss*]", (int)(life - window->lives), access->name, access->why));
+    }
+    return list;
+}
+
+static bool add_operation(struct window *window, const struct event_operation *operation,
+                          const struct ledger *ledger) {
+    if (operation->first_row != window->round_row)
+        begin_round(window, operation->first_row);
+    json_t *fused = json_array();
+    for (size_t i = 0; i < operation->layer_count; i++)
+        fused = appended(fused, json_string(operation->layers[i]));
+    json_t *reads = access_list(window, ledger, operation->reads, operation->read_count);
+    json_t *writes = access_list(window, ledger, operation->writes, operation->write_count);
+    json_t *details =
+        json_pack("{ss* sI sI so so so}", "action", operation->action, "firstRow",
+                  (json_int_t)operation->first_row, "rows", (json_int_t)operation->rows, "fused",
+                  fused, "reads", reads, "writes", writes);
+    struct frame *frame = &window->frames[window->frame_count - 1];
+    frame->details = json_dumps(details, JSON_COMPACT);
+    json_decref(details);
+    return frame->details != NULL;
+}
+
+static void add_free(struct window *window, struct tensor *tensor) {
+    window->gathering = false;
+    struct life *life = window->frame_count > 0 ? life_of(window, tensor) : NULL;
+    if (!life)
+        return;
+    life->died = window->frame_count - 1;
+    window->round_frees_older |= life->born < window->round;
+}
+
+bool window_add(struct window *window, const struct event *event, const struct ledger *ledger) {
+    if (event->kind == EVENT_FREE) {
+        add_free(window, ledger->touched);
+        return true;
+    }
+    if (begins_frame(window, event)) {
+        char *op = make_room(window) ? strdup(event->op) : NULL;
+        if (!op)
+            return false;
+        window->frames[window->frame_count++] =
+            (struct frame){.op = op, .phase = event->phase, .first_life = window->life_count};
+    }
+    struct frame *frame = &window->frames[window->frame_count - 1];
+    memcpy(frame->bytes, ledger->category_bytes, sizeof frame->bytes);
+    window->gathering = event->kind == EVENT_ALLOC;
+    if (event->kind == EVENT_OP)
+        return add_operation(window, &event->operation, ledger);
+    struct life *life = life_of(window, ledger->touched);
+    if (life)
+        life->born = window->frame_count - 1;
+    return true;
+}
+
+void window_close(struct window *window) {
+    for (int i = 0; i < window->life_count; i++)
+        window->lives[i].tensor->user = NULL;
+}
+
+bool window_include(struct window *window, struct tensor_list tensors) {
+    if (!make_room(window))
+        return false;
+    for (int i = 0; i < window->life_count; i++)
+        window->lives[i].tensor->user = &window->lives[i];
+    for (size_t i = 0; i < tensors.count; i++)
+        life_of(window, tensors.tensors[i]);
+    window_close(window);
+    return true;
+}
+
+void window_free(struct window *window) {
+    for (int i = 0; i < window->frame_count; i++)
+        free_frame(&window->frames[i]);
+    for (int i = 0; i < window->life_count; i++)
+        tensor_release(window->lives[i].tensor);
+    free(window->frames);
+    free(window->lives);
+    *window = (struct window){0};
+}

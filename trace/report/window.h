@@ -1,0 +1,54 @@
+// A stretch of a trace, usually one step, operation by operation. The page draws the window in
+// which the peak falls.
+#ifndef TRACE_REPORT_WINDOW_H
+#define TRACE_REPORT_WINDOW_H
+
+#include <jansson.h>
+
+#include "trace/query/ledger.h"
+
+enum { MOST_FRAMES = 8000, MOST_LIVES = 12000, OUTSIDE = -1 };
+
+// An operation with all that it allocated, before anything is freed. The page calls it a moment.
+struct frame {
+    char *op;
+    char *details; // a JSON object: the action, the rows and what it reads and writes; or NULL
+    enum phase phase;
+    int64_t bytes[CATEGORY_COUNT + 1];
+    int first_life;                  // those from here on were first seen in this frame or later
+    int repeat_length, repeat_times; // 0, or the frames from here on stand for that many rounds
+};
+
+struct life {
+    struct tensor *tensor;
+    int born, died; // frames, or OUTSIDE
+};
+
+// Begins as all zeros. Only one window at a time may be open, since it uses the tensors' `user`.
+struct window {
+    struct frame *frames;
+    struct life *lives;
+    int frame_count, life_count;
+    bool gathering; // the last frame has only allocated so far
+    bool partial;   // a limit cut it short, or left tensors out
+
+    // A round is the frames that work on one range of images.
+    int round, previous_round;
+    int64_t round_row;
+    bool round_frees_older;
+};
+
+// Whether `event` would begin a frame for which there is no room.
+bool window_is_full(const struct window *window, const struct event *event);
+
+// Takes an ALLOC, OP or FREE that `ledger` has just applied. False if memory ran out.
+bool window_add(struct window *window, const struct event *event, const struct ledger *ledger);
+
+void window_close(struct window *window);
+
+// Adds to a closed window those of `tensors` that lived through it untouched.
+bool window_include(struct window *window, struct tensor_list tensors);
+
+void window_free(struct window *window);
+
+#endif
