@@ -1,0 +1,88 @@
+"""Runs tensortally and its peers on the same models and cores, and prints Markdown tables."""
+
+import argparse
+import importlib
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from measure import HERE, Bench, Failure, Suite
+
+METHOD = (
+    "A step's time is the median after a warm-up; peak RSS is the kernel's, for the whole process."
+    " PyTorch runs channels last, with in-place activations and a fused optimizer."
+)
+
+
+def load_suites() -> dict[str, Suite]:
+    modules = sorted(path.stem for path in HERE.glob("suite_*.py"))
+    return {name.removeprefix("suite_"): importlib.import_module(name).SUITE for name in modules}
+
+
+def output_of(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def describe_machine(bench: Bench) -> None:
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(f"CPU: {named[1] if named else platform.machine()}, {bench.threads} threads")
+    print(output_of(str(bench.tensortally), "--version"))
+    print("PyTorch", output_of(sys.executable, "-c", "import torch; print(torch.__version__)"))
+    print(METHOD)
+
+
+def print_table(suite: Suite, rows: list[str], bench: Bench) -> int:
+    """Prints each row as soon as it is measured. Returns how many failed."""
+    widths = [max(map(len, suite.rows)), *(max(len(column), 10) for column in suite.columns)]
+
+    def print_row(cells: list[str]) -> None:
+        padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=False))
+        print("|", " | ".join(padded), "|", flush=True)
+
+    print(f"\n{suite.title}\n")
+    print_row(["", *suite.columns])
+    print_row(["-" * width for width in widths])
+    failures = 0
+    for row in rows:
+        try:
+            print_row([row, *suite.rows[row](bench)])
+        except Failure as failure:
+            print_row([row, "failed"])
+            print(failure, file=sys.stderr)
+            failures += 1
+    return failures
+
+
+def main() -> int:
+    suites = load_suites()
+    every_row = [f"{name}/{row}" for name, suite in suites.items() for row in suite.rows]
+    cores = sorted(os.sched_getaffinity(0))
+    parser = argparse.ArgumentParser(description=__doc__, epilog="rows: " + " ".join(every_row))
+    parser.add_argument(
+        "rows", nargs="*", help="run only the rows whose names contain one of these"
+    )
+    parser.add_argument("--tensortally", type=Path, default=Path("build/tensortally"))
+    parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for pictures")
+    parser.add_argument("--threads", type=int, default=len(cores))
+    arguments = parser.parse_args()
+    for word in arguments.rows:
+        if not any(word in row for row in every_row):
+            parser.error(f"no row's name contains '{word}'; the rows are {' '.join(every_row)}")
+    chosen = [row for row in every_row if any(word in row for word in arguments.rows or [""])]
+
+    os.sched_setaffinity(0, cores[: arguments.threads])
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    bench = Bench(arguments.tensortally.resolve(), arguments.threads, arguments.folder)
+    describe_machine(bench)
+    failures = 0
+    for name, suite in suites.items():
+        if rows := [row for row in suite.rows if f"{name}/{row}" in chosen]:
+            failures += print_table(suite, rows, bench)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

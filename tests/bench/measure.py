@@ -1,0 +1,125 @@
+"""Runs tensortally and its peers, each configuration once, and describes a table of results."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    steps: int  # of one run; the first fifth, and at least one of several, is a warm-up
+
+
+DEMOS = HERE.parent.parent / "demos" / "models"
+MODELS = {
+    "fashion": Model(DEMOS / "fashion.net", 100),
+    "vgg": Model(DEMOS / "vgg.net", 12),
+    "odd-grey": Model(HERE / "odd-grey.net", 40),
+    "odd-colour": Model(HERE / "odd-colour.net", 20),
+    "resnet18": Model(DEMOS / "resnet18.net", 5),
+    "resnet50": Model(DEMOS / "resnet50.net", 3),
+    "patches": Model(DEMOS / "patches.net", 2),
+}
+
+
+class Failure(Exception):
+    """A row could not be measured."""
+
+
+@dataclass(frozen=True)
+class Run:
+    steps: list[float]  # seconds, after the warm-up
+    peak_bytes: int
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.steps)
+
+
+def run_steps(command: list[str]) -> Run:
+    """Runs a command that prints {"step", "seconds"} lines, and asks the kernel for its peak RSS.
+
+    A child's peak starts from its parent's size, so this process never imports PyTorch.
+    """
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        child = subprocess.Popen(command, stdout=output, stderr=errors)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        errors.seek(0)
+        if child.returncode != 0:
+            raise Failure(f"{' '.join(command)} exited {child.returncode}\n{errors.read()}")
+        seconds = [line["seconds"] for line in map(json.loads, output) if "step" in line]
+    warm_up = max(len(seconds) // 5, 1) if len(seconds) > 1 else 0
+    return Run(seconds[warm_up:], usage.ru_maxrss * 1024)
+
+
+@dataclass
+class Bench:
+    tensortally: Path
+    threads: int
+    folder: Path  # for what a row writes
+    runs: dict[tuple[str, ...], Run] = field(default_factory=dict)
+
+    def once(self, command: list[str]) -> Run:
+        if tuple(command) not in self.runs:
+            self.runs[tuple(command)] = run_steps(command)
+        return self.runs[tuple(command)]
+
+    def command(self, verb: str, name: str, *options: str, threads: int = 0) -> list[str]:
+        common = ["--data", "synthetic", "--json", "--threads", str(threads or self.threads)]
+        return [str(self.tensortally), verb, str(MODELS[name].path), *common, *options]
+
+    def ours(self, name: str, *options: str, steps: int = 0, threads: int = 0) -> Run:
+        count = str(steps or MODELS[name].steps)
+        return self.once(self.command("train", name, "--steps", count, *options, threads=threads))
+
+    def pytorch(self, name: str, *options: str) -> Run:
+        model = MODELS[name]
+        common = ["--steps", str(model.steps), "--threads", str(self.threads)]
+        return self.once(
+            [sys.executable, str(HERE / "peer.py"), str(model.path), *common, *options]
+        )
+
+    def plan(self, name: str, *options: str) -> dict[str, Any]:
+        """What `tensortally plan` says, whether the model fits or not."""
+        command = self.command("plan", name, *options)
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode not in (0, 3):
+            raise Failure(result.stderr)
+        return json.loads(result.stdout)
+
+    def smallest_budget(self, name: str) -> int:
+        return self.plan(name, "--budget", "1MiB")["smallest_budget_bytes"]
+
+
+@dataclass(frozen=True)
+class Suite:
+    """One table. A file suite_NAME.py with a SUITE adds the rows NAME/ROW to the benchmark."""
+
+    title: str
+    columns: list[str]
+    rows: dict[str, Callable[[Bench], list[str]]]
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"
+
+
+def size(count: float) -> str:
+    return f"{count / MIB:,.0f} MiB"
+
+
+def time_and_size(run: Run) -> list[str]:
+    return [duration(run.seconds), size(run.peak_bytes)]
