@@ -16,7 +16,7 @@ static const struct command *const commands[] = {
 
     // trace
 
-    // report
+    &report_command,
 
     NULL,
 };

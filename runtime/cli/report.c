@@ -8,7 +8,6 @@
 #include "cli/output.h"
 #include "cli/report.h"
 #include "formats/atomic_file.h"
-#include "graph/training.h"
 #include "trace/report/scene.h"
 
 static const struct option_row report_options[] = {
@@ -16,8 +15,6 @@ static const struct option_row report_options[] = {
      .required = true},
     {"data", OPTION_TEXT, OPTION_FIELD(data), "DATA",
      .help = "plan a model for this data instead of `synthetic`"},
-    {"optimizer", OPTION_WORD, OPTION_FIELD(optimizer), "NAME", "instead of the model's",
-     .words = optimizer_names},
     {0},
 };
 
@@ -59,7 +56,7 @@ static tly_status run(const void *settings, struct arguments arguments) {
 const struct command report_command = {
     .name = "report",
     .usage = "TRACE|MODEL -o FILE.html",
-    .summary = "Write a page that shows where the memory goes",
+    .summary = "Write a page that shows where the memory goes.",
     .details = "The page is one file and works offline. A trace may also be TensorFlow's memory\n"
                "log or PyTorch's profile. A model is not run, so it need not fit: its page sets\n"
                "every policy beside --budget, or beside a budget near the smallest.",
@@ -67,9 +64,10 @@ const struct command report_command = {
                "tensortally report run.jsonl -o run.html",
     .least_arguments = 1,
     .most_arguments = 1,
-    .groups = {{"Options", report_options, 0},
-               {"Model", model_options, 0},
+    .groups = {{NULL, report_options, 0},
+               {NULL, model_options, 0},
                {"Memory", memory_options, 0},
+               {"Training", training_options, 0},
                {"Kernels", kernel_options, 0}},
     .settings_size = sizeof(struct options),
     .run = run,

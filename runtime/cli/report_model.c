@@ -21,35 +21,30 @@ struct comparison {
     size_t count;
 };
 
-// A plan that does not fit is as good as any other here. `smallest` is then the least budget that
-// would do, and otherwise 0.
-static tly_status plan_anyway(struct job *job, int policy, int64_t budget, int64_t *smallest) {
+// A plan that does not fit is as good as any other here.
+static tly_status plan_anyway(struct job *job, int policy, int64_t budget) {
     job->options.policy = policy_names[policy];
     job->options.budget = budget;
-    *smallest = 0;
     tly_status status = job_plan(job);
-    if (status != TLY_NO_MEMORY || !job->session || !session_plan(job->session))
-        return status;
-    return tly_session_statistic(job->session, "smallest_budget_bytes", smallest);
+    return status == TLY_NO_MEMORY && job_has_plan(job) ? TLY_OK : status;
 }
 
 // A little above the smallest, where most of the saving is had for little of the cost.
 static tly_status choose_budget(struct job *job, int64_t *budget) {
-    int64_t smallest;
-    TRY(plan_anyway(job, POLICY_LEAN, 1, &smallest));
+    TRY(plan_anyway(job, POLICY_LEAN, 1));
     const struct plan *unlimited = session_plan(job->session);
     int64_t margin = (unlimited->arena_bytes - unlimited->smallest_arena_bytes) / 8;
     int64_t unit = MIB;
     while (unit * 8 <= margin)
         unit *= 2;
-    *budget = round_up(size_add(smallest, margin), unit);
+    *budget = round_up(size_add(job->footprint.smallest_budget_bytes, margin), unit);
     return TLY_OK;
 }
 
 static tly_status rehearse(struct job *job, int policy, int64_t budget, struct scene *scene) {
-    int64_t smallest;
-    TRY(plan_anyway(job, policy, budget, &smallest));
-    if (smallest > budget)
+    TRY(plan_anyway(job, policy, budget));
+    int64_t smallest = job->footprint.smallest_budget_bytes;
+    if (!job->footprint.fits && smallest > budget)
         snprintf(scene->note, sizeof scene->note,
                  "It does not fit in %s: the smallest budget that works is %s. This is the plan "
                  "with no limit.",
@@ -74,6 +69,7 @@ static tly_status add_scene(struct comparison *comparison, const char *label, in
 
 static tly_status add_mode(struct comparison *comparison, tly_mode mode) {
     comparison->job.mode = mode;
+    comparison->job.loading.order_count = 1; // no evaluation
     if (!comparison->budget)
         TRY(choose_budget(&comparison->job, &comparison->budget));
     for (int policy = 0; policy_names[policy]; policy++)
@@ -85,8 +81,7 @@ static tly_status add_mode(struct comparison *comparison, tly_mode mode) {
 static tly_status compare(struct comparison *comparison, const struct options *options) {
     TRY(job_open(&comparison->job, options, TLY_TRAIN));
     comparison->job.options.trace = comparison->job.options.trace_steps = NULL;
-    int64_t smallest;
-    tly_status status = plan_anyway(&comparison->job, POLICY_LAST_USE, BOUNDLESS, &smallest);
+    tly_status status = plan_anyway(&comparison->job, POLICY_LAST_USE, BOUNDLESS);
     if (status == TLY_OK)
         TRY(add_mode(comparison, TLY_TRAIN));
     else if (status != TLY_INVALID)

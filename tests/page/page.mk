@@ -7,6 +7,9 @@ $(PAGE_TOOLS)/.package-lock.json: tests/page/package-lock.json
 	cd tests/page && npm ci --no-audit --no-fund
 
 .PHONY: lint-page check-page
+lint: lint-page
+check-all: check-page
+
 lint-page: $(PAGE_TOOLS)/.package-lock.json
 	$(PAGE_TOOLS)/.bin/prettier --print-width 100 --log-level warn --check trace/report/page tests/page/*.js
 	$(PAGE_TOOLS)/.bin/eslint --config tests/page/eslint.config.js $(PAGE_SCRIPTS)

@@ -41,16 +41,17 @@ const arrowhead = (x, y, dx, dy) =>
  * @param {Column} column
  * @param {number} row
  * @param {string} name
+ * @param {string} label
  * @param {string} [detail]
  */
-function layerBox({ x, width }, row, name, detail) {
+function layerBox({ x, width }, row, name, label, detail) {
   const [middle, y] = [x + width / 2, rowMiddle(row)];
   return svg(
     "g",
     { class: "layer" },
     svg("title", {}, name),
     svg("rect", { x, y: y - BOX / 2, width, height: BOX, rx: 6 }),
-    svg("text", { class: "middle", x: middle, y: detail ? y - 6 : y }, clipped(name, width - 4)),
+    svg("text", { class: "middle", x: middle, y: detail ? y - 6 : y }, clipped(label, width - 4)),
     detail && svg("text", { class: "middle small", x: middle, y: y + 8 }, detail),
   );
 }
@@ -205,10 +206,12 @@ function drawNetwork(scene) {
   drawColumnTitles(columns, reached.size > 0);
 
   const forward = layers.map(({ name, shape }, row) =>
-    layerBox(columns.forward, row, name, shape.join("×")),
+    layerBox(columns.forward, row, name, name, shape.join("×")),
   );
   const backward = layers.map(({ name }, row) =>
-    reached.has(row) ? layerBox(columns.backward, row, name) : undefined,
+    reached.has(row)
+      ? layerBox(columns.backward, row, name, columns.backward.width < 70 ? "back" : name)
+      : undefined,
   );
   const lines = links
     .filter(([from, to]) => from < to)
