@@ -48,6 +48,7 @@ enum event_kind {
     // Only from other frameworks' logs: records that cannot be matched with their other half.
     EVENT_UNPAIRED_ALLOC,
     EVENT_UNPAIRED_FREE,
+    EVENT_DAMAGED, // a record that other output broke into
 };
 
 struct event_tensor { // ALLOC and REFUSED; FREE has only id, name and device

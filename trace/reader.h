@@ -7,6 +7,9 @@
 enum trace_format { FORMAT_NATIVE, FORMAT_TENSORFLOW, FORMAT_PYTORCH };
 extern const char *const trace_format_names[3]; // "tensortally", "tensorflow", "pytorch"
 
+// The tensor that makes up the part of PyTorch's total that its profile does not itemise.
+#define STAND_IN_NAME "(held before profiling)"
+
 // The values are those of tly_status.
 enum trace_status { TRACE_OK, TRACE_FAILED, TRACE_INVALID, TRACE_NO_MEMORY };
 

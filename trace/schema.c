@@ -63,6 +63,8 @@ static const struct field unpaired_alloc_fields[] = {TENSOR, END};
 
 static const struct field unpaired_free_fields[] = {
     FIELD(tensor, id, NONZERO), WHERE, FIELD(tensor, device, TEXT), END};
+
+static const struct field damaged_fields[] = {OWN(step, INTEGER), END};
 // clang-format on
 
 const struct event_schema event_schemas[EVENT_KIND_COUNT] = {
@@ -78,4 +80,5 @@ const struct event_schema event_schemas[EVENT_KIND_COUNT] = {
     [EVENT_REFUSED] = {"refused", refused_fields},
     [EVENT_UNPAIRED_ALLOC] = {"unpaired_alloc", unpaired_alloc_fields},
     [EVENT_UNPAIRED_FREE] = {"unpaired_free", unpaired_free_fields},
+    [EVENT_DAMAGED] = {"damaged", damaged_fields},
 };

@@ -5,7 +5,7 @@
 #include "trace/event.h"
 
 #define TRACE_FORMAT "tensortally-trace"
-enum { TRACE_VERSION = 1, EVENT_KIND_COUNT = EVENT_UNPAIRED_FREE + 1 };
+enum { TRACE_VERSION = 1, EVENT_KIND_COUNT = EVENT_DAMAGED + 1 };
 
 enum field_type {
     FIELD_TEXT,     // left out if NULL

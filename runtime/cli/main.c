@@ -14,7 +14,7 @@ static const struct command *const commands[] = {
     &eval_command,
     &predict_command,
 
-    // trace
+    &trace_command,
 
     &report_command,
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool replace_text(char **place, const char *text) {
+bool replace_text(char **place, const char *text) {
     if (*place && text && !strcmp(*place, text))
         return true;
     char *copy = text ? strdup(text) : NULL;
@@ -173,15 +173,29 @@ bool ledger_mark(struct ledger *ledger, const struct event *event) {
     return moment_set(&ledger->mark, event);
 }
 
+struct walk {
+    tensor_visitor *visit;
+    void *context;
+};
+
+static void visit_node(const void *node, VISIT order, void *context) {
+    const struct walk *walk = context;
+    if (order == postorder || order == leaf)
+        walk->visit(*(struct tensor *const *)node, walk->context);
+}
+
+void ledger_visit_live(const struct ledger *ledger, tensor_visitor *visit, void *context) {
+    twalk_r(ledger->live, visit_node, &(struct walk){visit, context});
+}
+
 struct gathering {
     struct tensor_list *list;
     int64_t last_order;
 };
 
-static void gather(const void *node, VISIT visit, void *context) {
+static void gather(struct tensor *tensor, void *context) {
     const struct gathering *gathering = context;
-    struct tensor *tensor = *(struct tensor *const *)node;
-    if ((visit == postorder || visit == leaf) && tensor->order <= gathering->last_order)
+    if (tensor->order <= gathering->last_order)
         gathering->list->tensors[gathering->list->count++] = tensor;
 }
 
@@ -202,7 +216,7 @@ static bool list_tensors(const struct ledger *ledger, int64_t last_order, struct
         return false;
     for (struct tensor *tensor = freed; tensor; tensor = tensor->next_marked)
         list->tensors[list->count++] = tensor;
-    twalk_r(ledger->live, gather, &(struct gathering){list, last_order});
+    ledger_visit_live(ledger, gather, &(struct gathering){list, last_order});
     qsort(list->tensors, list->count, sizeof *list->tensors, compare_sizes);
     return true;
 }

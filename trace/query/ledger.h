@@ -12,7 +12,9 @@ struct moment {
     char *op;
 };
 
-bool moment_set(struct moment *moment, const struct event *event); // false if memory ran out
+// Both free what was there and keep a copy. False if memory ran out.
+bool moment_set(struct moment *moment, const struct event *event);
+bool replace_text(char **place, const char *text); // `text` may be NULL
 
 struct tensor {
     struct event_tensor about; // as allocated; the strings are the tensor's own
@@ -51,6 +53,8 @@ struct ledger {
 
 bool ledger_apply(struct ledger *ledger, const struct event *event); // false if memory ran out
 struct tensor *ledger_find(const struct ledger *ledger, int64_t id); // NULL unless it is live
+typedef void tensor_visitor(struct tensor *tensor, void *context);
+void ledger_visit_live(const struct ledger *ledger, tensor_visitor *visit, void *context); // by id
 void ledger_free(struct ledger *ledger);
 
 // The tensor of an event, outside the ledger, for the caller to release. NULL if memory ran out.

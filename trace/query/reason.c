@@ -17,6 +17,15 @@ void sentence_add(struct sentence *sentence, const char *format, ...) {
     *end = '\0';
 }
 
+struct sentence shape_words(const struct event_tensor *tensor) {
+    struct sentence words = {""};
+    if (tensor->rank == 0)
+        sentence_add(&words, "scalar");
+    for (int i = 0; i < tensor->rank; i++)
+        sentence_add(&words, "%s%lld", i ? "x" : "", (long long)tensor->shape[i]);
+    return words;
+}
+
 struct sentence moment_words(const struct moment *moment) {
     struct sentence words = {""};
     const char *op = moment->op ? moment->op : "", *phase = phase_names[moment->phase];

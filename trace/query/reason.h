@@ -12,6 +12,9 @@ struct sentence {
 void sentence_add(struct sentence *sentence, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+// "128x28x28x32", "scalar", or "" if the shape is unknown
+struct sentence shape_words(const struct event_tensor *tensor);
+
 // "conv2's backward step", "teardown"
 struct sentence moment_words(const struct moment *moment);
 

@@ -131,5 +131,6 @@ bool input_emit(struct input *input, struct event *event) {
     if (!event->line)
         event->line = input->line;
     input->source->events++;
+    input->source->damaged_lines += event->kind == EVENT_DAMAGED;
     return input->visit(input->context, event) || input_out_of_memory(input);
 }

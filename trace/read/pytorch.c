@@ -58,7 +58,7 @@ static bool emit_block(struct replay *replay, enum event_kind kind, const struct
     event.kind = kind;
     event.tensor =
         (struct event_tensor){.id = block->id,
-                              .name = stands_in             ? "(held before profiling)"
+                              .name = stands_in             ? STAND_IN_NAME
                                       : kind == EVENT_ALLOC ? name
                                                             : "",
                               .dtype = "",

@@ -124,7 +124,9 @@ static void import_line(struct log *log, char *line, size_t length) {
         if (record_parse(text, &record))
             import_record(log, &record);
         else if (input->line_is_whole)
-            input->source->damaged_lines++;
+            input_emit(
+                input,
+                &(struct event){.kind = EVENT_DAMAGED, .ns = log->ns, .step = log->step, .op = ""});
         else
             input->source->cut_line = input->line;
     }

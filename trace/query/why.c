@@ -1,0 +1,236 @@
+// While a value is in a live buffer, its life hangs from that tensor's `user`.
+#include "trace/query/why.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void life_free(struct life *life) {
+    tensor_release(life->buffer);
+    free(life->made.op);
+    free(life->last_read.op);
+    free(life->overwritten.op);
+    free(life->read_why);
+    free(life->successor);
+    free(life->layers);
+    free(life->kept);
+    free(life);
+}
+
+static bool same_place(const struct moment *a, const struct moment *b) {
+    return a->phase == b->phase && !strcmp(a->op ? a->op : "", b->op ? b->op : "");
+}
+
+// A shape's rows vary from range to range; without a shape, only the size tells tensors apart.
+static bool is_repeat(const struct life *a, const struct life *b) {
+    return a->kind == b->kind && same_place(&a->made, &b->made) &&
+           same_place(&a->last_read, &b->last_read) &&
+           (!a->buffer || a->buffer->about.rank >= 0 ||
+            a->buffer->about.bytes == b->buffer->about.bytes);
+}
+
+static void end_life(struct why_query *query, struct life *life) {
+    struct life **place = &query->lives;
+    if (life->buffer)
+        life->buffer->user = NULL;
+    for (struct life *other = query->lives; other; other = other->next) {
+        if (is_repeat(other, life)) {
+            other->times++;
+            life_free(life);
+            return;
+        }
+        if (other->made.line < life->made.line)
+            place = &other->next;
+    }
+    if (query->life_count == MOST_LIVES) {
+        life_free(life);
+        return;
+    }
+    query->life_count++;
+    life->next = *place;
+    *place = life;
+}
+
+// Weights belong to no run, and so to every step.
+static bool is_in_chosen_run(struct why_query *query, const struct event *event) {
+    if (!query->run.chosen &&
+        (query->step < 0 || event->step == query->step || event->phase == PHASE_SETUP)) {
+        query->run.chosen = true;
+        query->run.session = event->session;
+        query->run.step = event->step;
+    }
+    return query->run.chosen && !query->run.over && event->session == query->run.session &&
+           event->step == query->run.step;
+}
+
+static bool note_fusion(struct life *life, const struct event *event) {
+    const struct event_operation *operation = &event->operation;
+    if (event->kind != EVENT_OP || operation->layer_count < 2 || life->layers)
+        return true;
+    struct sentence layers = {""}, kept = {""};
+    for (size_t i = 0; i < operation->layer_count; i++)
+        sentence_add(&layers, "%s%s", i ? ", " : "", operation->layers[i]);
+    for (size_t i = 0; i < operation->write_count; i++)
+        sentence_add(&kept, "%s%s", i ? ", " : "", operation->writes[i].name);
+    return replace_text(&life->layers, layers.text) && replace_text(&life->kept, kept.text);
+}
+
+static bool begin_life(struct why_query *query, enum life_kind kind, struct tensor *buffer,
+                       const struct event *event) {
+    query->occurrences++;
+    if (!is_in_chosen_run(query, event))
+        return true;
+    struct life *life = malloc(sizeof *life);
+    if (!life)
+        return false;
+    *life = (struct life){.kind = kind, .buffer = buffer ? tensor_keep(buffer) : NULL, .times = 1};
+    if (!moment_set(&life->made, event) || !note_fusion(life, event)) {
+        life_free(life);
+        return false;
+    }
+    if (buffer && (kind == LIFE_ALLOCATED || kind == LIFE_IN_PLACE))
+        buffer->user = life;
+    else
+        end_life(query, life);
+    return true;
+}
+
+static bool learn_name(struct why_query *query, const char *name) {
+    return !*name || query->names.count == MOST_NAMES || totals_add(&query->names, name, 0);
+}
+
+static bool follow_reads(const struct ledger *ledger, const struct event *event) {
+    for (size_t i = 0; i < event->operation.read_count; i++) {
+        const struct event_access *read = &event->operation.reads[i];
+        const struct tensor *tensor = ledger_find(ledger, read->id);
+        struct life *life = tensor ? tensor->user : NULL;
+        if (life && !life->successor &&
+            !(moment_set(&life->last_read, event) && replace_text(&life->read_why, read->why)))
+            return false;
+    }
+    return true;
+}
+
+static bool follow_write(struct why_query *query, struct tensor *tensor, const char *name,
+                         const struct event *event) {
+    struct life *life = tensor->user;
+    bool ours = !strcmp(name, query->name);
+    if (life && !life->successor) {
+        bool by_maker = life->made.phase == event->phase && !strcmp(life->made.op, event->op);
+        if (by_maker)
+            return note_fusion(life, event);
+        return ours || !*name ||
+               (moment_set(&life->overwritten, event) && replace_text(&life->successor, name));
+    }
+    if (!ours || (!life && !strcmp(tensor->about.name, name)))
+        return true;
+    if (life)
+        end_life(query, life);
+    return begin_life(query, LIFE_IN_PLACE, tensor, event);
+}
+
+// A fused step has no tensor for its inner layers' outputs, nor going backward for their gradients.
+static bool is_fused_away(const char *name, const struct event *event) {
+    const struct event_operation *operation = &event->operation;
+    bool backward = event->phase == PHASE_BACKWARD;
+    for (size_t i = 0; i < operation->write_count; i++)
+        if (!strcmp(operation->writes[i].name, name))
+            return false;
+    for (size_t i = 0; i + 1 < operation->layer_count; i++) {
+        size_t length = strlen(operation->layers[i]);
+        if (!strncmp(name, operation->layers[i], length) &&
+            !strcmp(name + length, backward ? ".grad" : ""))
+            return event->phase != PHASE_UPDATE;
+    }
+    return false;
+}
+
+static bool follow_op(struct why_query *query, const struct ledger *ledger,
+                      const struct event *event) {
+    const struct event_operation *operation = &event->operation;
+    if (!follow_reads(ledger, event))
+        return false;
+    for (size_t i = 0; i < operation->write_count; i++) {
+        const struct event_access *write = &operation->writes[i];
+        struct tensor *tensor = ledger_find(ledger, write->id);
+        if (tensor &&
+            !(learn_name(query, write->name) && follow_write(query, tensor, write->name, event)))
+            return false;
+    }
+    for (size_t i = 0; i < operation->layer_count; i++)
+        if (!learn_name(query, operation->layers[i]))
+            return false;
+    return !is_fused_away(query->name, event) || begin_life(query, LIFE_FUSED, NULL, event);
+}
+
+static bool follow_refusal(struct why_query *query, const struct ledger *ledger,
+                           const struct event *event) {
+    if (strcmp(event->tensor.name, query->name) != 0)
+        return learn_name(query, event->tensor.name);
+    struct tensor *tensor = tensor_create(ledger, event);
+    bool ok = tensor && begin_life(query, LIFE_REFUSED, tensor, event);
+    tensor_release(tensor);
+    return ok;
+}
+
+bool why_add(struct why_query *query, const struct ledger *ledger, const struct event *event) {
+    struct tensor *tensor = ledger->touched;
+    if (event->kind == EVENT_OP)
+        return follow_op(query, ledger, event);
+    if (event->kind == EVENT_REFUSED)
+        return follow_refusal(query, ledger, event);
+    if (event->kind == EVENT_STEP && query->run.chosen && event->session == query->run.session)
+        query->run.over = true;
+    if (event->kind == EVENT_FREE && tensor && tensor->user)
+        end_life(query, tensor->user);
+    if (!tensor || event->kind == EVENT_FREE)
+        return true;
+    enum life_kind kind = event->kind == EVENT_ALLOC ? LIFE_ALLOCATED : LIFE_UNPAIRED;
+    return learn_name(query, tensor->about.name) &&
+           (strcmp(tensor->about.name, query->name) != 0 || begin_life(query, kind, tensor, event));
+}
+
+static void end_life_in(struct tensor *tensor, void *query) {
+    if (tensor->user)
+        end_life(query, tensor->user);
+}
+
+void why_finish(struct why_query *query, const struct ledger *ledger) {
+    ledger_visit_live(ledger, end_life_in, query);
+}
+
+void why_free(struct why_query *query) {
+    while (query->lives) {
+        struct life *life = query->lives;
+        query->lives = life->next;
+        life_free(life);
+    }
+    totals_free(&query->names);
+}
+
+static void add_stored_reason(struct sentence *reason, const struct life *life) {
+    if (life->made.phase == PHASE_RECOMPUTE)
+        sentence_add(reason, "it is computed again instead of being kept from the forward pass; ");
+    if (life->kind == LIFE_IN_PLACE)
+        sentence_add(reason, "it allocates nothing, since it takes over the buffer of %s; ",
+                     life->buffer->about.name);
+    if (life->successor)
+        sentence_add(reason, "%s takes over its buffer in place, and after that ", life->successor);
+    sentence_add(reason, "%s", tensor_reason(life->buffer).text);
+}
+
+struct sentence life_reason(const struct life *life) {
+    struct sentence reason = {""};
+    if (life->kind == LIFE_FUSED)
+        sentence_add(&reason, "it is never stored: %s run as one fused step%s%s", life->layers,
+                     *life->kept ? ", which writes only " : "", life->kept);
+    else if (life->kind == LIFE_UNPAIRED)
+        sentence_add(&reason, "the log gives it no id, so it cannot show how long it lives");
+    else if (life->kind == LIFE_REFUSED)
+        sentence_add(&reason,
+                     "it never lived: its %" PRId64 " bytes were refused under a limit of %" PRId64,
+                     life->buffer->about.bytes, life->buffer->about.limit_bytes);
+    else
+        add_stored_reason(&reason, life);
+    return reason;
+}
