@@ -62,6 +62,14 @@ struct short_text text_of_number(double value) {
     return result;
 }
 
+char *text_trim(char *text) {
+    text += strspn(text, " \t");
+    size_t length = strlen(text);
+    while (length > 0 && strchr(" \t", text[length - 1]))
+        text[--length] = '\0';
+    return text;
+}
+
 bool text_same_word(const char *left, const char *right) {
     return strcasecmp_l(left, right, plain_locale()) == 0;
 }

@@ -19,6 +19,7 @@ struct short_text {
 };
 struct short_text text_of_number(double value); // the shortest that reads back the same
 
+char *text_trim(char *text); // cuts off spaces and tabs at both ends, in place
 bool text_same_word(const char *left, const char *right); // in any letter case
 // `words` ends with NULL. The index of `word` in any letter case, or -1.
 int text_find_word(const char *word, const char *const *words);
@@ -28,6 +29,7 @@ struct short_text text_suggest(const char *word, const char *const *words);
 // Calls `visit` with each line of a UTF-8 text file, without its BOM or line end, numbered from 1.
 // `visit` may change the line. A failure's message gets "path:line: " put before it.
 typedef tly_status line_visitor(void *context, char *line, int number);
-tly_status text_read_lines(const char *path, int64_t most_bytes, line_visitor *visit, void *context);
+tly_status text_read_lines(const char *path, int64_t most_bytes, line_visitor *visit,
+                           void *context);
 
 #endif

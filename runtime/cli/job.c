@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "cli/detect.h"
 #include "cli/output.h"
-#include "detection/detector.h"
 #include "formats/checkpoint.h"
 
 const char *job_weights_path(const struct job *job) {
@@ -105,12 +105,11 @@ static tly_status load_model(struct job *job) {
 
 static void find_ends(struct job *job) {
     const tly_graph *graph = job->graph;
-    struct detector detector;
     tly_node outputs[MOST_OUTPUTS];
-    bool detects = detector_find(graph, &detector);
-    job->output_count = detects ? detector.head_count : graph_outputs(graph, outputs);
+    job->detects = detector_find(graph, &job->detector);
+    job->output_count = job->detects ? job->detector.head_count : graph_outputs(graph, outputs);
     for (int index = 0; index < job->output_count; index++)
-        job->outputs[index].node = detects ? detector.fetches[index] : outputs[index];
+        job->outputs[index].node = job->detects ? job->detector.fetches[index] : outputs[index];
     for (tly_node handle = graph->node_count - 1; handle >= 0; handle--) {
         const struct node *node = graph->nodes[handle];
         if (node->operation->flags & IS_INPUT)
@@ -129,6 +128,7 @@ static tly_status open_job(struct job *job, const struct options *options, tly_m
     TRY(check_options(options));
     TRY(load_model(job));
     find_ends(job);
+    TRY(detect_check(job));
     if (job->unlabelled && !options->weights && graph_parameter_count(job->graph) > 0)
         return FAIL(TLY_INVALID, "%s has parameters, so it needs --weights FILE", options->model);
     return job_open_data(job, inputs);

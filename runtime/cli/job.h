@@ -5,6 +5,8 @@
 
 #include "cli/options.h"
 #include "data/loader.h"
+#include "detection/detector.h"
+#include "detection/labels.h"
 #include "execution/session.h"
 
 // What the whole process will hold, by prediction.
@@ -28,12 +30,14 @@ struct job {
     tly_node input;
     tly_fetch outputs[MOST_OUTPUTS + 1]; // what inference fetches, then perhaps a bag's attention
     int output_count;
-    bool has_attention;
+    bool has_attention, detects;
+    struct detector detector;
 
     // The first order is the data to work on. Training may have a second, to evaluate on.
     struct dataset *datasets[MOST_ORDERS];
     struct loader_request loading;
-    int64_t trial_rows; // if set, the first order is planned for this many rows
+    struct float_labels labels; // unless they are classes
+    int64_t trial_rows;         // if set, the first order is planned for this many rows
     const char **class_names;
     int64_t class_name_count;
     json_t *stored_names; // the strings of `class_names`, if they came with the weights

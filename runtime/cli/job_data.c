@@ -3,9 +3,8 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "cli/job.h"
+#include "cli/detect.h"
 #include "cli/output.h"
-#include "detection/detector.h"
 #include "formats/checkpoint.h"
 #include "ops/input.h"
 
@@ -26,6 +25,13 @@ static tly_status read_stored_names(struct job *job, const char *path) {
     const char *text = json_string_value(json_object_get(metadata, "class_names"));
     job->stored_names = text ? json_loads(text, 0, NULL) : NULL;
     json_decref(metadata);
+    return TLY_OK;
+}
+
+static tly_status read_names(struct job *job, const char *path) {
+    if (path && job->mode == TLY_INFER)
+        TRY(read_stored_names(job, path));
+    TRY(detect_read_names(job, &job->stored_names));
     size_t count = json_array_size(job->stored_names);
     if (count > 0)
         TRY(make_room_for_names(job, (int64_t)count));
@@ -57,8 +63,7 @@ static tly_status set_classes(tly_graph *graph, int64_t classes) {
 static tly_status settle_classes(struct job *job, bool synthetic) {
     const char *weights = job_weights_path(job);
     TRY(set_classes(job->graph, job->options.classes));
-    if (weights && job->mode == TLY_INFER)
-        TRY(read_stored_names(job, weights));
+    TRY(read_names(job, weights));
     if (weights && classes_unknown(job->graph) && (job->mode == TLY_INFER || synthetic)) {
         int64_t classes = 0;
         TRY(checkpoint_classes(weights, job->graph, &classes));
@@ -73,7 +78,7 @@ static tly_status settle_classes(struct job *job, bool synthetic) {
 
 static int64_t model_classes(const struct job *job) {
     const struct node *loss = graph_first(job->graph, "loss");
-    if (!loss || classes_unknown(job->graph) || detector_find(job->graph, NULL))
+    if (!loss || classes_unknown(job->graph) || job->labels.labeller.count > 0)
         return 0;
     return shape_size(loss->input_shapes[0]);
 }
@@ -95,6 +100,8 @@ static struct dataset_request request_for(const struct job *job, const char *pat
         .classes = model_classes(job),
         .class_names = job->class_names,
         .class_name_count = job->class_name_count,
+        .labeller =
+            job->labels.labeller.count > 0 && !job->unlabelled ? &job->labels.labeller : NULL,
         .batch = job->graph->batch,
         .seed = (uint64_t)size_max(job->options.seed, 0),
         .skip_unusable = job->options.skip_bad,
@@ -164,6 +171,7 @@ static void arrange_orders(struct job *job) {
 tly_status job_open_data(struct job *job, struct arguments inputs) {
     const char *path = job->unlabelled ? inputs.items[0] : job->options.data;
     path = path ? path : "synthetic";
+    float_labels_for(job->graph, &job->labels);
     TRY(settle_classes(job, strcmp(path, "synthetic") == 0));
     TRY(open_first(job, path, inputs));
     TRY(open_second(job));
@@ -199,7 +207,10 @@ static tly_status sum_up(const struct job *job, const struct dataset *dataset) {
     }
     if (unusable > 0)
         note("  skipped %s unusable file%s", text_of_count(unusable).text, plural(unusable));
-    if (others > 0)
+    if (job->labels.skipped > 0)
+        note("  skipped %s box%s with no area", text_of_count(job->labels.skipped).text,
+             job->labels.skipped == 1 ? "" : "es");
+    if (others > 0 && !job->detects) // whose label files are such
         note("  ignored %s file%s not named as pictures", text_of_count(others).text,
              plural(others));
     return TLY_OK;
@@ -207,6 +218,7 @@ static tly_status sum_up(const struct job *job, const struct dataset *dataset) {
 
 tly_status job_check_data(struct job *job) {
     for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++) {
+        job->labels.skipped = 0;
         TRY(dataset_prepare(job->datasets[index], job->footprint.loader_bytes, job_threads(job)));
         TRY(sum_up(job, job->datasets[index]));
     }

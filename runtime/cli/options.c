@@ -7,6 +7,7 @@ const struct option_row model_options[] = {
      .help = "images per step, instead of the model's; a true batch, with one subdivision"},
     {"classes", OPTION_INTEGER, OPTION_FIELD(classes), "N", .least = 1,
      .help = "the size of `dense classes`, when neither data nor weights give it"},
+    {"names", OPTION_TEXT, OPTION_FIELD(names), "FILE", .help = "the classes' names, one a line"},
     {0},
 };
 

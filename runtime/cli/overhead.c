@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "base/machine.h"
+#include "cli/detect.h"
 #include "kernels/blas.h"
 
 // Measured against VmHWM; tests/cli/resident_test.c holds them to it.
@@ -41,6 +42,7 @@ int64_t overhead_bytes(const struct job *job, bool blas) {
     int64_t bytes = program_bytes + LAYER_BYTES * job->graph->node_count +
                     CLASS_BYTES * job->class_name_count +
                     computing_threads(job) * (THREAD_BYTES + blas * BLAS_RESIDENT_BYTES_PER_THREAD);
+    bytes = size_add(bytes, detect_bytes(job));
     for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++)
         bytes = size_add(bytes, job->datasets[index]->index_bytes);
     return size_add(bytes, size_add(loader_bytes(&job->loading, 0), job_output_bytes(job)));

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/detect.h"
 #include "cli/output.h"
 #include "cli/scores.h"
 
@@ -87,6 +88,15 @@ static tly_status print_prediction(const struct job *job, int64_t step, int64_t 
     return TLY_OK;
 }
 
+static tly_status print_detection(const struct job *job, int64_t step, int64_t position) {
+    TRY(detect_print(job, order_example(&job->loading.orders[0], step, position), position));
+    if (job->options.json) {
+        TRY(print_outputs_json(job, position));
+        printf("}\n");
+    }
+    return TLY_OK;
+}
+
 static tly_status predict(struct job *job, const struct options *options, struct arguments inputs) {
     TRY(job_open_inputs(job, options, inputs));
     TRY(job_start(job));
@@ -94,7 +104,7 @@ static tly_status predict(struct job *job, const struct options *options, struct
     for (int64_t step = 0; step < order_steps(order); step++) {
         TRY(job_infer(job, 0, step));
         for (int64_t position = 0; position < order_step_examples(order, step); position++)
-            TRY(print_prediction(job, step, position));
+            TRY((job->detects ? print_detection : print_prediction)(job, step, position));
         TRY(output_flush());
     }
     return TLY_OK;
@@ -140,6 +150,7 @@ const struct command predict_command = {
     .most_arguments = ANY_NUMBER,
     .groups = {{NULL, predict_options, 0},
                {NULL, model_options, 0},
+               {"Detectors", detector_options, 0},
                {"Memory", memory_options, 0},
                {"Kernels", kernel_options, 0},
                {"Output", trace_options, 0}},

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "cli/detect.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
 
@@ -71,6 +72,10 @@ static tly_status score_example(const struct job *job, const struct order *order
 }
 
 tly_status scores_gather(struct job *job, int order_index, struct scores *scores) {
+    if (job->detects)
+        return detect_scores_gather(job, order_index, scores);
+    if (job->labels.labeller.count > 0)
+        return FAIL(TLY_INVALID, "%s: `loss sse` has no classes to score", job->options.model);
     const struct order *order = &job->loading.orders[order_index];
     size_t classes = (size_t)job_answer(job, job->output_count - 1, 0).count;
     *scores = (struct scores){.classes = (int64_t)classes};
@@ -91,6 +96,7 @@ tly_status scores_gather(struct job *job, int order_index, struct scores *scores
 void scores_free(struct scores *scores) {
     free(scores->by_class);
     free(scores->confusion);
+    precision_free(scores->precision);
     *scores = (struct scores){0};
 }
 
@@ -99,7 +105,24 @@ static double share(int64_t part, int64_t whole) {
 }
 
 double scores_accuracy(const struct scores *scores) {
-    return share(scores->correct, scores->count);
+    return scores->precision ? precision_mean(scores->precision)
+                             : share(scores->correct, scores->count);
+}
+
+struct short_text scores_summary(const struct scores *scores) {
+    struct short_text summary;
+    char *end = summary.text;
+    if (scores->precision)
+        end +=
+            sprintf(end, "mean average precision %.4f (%.32s picture%s)", scores_accuracy(scores),
+                    text_of_count(scores->count).text, plural(scores->count));
+    else
+        end += sprintf(end, "accuracy %.4f (%.32s of %.32s)", scores_accuracy(scores),
+                       text_of_count(scores->correct).text, text_of_count(scores->count).text);
+    if (!isnan(scores->loss))
+        snprintf(end, sizeof summary.text - (size_t)(end - summary.text), ", loss %.4f",
+                 scores->loss);
+    return summary;
 }
 
 static void print_confusion(const struct scores *scores) {
@@ -117,8 +140,9 @@ static void print_confusion(const struct scores *scores) {
 }
 
 tly_status scores_print(const struct job *job, const struct scores *scores) {
-    printf("accuracy %.4f (%s of %s), loss %.4f\n\n", scores_accuracy(scores),
-           text_of_count(scores->correct).text, text_of_count(scores->count).text, scores->loss);
+    if (job->detects)
+        return detect_scores_print(job, scores);
+    printf("%s\n\n", scores_summary(scores).text);
     struct table table = {.alignment = "rlr"};
     table_row(&table, "class\t%s\tcount\taccuracy", job->class_names ? "name" : "");
     for (int64_t index = 0; index < scores->classes; index++) {
@@ -136,6 +160,8 @@ tly_status scores_print(const struct job *job, const struct scores *scores) {
 
 // The lists are printed as they are gone through: as one JSON value they would not fit the budget.
 tly_status scores_print_json(const struct job *job, const struct scores *scores) {
+    if (job->detects)
+        return detect_scores_print_json(job, scores);
     TRY(print_json_part("{", json_pack("{sososI}", "loss", json_figure(scores->loss), "accuracy",
                                        json_figure(scores_accuracy(scores)), "count",
                                        (json_int_t)scores->count)));

@@ -3,6 +3,7 @@
 #define CLI_SCORES_H
 
 #include "cli/job.h"
+#include "detection/precision.h"
 
 // One example's values of one of job->outputs.
 struct answer {
@@ -25,13 +26,15 @@ struct scores {
     struct class_score {
         int64_t count, correct;
     } * by_class;
-    int32_t *confusion; // [true class][predicted class], or NULL
+    int32_t *confusion;          // [true class][predicted class], or NULL
+    struct precision *precision; // a detector's, instead of those two
 };
 
 // Goes through one of the job's orders, or until training is interrupted. Free `scores` either way.
 tly_status scores_gather(struct job *job, int order, struct scores *scores);
 void scores_free(struct scores *scores);
-double scores_accuracy(const struct scores *scores);
+double scores_accuracy(const struct scores *scores); // a detector's is its mean average precision
+struct short_text scores_summary(const struct scores *scores);
 tly_status scores_print(const struct job *job, const struct scores *scores);
 tly_status scores_print_json(const struct job *job, const struct scores *scores);
 

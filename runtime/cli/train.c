@@ -73,7 +73,8 @@ static tly_status end_epoch(struct training *training, int64_t epoch) {
     fprintf(stream, "epoch %" PRId64 "/%" PRId64 ": training loss %.4f", epoch,
             size_max(options->epochs, 1), training->epoch_loss / (double)training->epoch_steps);
     if (training->scores.count > 0)
-        fprintf(stream, ", evaluation loss %.4f, accuracy %.4f", training->scores.loss,
+        fprintf(stream, ", evaluation loss %.4f, %s %.4f", training->scores.loss,
+                training->job.detects ? "mean average precision" : "accuracy",
                 scores_accuracy(&training->scores));
     fputc('\n', stream);
     training->epoch_loss = 0;
@@ -118,9 +119,7 @@ static tly_status print_result(const struct training *training, int64_t tensor_p
         printf("%s step%s in %s, %.1f images/s\n", text_of_count(steps).text, plural(steps),
                text_of_duration(progress->seconds).text, progress->images / progress->seconds);
     if (training->scores.count > 0)
-        printf("accuracy %.4f (%s of %s), loss %.4f\n", scores_accuracy(&training->scores),
-               text_of_count(training->scores.correct).text,
-               text_of_count(training->scores.count).text, training->scores.loss);
+        printf("%s\n", scores_summary(&training->scores).text);
     struct table table = {.alignment = "lr"};
     table_row(&table, "\tpredicted\tmeasured");
     table_row(&table, "tensor peak\t%s bytes\t%s bytes",

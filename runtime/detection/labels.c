@@ -131,7 +131,7 @@ static void invent_targets(const void *context, uint64_t key, float *row) {
         row[i] = random_unit(random_mix(key, (uint64_t)i));
 }
 
-const struct labeller *float_labels_for(const tly_graph *graph, struct float_labels *labels) {
+void float_labels_for(const tly_graph *graph, struct float_labels *labels) {
     struct detector detector;
     const struct node *loss = graph_first(graph, "loss");
     if (detector_find(graph, &detector))
@@ -141,6 +141,5 @@ const struct labeller *float_labels_for(const tly_graph *graph, struct float_lab
         *labels = (struct float_labels){
             .labeller = {loss->extras.label_count, labels, refuse_targets, invent_targets}};
     else
-        return NULL;
-    return &labels->labeller;
+        *labels = (struct float_labels){0};
 }

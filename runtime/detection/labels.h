@@ -18,7 +18,7 @@ struct float_labels {
     int64_t classes;
     int64_t skipped; // boxes without area, over all reads
 };
-// NULL for a classifier.
-const struct labeller *float_labels_for(const tly_graph *graph, struct float_labels *labels);
+// For a classifier, labeller.count is 0.
+void float_labels_for(const tly_graph *graph, struct float_labels *labels);
 
 #endif

@@ -17,12 +17,12 @@ struct guess {
 struct precision {
     int64_t classes, guess_count;
     struct guess *guesses;
-    struct class_score scores[];
+    struct class_precision scores[];
 };
 
 int64_t precision_bytes(int64_t classes, int64_t pictures) {
     // qsort may take a second copy of the guesses.
-    return size_add(size_multiply(classes, sizeof(struct class_score)),
+    return size_add(size_multiply(classes, sizeof(struct class_precision)),
                     size_multiply(pictures, sizeof(struct guess[2 * MOST_BOXES])));
 }
 
@@ -103,17 +103,28 @@ static double sum_precisions(const struct guess *guesses, int64_t count) {
     return sum;
 }
 
-const struct class_score *precision_finish(struct precision *precision) {
+void precision_finish(struct precision *precision) {
     struct guess *guesses = precision->guesses;
     qsort(guesses, (size_t)precision->guess_count, sizeof *guesses, compare_guesses);
     for (int64_t first = 0, end = 0; first < precision->guess_count; first = end) {
         while (end < precision->guess_count &&
                guesses[end].class_index == guesses[first].class_index)
             end++;
-        struct class_score *score = &precision->scores[guesses[first].class_index];
+        struct class_precision *score = &precision->scores[guesses[first].class_index];
         if (score->labels > 0)
-            score->average_precision =
-                sum_precisions(guesses + first, end - first) / (double)score->labels;
+            score->average = sum_precisions(guesses + first, end - first) / (double)score->labels;
     }
-    return precision->scores;
+}
+
+struct class_precision precision_of(const struct precision *precision, int64_t class_index) {
+    return precision->scores[class_index];
+}
+
+double precision_mean(const struct precision *precision) {
+    double sum = 0, labelled = 0;
+    for (int64_t index = 0; index < precision->classes; index++) {
+        sum += precision->scores[index].average;
+        labelled += precision->scores[index].labels > 0;
+    }
+    return labelled > 0 ? sum / labelled : NAN;
 }

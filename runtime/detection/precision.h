@@ -4,9 +4,9 @@
 
 #include "detection/box.h"
 
-struct class_score {
+struct class_precision {
     int64_t labels;
-    double average_precision; // 0 without labels
+    double average; // 0 without labels
 };
 
 struct precision;
@@ -19,7 +19,10 @@ void precision_free(struct precision *precision);
 // One of the pictures. `found` is as suppression leaves it.
 void precision_add(struct precision *precision, const struct detections *found,
                    const struct labelled_box labels[MOST_BOXES]);
-// A score for each class, owned by `precision`.
-const struct class_score *precision_finish(struct precision *precision);
+void precision_finish(struct precision *precision);
+
+// After finishing. The mean is over the classes that have labels; NaN if none has.
+struct class_precision precision_of(const struct precision *precision, int64_t class_index);
+double precision_mean(const struct precision *precision);
 
 #endif

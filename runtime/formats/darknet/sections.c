@@ -8,14 +8,6 @@
 #include "base/error.h"
 #include "base/text.h"
 
-static char *trim(char *text) {
-    text += strspn(text, " \t");
-    size_t length = strlen(text);
-    while (length > 0 && strchr(" \t", text[length - 1]))
-        text[--length] = '\0';
-    return text;
-}
-
 static struct cfg_line *find_key(const struct cfg *cfg, const char *key) {
     for (int i = cfg->heading + 1; key && i < cfg->line_count && cfg->lines[i].value; i++)
         if (strcmp(cfg->lines[i].key, key) == 0)
@@ -48,7 +40,7 @@ static tly_status read_heading(struct cfg *cfg, char *line, int number) {
         return FAIL(TLY_INVALID, "expected a section such as [convolutional], not '%.60s'", line);
     *end = '\0';
     cfg->heading = cfg->line_count;
-    return keep_line(cfg, trim(line + 1), NULL, number);
+    return keep_line(cfg, text_trim(line + 1), NULL, number);
 }
 
 static tly_status read_key(struct cfg *cfg, char *line, int number) {
@@ -58,7 +50,7 @@ static tly_status read_key(struct cfg *cfg, char *line, int number) {
     if (!equals)
         return FAIL(TLY_INVALID, "expected key=value or a [section], not '%.60s'", line);
     *equals = '\0';
-    const char *key = trim(line), *value = trim(equals + 1);
+    const char *key = text_trim(line), *value = text_trim(equals + 1);
     const struct cfg_line *first = find_key(cfg, key);
     if (first)
         return graph_warn(cfg->graph,
@@ -72,7 +64,7 @@ static tly_status read_key(struct cfg *cfg, char *line, int number) {
 
 static tly_status read_line(void *context, char *line, int number) {
     line[strcspn(line, "#;")] = '\0';
-    line = trim(line);
+    line = text_trim(line);
     for (char *letter = line; *letter; letter++)
         if (*letter >= 'A' && *letter <= 'Z')
             *letter += 'a' - 'A';
@@ -183,7 +175,7 @@ struct numbers cfg_numbers(struct cfg *cfg, const char *key) {
         size_t length = strcspn(text, ",");
         snprintf(item, sizeof item, "%.*s", (int)length, text);
         if (numbers.count == MOST_NUMBERS || length >= sizeof item ||
-            !text_to_number(trim(item), &numbers.values[numbers.count])) {
+            !text_to_number(text_trim(item), &numbers.values[numbers.count])) {
             cfg_refuse(cfg, key, "%s must be at most %d numbers with commas between; see '%.60s'",
                        key, MOST_NUMBERS, item);
             return (struct numbers){0};

@@ -148,14 +148,13 @@ static void aim_box(struct tally *tally, const struct grid_cell *cell, int64_t b
         head->rescore ? box_overlap(grid_box(cell, box), truth) : 1);
 }
 
-static double tally_row(const struct call *call, int64_t row, float *gradient) {
-    const struct grid_head *head = grid_head_of(call->node);
-    const struct labelled_box *labels = (const struct labelled_box *)call->fed + row * MOST_BOXES;
-    const float *values = call->inputs[0] + row * shape_size(call->node->input_shapes[0]);
+double grid_loss(const struct node *loss, const float *values,
+                 const struct labelled_box labels[MOST_BOXES], double share, float *gradient) {
+    const struct grid_head *head = grid_head_of(loss);
     int label_count = labelled_box_count(labels);
-    struct tally tally = {0, 1 / (double)call->loss_rows, gradient};
+    struct tally tally = {0, share, gradient};
     for (int64_t index = 0; index < head->side * head->side; index++) {
-        struct grid_cell cell = grid_cell_at(call->node, values, index);
+        struct grid_cell cell = grid_cell_at(loss, values, index);
         const struct labelled_box *label = label_in(&cell, labels, label_count);
         int64_t responsible = label ? responsible_box(&cell, label->box) : -1;
         for (int64_t box = 0; box < head->boxes; box++)
@@ -167,6 +166,12 @@ static double tally_row(const struct call *call, int64_t row, float *gradient) {
         }
     }
     return tally.loss;
+}
+
+static double tally_row(const struct call *call, int64_t row, float *gradient) {
+    return grid_loss(call->node, call->inputs[0] + row * shape_size(call->node->input_shapes[0]),
+                     (const struct labelled_box *)call->fed + row * MOST_BOXES,
+                     1 / (double)call->loss_rows, gradient);
 }
 
 static void forward(const struct call *call) {
