@@ -111,11 +111,10 @@ enum trace_status scene_read(struct scene *scene, const char *path) {
     if (status != TRACE_OK)
         return status;
     end_window(scene, scene->summary.ledger.marked_bytes);
-    // A tensor that the window neither allocates nor frees is live at the peak, or not in it at
-    // all.
-    if (!summary_finish(&scene->summary, &scene->source) ||
-        !window_include(&scene->window, scene->summary.at_peak))
+    if (!summary_finish(&scene->summary, &scene->source))
         return out_of_memory(scene);
+    // Whatever lives through the window untouched is also live at the peak.
+    window_include(&scene->window, scene->summary.at_peak);
     return TRACE_OK;
 }
 

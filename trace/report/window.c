@@ -6,10 +6,11 @@
 // Both arrays are allocated at their limit, so that tensors can point into them. Only the pages
 // that are used become resident.
 static bool make_room(struct window *window) {
-    if (!window->frames)
-        window->frames = malloc(MOST_FRAMES * sizeof *window->frames);
-    if (!window->lives)
-        window->lives = malloc(MOST_LIVES * sizeof *window->lives);
+    if (!window->frames) {
+        *window = (struct window){.frames = malloc(MOST_FRAMES * sizeof *window->frames),
+                                  .lives = malloc(MOST_LIVES * sizeof *window->lives),
+                                  .partial = window->partial};
+    }
     return window->frames && window->lives;
 }
 
@@ -176,15 +177,12 @@ void window_close(struct window *window) {
         window->lives[i].tensor->user = NULL;
 }
 
-bool window_include(struct window *window, struct tensor_list tensors) {
-    if (!make_room(window))
-        return false;
+void window_include(struct window *window, struct tensor_list tensors) {
     for (int i = 0; i < window->life_count; i++)
         window->lives[i].tensor->user = &window->lives[i];
     for (size_t i = 0; i < tensors.count; i++)
         life_of(window, tensors.tensors[i]);
     window_close(window);
-    return true;
 }
 
 void window_free(struct window *window) {

@@ -47,7 +47,7 @@ bool window_add(struct window *window, const struct event *event, const struct l
 void window_close(struct window *window);
 
 // Adds to a closed window those of `tensors` that lived through it untouched.
-bool window_include(struct window *window, struct tensor_list tensors);
+void window_include(struct window *window, struct tensor_list tensors);
 
 void window_free(struct window *window);
 
