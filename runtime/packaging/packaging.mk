@@ -13,7 +13,7 @@ $(call $(1),$(PREFIX)/bin,755,$(BUILD)/tensortally)
 $(call $(1),$(PREFIX)/include,644,runtime/tensortally.h)
 $(call $(1),$(LIBDIR),644,$(BUILD)/libtensortally.a $(BUILD)/libtensortally.so.$(VERSION))
 $(call $(1),$(PREFIX)/share/man/man1,644,$(BUILD)/tensortally.1)
-$(call $(1),$(PREFIX)/share/bash-completion/completions,644,$(BUILD)/tensortally.bash)
+$(call $(1),$(PREFIX)/share/bash-completion/completions,644,runtime/cli/tensortally.bash)
 $(call $(1),$(PREFIX)/share/tensortally/models,644,$(EXAMPLE_MODELS))
 $(call $(1),$(PREFIX)/share/tensortally,644,demos/train_arrays.c)
 $(call $(1),$(PREFIX)/share/doc/tensortally,644,$(wildcard README.md) LICENSE)
@@ -27,7 +27,7 @@ RUN_PATH       = $(if $(filter /usr,$(PREFIX)),,-Wl,-rpath,$${libdir})
 REFRESH_LOADER = if [ -z '$(DESTDIR)' ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
 
 .PHONY: install uninstall dist deb
-install: all $(BUILD)/tensortally.1 $(BUILD)/tensortally.bash
+install: all $(BUILD)/tensortally.1
 	$(call each_installed,copy_files)
 	ln -sf libtensortally.so.$(VERSION) '$(DESTDIR)$(LIBDIR)/$(SONAME)'
 	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libtensortally.so'
