@@ -11,13 +11,14 @@ describe() {
     done
 }
 
+help=$(describe)
 version=$("$command" --version | sed 1q)
 cat <<END
 .TH TENSORTALLY 1 "" "$version" "User Commands"
 .SH NAME
 tensortally \- train convolutional networks on a CPU, and account for every byte
 END
-describe | awk -f "$(dirname "$0")/manual.awk"
+printf '%s\n' "$help" | awk -f "$(dirname "$0")/manual.awk"
 cat <<'END'
 .SH SIZES
 A size is bytes, or carries a unit: 512MiB, 1.5GiB, 6GB.
