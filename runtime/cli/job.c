@@ -129,8 +129,6 @@ static tly_status open_job(struct job *job, const struct options *options, tly_m
     TRY(load_model(job));
     find_ends(job);
     TRY(detect_check(job));
-    if (job->unlabelled && !options->weights && graph_parameter_count(job->graph) > 0)
-        return FAIL(TLY_INVALID, "%s has parameters, so it needs --weights FILE", options->model);
     return job_open_data(job, inputs);
 }
 
@@ -164,6 +162,9 @@ static tly_status refuse(const struct job *job) {
 }
 
 tly_status job_start(struct job *job) {
+    if (job->mode == TLY_INFER && !job->options.weights && graph_parameter_count(job->graph) > 0)
+        return FAIL(TLY_INVALID, "%s has parameters, so it needs --weights FILE",
+                    job->options.model);
     tly_status status = job_plan(job);
     if (status != TLY_OK)
         return job_has_plan(job) ? refuse(job) : status;

@@ -1,0 +1,176 @@
+// `plan`: its figures, its refusals, and that a run keeps to them.
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "tests/support/command.h"
+
+static const char *const policies[] = {"keep-all", "last-use", "lean"};
+
+static int write_models(void **state) {
+    (void)state;
+    scratch_text("branches.net",
+                 "batch 6\ninput 13x11x3\nconv 8 pad=same\nbatchnorm\nrelu name=a\n"
+                 "conv 8 pad=same\ndropout\nadd from=a,dropout1\nmaxpool\ndense 4\n");
+    scratch_text("bag.net", "batch 5\ninput 12x12x1\nconv 4\nmaxpool\nleaky_relu\ndense 8\n"
+                            "bag attention hidden=4\ndense 2\n");
+    return 0;
+}
+
+// The models here may or may not fit this machine, so the budget is given.
+static void it_gives_the_figures_that_can_be_worked_out_by_hand(void **state) {
+    (void)state;
+    const char *text = tensortally(0, "plan $MODELS/patches.net --budget 1TB").output;
+    assert_contains(text, "27,292,739 parameters");
+    assert_contains(text, "31,948,867 values an image");
+    assert_contains(text, "7,156,546,208 bytes a batch");
+    assert_contains(text, "fixed overhead");
+    assert_contains(text, "inference");
+    text = tensortally(0, "plan $MODELS/patches-stride1.net --budget 1TB").output;
+    assert_contains(text, "6,299,087,939 parameters");
+    assert_contains(text, "375,250,467 values an image");
+    assert_contains(text, "84,056,104,608 bytes a batch");
+}
+
+static void last_use_is_near_what_tensorflow_takes(void **state) {
+    (void)state;
+    const json_t *plan = json_line(
+        tensortally(0, "plan $MODELS/patches.net --policy last-use --budget 1TB --json").output, 0);
+    assert_in_range(integer_at(plan, "tensor_peak_bytes"), 8950 * MIB / 100 * 95,
+                    8950 * MIB / 100 * 105);
+}
+
+static void the_json_lists_the_layers_that_were_written(void **state) {
+    (void)state;
+    struct outcome outcome = tensortally(0, "plan branches.net --json");
+    assert_contains(outcome.errors, "synthetic");
+    const json_t *plan = json_line(outcome.output, 0), *layers = json_object_get(plan, "layers");
+    assert_int_equal(json_array_size(layers), 9);
+    assert_contains(outcome.output, "{\"name\":\"input\",\"kind\":\"input\",\"shape\":[13,11,3],");
+    assert_int_equal(integer_at(plan, "parameters"), 8 * 28 + 16 + 8 * 73 + 4 * (6 * 5 * 8 + 1));
+    int64_t sum = 0;
+    json_t *categories = json_object_get(plan, "peak_by_category");
+    for (void *each = json_object_iter(categories); each;
+         each = json_object_iter_next(categories, each))
+        sum += json_integer_value(json_object_iter_value(each));
+    assert_int_equal(sum, integer_at(plan, "tensor_peak_bytes"));
+    assert_true(sum <= integer_at(plan, "arena_bytes"));
+    assert_int_equal(integer_at(plan, "process_peak_bytes"),
+                     integer_at(plan, "arena_bytes") + integer_at(plan, "overhead_bytes"));
+}
+
+// Adds a trace up without the command's own reader.
+static int64_t peak_of_trace(const char *name) {
+    enum { MOST_IDS = 1 << 14 };
+    static int64_t sizes[MOST_IDS];
+    int64_t live = 0, peak = 0;
+    for (const char *line = file_contents(scratch_path(name), NULL); *line;
+         line = strchr(line, '\n') + 1) {
+        const json_t *event = json_line(line, 0);
+        const char *kind = json_string_value(json_object_get(event, "event"));
+        if (strcmp(kind, "alloc") != 0 && strcmp(kind, "free") != 0)
+            continue;
+        int64_t id = integer_at(event, "id");
+        assert_in_range(id, 0, MOST_IDS - 1);
+        if (strcmp(kind, "alloc") == 0)
+            live += sizes[id] = integer_at(event, "bytes");
+        else
+            live -= sizes[id];
+        peak = size_max(peak, live);
+    }
+    assert_int_equal(live, 0);
+    return peak;
+}
+
+static void check_traces(const char *options) {
+    const json_t *plan = json_line(tensortally(0, "plan %s --json --trace dry", options).output, 0);
+    const json_t *run = json_line(
+        tensortally(0, "train %s --data synthetic --steps 2 --json --poison --trace run --save w",
+                    options)
+            .output,
+        -1);
+    int64_t planned = integer_at(plan, "tensor_peak_bytes");
+    assert_int_equal(integer_at(run, "tensor_peak_bytes"), planned);
+    assert_int_equal(peak_of_trace("run"), planned);
+    assert_int_equal(peak_of_trace("dry"), planned);
+
+    plan = json_line(tensortally(0, "plan %s --json --mode infer", options).output, 0);
+    tensortally(0, "eval %s --weights w --data synthetic --trace run", options);
+    assert_int_equal(peak_of_trace("run"), integer_at(plan, "tensor_peak_bytes"));
+    assert_true(integer_at(plan, "tensor_peak_bytes") < planned);
+}
+
+static void traces_add_up_to_the_planned_peak(void **state) {
+    (void)state;
+    for (size_t policy = 0; policy < COUNT_OF(policies); policy++) {
+        check_traces(formatted("branches.net --policy %s", policies[policy]));
+        check_traces(formatted("bag.net --policy %s", policies[policy]));
+    }
+    check_traces("branches.net --devices 2");
+}
+
+static void a_refusal_has_the_figures_and_its_smallest_budget_is_exact(void **state) {
+    (void)state;
+    struct outcome outcome = tensortally(3, "plan branches.net --budget 1MiB --json");
+    const json_t *plan = json_line(outcome.output, 0);
+    assert_true(json_is_false(json_object_get(plan, "fits")));
+    int64_t smallest = integer_at(plan, "smallest_budget_bytes");
+    const char *train = "train branches.net --data synthetic --steps 1";
+    tensortally(0, "%s --budget %" PRId64 " --save w --trace run", train, smallest);
+    outcome = tensortally(3, "%s --budget %" PRId64, train, smallest - 1);
+    assert_contains(outcome.errors, formatted("smallest_budget_bytes %" PRId64, smallest));
+    assert_contains(outcome.errors, "largest tensors at the peak");
+    assert_contains(outcome.errors, "largest batch that fits is ");
+    assert_contains(tensortally(3, "plan branches.net --budget 1MiB").output, "does not fit");
+}
+
+static void the_largest_batch_fits_and_the_next_does_not(void **state) {
+    (void)state;
+    if (SANITIZED)
+        skip();
+    for (size_t policy = 0; policy < COUNT_OF(policies); policy++) {
+        const char *plan =
+            formatted("plan branches.net --budget 64MiB --policy %s", policies[policy]);
+        int64_t batch = integer_at(
+            json_line(tensortally(0, "%s --max-batch --json", plan).output, 0), "max_batch");
+        tensortally(0, "%s --batch %" PRId64, plan, batch);
+        tensortally(3, "%s --batch %" PRId64, plan, batch + 1);
+    }
+}
+
+static void each_budget_on_the_curve_works_and_less_never_takes_more(void **state) {
+    (void)state;
+    const char *plan = "plan $MODELS/fashion.net --json";
+    const json_t *curve =
+        json_object_get(json_line(tensortally(0, "%s --curve", plan).output, 0), "curve");
+    assert_true(json_array_size(curve) >= 2);
+    int64_t last_peak = TOO_LARGE;
+    for (size_t point = 0; point < json_array_size(curve); point++) {
+        int64_t budget = integer_at(json_array_get(curve, point), "budget_bytes");
+        int64_t peak =
+            integer_at(json_line(tensortally(0, "%s --budget %" PRId64, plan, budget).output, 0),
+                       "process_peak_bytes");
+        assert_true(peak <= budget && peak <= last_peak);
+        last_peak = peak;
+    }
+}
+
+static void a_pool_that_is_too_small_is_refused(void **state) {
+    (void)state;
+    assert_contains(tensortally(3, "train branches.net --data synthetic --pool-size 1KiB").errors,
+                    "pool");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(it_gives_the_figures_that_can_be_worked_out_by_hand),
+        cmocka_unit_test(last_use_is_near_what_tensorflow_takes),
+        cmocka_unit_test(the_json_lists_the_layers_that_were_written),
+        cmocka_unit_test(traces_add_up_to_the_planned_peak),
+        cmocka_unit_test(a_refusal_has_the_figures_and_its_smallest_budget_is_exact),
+        cmocka_unit_test(the_largest_batch_fits_and_the_next_does_not),
+        cmocka_unit_test(each_budget_on_the_curve_works_and_less_never_takes_more),
+        cmocka_unit_test(a_pool_that_is_too_small_is_refused),
+    };
+    return cmocka_run_group_tests(tests, write_models, NULL);
+}

@@ -1,0 +1,156 @@
+// The kernel's count of resident memory, against the prediction and the budget.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "tests/support/command.h"
+
+// The command's peak as its parent is told it, which includes whatever follows its last line.
+static int64_t peak_resident(int expected, const char *arguments) {
+    const char *line =
+        formatted("MODELS=$PWD/demos/models; cd %s && exec $TENSORTALLY %s >out 2>&1",
+                  scratch_path(""), arguments);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(execl("/bin/sh", "sh", "-c", line, NULL));
+    int status = 0;
+    struct rusage usage = {0};
+    assert_int_equal(wait4(child, &status, 0, &usage), child);
+    if (!WIFEXITED(status) || WEXITSTATUS(status) != expected)
+        fail_msg("%s: %s", arguments, file_contents(scratch_path("out"), NULL));
+    return usage.ru_maxrss * KIB;
+}
+
+static int64_t planned(int status, const char *options, const char *key) {
+    return integer_at(json_line(tensortally(status, "plan %s --json", options).output, 0), key);
+}
+
+static void check_prediction(const char *options, const char *train_options) {
+    int64_t predicted = planned(0, options, "process_peak_bytes");
+    int64_t measured = peak_resident(0, formatted("train %s %s", options, train_options));
+    if (measured > predicted || predicted - measured > measured / 50 + 4 * MIB)
+        fail_msg("%s: predicted %" PRId64 ", measured %" PRId64, options, predicted, measured);
+}
+
+static int write_inputs(void **state) {
+    (void)state;
+    scratch_text("tiny.net", "batch 4\ninput 8x8x1\nconv 2\nrelu\ndense 2\n");
+    scratch_text("deep.net", "batch 16\ninput 48x48x3\nconv 16 pad=same\nbatchnorm\nrelu\n"
+                             "conv 16 pad=same\nbatchnorm\nrelu\nconv 16 size=7 stride=2\nrelu\n"
+                             "dropout\ndense 64\nrelu\ndense 2\n");
+    scratch_pictures("pictures/dark", 20, 200, 60);
+    scratch_pictures("pictures/light", 20, 150, 190);
+    return 0;
+}
+
+static void the_prediction_is_close_and_never_below(void **state) {
+    (void)state;
+    if (SANITIZED)
+        skip();
+    check_prediction("tiny.net --data synthetic --threads 1", "");
+    check_prediction("deep.net --data synthetic --steps 2 --policy keep-all", "--save w --trace t");
+    check_prediction("deep.net --data synthetic --steps 2 --policy last-use", "--init w --profile");
+    check_prediction("deep.net --data synthetic --steps 2 --devices 2 --threads 2", "");
+    check_prediction("deep.net --data pictures --epochs 2 --validation 0.25", "--save w");
+}
+
+static void the_smallest_budget_holds_for_the_whole_run(void **state) {
+    (void)state;
+    if (SANITIZED)
+        skip();
+    const char *job = "deep.net --data pictures --eval pictures --epochs 2";
+    int64_t smallest = planned(3, formatted("%s --budget 1", job), "smallest_budget_bytes");
+    assert_true(smallest < planned(0, job, "process_peak_bytes"));
+    check_prediction(formatted("%s --budget %" PRId64, job, smallest),
+                     "--save w --save-every 2 --trace t --report page.html");
+    assert_true(peak_resident(0, formatted("predict deep.net --weights w pictures --json "
+                                           "--budget %" PRId64,
+                                           smallest)) <= smallest);
+}
+
+static void memory_is_flat_over_ten_thousand_steps(void **state) {
+    (void)state;
+    if (SANITIZED)
+        skip();
+    const char *train = "train tiny.net --data synthetic --threads 1 --json --trace /dev/null";
+    assert_true(peak_resident(0, formatted("%s --steps 10000", train)) <
+                peak_resident(0, formatted("%s --steps 10", train)) + MIB);
+}
+
+static void link_pictures(const char *folder, int count) {
+    for (int index = 0; index < count; index++) {
+        const char *class_folder = formatted("%s/%d", folder, index % 2);
+        if (index < 2)
+            scratch_pictures(class_folder, 1, 8, 100);
+        else
+            assert_int_equal(link(scratch_path(formatted("%s/0.pgm", class_folder)),
+                                  scratch_path(formatted("%s/%d.pgm", class_folder, index))),
+                             0);
+    }
+}
+
+// The names of 50,000 files are all that grows.
+static void memory_is_flat_over_the_size_of_a_folder(void **state) {
+    (void)state;
+    if (SANITIZED)
+        skip();
+    scratch_text("wide.net", "batch 4\ninput 64x64x3\navgpool global\ndense 2\n");
+    link_pictures("few", 500);
+    link_pictures("many", 50000);
+    // A child is counted from its parent's size, which the names above have raised.
+    int64_t peaks[2];
+    for (int many = 0; many < 2; many++)
+        peaks[many] =
+            integer_at(json_line(tensortally(0, "train wide.net --data %s --steps 20 --json",
+                                             many ? "many" : "few")
+                                     .output,
+                                 -1),
+                       "process_peak_bytes");
+    assert_true(peaks[1] < peaks[0] + 3 * MIB);
+}
+
+static void absurd_models_are_refused_in_little_memory(void **state) {
+    (void)state;
+    static const char *const models[] = {
+        "batch 4000000000\ninput 224x224x3\nconv 8\nbatchnorm\ndense 10\n",
+        "input 2000000000x2000000000x3\nconv 8\navgpool global\ndense 10\n",
+        "input 1000x1000x3\ndense 1000000\ndense 10\n",
+    };
+    for (size_t index = 0; index < COUNT_OF(models); index++) {
+        scratch_text("absurd.net", models[index]);
+        int64_t peak = peak_resident(3, "train absurd.net --data synthetic");
+        assert_true(SANITIZED || peak < 64 * MIB);
+    }
+}
+
+static void under_a_limit_on_addresses_it_runs_or_refuses(void **state) {
+    (void)state;
+    if (SANITIZED)
+        skip();
+    int seen[4] = {0};
+    for (int mebibytes = 100; mebibytes <= 600; mebibytes += 50) {
+        struct outcome outcome =
+            shell("ulimit -v %d; timeout -s KILL 60 $TENSORTALLY train $SCRATCH/deep.net --steps 1 "
+                  "--data synthetic --threads 2 --convolution im2col",
+                  mebibytes * 1024);
+        if (outcome.status != 0 && outcome.status != 3)
+            fail_msg("%d MiB: exit %d: %s", mebibytes, outcome.status, outcome.errors);
+        seen[outcome.status & 3]++;
+    }
+    assert_true(seen[0] > 0 && seen[3] > 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_prediction_is_close_and_never_below),
+        cmocka_unit_test(the_smallest_budget_holds_for_the_whole_run),
+        cmocka_unit_test(memory_is_flat_over_ten_thousand_steps),
+        cmocka_unit_test(absurd_models_are_refused_in_little_memory),
+        cmocka_unit_test(under_a_limit_on_addresses_it_runs_or_refuses),
+        cmocka_unit_test(memory_is_flat_over_the_size_of_a_folder),
+    };
+    return cmocka_run_group_tests(tests, write_inputs, NULL);
+}

@@ -1,0 +1,122 @@
+// Runs that are killed, interrupted, resumed, or meet a full disk.
+#include <string.h>
+
+#include "tests/support/command.h"
+
+#define TRAIN "train noisy.net --data pictures"
+
+static int write_inputs(void **state) {
+    (void)state;
+    scratch_text("noisy.net", "batch 4\ninput 12x12x1\nrandom_flip\nconv 4\nbatchnorm\nrelu\n"
+                              "dropout\ndense 2\n");
+    scratch_pictures("pictures/dark", 7, 12, 60);
+    scratch_pictures("pictures/light", 7, 12, 190);
+    return 0;
+}
+
+static void assert_same_files(const char *first, const char *second) {
+    size_t size, other_size;
+    const char *bytes = file_contents(scratch_path(first), &size);
+    const char *other = file_contents(scratch_path(second), &other_size);
+    assert_int_equal(size, other_size);
+    assert_memory_equal(bytes, other, size);
+}
+
+// Sends the signal once step 5 has been printed. The pipe keeps the run from getting far ahead.
+static struct outcome signalled(const char *signal, const char *options) {
+    return shell("cd $SCRATCH; { sh -c 'echo $$ >pid; exec $TENSORTALLY " TRAIN
+                 " --steps 100000 --json %s'; echo $? >status; } |"
+                 "{ for line in 1 2 3 4 5; do read -r line; done; kill -%s $(cat pid); cat; };"
+                 "exit $(cat status)",
+                 options, signal);
+}
+
+static void after_sigkill_a_resumed_run_ends_on_the_same_bits(void **state) {
+    (void)state;
+    const char *options = "--seed 7 --threads 3 --lr 0.01 --validation 0.2";
+    struct outcome killed =
+        signalled("KILL", formatted("%s --save broken --save-every 2", options));
+    assert_int_equal(killed.status, 137);
+    int steps = line_count(killed.output) + 15;
+    struct outcome resumed = tensortally(0, TRAIN " --resume broken --steps %d", steps);
+    assert_null(strstr(resumed.errors, "differ"));
+    tensortally(0, TRAIN " %s --save whole --steps %d", options, steps);
+    assert_same_files("broken", "whole");
+}
+
+static void sigint_and_sigterm_finish_the_step_and_save(void **state) {
+    (void)state;
+    for (int term = 0; term < 2; term++) {
+        struct outcome outcome = signalled(term ? "TERM" : "INT", "--save stopped");
+        assert_int_equal(outcome.status, 0);
+        const json_t *last = json_line(outcome.output, -1);
+        assert_true(json_is_true(json_object_get(last, "interrupted")));
+        tensortally(0, TRAIN " --save whole --steps %d", (int)integer_at(last, "steps"));
+        assert_same_files("stopped", "whole");
+    }
+}
+
+static void resuming_refuses_another_run_and_warns_of_other_bits(void **state) {
+    (void)state;
+    tensortally(0, TRAIN " --steps 2 --threads 1 --save first");
+    scratch_text("other.net", "batch 4\ninput 12x12x1\nconv 5\ndense 2\n");
+    tensortally(2, "train other.net --data pictures --resume first --steps 4");
+    scratch_pictures("more/dark", 8, 12, 60);
+    scratch_pictures("more/light", 7, 12, 190);
+    const char *errors = tensortally(2, "train noisy.net --data more --resume first").errors;
+    assert_contains(errors, "was 14 images");
+    assert_contains(errors, "now 15 images");
+    scratch_pictures("altered/dark", 7, 12, 61);
+    scratch_pictures("altered/light", 7, 12, 190);
+    assert_contains(tensortally(2, "train noisy.net --data altered --resume first").errors,
+                    "other data");
+    assert_contains(tensortally(2, TRAIN " --resume first --seed 1").errors, "seed was 0");
+
+    struct outcome outcome = tensortally(0, TRAIN " --resume first --steps 3 --threads 2 --json");
+    assert_contains(outcome.errors, "threads was 1, and is now 2: the bits will differ");
+    assert_int_equal(integer_at(json_line(outcome.output, 0), "step"), 3);
+    assert_int_equal(line_count(tensortally(0, TRAIN " --resume first --steps 3 --json").output),
+                     1);
+}
+
+static void the_path_is_tried_before_the_first_step(void **state) {
+    (void)state;
+    struct outcome outcome =
+        shell("cd $SCRATCH; $TENSORTALLY " TRAIN " --json --save no/such/file");
+    assert_in_range(outcome.status, 1, 2);
+    assert_contains(outcome.errors, "no/such/file");
+    assert_string_equal(outcome.output, "");
+    assert_contains(tensortally(0, TRAIN " --steps 1").errors, "nothing will be kept");
+}
+
+static void failures_leave_the_earlier_checkpoint_whole(void **state) {
+    (void)state;
+    tensortally(0, TRAIN " --steps 2 --optimizer sgd --save good && cp good copy");
+    struct outcome full = shell("cd $SCRATCH; ulimit -f 2; $TENSORTALLY " TRAIN " --resume good");
+    assert_int_equal(full.status, 1);
+    assert_contains(full.errors, "good");
+    assert_same_files("good", "copy");
+
+    struct outcome piped =
+        shell("cd $SCRATCH; { $TENSORTALLY " TRAIN " --resume good --json "
+              "--steps 1000000; echo $? >status; } | head -1; exit $(cat status)");
+    assert_int_equal(piped.status, 1);
+    assert_contains(piped.errors, "standard output");
+    assert_same_files("good", "copy");
+
+    assert_contains(tensortally(1, TRAIN " --resume good --steps 50 --lr 1e38").errors,
+                    "not finite");
+    assert_same_files("good", "copy");
+    assert_contains(tensortally(1, TRAIN " --trace /dev/full").errors, "No space left");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(after_sigkill_a_resumed_run_ends_on_the_same_bits),
+        cmocka_unit_test(sigint_and_sigterm_finish_the_step_and_save),
+        cmocka_unit_test(resuming_refuses_another_run_and_warns_of_other_bits),
+        cmocka_unit_test(the_path_is_tried_before_the_first_step),
+        cmocka_unit_test(failures_leave_the_earlier_checkpoint_whole),
+    };
+    return cmocka_run_group_tests(tests, write_inputs, NULL);
+}
