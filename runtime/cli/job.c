@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/machine.h"
 #include "cli/detect.h"
 #include "cli/output.h"
+#include "cli/paths.h"
 #include "formats/checkpoint.h"
 
 const char *job_weights_path(const struct job *job) {
@@ -23,15 +23,6 @@ int64_t job_last_step(const struct job *job) {
     if (job->options.steps >= 0)
         return job->options.steps;
     return size_multiply(size_max(job->options.epochs, 1), order_steps(&job->loading.orders[0]));
-}
-
-static bool same_file(const char *first, const char *second) {
-    struct stat one, other;
-    if (!first || !second)
-        return false;
-    if (stat(first, &one) != 0 || stat(second, &other) != 0)
-        return strcmp(first, second) == 0;
-    return S_ISREG(one.st_mode) && one.st_dev == other.st_dev && one.st_ino == other.st_ino;
 }
 
 // A slip on the command line must not write over a model, data or weights.
@@ -88,7 +79,11 @@ static tly_status freeze_layers(tly_graph *graph, const char *list) {
 
 static tly_status load_model(struct job *job) {
     const struct options *options = &job->options;
-    TRY(tly_graph_load(options->model, &job->graph));
+    char room[PATH_MAX];
+    const char *path = find_model(options->model, room);
+    if (path != options->model)
+        note("Using the example model %s.", path);
+    TRY(tly_graph_load(path, &job->graph));
     tly_graph *graph = job->graph;
     for (char *rest = graph->warnings; rest && *rest; rest = strchr(rest, '\n') + 1)
         note("warning: %.*s", (int)strcspn(rest, "\n"), rest);

@@ -13,6 +13,8 @@ enum {
     THREAD_BYTES = 64 * KIB,  // a stack, as far as it is used
     LAYER_BYTES = 12 * KIB,   // a node, and its part of the plans and of a checkpoint's header
     CLASS_BYTES = 256,        // a name in a checkpoint's header, and its scores
+    PAGE_BYTES_PER_OPERATION = 4 * KIB, // with its tensors, in the two steps that a page holds
+    MOST_PAGE_BYTES = 30 * MIB,
     MAPPED_STACK_BYTES = 8 * MIB,
     MAPPED_SPARE_BYTES = 32 * MIB,
     MMAP_THRESHOLD = 64 * KIB,
@@ -46,6 +48,17 @@ int64_t overhead_bytes(const struct job *job, bool blas) {
     for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++)
         bytes = size_add(bytes, job->datasets[index]->index_bytes);
     return size_add(bytes, size_add(loader_bytes(&job->loading, 0), job_output_bytes(job)));
+}
+
+int64_t overhead_report_bytes(const struct plan *plan) {
+    int64_t passes = divide_up(plan->request.rows, plan->pass_rows), operations = 0;
+    for (int index = 0; index < plan->instruction_count; index++) {
+        const struct instruction *instruction = &plan->instructions[index];
+        int64_t rounds =
+            instruction->loop_first == NONE ? 1 : divide_up(plan->pass_rows, plan->chunk_rows);
+        operations += rounds * (index < plan->pass_end ? passes : 1) * plan->options.towers;
+    }
+    return size_min(size_multiply(operations, PAGE_BYTES_PER_OPERATION), MOST_PAGE_BYTES);
 }
 
 int64_t overhead_address_limit(const struct job *job, bool blas) {

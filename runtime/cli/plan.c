@@ -146,6 +146,9 @@ static tly_status plan_job(struct job *job, const struct settings *settings) {
         job->loading.order_count = 1;
         status = job_plan(job);
     }
+    if (status == TLY_NO_MEMORY && !job_has_plan(job) && options->json) // too large to count
+        TRY(print_json(json_pack("{sbsI}", "fits", false, "parameters",
+                                 (json_int_t)graph_parameter_count(job->graph))));
     if (!job_has_plan(job))
         return status;
     job_note_fitting(job);

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
+#include "cli/overhead.h"
 #include "cli/profile.h"
 #include "cli/progress.h"
 #include "cli/report.h"
@@ -178,6 +179,18 @@ static tly_status try_paths(const struct job *job) {
     return checkpoint_try_path(options->save);
 }
 
+static tly_status check_room_for_report(const struct job *job) {
+    int64_t need =
+        job->footprint.overhead_bytes + overhead_report_bytes(session_plan(job->session));
+    if (!job->options.report || need <= job->footprint.limit_bytes)
+        return TLY_OK;
+    return FAIL(TLY_NO_MEMORY,
+                "--report needs a budget of %" PRId64
+                " bytes; or keep a --trace, and make the page "
+                "afterwards with 'tensortally report'",
+                need);
+}
+
 static tly_status train(struct training *training, struct options *options) {
     struct job *job = &training->job;
     TRY(settle_options(training, options));
@@ -186,6 +199,7 @@ static tly_status train(struct training *training, struct options *options) {
     if (options->profile)
         TRY(profile_measure_sgemm(&training->sgemm_gigaflops));
     TRY(job_start(job));
+    TRY(check_room_for_report(job));
     TRY(resume_record(job, training->resumed));
     TRY(tly_session_statistic(job->session, "step", &training->step));
     training->last_step = job_last_step(job);
