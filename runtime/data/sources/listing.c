@@ -90,6 +90,7 @@ void listing_free(struct listing *listing) {
     free(listing->text);
     free(listing->folders);
     free(listing->pictures);
+    free(listing->class_names);
 }
 
 // ---- Files named one by one ----

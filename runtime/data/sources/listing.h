@@ -11,7 +11,7 @@ struct listed_folder {
     uint32_t name;
     int depth;
     uint32_t class_folder, bag_folder; // itself or what it lies in, at depths 1 and 2
-    int32_t label;                     // for the listing's owner to fill in
+    int32_t label;                     // of a class folder
 };
 
 struct listed_picture {
@@ -23,6 +23,7 @@ struct listing {
     char *text;
     struct listed_folder *folders;
     struct listed_picture *pictures;
+    const char **class_names; // in the text, once it is complete
     int64_t text_bytes, folder_count, picture_count;
     int64_t text_capacity, folder_capacity, picture_capacity; // bytes
 };

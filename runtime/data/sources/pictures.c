@@ -9,16 +9,11 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "data/pictures/picture.h"
-#include "data/sources/listing.h"
+#include "data/sources/classes.h"
 #include "kernels/processor.h"
 
-struct pictures {
-    struct listing listing;
-    const char **class_names;
-};
-
 static struct listing *listing_of(const struct dataset *dataset) {
-    return &((struct pictures *)dataset->state)->listing;
+    return dataset->state;
 }
 
 static bool has_class_folders(const struct dataset *dataset) {
@@ -33,87 +28,6 @@ static const struct listed_folder *bag_of(const struct dataset *dataset, int64_t
     const struct listing *listing = listing_of(dataset);
     const struct listed_folder *folder = folder_of(listing, picture);
     return has_class_folders(dataset) ? &listing->folders[folder->bag_folder] : folder;
-}
-
-// ---- Classes ----
-
-static tly_status find_classes(struct dataset *dataset) {
-    static const char *const splits[] = {"train",      "training", "val",     "valid",
-                                         "validation", "test",     "testing", NULL};
-    struct pictures *pictures = dataset->state;
-    struct listing *listing = &pictures->listing;
-    const char *path = dataset->request.path;
-    pictures->class_names = calloc((size_t)listing->folder_count + 1, sizeof(char *));
-    if (!pictures->class_names)
-        return OUT_OF_MEMORY();
-    bool only_splits = true;
-    for (int64_t index = 0; index < listing->folder_count; index++) {
-        struct listed_folder *folder = &listing->folders[index];
-        if (folder->depth != 1)
-            continue;
-        folder->label = (int32_t)dataset->classes;
-        pictures->class_names[dataset->classes++] = listing->text + folder->name;
-        only_splits &= text_find_word(listing->text + folder->name, splits) >= 0;
-    }
-    dataset->class_names = pictures->class_names;
-    dataset->index_bytes += dataset->classes * (int64_t)sizeof(char *);
-    if (dataset->classes == 0)
-        return FAIL(TLY_INVALID, "%s: has no class folders; lay the pictures out as %s", path,
-                    dataset->request.bags ? "class/bag/picture" : "class/picture");
-    if (only_splits)
-        return FAIL(TLY_INVALID,
-                    "%s: its folders are splits such as train, val and test, not classes; give "
-                    "one of them as --data and another as --eval",
-                    path);
-    return TLY_OK;
-}
-
-static tly_status match_classes(struct dataset *dataset) {
-    const struct dataset_request *request = &dataset->request;
-    struct listing *listing = listing_of(dataset);
-    int64_t label = 0; // each search starts at the last match, as both lists are usually sorted
-    for (int64_t index = 0; index < listing->folder_count; index++) {
-        struct listed_folder *folder = &listing->folders[index];
-        if (folder->depth != 1)
-            continue;
-        const char *name = listing->text + folder->name;
-        for (int64_t tries = 1; strcmp(request->class_names[label], name) != 0; tries++) {
-            if (tries == request->class_name_count)
-                return FAIL(TLY_INVALID,
-                            "%s: '%s' is not one of the model's %" PRId64 " classes, such as '%s'",
-                            request->path, name, request->class_name_count,
-                            request->class_names[0]);
-            label = (label + 1) % request->class_name_count;
-        }
-        folder->label = (int32_t)label;
-    }
-    dataset->classes = request->class_name_count;
-    dataset->class_names = request->class_names;
-    return TLY_OK;
-}
-
-static tly_status number_classes(struct dataset *dataset) {
-    const struct dataset_request *request = &dataset->request;
-    TRY(find_classes(dataset));
-    if (request->class_name_count > 0)
-        TRY(match_classes(dataset));
-    int64_t most = request->classes ? request->classes : MOST_CLASSES;
-    if (dataset->classes > most)
-        return FAIL(TLY_INVALID,
-                    "%s: has %" PRId64 " classes, but the model has outputs for %" PRId64
-                    "; '%s' is the first past them. `dense classes` takes its size from the data",
-                    request->path, dataset->classes, most, dataset->class_names[most]);
-    return TLY_OK;
-}
-
-static tly_status check_no_class_is_empty(const struct dataset *dataset) {
-    int64_t next = 0; // labels ascend, as the pictures do
-    for (int64_t example = 0; example < dataset->examples; example++)
-        next += dataset->labels[example] == next;
-    if (next == dataset->classes)
-        return TLY_OK;
-    return FAIL(TLY_INVALID, "%s: the class folder '%s' has no usable pictures",
-                dataset->request.path, dataset->class_names[next]);
 }
 
 // ---- The index ----
@@ -286,7 +200,7 @@ static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
     if (request->labeller && request->purpose != FOR_PREDICTION)
         return check_labeller(dataset);
     if (request->purpose == FOR_TRAINING && !request->skip_unusable && !request->class_name_count)
-        return check_no_class_is_empty(dataset);
+        return classes_check_none_empty(dataset);
     return TLY_OK;
 }
 
@@ -315,10 +229,8 @@ static tly_status read_label(const struct dataset *dataset, int64_t example, voi
 }
 
 static void release(void *state) {
-    struct pictures *pictures = state;
-    listing_free(&pictures->listing);
-    free(pictures->class_names);
-    free(pictures);
+    listing_free(state);
+    free(state);
 }
 
 // Sized for every picture, or every folder, being an example.
@@ -345,12 +257,12 @@ tly_status open_pictures(struct dataset *dataset) {
     dataset->source = &source;
     dataset->kind = "pictures";
     dataset->slow = true;
-    dataset->state = calloc(1, sizeof(struct pictures));
+    dataset->state = calloc(1, sizeof(struct listing));
     if (!dataset->state)
         return OUT_OF_MEMORY();
     TRY(list_pictures(dataset));
     if (has_class_folders(dataset))
-        TRY(number_classes(dataset));
+        TRY(classes_number(dataset, listing_of(dataset)));
     for (int64_t picture = 0; picture < listing_of(dataset)->picture_count; picture++)
         TRY(judge(dataset, picture, inspect_picture(dataset, picture)));
     TRY(make_tables(dataset));

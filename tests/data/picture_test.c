@@ -1,0 +1,190 @@
+// The expected pixels are Pillow's, from fixtures/make.py.
+#include "data/pictures/picture.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "graph/node.h"
+#include "tests/support/test.h"
+
+enum { JPEG_TOLERANCE = 4 }; // decoders round, and interpolate colour, in their own ways
+
+static const char *const names[] = {
+    "turned1.jpg", "turned2.jpg", "turned3.jpg",     "turned4.jpg", "turned5.jpg",    "turned6.jpg",
+    "turned7.jpg", "turned8.jpg", "progressive.jpg", "cmyk.jpg",    "grey.jpg",       "turned6.png",
+    "palette.png", "alpha.png",   "bits.png",        "deep.png",    "grey-alpha.png", "deep.pgm",
+    "colour.ppm",  "colour.bmp",  "palette.bmp",     "palette.gif",
+};
+
+static const char *fixture(const char *name) {
+    return formatted("tests/data/fixtures/%s", name);
+}
+
+static void assert_pixels(const uint8_t *pixels, struct shape shape, const char *name,
+                          int tolerance) {
+    size_t size = 0;
+    const uint8_t *expected = (const uint8_t *)file_contents(fixture(name), &size);
+    assert_int_equal(shape_size(shape), size);
+    int64_t total = 0;
+    for (size_t index = 0; index < size; index++)
+        total += abs(pixels[index] - expected[index]) > tolerance;
+    if (total > 0)
+        fail_msg("%s: %d values differ", name, (int)total);
+}
+
+static tly_status load_bytes(const void *bytes, size_t size) {
+    struct picture picture;
+    tly_status status = picture_load(scratch_bytes("picture.jpg", bytes, size), &picture);
+    free(picture.pixels);
+    return status;
+}
+
+static void assert_refused(const void *bytes, size_t size, const char *cause) {
+    assert_status(load_bytes(bytes, size), TLY_INVALID);
+    assert_contains(tly_error(), "picture.jpg: ");
+    assert_contains(tly_error(), cause);
+}
+
+struct bytes {
+    uint8_t data[8192];
+    size_t size;
+};
+
+static struct bytes bytes_of(const char *name) {
+    struct bytes bytes = {0};
+    const char *contents = file_contents(fixture(name), &bytes.size);
+    assert_true(bytes.size < sizeof bytes.data / 2);
+    memcpy(bytes.data, contents, bytes.size);
+    return bytes;
+}
+
+static void every_form_comes_out_as_pillow_shows_it(void **state) {
+    (void)state;
+    for (size_t index = 0; index < COUNT_OF(names); index++) {
+        struct picture picture;
+        assert_ok(picture_load(fixture(names[index]), &picture));
+        assert_pixels(picture.pixels, picture.shape, formatted("%s.rgb", names[index]),
+                      strstr(names[index], ".jpg") ? JPEG_TOLERANCE : 0);
+        free(picture.pixels);
+    }
+}
+
+static void assert_resized(struct shape shape, enum resize resize, const char *expected) {
+    struct picture_facts facts;
+    assert_ok(picture_inspect(fixture("turned6.png"), &facts));
+    struct room room;
+    assert_ok(
+        room_reserve(facts.decoder_bytes + resize_bytes(facts.height, facts.width, shape), &room));
+    uint8_t pixels[1024];
+    assert_status(picture_read(fixture("turned6.png"), shape, RESIZE_REFUSE, room, pixels),
+                  TLY_INVALID);
+    assert_contains(tly_error(), "is 18x11");
+    assert_ok(picture_read(fixture("turned6.png"), shape, resize, room, pixels));
+    assert_pixels(pixels, shape, expected, 1);
+    room_release(&room);
+}
+
+static void resizes_as_pillow_does(void **state) {
+    (void)state;
+    assert_resized((struct shape){5, 4, 3}, RESIZE_STRETCH, "shrunk.rgb");
+    assert_resized((struct shape){20, 15, 3}, RESIZE_STRETCH, "enlarged.rgb");
+    assert_resized((struct shape){4, 6, 1}, RESIZE_CROP, "cropped.grey");
+}
+
+static void no_cut_file_loads(void **state) {
+    (void)state;
+    for (size_t index = 0; index < COUNT_OF(names); index++) {
+        struct bytes whole = bytes_of(names[index]);
+        // A BMP ends in padding, and a GIF in a byte after its frame.
+        size_t spare = strstr(names[index], ".bmp") ? 2 : strstr(names[index], ".gif") ? 1 : 0;
+        for (size_t missing = spare + 1; missing <= whole.size; missing += 1 + missing / 8)
+            assert_status(load_bytes(whole.data, whole.size - missing), TLY_INVALID);
+    }
+}
+
+static void a_cut_jpeg_is_not_mended_by_an_end_marker(void **state) {
+    (void)state;
+    const char *const jpegs[] = {"large.jpg", "restarts.jpg", "progressive.jpg"};
+    for (size_t index = 0; index < COUNT_OF(jpegs); index++) {
+        struct bytes jpeg = bytes_of(jpegs[index]);
+        assert_ok(load_bytes(jpeg.data, jpeg.size + 100)); // data after the end is harmless
+        for (size_t size = jpeg.size * 3 / 4; size > jpeg.size / 2; size -= 7) {
+            jpeg.data[size - 2] = 0xFF;
+            jpeg.data[size - 1] = 0xD9;
+            assert_status(load_bytes(jpeg.data, size), TLY_INVALID);
+        }
+    }
+}
+
+static void an_overfull_huffman_table_is_found_anywhere(void **state) {
+    (void)state;
+    enum { CODES = 2 * 255, LENGTH = 2 + 17 + CODES };
+    // After stray bytes and fill bytes, which stb_image passes over too.
+    const uint8_t table[4 + LENGTH] = {0,           0xFF,         0xFF,       0xC4,
+                                       LENGTH >> 8, LENGTH & 255, [21] = 255, 255};
+    struct bytes jpeg = bytes_of("progressive.jpg");
+    int places = 0;
+    for (size_t at = 4; at + 1 < jpeg.size; at++) {
+        uint8_t marker = jpeg.data[at + 1];
+        if (jpeg.data[at] != 0xFF || (marker != 0xC4 && marker != 0xDA && marker != 0xD9))
+            continue;
+        struct bytes bad = jpeg;
+        memcpy(bad.data + at, table, sizeof table);
+        memcpy(bad.data + at + sizeof table, jpeg.data + at, jpeg.size - at);
+        assert_refused(bad.data, jpeg.size + sizeof table, "more than 256 codes");
+        places++;
+    }
+    assert_true(places > 10);
+}
+
+static void says_what_a_file_is(void **state) {
+    (void)state;
+#define REFUSED(text, cause) assert_refused(text, sizeof(text) - 1, cause)
+    REFUSED("", "empty");
+    REFUSED("\n<!DOCTYPE html><title>404</title>", "web page");
+    REFUSED("some notes", "not a picture");
+    REFUSED("II*\0\10\0\0\0", "TIFF");
+    REFUSED("RIFF\0\0\0\0WEBPVP8 ", "WebP");
+    REFUSED("\0\0\0\30ftypheic\0\0\0\0", "HEIC");
+    REFUSED("P5 60000 60000 255 ", "too large");
+    REFUSED("\xFF\xD8\xFF\xC0\0\13\10\xEA\x60\xEA\x60\1\1\x11\0", "too large");
+    REFUSED("\xFF\xD8\xFF\xC9\0\13\10\0\1\0\1\1\1\x11\0", "arithmetic");
+
+    struct bytes png = bytes_of("alpha.png");
+    png.data[png.size / 2] ^= 1;
+    assert_refused(png.data, png.size, "checksum");
+
+    struct picture_facts facts;
+    assert_int_equal(mkfifo(scratch_path("pipe.png"), 0600), 0);
+    assert_status(picture_inspect(scratch_path("pipe.png"), &facts), TLY_INVALID);
+}
+
+static void a_written_png_reads_back(void **state) {
+    (void)state;
+    static uint8_t noise[150 * 101 * 3];
+    uint64_t seed = 1;
+    for (size_t index = 0; index < sizeof noise; index++)
+        noise[index] = (uint8_t)draw_integer(&seed, 0, 255);
+    struct picture written = {{150, 101, 3}, noise};
+    struct picture read;
+    assert_ok(picture_write_png(scratch_path("noise.png"), &written));
+    assert_ok(picture_load(scratch_path("noise.png"), &read));
+    assert_memory_equal(&read.shape, &written.shape, sizeof read.shape);
+    assert_memory_equal(read.pixels, noise, sizeof noise);
+    free(read.pixels);
+    assert_status(picture_write_png("/dev/full", &written), TLY_FAILED);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_form_comes_out_as_pillow_shows_it),
+        cmocka_unit_test(resizes_as_pillow_does),
+        cmocka_unit_test(no_cut_file_loads),
+        cmocka_unit_test(a_cut_jpeg_is_not_mended_by_an_end_marker),
+        cmocka_unit_test(an_overfull_huffman_table_is_found_anywhere),
+        cmocka_unit_test(says_what_a_file_is),
+        cmocka_unit_test(a_written_png_reads_back),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
