@@ -222,7 +222,7 @@ tly_status job_check_data(struct job *job) {
         TRY(dataset_prepare(job->datasets[index], job->footprint.loader_bytes, job_threads(job)));
         TRY(sum_up(job, job->datasets[index]));
     }
-    int64_t classes = job->datasets[0]->classes;
+    int64_t classes = job->loading.orders[0].dataset->classes;
     if (job->mode == TLY_TRAIN && classes > 0 && model_classes(job) > classes)
         note("warning: the model has %s outputs, but the data has only %s class%s",
              text_of_count(model_classes(job)).text, text_of_count(classes).text,

@@ -5,36 +5,24 @@
 #include "cli/command.h"
 
 struct options {
-    const char *model;
-    bool json;
-
-    // model_options
-    int64_t batch, classes;
-    // memory_options
-    const char *policy, *pool;
-    int64_t budget, pool_size, devices;
-    struct texts device_settings;
-    bool no_split, poison;
-    // kernel_options
-    int64_t threads;
-    const char *kernels, *convolution;
-    bool no_fusion;
-    // trace_options
+    const char *model, *data, *evaluation, *weights, *resume, *save, *report;
     const char *trace, *trace_steps;
-    // training_options
-    const char *optimizer, *evaluation, *freeze;
+    int64_t batch, classes;
+
+    const char *policy, *pool, *kernels, *convolution;
+    int64_t budget, pool_size, devices, threads;
+    struct texts device_settings;
+
+    const char *optimizer, *freeze;
     double learning_rate; // negative if not given, like `steps` and `seed`
     double validation;
-    int64_t steps, seed, epochs, cache;
-    bool no_shuffle, skip_bad;
+    int64_t steps, seed, epochs, save_every, cache;
 
-    // In the tables of the commands that have them.
-    const char *data, *weights, *resume, *save, *report;
-    int64_t save_every;
-    bool partial, profile;
     // For detectors.
     const char *names, *draw;
     double threshold, overlap;
+
+    bool json, profile, poison, no_split, no_fusion, no_shuffle, skip_bad, partial;
 };
 
 #define OPTION_FIELD(field) offsetof(struct options, field)
