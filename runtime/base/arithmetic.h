@@ -20,6 +20,10 @@ static inline int64_t size_multiply(int64_t left, int64_t right) {
     return __builtin_mul_overflow(left, right, &product) ? TOO_LARGE : product;
 }
 
+static inline int64_t size_of_double(double value) {
+    return value < 0x1p63 ? (int64_t)value : TOO_LARGE;
+}
+
 static inline int64_t size_min(int64_t left, int64_t right) {
     return left < right ? left : right;
 }

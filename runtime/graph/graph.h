@@ -33,7 +33,8 @@ extern const char *const setting_names[SETTING_COUNT + 1];
 // tly_graph_add, for a line of graph->path. Settings replace earlier ones.
 tly_status graph_add(tly_graph *graph, int line, const char *kind, const char *attributes,
                      tly_node *node);
-tly_status graph_warn(tly_graph *graph, const char *format, ...) __attribute__((format(printf, 2, 3)));
+tly_status graph_warn(tly_graph *graph, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
 // Puts "path:line: name: " before the current error and returns `status`.
 tly_status graph_blame(const tly_graph *graph, const struct node *node, tly_status status);

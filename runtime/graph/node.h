@@ -59,10 +59,10 @@ struct node {
     struct shape input_shapes[MOST_INPUTS];
 
     int device;
-    bool placed;  // by a device= key, rather than by default
-    bool frozen;  // its parameters do not learn
-    int owner;    // the node whose parameters it uses: itself, or the one named by share=
-    bool one_row; // it is a bag, or follows one
+    bool placed;     // by a device= key, rather than by default
+    bool frozen;     // its parameters do not learn
+    int owner;       // the node whose parameters it uses: itself, or the one named by share=
+    bool one_row;    // it is a bag, or follows one
     int64_t classes; // the graph's, for `dense classes`
 
     // Set by the operation's configure().
@@ -73,6 +73,8 @@ struct node {
     bool needs_classes;
 
     // Set while planning.
+    tly_node handle;                // the graph's node whose output it gives
+    int variables[MOST_PARAMETERS]; // each parameter's weight in the plan; its slots follow it
     struct fusion fusion;
     struct convolution_method methods[PASS_COUNT];
 };

@@ -19,7 +19,8 @@ enum {
 
 struct plan_options {
     int policy;
-    struct processor processor; // one device's
+    struct processor processor;       // one device's
+    int device_threads[MOST_DEVICES]; // where a device has another number of threads; else 0
     int towers;
     bool general_convolution; // im2col + sgemm everywhere
     bool no_fusion;
@@ -58,9 +59,10 @@ struct value {
     const char *dtype;
     int rank; // of one row, if it has rows
     int64_t shape[MOST_AXES];
-    int64_t bytes;    // likewise
-    bool has_rows;    // one per image
-    bool accumulates; // starts as zeros and is added to
+    int64_t bytes;     // likewise
+    bool has_rows;     // one per image
+    bool accumulates;  // starts as zeros and is added to
+    bool spans_passes; // accumulates over all the passes of a step
     int device;
     int variable; // for a weight gradient, the weight; else NONE
 };
@@ -68,10 +70,12 @@ struct value {
 struct buffer {
     int value;  // the first that it holds
     int device; // a value on the TOWERS has one buffer for each, in a row; operands name the first
+    int tower;  // which of those this is, or NONE
     int64_t rows, bytes, offset; // the offset counts from the end of the device's variables
     int first, last;             // instructions, both included
     bool looped;                 // holds one round's rows, and is allocated anew each round
     bool whole_run;              // stays allocated between runs
+    int next_born, next_dying;   // the next buffer with the same first, or last; or NONE
     int kept_for;                // the node that reads it last
     const char *why;
 };
@@ -81,6 +85,7 @@ struct operand {
     int index; // which input or parameter
     int value, buffer;
     bool reads, writes; // both: added to
+    const char *why;    // where the backward pass reads something from the forward pass
 };
 
 enum instruction_kind {
@@ -105,7 +110,8 @@ struct instruction {
     int operand_count;
     // Instructions loop_first..loop_last run together on `chunk_rows` images at a time; else NONE.
     int loop_first, loop_last;
-    double flops; // for a whole pass
+    int first_born, first_dying; // the buffers allocated before it and freed after it, as lists
+    double flops, seconds;       // for a whole pass; the seconds are the cost model's
 };
 
 struct plan {
@@ -121,7 +127,8 @@ struct plan {
     struct instruction *instructions;
     int node_count, variable_count, value_count, buffer_count, instruction_count, device_count;
 
-    // Instructions before `pass_end` run once for every `pass_rows` images (Darknet's subdivisions).
+    // Instructions before `pass_end` run once for every `pass_rows` images (Darknet's
+    // subdivisions).
     int64_t pass_rows, chunk_rows;
     int pass_end;
     bool small_workspaces;
@@ -141,10 +148,32 @@ struct plan {
     int64_t smallest_arena_bytes;   // this is the least limit that would do
 };
 
+// Towers are alike, so all take after the first.
+static inline struct processor device_processor(const struct plan_options *options, int device) {
+    int threads = options->device_threads[device < options->towers ? 0 : device];
+    return (struct processor){options->processor.set,
+                              threads ? threads : options->processor.threads, NULL};
+}
+
+// How many of `rows` images a tower takes.
+static inline int64_t tower_rows(int64_t rows, int tower, int towers) {
+    return (rows + towers - 1 - tower) / towers;
+}
+
+// Such as "conv1.weight.adam_m".
+struct tensor_name {
+    char text[NAME_SIZE + 48];
+};
+struct tensor_name variable_name(const tly_graph *graph, const struct variable *variable);
+const char *variable_reason(const struct variable *variable);
+static inline enum category variable_category(const struct variable *variable) {
+    return variable->role == ROLE_WEIGHT ? CATEGORY_WEIGHT : CATEGORY_OPTIMIZER;
+}
+
 struct plan_limits {
     int64_t arena_bytes;                // over all devices; TOO_LARGE for none
     int64_t device_bytes[MOST_DEVICES]; // likewise
-    const struct variable *held;        // by the session already, whether this plan uses them or not
+    const struct variable *held; // by the session already, whether this plan uses them or not
     int held_count;
 };
 
@@ -171,6 +200,15 @@ struct peak_tensor {
     const char *why;
 };
 int plan_largest_at_peak(const struct plan *plan, struct peak_tensor *tensors, int most);
+
+// The first tensor that takes the live bytes past a limit, on one device or on all (NONE), and the
+// instruction that makes it (NONE for a variable). If only the gaps between tensors do, the
+// largest.
+struct peak_tensor plan_first_past(const struct plan *plan, int device, int64_t limit,
+                                   int *instruction);
+
+const char *instruction_action(const struct instruction *instruction); // "forward", "update"
+bool plan_uses_blas(const struct plan *plan);
 
 // Bytes made by a graph node's forward step that wait for the backward pass, and their names.
 int64_t plan_kept_bytes(const struct plan *plan, tly_node node, char *names, size_t size);

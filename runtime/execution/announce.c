@@ -1,0 +1,166 @@
+// Tells the trace about everything but allocations: layers, plans, runs and operations.
+#include "base/machine.h"
+#include "execution/state.h"
+
+static const char *mode_name(const struct plan *plan) {
+    return plan->request.mode == TLY_TRAIN ? "train" : "infer";
+}
+
+static void announce_layers(tly_session *session) {
+    const tly_graph *graph = session->graph;
+    for (; session->announced_nodes < graph->node_count; session->announced_nodes++) {
+        const struct node *node = graph->nodes[session->announced_nodes];
+        const char *inputs[MOST_INPUTS];
+        for (int input = 0; input < node->input_count; input++)
+            inputs[input] = graph->nodes[node->inputs[input]]->name;
+        journal_write(
+            &session->allocator.journal,
+            &(struct event){EVENT_LAYER, .step = session->step,
+                            .layer = {node->name,
+                                      node->operation->kind,
+                                      device_names[node->device],
+                                      inputs,
+                                      (size_t)node->input_count,
+                                      {node->shape.height, node->shape.width, node->shape.channels},
+                                      node_parameter_count(node, session->announced_nodes)}});
+    }
+}
+
+static struct event plan_event(const struct run *run, enum event_kind kind) {
+    const tly_session *session = run->session;
+    const struct plan *plan = run->compiled->plan;
+    return (struct event){
+        kind, .step = run->step,
+        .plan = {.model = session->graph->path,
+                 .mode = mode_name(plan),
+                 .policy = policy_names[plan->options.policy],
+                 .dry_run = session->allocator.journal.rehearsing,
+                 .batch = kind == EVENT_RUN ? run->rows : plan->request.rows,
+                 .graph_version = session->graph->version,
+                 .nodes_added = session->graph->node_count - session->announced_nodes,
+                 .duration_ns = run->compiled->announced ? 0 : run->compiled->compile_ns,
+                 .tensor_peak_bytes = plan->peak_bytes,
+                 .arena_bytes = plan->arena_bytes,
+                 .flops = size_of_double(plan->flops),
+                 .recomputed_flops = size_of_double(plan->recomputed_flops),
+                 .budget_bytes = session->settings.budget,
+                 .overhead_bytes = session->settings.overhead}};
+}
+
+void announce_plan(const struct run *run) {
+    tly_session *session = run->session;
+    const struct journal *journal = &session->allocator.journal;
+    if (session->announced_nodes > 0 && session->announced_nodes < session->graph->node_count) {
+        struct event extension = plan_event(run, EVENT_EXTEND);
+        session->extensions++;
+        journal_write(journal, &extension);
+    }
+    announce_layers(session);
+    if (!run->compiled->announced) {
+        struct event event = plan_event(run, EVENT_PLAN);
+        journal_write(journal, &event);
+        run->compiled->announced = true;
+    }
+}
+
+void announce_run(const struct run *run) {
+    struct event event = plan_event(run, EVENT_RUN);
+    journal_write(&run->session->allocator.journal, &event);
+}
+
+enum { MOST_ACCESSES = MOST_INPUTS + SLOT_COUNT + 2 * MOST_PARAMETERS + MOST_DEVICES };
+
+struct accesses {
+    struct event_access reads[MOST_ACCESSES], writes[MOST_ACCESSES];
+    size_t read_count, write_count;
+    struct tensor_name names[MOST_PARAMETERS + ROLE_COUNT];
+    int name_count;
+};
+
+static void note_variable(const struct run *run, int index, bool writes,
+                          struct accesses *accesses) {
+    const struct plan *plan = run->compiled->plan;
+    struct tensor_name *name = &accesses->names[accesses->name_count++];
+    *name = variable_name(plan->graph, &plan->variables[index]);
+    struct event_access access = {run->compiled->variables[index].id, name->text, NULL};
+    accesses->reads[accesses->read_count++] = access;
+    if (writes)
+        accesses->writes[accesses->write_count++] = access;
+}
+
+static void note_variables(const struct run *run, const struct instruction *instruction,
+                           struct accesses *accesses) {
+    const struct plan *plan = run->compiled->plan;
+    const struct node *node = &plan->nodes[instruction->node];
+    if (instruction->kind == INSTRUCTION_UPDATE || instruction->kind == INSTRUCTION_SLICED_UPDATE) {
+        int index = instruction->index;
+        do
+            note_variable(run, index++, true, accesses);
+        while (index < plan->variable_count && plan->variables[index].role != ROLE_WEIGHT);
+    } else if (instruction->kind == INSTRUCTION_STAGE &&
+               !(instruction->stage->writes & (WEIGHT_GRADIENT | SUMS))) {
+        bool commits = instruction->stage->flags & COMMIT;
+        for (int parameter = 0; parameter < node->parameter_count; parameter++)
+            if (!commits || node->parameters[parameter].statistic)
+                note_variable(run, node->variables[parameter], commits, accesses);
+    }
+}
+
+// With `tower` NONE, every tower's share of each operand.
+static void note_operands(const struct run *run, const struct instruction *instruction, int tower,
+                          struct accesses *accesses) {
+    const struct plan *plan = run->compiled->plan;
+    for (const struct operand *operand = instruction->operands;
+         operand < instruction->operands + instruction->operand_count; operand++) {
+        const struct value *value = &plan->values[operand->value];
+        bool apart = value->device == TOWERS && (value->has_rows || operand->writes);
+        int first = apart && tower != NONE ? tower : 0,
+            end = apart && tower == NONE ? plan->options.towers : first + 1;
+        for (int share = first; share < end; share++) {
+            struct event_access access = {run->compiled->allocations[operand->buffer + share].id,
+                                          value->name, operand->why};
+            if (operand->reads && accesses->read_count < MOST_ACCESSES)
+                accesses->reads[accesses->read_count++] = access;
+            if (operand->writes && accesses->write_count < MOST_ACCESSES)
+                accesses->writes[accesses->write_count++] = access;
+        }
+    }
+}
+
+void announce_operation(const struct run *run, const struct instruction *instruction) {
+    const struct journal *journal = &run->session->allocator.journal;
+    const struct plan *plan = run->compiled->plan;
+    const struct node *node = &plan->nodes[instruction->node];
+    int towers = instruction->device == TOWERS ? plan->options.towers : 1;
+    for (int tower = 0; tower < towers && journal_listens(journal); tower++) {
+        struct accesses accesses;
+        accesses.read_count = accesses.write_count = 0;
+        accesses.name_count = 0;
+        note_variables(run, instruction, &accesses);
+        note_operands(run, instruction, towers > 1 ? tower : NONE, &accesses);
+        journal_write(
+            journal,
+            &(struct event){
+                EVENT_OP, .step = run->step, .op = node->name, .phase = instruction->phase,
+                .operation = {
+                    instruction_action(instruction),
+                    device_names[towers > 1 ? tower : instruction->device], node->fusion.layers,
+                    instruction->stage ? (size_t)node->fusion.layer_count : 0, accesses.reads,
+                    accesses.writes, accesses.read_count, accesses.write_count,
+                    run->pass.first + run->round.first + tower,
+                    .rows = tower_rows(run->round.end - run->round.first, tower, towers)}});
+    }
+}
+
+void announce_step(const struct run *run, int64_t duration_ns) {
+    const struct allocator *allocator = &run->session->allocator;
+    bool real = !allocator->journal.rehearsing;
+    if (journal_listens(&allocator->journal))
+        journal_write(&allocator->journal,
+                      &(struct event){EVENT_STEP, .step = run->step,
+                                      .usage = {NULL, mode_name(run->compiled->plan),
+                                                allocator->total.in_use_bytes,
+                                                allocator_reserved_bytes(allocator),
+                                                real ? machine_resident_bytes() : 0, run->loss,
+                                                real ? duration_ns : allocator->journal.model_ns}});
+}

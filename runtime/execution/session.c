@@ -1,0 +1,116 @@
+// Opening and closing a session, and its statistics.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/text.h"
+#include "execution/state.h"
+
+tly_status tly_session_open(const tly_graph *graph, tly_session **result) {
+    if (!graph || !result)
+        return FAIL(TLY_INVALID, "opening a session takes a graph and room for the result");
+    tly_session *session = calloc(1, sizeof *session);
+    json_t *metadata = json_object();
+    *result = NULL;
+    if (!session || !metadata) {
+        free(session);
+        json_decref(metadata);
+        return OUT_OF_MEMORY();
+    }
+    int threads = (int)size_min(machine_cores(), MOST_THREADS);
+    session->graph = graph;
+    session->metadata = metadata;
+    session->settings = (struct settings){
+        .plan = {POLICY_LEAN, {instruction_set_best(), threads, NULL}, .towers = 1},
+        .threads = threads,
+        .last_traced_step = TOO_LARGE};
+    *result = session;
+    return TLY_OK;
+}
+
+tly_status tly_session_close(tly_session *session) {
+    if (!session)
+        return TLY_OK;
+    stop_threads(session);
+    forget_plans(session);
+    release_variables(session);
+    for (int device = 0; device < MOST_DEVICES; device++)
+        allocator_resize(&session->allocator, device, 0, session->step);
+    tly_status status = journal_close(&session->allocator.journal);
+    json_decref(session->metadata);
+    free(session);
+    return status;
+}
+
+const tly_graph *session_graph(const tly_session *session) {
+    return session->graph;
+}
+
+json_t *session_metadata(tly_session *session) {
+    return session->metadata;
+}
+
+int device_prefix(const char **key) {
+    for (int device = 0; device < MOST_DEVICES; device++) {
+        size_t length = strlen(device_names[device]);
+        if (strncmp(*key, device_names[device], length) == 0 && (*key)[length] == '.') {
+            *key += length + 1;
+            return device;
+        }
+    }
+    return NONE;
+}
+
+struct statistic {
+    const char *key;
+    int64_t value;
+};
+
+static tly_status look_up(const struct statistic *statistics, size_t count, const char *key,
+                          int64_t *value) {
+    const char *keys[32] = {0};
+    for (size_t index = 0; index < count; index++)
+        keys[index] = statistics[index].key;
+    int found = text_find_word(key, keys);
+    if (found < 0)
+        return FAIL(TLY_INVALID, "there is no statistic '%.60s'; %s", key,
+                    text_suggest(key, keys).text);
+    *value = statistics[found].value;
+    return TLY_OK;
+}
+
+tly_status tly_session_statistic(const tly_session *session, const char *key, int64_t *value) {
+    if (!session || !key || !value)
+        return FAIL(TLY_INVALID, "a statistic takes a session, a key and room for the value");
+    static const struct plan no_plan;
+    const struct plan *plan = session->last ? session->last->plan : &no_plan;
+    const struct allocator *allocator = &session->allocator;
+    int device = device_prefix(&key);
+    const struct tally *tally =
+        device == NONE ? &allocator->total : &allocator->devices[device].tally;
+    int64_t reserved = device == NONE ? allocator_reserved_bytes(allocator)
+                                      : allocator->devices[device].pool.bytes;
+    enum { OF_DEVICES = 5 };
+    const struct statistic statistics[] = {
+        {"planned_peak_bytes",
+         device == NONE ? plan->peak_bytes : plan->devices[device].peak_bytes},
+        {"planned_arena_bytes",
+         device == NONE ? plan->arena_bytes : plan->devices[device].arena_bytes},
+        {"tensor_peak_bytes", tally->peak_bytes},
+        {"in_use_bytes", tally->in_use_bytes},
+        {"reserved_bytes", reserved},
+        {"overhead_bytes", machine_resident_bytes() - reserved},
+        {"planned_flops", size_of_double(plan->flops)},
+        {"planned_recomputed_flops", size_of_double(plan->recomputed_flops)},
+        {"smallest_budget_bytes",
+         plan->smallest_arena_bytes ? plan->smallest_arena_bytes + session->settings.overhead : 0},
+        {"parameters", graph_parameter_count(session->graph)},
+        {"step", session->step},
+        {"compilations", session->compilations},
+        {"extensions", session->extensions},
+        {"allocations", allocator->allocations},
+        {"frees", allocator->frees},
+    };
+    return look_up(statistics, device == NONE ? COUNT_OF(statistics) : OF_DEVICES, key, value);
+}

@@ -1,0 +1,45 @@
+// The tracking allocator. The plan has chosen every offset, so allocating is counting and telling.
+#ifndef MEMORY_ALLOCATOR_H
+#define MEMORY_ALLOCATOR_H
+
+#include "graph/graph.h"
+#include "memory/journal.h"
+#include "memory/pool.h"
+
+struct tally {
+    int64_t in_use_bytes, peak_bytes;
+};
+
+struct allocator {
+    struct journal journal;
+    struct device_memory {
+        struct pool pool;
+        struct tally tally;
+        int64_t variable_bytes; // variables come first in the pool, and a plan's arena after them
+    } devices[MOST_DEVICES];
+    struct tally total;
+    int64_t allocations, frees;
+    bool poison;
+};
+
+struct allocation {
+    int64_t id; // 0 when it is not live
+    int device;
+    int64_t offset, bytes;
+};
+
+// `event` says when and what; these add its kind, and what `allocation` knows.
+void allocator_take(struct allocator *allocator, struct allocation *allocation,
+                    struct event *event);
+void allocator_release(struct allocator *allocator, struct allocation *allocation,
+                       struct event *event);
+
+tly_status allocator_resize(struct allocator *allocator, int device, int64_t bytes, int64_t step);
+int64_t allocator_reserved_bytes(const struct allocator *allocator);
+
+static inline void *allocator_address(const struct allocator *allocator,
+                                      const struct allocation *allocation) {
+    return allocator->devices[allocation->device].pool.base + allocation->offset;
+}
+
+#endif

@@ -1,0 +1,33 @@
+// Where a session's events go: its own trace file, and what the environment asks for.
+#ifndef MEMORY_JOURNAL_H
+#define MEMORY_JOURNAL_H
+
+#include "tensortally.h"
+#include "trace/writer.h"
+
+enum { OWN_TRACE, ENVIRONMENT_TRACE, ENVIRONMENT_LOG, WRITER_COUNT };
+
+struct journal {
+    struct trace_writer *writers[WRITER_COUNT];
+    char *path; // of its own trace, which is open as
+    int descriptor;
+    bool joined;
+    int session; // its number in the files that sessions share, or 0
+    int64_t last_id, start_ns;
+
+    bool muted;      // in a step that is not traced
+    bool rehearsing; // then the clock is the cost model's:
+    int64_t model_ns;
+};
+
+tly_status journal_open(struct journal *journal, const char *path);
+// Follows TENSORTALLY_TRACE and TENSORTALLY_LOG from now on. A session that only plans never does.
+tly_status journal_join_environment(struct journal *journal);
+tly_status journal_flush(struct journal *journal);
+tly_status journal_close(struct journal *journal);
+
+bool journal_listens(const struct journal *journal);
+int64_t journal_new_id(struct journal *journal);
+void journal_write(const struct journal *journal, struct event *event); // sets ns and session
+
+#endif

@@ -1,0 +1,134 @@
+// Turns a timeline's instances into buffers on devices, finds the peaks, and places the buffers.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "plan/compiler.h"
+#include "plan/placer.h"
+
+#define PLACING_EFFORT INT64_C(40000000)
+
+static void list_buffers(const struct compiler *compiler, const struct choices *choices,
+                         struct timeline *timeline) {
+    struct plan *plan = compiler->plan;
+    plan->buffer_count = 0;
+    for (int index = 0; index < timeline->instance_count; index++) {
+        struct instance *instance = &timeline->instances[index];
+        const struct value *value = &plan->values[instance->value];
+        instance->buffer = instance->home == index ? plan->buffer_count
+                                                   : timeline->instances[instance->home].buffer;
+        if (instance->bytes == 0)
+            instance->buffer = NONE; // a stage that turned out to need no workspace
+        if (instance->home != index || instance->buffer == NONE)
+            continue;
+        bool shared_out = value->device == TOWERS;
+        int towers = shared_out ? plan->options.towers : 1;
+        for (int tower = 0; tower < towers; tower++) {
+            int64_t rows = tower_rows(compiler->chunk_rows[instance->looped ? choices->chunk : 0],
+                                      tower, towers);
+            plan->buffers[plan->buffer_count++] = (struct buffer){
+                .value = instance->value,
+                .device = shared_out ? tower : value->device,
+                .tower = shared_out ? tower : NONE,
+                .rows = value->has_rows ? rows : 1,
+                .bytes = value->has_rows ? rows * value->bytes : instance->bytes / towers,
+                .first = instance->first,
+                .last = instance->last,
+                .looped = instance->looped,
+                .whole_run = instance->whole_run};
+        }
+    }
+}
+
+static void count_variable(struct plan *plan, const struct variable *variable) {
+    struct device_need *device = &plan->devices[variable->device];
+    device->variable_bytes += round_up(variable->bytes, ALIGNMENT);
+    device->peak_bytes += variable->bytes;
+    plan->peak_by_category[variable_category(variable)] += variable->bytes;
+    plan->device_count = (int)size_max(plan->device_count, variable->device + 1);
+}
+
+static void count_variables(const struct compiler *compiler, const struct plan_limits *limits) {
+    struct plan *plan = compiler->plan;
+    memset(plan->devices, 0, sizeof plan->devices);
+    memset(plan->peak_by_category, 0, sizeof plan->peak_by_category);
+    for (int index = 0; index < plan->variable_count; index++)
+        count_variable(plan, &plan->variables[index]);
+    for (int index = 0; index < limits->held_count; index++)
+        if (!compiler->uses_held[index])
+            count_variable(plan, &limits->held[index]);
+}
+
+static void find_peak(struct plan *plan, const struct timeline *timeline) {
+    plan->peak_instruction = 0;
+    while (timeline->live_bytes[plan->peak_instruction] < timeline->peak_bytes)
+        plan->peak_instruction++;
+    for (const struct buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count;
+         buffer++)
+        if (buffer->first <= plan->peak_instruction && plan->peak_instruction <= buffer->last)
+            plan->peak_by_category[plan->values[buffer->value].category] += buffer->bytes;
+    plan->peak_bytes = 0;
+    for (int category = 0; category < CATEGORY_COUNT; category++)
+        plan->peak_bytes += plan->peak_by_category[category];
+}
+
+static int64_t device_peak(const struct plan *plan, struct timeline *timeline, int device) {
+    int64_t *change = timeline->live_bytes, live = 0, peak = 0;
+    memset(change, 0, ((size_t)timeline->step_count + 1) * sizeof *change);
+    for (const struct buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count;
+         buffer++)
+        if (buffer->device == device) {
+            change[buffer->first] += buffer->bytes;
+            change[buffer->last + 1] -= buffer->bytes;
+        }
+    for (int step = 0; step < timeline->step_count; step++) {
+        live += change[step];
+        peak = size_max(peak, live);
+    }
+    return peak;
+}
+
+void lay_out(const struct compiler *compiler, const struct choices *choices,
+             struct timeline *timeline, const struct plan_limits *limits) {
+    struct plan *plan = compiler->plan;
+    schedule(compiler, choices, timeline);
+    find_lifetimes(compiler, choices, timeline);
+    list_buffers(compiler, choices, timeline);
+    count_variables(compiler, limits);
+    find_peak(plan, timeline);
+    plan->arena_bytes = 0;
+    for (int index = 0; index < plan->device_count; index++) {
+        struct device_need *device = &plan->devices[index];
+        int64_t peak = device_peak(plan, timeline, index);
+        device->peak_bytes += peak;
+        device->arena_bytes = device->variable_bytes + peak;
+        plan->arena_bytes += device->arena_bytes;
+    }
+}
+
+static tly_status place_device(struct plan *plan, int device, struct placement *placements) {
+    struct buffer *end = plan->buffers + plan->buffer_count;
+    int count = 0;
+    for (const struct buffer *buffer = plan->buffers; buffer < end; buffer++)
+        if (buffer->device == device)
+            placements[count++] = (struct placement){buffer->first, buffer->last,
+                                                     round_up(buffer->bytes, ALIGNMENT), 0};
+    int64_t bytes = 0;
+    TRY(place(placements, count, PLACING_EFFORT, &bytes));
+    for (struct buffer *buffer = plan->buffers; buffer < end; buffer++)
+        if (buffer->device == device)
+            buffer->offset = placements++->offset;
+    plan->devices[device].arena_bytes = plan->devices[device].variable_bytes + bytes;
+    plan->arena_bytes += plan->devices[device].arena_bytes;
+    return TLY_OK;
+}
+
+tly_status place_buffers(struct plan *plan) {
+    struct placement *placements = calloc((size_t)plan->buffer_count + 1, sizeof *placements);
+    tly_status status = placements ? TLY_OK : OUT_OF_MEMORY();
+    plan->arena_bytes = 0;
+    for (int device = 0; status == TLY_OK && device < plan->device_count; device++)
+        status = place_device(plan, device, placements);
+    free(placements);
+    return status;
+}

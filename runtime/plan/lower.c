@@ -1,0 +1,365 @@
+// Writes out one step as tasks: the forward pass, the backward pass and the updates.
+#include <string.h>
+
+#include "base/error.h"
+#include "plan/values.h"
+
+// The gradient of a large weight is applied in slices of about this size, which stay in the cache.
+#define SLICE_BYTES (512 * KIB)
+
+struct lowering {
+    struct compiler *compiler;
+    struct plan *plan;
+    struct value_index values;
+    bool *needs_backward; // for each node
+    bool *learns;         // for each variable
+    int *first_user;      // for each variable, the first node to use it, and
+    int *user_count;      // how many do
+    bool *merged;         // for each value
+};
+
+static bool is_lean(const struct plan *plan) {
+    return plan->options.policy == POLICY_LEAN;
+}
+
+static bool parameter_learns(const struct node *node, int parameter) {
+    return !node->frozen && !node->parameters[parameter].statistic;
+}
+
+// A node needs a backward step if it lies between a weight that learns and a loss.
+static void find_backward_nodes(struct lowering *lowering) {
+    const struct plan *plan = lowering->plan;
+    bool *after_weight = REGION_ARRAY(lowering->compiler->scratch, bool, plan->node_count);
+    for (int index = 0; index < plan->node_count; index++) {
+        const struct node *node = &plan->nodes[index];
+        for (int parameter = 0; parameter < node->parameter_count; parameter++)
+            after_weight[index] |= parameter_learns(node, parameter);
+        for (int input = 0; input < node->input_count; input++)
+            after_weight[index] |= after_weight[node->inputs[input]];
+        after_weight[index] &= !(node->operation->flags & NO_GRADIENT);
+    }
+    bool *needs = REGION_ARRAY(lowering->compiler->scratch, bool, plan->node_count);
+    for (int index = plan->node_count - 1; index >= 0; index--) {
+        const struct node *node = &plan->nodes[index];
+        needs[index] |= node->operation != &copy_operation && starts_backward(plan, node->handle);
+        needs[index] &= after_weight[index];
+        for (int input = 0; input < node->input_count; input++)
+            needs[node->inputs[input]] |= needs[index];
+    }
+    lowering->needs_backward = needs;
+}
+
+static int add_variables(struct lowering *lowering, tly_node owner, int parameter, bool learns) {
+    struct plan *plan = lowering->plan;
+    const struct node *node = plan->graph->nodes[owner];
+    int weight = plan->variable_count;
+    int64_t bytes = size_multiply(parameter_size(&node->parameters[parameter]), sizeof(float));
+    lowering->learns[weight] = learns;
+    plan->device_count = (int)size_max(plan->device_count, node->device + 1);
+    for (enum role role = ROLE_WEIGHT; role < ROLE_COUNT; role++)
+        if (role == ROLE_WEIGHT || (learns && optimizer_uses(&plan->graph->optimizer, role)))
+            plan->variables[plan->variable_count++] =
+                (struct variable){owner, parameter, role, node->device, bytes};
+    return weight;
+}
+
+static void find_variables(struct lowering *lowering) {
+    struct plan *plan = lowering->plan;
+    struct region *scratch = lowering->compiler->scratch;
+    int most = 0, *first_of_owner = REGION_ARRAY(scratch, int, plan->graph->node_count);
+    bool *owner_learns = REGION_ARRAY(scratch, bool, plan->graph->node_count);
+    for (int index = plan->node_count - 1; index >= 0; index--) {
+        const struct node *node = &plan->nodes[index];
+        most += node->parameter_count * (ROLE_COUNT - 1);
+        if (node->parameter_count > 0) {
+            first_of_owner[node->owner] = index;
+            owner_learns[node->owner] |= lowering->needs_backward[index] && !node->frozen;
+        }
+    }
+    plan->variables = REGION_ARRAY(plan->region, struct variable, most);
+    lowering->learns = REGION_ARRAY(scratch, bool, most);
+    lowering->first_user = REGION_ARRAY(scratch, int, most);
+    lowering->user_count = REGION_ARRAY(scratch, int, most);
+    for (int index = 0; index < plan->node_count; index++) {
+        struct node *node = &plan->nodes[index];
+        for (int parameter = 0; parameter < node->parameter_count; parameter++) {
+            int first = first_of_owner[node->owner];
+            bool learns = owner_learns[node->owner] && !node->parameters[parameter].statistic;
+            int weight = first == index ? add_variables(lowering, node->owner, parameter, learns)
+                                        : plan->nodes[first].variables[parameter];
+            node->variables[parameter] = weight;
+            lowering->first_user[weight] = first;
+            lowering->user_count[weight]++;
+        }
+    }
+}
+
+// ---- Tasks ----
+
+struct draft {
+    struct task task;
+    struct operand operands[MOST_OPERANDS];
+};
+
+static struct draft draft_task(const struct plan *plan, enum instruction_kind kind,
+                               enum phase phase, int node, int index) {
+    int device = plan->nodes[node].device;
+    return (struct draft){.task.instruction = {.kind = kind,
+                                               .phase = phase,
+                                               .node = node,
+                                               .index = index,
+                                               .device = device == TOWERS ? 0 : device}};
+}
+
+static void run_on_rows(const struct plan *plan, struct draft *draft) {
+    struct instruction *instruction = &draft->task.instruction;
+    instruction->on_rows = true;
+    instruction->device = plan->nodes[instruction->node].device;
+}
+
+static void add_operand(struct draft *draft, enum slot slot, int index, int value, bool writes) {
+    draft->operands[draft->task.instruction.operand_count++] =
+        (struct operand){slot, index, value, NONE, .reads = !writes, .writes = writes};
+}
+
+static struct task finish(const struct lowering *lowering, struct draft *draft) {
+    struct instruction *instruction = &draft->task.instruction;
+    instruction->operands = region_copy(lowering->compiler->scratch, draft->operands,
+                                        instruction->operand_count, sizeof *draft->operands);
+    return draft->task;
+}
+
+static void append(struct lowering *lowering, struct draft *draft) {
+    struct compiler *compiler = lowering->compiler;
+    for (int index = 0; index < draft->task.instruction.operand_count; index++) {
+        struct operand *operand = &draft->operands[index];
+        struct value *value = &lowering->plan->values[operand->value];
+        if (!operand->writes || operand->slot == SLOT_WORKSPACE)
+            continue;
+        // Whoever writes a value after the first adds to it.
+        operand->reads = compiler->producer[operand->value] != NONE;
+        if (!operand->reads)
+            compiler->producer[operand->value] = compiler->task_count;
+        if (value->accumulates && draft->task.instruction.device == TOWERS)
+            value->device = TOWERS;
+    }
+    compiler->tasks[compiler->task_count++] = finish(lowering, draft);
+}
+
+// Each tower has added up its own rows; a reader needs the total.
+static void merge_towers(struct lowering *lowering, int node, int value, enum phase phase) {
+    struct plan *plan = lowering->plan;
+    if (!plan->values[value].accumulates || plan->values[value].device != TOWERS ||
+        lowering->merged[value])
+        return;
+    lowering->merged[value] = true;
+    int copy = value_like(plan, value, ".copy");
+    plan->values[copy].device = 0;
+    plan->values[copy].slot = SLOT_WORKSPACE;
+    struct draft draft = draft_task(plan, INSTRUCTION_MERGE, phase, node, 0);
+    draft.task.instruction.device = 0;
+    draft.task.waits = phase == PHASE_UPDATE;
+    add_operand(&draft, plan->values[value].slot, 0, value, true);
+    add_operand(&draft, SLOT_WORKSPACE, 0, copy, true);
+    append(lowering, &draft);
+}
+
+static void add_reads(struct lowering *lowering, struct draft *draft) {
+    const struct instruction *instruction = &draft->task.instruction;
+    const struct stage *stage = instruction->stage;
+    const struct node *node = &lowering->plan->nodes[instruction->node];
+    for (enum slot slot = 0; slot < SLOT_WEIGHT_GRADIENT; slot++) {
+        unsigned mask = slot == SLOT_INPUT ? INPUT | FIRST_INPUT : 1U << slot;
+        if (!(stage->reads & mask) || stage->writes & mask)
+            continue;
+        bool all = slot == SLOT_INPUT && stage->reads & INPUT;
+        int first = all && stage->flags & EACH_INPUT ? instruction->index : 0;
+        int end = all && !(stage->flags & EACH_INPUT) ? node->input_count : first + 1;
+        for (int index = first; index < end; index++) {
+            int value = value_for(&lowering->values, instruction->node, slot, index);
+            merge_towers(lowering, instruction->node, value, instruction->phase);
+            if (is_lean(lowering->plan) && stage->overwrites & mask &&
+                instruction->operand_count < 64)
+                draft->task.overwritable |= UINT64_C(1) << instruction->operand_count;
+            add_operand(draft, slot, index, value, false);
+        }
+    }
+}
+
+static void add_writes(struct lowering *lowering, struct draft *draft) {
+    const struct instruction *instruction = &draft->task.instruction;
+    const struct stage *stage = instruction->stage;
+    const struct node *node = &lowering->plan->nodes[instruction->node];
+    for (enum slot slot = 0; slot < SLOT_WEIGHT_GRADIENT; slot++) {
+        int index = slot == SLOT_INPUT_GRADIENT ? instruction->index : 0;
+        if (stage->writes & 1U << slot &&
+            (slot != SLOT_INPUT_GRADIENT || lowering->needs_backward[node->inputs[index]]))
+            add_operand(draft, slot, index,
+                        value_for(&lowering->values, instruction->node, slot, index), true);
+    }
+    for (int index = 0; stage->writes & WEIGHT_GRADIENT && index < node->parameter_count; index++)
+        if (parameter_learns(node, index) && (!stage->parameters || stage->parameters >> index & 1))
+            add_operand(
+                draft, SLOT_WEIGHT_GRADIENT, index,
+                value_for(&lowering->values, instruction->node, SLOT_WEIGHT_GRADIENT, index), true);
+}
+
+static bool updates_early(const struct plan *plan) {
+    return is_lean(plan) && plan->pass_rows == plan->request.rows;
+}
+
+static void offer_slices(struct lowering *lowering, struct draft draft) {
+    struct plan *plan = lowering->plan;
+    struct instruction *instruction = &draft.task.instruction;
+    const struct node *node = &plan->nodes[instruction->node];
+    int weight = node->variables[0];
+    int64_t bytes = round_up(SLICE_BYTES, size_multiply(node->parameters[0].slice, sizeof(float)));
+    if (!updates_early(plan) || lowering->user_count[weight] > 1 || node->device == TOWERS ||
+        plan->variables[weight].bytes / 2 < bytes)
+        return;
+    for (int index = 0; index < instruction->operand_count; index++) {
+        struct operand *operand = &draft.operands[index];
+        if (operand->slot != SLOT_WEIGHT_GRADIENT || operand->index != 0)
+            continue;
+        operand->value = value_like(plan, operand->value, "");
+        struct value *slice = &plan->values[operand->value];
+        slice->bytes = bytes;
+        slice->rank = 1;
+        slice->shape[0] = bytes / (int64_t)sizeof(float);
+        instruction->kind = INSTRUCTION_SLICED_UPDATE;
+        instruction->index = weight;
+        struct task sliced = finish(lowering, &draft);
+        struct compiler *compiler = lowering->compiler;
+        compiler->tasks[compiler->task_count - 1].sliced =
+            region_copy(compiler->scratch, &sliced, 1, sizeof sliced);
+    }
+}
+
+static void add_stage(struct lowering *lowering, int index, const struct stage *stage, int input) {
+    const struct node *node = &lowering->plan->nodes[index];
+    enum phase phase = stage->flags & COMMIT     ? PHASE_UPDATE
+                       : stage->flags & BACKWARD ? PHASE_BACKWARD
+                                                 : PHASE_FORWARD;
+    struct draft draft = draft_task(
+        lowering->plan, node->operation == &copy_operation ? INSTRUCTION_COPY : INSTRUCTION_STAGE,
+        phase, index, input);
+    draft.task.instruction.stage = stage;
+    if (!(stage->flags & (WHOLE | COMMIT)) &&
+        (!node->one_row || node->operation->flags & JOINS_ROWS))
+        run_on_rows(lowering->plan, &draft);
+    add_reads(lowering, &draft);
+    add_writes(lowering, &draft);
+    if (stage->workspace)
+        add_operand(&draft, SLOT_WORKSPACE, 0,
+                    value_for(&lowering->values, index, SLOT_WORKSPACE, 0), true);
+    append(lowering, &draft);
+    if (stage->sliced && node->parameters[0].slice > 0)
+        offer_slices(lowering, draft);
+}
+
+// Adds the node's stages of one kind: forward (0), BACKWARD or COMMIT.
+static void add_stages(struct lowering *lowering, int index, unsigned kind) {
+    const struct node *node = &lowering->plan->nodes[index];
+    struct situation situation = {lowering->plan->request.mode == TLY_TRAIN,
+                                  is_lean(lowering->plan), lowering->needs_backward[index]};
+    const struct stage *stages[MOST_STAGES];
+    int count = node->operation->stages(node, situation, stages);
+    for (const struct stage **stage = stages; stage < stages + count; stage++) {
+        unsigned flags = (*stage)->flags;
+        if ((flags & COMMIT ? COMMIT : flags & BACKWARD) != kind)
+            continue;
+        for (int input = 0; input < (flags & EACH_INPUT ? node->input_count : 1); input++)
+            add_stage(lowering, index, *stage, flags & EACH_INPUT ? input : (*stage)->input_index);
+    }
+}
+
+static void add_forward(struct lowering *lowering, int index) {
+    const struct node *node = &lowering->plan->nodes[index];
+    int feed;
+    if (node->operation->flags & (IS_INPUT | IS_LOSS) &&
+        request_feeds(&lowering->plan->request, node->handle, &feed)) {
+        int fed = value_for(&lowering->values, index, SLOT_FED, 0);
+        struct draft draft = draft_task(lowering->plan, INSTRUCTION_LOAD, PHASE_LOAD, index, feed);
+        if (!node->one_row)
+            run_on_rows(lowering->plan, &draft);
+        add_operand(&draft, SLOT_FED, 0, fed, true);
+        append(lowering, &draft);
+        if (value_for(&lowering->values, index, SLOT_OUTPUT, 0) == fed)
+            return;
+    }
+    add_stages(lowering, index, 0);
+}
+
+// Going backwards, a weight's first user is its last.
+static void add_updates(struct lowering *lowering, int index) {
+    const struct node *node = &lowering->plan->nodes[index];
+    for (int parameter = 0; parameter < node->parameter_count; parameter++) {
+        int weight = node->variables[parameter];
+        if (!lowering->learns[weight] || lowering->first_user[weight] != index)
+            continue;
+        int gradient = value_for(&lowering->values, index, SLOT_WEIGHT_GRADIENT, parameter);
+        merge_towers(lowering, index, gradient, PHASE_UPDATE);
+        struct draft draft =
+            draft_task(lowering->plan, INSTRUCTION_UPDATE, PHASE_UPDATE, index, weight);
+        draft.task.waits = true;
+        add_operand(&draft, SLOT_WEIGHT_GRADIENT, parameter, gradient, false);
+        append(lowering, &draft);
+    }
+}
+
+static void add_fetches(struct lowering *lowering, bool after_passes) {
+    const struct plan *plan = lowering->plan;
+    for (int index = 0; index < plan->request.fetch_count; index++) {
+        int node = lowering->compiler->node_of[plan->request.fetches[index].node];
+        enum slot slot = plan->request.fetches[index].part ? SLOT_PART : SLOT_OUTPUT;
+        int value = value_for(&lowering->values, node, slot, 0);
+        if (plan->values[value].spans_passes != after_passes)
+            continue;
+        enum phase phase = plan->request.mode == TLY_TRAIN ? PHASE_UPDATE : PHASE_FORWARD;
+        struct draft draft = draft_task(plan, INSTRUCTION_FETCH, phase, node, index);
+        add_operand(&draft, slot, 0, value, false);
+        append(lowering, &draft);
+    }
+}
+
+static void add_tasks(struct lowering *lowering) {
+    struct compiler *compiler = lowering->compiler;
+    const struct plan *plan = lowering->plan;
+    for (int node = 0; node < plan->node_count; node++)
+        add_forward(lowering, node);
+    compiler->forward_count = compiler->task_count;
+    for (int node = plan->node_count - 1; node >= 0; node--) {
+        if (lowering->needs_backward[node])
+            add_stages(lowering, node, BACKWARD);
+        if (updates_early(plan))
+            add_updates(lowering, node);
+    }
+    for (int node = 0; plan->request.mode == TLY_TRAIN && node < plan->node_count; node++)
+        add_stages(lowering, node, COMMIT);
+    add_fetches(lowering, false);
+    compiler->pass_count = compiler->task_count;
+    for (int node = 0; !updates_early(plan) && node < plan->node_count; node++)
+        add_updates(lowering, node);
+    add_fetches(lowering, true);
+}
+
+tly_status lower(struct compiler *compiler) {
+    struct plan *plan = compiler->plan;
+    struct lowering lowering = {.compiler = compiler, .plan = plan};
+    find_backward_nodes(&lowering);
+    find_variables(&lowering);
+
+    // Bounds: the scratch pages beyond what is used are never touched.
+    int most_tasks = plan->request.fetch_count;
+    for (const struct node *node = plan->nodes; node < plan->nodes + plan->node_count; node++)
+        most_tasks += MOST_STAGES * (1 + node->input_count) + 2 * node->parameter_count + 3;
+    int most_values = plan->node_count * (SLOT_COUNT + 3 * MOST_PARAMETERS);
+    compiler->tasks = REGION_ARRAY(compiler->scratch, struct task, most_tasks);
+    compiler->producer = REGION_ARRAY(compiler->scratch, int, most_values);
+    memset(compiler->producer, NONE, (size_t)most_values * sizeof(int));
+    lowering.merged = REGION_ARRAY(compiler->scratch, bool, most_values);
+    lowering.values = value_index_create(compiler, most_values);
+    add_tasks(&lowering);
+    plan->values = region_copy(plan->region, plan->values, plan->value_count, sizeof *plan->values);
+    return drop_dead_tasks(compiler);
+}

@@ -1,0 +1,76 @@
+// Copies into the plan only the nodes that a request needs.
+#include "base/error.h"
+#include "plan/compiler.h"
+
+bool request_feeds(const struct plan_request *request, tly_node node, int *feed) {
+    for (*feed = 0; *feed < request->feed_count; ++*feed)
+        if (request->feeds[*feed].node == node)
+            return true;
+    return false;
+}
+
+bool request_fetches(const struct plan_request *request, tly_node node) {
+    for (int fetch = 0; fetch < request->fetch_count; fetch++)
+        if (request->fetches[fetch].node == node)
+            return true;
+    return false;
+}
+
+bool starts_backward(const struct plan *plan, tly_node node) {
+    unsigned flags = plan->graph->nodes[node]->operation->flags;
+    int feed;
+    return plan->request.mode == TLY_TRAIN &&
+           (flags & IS_HEAD || (flags & IS_LOSS && request_feeds(&plan->request, node, &feed)));
+}
+
+void remove_nodes(struct compiler *compiler, const bool *removed) {
+    struct plan *plan = compiler->plan;
+    int *moved_to = REGION_ARRAY(compiler->scratch, int, plan->node_count), count = 0;
+    for (tly_node handle = 0; handle < plan->graph->node_count; handle++)
+        compiler->node_of[handle] = NONE;
+    for (int index = 0; index < plan->node_count; index++) {
+        if (removed[index])
+            continue;
+        struct node *node = &plan->nodes[count];
+        if (count != index)
+            *node = plan->nodes[index];
+        for (int input = 0; input < node->input_count; input++)
+            node->inputs[input] = moved_to[node->inputs[input]];
+        compiler->node_of[node->handle] = moved_to[index] = count++;
+    }
+    plan->node_count = count;
+}
+
+tly_status prune(struct compiler *compiler) {
+    struct plan *plan = compiler->plan;
+    const tly_graph *graph = plan->graph;
+    bool *unneeded = REGION_ARRAY(compiler->scratch, bool, graph->node_count), trains = false;
+    for (tly_node handle = 0; handle < graph->node_count; handle++) {
+        trains |= starts_backward(plan, handle);
+        unneeded[handle] =
+            !starts_backward(plan, handle) && !request_fetches(&plan->request, handle);
+    }
+    if (plan->request.mode == TLY_TRAIN && !trains)
+        return FAIL(TLY_INVALID, "training needs a loss node that is fed its labels");
+
+    plan->nodes = REGION_ARRAY(compiler->scratch, struct node, graph->node_count);
+    plan->node_count = graph->node_count;
+    for (tly_node handle = graph->node_count - 1; handle >= 0; handle--) {
+        if (unneeded[handle])
+            continue;
+        struct node *node = &plan->nodes[handle];
+        *node = *graph->nodes[handle];
+        node->handle = handle;
+        node->frozen |= graph->nodes[node->owner]->frozen;
+        for (int input = 0; input < node->input_count; input++)
+            unneeded[node->inputs[input]] = false;
+        int feed;
+        if (node->operation->flags & (IS_INPUT | IS_LOSS) &&
+            !request_feeds(&plan->request, handle, &feed))
+            return graph_blame(graph, node,
+                               FAIL(TLY_INVALID, "the run needs it, but it is not fed"));
+    }
+    compiler->node_of = REGION_ARRAY(compiler->scratch, int, graph->node_count);
+    remove_nodes(compiler, unneeded);
+    return TLY_OK;
+}

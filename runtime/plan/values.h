@@ -1,0 +1,20 @@
+// Names and sizes what a step computes. Each value is made when a task first mentions it.
+#ifndef PLAN_VALUES_H
+#define PLAN_VALUES_H
+
+#include "plan/compiler.h"
+
+struct value_index {
+    struct plan *plan;
+    int (*of_node)[SLOT_COUNT];
+    int *of_variable; // its gradient
+};
+
+struct value_index value_index_create(const struct compiler *compiler, int most_values);
+
+// `index` says which input, for the slots that belong to one, or which parameter.
+int value_for(struct value_index *values, int node, enum slot slot, int index);
+// A copy of a value's description, under its name with a suffix.
+int value_like(struct plan *plan, int value, const char *suffix);
+
+#endif
