@@ -19,7 +19,7 @@ struct footprint {
     int64_t loader_bytes;      // the loader's reservation
     int64_t optional_bytes;    // of that, prefetching and cache: what the limit left over
     int64_t process_peak_bytes, smallest_budget_bytes;
-    bool fits;
+    bool fits, calls_blas;
 };
 
 struct job {

@@ -26,11 +26,11 @@ static tly_status set_options(const struct job *job, int64_t overhead) {
         {"seed", options->seed},
         {"threads", job_threads(job)},
         {"devices", options->devices},
-        {"pool_size", options->pool_size},
     };
     const char *const words[][2] = {
         {"policy", options->policy},
         {"pool", options->pool},
+        {"pool_size", options->pool_size},
         {"kernels", options->kernels},
         {"convolution", options->convolution},
         {"fusion", options->no_fusion ? "no" : NULL},
@@ -71,8 +71,18 @@ static bool plan_calls_blas(const struct plan *plan) {
     return false;
 }
 
-// Takes in the figures of the plan just made. A plan that does not fit has them too.
-static tly_status count_plan(struct job *job, tly_status status, bool *blas) {
+static int64_t slot_bytes(const struct plan *plan) {
+    int64_t bytes = 0;
+    for (int index = 0; index < plan->variable_count; index++)
+        if (plan->variables[index].role != ROLE_WEIGHT)
+            bytes += round_up(plan->variables[index].bytes, ALIGNMENT);
+    return bytes;
+}
+
+// Plans an order and takes in its figures, which a plan that does not fit has too. `unseen` is what
+// the session will hold, but does not know of: the optimizer's slots, if training was refused.
+static tly_status count_plan(struct job *job, int order, int64_t unseen) {
+    tly_status status = job_plan_order(job, order);
     const struct plan *plan = session_plan(job->session);
     struct footprint *footprint = &job->footprint;
     if (status != TLY_OK && (status != TLY_NO_MEMORY || !plan))
@@ -82,31 +92,34 @@ static tly_status count_plan(struct job *job, tly_status status, bool *blas) {
     TRY(tly_session_statistic(job->session, "smallest_budget_bytes", &smallest));
     footprint->arena_bytes = size_max(footprint->arena_bytes, arena);
     footprint->tensor_peak_bytes = size_max(footprint->tensor_peak_bytes, plan->peak_bytes);
-    footprint->smallest_budget_bytes = size_max(footprint->smallest_budget_bytes, smallest);
+    footprint->smallest_budget_bytes =
+        size_max(footprint->smallest_budget_bytes, smallest ? size_add(smallest, unseen) : 0);
     footprint->fits &= status == TLY_OK;
-    *blas |= plan_calls_blas(plan);
+    footprint->calls_blas |= plan_calls_blas(plan);
     return TLY_OK;
 }
 
 // The budget always leaves room for OpenBLAS's buffers, as only the plan says if they are needed.
-static tly_status plan_orders(struct job *job, bool maps_blas, bool *blas) {
+static tly_status plan_orders(struct job *job, bool maps_blas) {
     TRY(job_close_session(job));
     choose_limit(job, maps_blas);
     TRY(tly_session_open(job->graph, &job->session));
     TRY(set_options(job, overhead_bytes(job, true)));
     job->footprint.fits = true;
-    for (int order = 0; order < job->loading.order_count; order++)
-        TRY(count_plan(job, job_plan_order(job, order), blas));
-    // Asking again makes the first plan the one that session_plan() gives.
-    return job->loading.order_count > 1 ? count_plan(job, job_plan_order(job, 0), blas) : TLY_OK;
+    TRY(count_plan(job, 0, 0));
+    if (job->loading.order_count == 1)
+        return TLY_OK;
+    TRY(count_plan(job, 1, job->footprint.fits ? 0 : slot_bytes(session_plan(job->session))));
+    // Asking again makes training's plan the one that session_plan() gives.
+    return job->trial_rows ? TLY_OK : count_plan(job, 0, 0);
 }
 
-static void share_the_rest(struct job *job, bool blas) {
+static void share_the_rest(struct job *job) {
     struct footprint *footprint = &job->footprint;
     int64_t least = loader_bytes(&job->loading, 0);
     int64_t needed = size_add(overhead_bytes(job, true), footprint->arena_bytes);
     int64_t spare = footprint->fits ? size_max(footprint->limit_bytes - needed, 0) : 0;
-    footprint->overhead_bytes = overhead_bytes(job, blas);
+    footprint->overhead_bytes = overhead_bytes(job, footprint->calls_blas);
     footprint->loader_bytes = loader_bytes(&job->loading, size_add(least, spare));
     footprint->optional_bytes = footprint->loader_bytes - least;
     footprint->process_peak_bytes = size_add(
@@ -114,11 +127,10 @@ static void share_the_rest(struct job *job, bool blas) {
 }
 
 tly_status job_plan(struct job *job) {
-    bool blas = job->options.profile;
-    TRY(plan_orders(job, false, &blas));
-    if (blas && overhead_address_limit(job, true) < job->footprint.limit_bytes)
-        TRY(plan_orders(job, true, &blas));
-    share_the_rest(job, blas);
+    TRY(plan_orders(job, job->options.profile));
+    if (job->footprint.calls_blas && overhead_address_limit(job, true) < job->footprint.limit_bytes)
+        TRY(plan_orders(job, true));
+    share_the_rest(job);
     return job->footprint.fits ? TLY_OK : TLY_NO_MEMORY;
 }
 

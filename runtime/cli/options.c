@@ -22,8 +22,8 @@ const struct option_row memory_options[] = {
      .help = "run N towers, each on a share of the batch"},
     {"pool", OPTION_WORD, OPTION_FIELD(pool), "KIND", "how each device's pool takes its memory",
      .words = (const char *const[]){"grow", "reserve", NULL}},
-    {"pool-size", OPTION_SIZE, OPTION_FIELD(pool_size), "SIZE", .least = 1,
-     .help = "the limit of each device's pool"},
+    {"pool-size", OPTION_TEXT, OPTION_FIELD(pool_size), "SIZE",
+     .help = "the limit of each device's pool: a size, or a fraction of memory such as 0.12"},
     {"device", OPTION_TEXTS, OPTION_FIELD(device_settings), "SETTING",
      .help = "one device's pool, pool_size or threads, such as cpu:1.pool_size=64MiB; may be "
              "repeated"},
@@ -34,7 +34,7 @@ const struct option_row memory_options[] = {
 
 const struct option_row kernel_options[] = {
     {"threads", OPTION_INTEGER, OPTION_FIELD(threads), "N", .least = 1, .most = MOST_THREADS,
-     .help = "threads to compute with, instead of one for each core"},
+     .help = "threads to compute with, shared out among towers; one a core if not given"},
     {"kernels", OPTION_WORD, OPTION_FIELD(kernels), "SET", .words = instruction_set_names,
      .help = "an instruction set, instead of the best that runs here"},
     {"convolution", OPTION_WORD, OPTION_FIELD(convolution), "METHOD",

@@ -9,8 +9,8 @@ struct options {
     const char *trace, *trace_steps;
     int64_t batch, classes;
 
-    const char *policy, *pool, *kernels, *convolution;
-    int64_t budget, pool_size, devices, threads;
+    const char *policy, *pool, *pool_size, *kernels, *convolution;
+    int64_t budget, devices, threads;
     struct texts device_settings;
 
     const char *optimizer, *freeze;

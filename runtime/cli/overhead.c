@@ -1,6 +1,7 @@
 #include "cli/overhead.h"
 
 #include <malloc.h>
+#include <string.h>
 
 #include "base/machine.h"
 #include "cli/detect.h"
@@ -33,11 +34,18 @@ void overhead_prepare(void) {
     address_space_bytes = machine_address_space_left();
 }
 
+// Towers share --threads out; other devices have that many each, unless --device says otherwise.
 static int64_t computing_threads(const struct job *job) {
-    int64_t devices = size_max(job->options.devices, 1);
+    int64_t towers = size_max(job->options.devices, 1), devices = towers;
     for (tly_node node = 0; node < job->graph->node_count; node++)
         devices = size_max(devices, job->graph->nodes[node]->device + 1);
-    return devices * job_threads(job);
+    int64_t threads = devices * size_max(job_threads(job) / towers, 1), own;
+    for (int index = 0; index < job->options.device_settings.count; index++) {
+        const char *key = strcasestr(job->options.device_settings.items[index], "threads=");
+        if (key && text_to_integer(strchr(key, '=') + 1, &own))
+            threads += size_max(size_min(own, MOST_THREADS), 0);
+    }
+    return threads;
 }
 
 int64_t overhead_bytes(const struct job *job, bool blas) {
