@@ -137,11 +137,12 @@ static void check_release(struct check_query *query, struct tensor *tensor,
 }
 
 bool check_add(struct check_query *query, const struct ledger *ledger, const struct event *event) {
+    query->has_unpaired |= event->kind == EVENT_UNPAIRED_ALLOC || event->kind == EVENT_DAMAGED;
     if (event->kind == EVENT_ALLOC)
         check_alloc(query, ledger, event);
     else if (event->kind == EVENT_FREE)
         check_release(query, ledger->touched, event);
-    else if (event->kind == EVENT_UNPAIRED_FREE && event->tensor.id)
+    else if (event->kind == EVENT_UNPAIRED_FREE && event->tensor.id && !query->has_unpaired)
         report(query, (struct fault){FAULT_UNKNOWN_ID, event->line, event->tensor.id, 0, NULL},
                "allocation_id %" PRId64 " is freed, but the log shows no live allocation with it",
                event->tensor.id);

@@ -32,6 +32,7 @@ struct check_query {
     int64_t counts[FAULT_KINDS];
 
     bool failed;
+    bool has_unpaired; // then a free of an unknown id may belong to an allocation without one
     void *placed; // a search tree of the live tensors that have an address
     // The ids allocated so far. They mostly count up, so a few ranges hold them all.
     struct id_range {

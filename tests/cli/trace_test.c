@@ -1,0 +1,203 @@
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/support/test.h"
+
+#define TRACE "$TENSORTALLY trace "
+#define STORY "tests/trace/fixtures/story.jsonl"
+#define LOG "tests/trace/fixtures/tensorflow.log"
+
+static const char *output_of(const char *command) {
+    struct outcome outcome = shell("%s", command);
+    if (outcome.status)
+        fail_msg("%s: %s", command, outcome.errors);
+    return outcome.output;
+}
+
+// The value at a path such as "tensors/0/name", as compact JSON.
+static const char *pick(const char *text, const char *path) {
+    json_t *root = json_loads(text, 0, NULL), *value = root;
+    while (*path) {
+        int length = (int)strcspn(path, "/");
+        const char *key = formatted("%.*s", length, path);
+        value = json_is_array(value) ? json_array_get(value, strtoul(key, NULL, 10)) : json_object_get(value, key);
+        path += length + (path[length] == '/');
+    }
+    char *dump = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+    const char *result = formatted("%s", dump ? dump : "absent");
+    free(dump);
+    json_decref(root);
+    return result;
+}
+
+#define assert_json(text, path, expected) assert_string_equal(pick(text, path), expected)
+
+static void expect_failure(const char *command, int status, const char *message) {
+    struct outcome outcome = shell("%s", command);
+    assert_int_equal(outcome.status, status);
+    assert_contains(outcome.errors, message);
+}
+
+static void summary_gives_the_peak_and_its_parts(void **state) {
+    (void)state;
+    const char *json = output_of("gzip < " STORY " | " TRACE "summary - --json");
+    assert_json(json, "tensor_peak_bytes", "864");
+    assert_json(json, "allocations", "7");
+    assert_json(json, "frees", "7");
+    assert_json(json, "live_at_end_bytes", "0");
+    assert_json(json, "peak/op", "\"dense1\"");
+    assert_json(json, "peak_by_category/activation", "592");
+    assert_json(json, "peak_by_layer/block.conv", "144");
+    assert_json(json, "peak_by_device/cpu:0", "864");
+    assert_contains(output_of(TRACE "summary " STORY), "dense1's forward step (step 1,");
+}
+
+static void a_killed_trace_says_where_it_stopped(void **state) {
+    (void)state;
+    struct outcome outcome = shell("head -12 " STORY " | head -c -30 | " TRACE "summary - --json");
+    assert_int_equal(outcome.status, 0);
+    assert_contains(outcome.errors, "-:12: the last line is cut short");
+    assert_json(outcome.output, "stopped_in/op", "\"dense1\"");
+    assert_json(outcome.output, "live_at_end_bytes", "864");
+}
+
+static void an_incomplete_log_has_no_peak(void **state) {
+    (void)state;
+    output_of("sed 's/allocation_id: 17//' " LOG " > $SCRATCH/2.log; " TRACE "import $SCRATCH/2.log -o $SCRATCH/2.jsonl");
+    const char *const files[] = {"2.log", "2.jsonl"};
+    for (int i = 0; i < 2; i++) {
+        struct outcome outcome = shell(TRACE "summary $SCRATCH/%s --json", files[i]);
+        assert_contains(outcome.errors, "2 of 4 allocations and 2 of 4 frees could be paired");
+        assert_json(outcome.output, "tensor_peak_bytes", "null");
+        assert_json(outcome.output, "paired/tensor_peak_bytes", "80");
+    }
+    assert_contains(output_of(TRACE "summary $SCRATCH/2.log"), "unknown: the log is incomplete");
+    assert_json(output_of(TRACE "top $SCRATCH/2.log --json"), "tensors/0/bytes", "1000");
+    assert_json(output_of(TRACE "diff " LOG " $SCRATCH/2.log --json"), "tensor_peak_bytes", "{\"a\":1400,\"b\":null,\"change\":null}");
+    assert_contains(output_of(TRACE "why $SCRATCH/2.log fc/MatMul"), "gives it no id");
+}
+
+static void live_answers_for_any_point(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"", "864"}, {"--step 0", "144"}, {"--op relu1 --phase forward", "352"}, {"--op relu1", "432"},
+        {"--op maxpool1", "784"}, {"--phase recompute", "608"}, {"--time 4us", "352"}, {"--time 3999", "864"},
+        {"--time 0", "0"}, {"--time 1s", "0"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_json(shell(TRACE "live " STORY " --json %s", cases[i][0]).output, "live_bytes", cases[i][1]);
+    assert_contains(output_of(TRACE "live " STORY), "2x4x4x4");
+    expect_failure(TRACE "live " STORY " --step 9", 2, "no event in step 9");
+    expect_failure(TRACE "live " STORY " --time soon", 2, "'soon'");
+}
+
+static void top_ranks_and_filters(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"", "\"maxpool1\""}, {"--by lifetime", "\"block.conv.weight\""}, {"--category gradient", "\"dense1.grad\""},
+        {"--name '*.grad'", "\"dense1.grad\""}, {"--layer block.conv", "\"block.conv.weight\""},
+        {"--phase load", "\"input\""}, {"--step 0", "\"block.conv.weight\""}, {"--device cpu:1", "absent"}, {"--min-size 1KiB", "absent"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_json(shell(TRACE "top " STORY " --json %s", cases[i][0]).output, "tensors/0/name", cases[i][1]);
+    assert_json(output_of(TRACE "top " STORY " --json"), "tensors/2/bytes", "144");
+    assert_json(output_of(TRACE "top " STORY " --json --each"), "tensors/2/bytes", "256");
+}
+
+static void why_covers_every_kind_of_life(void **state) {
+    (void)state;
+    const char *json = output_of(TRACE "why " STORY " maxpool1 --json");
+    assert_json(json, "lives/0/last_read/phase", "\"forward\"");
+    assert_json(json, "lives/0/fused_layers", "\"block.conv, maxpool1\"");
+    assert_json(json, "lives/1/made/phase", "\"recompute\"");
+    assert_json(json, "lives/1/times", "2");
+    assert_contains(pick(json, "lives/1/why"), "dense1's backward step needs its input to compute the weight gradient");
+    assert_json(output_of(TRACE "why " STORY " dense1 --json"), "lives/0/overwritten_by", "\"relu1\"");
+    assert_contains(output_of(TRACE "why relu1 " STORY), "takes over the buffer of dense1");
+    assert_contains(output_of(TRACE "why " STORY " block.conv"), "never stored");
+    assert_contains(output_of(TRACE "why " STORY " block.conv.grad"), "never stored");
+    assert_contains(output_of(TRACE "why " STORY " block.conv.weight --step 1"), "the whole run");
+    assert_contains(output_of("grep -w -e alloc -e free " STORY " | " TRACE "why - input"), "block.conv's backward step needs it");
+    expect_failure(TRACE "why " STORY " maxpol1", 2, "did you mean 'maxpool1'?");
+    expect_failure(TRACE "why " STORY " argmax1", 2, "is a layer, but");
+    expect_failure(TRACE "why " STORY " relu1 --step 2", 2, "other steps do");
+}
+
+static void diff_puts_the_largest_change_first(void **state) {
+    (void)state;
+    const char *json = output_of("sed 's/\"bytes\":128/\"bytes\":28/; 14s/\"bytes\":80/\"bytes\":90/' " STORY " | " TRACE "diff " STORY " - --json");
+    assert_json(json, "tensor_peak_bytes/change", "-100");
+    assert_json(json, "tensors/0/name", "\"input\"");
+    assert_json(json, "tensors/1/bytes", "{\"a\":80,\"b\":90,\"change\":10}");
+    assert_json(json, "tensors/2", "absent");
+    assert_contains(output_of(TRACE "diff " STORY " " STORY), "No tensor changed");
+}
+
+static void check_names_the_lines(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"12d; s/\"offset\":320,//", "-:8: leak: maxpool1"},
+        {"12p", "-:13: double free: id 3 was already freed on line 12"},
+        {"12{p;s/\"id\":3/\"id\":99/}", "-:13: unknown id: id 99"},
+        {"s/\"offset\":832/\"offset\":831/", "-:10: overlap: dense1"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct outcome outcome = shell("sed '%s' " STORY " | " TRACE "check -", cases[i][0]);
+        assert_int_equal(outcome.status, 1);
+        assert_contains(outcome.output, cases[i][1]);
+    }
+    assert_json(output_of(TRACE "check " STORY " --json"), "ok", "true");
+    output_of("sed '10s/\"cpu:0\",\"offset\":832/\"cpu:1\",\"offset\":0/' " STORY " | " TRACE "check -");
+    output_of("sed '10s/\"offset\":832/\"offset\":0,\"session\":2/' " STORY " | " TRACE "check -");
+    expect_failure("sed '$p' " LOG " | " TRACE "check -", 1, "1 unknown id");
+}
+
+static void export_writes_slices_and_counters(void **state) {
+    (void)state;
+    const char *json = output_of(TRACE "export " STORY);
+    assert_json(json, "traceEvents/5/ph", "\"X\"");
+    assert_json(json, "traceEvents/5/name", "\"block.conv\"");
+    assert_contains(json, "\"ts\":2.100,\"dur\":0.900");
+    assert_json(json, "traceEvents/6/ph", "\"C\"");
+    assert_json(json, "traceEvents/6/args/activation", "592");
+}
+
+static void names_stay_text(void **state) {
+    (void)state;
+    scratch_text("names", "{\"event\":\"alloc\",\"id\":1,\"bytes\":4,\"name\":\"=1+\\\"a\\\",\\u001b[2J\",\"op\":\" @x\"}\n");
+    output_of(TRACE "export $SCRATCH/names -o $SCRATCH/names.CSV");
+    const char *csv = file_contents(scratch_path("names.CSV"), NULL);
+    assert_contains(csv, "\n1,\"'=1+\"\"a\"\",\033[2J\",");
+    assert_contains(csv, ",\"' @x\",");
+    const char *const commands[] = {"summary", "live", "top", "check"};
+    for (int i = 0; i < 4; i++) {
+        const char *output = shell(TRACE "%s $SCRATCH/names", commands[i]).output;
+        assert_contains(output, "[2J");
+        assert_null(strchr(output, '\033'));
+    }
+}
+
+static void converting_never_loses_a_file(void **state) {
+    (void)state;
+    const char *kept = scratch_text("kept", "precious");
+    expect_failure(TRACE "import Makefile -o $SCRATCH/kept", 2, "not a tensortally trace");
+    expect_failure(TRACE "export $SCRATCH/kept -o $SCRATCH/./kept", 2, "the file being read");
+    assert_string_equal(file_contents(kept, NULL), "precious");
+    expect_failure(TRACE "export " STORY " > /dev/full", 1, "No space left");
+    expect_failure(TRACE "import " LOG " -o /dev/full", 1, "No space left");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(summary_gives_the_peak_and_its_parts),
+        cmocka_unit_test(a_killed_trace_says_where_it_stopped),
+        cmocka_unit_test(an_incomplete_log_has_no_peak),
+        cmocka_unit_test(live_answers_for_any_point),
+        cmocka_unit_test(top_ranks_and_filters),
+        cmocka_unit_test(why_covers_every_kind_of_life),
+        cmocka_unit_test(diff_puts_the_largest_change_first),
+        cmocka_unit_test(check_names_the_lines),
+        cmocka_unit_test(export_writes_slices_and_counters),
+        cmocka_unit_test(names_stay_text),
+        cmocka_unit_test(converting_never_loses_a_file),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

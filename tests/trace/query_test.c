@@ -1,0 +1,206 @@
+// The streaming queries against loops over plain arrays, on seeded random traces.
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "tests/support/test.h"
+#include "trace/query/check.h"
+#include "trace/query/summary.h"
+#include "trace/query/top.h"
+
+enum { EVENTS = 400, IDS = 60, SEEDS = 200 };
+
+static struct event event_at(int64_t line, enum event_kind kind, int64_t id, int64_t bytes, int64_t offset) {
+    return (struct event){.kind = kind, .line = line, .ns = line, .step = 1, .op = "op", .phase = PHASE_FORWARD,
+                          .tensor = {.id = id, .name = "t", .dtype = "", .device = "cpu:0", .bytes = bytes, .offset = offset}};
+}
+
+// Tensor i is alive on lines [made[i], freed[i]).
+struct history {
+    struct event events[EVENTS];
+    int64_t made[EVENTS], freed[EVENTS], bytes[EVENTS];
+    int tensors;
+};
+
+static void draw_history(struct history *history, uint64_t seed) {
+    history->tensors = 0;
+    for (int line = 1; line <= EVENTS; line++) {
+        int64_t id = draw_integer(&seed, 0, history->tensors);
+        if (id < history->tensors && history->freed[id] > EVENTS) {
+            history->freed[id] = line;
+            history->events[line - 1] = event_at(line, EVENT_FREE, id, 0, -1);
+            continue;
+        }
+        id = history->tensors++;
+        history->made[id] = line;
+        history->freed[id] = EVENTS + 1;
+        history->bytes[id] = draw_integer(&seed, 0, 1000);
+        history->events[line - 1] = event_at(line, EVENT_ALLOC, id, history->bytes[id], -1);
+    }
+}
+
+static int64_t live_on(const struct history *history, int64_t line, size_t *count) {
+    int64_t bytes = 0;
+    *count = 0;
+    for (int i = 0; i < history->tensors; i++)
+        if (history->made[i] <= line && line < history->freed[i])
+            bytes += history->bytes[i], ++*count;
+    return bytes;
+}
+
+static void the_peak_and_its_tensors_match_a_replay(void **state) {
+    (void)state;
+    static struct history history;
+    for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+        draw_history(&history, seed);
+        struct summary summary = {0};
+        int64_t peak = 0, peak_line = 0;
+        size_t count;
+        for (int line = 1; line <= EVENTS; line++) {
+            assert_true(summary_add(&summary, &history.events[line - 1]));
+            int64_t bytes = live_on(&history, line, &count);
+            if (bytes > peak)
+                peak = bytes, peak_line = line;
+        }
+        assert_true(summary_finish(&summary, &(struct trace_source){0}));
+        assert_int_equal(summary.ledger.marked_bytes, peak);
+        assert_int_equal(summary.ledger.mark.line, peak_line);
+        live_on(&history, peak_line, &count);
+        assert_int_equal(summary.at_peak.count, count);
+        for (size_t i = 0; i < count; i++)
+            assert_in_range(peak_line, history.made[summary.at_peak.tensors[i]->about.id], history.freed[summary.at_peak.tensors[i]->about.id] - 1);
+        summary_free(&summary);
+    }
+}
+
+static int descending(const void *left, const void *right) {
+    return (int)(*(const int64_t *)right - *(const int64_t *)left);
+}
+
+static void top_matches_a_sort(void **state) {
+    (void)state;
+    static struct history history;
+    for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+        draw_history(&history, seed);
+        struct ledger ledger = {0};
+        struct top_query query = {.filter = {.step = -1}, .by_lifetime = seed % 2, .each = true, .limit = 7};
+        for (int i = 0; i < EVENTS; i++)
+            assert_true(ledger_apply(&ledger, &history.events[i]) && top_add(&query, &ledger, &history.events[i]));
+        assert_true(top_finish(&query, &ledger));
+        int64_t scores[EVENTS];
+        for (int i = 0; i < history.tensors; i++) {
+            int64_t end = history.freed[i] > EVENTS ? EVENTS : history.freed[i];
+            scores[i] = history.bytes[i] * (query.by_lifetime ? end - history.made[i] : 1);
+        }
+        qsort(scores, (size_t)history.tensors, sizeof *scores, descending);
+        assert_int_equal(query.count, 7);
+        for (size_t i = 0; i < query.count; i++)
+            assert_int_equal((int64_t)query.rows[i].score, scores[i]);
+        top_free(&query);
+        ledger_free(&ledger);
+    }
+}
+
+struct slot {
+    bool seen, live, placed;
+    int64_t start, end;
+};
+
+static void expect_faults(struct slot *slots, const struct event *event, int64_t *counts) {
+    struct slot *slot = &slots[event->tensor.id];
+    if (event->kind == EVENT_FREE) {
+        counts[slot->seen ? FAULT_DOUBLE_FREE : FAULT_UNKNOWN_ID] += !slot->live;
+        counts[FAULT_LEAK] -= slot->live;
+        slot->live = slot->placed = false;
+        return;
+    }
+    counts[FAULT_REUSED_ID] += slot->seen;
+    if (slot->live)
+        return;
+    int64_t start = event->tensor.offset, end = start + event->tensor.bytes;
+    bool overlaps = false;
+    for (int i = 0; i < IDS; i++)
+        overlaps |= slots[i].placed && slots[i].start < end && start < slots[i].end;
+    *slot = (struct slot){true, true, !overlaps, start, end};
+    counts[FAULT_OVERLAP] += overlaps;
+    counts[FAULT_LEAK]++;
+}
+
+static void check_counts_every_fault(void **state) {
+    (void)state;
+    static struct check_query query;
+    for (uint64_t round = 1; round <= SEEDS; round++) {
+        uint64_t seed = round;
+        struct slot slots[IDS] = {0};
+        int64_t counts[FAULT_KINDS] = {0};
+        struct ledger ledger = {0};
+        query = (struct check_query){.limit = 5};
+        for (int line = 1; line <= EVENTS; line++) {
+            enum event_kind kind = draw_integer(&seed, 0, 1) ? EVENT_ALLOC : EVENT_FREE;
+            int64_t id = draw_integer(&seed, 0, IDS - 1), bytes = draw_integer(&seed, 1, 8);
+            struct event event = event_at(line, kind, id, bytes, draw_integer(&seed, 0, 300));
+            expect_faults(slots, &event, counts);
+            assert_true(ledger_apply(&ledger, &event) && check_add(&query, &ledger, &event));
+        }
+        assert_true(check_finish(&query, &ledger));
+        assert_memory_equal(query.counts, counts, sizeof counts);
+        check_free(&query);
+        ledger_free(&ledger);
+    }
+}
+
+// Each step frees a scratch tensor, and leaks one if its bit is set.
+static bool grows(unsigned leaks, int64_t steps) {
+    struct summary summary = {0};
+    for (int64_t step = 1; step <= steps; step++) {
+        struct event events[] = {event_at(1, EVENT_ALLOC, 2 * step, 500, -1), event_at(1, EVENT_ALLOC, 2 * step + 1, leaks >> (step - 1) & 1, -1),
+                                 event_at(1, EVENT_FREE, 2 * step, 0, -1)};
+        for (int i = 0; i < 3; i++) {
+            events[i].step = step;
+            assert_true(summary_add(&summary, &events[i]));
+        }
+    }
+    assert_true(summary_finish(&summary, &(struct trace_source){0}));
+    bool answer = summary.growth.grows;
+    summary_free(&summary);
+    return answer;
+}
+
+static void growth_is_told_from_a_one_off(void **state) {
+    (void)state;
+    assert_false(grows(0x00, 8));
+    assert_false(grows(0x01, 8));
+    assert_false(grows(0x08, 8));
+    assert_true(grows(0xFF, 8));
+    assert_true(grows(0x88, 8));
+    assert_true(grows(0x03, 2));
+    assert_false(grows(0x01, 1));
+}
+
+static void memory_does_not_follow_the_length(void **state) {
+    (void)state;
+    static struct check_query check = {.limit = 5};
+    struct summary summary = {0};
+    struct top_query top = {.filter = {.step = -1}, .limit = 5};
+    size_t early = 0;
+    for (int64_t line = 0; line < 200000; line++) {
+        struct event event = event_at(line + 1, line % 2 ? EVENT_FREE : EVENT_ALLOC, line / 2, line, 0);
+        assert_true(summary_add(&summary, &event) && top_add(&top, &summary.ledger, &event) && check_add(&check, &summary.ledger, &event));
+        early = line == 1000 ? mallinfo2().uordblks : early;
+    }
+    assert_in_range(mallinfo2().uordblks, 0, early + 16384);
+    assert_int_equal(check.range_count, 1);
+    top_free(&top);
+    check_free(&check);
+    summary_free(&summary);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_peak_and_its_tensors_match_a_replay),
+        cmocka_unit_test(top_matches_a_sort),
+        cmocka_unit_test(check_counts_every_fault),
+        cmocka_unit_test(growth_is_told_from_a_one_off),
+        cmocka_unit_test(memory_does_not_follow_the_length),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
