@@ -21,7 +21,8 @@ static const char *pick(const char *text, const char *path) {
     while (*path) {
         int length = (int)strcspn(path, "/");
         const char *key = formatted("%.*s", length, path);
-        value = json_is_array(value) ? json_array_get(value, strtoul(key, NULL, 10)) : json_object_get(value, key);
+        value = json_is_array(value) ? json_array_get(value, strtoul(key, NULL, 10))
+                                     : json_object_get(value, key);
         path += length + (path[length] == '/');
     }
     char *dump = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
@@ -64,7 +65,8 @@ static void a_killed_trace_says_where_it_stopped(void **state) {
 
 static void an_incomplete_log_has_no_peak(void **state) {
     (void)state;
-    output_of("sed 's/allocation_id: 17//' " LOG " > $SCRATCH/2.log; " TRACE "import $SCRATCH/2.log -o $SCRATCH/2.jsonl");
+    output_of("sed 's/allocation_id: 17//' " LOG " > $SCRATCH/2.log; " TRACE
+              "import $SCRATCH/2.log -o $SCRATCH/2.jsonl");
     const char *const files[] = {"2.log", "2.jsonl"};
     for (int i = 0; i < 2; i++) {
         struct outcome outcome = shell(TRACE "summary $SCRATCH/%s --json", files[i]);
@@ -74,18 +76,21 @@ static void an_incomplete_log_has_no_peak(void **state) {
     }
     assert_contains(output_of(TRACE "summary $SCRATCH/2.log"), "unknown: the log is incomplete");
     assert_json(output_of(TRACE "top $SCRATCH/2.log --json"), "tensors/0/bytes", "1000");
-    assert_json(output_of(TRACE "diff " LOG " $SCRATCH/2.log --json"), "tensor_peak_bytes", "{\"a\":1400,\"b\":null,\"change\":null}");
+    assert_json(output_of(TRACE "diff " LOG " $SCRATCH/2.log --json"), "tensor_peak_bytes",
+                "{\"a\":1400,\"b\":null,\"change\":null}");
     assert_contains(output_of(TRACE "why $SCRATCH/2.log fc/MatMul"), "gives it no id");
 }
 
 static void live_answers_for_any_point(void **state) {
     (void)state;
     static const char *const cases[][2] = {
-        {"", "864"}, {"--step 0", "144"}, {"--op relu1 --phase forward", "352"}, {"--op relu1", "432"},
-        {"--op maxpool1", "784"}, {"--phase recompute", "608"}, {"--time 4us", "352"}, {"--time 3999", "864"},
-        {"--time 0", "0"}, {"--time 1s", "0"}};
+        {"", "864"},           {"--step 0", "144"},      {"--op relu1 --phase forward", "352"},
+        {"--op relu1", "432"}, {"--op maxpool1", "784"}, {"--phase recompute", "608"},
+        {"--time 4us", "352"}, {"--time 3999", "864"},   {"--time 0", "0"},
+        {"--time 1s", "0"}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        assert_json(shell(TRACE "live " STORY " --json %s", cases[i][0]).output, "live_bytes", cases[i][1]);
+        assert_json(shell(TRACE "live " STORY " --json %s", cases[i][0]).output, "live_bytes",
+                    cases[i][1]);
     assert_contains(output_of(TRACE "live " STORY), "2x4x4x4");
     expect_failure(TRACE "live " STORY " --step 9", 2, "no event in step 9");
     expect_failure(TRACE "live " STORY " --time soon", 2, "'soon'");
@@ -93,12 +98,18 @@ static void live_answers_for_any_point(void **state) {
 
 static void top_ranks_and_filters(void **state) {
     (void)state;
-    static const char *const cases[][2] = {
-        {"", "\"maxpool1\""}, {"--by lifetime", "\"block.conv.weight\""}, {"--category gradient", "\"dense1.grad\""},
-        {"--name '*.grad'", "\"dense1.grad\""}, {"--layer block.conv", "\"block.conv.weight\""},
-        {"--phase load", "\"input\""}, {"--step 0", "\"block.conv.weight\""}, {"--device cpu:1", "absent"}, {"--min-size 1KiB", "absent"}};
+    static const char *const cases[][2] = {{"", "\"maxpool1\""},
+                                           {"--by lifetime", "\"block.conv.weight\""},
+                                           {"--category gradient", "\"dense1.grad\""},
+                                           {"--name '*.grad'", "\"dense1.grad\""},
+                                           {"--layer block.conv", "\"block.conv.weight\""},
+                                           {"--phase load", "\"input\""},
+                                           {"--step 0", "\"block.conv.weight\""},
+                                           {"--device cpu:1", "absent"},
+                                           {"--min-size 1KiB", "absent"}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        assert_json(shell(TRACE "top " STORY " --json %s", cases[i][0]).output, "tensors/0/name", cases[i][1]);
+        assert_json(shell(TRACE "top " STORY " --json %s", cases[i][0]).output, "tensors/0/name",
+                    cases[i][1]);
     assert_json(output_of(TRACE "top " STORY " --json"), "tensors/2/bytes", "144");
     assert_json(output_of(TRACE "top " STORY " --json --each"), "tensors/2/bytes", "256");
 }
@@ -110,13 +121,16 @@ static void why_covers_every_kind_of_life(void **state) {
     assert_json(json, "lives/0/fused_layers", "\"block.conv, maxpool1\"");
     assert_json(json, "lives/1/made/phase", "\"recompute\"");
     assert_json(json, "lives/1/times", "2");
-    assert_contains(pick(json, "lives/1/why"), "dense1's backward step needs its input to compute the weight gradient");
-    assert_json(output_of(TRACE "why " STORY " dense1 --json"), "lives/0/overwritten_by", "\"relu1\"");
+    assert_contains(pick(json, "lives/1/why"),
+                    "dense1's backward step needs its input to compute the weight gradient");
+    assert_json(output_of(TRACE "why " STORY " dense1 --json"), "lives/0/overwritten_by",
+                "\"relu1\"");
     assert_contains(output_of(TRACE "why relu1 " STORY), "takes over the buffer of dense1");
     assert_contains(output_of(TRACE "why " STORY " block.conv"), "never stored");
     assert_contains(output_of(TRACE "why " STORY " block.conv.grad"), "never stored");
     assert_contains(output_of(TRACE "why " STORY " block.conv.weight --step 1"), "the whole run");
-    assert_contains(output_of("grep -w -e alloc -e free " STORY " | " TRACE "why - input"), "block.conv's backward step needs it");
+    assert_contains(output_of("grep -w -e alloc -e free " STORY " | " TRACE "why - input"),
+                    "block.conv's backward step needs it");
     expect_failure(TRACE "why " STORY " maxpol1", 2, "did you mean 'maxpool1'?");
     expect_failure(TRACE "why " STORY " argmax1", 2, "is a layer, but");
     expect_failure(TRACE "why " STORY " relu1 --step 2", 2, "other steps do");
@@ -124,7 +138,9 @@ static void why_covers_every_kind_of_life(void **state) {
 
 static void diff_puts_the_largest_change_first(void **state) {
     (void)state;
-    const char *json = output_of("sed 's/\"bytes\":128/\"bytes\":28/; 14s/\"bytes\":80/\"bytes\":90/' " STORY " | " TRACE "diff " STORY " - --json");
+    const char *json =
+        output_of("sed 's/\"bytes\":128/\"bytes\":28/; 14s/\"bytes\":80/\"bytes\":90/' " STORY
+                  " | " TRACE "diff " STORY " - --json");
     assert_json(json, "tensor_peak_bytes/change", "-100");
     assert_json(json, "tensors/0/name", "\"input\"");
     assert_json(json, "tensors/1/bytes", "{\"a\":80,\"b\":90,\"change\":10}");
@@ -145,7 +161,8 @@ static void check_names_the_lines(void **state) {
         assert_contains(outcome.output, cases[i][1]);
     }
     assert_json(output_of(TRACE "check " STORY " --json"), "ok", "true");
-    output_of("sed '10s/\"cpu:0\",\"offset\":832/\"cpu:1\",\"offset\":0/' " STORY " | " TRACE "check -");
+    output_of("sed '10s/\"cpu:0\",\"offset\":832/\"cpu:1\",\"offset\":0/' " STORY " | " TRACE
+              "check -");
     output_of("sed '10s/\"offset\":832/\"offset\":0,\"session\":2/' " STORY " | " TRACE "check -");
     expect_failure("sed '$p' " LOG " | " TRACE "check -", 1, "1 unknown id");
 }
@@ -162,7 +179,8 @@ static void export_writes_slices_and_counters(void **state) {
 
 static void names_stay_text(void **state) {
     (void)state;
-    scratch_text("names", "{\"event\":\"alloc\",\"id\":1,\"bytes\":4,\"name\":\"=1+\\\"a\\\",\\u001b[2J\",\"op\":\" @x\"}\n");
+    scratch_text("names", "{\"event\":\"alloc\",\"id\":1,\"bytes\":4,\"name\":\"=1+\\\"a\\\","
+                          "\\u001b[2J\",\"op\":\" @x\"}\n");
     output_of(TRACE "export $SCRATCH/names -o $SCRATCH/names.CSV");
     const char *csv = file_contents(scratch_path("names.CSV"), NULL);
     assert_contains(csv, "\n1,\"'=1+\"\"a\"\",\033[2J\",");

@@ -30,15 +30,19 @@ static bool ask_all(void *context, const struct event *event) {
         return false;
     csv_add(&all->discarded, ledger, event);
     put_native_event(&all->discarded, event);
-    return live_add(&all->live, event) && top_add(&all->top, ledger, event) && check_add(&all->check, ledger, event) &&
-           why_add(&all->why, &all->why_ledger, event) && chrome_add(&all->chrome, ledger, event);
+    return live_add(&all->live, event) && top_add(&all->top, ledger, event) &&
+           check_add(&all->check, ledger, event) && why_add(&all->why, &all->why_ledger, event) &&
+           chrome_add(&all->chrome, ledger, event);
 }
 
 static void fuzz_queries(const char *path, const char *name) {
     static struct queries all;
-    all = (struct queries){.live = {.ns = -1, .step = -1}, .top = {.filter = {.step = -1}, .by_lifetime = true, .limit = 3},
-                           .check = {.limit = 3}, .why = {.name = name, .step = -1},
-                           .chrome = {.output = &all.discarded}, .discarded = {.descriptor = -1}};
+    all = (struct queries){.live = {.ns = -1, .step = -1},
+                           .top = {.filter = {.step = -1}, .by_lifetime = true, .limit = 3},
+                           .check = {.limit = 3},
+                           .why = {.name = name, .step = -1},
+                           .chrome = {.output = &all.discarded},
+                           .discarded = {.descriptor = -1}};
     struct trace_source source;
     trace_read(path, ask_all, &all, &source);
     const struct ledger *ledger = &all.summary.ledger;

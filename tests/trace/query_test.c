@@ -9,9 +9,20 @@
 
 enum { EVENTS = 400, IDS = 60, SEEDS = 200 };
 
-static struct event event_at(int64_t line, enum event_kind kind, int64_t id, int64_t bytes, int64_t offset) {
-    return (struct event){.kind = kind, .line = line, .ns = line, .step = 1, .op = "op", .phase = PHASE_FORWARD,
-                          .tensor = {.id = id, .name = "t", .dtype = "", .device = "cpu:0", .bytes = bytes, .offset = offset}};
+static struct event event_at(int64_t line, enum event_kind kind, int64_t id, int64_t bytes,
+                             int64_t offset) {
+    return (struct event){.kind = kind,
+                          .line = line,
+                          .ns = line,
+                          .step = 1,
+                          .op = "op",
+                          .phase = PHASE_FORWARD,
+                          .tensor = {.id = id,
+                                     .name = "t",
+                                     .dtype = "",
+                                     .device = "cpu:0",
+                                     .bytes = bytes,
+                                     .offset = offset}};
 }
 
 // Tensor i is alive on lines [made[i], freed[i]).
@@ -67,7 +78,8 @@ static void the_peak_and_its_tensors_match_a_replay(void **state) {
         live_on(&history, peak_line, &count);
         assert_int_equal(summary.at_peak.count, count);
         for (size_t i = 0; i < count; i++)
-            assert_in_range(peak_line, history.made[summary.at_peak.tensors[i]->about.id], history.freed[summary.at_peak.tensors[i]->about.id] - 1);
+            assert_in_range(peak_line, history.made[summary.at_peak.tensors[i]->about.id],
+                            history.freed[summary.at_peak.tensors[i]->about.id] - 1);
         summary_free(&summary);
     }
 }
@@ -82,9 +94,11 @@ static void top_matches_a_sort(void **state) {
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {
         draw_history(&history, seed);
         struct ledger ledger = {0};
-        struct top_query query = {.filter = {.step = -1}, .by_lifetime = seed % 2, .each = true, .limit = 7};
+        struct top_query query = {
+            .filter = {.step = -1}, .by_lifetime = seed % 2, .each = true, .limit = 7};
         for (int i = 0; i < EVENTS; i++)
-            assert_true(ledger_apply(&ledger, &history.events[i]) && top_add(&query, &ledger, &history.events[i]));
+            assert_true(ledger_apply(&ledger, &history.events[i]) &&
+                        top_add(&query, &ledger, &history.events[i]));
         assert_true(top_finish(&query, &ledger));
         int64_t scores[EVENTS];
         for (int i = 0; i < history.tensors; i++) {
@@ -152,8 +166,10 @@ static void check_counts_every_fault(void **state) {
 static bool grows(unsigned leaks, int64_t steps) {
     struct summary summary = {0};
     for (int64_t step = 1; step <= steps; step++) {
-        struct event events[] = {event_at(1, EVENT_ALLOC, 2 * step, 500, -1), event_at(1, EVENT_ALLOC, 2 * step + 1, leaks >> (step - 1) & 1, -1),
-                                 event_at(1, EVENT_FREE, 2 * step, 0, -1)};
+        struct event events[] = {
+            event_at(1, EVENT_ALLOC, 2 * step, 500, -1),
+            event_at(1, EVENT_ALLOC, 2 * step + 1, leaks >> (step - 1) & 1, -1),
+            event_at(1, EVENT_FREE, 2 * step, 0, -1)};
         for (int i = 0; i < 3; i++) {
             events[i].step = step;
             assert_true(summary_add(&summary, &events[i]));
@@ -183,8 +199,10 @@ static void memory_does_not_follow_the_length(void **state) {
     struct top_query top = {.filter = {.step = -1}, .limit = 5};
     size_t early = 0;
     for (int64_t line = 0; line < 200000; line++) {
-        struct event event = event_at(line + 1, line % 2 ? EVENT_FREE : EVENT_ALLOC, line / 2, line, 0);
-        assert_true(summary_add(&summary, &event) && top_add(&top, &summary.ledger, &event) && check_add(&check, &summary.ledger, &event));
+        struct event event =
+            event_at(line + 1, line % 2 ? EVENT_FREE : EVENT_ALLOC, line / 2, line, 0);
+        assert_true(summary_add(&summary, &event) && top_add(&top, &summary.ledger, &event) &&
+                    check_add(&check, &summary.ledger, &event));
         early = line == 1000 ? mallinfo2().uordblks : early;
     }
     assert_in_range(mallinfo2().uordblks, 0, early + 16384);

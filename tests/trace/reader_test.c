@@ -38,21 +38,30 @@ static void expect_refusal(const char *path, const char *message) {
 
 static void saving_a_file_another_way_changes_nothing(void **state) {
     (void)state;
-    const char *const filters[] = {"cat", "gzip", "sed 's/$/\\r/'", "sed '1s/^/\\xEF\\xBB\\xBF/'", "sed 's/^/\\n\\t/'", "head -c -1"};
+    const char *const filters[] = {
+        "cat",       "gzip", "sed 's/$/\\r/'", "sed '1s/^/\\xEF\\xBB\\xBF/'", "sed 's/^/\\n\\t/'",
+        "head -c -1"};
     for (size_t i = 0; i < sizeof filters / sizeof *filters; i++) {
-        assert_int_equal(peak_of(made_by(formatted("%s < " FIXTURES "story.jsonl", filters[i]))), 864);
+        assert_int_equal(peak_of(made_by(formatted("%s < " FIXTURES "story.jsonl", filters[i]))),
+                         864);
         assert_int_equal(summary.frees, 7);
         assert_int_equal(source.cut_line, 0);
-        assert_int_equal(peak_of(made_by(formatted("%s < " FIXTURES "tensorflow.log", filters[i]))), 1400);
+        assert_int_equal(peak_of(made_by(formatted("%s < " FIXTURES "tensorflow.log", filters[i]))),
+                         1400);
         assert_int_equal(summary.frees, 4);
     }
 }
 
 static void a_minimal_trace_and_unknown_parts_are_read(void **state) {
     (void)state;
-    assert_int_equal(peak_of(scratch_text("minimal", HEADER "{\"event\":\"weather\",\"bytes\":\"rain\"}\n"
-        "{\"colour\":[{}],\"bytes\":60.0,\"id\":2,\"category\":\"new\",\"kept_for\":null,\"shape\":[1,1,1,1,1,15],\"event\":\"alloc\"}\n"
-        ALLOC "{\"event\":\"op\",\"op\":\"x\",\"reads\":[1,\"y\",{\"id\":2}]}\n{\"event\":\"free\",\"id\":1}\n")), 160);
+    assert_int_equal(
+        peak_of(scratch_text("minimal", HEADER
+                             "{\"event\":\"weather\",\"bytes\":\"rain\"}\n"
+                             "{\"colour\":[{}],\"bytes\":60.0,\"id\":2,\"category\":\"new\",\"kept_"
+                             "for\":null,\"shape\":[1,1,1,1,1,15],\"event\":\"alloc\"}\n" ALLOC
+                             "{\"event\":\"op\",\"op\":\"x\",\"reads\":[1,\"y\",{\"id\":2}]}\n{"
+                             "\"event\":\"free\",\"id\":1}\n")),
+        160);
     assert_int_equal(summary.peak_by_category[CATEGORY_UNKNOWN], 160);
     assert_int_equal(summary.at_peak.tensors[0]->last_read.line, 5);
     assert_int_equal(summary.at_peak.tensors[1]->about.rank, -1);
@@ -82,17 +91,21 @@ static void bad_files_name_the_line_and_the_cause(void **state) {
     static const char *const cases[][2] = {
         {HEADER "{\"event\":\n" ALLOC, ":2: not JSON"},
         {HEADER ALLOC "{\"event\":\"alloc\",\"id\":2}\n", ":3: this alloc event has no \"bytes\""},
-        {HEADER "{\"event\":\"alloc\",\"id\":2,\"bytes\":\"9\"}\n", ":2: \"bytes\" must be a whole"},
+        {HEADER "{\"event\":\"alloc\",\"id\":2,\"bytes\":\"9\"}\n",
+         ":2: \"bytes\" must be a whole"},
         {HEADER "{\"event\":\"alloc\",\"id\":2,\"bytes\":-9}\n", ":2: a tensor's size is negative"},
-        {HEADER ALLOC "{\"event\":\"alloc\",\"id\":2,\"bytes\":9223372036854775807}\n", ":3: the sizes add"},
+        {HEADER ALLOC "{\"event\":\"alloc\",\"id\":2,\"bytes\":9223372036854775807}\n",
+         ":3: the sizes add"},
         {HEADER "[1]\n", ":2: the line has no \"event\""},
-        {"{\"event\":\"header\",\"format\":\"tensortally-trace\",\"version\":2}\n", ":1: this trace is of version 2"},
+        {"{\"event\":\"header\",\"format\":\"tensortally-trace\",\"version\":2}\n",
+         ":1: this trace is of version 2"},
         {"", "empty"},
         {"\xFF\xFE{", "UTF-16"},
         {"\x1F\x8B\x08\x01 this is not what gzip writes", "gzip"},
         {"{\"traceEvents\":[{\"name\":\"aten::add\"}]}", "profile_memory=True"},
         {"{\"traceEvents\":[\n{\"name\":", ":2: this PyTorch profile is cut"},
-        {"{\"traceEvents\":[{\"name\":\"[memory]\",\"args\":{}}]}", "event 1 is a [memory] event without"},
+        {"{\"traceEvents\":[{\"name\":\"[memory]\",\"args\":{}}]}",
+         "event 1 is a [memory] event without"},
         {"batch 8\ninput 8x8x1\n", "not a tensortally trace"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
@@ -128,7 +141,8 @@ static void tensorflow_pairs_by_allocator_and_id(void **state) {
 
 static void tensorflow_records_without_ids_stay_unpaired(void **state) {
     (void)state;
-    assert_int_equal(peak_of(made_by("sed 's/allocation_id: 17//' " FIXTURES "tensorflow.log")), 80);
+    assert_int_equal(peak_of(made_by("sed 's/allocation_id: 17//' " FIXTURES "tensorflow.log")),
+                     80);
     assert_false(summary.complete);
     assert_int_equal(summary.unpaired_allocations, 2);
     assert_int_equal(summary.unpaired_frees, 2);
@@ -155,15 +169,22 @@ static void pytorch_adds_up_to_the_profilers_totals(void **state) {
     assert_int_equal(summary.growth.steps, 2);
 }
 
-#define MEMORY(ts, address, bytes, total) \
+#define MEMORY(ts, address, bytes, total)                                                       \
     "{\"name\":\"[memory]\",\"ph\":\"i\",\"ts\":" #ts ",\"tid\":1,\"args\":{\"Addr\":" #address \
     ",\"Bytes\":" #bytes ",\"Total Allocated\":" #total ",\"Device Type\":1,\"Device Id\":0}}"
 
 static void pytorch_events_are_sorted_and_given_their_operator(void **state) {
     (void)state;
-    assert_int_equal(peak_of(scratch_text("profile", "[" MEMORY(30, 8, 50, 150) "," MEMORY(12.5, 8, 400, 500) "," MEMORY(5, 4, -900, 100) ","
-        "{\"name\":\"aten::empty\",\"ph\":\"X\",\"cat\":\"cpu_op\",\"tid\":1,\"ts\":12,\"dur\":1},"
-        "{\"name\":\"autograd::engine::evaluate_function: MmBackward0\",\"ph\":\"X\",\"cat\":\"cpu_op\",\"tid\":1,\"ts\":10,\"dur\":9}]")), 500);
+    assert_int_equal(
+        peak_of(scratch_text("profile",
+                             "[" MEMORY(30, 8, 50, 150) "," MEMORY(12.5, 8, 400, 500) "," MEMORY(
+                                 5, 4, -900, 100) ","
+                                                  "{\"name\":\"aten::empty\",\"ph\":\"X\",\"cat\":"
+                                                  "\"cpu_op\",\"tid\":1,\"ts\":12,\"dur\":1},"
+                                                  "{\"name\":\"autograd::engine::evaluate_function:"
+                                                  " MmBackward0\",\"ph\":\"X\",\"cat\":\"cpu_op\","
+                                                  "\"tid\":1,\"ts\":10,\"dur\":9}]")),
+        500);
     assert_string_equal(summary.ledger.mark.op, "MmBackward0");
     assert_int_equal(summary.ledger.mark.phase, PHASE_BACKWARD);
     assert_int_equal(summary.ledger.mark.ns, 7500);

@@ -29,13 +29,26 @@ static void finish(struct trace_writer *writer) {
     close(descriptor);
 }
 
-static struct event tensor_event(enum event_kind kind, int64_t id, const char *name, int64_t bytes) {
-    return (struct event){.kind = kind, .op = "conv1", .phase = PHASE_FORWARD, .step = 1, .ns = 5,
-                          .tensor = {.id = id, .name = name, .dtype = "f32", .device = "cpu:0", .shape = {bytes / 4}, .rank = 1,
-                                     .bytes = bytes, .offset = 64, .category = CATEGORY_ACTIVATION}};
+static struct event tensor_event(enum event_kind kind, int64_t id, const char *name,
+                                 int64_t bytes) {
+    return (struct event){.kind = kind,
+                          .op = "conv1",
+                          .phase = PHASE_FORWARD,
+                          .step = 1,
+                          .ns = 5,
+                          .tensor = {.id = id,
+                                     .name = name,
+                                     .dtype = "f32",
+                                     .device = "cpu:0",
+                                     .shape = {bytes / 4},
+                                     .rank = 1,
+                                     .bytes = bytes,
+                                     .offset = 64,
+                                     .category = CATEGORY_ACTIVATION}};
 }
 
-static void write_tensor(struct trace_writer *writer, enum event_kind kind, int64_t id, const char *name, int64_t bytes) {
+static void write_tensor(struct trace_writer *writer, enum event_kind kind, int64_t id,
+                         const char *name, int64_t bytes) {
     struct event event = tensor_event(kind, id, name, bytes);
     trace_write(writer, &event);
 }
@@ -59,19 +72,23 @@ static void lines_have_the_published_keys(void **state) {
     trace_write(writer, &event);
     finish(writer);
     assert_string_equal(file_contents(scratch_path("keys"), NULL),
-        "{\"event\":\"header\",\"format\":\"tensortally-trace\",\"version\":1}\n"
-        "{\"event\":\"alloc\",\"id\":7,\"name\":\"conv1\",\"shape\":[10],\"dtype\":\"f32\",\"bytes\":40,"
-        "\"category\":\"activation\",\"op\":\"conv1\",\"phase\":\"forward\",\"step\":1,\"device\":\"cpu:0\","
-        "\"offset\":64,\"kept_for\":\"maxpool1\",\"ns\":5}\n"
-        "{\"event\":\"free\",\"id\":7,\"name\":\"conv1\",\"op\":\"conv1\",\"phase\":\"forward\",\"step\":1,"
-        "\"device\":\"cpu:0\",\"session\":2,\"ns\":5}\n");
+                        "{\"event\":\"header\",\"format\":\"tensortally-trace\",\"version\":1}\n"
+                        "{\"event\":\"alloc\",\"id\":7,\"name\":\"conv1\",\"shape\":[10],\"dtype\":"
+                        "\"f32\",\"bytes\":40,"
+                        "\"category\":\"activation\",\"op\":\"conv1\",\"phase\":\"forward\","
+                        "\"step\":1,\"device\":\"cpu:0\","
+                        "\"offset\":64,\"kept_for\":\"maxpool1\",\"ns\":5}\n"
+                        "{\"event\":\"free\",\"id\":7,\"name\":\"conv1\",\"op\":\"conv1\","
+                        "\"phase\":\"forward\",\"step\":1,"
+                        "\"device\":\"cpu:0\",\"session\":2,\"ns\":5}\n");
 }
 
 // Jansson is the judge of what is UTF-8: such a name comes back whole, and any other still parses.
 static void any_bytes_in_a_name_stay_json(void **state) {
     (void)state;
     enum { NAMES = 3000 };
-    static const unsigned char bytes[] = {'a', '"', '\\', '\n', 1, 0x7F, 0x80, 0x9F, 0xA0, 0xBF, 0xC0, 0xC3, 0xE0, 0xED, 0xF0, 0xF4, 0xFF};
+    static const unsigned char bytes[] = {'a',  '"',  '\\', '\n', 1,    0x7F, 0x80, 0x9F, 0xA0,
+                                          0xBF, 0xC0, 0xC3, 0xE0, 0xED, 0xF0, 0xF4, 0xFF};
     static char names[NAMES][6];
     uint64_t seed = 1;
     struct trace_writer *writer = begin("names", SYNTAX_NATIVE);
@@ -84,7 +101,8 @@ static void any_bytes_in_a_name_stay_json(void **state) {
     const char *line = file_contents(scratch_path("names"), NULL);
     for (int i = 0; i < NAMES; i++) {
         line = strchr(line, '\n') + 1;
-        json_t *object = json_loadb(line, strcspn(line, "\n"), 0, NULL), *valid = json_string(names[i]);
+        json_t *object = json_loadb(line, strcspn(line, "\n"), 0, NULL),
+               *valid = json_string(names[i]);
         assert_non_null(object);
         const char *name = json_string_value(json_object_get(object, "name"));
         if (valid)
@@ -110,7 +128,9 @@ static void a_name_longer_than_the_buffer_is_whole(void **state) {
 
 static void losses_ignore_the_locale(void **state) {
     (void)state;
-    scratch_text("comma.source", "LC_NUMERIC\ndecimal_point \",\"\nthousands_sep \"\"\ngrouping -1\nEND LC_NUMERIC\n");
+    scratch_text(
+        "comma.source",
+        "LC_NUMERIC\ndecimal_point \",\"\nthousands_sep \"\"\ngrouping -1\nEND LC_NUMERIC\n");
     shell("localedef -c -i $SCRATCH/comma.source $SCRATCH/comma");
     setenv("LOCPATH", scratch_path(""), 1);
     if (!setlocale(LC_NUMERIC, "comma"))
@@ -119,7 +139,8 @@ static void losses_ignore_the_locale(void **state) {
     struct trace_writer *writer = begin("losses", SYNTAX_NATIVE);
     const double losses[] = {2.25, -1.5e-7, NAN};
     for (int i = 0; i < 3; i++)
-        trace_write(writer, &(struct event){.kind = EVENT_STEP, .step = i, .usage = {.loss = losses[i]}});
+        trace_write(writer,
+                    &(struct event){.kind = EVENT_STEP, .step = i, .usage = {.loss = losses[i]}});
     finish(writer);
     setlocale(LC_NUMERIC, "C");
     const char *text = file_contents(scratch_path("losses"), NULL);
@@ -195,12 +216,18 @@ static void the_memory_log_imports_to_the_same_peak(void **state) {
     finish(writer);
     const char *text = file_contents(scratch_path("log"), NULL);
     assert_contains(text, "__LOG_MEMORY__ MemoryLogStep { step_id: 1 handle: \"train\" }\n");
-    assert_contains(text, "tensor { dtype: DT_FLOAT shape { dim { size: 100 } } allocation_description { "
-                          "requested_bytes: 400 allocated_bytes: 400 allocator_name: \"cpu:0\" allocation_id: 1 ");
+    assert_contains(
+        text,
+        "tensor { dtype: DT_FLOAT shape { dim { size: 100 } } allocation_description { "
+        "requested_bytes: 400 allocated_bytes: 400 allocator_name: \"cpu:0\" allocation_id: 1 ");
     assert_contains(text, "MemoryLogTensorOutput { step_id: 1 kernel_name: \"empty\"");
-    assert_contains(text, "MemoryLogRawAllocation { step_id: 1 operation: \"conv1.workspace\" num_bytes: 80 ");
-    assert_contains(text, "MemoryLogRawDeallocation { step_id: 1 operation: \"conv1.workspace\" allocation_id: 2 ");
-    assert_contains(text, "MemoryLogTensorDeallocation { allocation_id: 1 allocator_name: \"cpu:0\" }\n");
+    assert_contains(
+        text, "MemoryLogRawAllocation { step_id: 1 operation: \"conv1.workspace\" num_bytes: 80 ");
+    assert_contains(
+        text,
+        "MemoryLogRawDeallocation { step_id: 1 operation: \"conv1.workspace\" allocation_id: 2 ");
+    assert_contains(text,
+                    "MemoryLogTensorDeallocation { allocation_id: 1 allocator_name: \"cpu:0\" }\n");
 
     struct summary summary = summarise("log");
     assert_true(summary.complete);

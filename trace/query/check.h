@@ -33,7 +33,7 @@ struct check_query {
 
     bool failed;
     bool has_unpaired; // then a free of an unknown id may belong to an allocation without one
-    void *placed; // a search tree of the live tensors that have an address
+    void *placed;      // a search tree of the live tensors that have an address
     // The ids allocated so far. They mostly count up, so a few ranges hold them all.
     struct id_range {
         int64_t first, last;
