@@ -1,0 +1,131 @@
+// The checker passes real plans, and catches each way of spoiling one.
+#include "tests/support/test.h"
+
+#include "tests/support/plan_checker.h"
+
+enum { ROWS = 12 };
+static const char *const MODEL =
+    "batch 12\ninput 16x16x3\nconv 16 pad=1 name=a\nsigmoid name=trunk\nconv 16 pad=1 name=b\n"
+    "sigmoid\nadd from=trunk,sigmoid2\nconv 16 pad=1\nrelu\navgpool global\ndense 3\n";
+
+// A plan that is not allocated by a session, and so can be changed.
+static struct plan *compile(const tly_graph *graph, int64_t limit) {
+    struct plan_options options = {POLICY_LEAN, {SET_PORTABLE, .threads = 1}, .towers = 1};
+    tly_node loss = graph->node_count - 1;
+    struct plan_request request = {TLY_TRAIN,      ROWS, 2, 1, {{0, TLY_U8}, {loss, TLY_I32}},
+                                   {{loss, false}}};
+    struct plan_limits limits = {.arena_bytes = limit};
+    for (int device = 0; device < MOST_DEVICES; device++)
+        limits.device_bytes[device] = TOO_LARGE;
+    struct plan *plan;
+    assert_ok(plan_compile(graph, &options, &request, &limits, &plan));
+    return plan;
+}
+
+static tly_graph *graph;
+static struct plan *plain, *looping;
+
+static int compile_plans(void **state) {
+    (void)state;
+    assert_ok(tly_graph_load(scratch_text("model.net", MODEL), &graph));
+    plain = compile(graph, TOO_LARGE);
+    looping = compile(graph, plain->arena_bytes / 2);
+    assert_true(looping->fits && looping->chunk_rows < ROWS);
+    return 0;
+}
+
+static int free_plans(void **state) {
+    (void)state;
+    plan_free(plain);
+    plan_free(looping);
+    tly_graph_free(graph);
+    return 0;
+}
+
+// Sets a field, expects a fault that has these words in it, and puts the field back.
+#define SPOIL(plan, field, value, words)                 \
+    do {                                                 \
+        __typeof__(field) before = (field);              \
+        (field) = (value);                               \
+        const char *fault = plan_fault(plan, ROWS);      \
+        assert_contains(fault ? fault : "sound", words); \
+        (field) = before;                                \
+        assert_null(plan_fault(plan, ROWS));             \
+    } while (0)
+
+static void lifetimes_and_places(void **state) {
+    (void)state;
+    for (struct buffer *one = plain->buffers; one < plain->buffers + plain->buffer_count; one++) {
+        SPOIL(plain, one->first, one->first + 1, "not live");
+        SPOIL(plain, one->last, one->last - 1, "at ");
+        SPOIL(plain, one->offset, plain->arena_bytes, "outside the arena");
+        SPOIL(plain, one->bytes, 1, "no room");
+        for (struct buffer *other = plain->buffers; other < one; other++)
+            if (other->first <= one->last && one->first <= other->last &&
+                other->bytes >= one->bytes)
+                SPOIL(plain, one->offset, other->offset, "overlaps");
+    }
+}
+
+static void values_and_sums(void **state) {
+    (void)state;
+    int additions = 0;
+    for (int at = 0; at < plain->instruction_count; at++) {
+        const struct instruction *instruction = &plain->instructions[at];
+        for (int i = 0; i < instruction->operand_count; i++) {
+            struct operand *operand = (struct operand *)&instruction->operands[i];
+            if (operand->slot == SLOT_INPUT) {
+                SPOIL(plain, operand->value, (operand->value + 1) % plain->value_count, "in error");
+                SPOIL(plain, operand->buffer, (operand->buffer + 1) % plain->buffer_count, "at ");
+            }
+            if (operand->slot == SLOT_INPUT_GRADIENT && operand->reads) {
+                SPOIL(plain, operand->reads, false, "lacks a part");
+                additions++;
+            }
+        }
+    }
+    assert_true(additions > 0);
+}
+
+// Turns an update into that of a layer further down, whose backward step has not come yet.
+static void early_updates(void **state) {
+    (void)state;
+    struct instruction *update = plain->instructions;
+    while (update->kind != INSTRUCTION_UPDATE)
+        update++;
+    SPOIL(plain, update->index, 0, "a runs after its weights were updated");
+    SPOIL(plain, update->kind, INSTRUCTION_FETCH, "applied 0 times");
+}
+
+static void rounds_of_a_loop(void **state) {
+    (void)state;
+    SPOIL(looping, looping->chunk_rows, looping->chunk_rows + 1, "no room");
+    int carried = 0;
+    for (int i = 0; i < looping->buffer_count; i++) {
+        struct buffer *buffer = &looping->buffers[i];
+        const struct instruction *first = &looping->instructions[buffer->first];
+        if (looping->values[buffer->value].accumulates && first->loop_first != NONE) {
+            SPOIL(looping, buffer->last, first->loop_last, "not live");
+            carried++;
+        }
+    }
+    assert_true(carried > 0);
+}
+
+static void totals(void **state) {
+    (void)state;
+    SPOIL(plain, plain->peak_bytes, plain->peak_bytes + 1, "do not add up");
+    SPOIL(plain, plain->devices[0].peak_bytes, plain->peak_bytes - 1, "a device's is wrong");
+    SPOIL(plain, plain->arena_bytes, plain->arena_bytes - 1, "do not add up");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(lifetimes_and_places),
+        cmocka_unit_test(values_and_sums),
+        cmocka_unit_test(early_updates),
+        cmocka_unit_test(rounds_of_a_loop),
+        cmocka_unit_test(totals),
+    };
+    return cmocka_run_group_tests(tests, compile_plans, free_plans);
+}

@@ -1,0 +1,149 @@
+#include "tests/support/random_model.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "tests/support/test.h"
+
+struct builder {
+    uint64_t *seed;
+    struct random_model *model;
+    int count;       // layers so far; they are named n0, n1, ...
+    int first_match; // the earliest layer as high and wide as the last
+    int channels[128];
+    int64_t height, width;
+};
+
+static bool one_in(struct builder *builder, int odds) {
+    return draw_integer(builder->seed, 1, odds) == 1;
+}
+
+static const char *any_of(struct builder *builder, const char *const *choices, int count) {
+    return choices[draw_integer(builder->seed, 0, count - 1)];
+}
+#define ANY_OF(builder, ...)                       \
+    any_of(builder, (const char *[]){__VA_ARGS__}, \
+           sizeof(const char *[]){__VA_ARGS__} / sizeof(char *))
+
+static void add_line(struct builder *builder, const char *line) {
+    char *text = builder->model->text;
+    size_t used = strlen(text), room = sizeof builder->model->text - used;
+    assert_true((size_t)snprintf(text + used, room, "%s\n", line) < room);
+}
+
+static int add_layer(struct builder *builder, int channels, const char *line) {
+    const char *device = builder->model->has_devices && one_in(builder, 3)
+                             ? ANY_OF(builder, " device=cpu:0", " device=cpu:1", " device=cpu:2")
+                             : "";
+    add_line(builder, formatted("%s name=n%d%s", line, builder->count, device));
+    builder->channels[builder->count] = channels;
+    return builder->count++;
+}
+
+static int add_alike(struct builder *builder, const char *line) {
+    return add_layer(builder, builder->channels[builder->count - 1], line);
+}
+
+static void add_activation(struct builder *builder) {
+    add_alike(builder, ANY_OF(builder, "relu", "leaky_relu", "leaky_relu slope=0.1", "sigmoid"));
+}
+
+static int add_convolution(struct builder *builder, int filters, bool normalised) {
+    bool grouped = filters % 2 == 0 && builder->channels[builder->count - 1] % 2 == 0;
+    const char *size = ANY_OF(builder, "1", "3", "3", "5", "2x3");
+    const char *groups = grouped && one_in(builder, 4) ? " groups=2" : "";
+    const char *bias = normalised || one_in(builder, 5) ? " bias=no" : "";
+    const char *frozen = one_in(builder, 6) ? " frozen=yes" : "";
+    int layer =
+        add_layer(builder, filters,
+                  formatted("conv %d pad=same size=%s%s%s%s", filters, size, groups, bias, frozen));
+    return normalised
+               ? add_alike(builder, one_in(builder, 8) ? "batchnorm frozen=yes" : "batchnorm")
+               : layer;
+}
+
+static void add_pool(struct builder *builder) {
+    if (builder->height < 4 || builder->width < 4)
+        return;
+    builder->first_match = add_alike(builder, ANY_OF(builder, "maxpool", "maxpool", "avgpool"));
+    builder->height /= 2;
+    builder->width /= 2;
+}
+
+static void add_block(struct builder *builder, bool normalised) {
+    int last = builder->count - 1, channels = builder->channels[last];
+    int earlier = (int)draw_integer(builder->seed, builder->first_match, last);
+    int filters = (int)draw_integer(builder->seed, 2, 20), layer;
+    switch (draw_integer(builder->seed, 0, 6)) {
+    case 0: // residual
+        add_convolution(builder, filters, normalised);
+        add_activation(builder);
+        layer = add_convolution(builder, channels, normalised);
+        add_layer(builder, channels, formatted("add from=n%d,n%d", layer, last));
+        break;
+    case 1: // a link from further back, or the same layer twice
+        layer = add_convolution(builder, builder->channels[earlier], normalised);
+        add_alike(builder, formatted("add from=n%d,n%d%s", earlier, layer,
+                                     one_in(builder, 3) ? formatted(",n%d", layer) : ""));
+        break;
+    case 2: // densely linked
+        layer = add_convolution(builder, filters, normalised);
+        add_layer(builder, filters + builder->channels[earlier],
+                  formatted("concat from=n%d,n%d", earlier, layer));
+        break;
+    case 3: // one set of weights, used twice
+        layer = add_alike(builder, formatted("conv %d pad=1", channels));
+        add_activation(builder);
+        add_alike(builder, formatted("conv %d pad=1 share=n%d", channels, layer));
+        break;
+    case 4:
+        add_alike(builder, ANY_OF(builder, "dropout rate=0.25", "maxpool size=3 stride=1 pad=1"));
+        return;
+    default:
+        add_convolution(builder, filters, normalised);
+        if (one_in(builder, 2))
+            add_pool(builder);
+    }
+    if (!one_in(builder, 5))
+        add_activation(builder);
+}
+
+static void add_head(struct builder *builder) {
+    if (one_in(builder, 3))
+        add_alike(builder, "avgpool global");
+    if (one_in(builder, 2)) {
+        add_layer(builder, 24, "dense 24");
+        add_activation(builder);
+    }
+    if (builder->model->has_bag)
+        add_alike(builder, ANY_OF(builder, "bag mean", "bag max", "bag logsumexp",
+                                  "bag attention hidden=5"));
+    if (one_in(builder, 4))
+        add_alike(builder, "dropout rate=0.25");
+    add_line(builder, formatted("dense %d name=logits\nloss softmax", RANDOM_CLASSES));
+}
+
+struct random_model draw_model(uint64_t *seed, int most_blocks) {
+    struct random_model model = {0};
+    struct builder builder = {.seed = seed, .model = &model};
+    model.has_bag = one_in(&builder, 4);
+    model.subdivisions = !model.has_bag && one_in(&builder, 5) ? 2 : 1;
+    model.batch = model.subdivisions * draw_integer(seed, 2, MOST_RANDOM_ROWS / model.subdivisions);
+    add_line(&builder,
+             formatted("batch %d subdivisions=%d", (int)model.batch, (int)model.subdivisions));
+    // A large epsilon keeps Adam from blowing rounding errors up to whole steps.
+    add_line(&builder, ANY_OF(&builder, "optimizer sgd lr=0.02", "optimizer adam lr=0.01 eps=0.1",
+                              "optimizer momentum lr=0.02 weight_decay=0.01"));
+    builder.height = draw_integer(seed, 5, 12);
+    builder.width = draw_integer(seed, 5, 12);
+    int channels = (int)draw_integer(seed, 1, 3);
+    add_layer(&builder, channels,
+              formatted("input %dx%dx%d mean=0.5 std=0.3", (int)builder.height, (int)builder.width,
+                        channels));
+    model.has_devices = one_in(&builder, 5);
+    bool normalised = one_in(&builder, 3);
+    for (int64_t blocks = draw_integer(seed, 1, most_blocks); blocks > 0; blocks--)
+        add_block(&builder, normalised && !one_in(&builder, 4));
+    add_head(&builder);
+    return model;
+}

@@ -1,0 +1,20 @@
+// Small seeded networks with every kind of link, for tests that must hold on any graph.
+#ifndef TESTS_SUPPORT_RANDOM_MODEL_H
+#define TESTS_SUPPORT_RANDOM_MODEL_H
+
+#include <stdbool.h>
+
+#include "tensortally.h"
+
+enum { MOST_RANDOM_ROWS = 12, MOST_RANDOM_VALUES = 12 * 12 * 3, RANDOM_CLASSES = 3 };
+
+struct random_model {
+    char text[8192]; // in the .net format; its last layer before the loss is named "logits"
+    int64_t batch, subdivisions;
+    bool has_bag, has_devices;
+};
+
+// `most_blocks` bounds its depth.
+struct random_model draw_model(uint64_t *seed, int most_blocks);
+
+#endif
