@@ -1,0 +1,97 @@
+// What a convolution method sees. The forward pass is one correlation. The input gradient is one
+// for each phase of the stride, with the weights flipped and transposed. The weight gradient takes
+// the forward correlation, and the gradient of its outputs.
+#ifndef KERNELS_CORRELATION_H
+#define KERNELS_CORRELATION_H
+
+#include "kernels/convolution.h"
+#include "kernels/sharing.h"
+#include "kernels/variants.h"
+
+// A winner is its place in the window, counted by rows, plus this bit.
+enum { WINNER_SLOPED = 4 };
+
+enum source_kind { SOURCE_FLOATS, SOURCE_BYTES, SOURCE_POOLED };
+
+// Images that are read as floats, with zeros all round them. A pooled source is the gradient of a
+// fused pool's output, read as the gradient of the convolution's: twice as high and wide as stored.
+struct source {
+    enum source_kind kind;
+    const void *values;
+    int64_t images, height, width, channels; // as stored
+    struct pixel_scale pixels;
+    const uint8_t *winners;
+    float slope;
+};
+
+// Where results go, and what is done to them on the way.
+struct sink {
+    float *values;
+    uint8_t *winners;
+    int64_t image_pitch, row_pitch, pixel_pitch;
+    const float *bias;
+    bool activates, pools, add;
+    float slope;
+};
+
+// Each tap is a matrix [inputs][groups * outputs], or if transposed [outputs][groups * inputs].
+struct taps {
+    const float *values;
+    int64_t row_step, column_step, pitch;
+    bool transposed;
+};
+
+// Output i reads inputs from origin + i * stride on.
+struct axis {
+    int64_t outputs, taps, stride, origin;
+};
+
+// A method's free choices. Each step of thrift asks for about a third of the workspace.
+struct variation {
+    int thrift;
+    int vertical_points, horizontal_points; // Winograd's
+};
+
+struct correlation {
+    const struct processor *processor;
+    struct variation variation;
+    float *workspace;
+
+    int64_t images, groups;
+    int64_t inputs, outputs; // channels in a group
+    struct axis vertical, horizontal;
+    struct source input;
+
+    struct taps weights;
+    struct sink output;
+
+    struct source output_gradient;
+    float *weight_gradient;
+};
+
+// Cycles of one core, over all threads. A method that cannot do the work gives INFINITY.
+struct estimate {
+    double cycles;
+    int64_t workspace_floats;
+};
+
+#define CYCLES_PER_SECOND 3e9
+
+// An estimate reads no pointer but the processor.
+struct kernel {
+    struct estimate (*estimate)(const struct correlation *);
+    void (*run)(const struct correlation *);
+};
+
+DECLARE_VARIANTS(struct kernel, im2col_correlation);
+DECLARE_VARIANTS(struct kernel, im2col_weight_gradient);
+DECLARE_VARIANTS(struct kernel, direct_correlation);
+DECLARE_VARIANTS(struct kernel, direct_weight_gradient);
+DECLARE_VARIANTS(struct kernel, winograd_correlation);
+DECLARE_VARIANTS(struct kernel, winograd_weight_gradient);
+DECLARE_VARIANTS(struct kernel, depthwise_correlation);
+DECLARE_VARIANTS(struct kernel, depthwise_weight_gradient);
+DECLARE_VARIANTS(struct kernel, sparse_weight_gradient);
+DECLARE_VARIANTS(struct kernel, bias_gradient); // adds to `weight_gradient`
+
+#endif

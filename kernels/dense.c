@@ -1,0 +1,78 @@
+#include "kernels/dense.h"
+
+#include <stddef.h>
+
+#include "kernels/dense_kernels.h"
+
+static struct estimate estimate(const struct processor *processor, struct dense shape,
+                                enum convolution_pass pass, int64_t rows) {
+    const int64_t longest = INT64_MAX / 2; // leaves room to round up
+    shape = (struct dense){smaller(shape.inputs, longest), smaller(shape.outputs, longest)};
+    struct dense_task task = {.call = {processor, shape, larger(rows, 1), NULL}, .pass = pass};
+    return VARIANT_FOR(processor, dense)->estimate(&task);
+}
+
+int64_t dense_workspace(const struct processor *processor, struct dense shape,
+                        enum convolution_pass pass, int64_t rows) {
+    return estimate(processor, shape, pass, rows).workspace_floats * (int64_t)sizeof(float);
+}
+
+double dense_seconds(const struct processor *processor, struct dense shape,
+                     enum convolution_pass pass, int64_t rows) {
+    return estimate(processor, shape, pass, rows).cycles / CYCLES_PER_SECOND;
+}
+
+static void run(const struct dense_call *call, struct dense_task task, float *result) {
+    task.call = *call;
+    task.result = result;
+    if (call->rows > 0)
+        VARIANT_FOR(call->processor, dense)->run(&task);
+}
+
+void dense_forward(const struct dense_call *call, const float *input, const float *weights,
+                   const float *bias, float *output) {
+    run(call,
+        (struct dense_task){.pass = PASS_FORWARD, .input = input, .weights = weights, .bias = bias},
+        output);
+}
+
+void dense_input_gradient(const struct dense_call *call, const float *output_gradient,
+                          const float *weights, float *input_gradient, bool add) {
+    run(call,
+        (struct dense_task){.pass = PASS_INPUT_GRADIENT,
+                            .output_gradient = output_gradient,
+                            .weights = weights,
+                            .inputs = {0, call->shape.inputs},
+                            .add = add},
+        input_gradient);
+}
+
+void dense_weight_gradient(const struct dense_call *call, const float *input,
+                           const float *output_gradient, struct span inputs,
+                           float *weight_gradient) {
+    run(call,
+        (struct dense_task){.pass = PASS_WEIGHT_GRADIENT,
+                            .input = input,
+                            .output_gradient = output_gradient,
+                            .inputs = inputs},
+        weight_gradient);
+}
+
+static void sum_columns(void *context, int thread, int threads) {
+    const struct dense_task *task = context;
+    int64_t outputs = task->call.shape.outputs;
+    struct span share = thread_share(outputs, thread, threads);
+    for (int64_t output = share.first; output < share.end; output++) {
+        double sum = 0;
+        for (int64_t row = 0; row < task->call.rows; row++)
+            sum += task->output_gradient[row * outputs + output];
+        task->result[output] += (float)sum;
+    }
+}
+
+void dense_bias_gradient(const struct dense_call *call, const float *output_gradient,
+                         float *bias_gradient) {
+    struct dense_task task = {.call = *call, .output_gradient = output_gradient};
+    task.result = bias_gradient;
+    processor_run(call->processor, sum_columns, &task);
+}

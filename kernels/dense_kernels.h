@@ -1,0 +1,24 @@
+// Between dense.c and the copies of vector/dense.c.
+#ifndef KERNELS_DENSE_KERNELS_H
+#define KERNELS_DENSE_KERNELS_H
+
+#include "kernels/correlation.h"
+#include "kernels/dense.h"
+
+struct dense_task {
+    struct dense_call call;
+    enum convolution_pass pass;
+    const float *input, *weights, *bias, *output_gradient;
+    struct span inputs; // of a gradient
+    float *result;
+    bool add;
+};
+
+struct dense_kernel {
+    struct estimate (*estimate)(const struct dense_task *);
+    void (*run)(const struct dense_task *);
+};
+
+DECLARE_VARIANTS(struct dense_kernel, dense);
+
+#endif

@@ -1,0 +1,16 @@
+// The methods that convolution_choose picks from, laid open for tests and benchmarks.
+#ifndef KERNELS_METHODS_H
+#define KERNELS_METHODS_H
+
+#include "kernels/convolution.h"
+
+enum algorithm { IM2COL, DIRECT, WINOGRAD, DEPTHWISE, SPARSE, ALGORITHM_COUNT };
+
+enum { MOST_WINOGRAD_POINTS = 10, THRIFTS = 4 };
+enum { MOST_METHODS = (ALGORITHM_COUNT + MOST_WINOGRAD_POINTS * MOST_WINOGRAD_POINTS) * THRIFTS };
+
+// Lists every method that can do the pass, im2col first, and returns how many.
+int convolution_methods(const struct processor *, const struct convolution *, enum convolution_pass,
+                        struct convolution_method methods[MOST_METHODS]);
+
+#endif

@@ -1,0 +1,67 @@
+// The two ways in which threads share a product.
+#ifndef KERNELS_SHARING_H
+#define KERNELS_SHARING_H
+
+#include "kernels/processor.h"
+
+static inline int64_t smaller(int64_t left, int64_t right) {
+    return left < right ? left : right;
+}
+
+static inline int64_t larger(int64_t left, int64_t right) {
+    return left > right ? left : right;
+}
+
+static inline int64_t pieces_of(int64_t size, int64_t piece) {
+    return size / piece + (size % piece != 0);
+}
+
+static inline int64_t padded(int64_t size, int64_t unit) {
+    return pieces_of(size, unit) * unit;
+}
+
+// The multiple of `unit` that cuts `size` as evenly as it can into pieces of at most about `most`.
+static inline int64_t even_piece(int64_t size, int64_t most, int64_t unit) {
+    int64_t pieces = pieces_of(size, larger(most / unit, 1) * unit);
+    return padded(pieces_of(size, pieces), unit);
+}
+
+static inline struct span piece_at(int64_t size, int64_t piece, int64_t index) {
+    return (struct span){index * piece, smaller(size, (index + 1) * piece)};
+}
+
+static inline int64_t span_length(struct span span) {
+    return span.end - span.first;
+}
+
+// Work whose items are independent. For each slab, the threads first prepare what they will all
+// read, then take blocks of items as they become free.
+struct sweep {
+    int64_t slabs, items;
+    int64_t granule, capacity; // a block is whole granules, and at most `capacity` items
+    void (*prepare)(const void *context, int thread, int64_t slab); // optional
+    void (*work)(const void *context, int thread, int64_t slab, struct span items);
+};
+
+int64_t sweep_blocks(const struct sweep *, int threads); // in each slab
+void sweep_run(const struct sweep *, const struct processor *, const void *context);
+
+// A sum over items, cut into parts that each fit a thread's own `sums`. Threads that share a part
+// take fixed shares of its items, so the order of additions never varies. Sums are flushed every
+// so often, which keeps rounding errors from growing with the batch.
+struct reduction {
+    int64_t parts, items, capacity;
+    float *sums;                  // thread 0's
+    int64_t length, thread_pitch; // in floats
+    // Writes the block's contribution to `sums`, or adds it.
+    void (*work)(const void *context, int thread, int64_t part, struct span items, bool add);
+    // Adds the `member`th of `members` shares of `sums` to the result, and may spoil it.
+    void (*flush)(const void *context, int64_t part, float *sums, int member,
+                  int members);
+};
+
+// How many times each part's sums are written and read, over all threads.
+double reduction_flushes(const struct reduction *, int threads);
+void reduction_run(const struct reduction *, const struct processor *, const void *context);
+
+#endif

@@ -1,0 +1,167 @@
+// A dense layer's three products, in blocks that are copied into the cache as they are needed.
+#include "kernels/dense_kernels.h"
+#include "kernels/vector/staging.h"
+
+enum { MOST_ROWS = 192, MOST_OUTPUTS = 128, MOST_INPUTS = 96 };
+
+struct job {
+    const struct dense_task *task;
+    int64_t rows, inputs, outputs; // of a block
+    int64_t left, right, result, thread_floats;
+    struct span batch; // the rows that the forward pass is on
+};
+
+static struct job lay_out(const struct dense_task *task) {
+    struct job job = {.task = task,
+                      .rows = smaller(task->call.rows, MOST_ROWS),
+                      .inputs = smaller(padded(task->call.shape.inputs, BLOCK_ROWS), MOST_INPUTS),
+                      .outputs = even_piece(task->call.shape.outputs, MOST_OUTPUTS, LANES)};
+    int64_t rows_by_inputs = job.rows * spread(job.inputs);
+    int64_t rows_by_outputs = job.rows * spread(job.outputs);
+    int64_t weights = larger(job.inputs * spread(job.outputs), job.outputs * spread(job.inputs));
+    bool sums_rows = task->pass == PASS_WEIGHT_GRADIENT;
+    job.left = reserve(&job.thread_floats, sums_rows ? rows_by_inputs : 0);
+    job.right = reserve(&job.thread_floats, sums_rows ? rows_by_outputs : weights);
+    job.result = reserve(&job.thread_floats, sums_rows                    ? weights
+                                             : task->pass == PASS_FORWARD ? rows_by_outputs
+                                                                          : rows_by_inputs);
+    return job;
+}
+
+static struct estimate estimate(const struct dense_task *task) {
+    struct job job = lay_out(task);
+    double blocks = (double)task->call.rows / (double)job.rows *
+                    ((double)task->call.shape.inputs / (double)job.inputs) *
+                    (double)pieces_of(task->call.shape.outputs, job.outputs);
+    double block = multiply_cycles(job.rows, job.outputs, job.inputs) +
+                   2 * moving_cycles((double)job.inputs, job.outputs);
+    return (struct estimate){blocks * block, job.thread_floats * task->call.processor->threads};
+}
+
+static float *own_workspace(const struct job *job, int thread) {
+    return (float *)job->task->call.workspace + thread * job->thread_floats;
+}
+
+// The forward pass is a sum over inputs, so that threads share even a layer with few outputs.
+static void sum_inputs(const void *context, int thread, int64_t part, struct span inputs,
+                       bool add) {
+    const struct job *job = context;
+    struct dense shape = job->task->call.shape;
+    struct span outputs = piece_at(shape.outputs, job->outputs, part);
+    float *own = own_workspace(job, thread);
+    int64_t pitch = spread(job->outputs);
+    copy_matrix(own + job->right, pitch,
+                job->task->weights + inputs.first * shape.outputs + outputs.first, shape.outputs,
+                span_length(inputs), span_length(outputs), false);
+    multiply(&(struct product){
+        span_length(job->batch), span_length(outputs), span_length(inputs),
+        .left = {.values = job->task->input + job->batch.first * shape.inputs + inputs.first,
+                 .row_pitch = shape.inputs,
+                 .step_pitch = 1},
+        own + job->right, pitch, own + job->result, pitch, add});
+}
+
+static void flush_outputs(const void *context, int64_t part, float *sums,
+                          int member, int members) {
+    const struct job *job = context;
+    int64_t width = job->task->call.shape.outputs, pitch = spread(job->outputs);
+    struct span outputs = piece_at(width, job->outputs, part);
+    struct span share = thread_share(span_length(job->batch), member, members);
+    copy_matrix(job->task->result + (job->batch.first + share.first) * width + outputs.first, width,
+                sums + share.first * pitch, pitch, span_length(share), span_length(outputs), true);
+}
+
+static void forward(struct job *job) {
+    const struct dense_task *task = job->task;
+    struct dense shape = task->call.shape;
+    for (int64_t row = 0; row < task->call.rows; row++) {
+        float *output = task->result + row * shape.outputs;
+        if (task->bias)
+            memcpy(output, task->bias, (size_t)shape.outputs * sizeof(float));
+        else
+            memset(output, 0, (size_t)shape.outputs * sizeof(float));
+    }
+    struct reduction reduction = {.parts = pieces_of(shape.outputs, job->outputs),
+                                  .items = shape.inputs,
+                                  .capacity = job->inputs,
+                                  .sums = own_workspace(job, 0) + job->result,
+                                  .length = job->thread_floats - job->result,
+                                  .thread_pitch = job->thread_floats,
+                                  .work = sum_inputs,
+                                  .flush = flush_outputs};
+    for (int64_t block = 0; block * job->rows < task->call.rows; block++) {
+        job->batch = piece_at(task->call.rows, job->rows, block);
+        reduction_run(&reduction, task->call.processor, job);
+    }
+}
+
+static void input_gradient_block(const void *context, int thread, int64_t slab,
+                                 struct span inputs) {
+    const struct job *job = context;
+    const struct dense_task *task = job->task;
+    struct dense shape = task->call.shape;
+    struct span rows = piece_at(task->call.rows, job->rows, slab);
+    float *own = own_workspace(job, thread);
+    int64_t pitch = spread(job->inputs);
+    for (int64_t output = 0; output < shape.outputs; output += job->outputs) {
+        int64_t depth = smaller(job->outputs, shape.outputs - output);
+        transpose_matrix(own + job->right, pitch,
+                         task->weights + inputs.first * shape.outputs + output, shape.outputs,
+                         span_length(inputs), depth);
+        multiply(&(struct product){
+            span_length(rows), span_length(inputs), depth,
+            .left = {.values = task->output_gradient + rows.first * shape.outputs + output,
+                     .row_pitch = shape.outputs,
+                     .step_pitch = 1},
+            own + job->right, pitch, own + job->result, pitch, output > 0});
+    }
+    copy_matrix(task->result + rows.first * shape.inputs + inputs.first, shape.inputs,
+                own + job->result, pitch, span_length(rows), span_length(inputs), task->add);
+}
+
+// `inputs` are counted from the first of the task's.
+static void weight_gradient_block(const void *context, int thread, int64_t slab,
+                                  struct span inputs) {
+    const struct job *job = context;
+    const struct dense_task *task = job->task;
+    struct dense shape = task->call.shape;
+    struct span outputs = piece_at(shape.outputs, job->outputs, slab);
+    float *own = own_workspace(job, thread);
+    int64_t left_pitch = spread(job->inputs), pitch = spread(job->outputs);
+    for (int64_t row = 0; row < task->call.rows; row += job->rows) {
+        int64_t depth = smaller(job->rows, task->call.rows - row);
+        copy_matrix(own + job->left, left_pitch,
+                    task->input + row * shape.inputs + task->inputs.first + inputs.first,
+                    shape.inputs, depth, span_length(inputs), false);
+        copy_matrix(own + job->right, pitch,
+                    task->output_gradient + row * shape.outputs + outputs.first, shape.outputs,
+                    depth, span_length(outputs), false);
+        multiply(&(struct product){
+            span_length(inputs), span_length(outputs), depth,
+            .left = {.values = own + job->left, .row_pitch = 1, .step_pitch = left_pitch},
+            own + job->right, pitch, own + job->result, pitch, row > 0});
+    }
+    copy_matrix(task->result + inputs.first * shape.outputs + outputs.first, shape.outputs,
+                own + job->result, pitch, span_length(inputs), span_length(outputs), true);
+}
+
+static void run(const struct dense_task *task) {
+    struct job job = lay_out(task);
+    if (task->pass == PASS_FORWARD) {
+        forward(&job);
+        return;
+    }
+    struct sweep sweep = {.items = span_length(task->inputs), .capacity = job.inputs};
+    if (task->pass == PASS_INPUT_GRADIENT) {
+        sweep.slabs = pieces_of(task->call.rows, job.rows);
+        sweep.granule = LINE_FLOATS;
+        sweep.work = input_gradient_block;
+    } else {
+        sweep.slabs = pieces_of(task->call.shape.outputs, job.outputs);
+        sweep.granule = BLOCK_ROWS;
+        sweep.work = weight_gradient_block;
+    }
+    sweep_run(&sweep, task->call.processor, &job);
+}
+
+const struct dense_kernel VARIANT(dense) = {estimate, run};

@@ -1,0 +1,96 @@
+// The direct weight gradient: the forward pass's two tables of offsets, with their roles exchanged.
+#include "kernels/vector/strip.h"
+
+enum { SUMS_FLOATS = 1 << 16, MOST_CHANNELS = 256, BLOCK_PIXELS = 128 };
+
+struct direct_gradient {
+    const struct correlation *correlation;
+    struct tiling tiling;
+    int64_t inputs, outputs; // of a part
+    int64_t strip, pixel_offsets, tap_offsets, gradients, sums, thread_floats;
+    struct reduction reduction;
+};
+
+static struct direct_gradient lay_out(const struct correlation *correlation) {
+    struct direct_gradient plan = {.correlation = correlation};
+    int thrift = correlation->variation.thrift;
+    int64_t taps = tap_count(correlation), room = allowance(correlation, SUMS_FLOATS) / taps;
+    int64_t most = MOST_CHANNELS >> (thrift + 1) / 2;
+    plan.outputs = smaller(
+        even_piece(correlation->outputs, smaller(most, room / smaller(correlation->inputs, 48)), PANEL),
+        padded(correlation->outputs, LANES));
+    plan.inputs = smaller(
+        even_piece(correlation->inputs, smaller(most, room / plan.outputs), LINE_FLOATS),
+        correlation->inputs);
+
+    int64_t side = correlation->output_gradient.kind == SOURCE_POOLED ? 2 : 1;
+    plan.tiling = tiling_of(correlation, side, side, (BLOCK_PIXELS >> thrift / 2) / (side * side),
+                            strip_pitch(plan.inputs));
+    int64_t pixels = plan.tiling.capacity * side * side;
+    plan.strip = reserve(&plan.thread_floats, strip_floats(&plan.tiling));
+    plan.pixel_offsets = reserve_offsets(&plan.thread_floats, pixels);
+    plan.tap_offsets = reserve_offsets(&plan.thread_floats, taps * plan.inputs);
+    plan.gradients = reserve(&plan.thread_floats, pixels * spread(plan.outputs));
+    plan.sums = reserve(&plan.thread_floats, taps * plan.inputs * plan.outputs);
+    plan.reduction = (struct reduction){.parts = part_count(correlation, plan.inputs, plan.outputs),
+                                        .items = plan.tiling.count,
+                                        .capacity = plan.tiling.capacity,
+                                        .length = plan.thread_floats - plan.sums,
+                                        .thread_pitch = plan.thread_floats};
+    return plan;
+}
+
+static struct estimate estimate(const struct correlation *correlation) {
+    struct direct_gradient plan = lay_out(correlation);
+    int threads = correlation->processor->threads;
+    int64_t pixels = plan.tiling.capacity * plan.tiling.height * plan.tiling.width;
+    double block = multiply_cycles(tap_count(correlation) * plan.inputs, plan.outputs, pixels) +
+                   strip_cycles(&plan.tiling, plan.inputs) +
+                   moving_cycles((double)pixels, plan.outputs);
+    double part = block * (double)plan.tiling.count / (double)plan.tiling.capacity +
+                  reduction_flushes(&plan.reduction, threads) * (double)plan.reduction.length;
+    return (struct estimate){part * (double)plan.reduction.parts, threads * plan.thread_floats};
+}
+
+static void sum_block(const void *context, int thread, int64_t index, struct span tiles, bool add) {
+    const struct direct_gradient *plan = context;
+    const struct correlation *correlation = plan->correlation;
+    float *own = correlation->workspace + thread * plan->thread_floats;
+    int64_t *pixel_offsets = (int64_t *)(own + plan->pixel_offsets);
+    int64_t *tap_offsets = (int64_t *)(own + plan->tap_offsets);
+    struct part part = part_at(correlation, plan->inputs, plan->outputs, index);
+    if (!add)
+        list_taps(correlation, &plan->tiling, span_length(part.inputs), tap_offsets);
+    struct block block;
+    find_runs(correlation, &plan->tiling, tiles,
+              in_group(part.outputs, part.group, correlation->outputs), &block);
+    stage_strip(correlation, &plan->tiling, &block,
+                in_group(part.inputs, part.group, correlation->inputs), own + plan->strip,
+                pixel_offsets);
+    stage_gradients(correlation, &block, own + plan->gradients, spread(plan->outputs));
+    multiply(&(struct product){
+        tap_count(correlation) * span_length(part.inputs), span_length(part.outputs), block.pixels,
+        .left = {own + plan->strip, .row_offsets = tap_offsets, .step_offsets = pixel_offsets},
+        own + plan->gradients, spread(plan->outputs), own + plan->sums, plan->outputs, add});
+}
+
+static void flush(const void *context, int64_t index, float *sums, int member, int members) {
+    const struct direct_gradient *plan = context;
+    struct part part = part_at(plan->correlation, plan->inputs, plan->outputs, index);
+    int64_t inputs = span_length(part.inputs);
+    struct span share = thread_share(inputs, member, members);
+    part.inputs = (struct span){part.inputs.first + share.first, part.inputs.first + share.end};
+    for (int64_t tap = 0; tap < tap_count(plan->correlation); tap++)
+        add_to_tap(plan->correlation, tap, part, sums + (tap * inputs + share.first) * plan->outputs,
+                   plan->outputs);
+}
+
+static void sum_gradient(const struct correlation *correlation) {
+    struct direct_gradient plan = lay_out(correlation);
+    plan.reduction.sums = correlation->workspace + plan.sums;
+    plan.reduction.work = sum_block;
+    plan.reduction.flush = flush;
+    reduction_run(&plan.reduction, correlation->processor, &plan);
+}
+
+const struct kernel VARIANT(direct_weight_gradient) = {estimate, sum_gradient};

@@ -1,0 +1,182 @@
+#include "kernels/vector/matrix.h"
+
+// A panel this deep stays in the first-level cache while the rows pass it. Starting each stretch
+// from zero also keeps long sums accurate.
+enum { MOST_STEPS = 128 };
+
+// One panel of the result, over one stretch of the depth.
+struct stretch {
+    struct gathered left;
+    int64_t rows, steps;
+    const float *right;
+    int64_t right_pitch;
+    float *result;
+    int64_t result_pitch;
+    bool add;
+};
+
+SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, int rows,
+                             int vectors, bool tabled) {
+    const struct gathered *left = &stretch->left;
+    float *result = stretch->result + first_row * stretch->result_pitch;
+    const float *starts[BLOCK_ROWS];
+    floats sums[BLOCK_ROWS][PANEL_VECTORS];
+    UNROLLED for (int row = 0; row < rows; row++) {
+        starts[row] = left->values + (left->row_offsets ? left->row_offsets[first_row + row]
+                                                        : (first_row + row) * left->row_pitch);
+        UNROLLED for (int vector = 0; vector < vectors; vector++) {
+            sums[row][vector] = (floats){0};
+            if (vector * LANES % LINE_FLOATS == 0)
+                __builtin_prefetch(result + row * stretch->result_pitch + vector * LANES, 1);
+        }
+    }
+
+    const float *right = stretch->right;
+    const int64_t *table = left->step_offsets;
+    int64_t right_pitch = stretch->right_pitch, step_pitch = left->step_pitch, walked = 0;
+    _Pragma("GCC unroll 2") for (int64_t steps = stretch->steps; steps > 0; steps--) {
+        int64_t offset = tabled ? *table++ : walked;
+        floats columns[PANEL_VECTORS];
+        UNROLLED for (int vector = 0; vector < vectors; vector++) {
+            columns[vector] = load(right + vector * LANES);
+        }
+        UNROLLED for (int row = 0; row < rows; row++) {
+            floats value = broadcast(starts[row][offset]);
+            UNROLLED for (int vector = 0; vector < vectors; vector++) {
+                sums[row][vector] += value * columns[vector];
+            }
+        }
+        right += right_pitch;
+        walked += step_pitch;
+    }
+
+    int64_t result_pitch = stretch->result_pitch;
+    if (stretch->add) {
+        UNROLLED for (int row = 0; row < rows; row++) {
+            UNROLLED for (int vector = 0; vector < vectors; vector++) {
+                sums[row][vector] += load(result + row * result_pitch + vector * LANES);
+            }
+        }
+    }
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int vector = 0; vector < vectors; vector++) {
+            store(result + row * result_pitch + vector * LANES, sums[row][vector]);
+        }
+    }
+}
+
+// Fewer than four rows cannot keep the multipliers busy, so 7 is 4 + 3 and 8 is 4 + 4.
+SPECIALISED void run_rows(const struct stretch *stretch, int vectors, bool tabled) {
+    for (int64_t row = 0; row < stretch->rows;) {
+        int64_t left = stretch->rows - row;
+        int64_t rows = left <= BLOCK_ROWS ? left : left < 10 ? (left + 1) / 2 : BLOCK_ROWS;
+        if (rows == 6)
+            microkernel(stretch, row, 6, vectors, tabled);
+        else if (rows == 5)
+            microkernel(stretch, row, 5, vectors, tabled);
+        else if (rows == 4)
+            microkernel(stretch, row, 4, vectors, tabled);
+        else if (rows == 3)
+            microkernel(stretch, row, 3, vectors, tabled);
+        else if (rows == 2)
+            microkernel(stretch, row, 2, vectors, tabled);
+        else
+            microkernel(stretch, row, 1, vectors, tabled);
+        row += rows;
+    }
+}
+
+// A function each, so that the compiler gives every loop all the registers.
+#define DEFINE_PANEL(name, vectors, tabled)                                                        \
+    static void name(const struct stretch *stretch) {                                              \
+        run_rows(stretch, (vectors) < PANEL_VECTORS ? (vectors) : PANEL_VECTORS, tabled);          \
+    }
+DEFINE_PANEL(pitched_1, 1, false)
+DEFINE_PANEL(pitched_2, 2, false)
+DEFINE_PANEL(pitched_3, 3, false)
+DEFINE_PANEL(pitched_4, 4, false)
+DEFINE_PANEL(tabled_1, 1, true)
+DEFINE_PANEL(tabled_2, 2, true)
+DEFINE_PANEL(tabled_3, 3, true)
+DEFINE_PANEL(tabled_4, 4, true)
+
+void multiply(const struct product *product) {
+    static void (*const panels[2][4])(const struct stretch *) = {
+        {pitched_1, pitched_2, pitched_3, pitched_4}, {tabled_1, tabled_2, tabled_3, tabled_4}};
+    struct stretch stretch = {.left = product->left,
+                              .rows = product->rows,
+                              .result_pitch = product->result_pitch,
+                              .add = product->add};
+    bool tabled = product->left.step_offsets != NULL, packed = product->right_pitch == 0;
+    int64_t piece =
+        product->depth <= MOST_STEPS ? product->depth : even_piece(product->depth, MOST_STEPS, 1);
+    for (int64_t step = 0; step < product->depth; step += piece, stretch.add = true) {
+        stretch.steps = smaller(piece, product->depth - step);
+        if (tabled)
+            stretch.left.step_offsets = product->left.step_offsets + step;
+        else
+            stretch.left.values = product->left.values + step * product->left.step_pitch;
+        for (int64_t column = 0; column < product->columns; column += PANEL) {
+            int64_t width = panel_width(product->columns, column);
+            stretch.right_pitch = packed ? width : product->right_pitch;
+            stretch.right = product->right + column * (packed ? product->depth : 1) +
+                            step * stretch.right_pitch;
+            stretch.result = product->result + column;
+            panels[tabled][width / LANES - 1](&stretch);
+        }
+    }
+}
+
+// Two multiply-adds start each cycle, and each takes four cycles.
+double multiply_cycles(int64_t rows, int64_t columns, int64_t depth) {
+    int64_t vectors = pieces_of(columns, LANES), last = vectors % PANEL_VECTORS;
+    double counted = (double)vectors + (last == 1 ? 0.4 : 0);
+    double step = 0.5 * (double)larger(rows, 4) * counted;
+    double blocks = (double)pieces_of(rows, BLOCK_ROWS) * (double)pieces_of(columns, PANEL);
+    return 1.04 * step * (double)depth + 22 * blocks * (double)pieces_of(depth, MOST_STEPS) + 30;
+}
+
+void copy_matrix(float *target, int64_t target_pitch, const float *source, int64_t source_pitch,
+                 int64_t rows, int64_t columns, bool add) {
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t column = 0; column < columns; column += LANES) {
+            float *place = target + row * target_pitch + column;
+            floats values = load_up_to(source + row * source_pitch + column, columns - column);
+            if (add)
+                values += load_up_to(place, columns - column);
+            store_up_to(place, values, columns - column);
+        }
+    }
+}
+
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+static inline void transpose_four(float *target, int64_t target_pitch, const float *source,
+                                  int64_t source_pitch) {
+    quad rows[4], pairs[4];
+    UNROLLED for (int row = 0; row < 4; row++) {
+        rows[row] = *(const quad *)(source + row * source_pitch);
+    }
+    UNROLLED for (int row = 0; row < 4; row += 2) {
+        pairs[row] = __builtin_shufflevector(rows[row], rows[row + 1], 0, 4, 1, 5);
+        pairs[row + 1] = __builtin_shufflevector(rows[row], rows[row + 1], 2, 6, 3, 7);
+    }
+    UNROLLED for (int half = 0; half < 2; half++) {
+        float *place = target + 2 * half * target_pitch;
+        *(quad *)place = __builtin_shufflevector(pairs[half], pairs[half + 2], 0, 1, 4, 5);
+        *(quad *)(place + target_pitch) =
+            __builtin_shufflevector(pairs[half], pairs[half + 2], 2, 3, 6, 7);
+    }
+}
+
+void transpose_matrix(float *target, int64_t target_pitch, const float *source,
+                      int64_t source_pitch, int64_t rows, int64_t columns) {
+    int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+    for (int64_t row = 0; row < whole_rows; row += 4)
+        for (int64_t column = 0; column < whole_columns; column += 4)
+            transpose_four(target + column * target_pitch + row, target_pitch,
+                           source + row * source_pitch + column, source_pitch);
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; column++)
+            target[column * target_pitch + row] = source[row * source_pitch + column];
+}

@@ -1,0 +1,103 @@
+#include "kernels/vector/strip.h"
+
+static int64_t inputs_read(struct axis axis, int64_t outputs) {
+    return (outputs - 1) * axis.stride + axis.taps;
+}
+
+struct tiling tiling_of(const struct correlation *correlation, int64_t height, int64_t width,
+                        int64_t capacity, int64_t pixel_pitch) {
+    struct axis across = correlation->horizontal;
+    struct tiling tiling = {.height = height,
+                            .width = width,
+                            .down = pieces_of(correlation->vertical.outputs, height),
+                            .across = pieces_of(across.outputs, width),
+                            .strip_rows = inputs_read(correlation->vertical, height),
+                            .pixel_pitch = pixel_pitch};
+    tiling.count = correlation->images * tiling.down * tiling.across;
+    tiling.capacity = smaller(smaller(capacity, MOST_TILES), tiling.count);
+    int64_t runs = 1 + pieces_of(tiling.capacity - 1, tiling.across);
+    int64_t columns =
+        tiling.capacity * width * across.stride + runs * larger(across.taps - across.stride, 0);
+    tiling.row_pitch = spread(columns * pixel_pitch + LANES);
+    return tiling;
+}
+
+void find_runs(const struct correlation *correlation, const struct tiling *tiling,
+               struct span tiles, struct span outputs, struct block *block) {
+    int64_t band = tiles.first / tiling->across, column = tiles.first % tiling->across;
+    int64_t image = band / tiling->down, row = band % tiling->down, offset = 0;
+    block->count = block->tiles = block->pixels = 0;
+    while (block->tiles < span_length(tiles)) {
+        int64_t count = smaller(tiling->across - column, span_length(tiles) - block->tiles);
+        struct region region = {image, row * tiling->height, column * tiling->width,
+                                .channels = outputs};
+        region.rows = smaller(tiling->height, correlation->vertical.outputs - region.top);
+        region.columns =
+            smaller(count * tiling->width, correlation->horizontal.outputs - region.left);
+        int64_t columns = inputs_read(correlation->horizontal, count * tiling->width);
+        block->runs[block->count++] =
+            (struct run){region, block->tiles, count, block->pixels, offset, columns};
+        block->tiles += count;
+        block->pixels += region.rows * region.columns;
+        offset += columns * tiling->pixel_pitch;
+        column = 0;
+        if (++row == tiling->down) {
+            row = 0;
+            image++;
+        }
+    }
+}
+
+void stage_run(const struct correlation *correlation, const struct tiling *tiling,
+               const struct run *run, struct span inputs, float *strip) {
+    struct axis down = correlation->vertical, across = correlation->horizontal;
+    struct region region = {run->outputs.image,
+                            down.origin + run->outputs.top * down.stride,
+                            across.origin + run->outputs.left * across.stride,
+                            tiling->strip_rows,
+                            run->columns,
+                            inputs};
+    stage(&correlation->input, region,
+          (struct patch){strip + run->offset, tiling->row_pitch, tiling->pixel_pitch});
+}
+
+void stage_strip(const struct correlation *correlation, const struct tiling *tiling,
+                 const struct block *block, struct span inputs, float *strip,
+                 int64_t *pixel_offsets) {
+    int64_t row_step = correlation->vertical.stride * tiling->row_pitch;
+    int64_t column_step = correlation->horizontal.stride * tiling->pixel_pitch;
+    for (int64_t index = 0; index < block->count; index++) {
+        const struct run run = block->runs[index];
+        stage_run(correlation, tiling, &run, inputs, strip);
+        for (int64_t row = 0; row < run.outputs.rows; row++)
+            for (int64_t column = 0; column < run.outputs.columns; column++)
+                *pixel_offsets++ = run.offset + row * row_step + column * column_step;
+    }
+}
+
+void list_taps(const struct correlation *correlation, const struct tiling *tiling, int64_t channels,
+               int64_t *offsets) {
+    for (int64_t row = 0; row < correlation->vertical.taps; row++) {
+        for (int64_t column = 0; column < correlation->horizontal.taps; column++) {
+            int64_t tap = row * tiling->row_pitch + column * tiling->pixel_pitch;
+            for (int64_t channel = 0; channel < channels; channel++)
+                *offsets++ = tap + channel;
+        }
+    }
+}
+
+static struct patch rows_of(const struct run *run, float *matrix, int64_t pitch) {
+    return (struct patch){matrix + run->first_pixel * pitch, run->outputs.columns * pitch, pitch};
+}
+
+void stage_gradients(const struct correlation *correlation, const struct block *block,
+                     float *matrix, int64_t pitch) {
+    for (const struct run *run = block->runs; run < block->runs + block->count; run++)
+        stage(&correlation->output_gradient, run->outputs, rows_of(run, matrix, pitch));
+}
+
+void finish_runs(const struct correlation *correlation, const struct block *block, float *matrix,
+                 int64_t pitch) {
+    for (const struct run *run = block->runs; run < block->runs + block->count; run++)
+        finish(&correlation->output, run->outputs, rows_of(run, matrix, pitch));
+}

@@ -1,0 +1,74 @@
+// Outputs are cut into tiles, counted along rows and through the batch. A block of consecutive tiles
+// is a few runs, each within one row of tiles. The inputs that the runs read are staged side by side
+// as one strip, so that a tap is the same offset from every pixel.
+#ifndef KERNELS_VECTOR_STRIP_H
+#define KERNELS_VECTOR_STRIP_H
+
+#include "kernels/vector/staging.h"
+
+#define tiling_of VARIANT(tiling_of)
+#define find_runs VARIANT(find_runs)
+#define stage_run VARIANT(stage_run)
+#define stage_strip VARIANT(stage_strip)
+#define stage_gradients VARIANT(stage_gradients)
+#define finish_runs VARIANT(finish_runs)
+#define list_taps VARIANT(list_taps)
+
+enum { MOST_TILES = 192 };
+
+struct tiling {
+    int64_t height, width;       // of a tile, in outputs
+    int64_t down, across, count; // tiles
+    int64_t capacity;            // tiles in a block
+    int64_t strip_rows, row_pitch, pixel_pitch;
+};
+
+struct tiling tiling_of(const struct correlation *, int64_t height, int64_t width, int64_t capacity,
+                        int64_t pixel_pitch);
+
+static inline int64_t strip_floats(const struct tiling *tiling) {
+    return tiling->strip_rows * tiling->row_pitch;
+}
+
+// Pixels narrower than a vector lie end to end.
+static inline int64_t strip_pitch(int64_t channels) {
+    return channels < LANES ? channels : spread(channels);
+}
+
+struct run {
+    struct region outputs;     // cut off at the image's edge
+    int64_t first_tile, tiles; // within the block
+    int64_t first_pixel;       // within the block, counting each run's outputs by rows
+    int64_t offset, columns;   // within the strip
+};
+
+struct block {
+    int64_t count, tiles, pixels;
+    struct run runs[MOST_TILES];
+};
+
+// `outputs` are the channels that the block is to produce.
+void find_runs(const struct correlation *, const struct tiling *, struct span tiles,
+               struct span outputs, struct block *);
+void stage_run(const struct correlation *, const struct tiling *, const struct run *,
+               struct span inputs, float *strip);
+
+// Stages every run, and lists where each output pixel's patch starts.
+void stage_strip(const struct correlation *, const struct tiling *, const struct block *,
+                 struct span inputs, float *strip, int64_t *pixel_offsets);
+// Lists the offsets within a patch, by tap and then by channel.
+void list_taps(const struct correlation *, const struct tiling *, int64_t channels,
+               int64_t *offsets);
+
+// These two move a matrix with a row for each of the block's pixels.
+void stage_gradients(const struct correlation *, const struct block *, float *matrix, int64_t pitch);
+void finish_runs(const struct correlation *, const struct block *, float *matrix, int64_t pitch);
+
+// The cycles to stage one block's strip.
+static inline double strip_cycles(const struct tiling *tiling, int64_t channels) {
+    double runs = 1 + (double)tiling->capacity / (double)tiling->across;
+    double pixels = (double)strip_floats(tiling) / (double)tiling->pixel_pitch;
+    return moving_cycles(pixels, channels) + runs * (100 + 25 * (double)tiling->strip_rows);
+}
+
+#endif

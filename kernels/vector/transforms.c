@@ -1,0 +1,238 @@
+// Every coefficient is worked out from the points below, by the compiler: each function is unrolled
+// for each count of points.
+#include "kernels/vector/transforms.h"
+
+enum { MOST_POINTS = MOST_WINOGRAD_POINTS, MOST_PAIRS = (MOST_POINTS - 1) / 2 };
+
+// In order, the points are pairs +p and -p, then zero if their count is even, then infinity. These
+// values of p minimise the expected rounding error, to the nearest sixteenth.
+static const float pair_points[MOST_POINTS + 1][MOST_PAIRS] = {
+    [3] = {1},
+    [4] = {1},
+    [5] = {0.4375F, 1.25F},
+    [6] = {0.6875F, 1.4375F},
+    [7] = {0.3125F, 0.875F, 1.6875F},
+    [8] = {0.5F, 1, 2},
+    [9] = {0.3125F, 0.6875F, 1.125F, 2},
+    [10] = {0.4375F, 0.8125F, 1.1875F, 2.25F},
+};
+
+// How many times larger that error is than a direct sum's, along one axis.
+static const double error_growth[MOST_POINTS + 1] = {0, 1, 1, 1.3, 1.4, 1.8, 2.7, 4.1, 6, 9, 14.3};
+
+// With this much in both axes together, the error stays near half of the 2e-5 that is promised.
+#define MOST_ERROR_GROWTH 86.0
+
+static double axis_growth(struct axis axis, int points, bool pools) {
+    int64_t outputs = points - axis.taps + 1;
+    if (axis.taps == 1 ? points != 1 : outputs < 2)
+        return MOST_ERROR_GROWTH + 1;
+    if (axis.stride != 1 || (pools && outputs % 2 == 1))
+        return MOST_ERROR_GROWTH + 1;
+    int64_t least = smaller(outputs, axis.taps); // lopsided tiles use the highest powers
+    return error_growth[points] * (points < 8 || least > 3 ? 1 : least == 3 ? 1.2 : 1.5);
+}
+
+bool winograd_applies(const struct correlation *correlation) {
+    struct variation points = correlation->variation;
+    bool pools = correlation->output.pools;
+    return tap_count(correlation) > 1 && correlation->inputs * correlation->outputs > 1 &&
+           axis_growth(correlation->vertical, points.vertical_points, pools) *
+                   axis_growth(correlation->horizontal, points.horizontal_points, pools) <=
+               MOST_ERROR_GROWTH;
+}
+
+SPECIALISED double power(double base, int exponent) {
+    double result = 1;
+    UNROLLED for (int factor = 0; factor < MOST_POINTS; factor++) {
+        result *= factor < exponent ? base : 1;
+    }
+    return result;
+}
+
+// A coefficient of the product of (y - p * p) over the pairs, leaving out pair `skipped`.
+SPECIALISED float coefficient(int points, int skipped, int degree) {
+    double terms[MOST_PAIRS + 1] = {1};
+    UNROLLED for (int pair = 0; pair < MOST_PAIRS; pair++) {
+        double square = (double)pair_points[points][pair] * pair_points[points][pair];
+        if (pair >= (points - 1) / 2 || pair == skipped)
+            continue;
+        UNROLLED for (int term = MOST_PAIRS; term >= 0; term--) {
+            terms[term] = (term > 0 ? terms[term - 1] : 0) - square * terms[term];
+        }
+    }
+    return (float)terms[degree];
+}
+
+// One over the product of a finite point's distances from the others, which is Lagrange's.
+static void find_scales(int points, float scales[MOST_POINTS]) {
+    int finite = points - 1;
+    double values[MOST_POINTS] = {0};
+    for (int point = 0; point < finite / 2 * 2; point++)
+        values[point] = point % 2 ? -pair_points[points][point / 2] : pair_points[points][point / 2];
+    for (int point = 0; point < finite; point++) {
+        double product = 1;
+        for (int other = 0; other < finite; other++)
+            product *= other == point ? 1 : values[point] - values[other];
+        scales[point] = (float)(1 / product);
+    }
+}
+
+// The polynomial of `coefficient`, applied to every second value.
+SPECIALISED floats weigh(int points, int skipped, const floats *values) {
+    int degree = (points - 1) / 2 - (skipped < 0 ? 0 : 1);
+    floats sum = values[2 * degree];
+    UNROLLED for (int term = 0; term < degree; term++) {
+        sum += coefficient(points, skipped, term) * values[2 * term];
+    }
+    return sum;
+}
+
+SPECIALISED void transform_vector(int points, const float *source, int64_t source_step,
+                                  float *target, int64_t target_step) {
+    int has_zero = points % 2 == 0;
+    floats values[MOST_POINTS];
+    UNROLLED for (int point = 0; point < points; point++) {
+        values[point] = load(source + point * source_step);
+    }
+    UNROLLED for (int pair = 0; pair < (points - 1) / 2; pair++) {
+        floats high = weigh(points, pair, values + has_zero + 1);
+        floats low = weigh(points, pair, values + has_zero);
+        store(target + 2 * pair * target_step, high + pair_points[points][pair] * low);
+        store(target + (2 * pair + 1) * target_step, high - pair_points[points][pair] * low);
+    }
+    if (has_zero)
+        store(target + (points - 2) * target_step, weigh(points, -1, values));
+    store(target + (points - 1) * target_step, weigh(points, -1, values + has_zero));
+}
+
+SPECIALISED void evaluate_vector(int points, int terms, const float *scales, const float *source,
+                                 int64_t source_step, float *target, int64_t target_step) {
+    int pairs = (points - 1) / 2;
+    floats first = load(source), last = load(source + (terms - 1) * source_step);
+    floats halves[MOST_PAIRS][2]; // the even and the odd terms
+    UNROLLED for (int term = 0; term < points - 1; term++) {
+        if (term > 1 && term >= terms)
+            break;
+        floats value = load(source + term * source_step);
+        UNROLLED for (int pair = 0; pair < pairs; pair++) {
+            floats product = (float)power(pair_points[points][pair], term) * value;
+            halves[pair][term % 2] = term < 2 ? product : halves[pair][term % 2] + product;
+        }
+    }
+    UNROLLED for (int point = 0; point < points - 1; point++) {
+        floats value = point == 2 * pairs ? first
+                       : point % 2        ? halves[point / 2][0] - halves[point / 2][1]
+                                          : halves[point / 2][0] + halves[point / 2][1];
+        store(target + point * target_step, scales ? value * scales[point] : value);
+    }
+    store(target + (points - 1) * target_step, last);
+}
+
+SPECIALISED void combine_vector(int points, int terms, const float *scales, const float *source,
+                                int64_t source_step, float *target, int64_t target_step) {
+    int pairs = (points - 1) / 2;
+    floats values[MOST_POINTS], halves[MOST_PAIRS][2];
+    UNROLLED for (int point = 0; point < points; point++) {
+        values[point] = load(source + point * source_step);
+        if (scales && point < points - 1)
+            values[point] *= scales[point];
+    }
+    UNROLLED for (int pair = 0; pair < pairs; pair++) {
+        halves[pair][0] = values[2 * pair] + values[2 * pair + 1];
+        halves[pair][1] = values[2 * pair] - values[2 * pair + 1];
+    }
+    UNROLLED for (int term = 0; term < (points > 1 ? points - 1 : 1); term++) {
+        floats sum = term == 0 && points % 2 == 0 ? values[points - 2] : -(floats){0};
+        UNROLLED for (int pair = 0; pair < pairs; pair++) {
+            sum += (float)power(pair_points[points][pair], term) * halves[pair][term % 2];
+        }
+        if (term == terms - 1) {
+            store(target + term * target_step, sum + values[points - 1]);
+            break;
+        }
+        store(target + term * target_step, sum);
+    }
+}
+
+enum transform { TRANSFORM_INPUTS, EVALUATE, COMBINE };
+
+SPECIALISED void run_unrolled(enum transform transform, int points, int terms, const float *scales,
+                              struct pass pass) {
+    for (int64_t repeat = 0; repeat < pass.repeats; repeat++) {
+        for (int64_t index = 0; index < pass.length; index += LANES) {
+            const float *source = pass.source.values + repeat * pass.source.pitch + index;
+            float *target = pass.target.values + repeat * pass.target.pitch + index;
+            if (transform == TRANSFORM_INPUTS)
+                transform_vector(points, source, pass.source.step, target, pass.target.step);
+            else if (transform == EVALUATE)
+                evaluate_vector(points, terms, scales, source, pass.source.step, target,
+                                pass.target.step);
+            else
+                combine_vector(points, terms, scales, source, pass.source.step, target,
+                               pass.target.step);
+        }
+    }
+}
+
+SPECIALISED void run(enum transform transform, int points, int64_t terms, const float *scales,
+                     struct pass pass) {
+    switch (points) {
+    case 1: run_unrolled(transform, 1, 1, scales, pass); break;
+    case 3: run_unrolled(transform, 3, (int)terms, scales, pass); break;
+    case 4: run_unrolled(transform, 4, (int)terms, scales, pass); break;
+    case 5: run_unrolled(transform, 5, (int)terms, scales, pass); break;
+    case 6: run_unrolled(transform, 6, (int)terms, scales, pass); break;
+    case 7: run_unrolled(transform, 7, (int)terms, scales, pass); break;
+    case 8: run_unrolled(transform, 8, (int)terms, scales, pass); break;
+    case 9: run_unrolled(transform, 9, (int)terms, scales, pass); break;
+    default: run_unrolled(transform, 10, (int)terms, scales, pass); break;
+    }
+}
+
+void transform_inputs(int points, struct pass pass) {
+    run(TRANSFORM_INPUTS, points, points, NULL, pass);
+}
+
+void evaluate(int points, int64_t terms, const float *scales, struct pass pass) {
+    if (scales)
+        run(EVALUATE, points, terms, scales, pass);
+    else
+        run(EVALUATE, points, terms, NULL, pass);
+}
+
+void combine(int points, int64_t terms, const float *scales, struct pass pass) {
+    if (scales)
+        run(COMBINE, points, terms, scales, pass);
+    else
+        run(COMBINE, points, terms, NULL, pass);
+}
+
+struct scales scales_of(const struct correlation *correlation) {
+    struct scales scales = {0};
+    find_scales(correlation->variation.vertical_points, scales.vertical);
+    find_scales(correlation->variation.horizontal_points, scales.horizontal);
+    return scales;
+}
+
+void transform_strip(const struct correlation *correlation, const struct tiling *tiling,
+                     const struct block *block, struct span inputs, float *strip) {
+    for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
+        stage_run(correlation, tiling, run, inputs, strip);
+        struct sequence rows = {strip + run->offset, tiling->row_pitch, 0};
+        transform_inputs(correlation->variation.vertical_points,
+                         (struct pass){rows, rows, run->columns * tiling->pixel_pitch, 1});
+    }
+}
+
+void transform_strip_row(const struct correlation *correlation, const struct tiling *tiling,
+                         const struct block *block, int64_t channels, float *row,
+                         struct sequence matrices) {
+    for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
+        struct sequence pixels = {row + run->offset, tiling->pixel_pitch,
+                                  tiling->width * tiling->pixel_pitch};
+        transform_inputs(correlation->variation.horizontal_points,
+                         (struct pass){pixels, matrices, channels, run->tiles});
+        matrices.values += run->tiles * matrices.pitch;
+    }
+}

@@ -1,0 +1,70 @@
+// Winograd's three transforms, along one axis. With n points, a correlation of r taps gives
+// m = n - r + 1 outputs for n multiplications:
+//
+//     outputs        = combine(transform_inputs(inputs) * evaluate(taps, scales))
+//     taps' gradient = combine(transform_inputs(inputs) * evaluate(outputs' gradient), scales)
+#ifndef KERNELS_VECTOR_TRANSFORMS_H
+#define KERNELS_VECTOR_TRANSFORMS_H
+
+#include "kernels/methods.h"
+#include "kernels/vector/strip.h"
+
+#define transform_inputs VARIANT(transform_inputs)
+#define evaluate VARIANT(evaluate)
+#define combine VARIANT(combine)
+#define scales_of VARIANT(scales_of)
+#define winograd_applies VARIANT(winograd_applies)
+#define transform_strip VARIANT(transform_strip)
+#define transform_strip_row VARIANT(transform_strip_row)
+
+// A sequence whose terms are `step` floats apart, and which is repeated every `pitch` floats.
+struct sequence {
+    float *values;
+    int64_t step, pitch;
+};
+
+// Each term is `length` floats, rounded up to whole vectors. The target may be the source.
+struct pass {
+    struct sequence source, target;
+    int64_t length, repeats;
+};
+
+// A factor for each point. They go with the taps, which are transformed least often.
+struct scales {
+    float vertical[MOST_WINOGRAD_POINTS], horizontal[MOST_WINOGRAD_POINTS];
+};
+
+struct scales scales_of(const struct correlation *);
+
+void transform_inputs(int points, struct pass);
+void evaluate(int points, int64_t terms, const float *scales, struct pass); // from terms to points
+void combine(int points, int64_t terms, const float *scales, struct pass);  // from points to terms
+
+// Whether the correlation's variation names tiles that fit its kernel and are accurate enough.
+bool winograd_applies(const struct correlation *);
+
+static inline struct tiling winograd_tiling(const struct correlation *correlation, int64_t capacity,
+                                            int64_t channels) {
+    return tiling_of(correlation,
+                     correlation->variation.vertical_points - correlation->vertical.taps + 1,
+                     correlation->variation.horizontal_points - correlation->horizontal.taps + 1,
+                     capacity, channels < LANES ? channels : padded(channels, LANES));
+}
+
+// Stages a block's strip and transforms it downwards, once for all the tiles that share a column.
+void transform_strip(const struct correlation *, const struct tiling *, const struct block *,
+                     struct span inputs, float *strip);
+// Transforms one row of that strip across, into a matrix [tiles][channels] for each point.
+void transform_strip_row(const struct correlation *, const struct tiling *, const struct block *,
+                         int64_t channels, float *row, struct sequence matrices);
+
+// The cycles of both passes over so many tiles, of which the second sees every point.
+static inline double transform_cycles(const struct correlation *correlation, int64_t tile_width,
+                                      int64_t tiles, int64_t channels) {
+    struct variation points = correlation->variation;
+    double vectors = (double)(tiles * pieces_of(channels, LANES) * points.vertical_points *
+                              (tile_width + points.horizontal_points));
+    return vectors * 2.2;
+}
+
+#endif

@@ -1,0 +1,169 @@
+// Winograd correlation. A block of tiles is transformed downwards once. Then one row of points at a
+// time is transformed across, multiplied and combined across, so that only a row is ever in flight.
+// The weights are transformed a slab of filters at a time, and shared.
+#include <math.h>
+
+#include "kernels/vector/transforms.h"
+
+enum { SLAB_FLOATS = 11 << 18, MOST_FILTERS = 256, PACKED_FLOATS = 256, FINISHED_FLOATS = 512 };
+
+struct winograd {
+    const struct correlation *correlation;
+    struct tiling tiling;
+    struct scales scales;
+    int down, across; // points
+    int64_t filters, slabs;
+    int64_t weights_step, shared_floats;
+    int64_t inputs_step, products_step, halves_step;
+    int64_t strip, inputs, products, halves, thread_floats;
+    struct sweep sweep;
+};
+
+static struct winograd lay_out(const struct correlation *correlation) {
+    struct winograd plan = {.correlation = correlation,
+                            .down = correlation->variation.vertical_points,
+                            .across = correlation->variation.horizontal_points};
+    int64_t points = plan.down * plan.across;
+    int64_t most = allowance(correlation, SLAB_FLOATS) / (points * correlation->inputs);
+    plan.filters = smaller(even_piece(correlation->outputs, smaller(most, MOST_FILTERS), 2 * LANES),
+                           padded(correlation->outputs, LANES));
+    plan.slabs = pieces_of(correlation->outputs, plan.filters);
+    plan.weights_step = spread(correlation->inputs * plan.filters);
+    plan.shared_floats = padded(points * plan.weights_step, LINE_FLOATS);
+
+    static const int capacities[THRIFTS] = {48, 36, 24, 12};
+    plan.tiling = winograd_tiling(correlation, capacities[correlation->variation.thrift],
+                                  correlation->inputs);
+    int64_t tiles = plan.tiling.capacity;
+    plan.inputs_step = spread(tiles * spread(correlation->inputs));
+    plan.products_step = spread(tiles * plan.filters);
+    plan.halves_step = spread(tiles * plan.tiling.width * plan.filters);
+    // Weights pass through the strip on their way to the slab.
+    plan.strip = reserve(&plan.thread_floats, larger(strip_floats(&plan.tiling),
+                                                     points * (PACKED_FLOATS + LINE_FLOATS)));
+    plan.inputs = reserve(&plan.thread_floats, plan.across * plan.inputs_step);
+    plan.products = reserve(&plan.thread_floats, plan.across * plan.products_step);
+    plan.halves = reserve(&plan.thread_floats, plan.down * plan.halves_step);
+    plan.sweep = (struct sweep){correlation->groups * plan.slabs, plan.tiling.count, BLOCK_ROWS,
+                                .capacity = tiles};
+    return plan;
+}
+
+static struct estimate estimate(const struct correlation *correlation) {
+    if (!winograd_applies(correlation))
+        return (struct estimate){INFINITY, 0};
+    struct winograd plan = lay_out(correlation);
+    const struct tiling *tiling = &plan.tiling;
+    int threads = correlation->processor->threads;
+    int64_t tiles = tiling->capacity;
+    double block =
+        plan.down * plan.across * multiply_cycles(tiles, plan.filters, correlation->inputs) +
+        strip_cycles(tiling, correlation->inputs) +
+        transform_cycles(correlation, tiling->width, tiles, correlation->inputs) +
+        transform_cycles(correlation, tiling->width, tiles, plan.filters) +
+        moving_cycles((double)(tiles * tiling->height * tiling->width), plan.filters);
+    double slab = block * (double)tiling->count / (double)tiles +
+                  slab_cycles(plan.shared_floats, sweep_blocks(&plan.sweep, threads), threads);
+    return (struct estimate){slab * (double)plan.sweep.slabs,
+                             plan.shared_floats + threads * plan.thread_floats};
+}
+
+static float *own_workspace(const struct winograd *plan, int thread) {
+    return plan->correlation->workspace + plan->shared_floats + thread * plan->thread_floats;
+}
+
+// Some inputs of one panel. `target` is their place in the first point's matrix.
+static void transform_weights(const struct winograd *plan, struct part part, float *scratch,
+                              float *target) {
+    const struct correlation *correlation = plan->correlation;
+    int64_t height = correlation->vertical.taps, width = correlation->horizontal.taps;
+    int64_t pitch = padded(span_length(part.outputs), LANES), step = PACKED_FLOATS + LINE_FLOATS;
+    int64_t length = span_length(part.inputs) * pitch;
+    for (int64_t tap = 0; tap < height * width; tap++)
+        stage_weights(correlation, part.group, tap, part.inputs, part.outputs, scratch + tap * step,
+                      pitch);
+    struct sequence columns = {scratch, width * step, step}, rows = {scratch, step, width * step};
+    evaluate(plan->down, height, plan->scales.vertical, (struct pass){columns, columns, length, width});
+    struct sequence matrices = {target, plan->weights_step, plan->across * plan->weights_step};
+    evaluate(plan->across, width, plan->scales.horizontal,
+             (struct pass){rows, matrices, length, plan->down});
+}
+
+static void transform_slab(const void *context, int thread, int64_t slab) {
+    const struct winograd *plan = context;
+    const struct correlation *correlation = plan->correlation;
+    struct span filters = piece_at(correlation->outputs, plan->filters, slab % plan->slabs);
+    int64_t panels = pieces_of(span_length(filters), PANEL), chunk = PACKED_FLOATS / PANEL;
+    struct span share = thread_share(pieces_of(correlation->inputs, chunk) * panels, thread,
+                                     correlation->processor->threads);
+    int64_t chunks = pieces_of(correlation->inputs, chunk);
+    bool by_panel = correlation->weights.transposed; // follows the weights through memory
+    for (int64_t item = share.first; item < share.end; item++) {
+        struct span panel =
+            piece_at(span_length(filters), PANEL, by_panel ? item / chunks : item % panels);
+        struct part part = {slab / plan->slabs,
+                            piece_at(correlation->inputs, chunk, by_panel ? item % chunks : item / panels),
+                            {filters.first + panel.first, filters.first + panel.end}};
+        transform_weights(plan, part, own_workspace(plan, thread) + plan->strip,
+                          correlation->workspace + panel.first * correlation->inputs +
+                              part.inputs.first * padded(span_length(panel), LANES));
+    }
+}
+
+// A few columns at a time, so that they are finished while they are in the cache.
+static void finish_run(const struct winograd *plan, const struct run *run, float *halves) {
+    int64_t piece = larger(FINISHED_FLOATS / plan->filters / 2, 1) * 2;
+    for (int64_t column = 0; column < run->outputs.columns; column += piece) {
+        struct region region = run->outputs;
+        region.left += column;
+        region.columns = smaller(piece, region.columns - column);
+        float *start = halves + (run->first_tile * plan->tiling.width + column) * plan->filters;
+        struct sequence rows = {start, plan->halves_step, 0};
+        combine(plan->down, plan->tiling.height, NULL,
+                (struct pass){rows, rows, region.columns * plan->filters, 1});
+        finish(&plan->correlation->output, region,
+               (struct patch){start, plan->halves_step, plan->filters});
+    }
+}
+
+static void correlate_block(const void *context, int thread, int64_t slab, struct span tiles) {
+    const struct winograd *plan = context;
+    const struct correlation *correlation = plan->correlation;
+    const struct tiling *tiling = &plan->tiling;
+    float *own = own_workspace(plan, thread);
+    int64_t group = slab / plan->slabs, depth = correlation->inputs;
+    struct span filters = piece_at(correlation->outputs, plan->filters, slab % plan->slabs);
+    struct block block;
+    find_runs(correlation, tiling, tiles, in_group(filters, group, correlation->outputs), &block);
+    transform_strip(correlation, tiling, &block, piece_at(correlation->input.channels, depth, group),
+                    own + plan->strip);
+
+    struct sequence inputs = {own + plan->inputs, plan->inputs_step, spread(depth)};
+    struct sequence products = {own + plan->products, plan->products_step, plan->filters};
+    for (int row = 0; row < plan->down; row++) {
+        transform_strip_row(correlation, tiling, &block, depth,
+                            own + plan->strip + row * tiling->row_pitch, inputs);
+        for (int point = 0; point < plan->across; point++)
+            multiply(&(struct product){
+                block.tiles, span_length(filters), depth,
+                .left = {inputs.values + point * inputs.step, inputs.pitch, .step_pitch = 1},
+                .right = correlation->workspace + (row * plan->across + point) * plan->weights_step,
+                .result = products.values + point * products.step, .result_pitch = products.pitch});
+        struct sequence half = {own + plan->halves + row * plan->halves_step, plan->filters,
+                                tiling->width * plan->filters};
+        combine(plan->across, tiling->width, NULL,
+                (struct pass){products, half, span_length(filters), block.tiles});
+    }
+    for (const struct run *run = block.runs; run < block.runs + block.count; run++)
+        finish_run(plan, run, own + plan->halves);
+}
+
+static void correlate(const struct correlation *correlation) {
+    struct winograd plan = lay_out(correlation);
+    plan.scales = scales_of(correlation);
+    plan.sweep.prepare = transform_slab;
+    plan.sweep.work = correlate_block;
+    sweep_run(&plan.sweep, correlation->processor, &plan);
+}
+
+const struct kernel VARIANT(winograd_correlation) = {estimate, correlate};

@@ -1,0 +1,151 @@
+// The weight gradient by Winograd's method. Inputs and output gradients are both transformed, their
+// products are summed over tiles at each point, and only those sums are transformed back.
+#include <math.h>
+
+#include "kernels/vector/transforms.h"
+
+enum { FLUSHED_FLOATS = 512 };
+
+struct winograd_gradient {
+    const struct correlation *correlation;
+    struct tiling tiling;
+    struct scales scales;
+    int down, across;        // points
+    int64_t inputs, outputs; // of a part
+    int64_t halves_step, left_step, right_step, sums_step;
+    int64_t strip, halves, left, right, sums, thread_floats;
+    struct reduction reduction;
+};
+
+static struct winograd_gradient lay_out(const struct correlation *correlation) {
+    static const struct {
+        int inputs, outputs, tiles;
+    } limits[THRIFTS] = {{128, 128, 64}, {96, 96, 64}, {64, 64, 48}, {32, 32, 32}};
+    int thrift = correlation->variation.thrift;
+    struct winograd_gradient plan = {
+        .correlation = correlation,
+        .down = correlation->variation.vertical_points,
+        .across = correlation->variation.horizontal_points,
+        .inputs = smaller(even_piece(correlation->inputs, limits[thrift].inputs, LINE_FLOATS),
+                          correlation->inputs),
+        .outputs = even_piece(correlation->outputs, limits[thrift].outputs, LANES)};
+    plan.tiling = winograd_tiling(correlation, limits[thrift].tiles, plan.inputs);
+    int64_t tiles = plan.tiling.capacity;
+    plan.halves_step = spread(tiles * plan.tiling.width * plan.outputs);
+    plan.left_step = spread(tiles * spread(plan.inputs));
+    plan.right_step = spread(tiles * spread(plan.outputs));
+    plan.sums_step = spread(plan.inputs * plan.outputs);
+    plan.strip = reserve(&plan.thread_floats, strip_floats(&plan.tiling));
+    plan.halves = reserve(&plan.thread_floats, plan.down * plan.halves_step);
+    plan.left = reserve(&plan.thread_floats, plan.across * plan.left_step);
+    plan.right = reserve(&plan.thread_floats, plan.across * plan.right_step);
+    plan.sums = reserve(&plan.thread_floats, plan.down * plan.across * plan.sums_step);
+    plan.reduction = (struct reduction){.parts = part_count(correlation, plan.inputs, plan.outputs),
+                                        .items = plan.tiling.count,
+                                        .capacity = tiles,
+                                        .length = plan.thread_floats - plan.sums,
+                                        .thread_pitch = plan.thread_floats};
+    return plan;
+}
+
+static struct estimate estimate(const struct correlation *correlation) {
+    if (!winograd_applies(correlation))
+        return (struct estimate){INFINITY, 0};
+    struct winograd_gradient plan = lay_out(correlation);
+    const struct tiling *tiling = &plan.tiling;
+    int threads = correlation->processor->threads;
+    int64_t tiles = tiling->capacity;
+    double block = plan.down * plan.across * multiply_cycles(plan.inputs, plan.outputs, tiles) +
+                   strip_cycles(tiling, plan.inputs) +
+                   transform_cycles(correlation, tiling->width, tiles, plan.inputs) +
+                   transform_cycles(correlation, tiling->width, tiles, plan.outputs) +
+                   moving_cycles((double)(tiles * tiling->height * tiling->width), plan.outputs);
+    double part = block * (double)tiling->count / (double)tiles +
+                  reduction_flushes(&plan.reduction, threads) * (double)plan.reduction.length;
+    return (struct estimate){part * (double)plan.reduction.parts, threads * plan.thread_floats};
+}
+
+// Whole tiles are staged, so that what hangs over the edge is zero.
+static void transform_gradients(const struct winograd_gradient *plan, const struct block *block,
+                                float *halves) {
+    const struct tiling *tiling = &plan->tiling;
+    for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
+        struct region region = run->outputs;
+        region.rows = tiling->height;
+        region.columns = run->tiles * tiling->width;
+        float *start = halves + run->first_tile * tiling->width * plan->outputs;
+        stage(&plan->correlation->output_gradient, region,
+              (struct patch){start, plan->halves_step, plan->outputs});
+        struct sequence rows = {start, plan->halves_step, 0};
+        evaluate(plan->down, tiling->height, NULL,
+                 (struct pass){rows, rows, region.columns * plan->outputs, 1});
+    }
+}
+
+static void sum_block(const void *context, int thread, int64_t index, struct span tiles, bool add) {
+    const struct winograd_gradient *plan = context;
+    const struct correlation *correlation = plan->correlation;
+    const struct tiling *tiling = &plan->tiling;
+    float *own = correlation->workspace + thread * plan->thread_floats;
+    struct part part = part_at(correlation, plan->inputs, plan->outputs, index);
+    int64_t inputs = span_length(part.inputs), outputs = span_length(part.outputs);
+    struct block block;
+    find_runs(correlation, tiling, tiles, in_group(part.outputs, part.group, correlation->outputs),
+              &block);
+    transform_strip(correlation, tiling, &block,
+                    in_group(part.inputs, part.group, correlation->inputs), own + plan->strip);
+    transform_gradients(plan, &block, own + plan->halves);
+
+    struct sequence left = {own + plan->left, plan->left_step, spread(plan->inputs)};
+    struct sequence right = {own + plan->right, plan->right_step, spread(plan->outputs)};
+    for (int row = 0; row < plan->down; row++) {
+        transform_strip_row(correlation, tiling, &block, inputs,
+                            own + plan->strip + row * tiling->row_pitch, left);
+        struct sequence half = {own + plan->halves + row * plan->halves_step, plan->outputs,
+                                tiling->width * plan->outputs};
+        evaluate(plan->across, tiling->width, NULL, (struct pass){half, right, outputs, block.tiles});
+        for (int point = 0; point < plan->across; point++)
+            multiply(&(struct product){
+                inputs, outputs, block.tiles,
+                .left = {left.values + point * left.step, 1, .step_pitch = left.pitch},
+                right.values + point * right.step, right.pitch,
+                own + plan->sums + (row * plan->across + point) * plan->sums_step, plan->outputs,
+                add});
+    }
+}
+
+static void flush(const void *context, int64_t index, float *sums, int member, int members) {
+    const struct winograd_gradient *plan = context;
+    const struct correlation *correlation = plan->correlation;
+    int64_t height = correlation->vertical.taps, width = correlation->horizontal.taps;
+    int64_t step = plan->sums_step, piece = larger(FLUSHED_FLOATS / plan->outputs, 1);
+    const struct part whole = part_at(correlation, plan->inputs, plan->outputs, index);
+    struct span share = thread_share(span_length(whole.inputs), member, members);
+    for (int64_t input = share.first; input < share.end; input += piece) {
+        struct part part = whole;
+        part.inputs.first += input;
+        part.inputs.end = whole.inputs.first + smaller(input + piece, share.end);
+        float *start = sums + input * plan->outputs;
+        int64_t length = span_length(part.inputs) * plan->outputs;
+        struct sequence rows = {start, step, plan->across * step};
+        struct sequence columns = {start, plan->across * step, step};
+        combine(plan->across, width, plan->scales.horizontal,
+                (struct pass){rows, rows, length, plan->down});
+        combine(plan->down, height, plan->scales.vertical,
+                (struct pass){columns, columns, length, width});
+        for (int64_t tap = 0; tap < height * width; tap++)
+            add_to_tap(correlation, tap, part,
+                       start + (tap / width * plan->across + tap % width) * step, plan->outputs);
+    }
+}
+
+static void sum_gradient(const struct correlation *correlation) {
+    struct winograd_gradient plan = lay_out(correlation);
+    plan.scales = scales_of(correlation);
+    plan.reduction.sums = correlation->workspace + plan.sums;
+    plan.reduction.work = sum_block;
+    plan.reduction.flush = flush;
+    reduction_run(&plan.reduction, correlation->processor, &plan);
+}
+
+const struct kernel VARIANT(winograd_weight_gradient) = {estimate, sum_gradient};
