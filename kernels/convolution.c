@@ -65,7 +65,8 @@ static struct source gradient_source(const struct convolution_call *call, const 
 }
 
 // With no array attached yet.
-static struct correlation forward_correlation(const struct convolution_call *call, enum convolution_pass pass) {
+static struct correlation forward_correlation(const struct convolution_call *call,
+                                              enum convolution_pass pass) {
     const struct convolution *shape = call->shape;
     int64_t dropped = shape->pools ? 1 : 0; // the mask of an odd last row or column
     return (struct correlation){
@@ -86,7 +87,9 @@ static struct correlation forward_correlation(const struct convolution_call *cal
                   .width = shape->width,
                   .channels = shape->channels,
                   .pixels = shape->pixels},
-        .output = {.activates = shape->activates, .pools = shape->pools && pass == PASS_FORWARD, .slope = shape->slope},
+        .output = {.activates = shape->activates,
+                   .pools = shape->pools && pass == PASS_FORWARD,
+                   .slope = shape->slope},
         .output_gradient = gradient_source(call, NULL, NULL)};
 }
 
@@ -188,8 +191,8 @@ double convolution_seconds(const struct processor *processor, const struct convo
 }
 
 static bool suits_fast_methods(const struct convolution *shape) {
-    double depth = (double)shape->kernel_height * (double)shape->kernel_width *
-                   (double)shape->channels;
+    double depth =
+        (double)shape->kernel_height * (double)shape->kernel_width * (double)shape->channels;
     int64_t side = larger(larger(shape->height, shape->output_height),
                           larger(shape->width, shape->output_width));
     return depth <= LONGEST_FAST_SIDE && larger(side, shape->filters) <= LONGEST_FAST_SIDE &&
@@ -209,7 +212,8 @@ int convolution_methods(const struct processor *processor, const struct convolut
             if (isinf(estimate_pass(processor, shape, pass, method, 1).cycles))
                 continue;
             for (; variation.thrift < THRIFTS; variation.thrift++)
-                methods[count++] = (struct convolution_method){algorithm, pack_variation(variation)};
+                methods[count++] =
+                    (struct convolution_method){algorithm, pack_variation(variation)};
         }
     }
     return count;
@@ -236,8 +240,8 @@ struct convolution_method convolution_choose(const struct processor *processor,
     for (int index = 0; index < count; index++) {
         bool general = methods[index].algorithm == IM2COL;
         struct estimate estimate = estimate_pass(processor, shape, pass, methods[index], images);
-        if (!general && (limits.general_only ||
-                         estimate.workspace_floats > most_workspace_floats(processor)))
+        if (!general &&
+            (limits.general_only || estimate.workspace_floats > most_workspace_floats(processor)))
             continue;
         int64_t excess = larger(estimate.workspace_floats - allowed, 0);
         if ((!general && methods[best].algorithm == IM2COL) || excess < least_excess ||
@@ -313,13 +317,12 @@ void convolution_input_gradient(const struct convolution_call *call, const float
             -taps.row_step * smaller(shape->stride_height, shape->kernel_height),
             -taps.column_step * smaller(shape->stride_width, shape->kernel_width), taps.pitch,
             true};
-        backward.output = (struct sink){
-            .values = input_gradient + down.first_input * row_pitch +
-                      across.first_input * shape->channels,
-            .image_pitch = image_pitch,
-            .row_pitch = row_pitch * shape->stride_height,
-            .pixel_pitch = shape->channels * shape->stride_width,
-            .add = add};
+        backward.output = (struct sink){.values = input_gradient + down.first_input * row_pitch +
+                                                  across.first_input * shape->channels,
+                                        .image_pitch = image_pitch,
+                                        .row_pitch = row_pitch * shape->stride_height,
+                                        .pixel_pitch = shape->channels * shape->stride_width,
+                                        .add = add};
         run(call, PASS_INPUT_GRADIENT, &backward);
     }
 }

@@ -138,6 +138,7 @@ static void join_reduction(void *argument, int thread, int threads) {
 
 void reduction_run(const struct reduction *reduction, const struct processor *processor,
                    const void *context) {
-    processor_run(processor, join_reduction,
-                  &(struct job){.processor = processor, .context = context, .reduction = reduction});
+    processor_run(
+        processor, join_reduction,
+        &(struct job){.processor = processor, .context = context, .reduction = reduction});
 }

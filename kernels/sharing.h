@@ -56,8 +56,7 @@ struct reduction {
     // Writes the block's contribution to `sums`, or adds it.
     void (*work)(const void *context, int thread, int64_t part, struct span items, bool add);
     // Adds the `member`th of `members` shares of `sums` to the result, and may spoil it.
-    void (*flush)(const void *context, int64_t part, float *sums, int member,
-                  int members);
+    void (*flush)(const void *context, int64_t part, float *sums, int member, int members);
 };
 
 // How many times each part's sums are written and read, over all threads.

@@ -33,13 +33,11 @@ static void sum_block(const void *context, int thread, int64_t part, struct span
             }
             sum += value;
         }
-        float *place = sums + channel - channels.first;
-        store(place, add ? load(place) + sum : sum);
+        store_or_add(sums + channel - channels.first, sum, add);
     }
 }
 
-static void flush(const void *context, int64_t part, float *sums, int member,
-                  int members) {
+static void flush(const void *context, int64_t part, float *sums, int member, int members) {
     (void)members;
     const struct correlation *correlation = context;
     struct span channels =

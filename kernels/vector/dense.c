@@ -61,8 +61,7 @@ static void sum_inputs(const void *context, int thread, int64_t part, struct spa
         own + job->right, pitch, own + job->result, pitch, add});
 }
 
-static void flush_outputs(const void *context, int64_t part, float *sums,
-                          int member, int members) {
+static void flush_outputs(const void *context, int64_t part, float *sums, int member, int members) {
     const struct job *job = context;
     int64_t width = job->task->call.shape.outputs, pitch = spread(job->outputs);
     struct span outputs = piece_at(width, job->outputs, part);

@@ -23,7 +23,8 @@ static struct depthwise lay_out(const struct correlation *correlation) {
     plan.strip = reserve(&plan.thread_floats, strip_floats(&plan.tiling));
     plan.pixel_offsets = reserve_offsets(&plan.thread_floats, plan.tiling.capacity * tile);
     plan.tap_offsets = reserve_offsets(&plan.thread_floats, tap_count(correlation));
-    plan.by_pixel = reserve(&plan.thread_floats, plan.tiling.capacity * tile * spread(plan.channels));
+    plan.by_pixel =
+        reserve(&plan.thread_floats, plan.tiling.capacity * tile * spread(plan.channels));
     plan.by_tap = reserve(&plan.thread_floats, tap_count(correlation) * plan.channels);
     return plan;
 }
@@ -33,15 +34,16 @@ static struct estimate estimate(const struct correlation *correlation) {
         return (struct estimate){INFINITY, 0};
     struct depthwise plan = lay_out(correlation);
     double pixels = (double)(plan.tiling.capacity * TILE_HEIGHT * TILE_WIDTH);
-    double block = strip_cycles(&plan.tiling, plan.channels) +
-                   moving_cycles(pixels, plan.channels) * (1 + 0.3 * (double)tap_count(correlation));
+    double block =
+        strip_cycles(&plan.tiling, plan.channels) +
+        moving_cycles(pixels, plan.channels) * (1 + 0.3 * (double)tap_count(correlation));
     return (struct estimate){block * (double)plan.tiling.count / (double)plan.tiling.capacity *
                                  (double)plan.slabs,
                              correlation->processor->threads * plan.thread_floats};
 }
 
-// Like `multiply`, but an element of `left` is as wide as a row of `right`, and multiplies it lane by
-// lane. Both of its tables are needed.
+// Like `multiply`, but an element of `left` is as wide as a row of `right`, and multiplies it lane
+// by lane. Both of its tables are needed.
 static void multiply_lanes(const struct product product) {
     for (int64_t first = 0; first < product.rows; first += SUMS) {
         for (int64_t column = 0; column < product.columns; column += LANES) {
@@ -62,7 +64,7 @@ static void multiply_lanes(const struct product product) {
                 if (first + row >= product.rows)
                     break;
                 float *place = product.result + (first + row) * product.result_pitch + column;
-                store(place, product.add ? load(place) + sums[row] : sums[row]);
+                store_or_add(place, sums[row], product.add);
             }
         }
     }

@@ -27,14 +27,14 @@ static struct direct lay_out(const struct correlation *correlation) {
                           .depth = tap_count(correlation) * correlation->inputs};
     int64_t most = smaller(allowance(correlation, SLAB_FLOATS) / plan.depth,
                            MOST_FILTERS >> correlation->variation.thrift);
-    plan.filters = smaller(even_piece(correlation->outputs, most, PANEL),
-                           padded(correlation->outputs, LANES));
+    plan.filters =
+        smaller(even_piece(correlation->outputs, most, PANEL), padded(correlation->outputs, LANES));
     plan.slabs = pieces_of(correlation->outputs, plan.filters);
 
     int64_t side = correlation->output.pools ? 2 : 1, pitch = strip_pitch(correlation->inputs);
     int64_t pixel_floats = correlation->vertical.taps * correlation->horizontal.stride * pitch;
-    int64_t pixels = smaller(plan.filters <= 32 ? 192 : 96,
-                             allowance(correlation, STRIP_FLOATS) / pixel_floats);
+    int64_t pixels =
+        smaller(plan.filters <= 32 ? 192 : 96, allowance(correlation, STRIP_FLOATS) / pixel_floats);
     pixels = larger(pixels / 24, 1) * 24;
     plan.tiling = tiling_of(correlation, side, side, pixels / (side * side), pitch);
     pixels = plan.tiling.capacity * side * side;
@@ -59,8 +59,9 @@ static struct estimate estimate(const struct correlation *correlation) {
                    moving_cycles((double)pixels, plan.filters) +
                    (plan.in_place ? moving_cycles((double)pixels, correlation->inputs)
                                   : strip_cycles(&plan.tiling, correlation->inputs));
-    double slab = block * (double)plan.tiling.count / (double)plan.tiling.capacity +
-                  slab_cycles(plan.depth * plan.filters, sweep_blocks(&plan.sweep, threads), threads);
+    double slab =
+        block * (double)plan.tiling.count / (double)plan.tiling.capacity +
+        slab_cycles(plan.depth * plan.filters, sweep_blocks(&plan.sweep, threads), threads);
     return (struct estimate){slab * (double)plan.sweep.slabs,
                              plan.shared_floats + threads * plan.thread_floats};
 }
@@ -96,7 +97,8 @@ static void list_pixels_in_place(const struct correlation *correlation, const st
     for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
         const struct region at = run->outputs;
         for (int64_t y = at.top; y < at.top + at.rows; y++) {
-            int64_t start = (at.image * input->height + y * correlation->vertical.stride) * input->width;
+            int64_t start =
+                (at.image * input->height + y * correlation->vertical.stride) * input->width;
             for (int64_t x = at.left; x < at.left + at.columns; x++)
                 *offsets++ = (start + x * correlation->horizontal.stride) * input->channels;
         }
@@ -117,14 +119,18 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
     float *own = correlation->workspace + plan->shared_floats + thread * plan->thread_floats;
     int64_t group = slab / plan->slabs, *pixel_offsets = (int64_t *)(own + plan->pixel_offsets);
     struct span inputs = piece_at(correlation->input.channels, correlation->inputs, group);
-    struct span filters = in_group(piece_at(correlation->outputs, plan->filters, slab % plan->slabs),
-                                   group, correlation->outputs);
+    struct span filters =
+        in_group(piece_at(correlation->outputs, plan->filters, slab % plan->slabs), group,
+                 correlation->outputs);
     struct block block;
     find_runs(correlation, &plan->tiling, tiles, filters, &block);
-    struct product product = {block.pixels, span_length(filters), plan->depth,
+    struct product product = {block.pixels,
+                              span_length(filters),
+                              plan->depth,
                               .left = {.row_offsets = pixel_offsets, .step_pitch = 1},
                               .right = correlation->workspace + plan->weights,
-                              .result = own + plan->results, .result_pitch = spread(plan->filters)};
+                              .result = own + plan->results,
+                              .result_pitch = spread(plan->filters)};
     if (plan->in_place) {
         list_pixels_in_place(correlation, &block, pixel_offsets);
         product.left.values = (const float *)correlation->input.values + inputs.first;

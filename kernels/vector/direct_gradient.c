@@ -16,12 +16,13 @@ static struct direct_gradient lay_out(const struct correlation *correlation) {
     int thrift = correlation->variation.thrift;
     int64_t taps = tap_count(correlation), room = allowance(correlation, SUMS_FLOATS) / taps;
     int64_t most = MOST_CHANNELS >> (thrift + 1) / 2;
-    plan.outputs = smaller(
-        even_piece(correlation->outputs, smaller(most, room / smaller(correlation->inputs, 48)), PANEL),
-        padded(correlation->outputs, LANES));
-    plan.inputs = smaller(
-        even_piece(correlation->inputs, smaller(most, room / plan.outputs), LINE_FLOATS),
-        correlation->inputs);
+    plan.outputs =
+        smaller(even_piece(correlation->outputs,
+                           smaller(most, room / smaller(correlation->inputs, 48)), PANEL),
+                padded(correlation->outputs, LANES));
+    plan.inputs =
+        smaller(even_piece(correlation->inputs, smaller(most, room / plan.outputs), LINE_FLOATS),
+                correlation->inputs);
 
     int64_t side = correlation->output_gradient.kind == SOURCE_POOLED ? 2 : 1;
     plan.tiling = tiling_of(correlation, side, side, (BLOCK_PIXELS >> thrift / 2) / (side * side),
@@ -81,8 +82,8 @@ static void flush(const void *context, int64_t index, float *sums, int member, i
     struct span share = thread_share(inputs, member, members);
     part.inputs = (struct span){part.inputs.first + share.first, part.inputs.first + share.end};
     for (int64_t tap = 0; tap < tap_count(plan->correlation); tap++)
-        add_to_tap(plan->correlation, tap, part, sums + (tap * inputs + share.first) * plan->outputs,
-                   plan->outputs);
+        add_to_tap(plan->correlation, tap, part,
+                   sums + (tap * inputs + share.first) * plan->outputs, plan->outputs);
 }
 
 static void sum_gradient(const struct correlation *correlation) {

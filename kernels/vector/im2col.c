@@ -59,9 +59,12 @@ static struct region block_at(const struct im2col *plan, int64_t block, int64_t 
     struct span columns =
         piece_at(correlation->horizontal.outputs, plan->block_columns, block % plan->blocks_across);
     struct span filters = piece_at(correlation->outputs, plan->filters, slab % plan->slabs);
-    return (struct region){band / plan->blocks_down, rows.first,
-                           columns.first,            span_length(rows),
-                           span_length(columns),     in_group(filters, slab / plan->slabs, correlation->outputs)};
+    return (struct region){band / plan->blocks_down,
+                           rows.first,
+                           columns.first,
+                           span_length(rows),
+                           span_length(columns),
+                           in_group(filters, slab / plan->slabs, correlation->outputs)};
 }
 
 static int64_t box_count(const struct im2col *plan) {
@@ -75,8 +78,13 @@ static struct region box_at(const struct im2col *plan, int64_t box) {
         piece_at(correlation->vertical.taps, plan->box_rows, place / plan->boxes_across);
     struct span columns =
         piece_at(correlation->horizontal.taps, plan->box_columns, place % plan->boxes_across);
-    return (struct region){0, rows.first, columns.first, span_length(rows), span_length(columns),
-                           piece_at(correlation->inputs, plan->box_channels, box % plan->boxes_deep)};
+    return (struct region){
+        0,
+        rows.first,
+        columns.first,
+        span_length(rows),
+        span_length(columns),
+        piece_at(correlation->inputs, plan->box_channels, box % plan->boxes_deep)};
 }
 
 static int64_t box_depth(struct region box) {
@@ -173,8 +181,7 @@ static void sum_block(const void *context, int thread, int64_t part, struct span
                   own + plan->weights, plan->filters, add);
 }
 
-static void flush(const void *context, int64_t part, float *sums, int member,
-                  int members) {
+static void flush(const void *context, int64_t part, float *sums, int member, int members) {
     const struct im2col *plan = context;
     const struct correlation *correlation = plan->correlation;
     struct region box = box_at(plan, part % box_count(plan));
@@ -189,15 +196,15 @@ static void flush(const void *context, int64_t part, float *sums, int member,
 
 static void sum_gradient(const struct correlation *correlation) {
     struct im2col plan = lay_out(correlation);
-    struct reduction reduction = {
-        .parts = correlation->groups * plan.slabs * box_count(&plan),
-        .items = correlation->images * plan.blocks_down * plan.blocks_across,
-        .capacity = 1,
-        .sums = correlation->workspace + plan.weights,
-        .length = plan.results - plan.weights,
-        .thread_pitch = plan.thread_floats,
-        .work = sum_block,
-        .flush = flush};
+    struct reduction reduction = {.parts = correlation->groups * plan.slabs * box_count(&plan),
+                                  .items =
+                                      correlation->images * plan.blocks_down * plan.blocks_across,
+                                  .capacity = 1,
+                                  .sums = correlation->workspace + plan.weights,
+                                  .length = plan.results - plan.weights,
+                                  .thread_pitch = plan.thread_floats,
+                                  .work = sum_block,
+                                  .flush = flush};
     reduction_run(&reduction, correlation->processor, &plan);
 }
 

@@ -53,6 +53,12 @@ static inline void store_up_to(float *target, floats values, int64_t count) {
     copy_few(target, lanes, count, sizeof(float));
 }
 
+static inline void store_or_add(float *target, floats values, bool add) {
+    if (add)
+        values += load(target);
+    store(target, values);
+}
+
 typedef uint8_t byte_lanes __attribute__((vector_size(LANES), aligned(1), may_alias));
 
 // GCC converts between bytes and words one lane at a time unless it is told how.

@@ -87,9 +87,9 @@ SPECIALISED void run_rows(const struct stretch *stretch, int vectors, bool table
 }
 
 // A function each, so that the compiler gives every loop all the registers.
-#define DEFINE_PANEL(name, vectors, tabled)                                                        \
-    static void name(const struct stretch *stretch) {                                              \
-        run_rows(stretch, (vectors) < PANEL_VECTORS ? (vectors) : PANEL_VECTORS, tabled);          \
+#define DEFINE_PANEL(name, vectors, tabled)                                               \
+    static void name(const struct stretch *stretch) {                                     \
+        run_rows(stretch, (vectors) < PANEL_VECTORS ? (vectors) : PANEL_VECTORS, tabled); \
     }
 DEFINE_PANEL(pitched_1, 1, false)
 DEFINE_PANEL(pitched_2, 2, false)

@@ -25,8 +25,8 @@ struct gathered {
     const int64_t *row_offsets, *step_offsets;
 };
 
-// result[rows][columns] = left[rows][depth] * right[depth][columns], or += if `add`. Rows of `right`
-// and `result` are padded to whole vectors. No result's bits depend on `rows` or `columns`.
+// result[rows][columns] = left[rows][depth] * right[depth][columns], or += if `add`. Rows of
+// `right` and `result` are padded to whole vectors. No result's bits depend on `rows` or `columns`.
 struct product {
     int64_t rows, columns, depth;
     struct gathered left;

@@ -7,8 +7,8 @@
 enum { MOST_DEPTH = 320, PATCH_FLOATS = 5 << 10, MOST_FILTERS = 128 };
 enum { FILTERS_AT_ONCE = 2, MOST_VECTORS = 6 };
 
-// A segment is one row of a patch. Each output column's segments are stacked, so that the patches of
-// a window's upper and lower pixel are both contiguous, and overlap.
+// A segment is one row of a patch. Each output column's segments are stacked, so that the patches
+// of a window's upper and lower pixel are both contiguous, and overlap.
 struct sparse {
     const struct correlation *correlation;
     struct tiling tiling;
@@ -22,8 +22,8 @@ static struct sparse lay_out(const struct correlation *correlation) {
                           .segment = correlation->horizontal.taps * correlation->inputs,
                           .filters = even_piece(correlation->outputs, MOST_FILTERS, LANES)};
     // Aligned loads are worth a few more of them.
-    bool aligns = 3 * down.taps * padded(plan.segment, LANES) <=
-                  4 * padded(down.taps * plan.segment, LANES);
+    bool aligns =
+        3 * down.taps * padded(plan.segment, LANES) <= 4 * padded(down.taps * plan.segment, LANES);
     plan.segment_pitch = aligns ? padded(plan.segment, LANES) : plan.segment;
     plan.vectors = pieces_of(down.taps * plan.segment_pitch, LANES);
     plan.stack = padded((down.taps + down.stride) * plan.segment_pitch, LANES);
@@ -94,8 +94,8 @@ static void choose_patches(const struct sparse *plan, struct span windows, struc
 
 typedef int32_t choice __attribute__((may_alias));
 
-SPECIALISED void add_patches(const struct sparse *plan, float *own, int64_t windows, int64_t filters,
-                             int64_t first_vector, int vectors, bool add) {
+SPECIALISED void add_patches(const struct sparse *plan, float *own, int64_t windows,
+                             int64_t filters, int64_t first_vector, int vectors, bool add) {
     const float *stacks = own + plan->stacks + first_vector * LANES;
     int64_t pitch = plan->filters, sums_pitch = plan->vectors * LANES;
     for (int64_t filter = 0; filter < filters; filter += FILTERS_AT_ONCE) {
@@ -115,7 +115,7 @@ SPECIALISED void add_patches(const struct sparse *plan, float *own, int64_t wind
         UNROLLED for (int which = 0; which < FILTERS_AT_ONCE; which++) {
             UNROLLED for (int vector = 0; vector < vectors; vector++) {
                 float *place = target + which * sums_pitch + vector * LANES;
-                store(place, add ? load(place) + sums[which][vector] : sums[which][vector]);
+                store_or_add(place, sums[which][vector], add);
             }
         }
     }
@@ -150,7 +150,8 @@ static void flush(const void *context, int64_t part, float *sums, int member, in
     struct span filters = piece_at(correlation->outputs, plan->filters, part);
     struct span share = thread_share(correlation->vertical.taps * plan->segment, member, members);
     for (int64_t step = share.first; step < share.end; step++) {
-        const float *source = sums + step / plan->segment * plan->segment_pitch + step % plan->segment;
+        const float *source =
+            sums + step / plan->segment * plan->segment_pitch + step % plan->segment;
         float *target = correlation->weight_gradient + step * correlation->outputs;
         for (int64_t filter = filters.first; filter < filters.end; filter++)
             target[filter] += source[(filter - filters.first) * plan->vectors * LANES];

@@ -153,9 +153,10 @@ SPECIALISED void finish_vector(const struct sink *sink, int64_t index, const flo
     integers winner = {0};
     if (pools) {
         UNROLLED for (int place = 1; place < 4; place++) {
-            challenge(&value, &winner,
-                      load(result + place / 2 * results.row_pitch + place % 2 * results.pixel_pitch),
-                      (integers){0} + place);
+            challenge(
+                &value, &winner,
+                load(result + place / 2 * results.row_pitch + place % 2 * results.pixel_pitch),
+                (integers){0} + place);
         }
     }
     if (bias)
@@ -177,7 +178,8 @@ SPECIALISED void finish_region(const struct sink sink, struct region region, str
     int64_t step = pools ? 2 : 1, channels = span_length(region.channels);
     const float *bias = sink.bias ? sink.bias + region.channels.first : NULL;
     for (int64_t row = 0; row < region.rows; row += step) {
-        int64_t index = region.image * sink.image_pitch + (region.top + row) / step * sink.row_pitch +
+        int64_t index = region.image * sink.image_pitch +
+                        (region.top + row) / step * sink.row_pitch +
                         region.left / step * sink.pixel_pitch + region.channels.first;
         for (int64_t column = 0; column < region.columns; column += step) {
             const float *result =

@@ -24,8 +24,8 @@ struct patch {
 // left, in whole vectors: up to LANES - 1 floats past each pixel become rubbish.
 void stage(const struct source *, struct region, struct patch target);
 
-// Applies the bias, pool and activation to a region of results. It reads whole vectors. Under a pool
-// the region's corner and size are even.
+// Applies the bias, pool and activation to a region of results. It reads whole vectors. Under a
+// pool the region's corner and size are even.
 void finish(const struct sink *, struct region, struct patch results);
 
 // Copies one tap's weights as a matrix [inputs][outputs], both counted within the group.
@@ -42,8 +42,8 @@ static inline int64_t tap_count(const struct correlation *correlation) {
 
 // Cycles to stage or finish so many pixels.
 static inline double moving_cycles(double pixels, int64_t channels) {
-    return 2.5 * pixels * (channels < LANES ? (double)channels / LANES * 1.5
-                                            : (double)pieces_of(channels, LANES));
+    return 2.5 * pixels *
+           (channels < LANES ? (double)channels / LANES * 1.5 : (double)pieces_of(channels, LANES));
 }
 
 // Cycles to prepare a slab of so many floats, and for each block to fetch it if it outgrows a

@@ -1,6 +1,6 @@
-// Outputs are cut into tiles, counted along rows and through the batch. A block of consecutive tiles
-// is a few runs, each within one row of tiles. The inputs that the runs read are staged side by side
-// as one strip, so that a tap is the same offset from every pixel.
+// Outputs are cut into tiles, counted along rows and through the batch. A block of consecutive
+// tiles is a few runs, each within one row of tiles. The inputs that the runs read are staged side
+// by side as one strip, so that a tap is the same offset from every pixel.
 #ifndef KERNELS_VECTOR_STRIP_H
 #define KERNELS_VECTOR_STRIP_H
 
@@ -61,7 +61,8 @@ void list_taps(const struct correlation *, const struct tiling *, int64_t channe
                int64_t *offsets);
 
 // These two move a matrix with a row for each of the block's pixels.
-void stage_gradients(const struct correlation *, const struct block *, float *matrix, int64_t pitch);
+void stage_gradients(const struct correlation *, const struct block *, float *matrix,
+                     int64_t pitch);
 void finish_runs(const struct correlation *, const struct block *, float *matrix, int64_t pitch);
 
 // The cycles to stage one block's strip.

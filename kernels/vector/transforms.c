@@ -21,7 +21,7 @@ static const float pair_points[MOST_POINTS + 1][MOST_PAIRS] = {
 static const double error_growth[MOST_POINTS + 1] = {0, 1, 1, 1.3, 1.4, 1.8, 2.7, 4.1, 6, 9, 14.3};
 
 // With this much in both axes together, the error stays near half of the 2e-5 that is promised.
-#define MOST_ERROR_GROWTH 86.0
+#define MOST_ERROR_GROWTH 55.0
 
 static double axis_growth(struct axis axis, int points, bool pools) {
     int64_t outputs = points - axis.taps + 1;
@@ -69,7 +69,8 @@ static void find_scales(int points, float scales[MOST_POINTS]) {
     int finite = points - 1;
     double values[MOST_POINTS] = {0};
     for (int point = 0; point < finite / 2 * 2; point++)
-        values[point] = point % 2 ? -pair_points[points][point / 2] : pair_points[points][point / 2];
+        values[point] =
+            point % 2 ? -pair_points[points][point / 2] : pair_points[points][point / 2];
     for (int point = 0; point < finite; point++) {
         double product = 1;
         for (int other = 0; other < finite; other++)
@@ -117,14 +118,18 @@ SPECIALISED void evaluate_vector(int points, int terms, const float *scales, con
         floats value = load(source + term * source_step);
         UNROLLED for (int pair = 0; pair < pairs; pair++) {
             floats product = (float)power(pair_points[points][pair], term) * value;
-            halves[pair][term % 2] = term < 2 ? product : halves[pair][term % 2] + product;
+            if (term > 1)
+                product += halves[pair][term % 2];
+            halves[pair][term % 2] = product;
         }
     }
     UNROLLED for (int point = 0; point < points - 1; point++) {
-        floats value = point == 2 * pairs ? first
-                       : point % 2        ? halves[point / 2][0] - halves[point / 2][1]
-                                          : halves[point / 2][0] + halves[point / 2][1];
-        store(target + point * target_step, scales ? value * scales[point] : value);
+        floats value = first;
+        if (point < 2 * pairs)
+            value = halves[point / 2][0] + (point % 2 ? -1.0F : 1.0F) * halves[point / 2][1];
+        if (scales)
+            value *= scales[point];
+        store(target + point * target_step, value);
     }
     store(target + (points - 1) * target_step, last);
 }
@@ -143,7 +148,9 @@ SPECIALISED void combine_vector(int points, int terms, const float *scales, cons
         halves[pair][1] = values[2 * pair] - values[2 * pair + 1];
     }
     UNROLLED for (int term = 0; term < (points > 1 ? points - 1 : 1); term++) {
-        floats sum = term == 0 && points % 2 == 0 ? values[points - 2] : -(floats){0};
+        floats sum = -(floats){0}; // the one zero that the compiler may leave out of a sum
+        if (term == 0 && points % 2 == 0)
+            sum = values[points - 2];
         UNROLLED for (int pair = 0; pair < pairs; pair++) {
             sum += (float)power(pair_points[points][pair], term) * halves[pair][term % 2];
         }
@@ -178,15 +185,33 @@ SPECIALISED void run_unrolled(enum transform transform, int points, int terms, c
 SPECIALISED void run(enum transform transform, int points, int64_t terms, const float *scales,
                      struct pass pass) {
     switch (points) {
-    case 1: run_unrolled(transform, 1, 1, scales, pass); break;
-    case 3: run_unrolled(transform, 3, (int)terms, scales, pass); break;
-    case 4: run_unrolled(transform, 4, (int)terms, scales, pass); break;
-    case 5: run_unrolled(transform, 5, (int)terms, scales, pass); break;
-    case 6: run_unrolled(transform, 6, (int)terms, scales, pass); break;
-    case 7: run_unrolled(transform, 7, (int)terms, scales, pass); break;
-    case 8: run_unrolled(transform, 8, (int)terms, scales, pass); break;
-    case 9: run_unrolled(transform, 9, (int)terms, scales, pass); break;
-    default: run_unrolled(transform, 10, (int)terms, scales, pass); break;
+    case 1:
+        run_unrolled(transform, 1, 1, scales, pass);
+        break;
+    case 3:
+        run_unrolled(transform, 3, (int)terms, scales, pass);
+        break;
+    case 4:
+        run_unrolled(transform, 4, (int)terms, scales, pass);
+        break;
+    case 5:
+        run_unrolled(transform, 5, (int)terms, scales, pass);
+        break;
+    case 6:
+        run_unrolled(transform, 6, (int)terms, scales, pass);
+        break;
+    case 7:
+        run_unrolled(transform, 7, (int)terms, scales, pass);
+        break;
+    case 8:
+        run_unrolled(transform, 8, (int)terms, scales, pass);
+        break;
+    case 9:
+        run_unrolled(transform, 9, (int)terms, scales, pass);
+        break;
+    default:
+        run_unrolled(transform, 10, (int)terms, scales, pass);
+        break;
     }
 }
 

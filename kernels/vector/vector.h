@@ -6,7 +6,7 @@
 
 #include "kernels/variants.h"
 
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) || defined(EMULATE_16_LANES)
 #define LANES 16
 #elif defined(__AVX2__)
 #define LANES 8

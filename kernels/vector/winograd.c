@@ -83,7 +83,8 @@ static void transform_weights(const struct winograd *plan, struct part part, flo
         stage_weights(correlation, part.group, tap, part.inputs, part.outputs, scratch + tap * step,
                       pitch);
     struct sequence columns = {scratch, width * step, step}, rows = {scratch, step, width * step};
-    evaluate(plan->down, height, plan->scales.vertical, (struct pass){columns, columns, length, width});
+    evaluate(plan->down, height, plan->scales.vertical,
+             (struct pass){columns, columns, length, width});
     struct sequence matrices = {target, plan->weights_step, plan->across * plan->weights_step};
     evaluate(plan->across, width, plan->scales.horizontal,
              (struct pass){rows, matrices, length, plan->down});
@@ -101,9 +102,10 @@ static void transform_slab(const void *context, int thread, int64_t slab) {
     for (int64_t item = share.first; item < share.end; item++) {
         struct span panel =
             piece_at(span_length(filters), PANEL, by_panel ? item / chunks : item % panels);
-        struct part part = {slab / plan->slabs,
-                            piece_at(correlation->inputs, chunk, by_panel ? item % chunks : item / panels),
-                            {filters.first + panel.first, filters.first + panel.end}};
+        struct part part = {
+            slab / plan->slabs,
+            piece_at(correlation->inputs, chunk, by_panel ? item % chunks : item / panels),
+            {filters.first + panel.first, filters.first + panel.end}};
         transform_weights(plan, part, own_workspace(plan, thread) + plan->strip,
                           correlation->workspace + panel.first * correlation->inputs +
                               part.inputs.first * padded(span_length(panel), LANES));
@@ -135,8 +137,8 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
     struct span filters = piece_at(correlation->outputs, plan->filters, slab % plan->slabs);
     struct block block;
     find_runs(correlation, tiling, tiles, in_group(filters, group, correlation->outputs), &block);
-    transform_strip(correlation, tiling, &block, piece_at(correlation->input.channels, depth, group),
-                    own + plan->strip);
+    transform_strip(correlation, tiling, &block,
+                    piece_at(correlation->input.channels, depth, group), own + plan->strip);
 
     struct sequence inputs = {own + plan->inputs, plan->inputs_step, spread(depth)};
     struct sequence products = {own + plan->products, plan->products_step, plan->filters};

@@ -103,7 +103,8 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
                             own + plan->strip + row * tiling->row_pitch, left);
         struct sequence half = {own + plan->halves + row * plan->halves_step, plan->outputs,
                                 tiling->width * plan->outputs};
-        evaluate(plan->across, tiling->width, NULL, (struct pass){half, right, outputs, block.tiles});
+        evaluate(plan->across, tiling->width, NULL,
+                 (struct pass){half, right, outputs, block.tiles});
         for (int point = 0; point < plan->across; point++)
             multiply(&(struct product){
                 inputs, outputs, block.tiles,

@@ -2,6 +2,7 @@
 #ifndef TESTS_KERNELS_ARRAYS_H
 #define TESTS_KERNELS_ARRAYS_H
 
+#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,8 +14,8 @@
 
 // Aligned like a workspace, and full of NaN.
 static inline void *exact_bytes(int64_t size) {
-    void *bytes = NULL;
-    if (posix_memalign(&bytes, 64, (size_t)size) != 0)
+    void *bytes = memalign(64, (size_t)size);
+    if (!bytes)
         abort();
     return memset(bytes, 0xFF, (size_t)size);
 }

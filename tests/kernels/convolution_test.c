@@ -25,7 +25,8 @@ static int64_t stored(const struct convolution *shape, int64_t side) {
 
 // Where a result before pooling is stored, or -1 if the pool drops it.
 static int64_t stored_index(const struct convolution *shape, int64_t image, int64_t y, int64_t x) {
-    int64_t height = stored(shape, shape->output_height), width = stored(shape, shape->output_width);
+    int64_t height = stored(shape, shape->output_height),
+            width = stored(shape, shape->output_width);
     if (stored(shape, y) >= height || stored(shape, x) >= width)
         return -1;
     return ((image * height + stored(shape, y)) * width + stored(shape, x)) * shape->filters;
@@ -70,7 +71,8 @@ static void work_out_layer(struct layer *layer) {
          pixel++) {
         int64_t x = pixel % shape->output_width, band = pixel / shape->output_width;
         int64_t y = band % shape->output_height, image = band / shape->output_height;
-        int64_t index = stored_index(shape, image, y, x), place = shape->pools ? y % 2 * 2 + x % 2 : 0;
+        int64_t index = stored_index(shape, image, y, x),
+                place = shape->pools ? y % 2 * 2 + x % 2 : 0;
         for (int64_t filter = 0; index >= 0 && filter < shape->filters; filter++, index++) {
             double sum = work_out(layer, image, y, x, filter, gradient_at(layer, index, y, x));
             layer->sums[4 * index + place] = sum;
@@ -81,13 +83,14 @@ static void work_out_layer(struct layer *layer) {
 }
 
 // Inputs are mostly positive, as they are behind an activation.
-static struct layer make_layer(struct convolution shape, int64_t images, bool bytes, uint64_t *seed) {
+static struct layer make_layer(struct convolution shape, int64_t images, bool bytes,
+                               uint64_t *seed) {
     struct layer layer = {.shape = shape, .images = images};
     layer.inputs = images * shape.height * shape.width * shape.channels;
     layer.weight_count =
         shape.kernel_height * shape.kernel_width * shape.channels / shape.groups * shape.filters;
-    layer.outputs = images * stored(&shape, shape.output_height) * stored(&shape, shape.output_width) *
-                    shape.filters;
+    layer.outputs = images * stored(&shape, shape.output_height) *
+                    stored(&shape, shape.output_width) * shape.filters;
     layer.has_bias = draw_integer(seed, 0, 1);
     layer.add = draw_integer(seed, 0, 1);
     layer.values = random_floats(layer.inputs, seed);
@@ -119,10 +122,18 @@ static struct layer make_layer(struct convolution shape, int64_t images, bool by
 }
 
 static void free_layer(struct layer *layer) {
-    void *arrays[] = {layer->values,         layer->weights,         layer->bias,
-                      layer->gradient,       layer->scales,          layer->bytes,
-                      layer->winners,        layer->sums,            layer->output,
-                      layer->input_gradient, layer->weight_gradient, layer->bias_gradient};
+    void *arrays[] = {layer->values,
+                      layer->weights,
+                      layer->bias,
+                      layer->gradient,
+                      layer->scales,
+                      layer->bytes,
+                      layer->winners,
+                      layer->sums,
+                      layer->output,
+                      layer->input_gradient,
+                      layer->weight_gradient,
+                      layer->bias_gradient};
     for (size_t index = 0; index < sizeof arrays / sizeof arrays[0]; index++)
         free(arrays[index]);
 }
@@ -155,8 +166,9 @@ static double forward_error(const struct layer *layer, struct convolution_call c
     int64_t skipped = layer->inputs / layer->images * (layer->images - 1);
     int64_t each = layer->outputs / layer->images;
     call.images = 1;
-    convolution_forward(&call, (const char *)input_of(layer) + skipped * (layer->shape.pixels.scale ? 1 : 4),
-                        layer->weights, bias, alone, NULL);
+    convolution_forward(
+        &call, (const char *)input_of(layer) + skipped * (layer->shape.pixels.scale ? 1 : 4),
+        layer->weights, bias, alone, NULL);
     assert_memory_equal(alone, output + layer->outputs - each, (size_t)each * sizeof(float));
     free(output), free(alone), free(winners);
     return error;
@@ -166,7 +178,8 @@ static double input_gradient_error(const struct layer *layer, struct convolution
     float *result = filled_floats(layer->inputs, layer->add ? START : NAN);
     convolution_input_gradient(&call, layer->gradient, layer->winners, layer->weights, result,
                                layer->add);
-    double error = relative_error(result, layer->input_gradient, layer->add ? START : 0, layer->inputs);
+    double error =
+        relative_error(result, layer->input_gradient, layer->add ? START : 0, layer->inputs);
     free(result);
     return error;
 }
@@ -175,10 +188,13 @@ static double weight_gradient_error(const struct layer *layer, struct convolutio
     float *weights = filled_floats(layer->weight_count, START);
     float *again = filled_floats(layer->weight_count, START);
     float *bias = filled_floats(layer->shape.filters, START);
-    convolution_weight_gradient(&call, input_of(layer), layer->gradient, layer->winners, weights, bias);
-    convolution_weight_gradient(&call, input_of(layer), layer->gradient, layer->winners, again, NULL);
+    convolution_weight_gradient(&call, input_of(layer), layer->gradient, layer->winners, weights,
+                                bias);
+    convolution_weight_gradient(&call, input_of(layer), layer->gradient, layer->winners, again,
+                                NULL);
     assert_memory_equal(weights, again, (size_t)layer->weight_count * sizeof(float));
-    assert_true(relative_error(bias, layer->bias_gradient, START, layer->shape.filters) <= TOLERANCE);
+    assert_true(relative_error(bias, layer->bias_gradient, START, layer->shape.filters) <=
+                TOLERANCE);
     double error = relative_error(weights, layer->weight_gradient, START, layer->weight_count);
     free(weights), free(again), free(bias);
     return error;
@@ -228,7 +244,8 @@ static int64_t draw_among(uint64_t *seed, const int *choices, int count) {
 
 static struct convolution random_shape(uint64_t *seed) {
     static const int widths[] = {1, 1, 2, 3, 3, 5, 8, 16, 20, 33, 70};
-    static const int kernels[] = {1, 1, 2, 3, 3, 3, 4, 5, 5, 7}, strides[] = {1, 1, 1, 1, 2, 2, 3, 9};
+    static const int kernels[] = {1, 1, 2, 3, 3, 3, 4, 5, 5, 7},
+                     strides[] = {1, 1, 1, 1, 2, 2, 3, 9};
     static const int groups[] = {1, 1, 1, 1, 1, 2, 3, 19};
     struct convolution shape = {.groups = draw_among(seed, groups, 8)};
     shape.channels = shape.groups * (shape.groups > 3 ? 1 : draw_among(seed, widths, 11));
@@ -271,18 +288,19 @@ static void every_method_agrees_on_random_shapes(void **state) {
         assert_true(runs[algorithm] >= 20);
 }
 
-static struct convolution same_size(int64_t side, int64_t channels, int64_t filters, int64_t kernel) {
-    return (struct convolution){side, side, channels, side, side, filters, kernel, kernel,
-                                1,    1,    kernel / 2, kernel / 2, .groups = 1};
+static struct convolution same_size(int64_t side, int64_t channels, int64_t filters,
+                                    int64_t kernel) {
+    return (struct convolution){side,   side, channels, side,       side,       filters,    kernel,
+                                kernel, 1,    1,        kernel / 2, kernel / 2, .groups = 1};
 }
 
 // Several slabs, parts, boxes and flushes, and more threads than there is work for.
 static void every_method_agrees_when_the_work_is_cut(void **state) {
     (void)state;
     uint64_t seed = 2;
-    struct convolution shapes[] = {same_size(5, 300, 50, 3), same_size(4, 20, 540, 3),
+    struct convolution shapes[] = {same_size(5, 300, 50, 3),  same_size(4, 20, 540, 3),
                                    same_size(6, 530, 270, 1), same_size(20, 1, 3, 19),
-                                   same_size(150, 2, 3, 3), same_size(90, 3, 9, 5),
+                                   same_size(150, 2, 3, 3),   same_size(90, 3, 9, 5),
                                    same_size(9, 300, 300, 3)};
     shapes[5].pools = true;
     shapes[6].groups = 300;
@@ -290,7 +308,8 @@ static void every_method_agrees_when_the_work_is_cut(void **state) {
     for (size_t index = 0; index < sizeof shapes / sizeof shapes[0]; index++) {
         struct layer layer = make_layer(shapes[index], 2, false, &seed);
         for (int threads = 1; threads <= 7; threads += 3)
-            check_layer(&layer, (struct processor){instruction_set_best(), threads, NULL}, &seed, runs);
+            check_layer(&layer, (struct processor){instruction_set_best(), threads, NULL}, &seed,
+                        runs);
         free_layer(&layer);
     }
 }
@@ -342,16 +361,18 @@ static void a_tie_goes_to_the_first_and_nan_gets_through(void **state) {
 static void workspace_is_bounded_and_obeys_its_limit(void **state) {
     (void)state;
     const int64_t mebibyte = 1 << 20;
-    struct convolution shapes[] = {same_size(4222, 1, 30, 127),  same_size(224, 64, 3, 9),
-                                   same_size(7, 1024, 1024, 3),  same_size(80, 128, 256, 5),
-                                   same_size(3000, 500, 8, 999), same_size(2000000000, 3, 2000000000, 3)};
+    struct convolution shapes[] = {
+        same_size(4222, 1, 30, 127),  same_size(224, 64, 3, 9),
+        same_size(7, 1024, 1024, 3),  same_size(80, 128, 256, 5),
+        same_size(3000, 500, 8, 999), same_size(2000000000, 3, 2000000000, 3)};
     for (size_t index = 0; index < sizeof shapes / sizeof shapes[0]; index++) {
         for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++) {
             const struct convolution *shape = &shapes[index];
             for (int threads = 2; threads <= MOST_THREADS; threads *= 32) {
                 struct processor processor = {instruction_set_best(), threads, NULL};
-                struct convolution_method method = convolution_choose(
-                    &processor, shape, pass, 4000000000, (struct convolution_limits){false, INT64_MAX});
+                struct convolution_method method =
+                    convolution_choose(&processor, shape, pass, 4000000000,
+                                       (struct convolution_limits){false, INT64_MAX});
                 assert_in_range(convolution_workspace(&processor, shape, pass, method, 4000000000),
                                 1, (20 + 2 * threads) * mebibyte);
                 double seconds = convolution_seconds(&processor, shape, pass, method, 4000000000);
@@ -360,7 +381,8 @@ static void workspace_is_bounded_and_obeys_its_limit(void **state) {
             struct processor processor = {instruction_set_best(), 2, NULL};
             struct convolution_method method = convolution_choose(
                 &processor, shape, pass, 16, (struct convolution_limits){false, 8 * mebibyte});
-            assert_in_range(convolution_workspace(&processor, shape, pass, method, 16), 1, 8 * mebibyte);
+            assert_in_range(convolution_workspace(&processor, shape, pass, method, 16), 1,
+                            8 * mebibyte);
             method = convolution_choose(&processor, shape, pass, 16,
                                         (struct convolution_limits){true, INT64_MAX});
             assert_string_equal(convolution_method_name(method), "im2col");

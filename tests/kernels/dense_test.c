@@ -60,7 +60,8 @@ static void check_weight_gradient(const struct layer *layer, int64_t cut) {
     float *whole = filled_floats(inputs * outputs, START);
     float *pieces = filled_floats(inputs * outputs, START), *bias = filled_floats(outputs, START);
     dense_weight_gradient(&call, layer->input, layer->gradient, (struct span){0, inputs}, whole);
-    assert_true(relative_error(whole, layer->weight_gradient, START, inputs * outputs) <= TOLERANCE);
+    assert_true(relative_error(whole, layer->weight_gradient, START, inputs * outputs) <=
+                TOLERANCE);
     dense_weight_gradient(&call, layer->input, layer->gradient, (struct span){0, cut}, pieces);
     dense_weight_gradient(&call, layer->input, layer->gradient, (struct span){cut, inputs},
                           pieces + cut * outputs);
