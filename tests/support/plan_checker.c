@@ -74,6 +74,11 @@ static void find_writers(struct walk *walk) {
 
 // ---- Memory ----
 
+static void empty(struct holding *holding) {
+    for (int image = 0; image < MOST_IMAGES; image++)
+        holding->cells[image] = (struct cell){NONE, 0};
+}
+
 static void allocate(struct walk *walk, int index) {
     const struct plan *plan = walk->plan;
     const struct buffer *buffer = &plan->buffers[index];
@@ -90,12 +95,8 @@ static void allocate(struct walk *walk, int index) {
                         size_min(buffer->offset + buffer->bytes, other->offset + other->bytes),
                 "%s overlaps %s", buffer_name(walk, index), buffer_name(walk, i));
     }
-    struct holding *holding = &walk->holdings[index];
-    holding->live = true;
-    for (int image = 0; image < MOST_IMAGES; image++)
-        holding->cells[image] = (struct cell){NONE, 0};
-    if (plan->values[buffer->value].accumulates)
-        holding->cells[0].value = buffer->value;
+    walk->holdings[index].live = true;
+    empty(&walk->holdings[index]);
     walk->live_bytes[buffer->device] += buffer->bytes;
 }
 
@@ -153,9 +154,20 @@ static void check_read(struct walk *walk, const struct operand *operand, struct 
     }
 }
 
+// A sum's first writer clears it, on every tower, when it meets the first image.
+static void clear_sum(struct walk *walk, const struct operand *operand, struct images images) {
+    const struct plan *plan = walk->plan;
+    struct images scope = plan->values[operand->value].spans_passes ? walk->step : walk->pass;
+    int towers = plan->buffers[operand->buffer].tower == NONE ? 1 : plan->options.towers;
+    for (int tower = 0; images.first == scope.first && tower < towers; tower++)
+        walk->holdings[operand->buffer + tower].cells[0] = (struct cell){operand->value, 0};
+}
+
 static void check_write(struct walk *walk, const struct operand *operand, struct images images) {
     const struct instruction *instruction = &walk->plan->instructions[walk->at];
     const struct value *value = &walk->plan->values[operand->value];
+    if (value->accumulates && !operand->reads)
+        clear_sum(walk, operand, images);
     for (int64_t image = images.first; image < images.end; image++) {
         struct cell *cell = cell_of(walk, operand, image);
         if (operand->reads || value->accumulates)
@@ -293,15 +305,11 @@ static void walk_pass(struct walk *walk, int first, int end) {
     }
 }
 
-// A buffer that outlives a pass begins the next one empty, unless its value spans passes.
+// The next pass reuses the rows of a buffer that is never freed.
 static void end_pass(struct walk *walk) {
-    for (int i = 0; i < walk->plan->buffer_count; i++) {
-        const struct buffer *buffer = &walk->plan->buffers[i];
-        const struct value *value = &walk->plan->values[buffer->value];
-        for (int image = 0; !value->spans_passes && image < MOST_IMAGES; image++)
-            walk->holdings[i].cells[image] =
-                (struct cell){value->accumulates && image == 0 ? buffer->value : NONE, 0};
-    }
+    for (int i = 0; i < walk->plan->buffer_count; i++)
+        if (walk->plan->values[walk->plan->buffers[i].value].has_rows)
+            empty(&walk->holdings[i]);
 }
 
 static void check_totals(struct walk *walk) {
