@@ -16,7 +16,7 @@ enum {
     CLASS_BYTES = 256,        // a name in a checkpoint's header, and its scores
     PAGE_BYTES_PER_OPERATION = 4 * KIB, // with its tensors, in the two steps that a page holds
     MOST_PAGE_BYTES = 30 * MIB,
-    MAPPED_STACK_BYTES = 8 * MIB,
+    MAPPED_STACK_BYTES = MIB,
     MAPPED_SPARE_BYTES = 32 * MIB,
     MMAP_THRESHOLD = 64 * KIB,
 };
