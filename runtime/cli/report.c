@@ -1,11 +1,11 @@
 // tensortally report
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/output.h"
+#include "cli/paths.h"
 #include "cli/report.h"
 #include "formats/atomic_file.h"
 #include "trace/report/scene.h"
@@ -17,12 +17,6 @@ static const struct option_row report_options[] = {
      .help = "plan a model for this data instead of `synthetic`"},
     {0},
 };
-
-static bool same_file(const char *path, const char *other) {
-    struct stat first, second;
-    return stat(path, &first) == 0 && stat(other, &second) == 0 && S_ISREG(first.st_mode) &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
 
 // Content decides: what is no trace, log or profile is read as a model.
 static tly_status write_page(const struct options *options, struct scene *scene) {

@@ -55,7 +55,7 @@ static void put_frame(struct sink *sink, const struct frame *frame) {
     putc('}', sink->file);
 }
 
-static void put_life(struct sink *sink, const struct life *life) {
+static void put_life(struct sink *sink, const struct lifetime *life) {
     const struct event_tensor *about = &life->tensor->about;
     struct sentence reason = tensor_reason(life->tensor);
     put(sink, "{",

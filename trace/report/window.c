@@ -15,12 +15,13 @@ static bool make_room(struct window *window) {
 }
 
 // NULL if there is no tensor, or no room for it.
-static struct life *life_of(struct window *window, struct tensor *tensor) {
+static struct lifetime *life_of(struct window *window, struct tensor *tensor) {
     if (!tensor)
         return NULL;
     if (!tensor->user && window->life_count < MOST_LIVES) {
         tensor->user = &window->lives[window->life_count];
-        window->lives[window->life_count++] = (struct life){tensor_keep(tensor), OUTSIDE, OUTSIDE};
+        window->lives[window->life_count++] =
+            (struct lifetime){tensor_keep(tensor), OUTSIDE, OUTSIDE};
     }
     window->partial |= !tensor->user;
     return tensor->user;
@@ -77,7 +78,7 @@ static void fold_round(struct window *window) {
     for (int i = count; i < last->first_life; i++)
         tensor_release(window->lives[i].tensor);
     for (int i = last->first_life; i < window->life_count; i++, count++) {
-        window->lives[count] = (struct life){window->lives[i].tensor, window->round, OUTSIDE};
+        window->lives[count] = (struct lifetime){window->lives[i].tensor, window->round, OUTSIDE};
         window->lives[count].tensor->user = &window->lives[count];
     }
     window->life_count = count;
@@ -113,7 +114,7 @@ static json_t *access_list(struct window *window, const struct ledger *ledger,
                            const struct event_access *accesses, size_t count) {
     json_t *list = json_array();
     for (const struct event_access *access = accesses; count > 0; access++, count--) {
-        const struct life *life = life_of(window, ledger_find(ledger, access->id));
+        const struct lifetime *life = life_of(window, ledger_find(ledger, access->id));
         if (life)
             list = appended(
                 list, json_pack("[iss*]", (int)(life - window->lives), access->name, access->why));
@@ -142,7 +143,7 @@ static bool add_operation(struct window *window, const struct event_operation *o
 
 static void add_free(struct window *window, struct tensor *tensor) {
     window->gathering = false;
-    struct life *life = window->frame_count > 0 ? life_of(window, tensor) : NULL;
+    struct lifetime *life = window->frame_count > 0 ? life_of(window, tensor) : NULL;
     if (!life)
         return;
     life->died = window->frame_count - 1;
@@ -166,7 +167,7 @@ bool window_add(struct window *window, const struct event *event, const struct l
     window->gathering = event->kind == EVENT_ALLOC;
     if (event->kind == EVENT_OP)
         return add_operation(window, &event->operation, ledger);
-    struct life *life = life_of(window, ledger->touched);
+    struct lifetime *life = life_of(window, ledger->touched);
     if (life)
         life->born = window->frame_count - 1;
     return true;

@@ -19,7 +19,7 @@ struct frame {
     int repeat_length, repeat_times; // 0, or the frames from here on stand for that many rounds
 };
 
-struct life {
+struct lifetime {
     struct tensor *tensor;
     int born, died; // frames, or OUTSIDE
 };
@@ -27,7 +27,7 @@ struct life {
 // Begins as all zeros. Only one window at a time may be open, since it uses the tensors' `user`.
 struct window {
     struct frame *frames;
-    struct life *lives;
+    struct lifetime *lives;
     int frame_count, life_count;
     bool gathering; // the last frame has only allocated so far
     bool partial;   // a limit cut it short, or left tensors out

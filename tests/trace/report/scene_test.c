@@ -56,7 +56,7 @@ static void assert_adds_up(int64_t peak) {
     int64_t largest = 0;
     for (int i = 0; i < window->frame_count; i++) {
         int64_t sum = 0;
-        for (const struct life *life = window->lives; life < window->lives + window->life_count;
+        for (const struct lifetime *life = window->lives; life < window->lives + window->life_count;
              life++)
             if (life->born <= i && (life->died == OUTSIDE || life->died >= i))
                 sum += life->tensor->about.bytes;
