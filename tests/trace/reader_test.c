@@ -165,7 +165,7 @@ static void pytorch_adds_up_to_the_profilers_totals(void **state) {
     json_decref(root);
     assert_int_equal(peak_of(FIXTURES "profile.json.gz"), largest);
     assert_int_equal(summary.ledger.live_bytes, last);
-    assert_string_equal(summary.at_peak.tensors[0]->about.name, STAND_IN_NAME);
+    assert_int_equal(totals_find(&summary.peak_by_name, STAND_IN_NAME)->bytes, 5000 * sizeof(float));
     assert_int_equal(summary.growth.steps, 2);
 }
 

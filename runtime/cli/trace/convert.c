@@ -1,7 +1,7 @@
 // `export` and `import`: the same events in another format.
 #include <string.h>
-#include <sys/stat.h>
 
+#include "cli/paths.h"
 #include "cli/trace/common.h"
 #include "formats/atomic_file.h"
 #include "trace/write/chrome.h"
@@ -76,11 +76,6 @@ static tly_status write_csv(void *context, FILE *stream, const char *path) {
     return with_write_error(TLY_OK, flush_output(&output), path);
 }
 
-static bool is_same_file(const char *one, const char *other) {
-    struct stat a, b;
-    return !stat(one, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 static tly_status print_outcome(const struct settings *settings, const struct reading *reading) {
     const struct summary *summary = &reading->summary;
     if (settings->json)
@@ -104,13 +99,13 @@ static tly_status print_outcome(const struct settings *settings, const struct re
 
 static tly_status convert(const struct settings *settings, const char *path, file_writer *writer) {
     bool to_file = settings->output && strcmp(settings->output, "-") != 0;
-    if (to_file && is_same_file(path, settings->output))
+    if (to_file && same_file(path, settings->output))
         return FAIL(TLY_INVALID, "%s is the file being read; give the output another name",
                     settings->output);
     struct reading reading = {.path = path};
     tly_status status = to_file ? atomic_file_write(settings->output, writer, &reading)
                                 : writer(&reading, stdout, "standard output");
-    if (status == TLY_OK && to_file && !is_same_file(settings->output, "/dev/stdout"))
+    if (status == TLY_OK && to_file && !same_file(settings->output, "/dev/stdout"))
         status = print_outcome(settings, &reading);
     summary_free(&reading.summary);
     return status;
