@@ -13,7 +13,8 @@ tly_status detect_check(const struct job *job);
 // The names from --names or, if `stored` is NULL, from a classes.txt in a detector's data folder.
 // They replace `*stored`, an array of strings.
 tly_status detect_read_names(const struct job *job, json_t **stored);
-// What finding, scoring and drawing boxes may add to the process; 0 for other models.
+// What jittering pictures, and finding, scoring and drawing boxes may add to the process; 0 for
+// other models.
 int64_t detect_bytes(const struct job *job);
 
 // ---- detect.c: for one example of the step that job_infer has just run

@@ -22,9 +22,11 @@ const struct option_row detector_options[] = {
 
 tly_status detect_check(const struct job *job) {
     const tly_graph *graph = job->graph;
+    if (!job->detects && (job->options.draw || job->options.jitter > 0))
+        return FAIL(TLY_INVALID, "%s is for detectors, and %s is not one",
+                    job->options.draw ? "--draw" : "--jitter", graph->path);
     if (!job->detects)
-        return job->options.draw ? FAIL(TLY_INVALID, "--draw: %s finds no boxes", graph->path)
-                                 : TLY_OK;
+        return TLY_OK;
     static const char *const moving[] = {"crop", "random_crop", "random_flip", "bag"};
     const struct node *input = graph->nodes[job->input];
     const struct node *culprit = input_resize(input) == INPUT_CROP ? input : NULL;
@@ -57,7 +59,7 @@ tly_status detect_read_names(const struct job *job, json_t **stored) {
     return *stored ? text_read_lines(path, MOST_NAMES_BYTES, read_name, *stored) : OUT_OF_MEMORY();
 }
 
-int64_t detect_bytes(const struct job *job) {
+static int64_t inference_bytes(const struct job *job) {
     if (!job->detects || (job->mode == TLY_TRAIN && job->loading.order_count == 1))
         return 0;
     const struct order *order = &job->loading.orders[job->loading.order_count - 1];
@@ -69,4 +71,9 @@ int64_t detect_bytes(const struct job *job) {
     struct pair largest = order->dataset->summary.largest;
     return bytes + order->dataset->decoder_bytes + 3 * largest.height * largest.width +
            PNG_WRITER_BYTES;
+}
+
+int64_t detect_bytes(const struct job *job) {
+    return size_add(inference_bytes(job),
+                    job->options.jitter > 0 ? job->datasets[0]->row_bytes : 0);
 }

@@ -168,6 +168,8 @@ tly_status job_start(struct job *job) {
     if (job_weights_path(job))
         TRY(load_weights(job));
     TRY(job_reserve_outputs(job));
+    if (job->options.jitter > 0)
+        TRY(room_reserve(job->datasets[0]->row_bytes, &job->jitter_room));
     return loader_open(&job->loading, job->footprint.loader_bytes, &job->loader);
 }
 
@@ -183,6 +185,7 @@ tly_status job_close(struct job *job, tly_status status) {
     tly_status closed = job_close_session(job);
     loader_close(job->loader);
     room_release(&job->output_room);
+    room_release(&job->jitter_room);
     for (int index = MOST_ORDERS - 1; index >= 0; index--)
         dataset_close(job->datasets[index]);
     free(job->class_names);

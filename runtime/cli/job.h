@@ -45,7 +45,7 @@ struct job {
     struct footprint footprint;
     tly_session *session;
     struct loader *loader;
-    struct room output_room;
+    struct room output_room, jitter_room;
 };
 
 // ---- job.c

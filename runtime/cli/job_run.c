@@ -1,6 +1,8 @@
 // A job's feeds and fetches. Planning and running share them, so a run never compiles anew.
 #include "base/error.h"
+#include "base/random.h"
 #include "cli/job.h"
+#include "detection/jitter.h"
 
 struct run {
     tly_mode mode;
@@ -76,7 +78,11 @@ tly_status job_reserve_outputs(struct job *job) {
 }
 
 static tly_status run_step(struct job *job, int order, int64_t step, struct run *run) {
-    describe_run(job, order, loader_batch(job->loader, order, step), run);
+    struct batch batch = loader_batch(job->loader, order, step);
+    uint64_t key = random_mix_text(job->loading.orders[order].seed, "jitter");
+    struct jitter jitter = {batch, job->graph->nodes[job->input]->shape, (float)job->options.jitter,
+                            random_mix(key, (uint64_t)step), job->jitter_room.start};
+    describe_run(job, order, order == 0 && jitter.spare ? jitter_batch(&jitter) : batch, run);
     return tly_session_run(job->session, run->mode, run->feeds, run->feed_count, run->fetches,
                            run->fetch_count);
 }

@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include "detection/jitter.h"
 #include "plan/plan.h"
 
 const struct option_row model_options[] = {
@@ -73,6 +74,8 @@ const struct option_row training_options[] = {
     {"no-shuffle", OPTION_FLAG, OPTION_FIELD(no_shuffle), .help = "read the data in its own order"},
     {"freeze", OPTION_TEXT, OPTION_FIELD(freeze), "LAYERS",
      .help = "layers that do not learn: names parted by commas, FIRST..LAST or ..LAST"},
+    {"jitter", OPTION_NUMBER, OPTION_FIELD(jitter), "SHARE", .most = MOST_JITTER,
+     .help = "for a detector: move each picture's edges by up to this share, and mirror half"},
     {"cache", OPTION_SIZE, OPTION_FIELD(cache), "SIZE", .fallback = "256MiB",
      .help = "the most memory for keeping decoded pictures between epochs"},
     {0},

@@ -20,7 +20,7 @@ struct options {
 
     // For detectors.
     const char *names, *draw;
-    double threshold, overlap;
+    double threshold, overlap, jitter;
 
     bool json, profile, poison, no_split, no_fusion, no_shuffle, skip_bad, partial;
 };

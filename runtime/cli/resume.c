@@ -10,15 +10,16 @@
 
 // Options are stored under their own names, as they would be typed.
 static const char *const remembered[] = {
-    "threads",  "kernels",    "devices",    "policy",   "convolution", "no-fusion",
-    "no-split", "budget",     "optimizer",  "lr",       "freeze",      "batch",
-    "seed",     "no-shuffle", "validation", "skip-bad", "classes",     NULL};
+    "threads",    "kernels",   "devices", "policy", "convolution", "no-fusion", "no-split",
+    "budget",     "optimizer", "lr",      "freeze", "batch",       "seed",      "no-shuffle",
+    "validation", "skip-bad",  "classes", "jitter", NULL};
 
 // A difference in these loses the run's place in its data; one in those only changes bits.
 static const char *const fixed[] = {
     "data", "data_fingerprint", "images_per_step", "seed", "no-shuffle", "validation", NULL};
-static const char *const summing[] = {"threads",   "kernels", "devices", "policy", "convolution",
-                                      "no-fusion", "split",   "lr",      "freeze", NULL};
+static const char *const summing[] = {"threads",     "kernels",   "devices", "policy",
+                                      "convolution", "no-fusion", "split",   "lr",
+                                      "freeze",      "jitter",    NULL};
 
 static const struct option_row *find_row(const char *name) {
     const struct option_row *tables[] = {model_options, memory_options, kernel_options,

@@ -31,6 +31,22 @@ tly_status labelled_box_check(struct labelled_box label, int64_t classes) {
     return TLY_OK;
 }
 
+static void clip(float *centre, float *size) {
+    float low = *centre - *size / 2, high = *centre + *size / 2;
+    if (low >= 0 && high <= 1)
+        return;
+    low = fmaxf(low, 0);
+    high = fminf(high, 1);
+    *centre = (low + high) / 2;
+    *size = high - low;
+}
+
+struct box box_clip(struct box box) {
+    clip(&box.x, &box.width);
+    clip(&box.y, &box.height);
+    return box;
+}
+
 static float shared_length(float centre, float size, float other_centre, float other_size) {
     return fminf(centre + size / 2, other_centre + other_size / 2) -
            fmaxf(centre - size / 2, other_centre - other_size / 2);

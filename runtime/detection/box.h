@@ -34,6 +34,8 @@ struct detections {
 };
 void detections_offer(struct detections *list, struct detection detection);
 
+// Cuts off what hangs over the picture's edges. A box outside it gets a negative size.
+struct box box_clip(struct box box);
 // Intersection over union; 0 for boxes that do not meet.
 float box_overlap(struct box first, struct box second);
 

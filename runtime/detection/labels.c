@@ -1,7 +1,6 @@
 #include "detection/labels.h"
 
 #include <limits.h>
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,17 +14,6 @@ struct reading {
     struct labelled_box *labels;
     int count;
 };
-
-// Cuts off what hangs over the picture's edge, as Darknet does.
-static void clip(float *centre, float *size) {
-    float low = *centre - *size / 2, high = *centre + *size / 2;
-    if (low >= 0 && high <= 1)
-        return;
-    low = fmaxf(low, 0);
-    high = fminf(high, 1);
-    *centre = (low + high) / 2;
-    *size = high - low;
-}
 
 static tly_status read_line(void *context, char *line, int number) {
     (void)number;
@@ -49,8 +37,7 @@ static tly_status read_line(void *context, char *line, int number) {
 
     struct labelled_box label = {values[0], {values[1], values[2], values[3], values[4]}};
     TRY(labelled_box_check(label, reading->classes));
-    clip(&label.box.x, &label.box.width);
-    clip(&label.box.y, &label.box.height);
+    label.box = box_clip(label.box);
     if (label.box.width <= 0 || label.box.height <= 0)
         reading->skipped++;
     else if (reading->count == MOST_BOXES)

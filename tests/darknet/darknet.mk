@@ -7,8 +7,15 @@ DARKNET_MODELS  ?= /usr/share/darknet/cfg
 
 $(BUILD)/darknet-reference: tests/darknet/reference.c tests/darknet/case.h
 	@mkdir -p $(@D)
+	@test -e $(DARKNET_LIBRARY) || $(INSTALL_PACKAGES) darknet
 	$(CC) $(LANGUAGE) -I. -Iruntime -isystem $(DARKNET_LIBRARY)/include -O2 $< \
 	    -L$(DARKNET_LIBRARY) -Wl,-rpath,$(DARKNET_LIBRARY) -ldarknet -lm -o $@
+
+$(BUILD)/time-forward: $(BUILD)/objects/tests/darknet/time_forward.o $(BUILD)/internal.a
+	@$(LINK) $^ $(LIBRARIES) -o $@
+
+bench: $(BUILD)/darknet-reference $(BUILD)/time-forward
+bench: export DARKNET_MODELS := $(DARKNET_MODELS)
 
 .PHONY: darknet-sweep darknet-fixtures
 darknet-sweep: $(BUILD)/tensortally $(BUILD)/darknet-reference $(BUILD)/tests/darknet/agreement_test

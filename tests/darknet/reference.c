@@ -1,11 +1,12 @@
 // Runs a model in libdarknet.
 //   reference forward|train NAME     writes what case.h describes for NAME.cfg
-//   reference time-forward|time-train NAME   prints the seconds of one pass, as its last line
+//   reference time-forward|time-train NAME   prints the seconds of a pass or a step, as JSON
 #include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <darknet.h>
 
@@ -175,12 +176,14 @@ int main(int count, char **arguments) {
     if (!strstr(arguments[1], "time"))
         return write_case(net, arguments[2], trains);
 
+    int results = dup(STDOUT_FILENO); // Darknet prints there too
+    dup2(STDERR_FILENO, STDOUT_FILENO);
     feed_images(net, 0);
     double start = what_time_is_it_now();
     if (trains)
         train_step(net, 0);
     else
         network_predict(net, net->input);
-    printf("\n%f\n", what_time_is_it_now() - start);
+    dprintf(results, "{\"step\":1,\"seconds\":%f}\n", what_time_is_it_now() - start);
     return EXIT_SUCCESS;
 }

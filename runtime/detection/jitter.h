@@ -1,0 +1,22 @@
+// Darknet's augmentation for detectors: each edge of a picture moves in or out, half of the
+// pictures are mirrored, and the boxes go along. It sits between the loader and the session,
+// since a layer could not move the labels.
+#ifndef DETECTION_JITTER_H
+#define DETECTION_JITTER_H
+
+#include "data/loader.h"
+
+#define MOST_JITTER 0.45 // so that a tenth of the picture is always left
+
+struct jitter {
+    struct batch source; // bytes and boxes, both read on demand
+    struct shape shape;
+    float amount;   // the most that an edge moves, as a share of the picture
+    uint64_t key;   // the same key gives the same rows, however often they are read
+    uint8_t *spare; // room for one image
+};
+
+// The feeds point to `jitter`.
+struct batch jitter_batch(const struct jitter *jitter);
+
+#endif

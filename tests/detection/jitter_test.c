@@ -1,0 +1,59 @@
+#include <string.h>
+
+#include "detection/box.h"
+#include "detection/jitter.h"
+#include "tests/support/test.h"
+
+enum { HEIGHT = 40, WIDTH = 64, ROWS = 50 };
+
+// A white rectangle that touches no edge, and its box.
+static tly_status read_image(const void *context, int64_t first, int64_t count, void *rows) {
+    (void)context, (void)first, (void)count;
+    uint8_t(*pixels)[WIDTH] = memset(rows, 0, sizeof(uint8_t[HEIGHT][WIDTH]));
+    for (int y = 20; y < 30; y++)
+        memset(&pixels[y][8], 255, 16);
+    return TLY_OK;
+}
+
+static tly_status read_box(const void *context, int64_t first, int64_t count, void *rows) {
+    (void)context, (void)first, (void)count;
+    struct labelled_box *labels = memset(rows, 0, MOST_BOXES * sizeof *labels);
+    labels[0] = (struct labelled_box){1, {0.25F, 0.625F, 0.25F, 0.25F}};
+    return TLY_OK;
+}
+
+static void boxes_stay_on_their_objects(void **state) {
+    (void)state;
+    uint8_t pixels[HEIGHT][WIDTH], spare[HEIGHT * WIDTH];
+    struct labelled_box labels[MOST_BOXES];
+    struct jitter jitter = {
+        {{.read = read_image}, {.read = read_box}}, {HEIGHT, WIDTH, 1}, 0.2F, 7, spare};
+    struct batch batch = jitter_batch(&jitter);
+    int mirrored = 0, clipped = 0;
+    for (int row = 0; row < ROWS; row++) {
+        assert_ok(batch.images.read(batch.images.data, row, 1, pixels));
+        assert_ok(batch.labels.read(batch.labels.data, row, 1, labels));
+        double area = 0, x = 0, y = 0;
+        for (int down = 0; down < HEIGHT; down++)
+            for (int across = 0; across < WIDTH; across++) {
+                double share = pixels[down][across] / 255.0 / (HEIGHT * WIDTH);
+                area += share;
+                x += share * (across + 0.5) / WIDTH;
+                y += share * (down + 0.5) / HEIGHT;
+            }
+        struct box box = labels[0].box;
+        assert_int_equal(labelled_box_count(labels), 1);
+        assert_float_equal(box.x, x / area, 0.003);
+        assert_float_equal(box.y, y / area, 0.003);
+        assert_float_equal(box.width * box.height, area, 0.003);
+        mirrored += box.x > 0.5F;
+        clipped += box.x <= box.width / 2;
+    }
+    assert_in_range(mirrored, ROWS / 4, 3 * ROWS / 4);
+    assert_true(clipped > 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(boxes_stay_on_their_objects)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
