@@ -33,7 +33,7 @@ static int64_t held_count(const struct order *order) {
 }
 
 static int64_t stretch_start(const struct order *order, int64_t stretch) {
-    return (int64_t)((__int128)stretch * order->dataset->examples / held_count(order));
+    return (int64_t)((__int128)stretch * order->dataset->examples / size_max(held_count(order), 1));
 }
 
 static int64_t held_example(const struct order *order, int64_t stretch) {
@@ -59,6 +59,11 @@ static int64_t full_step(const struct order *order) {
     return order->dataset->request.bags ? 1 : order->batch;
 }
 
+// 1 if a split left nothing, when there are no steps to ask about.
+static int64_t period(const struct order *order) {
+    return size_max(order_steps(order), 1);
+}
+
 int64_t order_examples(const struct order *order) {
     return order->held ? held_count(order) : order->dataset->examples - held_count(order);
 }
@@ -73,7 +78,7 @@ int64_t order_largest_step(const struct order *order) {
 }
 
 int64_t order_step_examples(const struct order *order, int64_t step) {
-    int64_t first = step % order_steps(order) * full_step(order);
+    int64_t first = step % period(order) * full_step(order);
     return size_min(order_examples(order) - first, full_step(order));
 }
 
@@ -85,7 +90,7 @@ int64_t order_step_rows(const struct order *order, int64_t step) {
 }
 
 int64_t order_example(const struct order *order, int64_t step, int64_t position) {
-    int64_t steps = order_steps(order);
+    int64_t steps = period(order);
     position += step % steps * full_step(order);
     if (order->shuffle) {
         uint64_t key =

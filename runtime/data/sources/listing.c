@@ -227,9 +227,10 @@ static tly_status walk_folder(struct walk *walk) {
     if (listing->picture_count > first)
         qsort_r(listing->pictures + first, (size_t)(listing->picture_count - first),
                 sizeof *listing->pictures, compare_pictures, listing->text);
-    if (status == TLY_OK && walk->subfolders)
-        qsort_r(walk->subfolders, (size_t)walk->subfolder_count, sizeof *walk->subfolders,
-                compare_names, listing->text);
+    if (!walk->subfolders)
+        return status;
+    qsort_r(walk->subfolders, (size_t)walk->subfolder_count, sizeof *walk->subfolders,
+            compare_names, listing->text);
     for (int64_t index = 0; status == TLY_OK && index < walk->subfolder_count; index++) {
         struct walk inner = {
             .listing = listing, .dataset = walk->dataset, .parent = walk, .folder = walk->folder};

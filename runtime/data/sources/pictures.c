@@ -172,7 +172,7 @@ static tly_status decode_all(struct check *check, int threads) {
 
 static tly_status check_labeller(struct dataset *dataset) {
     int64_t count = dataset->request.labeller->count;
-    uint32_t *row = calloc((size_t)count, sizeof(float));
+    float *row = calloc((size_t)count, sizeof *row);
     tly_status status = row ? TLY_OK : OUT_OF_MEMORY();
     for (int64_t example = 0; status == TLY_OK && example < dataset->examples; example++) {
         status = dataset_read_label(dataset, example, row);
