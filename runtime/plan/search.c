@@ -283,16 +283,30 @@ static void sweep_targets(struct searcher *searcher) {
         target *= ratio;
 }
 
-// Tries every move on every plan of the frontier, smallest first, until none is new.
-static void explore(struct searcher *searcher) {
+// Offers a plan after each move, and with `pairs` after each two of them.
+static void try_neighbours(struct searcher *searcher, const struct choices *from, bool pairs) {
+    for (int first = 0; first < searcher->move_count && searcher->effort > 0; first++) {
+        copy_choices(searcher, &searcher->current, from);
+        if (!try_move(searcher, &searcher->moves[first]))
+            continue;
+        offer(searcher, &searcher->trial);
+        copy_choices(searcher, &searcher->current, &searcher->trial);
+        for (int second = first + 1; pairs && second < searcher->move_count; second++)
+            if (searcher->effort > 0 && try_move(searcher, &searcher->moves[second]))
+                offer(searcher, &searcher->trial);
+    }
+}
+
+// Tries the neighbours of every plan on the frontier, smallest first, until none is new.
+static void explore(struct searcher *searcher, bool pairs) {
+    struct choices from = plain_choices(searcher->compiler);
+    memset(searcher->explored, 0, sizeof searcher->explored);
     for (int index = searcher->count - 1; index >= 0 && searcher->effort > 0; index--) {
         if (searcher->explored[index])
             continue;
         searcher->explored[index] = true;
-        copy_choices(searcher, &searcher->current, &searcher->frontier[index].choices);
-        for (int move = 0; move < searcher->move_count && searcher->effort > 0; move++)
-            if (try_move(searcher, &searcher->moves[move]))
-                offer(searcher, &searcher->trial);
+        copy_choices(searcher, &from, &searcher->frontier[index].choices);
+        try_neighbours(searcher, &from, pairs);
         index = searcher->count;
     }
 }
@@ -328,7 +342,8 @@ struct candidate *search(struct compiler *compiler, struct timeline *timeline, i
     segment_forward_pass(compiler, offer, &searcher);
     seed_splits(&searcher);
     sweep_targets(&searcher);
-    explore(&searcher);
+    explore(&searcher, false);
+    explore(&searcher, true);
     *count = searcher.count;
     return searcher.frontier;
 }
