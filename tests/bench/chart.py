@@ -68,13 +68,12 @@ def draw(title: str, ours: list[Point], peers: list[Point]) -> str:
         if point.label:
             anchor, gap = ("start", 10) if point in ours else ("end", -10)
             parts.append(text(x + gap, y + 5, point.label, anchor, colour))
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" '
-            'font-family="sans-serif" font-size="14">',
-            f"<title>{escape(title)}</title>",
-            f'<rect width="{WIDTH}" height="{HEIGHT}" fill="#fff"/>',
-            *parts,
-            "</svg>\n",
-        ]
-    )
+    body = "\n".join(parts)
+    return f"""\
+<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"
+  font-family="sans-serif" font-size="14">
+<title>{escape(title)}</title>
+<rect width="{WIDTH}" height="{HEIGHT}" fill="#fff"/>
+{body}
+</svg>
+"""
