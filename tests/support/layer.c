@@ -1,11 +1,12 @@
 #include "tests/support/layer.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
 static void *filled(int64_t bytes, int byte) {
-    void *array = NULL;
-    if (posix_memalign(&array, 64, (size_t)size_max(bytes, 1)) != 0)
+    void *array = memalign(64, (size_t)size_max(bytes, 1)); // exact, so that overruns show
+    if (!array)
         abort();
     return memset(array, byte, (size_t)bytes);
 }
