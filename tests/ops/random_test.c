@@ -32,10 +32,10 @@ static void dropout_is_fair_and_repeats(void **state) {
             with_next_image += first.output[at + size] == 0;
             with_next_key += second.output[at] == 0;
         }
-    assert_float_equal(dropped / (double)count, 0.3, 0.015);
-    assert_float_equal(with_neighbour / dropped, 0.3, 0.025);
-    assert_float_equal(with_next_image / dropped, 0.3, 0.025);
-    assert_float_equal(with_next_key / dropped, 0.3, 0.025);
+    assert_true(fabs(dropped / (double)count - 0.3) < 0.015);
+    assert_true(fabs(with_neighbour / dropped - 0.3) < 0.025);
+    assert_true(fabs(with_next_image / dropped - 0.3) < 0.025);
+    assert_true(fabs(with_next_key / dropped - 0.3) < 0.025);
     layer_check(layer, drop, first.output);
     layer_result_free(&first);
     layer_result_free(&second);
@@ -138,8 +138,8 @@ static void brightness_and_contrast_span_their_range(void **state) {
             least = fmin(least, amounts[row]);
             most = fmax(most, amounts[row]);
         }
-        assert_float_equal(least, -0.38, 0.0201);
-        assert_float_equal(most, 0.38, 0.0201);
+        assert_true(fabs(least + 0.38) < 0.0201);
+        assert_true(fabs(most - 0.38) < 0.0201);
         layer_result_free(&result);
         layer_check(layer, contrast ? stretch : brighten, amounts);
     }

@@ -125,7 +125,10 @@ static void work_in_place(struct call *call, const struct stage *stage) {
     float *target = stage->writes & OUTPUT           ? call->output
                     : stage->writes & INNER_GRADIENT ? call->inner_gradient
                                                      : call->input_gradient;
-    size_t bytes = (size_t)(4 * call->rows * shape_size(call->node->shape));
+    struct shape shape = stage->writes & INPUT_GRADIENT
+                             ? call->node->input_shapes[call->input_index]
+                             : call->node->shape;
+    size_t bytes = (size_t)(4 * call->rows * shape_size(shape));
     unsigned gradients = stage->overwrites & (OUTPUT_GRADIENT | INNER_GRADIENT);
     bool takes_input = !gradients || (gradients != stage->overwrites && call->first_row % 2);
     int input = stage->overwrites & INPUT ? (int)(call->first_row % call->node->input_count) : 0;
