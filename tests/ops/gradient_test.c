@@ -117,19 +117,20 @@ static double first_step(const struct trial *trial, const struct array *moved,
 static void check_array(const struct trial *trial, const struct array *array, uint64_t *seed,
                         const char *layer) {
     const double distance = 3e-4;
-    double direction[MOST_VALUES], slope = 0, squares = 0;
+    double direction[MOST_VALUES] = {0}, slope = 0, squares = 0;
     for (int64_t at = 0; at < array->count; at++) {
         direction[at] = draw_float(seed);
         slope += direction[at] * array->gradient[at];
         squares += (double)array->gradient[at] * array->gradient[at];
     }
-    double measured = (first_step(trial, array, direction, distance) -
-                       first_step(trial, array, direction, -distance)) /
-                      (2 * distance);
-    // Single precision limits this; the tests of single layers are the exact ones.
-    if (!(fabs(measured - slope) <= 0.02 * sqrt(squares) + 1e-3))
-        fail_msg("%s: parameter %d of %s has slope %g, not %g", layer, array->parameter,
-                 trial->graph->nodes[array->node]->name, slope, measured);
+    double here = first_step(trial, array, direction, 0);
+    double ahead = (first_step(trial, array, direction, distance) - here) / distance;
+    double behind = (here - first_step(trial, array, direction, -distance)) / distance;
+    // Single precision needs a step so long that one side may cross a kink. The tests of single
+    // layers are the exact ones.
+    if (!(fmin(fabs(ahead - slope), fabs(behind - slope)) <= 0.02 * sqrt(squares) + 1e-3))
+        fail_msg("%s: parameter %d of %s has slope %g, not %g or %g", layer, array->parameter,
+                 trial->graph->nodes[array->node]->name, slope, ahead, behind);
 }
 
 static void every_layer_under_every_policy(void **state) {
