@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "cli/output.h"
 #include "cli/overhead.h"
+#include "execution/state.h"
 
 static tly_status set_device(tly_session *session, const char *setting) {
     char key[64];
@@ -15,14 +16,14 @@ static tly_status set_device(tly_session *session, const char *setting) {
     return tly_session_set(session, key, equals + 1);
 }
 
-static tly_status set_options(const struct job *job, int64_t overhead) {
+static tly_status set_options(const struct job *job) {
     const struct options *options = &job->options;
     const struct {
         const char *key;
         int64_t value;
     } numbers[] = {
         {"budget", job->footprint.limit_bytes},
-        {"overhead", overhead},
+        {"overhead", job->footprint.overhead_bytes},
         {"seed", options->seed},
         {"threads", job_threads(job)},
         {"devices", options->devices},
@@ -52,23 +53,26 @@ static tly_status set_options(const struct job *job, int64_t overhead) {
     return TLY_OK;
 }
 
-static void choose_limit(struct job *job, bool maps_blas) {
-    int64_t budget = job->options.budget, addresses = overhead_address_limit(job, maps_blas);
-    job->footprint = (struct footprint){
-        .limit_bytes = budget ? budget : machine_memory_available(),
-        .limit_name = budget ? "the budget" : "the memory available",
-    };
-    if (addresses < job->footprint.limit_bytes)
-        job->footprint = (struct footprint){.limit_bytes = addresses,
-                                            .limit_name = "the room that ulimit leaves"};
+static struct footprint empty_footprint(const struct job *job, bool blas) {
+    int64_t budget = job->options.budget, addresses = overhead_address_limit(job, blas);
+    int64_t limit = budget ? budget : machine_memory_available();
+    return (struct footprint){.limit_bytes = size_min(limit, addresses),
+                              .limit_name = addresses < limit ? "the room that ulimit leaves"
+                                            : budget          ? "the budget"
+                                                              : "the memory available",
+                              .overhead_bytes = overhead_bytes(job, blas),
+                              .fits = true};
 }
 
-static bool plan_calls_blas(const struct plan *plan) {
-    for (int index = 0; index < plan->node_count; index++)
-        for (int pass = 0; plan->nodes[index].operation->choose && pass < PASS_COUNT; pass++)
-            if (convolution_method_calls_blas(plan->nodes[index].methods[pass]))
-                return true;
-    return false;
+// The arena, or more where a device reserves its whole pool.
+static int64_t pooled_bytes(const tly_session *session, const struct plan *plan) {
+    int64_t bytes = 0;
+    for (int device = 0; device < plan->device_count; device++) {
+        const struct pool_options *pool = &session->settings.pools[device];
+        int64_t arena = plan->devices[device].arena_bytes;
+        bytes = size_add(bytes, pool->reserves && arena > 0 ? size_max(pool->bytes, arena) : arena);
+    }
+    return bytes;
 }
 
 static int64_t slot_bytes(const struct plan *plan) {
@@ -87,25 +91,28 @@ static tly_status count_plan(struct job *job, int order, int64_t unseen) {
     struct footprint *footprint = &job->footprint;
     if (status != TLY_OK && (status != TLY_NO_MEMORY || !plan))
         return status;
-    int64_t arena, smallest;
-    TRY(tly_session_statistic(job->session, "planned_arena_bytes", &arena));
+    int64_t smallest, arena = pooled_bytes(job->session, plan);
     TRY(tly_session_statistic(job->session, "smallest_budget_bytes", &smallest));
     footprint->arena_bytes = size_max(footprint->arena_bytes, arena);
     footprint->tensor_peak_bytes = size_max(footprint->tensor_peak_bytes, plan->peak_bytes);
     footprint->smallest_budget_bytes =
         size_max(footprint->smallest_budget_bytes, smallest ? size_add(smallest, unseen) : 0);
     footprint->fits &= status == TLY_OK;
-    footprint->calls_blas |= plan_calls_blas(plan);
+    int64_t need = size_add(arena, footprint->overhead_bytes);
+    if (arena > plan->arena_bytes &&
+        need > footprint->limit_bytes) { // reserved pools cannot shrink
+        footprint->smallest_budget_bytes = size_max(footprint->smallest_budget_bytes, need);
+        footprint->fits = false;
+    }
+    footprint->calls_blas |= plan_uses_blas(plan);
     return TLY_OK;
 }
 
-// The budget always leaves room for OpenBLAS's buffers, as only the plan says if they are needed.
-static tly_status plan_orders(struct job *job, bool maps_blas) {
+static tly_status plan_orders(struct job *job, bool blas) {
     TRY(job_close_session(job));
-    choose_limit(job, maps_blas);
+    job->footprint = empty_footprint(job, blas);
     TRY(tly_session_open(job->graph, &job->session));
-    TRY(set_options(job, overhead_bytes(job, true)));
-    job->footprint.fits = true;
+    TRY(set_options(job));
     TRY(count_plan(job, 0, 0));
     if (job->loading.order_count == 1)
         return TLY_OK;
@@ -117,18 +124,17 @@ static tly_status plan_orders(struct job *job, bool maps_blas) {
 static void share_the_rest(struct job *job) {
     struct footprint *footprint = &job->footprint;
     int64_t least = loader_bytes(&job->loading, 0);
-    int64_t needed = size_add(overhead_bytes(job, true), footprint->arena_bytes);
+    int64_t needed = size_add(footprint->overhead_bytes, footprint->arena_bytes);
     int64_t spare = footprint->fits ? size_max(footprint->limit_bytes - needed, 0) : 0;
-    footprint->overhead_bytes = overhead_bytes(job, footprint->calls_blas);
     footprint->loader_bytes = loader_bytes(&job->loading, size_add(least, spare));
     footprint->optional_bytes = footprint->loader_bytes - least;
-    footprint->process_peak_bytes = size_add(
-        size_add(footprint->overhead_bytes, footprint->arena_bytes), footprint->optional_bytes);
+    footprint->process_peak_bytes = size_add(needed, footprint->optional_bytes);
 }
 
+// Only a plan says whether OpenBLAS's buffers are needed, so one that needs them is made again.
 tly_status job_plan(struct job *job) {
     TRY(plan_orders(job, job->options.profile));
-    if (job->footprint.calls_blas && overhead_address_limit(job, true) < job->footprint.limit_bytes)
+    if (job->footprint.calls_blas && !job->options.profile)
         TRY(plan_orders(job, true));
     share_the_rest(job);
     return job->footprint.fits ? TLY_OK : TLY_NO_MEMORY;

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/overhead.h"
 #include "cli/plan_text.h"
 #include "cli/report.h"
 
@@ -103,10 +102,10 @@ static tly_status show_curve(const struct job *job, json_t *object) {
         return print_curve(job, points, count);
     json_t *curve = json_array();
     for (const struct curve_point *point = points; point < points + count; point++)
-        curve = appended(
-            curve, json_pack("{sIso}", "budget_bytes",
-                             (json_int_t)size_add(point->arena_bytes, overhead_bytes(job, true)),
-                             "recomputed_flops", json_flops(point->recomputed_flops)));
+        curve = appended(curve, json_pack("{sIso}", "budget_bytes",
+                                          (json_int_t)size_add(point->arena_bytes,
+                                                               job->footprint.overhead_bytes),
+                                          "recomputed_flops", json_flops(point->recomputed_flops)));
     return json_object_set_new(object, "curve", curve) == 0 ? TLY_OK : OUT_OF_MEMORY();
 }
 

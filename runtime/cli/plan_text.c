@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "cli/output.h"
-#include "cli/overhead.h"
 
 int64_t layer_output_bytes(const struct plan *plan, const struct node *node) {
     bool one_row = node->one_row || node->operation->flags & IS_LOSS;
@@ -166,7 +165,7 @@ tly_status print_curve(const struct job *job, const struct curve_point *points, 
     struct table table = {.alignment = "r"};
     table_row(&table, "budget\tbytes\textra FLOPs\texpected extra time\timages at a time");
     for (const struct curve_point *point = points; point < points + count; point++) {
-        int64_t budget = size_add(point->arena_bytes, overhead_bytes(job, true));
+        int64_t budget = size_add(point->arena_bytes, job->footprint.overhead_bytes);
         table_row(&table, "%s\t%" PRId64 "\t%.1f%%\t%.1f%%\t%" PRId64, text_of_bytes(budget).text,
                   budget, percent(point->recomputed_flops, plan->flops),
                   percent(point->seconds - points[0].seconds, points[0].seconds),

@@ -21,19 +21,9 @@ tly_status profile_measure_sgemm(double *gigaflops) {
     return TLY_OK;
 }
 
-static const char *action_of(const struct instruction *instruction) {
-    static const char *const kinds[] = {
-        [INSTRUCTION_LOAD] = "load",   [INSTRUCTION_COPY] = "copy",
-        [INSTRUCTION_MERGE] = "merge", [INSTRUCTION_UPDATE] = "update",
-        [INSTRUCTION_FETCH] = "fetch", [INSTRUCTION_SLICED_UPDATE] = "weight gradient and update",
-    };
-    return instruction->kind == INSTRUCTION_STAGE ? instruction->stage->action
-                                                  : kinds[instruction->kind];
-}
-
 static bool same_line(const struct instruction *first, const struct instruction *second) {
     return first->node == second->node && first->phase == second->phase &&
-           action_of(first) == action_of(second);
+           instruction_action(first) == instruction_action(second);
 }
 
 static int slowest_first(const void *first, const void *second) {
@@ -97,8 +87,8 @@ tly_status profile_print(const struct job *job, double sgemm_gigaflops, FILE *st
     table_row(&table, "layer\tphase\toperation\tms a step\tshare\tGFLOP/s");
     for (const struct line *line = lines; line < lines + count; line++)
         add_times(&table, layers_of(&profile.plan->nodes[line->instruction->node]).text,
-                  phase_names[line->instruction->phase], action_of(line->instruction), *line,
-                  total);
+                  phase_names[line->instruction->phase], instruction_action(line->instruction),
+                  *line, total);
     free(lines);
     table_row(&table, "%s", "");
     for (int phase = 0; phase <= PHASE_COUNT; phase++)

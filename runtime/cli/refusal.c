@@ -78,6 +78,19 @@ static tly_status list_largest_tensors(const struct plan *plan) {
     return table_print(&table, stderr);
 }
 
+static void name_first_past(const struct job *job) {
+    const struct plan *plan = session_plan(job->session);
+    int64_t room = job->footprint.limit_bytes - job->footprint.overhead_bytes;
+    int instruction;
+    if (room <= 0) {
+        note("The fixed overhead alone is %s.", text_of_bytes(job->footprint.overhead_bytes).text);
+    } else if (plan->peak_bytes > room) {
+        struct peak_tensor tensor = plan_first_past(plan, NONE, room, &instruction);
+        note("The first tensor past the limit is %s, of %s.", tensor.name,
+             text_of_bytes(tensor.bytes).text);
+    }
+}
+
 static void advise(const struct job *job, int64_t batch) {
     const struct footprint *footprint = &job->footprint;
     int policy = session_plan(job->session)->options.policy;
@@ -89,7 +102,7 @@ static void advise(const struct job *job, int64_t batch) {
     if (batch > 0)
         note("The largest %s that fits is %" PRId64 ".", unit, batch);
     else
-        note("No %s fits, not even one image.", unit);
+        note("The largest %s that fits is 0: not even one image does.", unit);
     if (policy != POLICY_LEAN)
         note("--policy %s cannot trade time for memory; --policy lean can.", policy_names[policy]);
 }
@@ -101,6 +114,7 @@ tly_status job_refuse(const struct job *job, json_t *figures) {
     int64_t batch;
     TRY(job_largest_batch(job, &batch));
     TRY(list_largest_tensors(session_plan(job->session)));
+    name_first_past(job);
     advise(job, batch);
     if (figures &&
         json_object_update_new(
