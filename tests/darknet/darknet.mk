@@ -17,6 +17,8 @@ $(BUILD)/time-forward: $(BUILD)/objects/tests/darknet/time_forward.o $(BUILD)/in
 bench: $(BUILD)/darknet-reference $(BUILD)/time-forward
 bench: export DARKNET_MODELS := $(DARKNET_MODELS)
 
+tidy-tests/darknet/reference.c: TIDY_FLAGS = -isystem $(DARKNET_LIBRARY)/include
+
 .PHONY: darknet-sweep darknet-fixtures
 darknet-sweep: $(BUILD)/tensortally $(BUILD)/darknet-reference $(BUILD)/tests/darknet/agreement_test
 	tests/darknet/sweep.sh $(BUILD) $(DARKNET_MODELS) $(MODELS)

@@ -8,6 +8,10 @@
 #include "ops/loss.h"
 #include "ops/softmax.h"
 
+static const struct grid_head *settings_of(const struct node *loss) {
+    return &((const struct loss_settings *)loss->settings)->grid;
+}
+
 const struct grid_head *grid_head_of(const struct node *node) {
     const struct loss_settings *settings = node->settings;
     return node->operation->flags & IS_LOSS && settings->kind == LOSS_DETECTION ? &settings->grid
@@ -36,7 +40,7 @@ static float value_at(const struct grid_cell *cell, int64_t place) {
 }
 
 struct grid_cell grid_cell_at(const struct node *loss, const float *values, int64_t index) {
-    struct grid_cell cell = {grid_head_of(loss), loss->input_shapes[0], values, index, 0};
+    struct grid_cell cell = {settings_of(loss), loss->input_shapes[0], values, index, 0};
     if (cell.head->softmax) {
         struct scores scores = input_scores(loss);
         scores.span = (struct span){class_place(&cell, 0), class_place(&cell, cell.head->classes)};
@@ -124,7 +128,7 @@ static void aim(struct tally *tally, const struct grid_cell *cell, int64_t place
 static void aim_classes(struct tally *tally, const struct grid_cell *cell, int64_t true_class) {
     for (int64_t index = 0; index < cell->head->classes; index++) {
         int64_t place = class_place(cell, index);
-        float target = index == true_class;
+        float target = index == true_class ? 1 : 0;
         if (cell->head->softmax) // Darknet's gradient is then that of cross-entropy
             add_error(tally, cell, place, cell->head->class_scale,
                       grid_class_probability(cell, index) - target,
@@ -150,7 +154,7 @@ static void aim_box(struct tally *tally, const struct grid_cell *cell, int64_t b
 
 double grid_loss(const struct node *loss, const float *values,
                  const struct labelled_box labels[MOST_BOXES], double share, float *gradient) {
-    const struct grid_head *head = grid_head_of(loss);
+    const struct grid_head *head = settings_of(loss);
     int label_count = labelled_box_count(labels);
     struct tally tally = {0, share, gradient};
     for (int64_t index = 0; index < head->side * head->side; index++) {
@@ -202,13 +206,13 @@ static tly_status check_labels(const struct node *node, const void *fed, int64_t
     for (int64_t row = 0; row < rows; row++) {
         const struct labelled_box *labels = (const struct labelled_box *)fed + row * MOST_BOXES;
         for (int i = 0, count = labelled_box_count(labels); i < count; i++)
-            TRY(labelled_box_check(labels[i], grid_head_of(node)->classes));
+            TRY(labelled_box_check(labels[i], settings_of(node)->classes));
     }
     return TLY_OK;
 }
 
 static tly_status configure(struct node *node) {
-    const struct grid_head *head = grid_head_of(node);
+    const struct grid_head *head = settings_of(node);
     int64_t needed = head->side * head->side * (head->classes + 5 * head->boxes);
     if (shape_size(node->input_shapes[0]) != needed)
         return FAIL(TLY_INVALID,
