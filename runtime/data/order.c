@@ -38,7 +38,7 @@ static int64_t stretch_start(const struct order *order, int64_t stretch) {
 
 static int64_t held_example(const struct order *order, int64_t stretch) {
     int64_t start = stretch_start(order, stretch);
-    uint64_t length = (uint64_t)(stretch_start(order, stretch + 1) - start);
+    uint64_t length = (uint64_t)size_max(stretch_start(order, stretch + 1) - start, 1);
     uint64_t draw = random_mix(random_mix_text(order->seed, "split"), (uint64_t)stretch);
     return start + (int64_t)(draw % length);
 }
