@@ -31,7 +31,8 @@ static tly_status write_page(const struct options *options, struct scene *scene)
 
 static tly_status run(const void *settings, struct arguments arguments) {
     struct options options = *(const struct options *)settings;
-    options.model = arguments.items[0];
+    char room[PATH_MAX];
+    options.model = find_model(arguments.items[0], room);
     if (same_file(options.model, options.report))
         return FAIL(TLY_INVALID, "%s: the page would replace the file that it describes",
                     options.report);

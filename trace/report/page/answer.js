@@ -105,7 +105,7 @@ function caveats(scene) {
 function drawAnswer(scene) {
   const parts = partsOfPeak(scene);
   const named = parts
-    .filter(({ category, bytes }) => category !== "unknown" && bytes >= scene.peak / 20)
+    .filter(({ category, bytes }) => category !== "unknown" && bytes >= scene.peak / 50)
     .slice(0, 3)
     .map(({ category, bytes }) =>
       html(

@@ -36,7 +36,10 @@ function narrate(scene, now) {
     ),
   );
   /** @param {Access[]} accesses */
-  const used = (accesses) => accesses.map(([i, name]) => tensorButton(scene.lives[i], now, name));
+  const used = (accesses) =>
+    accesses
+      .toSorted(([a], [b]) => rowGroup(scene.lives[a]) - rowGroup(scene.lives[b]))
+      .map(([i, name]) => tensorButton(scene.lives[i], now, name));
   /** @param {"born" | "died"} end */
   const ending = (end) =>
     scene.lives.filter((life) => life[end] === now).map((life) => tensorButton(life, now));
@@ -56,7 +59,12 @@ function narrate(scene, now) {
       {},
       lines.flatMap(([verb, items]) => [html("dt", {}, verb), html("dd", {}, items)]),
     ),
-    html("p", {}, [...reasons].join(" ")),
+    html(
+      "p",
+      {},
+      html("b", {}, [...reasons].join(" ")),
+      fused.length > 1 && [" One fused step covers ", ...listed(fused), "."],
+    ),
   );
 }
 

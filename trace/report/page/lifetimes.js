@@ -3,7 +3,14 @@
 "use strict";
 
 // What the backward pass waits for comes first, and what never changes comes last.
-const ROW_GROUPS = [["input", "activation"], ["gradient"], ["weight_gradient"], ["workspace"]];
+const ROW_GROUPS = [
+  ["input", "activation"],
+  ["gradient"],
+  ["weight_gradient"],
+  ["workspace"],
+  ["weight"],
+  ["optimizer"],
+];
 
 /**
  * @param {Life} life

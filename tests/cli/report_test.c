@@ -1,0 +1,88 @@
+// What the command does with files. tests/page/ checks what the page shows.
+#include <string.h>
+
+#include "tests/support/test.h"
+
+static const char *const model = "batch 4\ninput 8x8x1\nconv 4\nrelu\ndense 3\n";
+
+static const char *page(void) {
+    return file_contents(scratch_path("page.html"), NULL);
+}
+
+static void run_in_scratch(const char *command) {
+    struct outcome outcome = shell("cd $SCRATCH && %s", command);
+    if (outcome.status != 0)
+        fail_msg("%s: %s", command, outcome.errors);
+}
+
+static void shows_a_model_that_could_never_fit(void **state) {
+    (void)state;
+    struct outcome outcome = shell("$TENSORTALLY plan demos/models/patches-stride1.net "
+                                   "--budget 1GiB --report $SCRATCH/page.html");
+    assert_int_equal(outcome.status, 3);
+    assert_contains(page(), "\"label\":\"last-use\"");
+    assert_contains(page(), "the smallest budget that works is");
+}
+
+static void shows_inference_alone_for_a_model_without_weights(void **state) {
+    (void)state;
+    scratch_text("pool.net", "input 8x8x1\nmaxpool\n");
+    run_in_scratch("$TENSORTALLY report pool.net -o page.html");
+    assert_contains(page(), "\"mode\":\"infer\"");
+    assert_null(strstr(page(), "\"mode\":\"train\""));
+}
+
+static void reads_a_gzipped_trace_from_a_pipe(void **state) {
+    (void)state;
+    scratch_text("model.net", model);
+    run_in_scratch("$TENSORTALLY plan model.net --trace trace");
+    run_in_scratch("gzip <trace | $TENSORTALLY report - -o page.html");
+    assert_contains(page(), "\"name\":\"conv1.weight\"");
+}
+
+static void a_run_needs_no_trace_of_its_own(void **state) {
+    (void)state;
+    scratch_text("caf\xe9.net", model);
+    run_in_scratch("$TENSORTALLY train caf\xe9.net --data synthetic --steps 2 --report page.html");
+    assert_contains(page(), "\"title\":\"caf\xef\xbf\xbd.net\"");
+    assert_contains(page(), "\"history\":[[1,");
+}
+
+static void a_failure_names_its_cause_and_loses_nothing(void **state) {
+    (void)state;
+    scratch_text("page.html", "the old page");
+    scratch_text("model.net", model);
+    scratch_text("typo.net", "input 8x8x1\ncnov 4\n");
+    scratch_text("bad.jsonl",
+                 "{\"event\":\"header\",\"format\":\"tensortally-trace\",\"version\":1}\n"
+                 "{\"event\":\n{\"event\":\"run\"}\n");
+    const struct {
+        const char *arguments, *message;
+        int status;
+    } cases[] = {
+        {"absent.jsonl -o page.html", "absent.jsonl", 2},
+        {"typo.net -o page.html", "typo.net:2:", 2},
+        {"bad.jsonl -o page.html", "bad.jsonl:2:", 2},
+        {"model.net", "--output", 2},
+        {"page.html -o ./page.html", "would replace", 2},
+        {"model.net -o absent/page.html", "absent/page.html", 1},
+        {"model.net -o /dev/full", "/dev/full", 1},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct outcome outcome = shell("cd $SCRATCH && $TENSORTALLY report %s", cases[i].arguments);
+        assert_contains(outcome.errors, cases[i].message);
+        assert_int_equal(outcome.status, cases[i].status);
+        assert_string_equal(page(), "the old page");
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(shows_a_model_that_could_never_fit),
+        cmocka_unit_test(shows_inference_alone_for_a_model_without_weights),
+        cmocka_unit_test(reads_a_gzipped_trace_from_a_pipe),
+        cmocka_unit_test(a_run_needs_no_trace_of_its_own),
+        cmocka_unit_test(a_failure_names_its_cause_and_loses_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
