@@ -182,7 +182,7 @@ tly_status checkpoint_load(tly_session *session, const char *path, const char *o
     *left_out = (struct left_out){0};
     if (!session || !path)
         return FAIL(TLY_INVALID, "loading takes a session and a path");
-    if (graph_needs_classes(session_graph(session)))
+    if (graph_needs_classes(session_graph(session)) && !session_graph(session)->classes)
         return FAIL(TLY_INVALID, "%s: not loaded, since 'dense classes' has no size yet", path);
     struct loading loading = {.session = session, .left_out = left_out};
     TRY(read_options(options, &loading));
