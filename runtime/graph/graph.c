@@ -133,7 +133,7 @@ int graph_outputs(const tly_graph *graph, tly_node outputs[MOST_OUTPUTS]) {
 }
 
 bool graph_needs_classes(const tly_graph *graph) {
-    for (int index = 0; index < graph->node_count; index++)
+    for (int index = 0; graph->classes == 0 && index < graph->node_count; index++)
         if (graph->nodes[index]->needs_classes)
             return true;
     return false;

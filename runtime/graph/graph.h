@@ -45,7 +45,7 @@ tly_node graph_named(const tly_graph *graph, const char *name); // in any letter
 struct node *graph_first(const tly_graph *graph, const char *kind);
 // What `predict` shows: the `output` line, or else what the loss reads, or else the last layer.
 int graph_outputs(const tly_graph *graph, tly_node outputs[MOST_OUTPUTS]);
-bool graph_needs_classes(const tly_graph *graph);
+bool graph_needs_classes(const tly_graph *graph); // it has `dense classes`, and no size for it yet
 int64_t graph_parameter_count(const tly_graph *graph);
 
 #endif
