@@ -150,7 +150,7 @@ static tly_status load_weights(struct job *job) {
 
 static tly_status refuse(const struct job *job) {
     json_t *figures = job->options.json ? json_pack("{sb}", "fits", false) : NULL;
-    tly_status status = job_refuse(job, figures);
+    tly_status status = job_refuse(job, false, figures);
     if (figures)
         TRY(print_json(figures));
     return status;

@@ -98,7 +98,8 @@ tly_status job_infer(struct job *job, int order, int64_t step);
 enum { LARGEST_BATCH = 1 << 24 };
 tly_status job_largest_batch(const struct job *job, int64_t *batch);
 // For a job that job_plan has just refused: gives the figures and returns TLY_NO_MEMORY. With
-// `figures`, they are also added to that object.
-tly_status job_refuse(const struct job *job, json_t *figures);
+// `figures`, they are also added to that object. Unless `patient`, it looks for the largest batch
+// for some seconds only.
+tly_status job_refuse(const struct job *job, bool patient, json_t *figures);
 
 #endif

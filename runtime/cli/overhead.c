@@ -9,11 +9,12 @@
 
 // Measured against VmHWM; tests/cli/resident_test.c holds them to it.
 enum {
-    PROGRAM_BYTES = 10 * MIB, // code, libraries, the trace writer, loading and saving
-    RUNNING_BYTES = 2 * MIB,  // of that, the least that is touched after main() begins
-    THREAD_BYTES = 64 * KIB,  // a stack, as far as it is used
-    LAYER_BYTES = 12 * KIB,   // a node, and its part of the plans and of a checkpoint's header
-    CLASS_BYTES = 256,        // a name in a checkpoint's header, and its scores
+    PROGRAM_BYTES = 8704 * KIB,         // code, libraries, the trace writer, loading and saving
+    RUNNING_BYTES = 1536 * KIB,         // of that, the least that is touched after main() begins
+    THREAD_BYTES = 64 * KIB,            // a stack, as far as it is used
+    LAYER_BYTES = 6 * KIB,              // a node, and its part of a checkpoint's header
+    PLANNED_LAYER_BYTES = 4 * KIB,      // its part of each plan
+    CLASS_BYTES = 256,                  // a name in a checkpoint's header, and its scores
     PAGE_BYTES_PER_OPERATION = 4 * KIB, // with its tensors, in the two steps that a page holds
     MOST_PAGE_BYTES = 30 * MIB,
     MAPPED_STACK_BYTES = MIB,
@@ -30,7 +31,7 @@ void overhead_prepare(void) {
     mallopt(M_ARENA_MAX, 1);
     // Where libraries are larger than those measured, the budget is still a promise.
     program_bytes =
-        size_max(PROGRAM_BYTES, round_up(machine_resident_bytes() + RUNNING_BYTES, MIB));
+        size_max(PROGRAM_BYTES, round_up(machine_resident_bytes() + RUNNING_BYTES, MIB / 2));
     address_space_bytes = machine_address_space_left();
 }
 
@@ -49,7 +50,8 @@ static int64_t computing_threads(const struct job *job) {
 }
 
 int64_t overhead_bytes(const struct job *job, bool blas) {
-    int64_t bytes = program_bytes + LAYER_BYTES * job->graph->node_count +
+    int64_t layer_bytes = LAYER_BYTES + PLANNED_LAYER_BYTES * job->loading.order_count;
+    int64_t bytes = program_bytes + layer_bytes * job->graph->node_count +
                     CLASS_BYTES * job->class_name_count +
                     computing_threads(job) * (THREAD_BYTES + blas * BLAS_RESIDENT_BYTES_PER_THREAD);
     bytes = size_add(bytes, detect_bytes(job));

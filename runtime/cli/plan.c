@@ -127,7 +127,7 @@ static tly_status show(const struct job *job, const struct settings *settings, j
         TRY(show_curve(job, object));
     TRY(output_flush());
     if (!job->footprint.fits)
-        return job_refuse(job, object);
+        return job_refuse(job, settings->max_batch, object);
     return settings->max_batch ? show_largest_batch(job, object) : TLY_OK;
 }
 

@@ -1,12 +1,13 @@
 // What to tell someone whose job does not fit, and the largest batch that does.
 #include <inttypes.h>
-#include <string.h>
+#include <math.h>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "cli/job.h"
 #include "cli/output.h"
 
-enum { TENSORS_LISTED = 6 };
+enum { TENSORS_LISTED = 6, SEARCH_SECONDS = 8 };
 
 // A batch and the smallest budget that it works in.
 struct probe {
@@ -43,26 +44,36 @@ static double batch_on_line(struct probe first, struct probe second, int64_t lim
     return slope > 0 ? (double)first.batch + (double)(limit - first.need) / slope : LARGEST_BATCH;
 }
 
-tly_status job_largest_batch(const struct job *job, int64_t *batch) {
-    enum { GUESSES_PER_HALVING = 4 };
-    int64_t limit = job->footprint.limit_bytes, fits = 0, fails = LARGEST_BATCH + 1;
-    struct probe latest = {0}, earlier = {0};
-    for (int round = 0; fits + 1 < fails; round++) {
-        double guess = round == 0 ? 1 : (double)size_max(job_rows(job, 0), 2);
-        bool measured = latest.need % TOO_LARGE != 0 && earlier.need % TOO_LARGE != 0;
-        if (round >= 2 && measured && (round - 1) % GUESSES_PER_HALVING != 0)
+static bool is_measured(struct probe probe) {
+    return probe.need > 0 && probe.need < TOO_LARGE;
+}
+
+// `fits` and `fails` close in on the answer, until they meet or the clock passes `deadline`.
+static tly_status search_batches(const struct job *job, int64_t deadline, int64_t *fits,
+                                 int64_t *fails) {
+    enum { GUESSES_PER_HALVING = 4, GROWTH = 16 };
+    int64_t limit = job->footprint.limit_bytes, rows = job_rows(job, 0);
+    struct probe earlier = {0}, latest = {0};
+    *fits = 0, *fails = LARGEST_BATCH + 1;
+    if (job->footprint.smallest_budget_bytes > limit && job->graph->subdivisions == 1) {
+        latest = (struct probe){rows, job->footprint.smallest_budget_bytes};
+        *fails = size_min(*fails, rows);
+    }
+    for (int round = 0; *fits + 1 < *fails && machine_nanoseconds() < deadline; round++) {
+        double guess = (double)size_min(*fits * GROWTH, (*fits + *fails) / 2);
+        if (is_measured(earlier) && is_measured(latest) && round % GUESSES_PER_HALVING != 0)
             guess = batch_on_line(earlier, latest, limit);
-        else if (round >= 2)
-            guess = (double)size_min(fits * 16, (fits + fails) / 2);
-        int64_t next = guess <= (double)fits    ? fits + 1
-                       : guess >= (double)fails ? fails - 1
-                                                : size_max((int64_t)guess, fits + 1);
+        int64_t next = (int64_t)fmax((double)*fits + 1, fmin(guess, (double)*fails - 1));
         earlier = latest;
         TRY(probe_batch(job, next, &latest));
-        *(latest.need <= limit ? &fits : &fails) = next;
+        *(latest.need <= limit ? fits : fails) = next;
     }
-    *batch = fits;
     return TLY_OK;
+}
+
+tly_status job_largest_batch(const struct job *job, int64_t *batch) {
+    int64_t fails;
+    return search_batches(job, TOO_LARGE, batch, &fails);
 }
 
 static tly_status list_largest_tensors(const struct plan *plan) {
@@ -91,7 +102,7 @@ static void name_first_past(const struct job *job) {
     }
 }
 
-static void advise(const struct job *job, int64_t batch) {
+static void advise(const struct job *job, int64_t fits, int64_t fails) {
     const struct footprint *footprint = &job->footprint;
     int policy = session_plan(job->session)->options.policy;
     const char *unit = job->datasets[0]->request.bags ? "bag" : "batch";
@@ -99,30 +110,35 @@ static void advise(const struct job *job, int64_t batch) {
         note("The smallest budget that works is %s (smallest_budget_bytes %" PRId64 ").",
              text_of_bytes(footprint->smallest_budget_bytes).text,
              footprint->smallest_budget_bytes);
-    if (batch > 0)
-        note("The largest %s that fits is %" PRId64 ".", unit, batch);
+    if (fits + 1 < fails)
+        note("The largest %s that fits is from %" PRId64 " to %" PRId64
+             "; 'plan --max-batch' finds it.",
+             unit, fits, fails - 1);
     else
-        note("The largest %s that fits is 0: not even one image does.", unit);
+        note("The largest %s that fits is %" PRId64 "%s.", unit, fits,
+             fits ? "" : ": not even one image does");
     if (policy != POLICY_LEAN)
         note("--policy %s cannot trade time for memory; --policy lean can.", policy_names[policy]);
 }
 
-tly_status job_refuse(const struct job *job, json_t *figures) {
+tly_status job_refuse(const struct job *job, bool patient, json_t *figures) {
     const struct footprint *footprint = &job->footprint;
     char reason[ERROR_MESSAGE_SIZE];
     snprintf(reason, sizeof reason, "%s", tly_error());
-    int64_t batch;
-    TRY(job_largest_batch(job, &batch));
+    int64_t fits, fails;
+    int64_t deadline =
+        patient ? TOO_LARGE : machine_nanoseconds() + SEARCH_SECONDS * INT64_C(1000000000);
+    TRY(search_batches(job, deadline, &fits, &fails));
     TRY(list_largest_tensors(session_plan(job->session)));
     name_first_past(job);
-    advise(job, batch);
+    advise(job, fits, fails);
     if (figures &&
         json_object_update_new(
-            figures,
-            json_pack("{sIsIsIsI}", "process_peak_bytes", (json_int_t)footprint->process_peak_bytes,
-                      "budget_bytes", (json_int_t)footprint->limit_bytes, "smallest_budget_bytes",
-                      (json_int_t)footprint->smallest_budget_bytes, "max_batch",
-                      (json_int_t)batch)) != 0)
+            figures, json_pack("{sIsIsIso*}", "process_peak_bytes",
+                               (json_int_t)footprint->process_peak_bytes, "budget_bytes",
+                               (json_int_t)footprint->limit_bytes, "smallest_budget_bytes",
+                               (json_int_t)footprint->smallest_budget_bytes, "max_batch",
+                               fits + 1 < fails ? NULL : json_integer(fits))) != 0)
         return OUT_OF_MEMORY();
     if (footprint->smallest_budget_bytes <= footprint->limit_bytes) // so a pool is too small
         return FAIL(TLY_NO_MEMORY, "%s", reason);
