@@ -1,0 +1,224 @@
+// Whatever the graph, policy, devices and budget, the plan is sound and trains the same weights.
+#include "tests/support/test.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "execution/session.h"
+#include "tests/support/plan_checker.h"
+#include "tests/support/random_model.h"
+
+enum { STEPS = 3 };
+
+struct trial {
+    uint64_t number, seed;
+    struct random_model model;
+    tly_graph *graph;
+    tly_node logits, loss;
+    int64_t rows[STEPS]; // a full batch, a smaller one, and a full one again
+    uint8_t pixels[MOST_RANDOM_ROWS * MOST_RANDOM_VALUES];
+    int32_t labels[MOST_RANDOM_ROWS];
+    const char *options; // of the session being tested, as "key=value ..."
+};
+
+// Losses, then what inference gives, then every weight and running statistic.
+struct result {
+    float values[1 << 18];
+    int64_t count, peak, arena;
+};
+
+#define EXPECT(trial, condition, ...)                                              \
+    do {                                                                           \
+        if (!(condition))                                                          \
+            fail_msg("%s\nin trial %d, with %s, of:\n%s", formatted(__VA_ARGS__),  \
+                     (int)(trial)->number, (trial)->options, (trial)->model.text); \
+    } while (0)
+
+static void begin_trial(struct trial *trial, uint64_t number, int most_blocks) {
+    *trial = (struct trial){.number = number, .seed = number << 32, .options = ""};
+    trial->model = draw_model(&trial->seed, most_blocks);
+    tly_status status =
+        tly_graph_load(scratch_text("random.net", trial->model.text), &trial->graph);
+    EXPECT(trial, status == TLY_OK, "%s", tly_error());
+    assert_ok(tly_graph_find(trial->graph, "logits", &trial->logits));
+    trial->loss = trial->logits + 1;
+    trial->rows[0] = trial->rows[2] = trial->model.batch;
+    trial->rows[1] = draw_integer(&trial->seed, 1, trial->model.batch);
+    for (size_t i = 0; i < sizeof trial->pixels; i++)
+        trial->pixels[i] = (uint8_t)draw_integer(&trial->seed, 0, 255);
+    for (int i = 0; i < MOST_RANDOM_ROWS; i++)
+        trial->labels[i] = (int32_t)draw_integer(&trial->seed, 0, RANDOM_CLASSES - 1);
+}
+
+static tly_session *open_session(struct trial *trial, const char *options) {
+    tly_session *session;
+    trial->options = options;
+    assert_ok(tly_session_open(trial->graph, &session));
+    char *rest = (char *)formatted("poison=yes threads=1 %s", options);
+    for (char *value; (value = strsep(&rest, " "));) {
+        const char *key = strsep(&value, "=");
+        assert_ok(tly_session_set(session, key, value));
+    }
+    return session;
+}
+
+static int64_t statistic(const tly_session *session, const char *key) {
+    int64_t value = 0;
+    assert_ok(tly_session_statistic(session, key, &value));
+    return value;
+}
+
+// Runs, or only plans if there is no room for the output, and checks the plan if it fits.
+static tly_status step(struct trial *trial, tly_session *session, tly_mode mode, int64_t rows,
+                       float *output) {
+    tly_feed feeds[] = {
+        {.node = 0, .type = TLY_U8, .rows = rows, .data = trial->pixels},
+        {.node = trial->loss, TLY_I32, trial->model.has_bag ? 1 : rows, .data = trial->labels}};
+    tly_fetch fetch = {.node = mode == TLY_TRAIN ? trial->loss : trial->logits, .data = output};
+    tly_status status = (output ? tly_session_run : tly_session_plan)(
+        session, mode, feeds, mode == TLY_TRAIN ? 2 : 1, &fetch, 1);
+    EXPECT(trial, status == TLY_OK || (!output && status == TLY_NO_MEMORY), "%s", tly_error());
+    const char *fault = status == TLY_OK ? plan_fault(session_plan(session), rows) : NULL;
+    EXPECT(trial, !fault, "%s", fault);
+    return status;
+}
+
+static void copy_weights(const struct trial *trial, tly_session *session, struct result *result) {
+    for (tly_node handle = 0; handle < trial->graph->node_count; handle++) {
+        const struct node *node = trial->graph->nodes[handle];
+        for (int index = 0; node->owner == handle && index < node->parameter_count; index++) {
+            float *values;
+            int64_t size = parameter_size(&node->parameters[index]);
+            assert_ok(session_variable(session, handle, index, ROLE_WEIGHT, &values));
+            assert_true(result->count + size <= (int64_t)COUNT_OF(result->values));
+            memcpy(result->values + result->count, values, (size_t)size * sizeof *values);
+            result->count += size;
+        }
+    }
+}
+
+static void train(struct trial *trial, const char *options, struct result *result) {
+    tly_session *session = open_session(trial, options);
+    for (result->count = 0; result->count < STEPS; result->count++)
+        step(trial, session, TLY_TRAIN, trial->rows[result->count], &result->values[result->count]);
+    result->peak = statistic(session, "tensor_peak_bytes");
+    result->arena = statistic(session, "planned_arena_bytes");
+    int64_t planned = statistic(session, "planned_peak_bytes");
+    EXPECT(trial, result->peak == planned, "the peak is %lld, but %lld was planned",
+           (long long)result->peak, (long long)planned);
+    step(trial, session, TLY_INFER, trial->rows[0], result->values + result->count);
+    result->count += RANDOM_CLASSES * (trial->model.has_bag ? 1 : trial->rows[0]);
+    copy_weights(trial, session, result);
+    assert_ok(tly_session_close(session));
+}
+
+static void compare(const struct trial *trial, const struct result *result,
+                    const struct result *expected, float tolerance) {
+    assert_int_equal(result->count, expected->count);
+    for (int64_t i = 0; i < result->count; i++) {
+        float value = result->values[i], wanted = expected->values[i];
+        EXPECT(trial, fabsf(value - wanted) <= tolerance * (1 + fabsf(wanted)),
+               "value %d is %.9g, not %.9g", (int)i, value, wanted);
+    }
+}
+
+static int64_t smallest_budget(struct trial *trial, const char *options) {
+    tly_session *session = open_session(trial, formatted("%s budget=1", options));
+    assert_status(step(trial, session, TLY_TRAIN, trial->rows[0], NULL), TLY_NO_MEMORY);
+    int64_t smallest = statistic(session, "smallest_budget_bytes");
+    assert_ok(tly_session_close(session));
+    return smallest;
+}
+
+static struct trial trial;
+static struct result expected, unlimited, result;
+static const float CLOSE = 2e-4F;
+
+// TRIALS=5000 or TRIALS=100-199 in the environment tries other graphs than the usual ones.
+static uint64_t first_trial, end_trial = 40;
+
+static void policies_and_towers_train_alike(void **state) {
+    (void)state;
+    for (uint64_t number = first_trial; number < end_trial; number++) {
+        begin_trial(&trial, number, 5);
+        train(&trial, "policy=keep-all", &expected);
+        static const char *const others[] = {"policy=last-use", "policy=lean", "fusion=no",
+                                             "devices=2", "policy=last-use devices=3"};
+        for (size_t i = 0; i < COUNT_OF(others); i++) {
+            train(&trial, others[i], &result);
+            compare(&trial, &result, &expected, CLOSE);
+        }
+        tly_graph_free(trial.graph);
+    }
+}
+
+// Returns how many of the budgets lowered the peak.
+static int train_under_budgets(const char *options, float tolerance) {
+    train(&trial, options, &unlimited);
+    int64_t smallest = smallest_budget(&trial, options);
+    int64_t budgets[] = {draw_integer(&trial.seed, smallest, size_max(smallest, unlimited.arena)),
+                         smallest};
+    int lowered = 0;
+    for (size_t i = 0; i < COUNT_OF(budgets); i++) {
+        train(&trial, formatted("%s budget=%lld", options, (long long)budgets[i]), &result);
+        compare(&trial, &result, &unlimited, tolerance);
+        EXPECT(&trial, result.arena <= budgets[i], "the arena is %lld", (long long)result.arena);
+        lowered += result.peak < unlimited.peak;
+    }
+    return lowered;
+}
+
+static void budgets_keep_the_result(void **state) {
+    (void)state;
+    uint64_t recomputed = 0, split = 0;
+    for (uint64_t number = first_trial; number < end_trial; number++) {
+        begin_trial(&trial, number, 8);
+        const char *devices = formatted("devices=%d", number % 4 ? 1 : 2 + (int)(number / 4 % 2));
+        recomputed += (uint64_t)train_under_budgets(formatted("%s split=no", devices), 0);
+        split += (uint64_t)train_under_budgets(devices, CLOSE);
+        tly_graph_free(trial.graph);
+    }
+    assert_true(recomputed > (end_trial - first_trial) / 4);
+    assert_true(split > (end_trial - first_trial) / 2);
+}
+
+static int64_t planned_peak(int64_t budget, tly_status wanted) {
+    tly_session *session = open_session(&trial, formatted("budget=%lld", (long long)budget));
+    tly_status status = step(&trial, session, TLY_TRAIN, trial.rows[0], NULL);
+    EXPECT(&trial, status == wanted, "the status is %d, not %d", status, wanted);
+    int64_t peak = statistic(session, "planned_peak_bytes");
+    assert_ok(tly_session_close(session));
+    return peak;
+}
+
+static void a_smaller_budget_never_gives_a_larger_peak(void **state) {
+    (void)state;
+    for (uint64_t number = first_trial; number < end_trial; number++) {
+        begin_trial(&trial, number, 8);
+        int64_t smallest = smallest_budget(&trial, "split=yes");
+        int64_t before = planned_peak(GIB, TLY_OK), range = size_max(before - smallest, 0) * 5 / 4;
+        for (int64_t share = 8; share >= 0; share--) {
+            int64_t peak = planned_peak(smallest + range * share / 8, TLY_OK);
+            EXPECT(&trial, peak <= before, "the peak rose from %lld to %lld", (long long)before,
+                   (long long)peak);
+            before = peak;
+        }
+        planned_peak(smallest - 1, TLY_NO_MEMORY);
+        tly_graph_free(trial.graph);
+    }
+}
+
+int main(void) {
+    char *range = getenv("TRIALS");
+    if (range)
+        end_trial = strtoull(range, &range, 10);
+    if (range && *range == '-')
+        first_trial = end_trial, end_trial = strtoull(range + 1, NULL, 10) + 1;
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(policies_and_towers_train_alike),
+        cmocka_unit_test(budgets_keep_the_result),
+        cmocka_unit_test(a_smaller_budget_never_gives_a_larger_peak),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
