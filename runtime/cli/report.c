@@ -1,5 +1,6 @@
 // tensortally report
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "cli/commands.h"
@@ -18,11 +19,21 @@ static const struct option_row report_options[] = {
     {0},
 };
 
+// Unless the file's name says that it is a model, a refusal gives the reasons against both.
+static tly_status write_model_page(const struct options *options, const char *why_no_trace) {
+    tly_status status = report_model(options, options->report);
+    const char *extension = strrchr(options->model, '.');
+    if (status != TLY_INVALID ||
+        (extension && text_find_word(extension, (const char *const[]){".net", ".cfg", NULL}) >= 0))
+        return status;
+    return FAIL(status, "%s\nAs a model: %s", why_no_trace, tly_error());
+}
+
 // Content decides: what is no trace, log or profile is read as a model.
 static tly_status write_page(const struct options *options, struct scene *scene) {
     tly_status status = report_read(scene, options->model);
     if (scene->source.unrecognised)
-        return report_model(options, options->report);
+        return write_model_page(options, scene->source.error);
     TRY(status);
     if (options->batch || options->budget || options->optimizer || options->data)
         note("%s is a trace, so the options that describe a model change nothing", options->model);

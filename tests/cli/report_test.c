@@ -24,10 +24,10 @@ static void shows_a_model_that_could_never_fit(void **state) {
     assert_contains(page(), "the smallest budget that works is");
 }
 
-static void shows_inference_alone_for_a_model_without_weights(void **state) {
+static void shows_inference_alone_for_a_model_that_cannot_be_trained(void **state) {
     (void)state;
-    scratch_text("pool.net", "input 8x8x1\nmaxpool\n");
-    run_in_scratch("$TENSORTALLY report pool.net -o page.html");
+    scratch_text("score.net", "input 8x8x1\ndense 1\n");
+    run_in_scratch("$TENSORTALLY report score.net -o page.html");
     assert_contains(page(), "\"mode\":\"infer\"");
     assert_null(strstr(page(), "\"mode\":\"train\""));
 }
@@ -52,6 +52,7 @@ static void a_failure_names_its_cause_and_loses_nothing(void **state) {
     (void)state;
     scratch_text("page.html", "the old page");
     scratch_text("model.net", model);
+    scratch_text("notes.txt", "hello\n");
     scratch_text("typo.net", "input 8x8x1\ncnov 4\n");
     scratch_text("bad.jsonl",
                  "{\"event\":\"header\",\"format\":\"tensortally-trace\",\"version\":1}\n"
@@ -62,6 +63,7 @@ static void a_failure_names_its_cause_and_loses_nothing(void **state) {
     } cases[] = {
         {"absent.jsonl -o page.html", "absent.jsonl", 2},
         {"typo.net -o page.html", "typo.net:2:", 2},
+        {"notes.txt -o page.html", "As a model: notes.txt:1:", 2},
         {"bad.jsonl -o page.html", "bad.jsonl:2:", 2},
         {"model.net", "--output", 2},
         {"page.html -o ./page.html", "would replace", 2},
@@ -79,7 +81,7 @@ static void a_failure_names_its_cause_and_loses_nothing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shows_a_model_that_could_never_fit),
-        cmocka_unit_test(shows_inference_alone_for_a_model_without_weights),
+        cmocka_unit_test(shows_inference_alone_for_a_model_that_cannot_be_trained),
         cmocka_unit_test(reads_a_gzipped_trace_from_a_pipe),
         cmocka_unit_test(a_run_needs_no_trace_of_its_own),
         cmocka_unit_test(a_failure_names_its_cause_and_loses_nothing),

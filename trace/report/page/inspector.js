@@ -50,8 +50,6 @@ function narrate(scene, now) {
     ["frees", ending("died")],
   ];
   const reasons = new Set(reads.flatMap(([, , why]) => (why ? [`${why}.`] : [])));
-  if (fused.length > 1)
-    reasons.add(`One fused step covers ${listed(fused).filter(Boolean).join("")}.`);
   fill(
     byId("narration"),
     html(

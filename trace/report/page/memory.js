@@ -173,7 +173,9 @@ function drawMemory(scene, seek) {
   if (budget) {
     const level = inSight ? y(Math.max(budget.tensors, 0)) : top + 8;
     const overhead = width < 520 ? "" : `, less ${size(budget.whole - budget.tensors)} of overhead`;
-    const side = peakX > (left + right) / 2 ? { x: left + 8 } : { x: right - 8, class: "end" };
+    // A step ends with little in memory, so the label hides least there.
+    const peakInTheWay = peakX > right - 330 && Math.abs(level - peakY) < 24;
+    const side = peakInTheWay ? { x: left + 8 } : { x: right - 8, class: "end" };
     if (inSight) root.append(svg("path", { class: "budget", d: `M${left} ${level}H${right}` }));
     tag(
       root,

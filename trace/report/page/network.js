@@ -83,19 +83,22 @@ function edge({ x, width }, from, to) {
  */
 function chips({ x, width }, row, lives, moment, layer) {
   const shown = lives.sort((a, b) => b.bytes - a.bytes).slice(0, 2);
-  const height = shown.length === 1 ? 26 : 17;
+  const height = shown.length === 1 ? 28 : 17;
   return shown.map((life, i) => {
     const y = rowMiddle(row) + (shown.length === 1 ? 0 : 18 * i - 9);
     const name = nameAt(life, moment);
-    const part = life.category === "gradient" || width < 105 ? "" : name.slice(layer.length + 1);
+    const hasPart = life.category !== "gradient" && shown.length === 1;
+    const part = hasPart ? name.slice(layer.length + 1) : "";
     const needed = [...life.reads, ...life.writes].some((use) => use.moment >= moment);
-    const words = [part && clipped(part, width - 56), size(life.bytes)].join(" ");
+    const middle = x + width / 2;
     const chip = svg(
       "g",
       { class: `chip ${life.category}`, "data-tensor": life.index },
       svg("title", {}, needed ? name : `${name}: no later step reads it`),
       svg("rect", { x, y: y - height / 2, width, height, rx: height / 2 }),
-      svg("text", { class: "inside middle", x: x + width / 2, y }, words),
+      part &&
+        svg("text", { class: "inside middle small", x: middle, y: y - 7 }, clipped(part, width)),
+      svg("text", { class: "inside middle", x: middle, y: part ? y + 6 : y }, size(life.bytes)),
     );
     chip.classList.toggle("idle", !needed);
     chip.classList.toggle("fresh", life.born === moment);
