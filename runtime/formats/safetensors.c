@@ -10,6 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "formats/json_text.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "values are stored as they are in memory");
@@ -152,13 +153,10 @@ static tly_status check_packing(struct safetensors *file, int64_t data_start, in
 
 static tly_status parse_json(struct safetensors *file, char *text, int64_t length) {
     TRY(file_read_at(file->descriptor, file->path, LENGTH_BYTES, length, text));
-    json_error_t error;
-    file->header = json_loadb(text, (size_t)length, JSON_REJECT_DUPLICATES, &error);
-    if (file->header)
-        return TLY_OK;
-    if (!error.text[0] || json_error_code(&error) == json_error_out_of_memory)
-        return OUT_OF_MEMORY();
-    return FAIL(TLY_INVALID, "%s: the header is not valid JSON: %s", file->path, error.text);
+    tly_status status = json_text_parse(text, (size_t)length, &file->header);
+    return status == TLY_INVALID
+               ? FAIL(status, "%s: the header is not valid JSON: %s", file->path, tly_error())
+               : status;
 }
 
 static tly_status read_header(struct safetensors *file) {
