@@ -90,6 +90,7 @@ static void check_boxes(struct trial *trial, const tly_fetch *fetches) {
         compared++;
     }
     print_message("%s: %d boxes agree\n", trial->name, compared);
+    assert_true(compared > 0);
     assert_in_range(found.count, compared, compared + 1 + compared / 50);
 }
 

@@ -9,7 +9,7 @@
 #include "base/random.h"
 
 enum { CASE_STEPS = 2, CASE_BOXES = 3 };
-#define CASE_THRESHOLD 0.3F
+#define CASE_THRESHOLD 0.005F
 
 static inline float case_draw(int kind, int64_t image, int64_t index) {
     return random_unit(random_mix(random_mix((uint64_t)kind, (uint64_t)image), (uint64_t)index));

@@ -134,7 +134,7 @@ static void write_boxes(network *net, FILE *file) {
     float width = in_pixels ? (float)net->w : 1, height = in_pixels ? (float)net->h : 1, total = 0;
     for (int pass = 0; pass < 2; pass++) {
         for (const detection *one = found; one < found + count; one++)
-            for (int index = 0; index < one->classes; index++) {
+            for (int index = 0; index < net->layers[net->n - 1].classes; index++) {
                 if (one->prob[index] == 0 || one->objectness < 0)
                     continue;
                 float values[] = {one->bbox.x / width,  one->bbox.y / height, one->bbox.w / width,
