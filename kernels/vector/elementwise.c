@@ -6,22 +6,22 @@ typedef uint32_t naturals __attribute__((vector_size(4 * LANES)));
 typedef floats vector_function(const struct elementwise *job, int64_t at, int64_t left);
 
 static ALWAYS_INLINE floats copied(const struct elementwise *job, int64_t at, int64_t left) {
-    return load_some(job->values + at, left);
+    return load_streaming(job->values + at, left);
 }
 
 static ALWAYS_INLINE floats summed(const struct elementwise *job, int64_t at, int64_t left) {
-    floats sum = load_some(job->terms[0] + at, left);
+    floats sum = load_streaming(job->terms[0] + at, left);
     for (int term = 1; term < job->term_count; term++)
-        sum += load_some(job->terms[term] + at, left);
+        sum += load_streaming(job->terms[term] + at, left);
     return sum;
 }
 
 static ALWAYS_INLINE floats rectified(const struct elementwise *job, int64_t at, int64_t left) {
-    return rectify(copied(job, at, left), load_some(job->reference + at, left), job->if_clear);
+    return rectify(copied(job, at, left), load_streaming(job->reference + at, left), job->if_clear);
 }
 
 static ALWAYS_INLINE floats marked(const struct elementwise *job, int64_t at, int64_t left) {
-    store_some_bytes(job->mask + at, (load_some(job->reference + at, left) > 0) & 1, left);
+    store_some_bytes(job->mask + at, (load_streaming(job->reference + at, left) > 0) & 1, left);
     return rectified(job, at, left);
 }
 
@@ -56,7 +56,7 @@ static ALWAYS_INLINE floats sigmoid(const struct elementwise *job, int64_t at, i
 
 static ALWAYS_INLINE floats sigmoid_gradient(const struct elementwise *job, int64_t at,
                                              int64_t left) {
-    floats output = load_some(job->reference + at, left);
+    floats output = load_streaming(job->reference + at, left);
     return copied(job, at, left) * (output * (1 - output));
 }
 

@@ -22,9 +22,11 @@ static inline doubles widen(floats values, int half) {
 // One vector of channels of one pixel.
 struct place {
     int64_t at, channel, left;
+    int64_t lead; // how far ahead the loop is already reading
 };
 
 static ALWAYS_INLINE floats value_at(const float *values, struct place place) {
+    prefetch_ahead(values + place.at, place.lead);
     return load_some(values + place.at, place.left);
 }
 
@@ -71,10 +73,12 @@ typedef floats term(const struct normalization *job, struct place place);
 static ALWAYS_INLINE void write_pixels(struct normalization job, struct span pixels, term *result) {
     for (int64_t pixel = pixels.first; pixel < pixels.end; pixel++) {
         int64_t channel = 0, at = pixel * job.channels;
-        for (; channel + LANES <= job.channels; channel += LANES, at += LANES)
-            store_or_add(job.result + at, result(&job, (struct place){at, channel, LANES}), LANES,
-                         job.add);
-        struct place tail = {at, channel, job.channels - channel};
+        for (; channel + LANES <= job.channels; channel += LANES, at += LANES) {
+            prefetch_ahead(job.result + at, 0);
+            store_or_add(job.result + at, result(&job, (struct place){at, channel, LANES, 0}),
+                         LANES, job.add);
+        }
+        struct place tail = {at, channel, job.channels - channel, 0};
         if (tail.left > 0)
             store_or_add(job.result + at, result(&job, tail), tail.left, job.add);
     }
@@ -102,16 +106,17 @@ static ALWAYS_INLINE void sum_block(const struct normalization *job, struct plac
 static ALWAYS_INLINE void sum_pixels(struct normalization job, int thread, int threads, term *first,
                                      term *second) {
     enum { BLOCK = 4 };
-    int64_t stride = normalization_stride(job.channels);
+    int64_t stride = normalization_stride(job.channels), lead = BLOCK * job.channels;
     double *partials = job.partials + thread * 2 * stride;
     memset(partials, 0, (size_t)(2 * stride) * sizeof(double));
     struct span share = thread_share(job.pixels, thread, threads);
     for (int64_t pixel = share.first; pixel < share.end; pixel += BLOCK) {
         int64_t channel = 0, at = pixel * job.channels, pixels = share.end - pixel;
         for (; pixels >= BLOCK && channel + LANES <= job.channels; channel += LANES, at += LANES)
-            sum_block(&job, (struct place){at, channel, LANES}, BLOCK, partials, first, second);
+            sum_block(&job, (struct place){at, channel, LANES, lead}, BLOCK, partials, first,
+                      second);
         for (; channel < job.channels; channel += LANES, at += LANES)
-            sum_block(&job, (struct place){at, channel, job.channels - channel},
+            sum_block(&job, (struct place){at, channel, job.channels - channel, lead},
                       pixels < BLOCK ? pixels : BLOCK, partials, first, second);
     }
 }

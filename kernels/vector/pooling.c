@@ -55,7 +55,7 @@ static ALWAYS_INLINE floats largest(const struct pooling *job, struct window win
     for (int64_t y = window.down.first; y < window.down.end; y++) {
         const float *cell = job->input + cell_start(job, window, y, window.across.first) + channel;
         integers number = (integers){0} + cell_number(job, window, y, window.across.first);
-        for (int64_t x = window.across.first; x < window.across.end; x++) {
+        for (int64_t x = 0; x < window.across.end - window.across.first; x++) {
             floats value = load_some(cell, left);
             // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
             integers wins = (value > best) | (value != value);
@@ -68,92 +68,123 @@ static ALWAYS_INLINE floats largest(const struct pooling *job, struct window win
     return best;
 }
 
-// These four do one vector of channels of one window; the gradients, only its input row `y`.
-typedef void forward_step(const struct pooling *, struct window, int64_t channel, int64_t left);
-typedef void backward_step(const struct pooling *, struct window, int64_t y, int64_t channel,
-                           int64_t left);
+// One vector of a window's channels. Its first `done` lanes overlap the vector before it.
+struct lanes {
+    int64_t channel, count;
+    int32_t done;
+};
 
-static ALWAYS_INLINE void take_max(const struct pooling *job, struct window window, int64_t channel,
-                                   int64_t left) {
+// The gradients do only input row `y` of the window.
+typedef void window_step(const struct pooling *, struct window, int64_t y, struct lanes);
+
+static ALWAYS_INLINE void take_max(const struct pooling *job, struct window window, int64_t y,
+                                   struct lanes lanes) {
+    (void)y;
     integers winner;
-    floats best = largest(job, window, channel, left, &winner);
-    store_some(job->output + window.output_start + channel, best, left);
+    floats best = largest(job, window, lanes.channel, lanes.count, &winner);
+    prefetch_ahead(job->input + cell_start(job, window, window.down.end - 1, window.across.first) +
+                       lanes.channel,
+                   0);
+    store_some(job->output + window.output_start + lanes.channel, best, lanes.count);
     if (job->winners)
-        store_some_bytes(job->winners + window.output_start + channel, winner, left);
+        store_some_bytes(job->winners + window.output_start + lanes.channel, winner, lanes.count);
 }
 
 static ALWAYS_INLINE void take_average(const struct pooling *job, struct window window,
-                                       int64_t channel, int64_t left) {
+                                       int64_t first_y, struct lanes lanes) {
+    (void)first_y;
     floats total = {0};
     for (int64_t y = window.down.first; y < window.down.end; y++) {
         floats row = {0}; // summed apart, which keeps a global pool accurate
         for (int64_t x = window.across.first; x < window.across.end; x++)
-            row += load_some(job->input + cell_start(job, window, y, x) + channel, left);
+            row +=
+                load_some(job->input + cell_start(job, window, y, x) + lanes.channel, lanes.count);
         total += row;
     }
-    store_some(job->output + window.output_start + channel, total / cell_count(window), left);
+    store_some(job->output + window.output_start + lanes.channel, total / cell_count(window),
+               lanes.count);
 }
 
-static ALWAYS_INLINE void give_to_winner(const struct pooling *job, struct window window, int64_t y,
-                                         int64_t channel, int64_t left) {
-    integers winner;
-    if (job->winners)
-        winner = load_some_bytes(job->winners + window.output_start + channel, left);
-    else
-        largest(job, window, channel, left, &winner);
-    floats gradient = load_some(job->output_gradient + window.output_start + channel, left);
-    float *cell = job->input_gradient + cell_start(job, window, y, window.across.first) + channel;
-    integers number = (integers){0} + cell_number(job, window, y, window.across.first);
-    for (int64_t x = window.across.first; x < window.across.end; x++) {
-        store_or_add(cell, keep_where(winner == number, gradient), left, true);
-        cell += job->channels;
-        number += 1;
-    }
+static ALWAYS_INLINE floats gradient_to_give(const struct pooling *job, struct window window,
+                                             struct lanes lanes) {
+    return keep_where(
+        lane_numbers() >= lanes.done,
+        load_streaming(job->output_gradient + window.output_start + lanes.channel, lanes.count));
 }
 
-static ALWAYS_INLINE void give_evenly(const struct pooling *job, struct window window, int64_t y,
-                                      int64_t channel, int64_t left) {
-    floats share =
-        load_some(job->output_gradient + window.output_start + channel, left) / cell_count(window);
-    for (int64_t x = window.across.first; x < window.across.end; x++)
-        store_or_add(job->input_gradient + cell_start(job, window, y, x) + channel, share, left,
+static ALWAYS_INLINE void give_to(integers winner, const struct pooling *job, struct window window,
+                                  int64_t y, struct lanes lanes) {
+    floats gradient = gradient_to_give(job, window, lanes);
+    float *cell =
+        job->input_gradient + cell_start(job, window, y, window.across.first) + lanes.channel;
+    prefetch_ahead(cell, job->across.input * job->channels);
+    winner -= cell_number(job, window, y, window.across.first);
+    for (int32_t x = 0; x < window.across.end - window.across.first; x++)
+        store_or_add(cell + x * job->channels, keep_where(winner == x, gradient), lanes.count,
                      true);
 }
 
-static ALWAYS_INLINE void forward(struct pooling job, int thread, int threads, forward_step *step) {
-    struct span rows = thread_share(job.images * job.down.output, thread, threads);
-    for (int64_t row = rows.first; row < rows.end; row++) {
-        int64_t image = row / job.down.output, y = row % job.down.output;
-        for (int64_t x = 0; x < job.across.output; x++) {
-            struct window window = window_at(&job, image, y, x);
-            int64_t channel = 0;
-            for (; channel + LANES <= job.channels; channel += LANES)
-                step(&job, window, channel, LANES);
-            if (channel < job.channels)
-                step(&job, window, channel, job.channels - channel);
+static ALWAYS_INLINE void give_to_noted(const struct pooling *job, struct window window, int64_t y,
+                                        struct lanes lanes) {
+    give_to(load_some_bytes(job->winners + window.output_start + lanes.channel, lanes.count), job,
+            window, y, lanes);
+}
+
+static ALWAYS_INLINE void give_to_largest(const struct pooling *job, struct window window,
+                                          int64_t y, struct lanes lanes) {
+    integers winner;
+    largest(job, window, lanes.channel, lanes.count, &winner);
+    give_to(winner, job, window, y, lanes);
+}
+
+static ALWAYS_INLINE void give_evenly(const struct pooling *job, struct window window, int64_t y,
+                                      struct lanes lanes) {
+    floats share = gradient_to_give(job, window, lanes) / cell_count(window);
+    for (int64_t x = window.across.first; x < window.across.end; x++)
+        store_or_add(job->input_gradient + cell_start(job, window, y, x) + lanes.channel, share,
+                     lanes.count, true);
+}
+
+static ALWAYS_INLINE void each_vector(const struct pooling *job, struct window window, int64_t y,
+                                      window_step *step) {
+    int64_t channel = 0, last = job->channels - LANES;
+    for (; channel <= last; channel += LANES)
+        step(job, window, y, (struct lanes){channel, LANES, 0});
+    if (last < 0)
+        step(job, window, y, (struct lanes){0, job->channels, 0});
+    else if (channel < job->channels)
+        step(job, window, y, (struct lanes){last, LANES, (int32_t)(channel - last)});
+}
+
+static ALWAYS_INLINE void each_window(const struct pooling *job, int64_t image, int64_t output_y,
+                                      int64_t input_y, window_step *step) {
+    for (int64_t x = 0; x < job->across.output; x++) {
+        struct window window = window_at(job, image, output_y, x);
+        if (window.across.end - window.across.first == 3) { // the usual width, unrolled
+            window.across.end = window.across.first + 3;
+            each_vector(job, window, input_y, step);
+        } else {
+            each_vector(job, window, input_y, step);
         }
     }
 }
 
+static ALWAYS_INLINE void forward(struct pooling job, int thread, int threads, window_step *step) {
+    struct span rows = thread_share(job.images * job.down.output, thread, threads);
+    for (int64_t row = rows.first; row < rows.end; row++)
+        each_window(&job, row / job.down.output, row % job.down.output, 0, step);
+}
+
 // A thread finishes one input row at a time, so windows may overlap and the row stays in cache.
-static ALWAYS_INLINE void backward(struct pooling job, int thread, int threads,
-                                   backward_step *step) {
+static ALWAYS_INLINE void backward(struct pooling job, int thread, int threads, window_step *step) {
     struct span rows = thread_share(job.images * job.down.input, thread, threads);
     int64_t row_size = job.across.input * job.channels;
     for (int64_t row = rows.first; row < rows.end; row++) {
-        int64_t image = row / job.down.input, input_y = row % job.down.input;
         if (!job.add)
             memset(job.input_gradient + row * row_size, 0, (size_t)row_size * sizeof(float));
-        struct span over = windows_over(job.down, input_y);
+        struct span over = windows_over(job.down, row % job.down.input);
         for (int64_t y = over.first; y < over.end; y++)
-            for (int64_t x = 0; x < job.across.output; x++) {
-                struct window window = window_at(&job, image, y, x);
-                int64_t channel = 0;
-                for (; channel + LANES <= job.channels; channel += LANES)
-                    step(&job, window, input_y, channel, LANES);
-                if (channel < job.channels)
-                    step(&job, window, input_y, channel, job.channels - channel);
-            }
+            each_window(&job, row / job.down.input, y, row % job.down.input, step);
     }
 }
 
@@ -162,7 +193,10 @@ static void max(void *job, int thread, int threads) {
 }
 
 static void max_gradient(void *job, int thread, int threads) {
-    backward(*(struct pooling *)job, thread, threads, give_to_winner);
+    if (((struct pooling *)job)->winners)
+        backward(*(struct pooling *)job, thread, threads, give_to_noted);
+    else
+        backward(*(struct pooling *)job, thread, threads, give_to_largest);
 }
 
 static void average(void *job, int thread, int threads) {

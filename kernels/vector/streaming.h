@@ -89,6 +89,19 @@ static ALWAYS_INLINE void store_some_bytes(uint8_t *target, integers values, int
 #endif
 }
 
+// The hardware's own prefetching stops at each page, which leaves a streaming loop waiting. The
+// address is an integer because it may lie past the array.
+static ALWAYS_INLINE void prefetch_ahead(const float *place, int64_t at_least) {
+    enum { DISTANCE = 512 };
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch((const void *)((uintptr_t)place + (uintptr_t)(at_least + DISTANCE) * 4));
+}
+
+static ALWAYS_INLINE floats load_streaming(const float *source, int64_t left) {
+    prefetch_ahead(source, 0);
+    return load_some(source, left);
+}
+
 static inline floats keep_where(integers mask, floats values) {
     return (floats)(mask & (integers)values);
 }

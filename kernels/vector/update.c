@@ -15,10 +15,10 @@ static void descend(struct update_step step, struct span share) {
     bool remembers = step.update->rule == UPDATE_MOMENTUM;
     for (int64_t at = share.first; at < share.end; at += LANES) {
         int64_t left = share.end - at;
-        floats weights = load_some(step.weights + at, left);
-        floats direction = load_some(step.gradient + at, left) + decay * weights;
+        floats weights = load_streaming(step.weights + at, left);
+        floats direction = load_streaming(step.gradient + at, left) + decay * weights;
         if (remembers) {
-            direction += momentum * load_some(step.first + at, left);
+            direction += momentum * load_streaming(step.first + at, left);
             store_some(step.first + at, direction, left);
         }
         store_some(step.weights + at, weights - rate * direction, left);
@@ -33,9 +33,10 @@ static void adam(struct update_step step, struct span share) {
     float decay = (float)update->weight_decay, epsilon = (float)update->epsilon;
     for (int64_t at = share.first; at < share.end; at += LANES) {
         int64_t left = share.end - at;
-        floats weights = load_some(step.weights + at, left);
-        floats gradient = load_some(step.gradient + at, left) + decay * weights;
-        floats first = load_some(step.first + at, left), second = load_some(step.second + at, left);
+        floats weights = load_streaming(step.weights + at, left);
+        floats gradient = load_streaming(step.gradient + at, left) + decay * weights;
+        floats first = load_streaming(step.first + at, left),
+               second = load_streaming(step.second + at, left);
         first += first_share * (gradient - first);
         second += second_share * (gradient * gradient - second);
         store_some(step.first + at, first, left);
