@@ -1,0 +1,115 @@
+/* tensortally: trains convolutional networks on a CPU and accounts for every byte.
+ *
+ * Build a graph, open a session on it, and run the session for the values that you want.
+ * Arrays are row-major and channels-last: [rows][height][width][channels]. The caller owns every
+ * array and string that it passes, and the library keeps none of them after the call returns.
+ * The library never prints, exits or aborts. One thread at a time may use a session; a graph may
+ * serve sessions in several threads while nobody adds to it. docs/api.md lists every key. */
+#ifndef TENSORTALLY_H
+#define TENSORTALLY_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TLY_VERSION "0.1.0"
+#define TLY_API __attribute__((visibility("default")))
+
+/* The values are the command's exit statuses. */
+typedef enum {
+    TLY_OK = 0,
+    TLY_FAILED = 1,   /* input or output failed, or the loss is not finite */
+    TLY_INVALID = 2,  /* a wrong argument or a bad file */
+    TLY_NO_MEMORY = 3 /* it does not fit */
+} tly_status;
+
+/* Why this thread's last failed call failed. Valid until the thread's next call. */
+TLY_API const char *tly_error(void);
+TLY_API const char *tly_version(void);
+
+/* ---- Graphs ---- */
+
+typedef struct tly_graph tly_graph;
+
+/* A handle, not a tensor: a graph's nodes are numbered from 0 in the order they were added. */
+typedef int32_t tly_node;
+
+TLY_API tly_status tly_graph_create(tly_graph **graph);
+/* Reads a .net or a Darknet .cfg file. */
+TLY_API tly_status tly_graph_load(const char *path, tly_graph **graph);
+/* Close the graph's sessions first. NULL is allowed. */
+TLY_API void tly_graph_free(tly_graph *graph);
+
+/* Adds one line of the model format, such as ("conv", "32 size=5 pad=same") or ("batch", "64").
+ * `attributes` and `node` may be NULL. A failure leaves the graph as it was. */
+TLY_API tly_status tly_graph_add(tly_graph *graph, const char *kind, const char *attributes,
+                                 tly_node *node);
+TLY_API tly_status tly_graph_find(const tly_graph *graph, const char *name, tly_node *node);
+/* Rises with every line added. */
+TLY_API int64_t tly_graph_version(const tly_graph *graph);
+TLY_API int32_t tly_graph_node_count(const tly_graph *graph);
+/* A node's "name", "kind" or "device", owned by the graph; NULL for another key or node. */
+TLY_API const char *tly_node_text(const tly_graph *graph, tly_node node, const char *key);
+/* Height, width and channels of one row of the node's output. */
+TLY_API tly_status tly_node_shape(const tly_graph *graph, tly_node node, int64_t shape[3]);
+
+/* ---- Sessions ---- */
+
+typedef struct tly_session tly_session;
+
+typedef enum { TLY_INFER = 0, TLY_TRAIN = 1 } tly_mode;
+typedef enum { TLY_F32 = 0, TLY_U8 = 1, TLY_I32 = 2 } tly_type;
+
+/* Writes rows [first, first + count) of a feed. It may be asked for the same rows again. */
+typedef tly_status tly_reader(const void *context, int64_t first, int64_t count, void *rows);
+
+/* Images for an input node (TLY_U8 pixels, or TLY_F32 taken as they are), or labels for a loss
+ * node (TLY_I32 classes). With `read`, `data` is its context and the rows are read on demand. */
+typedef struct {
+    tly_node node;
+    tly_type type;
+    int64_t rows;
+    const void *data;
+    tly_reader *read;
+} tly_feed;
+
+/* Room for a node's output: a row per image, or one row after a bag, or one value for a loss.
+ * `part` is NULL, or "attention" for the weight that a bag gave each image. */
+typedef struct {
+    tly_node node;
+    float *data;
+    const char *part;
+} tly_fetch;
+
+/* A session owns weights, optimizer state, plans and memory. Opening one allocates no tensor. */
+TLY_API tly_status tly_session_open(const tly_graph *graph, tly_session **session);
+/* Frees everything; the status is that of finishing the trace. NULL is allowed. */
+TLY_API tly_status tly_session_close(tly_session *session);
+/* Sets an option, such as ("budget", "512MiB") or ("trace", "run.jsonl"). */
+TLY_API tly_status tly_session_set(tly_session *session, const char *key, const char *value);
+/* Reads a figure, such as "planned_peak_bytes" or "tensor_peak_bytes". */
+TLY_API tly_status tly_session_statistic(const tly_session *session, const char *key,
+                                         int64_t *value);
+
+/* Computes the fetches. TLY_TRAIN also takes one optimizer step on the losses that are fed. */
+TLY_API tly_status tly_session_run(tly_session *session, tly_mode mode, const tly_feed *feeds,
+                                   size_t feed_count, const tly_fetch *fetches, size_t fetch_count);
+/* Plans that run without allocating a tensor or touching any `data`. TLY_NO_MEMORY says that it
+ * would not fit; the planned statistics are set either way. */
+TLY_API tly_status tly_session_plan(tly_session *session, tly_mode mode, const tly_feed *feeds,
+                                    size_t feed_count, const tly_fetch *fetches,
+                                    size_t fetch_count);
+
+/* Weights from safetensors or Darknet's .weights. `options` is NULL or such as "resume=yes". */
+TLY_API tly_status tly_session_load(tly_session *session, const char *path, const char *options);
+/* Writes a checkpoint, or Darknet's format if the name ends in .weights, all or nothing. */
+TLY_API tly_status tly_session_save(tly_session *session, const char *path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

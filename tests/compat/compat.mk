@@ -1,0 +1,21 @@
+# Each release's program is built against the header of that release and today's shared library.
+# `make compat-files` writes the files of a new release, once it has a model.net and a program.c.
+
+RELEASES := $(patsubst tests/compat/%/program.c,%,$(wildcard tests/compat/*/program.c))
+
+check-compat/compat: $(BUILD)/tensortally $(RELEASES:%=$(BUILD)/compat/%)
+
+$(BUILD)/compat/%: tests/compat/%/program.c $(BUILD)/libtensortally.so
+	@mkdir -p $(@D)
+	@$(LINK) $< -L$(BUILD) -ltensortally '-Wl,-rpath,$$ORIGIN/..' -o $@
+
+.PHONY: compat-files
+compat-files: all
+	cp runtime/tensortally.h tests/compat/$(VERSION)/
+	@$(MAKE) --no-print-directory $(BUILD)/compat/$(VERSION)
+	cd tests/compat/$(VERSION) && built=$(abspath $(BUILD)) && \
+	$$built/compat/$(VERSION) model.net checkpoint.safetensors trace.jsonl >started.txt && \
+	$$built/compat/$(VERSION) model.net checkpoint.safetensors >resumed.txt && \
+	$$built/tensortally trace summary --json trace.jsonl | \
+	    jq '{tensor_peak_bytes, allocations, frees, live_at_end_bytes}' >summary.json && \
+	nm --dynamic --defined-only --format=just-symbols $$built/libtensortally.so >symbols.txt

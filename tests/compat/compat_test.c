@@ -1,0 +1,75 @@
+// What each release stored, and a program written for it, still give what they gave then.
+#include "tests/support/test.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+static glob_t releases;
+
+// Runs a command in a release's folder, with $BUILT for the folder that make builds in.
+static const char *run_in(size_t release, const char *command) {
+    struct outcome outcome = shell("cd %s && BUILT=$(dirname \"$TENSORTALLY\") && "
+                                   "PROGRAM=\"$BUILT/compat/$(basename \"$PWD\")\" && %s",
+                                   releases.gl_pathv[release], command);
+    if (outcome.status != 0)
+        fail_msg("%s: %s%s", command, outcome.output, outcome.errors);
+    return outcome.output;
+}
+
+// Words must be equal. Numbers may differ as another CPU's order of sums makes them.
+static void assert_alike(const char *text, const char *expected) {
+    while (*expected) {
+        char *end, *expected_end;
+        double number = strtod(text, &end), expected_number = strtod(expected, &expected_end);
+        if (expected_end > expected) {
+            assert_true(end > text);
+            assert_float_equal(number, expected_number, 2e-4);
+            text = end, expected = expected_end;
+        } else if (*text++ != *expected++) {
+            fail_msg("'%.40s' should be '%.40s'", text - 1, expected - 1);
+        }
+    }
+    assert_string_equal(text, "");
+}
+
+static void the_model_starts_and_the_checkpoint_resumes_as_before(void **state) {
+    (void)state;
+    for (size_t i = 0; i < releases.gl_pathc; i++) {
+        assert_alike(run_in(i, "\"$PROGRAM\" model.net $SCRATCH/checkpoint $SCRATCH/trace"),
+                     run_in(i, "cat started.txt"));
+        assert_alike(run_in(i, "\"$PROGRAM\" model.net checkpoint.safetensors"),
+                     run_in(i, "cat resumed.txt"));
+    }
+}
+
+static void the_trace_gives_the_same_figures(void **state) {
+    (void)state;
+    for (size_t i = 0; i < releases.gl_pathc; i++) {
+        run_in(i, "\"$TENSORTALLY\" trace check trace.jsonl");
+        run_in(i, "\"$TENSORTALLY\" trace summary --json trace.jsonl | "
+                  "jq --exit-status --slurpfile old summary.json 'contains($old[0])'");
+    }
+}
+
+static void no_symbol_is_gone(void **state) {
+    (void)state;
+    for (size_t i = 0; i < releases.gl_pathc; i++) {
+        const char *exported = run_in(i, "echo; nm --dynamic --defined-only --format=just-symbols "
+                                         "\"$BUILT/libtensortally.so\"");
+        char *symbols = (char *)run_in(i, "grep . symbols.txt");
+        for (char *symbol = strtok(symbols, "\n"); symbol; symbol = strtok(NULL, "\n"))
+            assert_contains(exported, formatted("\n%s\n", symbol));
+    }
+}
+
+int main(void) {
+    if (glob("tests/compat/*.*.*", 0, NULL, &releases) != 0)
+        return 1;
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_model_starts_and_the_checkpoint_resumes_as_before),
+        cmocka_unit_test(the_trace_gives_the_same_figures),
+        cmocka_unit_test(no_symbol_is_gone),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
