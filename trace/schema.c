@@ -3,8 +3,10 @@
 // clang-format off
 #define AT(member) offsetof(struct event, member)
 #define OWN(key, type) {#key, FIELD_##type, AT(key), 0}
+// NOLINTBEGIN(bugprone-macro-parentheses): a member's name cannot be bracketed
 #define FIELD(part, key, type) {#key, FIELD_##type, AT(part.key), 0}
 #define LIST(part, key, count, type) {#key, FIELD_##type, AT(part.key), AT(part.count)}
+// NOLINTEND(bugprone-macro-parentheses)
 #define WHERE OWN(op, TEXT), OWN(phase, PHASE), OWN(step, INTEGER)
 #define END OWN(session, SESSION), OWN(ns, INTEGER), {NULL, FIELD_TEXT, 0, 0}
 

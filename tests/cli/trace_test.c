@@ -203,6 +203,31 @@ static void converting_never_loses_a_file(void **state) {
     expect_failure(TRACE "import " LOG " -o /dev/full", 1, "No space left");
 }
 
+static void real_runs_add_up_in_both_syntaxes(void **state) {
+    (void)state;
+    scratch_text("small.net",
+                 "batch 4\ninput 12x12x1\nconv 4\nmaxpool\nrelu\ndense 8\nrelu\ndense 3\n");
+    const char *const options[] = {"--policy keep-all", "--policy last-use", "--policy lean",
+                                   "--devices 2"};
+    const char *const names[] = {"conv1", "conv1.grad", "relu2", "dense1.grad", "dense2.weight"};
+    for (size_t i = 0; i < sizeof options / sizeof *options; i++) {
+        const char *run = output_of(formatted(
+            "cd $SCRATCH; TENSORTALLY_LOG=memory $TENSORTALLY train small.net --data synthetic "
+            "--steps 3 --json --trace run %s 2> log | tail -1",
+            options[i]));
+        const char *peak = pick(run, "tensor_peak_bytes"),
+                   *json = output_of(TRACE "summary $SCRATCH/run --json");
+        assert_json(json, "tensor_peak_bytes", peak);
+        assert_json(json, "steps", "3");
+        assert_json(json, "growth/grows", "false");
+        assert_json(output_of(TRACE "summary $SCRATCH/log --json"), "tensor_peak_bytes", peak);
+        output_of(TRACE "check $SCRATCH/run && " TRACE "check $SCRATCH/log");
+        for (size_t name = 0; name < sizeof names / sizeof *names; name++)
+            assert_contains(output_of(formatted(TRACE "why $SCRATCH/run %s", names[name])),
+                            "made by");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(summary_gives_the_peak_and_its_parts),
@@ -216,6 +241,7 @@ int main(void) {
         cmocka_unit_test(export_writes_slices_and_counters),
         cmocka_unit_test(names_stay_text),
         cmocka_unit_test(converting_never_loses_a_file),
+        cmocka_unit_test(real_runs_add_up_in_both_syntaxes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

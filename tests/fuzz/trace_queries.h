@@ -28,11 +28,11 @@ static bool ask_all(void *context, const struct event *event) {
     const struct ledger *ledger = &all->summary.ledger;
     if (!summary_add(&all->summary, event) || !ledger_apply(&all->why_ledger, event))
         return false;
+    top_add(&all->top, ledger, event);
     csv_add(&all->discarded, ledger, event);
     put_native_event(&all->discarded, event);
-    return live_add(&all->live, event) && top_add(&all->top, ledger, event) &&
-           check_add(&all->check, ledger, event) && why_add(&all->why, &all->why_ledger, event) &&
-           chrome_add(&all->chrome, ledger, event);
+    return live_add(&all->live, event) && check_add(&all->check, ledger, event) &&
+           why_add(&all->why, &all->why_ledger, event) && chrome_add(&all->chrome, ledger, event);
 }
 
 static void fuzz_queries(const char *path, const char *name) {
@@ -44,6 +44,8 @@ static void fuzz_queries(const char *path, const char *name) {
                            .chrome = {.output = &all.discarded},
                            .discarded = {.descriptor = -1}};
     struct trace_source source;
+    if (!top_begin(&all.top))
+        return;
     trace_read(path, ask_all, &all, &source);
     const struct ledger *ledger = &all.summary.ledger;
     summary_finish(&all.summary, &source);

@@ -96,10 +96,12 @@ static void top_matches_a_sort(void **state) {
         struct ledger ledger = {0};
         struct top_query query = {
             .filter = {.step = -1}, .by_lifetime = seed % 2, .each = true, .limit = 7};
-        for (int i = 0; i < EVENTS; i++)
-            assert_true(ledger_apply(&ledger, &history.events[i]) &&
-                        top_add(&query, &ledger, &history.events[i]));
-        assert_true(top_finish(&query, &ledger));
+        assert_true(top_begin(&query));
+        for (int i = 0; i < EVENTS; i++) {
+            assert_true(ledger_apply(&ledger, &history.events[i]));
+            top_add(&query, &ledger, &history.events[i]);
+        }
+        top_finish(&query, &ledger);
         int64_t scores[EVENTS];
         for (int i = 0; i < history.tensors; i++) {
             int64_t end = history.freed[i] > EVENTS ? EVENTS : history.freed[i];
@@ -198,11 +200,12 @@ static void memory_does_not_follow_the_length(void **state) {
     struct summary summary = {0};
     struct top_query top = {.filter = {.step = -1}, .limit = 5};
     size_t early = 0;
+    assert_true(top_begin(&top));
     for (int64_t line = 0; line < 200000; line++) {
         struct event event =
             event_at(line + 1, line % 2 ? EVENT_FREE : EVENT_ALLOC, line / 2, line, 0);
-        assert_true(summary_add(&summary, &event) && top_add(&top, &summary.ledger, &event) &&
-                    check_add(&check, &summary.ledger, &event));
+        assert_true(summary_add(&summary, &event) && check_add(&check, &summary.ledger, &event));
+        top_add(&top, &summary.ledger, &event);
         early = line == 1000 ? mallinfo2().uordblks : early;
     }
     assert_in_range(mallinfo2().uordblks, 0, early + 16384);

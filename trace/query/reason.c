@@ -26,6 +26,13 @@ struct sentence shape_words(const struct event_tensor *tensor) {
     return words;
 }
 
+struct sentence layer_words(const struct event_operation *operation) {
+    struct sentence words = {""};
+    for (size_t i = 0; i < operation->layer_count; i++)
+        sentence_add(&words, "%s%s", i ? ", " : "", operation->layers[i]);
+    return words;
+}
+
 struct sentence moment_words(const struct moment *moment) {
     struct sentence words = {""};
     const char *op = moment->op ? moment->op : "", *phase = phase_names[moment->phase];

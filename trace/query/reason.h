@@ -15,6 +15,9 @@ void sentence_add(struct sentence *sentence, const char *format, ...)
 // "128x28x28x32", "scalar", or "" if the shape is unknown
 struct sentence shape_words(const struct event_tensor *tensor);
 
+// "conv1, maxpool1, relu1"
+struct sentence layer_words(const struct event_operation *operation);
+
 // "conv2's backward step", "teardown"
 struct sentence moment_words(const struct moment *moment);
 

@@ -33,47 +33,49 @@ static size_t find_rival(const struct top_query *query, const struct tensor *ten
     return query->count < query->limit ? query->count : query->count - 1;
 }
 
-static bool offer(struct top_query *query, struct tensor *tensor, int64_t lifetime_ns) {
-    if (!query->rows && !(query->rows = calloc(query->limit, sizeof *query->rows)))
-        return false;
+bool top_begin(struct top_query *query) {
+    query->rows = calloc(query->limit, sizeof *query->rows);
+    return query->rows;
+}
+
+static void offer(struct top_query *query, struct tensor *tensor, int64_t lifetime_ns) {
     double weight = query->by_lifetime ? (double)lifetime_ns : 1;
     struct top_row row = {tensor, lifetime_ns, (double)tensor->about.bytes * weight};
     bool too_small =
         query->count == query->limit && !outranks(&row, &query->rows[query->count - 1]);
     if (too_small || weight < 0 || !passes(&query->filter, tensor))
-        return true;
+        return;
     size_t place = find_rival(query, tensor);
     if (place == query->count)
         query->count++;
     else if (outranks(&row, &query->rows[place]))
         tensor_release(query->rows[place].tensor);
     else
-        return true;
+        return;
     for (; place && outranks(&row, &query->rows[place - 1]); place--)
         query->rows[place] = query->rows[place - 1];
     query->rows[place] = row;
     tensor_keep(tensor);
-    return true;
 }
 
 static int64_t age(const struct tensor *tensor, int64_t ns) {
     return ns > tensor->made.ns ? ns - tensor->made.ns : 0;
 }
 
-bool top_add(struct top_query *query, const struct ledger *ledger, const struct event *event) {
+void top_add(struct top_query *query, const struct ledger *ledger, const struct event *event) {
     struct tensor *tensor = ledger->touched;
-    if (!tensor || event->kind == EVENT_ALLOC)
-        return true;
-    return offer(query, tensor, event->kind == EVENT_FREE ? age(tensor, event->ns) : -1);
+    if (tensor && event->kind != EVENT_ALLOC)
+        offer(query, tensor, event->kind == EVENT_FREE ? age(tensor, event->ns) : -1);
 }
 
-bool top_finish(struct top_query *query, const struct ledger *ledger) {
-    struct tensor_list live;
-    bool ok = ledger_list_live(ledger, &live);
-    for (size_t i = 0; ok && i < live.count; i++)
-        ok = offer(query, live.tensors[i], age(live.tensors[i], ledger->last_ns));
-    free(live.tensors);
-    return ok;
+static void offer_survivor(struct tensor *tensor, void *context) {
+    struct top_query *query = context;
+    offer(query, tensor, age(tensor, query->end_ns));
+}
+
+void top_finish(struct top_query *query, const struct ledger *ledger) {
+    query->end_ns = ledger->last_ns;
+    ledger_visit_live(ledger, offer_survivor, query);
 }
 
 void top_free(struct top_query *query) {

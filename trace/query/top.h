@@ -24,11 +24,13 @@ struct top_query {
 
     struct top_row *rows; // best first
     size_t count;
+    int64_t end_ns;
 };
 
+bool top_begin(struct top_query *query); // false if memory ran out
 // Both come after the ledger has taken in the event, or the last of them.
-bool top_add(struct top_query *query, const struct ledger *ledger, const struct event *event);
-bool top_finish(struct top_query *query, const struct ledger *ledger);
+void top_add(struct top_query *query, const struct ledger *ledger, const struct event *event);
+void top_finish(struct top_query *query, const struct ledger *ledger);
 void top_free(struct top_query *query);
 
 #endif

@@ -13,7 +13,6 @@ static void life_free(struct life *life) {
     free(life->read_why);
     free(life->successor);
     free(life->layers);
-    free(life->kept);
     free(life);
 }
 
@@ -25,7 +24,7 @@ static bool same_place(const struct moment *a, const struct moment *b) {
 static bool is_repeat(const struct life *a, const struct life *b) {
     return a->kind == b->kind && same_place(&a->made, &b->made) &&
            same_place(&a->last_read, &b->last_read) &&
-           (!a->buffer || a->buffer->about.rank >= 0 ||
+           (!a->buffer || !b->buffer || a->buffer->about.rank >= 0 ||
             a->buffer->about.bytes == b->buffer->about.bytes);
 }
 
@@ -64,15 +63,8 @@ static bool is_in_chosen_run(struct why_query *query, const struct event *event)
 }
 
 static bool note_fusion(struct life *life, const struct event *event) {
-    const struct event_operation *operation = &event->operation;
-    if (event->kind != EVENT_OP || operation->layer_count < 2 || life->layers)
-        return true;
-    struct sentence layers = {""}, kept = {""};
-    for (size_t i = 0; i < operation->layer_count; i++)
-        sentence_add(&layers, "%s%s", i ? ", " : "", operation->layers[i]);
-    for (size_t i = 0; i < operation->write_count; i++)
-        sentence_add(&kept, "%s%s", i ? ", " : "", operation->writes[i].name);
-    return replace_text(&life->layers, layers.text) && replace_text(&life->kept, kept.text);
+    bool fused = event->kind == EVENT_OP && event->operation.layer_count > 1;
+    return !fused || replace_text(&life->layers, layer_words(&event->operation).text);
 }
 
 static bool begin_life(struct why_query *query, enum life_kind kind, struct tensor *buffer,
@@ -116,6 +108,11 @@ static bool follow_write(struct why_query *query, struct tensor *tensor, const c
     struct life *life = tensor->user;
     bool ours = !strcmp(name, query->name);
     if (life && !life->successor) {
+        // Under keep-all the buffers come from setup, and a value is made when it is first written.
+        enum category category = tensor->about.category;
+        bool is_variable = category == CATEGORY_WEIGHT || category == CATEGORY_OPTIMIZER;
+        if (life->made.phase == PHASE_SETUP && !is_variable && !moment_set(&life->made, event))
+            return false;
         bool by_maker = life->made.phase == event->phase && !strcmp(life->made.op, event->op);
         if (by_maker)
             return note_fusion(life, event);
@@ -214,16 +211,22 @@ static void add_stored_reason(struct sentence *reason, const struct life *life) 
     if (life->kind == LIFE_IN_PLACE)
         sentence_add(reason, "it allocates nothing, since it takes over the buffer of %s; ",
                      life->buffer->about.name);
-    if (life->successor)
-        sentence_add(reason, "%s takes over its buffer in place, and after that ", life->successor);
+    if (life->successor) {
+        sentence_add(reason, "%s overwrites it in place with %s",
+                     moment_words(&life->overwritten).text, life->successor);
+        if (!life->buffer->about.why)
+            return;
+        sentence_add(reason, ", and the buffer lives on because ");
+    }
     sentence_add(reason, "%s", tensor_reason(life->buffer).text);
 }
 
 struct sentence life_reason(const struct life *life) {
     struct sentence reason = {""};
     if (life->kind == LIFE_FUSED)
-        sentence_add(&reason, "it is never stored: %s run as one fused step%s%s", life->layers,
-                     *life->kept ? ", which writes only " : "", life->kept);
+        sentence_add(&reason,
+                     "it is never stored: %s run as one fused step, with no tensor between them",
+                     life->layers);
     else if (life->kind == LIFE_UNPAIRED)
         sentence_add(&reason, "the log gives it no id, so it cannot show how long it lives");
     else if (life->kind == LIFE_REFUSED)

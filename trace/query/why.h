@@ -19,9 +19,9 @@ struct life {
     struct tensor *buffer; // NULL if fused
     struct moment made, last_read, overwritten;
     char *read_why;
-    char *successor;     // the value that overwrites it in place, or NULL
-    char *layers, *kept; // if a fused step made it: what that covers, and what it writes
-    int64_t times;       // how often the run repeats this life, as over ranges of rows
+    char *successor; // the value that overwrites it in place, or NULL
+    char *layers;    // if a fused step made it: what that covers; else NULL
+    int64_t times;   // how often the run repeats this life, as over ranges of rows
     struct life *next;
 };
 

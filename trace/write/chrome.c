@@ -46,12 +46,10 @@ static void close_slice(struct output *output, struct slice *slice, int64_t dura
 
 static bool open_slice(struct output *output, struct slice *slice, const struct event *event) {
     const struct event_operation *operation = &event->operation;
-    struct sentence layers = {""};
-    for (size_t i = 0; i < operation->layer_count; i++)
-        sentence_add(&layers, "%s%s", i ? ", " : "", operation->layers[i]);
     slice->session = event->session;
     if (!replace_text(&slice->action, operation->action) ||
-        !replace_text(&slice->layers, layers.text) || !moment_set(&slice->start, event))
+        !replace_text(&slice->layers, layer_words(operation).text) ||
+        !moment_set(&slice->start, event))
         return false;
     if (operation->duration_ns)
         close_slice(output, slice, operation->duration_ns);

@@ -98,14 +98,15 @@ static tly_status print_outcome(const struct settings *settings, const struct re
 }
 
 static tly_status convert(const struct settings *settings, const char *path, file_writer *writer) {
-    bool to_file = settings->output && strcmp(settings->output, "-") != 0;
+    bool to_file = settings->output && strcmp(settings->output, "-") != 0 &&
+                   strcmp(settings->output, "/dev/stdout") != 0;
     if (to_file && same_file(path, settings->output))
         return FAIL(TLY_INVALID, "%s is the file being read; give the output another name",
                     settings->output);
     struct reading reading = {.path = path};
     tly_status status = to_file ? atomic_file_write(settings->output, writer, &reading)
                                 : writer(&reading, stdout, "standard output");
-    if (status == TLY_OK && to_file && !same_file(settings->output, "/dev/stdout"))
+    if (status == TLY_OK && to_file)
         status = print_outcome(settings, &reading);
     summary_free(&reading.summary);
     return status;

@@ -79,13 +79,15 @@ static tly_status print_table(const struct top_query *query) {
 }
 
 static bool visit(void *query, const struct ledger *ledger, const struct event *event) {
-    return top_add(query, ledger, event);
+    top_add(query, ledger, event);
+    return true;
 }
 
 static tly_status answer(struct reading *reading, struct top_query *query, bool json) {
-    TRY(reading_run(reading, visit, query));
-    if (!top_finish(query, &reading->summary.ledger))
+    if (!top_begin(query))
         return OUT_OF_MEMORY();
+    TRY(reading_run(reading, visit, query));
+    top_finish(query, &reading->summary.ledger);
     if (json)
         return print_object(query, reading->summary.complete);
     if (query->count)

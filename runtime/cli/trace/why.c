@@ -31,12 +31,22 @@ static json_t *json_life(const struct life *life) {
                      life->buffer ? json_tensor(life->buffer) : json_null());
 }
 
+static struct sentence whole_story(const struct life *lives) {
+    struct sentence story = {""};
+    for (const struct life *life = lives; life; life = life->next) {
+        struct sentence reason = life_reason(life);
+        if (!strstr(story.text, reason.text))
+            sentence_add(&story, "%s%s", *story.text ? "; later, " : "", reason.text);
+    }
+    return story;
+}
+
 static tly_status print_object(const struct why_query *query) {
     json_t *lives = json_array();
     for (const struct life *life = query->lives; life; life = life->next)
         json_push(&lives, json_life(life));
     return print_json(json_pack("{so ss sI so}", "name", json_name(query->name), "why",
-                                life_reason(query->lives).text, "occurrences",
+                                whole_story(query->lives).text, "occurrences",
                                 (json_int_t)query->occurrences, "lives", lives));
 }
 
