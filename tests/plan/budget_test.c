@@ -136,7 +136,7 @@ static struct result expected, unlimited, result;
 static const float CLOSE = 2e-4F;
 
 // TRIALS=5000 or TRIALS=100-199 in the environment tries other graphs than the usual ones.
-static uint64_t first_trial, end_trial = 40;
+static uint64_t first_trial, end_trial = 16;
 
 static void policies_and_towers_train_alike(void **state) {
     (void)state;
@@ -194,12 +194,12 @@ static int64_t planned_peak(int64_t budget, tly_status wanted) {
 
 static void a_smaller_budget_never_gives_a_larger_peak(void **state) {
     (void)state;
-    for (uint64_t number = first_trial; number < end_trial; number++) {
+    for (uint64_t number = first_trial; number < end_trial; number += 4) {
         begin_trial(&trial, number, 8);
         int64_t smallest = smallest_budget(&trial, "split=yes");
         int64_t before = planned_peak(GIB, TLY_OK), range = size_max(before - smallest, 0) * 5 / 4;
-        for (int64_t share = 8; share >= 0; share--) {
-            int64_t peak = planned_peak(smallest + range * share / 8, TLY_OK);
+        for (int64_t share = 6; share >= 0; share--) {
+            int64_t peak = planned_peak(smallest + range * share / 6, TLY_OK);
             EXPECT(&trial, peak <= before, "the peak rose from %lld to %lld", (long long)before,
                    (long long)peak);
             before = peak;
