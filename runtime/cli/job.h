@@ -14,10 +14,11 @@ struct footprint {
     int64_t limit_bytes;       // the budget, or what the system allows
     const char *limit_name;    // which of those, for messages
     int64_t overhead_bytes;    // everything that is not in the arena, and cannot be done without
-    int64_t arena_bytes;       // the largest over the job's plans, like the next
-    int64_t tensor_peak_bytes; //
-    int64_t loader_bytes;      // the loader's reservation
-    int64_t optional_bytes;    // of that, prefetching and cache: what the limit left over
+    int64_t arena_bytes;       // the largest over the job's plans
+    int64_t tensor_peak_bytes; // likewise
+    int64_t needed_bytes;   // the overhead and the arena, or the planner's search if that is more
+    int64_t loader_bytes;   // the loader's reservation
+    int64_t optional_bytes; // of that, prefetching and cache: what the limit left over
     int64_t process_peak_bytes, smallest_budget_bytes;
     bool fits, calls_blas;
 };

@@ -6,6 +6,7 @@
 #include "cli/detect.h"
 #include "cli/output.h"
 #include "formats/checkpoint.h"
+#include "formats/json_text.h"
 #include "ops/input.h"
 
 enum { SYNTHETIC_CLASSES = 10, MOST_CLASSES_LISTED = 40 };
@@ -23,9 +24,9 @@ static tly_status read_stored_names(struct job *job, const char *path) {
     json_t *metadata;
     TRY(checkpoint_metadata(path, &metadata));
     const char *text = json_string_value(json_object_get(metadata, "class_names"));
-    job->stored_names = text ? json_loads(text, 0, NULL) : NULL;
+    tly_status status = text ? json_text_parse(text, strlen(text), &job->stored_names) : TLY_OK;
     json_decref(metadata);
-    return TLY_OK;
+    return status == TLY_OK ? TLY_OK : FAIL(status, "%s: class_names: %s", path, tly_error());
 }
 
 static tly_status read_names(struct job *job, const char *path) {
@@ -51,10 +52,6 @@ static tly_status take_data_names(struct job *job, const struct dataset *dataset
     return TLY_OK;
 }
 
-static bool classes_unknown(const tly_graph *graph) {
-    return graph_needs_classes(graph) && graph->classes == 0;
-}
-
 static tly_status set_classes(tly_graph *graph, int64_t classes) {
     return classes ? tly_graph_add(graph, "classes", text_of_integer(classes).text, NULL) : TLY_OK;
 }
@@ -64,12 +61,12 @@ static tly_status settle_classes(struct job *job, bool synthetic) {
     const char *weights = job_weights_path(job);
     TRY(set_classes(job->graph, job->options.classes));
     TRY(read_names(job, weights));
-    if (weights && classes_unknown(job->graph) && (job->mode == TLY_INFER || synthetic)) {
+    if (weights && graph_needs_classes(job->graph) && (job->mode == TLY_INFER || synthetic)) {
         int64_t classes = 0;
         TRY(checkpoint_classes(weights, job->graph, &classes));
         TRY(set_classes(job->graph, classes));
     }
-    if (!synthetic || !classes_unknown(job->graph))
+    if (!synthetic || !graph_needs_classes(job->graph))
         return TLY_OK;
     note("Taking `dense classes` as %d; --data or --classes N would say otherwise.",
          SYNTHETIC_CLASSES);
@@ -78,7 +75,7 @@ static tly_status settle_classes(struct job *job, bool synthetic) {
 
 static int64_t model_classes(const struct job *job) {
     const struct node *loss = graph_first(job->graph, "loss");
-    if (!loss || classes_unknown(job->graph) || job->labels.labeller.count > 0)
+    if (!loss || graph_needs_classes(job->graph) || job->labels.labeller.count > 0)
         return 0;
     return shape_size(loss->input_shapes[0]);
 }
@@ -121,7 +118,7 @@ static tly_status open_first(struct job *job, const char *path, struct arguments
     }
     TRY(dataset_open(&request, &job->datasets[0]));
     const struct dataset *dataset = job->datasets[0];
-    if (classes_unknown(job->graph))
+    if (graph_needs_classes(job->graph))
         TRY(set_classes(job->graph, dataset->classes));
     if (!job->class_names && dataset->class_names)
         TRY(take_data_names(job, dataset));

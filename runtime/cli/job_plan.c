@@ -91,19 +91,21 @@ static tly_status count_plan(struct job *job, int order, int64_t unseen) {
     struct footprint *footprint = &job->footprint;
     if (status != TLY_OK && (status != TLY_NO_MEMORY || !plan))
         return status;
-    int64_t smallest, arena = pooled_bytes(job->session, plan);
+    int64_t smallest, arena = pooled_bytes(job->session, plan), search = overhead_search_bytes(job);
     TRY(tly_session_statistic(job->session, "smallest_budget_bytes", &smallest));
+    // The session knows nothing of the planner's own memory, and does not shrink a reserved pool.
+    int64_t room = plan->fitted && order == 0 ? size_max(arena, search) : arena;
+    int64_t need = size_add(footprint->overhead_bytes, room);
+    if (need > footprint->limit_bytes && room > plan->arena_bytes)
+        smallest = need;
+    else if (smallest > 0)
+        smallest = size_add(size_min(size_max(smallest, footprint->overhead_bytes + search), need),
+                            unseen);
     footprint->arena_bytes = size_max(footprint->arena_bytes, arena);
     footprint->tensor_peak_bytes = size_max(footprint->tensor_peak_bytes, plan->peak_bytes);
-    footprint->smallest_budget_bytes =
-        size_max(footprint->smallest_budget_bytes, smallest ? size_add(smallest, unseen) : 0);
-    footprint->fits &= status == TLY_OK;
-    int64_t need = size_add(arena, footprint->overhead_bytes);
-    if (arena > plan->arena_bytes &&
-        need > footprint->limit_bytes) { // reserved pools cannot shrink
-        footprint->smallest_budget_bytes = size_max(footprint->smallest_budget_bytes, need);
-        footprint->fits = false;
-    }
+    footprint->smallest_budget_bytes = size_max(footprint->smallest_budget_bytes, smallest);
+    footprint->needed_bytes = size_max(footprint->needed_bytes, need);
+    footprint->fits &= status == TLY_OK && need <= footprint->limit_bytes;
     footprint->calls_blas |= plan_uses_blas(plan);
     return TLY_OK;
 }
@@ -124,7 +126,7 @@ static tly_status plan_orders(struct job *job, bool blas) {
 static void share_the_rest(struct job *job) {
     struct footprint *footprint = &job->footprint;
     int64_t least = loader_bytes(&job->loading, 0);
-    int64_t needed = size_add(footprint->overhead_bytes, footprint->arena_bytes);
+    int64_t needed = footprint->needed_bytes;
     int64_t spare = footprint->fits ? size_max(footprint->limit_bytes - needed, 0) : 0;
     footprint->loader_bytes = loader_bytes(&job->loading, size_add(least, spare));
     footprint->optional_bytes = footprint->loader_bytes - least;
@@ -147,7 +149,8 @@ bool job_has_plan(const struct job *job) {
 void job_note_fitting(const struct job *job) {
     const struct footprint *footprint = &job->footprint;
     const struct plan *plan = session_plan(job->session);
-    if (plan->fitted && footprint->limit_bytes != job->options.budget)
+    if (plan->fitted && footprint->limit_bytes != job->options.budget &&
+        !options_limit_pools(&job->options))
         note("Taking %s, %s, as the budget; that changes the plan, at %.1f%% extra FLOPs.",
              footprint->limit_name, text_of_bytes(footprint->limit_bytes).text,
              plan->flops > 0 ? 100 * plan->recomputed_flops / plan->flops : 0);

@@ -31,4 +31,8 @@ struct options {
 extern const struct option_row model_options[], memory_options[], kernel_options[], trace_options[],
     training_options[];
 
+static inline bool options_limit_pools(const struct options *options) {
+    return options->pool_size || options->device_settings.count > 0;
+}
+
 #endif

@@ -14,8 +14,11 @@ enum {
     THREAD_BYTES = 64 * KIB,            // a stack, as far as it is used
     LAYER_BYTES = 6 * KIB,              // a node, and its part of a checkpoint's header
     PLANNED_LAYER_BYTES = 4 * KIB,      // its part of each plan
+    SEARCH_LAYER_BYTES = 8 * KIB,       // its part of the planner's search
+    SEARCH_SPARE_BYTES = MIB,           // of PROGRAM_BYTES, untouched until the search is over
     CLASS_BYTES = 256,                  // a name in a checkpoint's header, and its scores
     PAGE_BYTES_PER_OPERATION = 4 * KIB, // with its tensors, in the two steps that a page holds
+    PAGE_ROUNDS = 3,                    // of a loop; the page only counts the others
     MOST_PAGE_BYTES = 30 * MIB,
     MAPPED_STACK_BYTES = MIB,
     MAPPED_SPARE_BYTES = 32 * MIB,
@@ -60,12 +63,17 @@ int64_t overhead_bytes(const struct job *job, bool blas) {
     return size_add(bytes, size_add(loader_bytes(&job->loading, 0), job_output_bytes(job)));
 }
 
+int64_t overhead_search_bytes(const struct job *job) {
+    return size_max((int64_t)SEARCH_LAYER_BYTES * job->graph->node_count - SEARCH_SPARE_BYTES, 0);
+}
+
 int64_t overhead_report_bytes(const struct plan *plan) {
     int64_t passes = divide_up(plan->request.rows, plan->pass_rows), operations = 0;
     for (int index = 0; index < plan->instruction_count; index++) {
         const struct instruction *instruction = &plan->instructions[index];
-        int64_t rounds =
-            instruction->loop_first == NONE ? 1 : divide_up(plan->pass_rows, plan->chunk_rows);
+        int64_t rounds = instruction->loop_first == NONE
+                             ? 1
+                             : size_min(divide_up(plan->pass_rows, plan->chunk_rows), PAGE_ROUNDS);
         operations += rounds * (index < plan->pass_end ? passes : 1) * plan->options.towers;
     }
     return size_min(size_multiply(operations, PAGE_BYTES_PER_OPERATION), MOST_PAGE_BYTES);

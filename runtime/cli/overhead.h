@@ -10,6 +10,8 @@ void overhead_prepare(void);
 
 // With the least that the loader needs, and with OpenBLAS's buffers if `blas`.
 int64_t overhead_bytes(const struct job *job, bool blas);
+// What fitting a plan to a limit takes, before there is an arena.
+int64_t overhead_search_bytes(const struct job *job);
 // What writing the page of a run takes, once the arena and the loader are gone.
 int64_t overhead_report_bytes(const struct plan *plan);
 // The largest process, in resident bytes, that `ulimit -v` leaves room for; TOO_LARGE without one.

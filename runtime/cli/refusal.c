@@ -14,10 +14,6 @@ struct probe {
     int64_t batch, need;
 };
 
-static bool pools_are_limited(const struct options *options) {
-    return options->pool_size || options->device_settings.count > 0;
-}
-
 // Plans the job as --batch would make it. Under a budget of one byte, the planner goes straight to
 // its smallest plan. A pool's limit has no such measure, and gives just yes or no.
 static tly_status probe_batch(const struct job *job, int64_t batch, struct probe *probe) {
@@ -29,10 +25,10 @@ static tly_status probe_batch(const struct job *job, int64_t batch, struct probe
     trial.graph = &graph;
     trial.session = NULL;
     trial.options.trace = NULL;
-    trial.options.budget = pools_are_limited(&job->options) ? job->footprint.limit_bytes : 1;
+    trial.options.budget = options_limit_pools(&job->options) ? job->footprint.limit_bytes : 1;
     tly_status status = job_plan(&trial);
     *probe = (struct probe){batch, status == TLY_OK ? 0 : TOO_LARGE};
-    if (job_has_plan(&trial) && !pools_are_limited(&job->options))
+    if (job_has_plan(&trial) && !options_limit_pools(&job->options))
         probe->need = trial.footprint.smallest_budget_bytes;
     tly_status closed = job_close_session(&trial);
     return status == TLY_OK || status == TLY_NO_MEMORY ? closed : status;
