@@ -18,7 +18,7 @@ static void sum_block(const void *context, int thread, int64_t part, struct span
     const struct correlation *correlation = context;
     const struct source source = correlation->output_gradient;
     int64_t width = part_width(correlation);
-    int64_t count = source.images * source.height * source.width * source.channels;
+    int64_t count = stored_count(&source);
     struct span channels = piece_at(source.channels, width, part);
     float *sums = correlation->workspace + thread * width;
     for (int64_t channel = channels.first; channel < channels.end; channel += LANES) {

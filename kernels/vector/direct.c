@@ -124,13 +124,16 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
                  correlation->outputs);
     struct block block;
     find_runs(correlation, &plan->tiling, tiles, filters, &block);
+    struct lookahead lookahead = lookahead_from(correlation, &plan->tiling, tiles, inputs, filters);
+    pace_lookahead(&lookahead, 1, block.pixels, span_length(filters), plan->depth);
     struct product product = {block.pixels,
                               span_length(filters),
                               plan->depth,
                               .left = {.row_offsets = pixel_offsets, .step_pitch = 1},
                               .right = correlation->workspace + plan->weights,
                               .result = own + plan->results,
-                              .result_pitch = spread(plan->filters)};
+                              .result_pitch = spread(plan->filters),
+                              .lookahead = &lookahead};
     if (plan->in_place) {
         list_pixels_in_place(correlation, &block, pixel_offsets);
         product.left.values = (const float *)correlation->input.values + inputs.first;

@@ -62,17 +62,20 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
     struct part part = part_at(correlation, plan->inputs, plan->outputs, index);
     if (!add)
         list_taps(correlation, &plan->tiling, span_length(part.inputs), tap_offsets);
+    struct span inputs = in_group(part.inputs, part.group, correlation->inputs);
+    struct span outputs = in_group(part.outputs, part.group, correlation->outputs);
     struct block block;
-    find_runs(correlation, &plan->tiling, tiles,
-              in_group(part.outputs, part.group, correlation->outputs), &block);
-    stage_strip(correlation, &plan->tiling, &block,
-                in_group(part.inputs, part.group, correlation->inputs), own + plan->strip,
-                pixel_offsets);
+    find_runs(correlation, &plan->tiling, tiles, outputs, &block);
+    stage_strip(correlation, &plan->tiling, &block, inputs, own + plan->strip, pixel_offsets);
     stage_gradients(correlation, &block, own + plan->gradients, spread(plan->outputs));
+    int64_t rows = tap_count(correlation) * span_length(inputs);
+    struct lookahead lookahead = lookahead_from(correlation, &plan->tiling, tiles, inputs, outputs);
+    pace_lookahead(&lookahead, 1, rows, span_length(outputs), block.pixels);
     multiply(&(struct product){
-        tap_count(correlation) * span_length(part.inputs), span_length(part.outputs), block.pixels,
+        rows, span_length(outputs), block.pixels,
         .left = {own + plan->strip, .row_offsets = tap_offsets, .step_offsets = pixel_offsets},
-        own + plan->gradients, spread(plan->outputs), own + plan->sums, plan->outputs, add});
+        own + plan->gradients, spread(plan->outputs), own + plan->sums, plan->outputs, add,
+        &lookahead});
 }
 
 static void flush(const void *context, int64_t index, float *sums, int member, int members) {

@@ -13,7 +13,34 @@ struct stretch {
     float *result;
     int64_t result_pitch;
     bool add;
+    struct lookahead *lookahead;
+    int64_t next_panel_lines; // to fetch with each block of rows
 };
+
+enum { LINE_BYTES = LINE_FLOATS * sizeof(float), MOST_LINES_AT_ONCE = 20, CACHED_FLOATS = 1024 };
+
+static inline uintptr_t prefetch_lines(uintptr_t address, int64_t lines) {
+    for (; lines > 0; lines--, address += LINE_BYTES)
+        __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+    return address;
+}
+
+static inline void look_ahead(struct lookahead *lookahead) {
+    struct stream *stream = &lookahead->streams[lookahead->count - 1];
+    stream->next = prefetch_lines(stream->next, lookahead->lines_at_once);
+    lookahead->count -= stream->next >= stream->end;
+}
+
+void pace_lookahead(struct lookahead *lookahead, int64_t products, int64_t rows, int64_t columns,
+                    int64_t depth) {
+    int64_t lines = 0;
+    for (int index = 0; index < lookahead->count; index++)
+        lines +=
+            (int64_t)(lookahead->streams[index].end - lookahead->streams[index].next) / LINE_BYTES;
+    int64_t calls = products * pieces_of(rows, BLOCK_ROWS) * pieces_of(columns, PANEL) *
+                    pieces_of(depth, MOST_STEPS);
+    lookahead->lines_at_once = smaller(lines / calls + 1, MOST_LINES_AT_ONCE);
+}
 
 SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, int rows,
                              int vectors, bool tabled) {
@@ -24,6 +51,7 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
     UNROLLED for (int row = 0; row < rows; row++) {
         starts[row] = left->values + (left->row_offsets ? left->row_offsets[first_row + row]
                                                         : (first_row + row) * left->row_pitch);
+        __asm__("" : "+r"(starts[row])); // a register each, rather than sums inside the loop
         UNROLLED for (int vector = 0; vector < vectors; vector++) {
             sums[row][vector] = (floats){0};
             if (vector * LANES % LINE_FLOATS == 0)
@@ -34,7 +62,7 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
     const float *right = stretch->right;
     const int64_t *table = left->step_offsets;
     int64_t right_pitch = stretch->right_pitch, step_pitch = left->step_pitch, walked = 0;
-    _Pragma("GCC unroll 2") for (int64_t steps = stretch->steps; steps > 0; steps--) {
+    for (int64_t steps = stretch->steps; steps > 0; steps--) {
         int64_t offset = tabled ? *table++ : walked;
         floats columns[PANEL_VECTORS];
         UNROLLED for (int vector = 0; vector < vectors; vector++) {
@@ -67,7 +95,11 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
 
 // Fewer than four rows cannot keep the multipliers busy, so 7 is 4 + 3 and 8 is 4 + 4.
 SPECIALISED void run_rows(const struct stretch *stretch, int vectors, bool tabled) {
+    uintptr_t next = (uintptr_t)(stretch->right + stretch->steps * stretch->right_pitch);
     for (int64_t row = 0; row < stretch->rows;) {
+        next = prefetch_lines(next, stretch->next_panel_lines);
+        if (stretch->lookahead && stretch->lookahead->count > 0)
+            look_ahead(stretch->lookahead);
         int64_t left = stretch->rows - row;
         int64_t rows = left <= BLOCK_ROWS ? left : left < 10 ? (left + 1) / 2 : BLOCK_ROWS;
         if (rows == 6)
@@ -106,22 +138,26 @@ void multiply(const struct product *product) {
     struct stretch stretch = {.left = product->left,
                               .rows = product->rows,
                               .result_pitch = product->result_pitch,
-                              .add = product->add};
+                              .lookahead = product->lookahead};
     bool tabled = product->left.step_offsets != NULL, packed = product->right_pitch == 0;
     int64_t piece =
         product->depth <= MOST_STEPS ? product->depth : even_piece(product->depth, MOST_STEPS, 1);
-    for (int64_t step = 0; step < product->depth; step += piece, stretch.add = true) {
-        stretch.steps = smaller(piece, product->depth - step);
-        if (tabled)
-            stretch.left.step_offsets = product->left.step_offsets + step;
-        else
-            stretch.left.values = product->left.values + step * product->left.step_pitch;
-        for (int64_t column = 0; column < product->columns; column += PANEL) {
-            int64_t width = panel_width(product->columns, column);
-            stretch.right_pitch = packed ? width : product->right_pitch;
-            stretch.right = product->right + column * (packed ? product->depth : 1) +
-                            step * stretch.right_pitch;
-            stretch.result = product->result + column;
+    if (packed && product->depth * product->columns > CACHED_FLOATS)
+        stretch.next_panel_lines =
+            pieces_of(piece * PANEL / LINE_FLOATS, pieces_of(product->rows, BLOCK_ROWS));
+    for (int64_t column = 0; column < product->columns; column += PANEL) {
+        int64_t width = panel_width(product->columns, column);
+        const float *panel = product->right + column * (packed ? product->depth : 1);
+        stretch.right_pitch = packed ? width : product->right_pitch;
+        stretch.result = product->result + column;
+        for (int64_t step = 0; step < product->depth; step += piece) {
+            stretch.steps = smaller(piece, product->depth - step);
+            stretch.right = panel + step * stretch.right_pitch;
+            stretch.add = product->add || step > 0;
+            if (tabled)
+                stretch.left.step_offsets = product->left.step_offsets + step;
+            else
+                stretch.left.values = product->left.values + step * product->left.step_pitch;
             panels[tabled][width / LANES - 1](&stretch);
         }
     }

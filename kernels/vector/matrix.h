@@ -6,6 +6,7 @@
 
 #define multiply VARIANT(multiply)
 #define multiply_cycles VARIANT(multiply_cycles)
+#define pace_lookahead VARIANT(pace_lookahead)
 #define copy_matrix VARIANT(copy_matrix)
 #define transpose_matrix VARIANT(transpose_matrix)
 
@@ -25,6 +26,16 @@ struct gathered {
     const int64_t *row_offsets, *step_offsets;
 };
 
+// Memory that a later block will need. The microkernel asks for a few lines of it each time it
+// runs, so that waiting for memory overlaps with multiplying.
+struct lookahead {
+    int count;
+    int64_t lines_at_once;
+    struct stream {
+        uintptr_t next, end; // addresses that are only ever prefetched
+    } streams[4];
+};
+
 // result[rows][columns] = left[rows][depth] * right[depth][columns], or += if `add`. Rows of
 // `right` and `result` are padded to whole vectors. No result's bits depend on `rows` or `columns`.
 struct product {
@@ -35,10 +46,15 @@ struct product {
     float *result;
     int64_t result_pitch;
     bool add;
+    struct lookahead *lookahead; // optional
 };
 
 void multiply(const struct product *);
 double multiply_cycles(int64_t rows, int64_t columns, int64_t depth);
+
+// Spreads a lookahead over so many products of this size.
+void pace_lookahead(struct lookahead *, int64_t products, int64_t rows, int64_t columns,
+                    int64_t depth);
 
 // The width of the packed panel that starts at `column`.
 static inline int64_t panel_width(int64_t columns, int64_t column) {

@@ -73,7 +73,7 @@ static void stack_segments(const struct sparse *plan, const struct run *run, flo
 static void choose_patches(const struct sparse *plan, struct span windows, struct span filters,
                            float *own) {
     const struct source source = plan->correlation->output_gradient;
-    int64_t count = source.images * source.height * source.width * source.channels;
+    int64_t count = stored_count(&source);
     int32_t right = (int32_t)plan->stack;
     int32_t lower = (int32_t)(plan->correlation->vertical.stride * plan->segment_pitch);
     float *gradients = own + plan->gradients, *choices = own + plan->choices;

@@ -1,21 +1,5 @@
 #include "kernels/vector/staging.h"
 
-static int64_t stored_count(const struct source *source) {
-    return source->images * source->height * source->width * source->channels;
-}
-
-static int64_t stored_index(const struct source *source, int64_t image, int64_t row, int64_t column,
-                            int64_t channel) {
-    return ((image * source->height + row) * source->width + column) * source->channels + channel;
-}
-
-static inline void clear(float *target, int64_t count) {
-    for (int64_t index = 0; index < count; index += LANES) {
-        store(target + index, (floats){0});
-        __asm__(""); // or the loop becomes a call of memset, which costs more than it does
-    }
-}
-
 // Pixels inside the image and in one row. Loads may run past a pixel, but not past the array.
 struct row {
     int64_t index, pixels, channels;

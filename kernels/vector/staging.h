@@ -20,6 +20,22 @@ struct patch {
     int64_t row_pitch, pixel_pitch;
 };
 
+static inline int64_t stored_count(const struct source *source) {
+    return source->images * source->height * source->width * source->channels;
+}
+
+static inline int64_t stored_index(const struct source *source, int64_t image, int64_t row,
+                                   int64_t column, int64_t channel) {
+    return ((image * source->height + row) * source->width + column) * source->channels + channel;
+}
+
+static inline void clear(float *target, int64_t count) {
+    for (int64_t index = 0; index < count; index += LANES) {
+        store(target + index, (floats){0});
+        __asm__(""); // or the loop becomes a call of memset, which costs more than it does
+    }
+}
+
 // Copies a region, which may reach outside the image. Rows are written from the top and from the
 // left, in whole vectors: up to LANES - 1 floats past each pixel become rubbish.
 void stage(const struct source *, struct region, struct patch target);

@@ -101,3 +101,47 @@ void finish_runs(const struct correlation *correlation, const struct block *bloc
     for (const struct run *run = block->runs; run < block->runs + block->count; run++)
         finish(&correlation->output, run->outputs, rows_of(run, matrix, pitch));
 }
+
+// Smaller arrays are likely to be in some cache already.
+enum { LEAST_STREAMED_BYTES = 1 << 20 };
+
+// Adds the part of an array that lies between two fractions of its length.
+static void add_stream(struct lookahead *lookahead, const double fractions[2], const void *values,
+                       int64_t bytes) {
+    if (!values || bytes < LEAST_STREAMED_BYTES || fractions[0] >= 1)
+        return;
+    lookahead->streams[lookahead->count++] =
+        (struct stream){(uintptr_t)values + (uintptr_t)(fractions[0] * (double)bytes),
+                        (uintptr_t)values + (uintptr_t)(fractions[1] * (double)bytes)};
+}
+
+static void add_source(struct lookahead *lookahead, const double fractions[2],
+                       const struct source *source, struct span channels) {
+    if (span_length(channels) != source->channels)
+        return;
+    int64_t count = stored_count(source);
+    add_stream(lookahead, fractions, source->values,
+               source->kind == SOURCE_BYTES ? count : 4 * count);
+    add_stream(lookahead, fractions, source->winners, count);
+}
+
+struct lookahead lookahead_from(const struct correlation *correlation, const struct tiling *tiling,
+                                struct span tiles, struct span inputs, struct span outputs) {
+    // A tile reaches below its own row of pixels, so the fetching starts that far ahead.
+    int64_t bands = pieces_of(tiling->strip_rows - 1, 2 * tiling->height) + (tiling->height > 1);
+    int64_t first = tiles.end + bands * tiling->across;
+    const double fractions[] = {(double)first / (double)tiling->count,
+                                (double)(first + span_length(tiles)) / (double)tiling->count};
+    struct lookahead lookahead = {0};
+    const struct sink *sink = &correlation->output;
+    if (!sink->values) {
+        add_source(&lookahead, fractions, &correlation->output_gradient, outputs);
+    } else if (span_length(outputs) == sink->pixel_pitch) {
+        add_stream(&lookahead, fractions, sink->values,
+                   4 * correlation->images * sink->image_pitch);
+        add_stream(&lookahead, fractions, sink->winners, correlation->images * sink->image_pitch);
+    }
+    if (correlation->horizontal.taps >= correlation->horizontal.stride)
+        add_source(&lookahead, fractions, &correlation->input, inputs);
+    return lookahead;
+}

@@ -12,6 +12,7 @@
 #define stage_strip VARIANT(stage_strip)
 #define stage_gradients VARIANT(stage_gradients)
 #define finish_runs VARIANT(finish_runs)
+#define lookahead_from VARIANT(lookahead_from)
 #define list_taps VARIANT(list_taps)
 
 enum { MOST_TILES = 192 };
@@ -64,6 +65,11 @@ void list_taps(const struct correlation *, const struct tiling *, int64_t channe
 void stage_gradients(const struct correlation *, const struct block *, float *matrix,
                      int64_t pitch);
 void finish_runs(const struct correlation *, const struct block *, float *matrix, int64_t pitch);
+
+// What the blocks after this one will read and write, given that blocks walk through memory in
+// order. An array is left out unless the block uses all its channels.
+struct lookahead lookahead_from(const struct correlation *, const struct tiling *,
+                                struct span tiles, struct span inputs, struct span outputs);
 
 // The cycles to stage one block's strip.
 static inline double strip_cycles(const struct tiling *tiling, int64_t channels) {

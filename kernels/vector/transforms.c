@@ -20,7 +20,8 @@ static const float pair_points[MOST_POINTS + 1][MOST_PAIRS] = {
 // How many times larger that error is than a direct sum's, along one axis.
 static const double error_growth[MOST_POINTS + 1] = {0, 1, 1, 1.3, 1.4, 1.8, 2.7, 4.1, 6, 9, 14.3};
 
-// With this much in both axes together, the error stays near half of the 2e-5 that is promised.
+// With this much in both axes together, the error stays under two thirds of the 2e-5 that is
+// promised.
 #define MOST_ERROR_GROWTH 55.0
 
 static double axis_growth(struct axis axis, int points, bool pools) {
@@ -89,12 +90,16 @@ SPECIALISED floats weigh(int points, int skipped, const floats *values) {
     return sum;
 }
 
-SPECIALISED void transform_vector(int points, const float *source, int64_t source_step,
-                                  float *target, int64_t target_step) {
+SPECIALISED void transform_vector(int points, unsigned absent, const float *source,
+                                  int64_t source_step, float *target, int64_t target_step) {
     int has_zero = points % 2 == 0;
     floats values[MOST_POINTS];
     UNROLLED for (int point = 0; point < points; point++) {
-        values[point] = load(source + point * source_step);
+        values[point] = (floats){0};
+        if (!(absent >> point & 1)) {
+            values[point] = load(source);
+            source += source_step;
+        }
     }
     UNROLLED for (int pair = 0; pair < (points - 1) / 2; pair++) {
         floats high = weigh(points, pair, values + has_zero + 1);
@@ -164,6 +169,7 @@ SPECIALISED void combine_vector(int points, int terms, const float *scales, cons
 
 enum transform { TRANSFORM_INPUTS, EVALUATE, COMBINE };
 
+// For TRANSFORM_INPUTS, `terms` has a bit for each that is absent.
 SPECIALISED void run_unrolled(enum transform transform, int points, int terms, const float *scales,
                               struct pass pass) {
     for (int64_t repeat = 0; repeat < pass.repeats; repeat++) {
@@ -171,7 +177,8 @@ SPECIALISED void run_unrolled(enum transform transform, int points, int terms, c
             const float *source = pass.source.values + repeat * pass.source.pitch + index;
             float *target = pass.target.values + repeat * pass.target.pitch + index;
             if (transform == TRANSFORM_INPUTS)
-                transform_vector(points, source, pass.source.step, target, pass.target.step);
+                transform_vector(points, (unsigned)terms, source, pass.source.step, target,
+                                 pass.target.step);
             else if (transform == EVALUATE)
                 evaluate_vector(points, terms, scales, source, pass.source.step, target,
                                 pass.target.step);
@@ -186,7 +193,7 @@ SPECIALISED void run(enum transform transform, int points, int64_t terms, const 
                      struct pass pass) {
     switch (points) {
     case 1:
-        run_unrolled(transform, 1, 1, scales, pass);
+        run_unrolled(transform, 1, transform == TRANSFORM_INPUTS ? (int)terms : 1, scales, pass);
         break;
     case 3:
         run_unrolled(transform, 3, (int)terms, scales, pass);
@@ -215,22 +222,19 @@ SPECIALISED void run(enum transform transform, int points, int64_t terms, const 
     }
 }
 
-void transform_inputs(int points, struct pass pass) {
-    run(TRANSFORM_INPUTS, points, points, NULL, pass);
+void transform_inputs(int points, struct span present, struct pass pass) {
+    if (span_length(present) == points)
+        run(TRANSFORM_INPUTS, points, 0, NULL, pass);
+    else
+        run(TRANSFORM_INPUTS, points, ~((1 << present.end) - (1 << present.first)), NULL, pass);
 }
 
 void evaluate(int points, int64_t terms, const float *scales, struct pass pass) {
-    if (scales)
-        run(EVALUATE, points, terms, scales, pass);
-    else
-        run(EVALUATE, points, terms, NULL, pass);
+    run(EVALUATE, points, terms, scales, pass);
 }
 
 void combine(int points, int64_t terms, const float *scales, struct pass pass) {
-    if (scales)
-        run(COMBINE, points, terms, scales, pass);
-    else
-        run(COMBINE, points, terms, NULL, pass);
+    run(COMBINE, points, terms, scales, pass);
 }
 
 struct scales scales_of(const struct correlation *correlation) {
@@ -240,12 +244,39 @@ struct scales scales_of(const struct correlation *correlation) {
     return scales;
 }
 
+// Plain floats need no staging: the transform is the copy. Returns false if they are not so.
+static bool transform_in_place(const struct correlation *correlation, const struct tiling *tiling,
+                               const struct run *run, struct span inputs, float *strip) {
+    const struct source *source = &correlation->input;
+    int64_t top = correlation->vertical.origin + run->outputs.top;
+    int64_t left = correlation->horizontal.origin + run->outputs.left, pitch = tiling->pixel_pitch;
+    struct span rows = {larger(-top, 0), smaller(tiling->strip_rows, source->height - top)};
+    struct span columns = {larger(-left, 0), smaller(run->columns, source->width - left)};
+    if (!has_whole_vectors(source, inputs) || span_length(rows) <= 0 || span_length(columns) <= 0)
+        return false;
+    for (int64_t row = 0; row < tiling->strip_rows; row++) {
+        float *start = strip + run->offset + row * tiling->row_pitch;
+        clear(start, columns.first * pitch);
+        clear(start + columns.end * pitch, (run->columns - columns.end) * pitch);
+    }
+    struct sequence target = {strip + run->offset + columns.first * pitch, tiling->row_pitch,
+                              pitch};
+    transform_inputs(correlation->variation.vertical_points, rows,
+                     (struct pass){rows_from(source, run->outputs.image, top + rows.first,
+                                             left + columns.first, inputs.first),
+                                   target, span_length(inputs), span_length(columns)});
+    return true;
+}
+
 void transform_strip(const struct correlation *correlation, const struct tiling *tiling,
                      const struct block *block, struct span inputs, float *strip) {
+    int points = correlation->variation.vertical_points;
     for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
+        if (transform_in_place(correlation, tiling, run, inputs, strip))
+            continue;
         stage_run(correlation, tiling, run, inputs, strip);
         struct sequence rows = {strip + run->offset, tiling->row_pitch, 0};
-        transform_inputs(correlation->variation.vertical_points,
+        transform_inputs(points, (struct span){0, points},
                          (struct pass){rows, rows, run->columns * tiling->pixel_pitch, 1});
     }
 }
@@ -256,7 +287,8 @@ void transform_strip_row(const struct correlation *correlation, const struct til
     for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
         struct sequence pixels = {row + run->offset, tiling->pixel_pitch,
                                   tiling->width * tiling->pixel_pitch};
-        transform_inputs(correlation->variation.horizontal_points,
+        int points = correlation->variation.horizontal_points;
+        transform_inputs(points, (struct span){0, points},
                          (struct pass){pixels, matrices, channels, run->tiles});
         matrices.values += run->tiles * matrices.pitch;
     }

@@ -36,7 +36,8 @@ struct scales {
 
 struct scales scales_of(const struct correlation *);
 
-void transform_inputs(int points, struct pass);
+// Only the terms `present` are read, the first of them at the source's start. The rest are zero.
+void transform_inputs(int points, struct span present, struct pass);
 void evaluate(int points, int64_t terms, const float *scales, struct pass); // from terms to points
 void combine(int points, int64_t terms, const float *scales, struct pass);  // from points to terms
 
@@ -49,6 +50,18 @@ static inline struct tiling winograd_tiling(const struct correlation *correlatio
                      correlation->variation.vertical_points - correlation->vertical.taps + 1,
                      correlation->variation.horizontal_points - correlation->horizontal.taps + 1,
                      capacity, channels < LANES ? channels : padded(channels, LANES));
+}
+
+static inline bool has_whole_vectors(const struct source *source, struct span channels) {
+    return source->kind == SOURCE_FLOATS && span_length(channels) % LANES == 0;
+}
+
+// A column of such a source, repeated for each pixel to its right. It is only read.
+static inline struct sequence rows_from(const struct source *source, int64_t image, int64_t row,
+                                        int64_t column, int64_t channel) {
+    return (struct sequence){(float *)source->values +
+                                 stored_index(source, image, row, column, channel),
+                             source->width * source->channels, source->channels};
 }
 
 // Stages a block's strip and transforms it downwards, once for all the tiles that share a column.

@@ -134,11 +134,15 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
     const struct tiling *tiling = &plan->tiling;
     float *own = own_workspace(plan, thread);
     int64_t group = slab / plan->slabs, depth = correlation->inputs;
-    struct span filters = piece_at(correlation->outputs, plan->filters, slab % plan->slabs);
+    struct span channels = piece_at(correlation->input.channels, depth, group);
+    struct span filters =
+        in_group(piece_at(correlation->outputs, plan->filters, slab % plan->slabs), group,
+                 correlation->outputs);
     struct block block;
-    find_runs(correlation, tiling, tiles, in_group(filters, group, correlation->outputs), &block);
-    transform_strip(correlation, tiling, &block,
-                    piece_at(correlation->input.channels, depth, group), own + plan->strip);
+    find_runs(correlation, tiling, tiles, filters, &block);
+    transform_strip(correlation, tiling, &block, channels, own + plan->strip);
+    struct lookahead lookahead = lookahead_from(correlation, tiling, tiles, channels, filters);
+    pace_lookahead(&lookahead, plan->down * plan->across, block.tiles, span_length(filters), depth);
 
     struct sequence inputs = {own + plan->inputs, plan->inputs_step, spread(depth)};
     struct sequence products = {own + plan->products, plan->products_step, plan->filters};
@@ -150,7 +154,8 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
                 block.tiles, span_length(filters), depth,
                 .left = {inputs.values + point * inputs.step, inputs.pitch, .step_pitch = 1},
                 .right = correlation->workspace + (row * plan->across + point) * plan->weights_step,
-                .result = products.values + point * products.step, .result_pitch = products.pitch});
+                .result = products.values + point * products.step, .result_pitch = products.pitch,
+                .lookahead = &lookahead});
         struct sequence half = {own + plan->halves + row * plan->halves_step, plan->filters,
                                 tiling->width * plan->filters};
         combine(plan->across, tiling->width, NULL,

@@ -74,11 +74,20 @@ static void transform_gradients(const struct winograd_gradient *plan, const stru
         region.rows = tiling->height;
         region.columns = run->tiles * tiling->width;
         float *start = halves + run->first_tile * tiling->width * plan->outputs;
-        stage(&plan->correlation->output_gradient, region,
-              (struct patch){start, plan->halves_step, plan->outputs});
-        struct sequence rows = {start, plan->halves_step, 0};
+        const struct source *gradient = &plan->correlation->output_gradient;
+        struct sequence rows = {start, plan->halves_step, plan->outputs}, source = rows;
+        if (has_whole_vectors(gradient, region.channels) && region.rows == run->outputs.rows) {
+            source =
+                rows_from(gradient, region.image, region.top, region.left, region.channels.first);
+            for (int row = 0; row < plan->down; row++)
+                clear(start + row * rows.step + run->outputs.columns * rows.pitch,
+                      (region.columns - run->outputs.columns) * rows.pitch);
+            region.columns = run->outputs.columns;
+        } else {
+            stage(gradient, region, (struct patch){start, rows.step, rows.pitch});
+        }
         evaluate(plan->down, tiling->height, NULL,
-                 (struct pass){rows, rows, region.columns * plan->outputs, 1});
+                 (struct pass){source, rows, span_length(region.channels), region.columns});
     }
 }
 
@@ -89,12 +98,14 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
     float *own = correlation->workspace + thread * plan->thread_floats;
     struct part part = part_at(correlation, plan->inputs, plan->outputs, index);
     int64_t inputs = span_length(part.inputs), outputs = span_length(part.outputs);
+    struct span channels = in_group(part.inputs, part.group, correlation->inputs);
+    struct span filters = in_group(part.outputs, part.group, correlation->outputs);
     struct block block;
-    find_runs(correlation, tiling, tiles, in_group(part.outputs, part.group, correlation->outputs),
-              &block);
-    transform_strip(correlation, tiling, &block,
-                    in_group(part.inputs, part.group, correlation->inputs), own + plan->strip);
+    find_runs(correlation, tiling, tiles, filters, &block);
+    transform_strip(correlation, tiling, &block, channels, own + plan->strip);
     transform_gradients(plan, &block, own + plan->halves);
+    struct lookahead lookahead = lookahead_from(correlation, tiling, tiles, channels, filters);
+    pace_lookahead(&lookahead, plan->down * plan->across, inputs, outputs, block.tiles);
 
     struct sequence left = {own + plan->left, plan->left_step, spread(plan->inputs)};
     struct sequence right = {own + plan->right, plan->right_step, spread(plan->outputs)};
@@ -111,7 +122,7 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
                 .left = {left.values + point * left.step, 1, .step_pitch = left.pitch},
                 right.values + point * right.step, right.pitch,
                 own + plan->sums + (row * plan->across + point) * plan->sums_step, plan->outputs,
-                add});
+                add, &lookahead});
     }
 }
 

@@ -30,9 +30,10 @@ struct layer {
     uint8_t *winners;
 };
 
-static double seconds_now(void) {
+// One thread is timed by its own clock, which other programs disturb less.
+static double seconds_now(const struct convolution_call *call) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(call->processor->threads == 1 ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
@@ -91,9 +92,9 @@ static bool make_layer(const char *text, struct layer *layer) {
 static double best_seconds(const struct layer *layer, const struct convolution_call *call,
                            enum convolution_pass pass) {
     float *bias = layer->shape.pools ? layer->scales + layer->shape.channels : NULL;
-    double best = INFINITY, start = seconds_now();
-    for (int runs = 0; runs < 3 || seconds_now() < start + 0.05; runs++) {
-        double before = seconds_now();
+    double best = INFINITY, start = seconds_now(call);
+    for (int runs = 0; runs < 3 || seconds_now(call) < start + 0.05; runs++) {
+        double before = seconds_now(call);
         if (pass == PASS_FORWARD)
             convolution_forward(call, layer->input, layer->weights, bias, layer->output,
                                 layer->winners);
@@ -103,7 +104,7 @@ static double best_seconds(const struct layer *layer, const struct convolution_c
         else
             convolution_weight_gradient(call, layer->input, layer->output, layer->winners,
                                         layer->weights, bias);
-        best = fmin(best, seconds_now() - before);
+        best = fmin(best, seconds_now(call) - before);
     }
     return best;
 }
