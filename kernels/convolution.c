@@ -118,6 +118,11 @@ static struct correlation backward_correlation(const struct correlation *forward
     backward.input = forward->output_gradient;
     backward.output = (struct sink){0};
     backward.weights.transposed = true;
+    // A phase may be left with one tap, which needs no transform.
+    if (down.axis.taps == 1 && forward->vertical.taps > forward->vertical.stride)
+        backward.variation.vertical_points = 1;
+    if (across.axis.taps == 1 && forward->horizontal.taps > forward->horizontal.stride)
+        backward.variation.horizontal_points = 1;
     return backward;
 }
 
@@ -208,6 +213,8 @@ int convolution_methods(const struct processor *processor, const struct convolut
         int most = algorithm == WINOGRAD ? MOST_WINOGRAD_POINTS : 1;
         for (int pair = 0; pair < most * most && kernel_for(processor, algorithm, pass); pair++) {
             struct variation variation = {0, 1 + pair / most, 1 + pair % most};
+            if (algorithm == WINOGRAD && pair == 0)
+                continue; // nothing is transformed
             struct convolution_method method = {algorithm, pack_variation(variation)};
             if (isinf(estimate_pass(processor, shape, pass, method, 1).cycles))
                 continue;

@@ -2,6 +2,8 @@
 // for each count of points.
 #include "kernels/vector/transforms.h"
 
+#include <math.h>
+
 enum { MOST_POINTS = MOST_WINOGRAD_POINTS, MOST_PAIRS = (MOST_POINTS - 1) / 2 };
 
 // In order, the points are pairs +p and -p, then zero if their count is even, then infinity. These
@@ -26,20 +28,23 @@ static const double error_growth[MOST_POINTS + 1] = {0, 1, 1, 1.3, 1.4, 1.8, 2.7
 
 static double axis_growth(struct axis axis, int points, bool pools) {
     int64_t outputs = points - axis.taps + 1;
-    if (axis.taps == 1 ? points != 1 : outputs < 2)
-        return MOST_ERROR_GROWTH + 1;
-    if (axis.stride != 1 || (pools && outputs % 2 == 1))
-        return MOST_ERROR_GROWTH + 1;
+    if (points == 1)
+        return 1;
+    if (axis.taps == 1 || outputs < 2 || axis.stride != 1 || (pools && outputs % 2 == 1))
+        return INFINITY;
     int64_t least = smaller(outputs, axis.taps); // lopsided tiles use the highest powers
     return error_growth[points] * (points < 8 || least > 3 ? 1 : least == 3 ? 1.2 : 1.5);
 }
 
 bool winograd_applies(const struct correlation *correlation) {
     struct variation points = correlation->variation;
+    struct axis down = correlation->vertical, across = correlation->horizontal;
     bool pools = correlation->output.pools;
-    return tap_count(correlation) > 1 && correlation->inputs * correlation->outputs > 1 &&
-           axis_growth(correlation->vertical, points.vertical_points, pools) *
-                   axis_growth(correlation->horizontal, points.horizontal_points, pools) <=
+    if (points.vertical_points == 1 && (down.taps > 1 || down.stride > 1 || pools))
+        return false;
+    return correlation->inputs * correlation->outputs > 1 &&
+           axis_growth(down, points.vertical_points, pools) *
+                   axis_growth(across, points.horizontal_points, pools) <=
                MOST_ERROR_GROWTH;
 }
 

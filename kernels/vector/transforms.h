@@ -44,12 +44,16 @@ void combine(int points, int64_t terms, const float *scales, struct pass);  // f
 // Whether the correlation's variation names tiles that fit its kernel and are accurate enough.
 bool winograd_applies(const struct correlation *);
 
+// With one point across, only the vertical axis is transformed, and pixels lie end to end.
 static inline struct tiling winograd_tiling(const struct correlation *correlation, int64_t capacity,
                                             int64_t channels) {
-    return tiling_of(correlation,
-                     correlation->variation.vertical_points - correlation->vertical.taps + 1,
-                     correlation->variation.horizontal_points - correlation->horizontal.taps + 1,
-                     capacity, channels < LANES ? channels : padded(channels, LANES));
+    int across = correlation->variation.horizontal_points;
+    int64_t height = correlation->variation.vertical_points - correlation->vertical.taps + 1;
+    if (across == 1)
+        return tiling_of(correlation, height, correlation->output.pools ? 2 : 1, capacity,
+                         channels);
+    return tiling_of(correlation, height, across - correlation->horizontal.taps + 1, capacity,
+                     channels < LANES ? channels : padded(channels, LANES));
 }
 
 static inline bool has_whole_vectors(const struct source *source, struct span channels) {
@@ -75,8 +79,9 @@ void transform_strip_row(const struct correlation *, const struct tiling *, cons
 static inline double transform_cycles(const struct correlation *correlation, int64_t tile_width,
                                       int64_t tiles, int64_t channels) {
     struct variation points = correlation->variation;
-    double vectors = (double)(tiles * pieces_of(channels, LANES) * points.vertical_points *
-                              (tile_width + points.horizontal_points));
+    double vectors =
+        (double)(tiles * pieces_of(channels, LANES) * points.vertical_points *
+                 (tile_width + (points.horizontal_points > 1 ? points.horizontal_points : 0)));
     return vectors * 2.2;
 }
 

@@ -1,6 +1,9 @@
 // Winograd correlation. A block of tiles is transformed downwards once. Then one row of points at a
 // time is transformed across, multiplied and combined across, so that only a row is ever in flight.
 // The weights are transformed a slab of filters at a time, and shared.
+//
+// With few channels, transforming across costs more than it saves. One point across then means that
+// a whole row of taps is multiplied directly, as one deeper product.
 #include <math.h>
 
 #include "kernels/vector/transforms.h"
@@ -12,10 +15,10 @@ struct winograd {
     struct tiling tiling;
     struct scales scales;
     int down, across; // points
-    int64_t filters, slabs;
+    int64_t depth, filters, slabs;
     int64_t weights_step, shared_floats;
     int64_t inputs_step, products_step, halves_step;
-    int64_t strip, inputs, products, halves, thread_floats;
+    int64_t strip, offsets, inputs, products, halves, thread_floats;
     struct sweep sweep;
 };
 
@@ -24,29 +27,39 @@ static struct winograd lay_out(const struct correlation *correlation) {
                             .down = correlation->variation.vertical_points,
                             .across = correlation->variation.horizontal_points};
     int64_t points = plan.down * plan.across;
-    int64_t most = allowance(correlation, SLAB_FLOATS) / (points * correlation->inputs);
+    plan.depth = correlation->inputs * (plan.across == 1 ? correlation->horizontal.taps : 1);
+    int64_t most = allowance(correlation, SLAB_FLOATS) / (points * plan.depth);
     plan.filters = smaller(even_piece(correlation->outputs, smaller(most, MOST_FILTERS), 2 * LANES),
                            padded(correlation->outputs, LANES));
     plan.slabs = pieces_of(correlation->outputs, plan.filters);
-    plan.weights_step = spread(correlation->inputs * plan.filters);
+    plan.weights_step = spread(plan.depth * plan.filters);
     plan.shared_floats = padded(points * plan.weights_step, LINE_FLOATS);
 
     static const int capacities[THRIFTS] = {48, 36, 24, 12};
     plan.tiling = winograd_tiling(correlation, capacities[correlation->variation.thrift],
                                   correlation->inputs);
-    int64_t tiles = plan.tiling.capacity;
-    plan.inputs_step = spread(tiles * spread(correlation->inputs));
-    plan.products_step = spread(tiles * plan.filters);
-    plan.halves_step = spread(tiles * plan.tiling.width * plan.filters);
+    int64_t tiles = plan.tiling.capacity, columns = tiles * plan.tiling.width;
+    plan.halves_step = spread(columns * plan.filters);
     // Weights pass through the strip on their way to the slab.
-    plan.strip = reserve(&plan.thread_floats, larger(strip_floats(&plan.tiling),
-                                                     points * (PACKED_FLOATS + LINE_FLOATS)));
-    plan.inputs = reserve(&plan.thread_floats, plan.across * plan.inputs_step);
-    plan.products = reserve(&plan.thread_floats, plan.across * plan.products_step);
+    int64_t weights = plan.down * correlation->horizontal.taps * (PACKED_FLOATS + LINE_FLOATS);
+    plan.strip = reserve(&plan.thread_floats, larger(strip_floats(&plan.tiling), weights));
     plan.halves = reserve(&plan.thread_floats, plan.down * plan.halves_step);
+    if (plan.across == 1) {
+        plan.offsets = reserve_offsets(&plan.thread_floats, columns);
+    } else {
+        plan.inputs_step = spread(tiles * spread(plan.depth));
+        plan.products_step = spread(tiles * plan.filters);
+        plan.inputs = reserve(&plan.thread_floats, plan.across * plan.inputs_step);
+        plan.products = reserve(&plan.thread_floats, plan.across * plan.products_step);
+    }
     plan.sweep = (struct sweep){correlation->groups * plan.slabs, plan.tiling.count, BLOCK_ROWS,
                                 .capacity = tiles};
     return plan;
+}
+
+// The rows of a block's products.
+static int64_t product_rows(const struct winograd *plan, int64_t tiles) {
+    return plan->across == 1 ? tiles * plan->tiling.width : tiles;
 }
 
 static struct estimate estimate(const struct correlation *correlation) {
@@ -56,12 +69,12 @@ static struct estimate estimate(const struct correlation *correlation) {
     const struct tiling *tiling = &plan.tiling;
     int threads = correlation->processor->threads;
     int64_t tiles = tiling->capacity;
-    double block =
-        plan.down * plan.across * multiply_cycles(tiles, plan.filters, correlation->inputs) +
-        strip_cycles(tiling, correlation->inputs) +
-        transform_cycles(correlation, tiling->width, tiles, correlation->inputs) +
-        transform_cycles(correlation, tiling->width, tiles, plan.filters) +
-        moving_cycles((double)(tiles * tiling->height * tiling->width), plan.filters);
+    double block = plan.down * plan.across *
+                       multiply_cycles(product_rows(&plan, tiles), plan.filters, plan.depth) +
+                   strip_cycles(tiling, correlation->inputs) +
+                   transform_cycles(correlation, tiling->width, tiles, correlation->inputs) +
+                   transform_cycles(correlation, tiling->width, tiles, plan.filters) +
+                   moving_cycles((double)(tiles * tiling->height * tiling->width), plan.filters);
     double slab = block * (double)tiling->count / (double)tiles +
                   slab_cycles(plan.shared_floats, sweep_blocks(&plan.sweep, threads), threads);
     return (struct estimate){slab * (double)plan.sweep.slabs,
@@ -83,6 +96,12 @@ static void transform_weights(const struct winograd *plan, struct part part, flo
         stage_weights(correlation, part.group, tap, part.inputs, part.outputs, scratch + tap * step,
                       pitch);
     struct sequence columns = {scratch, width * step, step}, rows = {scratch, step, width * step};
+    if (plan->across == 1) {
+        struct sequence matrices = {target, plan->weights_step, correlation->inputs * pitch};
+        evaluate(plan->down, height, plan->scales.vertical,
+                 (struct pass){columns, matrices, length, width});
+        return;
+    }
     evaluate(plan->down, height, plan->scales.vertical,
              (struct pass){columns, columns, length, width});
     struct sequence matrices = {target, plan->weights_step, plan->across * plan->weights_step};
@@ -107,7 +126,7 @@ static void transform_slab(const void *context, int thread, int64_t slab) {
             piece_at(correlation->inputs, chunk, by_panel ? item % chunks : item / panels),
             {filters.first + panel.first, filters.first + panel.end}};
         transform_weights(plan, part, own_workspace(plan, thread) + plan->strip,
-                          correlation->workspace + panel.first * correlation->inputs +
+                          correlation->workspace + panel.first * plan->depth +
                               part.inputs.first * padded(span_length(panel), LANES));
     }
 }
@@ -128,39 +147,75 @@ static void finish_run(const struct winograd *plan, const struct run *run, float
     }
 }
 
+// Both of these turn each row of the strip into a row of `halves`. `product` is the first point's,
+// less its left side and its result.
+static void multiply_points(const struct winograd *plan, const struct block *block, float *own,
+                            struct product product) {
+    const struct tiling *tiling = &plan->tiling;
+    struct sequence inputs = {own + plan->inputs, plan->inputs_step, spread(plan->depth)};
+    struct sequence products = {own + plan->products, plan->products_step, plan->filters};
+    product.left.row_pitch = inputs.pitch;
+    for (int row = 0; row < plan->down; row++) {
+        transform_strip_row(plan->correlation, tiling, block, plan->depth,
+                            own + plan->strip + row * tiling->row_pitch, inputs);
+        for (int point = 0; point < plan->across; point++) {
+            product.left.values = inputs.values + point * inputs.step;
+            product.result = products.values + point * products.step;
+            multiply(&product);
+            product.right += plan->weights_step;
+        }
+        struct sequence half = {own + plan->halves + row * plan->halves_step, plan->filters,
+                                tiling->width * plan->filters};
+        combine(plan->across, tiling->width, NULL,
+                (struct pass){products, half, product.columns, block->tiles});
+    }
+}
+
+static void multiply_rows(const struct winograd *plan, const struct block *block, float *own,
+                          struct product product) {
+    const struct tiling tiling = plan->tiling;
+    int64_t *offset = (int64_t *)(own + plan->offsets);
+    int64_t step = plan->correlation->horizontal.stride * tiling.pixel_pitch;
+    product.left.row_offsets = offset;
+    for (const struct run *run = block->runs; run < block->runs + block->count; run++)
+        for (int64_t column = 0; column < run->tiles * tiling.width; column++)
+            *offset++ = run->offset + column * step;
+    for (int row = 0; row < plan->down; row++) {
+        product.left.values = own + plan->strip + row * tiling.row_pitch;
+        product.result = own + plan->halves + row * plan->halves_step;
+        multiply(&product);
+        product.right += plan->weights_step;
+    }
+}
+
 static void correlate_block(const void *context, int thread, int64_t slab, struct span tiles) {
     const struct winograd *plan = context;
     const struct correlation *correlation = plan->correlation;
     const struct tiling *tiling = &plan->tiling;
     float *own = own_workspace(plan, thread);
-    int64_t group = slab / plan->slabs, depth = correlation->inputs;
-    struct span channels = piece_at(correlation->input.channels, depth, group);
+    int64_t group = slab / plan->slabs;
+    struct span channels = piece_at(correlation->input.channels, correlation->inputs, group);
     struct span filters =
         in_group(piece_at(correlation->outputs, plan->filters, slab % plan->slabs), group,
                  correlation->outputs);
     struct block block;
     find_runs(correlation, tiling, tiles, filters, &block);
     transform_strip(correlation, tiling, &block, channels, own + plan->strip);
-    struct lookahead lookahead = lookahead_from(correlation, tiling, tiles, channels, filters);
-    pace_lookahead(&lookahead, plan->down * plan->across, block.tiles, span_length(filters), depth);
 
-    struct sequence inputs = {own + plan->inputs, plan->inputs_step, spread(depth)};
-    struct sequence products = {own + plan->products, plan->products_step, plan->filters};
-    for (int row = 0; row < plan->down; row++) {
-        transform_strip_row(correlation, tiling, &block, depth,
-                            own + plan->strip + row * tiling->row_pitch, inputs);
-        for (int point = 0; point < plan->across; point++)
-            multiply(&(struct product){
-                block.tiles, span_length(filters), depth,
-                .left = {inputs.values + point * inputs.step, inputs.pitch, .step_pitch = 1},
-                .right = correlation->workspace + (row * plan->across + point) * plan->weights_step,
-                .result = products.values + point * products.step, .result_pitch = products.pitch,
-                .lookahead = &lookahead});
-        struct sequence half = {own + plan->halves + row * plan->halves_step, plan->filters,
-                                tiling->width * plan->filters};
-        combine(plan->across, tiling->width, NULL,
-                (struct pass){products, half, span_length(filters), block.tiles});
-    }
+    struct lookahead lookahead = lookahead_from(correlation, tiling, tiles, channels, filters);
+    struct product product = {product_rows(plan, block.tiles),
+                              span_length(filters),
+                              plan->depth,
+                              .left.step_pitch = 1,
+                              .right = correlation->workspace,
+                              .result_pitch = plan->filters,
+                              .lookahead = &lookahead};
+    pace_lookahead(&lookahead, plan->down * plan->across, product.rows, product.columns,
+                   product.depth);
+    if (plan->across == 1)
+        multiply_rows(plan, &block, own, product);
+    else
+        multiply_points(plan, &block, own, product);
     for (const struct run *run = block.runs; run < block.runs + block.count; run++)
         finish_run(plan, run, own + plan->halves);
 }

@@ -49,7 +49,10 @@ static struct winograd_gradient lay_out(const struct correlation *correlation) {
 }
 
 static struct estimate estimate(const struct correlation *correlation) {
-    if (!winograd_applies(correlation))
+    struct axis across = correlation->horizontal;
+    bool direct_across =
+        correlation->variation.horizontal_points == 1 && (across.taps > 1 || across.stride > 1);
+    if (direct_across || !winograd_applies(correlation))
         return (struct estimate){INFINITY, 0};
     struct winograd_gradient plan = lay_out(correlation);
     const struct tiling *tiling = &plan.tiling;
