@@ -124,7 +124,12 @@ static json_t *access_list(struct window *window, const struct ledger *ledger,
 
 static bool add_operation(struct window *window, const struct event_operation *operation,
                           const struct ledger *ledger) {
-    if (operation->first_row != window->round_row)
+    const char *device = operation->device ? operation->device : "";
+    if (!window->leading_device)
+        window->leading_device = strdup(device);
+    if (!window->leading_device)
+        return false;
+    if (operation->first_row != window->round_row && strcmp(device, window->leading_device) == 0)
         begin_round(window, operation->first_row);
     json_t *fused = json_array();
     for (size_t i = 0; i < operation->layer_count; i++)
@@ -132,9 +137,8 @@ static bool add_operation(struct window *window, const struct event_operation *o
     json_t *reads = access_list(window, ledger, operation->reads, operation->read_count);
     json_t *writes = access_list(window, ledger, operation->writes, operation->write_count);
     json_t *details =
-        json_pack("{ss* sI sI so so so}", "action", operation->action, "firstRow",
-                  (json_int_t)operation->first_row, "rows", (json_int_t)operation->rows, "fused",
-                  fused, "reads", reads, "writes", writes);
+        json_pack("{ss* ss sI so so so}", "action", operation->action, "device", device, "rows",
+                  (json_int_t)operation->rows, "fused", fused, "reads", reads, "writes", writes);
     struct frame *frame = &window->frames[window->frame_count - 1];
     frame->details = json_dumps(details, JSON_COMPACT);
     json_decref(details);
@@ -191,6 +195,7 @@ void window_free(struct window *window) {
         free_frame(&window->frames[i]);
     for (int i = 0; i < window->life_count; i++)
         tensor_release(window->lives[i].tensor);
+    free(window->leading_device);
     free(window->frames);
     free(window->lives);
     *window = (struct window){0};

@@ -32,7 +32,9 @@ struct window {
     bool gathering; // the last frame has only allocated so far
     bool partial;   // a limit cut it short, or left tensors out
 
-    // A round is the frames that work on one range of images.
+    // A round is the frames that work on one range of images. Towers take turns within a round,
+    // each on rows of its own, so only one device's operations tell where it ends.
+    char *leading_device;
     int round, previous_round;
     int64_t round_row;
     bool round_frees_older;

@@ -40,6 +40,11 @@ static void operate(const char *op, int first_row) {
             first_row);
 }
 
+static void operate_on_second_tower(const char *op, int first_row) {
+    fprintf(trace, "{\"event\":\"op\",\"op\":\"%s\",\"device\":\"cpu:1\",\"first_row\":%d}\n", op,
+            first_row);
+}
+
 static void release(int id) {
     fprintf(trace, "{\"event\":\"free\",\"id\":%d}\n", id);
 }
@@ -127,6 +132,19 @@ static void keeps_a_round_that_differs(void **state) {
     assert_adds_up(590);
 }
 
+static void folds_the_towers_of_a_round_together(void **state) {
+    (void)state;
+    for (int round = 0; round < 10; round++) {
+        allocate(round + 1, 10, "first", 1);
+        operate("first", 2 * round);
+        operate_on_second_tower("second", 2 * round + 1);
+        release(round + 1);
+    }
+    read_scene();
+    assert_int_equal(scene.window.frame_count, 4);
+    assert_int_equal(rounds_told(), 10);
+}
+
 static void shows_the_part_of_a_long_step_that_has_the_peak(void **state) {
     (void)state;
     for (int id = 1; id <= 3 * MOST_FRAMES; id++) {
@@ -162,6 +180,7 @@ int main(void) {
         TEST(keeps_the_step_with_the_peak_and_what_outlives_it),
         TEST(folds_rounds_that_repeat),
         TEST(keeps_a_round_that_differs),
+        TEST(folds_the_towers_of_a_round_together),
         TEST(shows_the_part_of_a_long_step_that_has_the_peak),
         TEST(averages_a_long_run_and_leaves_out_evaluation_losses),
     };

@@ -53,9 +53,10 @@ function estimates(scene) {
   const remedies = [remedy(sum("optimizer"), "Plain SGD, which keeps no state,")];
   if ((scene.plan?.batch ?? 0) > 1)
     remedies.push(remedy(sum("input", "activation", "gradient") / 2, "Half the batch"));
-  if (!scene.label && scene.plan?.mode === "train") {
+  if (!scene.label && scene.plan?.mode === "train" && !scene.plan.recomputedFlops) {
     const lever = scene.plan.policy === "lean" ? "A tighter " : "The lean policy with a ";
-    remedies.push(remedy(sum("activation", "gradient"), lever, html("code", {}, "--budget")));
+    const passing = scene.peak - sum("weight", "optimizer");
+    remedies.push(remedy(passing, lever, html("code", {}, "--budget")));
   }
   const [largest] = largestAt(scene, scene.peakMoment);
   if (largest) {
@@ -78,7 +79,8 @@ function subject({ plan, label, complete }) {
   if (!complete) return ["The allocations that could be paired peak at "];
   if (!plan) return ["Tensors peak at "];
   const work = `${plan.mode === "train" ? "Training" : "Inference"} on ${plural(plan.batch, "image")}`;
-  const rule = label === "budget" ? `a ${size(plan.budget)} budget` : html("code", {}, plan.policy);
+  const rule =
+    label === "budget" ? `a budget of ${size(plan.budget)}` : html("code", {}, plan.policy);
   return [work, " under ", rule, " peaks at "];
 }
 

@@ -132,9 +132,9 @@ function listed(items) {
  * @param {boolean} inBytes
  */
 function ticks(top, inBytes) {
-  const unit = inBytes ? 1024 ** unitOf(top / 2) : 1;
-  const least = top / unit / 5;
-  const power = 10 ** Math.floor(Math.log10(least));
-  const gap = unit * power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
+  const least = top / 5;
+  const base = inBytes ? 2 : 10;
+  const power = base ** Math.floor(Math.log(least) / Math.log(base));
+  const gap = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
   return Array.from({ length: Math.floor(top / gap) + 1 }, (_, i) => i * gap);
 }

@@ -17,8 +17,9 @@ function tensorButton(life, moment, name = nameAt(life, moment)) {
  */
 function narrate(scene, now) {
   const moment = scene.moments[now];
-  const { reads = [], writes = [], fused = [], firstRow = 0, rows = 0 } = moment;
-  const part = rows > 0 && rows < (scene.plan?.batch ?? 0) && (rows > 1 || firstRow > 0);
+  const { reads = [], writes = [], fused = [], device, rows = 0 } = moment;
+  const part = rows > 0 && rows < (scene.plan?.batch ?? 0);
+  const elsewhere = device && device !== "cpu:0";
   fill(
     byId("now"),
     html("b", {}, momentName(moment)),
@@ -26,7 +27,8 @@ function narrate(scene, now) {
       "span",
       {},
       `${count(now + 1)} of ${count(scene.moments.length)} · `,
-      part && `images ${count(firstRow + 1)}–${count(firstRow + rows)} · `,
+      part && `${plural(rows, "image")} · `,
+      elsewhere && `${device} · `,
       html(
         "span",
         { id: "live", title: plural(scene.totals[now], "byte") },
@@ -55,7 +57,10 @@ function narrate(scene, now) {
     html(
       "dl",
       {},
-      lines.flatMap(([verb, items]) => [html("dt", {}, verb), html("dd", {}, items)]),
+      lines.flatMap(([verb, items]) => [
+        html("dt", {}, verb),
+        html("dd", {}, items.length > 0 ? items : "–"),
+      ]),
     ),
     html(
       "p",

@@ -4,7 +4,7 @@
 
 // What the backward pass waits for comes first, and what never changes comes last.
 const ROW_GROUPS = [
-  ["input", "activation"],
+  ["activation", "input"],
   ["gradient"],
   ["weight_gradient"],
   ["workspace"],
@@ -45,7 +45,7 @@ function drawLifetimes(scene, fitAll) {
     svg(
       "text",
       { class: "axis end", x: left - 8, y, "data-tensor": life.index },
-      clipped(life.name, left - 8),
+      clipped(life.name, left - 14),
     ),
     lifeBar(life, x, y - 6, 12),
     svg("path", {
@@ -61,8 +61,8 @@ function drawLifetimes(scene, fitAll) {
   } else {
     const labels = stretches(lives.map(rowGroup))
       .filter(([, first, end]) => (end - first) * pitch > 12)
-      .map(([, first, end]) => {
-        const words = clipped(CATEGORIES[lives[(first + end) >> 1].category], left);
+      .map(([group, first, end]) => {
+        const words = clipped(CATEGORIES[ROW_GROUPS[group]?.[0] ?? "unknown"], left - 14);
         return svg(
           "text",
           { class: "axis end", x: left - 8, y: ((first + end) / 2) * pitch },

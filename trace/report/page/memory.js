@@ -119,9 +119,12 @@ function replayMarks({ moments }, x, y) {
   const replays = stretches(moments.map(({ phase }) => phase === "recompute"))
     .filter(([replayed]) => replayed)
     .map(([, first, end]) => `M${x(first)} ${y + 6}H${x(end)}`);
+  let labelled = -Infinity;
   const repeats = moments.flatMap(({ repeat }, i) => {
     if (!repeat) return [];
     const [from, to] = [x(i), x(i + repeat.length)];
+    if (from < labelled + 32) return [];
+    labelled = from;
     return [
       svg("path", { class: "bracket", d: `M${from} ${y + 11}v4H${to}v-4` }),
       svg(
@@ -174,14 +177,10 @@ function drawMemory(scene, seek) {
     const level = inSight ? y(Math.max(budget.tensors, 0)) : top + 8;
     const overhead = width < 520 ? "" : `, less ${size(budget.whole - budget.tensors)} of overhead`;
     // A step ends with little in memory, so the label hides least there.
-    const peakInTheWay = peakX > right - 330 && Math.abs(level - peakY) < 24;
-    const side = peakInTheWay ? { x: left + 8 } : { x: right - 8, class: "end" };
+    const peakInTheWay = labelX > right - (overhead ? 340 : 170) && Math.abs(level - peakY) < 24;
+    const place = { class: "end", x: right - 8, y: level + (peakInTheWay ? 13 : -12) };
     if (inSight) root.append(svg("path", { class: "budget", d: `M${left} ${level}H${right}` }));
-    tag(
-      root,
-      { id: "budget", y: level - 12, ...side },
-      `budget ${size(budget.whole)}${inSight ? overhead : " ↑"}`,
-    );
+    tag(root, place, `budget ${size(budget.whole)}${inSight ? overhead : " ↑"}`);
   }
   root.append(svg("path", { class: "pointer", d: `M${peakX} ${peakY - 1}l-5 -7h10z` }));
   tag(

@@ -63,7 +63,7 @@ interface Moment {
   fused?: string[];
   reads?: Access[];
   writes?: Access[];
-  firstRow?: number;
+  device?: string;
   rows?: number;
   /** The `length` moments from here on ran `times` times, on further rows each time. */
   repeat?: { length: number; times: number };
