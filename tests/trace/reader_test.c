@@ -96,6 +96,7 @@ static void bad_files_name_the_line_and_the_cause(void **state) {
         {HEADER "{\"event\":\"alloc\",\"id\":2,\"bytes\":-9}\n", ":2: a tensor's size is negative"},
         {HEADER ALLOC "{\"event\":\"alloc\",\"id\":2,\"bytes\":9223372036854775807}\n",
          ":3: the sizes add"},
+        {HEADER "{\"event\":\"run\"}\r{\"event\":\"run\"}\r", ":2: more follows the event"},
         {HEADER "[1]\n", ":2: the line has no \"event\""},
         {"{\"event\":\"header\",\"format\":\"tensortally-trace\",\"version\":2}\n",
          ":1: this trace is of version 2"},
@@ -137,6 +138,8 @@ static void tensorflow_pairs_by_allocator_and_id(void **state) {
     assert_int_equal(product->about.shape[1], 10);
     assert_int_equal(product->freed.ns - product->made.ns, 1500000000); // across midnight
     assert_int_equal(summary.at_peak.tensors[0]->made.step, 4);
+    assert_int_equal(peak_of(made_by("tr '\\n' '\\r' < " FIXTURES "tensorflow.log")), 1400);
+    assert_int_equal(summary.ledger.last_ns, 2000000000);
 }
 
 static void tensorflow_records_without_ids_stay_unpaired(void **state) {
@@ -165,7 +168,8 @@ static void pytorch_adds_up_to_the_profilers_totals(void **state) {
     json_decref(root);
     assert_int_equal(peak_of(FIXTURES "profile.json.gz"), largest);
     assert_int_equal(summary.ledger.live_bytes, last);
-    assert_int_equal(totals_find(&summary.peak_by_name, STAND_IN_NAME)->bytes, 5000 * sizeof(float));
+    assert_int_equal(totals_find(&summary.peak_by_name, STAND_IN_NAME)->bytes,
+                     5000 * sizeof(float));
     assert_int_equal(summary.growth.steps, 2);
 }
 

@@ -1,5 +1,6 @@
 // Our own JSON Lines. Unknown events and keys are passed over, so that older releases read newer
 // traces of the same version.
+#include <errno.h>
 #include <jansson.h>
 #include <limits.h>
 #include <math.h>
@@ -212,11 +213,15 @@ void read_native(struct input *input) {
         if (strspn(line, " \t\r") == length)
             continue;
         json_error_t error;
+        errno = 0; // Jansson takes some failed allocations for faults of syntax
         json_t *object = json_loadb(line, length, 0, &error);
         if (object)
             read_object(input, object);
-        else if (json_error_code(&error) == json_error_out_of_memory || !error.text[0])
+        else if (errno == ENOMEM)
             input_out_of_memory(input);
+        else if (json_error_code(&error) == json_error_end_of_input_expected)
+            input_reject(input,
+                         "more follows the event; each needs a line that ends in LF or CRLF");
         else if (!input->line_is_whole)
             input->source->cut_line = input->line;
         else

@@ -1,5 +1,6 @@
 #include "trace/read/profile.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,11 +64,12 @@ static bool parse_whole(struct input *input, json_t **root) {
                             MOST_PROFILE_BYTES / MEBIBYTE);
     // Integers are read as reals, because fields that we do not use can exceed 63 bits.
     json_error_t error;
+    errno = 0; // Jansson takes some failed allocations for faults of syntax
     *root = json_loadb(input->buffer + input->start, input->end - input->start,
                        JSON_DECODE_INT_AS_REAL, &error);
     if (*root)
         return true;
-    if (json_error_code(&error) == json_error_out_of_memory || !error.text[0])
+    if (errno == ENOMEM)
         return input_out_of_memory(input);
     input->line = error.line;
     return input_reject(input, "this PyTorch profile is cut or damaged: %s", error.text);

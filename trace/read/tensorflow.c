@@ -110,13 +110,15 @@ static void import_line(struct log *log, char *line, size_t length) {
     const size_t label_length = sizeof TENSORFLOW_LABEL - 1;
     const char *end = line + length;
     char *label = memmem(line, length, TENSORFLOW_LABEL, label_length);
-    if (label)
-        advance_clock(log, record_time_ns(line, (size_t)(label - line)));
+    int64_t stamp = label ? record_time_ns(line, (size_t)(label - line)) : -1;
     while (label && !input->status) {
+        advance_clock(log, stamp);
         char *text = label + label_length;
         label = memmem(text, (size_t)(end - text), TENSORFLOW_LABEL, label_length);
-        if (label)
+        if (label) {
+            stamp = record_time_ns(text, (size_t)(label - text));
             *label = '\0';
+        }
         if (strncmp(text + strspn(text, " \t"), "MemoryLog", strlen("MemoryLog")) != 0)
             continue; // a mention of the label, such as an echoed grep command
         struct record record;
