@@ -187,8 +187,8 @@ static void add_upsample(struct builder *builder) {
 
 static void add_reorg(struct builder *builder) {
     int64_t stride = cfg_integer(builder->cfg, "stride", 1, 1);
-    STACK(builder, "reorg", "stride=%" PRId64 " reverse=%s", stride,
-          cfg_flag(builder->cfg, "reverse"));
+    STACK(builder, "reorg", "stride=%" PRId64 " reverse=%s flatten=%s", stride,
+          cfg_flag(builder->cfg, "reverse"), cfg_flag(builder->cfg, "flatten"));
 }
 
 static void show_top(struct builder *builder) {
@@ -341,13 +341,13 @@ static const struct {
     const char *key;
     double neutral;
 } unsupported_keys[] = {
-    {"extra", 0},          {"flatten", 0},       {"spatial", 0},        {"binary", 0},
-    {"xnor", 0},           {"flipped", 0},       {"background", 0},     {"forced", 0},
-    {"noloss", 0},         {"truth", 0},         {"onlyforward", 0},    {"dontload", 0},
-    {"dontloadscales", 0}, {"dontsave", 0},      {"numload", 0},        {"learning_rate", 1},
-    {"dilation", 1},       {"antialiasing", 0},  {"maxpool_depth", 0},  {"group_id", 0},
-    {"scale_x_y", 1},      {"new_coords", 0},    {"dropblock", 0},      {"stride_x", NAN},
-    {"stride_y", NAN},     {"share_index", NAN}, {"weights_type", NAN}, {"tree", NAN},
+    {"extra", 0},         {"spatial", 0},        {"binary", 0},        {"xnor", 0},
+    {"flipped", 0},       {"background", 0},     {"forced", 0},        {"noloss", 0},
+    {"truth", 0},         {"onlyforward", 0},    {"dontload", 0},      {"dontloadscales", 0},
+    {"dontsave", 0},      {"numload", 0},        {"learning_rate", 1}, {"dilation", 1},
+    {"antialiasing", 0},  {"maxpool_depth", 0},  {"group_id", 0},      {"scale_x_y", 1},
+    {"new_coords", 0},    {"dropblock", 0},      {"stride_x", NAN},    {"stride_y", NAN},
+    {"share_index", NAN}, {"weights_type", NAN}, {"tree", NAN},
 };
 
 static void refuse_unsupported_keys(struct cfg *cfg) {

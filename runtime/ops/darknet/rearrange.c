@@ -25,7 +25,7 @@ struct rearrangement {
     void (*walk)(const struct call *, int64_t row, struct transfer);
     struct pair size;
     int64_t stride;
-    bool flip, reverse;
+    bool flip, reverse, flatten;
 };
 #define FIELD(name) offsetof(struct rearrangement, name)
 
@@ -167,10 +167,19 @@ static void walk_reorg(const struct call *call, int64_t row, struct transfer arr
             }
 }
 
+// Relabels the values so that channel, row, column order visits each pixel's channels together.
+static void walk_flatten(const struct call *call, int64_t row, struct transfer arrays) {
+    (void)row;
+    for (int64_t index = 0; index < shape_size(call->node->shape); index++)
+        transfer(arrays, channels_last(call->node->shape, index), index, 1);
+}
+
 static tly_status configure_reorg(struct node *node) {
     struct rearrangement *settings = node->settings;
     struct shape in = node->input_shapes[0];
     int64_t stride = settings->stride, area = stride * stride;
+    if (settings->flatten && (stride != 1 || settings->reverse))
+        return FAIL(TLY_INVALID, "flatten goes with stride=1, and without reverse");
     if (in.channels % area != 0)
         return FAIL(TLY_INVALID,
                     "its %" PRId64 " channels must divide by the stride's square, %" PRId64,
@@ -182,7 +191,7 @@ static tly_status configure_reorg(struct node *node) {
     node->shape = settings->reverse ? enlarged(in, stride, in.channels / area)
                                     : (struct shape){in.height / stride, in.width / stride,
                                                      size_multiply(in.channels, area)};
-    settings->walk = walk_reorg;
+    settings->walk = settings->flatten ? walk_flatten : walk_reorg;
     return TLY_OK;
 }
 
@@ -194,6 +203,7 @@ const struct operation reorg_operation = {
         (const struct attribute[]){
             {"stride", ATTRIBUTE_INTEGER, FIELD(stride), "2", 1, .most = INT32_MAX},
             {"reverse", ATTRIBUTE_FLAG, FIELD(reverse), .fallback = "no"},
+            {"flatten", ATTRIBUTE_FLAG, FIELD(flatten), .fallback = "no"},
             {0},
         },
     .settings_size = sizeof(struct rearrangement),
