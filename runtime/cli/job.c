@@ -45,6 +45,8 @@ static tly_status check_options(const struct options *options) {
         return FAIL(TLY_INVALID, "give --steps or --epochs, not both");
     if (options->validation > 0 && options->evaluation)
         return FAIL(TLY_INVALID, "give --eval or --validation, not both");
+    if (options->pool && strcmp(options->pool, "reserve") == 0 && !options_limit_pools(options))
+        return FAIL(TLY_INVALID, "--pool reserve needs --pool-size");
     return check_paths(options);
 }
 

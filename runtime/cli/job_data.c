@@ -1,4 +1,5 @@
 // A job's data: which sets to open, how many classes there are, and what they are called.
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -198,9 +199,12 @@ static tly_status sum_up(const struct job *job, const struct dataset *dataset) {
         note("%s: %s", dataset->request.path, dataset_describe(dataset).text);
         if (job->mode == TLY_TRAIN && dataset == job->datasets[0] && dataset->class_names)
             TRY(list_classes(dataset));
-        if (largest->height > 0)
-            note("  sizes from %ldx%ld to %ldx%ld (height x width)", smallest->height,
-                 smallest->width, largest->height, largest->width);
+        if (largest->height > 0 && memcmp(smallest, largest, sizeof *largest) == 0)
+            note("  size %" PRId64 "x%" PRId64 " (height x width)", largest->height,
+                 largest->width);
+        else if (largest->height > 0)
+            note("  sizes from %" PRId64 "x%" PRId64 " to %" PRId64 "x%" PRId64 " (height x width)",
+                 smallest->height, smallest->width, largest->height, largest->width);
     }
     if (unusable > 0)
         note("  skipped %s unusable file%s", text_of_count(unusable).text, plural(unusable));

@@ -138,13 +138,6 @@ static tly_status plan_job(struct job *job, const struct settings *settings) {
     if (!options->data)
         note("No --data: planning for synthetic data.");
     tly_status status = job_plan(job);
-    const struct node *loss = graph_first(job->graph, "loss");
-    if (status == TLY_INVALID && !settings->mode && loss && loss->assumed) {
-        note("Planning inference, as this cannot be trained: %s", tly_error());
-        job->mode = TLY_INFER;
-        job->loading.order_count = 1;
-        status = job_plan(job);
-    }
     if (status == TLY_NO_MEMORY && !job_has_plan(job) && options->json) // too large to count
         TRY(print_json(json_pack("{sbsI}", "fits", false, "parameters",
                                  (json_int_t)graph_parameter_count(job->graph))));

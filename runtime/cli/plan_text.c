@@ -133,12 +133,21 @@ static tly_status print_devices(const struct plan *plan) {
     return table_print(&table, stdout);
 }
 
+static struct short_text text_of_flops(double flops) {
+    const char *prefix = "MGTPE";
+    for (flops /= 1e6; flops >= 1000 && prefix[1]; prefix++)
+        flops /= 1000;
+    struct short_text result;
+    snprintf(result.text, sizeof result.text, "%.4g %cFLOP", flops, *prefix);
+    return result;
+}
+
 static void print_conclusion(const struct job *job, const struct plan *plan) {
     const struct instruction *peak = &plan->instructions[plan->peak_instruction];
     printf("\nThe tensor peak, %s bytes, falls in the %s step of ",
            text_of_count(plan->peak_bytes).text, phase_names[peak->phase]);
     print_name(stdout, plan->nodes[peak->node].name);
-    printf(".\nA step is %.4g GFLOP", plan->flops / 1e9);
+    printf(".\nA step is %s", text_of_flops(plan->flops).text);
     if (plan->recomputed_flops > 0)
         printf(", and %.1f%% more to recompute", percent(plan->recomputed_flops, plan->flops));
     if (plan->chunk_rows > 0 && plan->chunk_rows < plan->pass_rows)

@@ -11,13 +11,16 @@ struct progress {
     double seconds, images;             // in all the steps so far
     double recent_loss, recent_seconds; // summed since it was last shown
     int64_t recent_steps;
+    int64_t shown_step;
+    char figures[1280];
 };
 
 // Steps after `first_step` are to come. With `json`, standard output tells of each one already.
 struct progress progress_begin(int64_t first_step, int64_t last_step, bool json);
 void progress_step(struct progress *progress, int64_t step, int64_t images, double loss,
                    double seconds);
-// Takes the bar away, before anything else is printed. The next step brings it back.
+// The bar is taken away before anything else is printed, and drawn again afterwards.
 void progress_clear(const struct progress *progress);
+void progress_draw(const struct progress *progress);
 
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "cli/output.h"
 #include "formats/checkpoint.h"
 
@@ -88,15 +89,14 @@ static struct options effective_options(const struct job *job, const struct plan
 // What of a plan decides the order of its sums.
 static struct short_text describe_split(const struct plan *plan) {
     struct short_text result = {"none"};
-    uint64_t looped = 0;
+    uint64_t which = 0;
     for (const struct instruction *each = plan->instructions;
          each < plan->instructions + plan->instruction_count; each++)
         if (each->loop_first != NONE)
-            looped++;
-    if (looped > 0)
-        snprintf(result.text, sizeof result.text,
-                 "%" PRIu64 " operations on %" PRId64 " image%s at a time", looped,
-                 plan->chunk_rows, plural(plan->chunk_rows));
+            which = random_mix(which, (uint64_t)each->node);
+    if (which)
+        snprintf(result.text, sizeof result.text, "%" PRId64 " at a time (layers %08" PRIx32 ")",
+                 plan->chunk_rows, (uint32_t)which);
     if (plan->small_workspaces)
         snprintf(strchr(result.text, '\0'), sizeof result.text / 2, ", with small workspaces");
     return result;

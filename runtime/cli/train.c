@@ -80,7 +80,9 @@ static tly_status end_epoch(struct training *training, int64_t epoch) {
     fputc('\n', stream);
     training->epoch_loss = 0;
     training->epoch_steps = 0;
-    return output_flush();
+    TRY(output_flush());
+    progress_draw(&training->progress);
+    return TLY_OK;
 }
 
 // The last weights are saved before they are evaluated, which can fail or take long.

@@ -138,6 +138,18 @@ static void the_largest_batch_fits_and_the_next_does_not(void **state) {
     }
 }
 
+static void a_budget_of_the_predicted_peak_fits(void **state) {
+    (void)state;
+    for (int general = 0; general < 2; general++) {
+        const char *plan = formatted("plan branches.net --json --policy last-use --convolution %s",
+                                     general ? "im2col" : "auto");
+        int64_t peak =
+            integer_at(json_line(tensortally(0, "%s", plan).output, 0), "process_peak_bytes");
+        tensortally(0, "%s --budget %" PRId64, plan, peak);
+        tensortally(3, "%s --budget %" PRId64, plan, peak - 1);
+    }
+}
+
 static void each_budget_on_the_curve_works_and_less_never_takes_more(void **state) {
     (void)state;
     const char *plan = "plan $MODELS/fashion.net --json";
@@ -159,6 +171,10 @@ static void a_pool_that_is_too_small_is_refused(void **state) {
     (void)state;
     assert_contains(tensortally(3, "train branches.net --data synthetic --pool-size 1KiB").errors,
                     "pool");
+    const char *reserving = "plan branches.net --json --pool reserve --pool-size 100MiB";
+    assert_int_equal(
+        integer_at(json_line(tensortally(0, "%s", reserving).output, 0), "arena_bytes"), 100 * MIB);
+    tensortally(3, "%s --budget 100MiB", reserving);
 }
 
 int main(void) {
@@ -169,6 +185,7 @@ int main(void) {
         cmocka_unit_test(traces_add_up_to_the_planned_peak),
         cmocka_unit_test(a_refusal_has_the_figures_and_its_smallest_budget_is_exact),
         cmocka_unit_test(the_largest_batch_fits_and_the_next_does_not),
+        cmocka_unit_test(a_budget_of_the_predicted_peak_fits),
         cmocka_unit_test(each_budget_on_the_curve_works_and_less_never_takes_more),
         cmocka_unit_test(a_pool_that_is_too_small_is_refused),
     };

@@ -1,4 +1,5 @@
 // Runs that are killed, interrupted, resumed, or meet a full disk.
+#include <inttypes.h>
 #include <string.h>
 
 #include "tests/support/command.h"
@@ -41,6 +42,22 @@ static void after_sigkill_a_resumed_run_ends_on_the_same_bits(void **state) {
     struct outcome resumed = tensortally(0, TRAIN " --resume broken --steps %d", steps);
     assert_null(strstr(resumed.errors, "differ"));
     tensortally(0, TRAIN " %s --save whole --steps %d", options, steps);
+    assert_same_files("broken", "whole");
+}
+
+static void resuming_reuses_the_budget_that_split_the_batch(void **state) {
+    (void)state;
+    const char *job = "$MODELS/fashion.net --data synthetic";
+    int64_t budget =
+        integer_at(json_line(tensortally(3, "plan %s --batch 6 --budget 1 --json", job).output, 0),
+                   "smallest_budget_bytes");
+    const char *train = formatted("train %s --batch 6 --budget %" PRId64, job, budget);
+    tensortally(0, "%s --steps 2 --save whole", train);
+    tensortally(0, "%s --steps 1 --save broken", train);
+    assert_contains(
+        tensortally(0, "train %s --resume broken --steps 2 --budget 1GiB --save other", job).errors,
+        "split was ");
+    tensortally(0, "train %s --resume broken --steps 2", job);
     assert_same_files("broken", "whole");
 }
 
@@ -113,6 +130,7 @@ static void failures_leave_the_earlier_checkpoint_whole(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(after_sigkill_a_resumed_run_ends_on_the_same_bits),
+        cmocka_unit_test(resuming_reuses_the_budget_that_split_the_batch),
         cmocka_unit_test(sigint_and_sigterm_finish_the_step_and_save),
         cmocka_unit_test(resuming_refuses_another_run_and_warns_of_other_bits),
         cmocka_unit_test(the_path_is_tried_before_the_first_step),

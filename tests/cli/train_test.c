@@ -89,6 +89,40 @@ static void output_is_in_channel_row_column_order(void **state) {
                     "\"output\":[1,0,0,0,0,1]");
 }
 
+static void write_logits(const char *name, const float logits[3]) {
+    struct {
+        uint64_t header_size;
+        char header[136];
+        int64_t label;
+        float logits[3];
+    } file = {sizeof file.header, "", 0, {logits[0], logits[1], logits[2]}};
+    const char *header =
+        "{\"labels\":{\"dtype\":\"I64\",\"shape\":[1],\"data_offsets\":[0,8]},"
+        "\"images\":{\"dtype\":\"F32\",\"shape\":[1,3,1,1],\"data_offsets\":[8,20]}}";
+    memcpy(file.header, formatted("%-136s", header), sizeof file.header);
+    scratch_bytes(name, &file, sizeof file - sizeof(float)); // without the struct's padding
+}
+
+static void large_logits_give_a_finite_loss_and_probability(void **state) {
+    (void)state;
+    scratch_text("logits.net", "input 1x1x3\nloss softmax\n");
+    write_logits("far.safetensors", (float[]){-431, 279, 427});
+    write_logits("tied.safetensors", (float[]){1e8F, 1e8F, 0});
+    const char *eval = "eval logits.net --json --data";
+    assert_true(
+        number_at(json_line(tensortally(0, "%s far.safetensors", eval).output, 0), "loss") == 858);
+    assert_true(
+        fabs(number_at(json_line(tensortally(0, "%s tied.safetensors", eval).output, 0), "loss") -
+             M_LN2) < 1e-8);
+    const char *lines =
+        tensortally(
+            0, "predict logits.net far.safetensors pictures/light/0.pgm tied.safetensors --json")
+            .output;
+    assert_int_equal(line_count(lines), 3);
+    assert_int_equal(integer_at(json_line(lines, 0), "class"), 2);
+    assert_true(number_at(json_line(lines, 2), "probability") == 0.5);
+}
+
 static void a_bag_has_one_answer_and_a_weight_for_each_image(void **state) {
     (void)state;
     scratch_text("bag.net", LAYERS "dense 6\nbag attention hidden=4\ndense classes\n");
@@ -185,6 +219,7 @@ int main(void) {
         cmocka_unit_test(eval_matches_classes_by_name),
         cmocka_unit_test(predict_names_the_class_of_any_file),
         cmocka_unit_test(output_is_in_channel_row_column_order),
+        cmocka_unit_test(large_logits_give_a_finite_loss_and_probability),
         cmocka_unit_test(a_bag_has_one_answer_and_a_weight_for_each_image),
         cmocka_unit_test(fine_tuning_replaces_the_head_and_leaves_frozen_layers_alone),
         cmocka_unit_test(bad_pictures_stop_the_run_or_are_counted),
