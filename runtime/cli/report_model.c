@@ -77,14 +77,16 @@ static tly_status add_mode(struct comparison *comparison, tly_mode mode) {
     return add_scene(comparison, "budget", POLICY_LEAN, comparison->budget);
 }
 
-// A model that cannot be trained, such as one without weights, still has inference to show.
+// A model that cannot be trained still has inference to show.
 static tly_status compare(struct comparison *comparison, const struct options *options) {
     TRY(job_open(&comparison->job, options, TLY_TRAIN));
     comparison->job.options.trace = comparison->job.options.trace_steps = NULL;
     tly_status status = plan_anyway(&comparison->job, POLICY_LAST_USE, BOUNDLESS);
     if (status == TLY_OK)
         TRY(add_mode(comparison, TLY_TRAIN));
-    else if (status != TLY_INVALID)
+    else if (status == TLY_INVALID)
+        note("Showing inference alone, as this cannot be trained: %s", tly_error());
+    else
         return status;
     return add_mode(comparison, TLY_INFER);
 }

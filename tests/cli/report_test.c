@@ -26,7 +26,7 @@ static void shows_a_model_that_could_never_fit(void **state) {
 
 static void shows_inference_alone_for_a_model_that_cannot_be_trained(void **state) {
     (void)state;
-    scratch_text("score.net", "input 8x8x1\ndense 1\n");
+    scratch_text("score.net", "input 8x8x1\ndense 1\nloss softmax\n");
     run_in_scratch("$TENSORTALLY report score.net -o page.html");
     assert_contains(page(), "\"mode\":\"infer\"");
     assert_null(strstr(page(), "\"mode\":\"train\""));
