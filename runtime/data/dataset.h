@@ -38,8 +38,9 @@ struct dataset_request {
 
     struct shape shape; // the model's input
     enum resize resize;
-    bool bags;       // the model has a bag
-    int64_t classes; // the model's outputs, which no label may reach; 0 if the data decides
+    bool bags;          // the model has a bag
+    bool skip_unusable; // otherwise dataset_prepare fails if there were any
+    int64_t classes;    // the model's outputs, which no label may reach; 0 if the data decides
     // If set, class folders are matched to these by name.
     const char *const *class_names;
     int64_t class_name_count;
@@ -48,7 +49,6 @@ struct dataset_request {
     int64_t batch; // these two only shape `synthetic`
     uint64_t seed;
 
-    bool skip_unusable; // otherwise dataset_prepare fails if there were any
     // Told "path: reason" for each unusable file, in order and on the caller's thread. May be NULL.
     void (*on_unusable)(void *context, const char *message);
     void *context;

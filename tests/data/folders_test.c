@@ -98,6 +98,11 @@ static void matches_classes_by_name(void **state) {
     assert_string_equal(contents(request), "a:2 c:0 ");
     request.class_name_count = 2;
     assert_data_refused(request, "'ant' is not one of");
+
+    scratch_shade("latin/caf\xE9/1.png", 'l');
+    request.path = scratch_path("latin");
+    request.class_names = (const char *[]){"caf", "caf\uFFFD"};
+    assert_string_equal(contents(request), "l:1 ");
 }
 
 static void groups_bags(void **state) {

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "trace/utf8.h"
+
 static tly_status find_classes(struct dataset *dataset, struct listing *listing) {
     static const char *const splits[] = {"train",      "training", "val",     "valid",
                                          "validation", "test",     "testing", NULL};
@@ -33,15 +35,31 @@ static tly_status find_classes(struct dataset *dataset, struct listing *listing)
     return TLY_OK;
 }
 
+// A name that has been through a checkpoint has U+FFFD for each byte that was not UTF-8.
+static bool is_named(const char *folder, const char *name) {
+    static const char replacement[] = "\xEF\xBF\xBD";
+    while (*folder) {
+        size_t length = utf8_character_length(folder);
+        bool replaced = length == 0 && *name != *folder;
+        size_t step = length ? length : 1;
+        size_t name_step = replaced ? strlen(replacement) : step;
+        if (strncmp(name, replaced ? replacement : folder, name_step) != 0)
+            return false;
+        folder += step;
+        name += name_step;
+    }
+    return !*name;
+}
+
 static tly_status match_classes(struct dataset *dataset, struct listing *listing) {
     const struct dataset_request *request = &dataset->request;
-    int64_t label = 0; // each search starts at the last match, as both lists are usually sorted
+    int64_t label = 0; // each search starts after the last match, as both lists are usually sorted
     for (int64_t index = 0; index < listing->folder_count; index++) {
         struct listed_folder *folder = &listing->folders[index];
         if (folder->depth != 1)
             continue;
         const char *name = listing->text + folder->name;
-        for (int64_t tries = 1; strcmp(request->class_names[label], name) != 0; tries++) {
+        for (int64_t tries = 1; !is_named(name, request->class_names[label]); tries++) {
             if (tries == request->class_name_count)
                 return FAIL(TLY_INVALID,
                             "%s: '%s' is not one of the model's %" PRId64 " classes, such as '%s'",
@@ -50,6 +68,7 @@ static tly_status match_classes(struct dataset *dataset, struct listing *listing
             label = (label + 1) % request->class_name_count;
         }
         folder->label = (int32_t)label;
+        label = (label + 1) % request->class_name_count;
     }
     dataset->classes = request->class_name_count;
     dataset->class_names = request->class_names;
