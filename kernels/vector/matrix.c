@@ -42,59 +42,97 @@ void pace_lookahead(struct lookahead *lookahead, int64_t products, int64_t rows,
     lookahead->lines_at_once = smaller(lines / calls + 1, MOST_LINES_AT_ONCE);
 }
 
+// How the microkernel walks the depth. UNIT is PITCHED with a step of one float and a packed panel.
+enum walk { PITCHED, TABLED, UNIT };
+
+// With 15 of AVX2's 16 registers in use, GCC spills as soon as it is free to reorder these.
+SPECIALISED floats multiply_add(floats sum, floats left, floats right) {
+#if LANES == 8
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(left), "x"(right));
+    return sum;
+#else
+    return sum + left * right;
+#endif
+}
+
+SPECIALISED void multiply_step(floats sums[BLOCK_ROWS][PANEL_VECTORS], const float *const *starts,
+                               int64_t offset, const float *right, int rows, int vectors) {
+    floats columns[PANEL_VECTORS];
+    UNROLLED for (int vector = 0; vector < vectors; vector++) {
+        columns[vector] = load(right + vector * LANES);
+    }
+    UNROLLED for (int row = 0; row < rows; row++) {
+        floats value = broadcast(starts[row][offset]);
+        UNROLLED for (int vector = 0; vector < vectors; vector++) {
+            sums[row][vector] = multiply_add(sums[row][vector], value, columns[vector]);
+        }
+    }
+}
+
 SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, int rows,
-                             int vectors, bool tabled) {
+                             int vectors, enum walk walk) {
     const struct gathered *left = &stretch->left;
-    float *result = stretch->result + first_row * stretch->result_pitch;
+
     const float *starts[BLOCK_ROWS];
+    if (left->row_offsets) {
+        UNROLLED for (int row = 0; row < rows; row++) {
+            starts[row] = left->values + left->row_offsets[first_row + row];
+        }
+    } else {
+        starts[0] = left->values + first_row * left->row_pitch;
+        UNROLLED for (int row = 1; row < rows; row++) {
+            starts[row] = starts[row - 1] + left->row_pitch;
+        }
+    }
     floats sums[BLOCK_ROWS][PANEL_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++) {
-        starts[row] = left->values + (left->row_offsets ? left->row_offsets[first_row + row]
-                                                        : (first_row + row) * left->row_pitch);
         __asm__("" : "+r"(starts[row])); // a register each, rather than sums inside the loop
         UNROLLED for (int vector = 0; vector < vectors; vector++) {
             sums[row][vector] = (floats){0};
-            if (vector * LANES % LINE_FLOATS == 0)
-                __builtin_prefetch(result + row * stretch->result_pitch + vector * LANES, 1);
+        }
+    }
+    if (stretch->add) {
+        const float *result = stretch->result + first_row * stretch->result_pitch;
+        UNROLLED for (int row = 0; row < rows; row++, result += stretch->result_pitch) {
+            UNROLLED for (int column = 0; column < vectors * LANES; column += LINE_FLOATS) {
+                __builtin_prefetch(result + column, 1);
+            }
         }
     }
 
     const float *right = stretch->right;
     const int64_t *table = left->step_offsets;
-    int64_t right_pitch = stretch->right_pitch, step_pitch = left->step_pitch, walked = 0;
-    for (int64_t steps = stretch->steps; steps > 0; steps--) {
-        int64_t offset = tabled ? *table++ : walked;
-        floats columns[PANEL_VECTORS];
-        UNROLLED for (int vector = 0; vector < vectors; vector++) {
-            columns[vector] = load(right + vector * LANES);
+    int64_t right_pitch = walk == UNIT ? vectors * LANES : stretch->right_pitch;
+    int64_t step_pitch = walk == UNIT ? 1 : left->step_pitch, walked = 0, steps = stretch->steps;
+    // With two vectors a step is so short that the loop's own instructions count.
+    for (; LANES == 8 && rows == BLOCK_ROWS && steps >= 4; steps -= 4) {
+        UNROLLED for (int step = 0; step < 4; step++, right += right_pitch, walked += step_pitch) {
+            multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors);
         }
-        UNROLLED for (int row = 0; row < rows; row++) {
-            floats value = broadcast(starts[row][offset]);
-            UNROLLED for (int vector = 0; vector < vectors; vector++) {
-                sums[row][vector] += value * columns[vector];
-            }
-        }
-        right += right_pitch;
-        walked += step_pitch;
+        __asm__("" : "+r"(walked), "+r"(right));
     }
+    for (; steps > 0; steps--, right += right_pitch, walked += step_pitch)
+        multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors);
 
-    int64_t result_pitch = stretch->result_pitch;
+    __asm__ volatile("" : "+r"(stretch)); // or the addresses below are found early, and spilled
+    int64_t pitch = stretch->result_pitch;
+    float *result = stretch->result + first_row * pitch;
     if (stretch->add) {
         UNROLLED for (int row = 0; row < rows; row++) {
             UNROLLED for (int vector = 0; vector < vectors; vector++) {
-                sums[row][vector] += load(result + row * result_pitch + vector * LANES);
+                sums[row][vector] += load(result + row * pitch + vector * LANES);
             }
         }
     }
-    UNROLLED for (int row = 0; row < rows; row++) {
+    UNROLLED for (int row = 0; row < rows; row++, result += pitch) {
         UNROLLED for (int vector = 0; vector < vectors; vector++) {
-            store(result + row * result_pitch + vector * LANES, sums[row][vector]);
+            store(result + vector * LANES, sums[row][vector]);
         }
     }
 }
 
 // Fewer than four rows cannot keep the multipliers busy, so 7 is 4 + 3 and 8 is 4 + 4.
-SPECIALISED void run_rows(const struct stretch *stretch, int vectors, bool tabled) {
+SPECIALISED void run_rows(const struct stretch *stretch, int vectors, enum walk walk) {
     uintptr_t next = (uintptr_t)(stretch->right + stretch->steps * stretch->right_pitch);
     for (int64_t row = 0; row < stretch->rows;) {
         next = prefetch_lines(next, stretch->next_panel_lines);
@@ -103,43 +141,44 @@ SPECIALISED void run_rows(const struct stretch *stretch, int vectors, bool table
         int64_t left = stretch->rows - row;
         int64_t rows = left <= BLOCK_ROWS ? left : left < 10 ? (left + 1) / 2 : BLOCK_ROWS;
         if (rows == 6)
-            microkernel(stretch, row, 6, vectors, tabled);
+            microkernel(stretch, row, 6, vectors, walk);
         else if (rows == 5)
-            microkernel(stretch, row, 5, vectors, tabled);
+            microkernel(stretch, row, 5, vectors, walk);
         else if (rows == 4)
-            microkernel(stretch, row, 4, vectors, tabled);
+            microkernel(stretch, row, 4, vectors, walk);
         else if (rows == 3)
-            microkernel(stretch, row, 3, vectors, tabled);
+            microkernel(stretch, row, 3, vectors, walk);
         else if (rows == 2)
-            microkernel(stretch, row, 2, vectors, tabled);
+            microkernel(stretch, row, 2, vectors, walk);
         else
-            microkernel(stretch, row, 1, vectors, tabled);
+            microkernel(stretch, row, 1, vectors, walk);
         row += rows;
     }
 }
 
 // A function each, so that the compiler gives every loop all the registers.
-#define DEFINE_PANEL(name, vectors, tabled)                                               \
-    static void name(const struct stretch *stretch) {                                     \
-        run_rows(stretch, (vectors) < PANEL_VECTORS ? (vectors) : PANEL_VECTORS, tabled); \
+#define DEFINE_PANEL(walk, vectors)                                       \
+    static void panel_##walk##_##vectors(const struct stretch *stretch) { \
+        if ((vectors) <= PANEL_VECTORS)                                   \
+            run_rows(stretch, vectors, walk);                             \
     }
-DEFINE_PANEL(pitched_1, 1, false)
-DEFINE_PANEL(pitched_2, 2, false)
-DEFINE_PANEL(pitched_3, 3, false)
-DEFINE_PANEL(pitched_4, 4, false)
-DEFINE_PANEL(tabled_1, 1, true)
-DEFINE_PANEL(tabled_2, 2, true)
-DEFINE_PANEL(tabled_3, 3, true)
-DEFINE_PANEL(tabled_4, 4, true)
+#define DEFINE_PANELS(walk) \
+    DEFINE_PANEL(walk, 1) DEFINE_PANEL(walk, 2) DEFINE_PANEL(walk, 3) DEFINE_PANEL(walk, 4)
+#define PANELS(walk) \
+    { panel_##walk##_1, panel_##walk##_2, panel_##walk##_3, panel_##walk##_4 }
+DEFINE_PANELS(PITCHED)
+DEFINE_PANELS(TABLED)
+DEFINE_PANELS(UNIT)
 
 void multiply(const struct product *product) {
-    static void (*const panels[2][4])(const struct stretch *) = {
-        {pitched_1, pitched_2, pitched_3, pitched_4}, {tabled_1, tabled_2, tabled_3, tabled_4}};
+    static void (*const panels[][4])(const struct stretch *) = {PANELS(PITCHED), PANELS(TABLED),
+                                                                PANELS(UNIT)};
     struct stretch stretch = {.left = product->left,
                               .rows = product->rows,
                               .result_pitch = product->result_pitch,
                               .lookahead = product->lookahead};
     bool tabled = product->left.step_offsets != NULL, packed = product->right_pitch == 0;
+    enum walk walk = tabled ? TABLED : packed && product->left.step_pitch == 1 ? UNIT : PITCHED;
     int64_t piece =
         product->depth <= MOST_STEPS ? product->depth : even_piece(product->depth, MOST_STEPS, 1);
     if (packed && product->depth * product->columns > CACHED_FLOATS)
@@ -158,7 +197,7 @@ void multiply(const struct product *product) {
                 stretch.left.step_offsets = product->left.step_offsets + step;
             else
                 stretch.left.values = product->left.values + step * product->left.step_pitch;
-            panels[tabled][width / LANES - 1](&stretch);
+            panels[walk][width / LANES - 1](&stretch);
         }
     }
 }
