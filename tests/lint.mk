@@ -14,8 +14,11 @@ lint-format:
 lint-shell:
 	@shellcheck .ci/run $(shell grep -rlE --exclude-dir=node_modules '^#!.*sh$$' $(CODE_FOLDERS))
 
+# The analyser's own limit, 225,000 steps a function, makes linting the longest part of CI.
+ANALYSER_STEPS ?= 30000
 $(TIDY_RUNS): tidy-%:
-	@clang-tidy --quiet $* -- $(LANGUAGE) $(INCLUDES) $(TIDY_FLAGS) -fno-caret-diagnostics
+	@clang-tidy --quiet $* -- $(LANGUAGE) $(INCLUDES) $(TIDY_FLAGS) -fno-caret-diagnostics \
+	    -Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_STEPS)
 
 tidy-kernels/vector/%: TIDY_FLAGS = -DINSTRUCTION_SET=portable
 

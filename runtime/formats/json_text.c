@@ -1,5 +1,5 @@
 // Jansson 2.14 does not notice when its buffer for the current token fails to grow. It drops the
-// character, and then aborts or reads past the end. So the text is parsed as [0.000...,TEXT]: the
+// character, and then aborts or reads past the end. So the text is parsed as [0.111...,TEXT]: the
 // number makes the buffer as large as any token can be, and can lose a digit without harm.
 #include "formats/json_text.h"
 
@@ -12,7 +12,7 @@ enum { PIECES = 5 };
 
 struct source {
     struct piece {
-        const char *text; // NULL for zeros
+        const char *text; // NULL for digits
         size_t length;
     } pieces[PIECES];
     int current;
@@ -30,7 +30,7 @@ static size_t read_source(void *buffer, size_t room, void *context) {
         memcpy(buffer, piece->text, length);
         piece->text += length;
     } else {
-        memset(buffer, '0', length);
+        memset(buffer, '1', length);
     }
     piece->length -= length;
     return length;
@@ -38,8 +38,8 @@ static size_t read_source(void *buffer, size_t room, void *context) {
 
 tly_status json_text_parse(const char *text, size_t length, json_t **value) {
     // The buffer grows at odd lengths only, so never for the comma after an even number of digits.
-    size_t zeros = (length / 2 + 1) * 2;
-    struct source source = {{{"[0.", 3}, {NULL, zeros}, {",", 1}, {text, length}, {"]", 1}}, 0};
+    size_t digits = (length / 2 + 1) * 2;
+    struct source source = {{{"[0.", 3}, {NULL, digits}, {",", 1}, {text, length}, {"]", 1}}, 0};
     json_error_t error;
     errno = 0;
     json_t *pair = json_load_callback(read_source, &source, JSON_REJECT_DUPLICATES, &error);

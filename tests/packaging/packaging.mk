@@ -1,4 +1,4 @@
 .PHONY: check-install
 check-all: check-install
-check-install:
-	tests/packaging/install_test
+check-install: all
+	tests/packaging/install_test $(abspath $(BUILD))/objects
