@@ -91,6 +91,14 @@ static void faults_name_their_line_and_cause(void **state) {
     }
 }
 
+static void adam_is_used_if_the_file_asks(void **state) {
+    (void)state;
+    tly_graph *graph = load(NET "adam=1\nB1=.5\nmomentum=.9\n[connected]\n");
+    assert_true(graph->optimizer.kind == OPTIMIZER_ADAM && graph->optimizer.beta1 == 0.5);
+    assert_null(graph->warnings);
+    tly_graph_free(graph);
+}
+
 static void stopbackward_freezes_the_layers_up_to_it(void **state) {
     (void)state;
     tly_graph *graph = load(NET "[conv]\n[conv]\nstopbackward=1\n[connected]\n");
@@ -125,6 +133,7 @@ int main(void) {
         cmocka_unit_test(files_as_people_save_them_give_the_clean_network),
         cmocka_unit_test(surprises_are_warned_of),
         cmocka_unit_test(faults_name_their_line_and_cause),
+        cmocka_unit_test(adam_is_used_if_the_file_asks),
         cmocka_unit_test(stopbackward_freezes_the_layers_up_to_it),
         cmocka_unit_test(the_packaged_models_load_or_are_refused_by_name),
     };

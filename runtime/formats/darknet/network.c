@@ -34,12 +34,14 @@ static void add_batch(struct cfg *cfg) {
 }
 
 static void add_optimizer(struct cfg *cfg) {
+    char kind[640];
     if (cfg_integer(cfg, "adam", 0, 0))
-        cfg_warn(cfg, "adam", "is ignored, as by Darknet on a CPU; --optimizer adam gives Adam");
-    struct short_text rate = number(cfg, "learning_rate", 0.001);
-    struct short_text momentum = number(cfg, "momentum", 0.9);
-    cfg_add(cfg, "optimizer", "momentum lr=%s momentum=%s weight_decay=%s decay_biases=no",
-            rate.text, momentum.text, number(cfg, "decay", 0.0001).text);
+        snprintf(kind, sizeof kind, "adam beta1=%s beta2=%s eps=%s", number(cfg, "b1", 0.9).text,
+                 number(cfg, "b2", 0.999).text, number(cfg, "eps", 1e-7).text);
+    else
+        snprintf(kind, sizeof kind, "momentum momentum=%s", number(cfg, "momentum", 0.9).text);
+    cfg_add(cfg, "optimizer", "%s lr=%s weight_decay=%s decay_biases=no", kind,
+            number(cfg, "learning_rate", 0.001).text, number(cfg, "decay", 0.0001).text);
 }
 
 static void add_steps_schedule(struct cfg *cfg, const char *warmup) {
@@ -104,9 +106,10 @@ static tly_node add_net(struct cfg *cfg) {
     add_optimizer(cfg);
     add_schedule(cfg);
     tly_node input = add_input(cfg);
-    // Other policies' keys, and those of Darknet's augmentation.
-    cfg_warn_unused(cfg, "steps scales scale seen time_steps b1 b2 eps angle aspect saturation "
-                         "exposure hue min_crop max_crop min_ratio max_ratio center random flip");
+    // Other policies' and optimizers' keys, and those of Darknet's augmentation.
+    cfg_warn_unused(cfg,
+                    "steps scales scale seen time_steps momentum b1 b2 eps angle aspect saturation "
+                    "exposure hue min_crop max_crop min_ratio max_ratio center random flip");
     return input;
 }
 
