@@ -91,7 +91,10 @@ static void check_boxes(struct trial *trial, const tly_fetch *fetches) {
     }
     print_message("%s: %d boxes agree\n", trial->name, compared);
     assert_true(compared > 0);
-    assert_in_range(found.count, compared, compared + 1 + compared / 50);
+    int clear = 0; // those of ours that Darknet must have too
+    for (int i = 0; i < found.count; i++)
+        clear += found.items[i].probability > found.threshold + 2 * rounding;
+    assert_true(clear <= compared);
 }
 
 static void check_inference(struct trial *trial) {
