@@ -58,9 +58,11 @@ test("a model's page opens on last-use, at the peak that its trace adds up to", 
     assert.match(await text(page, "#memory"), /forward pass.*backward pass.*budget .*peak /);
   }));
 
-test("every scene has the peak that `plan` gives", () =>
-  visit(report(FASHION, "--budget", "36MiB"), async (page) => {
-    const rules = ["--policy=keep-all", "--policy=last-use", "--policy=lean", "--budget=36MiB"];
+test("every scene has the peak that `plan` gives", () => {
+  const lean = JSON.parse(tensortally("plan", FASHION, "--json"));
+  const budget = `--budget=${lean.process_peak_bytes - 3000000}`;
+  return visit(report(FASHION, budget), async (page) => {
+    const rules = ["--policy=keep-all", "--policy=last-use", "--policy=lean", budget];
     const scenes = ["train", "infer"].flatMap((mode) =>
       rules.map((rule) => ["--mode", mode, rule]),
     );
@@ -71,7 +73,8 @@ test("every scene has the peak that `plan` gives", () =>
       assert.equal(await bytesOf(page, "#live"), peak);
       await assertBarsAddUp(page);
     }
-  }));
+  });
+});
 
 test("stepping makes tensors appear, wait for the backward pass and vanish", () =>
   visit(fashionPage, async (page) => {
