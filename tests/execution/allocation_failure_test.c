@@ -13,7 +13,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/arithmetic.h"
+#include "execution/session.h"
 
 // ---- The linker sends the library's calls here: see allocation_failure.mk ----
 
@@ -121,6 +121,7 @@ static void train(struct scenario *scenario, tly_session *session, tly_node loss
     float output[ROWS * 3];
     tly_fetch losses = {loss, output, NULL}, logits = {loss - 1, output, NULL};
     ATTEMPT(tly_session_plan(session, TLY_TRAIN, feeds, 2, &losses, 1));
+    assert_int_equal(session_plan(session)->fitted, !strcmp(scenario->options[0][0], "budget"));
     ATTEMPT(tly_session_run(session, TLY_TRAIN, feeds, 2, &losses, 1));
     ATTEMPT(tly_session_run(session, TLY_INFER, feeds, 1, &logits, 1));
 }

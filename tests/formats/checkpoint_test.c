@@ -173,7 +173,7 @@ static void another_model_is_not_resumed(void **state) {
     const char *path = trained("padded", "input 6x5x2\nconv 3 pad=same\nleaky_relu\ndense 4", 1);
     assert_refused(
         "input 6x5x2\nconv 3 pad=same\nleaky_relu slope=0.1\ndense 4", path, "resume=yes",
-        "slope=0.2 from=conv1' where this model has 'leaky_relu name=leaky_relu1 slope=0.1");
+        "has 'leaky_relu name=leaky_relu1 from=conv1' where this model has 'leaky_relu slope=0.1");
     assert_refused("input 6x5x2\nconv 3 pad=1\nleaky_relu\ndense 4", path, "resume=yes",
                    "pad=same");
     assert_refused("optimizer sgd\ninput 6x5x2\nconv 3 pad=same\nleaky_relu\ndense 4", path,

@@ -51,7 +51,7 @@ static void describe_attribute(FILE *text, const struct attribute *attribute, co
     const struct pair *pair = field;
     const struct shape *shape = field;
     const struct numbers *numbers = field;
-    fprintf(text, " %s=", attribute->key);
+    fprintf(text, " %s%s", attribute->bare ? "" : attribute->key, attribute->bare ? "" : "=");
     switch (attribute->type) {
     case ATTRIBUTE_INTEGER:
         describe_integer(text, attribute, *(const int64_t *)field);
@@ -84,13 +84,34 @@ static void describe_attribute(FILE *text, const struct attribute *attribute, co
     }
 }
 
+// Defaults go unsaid, so that a key added in a later release leaves older descriptions true.
+static bool is_default(const struct attribute *attribute, const void *field) {
+    static const size_t sizes[] = {
+        [ATTRIBUTE_INTEGER] = sizeof(int64_t),    [ATTRIBUTE_PAIR] = sizeof(struct pair),
+        [ATTRIBUTE_SHAPE] = sizeof(struct shape), [ATTRIBUTE_NUMBER] = sizeof(double),
+        [ATTRIBUTE_NUMBERS] = sizeof(int),        [ATTRIBUTE_FLAG] = sizeof(bool),
+        [ATTRIBUTE_CHOICE] = sizeof(int),         [ATTRIBUTE_TEXT] = sizeof(char *)};
+    struct attribute table[2] = {*attribute};
+    table[0].offset = table[0].only_with = 0;
+    struct numbers usual = {0}; // the largest kind of field
+    if (!attribute->fallback ||
+        attributes_read((char[]){""}, "", &(struct attribute_set){table, &usual}, 1) != TLY_OK)
+        return false;
+    bool same = memcmp(field, &usual, sizes[attribute->type]) == 0;
+    for (int i = 0; same && attribute->type == ATTRIBUTE_NUMBERS && i < usual.count; i++)
+        same = ((const struct numbers *)field)->values[i] == usual.values[i];
+    return same;
+}
+
 // Devices and the optimizer's rates are left out: a resumed run may change them.
 static void describe_model(FILE *text, const tly_graph *graph) {
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
         const struct node *node = graph->nodes[handle];
-        fprintf(text, "%s name=%s", node->operation->kind, node->name);
+        fputs(node->operation->kind, text);
         for (const struct attribute *row = node->operation->attributes; row && row->key; row++)
-            describe_attribute(text, row, (const char *)node->settings + row->offset);
+            if (!is_default(row, (const char *)node->settings + row->offset))
+                describe_attribute(text, row, (const char *)node->settings + row->offset);
+        fprintf(text, " name=%s", node->name);
         for (int i = 0; i < node->input_count; i++)
             fprintf(text, "%s%s", i ? "," : " from=", graph->nodes[node->inputs[i]]->name);
         if (node->owner != handle)
