@@ -5,23 +5,23 @@
 typedef uint32_t naturals __attribute__((vector_size(4 * LANES)));
 typedef floats vector_function(const struct elementwise *job, int64_t at, int64_t left);
 
-static ALWAYS_INLINE floats copied(const struct elementwise *job, int64_t at, int64_t left) {
+SPECIALISED floats copied(const struct elementwise *job, int64_t at, int64_t left) {
     return load_streaming(job->values + at, left);
 }
 
-static ALWAYS_INLINE floats summed(const struct elementwise *job, int64_t at, int64_t left) {
+SPECIALISED floats summed(const struct elementwise *job, int64_t at, int64_t left) {
     floats sum = load_streaming(job->terms[0] + at, left);
     for (int term = 1; term < job->term_count; term++)
         sum += load_streaming(job->terms[term] + at, left);
     return sum;
 }
 
-static ALWAYS_INLINE floats rectified(const struct elementwise *job, int64_t at, int64_t left) {
+SPECIALISED floats rectified(const struct elementwise *job, int64_t at, int64_t left) {
     return rectify(copied(job, at, left), load_streaming(job->reference + at, left), job->if_clear);
 }
 
-static ALWAYS_INLINE floats marked(const struct elementwise *job, int64_t at, int64_t left) {
-    store_some_bytes(job->mask + at, (load_streaming(job->reference + at, left) > 0) & 1, left);
+SPECIALISED floats marked(const struct elementwise *job, int64_t at, int64_t left) {
+    store_bytes_up_to(job->mask + at, (load_streaming(job->reference + at, left) > 0) & 1, left);
     return rectified(job, at, left);
 }
 
@@ -30,8 +30,8 @@ static inline floats scale_by(integers set, floats values, float if_set, float i
     return choose(set, values * if_set, values * if_clear);
 }
 
-static ALWAYS_INLINE floats masked(const struct elementwise *job, int64_t at, int64_t left) {
-    return scale_by(load_some_bytes(job->mask + at, left) != 0, copied(job, at, left), job->if_set,
+SPECIALISED floats masked(const struct elementwise *job, int64_t at, int64_t left) {
+    return scale_by(load_bytes_up_to(job->mask + at, left) != 0, copied(job, at, left), job->if_set,
                     job->if_clear);
 }
 
@@ -48,22 +48,20 @@ static inline floats exponential(floats x) {
     return keep_where(~underflows, series * (floats)((power + 127) << 23));
 }
 
-static ALWAYS_INLINE floats sigmoid(const struct elementwise *job, int64_t at, int64_t left) {
+SPECIALISED floats sigmoid(const struct elementwise *job, int64_t at, int64_t left) {
     floats x = copied(job, at, left);
     floats small = exponential(choose(x > 0, -x, x));
     return choose(x > 0, broadcast(1), small) / (1 + small);
 }
 
-static ALWAYS_INLINE floats sigmoid_gradient(const struct elementwise *job, int64_t at,
-                                             int64_t left) {
+SPECIALISED floats sigmoid_gradient(const struct elementwise *job, int64_t at, int64_t left) {
     floats output = load_streaming(job->reference + at, left);
     return copied(job, at, left) * (output * (1 - output));
 }
 
-static ALWAYS_INLINE void each_vector(struct elementwise job, struct span share,
-                                      vector_function *function) {
+SPECIALISED void each_vector(struct elementwise job, struct span share, vector_function *function) {
     for (int64_t at = share.first; at < share.end; at += LANES)
-        store_or_add(job.result + at, function(&job, at, share.end - at), share.end - at, job.add);
+        put_some(job.result + at, function(&job, at, share.end - at), share.end - at, job.add);
 }
 
 static void apply_share(void *context, int thread, int threads) {
@@ -117,9 +115,9 @@ static void dropout_share(void *context, int thread, int threads) {
         for (int64_t at = start > share.first ? start : share.first; at < end; at += LANES) {
             integers kept = draw_24_bits(key, at - start) >= threshold;
             floats values = scale_by(kept, load_some(job.values + at, end - at), job.scale, 0);
-            store_or_add(job.result + at, values, end - at, job.add);
+            put_some(job.result + at, values, end - at, job.add);
             if (job.mask)
-                store_some_bytes(job.mask + at, kept & 1, end - at);
+                store_bytes_up_to(job.mask + at, kept & 1, end - at);
         }
     }
 }
@@ -145,7 +143,7 @@ static void convert_share(void *context, int thread, int threads) {
             }
             for (int64_t at = start + phase; at < stop; at += period) {
                 floats bytes =
-                    __builtin_convertvector(load_some_bytes(job.bytes + at, stop - at), floats);
+                    __builtin_convertvector(load_bytes_up_to(job.bytes + at, stop - at), floats);
                 store_some(job.result + at, bytes * scale + shift, stop - at);
             }
         }
@@ -163,8 +161,7 @@ static void copy_share(void *context, int thread, int threads) {
         const float *source = job.source + pixel * job.source_channels;
         float *target = job.target + pixel * job.target_channels;
         for (int64_t at = 0; at < job.width; at += LANES)
-            store_or_add(target + at, load_some(source + at, job.width - at), job.width - at,
-                         job.add);
+            put_some(target + at, load_some(source + at, job.width - at), job.width - at, job.add);
     }
 }
 

@@ -25,68 +25,68 @@ struct place {
     int64_t lead; // how far ahead the loop is already reading
 };
 
-static ALWAYS_INLINE floats value_at(const float *values, struct place place) {
+SPECIALISED floats value_at(const float *values, struct place place) {
     prefetch_ahead(values + place.at, place.lead);
     return load_some(values + place.at, place.left);
 }
 
-static ALWAYS_INLINE floats channel_at(const float *values, struct place place) {
+SPECIALISED floats channel_at(const float *values, struct place place) {
     return load_some(values + place.channel, place.left);
 }
 
-static ALWAYS_INLINE floats centred(const struct normalization *job, struct place place) {
+SPECIALISED floats centred(const struct normalization *job, struct place place) {
     return value_at(job->input, place) - channel_at(job->mean, place);
 }
 
-static ALWAYS_INLINE floats normalised(const struct normalization *job, struct place place) {
+SPECIALISED floats normalised(const struct normalization *job, struct place place) {
     return centred(job, place) * channel_at(job->scale, place) + channel_at(job->shift, place);
 }
 
-static ALWAYS_INLINE floats output(const struct normalization *job, struct place place) {
+SPECIALISED floats output(const struct normalization *job, struct place place) {
     floats values = normalised(job, place);
     if (job->residual)
         values += value_at(job->residual, place);
     return job->activates ? rectify(values, values, job->slope) : values;
 }
 
-static ALWAYS_INLINE floats inner_gradient(const struct normalization *job, struct place place) {
+SPECIALISED floats inner_gradient(const struct normalization *job, struct place place) {
     floats gradient = value_at(job->gradient, place);
     return job->activates ? rectify(gradient, normalised(job, place), job->slope) : gradient;
 }
 
-static ALWAYS_INLINE floats batch_gradient(const struct normalization *job, struct place place) {
+SPECIALISED floats batch_gradient(const struct normalization *job, struct place place) {
     return channel_at(job->scale, place) *
            (inner_gradient(job, place) - channel_at(job->gradient_mean, place) -
             channel_at(job->gradient_tilt, place) * centred(job, place));
 }
 
-static ALWAYS_INLINE floats fixed_gradient(const struct normalization *job, struct place place) {
+SPECIALISED floats fixed_gradient(const struct normalization *job, struct place place) {
     return channel_at(job->scale, place) * value_at(job->gradient, place);
 }
 
-static ALWAYS_INLINE floats raw_input(const struct normalization *job, struct place place) {
+SPECIALISED floats raw_input(const struct normalization *job, struct place place) {
     return value_at(job->input, place);
 }
 
 typedef floats term(const struct normalization *job, struct place place);
 
-static ALWAYS_INLINE void write_pixels(struct normalization job, struct span pixels, term *result) {
+SPECIALISED void write_pixels(struct normalization job, struct span pixels, term *result) {
     for (int64_t pixel = pixels.first; pixel < pixels.end; pixel++) {
         int64_t channel = 0, at = pixel * job.channels;
         for (; channel + LANES <= job.channels; channel += LANES, at += LANES) {
             prefetch_ahead(job.result + at, 0);
-            store_or_add(job.result + at, result(&job, (struct place){at, channel, LANES, 0}),
-                         LANES, job.add);
+            put_some(job.result + at, result(&job, (struct place){at, channel, LANES, 0}), LANES,
+                     job.add);
         }
         struct place tail = {at, channel, job.channels - channel, 0};
         if (tail.left > 0)
-            store_or_add(job.result + at, result(&job, tail), tail.left, job.add);
+            put_some(job.result + at, result(&job, tail), tail.left, job.add);
     }
 }
 
 // Adds `first` and `first * second` over a few pixels, holding the sums in registers.
-static ALWAYS_INLINE void sum_block(const struct normalization *job, struct place place,
-                                    int64_t pixels, double *partials, term *first, term *second) {
+SPECIALISED void sum_block(const struct normalization *job, struct place place, int64_t pixels,
+                           double *partials, term *first, term *second) {
     doubles *plain = (doubles *)(partials + place.channel);
     doubles *product = (doubles *)(partials + normalization_stride(job->channels) + place.channel);
     doubles plain_sums[2] = {plain[0], plain[1]}, product_sums[2] = {product[0], product[1]};
@@ -103,8 +103,8 @@ static ALWAYS_INLINE void sum_block(const struct normalization *job, struct plac
     }
 }
 
-static ALWAYS_INLINE void sum_pixels(struct normalization job, int thread, int threads, term *first,
-                                     term *second) {
+SPECIALISED void sum_pixels(struct normalization job, int thread, int threads, term *first,
+                            term *second) {
     enum { BLOCK = 4 };
     int64_t stride = normalization_stride(job.channels), lead = BLOCK * job.channels;
     double *partials = job.partials + thread * 2 * stride;

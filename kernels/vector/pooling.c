@@ -48,8 +48,8 @@ static inline float cell_count(struct window window) {
                    (window.across.end - window.across.first));
 }
 
-static ALWAYS_INLINE floats largest(const struct pooling *job, struct window window,
-                                    int64_t channel, int64_t left, integers *winner) {
+SPECIALISED floats largest(const struct pooling *job, struct window window, int64_t channel,
+                           int64_t left, integers *winner) {
     floats best = broadcast(-__builtin_inff());
     *winner = (integers){0} + cell_number(job, window, window.down.first, window.across.first);
     for (int64_t y = window.down.first; y < window.down.end; y++) {
@@ -77,8 +77,8 @@ struct lanes {
 // The gradients do only input row `y` of the window.
 typedef void window_step(const struct pooling *, struct window, int64_t y, struct lanes);
 
-static ALWAYS_INLINE void take_max(const struct pooling *job, struct window window, int64_t y,
-                                   struct lanes lanes) {
+SPECIALISED void take_max(const struct pooling *job, struct window window, int64_t y,
+                          struct lanes lanes) {
     (void)y;
     integers winner;
     floats best = largest(job, window, lanes.channel, lanes.count, &winner);
@@ -87,11 +87,11 @@ static ALWAYS_INLINE void take_max(const struct pooling *job, struct window wind
                    0);
     store_some(job->output + window.output_start + lanes.channel, best, lanes.count);
     if (job->winners)
-        store_some_bytes(job->winners + window.output_start + lanes.channel, winner, lanes.count);
+        store_bytes_up_to(job->winners + window.output_start + lanes.channel, winner, lanes.count);
 }
 
-static ALWAYS_INLINE void take_average(const struct pooling *job, struct window window,
-                                       int64_t first_y, struct lanes lanes) {
+SPECIALISED void take_average(const struct pooling *job, struct window window, int64_t first_y,
+                              struct lanes lanes) {
     (void)first_y;
     floats total = {0};
     for (int64_t y = window.down.first; y < window.down.end; y++) {
@@ -105,48 +105,47 @@ static ALWAYS_INLINE void take_average(const struct pooling *job, struct window 
                lanes.count);
 }
 
-static ALWAYS_INLINE floats gradient_to_give(const struct pooling *job, struct window window,
-                                             struct lanes lanes) {
+SPECIALISED floats gradient_to_give(const struct pooling *job, struct window window,
+                                    struct lanes lanes) {
     return keep_where(
         lane_numbers() >= lanes.done,
         load_streaming(job->output_gradient + window.output_start + lanes.channel, lanes.count));
 }
 
-static ALWAYS_INLINE void give_to(integers winner, const struct pooling *job, struct window window,
-                                  int64_t y, struct lanes lanes) {
+SPECIALISED void give_to(integers winner, const struct pooling *job, struct window window,
+                         int64_t y, struct lanes lanes) {
     floats gradient = gradient_to_give(job, window, lanes);
     float *cell =
         job->input_gradient + cell_start(job, window, y, window.across.first) + lanes.channel;
     prefetch_ahead(cell, job->across.input * job->channels);
     winner -= cell_number(job, window, y, window.across.first);
     for (int32_t x = 0; x < window.across.end - window.across.first; x++)
-        store_or_add(cell + x * job->channels, keep_where(winner == x, gradient), lanes.count,
-                     true);
+        put_some(cell + x * job->channels, keep_where(winner == x, gradient), lanes.count, true);
 }
 
-static ALWAYS_INLINE void give_to_noted(const struct pooling *job, struct window window, int64_t y,
-                                        struct lanes lanes) {
-    give_to(load_some_bytes(job->winners + window.output_start + lanes.channel, lanes.count), job,
+SPECIALISED void give_to_noted(const struct pooling *job, struct window window, int64_t y,
+                               struct lanes lanes) {
+    give_to(load_bytes_up_to(job->winners + window.output_start + lanes.channel, lanes.count), job,
             window, y, lanes);
 }
 
-static ALWAYS_INLINE void give_to_largest(const struct pooling *job, struct window window,
-                                          int64_t y, struct lanes lanes) {
+SPECIALISED void give_to_largest(const struct pooling *job, struct window window, int64_t y,
+                                 struct lanes lanes) {
     integers winner;
     largest(job, window, lanes.channel, lanes.count, &winner);
     give_to(winner, job, window, y, lanes);
 }
 
-static ALWAYS_INLINE void give_evenly(const struct pooling *job, struct window window, int64_t y,
-                                      struct lanes lanes) {
+SPECIALISED void give_evenly(const struct pooling *job, struct window window, int64_t y,
+                             struct lanes lanes) {
     floats share = gradient_to_give(job, window, lanes) / cell_count(window);
     for (int64_t x = window.across.first; x < window.across.end; x++)
-        store_or_add(job->input_gradient + cell_start(job, window, y, x) + lanes.channel, share,
-                     lanes.count, true);
+        put_some(job->input_gradient + cell_start(job, window, y, x) + lanes.channel, share,
+                 lanes.count, true);
 }
 
-static ALWAYS_INLINE void each_vector(const struct pooling *job, struct window window, int64_t y,
-                                      window_step *step) {
+SPECIALISED void each_vector(const struct pooling *job, struct window window, int64_t y,
+                             window_step *step) {
     int64_t channel = 0, last = job->channels - LANES;
     for (; channel <= last; channel += LANES)
         step(job, window, y, (struct lanes){channel, LANES, 0});
@@ -156,8 +155,8 @@ static ALWAYS_INLINE void each_vector(const struct pooling *job, struct window w
         step(job, window, y, (struct lanes){last, LANES, (int32_t)(channel - last)});
 }
 
-static ALWAYS_INLINE void each_window(const struct pooling *job, int64_t image, int64_t output_y,
-                                      int64_t input_y, window_step *step) {
+SPECIALISED void each_window(const struct pooling *job, int64_t image, int64_t output_y,
+                             int64_t input_y, window_step *step) {
     for (int64_t x = 0; x < job->across.output; x++) {
         struct window window = window_at(job, image, output_y, x);
         if (window.across.end - window.across.first == 3) { // the usual width, unrolled
@@ -169,14 +168,14 @@ static ALWAYS_INLINE void each_window(const struct pooling *job, int64_t image, 
     }
 }
 
-static ALWAYS_INLINE void forward(struct pooling job, int thread, int threads, window_step *step) {
+SPECIALISED void forward(struct pooling job, int thread, int threads, window_step *step) {
     struct span rows = thread_share(job.images * job.down.output, thread, threads);
     for (int64_t row = rows.first; row < rows.end; row++)
         each_window(&job, row / job.down.output, row % job.down.output, 0, step);
 }
 
 // A thread finishes one input row at a time, so windows may overlap and the row stays in cache.
-static ALWAYS_INLINE void backward(struct pooling job, int thread, int threads, window_step *step) {
+SPECIALISED void backward(struct pooling job, int thread, int threads, window_step *step) {
     struct span rows = thread_share(job.images * job.down.input, thread, threads);
     int64_t row_size = job.across.input * job.channels;
     for (int64_t row = rows.first; row < rows.end; row++) {

@@ -34,25 +34,26 @@ def describe_machine(bench: Bench) -> None:
     print(METHOD)
 
 
-def print_table(suite: Suite, rows: list[str], bench: Bench) -> int:
-    """Prints each row as soon as it is measured. Returns how many failed."""
-    widths = [max(map(len, suite.rows)), *(max(len(column), 10) for column in suite.columns)]
+def print_table(title: str, table: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    print(f"\n{title}\n")
+    for cells in [table[0], ["-" * width for width in widths], *table[1:]]:
+        print("|", " | ".join(map(str.ljust, cells, widths)), "|", flush=True)
 
-    def print_row(cells: list[str]) -> None:
-        padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=False))
-        print("|", " | ".join(padded), "|", flush=True)
 
-    print(f"\n{suite.title}\n")
-    print_row(["", *suite.columns])
-    print_row(["-" * width for width in widths])
+def run_suite(suite: Suite, rows: list[str], bench: Bench) -> int:
+    """Returns how many rows failed."""
+    table = [["", *suite.columns]]
     failures = 0
     for row in rows:
+        print(f"measuring {row}", file=sys.stderr)
         try:
-            print_row([row, *suite.rows[row](bench)])
+            table.append([row, *suite.rows[row](bench)])
         except Failure as failure:
-            print_row([row, "failed"])
             print(failure, file=sys.stderr)
+            table.append([row, *["failed"] * len(suite.columns)])
             failures += 1
+    print_table(suite.title, table)
     return failures
 
 
@@ -80,7 +81,7 @@ def main() -> int:
     failures = 0
     for name, suite in suites.items():
         if rows := [row for row in suite.rows if f"{name}/{row}" in chosen]:
-            failures += print_table(suite, rows, bench)
+            failures += run_suite(suite, rows, bench)
     return 1 if failures else 0
 
 

@@ -23,6 +23,12 @@ static float *random_floats(uint64_t *seed, int64_t count, float centre, float s
     return values;
 }
 
+static float *copied(float *target, const float *source, size_t bytes) {
+    if (!target || !source) // the stage overwrites an array that it has not declared
+        abort();
+    return memcpy(target, source, bytes);
+}
+
 static struct node create_node(tly_graph *graph, const struct shape *shapes, struct fusion fusion,
                                const char *line) {
     const char *from = "";
@@ -62,7 +68,8 @@ struct layer layer_create(uint64_t *seed, int64_t rows, const struct shape *shap
     }
     bool is_loss = node->operation->flags & IS_LOSS;
     layer.output_count = (node->one_row || is_loss ? 1 : rows) * shape_size(node->shape);
-    layer.output_gradient = random_floats(seed, layer.output_count, is_loss, !is_loss);
+    layer.output_gradient =
+        random_floats(seed, layer.output_count, is_loss ? 1 : 0, is_loss ? 0 : 1);
     layer.labels = filled(4 * rows, 0);
     for (int64_t row = 0; row < rows; row++)
         layer.labels[row] = (int32_t)draw_integer(seed, 0, shape_size(shapes[0]) - 1);
@@ -133,11 +140,11 @@ static void work_in_place(struct call *call, const struct stage *stage) {
     bool takes_input = !gradients || (gradients != stage->overwrites && call->first_row % 2);
     int input = stage->overwrites & INPUT ? (int)(call->first_row % call->node->input_count) : 0;
     if (takes_input)
-        call->inputs[input] = memcpy(target, call->inputs[input], bytes);
+        call->inputs[input] = copied(target, call->inputs[input], bytes);
     else if (gradients == OUTPUT_GRADIENT)
-        call->output_gradient = memcpy(target, call->output_gradient, bytes);
+        call->output_gradient = copied(target, call->output_gradient, bytes);
     else
-        call->inner_gradient = memcpy(target, call->inner_gradient, bytes);
+        call->inner_gradient = copied(target, call->inner_gradient, bytes);
 }
 
 static void run_rows(const struct arrays *arrays, const struct stage *stage, int input,
