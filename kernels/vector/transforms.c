@@ -85,6 +85,20 @@ static void find_scales(int points, float scales[MOST_POINTS]) {
     }
 }
 
+// Steps through a sequence. Hiding the address stops the compiler from keeping one for every term,
+// which is more than there are registers.
+struct cursor {
+    float *place;
+    int64_t step;
+};
+
+SPECIALISED float *advance(struct cursor *cursor) {
+    __asm__("" : "+r"(cursor->place));
+    float *place = cursor->place;
+    cursor->place += cursor->step;
+    return place;
+}
+
 // The polynomial of `coefficient`, applied to every second value.
 SPECIALISED floats weigh(int points, int skipped, const floats *values) {
     int degree = (points - 1) / 2 - (skipped < 0 ? 0 : 1);
@@ -95,39 +109,37 @@ SPECIALISED floats weigh(int points, int skipped, const floats *values) {
     return sum;
 }
 
-SPECIALISED void transform_vector(int points, unsigned absent, const float *source,
-                                  int64_t source_step, float *target, int64_t target_step) {
+SPECIALISED void transform_vector(int points, unsigned absent, struct cursor source,
+                                  struct cursor target) {
     int has_zero = points % 2 == 0;
     floats values[MOST_POINTS];
     UNROLLED for (int point = 0; point < points; point++) {
         values[point] = (floats){0};
-        if (!(absent >> point & 1)) {
-            values[point] = load(source);
-            source += source_step;
-        }
+        if (!(absent >> point & 1))
+            values[point] = load(advance(&source));
     }
     UNROLLED for (int pair = 0; pair < (points - 1) / 2; pair++) {
         floats high = weigh(points, pair, values + has_zero + 1);
         floats low = weigh(points, pair, values + has_zero);
-        store(target + 2 * pair * target_step, high + pair_points[points][pair] * low);
-        store(target + (2 * pair + 1) * target_step, high - pair_points[points][pair] * low);
+        store(advance(&target), high + pair_points[points][pair] * low);
+        store(advance(&target), high - pair_points[points][pair] * low);
     }
     if (has_zero)
-        store(target + (points - 2) * target_step, weigh(points, -1, values));
-    store(target + (points - 1) * target_step, weigh(points, -1, values + has_zero));
+        store(advance(&target), weigh(points, -1, values));
+    store(advance(&target), weigh(points, -1, values + has_zero));
 }
 
-SPECIALISED void evaluate_vector(int points, int terms, const float *scales, const float *source,
-                                 int64_t source_step, float *target, int64_t target_step) {
+SPECIALISED void evaluate_vector(int points, int terms, const float *scales, struct cursor source,
+                                 struct cursor target) {
     int pairs = (points - 1) / 2;
-    floats first = load(source), last = load(source + (terms - 1) * source_step);
+    floats first = load(source.place), last = first;
     floats halves[MOST_PAIRS][2]; // the even and the odd terms
     UNROLLED for (int term = 0; term < points - 1; term++) {
         if (term > 1 && term >= terms)
             break;
-        floats value = load(source + term * source_step);
+        last = load(advance(&source));
         UNROLLED for (int pair = 0; pair < pairs; pair++) {
-            floats product = (float)power(pair_points[points][pair], term) * value;
+            floats product = (float)power(pair_points[points][pair], term) * last;
             if (term > 1)
                 product += halves[pair][term % 2];
             halves[pair][term % 2] = product;
@@ -139,17 +151,17 @@ SPECIALISED void evaluate_vector(int points, int terms, const float *scales, con
             value = halves[point / 2][0] + (point % 2 ? -1.0F : 1.0F) * halves[point / 2][1];
         if (scales)
             value *= scales[point];
-        store(target + point * target_step, value);
+        store(advance(&target), value);
     }
-    store(target + (points - 1) * target_step, last);
+    store(advance(&target), last);
 }
 
-SPECIALISED void combine_vector(int points, int terms, const float *scales, const float *source,
-                                int64_t source_step, float *target, int64_t target_step) {
+SPECIALISED void combine_vector(int points, int terms, const float *scales, struct cursor source,
+                                struct cursor target) {
     int pairs = (points - 1) / 2;
     floats values[MOST_POINTS], halves[MOST_PAIRS][2];
     UNROLLED for (int point = 0; point < points; point++) {
-        values[point] = load(source + point * source_step);
+        values[point] = load(advance(&source));
         if (scales && point < points - 1)
             values[point] *= scales[point];
     }
@@ -165,10 +177,10 @@ SPECIALISED void combine_vector(int points, int terms, const float *scales, cons
             sum += (float)power(pair_points[points][pair], term) * halves[pair][term % 2];
         }
         if (term == terms - 1) {
-            store(target + term * target_step, sum + values[points - 1]);
+            store(advance(&target), sum + values[points - 1]);
             break;
         }
-        store(target + term * target_step, sum);
+        store(advance(&target), sum);
     }
 }
 
@@ -179,23 +191,27 @@ SPECIALISED void run_unrolled(enum transform transform, int points, int terms, c
                               struct pass pass) {
     for (int64_t repeat = 0; repeat < pass.repeats; repeat++) {
         for (int64_t index = 0; index < pass.length; index += LANES) {
-            const float *source = pass.source.values + repeat * pass.source.pitch + index;
-            float *target = pass.target.values + repeat * pass.target.pitch + index;
+            struct cursor source = {pass.source.values + repeat * pass.source.pitch + index,
+                                    pass.source.step};
+            struct cursor target = {pass.target.values + repeat * pass.target.pitch + index,
+                                    pass.target.step};
             if (transform == TRANSFORM_INPUTS)
-                transform_vector(points, (unsigned)terms, source, pass.source.step, target,
-                                 pass.target.step);
+                transform_vector(points, (unsigned)terms, source, target);
             else if (transform == EVALUATE)
-                evaluate_vector(points, terms, scales, source, pass.source.step, target,
-                                pass.target.step);
+                evaluate_vector(points, terms, scales, source, target);
             else
-                combine_vector(points, terms, scales, source, pass.source.step, target,
-                               pass.target.step);
+                combine_vector(points, terms, scales, source, target);
         }
     }
 }
 
 SPECIALISED void run(enum transform transform, int points, int64_t terms, const float *scales,
                      struct pass pass) {
+    if (pass.source.pitch == pass.length && pass.target.pitch == pass.length &&
+        pass.length % LANES == 0) {
+        pass.length *= pass.repeats;
+        pass.repeats = 1;
+    }
     switch (points) {
     case 1:
         run_unrolled(transform, 1, transform == TRANSFORM_INPUTS ? (int)terms : 1, scales, pass);

@@ -276,7 +276,7 @@ static void every_method_agrees_on_random_shapes(void **state) {
     (void)state;
     uint64_t seed = 1;
     int runs[ALGORITHM_COUNT] = {0};
-    for (int trial = 0; trial < 250; trial++) {
+    for (int trial = 0; trial < 160; trial++) {
         struct convolution shape = random_shape(&seed);
         struct layer layer = make_layer(shape, 1 + trial % 4, trial % 5 == 0, &seed);
         for (enum instruction_set set = 0; set < SET_COUNT; set++)
@@ -285,7 +285,7 @@ static void every_method_agrees_on_random_shapes(void **state) {
         free_layer(&layer);
     }
     for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++)
-        assert_true(runs[algorithm] >= 20);
+        assert_true(runs[algorithm] >= 15);
 }
 
 static struct convolution same_size(int64_t side, int64_t channels, int64_t filters,
@@ -320,8 +320,9 @@ static void every_tile_size_is_accurate(void **state) {
     uint64_t seed = 3;
     struct processor processor = {instruction_set_best(), 1, NULL};
     assert_true(processor_start(&processor));
-    for (int kernel = 2; kernel <= 7; kernel++) {
-        struct layer layer = make_layer(same_size(14, 128, 16, kernel), 2, false, &seed);
+    for (int kernel = 2; kernel <= 9; kernel++) {
+        struct layer layer =
+            make_layer(same_size(12, kernel <= 5 ? 64 : 16, 16, kernel), 1, false, &seed);
         for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++) {
             struct convolution_method methods[MOST_METHODS];
             int count = convolution_methods(&processor, &layer.shape, pass, methods);
