@@ -1,6 +1,7 @@
 #!/bin/sh
 # "My batch is under 100 MB. Why does training need more than 6 GB?"
 # usage: batch.sh [BATCH [BUDGET]]
+# shellcheck disable=SC2016 # the $names in single quotes are jq's
 # shellcheck source=demos/questions/common.sh
 . "$(dirname "$0")/common.sh"
 batch=${1:-56} budget=${2:-6GB}

@@ -1,6 +1,7 @@
 #!/bin/sh
 # "How much does each tensor take, and why does inference fit batch 64 where training fits 6?"
 # usage: inference.sh [MODEL.cfg [LIMIT...]]
+# shellcheck disable=SC2016 # the $names in single quotes are jq's
 # shellcheck source=demos/questions/common.sh
 . "$(dirname "$0")/common.sh"
 model=${1:-/usr/share/darknet/cfg/yolov1.cfg}

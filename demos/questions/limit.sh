@@ -1,6 +1,7 @@
 #!/bin/sh
 # "I limited it to 12% of 8 GB. Why does it take 1.5 GB?"
 # usage: limit.sh [TOTAL_BYTES [PERCENT]]
+# shellcheck disable=SC2016 # the $names in single quotes are jq's
 # shellcheck source=demos/questions/common.sh
 . "$(dirname "$0")/common.sh"
 total=${1:-8000000000} percent=${2:-12}

@@ -73,7 +73,7 @@ int64_t machine_memory_available(void) {
     return size_min(machine_memory_limit(), size_add(available, machine_resident_bytes()));
 }
 
-static int64_t left_under(int resource, const char *label) {
+static int64_t left_under(unsigned resource, const char *label) {
     struct rlimit limit;
     if (getrlimit(resource, &limit) != 0 || limit.rlim_cur >= (rlim_t)TOO_LARGE)
         return TOO_LARGE;

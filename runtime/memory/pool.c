@@ -30,7 +30,7 @@ tly_status pool_resize(struct pool *pool, int64_t bytes) {
     if (base == MAP_FAILED)
         return FAIL(TLY_NO_MEMORY, "the system refused %lld bytes: %s", (long long)bytes,
                     strerror(errno));
-    if (bytes > pool->bytes) {
+    if (base && bytes > pool->bytes) {
         // Huge pages never reach past the mapping, so they cost nothing beyond it.
         madvise(base, (size_t)bytes, MADV_HUGEPAGE);
         int64_t page = sysconf(_SC_PAGESIZE);

@@ -1,6 +1,5 @@
-// Runs the passes, and picks the fastest plan that fits.
+// Owns a compilation's memory, and runs the passes that no limit affects.
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "plan/compiler.h"
@@ -71,99 +70,6 @@ tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) 
     return TLY_OK;
 }
 
-static struct timeline make_room(const struct compiler *compiler, int stretch) {
-    struct timeline timeline = timeline_create(compiler, stretch);
-    compiler->plan->buffers = REGION_ARRAY(compiler->scratch, struct buffer,
-                                           timeline.most_uses * compiler->plan->options.towers);
-    return timeline;
-}
-
-// Only lean adapts, and not to a batch so large that stepping through it is no answer either.
-static bool can_adapt(const struct plan *plan) {
-    return plan->options.policy == POLICY_LEAN && plan->pass_rows <= MOST_FITTED_ROWS;
-}
-
-// The plain plan, then those of the frontier that save enough to be worth placing.
-static struct candidate *list_candidates(struct compiler *compiler, struct timeline *timeline,
-                                         int *count) {
-    struct candidate plain = {plain_choices(compiler), 0, 0};
-    int found = 0;
-    *timeline = make_room(compiler, can_adapt(compiler->plan) ? SEARCH_STRETCH : 1);
-    const struct candidate *frontier =
-        can_adapt(compiler->plan) ? search(compiler, timeline, &found) : NULL;
-    schedule(compiler, &plain.choices, timeline);
-    find_lifetimes(compiler, &plain.choices, timeline);
-    plain.peak_bytes = timeline->peak_bytes;
-
-    struct candidate *candidates = REGION_ARRAY(compiler->scratch, struct candidate, found + 1);
-    candidates[0] = plain;
-    *count = 1;
-    for (int index = 0; index < found; index++) {
-        int64_t before = candidates[*count - 1].peak_bytes;
-        if (frontier[index].peak_bytes < before - (index + 1 < found ? before / 200 : 0))
-            candidates[(*count)++] = frontier[index];
-    }
-    return candidates;
-}
-
-static bool within(const struct plan *plan, const struct plan_limits *limits) {
-    for (int device = 0; device < plan->device_count; device++)
-        if (plan->devices[device].arena_bytes > limits->device_bytes[device])
-            return false;
-    return plan->arena_bytes <= limits->arena_bytes;
-}
-
-// Sets `fits`. Placing is slow, so the lower bound is tried first.
-static tly_status try_choices(const struct compiler *compiler, const struct choices *choices,
-                              struct timeline *timeline, const struct plan_limits *limits) {
-    struct plan *plan = compiler->plan;
-    lay_out(compiler, choices, timeline, limits);
-    if (within(plan, limits))
-        TRY(place_buffers(plan));
-    plan->fits = within(plan, limits);
-    return TLY_OK;
-}
-
-static tly_status find_smallest(const struct compiler *compiler, const struct candidate *candidates,
-                                int count, struct timeline *timeline, struct plan_limits limits) {
-    struct plan *plan = compiler->plan;
-    limits.arena_bytes = TOO_LARGE;
-    for (int device = 0; device < MOST_DEVICES; device++)
-        limits.device_bytes[device] = TOO_LARGE;
-    for (int index = count - 1; index >= 0; index--) {
-        TRY(try_choices(compiler, &candidates[index].choices, timeline, &limits));
-        if (plan->fits)
-            limits.arena_bytes = plan->smallest_arena_bytes = plan->arena_bytes;
-    }
-    plan->fits = false;
-    return TLY_OK;
-}
-
-static tly_status fit(struct compiler *compiler, void *context) {
-    const struct plan_limits *limits = context;
-    struct plan *plan = compiler->plan;
-    TRY(prepare(compiler, limits));
-    struct timeline timeline = make_room(compiler, 1);
-    struct choices choices = plain_choices(compiler);
-    TRY(try_choices(compiler, &choices, &timeline, limits));
-    if (!plan->fits) {
-        int count;
-        const struct candidate *candidates = list_candidates(compiler, &timeline, &count);
-        for (int index = 1; index < count && !plan->fits; index++) {
-            TRY(try_choices(compiler, &candidates[index].choices, &timeline, limits));
-            if ((plan->fitted = plan->fits))
-                choices = candidates[index].choices;
-        }
-        if (!plan->fits) {
-            TRY(find_smallest(compiler, candidates, count, &timeline, *limits));
-            lay_out(compiler, &choices, &timeline, limits);
-            TRY(place_buffers(plan));
-        }
-    }
-    assemble(compiler, &choices, &timeline);
-    return TLY_OK;
-}
-
 // The plan and its region are one allocation.
 struct compiled {
     struct plan plan;
@@ -194,48 +100,8 @@ tly_status with_compiler(const tly_graph *graph, const struct plan_options *opti
     return status;
 }
 
-tly_status plan_compile(const tly_graph *graph, const struct plan_options *options,
-                        const struct plan_request *request, const struct plan_limits *limits,
-                        struct plan **plan) {
-    struct plan_limits copy = *limits;
-    return with_compiler(graph, options, request, fit, &copy, plan);
-}
-
 void plan_free(struct plan *plan) {
     if (plan)
         region_free(plan->region);
     free(plan);
-}
-
-struct curve {
-    struct curve_point *points;
-    int most, *count;
-};
-
-static tly_status trace_curve(struct compiler *compiler, void *context) {
-    const struct curve *curve = context;
-    struct plan *plan = compiler->plan;
-    struct plan_limits none = {0};
-    TRY(prepare(compiler, &none));
-    struct timeline timeline;
-    int found;
-    const struct candidate *candidates = list_candidates(compiler, &timeline, &found);
-    int wanted = (int)size_min(found, curve->most);
-    for (int index = 0; index < wanted; index++) {
-        const struct choices *choices =
-            &candidates[index * (found - 1) / size_max(wanted - 1, 1)].choices;
-        lay_out(compiler, choices, &timeline, &none);
-        TRY(place_buffers(plan));
-        count_work(compiler, choices, &timeline);
-        if (*curve->count == 0 || plan->arena_bytes < curve->points[*curve->count - 1].arena_bytes)
-            curve->points[(*curve->count)++] = (struct curve_point){
-                plan->arena_bytes, plan->chunk_rows, plan->recomputed_flops, plan->seconds};
-    }
-    return TLY_OK;
-}
-
-tly_status plan_curve(const struct plan *plan, struct curve_point *points, int most, int *count) {
-    *count = 0;
-    return with_compiler(plan->graph, &plan->options, &plan->request, trace_curve,
-                         &(struct curve){points, most, count}, NULL);
 }

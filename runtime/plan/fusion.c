@@ -45,7 +45,8 @@ static tly_status keep_pixels(struct plan *plan, int source) {
     int feed;
     if (!request_feeds(&plan->request, input->handle, &feed) ||
         plan->request.feeds[feed].type != TLY_U8 ||
-        request_fetches(&plan->request, input->handle) || !input->operation->fold(input, &scaling))
+        request_fetches(&plan->request, input->handle) || !input->operation->fold ||
+        !input->operation->fold(input, &scaling))
         return TLY_OK;
     struct node *end = plan->nodes + plan->node_count;
     for (const struct node *node = plan->nodes; node < end; node++)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "plan/learning.h"
 #include "plan/values.h"
 
 // The gradient of a large weight is applied in slices of about this size, which stay in the cache.
@@ -11,90 +12,13 @@ struct lowering {
     struct compiler *compiler;
     struct plan *plan;
     struct value_index values;
-    bool *needs_backward; // for each node
-    bool *learns;         // for each variable
-    int *first_user;      // for each variable, the first node to use it, and
-    int *user_count;      // how many do
-    bool *merged;         // for each value
+    struct learning learning;
+    bool *merged; // for each value
 };
 
 static bool is_lean(const struct plan *plan) {
     return plan->options.policy == POLICY_LEAN;
 }
-
-static bool parameter_learns(const struct node *node, int parameter) {
-    return !node->frozen && !node->parameters[parameter].statistic;
-}
-
-// A node needs a backward step if it lies between a weight that learns and a loss.
-static void find_backward_nodes(struct lowering *lowering) {
-    const struct plan *plan = lowering->plan;
-    bool *after_weight = REGION_ARRAY(lowering->compiler->scratch, bool, plan->node_count);
-    for (int index = 0; index < plan->node_count; index++) {
-        const struct node *node = &plan->nodes[index];
-        for (int parameter = 0; parameter < node->parameter_count; parameter++)
-            after_weight[index] |= parameter_learns(node, parameter);
-        for (int input = 0; input < node->input_count; input++)
-            after_weight[index] |= after_weight[node->inputs[input]];
-        after_weight[index] &= !(node->operation->flags & NO_GRADIENT);
-    }
-    bool *needs = REGION_ARRAY(lowering->compiler->scratch, bool, plan->node_count);
-    for (int index = plan->node_count - 1; index >= 0; index--) {
-        const struct node *node = &plan->nodes[index];
-        needs[index] |= node->operation != &copy_operation && starts_backward(plan, node->handle);
-        needs[index] &= after_weight[index];
-        for (int input = 0; input < node->input_count; input++)
-            needs[node->inputs[input]] |= needs[index];
-    }
-    lowering->needs_backward = needs;
-}
-
-static int add_variables(struct lowering *lowering, tly_node owner, int parameter, bool learns) {
-    struct plan *plan = lowering->plan;
-    const struct node *node = plan->graph->nodes[owner];
-    int weight = plan->variable_count;
-    int64_t bytes = size_multiply(parameter_size(&node->parameters[parameter]), sizeof(float));
-    lowering->learns[weight] = learns;
-    plan->device_count = (int)size_max(plan->device_count, node->device + 1);
-    for (enum role role = ROLE_WEIGHT; role < ROLE_COUNT; role++)
-        if (role == ROLE_WEIGHT || (learns && optimizer_uses(&plan->graph->optimizer, role)))
-            plan->variables[plan->variable_count++] =
-                (struct variable){owner, parameter, role, node->device, bytes};
-    return weight;
-}
-
-static void find_variables(struct lowering *lowering) {
-    struct plan *plan = lowering->plan;
-    struct region *scratch = lowering->compiler->scratch;
-    int most = 0, *first_of_owner = REGION_ARRAY(scratch, int, plan->graph->node_count);
-    bool *owner_learns = REGION_ARRAY(scratch, bool, plan->graph->node_count);
-    for (int index = plan->node_count - 1; index >= 0; index--) {
-        const struct node *node = &plan->nodes[index];
-        most += node->parameter_count * (ROLE_COUNT - 1);
-        if (node->parameter_count > 0) {
-            first_of_owner[node->owner] = index;
-            owner_learns[node->owner] |= lowering->needs_backward[index] && !node->frozen;
-        }
-    }
-    plan->variables = REGION_ARRAY(plan->region, struct variable, most);
-    lowering->learns = REGION_ARRAY(scratch, bool, most);
-    lowering->first_user = REGION_ARRAY(scratch, int, most);
-    lowering->user_count = REGION_ARRAY(scratch, int, most);
-    for (int index = 0; index < plan->node_count; index++) {
-        struct node *node = &plan->nodes[index];
-        for (int parameter = 0; parameter < node->parameter_count; parameter++) {
-            int first = first_of_owner[node->owner];
-            bool learns = owner_learns[node->owner] && !node->parameters[parameter].statistic;
-            int weight = first == index ? add_variables(lowering, node->owner, parameter, learns)
-                                        : plan->nodes[first].variables[parameter];
-            node->variables[parameter] = weight;
-            lowering->first_user[weight] = first;
-            lowering->user_count[weight]++;
-        }
-    }
-}
-
-// ---- Tasks ----
 
 struct draft {
     struct task task;
@@ -193,7 +117,7 @@ static void add_writes(struct lowering *lowering, struct draft *draft) {
     for (enum slot slot = 0; slot < SLOT_WEIGHT_GRADIENT; slot++) {
         int index = slot == SLOT_INPUT_GRADIENT ? instruction->index : 0;
         if (stage->writes & 1U << slot &&
-            (slot != SLOT_INPUT_GRADIENT || lowering->needs_backward[node->inputs[index]]))
+            (slot != SLOT_INPUT_GRADIENT || lowering->learning.needs_backward[node->inputs[index]]))
             add_operand(draft, slot, index,
                         value_for(&lowering->values, instruction->node, slot, index), true);
     }
@@ -214,8 +138,8 @@ static void offer_slices(struct lowering *lowering, struct draft draft) {
     const struct node *node = &plan->nodes[instruction->node];
     int weight = node->variables[0];
     int64_t bytes = round_up(SLICE_BYTES, size_multiply(node->parameters[0].slice, sizeof(float)));
-    if (!updates_early(plan) || lowering->user_count[weight] > 1 || node->device == TOWERS ||
-        plan->variables[weight].bytes / 2 < bytes)
+    if (!updates_early(plan) || lowering->learning.user_count[weight] > 1 ||
+        node->device == TOWERS || plan->variables[weight].bytes / 2 < bytes)
         return;
     for (int index = 0; index < instruction->operand_count; index++) {
         struct operand *operand = &draft.operands[index];
@@ -261,7 +185,8 @@ static void add_stage(struct lowering *lowering, int index, const struct stage *
 static void add_stages(struct lowering *lowering, int index, unsigned kind) {
     const struct node *node = &lowering->plan->nodes[index];
     struct situation situation = {lowering->plan->request.mode == TLY_TRAIN,
-                                  is_lean(lowering->plan), lowering->needs_backward[index]};
+                                  is_lean(lowering->plan),
+                                  lowering->learning.needs_backward[index]};
     const struct stage *stages[MOST_STAGES];
     int count = node->operation->stages(node, situation, stages);
     for (const struct stage **stage = stages; stage < stages + count; stage++) {
@@ -295,7 +220,7 @@ static void add_updates(struct lowering *lowering, int index) {
     const struct node *node = &lowering->plan->nodes[index];
     for (int parameter = 0; parameter < node->parameter_count; parameter++) {
         int weight = node->variables[parameter];
-        if (!lowering->learns[weight] || lowering->first_user[weight] != index)
+        if (!lowering->learning.learns[weight] || lowering->learning.first_user[weight] != index)
             continue;
         int gradient = value_for(&lowering->values, index, SLOT_WEIGHT_GRADIENT, parameter);
         merge_towers(lowering, index, gradient, PHASE_UPDATE);
@@ -329,7 +254,7 @@ static void add_tasks(struct lowering *lowering) {
         add_forward(lowering, node);
     compiler->forward_count = compiler->task_count;
     for (int node = plan->node_count - 1; node >= 0; node--) {
-        if (lowering->needs_backward[node])
+        if (lowering->learning.needs_backward[node])
             add_stages(lowering, node, BACKWARD);
         if (updates_early(plan))
             add_updates(lowering, node);
@@ -345,9 +270,8 @@ static void add_tasks(struct lowering *lowering) {
 
 tly_status lower(struct compiler *compiler) {
     struct plan *plan = compiler->plan;
-    struct lowering lowering = {.compiler = compiler, .plan = plan};
-    find_backward_nodes(&lowering);
-    find_variables(&lowering);
+    struct lowering lowering = {
+        .compiler = compiler, .plan = plan, .learning = find_learning(compiler)};
 
     // Bounds: the scratch pages beyond what is used are never touched.
     int most_tasks = plan->request.fetch_count;
