@@ -6,7 +6,7 @@
 typedef double doubles __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
 
 static inline doubles widen(floats values, int half) {
-#if LANES == 16
+#if defined(__AVX512F__)
     __m512 all = (__m512)values;
     return (doubles)_mm512_cvtps_pd(half ? _mm512_extractf32x8_ps(all, 1)
                                          : _mm512_castps512_ps256(all));
@@ -15,7 +15,10 @@ static inline doubles widen(floats values, int half) {
     return (doubles)_mm256_cvtps_pd(half ? _mm256_extractf128_ps(all, 1)
                                          : _mm256_castps256_ps128(all));
 #else
-    return (doubles){values[2 * half], values[2 * half + 1]};
+    doubles wide = {0};
+    for (int lane = 0; lane < LANES / 2; lane++)
+        wide[lane] = values[half * LANES / 2 + lane];
+    return wide;
 #endif
 }
 

@@ -15,7 +15,7 @@ static inline integers lane_numbers(void) {
 SPECIALISED floats load_some(const float *source, int64_t left) {
     if (__builtin_expect(left >= LANES, 1))
         return load(source);
-#if LANES == 16
+#if defined(__AVX512F__)
     return (floats)_mm512_maskz_loadu_ps((__mmask16)((1 << left) - 1), source);
 #elif LANES == 8
     return (floats)_mm256_maskload_ps(source, (__m256i)(lane_numbers() < (int32_t)left));
@@ -29,7 +29,7 @@ SPECIALISED void store_some(float *target, floats values, int64_t left) {
         store(target, values);
         return;
     }
-#if LANES == 16
+#if defined(__AVX512F__)
     _mm512_mask_storeu_ps(target, (__mmask16)((1 << left) - 1), (__m512)values);
 #elif LANES == 8
     _mm256_maskstore_ps(target, (__m256i)(lane_numbers() < (int32_t)left), (__m256)values);
