@@ -111,6 +111,8 @@ static void traces_add_up_to_the_planned_peak(void **state) {
 
 static void a_refusal_has_the_figures_and_its_smallest_budget_is_exact(void **state) {
     (void)state;
+    if (SANITIZED)
+        skip();
     struct outcome outcome = tensortally(3, "plan branches.net --budget 1MiB --json");
     const json_t *plan = json_line(outcome.output, 0);
     assert_true(json_is_false(json_object_get(plan, "fits")));
@@ -140,6 +142,8 @@ static void the_largest_batch_fits_and_the_next_does_not(void **state) {
 
 static void a_budget_of_the_predicted_peak_fits(void **state) {
     (void)state;
+    if (SANITIZED)
+        skip();
     for (int general = 0; general < 2; general++) {
         const char *plan = formatted("plan branches.net --json --policy last-use --convolution %s",
                                      general ? "im2col" : "auto");
@@ -152,6 +156,8 @@ static void a_budget_of_the_predicted_peak_fits(void **state) {
 
 static void each_budget_on_the_curve_works_and_less_never_takes_more(void **state) {
     (void)state;
+    if (SANITIZED)
+        skip();
     const char *plan = "plan $MODELS/fashion.net --json";
     const json_t *curve =
         json_object_get(json_line(tensortally(0, "%s --curve", plan).output, 0), "curve");

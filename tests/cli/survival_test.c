@@ -47,6 +47,8 @@ static void after_sigkill_a_resumed_run_ends_on_the_same_bits(void **state) {
 
 static void resuming_reuses_the_budget_that_split_the_batch(void **state) {
     (void)state;
+    if (SANITIZED)
+        skip();
     const char *job = "$MODELS/fashion.net --data synthetic";
     int64_t budget =
         integer_at(json_line(tensortally(3, "plan %s --batch 6 --budget 1 --json", job).output, 0),

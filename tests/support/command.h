@@ -7,7 +7,7 @@
 
 #include "tests/support/test.h"
 
-// A sanitizer's own memory hides ours, so a test of resident memory skips itself under one.
+// A sanitizer's own memory hides ours and varies, so tests of exact budgets skip themselves there.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define SANITIZED 1
 #elif defined(__has_feature)
