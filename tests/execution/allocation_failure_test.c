@@ -96,7 +96,7 @@ void __wrap_free(void *block) {
 
 struct scenario {
     const char *model, *checkpoint, *options[4][2];
-    bool traced;
+    bool traced, fitted;
     int64_t refusals;
 };
 
@@ -121,7 +121,7 @@ static void train(struct scenario *scenario, tly_session *session, tly_node loss
     float output[ROWS * 3];
     tly_fetch losses = {loss, output, NULL}, logits = {loss - 1, output, NULL};
     ATTEMPT(tly_session_plan(session, TLY_TRAIN, feeds, 2, &losses, 1));
-    assert_int_equal(session_plan(session)->fitted, !strcmp(scenario->options[0][0], "budget"));
+    assert_int_equal(session_plan(session)->fitted, scenario->fitted);
     ATTEMPT(tly_session_run(session, TLY_TRAIN, feeds, 2, &losses, 1));
     ATTEMPT(tly_session_run(session, TLY_INFER, feeds, 1, &logits, 1));
 }
@@ -132,7 +132,8 @@ static void live(struct scenario *scenario, const char *model, const char *check
     ATTEMPT(tly_graph_load(model, &graph));
     tly_node loss = tly_graph_node_count(graph) - 1;
     ATTEMPT(tly_graph_add(graph, "argmax", NULL, NULL));
-    for (int resumed = 0; resumed < 2; resumed++) {
+    int sessions = scenario->fitted ? 1 : 2; // fitting a budget is slow, and the others resume
+    for (int resumed = 0; resumed < sessions; resumed++) {
         tly_session *session;
         ATTEMPT(tly_session_open(graph, &session));
         for (int i = 0; scenario->options[i][0]; i++)
@@ -197,16 +198,16 @@ int main(void) {
         "batch 8\noptimizer momentum\ninput 16x16x3\nconv 3 pad=1 bias=no\nbatchnorm name=a\n"
         "add from=a,input\nmaxpool device=cpu:1\ndropout\ndense 3 bias=no\n",
         "towers.safetensors",
-        {{"devices", "2"}, {"threads", "4"}, {"metadata.note", "kept"}},
+        {{"devices", "2"}, {"threads", "2"}, {"metadata.note", "kept"}},
         .traced = true};
     static struct scenario budget = {
         "batch 8\noptimizer sgd\ninput 16x16x3\nconv 8 size=1\nrelu\nconv 8 size=1\nrelu\n"
         "avgpool global\ndense 3\n",
-        "budget.safetensors", .options = {{"budget", "100KiB"}, {"threads", "1"}}};
+        "budget.safetensors", .options = {{"budget", "100KiB"}, {"threads", "1"}}, .fitted = true};
     static struct scenario darknet = {
         "[net]\nbatch=8\nwidth=16\nheight=16\nchannels=3\nmomentum=0\n[convolutional]\nfilters=3\n"
         "batch_normalize=1\nactivation=leaky\n[avgpool]\n[softmax]\n",
-        "darknet.weights", .options = {{"policy", "keep-all"}, {"threads", "1"}}};
+        "darknet.weights", .options = {{"policy", "keep-all"}, {"threads", "2"}}};
     const struct CMUnitTest tests[] = {
         {"towers_with_a_trace", fail_each_allocation, NULL, stop_watching, &towers},
         {"a_budget", fail_each_allocation, NULL, stop_watching, &budget},

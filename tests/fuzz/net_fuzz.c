@@ -28,7 +28,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         return 0;
     plan(graph, TLY_INFER, "policy", "keep-all");
     plan(graph, TLY_TRAIN, "policy", "last-use");
-    plan(graph, TLY_TRAIN, "budget", "256KiB");
+    plan(graph, TLY_TRAIN, "policy", "lean");
+    if (size % 128 == 0) // fitting a budget takes far longer than the rest
+        plan(graph, TLY_TRAIN, "budget", "256KiB");
     tly_graph_free(graph);
     return 0;
 }

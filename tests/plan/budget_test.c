@@ -78,7 +78,8 @@ static tly_status step(struct trial *trial, tly_session *session, tly_mode mode,
     tly_fetch fetch = {.node = mode == TLY_TRAIN ? trial->loss : trial->logits, .data = output};
     tly_status status = (output ? tly_session_run : tly_session_plan)(
         session, mode, feeds, mode == TLY_TRAIN ? 2 : 1, &fetch, 1);
-    EXPECT(trial, status == TLY_OK || (!output && status == TLY_NO_MEMORY), "%s", tly_error());
+    EXPECT(trial, status == TLY_OK || (!output && status == TLY_NO_MEMORY), "%s on %d rows: %s",
+           mode == TLY_TRAIN ? "training" : "inference", (int)rows, tly_error());
     const char *fault = status == TLY_OK ? plan_fault(session_plan(session), rows) : NULL;
     EXPECT(trial, !fault, "%s", fault);
     return status;
