@@ -8,6 +8,11 @@ int64_t sweep_blocks(const struct sweep *sweep, int threads) {
     return smaller(padded(blocks, threads), granules);
 }
 
+double sweep_length(const struct sweep *sweep, int threads) {
+    int64_t each = larger(pieces_of(sweep->items, threads), smaller(sweep->granule, sweep->items));
+    return (double)(each * threads) / (double)sweep->capacity;
+}
+
 static struct span block_items(const struct sweep *sweep, int64_t block, int64_t blocks) {
     int64_t granules = pieces_of(sweep->items, sweep->granule);
     int64_t each = granules / blocks, longer = granules % blocks;

@@ -44,6 +44,8 @@ struct sweep {
 };
 
 int64_t sweep_blocks(const struct sweep *, int threads); // in each slab
+// The time of a slab, over all threads, in full blocks. Those with nothing to do wait all the same.
+double sweep_length(const struct sweep *, int threads);
 void sweep_run(const struct sweep *, const struct processor *, const void *context);
 
 // A sum over items, cut into parts that each fit a thread's own `sums`. Threads that share a part

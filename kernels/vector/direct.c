@@ -60,7 +60,7 @@ static struct estimate estimate(const struct correlation *correlation) {
                    (plan.in_place ? moving_cycles((double)pixels, correlation->inputs)
                                   : strip_cycles(&plan.tiling, correlation->inputs));
     double slab =
-        block * (double)plan.tiling.count / (double)plan.tiling.capacity +
+        block * sweep_length(&plan.sweep, threads) +
         slab_cycles(plan.depth * plan.filters, sweep_blocks(&plan.sweep, threads), threads);
     return (struct estimate){slab * (double)plan.sweep.slabs,
                              plan.shared_floats + threads * plan.thread_floats};

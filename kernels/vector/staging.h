@@ -63,7 +63,7 @@ static inline double moving_cycles(double pixels, int64_t channels) {
 }
 
 // Cycles to prepare a slab of so many floats, and for each block to fetch it if it outgrows a
-// core's own cache. Threads that find no block wait all the same.
+// core's own cache.
 static inline double slab_cycles(int64_t floats_held, int64_t blocks, int threads) {
     double vectors = (double)floats_held / 8;
     double fetches = floats_held > (1 << 16) ? (double)larger(blocks, threads) : threads;

@@ -8,15 +8,22 @@ enum { MOST_POINTS = MOST_WINOGRAD_POINTS, MOST_PAIRS = (MOST_POINTS - 1) / 2 };
 
 // In order, the points are pairs +p and -p, then zero if their count is even, then infinity. These
 // values of p minimise the expected rounding error, to the nearest sixteenth.
-static const float pair_points[MOST_POINTS + 1][MOST_PAIRS] = {
-    [3] = {1},
-    [4] = {1},
-    [5] = {0.4375F, 1.25F},
-    [6] = {0.6875F, 1.4375F},
-    [7] = {0.3125F, 0.875F, 1.6875F},
-    [8] = {0.5F, 1, 2},
-    [9] = {0.3125F, 0.6875F, 1.125F, 2},
-    [10] = {0.4375F, 0.8125F, 1.1875F, 2.25F},
+#define POWERS(p)                                                                              \
+    {                                                                                          \
+        1, (p), SQUARE(p), SQUARE(p) * (p), FOURTH(p), FOURTH(p) * (p), FOURTH(p) * SQUARE(p), \
+            FOURTH(p) * SQUARE(p) * (p), SQUARE(FOURTH(p))                                     \
+    }
+#define SQUARE(p) ((p) * (p))
+#define FOURTH(p) SQUARE(SQUARE(p))
+static const double powers[MOST_POINTS + 1][MOST_PAIRS][MOST_POINTS - 1] = {
+    [3] = {POWERS(1.0)},
+    [4] = {POWERS(1.0)},
+    [5] = {POWERS(0.4375), POWERS(1.25)},
+    [6] = {POWERS(0.6875), POWERS(1.4375)},
+    [7] = {POWERS(0.3125), POWERS(0.875), POWERS(1.6875)},
+    [8] = {POWERS(0.5), POWERS(1.0), POWERS(2.0)},
+    [9] = {POWERS(0.3125), POWERS(0.6875), POWERS(1.125), POWERS(2.0)},
+    [10] = {POWERS(0.4375), POWERS(0.8125), POWERS(1.1875), POWERS(2.25)},
 };
 
 // How many times larger that error is than a direct sum's, along one axis.
@@ -48,26 +55,17 @@ bool winograd_applies(const struct correlation *correlation) {
                MOST_ERROR_GROWTH;
 }
 
-SPECIALISED double power(double base, int exponent) {
-    double result = 1;
-    UNROLLED for (int factor = 0; factor < MOST_POINTS; factor++) {
-        result *= factor < exponent ? base : 1;
-    }
-    return result;
-}
+// The product of (y - p * p) over the pairs other than `skipped`, after its leading 1.
+struct polynomial {
+    float lower[MOST_PAIRS];
+};
 
-// A coefficient of the product of (y - p * p) over the pairs, leaving out pair `skipped`.
-SPECIALISED float coefficient(int points, int skipped, int degree) {
-    double terms[MOST_PAIRS + 1] = {1};
-    UNROLLED for (int pair = 0; pair < MOST_PAIRS; pair++) {
-        double square = (double)pair_points[points][pair] * pair_points[points][pair];
-        if (pair >= (points - 1) / 2 || pair == skipped)
-            continue;
-        UNROLLED for (int term = MOST_PAIRS; term >= 0; term--) {
-            terms[term] = (term > 0 ? terms[term - 1] : 0) - square * terms[term];
-        }
-    }
-    return (float)terms[degree];
+SPECIALISED struct polynomial polynomial_of(int points, int skipped) {
+    double a = skipped == 0 ? 0 : powers[points][0][2], b = skipped == 1 ? 0 : powers[points][1][2];
+    double c = skipped == 2 ? 0 : powers[points][2][2], d = skipped == 3 ? 0 : powers[points][3][2];
+    return (struct polynomial){{(float)-(a + b + c + d), (float)(a * b + c * d + (a + b) * (c + d)),
+                                (float)-(a * b * (c + d) + c * d * (a + b)),
+                                (float)(a * b * c * d)}};
 }
 
 // One over the product of a finite point's distances from the others, which is Lagrange's.
@@ -75,8 +73,7 @@ static void find_scales(int points, float scales[MOST_POINTS]) {
     int finite = points - 1;
     double values[MOST_POINTS] = {0};
     for (int point = 0; point < finite / 2 * 2; point++)
-        values[point] =
-            point % 2 ? -pair_points[points][point / 2] : pair_points[points][point / 2];
+        values[point] = (point % 2 ? -1 : 1) * powers[points][point / 2][1];
     for (int point = 0; point < finite; point++) {
         double product = 1;
         for (int other = 0; other < finite; other++)
@@ -99,12 +96,13 @@ SPECIALISED float *advance(struct cursor *cursor) {
     return place;
 }
 
-// The polynomial of `coefficient`, applied to every second value.
+// Weighs every second value by those coefficients.
 SPECIALISED floats weigh(int points, int skipped, const floats *values) {
     int degree = (points - 1) / 2 - (skipped < 0 ? 0 : 1);
+    struct polynomial polynomial = polynomial_of(points, skipped);
     floats sum = values[2 * degree];
     UNROLLED for (int term = 0; term < degree; term++) {
-        sum += coefficient(points, skipped, term) * values[2 * term];
+        sum += polynomial.lower[degree - 1 - term] * values[2 * term];
     }
     return sum;
 }
@@ -121,8 +119,8 @@ SPECIALISED void transform_vector(int points, unsigned absent, struct cursor sou
     UNROLLED for (int pair = 0; pair < (points - 1) / 2; pair++) {
         floats high = weigh(points, pair, values + has_zero + 1);
         floats low = weigh(points, pair, values + has_zero);
-        store(advance(&target), high + pair_points[points][pair] * low);
-        store(advance(&target), high - pair_points[points][pair] * low);
+        store(advance(&target), high + (float)powers[points][pair][1] * low);
+        store(advance(&target), high - (float)powers[points][pair][1] * low);
     }
     if (has_zero)
         store(advance(&target), weigh(points, -1, values));
@@ -139,7 +137,7 @@ SPECIALISED void evaluate_vector(int points, int terms, const float *scales, str
             break;
         last = load(advance(&source));
         UNROLLED for (int pair = 0; pair < pairs; pair++) {
-            floats product = (float)power(pair_points[points][pair], term) * last;
+            floats product = (float)powers[points][pair][term] * last;
             if (term > 1)
                 product += halves[pair][term % 2];
             halves[pair][term % 2] = product;
@@ -174,7 +172,7 @@ SPECIALISED void combine_vector(int points, int terms, const float *scales, stru
         if (term == 0 && points % 2 == 0)
             sum = values[points - 2];
         UNROLLED for (int pair = 0; pair < pairs; pair++) {
-            sum += (float)power(pair_points[points][pair], term) * halves[pair][term % 2];
+            sum += (float)powers[points][pair][term] * halves[pair][term % 2];
         }
         if (term == terms - 1) {
             store(advance(&target), sum + values[points - 1]);

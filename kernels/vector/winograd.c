@@ -75,7 +75,7 @@ static struct estimate estimate(const struct correlation *correlation) {
                    transform_cycles(correlation, tiling->width, tiles, correlation->inputs) +
                    transform_cycles(correlation, tiling->width, tiles, plan.filters) +
                    moving_cycles((double)(tiles * tiling->height * tiling->width), plan.filters);
-    double slab = block * (double)tiling->count / (double)tiles +
+    double slab = block * sweep_length(&plan.sweep, threads) +
                   slab_cycles(plan.shared_floats, sweep_blocks(&plan.sweep, threads), threads);
     return (struct estimate){slab * (double)plan.sweep.slabs,
                              plan.shared_floats + threads * plan.thread_floats};
