@@ -226,9 +226,9 @@ int convolution_methods(const struct processor *processor, const struct convolut
     return count;
 }
 
-// What no method is given, so that a vast kernel or team cannot ask for gigabytes.
-static int64_t most_workspace_floats(const struct processor *processor) {
-    return (INT64_C(5) << 20) + processor->threads * (INT64_C(1) << 19);
+// So many mebibytes and so many more for each thread, in floats.
+static int64_t workspace_of(const struct processor *processor, int64_t shared, int64_t each) {
+    return (shared + each * processor->threads) << 18;
 }
 
 struct convolution_method convolution_choose(const struct processor *processor,
@@ -238,17 +238,17 @@ struct convolution_method convolution_choose(const struct processor *processor,
     struct convolution_method methods[MOST_METHODS] = {0};
     int count = convolution_methods(processor, shape, pass, methods);
     int64_t allowed =
-        smaller(limits.workspace_bytes / (int64_t)sizeof(float), most_workspace_floats(processor));
-    // OpenBLAS takes more memory than a small workspace saves, so im2col never stands in for a
-    // method of ours that is of a sane size.
+        smaller(limits.workspace_bytes / (int64_t)sizeof(float), workspace_of(processor, 20, 2));
+    // Starting OpenBLAS takes memory too, so im2col stands in only for a method that is far too
+    // large.
+    int64_t tolerated = larger(allowed, workspace_of(processor, 4, 1));
     int best = 0;
     int64_t least_excess = INT64_MAX;
     double least_cycles = INFINITY;
     for (int index = 0; index < count; index++) {
         bool general = methods[index].algorithm == IM2COL;
         struct estimate estimate = estimate_pass(processor, shape, pass, methods[index], images);
-        if (!general &&
-            (limits.general_only || estimate.workspace_floats > most_workspace_floats(processor)))
+        if (!general && (limits.general_only || estimate.workspace_floats > tolerated))
             continue;
         int64_t excess = larger(estimate.workspace_floats - allowed, 0);
         if ((!general && methods[best].algorithm == IM2COL) || excess < least_excess ||
