@@ -6,7 +6,7 @@
 set -u
 build=$1 folder=$2
 shift 2
-[ $# -gt 0 ] || set -- $(cd "$folder" && ls -- *.cfg | sed 's/\.cfg$//')
+[ $# -gt 0 ] || set -- "$folder"/*.cfg
 side=${SIDE:-96} failures=0
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -33,6 +33,7 @@ check() {
 }
 
 for model in "$@"; do
+    model=$(basename "$model" .cfg)
     if check "$folder/$model.cfg"; then
         echo "$model: $(sed -n "s|^$work/case: ||p" "$work/log" | paste -sd ';' | sed 's/;/; /g')"
     elif grep -Eq "(recurrent layers are|'tree' is|'extra' is) not supported" "$work/log"; then
