@@ -163,7 +163,7 @@ static struct call call_for(const struct run *run, const struct instruction *ins
     const struct plan *plan = run->compiled->plan;
     const struct node *node = &plan->nodes[instruction->node];
     int towers = instruction->device == TOWERS ? plan->options.towers : 1;
-    bool one_row = node->one_row && !(node->operation->flags & JOINS_ROWS);
+    bool one_row = !takes_rows(node);
     struct call call = {
         .node = node,
         .processor = processor_of(run, towers > 1 ? tower : instruction->device),
@@ -179,9 +179,7 @@ static struct call call_for(const struct run *run, const struct instruction *ins
         .input_index = instruction->kind == INSTRUCTION_STAGE ? instruction->index : 0,
         .slice = {0, node->parameter_count > 0 ? parameter_size(node->parameters) : 0},
     };
-    for (int feed = 0; feed < plan->request.feed_count; feed++)
-        if (plan->request.feeds[feed].node == node->handle)
-            call.fed_type = plan->request.feeds[feed].type;
+
     for (int parameter = 0; parameter < node->parameter_count; parameter++)
         call.parameters[parameter] = variable_address(run, node->variables[parameter]);
     for (int index = 0; index < instruction->operand_count; index++)
@@ -249,13 +247,14 @@ static void update(const struct run *run, const struct instruction *instruction,
                           optimizer->beta1,
                           optimizer->beta2,
                           optimizer->epsilon,
-                          run->step};
+                          run->step - updates_missed(run->session, weight)};
     float *arrays[3] = {0}; // the weight, then its slots
     for (int role = ROLE_WEIGHT, count = 0; role < ROLE_COUNT; role++)
         if (optimizer_uses(optimizer, (enum role)role)) {
             arrays[count] = variable_address(run, instruction->index + count) + span.first;
             count++;
         }
+    run->session->half_updated = true; // until the step ends
     update_weights(processor_of(run, weight->device), &step, span.end - span.first, arrays[0],
                    gradient, arrays[1], arrays[2]);
 }

@@ -21,6 +21,7 @@ enum option {
     OPTION_CONVOLUTION,
     OPTION_FUSION,
     OPTION_SPLIT,
+    OPTION_HOLD,
     // These do not.
     OPTION_SEED,
     OPTION_STEP,
@@ -31,9 +32,9 @@ enum option {
 };
 
 static const char *const option_names[] = {
-    "threads", "pool",    "pool_size",   "policy",  "budget", "overhead",
-    "devices", "kernels", "convolution", "fusion",  "split",  "seed",
-    "step",    "trace",   "trace_steps", "profile", "poison", NULL};
+    "threads", "pool",        "pool_size", "policy", "budget", "overhead", "devices",
+    "kernels", "convolution", "fusion",    "split",  "hold",   "seed",     "step",
+    "trace",   "trace_steps", "profile",   "poison", NULL};
 
 static tly_status read_word(const char *text, const char *const *words, int *index) {
     int found = text_find_word(text, words);
@@ -141,9 +142,12 @@ static tly_status set_option(tly_session *session, struct settings *settings, en
         return read_switch(text, "yes", "no", &plan->no_fusion);
     case OPTION_SPLIT:
         return read_switch(text, "yes", "no", &plan->no_split);
+    case OPTION_HOLD:
+        return read_switch(text, "needed", "all", &plan->holds_all);
     case OPTION_SEED:
         return read_count(text, INT64_MIN, INT64_MAX, &settings->seed);
     case OPTION_STEP:
+        session->half_updated = false; // resuming sets it
         return read_count(text, 0, INT64_MAX / 2, &session->step);
     case OPTION_TRACE:
         return journal_open(&session->allocator.journal, text);

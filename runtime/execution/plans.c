@@ -98,7 +98,7 @@ static tly_status compile_beside(const tly_session *session, const struct plan *
         inside.arena_bytes = training->peak_bytes;
     tly_status status = plan_compile(session->graph, &training->options, request, &inside, plan);
     if (status == TLY_OK && !(*plan)->fits && session->settings.budget) {
-        limits.arena_bytes = size_min(limits.arena_bytes, (*plan)->smallest_arena_bytes);
+
         plan_free(*plan);
         *plan = NULL;
         status = plan_compile(session->graph, &training->options, request, &limits, plan);

@@ -7,7 +7,11 @@
 
 static int64_t total_limit(const tly_session *session) {
     const struct settings *settings = &session->settings;
-    return (settings->budget ? settings->budget : machine_memory_available()) - settings->overhead;
+    if (settings->budget)
+        return settings->budget - settings->overhead;
+    // The rest of the process, other sessions included, keeps what it has.
+    int64_t others = machine_resident_bytes() - allocator_reserved_bytes(&session->allocator);
+    return machine_memory_available() - size_max(others, settings->overhead);
 }
 
 struct plan_limits session_limits(const tly_session *session) {
@@ -35,6 +39,13 @@ static int64_t wanted_total(const tly_session *session, const int64_t bytes[MOST
     for (int device = 0; device < MOST_DEVICES; device++)
         total = size_add(total, wanted_bytes(session, device, bytes[device], keep));
     return total;
+}
+
+int64_t session_pool_bytes(const tly_session *session, const struct plan *plan) {
+    int64_t bytes[MOST_DEVICES];
+    for (int device = 0; device < MOST_DEVICES; device++)
+        bytes[device] = plan->devices[device].arena_bytes;
+    return wanted_total(session, bytes, false);
 }
 
 static tly_status check_pools(const tly_session *session, const int64_t bytes[MOST_DEVICES],

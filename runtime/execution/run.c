@@ -1,100 +1,10 @@
-// From a caller's feeds and fetches to a plan, the memory and threads that it needs, and its run.
+// Finds a request's plan, gets the memory and threads that it needs, and runs it.
 #include <math.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "base/machine.h"
 #include "execution/state.h"
 #include "kernels/blas.h"
-
-static tly_status check_feed(const struct node *node, const tly_feed *feed, int64_t batch) {
-    unsigned flags = node->operation->flags;
-    if (!(flags & (IS_INPUT | IS_LOSS)))
-        return FAIL(TLY_INVALID, "only an input or a loss can be fed");
-    if (flags & IS_INPUT && feed->type != TLY_U8 && feed->type != TLY_F32)
-        return FAIL(TLY_INVALID, "images are TLY_U8 or TLY_F32");
-    if (flags & IS_LOSS && feed->type != node->extras.label_type)
-        return FAIL(TLY_INVALID, "its labels are %s",
-                    node->extras.label_type == TLY_I32 ? "TLY_I32" : "TLY_F32");
-    if (feed->rows != (node->one_row ? 1 : batch))
-        return FAIL(TLY_INVALID, "it is fed %lld rows, but takes %lld", (long long)feed->rows,
-                    (long long)(node->one_row ? 1 : batch));
-    return TLY_OK;
-}
-
-static tly_status read_feeds(const tly_graph *graph, const tly_feed *feeds,
-                             struct plan_request *request) {
-    for (int index = request->feed_count - 1; index >= 0; index--) {
-        TRY(graph_check_node(graph, feeds[index].node));
-        if (graph->nodes[feeds[index].node]->operation->flags & IS_INPUT)
-            request->rows = feeds[index].rows;
-    }
-    if (request->rows < 1)
-        return FAIL(TLY_INVALID, "a run needs at least one image, fed to an input node");
-    for (int index = 0; index < request->feed_count; index++) {
-        const struct node *node = graph->nodes[feeds[index].node];
-        tly_status status = check_feed(node, &feeds[index], request->rows);
-        for (int earlier = 0; earlier < index; earlier++)
-            if (feeds[earlier].node == feeds[index].node)
-                status = FAIL(TLY_INVALID, "it is fed twice");
-        if (status != TLY_OK)
-            return graph_blame(graph, node, status);
-        request->feeds[index] = (struct plan_feed){feeds[index].node, feeds[index].type};
-    }
-    return TLY_OK;
-}
-
-static tly_status read_fetches(const tly_graph *graph, const tly_fetch *fetches,
-                               struct plan_request *request) {
-    if (request->fetch_count == 0 && request->mode == TLY_INFER)
-        return FAIL(TLY_INVALID, "a run that does not train must fetch something");
-    for (int index = 0; index < request->fetch_count; index++) {
-        TRY(graph_check_node(graph, fetches[index].node));
-        const struct node *node = graph->nodes[fetches[index].node];
-        const char *part = fetches[index].part;
-        if (part && (!node->operation->part || strcmp(part, node->operation->part) != 0))
-            return graph_blame(graph, node, FAIL(TLY_INVALID, "it has no part '%.60s'", part));
-        request->fetches[index] = (struct plan_fetch){fetches[index].node, part != NULL};
-    }
-    return TLY_OK;
-}
-
-static tly_status read_request(const tly_session *session, tly_mode mode, const tly_feed *feeds,
-                               size_t feed_count, const tly_fetch *fetches, size_t fetch_count,
-                               struct plan_request *request) {
-    if (!session || (feed_count && !feeds) || (fetch_count && !fetches) ||
-        (mode != TLY_INFER && mode != TLY_TRAIN))
-        return FAIL(TLY_INVALID, "a run takes a session, a mode, and arrays of feeds and fetches");
-    if (feed_count > MOST_FEEDS || fetch_count > MOST_FETCHES)
-        return FAIL(TLY_INVALID, "a run has at most %d feeds and %d fetches", MOST_FEEDS,
-                    MOST_FETCHES);
-    *request = (struct plan_request){mode, 0, (int)feed_count, .fetch_count = (int)fetch_count};
-    TRY(read_feeds(session->graph, feeds, request));
-    return read_fetches(session->graph, fetches, request);
-}
-
-// A loss that was only assumed may be wrong for a model that is only planned.
-static tly_status check_training(const struct plan *plan, bool running) {
-    const tly_graph *graph = plan->graph;
-    for (int index = 0; plan->request.mode == TLY_TRAIN && index < plan->instruction_count;
-         index++) {
-        const struct instruction *instruction = &plan->instructions[index];
-        const struct node *node = graph->nodes[plan->nodes[instruction->node].handle];
-        bool has_no_kernel =
-            running && instruction->kind == INSTRUCTION_STAGE && !instruction->stage->run;
-        bool is_checked = node->operation->check_training &&
-                          (running || (!node->assumed && node->operation->flags & IS_LOSS));
-        tly_status status =
-            is_checked ? node->operation->check_training(node, graph->nodes[node->inputs[0]])
-                       : TLY_OK;
-        if (status == TLY_OK && has_no_kernel)
-            status = FAIL(TLY_INVALID, "a %s layer can be planned and run forward, but not trained",
-                          node->operation->kind);
-        if (status != TLY_OK)
-            return graph_blame(graph, node, status);
-    }
-    return TLY_OK;
-}
 
 tly_status tly_session_plan(tly_session *session, tly_mode mode, const tly_feed *feeds,
                             size_t feed_count, const tly_fetch *fetches, size_t fetch_count) {
@@ -157,8 +67,10 @@ static tly_status take_memory(struct run *run) {
     int64_t bytes[MOST_DEVICES];
     plan_needs(session, plan, bytes);
     TRY(size_pools(session, bytes));
-    for (int index = 0; index < plan->variable_count; index++)
+    for (int index = 0; index < plan->variable_count; index++) {
+        TRY(note_late_start(session, &plan->variables[index]));
         TRY(hold_variable(session, &plan->variables[index], &compiled->variables[index]));
+    }
     take_resident(run);
     return TLY_OK;
 }
@@ -179,6 +91,8 @@ static tly_status traced_run(struct run *run) {
     tly_status status = execute(run);
     if (status == TLY_OK)
         announce_step(run, machine_nanoseconds() - start);
+    if (status == TLY_OK && run->step > run->session->step)
+        run->session->half_updated = false;
     if (run->diverged) { // the same again, watching every layer, for the first that went wrong
         journal->muted = run->diagnosing = true;
         execute(run);

@@ -43,6 +43,13 @@ tly_status tly_session_close(tly_session *session) {
     return status;
 }
 
+tly_status session_check_whole(const tly_session *session) {
+    if (session->half_updated)
+        return FAIL(TLY_FAILED, "step %lld failed after it had updated some of the weights",
+                    (long long)session->step + 1);
+    return TLY_OK;
+}
+
 const tly_graph *session_graph(const tly_session *session) {
     return session->graph;
 }

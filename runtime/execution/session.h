@@ -1,15 +1,4 @@
 // What the command and the weight files need of a session, beyond the public header.
-//
-// Options, for tly_session_set:
-//   policy  budget  threads  devices  seed  trace  trace_steps (A-B or N)  profile  poison  step
-//   kernels (an instruction set)  convolution (auto|im2col)  fusion (yes|no)  split (yes|no)
-//   overhead (bytes that the caller's process needs beside the session; the budget includes them)
-//   pool (grow|reserve)  pool_size, and for one device cpu:N.pool, cpu:N.pool_size, cpu:N.threads
-//   metadata.KEY (text to save with checkpoints)
-// Statistics, for tly_session_statistic; the last four also as cpu:N.KEY:
-//   step  compilations  extensions  allocations  frees  overhead_bytes (measured)  parameters
-//   planned_arena_bytes  planned_flops  planned_recomputed_flops  smallest_budget_bytes
-//   planned_peak_bytes  tensor_peak_bytes  in_use_bytes  reserved_bytes
 #ifndef EXECUTION_SESSION_H
 #define EXECUTION_SESSION_H
 
@@ -22,6 +11,12 @@ const tly_graph *session_graph(const tly_session *session);
 // The plan of the last tly_session_plan or tly_session_run, even if it did not fit; or NULL.
 // It lasts until an option or the graph changes, or the same run is planned for a larger batch.
 const struct plan *session_plan(const tly_session *session);
+
+// What the pools take to run a plan, with the whole of those that reserve their share.
+int64_t session_pool_bytes(const tly_session *session, const struct plan *plan);
+
+// Fails if the last training step stopped between two of its updates.
+tly_status session_check_whole(const tly_session *session);
 
 // Traces one step of that plan as a real run would, allocating nothing, even if it does not fit.
 // Only for a session that has not run; it can only be closed afterwards.

@@ -41,6 +41,7 @@ struct tly_session {
     struct settings settings;
     json_t *metadata;
     int64_t step, compilations, extensions, uses;
+    bool half_updated;
 
     struct allocator allocator;
     struct processor processors[MOST_DEVICES], tower_team;
@@ -60,6 +61,9 @@ struct tly_session {
 tly_status hold_variable(tly_session *session, const struct variable *variable,
                          struct allocation *allocation);
 bool holds_variable(const tly_session *session, const struct variable *variable);
+// How many updates a weight's optimizer slots missed, because they were made after them.
+tly_status note_late_start(tly_session *session, const struct variable *variable);
+int64_t updates_missed(const tly_session *session, const struct variable *weight);
 void release_variables(tly_session *session);
 
 // pools.c
@@ -68,6 +72,12 @@ struct plan_limits session_limits(const tly_session *session);
 tly_status size_pools(tly_session *session, const int64_t bytes[MOST_DEVICES]);
 // Explains a plan that does not fit, to the caller and in the trace.
 tly_status refuse_plan(tly_session *session, const struct compiled_plan *compiled);
+
+// request.c
+tly_status read_request(const tly_session *session, tly_mode mode, const tly_feed *feeds,
+                        size_t feed_count, const tly_fetch *fetches, size_t fetch_count,
+                        struct plan_request *request);
+tly_status check_training(const struct plan *plan, bool running);
 
 // plans.c
 // Sets session->last. With `exact`, a plan for more rows will not do.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "execution/state.h"
 
 static int index_of(const tly_session *session, const struct variable *variable) {
@@ -107,6 +108,33 @@ static tly_status add_variable(tly_session *session, const struct variable *vari
     return TLY_OK;
 }
 
+// Adam corrects its bias by its own count of updates. A late start is noted in the metadata, so
+// that checkpoints carry it.
+static struct short_text late_start_key(const tly_session *session, struct variable variable) {
+    struct short_text key;
+    variable.role = ROLE_ADAM_M;
+    snprintf(key.text, sizeof key.text, "missed.%s", variable_name(session->graph, &variable).text);
+    return key;
+}
+
+tly_status note_late_start(tly_session *session, const struct variable *variable) {
+    if (variable->role != ROLE_ADAM_M || session->step == 0 || holds_variable(session, variable))
+        return TLY_OK;
+    json_t *step = json_sprintf("%lld", (long long)session->step);
+    return json_object_set_new_nocheck(session->metadata, late_start_key(session, *variable).text,
+                                       step) == 0
+               ? TLY_OK
+               : OUT_OF_MEMORY();
+}
+
+int64_t updates_missed(const tly_session *session, const struct variable *weight) {
+    const char *text = json_string_value(
+        json_object_get(session->metadata, late_start_key(session, *weight).text));
+    int64_t missed;
+    return text && text_to_integer(text, &missed) && missed >= 0 && missed <= session->step ? missed
+                                                                                            : 0;
+}
+
 tly_status hold_variable(tly_session *session, const struct variable *variable,
                          struct allocation *allocation) {
     if (!holds_variable(session, variable))
@@ -133,10 +161,7 @@ void release_variables(tly_session *session) {
 
 tly_status session_variable(tly_session *session, tly_node node, int parameter, enum role role,
                             float **values) {
-    const struct node *owner = session->graph->nodes[node];
-    struct variable variable = {
-        node, parameter, role, owner->device,
-        size_multiply(parameter_size(&owner->parameters[parameter]), sizeof(float))};
+    struct variable variable = variable_of(session->graph, node, parameter, role);
     struct allocation allocation;
     TRY(hold_variable(session, &variable, &allocation));
     *values = allocator_address(&session->allocator, &allocation);

@@ -1,4 +1,4 @@
-// input HxWxC: turns what is fed into floats.
+// input HxWxC: turns pixels into floats. Floats that are fed need no stage.
 #include "ops/input.h"
 
 #include <inttypes.h>
@@ -52,11 +52,6 @@ static tly_status configure(struct node *node) {
 }
 
 static void convert(const struct call *call) {
-    if (call->fed_type == TLY_F32) {
-        run_elementwise(call, (struct elementwise){ELEMENTWISE_COPY, .values = call->fed,
-                                                   .result = call->output});
-        return;
-    }
     const struct settings *settings = call->node->settings;
     int64_t period = size_max(settings->mean.count, settings->deviation.count);
     struct pixel_conversion job = {call->rows * shape_size(settings->shape) / period,

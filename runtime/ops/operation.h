@@ -69,7 +69,6 @@ struct call {
     uint64_t random_key;
     int64_t first_image, image_stride;
 
-    tly_type fed_type;
     const void *fed;
     const float *inputs[MOST_INPUTS]; // bytes, if node->fusion.pixels is set
     float *output;                    // a loss's is one value that starts as zero and is added to
@@ -146,11 +145,17 @@ struct operation {
     // Says what this node would add to the one before it, if it can be folded in at all.
     bool (*fold)(const struct node *, struct fusion *contribution);
     // Sets node->methods.
-    void (*choose)(struct node *, const struct processor *, int64_t rows, struct convolution_limits);
+    void (*choose)(struct node *, const struct processor *, int64_t rows,
+                   struct convolution_limits);
     // Refuses training that would be silently wrong, or labels that it cannot take.
     tly_status (*check_training)(const struct node *, const struct node *input);
     tly_status (*check_labels)(const struct node *, const void *labels, int64_t rows);
 };
+
+// Whether its stages see a row for each image: true up to a bag, and of the bag itself.
+static inline bool takes_rows(const struct node *node) {
+    return !node->one_row || node->operation->flags & JOINS_ROWS;
+}
 
 // Every operation, ending with NULL.
 extern const struct operation *const operations[];

@@ -9,9 +9,9 @@ const char *const policy_names[] = {"keep-all", "last-use", "lean", NULL};
 // Below this total, no sum of live bytes can overflow, so the passes need no more checks.
 #define MOST_BYTES (INT64_C(1) << 60)
 
-static tly_status too_large(const struct plan *plan, int node) {
+static tly_status too_large(const tly_graph *graph, const struct node *node) {
     return graph_blame(
-        plan->graph, &plan->nodes[node],
+        graph, node,
         FAIL(TLY_NO_MEMORY, "it does not fit: its tensors come to more than 2^60 bytes"));
 }
 
@@ -25,24 +25,42 @@ static tly_status check_sizes(const struct compiler *compiler) {
         // A value, its gradient and what goes with them; or a weight, its gradient and its slots.
         total = size_add(total, size_multiply(floats, 4 * sizeof(float)));
         if (total > MOST_BYTES)
-            return too_large(plan, index);
+            return too_large(plan->graph, node);
     }
     return TLY_OK;
 }
 
-static void match_held_variables(struct compiler *compiler, const struct plan_limits *limits) {
-    const struct plan *plan = compiler->plan;
-    uint16_t *used = REGION_ARRAY(compiler->scratch, uint16_t, plan->graph->node_count);
+// False if the variable was marked before.
+static bool mark(uint16_t *marks, const struct variable *variable) {
     _Static_assert(MOST_PARAMETERS * ROLE_COUNT <= 16, "a bit for each of a node's variables");
-    for (const struct variable *own = plan->variables; own < plan->variables + plan->variable_count;
-         own++)
-        used[own->node] |= (uint16_t)(1 << (own->parameter * ROLE_COUNT + (int)own->role));
-    compiler->uses_held = REGION_ARRAY(compiler->scratch, bool, limits->held_count);
-    for (int index = 0; index < limits->held_count; index++) {
-        const struct variable *held = &limits->held[index];
-        compiler->uses_held[index] =
-            used[held->node] >> (held->parameter * ROLE_COUNT + (int)held->role) & 1;
-    }
+    uint16_t before = marks[variable->node];
+    marks[variable->node] |=
+        (uint16_t)(1 << (variable->parameter * ROLE_COUNT + (int)variable->role));
+    return marks[variable->node] != before;
+}
+
+static tly_status find_idle_variables(struct compiler *compiler, const struct plan_limits *limits) {
+    const struct plan *plan = compiler->plan;
+    const tly_graph *graph = plan->graph;
+    uint16_t *marks = REGION_ARRAY(compiler->scratch, uint16_t, graph->node_count);
+    compiler->idle = REGION_ARRAY(compiler->scratch, struct variable,
+                                  limits->held_count + MOST_PARAMETERS * graph->node_count);
+    for (int index = 0; index < plan->variable_count; index++)
+        mark(marks, &plan->variables[index]);
+    for (int index = 0; index < limits->held_count; index++)
+        if (mark(marks, &limits->held[index]))
+            compiler->idle[compiler->idle_count++] = limits->held[index];
+    int64_t bytes = 0;
+    for (tly_node node = 0; plan->options.holds_all && node < graph->node_count; node++)
+        for (int index = 0; index < graph->nodes[node]->parameter_count; index++) {
+            struct variable weight =
+                variable_of(graph, graph->nodes[node]->owner, index, ROLE_WEIGHT);
+            if (mark(marks, &weight))
+                compiler->idle[compiler->idle_count++] = weight;
+            if ((bytes = size_add(bytes, weight.bytes)) > MOST_BYTES)
+                return too_large(graph, graph->nodes[node]);
+        }
+    return TLY_OK;
 }
 
 tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) {
@@ -65,9 +83,8 @@ tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) 
     set_prices(compiler, false, 1);
     for (int task = 0; task < compiler->task_count; task++)
         if (compiler->prices[false][0][task].workspace_bytes > MOST_BYTES / MOST_DEVICES)
-            return too_large(plan, compiler->tasks[task].instruction.node);
-    match_held_variables(compiler, limits);
-    return TLY_OK;
+            return too_large(plan->graph, &plan->nodes[compiler->tasks[task].instruction.node]);
+    return find_idle_variables(compiler, limits);
 }
 
 // The plan and its region are one allocation.

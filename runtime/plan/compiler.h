@@ -49,7 +49,8 @@ struct compiler {
     struct plan *plan;
     struct region *scratch; // freed when compiling ends
     int *node_of;           // for each handle, the plan's node that gives its output, or NONE
-    bool *uses_held;        // for each variable that the session holds already
+    struct variable *idle;  // held by the session, though this plan does not use them
+    int idle_count;
 
     struct task *tasks;
     int task_count, forward_count, pass_count; // the forward pass; all that repeats per pass
@@ -141,7 +142,7 @@ void segment_forward_pass(const struct compiler *compiler,
 
 // Schedules, then fills in the plan's buffers and peaks, with each arena at its lower bound.
 void lay_out(const struct compiler *compiler, const struct choices *choices,
-             struct timeline *timeline, const struct plan_limits *limits);
+             struct timeline *timeline);
 tly_status place_buffers(struct plan *plan);
 void count_work(const struct compiler *compiler, const struct choices *choices,
                 const struct timeline *timeline);

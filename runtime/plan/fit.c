@@ -48,7 +48,7 @@ static bool within(const struct plan *plan, const struct plan_limits *limits) {
 static tly_status try_choices(const struct compiler *compiler, const struct choices *choices,
                               struct timeline *timeline, const struct plan_limits *limits) {
     struct plan *plan = compiler->plan;
-    lay_out(compiler, choices, timeline, limits);
+    lay_out(compiler, choices, timeline);
     if (within(plan, limits))
         TRY(place_buffers(plan));
     plan->fits = within(plan, limits);
@@ -87,7 +87,7 @@ static tly_status fit(struct compiler *compiler, void *context) {
         }
         if (!plan->fits) {
             TRY(find_smallest(compiler, candidates, count, &timeline, *limits));
-            lay_out(compiler, &choices, &timeline, limits);
+            lay_out(compiler, &choices, &timeline);
             TRY(place_buffers(plan));
         }
     }
@@ -110,8 +110,7 @@ struct curve {
 static tly_status trace_curve(struct compiler *compiler, void *context) {
     const struct curve *curve = context;
     struct plan *plan = compiler->plan;
-    struct plan_limits none = {0};
-    TRY(prepare(compiler, &none));
+    TRY(prepare(compiler, &(struct plan_limits){0}));
     struct timeline timeline;
     int found;
     const struct candidate *candidates = list_candidates(compiler, &timeline, &found);
@@ -119,7 +118,7 @@ static tly_status trace_curve(struct compiler *compiler, void *context) {
     for (int index = 0; index < wanted; index++) {
         const struct choices *choices =
             &candidates[index * (found - 1) / size_max(wanted - 1, 1)].choices;
-        lay_out(compiler, choices, &timeline, &none);
+        lay_out(compiler, choices, &timeline);
         TRY(place_buffers(plan));
         count_work(compiler, choices, &timeline);
         if (*curve->count == 0 || plan->arena_bytes < curve->points[*curve->count - 1].arena_bytes)

@@ -48,15 +48,14 @@ static void count_variable(struct plan *plan, const struct variable *variable) {
     plan->device_count = (int)size_max(plan->device_count, variable->device + 1);
 }
 
-static void count_variables(const struct compiler *compiler, const struct plan_limits *limits) {
+static void count_variables(const struct compiler *compiler) {
     struct plan *plan = compiler->plan;
     memset(plan->devices, 0, sizeof plan->devices);
     memset(plan->peak_by_category, 0, sizeof plan->peak_by_category);
     for (int index = 0; index < plan->variable_count; index++)
         count_variable(plan, &plan->variables[index]);
-    for (int index = 0; index < limits->held_count; index++)
-        if (!compiler->uses_held[index])
-            count_variable(plan, &limits->held[index]);
+    for (int index = 0; index < compiler->idle_count; index++)
+        count_variable(plan, &compiler->idle[index]);
 }
 
 static void find_peak(struct plan *plan, const struct timeline *timeline) {
@@ -89,12 +88,12 @@ static int64_t device_peak(const struct plan *plan, struct timeline *timeline, i
 }
 
 void lay_out(const struct compiler *compiler, const struct choices *choices,
-             struct timeline *timeline, const struct plan_limits *limits) {
+             struct timeline *timeline) {
     struct plan *plan = compiler->plan;
     schedule(compiler, choices, timeline);
     find_lifetimes(compiler, choices, timeline);
     list_buffers(compiler, choices, timeline);
-    count_variables(compiler, limits);
+    count_variables(compiler);
     find_peak(plan, timeline);
     plan->arena_bytes = 0;
     for (int index = 0; index < plan->device_count; index++) {

@@ -30,15 +30,15 @@ static void find_backward_nodes(struct compiler *compiler, struct learning *lear
 static int add_variables(struct compiler *compiler, struct learning *learning, tly_node owner,
                          int parameter, bool learns) {
     struct plan *plan = compiler->plan;
-    const struct node *node = plan->graph->nodes[owner];
+
     int weight = plan->variable_count;
-    int64_t bytes = size_multiply(parameter_size(&node->parameters[parameter]), sizeof(float));
+
     learning->learns[weight] = learns;
-    plan->device_count = (int)size_max(plan->device_count, node->device + 1);
+
     for (enum role role = ROLE_WEIGHT; role < ROLE_COUNT; role++)
         if (role == ROLE_WEIGHT || (learns && optimizer_uses(&plan->graph->optimizer, role)))
             plan->variables[plan->variable_count++] =
-                (struct variable){owner, parameter, role, node->device, bytes};
+                variable_of(plan->graph, owner, parameter, role);
     return weight;
 }
 

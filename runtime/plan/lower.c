@@ -168,8 +168,7 @@ static void add_stage(struct lowering *lowering, int index, const struct stage *
         lowering->plan, node->operation == &copy_operation ? INSTRUCTION_COPY : INSTRUCTION_STAGE,
         phase, index, input);
     draft.task.instruction.stage = stage;
-    if (!(stage->flags & (WHOLE | COMMIT)) &&
-        (!node->one_row || node->operation->flags & JOINS_ROWS))
+    if (!(stage->flags & (WHOLE | COMMIT)) && takes_rows(node))
         run_on_rows(lowering->plan, &draft);
     add_reads(lowering, &draft);
     add_writes(lowering, &draft);

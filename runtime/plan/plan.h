@@ -24,7 +24,8 @@ struct plan_options {
     int towers;
     bool general_convolution; // im2col + sgemm everywhere
     bool no_fusion;
-    bool no_split; // meet a limit only by moves that change no bit
+    bool holds_all; // count every weight of the graph, as loading and saving allocate them
+    bool no_split;  // meet a limit only by moves that change no bit
 };
 
 struct plan_request {
@@ -159,6 +160,8 @@ static inline struct processor device_processor(const struct plan_options *optio
 static inline int64_t tower_rows(int64_t rows, int tower, int towers) {
     return (rows + towers - 1 - tower) / towers;
 }
+
+struct variable variable_of(const tly_graph *graph, tly_node owner, int parameter, enum role role);
 
 // Such as "conv1.weight.adam_m".
 struct tensor_name {

@@ -27,9 +27,7 @@ void choose_methods(const struct compiler *compiler, bool thrifty) {
 static int64_t stage_rows(const struct plan *plan, const struct instruction *instruction,
                           int64_t rows) {
     const struct node *node = &plan->nodes[instruction->node];
-    return instruction->on_rows                                      ? rows
-           : node->one_row && !(node->operation->flags & JOINS_ROWS) ? 1
-                                                                     : plan->pass_rows;
+    return instruction->on_rows ? rows : !takes_rows(node) ? 1 : plan->pass_rows;
 }
 
 static struct cost stage_cost(const struct plan *plan, const struct instruction *instruction,

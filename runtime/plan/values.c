@@ -9,6 +9,13 @@ static const struct element {
 } elements[] = {[TLY_F32] = {"f32", 4}, [TLY_U8] = {"u8", 1}, [TLY_I32] = {"i32", 4}},
   doubles = {"f64", 8};
 
+struct variable variable_of(const tly_graph *graph, tly_node owner, int parameter, enum role role) {
+    const struct node *node = graph->nodes[owner];
+    return (struct variable){
+        owner, parameter, role, node->device,
+        size_multiply(parameter_size(&node->parameters[parameter]), sizeof(float))};
+}
+
 struct tensor_name variable_name(const tly_graph *graph, const struct variable *variable) {
     const struct node *node = graph->nodes[variable->node];
     struct tensor_name name;
@@ -59,7 +66,7 @@ static bool fed_as_is(const struct plan *plan, const struct node *node) {
 static const char *describe(const struct plan *plan, const struct node *node, struct value *value) {
     const struct extras *extras = &node->extras;
     unsigned flags = node->operation->flags;
-    bool takes_rows = !node->one_row || flags & JOINS_ROWS;
+
     switch (value->slot) {
     case SLOT_FED:
         value->category = CATEGORY_INPUT;
@@ -79,12 +86,12 @@ static const char *describe(const struct plan *plan, const struct node *node, st
         }
         return "";
     case SLOT_NOTE:
-        value->has_rows = takes_rows;
+        value->has_rows = takes_rows(node);
         set_list(value, elements[extras->note_type],
                  divide_up(extras->note_bytes, elements[extras->note_type].bytes));
         return region_format(plan->region, ".%s", extras->note_name);
     case SLOT_PART:
-        value->has_rows = takes_rows;
+        value->has_rows = takes_rows(node);
         set_list(value, elements[TLY_F32], 1);
         return region_format(plan->region, ".%s", node->operation->part);
     case SLOT_OUTPUT_GRADIENT:

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "execution/session.h"
+
 static void plans_are_cached_by_fetches_and_largest_batch(void **state) {
     (void)state;
     struct trainer trainer;
@@ -122,6 +124,47 @@ static void frozen_layers_keep_nothing(void **state) {
                         "1\n");
 }
 
+// Adam's first update moves every weight by the learning rate, however late it comes.
+static void a_late_layer_starts_adam_afresh(void **state) {
+    (void)state;
+    struct trainer trainer;
+    trainer_open(&trainer, "optimizer adam lr=0.01\ninput 12x12x3\ndense 3\n", "step=5000");
+    float *bias, before;
+    assert_ok(
+        session_variable(trainer.session, node_named(&trainer, "dense1"), 1, ROLE_WEIGHT, &bias));
+    before = *bias;
+    trainer_step(&trainer, 4);
+    assert_ok(
+        session_variable(trainer.session, node_named(&trainer, "dense1"), 1, ROLE_WEIGHT, &bias));
+    assert_true(fabsf(fabsf(*bias - before) - 0.01F) < 1e-5F);
+    trainer_close(&trainer);
+}
+
+static void unused_weights_count_when_they_will_be_held(void **state) {
+    (void)state;
+    struct trainer trainer;
+    trainer_open(&trainer, RESIDUAL_MODEL "loss softmax\ndense 50 from=relu1\n", "hold=all");
+    assert_ok(tly_session_save(trainer.session, scratch_path("all.safetensors")));
+    trainer_step(&trainer, 4);
+    int64_t peak = statistic(&trainer, "tensor_peak_bytes");
+    trainer_close(&trainer);
+    trainer_open(&trainer, RESIDUAL_MODEL "loss softmax\ndense 50 from=relu1\n", "hold=all");
+    trainer_step(&trainer, 4);
+    assert_int_equal(statistic(&trainer, "planned_peak_bytes"), peak);
+    assert_int_equal(statistic(&trainer, "tensor_peak_bytes"), peak - (12 * 12 * 8 + 1) * 50 * 4);
+    trainer_close(&trainer);
+}
+
+static void probabilities_in_a_bag_are_refused(void **state) {
+    (void)state;
+    struct trainer trainer;
+    float loss;
+    trainer_open(&trainer, "input 12x12x3\ndense 3\nsoftmax\nbag mean\n", "");
+    assert_status(trainer_run(&trainer, TLY_TRAIN, 4, trainer.loss, &loss), TLY_INVALID);
+    assert_contains(tly_error(), "softmax1 has already made them probabilities");
+    trainer_close(&trainer);
+}
+
 static void wrong_options_are_named(void **state) {
     (void)state;
     static const char *const cases[][3] = {
@@ -145,6 +188,9 @@ int main(void) {
         cmocka_unit_test(any_layer_can_be_fetched_while_training),
         cmocka_unit_test(a_failed_run_changes_nothing),
         cmocka_unit_test(frozen_layers_keep_nothing),
+        cmocka_unit_test(a_late_layer_starts_adam_afresh),
+        cmocka_unit_test(unused_weights_count_when_they_will_be_held),
+        cmocka_unit_test(probabilities_in_a_bag_are_refused),
         cmocka_unit_test(wrong_options_are_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
