@@ -3,6 +3,7 @@
 # Each model must plan as it is, or be refused for what it uses; then it must agree with libdarknet
 # on one image. Darknet is slow, so inputs shrink to SIDE pixels where the network allows it; SIDE=0
 # leaves them. With MODE=train, two updates on BATCH images are compared too, without dropout.
+# Give those a small RATE: a large step magnifies the error in Darknet's batch-norm gradient.
 set -u
 build=$1 folder=$2
 shift 2
@@ -24,6 +25,7 @@ check() {
     set_key subdivisions 1
     set_key probability 0
     set_key burn_in 0
+    set_key learning_rate "${RATE:-0.001}"
     if [ "$side" -gt 0 ] && ! grep -q '^\[connected\]' "$1"; then
         set_key width "$side"
         set_key height "$side"
