@@ -1,7 +1,7 @@
 // The direct weight gradient: the forward pass's two tables of offsets, with their roles exchanged.
 #include "kernels/vector/strip.h"
 
-enum { SUMS_FLOATS = 1 << 16, MOST_CHANNELS = 256, BLOCK_PIXELS = 128 };
+enum { SUMS_FLOATS = 1 << 16, MOST_CHANNELS = 256, BLOCK_PIXELS = 64 };
 
 struct direct_gradient {
     const struct correlation *correlation;

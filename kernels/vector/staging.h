@@ -67,7 +67,7 @@ static inline double moving_cycles(double pixels, int64_t channels) {
 static inline double slab_cycles(int64_t floats_held, int64_t blocks, int threads) {
     double vectors = (double)floats_held / 8;
     double fetches = floats_held > (1 << 16) ? (double)larger(blocks, threads) : threads;
-    return vectors * (8 + fetches) + 1500.0 * threads;
+    return vectors * (14 + fetches) + 1500.0 * threads;
 }
 
 // A part of a weight gradient: every tap, for some inputs and outputs of one group.

@@ -64,7 +64,7 @@ static struct estimate estimate(const struct correlation *correlation) {
                    transform_cycles(correlation, tiling->width, tiles, plan.outputs) +
                    moving_cycles((double)(tiles * tiling->height * tiling->width), plan.outputs);
     double part = block * (double)tiling->count / (double)tiles +
-                  reduction_flushes(&plan.reduction, threads) * (double)plan.reduction.length;
+                  2 * reduction_flushes(&plan.reduction, threads) * (double)plan.reduction.length;
     return (struct estimate){part * (double)plan.reduction.parts, threads * plan.thread_floats};
 }
 
