@@ -4,9 +4,14 @@
 
 enum { MOST_ROWS = 192, MOST_OUTPUTS = 128, MOST_INPUTS = 96 };
 
+// Blocks follow each other along the weights' rows, since a walk down a column meets a new page at
+// every step. The forward pass therefore keeps sums for a wide band of outputs.
+enum { MOST_BAND = 2048, BAND_FLOATS = 1 << 17 };
+
 struct job {
     const struct dense_task *task;
     int64_t rows, inputs, outputs; // of a block
+    int64_t band;
     int64_t left, right, result, thread_floats;
     struct span batch; // the rows that the forward pass is on
 };
@@ -16,15 +21,19 @@ static struct job lay_out(const struct dense_task *task) {
                       .rows = smaller(task->call.rows, MOST_ROWS),
                       .inputs = smaller(padded(task->call.shape.inputs, BLOCK_ROWS), MOST_INPUTS),
                       .outputs = even_piece(task->call.shape.outputs, MOST_OUTPUTS, LANES)};
+    job.band = even_piece(task->call.shape.outputs, MOST_BAND, LANES);
+    if (task->pass == PASS_FORWARD)
+        job.rows = smaller(job.rows, BAND_FLOATS / job.band);
     int64_t rows_by_inputs = job.rows * spread(job.inputs);
     int64_t rows_by_outputs = job.rows * spread(job.outputs);
     int64_t weights = larger(job.inputs * spread(job.outputs), job.outputs * spread(job.inputs));
     bool sums_rows = task->pass == PASS_WEIGHT_GRADIENT;
     job.left = reserve(&job.thread_floats, sums_rows ? rows_by_inputs : 0);
     job.right = reserve(&job.thread_floats, sums_rows ? rows_by_outputs : weights);
-    job.result = reserve(&job.thread_floats, sums_rows                    ? weights
-                                             : task->pass == PASS_FORWARD ? rows_by_outputs
-                                                                          : rows_by_inputs);
+    job.result =
+        reserve(&job.thread_floats, sums_rows                    ? weights
+                                    : task->pass == PASS_FORWARD ? job.rows * spread(job.band)
+                                                                 : rows_by_inputs);
     return job;
 }
 
@@ -47,24 +56,28 @@ static void sum_inputs(const void *context, int thread, int64_t part, struct spa
                        bool add) {
     const struct job *job = context;
     struct dense shape = job->task->call.shape;
-    struct span outputs = piece_at(shape.outputs, job->outputs, part);
+    struct span band = piece_at(shape.outputs, job->band, part);
     float *own = own_workspace(job, thread);
     int64_t pitch = spread(job->outputs);
-    copy_matrix(own + job->right, pitch,
-                job->task->weights + inputs.first * shape.outputs + outputs.first, shape.outputs,
-                span_length(inputs), span_length(outputs), false);
-    multiply(&(struct product){
-        span_length(job->batch), span_length(outputs), span_length(inputs),
-        .left = {.values = job->task->input + job->batch.first * shape.inputs + inputs.first,
-                 .row_pitch = shape.inputs,
-                 .step_pitch = 1},
-        own + job->right, pitch, own + job->result, pitch, add});
+    for (int64_t output = band.first; output < band.end; output += job->outputs) {
+        int64_t width = smaller(job->outputs, band.end - output);
+        copy_matrix(own + job->right, pitch,
+                    job->task->weights + inputs.first * shape.outputs + output, shape.outputs,
+                    span_length(inputs), width, false);
+        multiply(&(struct product){
+            span_length(job->batch), width, span_length(inputs),
+            .left = {.values = job->task->input + job->batch.first * shape.inputs + inputs.first,
+                     .row_pitch = shape.inputs,
+                     .step_pitch = 1},
+            own + job->right, pitch, own + job->result + output - band.first, spread(job->band),
+            add});
+    }
 }
 
 static void flush_outputs(const void *context, int64_t part, float *sums, int member, int members) {
     const struct job *job = context;
-    int64_t width = job->task->call.shape.outputs, pitch = spread(job->outputs);
-    struct span outputs = piece_at(width, job->outputs, part);
+    int64_t width = job->task->call.shape.outputs, pitch = spread(job->band);
+    struct span outputs = piece_at(width, job->band, part);
     struct span share = thread_share(span_length(job->batch), member, members);
     copy_matrix(job->task->result + (job->batch.first + share.first) * width + outputs.first, width,
                 sums + share.first * pitch, pitch, span_length(share), span_length(outputs), true);
@@ -80,7 +93,7 @@ static void forward(struct job *job) {
         else
             memset(output, 0, (size_t)shape.outputs * sizeof(float));
     }
-    struct reduction reduction = {.parts = pieces_of(shape.outputs, job->outputs),
+    struct reduction reduction = {.parts = pieces_of(shape.outputs, job->band),
                                   .items = shape.inputs,
                                   .capacity = job->inputs,
                                   .sums = own_workspace(job, 0) + job->result,
@@ -119,12 +132,11 @@ static void input_gradient_block(const void *context, int thread, int64_t slab,
 }
 
 // `inputs` are counted from the first of the task's.
-static void weight_gradient_block(const void *context, int thread, int64_t slab,
-                                  struct span inputs) {
-    const struct job *job = context;
+static void add_weight_gradient(const struct job *job, int thread, struct span inputs,
+                                struct span outputs) {
     const struct dense_task *task = job->task;
     struct dense shape = task->call.shape;
-    struct span outputs = piece_at(shape.outputs, job->outputs, slab);
+
     float *own = own_workspace(job, thread);
     int64_t left_pitch = spread(job->inputs), pitch = spread(job->outputs);
     for (int64_t row = 0; row < task->call.rows; row += job->rows) {
@@ -144,6 +156,15 @@ static void weight_gradient_block(const void *context, int thread, int64_t slab,
                 own + job->result, pitch, span_length(inputs), span_length(outputs), true);
 }
 
+static void weight_gradient_block(const void *context, int thread, int64_t slab,
+                                  struct span inputs) {
+    const struct job *job = context;
+    struct span band = piece_at(job->task->call.shape.outputs, job->band, slab);
+    for (int64_t output = band.first; output < band.end; output += job->outputs)
+        add_weight_gradient(job, thread, inputs,
+                            (struct span){output, smaller(output + job->outputs, band.end)});
+}
+
 static void run(const struct dense_task *task) {
     struct job job = lay_out(task);
     if (task->pass == PASS_FORWARD) {
@@ -156,7 +177,7 @@ static void run(const struct dense_task *task) {
         sweep.granule = LINE_FLOATS;
         sweep.work = input_gradient_block;
     } else {
-        sweep.slabs = pieces_of(task->call.shape.outputs, job.outputs);
+        sweep.slabs = pieces_of(task->call.shape.outputs, job.band);
         sweep.granule = BLOCK_ROWS;
         sweep.work = weight_gradient_block;
     }

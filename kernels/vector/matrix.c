@@ -211,9 +211,19 @@ double multiply_cycles(int64_t rows, int64_t columns, int64_t depth) {
     return 1.04 * step * (double)depth + 22 * blocks * (double)pieces_of(depth, MOST_STEPS) + 30;
 }
 
+// The hardware does not foresee a walk down a narrow strip of a wide matrix.
+static inline void prefetch_below(const float *row, int64_t pitch, int64_t columns) {
+    enum { ROWS_AHEAD = 12, FAR_FLOATS = 256 };
+    if (pitch >= FAR_FLOATS && pitch > columns)
+        prefetch_lines((uintptr_t)row + (uintptr_t)(ROWS_AHEAD * pitch) * sizeof(float),
+                       pieces_of(columns, LINE_FLOATS) + 1);
+}
+
 void copy_matrix(float *target, int64_t target_pitch, const float *source, int64_t source_pitch,
                  int64_t rows, int64_t columns, bool add) {
     for (int64_t row = 0; row < rows; row++) {
+        prefetch_below(source + row * source_pitch, source_pitch, columns);
+        prefetch_below(target + row * target_pitch, target_pitch, columns);
         for (int64_t column = 0; column < columns; column += LANES) {
             float *place = target + row * target_pitch + column;
             floats values = load_up_to(source + row * source_pitch + column, columns - column);
@@ -247,10 +257,14 @@ static inline void transpose_four(float *target, int64_t target_pitch, const flo
 void transpose_matrix(float *target, int64_t target_pitch, const float *source,
                       int64_t source_pitch, int64_t rows, int64_t columns) {
     int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-    for (int64_t row = 0; row < whole_rows; row += 4)
+    for (int64_t row = 0; row < whole_rows; row += 4) {
+        for (int64_t next = row; next < row + 4; next++)
+            prefetch_below(source + next * source_pitch, source_pitch, columns);
+
         for (int64_t column = 0; column < whole_columns; column += 4)
             transpose_four(target + column * target_pitch + row, target_pitch,
                            source + row * source_pitch + column, source_pitch);
+    }
     for (int64_t row = 0; row < rows; row++)
         for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; column++)
             target[column * target_pitch + row] = source[row * source_pitch + column];

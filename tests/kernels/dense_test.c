@@ -108,6 +108,7 @@ static void agrees_with_a_naive_loop(void **state) {
     }
     check_shape((struct dense){1, 1}, 1, 3, &seed);
     check_shape((struct dense){30000, 3}, 5, 2, &seed);
+    check_shape((struct dense){21, 4099}, 100, 2, &seed);
 }
 
 static void workspace_is_small_for_any_layer(void **state) {
@@ -115,7 +116,7 @@ static void workspace_is_small_for_any_layer(void **state) {
     struct processor processor = {instruction_set_best(), 2, NULL};
     struct dense shape = {INT64_MAX, INT64_MAX};
     for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++) {
-        assert_in_range(dense_workspace(&processor, shape, pass, 4000000000), 1, 1 << 20);
+        assert_in_range(dense_workspace(&processor, shape, pass, 4000000000), 1, 2 << 20);
         assert_true(dense_seconds(&processor, shape, pass, 4000000000) > 1e30);
     }
 }

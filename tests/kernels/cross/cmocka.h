@@ -23,17 +23,20 @@ struct CMUnitTest {
     void (*run)(void **state);
 };
 
-static inline int run_tests(const struct CMUnitTest *tests, size_t count) {
+static inline int run_tests(const struct CMUnitTest *tests, size_t count, int (*set_up)(void **),
+                            int (*tear_down)(void **)) {
+    void *state = NULL;
+    assert_true(!set_up || set_up(&state) == 0);
     for (size_t index = 0; index < count; index++) {
-        tests[index].run(NULL);
+        tests[index].run(&state);
         printf("[       OK ] %s\n", tests[index].name);
     }
-    return 0;
+    return tear_down ? tear_down(&state) : 0;
 }
 
 #define cmocka_unit_test(function) \
     { #function, function }
 #define cmocka_run_group_tests(tests, set_up, tear_down) \
-    run_tests(tests, sizeof(tests) / sizeof(tests)[0])
+    run_tests(tests, sizeof(tests) / sizeof(tests)[0], set_up, tear_down)
 
 #endif
