@@ -5,6 +5,7 @@
 
 static tly_status evaluate(struct job *job, const struct options *options) {
     TRY(job_open(job, options, TLY_INFER));
+    TRY(scores_check(job));
     TRY(job_start(job));
     struct scores scores;
     tly_status status = scores_gather(job, 0, &scores);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "cli/detect.h"
+#include "cli/failure.h"
 #include "cli/output.h"
 #include "cli/paths.h"
 #include "formats/checkpoint.h"
@@ -26,10 +27,11 @@ int64_t job_last_step(const struct job *job) {
 }
 
 // A slip on the command line must not write over a model, data or weights.
-static tly_status check_paths(const struct options *options) {
-    enum { WRITTEN = 3, REPLACEABLE = 6 };
-    const char *paths[] = {options->trace, options->report,     options->save,    options->model,
-                           options->data,  options->evaluation, options->weights, options->resume};
+static tly_status check_paths(const struct options *options, struct arguments inputs) {
+    enum { WRITTEN = 3, REPLACEABLE = 7 };
+    const char *paths[] = {options->trace, options->report,  options->save,
+                           options->model, options->data,    options->evaluation,
+                           options->names, options->weights, options->resume};
     for (int written = 0; written < WRITTEN; written++) {
         int end = paths[written] == options->save ? REPLACEABLE : (int)COUNT_OF(paths);
         for (int other = written + 1; other < end; other++)
@@ -37,6 +39,9 @@ static tly_status check_paths(const struct options *options) {
                 return FAIL(TLY_INVALID, "%s is given twice, and would be written over",
                             paths[written]);
     }
+    for (int index = 0; index < inputs.count; index++)
+        if (same_file(options->trace, inputs.items[index]))
+            return FAIL(TLY_INVALID, "%s is an input, and would be written over", options->trace);
     return TLY_OK;
 }
 
@@ -47,7 +52,7 @@ static tly_status check_options(const struct options *options) {
         return FAIL(TLY_INVALID, "give --eval or --validation, not both");
     if (options->pool && strcmp(options->pool, "reserve") == 0 && !options_limit_pools(options))
         return FAIL(TLY_INVALID, "--pool reserve needs --pool-size");
-    return check_paths(options);
+    return TLY_OK;
 }
 
 // `range` is NAME, FIRST..LAST, ..LAST or FIRST..
@@ -123,6 +128,9 @@ static tly_status open_job(struct job *job, const struct options *options, tly_m
                            struct arguments inputs) {
     *job = (struct job){.options = *options, .mode = mode, .unlabelled = inputs.count > 0};
     TRY(check_options(options));
+    TRY(check_paths(options, inputs));
+    if (job_weights_path(job))
+        job->header_bytes = checkpoint_header_bytes(job_weights_path(job));
     TRY(load_model(job));
     find_ends(job);
     TRY(detect_check(job));
@@ -150,7 +158,7 @@ static tly_status load_weights(struct job *job) {
     return TLY_OK;
 }
 
-static tly_status refuse(const struct job *job) {
+static tly_status refuse(struct job *job) {
     json_t *figures = job->options.json ? json_pack("{sb}", "fits", false) : NULL;
     tly_status status = job_refuse(job, false, figures);
     if (figures)
@@ -162,6 +170,7 @@ tly_status job_start(struct job *job) {
     if (job->mode == TLY_INFER && !job->options.weights && graph_parameter_count(job->graph) > 0)
         return FAIL(TLY_INVALID, "%s has parameters, so it needs --weights FILE",
                     job->options.model);
+    job->runs = true;
     tly_status status = job_plan(job);
     if (status != TLY_OK)
         return job_has_plan(job) ? refuse(job) : status;
@@ -182,8 +191,7 @@ tly_status job_close_session(struct job *job) {
 }
 
 tly_status job_close(struct job *job, tly_status status) {
-    char reason[ERROR_MESSAGE_SIZE];
-    snprintf(reason, sizeof reason, "%s", tly_error());
+    struct failure failure = failure_keep(status);
     tly_status closed = job_close_session(job);
     loader_close(job->loader);
     room_release(&job->output_room);
@@ -194,5 +202,5 @@ tly_status job_close(struct job *job, tly_status status) {
     json_decref(job->stored_names);
     tly_graph_free(job->graph);
     *job = (struct job){0};
-    return status == TLY_OK ? closed : FAIL(status, "%s", reason);
+    return status == TLY_OK ? closed : failure_restore(&failure);
 }

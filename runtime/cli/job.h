@@ -15,8 +15,11 @@ struct footprint {
     const char *limit_name;    // which of those, for messages
     int64_t overhead_bytes;    // everything that is not in the arena, and cannot be done without
     int64_t arena_bytes;       // the largest over the job's plans
-    int64_t tensor_peak_bytes; // likewise
-    int64_t needed_bytes;   // the overhead and the arena, or the planner's search if that is more
+    int64_t tensor_peak_bytes; // likewise, and these three describe that peak
+    int64_t peak_by_category[CATEGORY_COUNT];
+    char peak_op[sizeof(struct tensor_name)];
+    enum phase peak_phase;
+    int64_t needed_bytes;   // the overhead, and the largest of arena, planner's search and page
     int64_t loader_bytes;   // the loader's reservation
     int64_t optional_bytes; // of that, prefetching and cache: what the limit left over
     int64_t process_peak_bytes, smallest_budget_bytes;
@@ -27,6 +30,8 @@ struct job {
     struct options options; // a copy: policy, budget and trace may change between plans
     tly_mode mode;          // and so may this
     bool unlabelled;        // `predict`
+    bool runs;              // here and now, whereas a plan may be for another machine
+    int64_t header_bytes;   // of the weights' file
     tly_graph *graph;
     tly_node input;
     tly_fetch outputs[MOST_OUTPUTS + 1]; // what inference fetches, then perhaps a bag's attention
@@ -71,6 +76,7 @@ int64_t job_last_step(const struct job *job);
 
 tly_status job_open_data(struct job *job, struct arguments inputs);
 tly_status job_check_data(struct job *job); // reads all of it once, and sums it up
+bool job_has_scores(const struct job *job); // its labels are classes or boxes
 const char *job_class_name(const struct job *job, int64_t index); // or NULL
 
 // ---- job_plan.c
@@ -100,7 +106,7 @@ enum { LARGEST_BATCH = 1 << 24 };
 tly_status job_largest_batch(const struct job *job, int64_t *batch);
 // For a job that job_plan has just refused: gives the figures and returns TLY_NO_MEMORY. With
 // `figures`, they are also added to that object. Unless `patient`, it looks for the largest batch
-// for some seconds only.
-tly_status job_refuse(const struct job *job, bool patient, json_t *figures);
+// with a few plans only: fewer, the larger the model.
+tly_status job_refuse(struct job *job, bool patient, json_t *figures);
 
 #endif

@@ -16,6 +16,10 @@ const char *job_class_name(const struct job *job, int64_t index) {
     return index < job->class_name_count ? job->class_names[index] : NULL;
 }
 
+bool job_has_scores(const struct job *job) {
+    return job->detects || job->labels.labeller.count == 0;
+}
+
 static tly_status make_room_for_names(struct job *job, int64_t count) {
     job->class_names = calloc((size_t)count + 1, sizeof *job->class_names);
     return job->class_names ? TLY_OK : OUT_OF_MEMORY();
@@ -93,7 +97,7 @@ static struct dataset_request request_for(const struct job *job, const char *pat
         .path = path,
         .purpose = purpose,
         .shape = input->shape,
-        .resize = (enum resize)input_resize(input),
+        .resize = input_resize(input),
         .bags = graph_first(job->graph, "bag") != NULL,
         .classes = model_classes(job),
         .class_names = job->class_names,
@@ -128,7 +132,8 @@ static tly_status open_first(struct job *job, const char *path, struct arguments
 
 static tly_status open_second(struct job *job) {
     const char *path = job->options.evaluation;
-    if (!path && job->datasets[0]->has_test_files && job->options.validation == 0)
+    if (!path && job->datasets[0]->has_test_files && job->options.validation == 0 &&
+        job_has_scores(job))
         path = job->options.data;
     if (!path || job->mode != TLY_TRAIN)
         return TLY_OK;

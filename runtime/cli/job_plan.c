@@ -5,7 +5,6 @@
 #include "base/machine.h"
 #include "cli/output.h"
 #include "cli/overhead.h"
-#include "execution/state.h"
 
 static tly_status set_device(tly_session *session, const char *setting) {
     char key[64];
@@ -39,7 +38,7 @@ static tly_status set_options(const struct job *job) {
         {"poison", options->poison ? "yes" : NULL},
         {"profile", options->profile ? "yes" : NULL},
         {"trace_steps", options->trace_steps},
-        {"trace", options->trace},
+        {"hold", "all"}, // loading and saving allocate weights that no run uses
     };
     for (size_t index = 0; index < COUNT_OF(numbers); index++)
         if (numbers[index].value > 0)
@@ -53,26 +52,30 @@ static tly_status set_options(const struct job *job) {
     return TLY_OK;
 }
 
-static struct footprint empty_footprint(const struct job *job, bool blas) {
-    int64_t budget = job->options.budget, addresses = overhead_address_limit(job, blas);
-    int64_t limit = budget ? budget : machine_memory_available();
-    return (struct footprint){.limit_bytes = size_min(limit, addresses),
-                              .limit_name = addresses < limit ? "the room that ulimit leaves"
-                                            : budget          ? "the budget"
-                                                              : "the memory available",
-                              .overhead_bytes = overhead_bytes(job, blas),
-                              .fits = true};
+static tly_status set_trace(const struct job *job) {
+    return job->options.trace ? tly_session_set(job->session, "trace", job->options.trace) : TLY_OK;
 }
 
-// The arena, or more where a device reserves its whole pool.
-static int64_t pooled_bytes(const tly_session *session, const struct plan *plan) {
-    int64_t bytes = 0;
-    for (int device = 0; device < plan->device_count; device++) {
-        const struct pool_options *pool = &session->settings.pools[device];
-        int64_t arena = plan->devices[device].arena_bytes;
-        bytes = size_add(bytes, pool->reserves && arena > 0 ? size_max(pool->bytes, arena) : arena);
-    }
-    return bytes;
+static tly_status open_session(struct job *job) {
+    TRY(tly_session_open(job->graph, &job->session));
+    return set_options(job);
+}
+
+static void lower_limit(struct footprint *footprint, int64_t bytes, const char *name) {
+    if (footprint->limit_name && bytes >= footprint->limit_bytes)
+        return;
+    footprint->limit_bytes = bytes;
+    footprint->limit_name = name;
+}
+
+static struct footprint empty_footprint(const struct job *job, bool blas) {
+    struct footprint footprint = {.overhead_bytes = overhead_bytes(job, blas), .fits = true};
+    if (job->options.budget)
+        lower_limit(&footprint, job->options.budget, "the budget");
+    if (!job->options.budget || job->runs)
+        lower_limit(&footprint, machine_memory_available(), "the memory available");
+    lower_limit(&footprint, overhead_address_limit(job, blas), "the room that ulimit leaves");
+    return footprint;
 }
 
 static int64_t slot_bytes(const struct plan *plan) {
@@ -83,6 +86,16 @@ static int64_t slot_bytes(const struct plan *plan) {
     return bytes;
 }
 
+static void count_peak(struct footprint *footprint, const struct plan *plan) {
+    if (plan->peak_bytes <= footprint->tensor_peak_bytes)
+        return;
+    const struct instruction *peak = &plan->instructions[plan->peak_instruction];
+    footprint->tensor_peak_bytes = plan->peak_bytes;
+    memcpy(footprint->peak_by_category, plan->peak_by_category, sizeof plan->peak_by_category);
+    snprintf(footprint->peak_op, sizeof footprint->peak_op, "%s", plan->nodes[peak->node].name);
+    footprint->peak_phase = peak->phase;
+}
+
 // Plans an order and takes in its figures, which a plan that does not fit has too. `unseen` is what
 // the session will hold, but does not know of: the optimizer's slots, if training was refused.
 static tly_status count_plan(struct job *job, int order, int64_t unseen) {
@@ -91,18 +104,22 @@ static tly_status count_plan(struct job *job, int order, int64_t unseen) {
     struct footprint *footprint = &job->footprint;
     if (status != TLY_OK && (status != TLY_NO_MEMORY || !plan))
         return status;
-    int64_t smallest, arena = pooled_bytes(job->session, plan), search = overhead_search_bytes(job);
+    int64_t smallest, arena = session_pool_bytes(job->session, plan),
+                      search = overhead_search_bytes(job);
+    int64_t page = job->runs && job->options.report && order == 0 ? overhead_report_bytes(plan) : 0;
     TRY(tly_session_statistic(job->session, "smallest_budget_bytes", &smallest));
-    // The session knows nothing of the planner's own memory, and does not shrink a reserved pool.
-    int64_t room = plan->fitted && order == 0 ? size_max(arena, search) : arena;
+    // The session knows nothing of the planner's own memory or the page's, and does not shrink a
+    // reserved pool.
+    int64_t room = size_max(size_max(arena, page), plan->fitted && order == 0 ? search : 0);
     int64_t need = size_add(footprint->overhead_bytes, room);
     if (need > footprint->limit_bytes && room > plan->arena_bytes)
         smallest = need;
     else if (smallest > 0)
-        smallest = size_add(size_min(size_max(smallest, footprint->overhead_bytes + search), need),
-                            unseen);
+        smallest = size_add(
+            size_min(size_max(smallest, footprint->overhead_bytes + size_max(search, page)), need),
+            unseen);
     footprint->arena_bytes = size_max(footprint->arena_bytes, arena);
-    footprint->tensor_peak_bytes = size_max(footprint->tensor_peak_bytes, plan->peak_bytes);
+    count_peak(footprint, plan);
     footprint->smallest_budget_bytes = size_max(footprint->smallest_budget_bytes, smallest);
     footprint->needed_bytes = size_max(footprint->needed_bytes, need);
     footprint->fits &= status == TLY_OK && need <= footprint->limit_bytes;
@@ -110,17 +127,41 @@ static tly_status count_plan(struct job *job, int order, int64_t unseen) {
     return TLY_OK;
 }
 
-static tly_status plan_orders(struct job *job, bool blas) {
+// A session forgets a refused plan when it makes another, so evaluation's is made in a second one.
+static tly_status count_evaluation_apart(struct job *job) {
+    struct job apart = *job;
+    tly_status status = open_session(&apart);
+    if (status == TLY_OK)
+        status = count_plan(&apart, 1, slot_bytes(session_plan(job->session)));
+    job->footprint = apart.footprint;
+    tly_status closed = job_close_session(&apart);
+    return status == TLY_OK ? closed : status;
+}
+
+static tly_status plan_orders(struct job *job, bool blas, bool traced) {
     TRY(job_close_session(job));
     job->footprint = empty_footprint(job, blas);
-    TRY(tly_session_open(job->graph, &job->session));
-    TRY(set_options(job));
+    TRY(open_session(job));
+    if (traced)
+        TRY(set_trace(job));
     TRY(count_plan(job, 0, 0));
     if (job->loading.order_count == 1)
         return TLY_OK;
-    TRY(count_plan(job, 1, job->footprint.fits ? 0 : slot_bytes(session_plan(job->session))));
+    if (!session_plan(job->session)->fits)
+        return count_evaluation_apart(job);
+    TRY(count_plan(job, 1, 0));
     // Asking again makes training's plan the one that session_plan() gives.
-    return job->trial_rows ? TLY_OK : count_plan(job, 0, 0);
+    return count_plan(job, 0, 0);
+}
+
+// What was refused without OpenBLAS's buffers is refused with them, and needs that much more.
+static void add_blas_to_refusal(struct job *job) {
+    struct footprint *footprint = &job->footprint, with = empty_footprint(job, true);
+    int64_t more = with.overhead_bytes - footprint->overhead_bytes;
+    lower_limit(footprint, with.limit_bytes, with.limit_name);
+    footprint->overhead_bytes = with.overhead_bytes;
+    footprint->needed_bytes = size_add(footprint->needed_bytes, more);
+    footprint->smallest_budget_bytes = size_add(footprint->smallest_budget_bytes, more);
 }
 
 static void share_the_rest(struct job *job) {
@@ -134,10 +175,17 @@ static void share_the_rest(struct job *job) {
 }
 
 // Only a plan says whether OpenBLAS's buffers are needed, so one that needs them is made again.
+// The trace may be a pipe, and is opened once: by the last session, and before a refusal.
 tly_status job_plan(struct job *job) {
-    TRY(plan_orders(job, job->options.profile));
-    if (job->footprint.calls_blas && !job->options.profile)
-        TRY(plan_orders(job, true));
+    const struct options *options = &job->options;
+    TRY(plan_orders(job, options->profile, false));
+    bool fits = job->footprint.fits, lacks_blas = job->footprint.calls_blas && !options->profile;
+    if ((!fits && options->trace) || (lacks_blas && (fits || options_limit_pools(options))))
+        TRY(plan_orders(job, options->profile || lacks_blas, true));
+    else if (lacks_blas)
+        add_blas_to_refusal(job);
+    else
+        TRY(set_trace(job));
     share_the_rest(job);
     return job->footprint.fits ? TLY_OK : TLY_NO_MEMORY;
 }

@@ -23,7 +23,7 @@ static void describe_run(const struct job *job, int order, struct batch batch, s
     }
     for (tly_node handle = 0; handle < job->graph->node_count; handle++) {
         const struct node *node = job->graph->nodes[handle];
-        if (!(node->operation->flags & IS_LOSS) || run->feed_count == MOST_FEEDS)
+        if (!(node->operation->flags & IS_LOSS))
             continue;
         batch.labels.node = handle;
         batch.labels.type = node->extras.label_type;
@@ -38,7 +38,20 @@ int64_t job_rows(const struct job *job, int order) {
                                          : order_largest_step(&job->loading.orders[order]);
 }
 
+// The images take one feed, and each loss another.
+static tly_status check_losses(const struct job *job) {
+    int losses = 0;
+    for (tly_node handle = 0; handle < job->graph->node_count; handle++)
+        losses += (job->graph->nodes[handle]->operation->flags & IS_LOSS) != 0;
+    if (losses < MOST_FEEDS)
+        return TLY_OK;
+    return FAIL(TLY_INVALID, "%s has %d losses, and at most %d can be trained", job->options.model,
+                losses, MOST_FEEDS - 1);
+}
+
 tly_status job_plan_order(struct job *job, int order) {
+    if (job->mode == TLY_TRAIN)
+        TRY(check_losses(job));
     const struct dataset *dataset = job->loading.orders[order].dataset;
     int64_t rows = job_rows(job, order);
     struct batch batch = {.images = {.type = dataset->type, .rows = rows},

@@ -9,14 +9,17 @@
 
 // Measured against VmHWM; tests/cli/resident_test.c holds them to it.
 enum {
-    PROGRAM_BYTES = 8704 * KIB,         // code, libraries, the trace writer, loading and saving
-    RUNNING_BYTES = 1536 * KIB,         // of that, the least that is touched after main() begins
-    THREAD_BYTES = 64 * KIB,            // a stack, as far as it is used
-    LAYER_BYTES = 6 * KIB,              // a node, and its part of a checkpoint's header
-    PLANNED_LAYER_BYTES = 4 * KIB,      // its part of each plan
-    SEARCH_LAYER_BYTES = 8 * KIB,       // its part of the planner's search
-    SEARCH_SPARE_BYTES = MIB,           // of PROGRAM_BYTES, untouched until the search is over
-    CLASS_BYTES = 256,                  // a name in a checkpoint's header, and its scores
+    PROGRAM_BYTES = 8704 * KIB,    // code, libraries, the trace writer, loading and saving
+    RUNNING_BYTES = 1536 * KIB,    // of that, the least that is touched after main() begins
+    THREAD_BYTES = 64 * KIB,       // a stack, as far as it is used
+    LAYER_BYTES = 6 * KIB,         // a node, and its part of a checkpoint's header
+    PLANNED_LAYER_BYTES = 4 * KIB, // its part of each plan
+    SEARCH_LAYER_BYTES = 8 * KIB,  // its part of the planner's search
+    SEARCH_SPARE_BYTES = MIB,      // of PROGRAM_BYTES, untouched until the search is over
+    CLASS_BYTES = 256,             // a name in a checkpoint's header, and its scores
+    HEADER_BYTES = 32 * KIB,       // of a weight file's header, what the figures above allow for
+    LAYER_HEADER_BYTES = KIB,      // and this for each node
+    PARSED_BYTES_PER_BYTE = 16,    // of the rest: the text, Jansson's buffer and its values
     PAGE_BYTES_PER_OPERATION = 4 * KIB, // with its tensors, in the two steps that a page holds
     PAGE_ROUNDS = 3,                    // of a loop; the page only counts the others
     MOST_PAGE_BYTES = 30 * MIB,
@@ -52,12 +55,18 @@ static int64_t computing_threads(const struct job *job) {
     return threads;
 }
 
+static int64_t large_header_bytes(const struct job *job) {
+    int64_t allowed = HEADER_BYTES + (int64_t)LAYER_HEADER_BYTES * job->graph->node_count +
+                      CLASS_BYTES / 4 * job->class_name_count;
+    return PARSED_BYTES_PER_BYTE * size_max(job->header_bytes - allowed, 0);
+}
+
 int64_t overhead_bytes(const struct job *job, bool blas) {
     int64_t layer_bytes = LAYER_BYTES + PLANNED_LAYER_BYTES * job->loading.order_count;
     int64_t bytes = program_bytes + layer_bytes * job->graph->node_count +
                     CLASS_BYTES * job->class_name_count +
                     computing_threads(job) * (THREAD_BYTES + blas * BLAS_RESIDENT_BYTES_PER_THREAD);
-    bytes = size_add(bytes, detect_bytes(job));
+    bytes = size_add(bytes + large_header_bytes(job), detect_bytes(job));
     for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++)
         bytes = size_add(bytes, job->datasets[index]->index_bytes);
     return size_add(bytes, size_add(loader_bytes(&job->loading, 0), job_output_bytes(job)));

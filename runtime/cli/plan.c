@@ -4,9 +4,12 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/failure.h"
 #include "cli/output.h"
+#include "cli/overhead.h"
 #include "cli/plan_text.h"
 #include "cli/report.h"
+#include "trace/json_build.h"
 
 enum { CURVE_POINTS = 24 };
 
@@ -20,55 +23,42 @@ static json_t *json_flops(double flops) {
     return flops < 0x1p63 ? json_integer((json_int_t)flops) : json_real(flops);
 }
 
-// These take over their values, and give NULL if either is NULL, as json_pack's "o" does.
-static json_t *appended(json_t *array, json_t *value) {
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-static json_t *with(json_t *object, const char *key, json_t *value) {
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
 static json_t *layer_json(const struct plan *plan, tly_node handle) {
     const struct node *node = plan->graph->nodes[handle];
     char names[1];
     json_t *layer = json_pack("{sosss[III]}", "name", json_name(node->name), "kind",
                               node->operation->kind, "shape", (json_int_t)node->shape.height,
                               (json_int_t)node->shape.width, (json_int_t)node->shape.channels);
-    layer = with(layer, "parameters", json_integer(node_parameter_count(node, handle)));
-    layer = with(layer, "device", json_string(device_names[node->device]));
-    layer = with(layer, "output_bytes", json_integer(layer_output_bytes(plan, node)));
-    return with(layer, "kept_bytes",
-                json_integer(plan_kept_bytes(plan, handle, names, sizeof names)));
+    json_put(&layer, "parameters", json_integer(node_parameter_count(node, handle)));
+    json_put(&layer, "device", json_string(device_names[node->device]));
+    json_put(&layer, "output_bytes", json_integer(layer_output_bytes(plan, node)));
+    json_put(&layer, "kept_bytes",
+             json_integer(plan_kept_bytes(plan, handle, names, sizeof names)));
+    return layer;
 }
 
-static json_t *with_lists(json_t *object, const struct plan *plan) {
+static json_t *with_lists(json_t *object, const struct job *job) {
+    const struct plan *plan = session_plan(job->session);
     json_t *layers = json_array(), *categories = json_object(), *devices = json_array();
     for (tly_node handle = 0; handle < plan->graph->node_count; handle++)
         if (!plan->graph->nodes[handle]->assumed)
-            layers = appended(layers, layer_json(plan, handle));
+            json_push(&layers, layer_json(plan, handle));
     for (int category = 0; category < CATEGORY_COUNT; category++)
-        categories = with(categories, category_names[category],
-                          json_integer(plan->peak_by_category[category]));
+        json_put(&categories, category_names[category],
+                 json_integer(job->footprint.peak_by_category[category]));
     for (int device = 0; device < plan->device_count; device++)
-        devices = appended(devices,
-                           json_pack("{sssIsI}", "name", device_names[device], "tensor_peak_bytes",
-                                     (json_int_t)plan->devices[device].peak_bytes, "arena_bytes",
-                                     (json_int_t)plan->devices[device].arena_bytes));
-    return with(with(with(object, "peak_by_category", categories), "devices", devices), "layers",
-                layers);
+        json_push(&devices, json_pack("{sssIsI}", "name", device_names[device], "tensor_peak_bytes",
+                                      (json_int_t)plan->devices[device].peak_bytes, "arena_bytes",
+                                      (json_int_t)plan->devices[device].arena_bytes));
+    json_put(&object, "peak_by_category", categories);
+    json_put(&object, "devices", devices);
+    json_put(&object, "layers", layers);
+    return object;
 }
 
 static json_t *plan_json(const struct job *job) {
     const struct plan *plan = session_plan(job->session);
     const struct footprint *footprint = &job->footprint;
-    const struct instruction *peak = &plan->instructions[plan->peak_instruction];
     const struct {
         const char *key;
         int64_t value;
@@ -85,12 +75,23 @@ static json_t *plan_json(const struct job *job) {
         json_pack("{sssssb}", "mode", job->mode == TLY_TRAIN ? "train" : "infer", "policy",
                   policy_names[plan->options.policy], "fits", footprint->fits);
     for (size_t index = 0; index < COUNT_OF(figures); index++)
-        object = with(object, figures[index].key, json_integer(figures[index].value));
-    object = with(object, "peak_op", json_name(plan->nodes[peak->node].name));
-    object = with(object, "peak_phase", json_string(phase_names[peak->phase]));
-    object = with(object, "flops", json_flops(plan->flops));
-    object = with(object, "recomputed_flops", json_flops(plan->recomputed_flops));
-    return with_lists(object, plan);
+        json_put(&object, figures[index].key, json_integer(figures[index].value));
+    json_put(&object, "peak_op", json_name(footprint->peak_op));
+    json_put(&object, "peak_phase", json_string(phase_names[footprint->peak_phase]));
+    json_put(&object, "flops", json_flops(plan->flops));
+    json_put(&object, "recomputed_flops", json_flops(plan->recomputed_flops));
+    return with_lists(object, job);
+}
+
+// Every point but the first takes a search, so the curve ends where the search is the larger.
+static int cut_curve(struct curve_point *points, int count, int64_t search_bytes) {
+    for (int index = 1; index < count; index++) {
+        if (points[index].arena_bytes >= search_bytes)
+            continue;
+        points[index].arena_bytes = search_bytes;
+        return index + (search_bytes < points[index - 1].arena_bytes);
+    }
+    return count;
 }
 
 // Below, `object` gathers the JSON; without one, the same is printed as text.
@@ -98,14 +99,15 @@ static tly_status show_curve(const struct job *job, json_t *object) {
     struct curve_point points[CURVE_POINTS];
     int count;
     TRY(plan_curve(session_plan(job->session), points, CURVE_POINTS, &count));
+    count = cut_curve(points, count, overhead_search_bytes(job));
     if (!object)
         return print_curve(job, points, count);
     json_t *curve = json_array();
     for (const struct curve_point *point = points; point < points + count; point++)
-        curve = appended(curve, json_pack("{sIso}", "budget_bytes",
-                                          (json_int_t)size_add(point->arena_bytes,
-                                                               job->footprint.overhead_bytes),
-                                          "recomputed_flops", json_flops(point->recomputed_flops)));
+        json_push(&curve,
+                  json_pack("{sIso}", "budget_bytes",
+                            (json_int_t)size_add(point->arena_bytes, job->footprint.overhead_bytes),
+                            "recomputed_flops", json_flops(point->recomputed_flops)));
     return json_object_set_new(object, "curve", curve) == 0 ? TLY_OK : OUT_OF_MEMORY();
 }
 
@@ -120,7 +122,7 @@ static tly_status show_largest_batch(const struct job *job, json_t *object) {
     return TLY_OK;
 }
 
-static tly_status show(const struct job *job, const struct settings *settings, json_t *object) {
+static tly_status show(struct job *job, const struct settings *settings, json_t *object) {
     if (!object)
         TRY(print_plan(job));
     if (settings->curve)
@@ -164,10 +166,9 @@ static tly_status run_plan(const void *given, struct arguments arguments) {
     status = job_close(&job, status);
     if (!planned || !settings.options.report)
         return status;
-    char reason[ERROR_MESSAGE_SIZE];
-    snprintf(reason, sizeof reason, "%s", tly_error());
+    struct failure failure = failure_keep(status);
     TRY(report_model(&settings.options, settings.options.report));
-    return FAIL(status, "%s", reason);
+    return failure_restore(&failure);
 }
 
 static const struct option_row plan_options[] = {

@@ -87,15 +87,14 @@ static void add_bytes(struct table *table, const char *title, int64_t own, const
 static tly_status print_memory(const struct job *job, const struct job *other) {
     static const char *const modes[] = {[TLY_INFER] = "inference", [TLY_TRAIN] = "training"};
     const struct job *second = other ? other : job;
-    const struct plan *plans[] = {session_plan(job->session), session_plan(second->session)};
     const struct footprint *own = &job->footprint, *others = &second->footprint;
     struct table table = {.alignment = "lr"};
     table_row(&table, "at the peak\t%s\t%s", modes[job->mode], other ? modes[other->mode] : "");
     for (int category = 0; category < CATEGORY_COUNT; category++) {
         char title[32];
         snprintf(title, sizeof title, "  %s", category_names[category]);
-        add_bytes(&table, title, plans[0]->peak_by_category[category], other,
-                  plans[1]->peak_by_category[category]);
+        add_bytes(&table, title, own->peak_by_category[category], other,
+                  others->peak_by_category[category]);
     }
     add_bytes(&table, "tensor peak", own->tensor_peak_bytes, other, others->tensor_peak_bytes);
     add_bytes(&table, "arena", own->arena_bytes, other, others->arena_bytes);

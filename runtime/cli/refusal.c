@@ -3,11 +3,15 @@
 #include <math.h>
 
 #include "base/error.h"
-#include "base/machine.h"
+#include "cli/failure.h"
 #include "cli/job.h"
 #include "cli/output.h"
 
-enum { TENSORS_LISTED = 6, SEARCH_SECONDS = 8 };
+enum {
+    TENSORS_LISTED = 6,
+    PROBED_LAYERS = 1000, // over all of a refusal's probes but the first
+    MOST_PAGE_TRIALS = 4,
+};
 
 // A batch and the smallest budget that it works in.
 struct probe {
@@ -44,8 +48,8 @@ static bool is_measured(struct probe probe) {
     return probe.need > 0 && probe.need < TOO_LARGE;
 }
 
-// `fits` and `fails` close in on the answer, until they meet or the clock passes `deadline`.
-static tly_status search_batches(const struct job *job, int64_t deadline, int64_t *fits,
+// `fits` and `fails` close in on the answer, until they meet or the probes run out.
+static tly_status search_batches(const struct job *job, int64_t probes, int64_t *fits,
                                  int64_t *fails) {
     enum { GUESSES_PER_HALVING = 4, GROWTH = 16 };
     int64_t limit = job->footprint.limit_bytes, rows = job_rows(job, 0);
@@ -55,7 +59,7 @@ static tly_status search_batches(const struct job *job, int64_t deadline, int64_
         latest = (struct probe){rows, job->footprint.smallest_budget_bytes};
         *fails = size_min(*fails, rows);
     }
-    for (int round = 0; *fits + 1 < *fails && machine_nanoseconds() < deadline; round++) {
+    for (int round = 0; *fits + 1 < *fails && round < probes; round++) {
         double guess = (double)size_min(*fits * GROWTH, (*fits + *fails) / 2);
         if (is_measured(earlier) && is_measured(latest) && round % GUESSES_PER_HALVING != 0)
             guess = batch_on_line(earlier, latest, limit);
@@ -113,18 +117,39 @@ static void advise(const struct job *job, int64_t fits, int64_t fails) {
     else
         note("The largest %s that fits is %" PRId64 "%s.", unit, fits,
              fits ? "" : ": not even one image does");
+    if (job->runs && job->options.report)
+        note("--report is counted too; 'tensortally report' can make the page later from a "
+             "--trace.");
     if (policy != POLICY_LEAN)
         note("--policy %s cannot trade time for memory; --policy lean can.", policy_names[policy]);
 }
 
-tly_status job_refuse(const struct job *job, bool patient, json_t *figures) {
+// A fitted plan has more operations than the one that was refused, and so a larger page.
+static tly_status make_room_for_page(struct job *job) {
+    int64_t *smallest = &job->footprint.smallest_budget_bytes;
+    for (int round = 0; round < MOST_PAGE_TRIALS; round++) {
+        struct job trial = *job;
+        trial.session = NULL;
+        trial.options.trace = NULL;
+        trial.options.budget = *smallest;
+        job_plan(&trial); // only its figures matter
+        TRY(job_close_session(&trial));
+        if (trial.footprint.smallest_budget_bytes <= *smallest)
+            break;
+        *smallest = trial.footprint.smallest_budget_bytes;
+    }
+    return TLY_OK;
+}
+
+tly_status job_refuse(struct job *job, bool patient, json_t *figures) {
+    struct failure failure = failure_keep(TLY_NO_MEMORY);
     const struct footprint *footprint = &job->footprint;
-    char reason[ERROR_MESSAGE_SIZE];
-    snprintf(reason, sizeof reason, "%s", tly_error());
+    if (job->runs && job->options.report &&
+        footprint->smallest_budget_bytes > footprint->limit_bytes)
+        TRY(make_room_for_page(job));
     int64_t fits, fails;
-    int64_t deadline =
-        patient ? TOO_LARGE : machine_nanoseconds() + SEARCH_SECONDS * INT64_C(1000000000);
-    TRY(search_batches(job, deadline, &fits, &fails));
+    int64_t probes = patient ? TOO_LARGE : 1 + PROBED_LAYERS / job->graph->node_count;
+    TRY(search_batches(job, probes, &fits, &fails));
     TRY(list_largest_tensors(session_plan(job->session)));
     name_first_past(job);
     advise(job, fits, fails);
@@ -137,7 +162,7 @@ tly_status job_refuse(const struct job *job, bool patient, json_t *figures) {
                                fits + 1 < fails ? NULL : json_integer(fits))) != 0)
         return OUT_OF_MEMORY();
     if (footprint->smallest_budget_bytes <= footprint->limit_bytes) // so a pool is too small
-        return FAIL(TLY_NO_MEMORY, "%s", reason);
+        return failure_restore(&failure);
     return FAIL(TLY_NO_MEMORY, "%s does not fit: it needs %s (%s bytes), and %s is %s (%s bytes)",
                 job->options.model, text_of_bytes(footprint->process_peak_bytes).text,
                 text_of_count(footprint->process_peak_bytes).text, footprint->limit_name,

@@ -71,14 +71,19 @@ static tly_status score_example(const struct job *job, const struct order *order
     return TLY_OK;
 }
 
+tly_status scores_check(const struct job *job) {
+    if (job_has_scores(job))
+        return TLY_OK;
+    return FAIL(TLY_INVALID, "%s cannot be evaluated: `loss sse` has no classes to score",
+                job->options.model);
+}
+
 tly_status scores_gather(struct job *job, int order_index, struct scores *scores) {
     if (job->detects)
         return detect_scores_gather(job, order_index, scores);
-    if (job->labels.labeller.count > 0)
-        return FAIL(TLY_INVALID, "%s: `loss sse` has no classes to score", job->options.model);
     const struct order *order = &job->loading.orders[order_index];
-    size_t classes =
-        (size_t)size_min(job_answer(job, job->output_count - 1, 0).count, MOST_CLASSES);
+    size_t outputs = (size_t)job_answer(job, job->output_count - 1, 0).count;
+    size_t classes = outputs < MOST_CLASSES ? outputs : MOST_CLASSES;
     *scores = (struct scores){.classes = (int64_t)classes};
     scores->by_class = calloc(classes, sizeof *scores->by_class);
     if (classes <= MOST_CONFUSED_CLASSES)

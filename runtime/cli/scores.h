@@ -30,6 +30,8 @@ struct scores {
     struct precision *precision; // a detector's, instead of those two
 };
 
+// Refuses a model that has nothing to score. Ask before gathering.
+tly_status scores_check(const struct job *job);
 // Goes through one of the job's orders, or until training is interrupted. Free `scores` either way.
 tly_status scores_gather(struct job *job, int order, struct scores *scores);
 void scores_free(struct scores *scores);

@@ -1,13 +1,15 @@
 // tensortally train
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/machine.h"
 #include "cli/commands.h"
+#include "cli/failure.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
-#include "cli/overhead.h"
+#include "cli/paths.h"
 #include "cli/profile.h"
 #include "cli/progress.h"
 #include "cli/report.h"
@@ -15,7 +17,6 @@
 #include "cli/scores.h"
 #include "formats/atomic_file.h"
 #include "formats/checkpoint.h"
-#include "formats/darknet.h"
 
 struct training {
     struct job job;
@@ -23,6 +24,7 @@ struct training {
     struct scratch_trace scratch; // for a --report without a --trace
     struct progress progress;
     int64_t step, last_step, saved_step;
+    bool saving_failed;
     double epoch_loss; // summed over epoch_steps
     int64_t epoch_steps;
     struct scores scores; // the latest evaluation
@@ -32,9 +34,29 @@ struct training {
 static tly_status save(struct training *training) {
     if (training->saved_step == training->step)
         return TLY_OK;
-    TRY(tly_session_save(training->job.session, training->job.options.save));
-    training->saved_step = training->step;
-    return TLY_OK;
+    tly_status status = tly_session_save(training->job.session, training->job.options.save);
+    training->saving_failed = status != TLY_OK;
+    if (status == TLY_OK)
+        training->saved_step = training->step;
+    return status;
+}
+
+static void note_saved(const struct training *training) {
+    note("Saved step %" PRId64 " to %s.", training->saved_step, training->job.options.save);
+}
+
+// A run that fails keeps its last whole step, unless those weights are what went wrong.
+static tly_status rescue(struct training *training, tly_status status) {
+    struct failure failure = failure_keep(status);
+    // A step whose trace could not be written has been taken all the same.
+    TRY(tly_session_statistic(training->job.session, "step", &training->step));
+    if (training->job.options.save && training->step > training->progress.first_step &&
+        !training->saving_failed && !strstr(failure.message, "the loss is not finite") &&
+        save(training) != TLY_OK)
+        note("%s", tly_error());
+    if (training->saved_step >= 0)
+        note_saved(training);
+    return failure_restore(&failure);
 }
 
 static tly_status take_step(struct training *training) {
@@ -137,7 +159,7 @@ static tly_status finish(struct training *training) {
     if (interrupted())
         note("Interrupted after step %" PRId64 ".", training->step);
     if (options->save)
-        note("Saved step %" PRId64 " to %s.", training->step, options->save);
+        note_saved(training);
     if (options->profile)
         TRY(profile_print(&training->job, training->sgemm_gigaflops,
                           options->json ? stderr : stdout));
@@ -157,8 +179,19 @@ static tly_status settle_options(struct training *training, struct options *opti
         TRY(resume_recall(options, &training->resumed));
     if (!options->save)
         options->save = options->resume;
+    if (same_file(options->save, options->resume) && !checkpoint_keeps_format(options->resume))
+        return FAIL(TLY_INVALID,
+                    "%s would be written over in another format; give --save NAME.weights for "
+                    "Darknet's, or --save NAME.safetensors",
+                    options->resume);
     if (options->save_every && !options->save)
         return FAIL(TLY_INVALID, "--save-every needs --save FILE");
+    struct stat trace;
+    if (options->report && options->trace && stat(options->trace, &trace) == 0 &&
+        !S_ISREG(trace.st_mode))
+        return FAIL(TLY_INVALID,
+                    "--report reads the trace back, so --trace %s must be a regular file",
+                    options->trace);
     if (!options->report || options->trace)
         return TLY_OK;
     TRY(scratch_trace_open(&training->scratch));
@@ -175,33 +208,19 @@ static tly_status try_paths(const struct job *job) {
         note("No --save: nothing will be kept.");
         return TLY_OK;
     }
-    const char *extension = strrchr(options->save, '.');
-    if (extension && text_same_word(extension, ".weights"))
-        TRY(darknet_check_savable(job->graph));
-    return checkpoint_try_path(options->save);
-}
-
-static tly_status check_room_for_report(const struct job *job) {
-    int64_t need =
-        job->footprint.overhead_bytes + overhead_report_bytes(session_plan(job->session));
-    if (!job->options.report || need <= job->footprint.limit_bytes)
-        return TLY_OK;
-    return FAIL(TLY_NO_MEMORY,
-                "--report needs a budget of %" PRId64
-                " bytes; or keep a --trace, and make the page "
-                "afterwards with 'tensortally report'",
-                need);
+    return checkpoint_try_path(options->save, job->graph);
 }
 
 static tly_status train(struct training *training, struct options *options) {
     struct job *job = &training->job;
     TRY(settle_options(training, options));
     TRY(job_open(job, options, TLY_TRAIN));
+    if (job->loading.order_count > 1)
+        TRY(scores_check(job));
     TRY(try_paths(job));
     if (options->profile)
         TRY(profile_measure_sgemm(&training->sgemm_gigaflops));
     TRY(job_start(job));
-    TRY(check_room_for_report(job));
     TRY(resume_record(job, training->resumed));
     TRY(tly_session_statistic(job->session, "step", &training->step));
     training->last_step = job_last_step(job);
@@ -215,7 +234,7 @@ static tly_status train(struct training *training, struct options *options) {
     interrupt_defer();
     tly_status status = run_steps(training);
     progress_clear(&training->progress);
-    return status == TLY_OK ? finish(training) : status;
+    return status == TLY_OK ? finish(training) : rescue(training, status);
 }
 
 static tly_status run_train(const void *given, struct arguments arguments) {

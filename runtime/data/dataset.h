@@ -37,7 +37,7 @@ struct dataset_request {
     enum purpose purpose;
 
     struct shape shape; // the model's input
-    enum resize resize;
+    enum input_resize resize;
     bool bags;          // the model has a bag
     bool skip_unusable; // otherwise dataset_prepare fails if there were any
     int64_t classes;    // the model's outputs, which no label may reach; 0 if the data decides

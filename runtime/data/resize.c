@@ -161,8 +161,9 @@ static tly_status resample(struct raster source, struct scale rows, struct scale
     return TLY_OK;
 }
 
-tly_status resize_allowed(int64_t height, int64_t width, struct shape shape, enum resize resize) {
-    if (resize != RESIZE_REFUSE || (height == shape.height && width == shape.width))
+tly_status resize_allowed(int64_t height, int64_t width, struct shape shape,
+                          enum input_resize resize) {
+    if (resize != INPUT_REFUSE || (height == shape.height && width == shape.width))
         return TLY_OK;
     return FAIL(TLY_INVALID,
                 "is %" PRId64 "x%" PRId64 " (height x width), but the model's input is %" PRId64
@@ -178,7 +179,7 @@ int64_t resize_bytes(int64_t height, int64_t width, struct shape shape) {
                     room_needed(size_multiply(wanted, sizeof(struct taps))));
 }
 
-tly_status resize_raster(struct raster source, struct shape shape, enum resize resize,
+tly_status resize_raster(struct raster source, struct shape shape, enum input_resize resize,
                          struct room room, uint8_t *pixels) {
     bool sideways = is_sideways(source.orientation);
     struct scale rows = {source.shape.height, sideways ? shape.width : shape.height,
@@ -187,7 +188,7 @@ tly_status resize_raster(struct raster source, struct shape shape, enum resize r
                             (double)source.shape.width};
     TRY(resize_allowed(sideways ? columns.stored : rows.stored,
                        sideways ? rows.stored : columns.stored, shape, resize));
-    if (resize == RESIZE_CROP) {
+    if (resize == INPUT_CROP) {
         double step = fmin(rows.used / (double)rows.wanted, columns.used / (double)columns.wanted);
         rows.used = step * (double)rows.wanted;
         columns.used = step * (double)columns.wanted;

@@ -3,10 +3,7 @@
 #define DATA_RESIZE_H
 
 #include "data/room.h"
-#include "graph/attributes.h"
-
-// In the order of the input line's words.
-enum resize { RESIZE_STRETCH, RESIZE_CROP, RESIZE_REFUSE };
+#include "ops/input.h"
 
 // Channels are grey, grey and alpha, colour, or colour and alpha.
 enum { MOST_PICTURE_CHANNELS = 4 };
@@ -21,11 +18,12 @@ static inline bool is_sideways(int orientation) {
     return orientation >= 5;
 }
 
-// Fails if RESIZE_REFUSE forbids going from this upright size to `shape`.
-tly_status resize_allowed(int64_t height, int64_t width, struct shape shape, enum resize resize);
+// Fails if INPUT_REFUSE forbids going from this upright size to `shape`.
+tly_status resize_allowed(int64_t height, int64_t width, struct shape shape,
+                          enum input_resize resize);
 int64_t resize_bytes(int64_t height, int64_t width, struct shape shape);
 // May change the source's pixels.
-tly_status resize_raster(struct raster source, struct shape shape, enum resize resize,
+tly_status resize_raster(struct raster source, struct shape shape, enum input_resize resize,
                          struct room room, uint8_t *pixels);
 
 #endif

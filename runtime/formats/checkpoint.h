@@ -9,6 +9,7 @@
 #define FORMATS_CHECKPOINT_H
 
 #include <jansson.h>
+#include <stdbool.h>
 
 #include "tensortally.h"
 
@@ -19,8 +20,14 @@ tly_status checkpoint_metadata(const char *path, json_t **metadata);
 // The size that the file gives to the graph's `dense classes`, or 0 if it does not say.
 tly_status checkpoint_classes(const char *path, const tly_graph *graph, int64_t *classes);
 
-// Fails as saving there would, leaving nothing behind and any earlier file untouched.
-tly_status checkpoint_try_path(const char *path);
+// The length of a safetensors file's header, which loading holds in memory; otherwise 0.
+int64_t checkpoint_header_bytes(const char *path);
+
+// Whether saving to an existing file would write the format that it holds: the name chooses.
+bool checkpoint_keeps_format(const char *path);
+
+// Fails as saving this graph there would, leaving nothing behind and any earlier file untouched.
+tly_status checkpoint_try_path(const char *path, const tly_graph *graph);
 
 // What partial=yes left out: a line for each of the first few tensors, with the reason.
 enum { MOST_LEFT_OUT_LINES = 8 };

@@ -183,6 +183,60 @@ static void a_pool_that_is_too_small_is_refused(void **state) {
     tensortally(3, "%s --budget 100MiB", reserving);
 }
 
+static void only_a_plan_may_have_a_budget_beyond_the_machine(void **state) {
+    (void)state;
+    scratch_text("vast.net", "batch 1\ninput 4096x4096x3\ndense 200000\n");
+    tensortally(0, "plan vast.net --budget 1000TB");
+    assert_contains(tensortally(3, "train vast.net --data synthetic --budget 1000TB").errors,
+                    "and the memory available is");
+}
+
+static void a_piped_trace_has_one_header_when_the_plan_calls_blas(void **state) {
+    (void)state;
+    const char *train =
+        "$TENSORTALLY train branches.net --data synthetic --steps 1 --convolution im2col";
+    for (int refused = 0; refused < 2; refused++) {
+        struct outcome outcome =
+            shell("cd $SCRATCH; %s %s --trace /dev/fd/3 3>&1 >/dev/null | cat >piped;"
+                  "grep -cxF \"$(head -1 piped)\" piped",
+                  train, refused ? "--budget 1" : "");
+        assert_string_equal(outcome.output, "1\n");
+    }
+}
+
+static void the_categories_add_up_when_evaluation_is_the_larger(void **state) {
+    (void)state;
+    scratch_text("wide.net", "batch 64\ninput 32x32x1\nconv 4\ndense 2\n");
+    for (int many = 0; many < 2; many++) {
+        scratch_pictures(many ? "many/a" : "few/a", many ? 32 : 1, 32, 60);
+        scratch_pictures(many ? "many/b" : "few/b", many ? 32 : 1, 32, 190);
+    }
+    const char *few = "plan wide.net --data few --json";
+    const json_t *plan = json_line(tensortally(0, "%s --eval many", few).output, 0);
+    int64_t rest = integer_at(plan, "tensor_peak_bytes");
+    assert_true(rest >
+                integer_at(json_line(tensortally(0, "%s", few).output, 0), "tensor_peak_bytes"));
+    json_t *categories = json_object_get(plan, "peak_by_category");
+    for (void *each = json_object_iter(categories); each;
+         each = json_object_iter_next(categories, each))
+        rest -= json_integer_value(json_object_iter_value(each));
+    assert_int_equal(rest, 0);
+}
+
+static void the_curve_leaves_room_for_the_search(void **state) {
+    (void)state;
+    if (SANITIZED)
+        skip();
+    const char *model = "batch 16\ninput 8x8x4\n";
+    for (int layer = 0; layer < 80; layer++)
+        model = formatted("%sconv 4 pad=same\nrelu\n", model);
+    scratch_text("long.net", formatted("%sdense 2\n", model));
+    const json_t *curve = json_object_get(
+        json_line(tensortally(0, "plan long.net --json --curve").output, 0), "curve");
+    tensortally(0, "plan long.net --json --budget %" PRId64,
+                integer_at(json_array_get(curve, json_array_size(curve) - 1), "budget_bytes"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_gives_the_figures_that_can_be_worked_out_by_hand),
@@ -194,6 +248,10 @@ int main(void) {
         cmocka_unit_test(a_budget_of_the_predicted_peak_fits),
         cmocka_unit_test(each_budget_on_the_curve_works_and_less_never_takes_more),
         cmocka_unit_test(a_pool_that_is_too_small_is_refused),
+        cmocka_unit_test(only_a_plan_may_have_a_budget_beyond_the_machine),
+        cmocka_unit_test(a_piped_trace_has_one_header_when_the_plan_calls_blas),
+        cmocka_unit_test(the_categories_add_up_when_evaluation_is_the_larger),
+        cmocka_unit_test(the_curve_leaves_room_for_the_search),
     };
     return cmocka_run_group_tests(tests, write_models, NULL);
 }

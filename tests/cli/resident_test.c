@@ -1,6 +1,8 @@
 // The kernel's count of resident memory, against the prediction and the budget.
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +11,7 @@
 #include "tests/support/command.h"
 
 // The command's peak as its parent is told it, which includes whatever follows its last line.
+// It is never less than the parent's own size, so tests of small budgets run first.
 static int64_t peak_resident(int expected, const char *arguments) {
     const char *line =
         formatted("MODELS=$PWD/demos/models; cd %s && exec $TENSORTALLY %s >out 2>&1",
@@ -143,10 +146,54 @@ static void under_a_limit_on_addresses_it_runs_or_refuses(void **state) {
     assert_true(seen[0] > 0 && seen[3] > 0);
 }
 
+static void check_smallest_budget(const char *command) {
+    int64_t smallest =
+        integer_at(json_line(tensortally(3, "%s --budget 1 --json", command).output, 0),
+                   "smallest_budget_bytes");
+    assert_true(peak_resident(0, formatted("%s --budget %" PRId64, command, smallest)) <= smallest);
+}
+
+static void the_smallest_budget_counts_unused_weights_and_the_page(void **state) {
+    (void)state;
+    if (SANITIZED)
+        skip();
+    scratch_text("heads.net",
+                 "batch 4\ninput 32x32x1\ndense 2000 name=spare\ndense 2 from=input\n");
+    check_smallest_budget("train heads.net --data synthetic --steps 1 --save heads");
+    check_smallest_budget("eval heads.net --data synthetic --weights heads");
+    check_smallest_budget("train tiny.net --data synthetic --steps 3 --report page.html");
+    check_smallest_budget("train tiny.net --data synthetic --steps 1 --convolution im2col");
+}
+
+static void the_smallest_budget_counts_a_large_header(void **state) {
+    (void)state;
+    if (SANITIZED)
+        skip();
+    tensortally(0, "train tiny.net --data synthetic --steps 0 --save plain");
+    size_t size;
+    const char *plain = file_contents(scratch_path("plain"), &size);
+    int64_t length;
+    memcpy(&length, plain, sizeof length);
+    enum { NOTE_BYTES = 4 * MIB };
+    int64_t longer = length + NOTE_BYTES;
+    size_t cut =
+        (size_t)(strstr(plain + sizeof length, "\"model\":\"") - plain) + strlen("\"model\":\"");
+    FILE *file = fopen(scratch_path("wordy"), "w");
+    assert_non_null(file);
+    fwrite(&longer, sizeof longer, 1, file);
+    fwrite(plain + sizeof length, 1, cut - sizeof length, file);
+    fprintf(file, "%*s", NOTE_BYTES, "");
+    fwrite(plain + cut, 1, size - cut, file);
+    assert_int_equal(fclose(file), 0);
+    check_smallest_budget("eval tiny.net --data synthetic --weights wordy");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_prediction_is_close_and_never_below),
         cmocka_unit_test(the_smallest_budget_holds_for_the_whole_run),
+        cmocka_unit_test(the_smallest_budget_counts_unused_weights_and_the_page),
+        cmocka_unit_test(the_smallest_budget_counts_a_large_header),
         cmocka_unit_test(memory_is_flat_over_ten_thousand_steps),
         cmocka_unit_test(absurd_models_are_refused_in_little_memory),
         cmocka_unit_test(under_a_limit_on_addresses_it_runs_or_refuses),

@@ -1,5 +1,6 @@
 // Runs that are killed, interrupted, resumed, or meet a full disk.
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/command.h"
@@ -116,17 +117,83 @@ static void failures_leave_the_earlier_checkpoint_whole(void **state) {
     assert_contains(full.errors, "good");
     assert_same_files("good", "copy");
 
-    struct outcome piped =
-        shell("cd $SCRATCH; { $TENSORTALLY " TRAIN " --resume good --json "
-              "--steps 1000000; echo $? >status; } | head -1; exit $(cat status)");
-    assert_int_equal(piped.status, 1);
-    assert_contains(piped.errors, "standard output");
-    assert_same_files("good", "copy");
-
     assert_contains(tensortally(1, TRAIN " --resume good --steps 50 --lr 1e38").errors,
                     "not finite");
     assert_same_files("good", "copy");
     assert_contains(tensortally(1, TRAIN " --trace /dev/full").errors, "No space left");
+}
+
+// The run failed with `cause`, and "rescued" holds what an unbroken run has at the step it names.
+static void assert_rescued(struct outcome outcome, const char *cause) {
+    assert_in_range(outcome.status, 1, 2);
+    assert_contains(outcome.errors, cause);
+    assert_contains(outcome.errors, "Saved step ");
+    long step = strtol(strstr(outcome.errors, "Saved step ") + strlen("Saved step "), NULL, 10);
+    assert_true(step > 0);
+    tensortally(0, TRAIN " --save whole --steps %ld", step);
+    assert_same_files("rescued", "whole");
+}
+
+static void a_run_that_fails_saves_its_last_whole_step(void **state) {
+    (void)state;
+    const char *train = "$TENSORTALLY " TRAIN " --save rescued --steps 1000000";
+    assert_rescued(
+        shell("cd $SCRATCH; { %s --json; echo $? >status; } | head -1; exit $(cat status)", train),
+        "standard output");
+    assert_rescued(shell("cd $SCRATCH; ulimit -f 400; %s --trace long", train), "long");
+    assert_rescued(shell("cd $SCRATCH; { %s --json --cache 1; echo $? >status; } |"
+                         "{ read -r line; mv pictures/dark/3.pgm away; cat; };"
+                         "mv away pictures/dark/3.pgm; exit $(cat status)",
+                         train),
+                   "3.pgm");
+}
+
+static void resuming_does_not_change_a_files_format(void **state) {
+    (void)state;
+    scratch_text("plain.net", "batch 4\ninput 12x12x1\nconv 4\ndense 2\n");
+    const char *train = "train plain.net --data pictures --steps";
+    tensortally(0, "%s 1 --save a.weights && cp a.weights a.backup", train);
+    assert_contains(tensortally(2, "%s 2 --resume a.backup", train).errors, "--save");
+    assert_same_files("a.weights", "a.backup");
+    tensortally(0, "%s 2 --resume a.backup --save b.weights", train);
+    tensortally(0, "%s 2 --resume a.weights", train);
+    assert_same_files("a.weights", "b.weights");
+}
+
+static void resuming_leaves_out_the_slots_of_layers_now_frozen(void **state) {
+    (void)state;
+    tensortally(0, TRAIN " --steps 1 --optimizer adam --save thawed");
+    struct outcome outcome = tensortally(0, TRAIN " --steps 2 --resume thawed --freeze dense1");
+    assert_contains(outcome.errors, "the bits will differ");
+    assert_int_equal(shell("grep -q conv1.weight.adam_m $SCRATCH/thawed").status, 0);
+    assert_int_equal(shell("grep -q dense1.weight.adam_m $SCRATCH/thawed").status, 1);
+}
+
+static void what_would_fail_late_or_lose_a_file_is_refused_first(void **state) {
+    (void)state;
+    struct outcome outcome = tensortally(2, TRAIN " --json --trace /dev/null --report page.html");
+    assert_contains(outcome.errors, "regular file");
+    assert_string_equal(outcome.output, "");
+
+    scratch_text("squares.net", "batch 4\ninput 12x12x1\ndense 2\nloss sse\n");
+    outcome = tensortally(2, "train squares.net --data synthetic --eval synthetic --json");
+    assert_contains(outcome.errors, "cannot be evaluated");
+    assert_string_equal(outcome.output, "");
+
+    const char *model = "batch 2\ninput 4x4x1\ndense 2 name=scores\n";
+    for (int loss = 0; loss < 15; loss++)
+        model = formatted("%sloss from=scores\n", model);
+    scratch_text("losses.net", model);
+    tensortally(0, "train losses.net --data synthetic --steps 1");
+    scratch_text("losses.net", formatted("%sloss from=scores\n", model));
+    assert_contains(tensortally(2, "train losses.net --data synthetic").errors, "16 losses");
+
+    tensortally(0, TRAIN " --steps 0 --save new && cp pictures/dark/1.pgm one.pgm");
+    const char *predict = "predict noisy.net --weights new pictures/dark/2.pgm";
+    assert_contains(tensortally(2, "%s one.pgm --trace ./one.pgm", predict).errors, "written over");
+    assert_contains(tensortally(2, "%s --names one.pgm --trace one.pgm", predict).errors,
+                    "written over");
+    assert_same_files("one.pgm", "pictures/dark/1.pgm");
 }
 
 int main(void) {
@@ -137,6 +204,10 @@ int main(void) {
         cmocka_unit_test(resuming_refuses_another_run_and_warns_of_other_bits),
         cmocka_unit_test(the_path_is_tried_before_the_first_step),
         cmocka_unit_test(failures_leave_the_earlier_checkpoint_whole),
+        cmocka_unit_test(a_run_that_fails_saves_its_last_whole_step),
+        cmocka_unit_test(resuming_does_not_change_a_files_format),
+        cmocka_unit_test(resuming_leaves_out_the_slots_of_layers_now_frozen),
+        cmocka_unit_test(what_would_fail_late_or_lose_a_file_is_refused_first),
     };
     return cmocka_run_group_tests(tests, write_inputs, NULL);
 }

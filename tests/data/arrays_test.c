@@ -38,7 +38,7 @@ static void idx_is_the_same_gzipped_or_not(void **state) {
     read_into(dataset, 2, row);
     assert_memory_equal(row, "\12\12\12", 3);
     dataset_close(dataset);
-    request.resize = RESIZE_REFUSE;
+    request.resize = INPUT_REFUSE;
     assert_data_refused(request, "resize=refuse");
 }
 

@@ -70,14 +70,14 @@ static void every_form_comes_out_as_pillow_shows_it(void **state) {
     }
 }
 
-static void assert_resized(struct shape shape, enum resize resize, const char *expected) {
+static void assert_resized(struct shape shape, enum input_resize resize, const char *expected) {
     struct picture_facts facts;
     assert_ok(picture_inspect(fixture("turned6.png"), &facts));
     struct room room;
     assert_ok(
         room_reserve(facts.decoder_bytes + resize_bytes(facts.height, facts.width, shape), &room));
     uint8_t pixels[1024];
-    assert_status(picture_read(fixture("turned6.png"), shape, RESIZE_REFUSE, room, pixels),
+    assert_status(picture_read(fixture("turned6.png"), shape, INPUT_REFUSE, room, pixels),
                   TLY_INVALID);
     assert_contains(tly_error(), "is 18x11");
     assert_ok(picture_read(fixture("turned6.png"), shape, resize, room, pixels));
@@ -87,9 +87,9 @@ static void assert_resized(struct shape shape, enum resize resize, const char *e
 
 static void resizes_as_pillow_does(void **state) {
     (void)state;
-    assert_resized((struct shape){5, 4, 3}, RESIZE_STRETCH, "shrunk.rgb");
-    assert_resized((struct shape){20, 15, 3}, RESIZE_STRETCH, "enlarged.rgb");
-    assert_resized((struct shape){4, 6, 1}, RESIZE_CROP, "cropped.grey");
+    assert_resized((struct shape){5, 4, 3}, INPUT_STRETCH, "shrunk.rgb");
+    assert_resized((struct shape){20, 15, 3}, INPUT_STRETCH, "enlarged.rgb");
+    assert_resized((struct shape){4, 6, 1}, INPUT_CROP, "cropped.grey");
 }
 
 static void no_cut_file_loads(void **state) {

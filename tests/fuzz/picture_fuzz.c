@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     struct room room = {.bytes =
                             facts.decoder_bytes + resize_bytes(facts.height, facts.width, shape)};
     room.start = malloc((size_t)room.bytes);
-    if (picture_read(path, shape, size % 3 ? RESIZE_STRETCH : RESIZE_CROP, room, pixels) ==
+    if (picture_read(path, shape, size % 3 ? INPUT_STRETCH : INPUT_CROP, room, pixels) ==
         TLY_NO_MEMORY)
         abort(); // the header's figure must be enough
     free(room.start);

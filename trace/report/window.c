@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "trace/json_build.h"
+
 // Both arrays are allocated at their limit, so that tensors can point into them. Only the pages
 // that are used become resident.
 static bool make_room(struct window *window) {
@@ -102,22 +104,14 @@ static void begin_round(struct window *window, int64_t first_row) {
     window->round_frees_older = false;
 }
 
-// Releases `item`. Gives NULL, having released the list, if either is NULL or memory runs out.
-static json_t *appended(json_t *list, json_t *item) {
-    if (json_array_append_new(list, item) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
 static json_t *access_list(struct window *window, const struct ledger *ledger,
                            const struct event_access *accesses, size_t count) {
     json_t *list = json_array();
     for (const struct event_access *access = accesses; count > 0; access++, count--) {
         const struct lifetime *life = life_of(window, ledger_find(ledger, access->id));
         if (life)
-            list = appended(
-                list, json_pack("[iss*]", (int)(life - window->lives), access->name, access->why));
+            json_push(&list,
+                      json_pack("[iss*]", (int)(life - window->lives), access->name, access->why));
     }
     return list;
 }
@@ -133,7 +127,7 @@ static bool add_operation(struct window *window, const struct event_operation *o
         begin_round(window, operation->first_row);
     json_t *fused = json_array();
     for (size_t i = 0; i < operation->layer_count; i++)
-        fused = appended(fused, json_string(operation->layers[i]));
+        json_push(&fused, json_string(operation->layers[i]));
     json_t *reads = access_list(window, ledger, operation->reads, operation->read_count);
     json_t *writes = access_list(window, ledger, operation->writes, operation->write_count);
     json_t *details =

@@ -77,20 +77,6 @@ tly_status parse_step(const char *text, int64_t *step) {
     return TLY_OK;
 }
 
-void json_push(json_t **array, json_t *value) {
-    if (json_array_append_new(*array, value)) {
-        json_decref(*array);
-        *array = NULL;
-    }
-}
-
-void json_put(json_t **object, const char *key, json_t *value) {
-    if (json_object_set_new(*object, key, value)) {
-        json_decref(*object);
-        *object = NULL;
-    }
-}
-
 json_t *json_moment(const struct moment *moment) {
     if (!moment->line)
         return json_null();

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "trace/json_build.h"
 #include "trace/query/reason.h"
 #include "trace/query/summary.h"
 
@@ -33,11 +34,6 @@ tly_status reading_run(struct reading *reading, ledger_visitor *visit, void *con
 
 // -1 if `text` is NULL.
 tly_status parse_step(const char *text, int64_t *step);
-
-// Appends `value`, or sets a key to it. On failure the container is released and becomes NULL, as
-// json_pack and print_json expect.
-void json_push(json_t **array, json_t *value);
-void json_put(json_t **object, const char *key, json_t *value);
 
 json_t *json_moment(const struct moment *moment); // null if it has not happened
 json_t *json_tensor(const struct tensor *tensor);

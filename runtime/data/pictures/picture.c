@@ -123,7 +123,7 @@ tly_status picture_inspect(const char *path, struct picture_facts *facts) {
     return TLY_OK;
 }
 
-static tly_status decode(struct opened *opened, struct shape shape, enum resize resize,
+static tly_status decode(struct opened *opened, struct shape shape, enum input_resize resize,
                          struct room room, uint8_t *pixels) {
     TRY(survey_file(opened));
     if (opened->survey.work_bytes > room.bytes)
@@ -134,8 +134,8 @@ static tly_status decode(struct opened *opened, struct shape shape, enum resize 
     return resize_raster(raster, shape, resize, room, pixels);
 }
 
-tly_status picture_read(const char *path, struct shape shape, enum resize resize, struct room room,
-                        uint8_t *pixels) {
+tly_status picture_read(const char *path, struct shape shape, enum input_resize resize,
+                        struct room room, uint8_t *pixels) {
     struct opened opened;
     TRY(open_file(path, true, &opened));
     return close_file(path, &opened, decode(&opened, shape, resize, room, pixels));
@@ -150,7 +150,7 @@ tly_status picture_load(const char *path, struct picture *picture) {
     struct shape shape = {facts.height, facts.width, 3};
     uint8_t *pixels = malloc((size_t)(shape.height * shape.width * shape.channels));
     tly_status status =
-        pixels ? picture_read(path, shape, RESIZE_REFUSE, room, pixels) : OUT_OF_MEMORY();
+        pixels ? picture_read(path, shape, INPUT_REFUSE, room, pixels) : OUT_OF_MEMORY();
     room_release(&room);
     if (status == TLY_OK)
         *picture = (struct picture){shape, pixels};

@@ -18,8 +18,8 @@ struct picture_facts {
 tly_status picture_inspect(const char *path, struct picture_facts *facts);
 
 // Decodes a file into `pixels`, of `shape` with 1 to 4 channels, working inside `room`.
-tly_status picture_read(const char *path, struct shape shape, enum resize resize, struct room room,
-                        uint8_t *pixels);
+tly_status picture_read(const char *path, struct shape shape, enum input_resize resize,
+                        struct room room, uint8_t *pixels);
 
 // A picture in colour at its own size. The caller frees `pixels`.
 struct picture {

@@ -131,7 +131,7 @@ static tly_status check_picture(struct check *check, int64_t picture, int thread
     struct data_name path = listing_path(listing, picture);
     int64_t share = check->dataset->decoder_bytes;
     uint8_t pixel = 0;
-    TRY(picture_read(path.text, (struct shape){1, 1, 1}, RESIZE_STRETCH,
+    TRY(picture_read(path.text, (struct shape){1, 1, 1}, INPUT_STRETCH,
                      (struct room){check->room.start + thread * share, share}, &pixel));
 
     int descriptor = -1;

@@ -30,8 +30,8 @@ tly_status checkpoint_entries(const tly_graph *graph, struct checkpoint_entry **
                 struct checkpoint_entry *entry = &(*entries)[(*count)++];
                 *entry = (struct checkpoint_entry){.node = handle, .index = index, .role = role};
                 entry->parameter = &node->parameters[index];
-                snprintf(entry->name, sizeof entry->name, "%s.%s%s", node->name,
-                         entry->parameter->suffix, role_suffixes[role]);
+                struct variable variable = {.node = handle, .parameter = index, .role = role};
+                memcpy(entry->name, variable_name(graph, &variable).text, sizeof entry->name);
             }
         }
     }
@@ -103,7 +103,7 @@ static bool is_default(const struct attribute *attribute, const void *field) {
     return same;
 }
 
-// Devices and the optimizer's rates are left out: a resumed run may change them.
+// Devices, freezing and the optimizer's rates are left out: a resumed run may change them.
 static void describe_model(FILE *text, const tly_graph *graph) {
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
         const struct node *node = graph->nodes[handle];
@@ -116,7 +116,7 @@ static void describe_model(FILE *text, const tly_graph *graph) {
             fprintf(text, "%s%s", i ? "," : " from=", graph->nodes[node->inputs[i]]->name);
         if (node->owner != handle)
             fprintf(text, " share=%s", graph->nodes[node->owner]->name);
-        fputs(node->frozen ? " frozen=yes\n" : "\n", text);
+        fputc('\n', text);
     }
     fprintf(text, "batch %" PRId64 " subdivisions=%" PRId64 "\noptimizer %s\n", graph->batch,
             graph->subdivisions, optimizer_names[graph->optimizer.kind]);

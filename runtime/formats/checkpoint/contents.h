@@ -9,7 +9,7 @@ bool names_darknet_weights(const char *path);
 
 // One array that a checkpoint of the graph may hold.
 struct checkpoint_entry {
-    char name[NAME_SIZE + 48];
+    char name[sizeof(struct tensor_name)];
     tly_node node;
     int index;
     const struct parameter *parameter;

@@ -20,18 +20,33 @@ struct loading {
     bool *claimed; // for each of the file's tensors
 };
 
-// Darknet's backbones and backups have names such as darknet19.conv.23, so the contents come first:
-// a safetensors header opens with a brace, and Darknet's with three small version numbers.
-static bool holds_darknet_weights(const char *path) {
+// A safetensors file opens with its header's length and a brace, and Darknet's with three small
+// version numbers. What cannot be read is zeros.
+struct opening {
     uint32_t words[3];
+};
+
+static struct opening read_opening(const char *path) {
+    struct opening opening;
     int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    bool has_header = file >= 0 && pread(file, words, sizeof words, 0) == sizeof words;
+    if (file < 0 || pread(file, &opening, sizeof opening, 0) != sizeof opening)
+        opening = (struct opening){0};
     if (file >= 0)
         close(file);
-    if (has_header && (words[2] & 0xFF) == '{')
-        return false;
-    return names_darknet_weights(path) || (has_header && words[0] < 10 && words[1] < 10 &&
-                                           words[2] < 10 && (words[0] || words[1]));
+    return opening;
+}
+
+static bool opens_safetensors(struct opening opening) {
+    return (opening.words[2] & 0xFF) == '{';
+}
+
+// Darknet's backbones and backups have names such as darknet19.conv.23, so the contents come first.
+static bool holds_darknet_weights(const char *path) {
+    struct opening opening = read_opening(path);
+    const uint32_t *words = opening.words;
+    return !opens_safetensors(opening) &&
+           (names_darknet_weights(path) ||
+            (words[0] < 10 && words[1] < 10 && words[2] < 10 && (words[0] || words[1])));
 }
 
 // Notes why something is left out. Lines that do not fit are only counted.
@@ -51,7 +66,8 @@ static void match_entry(struct loading *loading, struct checkpoint_entry *entry)
         return;
     }
     loading->claimed[stored - loading->file.tensors] = true;
-    if (entry->role != ROLE_WEIGHT && !loading->resume)
+    bool frozen = session_graph(loading->session)->nodes[entry->node]->frozen;
+    if (entry->role != ROLE_WEIGHT && (!loading->resume || frozen)) // no plan has room for it
         return;
     char reason[2 * sizeof(struct short_text) + 64];
     if (stored->rank != wanted->rank ||
@@ -200,6 +216,16 @@ tly_status tly_session_load(tly_session *session, const char *path, const char *
 }
 
 // ---- Looking at a file without a session ----
+
+int64_t checkpoint_header_bytes(const char *path) {
+    struct opening opening = read_opening(path);
+    return opens_safetensors(opening) && opening.words[0] <= MOST_HEADER_BYTES ? opening.words[0]
+                                                                               : 0;
+}
+
+bool checkpoint_keeps_format(const char *path) {
+    return holds_darknet_weights(path) == names_darknet_weights(path);
+}
 
 tly_status checkpoint_metadata(const char *path, json_t **metadata) {
     *metadata = NULL;

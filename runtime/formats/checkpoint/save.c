@@ -93,6 +93,8 @@ tly_status tly_session_save(tly_session *session, const char *path) {
         return FAIL(TLY_INVALID, "saving takes a session and a path");
     if (graph_needs_classes(session_graph(session)) && !session_graph(session)->classes)
         return FAIL(TLY_INVALID, "%s: not saved, since 'dense classes' has no size yet", path);
+    if (session_check_whole(session) != TLY_OK)
+        return FAIL(TLY_FAILED, "%s: not saved, since %s", path, tly_error());
     struct saving saving = {.session = session};
     TRY(checkpoint_entries(session_graph(session), &saving.entries, &saving.count));
     tly_status status = save(&saving, path);
@@ -100,6 +102,8 @@ tly_status tly_session_save(tly_session *session, const char *path) {
     return status;
 }
 
-tly_status checkpoint_try_path(const char *path) {
+tly_status checkpoint_try_path(const char *path, const tly_graph *graph) {
+    if (names_darknet_weights(path))
+        TRY(darknet_check_savable(graph));
     return atomic_file_try(path);
 }
