@@ -21,12 +21,12 @@ struct convolution {
     struct pixel_scale pixels;
 
     // Fused into the forward pass: x > 0 ? x : slope * x, with slope in [0, 1].
-    bool activates;
     float slope;
-    // Fused into all three passes: a 2x2 max-pool of stride 2, which drops an odd last row or column.
-    // The output, its gradient and `winners` then have the pooled shape. A winner is a byte: the
-    // position in its window, and whether the slope applied. Without pooling there are no winners,
-    // and the caller takes the gradient through the activation first.
+    bool activates;
+    // Fused into all three passes: a 2x2 max-pool of stride 2, which drops an odd last row or
+    // column. The output, its gradient and `winners` then have the pooled shape. A winner is a
+    // byte: the position in its window, and whether the slope applied. Without pooling there are no
+    // winners, and the caller takes the gradient through the activation first.
     bool pools;
 };
 

@@ -73,9 +73,9 @@ static bool make_layer(const char *text, struct layer *layer) {
                                         size / 2,
                                         size / 2,
                                         depthwise ? channels : 1,
+                                        .slope = 0.1F,
                                         .activates = pools,
-                                        0.1F,
-                                        pools};
+                                        .pools = pools};
     int64_t outputs = layer->images * result * result * filters / (pools ? 4 : 1);
     layer->input = filled(layer->images * side * side * channels);
     layer->output = filled(outputs);
