@@ -139,6 +139,9 @@ static tly_status parser_read(struct parser *parser, int argc, char **argv, bool
     }
     for (int index = 0; index < parser->count; index++) {
         const struct option_row *row = parser->rows[index];
+        if (!parser->given[index] && row->required && row->letter)
+            return FAIL(TLY_INVALID, "-%c %s (or --%s) is needed", row->letter, row->value,
+                        row->name);
         if (!parser->given[index] && row->required)
             return FAIL(TLY_INVALID, "--%s %s is needed", row->name, row->value);
         if (!parser->given[index] && row->fallback)

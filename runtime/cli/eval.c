@@ -2,6 +2,19 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/scores.h"
+#include "formats/checkpoint.h"
+
+// Another seed's split would hold pictures that were trained on.
+static tly_status recall_seed(struct options *options) {
+    if (options->seed >= 0 || options->validation == 0 || !options->weights)
+        return TLY_OK;
+    json_t *metadata;
+    TRY(checkpoint_metadata(options->weights, &metadata));
+    const char *seed = json_string_value(json_object_get(metadata, "seed"));
+    bool valid = !seed || text_to_integer(seed, &options->seed);
+    json_decref(metadata);
+    return valid ? TLY_OK : FAIL(TLY_INVALID, "%s: its seed is not a number", options->weights);
+}
 
 static tly_status evaluate(struct job *job, const struct options *options) {
     TRY(job_open(job, options, TLY_INFER));
@@ -18,6 +31,7 @@ static tly_status evaluate(struct job *job, const struct options *options) {
 static tly_status run_eval(const void *given, struct arguments arguments) {
     struct options options = *(const struct options *)given;
     options.model = arguments.items[0];
+    TRY(recall_seed(&options));
     struct job job;
     return job_close(&job, evaluate(&job, &options));
 }
@@ -29,8 +43,8 @@ static const struct option_row eval_options[] = {
      .help = "labelled data; of a folder with training and test files, the test files"},
     {"validation", OPTION_NUMBER, OPTION_FIELD(validation), "SHARE", .most = 1,
      .help = "only the share that train set aside with the same --validation and --seed"},
-    {"seed", OPTION_INTEGER, OPTION_FIELD(seed), "N",
-     .help = "of that split, or of synthetic data"},
+    {"seed", OPTION_INTEGER, OPTION_FIELD(seed), "N", .absent = -1,
+     .help = "of that split, if not the checkpoint's; or of synthetic data"},
     {"skip-bad", OPTION_FLAG, OPTION_FIELD(skip_bad),
      .help = "skip and count unusable pictures instead of stopping"},
     {0},

@@ -15,6 +15,9 @@ void interrupt_defer(void) {
     struct sigaction action = {.sa_handler = receive, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) // as under nohup
+        sigaction(SIGHUP, &action, NULL);
 }
 
 bool interrupted(void) {

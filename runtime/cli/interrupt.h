@@ -1,4 +1,4 @@
-// Ctrl-C and SIGTERM, for a run that wants to finish its step first.
+// Ctrl-C, SIGTERM and SIGHUP, for a run that wants to finish its step first.
 #ifndef CLI_INTERRUPT_H
 #define CLI_INTERRUPT_H
 

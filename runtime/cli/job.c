@@ -151,6 +151,8 @@ static tly_status load_weights(struct job *job) {
     struct left_out left_out = {0};
     const char *how = options->resume ? "resume=yes" : options->partial ? "partial=yes" : NULL;
     TRY(checkpoint_load(job->session, job_weights_path(job), how, &left_out));
+    if (job->mode == TLY_INFER && *left_out.other_model)
+        note("warning: %s: %s", options->weights, left_out.other_model);
     if (left_out.count > 0)
         note("%s: left out %d tensor%s:", options->weights, left_out.count, plural(left_out.count));
     for (char *rest = left_out.lines; rest && *rest;)
@@ -160,10 +162,30 @@ static tly_status load_weights(struct job *job) {
 
 static tly_status refuse(struct job *job) {
     json_t *figures = job->options.json ? json_pack("{sb}", "fits", false) : NULL;
-    tly_status status = job_refuse(job, false, figures);
+    // A job too large to count has no other figures.
+    tly_status status = job_has_plan(job) ? job_refuse(job, false, figures) : TLY_NO_MEMORY;
     if (figures)
         TRY(print_json(figures));
     return status;
+}
+
+// No budget would help a model that cannot be trained, so this comes before any refusal.
+static tly_status check_learning(const struct job *job) {
+    const struct plan *plan = session_plan(job->session);
+    bool learns = false;
+    for (const struct instruction *each = plan->instructions;
+         each < plan->instructions + plan->instruction_count; each++) {
+        learns |= each->kind == INSTRUCTION_UPDATE || each->kind == INSTRUCTION_SLICED_UPDATE;
+        if (each->kind != INSTRUCTION_STAGE || each->stage->run)
+            continue;
+        const struct node *node = job->graph->nodes[plan->nodes[each->node].handle];
+        error_set("a %s layer can be planned and run forward, but not trained",
+                  node->operation->kind);
+        return graph_blame(job->graph, node, TLY_INVALID);
+    }
+    if (!learns)
+        note("warning: nothing can learn: the loss depends on no parameter that is not frozen");
+    return TLY_OK;
 }
 
 tly_status job_start(struct job *job) {
@@ -172,8 +194,10 @@ tly_status job_start(struct job *job) {
                     job->options.model);
     job->runs = true;
     tly_status status = job_plan(job);
+    if (job_has_plan(job) && job->mode == TLY_TRAIN)
+        TRY(check_learning(job));
     if (status != TLY_OK)
-        return job_has_plan(job) ? refuse(job) : status;
+        return status == TLY_NO_MEMORY ? refuse(job) : status;
     job_note_fitting(job);
     TRY(job_check_data(job));
     if (job_weights_path(job))

@@ -86,6 +86,7 @@ const char *job_class_name(const struct job *job, int64_t index); // or NULL
 // whether there are figures to show.
 tly_status job_plan(struct job *job);
 bool job_has_plan(const struct job *job);
+bool job_outgrows_pool(const struct job *job); // it was refused, and no budget would help
 // Says so if a limit that the user did not give has changed the plan.
 void job_note_fitting(const struct job *job);
 

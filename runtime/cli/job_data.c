@@ -10,7 +10,7 @@
 #include "formats/json_text.h"
 #include "ops/input.h"
 
-enum { SYNTHETIC_CLASSES = 10, MOST_CLASSES_LISTED = 40 };
+enum { SYNTHETIC_CLASSES = 10, MOST_CLASSES_LISTED = 40, MOST_SPARSE_CLASSES = 1000 };
 
 const char *job_class_name(const struct job *job, int64_t index) {
     return index < job->class_name_count ? job->class_names[index] : NULL;
@@ -111,6 +111,15 @@ static struct dataset_request request_for(const struct job *job, const char *pat
     };
 }
 
+static tly_status take_data_classes(tly_graph *graph, const struct dataset *dataset) {
+    if (dataset->classes > size_max(dataset->examples, MOST_SPARSE_CLASSES))
+        return FAIL(TLY_INVALID,
+                    "%s: a label of %" PRId64 " would make more classes than its %" PRId64
+                    " examples; if that is meant, give --classes N",
+                    dataset->request.path, dataset->classes - 1, dataset->examples);
+    return set_classes(graph, dataset->classes);
+}
+
 static tly_status open_first(struct job *job, const char *path, struct arguments inputs) {
     bool trains_on_it = job->mode == TLY_TRAIN || job->options.validation > 0;
     struct dataset_request request = request_for(job, path,
@@ -124,7 +133,7 @@ static tly_status open_first(struct job *job, const char *path, struct arguments
     TRY(dataset_open(&request, &job->datasets[0]));
     const struct dataset *dataset = job->datasets[0];
     if (graph_needs_classes(job->graph))
-        TRY(set_classes(job->graph, dataset->classes));
+        TRY(take_data_classes(job->graph, dataset));
     if (!job->class_names && dataset->class_names)
         TRY(take_data_names(job, dataset));
     return TLY_OK;
@@ -222,7 +231,21 @@ static tly_status sum_up(const struct job *job, const struct dataset *dataset) {
     return TLY_OK;
 }
 
+// Without names, folders are numbered in order, which is only right if none is missing.
+static tly_status check_numbering(const struct job *job) {
+    const struct dataset *dataset = job->datasets[0];
+    if (dataset->request.purpose != FOR_EVALUATION || strcmp(dataset->kind, "pictures") != 0 ||
+        !dataset->class_names || job->stored_names || dataset->classes >= model_classes(job))
+        return TLY_OK;
+    return FAIL(
+        TLY_INVALID,
+        "%s has folders for %" PRId64 " of the model's %" PRId64
+        " classes, and the weights do not name them; give --names FILE, with a name on each line",
+        dataset->request.path, dataset->classes, model_classes(job));
+}
+
 tly_status job_check_data(struct job *job) {
+    TRY(check_numbering(job));
     for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++) {
         job->labels.skipped = 0;
         TRY(dataset_prepare(job->datasets[index], job->footprint.loader_bytes, job_threads(job)));

@@ -74,7 +74,10 @@ static struct footprint empty_footprint(const struct job *job, bool blas) {
         lower_limit(&footprint, job->options.budget, "the budget");
     if (!job->options.budget || job->runs)
         lower_limit(&footprint, machine_memory_available(), "the memory available");
-    lower_limit(&footprint, overhead_address_limit(job, blas), "the room that ulimit leaves");
+    lower_limit(&footprint, overhead_address_limit(job, blas),
+                blas
+                    ? "the room that ulimit leaves (after what OpenBLAS maps for each of --threads)"
+                    : "the room that ulimit leaves (after a stack for each of --threads)");
     return footprint;
 }
 
@@ -192,6 +195,11 @@ tly_status job_plan(struct job *job) {
 
 bool job_has_plan(const struct job *job) {
     return job->footprint.process_peak_bytes > 0;
+}
+
+bool job_outgrows_pool(const struct job *job) {
+    return !job->footprint.fits &&
+           job->footprint.smallest_budget_bytes <= job->footprint.limit_bytes;
 }
 
 void job_note_fitting(const struct job *job) {

@@ -23,12 +23,28 @@ static json_t *json_flops(double flops) {
     return flops < 0x1p63 ? json_integer((json_int_t)flops) : json_real(flops);
 }
 
+static json_t *shape_json(const struct node *node) {
+    return json_pack("{sosss[III]}", "name", json_name(node->name), "kind", node->operation->kind,
+                     "shape", (json_int_t)node->shape.height, (json_int_t)node->shape.width,
+                     (json_int_t)node->shape.channels);
+}
+
+// For a model whose bytes are too many to count.
+static json_t *outline_json(const tly_graph *graph) {
+    json_t *layers = json_array();
+    for (tly_node handle = 0; handle < graph->node_count; handle++)
+        if (!graph->nodes[handle]->assumed)
+            json_push(&layers, shape_json(graph->nodes[handle]));
+    int64_t parameters = graph_parameter_count(graph);
+    return json_pack("{sbsoso}", "fits", false, "parameters",
+                     parameters < TOO_LARGE ? json_integer(parameters) : json_null(), "layers",
+                     layers);
+}
+
 static json_t *layer_json(const struct plan *plan, tly_node handle) {
     const struct node *node = plan->graph->nodes[handle];
     char names[1];
-    json_t *layer = json_pack("{sosss[III]}", "name", json_name(node->name), "kind",
-                              node->operation->kind, "shape", (json_int_t)node->shape.height,
-                              (json_int_t)node->shape.width, (json_int_t)node->shape.channels);
+    json_t *layer = shape_json(node);
     json_put(&layer, "parameters", json_integer(node_parameter_count(node, handle)));
     json_put(&layer, "device", json_string(device_names[node->device]));
     json_put(&layer, "output_bytes", json_integer(layer_output_bytes(plan, node)));
@@ -140,9 +156,8 @@ static tly_status plan_job(struct job *job, const struct settings *settings) {
     if (!options->data)
         note("No --data: planning for synthetic data.");
     tly_status status = job_plan(job);
-    if (status == TLY_NO_MEMORY && !job_has_plan(job) && options->json) // too large to count
-        TRY(print_json(json_pack("{sbsI}", "fits", false, "parameters",
-                                 (json_int_t)graph_parameter_count(job->graph))));
+    if (status == TLY_NO_MEMORY && !job_has_plan(job) && options->json)
+        TRY(print_json(outline_json(job->graph)));
     if (!job_has_plan(job))
         return status;
     job_note_fitting(job);

@@ -152,8 +152,11 @@ static void print_conclusion(const struct job *job, const struct plan *plan) {
     if (plan->chunk_rows > 0 && plan->chunk_rows < plan->pass_rows)
         printf("; some layers run %" PRId64 " image%s at a time", plan->chunk_rows,
                plural(plan->chunk_rows));
-    printf(".\nIt %s in %s, %s.\n", job->footprint.fits ? "fits" : "does not fit",
-           job->footprint.limit_name, text_of_bytes(job->footprint.limit_bytes).text);
+    if (job_outgrows_pool(job))
+        printf(".\nIt does not fit in a device's pool.\n");
+    else
+        printf(".\nIt %s in %s, %s.\n", job->footprint.fits ? "fits" : "does not fit",
+               job->footprint.limit_name, text_of_bytes(job->footprint.limit_bytes).text);
 }
 
 tly_status print_plan(const struct job *job) {

@@ -63,6 +63,10 @@ static tly_status print_prediction(const struct job *job, int64_t step, int64_t 
     struct data_name input =
         dataset_example_name(order->dataset, order_example(order, step, position));
     struct answer answer = job_answer(job, job->output_count - 1, position);
+    for (int64_t index = 0; index < answer.count; index++)
+        if (isnan(answer.values[index]))
+            return FAIL(TLY_FAILED, "%s: the output, %s, is not a number", input.text,
+                        answer.node->name);
     int64_t class_index = answer_class(answer);
     double probability = exp(answer_log_probability(answer, class_index));
     const char *name = job_class_name(job, class_index);

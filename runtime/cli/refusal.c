@@ -104,9 +104,14 @@ static void name_first_past(const struct job *job) {
 
 static void advise(const struct job *job, int64_t fits, int64_t fails) {
     const struct footprint *footprint = &job->footprint;
-    int policy = session_plan(job->session)->options.policy;
     const char *unit = job->datasets[0]->request.bags ? "bag" : "batch";
-    if (footprint->smallest_budget_bytes > footprint->limit_bytes)
+    const struct plan *plan = session_plan(job->session);
+    if (job_outgrows_pool(job) && plan->smallest_arena_bytes > 0)
+        note("The limit is a pool's size, not the budget. The smallest plan takes %s%s "
+             "(--pool-size %" PRId64 ").",
+             text_of_bytes(plan->smallest_arena_bytes).text,
+             plan->device_count > 1 ? " over all devices" : "", plan->smallest_arena_bytes);
+    if (!job_outgrows_pool(job))
         note("The smallest budget that works is %s (smallest_budget_bytes %" PRId64 ").",
              text_of_bytes(footprint->smallest_budget_bytes).text,
              footprint->smallest_budget_bytes);
@@ -115,13 +120,15 @@ static void advise(const struct job *job, int64_t fits, int64_t fails) {
              "; 'plan --max-batch' finds it.",
              unit, fits, fails - 1);
     else
-        note("The largest %s that fits is %" PRId64 "%s.", unit, fits,
+        note("The largest %s that fits is %s%" PRId64 "%s.", unit,
+             fits == LARGEST_BATCH ? "at least " : "", fits,
              fits ? "" : ": not even one image does");
     if (job->runs && job->options.report)
         note("--report is counted too; 'tensortally report' can make the page later from a "
              "--trace.");
-    if (policy != POLICY_LEAN)
-        note("--policy %s cannot trade time for memory; --policy lean can.", policy_names[policy]);
+    if (plan->options.policy != POLICY_LEAN)
+        note("--policy %s cannot trade time for memory; --policy lean can.",
+             policy_names[plan->options.policy]);
 }
 
 // A fitted plan has more operations than the one that was refused, and so a larger page.
@@ -161,7 +168,7 @@ tly_status job_refuse(struct job *job, bool patient, json_t *figures) {
                                (json_int_t)footprint->smallest_budget_bytes, "max_batch",
                                fits + 1 < fails ? NULL : json_integer(fits))) != 0)
         return OUT_OF_MEMORY();
-    if (footprint->smallest_budget_bytes <= footprint->limit_bytes) // so a pool is too small
+    if (job_outgrows_pool(job))
         return failure_restore(&failure);
     return FAIL(TLY_NO_MEMORY, "%s does not fit: it needs %s (%s bytes), and %s is %s (%s bytes)",
                 job->options.model, text_of_bytes(footprint->process_peak_bytes).text,

@@ -13,7 +13,7 @@
 static const char *const remembered[] = {
     "threads",    "kernels",   "devices", "policy", "convolution", "no-fusion", "no-split",
     "budget",     "optimizer", "lr",      "freeze", "batch",       "seed",      "no-shuffle",
-    "validation", "skip-bad",  "classes", "jitter", NULL};
+    "validation", "skip-bad",  "classes", "jitter", "pool",        "pool-size", NULL};
 
 // A difference in these loses the run's place in its data; one in those only changes bits.
 static const char *const fixed[] = {
@@ -150,7 +150,9 @@ static bool differs(const json_t *stored, const json_t *metadata, const char *ke
 static tly_status compare_runs(const char *path, const json_t *stored, const json_t *metadata) {
     struct difference difference;
     if (!stored_text(stored, "data")) {
-        note("warning: %s does not say how it was trained, so the bits may differ", path);
+        note("warning: %s does not say how it was trained, and may lack the optimizer's state, so "
+             "the bits may differ",
+             path);
         return TLY_OK;
     }
     for (const char *const *key = fixed; *key; key++)
@@ -163,6 +165,9 @@ static tly_status compare_runs(const char *path, const json_t *stored, const jso
         if (differs(stored, metadata, *key, &difference))
             note("warning: %s was %s, and is now %s: the bits will differ from an unbroken run's",
                  *key, difference.before, difference.now);
+    if (differs(stored, metadata, "split", &difference))
+        note("The split follows from --budget, --pool-size and --device: leave out the first two, "
+             "which the checkpoint supplies, and repeat any --device.");
     return TLY_OK;
 }
 

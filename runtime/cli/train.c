@@ -208,6 +208,9 @@ static tly_status try_paths(const struct job *job) {
         note("No --save: nothing will be kept.");
         return TLY_OK;
     }
+    if (names_darknet_weights(options->save))
+        note("%s will not hold the optimizer's state: only a .safetensors file resumes exactly.",
+             options->save);
     return checkpoint_try_path(options->save, job->graph);
 }
 
@@ -224,11 +227,12 @@ static tly_status train(struct training *training, struct options *options) {
     TRY(resume_record(job, training->resumed));
     TRY(tly_session_statistic(job->session, "step", &training->step));
     training->last_step = job_last_step(job);
-    if (options->resume)
-        note(training->step < training->last_step ? "Resuming after step %" PRId64 " of %" PRId64
-                                                    "."
-                                                  : "Step %" PRId64 " is done already, of %" PRId64
-                                                    "; --steps or --epochs asks for more.",
+    if (options->resume && training->step < training->last_step)
+        note("Resuming after step %" PRId64 " of %" PRId64 ".", training->step,
+             training->last_step);
+    else if (options->resume)
+        note("Nothing to do: the checkpoint is at step %" PRId64
+             ", and this run ends at step %" PRId64 ". --steps or --epochs asks for more.",
              training->step, training->last_step);
     training->progress = progress_begin(training->step, training->last_step, options->json);
     interrupt_defer();

@@ -23,6 +23,8 @@ tly_status checkpoint_classes(const char *path, const tly_graph *graph, int64_t 
 // The length of a safetensors file's header, which loading holds in memory; otherwise 0.
 int64_t checkpoint_header_bytes(const char *path);
 
+// Whether saving there writes Darknet's format, which has no optimizer slots.
+bool names_darknet_weights(const char *path);
 // Whether saving to an existing file would write the format that it holds: the name chooses.
 bool checkpoint_keeps_format(const char *path);
 
@@ -34,6 +36,7 @@ enum { MOST_LEFT_OUT_LINES = 8 };
 struct left_out {
     int count;
     char lines[1024];
+    char other_model[1024]; // if the file came from other layers, the first difference; or empty
 };
 tly_status checkpoint_load(tly_session *session, const char *path, const char *options,
                            struct left_out *left_out);

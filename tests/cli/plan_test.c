@@ -1,5 +1,6 @@
 // `plan`: its figures, its refusals, and that a run keeps to them.
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
@@ -237,6 +238,24 @@ static void the_curve_leaves_room_for_the_search(void **state) {
                 integer_at(json_array_get(curve, json_array_size(curve) - 1), "budget_bytes"));
 }
 
+static void a_refusal_by_a_pool_names_a_size_that_works(void **state) {
+    (void)state;
+    const char *train = "train branches.net --data synthetic --steps 1 --pool-size";
+    const char *errors = tensortally(3, "%s 1KiB", train).errors;
+    assert_contains(errors, "(--pool-size ");
+    tensortally(0, "%s %ld", train,
+                strtol(strstr(errors, "(--pool-size ") + strlen("(--pool-size "), NULL, 10));
+}
+
+static void a_model_past_counting_still_gives_json(void **state) {
+    (void)state;
+    scratch_text("past.net", "input 2000000000x2000000000x3\nconv 8\ndense 10\n");
+    const char *json = tensortally(3, "plan past.net --json").output;
+    assert_contains(json, "\"parameters\":null,\"layers\":[{\"name\":\"input\"");
+    assert_contains(tensortally(3, "train past.net --data synthetic --json").output,
+                    "\"fits\":false");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_gives_the_figures_that_can_be_worked_out_by_hand),
@@ -252,6 +271,8 @@ int main(void) {
         cmocka_unit_test(a_piped_trace_has_one_header_when_the_plan_calls_blas),
         cmocka_unit_test(the_categories_add_up_when_evaluation_is_the_larger),
         cmocka_unit_test(the_curve_leaves_room_for_the_search),
+        cmocka_unit_test(a_refusal_by_a_pool_names_a_size_that_works),
+        cmocka_unit_test(a_model_past_counting_still_gives_json),
     };
     return cmocka_run_group_tests(tests, write_models, NULL);
 }

@@ -64,10 +64,11 @@ static void resuming_reuses_the_budget_that_split_the_batch(void **state) {
     assert_same_files("broken", "whole");
 }
 
-static void sigint_and_sigterm_finish_the_step_and_save(void **state) {
+static void signals_finish_the_step_and_save(void **state) {
     (void)state;
-    for (int term = 0; term < 2; term++) {
-        struct outcome outcome = signalled(term ? "TERM" : "INT", "--save stopped");
+    for (const char *const *signal = (const char *const[]){"INT", "TERM", "HUP", NULL}; *signal;
+         signal++) {
+        struct outcome outcome = signalled(*signal, "--save stopped");
         assert_int_equal(outcome.status, 0);
         const json_t *last = json_line(outcome.output, -1);
         assert_true(json_is_true(json_object_get(last, "interrupted")));
@@ -200,7 +201,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(after_sigkill_a_resumed_run_ends_on_the_same_bits),
         cmocka_unit_test(resuming_reuses_the_budget_that_split_the_batch),
-        cmocka_unit_test(sigint_and_sigterm_finish_the_step_and_save),
+        cmocka_unit_test(signals_finish_the_step_and_save),
         cmocka_unit_test(resuming_refuses_another_run_and_warns_of_other_bits),
         cmocka_unit_test(the_path_is_tried_before_the_first_step),
         cmocka_unit_test(failures_leave_the_earlier_checkpoint_whole),

@@ -212,6 +212,43 @@ static void piped_progress_is_plain_and_the_profile_names_each_layer(void **stat
     assert_contains(outcome.output, "predicted");
 }
 
+static void eval_takes_the_split_of_the_checkpoint(void **state) {
+    (void)state;
+    tensortally(
+        0, "train small.net --data pictures --validation 0.3 --seed 5 --steps 1 --save seeded");
+    const char *eval = "eval small.net --weights seeded --data pictures --validation 0.3 --json";
+    const char *scores = tensortally(0, "%s", eval).output;
+    assert_string_equal(scores, tensortally(0, "%s --seed 5", eval).output);
+    assert_string_not_equal(scores, tensortally(0, "%s --seed 0", eval).output);
+}
+
+static void doubtful_weights_and_folders_are_pointed_out(void **state) {
+    (void)state;
+    scratch_text("relu.net", "batch 2\ninput 8x8x1\nconv 2\nrelu\ndense 2\n");
+    scratch_text("leaky.net", "batch 2\ninput 8x8x1\nconv 2\nleaky_relu\ndense 2\n");
+    const char *train = "train relu.net --data synthetic --steps 1";
+    assert_null(strstr(tensortally(0, "%s --save nameless", train).errors, "nothing can learn"));
+    assert_contains(tensortally(0, "%s --freeze conv1..", train).errors, "nothing can learn");
+    assert_contains(tensortally(0, "predict leaky.net --weights nameless pictures").errors,
+                    "another model");
+    assert_null(
+        strstr(tensortally(0, "predict relu.net --weights nameless pictures --batch 3").errors,
+               "another model"));
+
+    scratch_pictures("lone/light", 2, 8, 190);
+    scratch_pictures("lone/__MACOSX", 1, 8, 190);
+    scratch_text("names", "dark\nlight\n");
+    const char *eval = "eval relu.net --weights nameless --data lone --json";
+    assert_contains(tensortally(2, "%s", eval).errors, "1 of the model's 2 classes");
+    assert_contains(tensortally(0, "%s --names names", eval).output, "\"confusion\":[[0,0],");
+}
+
+static void an_output_that_is_not_a_number_has_no_class(void **state) {
+    (void)state;
+    write_logits("nan.safetensors", (float[]){0, NAN, 0});
+    assert_contains(tensortally(1, "predict logits.net nan.safetensors").errors, "nan.safetensors");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_learns_and_prints_a_line_for_each_step),
@@ -225,6 +262,9 @@ int main(void) {
         cmocka_unit_test(bad_pictures_stop_the_run_or_are_counted),
         cmocka_unit_test(what_would_be_silently_wrong_is_refused),
         cmocka_unit_test(piped_progress_is_plain_and_the_profile_names_each_layer),
+        cmocka_unit_test(eval_takes_the_split_of_the_checkpoint),
+        cmocka_unit_test(doubtful_weights_and_folders_are_pointed_out),
+        cmocka_unit_test(an_output_that_is_not_a_number_has_no_class),
     };
     return cmocka_run_group_tests(tests, train_a_model, NULL);
 }

@@ -192,7 +192,7 @@ static tly_status add_entries(struct walk *walk) {
         errno = 0;
         const struct dirent *entry = readdir(stream);
         more = entry != NULL;
-        if (entry && entry->d_name[0] != '.')
+        if (entry && entry->d_name[0] != '.' && strcmp(entry->d_name, "__MACOSX") != 0)
             status = add_entry(walk, entry);
         else if (!entry && errno)
             status = unreadable(walk);

@@ -18,7 +18,12 @@ tly_status source_make_labels(struct dataset *dataset) {
 tly_status source_set_label(struct dataset *dataset, int64_t example, int64_t label,
                             const char *path, int64_t record) {
     int64_t classes = dataset->request.classes ? dataset->request.classes : MOST_CLASSES;
-    if (label < 0 || label >= classes)
+    if (label < 0)
+        return FAIL(TLY_INVALID,
+                    "%s: record %" PRId64 " (counting from 0) has label %" PRId64
+                    ", but labels cannot be negative",
+                    path, record, label);
+    if (label >= classes)
         return FAIL(TLY_INVALID,
                     "%s: record %" PRId64 " (counting from 0) has label %" PRId64
                     ", but %s %" PRId64 " classes, 0 to %" PRId64,

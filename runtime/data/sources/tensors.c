@@ -106,6 +106,12 @@ static tly_status describe_images(struct dataset *dataset, struct tensors *tenso
     if (images->rank != 4 || images->count == 0 || images->shape[0] > MOST_ROWS)
         return FAIL(TLY_INVALID, "%s: 'images' is %s, but must be [N, C, H, W] with 1 to %d images",
                     path, stored_shape_text(images->rank, images->shape).text, MOST_ROWS);
+    int64_t channels = dataset->request.shape.channels;
+    if (images->shape[1] != channels && images->shape[1] > MOST_PICTURE_CHANNELS &&
+        images->shape[3] == channels)
+        return FAIL(TLY_INVALID,
+                    "%s: 'images' is %s, which has its channels last, but must be [N, C, H, W]",
+                    path, stored_shape_text(images->rank, images->shape).text);
     dataset->rows = dataset->examples = images->shape[0];
     tensors->images = images;
     tensors->records = (struct records){

@@ -178,20 +178,35 @@ tly_status checkpoint_check_version(const struct safetensors *file) {
     return TLY_OK;
 }
 
-static tly_status compare_models(const char *path, const char *saved, const char *given) {
-    while (*saved || *given) {
+static bool ends_layers(const char *line) {
+    return strncmp(line, "batch ", strlen("batch ")) == 0;
+}
+
+static tly_status compare_texts(const char *saved, const char *given, bool only_layers) {
+    while ((*saved || *given) && !(only_layers && ends_layers(saved) && ends_layers(given))) {
         int64_t saved_length = (int64_t)strcspn(saved, "\n");
         int64_t given_length = (int64_t)strcspn(given, "\n");
         if (strncmp(saved, given, (size_t)given_length + 1) != 0)
             return FAIL(TLY_INVALID,
-                        "%s: cannot resume, since it was saved from another model: the checkpoint "
-                        "has '%.*s' where this model has '%.*s'",
-                        path, (int)size_min(saved_length, SHOWN_BYTES), saved,
+                        "it was saved from another model: the checkpoint has '%.*s' where this "
+                        "model has '%.*s'",
+                        (int)size_min(saved_length, SHOWN_BYTES), saved,
                         (int)size_min(given_length, SHOWN_BYTES), given);
         saved += saved_length + 1;
         given += given_length + 1;
     }
     return TLY_OK;
+}
+
+static tly_status compare_models(const char *saved, const tly_graph *graph, bool only_layers) {
+    char *model = model_text(graph);
+    tly_status status = model ? compare_texts(saved, model, only_layers) : OUT_OF_MEMORY();
+    free(model);
+    return status;
+}
+
+tly_status checkpoint_compare_layers(const struct safetensors *file, const tly_graph *graph) {
+    return is_ours(file) ? compare_models(stored_text(file, "model"), graph, true) : TLY_OK;
 }
 
 tly_status checkpoint_check_resumable(const struct safetensors *file, const tly_graph *graph) {
@@ -201,12 +216,10 @@ tly_status checkpoint_check_resumable(const struct safetensors *file, const tly_
                     "%s: cannot resume, since it holds weights but no step or optimizer state; a "
                     "new run can start from them",
                     file->path);
-    char *model = model_text(graph);
-    if (!model)
-        return OUT_OF_MEMORY();
-    tly_status status = compare_models(file->path, stored_text(file, "model"), model);
-    free(model);
-    return status;
+    tly_status status = compare_models(stored_text(file, "model"), graph, false);
+    return status == TLY_INVALID
+               ? FAIL(status, "%s: cannot resume, since %s", file->path, tly_error())
+               : status;
 }
 
 tly_status checkpoint_restore_progress(const struct safetensors *file, tly_session *session) {

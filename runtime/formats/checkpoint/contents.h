@@ -3,9 +3,8 @@
 #define FORMATS_CHECKPOINT_CONTENTS_H
 
 #include "execution/session.h"
+#include "formats/checkpoint.h"
 #include "formats/safetensors.h"
-
-bool names_darknet_weights(const char *path);
 
 // One array that a checkpoint of the graph may hold.
 struct checkpoint_entry {
@@ -27,6 +26,8 @@ tly_status checkpoint_describe(tly_session *session, json_t **metadata);
 tly_status checkpoint_check_version(const struct safetensors *file);
 // Refuses plain weights, and a checkpoint of another model with the first difference.
 tly_status checkpoint_check_resumable(const struct safetensors *file, const tly_graph *graph);
+// TLY_INVALID, with the first difference, if the file says that it came from other layers.
+tly_status checkpoint_compare_layers(const struct safetensors *file, const tly_graph *graph);
 // Gives the session the file's step and metadata.
 tly_status checkpoint_restore_progress(const struct safetensors *file, tly_session *session);
 

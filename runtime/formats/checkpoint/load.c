@@ -136,6 +136,15 @@ static tly_status clear_slot(tly_session *session, const struct checkpoint_entry
     return TLY_OK;
 }
 
+static tly_status note_other_model(const struct loading *loading) {
+    struct left_out *left_out = loading->left_out;
+    tly_status status = checkpoint_compare_layers(&loading->file, session_graph(loading->session));
+    if (status != TLY_INVALID)
+        return status;
+    snprintf(left_out->other_model, sizeof left_out->other_model, "%s", tly_error());
+    return TLY_OK;
+}
+
 // Whatever can be refused, memory included, comes before the first weight changes.
 static tly_status load_safetensors(struct loading *loading, const char *path) {
     tly_session *session = loading->session;
@@ -148,6 +157,7 @@ static tly_status load_safetensors(struct loading *loading, const char *path) {
     if (!loading->claimed)
         return OUT_OF_MEMORY();
     TRY(match(loading));
+    TRY(note_other_model(loading));
 
     const struct checkpoint_entry *entry, *end = loading->entries + loading->count;
     float *values;
@@ -198,7 +208,7 @@ tly_status checkpoint_load(tly_session *session, const char *path, const char *o
     *left_out = (struct left_out){0};
     if (!session || !path)
         return FAIL(TLY_INVALID, "loading takes a session and a path");
-    if (graph_needs_classes(session_graph(session)) && !session_graph(session)->classes)
+    if (graph_needs_classes(session_graph(session)))
         return FAIL(TLY_INVALID, "%s: not loaded, since 'dense classes' has no size yet", path);
     struct loading loading = {.session = session, .left_out = left_out};
     TRY(read_options(options, &loading));

@@ -91,7 +91,7 @@ static tly_status save(struct saving *saving, const char *path) {
 tly_status tly_session_save(tly_session *session, const char *path) {
     if (!session || !path)
         return FAIL(TLY_INVALID, "saving takes a session and a path");
-    if (graph_needs_classes(session_graph(session)) && !session_graph(session)->classes)
+    if (graph_needs_classes(session_graph(session)))
         return FAIL(TLY_INVALID, "%s: not saved, since 'dense classes' has no size yet", path);
     if (session_check_whole(session) != TLY_OK)
         return FAIL(TLY_FAILED, "%s: not saved, since %s", path, tly_error());
