@@ -27,7 +27,7 @@ struct texts {
 };
 
 // A table ends with a row without a name.
-struct option_row { // NOLINT(clang-analyzer-optin.performance.Padding): ordered as rows read
+struct option_row {   // NOLINT(clang-analyzer-optin.performance.Padding): ordered as rows read
     const char *name; // without the dashes
     enum option_type type;
     size_t offset;

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/machine.h"
-#include "cli/commands.h"
-#include "cli/output.h"
-#include "cli/overhead.h"
+#include "cli/commands/commands.h"
+#include "cli/job/overhead.h"
+#include "cli/terminal/output.h"
 #include "kernels/blas.h"
 
 static const struct command *const commands[] = {

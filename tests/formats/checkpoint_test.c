@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
 
@@ -246,6 +247,36 @@ static void weights_that_are_not_finite_do_not_replace_a_checkpoint(void **state
     close_network(network);
 }
 
+static int reads_left;
+
+static tly_status read_until_lost(const void *context, int64_t first, int64_t count, void *rows) {
+    (void)context, (void)first;
+    memset(rows, 0, (size_t)count * 6 * 5 * 2 * sizeof(float));
+    return reads_left-- > 0 ? TLY_OK : TLY_FAILED;
+}
+
+// In its smallest budget, this reads its images again after the last layer's update.
+static void a_step_that_failed_halfway_is_not_saved(void **state) {
+    (void)state;
+    struct network network = open_network("input 6x5x2\ndense 1\nrelu\ndense 64\ndense 4\n");
+    tly_session *session = network.session;
+    tly_node last = network.graph->node_count - 1;
+    tly_feed feeds[] = {{0, TLY_F32, 64, NULL, read_until_lost},
+                        {last, TLY_I32, 64, (int32_t[64]){0}, NULL}};
+    int64_t smallest;
+    assert_ok(tly_session_set(session, "split", "no"));
+    assert_ok(tly_session_set(session, "budget", "1"));
+    assert_status(tly_session_plan(session, TLY_TRAIN, feeds, 2, NULL, 0), TLY_NO_MEMORY);
+    assert_ok(tly_session_statistic(session, "smallest_budget_bytes", &smallest));
+    assert_ok(tly_session_set(session, "budget", text_of_number((double)smallest).text));
+    for (int reads = 0; reads < 2; reads++) {
+        reads_left = reads;
+        assert_status(tly_session_run(session, TLY_TRAIN, feeds, 2, NULL, 0), TLY_FAILED);
+        assert_status(tly_session_save(session, scratch_path("half")), reads ? TLY_FAILED : TLY_OK);
+    }
+    close_network(network);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(weights_are_in_the_order_out_channel_row_column),
@@ -256,6 +287,7 @@ int main(void) {
         cmocka_unit_test(files_of_other_programs_and_versions),
         cmocka_unit_test(a_head_of_another_shape_can_be_left_out),
         cmocka_unit_test(weights_that_are_not_finite_do_not_replace_a_checkpoint),
+        cmocka_unit_test(a_step_that_failed_halfway_is_not_saved),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

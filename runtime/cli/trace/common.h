@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/terminal/output.h"
 #include "trace/json_build.h"
 #include "trace/query/reason.h"
 #include "trace/query/summary.h"

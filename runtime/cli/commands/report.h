@@ -1,0 +1,30 @@
+// The report page, for `report` and for `--report` on `plan` and `train`.
+#ifndef CLI_COMMANDS_REPORT_H
+#define CLI_COMMANDS_REPORT_H
+
+#include <stdio.h>
+
+#include "tensortally.h"
+
+struct options;
+struct scene;
+
+// Rehearses the model that `options` name under every policy and a budget. It need not fit.
+tly_status report_model(const struct options *options, const char *page_path);
+
+// The page of a finished trace. It goes by the last part of `title`, a file's name.
+tly_status report_trace(const char *trace_path, const char *title, const char *page_path);
+
+// The two halves of both: trace/report's functions with our statuses and messages.
+tly_status report_read(struct scene *scene, const char *trace_path);
+tly_status report_save(const struct scene *scenes, size_t count, const char *title,
+                       const char *page_path);
+
+// Somewhere to trace to when only a page is wanted. It vanishes on fclose, or with the process.
+struct scratch_trace {
+    FILE *file;
+    char path[32];
+};
+tly_status scratch_trace_open(struct scratch_trace *scratch);
+
+#endif

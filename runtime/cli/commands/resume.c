@@ -1,0 +1,178 @@
+#include "cli/commands/resume.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "cli/terminal/output.h"
+#include "formats/checkpoint.h"
+
+// Options are stored under their own names, as they would be typed.
+static const char *const remembered[] = {
+    "threads",    "kernels",   "devices", "policy", "convolution", "no-fusion", "no-split",
+    "budget",     "optimizer", "lr",      "freeze", "batch",       "seed",      "no-shuffle",
+    "validation", "skip-bad",  "classes", "jitter", "pool",        "pool-size", NULL};
+
+// A difference in these loses the run's place in its data; one in those only changes bits.
+static const char *const fixed[] = {
+    "data", "data_fingerprint", "images_per_step", "seed", "no-shuffle", "validation", NULL};
+static const char *const summing[] = {"threads",     "kernels",   "devices", "policy",
+                                      "convolution", "no-fusion", "split",   "lr",
+                                      "freeze",      "jitter",    NULL};
+
+static const struct option_row *find_row(const char *name) {
+    const struct option_row *tables[] = {model_options, memory_options, kernel_options,
+                                         training_options};
+    for (size_t table = 0; table < COUNT_OF(tables); table++)
+        for (const struct option_row *row = tables[table]; row->name; row++)
+            if (strcmp(row->name, name) == 0)
+                return row;
+    return NULL;
+}
+
+// The option's value, in `room` if it is a number; NULL if it was not given.
+static const char *option_text(const struct option_row *row, const struct options *options,
+                               struct short_text *room) {
+    const void *field = (const char *)options + row->offset;
+    switch (row->type) {
+    case OPTION_FLAG:
+        return *(const bool *)field ? "yes" : NULL;
+    case OPTION_NUMBER:
+        *room = text_of_number(*(const double *)field);
+        return *(const double *)field != row->absent ? room->text : NULL;
+    case OPTION_INTEGER:
+    case OPTION_SIZE:
+        *room = text_of_integer(*(const int64_t *)field);
+        return *(const int64_t *)field != (int64_t)row->absent ? room->text : NULL;
+    default:
+        return *(const char *const *)field;
+    }
+}
+
+static const char *stored_text(const json_t *metadata, const char *key) {
+    return json_string_value(json_object_get(metadata, key));
+}
+
+tly_status resume_recall(struct options *options, json_t **stored) {
+    TRY(checkpoint_metadata(options->resume, stored));
+    const char *own_kernels = options->kernels;
+    for (const char *const *name = remembered; *name; name++) {
+        const struct option_row *row = find_row(*name);
+        const char *text = stored_text(*stored, *name);
+        struct short_text room;
+        if (text && !option_text(row, options, &room) &&
+            option_read(row, text, (char *)options + row->offset) != TLY_OK)
+            return FAIL(TLY_INVALID, "%s: %s: %s", options->resume, *name, tly_error());
+    }
+    if (options->kernels &&
+        !instruction_set_runs_here(text_find_word(options->kernels, instruction_set_names)))
+        options->kernels = own_kernels;
+    return TLY_OK;
+}
+
+// The options as they took effect, where another machine or another day would choose otherwise.
+static struct options effective_options(const struct job *job, const struct plan *plan) {
+    struct options options = job->options;
+    options.threads = job_threads(job);
+    options.kernels = instruction_set_names[plan->options.processor.set];
+    options.devices = size_max(options.devices, 1);
+    options.policy = policy_names[plan->options.policy];
+    options.convolution = plan->options.general_convolution ? "im2col" : "auto";
+    options.seed = size_max(options.seed, 0);
+    if (plan->fitted)
+        options.budget = job->footprint.limit_bytes;
+    return options;
+}
+
+// What of a plan decides the order of its sums.
+static struct short_text describe_split(const struct plan *plan) {
+    struct short_text result = {"none"};
+    uint64_t which = 0;
+    for (const struct instruction *each = plan->instructions;
+         each < plan->instructions + plan->instruction_count; each++)
+        if (each->loop_first != NONE)
+            which = random_mix(which, (uint64_t)each->node);
+    if (which)
+        snprintf(result.text, sizeof result.text, "%" PRId64 " at a time (layers %08" PRIx32 ")",
+                 plan->chunk_rows, (uint32_t)which);
+    if (plan->small_workspaces)
+        snprintf(strchr(result.text, '\0'), sizeof result.text / 2, ", with small workspaces");
+    return result;
+}
+
+static tly_status store(json_t *metadata, const char *key, const char *text) {
+    if (!text) {
+        json_object_del(metadata, key);
+        return TLY_OK;
+    }
+    return json_object_set_new(metadata, key, json_name(text)) == 0 ? TLY_OK : OUT_OF_MEMORY();
+}
+
+static tly_status store_class_names(const struct job *job, json_t *metadata) {
+    json_t *names = json_array();
+    bool failed = false;
+    for (int64_t index = 0; index < job->class_name_count; index++)
+        failed |= json_array_append_new(names, json_name(job->class_names[index])) != 0;
+    char *text = failed ? NULL : json_dumps(names, JSON_COMPACT);
+    json_decref(names);
+    tly_status status = text ? store(metadata, "class_names", text) : OUT_OF_MEMORY();
+    free(text);
+    return status;
+}
+
+static tly_status store_run(const struct job *job, json_t *metadata) {
+    const struct plan *plan = session_plan(job->session);
+    struct options options = effective_options(job, plan);
+    struct short_text room;
+    for (const char *const *name = remembered; *name; name++)
+        TRY(store(metadata, *name, option_text(find_row(*name), &options, &room)));
+    snprintf(room.text, sizeof room.text, "%016" PRIx64, job->datasets[0]->fingerprint);
+    TRY(store(metadata, "data_fingerprint", room.text));
+    TRY(store(metadata, "data", dataset_describe(job->datasets[0]).text));
+    TRY(store(metadata, "images_per_step", text_of_integer(job->graph->batch).text));
+    TRY(store(metadata, "split", describe_split(plan).text));
+    return job->class_names ? store_class_names(job, metadata) : TLY_OK;
+}
+
+struct difference {
+    const char *before, *now;
+};
+
+static bool differs(const json_t *stored, const json_t *metadata, const char *key,
+                    struct difference *difference) {
+    const char *before = stored_text(stored, key), *now = stored_text(metadata, key);
+    *difference = (struct difference){before ? before : "not given", now ? now : "not given"};
+    return strcmp(difference->before, difference->now) != 0;
+}
+
+static tly_status compare_runs(const char *path, const json_t *stored, const json_t *metadata) {
+    struct difference difference;
+    if (!stored_text(stored, "data")) {
+        note("warning: %s does not say how it was trained, and may lack the optimizer's state, so "
+             "the bits may differ",
+             path);
+        return TLY_OK;
+    }
+    for (const char *const *key = fixed; *key; key++)
+        if (differs(stored, metadata, *key, &difference))
+            return FAIL(TLY_INVALID,
+                        "%s was trained on other data, or in another order: %s was %s, and is now "
+                        "%s. --init starts a new run from its weights",
+                        path, *key, difference.before, difference.now);
+    for (const char *const *key = summing; *key; key++)
+        if (differs(stored, metadata, *key, &difference))
+            note("warning: %s was %s, and is now %s: the bits will differ from an unbroken run's",
+                 *key, difference.before, difference.now);
+    if (differs(stored, metadata, "split", &difference))
+        note("The split follows from --budget, --pool-size and --device: leave out the first two, "
+             "which the checkpoint supplies, and repeat any --device.");
+    return TLY_OK;
+}
+
+tly_status resume_record(const struct job *job, const json_t *stored) {
+    json_t *metadata = session_metadata(job->session);
+    TRY(store_run(job, metadata));
+    return stored ? compare_runs(job->options.resume, stored, metadata) : TLY_OK;
+}

@@ -1,0 +1,15 @@
+// What a checkpoint remembers of its run, so that --resume ends on the same bits.
+#ifndef CLI_COMMANDS_RESUME_H
+#define CLI_COMMANDS_RESUME_H
+
+#include "cli/job/job.h"
+
+// Gives `options` what the earlier run had, where they say nothing themselves. They then point into
+// `stored`, the checkpoint's metadata, which the caller releases afterwards.
+tly_status resume_recall(struct options *options, json_t **stored);
+
+// Puts the started job's run in its session's metadata. Against `stored`, unless that is NULL, it
+// refuses other data and warns of whatever will change the bits.
+tly_status resume_record(const struct job *job, const json_t *stored);
+
+#endif
