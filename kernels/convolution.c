@@ -26,6 +26,8 @@ static const struct kernel *kernel_for(const struct processor *processor, int al
                        : VARIANT_FOR(processor, depthwise_correlation);
     case SPARSE:
         return weights ? VARIANT_FOR(processor, sparse_weight_gradient) : NULL;
+    case STREAMED:
+        return pass == PASS_FORWARD ? VARIANT_FOR(processor, streamed_correlation) : NULL;
     default:
         return weights ? VARIANT_FOR(processor, im2col_weight_gradient)
                        : VARIANT_FOR(processor, im2col_correlation);
@@ -33,7 +35,8 @@ static const struct kernel *kernel_for(const struct processor *processor, int al
 }
 
 const char *convolution_method_name(struct convolution_method method) {
-    static const char *const names[] = {"im2col", "direct", "winograd", "depthwise", "sparse"};
+    static const char *const names[] = {"im2col",    "direct", "winograd",
+                                        "depthwise", "sparse", "streamed"};
     return names[method.algorithm];
 }
 

@@ -12,12 +12,13 @@
     extern const type name##_portable, name##_avx2, name##_avx512, name##_neon
 
 #if defined(__x86_64__)
-#define VARIANT_FOR(processor, name)                   \
-    ((processor)->set == SET_AVX512 ? &name##_avx512   \
-     : (processor)->set == SET_AVX2 ? &name##_avx2 \
+#define VARIANT_FOR(processor, name)                 \
+    ((processor)->set == SET_AVX512 ? &name##_avx512 \
+     : (processor)->set == SET_AVX2 ? &name##_avx2   \
                                     : &name##_portable)
 #elif defined(__aarch64__)
-#define VARIANT_FOR(processor, name) ((processor)->set == SET_NEON ? &name##_neon : &name##_portable)
+#define VARIANT_FOR(processor, name) \
+    ((processor)->set == SET_NEON ? &name##_neon : &name##_portable)
 #else
 #define VARIANT_FOR(processor, name) ((void)(processor), &name##_portable)
 #endif

@@ -12,7 +12,7 @@ lint-format:
 	@clang-format --dry-run --Werror $(call code,*.[ch])
 
 lint-shell:
-	@shellcheck .ci/run $(shell grep -rlE --exclude-dir=node_modules '^#!.*sh$$' $(CODE_FOLDERS))
+	@shellcheck -x .ci/run $(shell grep -rlE --exclude-dir=node_modules '^#!.*sh$$' $(CODE_FOLDERS))
 
 # The analyser's own limit, 225,000 steps a function, makes linting the longest part of CI.
 ANALYSER_STEPS ?= 30000

@@ -14,7 +14,7 @@ enum category {
     CATEGORY_GRADIENT,
     CATEGORY_WEIGHT_GRADIENT,
     CATEGORY_WORKSPACE,
-    CATEGORY_COUNT, // the categories that we write
+    CATEGORY_COUNT,                   // the categories that we write
     CATEGORY_UNKNOWN = CATEGORY_COUNT // for other frameworks' logs
 };
 
@@ -52,10 +52,10 @@ enum event_kind {
 };
 
 struct event_tensor { // ALLOC and REFUSED; FREE has only id, name and device
-    int64_t id; // the runtime counts from 1, since TensorFlow's syntax takes 0 for "unknown"
+    int64_t id;       // the runtime counts from 1, since TensorFlow's syntax takes 0 for "unknown"
     const char *name, *dtype, *device;
     int64_t shape[5];
-    int rank; // -1 if the shape is unknown
+    int rank;              // -1 if the shape is unknown
     int64_t bytes, offset; // offset is -1 if unknown
     enum category category;
     const char *kept_for; // the layer that reads it last, or NULL
@@ -88,7 +88,8 @@ struct event_layer {
     int64_t shape[3], parameters;
 };
 
-struct event_plan { // PLAN; EXTEND has graph_version, nodes_added and duration_ns; RUN has mode, batch
+struct event_plan { // PLAN; EXTEND has graph_version, nodes_added and duration_ns; RUN has mode,
+                    // batch
     const char *model, *mode, *policy;
     bool dry_run;
     int64_t batch, graph_version, nodes_added, duration_ns;
@@ -100,9 +101,10 @@ struct event_plan { // PLAN; EXTEND has graph_version, nodes_added and duration_
 struct event_usage { // POOL (one device) and STEP (all devices)
     const char *device, *mode;
     int64_t in_use_bytes, reserved_bytes;
-    int64_t resident_bytes; // measured, for the process: less reserved_bytes, the overhead; 0 if dry
-    double loss;            // STEP; NaN if there is none
-    int64_t duration_ns;    // STEP
+    int64_t
+        resident_bytes;  // measured, for the process: less reserved_bytes, the overhead; 0 if dry
+    double loss;         // STEP; NaN if there is none
+    int64_t duration_ns; // STEP
 };
 
 struct event {

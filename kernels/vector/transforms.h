@@ -56,6 +56,15 @@ static inline struct tiling winograd_tiling(const struct correlation *correlatio
                      channels < LANES ? channels : padded(channels, LANES));
 }
 
+// Where each output column's row of taps starts, within a row of such a strip.
+static inline void list_columns(const struct correlation *correlation, const struct tiling *tiling,
+                                const struct block *block, int64_t *offsets) {
+    int64_t step = correlation->horizontal.stride * tiling->pixel_pitch;
+    for (const struct run *run = block->runs; run < block->runs + block->count; run++)
+        for (int64_t column = 0; column < run->tiles * tiling->width; column++)
+            *offsets++ = run->offset + column * step;
+}
+
 static inline bool has_whole_vectors(const struct source *source, struct span channels) {
     return source->kind == SOURCE_FLOATS && span_length(channels) % LANES == 0;
 }

@@ -174,12 +174,9 @@ static void multiply_points(const struct winograd *plan, const struct block *blo
 static void multiply_rows(const struct winograd *plan, const struct block *block, float *own,
                           struct product product) {
     const struct tiling tiling = plan->tiling;
-    int64_t *offset = (int64_t *)(own + plan->offsets);
-    int64_t step = plan->correlation->horizontal.stride * tiling.pixel_pitch;
-    product.left.row_offsets = offset;
-    for (const struct run *run = block->runs; run < block->runs + block->count; run++)
-        for (int64_t column = 0; column < run->tiles * tiling.width; column++)
-            *offset++ = run->offset + column * step;
+    int64_t *offsets = (int64_t *)(own + plan->offsets);
+    list_columns(plan->correlation, &tiling, block, offsets);
+    product.left.row_offsets = offsets;
     for (int row = 0; row < plan->down; row++) {
         product.left.values = own + plan->strip + row * tiling.row_pitch;
         product.result = own + plan->halves + row * plan->halves_step;

@@ -1,5 +1,6 @@
 // The weight gradient by Winograd's method. Inputs and output gradients are both transformed, their
 // products are summed over tiles at each point, and only those sums are transformed back.
+// With one point across, each row of points is summed for a whole row of taps at once.
 #include <math.h>
 
 #include "kernels/vector/transforms.h"
@@ -11,9 +12,10 @@ struct winograd_gradient {
     struct tiling tiling;
     struct scales scales;
     int down, across;        // points
+    int64_t columns;         // of sums: the points across, or else the taps
     int64_t inputs, outputs; // of a part
     int64_t halves_step, left_step, right_step, sums_step;
-    int64_t strip, halves, left, right, sums, thread_floats;
+    int64_t strip, halves, offsets, left, right, sums, thread_floats;
     struct reduction reduction;
 };
 
@@ -21,25 +23,32 @@ static struct winograd_gradient lay_out(const struct correlation *correlation) {
     static const struct {
         int inputs, outputs, tiles;
     } limits[THRIFTS] = {{128, 128, 64}, {96, 96, 64}, {64, 64, 48}, {32, 32, 32}};
-    int thrift = correlation->variation.thrift;
+    int thrift = correlation->variation.thrift, across = correlation->variation.horizontal_points;
     struct winograd_gradient plan = {
         .correlation = correlation,
         .down = correlation->variation.vertical_points,
-        .across = correlation->variation.horizontal_points,
+        .across = across,
+        .columns = across == 1 ? correlation->horizontal.taps : across,
         .inputs = smaller(even_piece(correlation->inputs, limits[thrift].inputs, LINE_FLOATS),
                           correlation->inputs),
         .outputs = even_piece(correlation->outputs, limits[thrift].outputs, LANES)};
     plan.tiling = winograd_tiling(correlation, limits[thrift].tiles, plan.inputs);
     int64_t tiles = plan.tiling.capacity;
     plan.halves_step = spread(tiles * plan.tiling.width * plan.outputs);
-    plan.left_step = spread(tiles * spread(plan.inputs));
-    plan.right_step = spread(tiles * spread(plan.outputs));
-    plan.sums_step = spread(plan.inputs * plan.outputs);
+
     plan.strip = reserve(&plan.thread_floats, strip_floats(&plan.tiling));
     plan.halves = reserve(&plan.thread_floats, plan.down * plan.halves_step);
-    plan.left = reserve(&plan.thread_floats, plan.across * plan.left_step);
-    plan.right = reserve(&plan.thread_floats, plan.across * plan.right_step);
-    plan.sums = reserve(&plan.thread_floats, plan.down * plan.across * plan.sums_step);
+    if (across == 1) {
+        plan.sums_step = plan.inputs * plan.outputs; // a row of taps is one matrix
+        plan.offsets = reserve_offsets(&plan.thread_floats, tiles * plan.tiling.width);
+    } else {
+        plan.left_step = spread(tiles * spread(plan.inputs));
+        plan.right_step = spread(tiles * spread(plan.outputs));
+        plan.sums_step = spread(plan.inputs * plan.outputs);
+        plan.left = reserve(&plan.thread_floats, across * plan.left_step);
+        plan.right = reserve(&plan.thread_floats, across * plan.right_step);
+    }
+    plan.sums = reserve(&plan.thread_floats, plan.down * plan.columns * plan.sums_step);
     plan.reduction = (struct reduction){.parts = part_count(correlation, plan.inputs, plan.outputs),
                                         .items = plan.tiling.count,
                                         .capacity = tiles,
@@ -49,17 +58,16 @@ static struct winograd_gradient lay_out(const struct correlation *correlation) {
 }
 
 static struct estimate estimate(const struct correlation *correlation) {
-    struct axis across = correlation->horizontal;
-    bool direct_across =
-        correlation->variation.horizontal_points == 1 && (across.taps > 1 || across.stride > 1);
-    if (direct_across || !winograd_applies(correlation))
+    if (!winograd_applies(correlation))
         return (struct estimate){INFINITY, 0};
     struct winograd_gradient plan = lay_out(correlation);
     const struct tiling *tiling = &plan.tiling;
     int threads = correlation->processor->threads;
     int64_t tiles = tiling->capacity;
-    double block = plan.down * plan.across * multiply_cycles(plan.inputs, plan.outputs, tiles) +
-                   strip_cycles(tiling, plan.inputs) +
+    double row = plan.across == 1 ? multiply_cycles(plan.columns * plan.inputs, plan.outputs,
+                                                    tiles * tiling->width)
+                                  : plan.across * multiply_cycles(plan.inputs, plan.outputs, tiles);
+    double block = plan.down * row + strip_cycles(tiling, plan.inputs) +
                    transform_cycles(correlation, tiling->width, tiles, plan.inputs) +
                    transform_cycles(correlation, tiling->width, tiles, plan.outputs) +
                    moving_cycles((double)(tiles * tiling->height * tiling->width), plan.outputs);
@@ -94,6 +102,44 @@ static void transform_gradients(const struct winograd_gradient *plan, const stru
     }
 }
 
+// Both of these add a block to each row of sums. `product` has the part's sizes.
+static void sum_points(const struct winograd_gradient *plan, const struct block *block, float *own,
+                       struct product product) {
+    const struct tiling *tiling = &plan->tiling;
+    struct sequence left = {own + plan->left, plan->left_step, spread(plan->inputs)};
+    struct sequence right = {own + plan->right, plan->right_step, spread(plan->outputs)};
+    product.left.step_pitch = left.pitch;
+    product.right_pitch = right.pitch;
+    for (int row = 0; row < plan->down; row++) {
+        transform_strip_row(plan->correlation, tiling, block, product.rows,
+                            own + plan->strip + row * tiling->row_pitch, left);
+        struct sequence half = {own + plan->halves + row * plan->halves_step, plan->outputs,
+                                tiling->width * plan->outputs};
+        evaluate(plan->across, tiling->width, NULL,
+                 (struct pass){half, right, product.columns, block->tiles});
+        for (int point = 0; point < plan->across; point++) {
+            product.left.values = left.values + point * left.step;
+            product.right = right.values + point * right.step;
+            multiply(&product);
+            product.result += plan->sums_step;
+        }
+    }
+}
+
+static void sum_rows(const struct winograd_gradient *plan, const struct block *block, float *own,
+                     struct product product) {
+    int64_t *offsets = (int64_t *)(own + plan->offsets);
+    list_columns(plan->correlation, &plan->tiling, block, offsets);
+    product.left.step_offsets = offsets;
+    product.right_pitch = plan->outputs;
+    for (int row = 0; row < plan->down; row++) {
+        product.left.values = own + plan->strip + row * plan->tiling.row_pitch;
+        product.right = own + plan->halves + row * plan->halves_step;
+        multiply(&product);
+        product.result += plan->columns * plan->sums_step;
+    }
+}
+
 static void sum_block(const void *context, int thread, int64_t index, struct span tiles, bool add) {
     const struct winograd_gradient *plan = context;
     const struct correlation *correlation = plan->correlation;
@@ -108,25 +154,23 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
     transform_strip(correlation, tiling, &block, channels, own + plan->strip);
     transform_gradients(plan, &block, own + plan->halves);
     struct lookahead lookahead = lookahead_from(correlation, tiling, tiles, channels, filters);
-    pace_lookahead(&lookahead, plan->down * plan->across, inputs, outputs, block.tiles);
-
-    struct sequence left = {own + plan->left, plan->left_step, spread(plan->inputs)};
-    struct sequence right = {own + plan->right, plan->right_step, spread(plan->outputs)};
-    for (int row = 0; row < plan->down; row++) {
-        transform_strip_row(correlation, tiling, &block, inputs,
-                            own + plan->strip + row * tiling->row_pitch, left);
-        struct sequence half = {own + plan->halves + row * plan->halves_step, plan->outputs,
-                                tiling->width * plan->outputs};
-        evaluate(plan->across, tiling->width, NULL,
-                 (struct pass){half, right, outputs, block.tiles});
-        for (int point = 0; point < plan->across; point++)
-            multiply(&(struct product){
-                inputs, outputs, block.tiles,
-                .left = {left.values + point * left.step, 1, .step_pitch = left.pitch},
-                right.values + point * right.step, right.pitch,
-                own + plan->sums + (row * plan->across + point) * plan->sums_step, plan->outputs,
-                add, &lookahead});
+    struct product product = {inputs,
+                              outputs,
+                              block.tiles,
+                              .left.row_pitch = 1,
+                              .result = own + plan->sums,
+                              .result_pitch = plan->outputs,
+                              .add = add,
+                              .lookahead = &lookahead};
+    if (plan->across == 1) {
+        product.rows += (plan->columns - 1) * plan->inputs;
+        product.depth *= tiling->width;
     }
+    pace_lookahead(&lookahead, plan->down * plan->across, product.rows, outputs, product.depth);
+    if (plan->across == 1)
+        sum_rows(plan, &block, own, product);
+    else
+        sum_points(plan, &block, own, product);
 }
 
 static void flush(const void *context, int64_t index, float *sums, int member, int members) {
@@ -142,15 +186,16 @@ static void flush(const void *context, int64_t index, float *sums, int member, i
         part.inputs.end = whole.inputs.first + smaller(input + piece, share.end);
         float *start = sums + input * plan->outputs;
         int64_t length = span_length(part.inputs) * plan->outputs;
-        struct sequence rows = {start, step, plan->across * step};
-        struct sequence columns = {start, plan->across * step, step};
-        combine(plan->across, width, plan->scales.horizontal,
-                (struct pass){rows, rows, length, plan->down});
+        struct sequence rows = {start, step, plan->columns * step};
+        struct sequence columns = {start, plan->columns * step, step};
+        if (plan->across > 1)
+            combine(plan->across, width, plan->scales.horizontal,
+                    (struct pass){rows, rows, length, plan->down});
         combine(plan->down, height, plan->scales.vertical,
                 (struct pass){columns, columns, length, width});
         for (int64_t tap = 0; tap < height * width; tap++)
             add_to_tap(correlation, tap, part,
-                       start + (tap / width * plan->across + tap % width) * step, plan->outputs);
+                       start + (tap / width * plan->columns + tap % width) * step, plan->outputs);
     }
 }
 

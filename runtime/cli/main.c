@@ -35,7 +35,7 @@ static const struct command tensortally = {
 static tly_status print_version(void) {
     printf("tensortally %s\nkernels: %s (this machine runs", tly_version(),
            instruction_set_names[instruction_set_best()]);
-    for (int set = 0; set < SET_COUNT; set++)
+    for (enum instruction_set set = 0; set < SET_COUNT; set++)
         if (instruction_set_runs_here(set))
             printf(" %s", instruction_set_names[set]);
     printf(")\nOpenBLAS kernels: %s\ncores: %d\n", blas_core_name(), machine_cores());

@@ -123,7 +123,7 @@ static void write_outputs(network *net, FILE *file) {
     for (int i = 0; i <= last; i++)
         if (i == last || net->layers[i].type == YOLO)
             fwrite(net->layers[i].output, sizeof(float),
-                   (size_t)(net->batch * net->layers[i].outputs), file);
+                   (size_t)net->batch * (size_t)net->layers[i].outputs, file);
 }
 
 static void write_boxes(network *net, FILE *file) {

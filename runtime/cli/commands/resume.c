@@ -66,8 +66,8 @@ tly_status resume_recall(struct options *options, json_t **stored) {
             option_read(row, text, (char *)options + row->offset) != TLY_OK)
             return FAIL(TLY_INVALID, "%s: %s: %s", options->resume, *name, tly_error());
     }
-    if (options->kernels &&
-        !instruction_set_runs_here(text_find_word(options->kernels, instruction_set_names)))
+    if (options->kernels && !instruction_set_runs_here((enum instruction_set)text_find_word(
+                                options->kernels, instruction_set_names)))
         options->kernels = own_kernels;
     return TLY_OK;
 }

@@ -1,0 +1,72 @@
+// The forward pass of a few pixels through many weights. Packing the weights would cost more than
+// using them, so an image's patches become the rows of a dense layer, which reads them in order.
+#include <math.h>
+
+#include "kernels/dense_kernels.h"
+#include "kernels/vector/staging.h"
+
+enum { MOST_PIXELS = 192 };
+
+struct streamed {
+    struct dense_task task;
+    struct estimate product;
+    int64_t patches, results, dense, floats;
+};
+
+static struct streamed lay_out(const struct correlation *correlation) {
+    struct dense shape = {tap_count(correlation) * correlation->inputs, correlation->outputs};
+    int64_t pixels = correlation->vertical.outputs * correlation->horizontal.outputs;
+    struct streamed plan = {
+        .task = {{correlation->processor, shape, pixels, NULL}, .pass = PASS_FORWARD}};
+    plan.product = VARIANT(dense).estimate(&plan.task);
+    plan.patches = reserve(&plan.floats, pixels * shape.inputs + LANES);
+    plan.results = reserve(&plan.floats, pixels * shape.outputs + LANES);
+    plan.dense = reserve(&plan.floats, plan.product.workspace_floats);
+    return plan;
+}
+
+static struct estimate estimate(const struct correlation *correlation) {
+    int64_t pixels = correlation->vertical.outputs * correlation->horizontal.outputs;
+    if (correlation->groups != 1 || pixels > MOST_PIXELS)
+        return (struct estimate){INFINITY, 0};
+    struct streamed plan = lay_out(correlation);
+    // One thread stages and finishes, while the others wait.
+    double alone = moving_cycles((double)(pixels * tap_count(correlation)), correlation->inputs) +
+                   moving_cycles((double)pixels, correlation->outputs) + 5000;
+    return (struct estimate){(plan.product.cycles + alone * correlation->processor->threads) *
+                                 (double)correlation->images,
+                             plan.floats};
+}
+
+static void stage_patches(const struct correlation *correlation, int64_t image, float *patch) {
+    struct axis down = correlation->vertical, across = correlation->horizontal;
+    int64_t channels = correlation->inputs;
+    for (int64_t y = 0; y < down.outputs; y++)
+        for (int64_t x = 0; x < across.outputs; x++, patch += tap_count(correlation) * channels)
+            stage(&correlation->input,
+                  (struct region){image,
+                                  down.origin + y * down.stride,
+                                  across.origin + x * across.stride,
+                                  down.taps,
+                                  across.taps,
+                                  {0, channels}},
+                  (struct patch){patch, across.taps * channels, channels});
+}
+
+static void correlate(const struct correlation *correlation) {
+    struct streamed plan = lay_out(correlation);
+    int64_t height = correlation->vertical.outputs, width = correlation->horizontal.outputs,
+            filters = correlation->outputs;
+    plan.task.call.workspace = correlation->workspace + plan.dense;
+    plan.task.input = correlation->workspace + plan.patches;
+    plan.task.weights = correlation->weights.values;
+    plan.task.result = correlation->workspace + plan.results;
+    for (int64_t image = 0; image < correlation->images; image++) {
+        stage_patches(correlation, image, correlation->workspace + plan.patches);
+        VARIANT(dense).run(&plan.task);
+        finish(&correlation->output, (struct region){image, 0, 0, height, width, {0, filters}},
+               (struct patch){plan.task.result, width * filters, filters});
+    }
+}
+
+const struct kernel VARIANT(streamed_correlation) = {estimate, correlate};
