@@ -59,6 +59,14 @@ static void sum_inputs(const void *context, int thread, int64_t part, struct spa
     struct span band = piece_at(shape.outputs, job->band, part);
     float *own = own_workspace(job, thread);
     int64_t pitch = spread(job->outputs);
+    // The next inputs' weights lie straight after these, and arrive while these are multiplied.
+    uintptr_t next = (uintptr_t)(job->task->weights + inputs.end * shape.outputs);
+    struct lookahead lookahead = {
+        span_length(band) == shape.outputs,
+        .streams = {
+            {next, next + (uintptr_t)(span_length(inputs) * shape.outputs) * sizeof(float)}}};
+    pace_lookahead(&lookahead, pieces_of(span_length(band), job->outputs), span_length(job->batch),
+                   job->outputs, span_length(inputs));
     for (int64_t output = band.first; output < band.end; output += job->outputs) {
         int64_t width = smaller(job->outputs, band.end - output);
         copy_matrix(own + job->right, pitch,
@@ -70,7 +78,7 @@ static void sum_inputs(const void *context, int thread, int64_t part, struct spa
                      .row_pitch = shape.inputs,
                      .step_pitch = 1},
             own + job->right, pitch, own + job->result + output - band.first, spread(job->band),
-            add});
+            add, &lookahead});
     }
 }
 
