@@ -11,7 +11,7 @@
 #include "plan/compiler.h"
 
 enum { MOST_CANDIDATES = 256, MOST_SPLITS = 24, MOST_TARGETS = 48 };
-#define MOST_TRIALS INT64_C(36000)
+#define MOST_TRIALS INT64_C(20000)
 #define MOST_STEPS INT64_C(300000000)
 
 // One change to a set of choices.
