@@ -3,20 +3,31 @@ import statistics
 from measure import Bench, Suite, duration, run_steps, size
 
 
+def in_turns(first: list[str], second: list[str], pairs: int) -> tuple[float, float, float]:
+    """Each command's mean step, and their ratio, as medians over pairs of neighbouring runs.
+
+    A shared machine's speed drifts by more than these differences, but little within a pair.
+    """
+    times = [
+        (statistics.mean(run_steps(first).steps), statistics.mean(run_steps(second).steps))
+        for _ in range(pairs)
+    ]
+    one, other = (statistics.median(column) for column in zip(*times, strict=True))
+    return one, other, statistics.median(after / before for before, after in times)
+
+
 def threads(bench: Bench) -> list[str]:
-    one, two = (bench.ours("patches", threads=count).seconds for count in (1, 2))
-    return ["patches, 1 thread then 2", duration(one), duration(two), f"{one / two:.2f}x as fast"]
+    first, second = (bench.command("train", "patches", "--steps", "1", threads=n) for n in (1, 2))
+    one, two, ratio = in_turns(first, second, 3)
+    return ["patches, 1 thread then 2", duration(one), duration(two), f"{1 / ratio:.2f}x as fast"]
 
 
 def tracing(bench: Bench) -> list[str]:
-    """The difference is small, so runs alternate. Means count the steps that flush the file."""
     trace = bench.folder / "trace.jsonl"
-    plain = bench.command("train", "fashion", "--steps", "150")
-    commands = (plain, [*plain, "--trace", str(trace)])
-    rounds = [[statistics.mean(run_steps(each).steps) for each in commands] for _ in range(5)]
+    plain = bench.command("train", "fashion", "--steps", "15")
+    without, traced, ratio = in_turns(plain, [*plain, "--trace", str(trace)], 60)
     trace.unlink()
-    without, traced = (min(times) for times in zip(*rounds, strict=True))
-    change = f"{traced / without - 1:+.1%} time"
+    change = f"{ratio - 1:+.1%} time"
     return ["fashion, untraced then traced", duration(without), duration(traced), change]
 
 

@@ -16,10 +16,11 @@ static void plans_are_cached_by_fetches_and_largest_batch(void **state) {
             trainer_run(&trainer, TLY_INFER, 8 - round, node_named(&trainer, "dense1"), logits));
     }
     assert_int_equal(statistic(&trainer, "compilations"), 2);
+    int64_t before = statistic(&trainer, "tensor_peak_bytes"); // by other methods, it may be more
     trainer_step(&trainer, 9);
     assert_int_equal(statistic(&trainer, "compilations"), 3);
     assert_int_equal(statistic(&trainer, "tensor_peak_bytes"),
-                     statistic(&trainer, "planned_peak_bytes"));
+                     size_max(before, statistic(&trainer, "planned_peak_bytes")));
     assert_int_equal(statistic(&trainer, "step"), 4);
     trainer_close(&trainer);
 }
