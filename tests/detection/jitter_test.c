@@ -43,8 +43,8 @@ static void boxes_stay_on_their_objects(void **state) {
             }
         struct box box = labels[0].box;
         assert_int_equal(labelled_box_count(labels), 1);
-        assert_float_equal(box.x, x / area, 0.003);
-        assert_float_equal(box.y, y / area, 0.003);
+        assert_float_equal(box.x, (float)(x / area), 0.003);
+        assert_float_equal(box.y, (float)(y / area), 0.003);
         assert_float_equal(box.width * box.height, area, 0.003);
         mirrored += box.x > 0.5F;
         clipped += box.x <= box.width / 2;
