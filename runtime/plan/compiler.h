@@ -43,7 +43,7 @@ struct choices {
     bool thrifty;     // with small workspaces
 };
 
-enum { MOST_CHUNKS = 26, MOST_FITTED_ROWS = 1 << 24 };
+enum { MOST_CHUNKS = 26 };
 
 struct compiler {
     struct plan *plan;

@@ -11,7 +11,7 @@ static struct timeline make_room(const struct compiler *compiler, int stretch) {
 
 // Only lean adapts, and not to a batch so large that stepping through it is no answer either.
 static bool can_adapt(const struct plan *plan) {
-    return plan->options.policy == POLICY_LEAN && plan->pass_rows <= MOST_FITTED_ROWS;
+    return plan->options.policy == POLICY_LEAN && plan->pass_rows <= LARGEST_BATCH;
 }
 
 // The plain plan, then those of the frontier that save enough to be worth placing.

@@ -17,6 +17,9 @@ enum {
     MOST_FETCHES = 64,
 };
 
+// The largest that is fitted to a limit, and so the largest that is searched for.
+enum { LARGEST_BATCH = 1 << 24 };
+
 struct plan_options {
     int policy;
     struct processor processor;       // one device's

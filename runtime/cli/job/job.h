@@ -103,7 +103,6 @@ tly_status job_infer(struct job *job, int order, int64_t step);
 // ---- refusal.c
 
 // The largest batch that fits the job's limit, or 0. It stops looking at LARGEST_BATCH.
-enum { LARGEST_BATCH = 1 << 24 };
 tly_status job_largest_batch(const struct job *job, int64_t *batch);
 // For a job that job_plan has just refused: gives the figures and returns TLY_NO_MEMORY. With
 // `figures`, they are also added to that object. Unless `patient`, it looks for the largest batch
