@@ -105,11 +105,14 @@ static void no_cut_file_loads(void **state) {
 
 static void a_cut_jpeg_is_not_mended_by_an_end_marker(void **state) {
     (void)state;
-    const char *const jpegs[] = {"large.jpg", "restarts.jpg", "progressive.jpg"};
+    const char *const jpegs[] = {"large.jpg", "restarts.jpg", "progressive.jpg",
+                                 "progressive-restarts.jpg", "grey.jpg"};
     for (size_t index = 0; index < COUNT_OF(jpegs); index++) {
         struct bytes jpeg = bytes_of(jpegs[index]);
         assert_ok(load_bytes(jpeg.data, jpeg.size + 100)); // data after the end is harmless
-        for (size_t size = jpeg.size * 3 / 4; size > jpeg.size / 2; size -= 7) {
+        memcpy(jpeg.data + jpeg.size - 2, (uint8_t[]){0, 0, 0, 0, 0, 0, 0xFF, 0xFF, 0xD9}, 9);
+        assert_ok(load_bytes(jpeg.data, jpeg.size + 7)); // and so is padding before it
+        for (size_t size = jpeg.size - 1; size > jpeg.size / 2; size--) {
             jpeg.data[size - 2] = 0xFF;
             jpeg.data[size - 1] = 0xD9;
             assert_status(load_bytes(jpeg.data, size), TLY_INVALID);

@@ -16,6 +16,7 @@ struct survey {
     int64_t height, width; // as stored
     int orientation;
     int64_t work_bytes; // the most that decoding takes, the pixels included
+    int64_t scans_end;  // where a JPEG's last scan ends
 };
 
 // No message here names the file.
@@ -23,7 +24,8 @@ typedef tly_status picture_surveyor(struct survey *survey);
 picture_surveyor survey_jpeg, survey_png, survey_bmp, survey_gif, survey_pnm;
 
 // Reads from the file's start. The pixels, and all else, are taken from `room`.
-typedef tly_status picture_decoder(FILE *file, struct room *room, struct raster *raster);
+typedef tly_status picture_decoder(const struct survey *survey, struct room *room,
+                                   struct raster *raster);
 picture_decoder decode_jpeg, decode_with_stb, decode_pnm;
 
 #define CUT_SHORT() FAIL(TLY_INVALID, "the picture is cut short")

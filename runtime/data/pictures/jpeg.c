@@ -13,6 +13,7 @@ enum marker {
     LAST_RESTART = 0xD7,
     END_OF_IMAGE = 0xD9,
     START_OF_SCAN = 0xDA,
+    RESTART_INTERVAL = 0xDD,
     EXIF_SEGMENT = 0xE1,
     ADOBE_SEGMENT = 0xEE,
 };
@@ -25,19 +26,27 @@ struct jpeg {
     int scans, component_count;
     struct component {
         uint8_t name;
+        int64_t blocks;
         uint64_t begun, finished; // a bit for each coefficient
     } components[MOST_COMPONENTS];
+    int64_t units, restart_interval, restarts_due; // a unit is some blocks of every component
+    int64_t marker_start;
     int64_t length;
     uint8_t segment[UINT16_MAX];
 };
 
-static int next_marker(FILE *file) {
-    for (int previous = 0;;) {
+// A marker begins with any number of 0xFF bytes. Restarts are only counted.
+static int next_marker(struct jpeg *jpeg) {
+    FILE *file = jpeg->survey->file;
+    for (int64_t lead = 0;;) {
         int byte = getc_unlocked(file);
-        if (byte == EOF || (previous == 0xFF && byte != 0 && byte != 0xFF &&
-                            (byte < FIRST_RESTART || byte > LAST_RESTART)))
+        if (lead > 0 && byte >= FIRST_RESTART && byte <= LAST_RESTART) {
+            jpeg->restarts_due--;
+        } else if (byte == EOF || (lead > 0 && byte != 0 && byte != 0xFF)) {
+            jpeg->marker_start = ftello(file) - 1 - lead;
             return byte;
-        previous = byte;
+        }
+        lead = byte == 0xFF ? lead + 1 : 0;
     }
 }
 
@@ -82,10 +91,12 @@ static tly_status read_frame(struct jpeg *jpeg, int marker) {
         int down = frame[7 + 3 * index] & 15;
         if (!across || !down || widest % across || tallest % down) // stb_image would overread
             return DAMAGED("its sampling factors do not divide each other");
+        jpeg->components[index].blocks = divide_up(survey->width * across, 8 * widest) *
+                                         divide_up(survey->height * down, 8 * tallest);
     }
+    jpeg->units = divide_up(survey->width, 8 * widest) * divide_up(survey->height, 8 * tallest);
     // Each component's plane, with 16-bit coefficients if progressive; a line of each; the pixels.
-    int64_t samples = divide_up(survey->width, 8 * widest) *
-                      divide_up(survey->height, 8 * tallest) * unit_samples;
+    int64_t samples = jpeg->units * unit_samples;
     survey->work_bytes = DECODER_STATE_BYTES + samples * (jpeg->progressive ? 3 : 1) +
                          MOST_COMPONENTS * survey->width +
                          survey->height * survey->width * (jpeg->component_count >= 3 ? 3 : 1);
@@ -102,6 +113,7 @@ static tly_status read_scan(struct jpeg *jpeg) {
     uint64_t coefficients = jpeg->progressive ? 0 : UINT64_MAX;
     for (int index = band[0]; index <= band[1] && index < COEFFICIENTS; index++)
         coefficients |= UINT64_C(1) << index;
+    int64_t units = jpeg->units;
     for (int listed = 0; listed < scan[0]; listed++)
         for (int index = 0; index < jpeg->component_count; index++) {
             struct component *component = &jpeg->components[index];
@@ -110,7 +122,10 @@ static tly_status read_scan(struct jpeg *jpeg) {
             component->begun |= coefficients;
             if ((band[2] & 15) == 0)
                 component->finished |= coefficients;
+            if (scan[0] == 1)
+                units = component->blocks;
         }
+    jpeg->restarts_due = jpeg->restart_interval ? (units - 1) / jpeg->restart_interval : 0;
     return TLY_OK;
 }
 
@@ -135,6 +150,8 @@ static tly_status read_segment(struct jpeg *jpeg, int marker) {
     if (marker == EXIF_SEGMENT && !jpeg->scans &&
         segment_begins(jpeg, EXIF_PREFIX, sizeof EXIF_PREFIX))
         return survey_exif(jpeg->survey, jpeg->segment, jpeg->length);
+    if (marker == RESTART_INTERVAL && jpeg->length == 2)
+        jpeg->restart_interval = big_endian(jpeg->segment, 2);
     jpeg->has_adobe_segment |= marker == ADOBE_SEGMENT && segment_begins(jpeg, "Adobe", 5);
     return TLY_OK;
 }
@@ -154,9 +171,12 @@ static tly_status check_complete(const struct jpeg *jpeg) {
 tly_status survey_jpeg(struct survey *survey) {
     struct jpeg jpeg = {.survey = survey};
     TRY(survey_skip(survey, 2));
-    while (survey->whole || !jpeg.scans) {
-        int marker = next_marker(survey->file);
-        if (marker == EOF)
+    for (int marker = 0; survey->whole || !jpeg.scans;) {
+        bool follows_scan = marker == START_OF_SCAN;
+        marker = next_marker(&jpeg);
+        if (follows_scan)
+            survey->scans_end = jpeg.marker_start;
+        if (marker == EOF || jpeg.restarts_due > 0)
             return CUT_SHORT();
         if (marker == END_OF_IMAGE)
             return check_complete(&jpeg);

@@ -130,7 +130,7 @@ static tly_status decode(struct opened *opened, struct shape shape, enum input_r
         return FAIL(TLY_INVALID, "the file has changed since it was checked");
     rewind(opened->survey.file);
     struct raster raster = {.orientation = opened->survey.orientation};
-    TRY(opened->format->decode(opened->survey.file, &room, &raster));
+    TRY(opened->format->decode(&opened->survey, &room, &raster));
     return resize_raster(raster, shape, resize, room, pixels);
 }
 

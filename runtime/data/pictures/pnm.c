@@ -40,7 +40,8 @@ tly_status survey_pnm(struct survey *survey) {
     return survey_skip(survey, survey->work_bytes * (pnm.white > UINT8_MAX ? 2 : 1));
 }
 
-tly_status decode_pnm(FILE *file, struct room *room, struct raster *raster) {
+tly_status decode_pnm(const struct survey *survey, struct room *room, struct raster *raster) {
+    FILE *file = survey->file;
     struct pnm pnm;
     TRY(read_header(file, &pnm));
     int64_t count =

@@ -48,43 +48,81 @@ static tly_status take_result(uint8_t *pixels, const int size[3], struct raster 
     return TLY_OK;
 }
 
-tly_status decode_with_stb(FILE *file, struct room *room, struct raster *raster) {
+tly_status decode_with_stb(const struct survey *survey, struct room *room, struct raster *raster) {
     heap.room = room;
     int size[3];
-    return take_result(stbi_load_from_file(file, &size[1], &size[0], &size[2], 0), size, raster);
+    return take_result(stbi_load_from_file(survey->file, &size[1], &size[0], &size[2], 0), size,
+                       raster);
 }
 
-// When a scan ends early, stb_image makes the rest up from zero bits or leaves it out, and says
-// nothing. Counting the blocks that it transforms tells both.
+// When a scan ends early, stb_image makes the rest up from zero bits, or stops at a restart, and
+// says nothing. So after the last scan we supply the zeros, and count them: a whole scan looks
+// ahead into them, but uses none. Counting the transformed blocks tells if it stopped.
 static _Thread_local struct {
+    FILE *file;
     const stbi__jpeg *jpeg;
     void (*transform)(stbi_uc *pixels, int stride, short coefficients[64]);
-    int64_t blocks, blocks_after_end;
-    bool invented;
+    int64_t bytes_left, zero_bits, blocks;
+    bool scans_ended, image_ended, invented;
 } watch;
 
+static int supply_bytes(void *unused, char *bytes, int room) {
+    (void)unused;
+    if (watch.bytes_left > 0) {
+        int count = (int)fread(bytes, 1, (size_t)size_min(room, watch.bytes_left), watch.file);
+        watch.bytes_left -= count;
+        return count;
+    }
+    if (!watch.scans_ended) {
+        watch.zero_bits += 8;
+        *bytes = 0;
+        return 1;
+    }
+    static const uint8_t end_of_image[] = {0xFF, 0xD9};
+    memcpy(bytes, end_of_image, sizeof end_of_image);
+    watch.image_ended = true;
+    return sizeof end_of_image;
+}
+
+static void skip_bytes(void *unused, int count) {
+    (void)unused;
+    fseeko(watch.file, count, SEEK_CUR);
+    watch.bytes_left -= count;
+}
+
+// stb_image asks only outside a scan, while it looks for a marker.
+static int is_at_end(void *unused) {
+    (void)unused;
+    const stbi__context *context = watch.jpeg->s;
+    if (!watch.scans_ended && watch.bytes_left <= 0 &&
+        context->img_buffer == context->img_buffer_end) {
+        watch.scans_ended = true;
+        watch.invented = watch.zero_bits > watch.jpeg->code_bits;
+    }
+    return watch.image_ended || !context->read_from_callbacks;
+}
+
 static void count_block(stbi_uc *pixels, int stride, short coefficients[64]) {
-    enum { MOST_BUFFERED_BLOCKS = 32 }; // it reads 32 bits ahead, and a block takes at least two
     watch.blocks++;
-    bool ended = watch.jpeg->nomore && !STBI__RESTART(watch.jpeg->marker);
-    watch.blocks_after_end = ended ? watch.blocks_after_end + 1 : 0;
-    watch.invented |= !watch.jpeg->progressive && watch.blocks_after_end > MOST_BUFFERED_BLOCKS;
     watch.transform(pixels, stride, coefficients);
 }
 
-tly_status decode_jpeg(FILE *file, struct room *room, struct raster *raster) {
+tly_status decode_jpeg(const struct survey *survey, struct room *room, struct raster *raster) {
     heap.room = room;
-    stbi__context context;
-    stbi__start_file(&context, file);
     stbi__jpeg *jpeg = STBI_MALLOC(sizeof *jpeg);
     if (!jpeg)
         return OUT_OF_MEMORY();
-    jpeg->s = &context;
     stbi__setup_jpeg(jpeg);
     memset(&watch, 0, sizeof watch);
+    watch.file = survey->file;
+    watch.bytes_left = survey->scans_end;
     watch.jpeg = jpeg;
     watch.transform = jpeg->idct_block_kernel;
     jpeg->idct_block_kernel = count_block;
+    stbi__context context;
+    stbi__start_callbacks(&context, &(stbi_io_callbacks){supply_bytes, skip_bytes, is_at_end},
+                          NULL);
+    jpeg->s = &context;
 
     int size[3];
     TRY(take_result(load_jpeg_image(jpeg, &size[1], &size[0], &size[2], 0), size, raster));
