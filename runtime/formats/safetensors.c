@@ -269,22 +269,30 @@ static int64_t integer_at(const union piece *piece, enum stored_type type, int64
     }
 }
 
+// Into floats or 64-bit integers, whichever kind the tensor holds.
+static tly_status read_converted(const struct safetensors *file, const struct stored_tensor *tensor,
+                                 int64_t first, int64_t count, void *values) {
+    union piece piece;
+    for (int64_t done = 0; done < count; done += PIECE_VALUES) {
+        int64_t length = size_min(count - done, PIECE_VALUES);
+        TRY(read_values(file, tensor, first + done, length, &piece));
+        for (int64_t index = 0; index < length; index++)
+            if (stored_type_is_float(tensor->type))
+                ((float *)values)[done + index] = float_at(&piece, tensor->type, index);
+            else
+                ((int64_t *)values)[done + index] = integer_at(&piece, tensor->type, index);
+    }
+    return TLY_OK;
+}
+
 tly_status safetensors_read_floats(const struct safetensors *file,
                                    const struct stored_tensor *tensor, int64_t first, int64_t count,
                                    float *values) {
     if (!stored_type_is_float(tensor->type))
         return FAIL(TLY_INVALID, "%s: '%s' is %s, not F32, F16, BF16 or F64", file->path,
                     tensor->name, stored_type_name(tensor->type));
-    if (tensor->type == STORED_F32)
-        return read_values(file, tensor, first, count, values);
-    union piece piece;
-    for (int64_t done = 0; done < count; done += PIECE_VALUES) {
-        int64_t length = size_min(count - done, PIECE_VALUES);
-        TRY(read_values(file, tensor, first + done, length, &piece));
-        for (int64_t index = 0; index < length; index++)
-            values[done + index] = float_at(&piece, tensor->type, index);
-    }
-    return TLY_OK;
+    return tensor->type == STORED_F32 ? read_values(file, tensor, first, count, values)
+                                      : read_converted(file, tensor, first, count, values);
 }
 
 tly_status safetensors_read_integers(const struct safetensors *file,
@@ -293,14 +301,7 @@ tly_status safetensors_read_integers(const struct safetensors *file,
     if (tensor->type > STORED_I64)
         return FAIL(TLY_INVALID, "%s: '%s' is %s, not integers such as I64", file->path,
                     tensor->name, stored_type_name(tensor->type));
-    union piece piece;
-    for (int64_t done = 0; done < count; done += PIECE_VALUES) {
-        int64_t length = size_min(count - done, PIECE_VALUES);
-        TRY(read_values(file, tensor, first + done, length, &piece));
-        for (int64_t index = 0; index < length; index++)
-            values[done + index] = integer_at(&piece, tensor->type, index);
-    }
-    return TLY_OK;
+    return read_converted(file, tensor, first, count, values);
 }
 
 // ---- Writing ----
