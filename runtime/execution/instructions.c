@@ -288,10 +288,10 @@ static tly_status blame_layer(const struct run *run, const struct node *node) {
     for (int parameter = 0; parameter < node->parameter_count; parameter++)
         weights &= all_finite(variable_address(run, node->variables[parameter]),
                               parameter_size(&node->parameters[parameter]));
-    return FAIL(
-        TLY_FAILED,
-        "the loss is not finite at step %lld: %s is the first layer to give a value that is not%s",
-        (long long)run->step, node->name, weights ? "" : ", and neither are its weights");
+    return FAIL(TLY_FAILED,
+                LOSS_NOT_FINITE
+                " at step %lld: %s is the first layer to give a value that is not%s",
+                (long long)run->step, node->name, weights ? "" : ", and neither are its weights");
 }
 
 // A loss is always watched, and it comes before every update. The rest only on a second look.

@@ -6,6 +6,9 @@
 
 #include "plan/plan.h"
 
+// How a failure is told when the weights, not the machine, went wrong.
+#define LOSS_NOT_FINITE "the loss is not finite"
+
 const tly_graph *session_graph(const tly_session *session);
 
 // The plan of the last tly_session_plan or tly_session_run, even if it did not fit; or NULL.

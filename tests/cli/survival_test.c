@@ -133,6 +133,7 @@ static void assert_rescued(struct outcome outcome, const char *cause) {
     assert_true(step > 0);
     tensortally(0, TRAIN " --save whole --steps %ld", step);
     assert_same_files("rescued", "whole");
+    assert_int_equal(remove(scratch_path("rescued")), 0);
 }
 
 static void a_run_that_fails_saves_its_last_whole_step(void **state) {
@@ -147,6 +148,20 @@ static void a_run_that_fails_saves_its_last_whole_step(void **state) {
                          "mv away pictures/dark/3.pgm; exit $(cat status)",
                          train),
                    "3.pgm");
+}
+
+static void a_run_that_fails_leaves_another_runs_checkpoint(void **state) {
+    (void)state;
+    tensortally(0, TRAIN " --steps 9 --seed 3 --save prized && cp prized copy");
+    assert_contains(tensortally(1, TRAIN " --save ./prized --trace /dev/full").errors,
+                    "Saved step 1 to ./rescued-prized");
+    assert_same_files("prized", "copy");
+    tensortally(0, TRAIN " --steps 1 --save whole");
+    assert_same_files("rescued-prized", "whole");
+
+    tensortally(1, TRAIN " --steps 20 --resume prized --trace /dev/full");
+    tensortally(0, TRAIN " --steps 10 --seed 3 --save whole");
+    assert_same_files("prized", "whole");
 }
 
 static void resuming_does_not_change_a_files_format(void **state) {
@@ -194,6 +209,10 @@ static void what_would_fail_late_or_lose_a_file_is_refused_first(void **state) {
     assert_contains(tensortally(2, "%s one.pgm --trace ./one.pgm", predict).errors, "written over");
     assert_contains(tensortally(2, "%s --names one.pgm --trace one.pgm", predict).errors,
                     "written over");
+    for (const char *const *option = (const char *const[]){"trace", "report", "save", NULL};
+         *option; option++)
+        assert_contains(tensortally(2, TRAIN " --%s pictures/dark/1.pgm", *option).errors,
+                        "written over");
     assert_same_files("one.pgm", "pictures/dark/1.pgm");
 }
 
@@ -206,6 +225,7 @@ int main(void) {
         cmocka_unit_test(the_path_is_tried_before_the_first_step),
         cmocka_unit_test(failures_leave_the_earlier_checkpoint_whole),
         cmocka_unit_test(a_run_that_fails_saves_its_last_whole_step),
+        cmocka_unit_test(a_run_that_fails_leaves_another_runs_checkpoint),
         cmocka_unit_test(resuming_does_not_change_a_files_format),
         cmocka_unit_test(resuming_leaves_out_the_slots_of_layers_now_frozen),
         cmocka_unit_test(what_would_fail_late_or_lose_a_file_is_refused_first),

@@ -60,7 +60,7 @@ static tly_status score_example(const struct job *job, const struct order *order
                     dataset_example_name(order->dataset, example).text, answer.node->name, label);
     scores->loss -= answer_log_probability(answer, label);
     if (!isfinite(scores->loss))
-        return FAIL(TLY_FAILED, "%s: the loss is not finite",
+        return FAIL(TLY_FAILED, "%s: " LOSS_NOT_FINITE,
                     dataset_example_name(order->dataset, example).text);
     scores->count++;
     scores->correct += predicted == label;

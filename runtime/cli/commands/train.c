@@ -45,14 +45,32 @@ static void note_saved(const struct training *training) {
     note("Saved step %" PRId64 " to %s.", training->saved_step, training->job.options.save);
 }
 
+// The checkpoint of some other run may be worth more than what is left of a failed one.
+static bool holds_another_run(const struct training *training) {
+    const struct options *options = &training->job.options;
+    struct stat file;
+    return training->saved_step < 0 && !same_file(options->save, options->resume) &&
+           stat(options->save, &file) == 0 && S_ISREG(file.st_mode) && file.st_size > 0;
+}
+
+static tly_status save_beside(const struct training *training) {
+    const char *path = training->job.options.save, *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    char beside[PATH_MAX + 16];
+    snprintf(beside, sizeof beside, "%.*srescued-%s", (int)(name - path), path, name);
+    TRY(tly_session_save(training->job.session, beside));
+    note("Saved step %" PRId64 " to %s, and left %s as it was.", training->step, beside, path);
+    return TLY_OK;
+}
+
 // A run that fails keeps its last whole step, unless those weights are what went wrong.
 static tly_status rescue(struct training *training, tly_status status) {
     struct failure failure = failure_keep(status);
     // A step whose trace could not be written has been taken all the same.
     TRY(tly_session_statistic(training->job.session, "step", &training->step));
     if (training->job.options.save && training->step > training->progress.first_step &&
-        !training->saving_failed && !strstr(failure.message, "the loss is not finite") &&
-        save(training) != TLY_OK)
+        !training->saving_failed && !strstr(failure.message, LOSS_NOT_FINITE) &&
+        (holds_another_run(training) ? save_beside(training) : save(training)) != TLY_OK)
         note("%s", tly_error());
     if (training->saved_step >= 0)
         note_saved(training);

@@ -9,6 +9,7 @@
 #include "cli/failure.h"
 #include "cli/paths.h"
 #include "cli/terminal/output.h"
+#include "data/pictures/picture.h"
 #include "formats/checkpoint.h"
 
 const char *job_weights_path(const struct job *job) {
@@ -38,6 +39,9 @@ static tly_status check_paths(const struct options *options, struct arguments in
             if (same_file(paths[written], paths[other]))
                 return FAIL(TLY_INVALID, "%s is given twice, and would be written over",
                             paths[written]);
+        struct picture_facts facts; // it may be one of a data folder's
+        if (paths[written] && picture_inspect(paths[written], &facts) == TLY_OK)
+            return FAIL(TLY_INVALID, "%s is a picture, and would be written over", paths[written]);
     }
     for (int index = 0; index < inputs.count; index++)
         if (same_file(options->trace, inputs.items[index]))
