@@ -12,6 +12,7 @@ PACKAGES := openblas jansson zlib libexif
 EXTRA_FLAGS ?=
 PKG_CONFIG  ?= pkg-config
 OBJCOPY     ?= objcopy
+NM          ?= nm
 
 # For the targets that install packages first and then build with them, on every core.
 INSTALL_PACKAGES := runtime/packaging/install-packages
@@ -70,15 +71,18 @@ $(BUILD)/internal.a: $(LIBRARY_OBJECTS)
 	@rm -f $@
 	@$(AR) rcs $@ $^
 
+# The libraries hold what the public functions reach; the rest of internal.a is the command's.
+PUBLIC_PART = $$($(NM) --defined-only $< | sed -n 's/.* T tly_/-utly_/p') $<
+
 # One object with only the tly_ names left global, so that ours cannot clash with a program's.
-$(BUILD)/libtensortally.a: $(LIBRARY_OBJECTS)
-	@$(CC) -r -nostdlib $^ -o $(BUILD)/objects/tensortally.o
+$(BUILD)/libtensortally.a: $(BUILD)/internal.a
+	@$(CC) -r -nostdlib $(PUBLIC_PART) -o $(BUILD)/objects/tensortally.o
 	$(OBJCOPY) --localize-hidden $(BUILD)/objects/tensortally.o
 	@rm -f $@
 	$(AR) rcs $@ $(BUILD)/objects/tensortally.o
 
-$(BUILD)/libtensortally.so: $(LIBRARY_OBJECTS)
-	@$(LINK) -shared -Wl,-soname,$(SONAME) $^ $(LIBRARIES) -o $@.$(VERSION)
+$(BUILD)/libtensortally.so: $(BUILD)/internal.a
+	@$(LINK) -shared -Wl,-soname,$(SONAME) $(PUBLIC_PART) -Wl,--as-needed $(LIBRARIES) -o $@.$(VERSION)
 	ln -sf libtensortally.so.$(VERSION) $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 

@@ -34,12 +34,6 @@ static const struct kernel *kernel_for(const struct processor *processor, int al
     }
 }
 
-const char *convolution_method_name(struct convolution_method method) {
-    static const char *const names[] = {"im2col",    "direct", "winograd",
-                                        "depthwise", "sparse", "streamed"};
-    return names[method.algorithm];
-}
-
 bool convolution_method_calls_blas(struct convolution_method method) {
     return method.algorithm == IM2COL;
 }

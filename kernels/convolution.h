@@ -46,7 +46,6 @@ struct convolution_limits {
 struct convolution_method convolution_choose(const struct processor *, const struct convolution *,
                                              enum convolution_pass, int64_t images,
                                              struct convolution_limits);
-const char *convolution_method_name(struct convolution_method);
 bool convolution_method_calls_blas(struct convolution_method); // see kernels/blas.h
 // Never less for more images.
 int64_t convolution_workspace(const struct processor *, const struct convolution *,

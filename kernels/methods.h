@@ -13,4 +13,10 @@ enum { MOST_METHODS = (ALGORITHM_COUNT + MOST_WINOGRAD_POINTS * MOST_WINOGRAD_PO
 int convolution_methods(const struct processor *, const struct convolution *, enum convolution_pass,
                         struct convolution_method methods[MOST_METHODS]);
 
+static inline const char *convolution_method_name(struct convolution_method method) {
+    static const char *const names[] = {"im2col",    "direct", "winograd",
+                                        "depthwise", "sparse", "streamed"};
+    return names[method.algorithm];
+}
+
 #endif

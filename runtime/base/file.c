@@ -2,6 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -21,6 +24,19 @@ tly_status file_open(const char *path, int *descriptor, int64_t *size) {
         return FAIL(TLY_INVALID, "%s: is not a regular file", path);
     }
     *size = facts.st_size;
+    return TLY_OK;
+}
+
+tly_status file_open_scratch(int *descriptor) {
+    const char *folder = getenv("TMPDIR");
+    folder = folder && folder[0] ? folder : "/tmp";
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/tensortally-XXXXXX", folder);
+    *descriptor = mkostemp(path, O_CLOEXEC);
+    if (*descriptor < 0)
+        return FAIL(TLY_FAILED, "cannot make a temporary file in %s: %s; set TMPDIR", folder,
+                    strerror(errno));
+    unlink(path);
     return TLY_OK;
 }
 

@@ -6,6 +6,9 @@
 
 // Refuses folders, and pipes, on which opening or reading could wait for ever.
 tly_status file_open(const char *path, int *descriptor, int64_t *size);
+// A file with no name in $TMPDIR, or /tmp, open for reading and writing. The message names the
+// folder.
+tly_status file_open_scratch(int *descriptor);
 tly_status file_read_at(int descriptor, const char *path, int64_t offset, int64_t count,
                         void *bytes);
 // Carries a CRC-32 on over `count` bytes.

@@ -74,6 +74,11 @@ bool text_same_word(const char *left, const char *right) {
     return strcasecmp_l(left, right, plain_locale()) == 0;
 }
 
+bool text_ends_with(const char *text, const char *ending) {
+    size_t length = strlen(text), tail = strlen(ending);
+    return length >= tail && text_same_word(text + length - tail, ending);
+}
+
 int text_find_word(const char *word, const char *const *words) {
     for (int index = 0; words && words[index]; index++)
         if (text_same_word(word, words[index]))

@@ -20,7 +20,8 @@ struct short_text {
 struct short_text text_of_number(double value); // the shortest that reads back the same
 
 char *text_trim(char *text); // cuts off spaces and tabs at both ends, in place
-bool text_same_word(const char *left, const char *right); // in any letter case
+bool text_same_word(const char *left, const char *right);  // in any letter case
+bool text_ends_with(const char *text, const char *ending); // likewise
 // `words` ends with NULL. The index of `word` in any letter case, or -1.
 int text_find_word(const char *word, const char *const *words);
 // The nearest of `words`, for a message: "did you mean 'conv'?".

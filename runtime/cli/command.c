@@ -42,7 +42,7 @@ static void parser_prepare(struct parser *parser, const struct command *command,
     *parser = (struct parser){.letters = ":h"};
     for (int group = 0; group < MOST_GROUPS && command->groups[group].rows; group++)
         for (const struct option_row *row = command->groups[group].rows; row->name; row++)
-            parser_add(parser, row, settings + command->groups[group].offset);
+            parser_add(parser, row, settings);
     parser->names[parser->count] = "help";
     parser->options[parser->count] = (struct option){"help", no_argument, NULL, 'h'};
 }

@@ -41,11 +41,9 @@ struct option_row {   // NOLINT(clang-analyzer-optin.performance.Padding): order
     bool required;
 };
 
-// Commands share a table by holding its struct in their settings, at `offset`.
 struct option_group {
     const char *title;
     const struct option_row *rows;
-    size_t offset;
 };
 
 struct arguments {

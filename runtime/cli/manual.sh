@@ -30,4 +30,15 @@ A file to trace to, for any program that uses the library.
 .TP
 .B TENSORTALLY_LOG
 With the value \fBmemory\fR, allocations go to standard error in TensorFlow's syntax.
+.TP
+.B TMPDIR
+Where gzipped images are unpacked, and where a page's trace is kept meanwhile.
+.SH FILES
+Under the prefix that the command is installed in:
+.TP
+.I share/tensortally/models/
+The example models. A bare name such as \fBphotos.net\fR finds one.
+.TP
+.I share/doc/tensortally/
+The manual.
 END

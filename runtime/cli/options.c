@@ -45,7 +45,7 @@ const struct option_row kernel_options[] = {
     {0},
 };
 
-const struct option_row trace_options[] = {
+const struct option_row output_options[] = {
     {"json", OPTION_FLAG, OPTION_FIELD(json), .help = "print results as JSON, an object a line"},
     {"trace", OPTION_TEXT, OPTION_FIELD(trace), "FILE",
      .help = "write every allocation, operation and free as JSON Lines"},

@@ -28,8 +28,8 @@ struct options {
 #define OPTION_FIELD(field) offsetof(struct options, field)
 
 // Each table serves a struct options, so a command's settings begin with one.
-extern const struct option_row model_options[], memory_options[], kernel_options[], trace_options[],
-    training_options[];
+extern const struct option_row model_options[], memory_options[], kernel_options[],
+    output_options[], training_options[];
 
 static inline bool options_limit_pools(const struct options *options) {
     return options->pool_size || options->device_settings.count > 0;

@@ -22,6 +22,12 @@ _tensortally() {
         words="$(sed -n 's/^  \(-., \)\{0,1\}\(--[a-z-]*\).*/\2/p' <<<"$help") --help"
     elif [[ $previous == --* ]]; then
         words=$(_tensortally_choices "$help" "$previous")
+    elif [[ $previous == @(plan|train|eval|predict|report) ]]; then
+        local home
+        home=$(dirname "$(realpath "$(type -P "${path[0]}")")")
+        words=$(find "$home/../share/tensortally/models" -type f -printf '%f\n' 2>/dev/null)
+        # The user's own files come first.
+        compgen -f -- "$current" >/dev/null && words=
     fi
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
 }

@@ -9,7 +9,7 @@
 
 #include "base/random.h"
 #include "data/sources/source.h"
-#include "graph/node.h"
+#include "ops/node.h"
 
 // NULL for a path that is none of the formats, and so can only be a picture.
 static source_opener *recognise(const char *path) {
@@ -21,7 +21,7 @@ static source_opener *recognise(const char *path) {
         return open_cifar;
     if (path_is_folder(path))
         return open_pictures;
-    return path_has_ending(path, ".safetensors") ? open_tensors : NULL;
+    return text_ends_with(path, ".safetensors") ? open_tensors : NULL;
 }
 
 bool dataset_is_pictures(const char *path) {

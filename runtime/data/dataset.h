@@ -9,7 +9,8 @@
 #include "base/text.h"
 #include "data/resize.h"
 
-enum { MOST_CLASSES = 1 << 20, MOST_ROWS = 1 << 28, SYNTHETIC_STEPS = 10 };
+enum { MOST_CLASSES = 1 << 20, MOST_ROWS = 1 << 28 };
+enum { SYNTHETIC_STEPS = 10, SYNTHETIC_CLASSES = 10 };
 // What a thread that reads rows makes resident beside its room: its stack and its part of the heap.
 enum { READER_THREAD_BYTES = 384 * KIB };
 
@@ -56,8 +57,7 @@ struct dataset_request {
 
 struct dataset {
     struct dataset_request request;
-    const char *kind; // "synthetic", "pictures", "IDX", "CIFAR-10" or "safetensors"
-    tly_type type;    // of a row, which is channels-last and of request.shape
+    tly_type type; // of a row, which is channels-last and of request.shape
     int64_t row_bytes;
     int64_t rows, examples;
     int64_t largest_example; // rows: the largest bag, or 1
@@ -69,6 +69,7 @@ struct dataset {
     struct {
         int64_t unusable;              // files that were left out
         int64_t other_files;           // not pictures by their names, and ignored
+        struct short_text other_file;  // the name of one of those
         struct pair smallest, largest; // by area, upright, before resizing
     } summary;
 

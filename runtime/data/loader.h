@@ -5,7 +5,7 @@
 
 #include "data/order.h"
 
-enum { MOST_ORDERS = 2, DEFAULT_CACHE_BYTES = 256 << 20 };
+enum { MOST_ORDERS = 2 };
 
 struct loader_request {
     struct order orders[MOST_ORDERS]; // training and evaluation take turns in one reservation

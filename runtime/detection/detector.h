@@ -2,8 +2,8 @@
 #ifndef DETECTION_DETECTOR_H
 #define DETECTION_DETECTOR_H
 
-#include "detection/box.h"
 #include "graph/graph.h"
+#include "ops/darknet/box.h"
 
 struct detector {
     const tly_graph *graph;

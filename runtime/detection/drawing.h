@@ -3,7 +3,7 @@
 #define DETECTION_DRAWING_H
 
 #include "data/pictures/picture.h"
-#include "detection/box.h"
+#include "ops/darknet/box.h"
 
 // An outline in the class's colour, with `caption` at its top left corner.
 void draw_detection(struct picture picture, const struct detection *detection, const char *caption);

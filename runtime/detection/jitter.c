@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "detection/box.h"
-#include "graph/node.h"
+#include "ops/darknet/box.h"
+#include "ops/node.h"
 
 // What is shown along one axis, in fractions of the picture. A negative length mirrors it.
 struct view {

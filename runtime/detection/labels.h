@@ -3,8 +3,8 @@
 #define DETECTION_LABELS_H
 
 #include "data/dataset.h"
-#include "detection/box.h"
 #include "graph/graph.h"
+#include "ops/darknet/box.h"
 
 enum { MOST_LABEL_BYTES = 1 << 20 };
 

@@ -2,7 +2,7 @@
 #ifndef DETECTION_PRECISION_H
 #define DETECTION_PRECISION_H
 
-#include "detection/box.h"
+#include "ops/darknet/box.h"
 
 struct class_precision {
     int64_t labels;

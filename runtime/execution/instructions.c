@@ -221,6 +221,7 @@ static void run_tower(void *context, int tower, int towers) {
 static void run_stage(const struct run *run, const struct instruction *instruction) {
     struct tower_job job = {run, instruction};
     clear_new_sums(run, instruction);
+    run->session->moved_statistics |= (instruction->stage->flags & COMMIT) != 0;
     if (instruction->device == TOWERS)
         processor_run(&run->session->tower_team, run_tower, &job);
     else

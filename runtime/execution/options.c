@@ -147,8 +147,9 @@ static tly_status set_option(tly_session *session, struct settings *settings, en
     case OPTION_SEED:
         return read_count(text, INT64_MIN, INT64_MAX, &settings->seed);
     case OPTION_STEP:
-        session->half_updated = false; // resuming sets it
-        return read_count(text, 0, INT64_MAX / 2, &session->step);
+        TRY(read_count(text, 0, INT64_MAX / 2, &session->step));
+        session->half_updated = session->moved_statistics = false; // resuming sets the step
+        return TLY_OK;
     case OPTION_TRACE:
         return journal_open(&session->allocator.journal, text);
     case OPTION_TRACE_STEPS:

@@ -79,7 +79,8 @@ tly_status size_pools(tly_session *session, const int64_t bytes[MOST_DEVICES]) {
         for (int device = 0; device < MOST_DEVICES; device++) {
             int64_t wanted = wanted_bytes(session, device, bytes[device], keep);
             if ((wanted > allocator->devices[device].pool.bytes) == growing)
-                TRY(allocator_resize(allocator, device, wanted, session->step));
+                TRY(allocator_resize(allocator, device, wanted, session->step,
+                                     &session->processors[device]));
         }
     return TLY_OK;
 }

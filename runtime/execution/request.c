@@ -85,18 +85,27 @@ tly_status check_training(const struct plan *plan, bool running) {
          index++) {
         const struct instruction *instruction = &plan->instructions[index];
         const struct node *node = graph->nodes[plan->nodes[instruction->node].handle];
-        bool has_no_kernel =
-            running && instruction->kind == INSTRUCTION_STAGE && !instruction->stage->run;
         bool is_checked = node->operation->check_training &&
                           (running || (!node->assumed && node->operation->flags & IS_LOSS));
         tly_status status =
             is_checked ? node->operation->check_training(node, source_of_scores(graph, node))
                        : TLY_OK;
-        if (status == TLY_OK && has_no_kernel)
-            status = FAIL(TLY_INVALID, "a %s layer can be planned and run forward, but not trained",
-                          node->operation->kind);
         if (status != TLY_OK)
             return graph_blame(graph, node, status);
+    }
+    return TLY_OK;
+}
+
+tly_status session_check_kernels(const tly_session *session) {
+    const struct plan *plan = session->last->plan;
+    for (const struct instruction *each = plan->instructions;
+         each < plan->instructions + plan->instruction_count; each++) {
+        if (each->kind != INSTRUCTION_STAGE || each->stage->run)
+            continue;
+        const struct node *node = plan->graph->nodes[plan->nodes[each->node].handle];
+        error_set("a %s layer can be planned and run forward, but not trained",
+                  node->operation->kind);
+        return graph_blame(plan->graph, node, TLY_INVALID);
     }
     return TLY_OK;
 }

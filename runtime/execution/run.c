@@ -36,13 +36,17 @@ static tly_status start_once(struct processor *processor, struct processor wante
 }
 
 static tly_status start_threads(tly_session *session, const struct plan *plan) {
-    int threads = 0;
     TRY(start_once(&session->tower_team,
                    (struct processor){plan->options.processor.set, plan->options.towers, NULL}));
-    for (int device = 0; device < plan->device_count; device++) {
+    for (int device = 0; device < plan->device_count; device++)
         TRY(start_once(&session->processors[device], device_processor(&plan->options, device)));
+    return TLY_OK;
+}
+
+static tly_status start_blas(tly_session *session, const struct plan *plan) {
+    int threads = 0;
+    for (int device = 0; device < plan->device_count; device++)
         threads += session->processors[device].threads;
-    }
     if (threads <= session->blas_threads || !plan_uses_blas(plan))
         return TLY_OK;
     // OpenBLAS would wait for this room for ever.
@@ -92,7 +96,7 @@ static tly_status traced_run(struct run *run) {
     if (status == TLY_OK)
         announce_step(run, machine_nanoseconds() - start);
     if (status == TLY_OK && run->step > run->session->step)
-        run->session->half_updated = false;
+        run->session->half_updated = run->session->moved_statistics = false;
     if (run->diverged) { // the same again, watching every layer, for the first that went wrong
         journal->muted = run->diagnosing = true;
         execute(run);
@@ -116,14 +120,16 @@ tly_status tly_session_run(tly_session *session, tly_mode mode, const tly_feed *
     TRY(journal_join_environment(&session->allocator.journal));
     TRY(find_plan(session, &request, false));
     TRY(check_training(session->last->plan, true));
+    TRY(session_check_kernels(session));
     if (!session->last->plan->fits)
         return refuse_plan(session, session->last);
 
     struct run run = run_of(session, request.rows);
     run.feeds = feeds;
     run.fetches = fetches;
-    TRY(take_memory(&run));
     TRY(start_threads(session, run.compiled->plan));
+    TRY(take_memory(&run));
+    TRY(start_blas(session, run.compiled->plan));
     TRY(traced_run(&run));
     session->step = run.step;
     run.compiled->runs++;

@@ -36,7 +36,8 @@ tly_status tly_session_close(tly_session *session) {
     forget_plans(session);
     release_variables(session);
     for (int device = 0; device < MOST_DEVICES; device++)
-        allocator_resize(&session->allocator, device, 0, session->step);
+        allocator_resize(&session->allocator, device, 0, session->step,
+                         &session->processors[device]);
     tly_status status = journal_close(&session->allocator.journal);
     json_decref(session->metadata);
     free(session);
@@ -48,6 +49,20 @@ tly_status session_check_whole(const tly_session *session) {
         return FAIL(TLY_FAILED, "step %lld failed after it had updated some of the weights",
                     (long long)session->step + 1);
     return TLY_OK;
+}
+
+bool session_moved_statistics(const tly_session *session) {
+    return session->moved_statistics;
+}
+
+int session_threads(const tly_session *session) {
+    const struct plan_options *options = &session->settings.plan;
+    int devices = options->towers, threads = 0;
+    for (tly_node node = 0; node < session->graph->node_count; node++)
+        devices = (int)size_max(devices, session->graph->nodes[node]->device + 1);
+    for (int device = 0; device < devices; device++)
+        threads += device_processor(options, device).threads;
+    return threads;
 }
 
 const tly_graph *session_graph(const tly_session *session) {

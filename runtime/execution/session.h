@@ -20,6 +20,13 @@ int64_t session_pool_bytes(const tly_session *session, const struct plan *plan);
 
 // Fails if the last training step stopped between two of its updates.
 tly_status session_check_whole(const tly_session *session);
+// Whether it stopped after a subdivision had moved the running statistics.
+bool session_moved_statistics(const tly_session *session);
+// Fails if the last plan holds a layer that can be planned and run forward, but not trained.
+tly_status session_check_kernels(const tly_session *session);
+
+// The most threads that compute, over all devices, under the options as they are now.
+int session_threads(const tly_session *session);
 
 // Traces one step of that plan as a real run would, allocating nothing, even if it does not fit.
 // Only for a session that has not run; it can only be closed afterwards.

@@ -41,7 +41,7 @@ struct tly_session {
     struct settings settings;
     json_t *metadata;
     int64_t step, compilations, extensions, uses;
-    bool half_updated;
+    bool half_updated, moved_statistics; // by a step that has not ended
 
     struct allocator allocator;
     struct processor processors[MOST_DEVICES], tower_team;

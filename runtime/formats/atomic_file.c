@@ -136,3 +136,19 @@ tly_status atomic_file_try(const char *path) {
     TRY(find_target(path, &target));
     return is_special(&target) ? TLY_OK : write_draft(&target, write_one_byte, NULL, false);
 }
+
+tly_status atomic_file_reserve(const char *path, int64_t bytes, int *descriptor) {
+    *descriptor = -1;
+    struct target target;
+    TRY(find_target(path, &target));
+    if (is_special(&target))
+        return TLY_OK;
+    *descriptor = open(target.folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    if (*descriptor < 0 || fallocate(*descriptor, 0, 0, bytes) == 0)
+        return TLY_OK;
+    int cause = errno;
+    close(*descriptor);
+    *descriptor = -1;
+    return cause == ENOSPC || cause == EDQUOT || cause == EFBIG ? cannot_write(path, cause)
+                                                                : TLY_OK;
+}

@@ -15,4 +15,8 @@ tly_status atomic_file_write(const char *path, file_writer *writer, void *contex
 // Goes through the same steps with one byte, short of replacing the file.
 tly_status atomic_file_try(const char *path);
 
+// Holds disk space for a draft of that size, where the file system can, until `*descriptor` is
+// closed. That is -1 if nothing is held.
+tly_status atomic_file_reserve(const char *path, int64_t bytes, int *descriptor);
+
 #endif

@@ -20,6 +20,10 @@ tly_status checkpoint_metadata(const char *path, json_t **metadata);
 // The size that the file gives to the graph's `dense classes`, or 0 if it does not say.
 tly_status checkpoint_classes(const char *path, const tly_graph *graph, int64_t *classes);
 
+// The optimizer's settings and the schedule, to compare; for the caller to free. NULL if memory ran
+// out.
+char *checkpoint_rates_text(const tly_graph *graph);
+
 // The length of a safetensors file's header, which loading holds in memory; otherwise 0.
 int64_t checkpoint_header_bytes(const char *path);
 

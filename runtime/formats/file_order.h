@@ -2,7 +2,7 @@
 #ifndef FORMATS_FILE_ORDER_H
 #define FORMATS_FILE_ORDER_H
 
-#include "graph/node.h"
+#include "ops/node.h"
 
 enum { RUN_VALUES = 8192 }; // small enough for the stack, large enough to hide the system calls
 

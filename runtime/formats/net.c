@@ -50,14 +50,13 @@ static tly_status read_model(tly_graph *graph, const char *path) {
     graph->path = strdup(path);
     if (!graph->path)
         return OUT_OF_MEMORY();
-    const char *extension = strrchr(path, '.');
-    TRY(extension && text_same_word(extension, ".cfg")
-            ? darknet_read_network(graph, path)
-            : text_read_lines(path, MOST_MODEL_BYTES, read_line,
-                              &(struct reading){.graph = graph}));
+    TRY(text_ends_with(path, ".cfg") ? darknet_read_network(graph, path)
+                                     : text_read_lines(path, MOST_MODEL_BYTES, read_line,
+                                                       &(struct reading){.graph = graph}));
     if (graph->node_count == 0)
         return FAIL(TLY_INVALID,
-                    "%s: there are no layers: a model begins with such as 'input 28x28x1'", path);
+                    "%s: there are no layers: a model begins with a line such as 'input 28x28x1'",
+                    path);
     return assume_loss(graph);
 }
 

@@ -2,8 +2,8 @@
 #ifndef GRAPH_GRAPH_H
 #define GRAPH_GRAPH_H
 
-#include "graph/node.h"
 #include "graph/training.h"
+#include "ops/node.h"
 
 enum { MOST_NODES = 10000, MOST_OUTPUTS = 8, MOST_DEVICES = 16 };
 

@@ -2,7 +2,7 @@
 #ifndef GRAPH_TRAINING_H
 #define GRAPH_TRAINING_H
 
-#include "graph/attributes.h"
+#include "ops/attributes.h"
 
 enum optimizer_kind { OPTIMIZER_SGD, OPTIMIZER_MOMENTUM, OPTIMIZER_ADAM };
 extern const char *const optimizer_names[];

@@ -41,13 +41,14 @@ void allocator_release(struct allocator *allocator, struct allocation *allocatio
                          allocation->bytes, allocator->poison);
 }
 
-tly_status allocator_resize(struct allocator *allocator, int index, int64_t bytes, int64_t step) {
+tly_status allocator_resize(struct allocator *allocator, int index, int64_t bytes, int64_t step,
+                            const struct processor *processor) {
     struct device_memory *device = &allocator->devices[index];
     bool real = !allocator->journal.rehearsing;
     if (bytes == device->pool.bytes)
         return TLY_OK;
     if (real)
-        TRY(pool_resize(&device->pool, bytes));
+        TRY(pool_resize(&device->pool, bytes, processor));
     device->pool.bytes = bytes;
     if (bytes > 0 && journal_listens(&allocator->journal))
         journal_write(&allocator->journal,

@@ -34,7 +34,8 @@ void allocator_take(struct allocator *allocator, struct allocation *allocation,
 void allocator_release(struct allocator *allocator, struct allocation *allocation,
                        struct event *event);
 
-tly_status allocator_resize(struct allocator *allocator, int device, int64_t bytes, int64_t step);
+tly_status allocator_resize(struct allocator *allocator, int device, int64_t bytes, int64_t step,
+                            const struct processor *processor);
 int64_t allocator_reserved_bytes(const struct allocator *allocator);
 
 static inline void *allocator_address(const struct allocator *allocator,

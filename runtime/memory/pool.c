@@ -15,7 +15,19 @@
 #define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)(address), (void)(size))
 #endif
 
-tly_status pool_resize(struct pool *pool, int64_t bytes) {
+struct new_pages {
+    volatile char *first;
+    int64_t count, page_bytes;
+};
+
+static void touch_pages(void *context, int thread, int threads) {
+    const struct new_pages *pages = context;
+    struct span share = thread_share(pages->count, thread, threads);
+    for (int64_t page = share.first; page < share.end; page++)
+        pages->first[page * pages->page_bytes] = 0;
+}
+
+tly_status pool_resize(struct pool *pool, int64_t bytes, const struct processor *processor) {
     if (bytes == pool->bytes)
         return TLY_OK;
     ASAN_UNPOISON_MEMORY_REGION(pool->base, (size_t)pool->bytes);
@@ -33,9 +45,12 @@ tly_status pool_resize(struct pool *pool, int64_t bytes) {
     if (base && bytes > pool->bytes) {
         // Huge pages never reach past the mapping, so they cost nothing beyond it.
         madvise(base, (size_t)bytes, MADV_HUGEPAGE);
-        int64_t page = sysconf(_SC_PAGESIZE);
-        for (int64_t offset = round_up(pool->bytes, page); offset < bytes; offset += page)
-            ((volatile char *)base)[offset] = 0;
+        int64_t page = sysconf(_SC_PAGESIZE), old = divide_up(pool->bytes, page);
+        struct new_pages pages = {base + old * page, divide_up(bytes, page) - old, page};
+        if (processor->team)
+            processor_run(processor, touch_pages, &pages);
+        else
+            touch_pages(&pages, 0, 1);
     }
     *pool = (struct pool){base, bytes};
     return TLY_OK;

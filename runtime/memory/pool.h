@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 
+#include "kernels/processor.h"
 #include "tensortally.h"
 
 struct pool {
@@ -13,7 +14,9 @@ struct pool {
 };
 
 // Keeps the contents that still fit. Zero bytes gives everything back, and cannot fail.
-tly_status pool_resize(struct pool *pool, int64_t bytes);
+// The system takes about a second to clear two gigabytes, which a started processor's threads
+// share.
+tly_status pool_resize(struct pool *pool, int64_t bytes, const struct processor *processor);
 
 // Tell AddressSanitizer which bytes belong to a tensor. With `poison`, also fill them with NaNs.
 void pool_open_range(const struct pool *pool, int64_t offset, int64_t bytes, bool poison);

@@ -2,7 +2,7 @@
 #ifndef OPS_INPUT_H
 #define OPS_INPUT_H
 
-#include "graph/node.h"
+#include "ops/node.h"
 
 enum input_resize { INPUT_STRETCH, INPUT_CROP, INPUT_REFUSE };
 

@@ -3,7 +3,7 @@
 #ifndef OPS_OPERATION_H
 #define OPS_OPERATION_H
 
-#include "graph/node.h"
+#include "ops/node.h"
 
 // The arrays that a stage can name. Those of the first group have a row per image.
 enum slot {

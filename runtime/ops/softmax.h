@@ -2,8 +2,8 @@
 #ifndef OPS_SOFTMAX_H
 #define OPS_SOFTMAX_H
 
-#include "graph/node.h"
 #include "kernels/softmax.h"
+#include "ops/node.h"
 
 // All the scores in a row of a node's input.
 static inline struct scores input_scores(const struct node *node) {

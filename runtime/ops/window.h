@@ -2,7 +2,7 @@
 #ifndef OPS_WINDOW_H
 #define OPS_WINDOW_H
 
-#include "graph/node.h"
+#include "ops/node.h"
 
 // What the words of a `pad` key read as.
 enum { PAD_VALID = -1, PAD_SAME = -2 };

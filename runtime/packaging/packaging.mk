@@ -4,8 +4,15 @@
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 
-EXAMPLE_MODELS := $(wildcard demos/models/*)
-MANUAL_PAGES   := $(wildcard docs/*.*)
+# pkg-config needs a whole path, and some shells leave the ~ in PREFIX=~/.local as it is.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
+ifneq ($(filter-out /%,$(firstword $(PREFIX))),)
+override PREFIX := $(CURDIR)/$(PREFIX)
+endif
+
+# These keep their places beside the README, so that the manual's links hold.
+MANUAL_FOLDERS := docs/images docs/questions docs demos/lesson
+MANUAL         := $(PREFIX)/share/doc/tensortally
 
 # Calls $(1) with each folder, a mode, and the files that belong there.
 define each_installed
@@ -14,10 +21,10 @@ $(call $(1),$(PREFIX)/include,644,runtime/tensortally.h)
 $(call $(1),$(LIBDIR),644,$(BUILD)/libtensortally.a $(BUILD)/libtensortally.so.$(VERSION))
 $(call $(1),$(PREFIX)/share/man/man1,644,$(BUILD)/tensortally.1)
 $(call $(1),$(PREFIX)/share/bash-completion/completions,644,runtime/cli/tensortally.bash)
-$(call $(1),$(PREFIX)/share/tensortally/models,644,$(EXAMPLE_MODELS))
+$(call $(1),$(PREFIX)/share/tensortally/models,644,$(wildcard demos/models/*))
 $(call $(1),$(PREFIX)/share/tensortally,644,demos/train_arrays.c)
-$(call $(1),$(PREFIX)/share/doc/tensortally,644,$(wildcard README.md) LICENSE)
-$(call $(1),$(PREFIX)/share/doc/tensortally/docs,644,$(MANUAL_PAGES))
+$(call $(1),$(MANUAL),644,README.md LICENSE)
+$(foreach folder,$(MANUAL_FOLDERS),$(call $(1),$(MANUAL)/$(folder),644,$(wildcard $(folder)/*.*)) &&) true
 endef
 copy_files   = install -D -m $(2) -t '$(DESTDIR)$(1)' $(3)
 remove_files = rm -f $(foreach file,$(3),'$(DESTDIR)$(1)/$(notdir $(file))')
@@ -43,7 +50,8 @@ uninstall:
 	$(call each_installed,remove_files)
 	$(call remove_files,$(LIBDIR),,$(SONAME) libtensortally.so)
 	$(call remove_files,$(LIBDIR)/pkgconfig,,tensortally.pc)
-	@for folder in tensortally/models tensortally doc/tensortally/docs doc/tensortally; do \
+	@for folder in tensortally/models tensortally $(addprefix doc/tensortally/,$(MANUAL_FOLDERS) demos) \
+	    doc/tensortally; do \
 	    rmdir '$(DESTDIR)$(PREFIX)/share/'$$folder 2>/dev/null || true; done
 	@$(REFRESH_LOADER)
 

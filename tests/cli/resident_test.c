@@ -60,6 +60,14 @@ static void the_prediction_is_close_and_never_below(void **state) {
     check_prediction("deep.net --data pictures --epochs 2 --validation 0.25", "--save w");
 }
 
+static void every_tower_has_the_threads_of_the_first(void **state) {
+    (void)state;
+    const char *job = "tiny.net --data synthetic --devices 4";
+    assert_int_equal(
+        planned(0, formatted("%s --threads 1 --device cpu:0.threads=16", job), "overhead_bytes"),
+        planned(0, formatted("%s --threads 64", job), "overhead_bytes"));
+}
+
 static void the_smallest_budget_holds_for_the_whole_run(void **state) {
     (void)state;
     if (SANITIZED)
@@ -191,6 +199,7 @@ static void the_smallest_budget_counts_a_large_header(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_prediction_is_close_and_never_below),
+        cmocka_unit_test(every_tower_has_the_threads_of_the_first),
         cmocka_unit_test(the_smallest_budget_holds_for_the_whole_run),
         cmocka_unit_test(the_smallest_budget_counts_unused_weights_and_the_page),
         cmocka_unit_test(the_smallest_budget_counts_a_large_header),

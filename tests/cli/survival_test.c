@@ -77,6 +77,30 @@ static void signals_finish_the_step_and_save(void **state) {
     }
 }
 
+static void resuming_warns_of_other_rates_and_device_threads(void **state) {
+    (void)state;
+    const char *layers = "batch 4\ninput 12x12x1\ndense 2\n";
+    const char *train = "train rates.net --data pictures --threads 1 --steps";
+    scratch_text("rates.net", formatted("%soptimizer adam lr=0.01\n", layers));
+    tensortally(0, "%s 1 --save rates", train);
+    assert_null(strstr(tensortally(0, "%s 2 --resume rates", train).errors, "differ"));
+    scratch_text("rates.net", formatted("%soptimizer adam lr=0.5\n", layers));
+    assert_contains(tensortally(0, "%s 3 --resume rates", train).errors, "lr=0.01");
+    scratch_text("rates.net",
+                 formatted("%soptimizer adam lr=0.5\nschedule cosine steps=9\n", layers));
+    assert_contains(tensortally(0, "%s 4 --resume rates", train).errors, "cosine steps=9");
+    assert_contains(tensortally(0, "%s 5 --resume rates --device cpu:0.threads=2", train).errors,
+                    "is now cpu:0=2: the bits will differ");
+}
+
+static void resuming_with_nothing_to_do_writes_nothing(void **state) {
+    (void)state;
+    tensortally(0, TRAIN " --steps 9 --save over && cp over copy");
+    assert_contains(tensortally(0, TRAIN " --resume over --freeze ..dense1").errors,
+                    "Nothing to do");
+    assert_same_files("over", "copy");
+}
+
 static void resuming_refuses_another_run_and_warns_of_other_bits(void **state) {
     (void)state;
     tensortally(0, TRAIN " --steps 2 --threads 1 --save first");
@@ -106,6 +130,10 @@ static void the_path_is_tried_before_the_first_step(void **state) {
         shell("cd $SCRATCH; $TENSORTALLY " TRAIN " --json --save no/such/file");
     assert_in_range(outcome.status, 1, 2);
     assert_contains(outcome.errors, "no/such/file");
+    assert_string_equal(outcome.output, "");
+    outcome = shell("cd $SCRATCH; ulimit -f 2; $TENSORTALLY " TRAIN " --json --save large");
+    assert_int_equal(outcome.status, 1);
+    assert_contains(outcome.errors, "Saving takes");
     assert_string_equal(outcome.output, "");
     assert_contains(tensortally(0, TRAIN " --steps 1").errors, "nothing will be kept");
 }
@@ -164,6 +192,22 @@ static void a_run_that_fails_leaves_another_runs_checkpoint(void **state) {
     assert_same_files("prized", "whole");
 }
 
+// The lost picture is last in its step, so three subdivisions have moved the statistics by then.
+static void half_a_step_never_replaces_a_whole_one(void **state) {
+    (void)state;
+    scratch_text("parts.net",
+                 "batch 4 subdivisions=4\ninput 12x12x1\nconv 4\nbatchnorm\ndense 2\n");
+    const char *train = "train parts.net --data pictures --no-shuffle --cache 1 --save parts";
+    struct outcome outcome =
+        shell("cd $SCRATCH; { $TENSORTALLY %s --steps 1000000 --json; echo $? >status; } |"
+              "{ read -r line; mv pictures/dark/3.pgm away; cat; };"
+              "mv away pictures/dark/3.pgm; exit $(cat status)",
+              train);
+    assert_int_equal(outcome.status, 2);
+    assert_contains(outcome.errors, "rescued-parts, with running statistics from part of the next");
+    assert_int_equal(shell("cd $SCRATCH; test -s rescued-parts && test ! -e parts").status, 0);
+}
+
 static void resuming_does_not_change_a_files_format(void **state) {
     (void)state;
     scratch_text("plain.net", "batch 4\ninput 12x12x1\nconv 4\ndense 2\n");
@@ -214,6 +258,8 @@ static void what_would_fail_late_or_lose_a_file_is_refused_first(void **state) {
         assert_contains(tensortally(2, TRAIN " --%s pictures/dark/1.pgm", *option).errors,
                         "written over");
     assert_same_files("one.pgm", "pictures/dark/1.pgm");
+    assert_contains(tensortally(2, TRAIN " --save unborn --report pictures/../unborn").errors,
+                    "given twice");
 }
 
 int main(void) {
@@ -221,11 +267,14 @@ int main(void) {
         cmocka_unit_test(after_sigkill_a_resumed_run_ends_on_the_same_bits),
         cmocka_unit_test(resuming_reuses_the_budget_that_split_the_batch),
         cmocka_unit_test(signals_finish_the_step_and_save),
+        cmocka_unit_test(resuming_warns_of_other_rates_and_device_threads),
+        cmocka_unit_test(resuming_with_nothing_to_do_writes_nothing),
         cmocka_unit_test(resuming_refuses_another_run_and_warns_of_other_bits),
         cmocka_unit_test(the_path_is_tried_before_the_first_step),
         cmocka_unit_test(failures_leave_the_earlier_checkpoint_whole),
         cmocka_unit_test(a_run_that_fails_saves_its_last_whole_step),
         cmocka_unit_test(a_run_that_fails_leaves_another_runs_checkpoint),
+        cmocka_unit_test(half_a_step_never_replaces_a_whole_one),
         cmocka_unit_test(resuming_does_not_change_a_files_format),
         cmocka_unit_test(resuming_leaves_out_the_slots_of_layers_now_frozen),
         cmocka_unit_test(what_would_fail_late_or_lose_a_file_is_refused_first),

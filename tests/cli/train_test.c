@@ -220,6 +220,41 @@ static void eval_takes_the_split_of_the_checkpoint(void **state) {
     const char *scores = tensortally(0, "%s", eval).output;
     assert_string_equal(scores, tensortally(0, "%s --seed 5", eval).output);
     assert_string_not_equal(scores, tensortally(0, "%s --seed 0", eval).output);
+
+    assert_null(strstr(tensortally(0, "%s", eval).errors, "warning"));
+    assert_contains(tensortally(0, "%s --seed 0", eval).errors, "seed was 5, and is now 0");
+    assert_contains(tensortally(0, "%s --validation 0.4", eval).errors, "may have been trained on");
+}
+
+static void a_split_is_summed_up_and_a_lost_class_named(void **state) {
+    (void)state;
+    assert_contains(trained.errors, "16 to train on, 4 set aside");
+    assert_null(strstr(trained.errors, "warning"));
+    scratch_pictures("single/a", 1, 8, 40);
+    assert_contains(tensortally(2, "train small.net --data single").errors, "has one class");
+    scratch_pictures("single/b", 1, 8, 210);
+    scratch_text("single/b/notes.txt", "");
+    const char *errors = tensortally(0, "train small.net --data single --validation 0.5").errors;
+    assert_contains(errors, "is set aside, so it will not be learnt");
+    assert_contains(errors, "such as notes.txt");
+}
+
+static void names_that_do_not_fit_the_weights_are_pointed_out(void **state) {
+    (void)state;
+    const char *predict = "predict small.net --weights small pictures/light --names given";
+    scratch_text("given", "dunkel\nlight\n");
+    assert_null(strstr(tensortally(0, "%s", predict).errors, "warning"));
+    scratch_text("given", "light\ndark \"ones\"\n");
+    assert_contains(tensortally(0, "%s", predict).errors, "'light' class 0, but it was class 1");
+    scratch_text("given", "a\nb\nc\n");
+    assert_contains(tensortally(0, "%s", predict).errors, "3 names, but the model has 2 classes");
+
+    scratch_pictures("renamed/light", 2, 8, 210);
+    scratch_pictures("renamed/night", 2, 8, 40);
+    assert_contains(tensortally(0, "train small.net --data renamed --init small").errors,
+                    "it is now 'light'");
+    assert_null(
+        strstr(tensortally(0, "train small.net --data pictures --init small").errors, "warning"));
 }
 
 static void doubtful_weights_and_folders_are_pointed_out(void **state) {
@@ -229,6 +264,7 @@ static void doubtful_weights_and_folders_are_pointed_out(void **state) {
     const char *train = "train relu.net --data synthetic --steps 1";
     assert_null(strstr(tensortally(0, "%s --save nameless", train).errors, "nothing can learn"));
     assert_contains(tensortally(0, "%s --freeze conv1..", train).errors, "nothing can learn");
+    assert_contains(tensortally(0, "%s --freeze relu1", train).errors, "no layer with parameters");
     assert_contains(tensortally(0, "predict leaky.net --weights nameless pictures").errors,
                     "another model");
     assert_null(
@@ -263,6 +299,8 @@ int main(void) {
         cmocka_unit_test(what_would_be_silently_wrong_is_refused),
         cmocka_unit_test(piped_progress_is_plain_and_the_profile_names_each_layer),
         cmocka_unit_test(eval_takes_the_split_of_the_checkpoint),
+        cmocka_unit_test(a_split_is_summed_up_and_a_lost_class_named),
+        cmocka_unit_test(names_that_do_not_fit_the_weights_are_pointed_out),
         cmocka_unit_test(doubtful_weights_and_folders_are_pointed_out),
         cmocka_unit_test(an_output_that_is_not_a_number_has_no_class),
     };

@@ -73,7 +73,7 @@ static void cifar_planes_become_pixels(void **state) {
         records[1][1 + channel * AREA + 33] = (uint8_t)(10 + channel);
     scratch_bytes("cifar/data_batch_2.bin", records, sizeof records);
     scratch_bytes("cifar/test_batch.bin", records, sizeof records - 1);
-    scratch_text("cifar/batches.meta.txt", "ship\r\ntruck\r\n\r\n");
+    scratch_text("cifar/batches.meta.txt", "ship\r\ntruck \r\n\r\n");
 
     struct dataset_request request = {.path = scratch_path("cifar"), .shape = {32, 32, 3}};
     struct dataset *dataset = prepared(request);
@@ -85,6 +85,9 @@ static void cifar_planes_become_pixels(void **state) {
     dataset_close(dataset);
     request.purpose = FOR_EVALUATION;
     assert_data_refused(request, "test_batch.bin: is cut short");
+    records[1][0] = 200;
+    scratch_bytes("cifar/test_batch.bin", records, sizeof records);
+    assert_data_refused(request, "test_batch.bin: record 1 has the label 200");
 }
 
 static void safetensors_has_bytes_floats_and_bags(void **state) {

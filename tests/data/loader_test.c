@@ -121,10 +121,7 @@ static void only_the_cache_outlasts_a_file(void **state) {
     for (int cached = 0; cached < 2; cached++) {
         struct dataset *dataset = numbered("lost", false, SIDE);
         struct loader_request request = {
-            {{.dataset = dataset, .batch = PICTURES, .repeats = cached}},
-            1,
-            2,
-            DEFAULT_CACHE_BYTES};
+            {{.dataset = dataset, .batch = PICTURES, .repeats = cached}}, 1, 2, 256 * MIB};
         struct loader *loader = NULL;
         assert_ok(loader_open(&request, TOO_LARGE, &loader));
         tly_feed images = loader_batch(loader, 0, 0).images;
@@ -143,7 +140,7 @@ static void the_reservation_is_resident_and_given_back(void **state) {
     (void)state;
     struct dataset *dataset = numbered("large", false, 700);
     struct loader_request request = {
-        {{.dataset = dataset, .batch = 4, .repeats = true}}, 1, 2, DEFAULT_CACHE_BYTES};
+        {{.dataset = dataset, .batch = 4, .repeats = true}}, 1, 2, 256 * MIB};
     int64_t bytes = loader_bytes(&request, TOO_LARGE);
     assert_true(bytes > PICTURES * dataset->row_bytes);
     int64_t before = machine_resident_bytes();

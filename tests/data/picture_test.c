@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "graph/node.h"
+#include "ops/node.h"
 #include "tests/support/test.h"
 
 enum { JPEG_TOLERANCE = 4 }; // decoders round, and interpolate colour, in their own ways

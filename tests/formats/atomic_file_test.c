@@ -91,6 +91,20 @@ static void a_trial_finds_bad_paths_and_changes_nothing(void **state) {
     assert_only_file("tried", "old");
 }
 
+static void a_reservation_holds_blocks_under_no_name(void **state) {
+    (void)state;
+    const char *path = scratch_text("reserved/file", "old");
+    int held;
+    assert_ok(atomic_file_reserve(path, 1 << 20, &held));
+    assert_only_file("reserved", "old");
+    if (held < 0) // this file system cannot
+        skip();
+    struct stat facts;
+    assert_int_equal(fstat(held, &facts), 0);
+    assert_true(facts.st_blocks * 512 >= 1 << 20);
+    close(held);
+}
+
 static void a_pipe_is_written_to_and_not_replaced(void **state) {
     (void)state;
     int ends[2];
@@ -125,6 +139,7 @@ int main(void) {
         cmocka_unit_test(a_failure_leaves_the_old_file_and_no_litter),
         cmocka_unit_test(the_next_write_clears_up_after_a_kill),
         cmocka_unit_test(a_trial_finds_bad_paths_and_changes_nothing),
+        cmocka_unit_test(a_reservation_holds_blocks_under_no_name),
         cmocka_unit_test(a_pipe_is_written_to_and_not_replaced),
         cmocka_unit_test(writers_of_one_file_take_turns),
     };

@@ -1,3 +1,4 @@
+#include "tests/support/layer.h"
 #include "tests/support/test.h"
 
 #include "formats/file_order.h"

@@ -6,6 +6,7 @@
 
 #include "execution/session.h"
 #include "formats/safetensors.h"
+#include "tests/support/layer.h"
 #include "tests/support/test.h"
 
 static const double tolerance = 2e-5;

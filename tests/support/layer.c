@@ -285,3 +285,14 @@ int processors_stop(void **state) {
         processor_stop(&processors[--processor_count]);
     return 0;
 }
+
+int64_t parameter_position(const struct parameter *parameter, int64_t index) {
+    if (parameter->axis_count == 0)
+        return index;
+    int64_t position = 0;
+    for (int axis = parameter->axis_count - 1; axis >= 0; axis--) {
+        position += index % parameter->axes[axis].extent * parameter->axes[axis].stride;
+        index /= parameter->axes[axis].extent;
+    }
+    return position;
+}

@@ -58,4 +58,7 @@ int processors_stop(void **state);
 extern struct processor processors[2 * SET_COUNT];
 extern int processor_count;
 
+// Where the value at `index` in file order lies in memory.
+int64_t parameter_position(const struct parameter *parameter, int64_t index);
+
 #endif

@@ -1,6 +1,7 @@
 // tensortally eval
 #include "base/error.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/resume.h"
 #include "cli/commands/scores.h"
 #include "formats/checkpoint.h"
 
@@ -20,6 +21,8 @@ static tly_status evaluate(struct job *job, const struct options *options) {
     TRY(job_open(job, options, TLY_INFER));
     TRY(scores_check(job));
     TRY(job_start(job));
+    if (options->validation > 0 && options->weights)
+        TRY(resume_compare_split(job));
     struct scores scores;
     tly_status status = scores_gather(job, 0, &scores);
     if (status == TLY_OK)
@@ -57,11 +60,11 @@ const struct command eval_command = {
     .example = "tensortally eval photos.net --weights my.safetensors --data held-out",
     .least_arguments = 1,
     .most_arguments = 1,
-    .groups = {{NULL, eval_options, 0},
-               {NULL, model_options, 0},
-               {"Memory", memory_options, 0},
-               {"Kernels", kernel_options, 0},
-               {"Output", trace_options, 0}},
+    .groups = {{NULL, eval_options},
+               {NULL, model_options},
+               {"Memory", memory_options},
+               {"Kernels", kernel_options},
+               {"Output", output_options}},
     .settings_size = sizeof(struct options),
     .run = run_eval,
 };

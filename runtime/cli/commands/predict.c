@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/detect.h"
 #include "cli/commands/scores.h"
-#include "cli/detect/detect.h"
 #include "cli/terminal/output.h"
 
 // Values are printed one by one: an output of millions, as one JSON value, would not fit the
@@ -145,6 +145,16 @@ static const struct option_row predict_options[] = {
     {0},
 };
 
+static const struct option_row detector_options[] = {
+    {"threshold", OPTION_NUMBER, OPTION_FIELD(threshold), "P", "show boxes likelier than this",
+     .fallback = "0.25", .most = 1},
+    {"overlap", OPTION_NUMBER, OPTION_FIELD(overlap), "IOU", .absent = -1, .most = 1,
+     .help = "drop a box that overlaps a likelier one of its class by more; 0.45 if not given"},
+    {"draw", OPTION_TEXT, OPTION_FIELD(draw), "FOLDER",
+     .help = "write each picture there as a PNG, with its boxes"},
+    {0},
+};
+
 const struct command predict_command = {
     .name = "predict",
     .usage = "MODEL [--weights FILE] IMAGE|FOLDER|FILE.safetensors ... [OPTIONS]",
@@ -152,12 +162,12 @@ const struct command predict_command = {
     .example = "tensortally predict photos.net --weights my.safetensors cat.jpg holiday/",
     .least_arguments = 2,
     .most_arguments = ANY_NUMBER,
-    .groups = {{NULL, predict_options, 0},
-               {NULL, model_options, 0},
-               {"Detectors", detector_options, 0},
-               {"Memory", memory_options, 0},
-               {"Kernels", kernel_options, 0},
-               {"Output", trace_options, 0}},
+    .groups = {{NULL, predict_options},
+               {NULL, model_options},
+               {"Detectors", detector_options},
+               {"Memory", memory_options},
+               {"Kernels", kernel_options},
+               {"Output", output_options}},
     .settings_size = sizeof(struct options),
     .run = run_predict,
 };

@@ -22,9 +22,8 @@ static const struct option_row report_options[] = {
 // Unless the file's name says that it is a model, a refusal gives the reasons against both.
 static tly_status write_model_page(const struct options *options, const char *why_no_trace) {
     tly_status status = report_model(options, options->report);
-    const char *extension = strrchr(options->model, '.');
-    if (status != TLY_INVALID ||
-        (extension && text_find_word(extension, (const char *const[]){".net", ".cfg", NULL}) >= 0))
+    if (status != TLY_INVALID || text_ends_with(options->model, ".net") ||
+        text_ends_with(options->model, ".cfg"))
         return status;
     return FAIL(status, "%s\nAs a model: %s", why_no_trace, tly_error());
 }
@@ -70,11 +69,11 @@ const struct command report_command = {
                "tensortally report run.jsonl -o run.html",
     .least_arguments = 1,
     .most_arguments = 1,
-    .groups = {{NULL, report_options, 0},
-               {NULL, model_options, 0},
-               {"Memory", memory_options, 0},
-               {"Training", training_options, 0},
-               {"Kernels", kernel_options, 0}},
+    .groups = {{NULL, report_options},
+               {NULL, model_options},
+               {"Memory", memory_options},
+               {"Training", training_options},
+               {"Kernels", kernel_options}},
     .settings_size = sizeof(struct options),
     .run = run,
 };

@@ -22,9 +22,10 @@ tly_status report_save(const struct scene *scenes, size_t count, const char *tit
 
 // Somewhere to trace to when only a page is wanted. It vanishes on fclose, or with the process.
 struct scratch_trace {
-    FILE *file;
+    int descriptor;
     char path[32];
 };
 tly_status scratch_trace_open(struct scratch_trace *scratch);
+void scratch_trace_close(const struct scratch_trace *scratch); // harmless if it is zeroed
 
 #endif

@@ -63,7 +63,7 @@ static tly_status add_scene(struct comparison *comparison, const char *label, in
     comparison->job.options.trace = scratch.path;
     tly_status status = rehearse(&comparison->job, policy, budget, scene);
     comparison->job.options.trace = NULL;
-    fclose(scratch.file);
+    scratch_trace_close(&scratch);
     return status;
 }
 

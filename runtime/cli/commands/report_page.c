@@ -2,19 +2,24 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "cli/commands/report.h"
 #include "cli/terminal/output.h"
 #include "formats/atomic_file.h"
 #include "trace/report/page.h"
 
 tly_status scratch_trace_open(struct scratch_trace *scratch) {
-    scratch->file = tmpfile();
-    if (!scratch->file)
-        return FAIL(TLY_FAILED, "cannot make a temporary trace for the page: %s", strerror(errno));
-    snprintf(scratch->path, sizeof scratch->path, "/dev/fd/%d", fileno(scratch->file));
+    TRY(file_open_scratch(&scratch->descriptor));
+    snprintf(scratch->path, sizeof scratch->path, "/dev/fd/%d", scratch->descriptor);
     return TLY_OK;
+}
+
+void scratch_trace_close(const struct scratch_trace *scratch) {
+    if (*scratch->path)
+        close(scratch->descriptor);
 }
 
 tly_status report_read(struct scene *scene, const char *trace_path) {

@@ -15,12 +15,17 @@ static const char *const remembered[] = {
     "budget",     "optimizer", "lr",      "freeze", "batch",       "seed",      "no-shuffle",
     "validation", "skip-bad",  "classes", "jitter", "pool",        "pool-size", NULL};
 
-// A difference in these loses the run's place in its data; one in those only changes bits.
-static const char *const fixed[] = {
+// A difference in one of these would lose the run's place in its data.
+static const char *const must_match[] = {
     "data", "data_fingerprint", "images_per_step", "seed", "no-shuffle", "validation", NULL};
-static const char *const summing[] = {"threads",     "kernels",   "devices", "policy",
-                                      "convolution", "no-fusion", "split",   "lr",
-                                      "freeze",      "jitter",    NULL};
+static const char *const change_bits[] = {"threads",     "kernels",   "devices", "policy",
+                                          "convolution", "no-fusion", "split",   "lr",
+                                          "freeze",      "jitter",    NULL};
+// So do these, but not every checkpoint has them.
+static const char *const change_bits_if_stored[] = {"rates", "device_threads", NULL};
+// Which examples --validation sets aside.
+static const char *const fix_validation[] = {"validation", "seed", "data", "data_fingerprint",
+                                             NULL};
 
 static const struct option_row *find_row(const char *name) {
     const struct option_row *tables[] = {model_options, memory_options, kernel_options,
@@ -122,6 +127,23 @@ static tly_status store_class_names(const struct job *job, json_t *metadata) {
     return status;
 }
 
+static tly_status store_rates(const tly_graph *graph, json_t *metadata) {
+    char *text = checkpoint_rates_text(graph);
+    tly_status status = text ? store(metadata, "rates", text) : OUT_OF_MEMORY();
+    free(text);
+    return status;
+}
+
+// What --device gave.
+static struct short_text describe_device_threads(const struct plan *plan) {
+    struct short_text result = {"the default"};
+    for (int device = 0, length = 0; device < plan->device_count; device++)
+        if (plan->options.device_threads[device]) // MOST_DEVICES of ten characters fit
+            length += sprintf(result.text + length, "%s%s=%d", length ? "," : "",
+                              device_names[device], plan->options.device_threads[device]);
+    return result;
+}
+
 static tly_status store_run(const struct job *job, json_t *metadata) {
     const struct plan *plan = session_plan(job->session);
     struct options options = effective_options(job, plan);
@@ -133,6 +155,8 @@ static tly_status store_run(const struct job *job, json_t *metadata) {
     TRY(store(metadata, "data", dataset_describe(job->datasets[0]).text));
     TRY(store(metadata, "images_per_step", text_of_integer(job->graph->batch).text));
     TRY(store(metadata, "split", describe_split(plan).text));
+    TRY(store(metadata, "device_threads", describe_device_threads(plan).text));
+    TRY(store_rates(job->graph, metadata));
     return job->class_names ? store_class_names(job, metadata) : TLY_OK;
 }
 
@@ -147,6 +171,13 @@ static bool differs(const json_t *stored, const json_t *metadata, const char *ke
     return strcmp(difference->before, difference->now) != 0;
 }
 
+static void warn_of_bits(const json_t *stored, const json_t *metadata, const char *key) {
+    struct difference difference;
+    if (differs(stored, metadata, key, &difference))
+        note("warning: %s was %s, and is now %s: the bits will differ from an unbroken run's", key,
+             difference.before, difference.now);
+}
+
 static tly_status compare_runs(const char *path, const json_t *stored, const json_t *metadata) {
     struct difference difference;
     if (!stored_text(stored, "data")) {
@@ -155,16 +186,20 @@ static tly_status compare_runs(const char *path, const json_t *stored, const jso
              path);
         return TLY_OK;
     }
-    for (const char *const *key = fixed; *key; key++)
+    for (const char *const *key = must_match; *key; key++)
         if (differs(stored, metadata, *key, &difference))
             return FAIL(TLY_INVALID,
                         "%s was trained on other data, or in another order: %s was %s, and is now "
-                        "%s. --init starts a new run from its weights",
-                        path, *key, difference.before, difference.now);
-    for (const char *const *key = summing; *key; key++)
-        if (differs(stored, metadata, *key, &difference))
-            note("warning: %s was %s, and is now %s: the bits will differ from an unbroken run's",
-                 *key, difference.before, difference.now);
+                        "%s%s. --init starts a new run from its weights",
+                        path, *key, difference.before, difference.now,
+                        strcmp(*key, "data_fingerprint") == 0
+                            ? ", so an image, a label or a file's name has changed"
+                            : "");
+    for (const char *const *key = change_bits; *key; key++)
+        warn_of_bits(stored, metadata, *key);
+    for (const char *const *key = change_bits_if_stored; *key; key++)
+        if (stored_text(stored, *key))
+            warn_of_bits(stored, metadata, *key);
     if (differs(stored, metadata, "split", &difference))
         note("The split follows from --budget, --pool-size and --device: leave out the first two, "
              "which the checkpoint supplies, and repeat any --device.");
@@ -175,4 +210,20 @@ tly_status resume_record(const struct job *job, const json_t *stored) {
     json_t *metadata = session_metadata(job->session);
     TRY(store_run(job, metadata));
     return stored ? compare_runs(job->options.resume, stored, metadata) : TLY_OK;
+}
+
+tly_status resume_compare_split(const struct job *job) {
+    json_t *stored, *metadata = session_metadata(job->session);
+    TRY(store_run(job, metadata));
+    TRY(checkpoint_metadata(job->options.weights, &stored));
+    struct difference difference;
+    const char *const *key = fix_validation;
+    while (*key && !differs(stored, metadata, *key, &difference))
+        key++;
+    if (*key && stored_text(stored, "data"))
+        note("warning: in training %s was %s, and is now %s: these are not the examples that were "
+             "set aside, and may have been trained on",
+             *key, difference.before, difference.now);
+    json_decref(stored);
+    return TLY_OK;
 }

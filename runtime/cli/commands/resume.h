@@ -12,4 +12,7 @@ tly_status resume_recall(struct options *options, json_t **stored);
 // refuses other data and warns of whatever will change the bits.
 tly_status resume_record(const struct job *job, const json_t *stored);
 
+// For `eval --validation`: warns unless that is the split that the weights' run set aside.
+tly_status resume_compare_split(const struct job *job);
+
 #endif

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "cli/detect/detect.h"
+#include "cli/commands/detect.h"
 #include "cli/terminal/interrupt.h"
 #include "cli/terminal/output.h"
 

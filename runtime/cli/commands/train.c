@@ -9,6 +9,7 @@
 #include "cli/commands/profile.h"
 #include "cli/commands/report.h"
 #include "cli/commands/resume.h"
+#include "cli/commands/saving.h"
 #include "cli/commands/scores.h"
 #include "cli/failure.h"
 #include "cli/paths.h"
@@ -23,57 +24,22 @@ struct training {
     json_t *resumed;              // the metadata of --resume
     struct scratch_trace scratch; // for a --report without a --trace
     struct progress progress;
-    int64_t step, last_step, saved_step;
-    bool saving_failed;
+    struct saving saving;
+    int64_t step, last_step;
     double epoch_loss; // summed over epoch_steps
     int64_t epoch_steps;
     struct scores scores; // the latest evaluation
     double sgemm_gigaflops;
 };
 
-static tly_status save(struct training *training) {
-    if (training->saved_step == training->step)
-        return TLY_OK;
-    tly_status status = tly_session_save(training->job.session, training->job.options.save);
-    training->saving_failed = status != TLY_OK;
-    if (status == TLY_OK)
-        training->saved_step = training->step;
-    return status;
-}
-
-static void note_saved(const struct training *training) {
-    note("Saved step %" PRId64 " to %s.", training->saved_step, training->job.options.save);
-}
-
-// The checkpoint of some other run may be worth more than what is left of a failed one.
-static bool holds_another_run(const struct training *training) {
-    const struct options *options = &training->job.options;
-    struct stat file;
-    return training->saved_step < 0 && !same_file(options->save, options->resume) &&
-           stat(options->save, &file) == 0 && S_ISREG(file.st_mode) && file.st_size > 0;
-}
-
-static tly_status save_beside(const struct training *training) {
-    const char *path = training->job.options.save, *slash = strrchr(path, '/');
-    const char *name = slash ? slash + 1 : path;
-    char beside[PATH_MAX + 16];
-    snprintf(beside, sizeof beside, "%.*srescued-%s", (int)(name - path), path, name);
-    TRY(tly_session_save(training->job.session, beside));
-    note("Saved step %" PRId64 " to %s, and left %s as it was.", training->step, beside, path);
-    return TLY_OK;
-}
-
 // A run that fails keeps its last whole step, unless those weights are what went wrong.
 static tly_status rescue(struct training *training, tly_status status) {
     struct failure failure = failure_keep(status);
     // A step whose trace could not be written has been taken all the same.
     TRY(tly_session_statistic(training->job.session, "step", &training->step));
-    if (training->job.options.save && training->step > training->progress.first_step &&
-        !training->saving_failed && !strstr(failure.message, LOSS_NOT_FINITE) &&
-        (holds_another_run(training) ? save_beside(training) : save(training)) != TLY_OK)
-        note("%s", tly_error());
-    if (training->saved_step >= 0)
-        note_saved(training);
+    if (training->step > training->progress.first_step && !strstr(failure.message, LOSS_NOT_FINITE))
+        saving_rescue(&training->saving, training->step);
+    saving_note(&training->saving);
     return failure_restore(&failure);
 }
 
@@ -87,8 +53,11 @@ static tly_status take_step(struct training *training) {
     training->epoch_loss += loss;
     training->epoch_steps++;
     progress_step(&training->progress, training->step, images, loss, seconds);
-    if (job->options.save_every && training->step % job->options.save_every == 0)
-        TRY(save(training));
+    if (job->options.save_every && training->step % job->options.save_every == 0) {
+        TRY(saving_write(&training->saving, training->step));
+        if (training->step < training->last_step)
+            TRY(saving_reserve(&training->saving));
+    }
     if (!job->options.json)
         return TLY_OK;
     TRY(print_json(json_pack("{sIsfsf}", "step", (json_int_t)training->step, "loss", loss,
@@ -136,8 +105,8 @@ static tly_status run_steps(struct training *training) {
         if (by_epochs && training->step % epoch_steps == 0 && training->step < training->last_step)
             TRY(end_epoch(training, training->step / epoch_steps));
     }
-    if (options->save)
-        TRY(save(training));
+    if (training->step > first_step || !same_file(options->save, options->resume))
+        TRY(saving_write(&training->saving, training->step));
     if (by_epochs && training->step == training->last_step && training->step > first_step)
         return end_epoch(training, training->step / epoch_steps);
     return evaluate(training);
@@ -176,8 +145,10 @@ static tly_status finish(struct training *training) {
     const struct options *options = &training->job.options;
     if (interrupted())
         note("Interrupted after step %" PRId64 ".", training->step);
-    if (options->save)
-        note_saved(training);
+    saving_note(&training->saving);
+    if (interrupted() && options->save && training->step < training->last_step)
+        note("To carry on, run the same command with --resume %s%s.", options->save,
+             options->weights ? " in place of --init" : "");
     if (options->profile)
         TRY(profile_print(&training->job, training->sgemm_gigaflops,
                           options->json ? stderr : stdout));
@@ -217,34 +188,23 @@ static tly_status settle_options(struct training *training, struct options *opti
     return TLY_OK;
 }
 
-// Finds out now what would otherwise fail after hours.
-static tly_status try_paths(const struct job *job) {
-    const struct options *options = &job->options;
-    if (options->report)
-        TRY(atomic_file_try(options->report));
-    if (!options->save) {
-        note("No --save: nothing will be kept.");
-        return TLY_OK;
-    }
-    if (names_darknet_weights(options->save))
-        note("%s will not hold the optimizer's state: only a .safetensors file resumes exactly.",
-             options->save);
-    return checkpoint_try_path(options->save, job->graph);
-}
-
 static tly_status train(struct training *training, struct options *options) {
     struct job *job = &training->job;
     TRY(settle_options(training, options));
     TRY(job_open(job, options, TLY_TRAIN));
     if (job->loading.order_count > 1)
         TRY(scores_check(job));
-    TRY(try_paths(job));
+    if (options->report)
+        TRY(atomic_file_try(options->report));
+    TRY(saving_try_path(&training->saving));
     if (options->profile)
         TRY(profile_measure_sgemm(&training->sgemm_gigaflops));
     TRY(job_start(job));
     TRY(resume_record(job, training->resumed));
     TRY(tly_session_statistic(job->session, "step", &training->step));
     training->last_step = job_last_step(job);
+    if (training->step < training->last_step)
+        TRY(saving_reserve(&training->saving));
     if (options->resume && training->step < training->last_step)
         note("Resuming after step %" PRId64 " of %" PRId64 ".", training->step,
              training->last_step);
@@ -262,13 +222,13 @@ static tly_status train(struct training *training, struct options *options) {
 static tly_status run_train(const void *given, struct arguments arguments) {
     struct options options = *(const struct options *)given;
     options.model = arguments.items[0];
-    struct training training = {.saved_step = -1};
+    struct training training = {.saving = saving_for(&training.job)};
     tly_status status = job_close(&training.job, train(&training, &options));
+    saving_release(&training.saving);
     scores_free(&training.scores);
     if (status == TLY_OK && options.report)
         status = report_trace(options.trace, options.model, options.report);
-    if (training.scratch.file)
-        fclose(training.scratch.file);
+    scratch_trace_close(&training.scratch);
     json_decref(training.resumed);
     return status;
 }
@@ -308,14 +268,14 @@ const struct command train_command = {
                "    --budget 512MiB --save my.safetensors",
     .least_arguments = 1,
     .most_arguments = 1,
-    .groups = {{NULL, train_options, 0},
-               {NULL, training_options, 0},
-               {NULL, model_options, 0},
-               {"Weights", weight_options, 0},
-               {"Memory", memory_options, 0},
-               {"Kernels", kernel_options, 0},
-               {"Output", trace_options, 0},
-               {NULL, result_options, 0}},
+    .groups = {{NULL, train_options},
+               {NULL, training_options},
+               {NULL, model_options},
+               {"Weights", weight_options},
+               {"Memory", memory_options},
+               {"Kernels", kernel_options},
+               {"Output", output_options},
+               {NULL, result_options}},
     .settings_size = sizeof(struct options),
     .run = run_train,
 };

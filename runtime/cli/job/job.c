@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "cli/detect/detect.h"
 #include "cli/failure.h"
 #include "cli/paths.h"
 #include "cli/terminal/output.h"
@@ -72,8 +71,14 @@ static tly_status freeze_range(tly_graph *graph, char *range) {
         TRY(tly_graph_find(graph, end, &last));
     if (first > last)
         return FAIL(TLY_INVALID, "%s comes after %s", range, end);
-    for (tly_node node = first; node <= last; node++)
+    bool has_parameters = false;
+    for (tly_node node = first; node <= last; node++) {
         graph->nodes[node]->frozen = true;
+        has_parameters |= graph->nodes[node]->parameter_count > 0;
+    }
+    if (!has_parameters)
+        note("warning: --freeze %s%s%s covers no layer with parameters", range, dots ? ".." : "",
+             dots ? end : "");
     return TLY_OK;
 }
 
@@ -137,7 +142,7 @@ static tly_status open_job(struct job *job, const struct options *options, tly_m
         job->header_bytes = checkpoint_header_bytes(job_weights_path(job));
     TRY(load_model(job));
     find_ends(job);
-    TRY(detect_check(job));
+    TRY(job_check_detector(job));
     return job_open_data(job, inputs);
 }
 
@@ -175,18 +180,12 @@ static tly_status refuse(struct job *job) {
 
 // No budget would help a model that cannot be trained, so this comes before any refusal.
 static tly_status check_learning(const struct job *job) {
+    TRY(session_check_kernels(job->session));
     const struct plan *plan = session_plan(job->session);
     bool learns = false;
     for (const struct instruction *each = plan->instructions;
-         each < plan->instructions + plan->instruction_count; each++) {
+         each < plan->instructions + plan->instruction_count; each++)
         learns |= each->kind == INSTRUCTION_UPDATE || each->kind == INSTRUCTION_SLICED_UPDATE;
-        if (each->kind != INSTRUCTION_STAGE || each->stage->run)
-            continue;
-        const struct node *node = job->graph->nodes[plan->nodes[each->node].handle];
-        error_set("a %s layer can be planned and run forward, but not trained",
-                  node->operation->kind);
-        return graph_blame(job->graph, node, TLY_INVALID);
-    }
     if (!learns)
         note("warning: nothing can learn: the loss depends on no parameter that is not frozen");
     return TLY_OK;
@@ -196,6 +195,10 @@ tly_status job_start(struct job *job) {
     if (job->mode == TLY_INFER && !job->options.weights && graph_parameter_count(job->graph) > 0)
         return FAIL(TLY_INVALID, "%s has parameters, so it needs --weights FILE",
                     job->options.model);
+    if (job->mode == TLY_TRAIN && job->datasets[0]->class_names && job_model_classes(job) == 1 &&
+        job->datasets[0]->classes == 1)
+        return FAIL(TLY_INVALID, "%s: has one class, and a classifier needs at least two",
+                    job->options.data);
     job->runs = true;
     tly_status status = job_plan(job);
     if (job_has_plan(job) && job->mode == TLY_TRAIN)

@@ -75,9 +75,28 @@ int64_t job_last_step(const struct job *job);
 // ---- data.c
 
 tly_status job_open_data(struct job *job, struct arguments inputs);
-tly_status job_check_data(struct job *job); // reads all of it once, and sums it up
-bool job_has_scores(const struct job *job); // its labels are classes or boxes
+tly_status job_check_split(const struct job *job); // --validation must leave something
+bool job_has_scores(const struct job *job);        // its labels are classes or boxes
+int64_t job_model_classes(const struct job *job);  // a classifier's outputs, once known; else 0
+
+// ---- names.c
+
+tly_status job_read_names(struct job *job, const char *weights_path);
+tly_status job_take_data_names(struct job *job, const struct dataset *dataset);
+tly_status job_check_names(const struct job *job); // warns of those that seem not to fit
 const char *job_class_name(const struct job *job, int64_t index); // or NULL
+
+// ---- summary.c
+
+tly_status job_check_data(struct job *job);
+
+// ---- detector.c
+
+// Refuses detector options for other models, and layers that would move a picture under its boxes.
+tly_status job_check_detector(const struct job *job);
+// What jittering pictures, and finding, scoring and drawing boxes may add to the process; 0 for
+// other models.
+int64_t job_detector_bytes(const struct job *job);
 
 // ---- plan.c
 

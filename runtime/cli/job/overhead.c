@@ -1,10 +1,8 @@
 #include "cli/job/overhead.h"
 
 #include <malloc.h>
-#include <string.h>
 
 #include "base/machine.h"
-#include "cli/detect/detect.h"
 #include "kernels/blas.h"
 
 // Measured against VmHWM; tests/cli/resident_test.c holds them to it.
@@ -41,20 +39,6 @@ void overhead_prepare(void) {
     address_space_bytes = machine_address_space_left();
 }
 
-// Towers share --threads out; other devices have that many each, unless --device says otherwise.
-static int64_t computing_threads(const struct job *job) {
-    int64_t towers = size_max(job->options.devices, 1), devices = towers;
-    for (tly_node node = 0; node < job->graph->node_count; node++)
-        devices = size_max(devices, job->graph->nodes[node]->device + 1);
-    int64_t threads = devices * size_max(job_threads(job) / towers, 1), own;
-    for (int index = 0; index < job->options.device_settings.count; index++) {
-        const char *key = strcasestr(job->options.device_settings.items[index], "threads=");
-        if (key && text_to_integer(strchr(key, '=') + 1, &own))
-            threads += size_max(size_min(own, MOST_THREADS), 0);
-    }
-    return threads;
-}
-
 static int64_t large_header_bytes(const struct job *job) {
     int64_t allowed = HEADER_BYTES + (int64_t)LAYER_HEADER_BYTES * job->graph->node_count +
                       CLASS_BYTES / 4 * job->class_name_count;
@@ -63,10 +47,10 @@ static int64_t large_header_bytes(const struct job *job) {
 
 int64_t overhead_bytes(const struct job *job, bool blas) {
     int64_t layer_bytes = LAYER_BYTES + PLANNED_LAYER_BYTES * job->loading.order_count;
-    int64_t bytes = program_bytes + layer_bytes * job->graph->node_count +
-                    CLASS_BYTES * job->class_name_count +
-                    computing_threads(job) * (THREAD_BYTES + blas * BLAS_RESIDENT_BYTES_PER_THREAD);
-    bytes = size_add(bytes + large_header_bytes(job), detect_bytes(job));
+    int64_t bytes =
+        program_bytes + layer_bytes * job->graph->node_count + CLASS_BYTES * job->class_name_count +
+        session_threads(job->session) * (THREAD_BYTES + blas * BLAS_RESIDENT_BYTES_PER_THREAD);
+    bytes = size_add(bytes + large_header_bytes(job), job_detector_bytes(job));
     for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++)
         bytes = size_add(bytes, job->datasets[index]->index_bytes);
     return size_add(bytes, size_add(loader_bytes(&job->loading, 0), job_output_bytes(job)));
@@ -91,7 +75,7 @@ int64_t overhead_report_bytes(const struct plan *plan) {
 int64_t overhead_address_limit(const struct job *job, bool blas) {
     if (address_space_bytes == TOO_LARGE)
         return TOO_LARGE;
-    int64_t threads = computing_threads(job);
+    int64_t threads = session_threads(job->session);
     int64_t never_resident = MAPPED_SPARE_BYTES +
                              (threads + job_threads(job)) * MAPPED_STACK_BYTES +
                              threads * blas * BLAS_MAPPED_BYTES_PER_THREAD;

@@ -1,5 +1,5 @@
 // What the process holds beside its tensors. Each figure depends on the model, the data and the
-// options alone, so that `plan` and `train` agree to the byte.
+// options alone, so that `plan` and `train` agree to the byte. The job needs a session.
 #ifndef CLI_JOB_OVERHEAD_H
 #define CLI_JOB_OVERHEAD_H
 

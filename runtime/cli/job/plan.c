@@ -21,8 +21,6 @@ static tly_status set_options(const struct job *job) {
         const char *key;
         int64_t value;
     } numbers[] = {
-        {"budget", job->footprint.limit_bytes},
-        {"overhead", job->footprint.overhead_bytes},
         {"seed", options->seed},
         {"threads", job_threads(job)},
         {"devices", options->devices},
@@ -59,6 +57,13 @@ static tly_status set_trace(const struct job *job) {
 static tly_status open_session(struct job *job) {
     TRY(tly_session_open(job->graph, &job->session));
     return set_options(job);
+}
+
+static tly_status set_limit(const struct job *job) {
+    const struct footprint *footprint = &job->footprint;
+    TRY(tly_session_set(job->session, "budget", text_of_integer(footprint->limit_bytes).text));
+    return tly_session_set(job->session, "overhead",
+                           text_of_integer(footprint->overhead_bytes).text);
 }
 
 static void lower_limit(struct footprint *footprint, int64_t bytes, const char *name) {
@@ -135,6 +140,8 @@ static tly_status count_evaluation_apart(struct job *job) {
     struct job apart = *job;
     tly_status status = open_session(&apart);
     if (status == TLY_OK)
+        status = set_limit(&apart);
+    if (status == TLY_OK)
         status = count_plan(&apart, 1, slot_bytes(session_plan(job->session)));
     job->footprint = apart.footprint;
     tly_status closed = job_close_session(&apart);
@@ -143,8 +150,10 @@ static tly_status count_evaluation_apart(struct job *job) {
 
 static tly_status plan_orders(struct job *job, bool blas, bool traced) {
     TRY(job_close_session(job));
-    job->footprint = empty_footprint(job, blas);
+    job->footprint = (struct footprint){0};
     TRY(open_session(job));
+    job->footprint = empty_footprint(job, blas);
+    TRY(set_limit(job));
     if (traced)
         TRY(set_trace(job));
     TRY(count_plan(job, 0, 0));

@@ -37,7 +37,8 @@ void progress_draw(const struct progress *progress) {
     double done = (double)progress->shown_step / (double)size_max(progress->last_step, 1);
     struct winsize window = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
-    int columns = (window.ws_col ? window.ws_col : USUAL_COLUMNS) - 1;
+    int columns =
+        (int)size_max((window.ws_col ? window.ws_col : USUAL_COLUMNS) - 3, 0); // room for ^C
     int width = (int)size_min(columns - (int)strlen(progress->figures) - 3, MOST_BAR);
     fputc('\r', stderr);
     if (width >= LEAST_BAR) {

@@ -100,7 +100,7 @@ const struct command trace_check_command = {
     .example = "tensortally trace check run.jsonl",
     .least_arguments = 1,
     .most_arguments = 1,
-    .groups = {{"Listing", options, 0}, {"Output", trace_json_option, 0}},
+    .groups = {{"Listing", options}, {"Output", trace_json_option}},
     .settings_size = sizeof(struct settings),
     .run = run,
 };

@@ -132,9 +132,9 @@ const struct command trace_export_command = {
                "tensortally trace export run.jsonl -o tensors.csv",
     .least_arguments = 1,
     .most_arguments = 1,
-    .groups = {{"Destination", output_option, 0},
-               {"Format", format_option, 0},
-               {"Output", trace_json_option, 0}},
+    .groups = {{"Destination", output_option},
+               {"Format", format_option},
+               {"Output", trace_json_option}},
     .settings_size = sizeof(struct settings),
     .run = run_export,
 };
@@ -149,7 +149,7 @@ const struct command trace_import_command = {
                "tensortally trace import profile.json.gz -o torch.jsonl",
     .least_arguments = 1,
     .most_arguments = 1,
-    .groups = {{"Destination", output_option, 0}, {"Output", trace_json_option, 0}},
+    .groups = {{"Destination", output_option}, {"Output", trace_json_option}},
     .settings_size = sizeof(struct settings),
     .run = run_import,
 };

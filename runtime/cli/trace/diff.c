@@ -155,7 +155,7 @@ const struct command trace_diff_command = {
     .example = "tensortally trace diff last-use.jsonl lean.jsonl",
     .least_arguments = 2,
     .most_arguments = 2,
-    .groups = {{"Listing", options, 0}, {"Output", trace_json_option, 0}},
+    .groups = {{"Listing", options}, {"Output", trace_json_option}},
     .settings_size = sizeof(struct settings),
     .run = run,
 };

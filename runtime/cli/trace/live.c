@@ -110,7 +110,7 @@ const struct command trace_live_command = {
                "tensortally trace live run.jsonl --step 2 --op conv2 --phase backward",
     .least_arguments = 1,
     .most_arguments = 1,
-    .groups = {{"When", options, 0}, {"Output", trace_json_option, 0}},
+    .groups = {{"When", options}, {"Output", trace_json_option}},
     .settings_size = sizeof(struct settings),
     .run = run,
 };

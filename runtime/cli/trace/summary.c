@@ -220,7 +220,7 @@ const struct command trace_summary_command = {
                "tensortally trace summary train.log.gz --json",
     .least_arguments = 1,
     .most_arguments = 1,
-    .groups = {{"Output", trace_json_option, 0}},
+    .groups = {{"Output", trace_json_option}},
     .settings_size = sizeof(bool),
     .run = run,
 };

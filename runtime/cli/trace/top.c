@@ -119,9 +119,9 @@ const struct command trace_top_command = {
                "tensortally trace top run.jsonl --by lifetime --category activation -n 5",
     .least_arguments = 1,
     .most_arguments = 1,
-    .groups = {{"Ranking", ranking_options, 0},
-               {"Filters", filter_options, 0},
-               {"Output", trace_json_option, 0}},
+    .groups = {{"Ranking", ranking_options},
+               {"Filters", filter_options},
+               {"Output", trace_json_option}},
     .settings_size = sizeof(struct settings),
     .run = run,
 };

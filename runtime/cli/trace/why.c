@@ -156,7 +156,7 @@ const struct command trace_why_command = {
                "tensortally trace why run.jsonl conv2.weight.grad --step 3",
     .least_arguments = 2,
     .most_arguments = 2,
-    .groups = {{"When", options, 0}, {"Output", trace_json_option, 0}},
+    .groups = {{"When", options}, {"Output", trace_json_option}},
     .settings_size = sizeof(struct settings),
     .run = run,
 };

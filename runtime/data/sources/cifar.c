@@ -39,7 +39,7 @@ static bool has_test_batch(const char *folder) {
 bool is_cifar(const char *path) {
     if (path_is_folder(path))
         return last_training_batch(path) > 0 || has_test_batch(path);
-    return path_has_ending(path, ".bin");
+    return text_ends_with(path, ".bin");
 }
 
 static tly_status add_batch(struct dataset *dataset, const char *path) {
@@ -90,6 +90,10 @@ static tly_status read_labels(struct dataset *dataset) {
         for (int64_t record = 0; record < cifar->batches[index].rows; record++) {
             uint8_t label = 0;
             TRY(file_read_at(records->descriptor, records->path, record * RECORD_BYTES, 1, &label));
+            if (label >= CLASSES && cifar->name_count > 0)
+                return FAIL(TLY_INVALID,
+                            "%s: record %" PRId64 " has the label %d, and CIFAR-10's end at %d",
+                            records->path, record, label, CLASSES - 1);
             TRY(source_set_label(dataset, example++, label, records->path, record));
         }
     }
@@ -99,7 +103,8 @@ static tly_status read_labels(struct dataset *dataset) {
 static tly_status add_name(void *context, char *line, int number) {
     (void)number;
     struct cifar *cifar = context;
-    if (!line[strspn(line, " \t")])
+    line = text_trim(line);
+    if (!*line)
         return TLY_OK;
     if (cifar->name_count == CLASSES)
         return FAIL(TLY_INVALID, "CIFAR-10 has only %d classes", CLASSES);
@@ -110,11 +115,12 @@ static tly_status add_name(void *context, char *line, int number) {
 }
 
 // The names are used if they cover the labels and the model has an output for each.
-static tly_status read_names(struct dataset *dataset) {
+static tly_status read_classes(struct dataset *dataset) {
     struct cifar *cifar = dataset->state;
     struct data_name path = name_format("%s/batches.meta.txt", dataset->request.path);
     if (path_is_file(path.text))
         TRY(text_read_lines(path.text, 64 * KIB, add_name, cifar));
+    TRY(read_labels(dataset));
     if (cifar->name_count >= dataset->classes &&
         (!dataset->request.classes || cifar->name_count <= dataset->request.classes)) {
         dataset->classes = cifar->name_count;
@@ -155,14 +161,10 @@ tly_status open_cifar(struct dataset *dataset) {
         return FAIL(TLY_INVALID, "%s: CIFAR-10 has no bags, which the model needs",
                     dataset->request.path);
     dataset->source = &source;
-    dataset->kind = "CIFAR-10";
     dataset->state = calloc(1, sizeof(struct cifar));
     if (!dataset->state)
         return OUT_OF_MEMORY();
     TRY(add_batches(dataset));
     TRY(source_make_labels(dataset));
-    if (!dataset->labels)
-        return TLY_OK;
-    TRY(read_labels(dataset));
-    return read_names(dataset);
+    return dataset->labels ? read_classes(dataset) : TLY_OK;
 }

@@ -12,7 +12,7 @@
 
 #include "base/file.h"
 #include "data/sources/records.h"
-#include "graph/node.h"
+#include "ops/node.h"
 
 enum { TYPE_U8 = 0x08, LAST_TYPE = 0x0E, MOST_RANK = 4, PIECE_BYTES = 32 * KIB };
 
@@ -35,7 +35,7 @@ struct idx {
 // ---- Finding the files ----
 
 static size_t length_without_gz(const char *path) {
-    return strlen(path) - (path_has_ending(path, ".gz") ? 3 : 0);
+    return strlen(path) - (text_ends_with(path, ".gz") ? 3 : 0);
 }
 
 // Returns how many match, a file and its gzipped copy counting as one.
@@ -48,7 +48,7 @@ static int find_in_folder(const char *folder, const char *pattern, struct data_n
         struct data_name path = name_format("%s/%s", folder, entry->d_name);
         struct data_name plain = name_format("%.*s", (int)length_without_gz(path.text), path.text);
         if (path_is_file(path.text) &&
-            !(path_has_ending(path.text, ".gz") && path_is_file(plain.text))) {
+            !(text_ends_with(path.text, ".gz") && path_is_file(plain.text))) {
             *found = path;
             count++;
         }
@@ -186,12 +186,10 @@ static tly_status read_labels(struct dataset *dataset, const struct idx_file *im
 
 // Shuffling needs to seek, so gzipped images are unpacked into a file that has no name.
 static tly_status unpack(struct idx *idx, int64_t bytes) {
-    const char *folder = getenv("TMPDIR");
-    folder = folder && folder[0] ? folder : "/tmp";
-    struct data_name path = name_format("%s/tensortally-XXXXXX", folder);
     idx->records.offset = 0;
-    idx->records.descriptor = mkostemp(path.text, O_CLOEXEC);
-    bool written = idx->records.descriptor >= 0 && unlink(path.text) == 0;
+    if (file_open_scratch(&idx->records.descriptor) != TLY_OK)
+        return FAIL(TLY_FAILED, "%s: cannot be unpacked: %s", idx->images.path.text, tly_error());
+    bool written = true;
     uint8_t piece[PIECE_BYTES];
     for (int64_t left = bytes; written && left > 0; left -= PIECE_BYTES) {
         int64_t length = size_min(left, PIECE_BYTES);
@@ -200,8 +198,9 @@ static tly_status unpack(struct idx *idx, int64_t bytes) {
         written = write(idx->records.descriptor, piece, (size_t)length) == length;
     }
     if (!written)
-        return FAIL(TLY_FAILED, "%s: cannot be unpacked in %s: %s; set TMPDIR, or gunzip it",
-                    idx->images.path.text, folder, strerror(errno));
+        return FAIL(TLY_FAILED,
+                    "%s: cannot be unpacked into a temporary file: %s; set TMPDIR, or gunzip it",
+                    idx->images.path.text, strerror(errno));
     return stream_finish(&idx->images);
 }
 
@@ -267,7 +266,6 @@ tly_status open_idx(struct dataset *dataset) {
     idx->records = (struct records){.descriptor = -1, .path = idx->images.path.text};
     dataset->source = &source;
     dataset->state = idx;
-    dataset->kind = "IDX";
     TRY(find_images(dataset, &idx->images.path));
     TRY(stream_open(&idx->images));
     TRY(describe_images(dataset, idx));

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -113,9 +114,7 @@ struct list {
 static tly_status add_line(void *context, char *line, int number) {
     (void)number;
     const struct list *list = context;
-    line += strspn(line, " \t");
-    for (size_t length = strlen(line); length > 0 && strchr(" \t", line[length - 1]);)
-        line[--length] = '\0';
+    line = text_trim(line);
     if (!line[0])
         return TLY_OK;
     struct data_name beside =
@@ -171,7 +170,10 @@ static tly_status add_entry(struct walk *walk, const struct dirent *entry) {
     }
     if (picture_is_likely(path.text))
         return add_picture(walk->listing, entry->d_name);
-    walk->dataset->summary.other_files++;
+    struct short_text *example = &walk->dataset->summary.other_file;
+    if (walk->dataset->summary.other_files++ == 0)
+        snprintf(example->text, sizeof example->text, "%.*s", (int)sizeof example->text - 1,
+                 entry->d_name);
     return TLY_OK;
 }
 
@@ -245,6 +247,6 @@ static tly_status walk_folder(struct walk *walk) {
 
 tly_status listing_add_folder(struct listing *listing, const char *path, struct dataset *dataset) {
     struct walk walk = {.listing = listing, .dataset = dataset};
-    walk.prefix = name_format("%s%s", path, path_has_ending(path, "/") ? "" : "/");
+    walk.prefix = name_format("%s%s", path, text_ends_with(path, "/") ? "" : "/");
     return walk_folder(&walk);
 }

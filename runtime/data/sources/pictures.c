@@ -34,10 +34,11 @@ static const struct listed_folder *bag_of(const struct dataset *dataset, int64_t
 
 static tly_status unusable_files(const struct dataset *dataset) {
     int64_t count = dataset->summary.unusable;
-    return FAIL(TLY_INVALID, "%s%s: %" PRId64 " file%s cannot be used%s", dataset->request.path,
-                dataset->request.more_path_count ? " and the rest" : "", count,
+    return FAIL(TLY_INVALID, "%s: %" PRId64 " file%s cannot be used%s",
+                dataset->request.more_path_count ? "of the inputs" : dataset->request.path, count,
                 count == 1 ? "" : "s",
-                dataset->rows ? "; --skip-bad goes on without" : ", which leaves no pictures");
+                dataset->rows ? "; --skip-bad leaves such files out"
+                              : ", which leaves no pictures");
 }
 
 // Drops the pictures that failed, and works out the examples from the rest.
@@ -51,7 +52,9 @@ static tly_status index_pictures(struct dataset *dataset) {
     if (dataset->rows == 0)
         return dataset->summary.unusable
                    ? unusable_files(dataset)
-                   : FAIL(TLY_INVALID, "%s: has no pictures", dataset->request.path);
+                   : FAIL(TLY_INVALID,
+                          "%s: has no pictures, and no IDX or CIFAR-10 files at its top",
+                          dataset->request.path);
 
     int64_t start = 0;
     dataset->largest_example = 1;
@@ -255,7 +258,6 @@ tly_status open_pictures(struct dataset *dataset) {
                     "%s: pictures have at most %d channels, but the model's input has %" PRId64,
                     dataset->request.path, MOST_PICTURE_CHANNELS, dataset->request.shape.channels);
     dataset->source = &source;
-    dataset->kind = "pictures";
     dataset->slow = true;
     dataset->state = calloc(1, sizeof(struct listing));
     if (!dataset->state)

@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "data/pictures/picture.h"
-#include "graph/node.h"
+#include "ops/node.h"
 
 static bool needs_converting(const struct records *records, const struct dataset *dataset) {
     return memcmp(&records->shape, &dataset->request.shape, sizeof records->shape) != 0;

@@ -45,11 +45,6 @@ bool path_is_file(const char *path) {
     return stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
 }
 
-bool path_has_ending(const char *path, const char *ending) {
-    return strlen(path) >= strlen(ending) && text_find_word(path + strlen(path) - strlen(ending),
-                                                            (const char *[]){ending, NULL}) == 0;
-}
-
 struct data_name name_format(const char *format, ...) {
     struct data_name name;
     va_list arguments;

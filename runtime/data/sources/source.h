@@ -33,7 +33,6 @@ tly_status source_set_label(struct dataset *dataset, int64_t example, int64_t la
 
 bool path_is_folder(const char *path);
 bool path_is_file(const char *path);
-bool path_has_ending(const char *path, const char *ending); // in any case
 // Too long a result is cut, to a length that no system call accepts.
 struct data_name name_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

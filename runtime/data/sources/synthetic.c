@@ -4,8 +4,6 @@
 #include "base/random.h"
 #include "data/sources/source.h"
 
-enum { DEFAULT_CLASSES = 10 };
-
 static uint64_t key_of(const struct dataset *dataset, const char *what, int64_t index) {
     return random_mix(random_mix_text(dataset->request.seed, what), (uint64_t)index);
 }
@@ -39,13 +37,12 @@ tly_status open_synthetic(struct dataset *dataset) {
     static const struct source source = {.read_row = read_row, .read_label = read_label};
     const struct dataset_request *request = &dataset->request;
     dataset->source = &source;
-    dataset->kind = "synthetic";
     dataset->rows = size_multiply(request->batch, SYNTHETIC_STEPS);
     dataset->examples = request->bags ? SYNTHETIC_STEPS : dataset->rows;
     dataset->largest_example = request->bags ? request->batch : 1;
     if (!request->labeller && request->purpose != FOR_PREDICTION)
         dataset->classes =
-            request->classes ? size_min(request->classes, INT32_MAX) : DEFAULT_CLASSES;
+            request->classes ? size_min(request->classes, INT32_MAX) : SYNTHETIC_CLASSES;
     dataset->fingerprint = request->seed;
     return TLY_OK;
 }

@@ -5,7 +5,7 @@
 
 #include "data/sources/records.h"
 #include "formats/safetensors.h"
-#include "graph/node.h"
+#include "ops/node.h"
 
 enum { PIECE_VALUES = 1024 };
 
@@ -167,7 +167,6 @@ tly_status open_tensors(struct dataset *dataset) {
         return OUT_OF_MEMORY();
     dataset->source = &source;
     dataset->state = tensors;
-    dataset->kind = "safetensors";
     TRY(safetensors_open(dataset->request.path, &tensors->file));
     TRY(describe_images(dataset, tensors));
     TRY(read_bags(dataset, &tensors->file));

@@ -10,8 +10,7 @@
 enum { FORMAT_VERSION = 1, SHOWN_BYTES = 400 };
 
 bool names_darknet_weights(const char *path) {
-    const char *extension = strrchr(path, '.');
-    return extension && text_same_word(extension, ".weights");
+    return text_ends_with(path, ".weights");
 }
 
 tly_status checkpoint_entries(const tly_graph *graph, struct checkpoint_entry **entries,
@@ -103,14 +102,25 @@ static bool is_default(const struct attribute *attribute, const void *field) {
     return same;
 }
 
+static void describe_settings(FILE *text, const struct attribute *table, const void *settings) {
+    for (const struct attribute *row = table; row && row->key; row++)
+        if (!is_default(row, (const char *)settings + row->offset))
+            describe_attribute(text, row, (const char *)settings + row->offset);
+}
+
+static void describe_rates(FILE *text, const tly_graph *graph) {
+    fputs("optimizer", text);
+    describe_settings(text, optimizer_attributes, &graph->optimizer);
+    fputs("; schedule", text);
+    describe_settings(text, schedule_attributes, &graph->schedule);
+}
+
 // Devices, freezing and the optimizer's rates are left out: a resumed run may change them.
 static void describe_model(FILE *text, const tly_graph *graph) {
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
         const struct node *node = graph->nodes[handle];
         fputs(node->operation->kind, text);
-        for (const struct attribute *row = node->operation->attributes; row && row->key; row++)
-            if (!is_default(row, (const char *)node->settings + row->offset))
-                describe_attribute(text, row, (const char *)node->settings + row->offset);
+        describe_settings(text, node->operation->attributes, node->settings);
         fprintf(text, " name=%s", node->name);
         for (int i = 0; i < node->input_count; i++)
             fprintf(text, "%s%s", i ? "," : " from=", graph->nodes[node->inputs[i]]->name);
@@ -123,13 +133,13 @@ static void describe_model(FILE *text, const tly_graph *graph) {
 }
 
 // For the caller to free; NULL if memory ran out.
-static char *model_text(const tly_graph *graph) {
+static char *text_of(void (*describe)(FILE *, const tly_graph *), const tly_graph *graph) {
     char *bytes = NULL;
     size_t size;
     FILE *text = open_memstream(&bytes, &size);
     if (!text)
         return NULL;
-    describe_model(text, graph);
+    describe(text, graph);
     bool failed = ferror(text);
     if (fclose(text) == 0 && !failed)
         return bytes;
@@ -137,12 +147,16 @@ static char *model_text(const tly_graph *graph) {
     return NULL;
 }
 
+char *checkpoint_rates_text(const tly_graph *graph) {
+    return text_of(describe_rates, graph);
+}
+
 // ---- Metadata ----
 
 tly_status checkpoint_describe(tly_session *session, json_t **metadata) {
     int64_t step;
     TRY(tly_session_statistic(session, "step", &step));
-    char *model = model_text(session_graph(session));
+    char *model = text_of(describe_model, session_graph(session));
     *metadata = json_object();
     bool failed =
         !model || json_object_update(*metadata, session_metadata(session)) ||
@@ -199,7 +213,7 @@ static tly_status compare_texts(const char *saved, const char *given, bool only_
 }
 
 static tly_status compare_models(const char *saved, const tly_graph *graph, bool only_layers) {
-    char *model = model_text(graph);
+    char *model = text_of(describe_model, graph);
     tly_status status = model ? compare_texts(saved, model, only_layers) : OUT_OF_MEMORY();
     free(model);
     return status;

@@ -185,6 +185,13 @@ struct numbers cfg_numbers(struct cfg *cfg, const char *key) {
     return numbers;
 }
 
+static struct list_text list_of_words(const char *const *words) {
+    struct list_text list = {""};
+    for (; *words; words++)
+        list_append(&list, ", ", *words);
+    return list;
+}
+
 int cfg_choice(struct cfg *cfg, const char *key, int fallback, const char *const *words) {
     const char *text = cfg_text(cfg, key);
     int choice = text ? text_find_word(text, words) : fallback;
@@ -223,12 +230,5 @@ struct list_text list_of_numbers(const struct numbers *numbers) {
     struct list_text list = {""};
     for (int i = 0; i < numbers->count; i++)
         list_append(&list, ",", text_of_number(numbers->values[i]).text);
-    return list;
-}
-
-struct list_text list_of_words(const char *const *words) {
-    struct list_text list = {""};
-    for (; *words; words++)
-        list_append(&list, ", ", *words);
     return list;
 }

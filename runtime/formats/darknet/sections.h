@@ -54,6 +54,5 @@ struct list_text {
 };
 void list_append(struct list_text *list, const char *separator, const char *item);
 struct list_text list_of_numbers(const struct numbers *numbers);
-struct list_text list_of_words(const char *const *words);
 
 #endif

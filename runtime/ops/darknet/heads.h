@@ -2,7 +2,7 @@
 #ifndef OPS_DARKNET_HEADS_H
 #define OPS_DARKNET_HEADS_H
 
-#include "detection/box.h"
+#include "ops/darknet/box.h"
 #include "ops/operation.h"
 
 enum { MOST_HEAD_CLASSES = 1 << 20 };

@@ -1,6 +1,6 @@
 // Boxes, as labels give them and as detectors find them.
-#ifndef DETECTION_BOX_H
-#define DETECTION_BOX_H
+#ifndef OPS_DARKNET_BOX_H
+#define OPS_DARKNET_BOX_H
 
 #include "tensortally.h"
 

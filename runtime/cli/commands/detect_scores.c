@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/error.h"
-#include "cli/detect/detect.h"
+#include "cli/commands/detect.h"
 #include "cli/terminal/interrupt.h"
 #include "cli/terminal/output.h"
 #include "ops/darknet/heads.h"

@@ -1,4 +1,4 @@
-#include "detection/box.h"
+#include "ops/darknet/box.h"
 
 #include <math.h>
 #include <stdbool.h>

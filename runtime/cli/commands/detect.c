@@ -1,4 +1,4 @@
-#include "cli/detect/detect.h"
+#include "cli/commands/detect.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,26 +1,12 @@
-#include <limits.h>
-#include <string.h>
-#include <unistd.h>
-
+// What a job must allow for if its model is a detector.
 #include "base/error.h"
-#include "cli/detect/detect.h"
-#include "cli/terminal/output.h"
-#include "detection/detector.h"
+#include "cli/job/job.h"
+#include "detection/precision.h"
 #include "ops/input.h"
 
-enum { MOST_NAMES_BYTES = 4 << 20, PNG_WRITER_BYTES = 1 << 20 };
+enum { PNG_WRITER_BYTES = 1 << 20 };
 
-const struct option_row detector_options[] = {
-    {"threshold", OPTION_NUMBER, OPTION_FIELD(threshold), "P", "show boxes likelier than this",
-     .fallback = "0.25", .most = 1},
-    {"overlap", OPTION_NUMBER, OPTION_FIELD(overlap), "IOU", .absent = -1, .most = 1,
-     .help = "drop a box that overlaps a likelier one of its class by more; 0.45 if not given"},
-    {"draw", OPTION_TEXT, OPTION_FIELD(draw), "FOLDER",
-     .help = "write each picture there as a PNG, with its boxes"},
-    {0},
-};
-
-tly_status detect_check(const struct job *job) {
+tly_status job_check_detector(const struct job *job) {
     const tly_graph *graph = job->graph;
     if (!job->detects && (job->options.draw || job->options.jitter > 0))
         return FAIL(TLY_INVALID, "%s is for detectors, and %s is not one",
@@ -39,26 +25,6 @@ tly_status detect_check(const struct job *job) {
     return graph_blame(graph, culprit, TLY_INVALID);
 }
 
-static tly_status read_name(void *names, char *line, int number) {
-    (void)number;
-    line = text_trim(line);
-    return !*line || json_array_append_new(names, json_name(line)) == 0 ? TLY_OK : OUT_OF_MEMORY();
-}
-
-tly_status detect_read_names(const struct job *job, json_t **stored) {
-    const char *path = job->options.names;
-    char beside[PATH_MAX];
-    if (!path && !*stored && job->detects && job->options.data) {
-        snprintf(beside, sizeof beside, "%s/classes.txt", job->options.data);
-        path = access(beside, F_OK) == 0 ? beside : NULL;
-    }
-    if (!path)
-        return TLY_OK;
-    json_decref(*stored);
-    *stored = json_array();
-    return *stored ? text_read_lines(path, MOST_NAMES_BYTES, read_name, *stored) : OUT_OF_MEMORY();
-}
-
 static int64_t inference_bytes(const struct job *job) {
     if (!job->detects || (job->mode == TLY_TRAIN && job->loading.order_count == 1))
         return 0;
@@ -73,7 +39,7 @@ static int64_t inference_bytes(const struct job *job) {
            PNG_WRITER_BYTES;
 }
 
-int64_t detect_bytes(const struct job *job) {
+int64_t job_detector_bytes(const struct job *job) {
     return size_add(inference_bytes(job),
                     job->options.jitter > 0 ? job->datasets[0]->row_bytes : 0);
 }

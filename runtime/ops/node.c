@@ -1,4 +1,4 @@
-#include "graph/node.h"
+#include "ops/node.h"
 
 #include <string.h>
 
@@ -10,17 +10,6 @@ int64_t parameter_size(const struct parameter *parameter) {
     for (int axis = 0; axis < parameter->rank; axis++)
         size = size_multiply(size, parameter->shape[axis]);
     return size;
-}
-
-int64_t parameter_position(const struct parameter *parameter, int64_t index) {
-    if (parameter->axis_count == 0)
-        return index;
-    int64_t position = 0;
-    for (int axis = parameter->axis_count - 1; axis >= 0; axis--) {
-        position += index % parameter->axes[axis].extent * parameter->axes[axis].stride;
-        index /= parameter->axes[axis].extent;
-    }
-    return position;
 }
 
 int64_t node_parameter_count(const struct node *node, tly_node handle) {

@@ -1,10 +1,10 @@
 // One layer: an operation, its settings, what it reads and the parameters that it has.
-#ifndef GRAPH_NODE_H
-#define GRAPH_NODE_H
+#ifndef OPS_NODE_H
+#define OPS_NODE_H
 
 #include "base/arithmetic.h"
-#include "graph/attributes.h"
 #include "kernels/convolution.h"
+#include "ops/attributes.h"
 
 enum { MOST_INPUTS = 64, MOST_PARAMETERS = 4, MOST_AXES = 5, MOST_FUSED = 3 };
 
@@ -72,7 +72,7 @@ struct node {
     struct extras extras;
     bool needs_classes;
 
-    // Set while planning.
+    // Set only in a plan's copies.
     tly_node handle;                // the graph's node whose output it gives
     int variables[MOST_PARAMETERS]; // each parameter's weight in the plan; its slots follow it
     struct fusion fusion;
@@ -87,8 +87,6 @@ static inline int64_t shape_size(struct shape shape) {
 tly_status node_configure(struct node *node);
 
 int64_t parameter_size(const struct parameter *parameter);
-// Where the value at `index` in file order lies in memory.
-int64_t parameter_position(const struct parameter *parameter, int64_t index);
 // Trainable values; 0 for a node that shares another's.
 int64_t node_parameter_count(const struct node *node, tly_node handle);
 

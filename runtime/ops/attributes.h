@@ -1,6 +1,6 @@
 // Reads "32 size=5 pad=same" into a struct, as a table of attributes describes it.
-#ifndef GRAPH_ATTRIBUTES_H
-#define GRAPH_ATTRIBUTES_H
+#ifndef OPS_ATTRIBUTES_H
+#define OPS_ATTRIBUTES_H
 
 #include <stdbool.h>
 #include <stddef.h>

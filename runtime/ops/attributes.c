@@ -1,4 +1,4 @@
-#include "graph/attributes.h"
+#include "ops/attributes.h"
 
 #include <string.h>
 
