@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
@@ -73,10 +74,9 @@ static void relax(void) {
 #endif
 }
 
-// A waiting thread spins, then offers its core to others for a few hundred microseconds, then
-// sleeps. Waking a sleeper costs more than a small layer does, and yielding keeps a crowded machine
-// moving.
-enum { SPINS = 200, YIELDS = 1000 };
+// A waiting thread spins for about what waking it would cost, then sleeps. It never yields: on a
+// busy machine that gives a whole time slice away at every barrier.
+enum { SPIN_NANOSECONDS = 40000 };
 
 // Only the pages that are touched count. The size leaves room for a host's thread-local storage.
 enum { STACK_BYTES = 1 << 20 };
@@ -95,12 +95,16 @@ struct thread_team {
     struct worker workers[MOST_THREADS];
 };
 
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
 static void await_next_round(struct thread_team *team, unsigned round) {
-    for (int attempt = 0; atomic_load(&team->round) == round; attempt++) {
-        if (attempt < SPINS) {
+    for (int64_t end = nanoseconds() + SPIN_NANOSECONDS; atomic_load(&team->round) == round;) {
+        if (nanoseconds() < end) {
             relax();
-        } else if (attempt < SPINS + YIELDS) {
-            sched_yield();
         } else {
             atomic_fetch_add(&team->sleepers, 1);
             syscall(SYS_futex, &team->round, FUTEX_WAIT_PRIVATE, round, NULL, NULL, 0);
