@@ -84,8 +84,22 @@ int64_t machine_address_space_left(void) {
     return size_min(left_under(RLIMIT_AS, "VmSize:"), left_under(RLIMIT_DATA, "VmData:"));
 }
 
+int machine_open_gauge(void) {
+    return open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+}
+
+int64_t machine_read_gauge(int gauge) {
+    char text[64] = "";
+    const char *second = pread(gauge, text, sizeof text - 1, 0) > 0 ? strchr(text, ' ') : NULL;
+    return second ? strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
+}
+
 int64_t machine_resident_bytes(void) {
-    return read_figure("/proc/self/status", "VmRSS:", KIB, 0);
+    int gauge = machine_open_gauge();
+    int64_t bytes = machine_read_gauge(gauge);
+    if (gauge >= 0)
+        close(gauge);
+    return bytes;
 }
 
 int64_t machine_peak_resident_bytes(void) {

@@ -1,5 +1,4 @@
 // Tells the trace about everything but allocations: layers, plans, runs and operations.
-#include "base/machine.h"
 #include "execution/state.h"
 
 static const char *mode_name(const struct plan *plan) {
@@ -153,14 +152,15 @@ void announce_operation(const struct run *run, const struct instruction *instruc
 }
 
 void announce_step(const struct run *run, int64_t duration_ns) {
-    const struct allocator *allocator = &run->session->allocator;
+    struct allocator *allocator = &run->session->allocator;
     bool real = !allocator->journal.rehearsing;
     if (journal_listens(&allocator->journal))
-        journal_write(&allocator->journal,
-                      &(struct event){EVENT_STEP, .step = run->step,
-                                      .usage = {NULL, mode_name(run->compiled->plan),
-                                                allocator->total.in_use_bytes,
-                                                allocator_reserved_bytes(allocator),
-                                                real ? machine_resident_bytes() : 0, run->loss,
-                                                real ? duration_ns : allocator->journal.model_ns}});
+        journal_write(
+            &allocator->journal,
+            &(struct event){EVENT_STEP, .step = run->step,
+                            .usage = {NULL, mode_name(run->compiled->plan),
+                                      allocator->total.in_use_bytes,
+                                      allocator_reserved_bytes(allocator),
+                                      journal_resident_bytes(&allocator->journal), run->loss,
+                                      real ? duration_ns : allocator->journal.model_ns}});
 }

@@ -1,7 +1,7 @@
 #include "memory/allocator.h"
 
+#include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/machine.h"
 
 static void count(struct tally *tally, int64_t change) {
     tally->in_use_bytes += change;
@@ -44,19 +44,19 @@ void allocator_release(struct allocator *allocator, struct allocation *allocatio
 tly_status allocator_resize(struct allocator *allocator, int index, int64_t bytes, int64_t step,
                             const struct processor *processor) {
     struct device_memory *device = &allocator->devices[index];
-    bool real = !allocator->journal.rehearsing;
     if (bytes == device->pool.bytes)
         return TLY_OK;
-    if (real)
+    if (!allocator->journal.rehearsing)
         TRY(pool_resize(&device->pool, bytes, processor));
     device->pool.bytes = bytes;
     if (bytes > 0 && journal_listens(&allocator->journal))
-        journal_write(&allocator->journal,
-                      &(struct event){
-                          EVENT_POOL, .step = step, .phase = PHASE_SETUP,
-                          .usage = {device_names[index], .in_use_bytes = device->tally.in_use_bytes,
-                                    .reserved_bytes = bytes,
-                                    .resident_bytes = real ? machine_resident_bytes() : 0}});
+        journal_write(
+            &allocator->journal,
+            &(struct event){
+                EVENT_POOL, .step = step, .phase = PHASE_SETUP,
+                .usage = {device_names[index], .in_use_bytes = device->tally.in_use_bytes,
+                          .reserved_bytes = bytes,
+                          .resident_bytes = journal_resident_bytes(&allocator->journal)}});
     return TLY_OK;
 }
 

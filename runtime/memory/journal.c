@@ -100,6 +100,8 @@ tly_status journal_flush(struct journal *journal) {
 
 tly_status journal_close(struct journal *journal) {
     tly_status status = journal_flush(journal);
+    if (journal->gauged)
+        close(journal->gauge);
     if (journal->path) {
         trace_writer_destroy(journal->writers[OWN_TRACE]);
         if (close(journal->descriptor) != 0)
@@ -112,6 +114,15 @@ tly_status journal_close(struct journal *journal) {
 
 bool journal_listens(const struct journal *journal) {
     return !journal->muted && (journal->path || journal->session);
+}
+
+int64_t journal_resident_bytes(struct journal *journal) {
+    if (journal->rehearsing)
+        return 0;
+    if (!journal->gauged)
+        journal->gauge = machine_open_gauge();
+    journal->gauged = journal->gauge >= 0;
+    return machine_read_gauge(journal->gauge);
 }
 
 int64_t journal_new_id(struct journal *journal) {

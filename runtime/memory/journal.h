@@ -11,7 +11,8 @@ struct journal {
     struct trace_writer *writers[WRITER_COUNT];
     char *path; // of its own trace, which is open as
     int descriptor;
-    bool joined;
+    bool joined, gauged;
+    int gauge;   // of resident memory, once `gauged`
     int session; // its number in the files that sessions share, or 0
     int64_t last_id, start_ns;
 
@@ -27,6 +28,7 @@ tly_status journal_flush(struct journal *journal);
 tly_status journal_close(struct journal *journal);
 
 bool journal_listens(const struct journal *journal);
+int64_t journal_resident_bytes(struct journal *journal); // 0 in a rehearsal
 int64_t journal_new_id(struct journal *journal);
 void journal_write(const struct journal *journal, struct event *event); // sets ns and session
 

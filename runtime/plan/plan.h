@@ -199,7 +199,7 @@ tly_status plan_curve(const struct plan *plan, struct curve_point *points, int m
 
 // What is live at the peak, variables too, largest first. Returns how many were written.
 struct peak_tensor {
-    char name[NAME_SIZE + 48];
+    char name[sizeof(struct tensor_name)];
     enum category category;
     int device;
     int64_t bytes;

@@ -19,8 +19,10 @@ struct variable variable_of(const tly_graph *graph, tly_node owner, int paramete
 struct tensor_name variable_name(const tly_graph *graph, const struct variable *variable) {
     const struct node *node = graph->nodes[variable->node];
     struct tensor_name name;
-    snprintf(name.text, sizeof name.text, "%s.%s%s", node->name,
-             node->parameters[variable->parameter].suffix, role_suffixes[variable->role]);
+    // Not snprintf, which is slow enough to show in a traced step.
+    char *end = stpcpy(stpcpy(name.text, node->name), ".");
+    stpcpy(stpcpy(end, node->parameters[variable->parameter].suffix),
+           role_suffixes[variable->role]);
     return name;
 }
 

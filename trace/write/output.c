@@ -19,7 +19,7 @@ int flush_output(struct output *output) {
     return output->error;
 }
 
-void put_bytes(struct output *output, const char *bytes, size_t count) {
+void put_bytes_in_pieces(struct output *output, const char *bytes, size_t count) {
     while (count > sizeof output->buffer - output->used) {
         size_t room = sizeof output->buffer - output->used;
         memcpy(output->buffer + output->used, bytes, room);
@@ -30,10 +30,6 @@ void put_bytes(struct output *output, const char *bytes, size_t count) {
     }
     memcpy(output->buffer + output->used, bytes, count);
     output->used += count;
-}
-
-void put_text(struct output *output, const char *text) {
-    put_bytes(output, text, strlen(text));
 }
 
 void put_line_end(struct output *output) {

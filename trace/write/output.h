@@ -5,6 +5,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 struct output {
     int descriptor;
@@ -13,8 +14,22 @@ struct output {
     char buffer[16384];
 };
 
-void put_bytes(struct output *output, const char *bytes, size_t count);
-void put_text(struct output *output, const char *text);
+void put_bytes_in_pieces(struct output *output, const char *bytes, size_t count);
+
+// Most text is a short constant, which these two turn into a few stores.
+static inline void put_bytes(struct output *output, const char *bytes, size_t count) {
+    if (count > sizeof output->buffer - output->used) {
+        put_bytes_in_pieces(output, bytes, count);
+        return;
+    }
+    memcpy(output->buffer + output->used, bytes, count);
+    output->used += count;
+}
+
+static inline void put_text(struct output *output, const char *text) {
+    put_bytes(output, text, strlen(text));
+}
+
 void put_integer(struct output *output, int64_t value);
 void put_number(struct output *output, double value); // finite; as many digits as a float needs
 void put_json_string(struct output *output, const char *text); // a byte outside UTF-8 gives U+FFFD
