@@ -50,14 +50,7 @@ void find_runs(const struct correlation *correlation, const struct tiling *tilin
 
 void stage_run(const struct correlation *correlation, const struct tiling *tiling,
                const struct run *run, struct span inputs, float *strip) {
-    struct axis down = correlation->vertical, across = correlation->horizontal;
-    struct region region = {run->outputs.image,
-                            down.origin + run->outputs.top * down.stride,
-                            across.origin + run->outputs.left * across.stride,
-                            tiling->strip_rows,
-                            run->columns,
-                            inputs};
-    stage(&correlation->input, region,
+    stage(&correlation->input, read_by(correlation, tiling, run, inputs),
           (struct patch){strip + run->offset, tiling->row_pitch, tiling->pixel_pitch});
 }
 

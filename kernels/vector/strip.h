@@ -48,6 +48,19 @@ struct block {
     struct run runs[MOST_TILES];
 };
 
+// The inputs that a run reads, padding included.
+static inline struct region read_by(const struct correlation *correlation,
+                                    const struct tiling *tiling, const struct run *run,
+                                    struct span inputs) {
+    struct axis down = correlation->vertical, across = correlation->horizontal;
+    return (struct region){run->outputs.image,
+                           down.origin + run->outputs.top * down.stride,
+                           across.origin + run->outputs.left * across.stride,
+                           tiling->strip_rows,
+                           run->columns,
+                           inputs};
+}
+
 // `outputs` are the channels that the block is to produce.
 void find_runs(const struct correlation *, const struct tiling *, struct span tiles,
                struct span outputs, struct block *);

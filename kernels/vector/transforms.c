@@ -267,8 +267,8 @@ struct scales scales_of(const struct correlation *correlation) {
 static bool transform_in_place(const struct correlation *correlation, const struct tiling *tiling,
                                const struct run *run, struct span inputs, float *strip) {
     const struct source *source = &correlation->input;
-    int64_t top = correlation->vertical.origin + run->outputs.top;
-    int64_t left = correlation->horizontal.origin + run->outputs.left, pitch = tiling->pixel_pitch;
+    struct region read = read_by(correlation, tiling, run, inputs);
+    int64_t top = read.top, left = read.left, pitch = tiling->pixel_pitch;
     struct span rows = {larger(-top, 0), smaller(tiling->strip_rows, source->height - top)};
     struct span columns = {larger(-left, 0), smaller(run->columns, source->width - left)};
     if (!has_whole_vectors(source, inputs) || span_length(rows) <= 0 || span_length(columns) <= 0)

@@ -238,6 +238,16 @@ static void check_layer(const struct layer *layer, struct processor processor, u
     processor_stop(&processor);
 }
 
+// Every algorithm and tile size, with its largest workspace.
+static void check_every_method(const struct layer *layer, const struct processor *processor) {
+    for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++) {
+        struct convolution_method methods[MOST_METHODS];
+        int count = convolution_methods(processor, &layer->shape, pass, methods);
+        for (int index = 0; index < count; index += THRIFTS)
+            check_method(layer, processor, pass, methods[index]);
+    }
+}
+
 static int64_t draw_among(uint64_t *seed, const int *choices, int count) {
     return choices[draw_integer(seed, 0, count - 1)];
 }
@@ -279,9 +289,11 @@ static void every_method_agrees_on_random_shapes(void **state) {
     for (int trial = 0; trial < 160; trial++) {
         struct convolution shape = random_shape(&seed);
         struct layer layer = make_layer(shape, 1 + trial % 4, trial % 5 == 0, &seed);
-        for (enum instruction_set set = 0; set < SET_COUNT; set++)
+        for (enum instruction_set set = 0; set < SET_COUNT; set++) {
+            uint64_t own_seed = seed; // so that every machine tries the same layers
             if (instruction_set_runs_here(set))
-                check_layer(&layer, (struct processor){set, 1 + trial % 3, NULL}, &seed, runs);
+                check_layer(&layer, (struct processor){set, 1 + trial % 3, NULL}, &own_seed, runs);
+        }
         free_layer(&layer);
     }
     for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++)
@@ -314,6 +326,23 @@ static void every_method_agrees_when_the_work_is_cut(void **state) {
     }
 }
 
+// Blocks then start in the middle of a row, and whole vectors are read where they lie.
+static void each_axis_has_its_own_stride(void **state) {
+    (void)state;
+    uint64_t seed = 4;
+    struct processor processor = {instruction_set_best(), 2, NULL};
+    assert_true(processor_start(&processor));
+    for (int strided_axis = 0; strided_axis < 2; strided_axis++) {
+        struct convolution shape = same_size(21, 16, 16, 3);
+        *(strided_axis ? &shape.stride_width : &shape.stride_height) = 2;
+        *(strided_axis ? &shape.output_width : &shape.output_height) = 11;
+        struct layer layer = make_layer(shape, 2, false, &seed);
+        check_every_method(&layer, &processor);
+        free_layer(&layer);
+    }
+    processor_stop(&processor);
+}
+
 // Winograd's error grows with its tiles, so each is tried on a layer of a realistic depth.
 static void every_tile_size_is_accurate(void **state) {
     (void)state;
@@ -323,12 +352,7 @@ static void every_tile_size_is_accurate(void **state) {
     for (int kernel = 2; kernel <= 9; kernel++) {
         struct layer layer =
             make_layer(same_size(12, kernel <= 5 ? 64 : 16, 16, kernel), 1, false, &seed);
-        for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++) {
-            struct convolution_method methods[MOST_METHODS];
-            int count = convolution_methods(&processor, &layer.shape, pass, methods);
-            for (int index = 0; index < count; index += THRIFTS)
-                check_method(&layer, &processor, pass, methods[index]);
-        }
+        check_every_method(&layer, &processor);
         free_layer(&layer);
     }
     processor_stop(&processor);
@@ -396,6 +420,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_method_agrees_on_random_shapes),
         cmocka_unit_test(every_method_agrees_when_the_work_is_cut),
+        cmocka_unit_test(each_axis_has_its_own_stride),
         cmocka_unit_test(every_tile_size_is_accurate),
         cmocka_unit_test(a_tie_goes_to_the_first_and_nan_gets_through),
         cmocka_unit_test(workspace_is_bounded_and_obeys_its_limit),
