@@ -91,7 +91,6 @@ static tly_status traced_run(struct run *run) {
     int64_t start = machine_nanoseconds();
     journal->muted =
         run->step < settings->first_traced_step || run->step > settings->last_traced_step;
-    if (getenv("ALT"))
     announce_run(run);
     tly_status status = execute(run);
     if (status == TLY_OK)

@@ -52,6 +52,18 @@ static void the_trace_gives_the_same_figures(void **state) {
     }
 }
 
+static void no_event_or_key_is_gone_from_a_new_trace(void **state) {
+    (void)state;
+    for (size_t i = 0; i < releases.gl_pathc; i++) {
+        run_in(i, "\"$PROGRAM\" model.net $SCRATCH/checkpoint $SCRATCH/trace");
+        assert_string_equal(
+            run_in(i, "jq -cn --slurpfile old trace.jsonl --slurpfile new $SCRATCH/trace "
+                      "'def names: map(.event + \".\" + keys[]) | unique; "
+                      "($old | names) - ($new | names)'"),
+            "[]\n");
+    }
+}
+
 static void no_symbol_is_gone(void **state) {
     (void)state;
     for (size_t i = 0; i < releases.gl_pathc; i++) {
@@ -69,6 +81,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_model_starts_and_the_checkpoint_resumes_as_before),
         cmocka_unit_test(the_trace_gives_the_same_figures),
+        cmocka_unit_test(no_event_or_key_is_gone_from_a_new_trace),
         cmocka_unit_test(no_symbol_is_gone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
