@@ -3,8 +3,9 @@
  * Build a graph, open a session on it, and run the session for the values that you want.
  * Arrays are row-major and channels-last: [rows][height][width][channels]. The caller owns every
  * array and string that it passes, and the library keeps none of them after the call returns.
- * The library never prints, exits or aborts. One thread at a time may use a session; a graph may
- * serve sessions in several threads while nobody adds to it. docs/api.md lists every key. */
+ * The library never exits or aborts, and prints only if TENSORTALLY_LOG asks it to. One thread at
+ * a time may use a session; a graph may serve sessions in several threads while nobody adds to it.
+ * docs/api.md lists every key. */
 #ifndef TENSORTALLY_H
 #define TENSORTALLY_H
 
