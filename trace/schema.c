@@ -2,13 +2,14 @@
 
 // clang-format off
 #define AT(member) offsetof(struct event, member)
-#define OWN(key, type) {#key, FIELD_##type, AT(key), 0}
+#define KEY(key) #key, SNIPPET(",\"" #key "\":")
+#define OWN(key, type) {KEY(key), FIELD_##type, AT(key), 0}
 // NOLINTBEGIN(bugprone-macro-parentheses): a member's name cannot be bracketed
-#define FIELD(part, key, type) {#key, FIELD_##type, AT(part.key), 0}
-#define LIST(part, key, count, type) {#key, FIELD_##type, AT(part.key), AT(part.count)}
+#define FIELD(part, key, type) {KEY(key), FIELD_##type, AT(part.key), 0}
+#define LIST(part, key, count, type) {KEY(key), FIELD_##type, AT(part.key), AT(part.count)}
 // NOLINTEND(bugprone-macro-parentheses)
 #define WHERE OWN(op, TEXT), OWN(phase, PHASE), OWN(step, INTEGER)
-#define END OWN(session, SESSION), OWN(ns, INTEGER), {NULL, FIELD_TEXT, 0, 0}
+#define END OWN(session, SESSION), OWN(ns, INTEGER), {0}
 
 #define TENSOR \
     FIELD(tensor, name, TEXT), FIELD(tensor, shape, TENSOR_SHAPE), FIELD(tensor, dtype, TEXT), \

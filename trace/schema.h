@@ -3,6 +3,7 @@
 #define TRACE_SCHEMA_H
 
 #include "trace/event.h"
+#include "trace/snippet.h"
 
 #define TRACE_FORMAT "tensortally-trace"
 enum { TRACE_VERSION = 1, EVENT_KIND_COUNT = EVENT_DAMAGED + 1 };
@@ -25,7 +26,8 @@ enum field_type {
 };
 
 struct field {
-    const char *key; // NULL ends a table
+    const char *key;            // NULL ends a table
+    struct snippet after_comma; // ,"key":
     enum field_type type;
     size_t at, count_at; // within struct event; only lists have a count
 };

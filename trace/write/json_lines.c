@@ -3,41 +3,36 @@
 #include "trace/schema.h"
 #include "trace/write/syntaxes.h"
 
-static void put_key(struct output *output, const char *key) {
-    put_text(output, ",\"");
-    put_text(output, key);
-    put_text(output, "\":");
-}
-
-static void put_text_field(struct output *output, const char *key, const char *text) {
+static void put_text_field(struct output *output, const struct snippet *key, const char *text) {
     if (!text)
         return;
-    put_key(output, key);
+    put_snippet(output, key);
     put_json_string(output, text);
 }
 
-static void put_integer_field(struct output *output, const char *key, int64_t value) {
-    put_key(output, key);
+static void put_integer_field(struct output *output, const struct snippet *key, int64_t value) {
+    put_snippet(output, key);
     put_integer(output, value);
 }
 
 static void put_shape(struct output *output, const int64_t *shape, int rank) {
     if (rank < 0)
         return;
-    put_key(output, "shape");
-    put_text(output, "[");
+    put_text(output, ",\"shape\":[");
     for (int i = 0; i < rank; i++) {
-        put_text(output, i ? "," : "");
+        if (i > 0)
+            put_text(output, ",");
         put_integer(output, shape[i]);
     }
     put_text(output, "]");
 }
 
 static void put_access(struct output *output, const struct event_access *access) {
+    static const struct snippet name = SNIPPET(",\"name\":"), why = SNIPPET(",\"why\":");
     put_text(output, "{\"id\":");
     put_integer(output, access->id);
-    put_text_field(output, "name", access->name);
-    put_text_field(output, "why", access->why);
+    put_text_field(output, &name, access->name);
+    put_text_field(output, &why, access->why);
     put_text(output, "}");
 }
 
@@ -45,9 +40,9 @@ static void put_list(struct output *output, const struct field *field, const voi
                      size_t count) {
     if (!count)
         return;
-    put_key(output, field->key);
+    put_snippet(output, &field->after_comma);
     for (size_t i = 0; i < count; i++) {
-        put_text(output, i ? "," : "[");
+        put_bytes(output, i ? "," : "[", 1);
         if (field->type == FIELD_NAMES)
             put_json_string(output, (*(const char *const *const *)list)[i]);
         else
@@ -62,36 +57,36 @@ static void put_field(struct output *output, const struct event *event, const st
     const int64_t *integer = value;
     switch (field->type) {
     case FIELD_TEXT:
-        put_text_field(output, field->key, *(const char *const *)value);
+        put_text_field(output, &field->after_comma, *(const char *const *)value);
         break;
     case FIELD_INTEGER:
     case FIELD_REQUIRED:
-        put_integer_field(output, field->key, *integer);
+        put_integer_field(output, &field->after_comma, *integer);
         break;
     case FIELD_NONZERO:
     case FIELD_OFFSET:
         if (field->type == FIELD_OFFSET ? *integer >= 0 : *integer != 0)
-            put_integer_field(output, field->key, *integer);
+            put_integer_field(output, &field->after_comma, *integer);
         break;
     case FIELD_SESSION:
         if (event->session)
-            put_integer_field(output, field->key, event->session);
+            put_integer_field(output, &field->after_comma, event->session);
         break;
     case FIELD_FLAG:
-        put_key(output, field->key);
+        put_snippet(output, &field->after_comma);
         put_text(output, *(const bool *)value ? "true" : "false");
         break;
     case FIELD_NUMBER:
         if (isfinite(*(const double *)value)) {
-            put_key(output, field->key);
+            put_snippet(output, &field->after_comma);
             put_number(output, *(const double *)value);
         }
         break;
     case FIELD_CATEGORY:
-        put_text_field(output, field->key, category_names[event->tensor.category]);
+        put_text_field(output, &field->after_comma, category_names[event->tensor.category]);
         break;
     case FIELD_PHASE:
-        put_text_field(output, field->key, phase_names[event->phase]);
+        put_text_field(output, &field->after_comma, phase_names[event->phase]);
         break;
     case FIELD_TENSOR_SHAPE:
     case FIELD_LAYER_SHAPE:
@@ -105,9 +100,8 @@ static void put_field(struct output *output, const struct event *event, const st
 }
 
 void put_native_header(struct output *output) {
-    put_text(output, "{\"event\":\"header\"");
-    put_text_field(output, "format", TRACE_FORMAT);
-    put_integer_field(output, "version", TRACE_VERSION);
+    put_text(output, "{\"event\":\"header\",\"format\":\"" TRACE_FORMAT "\",\"version\":");
+    put_integer(output, TRACE_VERSION);
     put_text(output, "}");
     put_line_end(output);
 }

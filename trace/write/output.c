@@ -39,15 +39,16 @@ void put_line_end(struct output *output) {
 }
 
 void put_integer(struct output *output, int64_t value) {
-    char digits[20];
-    size_t first = sizeof digits;
+    enum { MOST_DIGITS = 20 };
+    char digits[2 * MOST_DIGITS] = "", *end = digits + MOST_DIGITS, *first = end;
     uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
     do
-        digits[--first] = (char)('0' + rest % 10);
+        *--first = (char)('0' + rest % 10);
     while (rest /= 10);
     if (value < 0)
-        digits[--first] = '-';
-    put_bytes(output, digits + first, sizeof digits - first);
+        *--first = '-';
+    memcpy(output_room(output, MOST_DIGITS), first, MOST_DIGITS); // a fixed size needs no call
+    output->used += (size_t)(end - first);
 }
 
 void put_number(struct output *output, double value) {
@@ -61,23 +62,35 @@ void put_number(struct output *output, double value) {
     }
 }
 
+// Returns the first character that is not plain ASCII, or for which the buffer has no room.
+static const char *put_plain_start(struct output *output, const char *text) {
+    char *next = output->buffer + output->used, *end = output->buffer + sizeof output->buffer;
+    for (signed char byte;
+         next < end && (byte = (signed char)*text) >= ' ' && byte != '"' && byte != '\\'; text++)
+        *next++ = (char)byte;
+    output->used = (size_t)(next - output->buffer);
+    return text;
+}
+
+// Returns the next character.
+static const char *put_json_character(struct output *output, const char *text) {
+    unsigned char byte = (unsigned char)*text;
+    size_t length = utf8_character_length(text);
+    if (!length || byte < ' ') {
+        char escape[8];
+        snprintf(escape, sizeof escape, "\\u%04x", length ? byte : 0xFFFD);
+        put_text(output, escape);
+        return text + 1;
+    }
+    if (byte == '"' || byte == '\\')
+        put_text(output, "\\");
+    put_bytes(output, text, length);
+    return text + length;
+}
+
 void put_json_string(struct output *output, const char *text) {
     put_text(output, "\"");
-    const char *plain = text;
-    while (*text) {
-        unsigned char byte = (unsigned char)*text;
-        size_t length = utf8_character_length(text);
-        if (length && byte >= ' ' && byte != '"' && byte != '\\') {
-            text += length;
-            continue;
-        }
-        char escape[8] = {'\\', *text};
-        if (!length || byte < ' ')
-            snprintf(escape, sizeof escape, "\\u%04x", length ? byte : 0xFFFD);
-        put_bytes(output, plain, (size_t)(text - plain));
-        put_text(output, escape);
-        plain = ++text;
-    }
-    put_bytes(output, plain, (size_t)(text - plain));
+    while (*(text = put_plain_start(output, text)))
+        text = put_json_character(output, text);
     put_text(output, "\"");
 }

@@ -7,12 +7,28 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "trace/snippet.h"
+
 struct output {
     int descriptor;
     int error; // the errno of the first write that failed; later text is dropped
     size_t used;
     char buffer[16384];
 };
+
+int flush_output(struct output *output); // returns output->error
+
+// Where the next `count` bytes may go. The caller adds those that it keeps to `used`.
+static inline char *output_room(struct output *output, size_t count) {
+    if (count > sizeof output->buffer - output->used)
+        flush_output(output);
+    return output->buffer + output->used;
+}
+
+static inline void put_snippet(struct output *output, const struct snippet *snippet) {
+    memcpy(output_room(output, sizeof *snippet), snippet, sizeof *snippet);
+    output->used += snippet->length;
+}
 
 void put_bytes_in_pieces(struct output *output, const char *bytes, size_t count);
 
@@ -36,6 +52,5 @@ void put_json_string(struct output *output, const char *text); // a byte outside
 
 // Ends a line, and flushes early enough that ordinary lines are never split between two writes.
 void put_line_end(struct output *output);
-int flush_output(struct output *output); // returns output->error
 
 #endif
