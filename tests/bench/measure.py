@@ -19,15 +19,16 @@ MIB = 1 << 20
 class Model:
     path: Path
     steps: int  # of one run; the first fifth, and at least one of several, is a warm-up
+    pairs: int = 1  # of runs beside PyTorch; a short run can fall into one slow spell
 
 
 DEMOS = HERE.parent.parent / "demos" / "models"
 MODELS = {
-    "fashion": Model(DEMOS / "fashion.net", 100),
-    "vgg": Model(DEMOS / "vgg.net", 12),
-    "odd-grey": Model(HERE / "odd-grey.net", 40),
-    "odd-colour": Model(HERE / "odd-colour.net", 20),
-    "resnet18": Model(DEMOS / "resnet18.net", 5),
+    "fashion": Model(DEMOS / "fashion.net", 100, pairs=7),
+    "vgg": Model(DEMOS / "vgg.net", 12, pairs=7),
+    "odd-grey": Model(HERE / "odd-grey.net", 40, pairs=7),
+    "odd-colour": Model(HERE / "odd-colour.net", 20, pairs=7),
+    "resnet18": Model(DEMOS / "resnet18.net", 5, pairs=3),
     "resnet50": Model(DEMOS / "resnet50.net", 3),
     "patches": Model(DEMOS / "patches.net", 2),
 }

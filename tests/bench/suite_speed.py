@@ -1,10 +1,15 @@
+from dataclasses import replace
 from functools import partial
 
 from measure import MODELS, Bench, Suite, time_and_size
 
 
 def against_pytorch(name: str, bench: Bench) -> list[str]:
-    ours, theirs = bench.ours(name), bench.pytorch(name)
+    """Of several pairs of neighbouring runs, shows the one with the median ratio."""
+    benches = [bench, *(replace(bench, runs={}) for _ in range(MODELS[name].pairs - 1))]
+    pairs = [(each.ours(name), each.pytorch(name)) for each in benches]
+    pairs.sort(key=lambda pair: pair[1].seconds / pair[0].seconds)
+    ours, theirs = pairs[len(pairs) // 2]
     return [
         *time_and_size(ours),
         *time_and_size(theirs),
