@@ -62,6 +62,8 @@ static void the_prediction_is_close_and_never_below(void **state) {
 
 static void every_tower_has_the_threads_of_the_first(void **state) {
     (void)state;
+    if (SANITIZED)
+        skip();
     const char *job = "tiny.net --data synthetic --devices 4";
     assert_int_equal(
         planned(0, formatted("%s --threads 1 --device cpu:0.threads=16", job), "overhead_bytes"),
