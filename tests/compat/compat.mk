@@ -1,5 +1,6 @@
 # Each release's program is built against the header of that release and today's shared library.
-# `make compat-files` writes the files of a new release, once it has a model.net and a program.c.
+# `make compat-files` writes the files of a new release, once it has a model.net, a program.c,
+# a store.sh and a commands.sh.
 
 RELEASES := $(patsubst tests/compat/%/program.c,%,$(wildcard tests/compat/*/program.c))
 
@@ -10,12 +11,15 @@ $(BUILD)/compat/%: tests/compat/%/program.c $(BUILD)/libtensortally.so
 	@$(LINK) $< -L$(BUILD) -ltensortally '-Wl,-rpath,$$ORIGIN/..' -o $@
 
 .PHONY: compat-files
+RELEASE ?= $(VERSION)
 compat-files: all
-	cp runtime/tensortally.h tests/compat/$(VERSION)/
-	@$(MAKE) --no-print-directory $(BUILD)/compat/$(VERSION)
-	cd tests/compat/$(VERSION) && built=$(abspath $(BUILD)) && \
-	$$built/compat/$(VERSION) model.net checkpoint.safetensors trace.jsonl >started.txt && \
-	$$built/compat/$(VERSION) model.net checkpoint.safetensors >resumed.txt && \
+	cp runtime/tensortally.h tests/compat/$(RELEASE)/
+	@$(MAKE) --no-print-directory $(BUILD)/compat/$(RELEASE)
+	cd tests/compat/$(RELEASE) && built=$(abspath $(BUILD)) && \
+	$$built/compat/$(RELEASE) model.net checkpoint.safetensors trace.jsonl >started.txt && \
+	$$built/compat/$(RELEASE) model.net checkpoint.safetensors >resumed.txt && \
 	$$built/tensortally trace summary --json trace.jsonl | \
 	    jq '{tensor_peak_bytes, allocations, frees, live_at_end_bytes}' >summary.json && \
-	nm --dynamic --defined-only --format=just-symbols $$built/libtensortally.so >symbols.txt
+	nm --dynamic --defined-only --format=just-symbols $$built/libtensortally.so >symbols.txt && \
+	export TENSORTALLY=$$built/tensortally && ./store.sh && rm -rf $$built/compat/files && \
+	../record.sh . $$built/compat/files | jq -c -L.. 'include "compare"; stored' >commands.jsonl

@@ -75,6 +75,22 @@ static void no_symbol_is_gone(void **state) {
     }
 }
 
+static void every_command_answers_as_before_and_no_plan_has_grown(void **state) {
+    (void)state;
+    glob_t recorded;
+    assert_int_equal(glob("tests/compat/*/commands.jsonl", 0, NULL, &recorded), 0);
+    for (size_t i = 0; i < recorded.gl_pathc; i++) {
+        struct outcome outcome =
+            shell("tests/compat/record.sh $(dirname %s) $SCRATCH/%zu >$SCRATCH/today && "
+                  "jq -rn -Ltests/compat --slurpfile released %s "
+                  "'include \"compare\"; compare($released)' $SCRATCH/today",
+                  recorded.gl_pathv[i], i, recorded.gl_pathv[i]);
+        if (outcome.status != 0 || *outcome.output)
+            fail_msg("%s%s", outcome.output, outcome.errors);
+    }
+    globfree(&recorded);
+}
+
 int main(void) {
     if (glob("tests/compat/*.*.*", 0, NULL, &releases) != 0)
         return 1;
@@ -83,6 +99,7 @@ int main(void) {
         cmocka_unit_test(the_trace_gives_the_same_figures),
         cmocka_unit_test(no_event_or_key_is_gone_from_a_new_trace),
         cmocka_unit_test(no_symbol_is_gone),
+        cmocka_unit_test(every_command_answers_as_before_and_no_plan_has_grown),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
