@@ -90,7 +90,7 @@ static void note_variable(const struct run *run, int index, bool writes,
 static void note_variables(const struct run *run, const struct instruction *instruction,
                            struct accesses *accesses) {
     const struct plan *plan = run->compiled->plan;
-    const struct node *node = &plan->nodes[instruction->node];
+    const struct node *node = block_node(plan, instruction->block);
     if (instruction->kind == INSTRUCTION_UPDATE || instruction->kind == INSTRUCTION_SLICED_UPDATE) {
         int index = instruction->index;
         do
@@ -101,7 +101,8 @@ static void note_variables(const struct run *run, const struct instruction *inst
         bool commits = instruction->stage->flags & COMMIT;
         for (int parameter = 0; parameter < node->parameter_count; parameter++)
             if (!commits || node->parameters[parameter].statistic)
-                note_variable(run, node->variables[parameter], commits, accesses);
+                note_variable(run, plan->blocks[instruction->block].variables[parameter], commits,
+                              accesses);
     }
 }
 
@@ -129,7 +130,8 @@ static void note_operands(const struct run *run, const struct instruction *instr
 void announce_operation(const struct run *run, const struct instruction *instruction) {
     const struct journal *journal = &run->session->allocator.journal;
     const struct plan *plan = run->compiled->plan;
-    const struct node *node = &plan->nodes[instruction->node];
+    const struct node *node = block_node(plan, instruction->block);
+    const struct fusion *fusion = &plan->blocks[instruction->block].fusion;
     int towers = instruction->device == TOWERS ? plan->options.towers : 1;
     for (int tower = 0; tower < towers && journal_listens(journal); tower++) {
         struct accesses accesses;
@@ -141,13 +143,13 @@ void announce_operation(const struct run *run, const struct instruction *instruc
             journal,
             &(struct event){
                 EVENT_OP, .step = run->step, .op = node->name, .phase = instruction->phase,
-                .operation = {
-                    instruction_action(instruction),
-                    device_names[towers > 1 ? tower : instruction->device], node->fusion.layers,
-                    instruction->stage ? (size_t)node->fusion.layer_count : 0, accesses.reads,
-                    accesses.writes, accesses.read_count, accesses.write_count,
-                    run->pass.first + run->round.first + tower,
-                    .rows = tower_rows(run->round.end - run->round.first, tower, towers)}});
+                .operation = {instruction_action(instruction),
+                              device_names[towers > 1 ? tower : instruction->device],
+                              fusion->layers, instruction->stage ? (size_t)fusion->layer_count : 0,
+                              accesses.reads, accesses.writes, accesses.read_count,
+                              accesses.write_count, run->pass.first + run->round.first + tower,
+                              .rows =
+                                  tower_rows(run->round.end - run->round.first, tower, towers)}});
     }
 }
 

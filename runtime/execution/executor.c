@@ -23,14 +23,14 @@ static void take_buffer(struct run *run, const struct instruction *instruction, 
     bool ahead = buffer->whole_run || (instruction->loop_first != NONE && !buffer->looped) ||
                  value->spans_passes;
     struct event event = {.step = run->step,
-                          .op = plan->nodes[ahead ? value->node : instruction->node].name,
+                          .op = block_node(plan, ahead ? value->block : instruction->block)->name,
                           .phase = buffer->whole_run ? PHASE_SETUP : instruction->phase,
                           .tensor = {.name = value->name,
-                                     .dtype = value->dtype,
+                                     .dtype = element_types[value->element].name,
                                      .shape = {rows},
                                      .rank = value->rank + value->has_rows,
                                      .category = value->category,
-                                     .kept_for = plan->nodes[buffer->kept_for].name,
+                                     .kept_for = block_node(plan, buffer->kept_for)->name,
                                      .why = buffer->why}};
     for (int axis = 0; axis < value->rank; axis++)
         event.tensor.shape[axis + value->has_rows] =
@@ -42,7 +42,7 @@ static void release_buffer(tly_session *session, struct compiled_plan *compiled,
                            int node, enum phase phase, int64_t step) {
     const struct plan *plan = compiled->plan;
     struct event event = {.step = step,
-                          .op = plan->nodes[node].name,
+                          .op = block_node(plan, node)->name,
                           .phase = phase,
                           .tensor.name = plan->values[plan->buffers[index].value].name};
     allocator_release(&session->allocator, &compiled->allocations[index], &event);
@@ -53,7 +53,7 @@ static void release_all(tly_session *session, struct compiled_plan *compiled, bo
     const struct plan *plan = compiled->plan;
     for (int index = 0; index < plan->buffer_count; index++)
         if (compiled->allocations[index].id && plan->buffers[index].whole_run == whole_run)
-            release_buffer(session, compiled, index, plan->values[plan->buffers[index].value].node,
+            release_buffer(session, compiled, index, plan->values[plan->buffers[index].value].block,
                            PHASE_TEARDOWN, step);
 }
 
@@ -106,7 +106,7 @@ static tly_status step_through(struct run *run, int index) {
     for (int buffer = instruction->first_dying; buffer != NONE;
          buffer = plan->buffers[buffer].next_dying)
         if (dies_now(run, &plan->buffers[buffer]))
-            release_buffer(run->session, compiled, buffer, instruction->node, instruction->phase,
+            release_buffer(run->session, compiled, buffer, instruction->block, instruction->phase,
                            run->step);
     return TLY_OK;
 }

@@ -54,7 +54,7 @@ static const struct processor *processor_of(const struct run *run, int device) {
 static tly_status load(const struct run *run, const struct instruction *instruction) {
     const tly_feed *feed = &run->feeds[instruction->index];
     const struct operand *operand = instruction->operands;
-    const struct node *node = &run->compiled->plan->nodes[instruction->node];
+    const struct node *node = block_node(run->compiled->plan, instruction->block);
     int64_t rows = rows_of(run, operand), first = first_row_of(run, operand),
             bytes = value_of(run, operand)->bytes;
     int64_t together = towers_of(run, operand) > 1 ? 1 : rows;
@@ -161,11 +161,14 @@ static void bind(struct call *call, const struct operand *operand, void *address
 static struct call call_for(const struct run *run, const struct instruction *instruction,
                             int tower) {
     const struct plan *plan = run->compiled->plan;
-    const struct node *node = &plan->nodes[instruction->node];
+    const struct block *block = &plan->blocks[instruction->block];
+    const struct node *node = &block->node;
     int towers = instruction->device == TOWERS ? plan->options.towers : 1;
     bool one_row = !takes_rows(node);
     struct call call = {
         .node = node,
+        .fusion = &block->fusion,
+        .methods = block->methods,
         .processor = processor_of(run, towers > 1 ? tower : instruction->device),
         .training = plan->request.mode == TLY_TRAIN,
         .rows = one_row ? 1 : tower_rows(run->round.end - run->round.first, tower, towers),
@@ -181,7 +184,7 @@ static struct call call_for(const struct run *run, const struct instruction *ins
     };
 
     for (int parameter = 0; parameter < node->parameter_count; parameter++)
-        call.parameters[parameter] = variable_address(run, node->variables[parameter]);
+        call.parameters[parameter] = variable_address(run, block->variables[parameter]);
     for (int index = 0; index < instruction->operand_count; index++)
         bind(&call, &instruction->operands[index],
              address_of(run, &instruction->operands[index], tower));
@@ -236,7 +239,7 @@ static void update(const struct run *run, const struct instruction *instruction,
     const struct optimizer *optimizer = &plan->graph->optimizer;
     const struct variable *weight = &plan->variables[instruction->index];
     bool decays = optimizer->decay_biases ||
-                  !plan->nodes[instruction->node].parameters[weight->parameter].bias;
+                  !block_node(plan, instruction->block)->parameters[weight->parameter].bias;
     static const enum update_rule rules[] = {[OPTIMIZER_SGD] = UPDATE_SGD,
                                              [OPTIMIZER_MOMENTUM] = UPDATE_MOMENTUM,
                                              [OPTIMIZER_ADAM] = UPDATE_ADAM};
@@ -284,10 +287,11 @@ static bool all_finite(const float *values, int64_t count) {
     return true;
 }
 
-static tly_status blame_layer(const struct run *run, const struct node *node) {
+static tly_status blame_layer(const struct run *run, const struct block *block) {
+    const struct node *node = &block->node;
     bool weights = true;
     for (int parameter = 0; parameter < node->parameter_count; parameter++)
-        weights &= all_finite(variable_address(run, node->variables[parameter]),
+        weights &= all_finite(variable_address(run, block->variables[parameter]),
                               parameter_size(&node->parameters[parameter]));
     return FAIL(TLY_FAILED,
                 LOSS_NOT_FINITE
@@ -297,7 +301,7 @@ static tly_status blame_layer(const struct run *run, const struct node *node) {
 
 // A loss is always watched, and it comes before every update. The rest only on a second look.
 static tly_status watch(struct run *run, const struct instruction *instruction) {
-    const struct node *node = &run->compiled->plan->nodes[instruction->node];
+    const struct node *node = block_node(run->compiled->plan, instruction->block);
     bool is_loss = node->operation->flags & IS_LOSS;
     if (!is_loss && !run->diagnosing)
         return TLY_OK;
@@ -305,13 +309,13 @@ static tly_status watch(struct run *run, const struct instruction *instruction) 
          operand < instruction->operands + instruction->operand_count; operand++) {
         const struct value *value = value_of(run, operand);
         if (!operand->writes || (operand->slot != SLOT_OUTPUT && operand->slot != SLOT_FED) ||
-            strcmp(value->dtype, "f32") != 0)
+            value->element != ELEMENT_F32)
             continue;
         for (int64_t row = 0; row < rows_of(run, operand); row++)
             if (!all_finite((void *)row_address(run, operand, row),
                             value->bytes / (int64_t)sizeof(float))) {
                 run->diverged = true;
-                return blame_layer(run, node);
+                return blame_layer(run, &run->compiled->plan->blocks[instruction->block]);
             }
         if (is_loss && operand->slot == SLOT_OUTPUT)
             run->loss = *(float *)(void *)address_of(run, operand, 0);

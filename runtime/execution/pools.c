@@ -100,7 +100,7 @@ tly_status refuse_plan(tly_session *session, const struct compiled_plan *compile
     journal_write(&session->allocator.journal,
                   &(struct event){EVENT_REFUSED,
                                   .step = session->step + (plan->request.mode == TLY_TRAIN),
-                                  .op = plan->nodes[instruction->node].name,
+                                  .op = block_node(plan, instruction->block)->name,
                                   .phase = where == NONE ? PHASE_SETUP : instruction->phase,
                                   .tensor = {.name = first.name,
                                              .device = device_names[first.device],

@@ -84,7 +84,7 @@ tly_status check_training(const struct plan *plan, bool running) {
     for (int index = 0; plan->request.mode == TLY_TRAIN && index < plan->instruction_count;
          index++) {
         const struct instruction *instruction = &plan->instructions[index];
-        const struct node *node = graph->nodes[plan->nodes[instruction->node].handle];
+        const struct node *node = graph->nodes[plan->blocks[instruction->block].handle];
         bool is_checked = node->operation->check_training &&
                           (running || (!node->assumed && node->operation->flags & IS_LOSS));
         tly_status status =
@@ -102,7 +102,7 @@ tly_status session_check_kernels(const tly_session *session) {
          each < plan->instructions + plan->instruction_count; each++) {
         if (each->kind != INSTRUCTION_STAGE || each->stage->run)
             continue;
-        const struct node *node = plan->graph->nodes[plan->nodes[each->node].handle];
+        const struct node *node = plan->graph->nodes[plan->blocks[each->block].handle];
         error_set("a %s layer can be planned and run forward, but not trained",
                   node->operation->kind);
         return graph_blame(plan->graph, node, TLY_INVALID);

@@ -97,6 +97,7 @@ static tly_status traced_run(struct run *run) {
         announce_step(run, machine_nanoseconds() - start);
     if (status == TLY_OK && run->step > run->session->step)
         run->session->half_updated = run->session->moved_statistics = false;
+    run->session->diverged = run->diverged;
     if (run->diverged) { // the same again, watching every layer, for the first that went wrong
         journal->muted = run->diagnosing = true;
         execute(run);

@@ -51,6 +51,10 @@ tly_status session_check_whole(const tly_session *session) {
     return TLY_OK;
 }
 
+bool session_diverged(const tly_session *session) {
+    return session->diverged;
+}
+
 bool session_moved_statistics(const tly_session *session) {
     return session->moved_statistics;
 }

@@ -20,6 +20,8 @@ int64_t session_pool_bytes(const tly_session *session, const struct plan *plan);
 
 // Fails if the last training step stopped between two of its updates.
 tly_status session_check_whole(const tly_session *session);
+// Whether the last run failed because the weights, not the machine, went wrong.
+bool session_diverged(const tly_session *session);
 // Whether it stopped after a subdivision had moved the running statistics.
 bool session_moved_statistics(const tly_session *session);
 // Fails if the last plan holds a layer that can be planned and run forward, but not trained.

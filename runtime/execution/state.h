@@ -42,6 +42,7 @@ struct tly_session {
     json_t *metadata;
     int64_t step, compilations, extensions, uses;
     bool half_updated, moved_statistics; // by a step that has not ended
+    bool diverged;                       // the last run
 
     struct allocator allocator;
     struct processor processors[MOST_DEVICES], tower_team;

@@ -116,15 +116,13 @@ static void pass_run(const struct call *call, enum convolution_pass pass) {
     dense_input_gradient(&layer, hidden_of(call, 0), weights, call->input_gradient, true);
 }
 
-static int64_t pass_workspace(const struct node *node, const struct processor *processor,
-                              int64_t rows, enum convolution_pass pass) {
-    return size_add(own_workspace(node, rows),
-                    dense_workspace(processor, hidden_layer(node), pass, rows));
+static int64_t pass_workspace(const struct call *call, enum convolution_pass pass) {
+    return size_add(own_workspace(call->node, call->rows),
+                    dense_workspace(call->processor, hidden_layer(call->node), pass, call->rows));
 }
 
-static struct cost pass_cost(const struct node *node, const struct processor *processor,
-                             int64_t rows, enum convolution_pass pass) {
-    return dense_cost(processor, hidden_layer(node), pass, rows);
+static struct cost pass_cost(const struct call *call, enum convolution_pass pass) {
+    return dense_cost(call->processor, hidden_layer(call->node), pass, call->rows);
 }
 
 DEFINE_PASS(scores, PASS_FORWARD)
@@ -140,7 +138,7 @@ static void run_shares(const struct call *call) {
         call->part[row] = (float)attention_of(call, row);
 }
 
-static const struct stage scores = {"scores", .reads = INPUT, .writes = NOTE,
+static const struct stage scores = {"scores", .reads = INPUT | WEIGHTS, .writes = NOTE,
                                     PASS_FUNCTIONS(scores)};
 static const struct stage take = {"sums", .reads = INPUT | NOTE, .writes = SUMS, .run = run_take};
 static const struct stage shares = {"attention", .reads = NOTE | SUMS, .writes = PART,
@@ -149,7 +147,7 @@ static const struct stage shares = {"attention", .reads = NOTE | SUMS, .writes =
 static const struct stage weight_gradient = {
     .action = "weight gradient",
     .flags = BACKWARD,
-    .reads = OUTPUT_GRADIENT | INPUT | NOTE | SUMS,
+    .reads = OUTPUT_GRADIENT | INPUT | NOTE | SUMS | WEIGHTS,
     .writes = WEIGHT_GRADIENT,
     .why = "needs each image's features and score to learn which images to attend to",
     PASS_FUNCTIONS(weight_gradient),
@@ -158,7 +156,7 @@ static const struct stage weight_gradient = {
 static const struct stage input_gradient = {
     .action = "input gradient",
     .flags = BACKWARD,
-    .reads = OUTPUT_GRADIENT | INPUT | NOTE | SUMS,
+    .reads = OUTPUT_GRADIENT | INPUT | NOTE | SUMS | WEIGHTS,
     .writes = INPUT_GRADIENT,
     .overwrites = INPUT,
     .why = "needs each image's features and score, because the features also set its attention",

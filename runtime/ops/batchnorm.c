@@ -123,18 +123,16 @@ static void run_weight_gradient(const struct call *call) {
 // ---- Passes over rows ----
 
 // The workspace holds the coefficients and then, for a sum, each thread's part of it.
-static int64_t coefficient_bytes(const struct node *node, const struct processor *processor,
-                                 int64_t rows) {
-    (void)processor, (void)rows;
-    return round_up(size_multiply(node->shape.channels, COEFFICIENT_COUNT * sizeof(float)), 64);
+static int64_t coefficient_bytes(const struct call *call) {
+    return round_up(size_multiply(call->node->shape.channels, COEFFICIENT_COUNT * sizeof(float)),
+                    64);
 }
 
-static int64_t summing_bytes(const struct node *node, const struct processor *processor,
-                             int64_t rows) {
-    if (node->shape.channels > (int64_t)LARGEST_EXTENT)
+static int64_t summing_bytes(const struct call *call) {
+    int64_t channels = call->node->shape.channels;
+    if (channels > (int64_t)LARGEST_EXTENT)
         return TOO_LARGE;
-    return coefficient_bytes(node, processor, rows) +
-           normalization_partials(processor->threads, node->shape.channels);
+    return coefficient_bytes(call) + normalization_partials(call->processor->threads, channels);
 }
 
 static float *coefficients(const struct call *call, int which) {
@@ -143,8 +141,7 @@ static float *coefficients(const struct call *call, int which) {
 
 static struct normalization job_of(const struct call *call) {
     const struct node *node = call->node;
-    int64_t partials =
-        coefficient_bytes(node, call->processor, call->rows) / (int64_t)sizeof(double);
+    int64_t partials = coefficient_bytes(call) / (int64_t)sizeof(double);
     return (struct normalization){
         .pixels = call->rows * node->shape.height * node->shape.width,
         .channels = node->shape.channels,
@@ -162,8 +159,8 @@ static struct normalization normalizing_job(const struct call *call) {
     job.mean = means(call);
     job.scale = scale;
     job.shift = call->parameters[BIAS];
-    job.activates = call->node->fusion.activates && !call->inner_gradient;
-    job.slope = call->node->fusion.slope;
+    job.activates = call->fusion->activates && !call->inner_gradient;
+    job.slope = call->fusion->slope;
     job.gradient = incoming_gradient(call);
     job.result = call->input_gradient;
     job.add = call->input_gradient && call->add;
@@ -182,7 +179,7 @@ static void run_sum(const struct call *call) {
 
 static void run_apply(const struct call *call) {
     struct normalization job = normalizing_job(call);
-    job.residual = call->node->fusion.adds ? call->inputs[1] : NULL;
+    job.residual = call->fusion->adds ? call->inputs[1] : NULL;
     job.result = call->output;
     kernels(call)->apply(call->processor, job);
 }
@@ -213,10 +210,10 @@ static void run_fixed_input_gradient(const struct call *call) {
 
 // ---- Stages ----
 
-#define APPLY_STAGE(statistics)                                                          \
-    {                                                                                    \
-        "forward", .reads = INPUT | (statistics), .writes = OUTPUT, .overwrites = INPUT, \
-                   .run = run_apply, .workspace = coefficient_bytes                      \
+#define APPLY_STAGE(statistics)                                                                    \
+    {                                                                                              \
+        "forward", .reads = INPUT | WEIGHTS | (statistics), .writes = OUTPUT, .overwrites = INPUT, \
+                   .run = run_apply, .workspace = coefficient_bytes                                \
     }
 
 static const struct stage sum = {"sums", .reads = FIRST_INPUT, .writes = SUMS, .run = run_sum,
@@ -225,7 +222,7 @@ static const struct stage statistics = {"statistics", WHOLE, SUMS, STATISTICS,
                                         .run = run_statistics};
 static const struct stage apply_batch = APPLY_STAGE(STATISTICS);
 static const struct stage apply_running = APPLY_STAGE(0);
-static const struct stage commit = {"running statistics", WHOLE | COMMIT, STATISTICS,
+static const struct stage commit = {"running statistics", WHOLE | COMMIT, STATISTICS, WEIGHTS,
                                     .run = run_commit};
 static const struct stage weight_gradient = {
     .action = "weight gradient",
@@ -245,7 +242,7 @@ struct backward_stages {
     {                                                                                             \
         .sum = {"gradient sums",                                                                  \
                 BACKWARD,                                                                         \
-                (gradient) | FIRST_INPUT | STATISTICS,                                            \
+                (gradient) | FIRST_INPUT | WEIGHTS | STATISTICS,                                  \
                 GRADIENT_SUMS,                                                                    \
                 .why = "needs its input and the batch's statistics to compute the gradient of "   \
                        "its scale",                                                               \
@@ -253,7 +250,7 @@ struct backward_stages {
                 .workspace = summing_bytes},                                                      \
         .input = {"input gradient",                                                               \
                   BACKWARD,                                                                       \
-                  (gradient) | FIRST_INPUT | STATISTICS | GRADIENT_SUMS,                          \
+                  (gradient) | FIRST_INPUT | WEIGHTS | STATISTICS | GRADIENT_SUMS,                \
                   INPUT_GRADIENT,                                                                 \
                   .overwrites = (gradient) | FIRST_INPUT,                                         \
                   .why = "needs its input and the batch's statistics, because every value moved " \
@@ -262,7 +259,7 @@ struct backward_stages {
                   .workspace = coefficient_bytes},                                                \
         .fixed_input = {"input gradient",                                                         \
                         BACKWARD,                                                                 \
-                        (gradient),                                                               \
+                        (gradient) | WEIGHTS,                                                     \
                         INPUT_GRADIENT,                                                           \
                         .overwrites = (gradient),                                                 \
                         .run = run_fixed_input_gradient,                                          \
@@ -284,14 +281,14 @@ static int list(const struct node *node, struct situation situation, const struc
 
     // The input is kept anyway while it learns, and without an add it gives the activation's sign.
     const struct backward_stages *backward = &from_output;
-    if (node->fusion.activates && (node->fusion.adds || !learns)) {
+    if (situation.fusion.activates && (situation.fusion.adds || !learns)) {
         stages[count++] = &fused_activation_gradient;
         backward = &from_inner;
     }
     if (learns)
         stages[count++] = &backward->sum;
     stages[count++] = learns ? &backward->input : &backward->fixed_input;
-    if (node->fusion.adds)
+    if (situation.fusion.adds)
         stages[count++] = &backward->residual;
     if (learns)
         stages[count++] = &weight_gradient;

@@ -23,7 +23,7 @@ static const struct attribute attributes[] = {
     {0},
 };
 
-static struct convolution convolution_of(const struct node *node) {
+static struct convolution geometry_of(const struct node *node) {
     const struct settings *settings = node->settings;
     struct shape input = node->input_shapes[0];
     struct placement placement = window_place(settings->window, input);
@@ -41,11 +41,16 @@ static struct convolution convolution_of(const struct node *node) {
         .pad_top = placement.before.height,
         .pad_left = placement.before.width,
         .groups = settings->groups,
-        .pixels = node->fusion.pixels,
-        .activates = node->fusion.activates,
-        .slope = node->fusion.slope,
-        .pools = node->fusion.pools,
     };
+}
+
+static struct convolution convolution_of(const struct call *call) {
+    struct convolution shape = geometry_of(call->node);
+    shape.pixels = call->fusion->pixels;
+    shape.activates = call->fusion->activates;
+    shape.slope = call->fusion->slope;
+    shape.pools = call->fusion->pools;
+    return shape;
 }
 
 static double fan_in(const struct convolution *shape) {
@@ -75,47 +80,42 @@ static void describe_parameters(struct node *node, const struct convolution *sha
 static tly_status configure(struct node *node) {
     const struct settings *settings = node->settings;
     TRY(window_check(settings->window, node->input_shapes[0]));
-    struct convolution shape = convolution_of(node);
+    struct convolution shape = geometry_of(node);
     if (shape.channels % shape.groups != 0 || shape.filters % shape.groups != 0)
         return FAIL(TLY_INVALID,
                     "groups=%" PRId64 " must divide both its %" PRId64
                     " input channels and its %" PRId64 " filters",
                     shape.groups, shape.channels, shape.filters);
     describe_parameters(node, &shape, settings->bias);
-    int64_t shrink = shape.pools ? 2 : 1;
-    node->shape =
-        (struct shape){shape.output_height / shrink, shape.output_width / shrink, shape.filters};
-    if (shape.pools)
-        node->extras = byte_per_output(node, "winners");
+    node->shape = (struct shape){shape.output_height, shape.output_width, shape.filters};
     return TLY_OK;
 }
 
-static void choose_methods(struct node *node, const struct processor *processor, int64_t rows,
-                           struct convolution_limits limits) {
-    struct convolution shape = convolution_of(node);
+static void choose_methods(const struct call *call, struct convolution_limits limits,
+                           struct convolution_method methods[PASS_COUNT]) {
+    struct convolution shape = convolution_of(call);
     for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++)
-        node->methods[pass] = convolution_choose(processor, &shape, pass, rows, limits);
+        methods[pass] = convolution_choose(call->processor, &shape, pass, call->rows, limits);
 }
 
-static int64_t pass_workspace(const struct node *node, const struct processor *processor,
-                              int64_t rows, enum convolution_pass pass) {
-    struct convolution shape = convolution_of(node);
-    return convolution_workspace(processor, &shape, pass, node->methods[pass], rows);
+static int64_t pass_workspace(const struct call *call, enum convolution_pass pass) {
+    struct convolution shape = convolution_of(call);
+    return convolution_workspace(call->processor, &shape, pass, call->methods[pass], call->rows);
 }
 
-static struct cost pass_cost(const struct node *node, const struct processor *processor,
-                             int64_t rows, enum convolution_pass pass) {
-    struct convolution shape = convolution_of(node);
-    double outputs = (double)rows * (double)shape.output_height * (double)shape.output_width *
+static struct cost pass_cost(const struct call *call, enum convolution_pass pass) {
+    struct convolution shape = convolution_of(call);
+    double outputs = (double)call->rows * (double)shape.output_height * (double)shape.output_width *
                      (double)shape.filters;
-    return (struct cost){2 * outputs * fan_in(&shape),
-                         convolution_seconds(processor, &shape, pass, node->methods[pass], rows)};
+    return (struct cost){
+        2 * outputs * fan_in(&shape),
+        convolution_seconds(call->processor, &shape, pass, call->methods[pass], call->rows)};
 }
 
 static void pass_run(const struct call *call, enum convolution_pass pass) {
-    struct convolution shape = convolution_of(call->node);
-    struct convolution_call kernel = {call->processor, &shape, call->node->methods[pass],
-                                      call->rows, call->workspace};
+    struct convolution shape = convolution_of(call);
+    struct convolution_call kernel = {call->processor, &shape, call->methods[pass], call->rows,
+                                      call->workspace};
     bool bias = call->node->parameter_count > 1;
     if (pass == PASS_FORWARD)
         convolution_forward(&kernel, call->inputs[0], call->parameters[0],
@@ -134,20 +134,17 @@ DEFINE_PASS(weight_gradient, PASS_WEIGHT_GRADIENT)
 DEFINE_PASS(input_gradient, PASS_INPUT_GRADIENT)
 
 #define FORWARD_STAGE(outputs) \
-    { "forward", .reads = INPUT, .writes = (outputs), PASS_FUNCTIONS(forward) }
+    { "forward", .reads = INPUT | WEIGHTS, .writes = (outputs), PASS_FUNCTIONS(forward) }
 
 // The weight gradient comes first, so that the input can be freed before its gradient is made.
-#define BACKWARD_STAGES(gradient, weight_reason, input_reason)     \
-    {                                                              \
-        {"weight gradient",      BACKWARD,                         \
-         INPUT | (gradient),     WEIGHT_GRADIENT,                  \
-         .why = (weight_reason), PASS_FUNCTIONS(weight_gradient)}, \
-            {"input gradient",                                     \
-             BACKWARD,                                             \
-             (gradient),                                           \
-             INPUT_GRADIENT,                                       \
-             .why = (input_reason),                                \
-             PASS_FUNCTIONS(input_gradient)},                      \
+#define BACKWARD_STAGES(gradient, weight_reason, input_reason)       \
+    {                                                                \
+        {"weight gradient",      BACKWARD,                           \
+         INPUT | (gradient),     WEIGHT_GRADIENT,                    \
+         .why = (weight_reason), PASS_FUNCTIONS(weight_gradient)},   \
+            {"input gradient",      BACKWARD,                        \
+             (gradient) | WEIGHTS,  INPUT_GRADIENT,                  \
+             .why = (input_reason), PASS_FUNCTIONS(input_gradient)}, \
     }
 
 static const char needs_input[] = "needs its input to compute the weight gradient";
@@ -161,11 +158,12 @@ static const struct stage pooled[] = BACKWARD_STAGES(
     "needs each pooling window's winner to send the gradient back to it");
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    (void)node;
     if (!situation.needs_backward)
         return LIST_STAGES(stages, &forward);
-    if (node->fusion.pools)
+    if (situation.fusion.pools)
         return LIST_STAGES(stages, &forward_with_winners, &pooled[0], &pooled[1]);
-    if (node->fusion.activates)
+    if (situation.fusion.activates)
         return LIST_STAGES(stages, &forward, &fused_activation_gradient, &activated[0],
                            &activated[1]);
     return LIST_STAGES(stages, &forward, &plain[0], &plain[1]);

@@ -65,14 +65,12 @@ static struct dense_call kernel_call(const struct call *call) {
     return (struct dense_call){call->processor, dense_of(call->node), call->rows, call->workspace};
 }
 
-static int64_t pass_workspace(const struct node *node, const struct processor *processor,
-                              int64_t rows, enum convolution_pass pass) {
-    return dense_workspace(processor, dense_of(node), pass, rows);
+static int64_t pass_workspace(const struct call *call, enum convolution_pass pass) {
+    return dense_workspace(call->processor, dense_of(call->node), pass, call->rows);
 }
 
-static struct cost pass_cost(const struct node *node, const struct processor *processor,
-                             int64_t rows, enum convolution_pass pass) {
-    return dense_cost(processor, dense_of(node), pass, rows);
+static struct cost pass_cost(const struct call *call, enum convolution_pass pass) {
+    return dense_cost(call->processor, dense_of(call->node), pass, call->rows);
 }
 
 struct cost dense_cost(const struct processor *processor, struct dense shape,
@@ -108,7 +106,7 @@ DEFINE_PASS(weight_gradient, PASS_WEIGHT_GRADIENT)
 
 static const struct stage forward = {
     .action = "forward",
-    .reads = INPUT,
+    .reads = INPUT | WEIGHTS,
     .writes = OUTPUT,
     PASS_FUNCTIONS(forward),
 };
@@ -116,7 +114,7 @@ static const struct stage forward = {
 static const struct stage input_gradient = {
     .action = "input gradient",
     .flags = BACKWARD,
-    .reads = OUTPUT_GRADIENT,
+    .reads = OUTPUT_GRADIENT | WEIGHTS,
     .writes = INPUT_GRADIENT,
     PASS_FUNCTIONS(input_gradient),
 };

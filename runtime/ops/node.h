@@ -3,10 +3,9 @@
 #define OPS_NODE_H
 
 #include "base/arithmetic.h"
-#include "kernels/convolution.h"
 #include "ops/attributes.h"
 
-enum { MOST_INPUTS = 64, MOST_PARAMETERS = 4, MOST_AXES = 5, MOST_FUSED = 3 };
+enum { MOST_INPUTS = 64, MOST_PARAMETERS = 4, MOST_AXES = 5 };
 
 struct parameter {
     const char *suffix; // "weight", "running_mean"
@@ -36,17 +35,6 @@ struct extras {
     tly_type label_type;
 };
 
-// Layers that the fusion pass folded into a node. A plan's nodes have these; a graph's do not.
-struct fusion {
-    struct pixel_scale pixels; // reads the input as bytes
-    bool adds;                 // a second input is added, before the activation
-    bool activates;            // x > 0 ? x : slope * x
-    float slope;
-    bool pools; // 2x2 max-pool of stride 2; the node's shape is the pooled one
-    const char *layers[1 + MOST_FUSED];
-    int layer_count; // 0 if nothing was folded in
-};
-
 struct node {
     const struct operation *operation;
     void *settings; // the operation's own struct
@@ -71,12 +59,6 @@ struct node {
     int parameter_count;
     struct extras extras;
     bool needs_classes;
-
-    // Set only in a plan's copies.
-    tly_node handle;                // the graph's node whose output it gives
-    int variables[MOST_PARAMETERS]; // each parameter's weight in the plan; its slots follow it
-    struct fusion fusion;
-    struct convolution_method methods[PASS_COUNT];
 };
 
 static inline int64_t shape_size(struct shape shape) {

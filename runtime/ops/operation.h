@@ -3,6 +3,7 @@
 #ifndef OPS_OPERATION_H
 #define OPS_OPERATION_H
 
+#include "kernels/convolution.h"
 #include "ops/node.h"
 
 // The arrays that a stage can name. Those of the first group have a row per image.
@@ -20,6 +21,7 @@ enum slot {
     SLOT_STATISTICS,      // written by a WHOLE stage, and never computed twice
     SLOT_GRADIENT_SUMS,   // starts as zeros; rows add to it
     SLOT_WEIGHT_GRADIENT, // starts as zeros; always added to
+    SLOT_WEIGHTS,         // the node's parameters; a COMMIT stage writes those that are statistics
     SLOT_WORKSPACE,       // not named in masks: a stage has it if it has a `workspace` function
     SLOT_COUNT
 };
@@ -37,8 +39,15 @@ enum {
     STATISTICS = 1 << SLOT_STATISTICS,
     GRADIENT_SUMS = 1 << SLOT_GRADIENT_SUMS,
     WEIGHT_GRADIENT = 1 << SLOT_WEIGHT_GRADIENT,
-    FIRST_INPUT = 1 << SLOT_COUNT, // instead of INPUT: only input 0
+    WEIGHTS = 1 << SLOT_WEIGHTS,
+    FIRST_INPUT = 1 << SLOT_COUNT, // instead of INPUT: only that one
+    SECOND_INPUT = FIRST_INPUT << 1,
 };
+
+// The bits of a mask that name one array.
+static inline unsigned slot_bits(enum slot slot, int index) {
+    return 1U << slot | (slot == SLOT_INPUT && index < 2 ? (unsigned)FIRST_INPUT << index : 0);
+}
 
 enum stage_flag {
     BACKWARD = 1 << 0,
@@ -48,16 +57,33 @@ enum stage_flag {
     HANDS_ON = 1 << 4,   // in place it has nothing to do, as when a gradient passes through `add`
 };
 
+enum { MOST_FUSED = 3 };
+
+// What the compiler folded into a layer from those around it.
+struct fusion {
+    struct pixel_scale pixels; // reads the input as bytes
+    bool adds;                 // a second input is added, before the activation
+    bool activates;            // x > 0 ? x : slope * x
+    float slope;
+    bool pools; // 2x2 max-pool of stride 2; the node has the pool's shape and note
+    const char *layers[1 + MOST_FUSED];
+    int layer_count; // 0 if nothing was folded in
+};
+
 // What decides an operation's stages.
 struct situation {
     bool training;
     bool lean;           // keep as little as possible, rather than what TensorFlow keeps
     bool needs_backward; // some gradient will pass through or end in this node
+    struct fusion fusion;
 };
 
 // What a stage runs on. Row arrays point at the first of `rows`. Slots not declared are NULL.
+// To size or price a stage, only the fields up to `rows` are set.
 struct call {
     const struct node *node;
+    const struct fusion *fusion;
+    const struct convolution_method *methods; // from choose()
     const struct processor *processor;
     bool training;
 
@@ -70,7 +96,7 @@ struct call {
     int64_t first_image, image_stride;
 
     const void *fed;
-    const float *inputs[MOST_INPUTS]; // bytes, if node->fusion.pixels is set
+    const float *inputs[MOST_INPUTS]; // bytes, if fusion->pixels is set
     float *output;                    // a loss's is one value that starts as zero and is added to
     void *note;
     float *part;
@@ -105,9 +131,9 @@ struct stage {
     // "conv2's backward step ": "needs its input to compute the weight gradient".
     const char *why;
 
-    void (*run)(const struct call *); // NULL: can be planned but not run
-    int64_t (*workspace)(const struct node *, const struct processor *, int64_t rows); // optional
-    struct cost (*cost)(const struct node *, const struct processor *, int64_t rows);  // optional
+    void (*run)(const struct call *);          // NULL: can be planned but not run
+    int64_t (*workspace)(const struct call *); // optional
+    struct cost (*cost)(const struct call *);  // optional
 };
 
 enum { MOST_STAGES = 10 };
@@ -119,7 +145,7 @@ enum operation_flag {
     JOINS_ROWS = 1 << 3,  // a bag: its output is one row, written by a WHOLE stage
     SQUASHES = 1 << 4,    // its output is already a probability, so `loss softmax` refuses it
     NO_GRADIENT = 1 << 5, // nothing flows back through it
-    // What the fusion pass may fold into it.
+    // What the compiler may fold into it.
     TAKES_PIXELS = 1 << 6,
     TAKES_POOL = 1 << 7,
     TAKES_ADD = 1 << 8,
@@ -134,8 +160,8 @@ struct operation {
     size_t settings_size;
     const char *part; // the name that SLOT_PART is fetched by
 
-    // From settings, input_shapes, one_row and fusion, sets shape, parameters and extras, which
-    // start as zeros. It runs again after fusion, or when `classes` changes.
+    // From settings, input_shapes and one_row, sets shape, parameters and extras, which
+    // start as zeros. It runs again when `classes` changes.
     tly_status (*configure)(struct node *);
     // Lists the stages in running order, forward before backward, and returns how many. The
     // planner drops those whose results nothing needs.
@@ -144,9 +170,9 @@ struct operation {
     // The rest are optional.
     // Says what this node would add to the one before it, if it can be folded in at all.
     bool (*fold)(const struct node *, struct fusion *contribution);
-    // Sets node->methods.
-    void (*choose)(struct node *, const struct processor *, int64_t rows,
-                   struct convolution_limits);
+    // Picks how each of its three products is computed.
+    void (*choose)(const struct call *, struct convolution_limits,
+                   struct convolution_method methods[PASS_COUNT]);
     // Refuses training that would be silently wrong, or labels that it cannot take.
     tly_status (*check_training)(const struct node *, const struct node *input);
     tly_status (*check_labels)(const struct node *, const void *labels, int64_t rows);

@@ -73,10 +73,10 @@ void copy_gradient(const struct call *call) {
 }
 
 static void through_activation(const struct call *call) {
-    run_elementwise(call, (struct elementwise){ELEMENTWISE_RECTIFY, .values = call->output_gradient,
-                                               .reference = call->output,
-                                               .if_clear = call->node->fusion.slope,
-                                               .result = call->inner_gradient});
+    run_elementwise(call,
+                    (struct elementwise){ELEMENTWISE_RECTIFY, .values = call->output_gradient,
+                                         .reference = call->output, .if_clear = call->fusion->slope,
+                                         .result = call->inner_gradient});
 }
 
 const struct stage identity_forward = {

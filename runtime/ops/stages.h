@@ -22,17 +22,15 @@ int list_stages(const struct stage *stages[MOST_STAGES], const struct stage *con
 
 // A layer with weights has three passes that differ in one argument. From a file's pass_run,
 // pass_workspace and pass_cost, this makes the functions that a stage points to.
-#define DEFINE_PASS(name, pass)                                                                 \
-    static void name##_run(const struct call *call) {                                           \
-        pass_run(call, pass);                                                                   \
-    }                                                                                           \
-    static int64_t name##_workspace(const struct node *node, const struct processor *processor, \
-                                    int64_t rows) {                                             \
-        return pass_workspace(node, processor, rows, pass);                                     \
-    }                                                                                           \
-    static struct cost name##_cost(const struct node *node, const struct processor *processor,  \
-                                   int64_t rows) {                                              \
-        return pass_cost(node, processor, rows, pass);                                          \
+#define DEFINE_PASS(name, pass)                                \
+    static void name##_run(const struct call *call) {          \
+        pass_run(call, pass);                                  \
+    }                                                          \
+    static int64_t name##_workspace(const struct call *call) { \
+        return pass_workspace(call, pass);                     \
+    }                                                          \
+    static struct cost name##_cost(const struct call *call) {  \
+        return pass_cost(call, pass);                          \
     }
 #define PASS_FUNCTIONS(name) .run = name##_run, .workspace = name##_workspace, .cost = name##_cost
 

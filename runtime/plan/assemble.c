@@ -9,7 +9,7 @@ static bool from_forward_pass(const struct value *value) {
 static const char *reason(const struct plan *plan, const struct instruction *instruction,
                           const struct operand *operand) {
     const struct value *value = &plan->values[operand->value];
-    const char *layer = plan->nodes[instruction->node].name;
+    const char *layer = block_node(plan, instruction->block)->name;
     struct region *region = plan->region;
     if (instruction->kind == INSTRUCTION_FETCH)
         return "the caller fetches it when the run ends";
@@ -70,7 +70,7 @@ static struct instruction instruction_of(const struct compiler *compiler,
                                          : reason(plan, &instruction, operand);
         int towers = plan->buffers[operand->buffer].tower == NONE ? 1 : plan->options.towers;
         for (int tower = 0; tower < towers; tower++) {
-            plan->buffers[operand->buffer + tower].kept_for = instruction.node;
+            plan->buffers[operand->buffer + tower].kept_for = instruction.block;
             plan->buffers[operand->buffer + tower].why = why;
         }
     }

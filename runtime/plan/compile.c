@@ -18,8 +18,8 @@ static tly_status too_large(const tly_graph *graph, const struct node *node) {
 static tly_status check_sizes(const struct compiler *compiler) {
     const struct plan *plan = compiler->plan;
     int64_t total = 0;
-    for (int index = 0; index < plan->node_count; index++) {
-        const struct node *node = &plan->nodes[index];
+    for (int index = 0; index < plan->block_count; index++) {
+        const struct node *node = block_node(plan, index);
         int64_t floats = size_add(size_multiply(shape_size(node->shape), plan->pass_rows),
                                   node_parameter_count(node, node->owner));
         // A value, its gradient and what goes with them; or a weight, its gradient and its slots.
@@ -77,13 +77,14 @@ tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) 
     TRY(prune(compiler));
     TRY(check_sizes(compiler));
     if (plan->options.policy == POLICY_LEAN && !plan->options.no_fusion)
-        TRY(fuse(compiler));
+        fuse(compiler);
     assign_devices(compiler);
     TRY(lower(compiler));
     set_prices(compiler, false, 1);
     for (int task = 0; task < compiler->task_count; task++)
         if (compiler->prices[false][0][task].workspace_bytes > MOST_BYTES / MOST_DEVICES)
-            return too_large(plan->graph, &plan->nodes[compiler->tasks[task].instruction.node]);
+            return too_large(plan->graph,
+                             block_node(plan, compiler->tasks[task].instruction.block));
     return find_idle_variables(compiler, limits);
 }
 

@@ -1,6 +1,6 @@
 // The passes that turn a graph into a plan, in the order that they run, and what they hand on.
 //
-//   prune -> fuse -> assign_devices    the plan's nodes
+//   prune -> fuse -> assign_devices    the plan's blocks
 //   lower                              tasks: the step, with each value computed once
 //   schedule                           steps: tasks in loops and replayed, as `choices` say
 //   find_lifetimes                     the buffers of those steps, and their peak
@@ -48,7 +48,7 @@ enum { MOST_CHUNKS = 26 };
 struct compiler {
     struct plan *plan;
     struct region *scratch; // freed when compiling ends
-    int *node_of;           // for each handle, the plan's node that gives its output, or NONE
+    int *block_of;          // for each handle, the block that gives its output, or NONE
     struct variable *idle;  // held by the session, though this plan does not use them
     int idle_count;
 
@@ -109,8 +109,8 @@ bool request_fetches(const struct plan_request *request, tly_node node);
 bool starts_backward(const struct plan *plan, tly_node node);
 
 tly_status prune(struct compiler *compiler);
-void remove_nodes(struct compiler *compiler, const bool *removed);
-tly_status fuse(struct compiler *compiler);
+void remove_blocks(struct compiler *compiler, const bool *removed);
+void fuse(struct compiler *compiler);
 void assign_devices(struct compiler *compiler);
 extern const struct operation copy_operation;
 
@@ -118,7 +118,7 @@ tly_status lower(struct compiler *compiler);
 // Removes the tasks whose results nothing needs, and notes what can be replayed.
 tly_status drop_dead_tasks(struct compiler *compiler);
 
-// Sets the nodes' methods for that thriftiness; and fills in prices for the first `chunks`.
+// Sets the blocks' methods for that thriftiness; and fills in prices for the first `chunks`.
 void choose_methods(const struct compiler *compiler, bool thrifty);
 void set_prices(struct compiler *compiler, bool thrifty, int chunks);
 double task_flops(const struct compiler *compiler, const struct task *task);

@@ -25,48 +25,50 @@ static int place_of(const struct plan *plan, const struct node *node) {
 }
 
 static int copy_to(struct plan *plan, int source, int device) {
-    for (int index = source + 1; index < plan->node_count; index++) {
-        const struct node *node = &plan->nodes[index];
+    for (int index = source + 1; index < plan->block_count; index++) {
+        const struct node *node = block_node(plan, index);
         if (node->operation == &copy_operation && node->inputs[0] == source &&
             node->device == device)
             return index;
     }
-    const struct node *original = &plan->nodes[source];
-    struct node *copy = &plan->nodes[plan->node_count];
-    *copy = (struct node){.operation = &copy_operation,
-                          .input_count = 1,
-                          .inputs = {source},
-                          .input_shapes = {original->shape},
-                          .shape = original->shape,
-                          .device = device,
-                          .owner = NONE,
-                          .one_row = original->one_row,
-                          .handle = original->handle};
-    snprintf(copy->name, NAME_SIZE, "%s", plan->graph->nodes[original->handle]->name);
-    return plan->node_count++;
+    const struct block *original = &plan->blocks[source];
+    struct block *copy = &plan->blocks[plan->block_count];
+    *copy = (struct block){.node = {.operation = &copy_operation,
+                                    .input_count = 1,
+                                    .inputs = {source},
+                                    .input_shapes = {original->node.shape},
+                                    .shape = original->node.shape,
+                                    .device = device,
+                                    .owner = NONE,
+                                    .one_row = original->node.one_row},
+                           .handle = original->handle};
+    snprintf(copy->node.name, NAME_SIZE, "%s", plan->graph->nodes[original->handle]->name);
+    return plan->block_count++;
 }
 
 void assign_devices(struct compiler *compiler) {
     struct plan *plan = compiler->plan;
-    struct node *nodes = plan->nodes;
-    int count = plan->node_count, crossings = 0;
+    struct block *blocks = plan->blocks;
+    int count = plan->block_count, crossings = 0;
     plan->device_count = plan->options.towers;
-    for (struct node *node = nodes; node < nodes + count; node++) {
+    for (int index = 0; index < count; index++) {
+        struct node *node = &blocks[index].node;
         plan->device_count = (int)size_max(plan->device_count, node->device + 1);
         node->device = place_of(plan, node);
         for (int input = 0; input < node->input_count; input++)
-            crossings += nodes[node->inputs[input]].device != node->device;
+            crossings += blocks[node->inputs[input]].node.device != node->device;
     }
-    plan->nodes = REGION_ARRAY(plan->region, struct node, count + crossings);
-    plan->node_count = 0;
-    for (struct node *node = nodes; node < nodes + count; node++) {
+    plan->blocks = REGION_ARRAY(plan->region, struct block, count + crossings);
+    plan->block_count = 0;
+    for (int index = 0; index < count; index++) {
+        struct node *node = &blocks[index].node;
         for (int input = 0; input < node->input_count; input++) {
-            int source = compiler->node_of[nodes[node->inputs[input]].handle];
-            node->inputs[input] = plan->nodes[source].device == node->device
+            int source = compiler->block_of[blocks[node->inputs[input]].handle];
+            node->inputs[input] = block_node(plan, source)->device == node->device
                                       ? source
                                       : copy_to(plan, source, node->device);
         }
-        compiler->node_of[node->handle] = plan->node_count;
-        plan->nodes[plan->node_count++] = *node;
+        compiler->block_of[blocks[index].handle] = plan->block_count;
+        plan->blocks[plan->block_count++] = blocks[index];
     }
 }

@@ -80,9 +80,10 @@ struct peak_tensor plan_first_past(const struct plan *plan, int device, int64_t 
 }
 
 bool plan_uses_blas(const struct plan *plan) {
-    for (const struct node *node = plan->nodes; node < plan->nodes + plan->node_count; node++)
-        for (int pass = 0; node->operation->choose && pass < PASS_COUNT; pass++)
-            if (convolution_method_calls_blas(node->methods[pass]))
+    for (const struct block *block = plan->blocks; block < plan->blocks + plan->block_count;
+         block++)
+        for (int pass = 0; block->node.operation->choose && pass < PASS_COUNT; pass++)
+            if (convolution_method_calls_blas(block->methods[pass]))
                 return true;
     return false;
 }
@@ -110,7 +111,7 @@ int64_t plan_kept_bytes(const struct plan *plan, tly_node node, char *names, siz
         names[0] = '\0';
     for (int index = 0; index < plan->instruction_count; index++) {
         const struct instruction *instruction = &plan->instructions[index];
-        if (plan->nodes[instruction->node].handle != node ||
+        if (plan->blocks[instruction->block].handle != node ||
             (instruction->phase != PHASE_LOAD && instruction->phase != PHASE_FORWARD))
             continue;
         for (int position = 0; position < instruction->operand_count; position++) {

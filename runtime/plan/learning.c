@@ -7,19 +7,20 @@ bool parameter_learns(const struct node *node, int parameter) {
 // A node needs a backward step if it lies between a weight that learns and a loss.
 static void find_backward_nodes(struct compiler *compiler, struct learning *learning) {
     const struct plan *plan = compiler->plan;
-    bool *after_weight = REGION_ARRAY(compiler->scratch, bool, plan->node_count);
-    for (int index = 0; index < plan->node_count; index++) {
-        const struct node *node = &plan->nodes[index];
+    bool *after_weight = REGION_ARRAY(compiler->scratch, bool, plan->block_count);
+    for (int index = 0; index < plan->block_count; index++) {
+        const struct node *node = block_node(plan, index);
         for (int parameter = 0; parameter < node->parameter_count; parameter++)
             after_weight[index] |= parameter_learns(node, parameter);
         for (int input = 0; input < node->input_count; input++)
             after_weight[index] |= after_weight[node->inputs[input]];
         after_weight[index] &= !(node->operation->flags & NO_GRADIENT);
     }
-    bool *needs = REGION_ARRAY(compiler->scratch, bool, plan->node_count);
-    for (int index = plan->node_count - 1; index >= 0; index--) {
-        const struct node *node = &plan->nodes[index];
-        needs[index] |= node->operation != &copy_operation && starts_backward(plan, node->handle);
+    bool *needs = REGION_ARRAY(compiler->scratch, bool, plan->block_count);
+    for (int index = plan->block_count - 1; index >= 0; index--) {
+        const struct node *node = block_node(plan, index);
+        needs[index] |=
+            node->operation != &copy_operation && starts_backward(plan, plan->blocks[index].handle);
         needs[index] &= after_weight[index];
         for (int input = 0; input < node->input_count; input++)
             needs[node->inputs[input]] |= needs[index];
@@ -47,8 +48,8 @@ static void find_variables(struct compiler *compiler, struct learning *learning)
     struct region *scratch = compiler->scratch;
     int most = 0, *first_of_owner = REGION_ARRAY(scratch, int, plan->graph->node_count);
     bool *owner_learns = REGION_ARRAY(scratch, bool, plan->graph->node_count);
-    for (int index = plan->node_count - 1; index >= 0; index--) {
-        const struct node *node = &plan->nodes[index];
+    for (int index = plan->block_count - 1; index >= 0; index--) {
+        const struct node *node = block_node(plan, index);
         most += node->parameter_count * (ROLE_COUNT - 1);
         if (node->parameter_count > 0) {
             first_of_owner[node->owner] = index;
@@ -59,15 +60,15 @@ static void find_variables(struct compiler *compiler, struct learning *learning)
     learning->learns = REGION_ARRAY(scratch, bool, most);
     learning->first_user = REGION_ARRAY(scratch, int, most);
     learning->user_count = REGION_ARRAY(scratch, int, most);
-    for (int index = 0; index < plan->node_count; index++) {
-        struct node *node = &plan->nodes[index];
+    for (int index = 0; index < plan->block_count; index++) {
+        const struct node *node = block_node(plan, index);
         for (int parameter = 0; parameter < node->parameter_count; parameter++) {
             int first = first_of_owner[node->owner];
             bool learns = owner_learns[node->owner] && !node->parameters[parameter].statistic;
             int weight = first == index
                              ? add_variables(compiler, learning, node->owner, parameter, learns)
-                             : plan->nodes[first].variables[parameter];
-            node->variables[parameter] = weight;
+                             : plan->blocks[first].variables[parameter];
+            plan->blocks[index].variables[parameter] = weight;
             learning->first_user[weight] = first;
             learning->user_count[weight]++;
         }

@@ -27,10 +27,10 @@ struct draft {
 
 static struct draft draft_task(const struct plan *plan, enum instruction_kind kind,
                                enum phase phase, int node, int index) {
-    int device = plan->nodes[node].device;
+    int device = block_node(plan, node)->device;
     return (struct draft){.task.instruction = {.kind = kind,
                                                .phase = phase,
-                                               .node = node,
+                                               .block = node,
                                                .index = index,
                                                .device = device == TOWERS ? 0 : device}};
 }
@@ -38,7 +38,7 @@ static struct draft draft_task(const struct plan *plan, enum instruction_kind ki
 static void run_on_rows(const struct plan *plan, struct draft *draft) {
     struct instruction *instruction = &draft->task.instruction;
     instruction->on_rows = true;
-    instruction->device = plan->nodes[instruction->node].device;
+    instruction->device = block_node(plan, instruction->block)->device;
 }
 
 static void add_operand(struct draft *draft, enum slot slot, int index, int value, bool writes) {
@@ -91,17 +91,16 @@ static void merge_towers(struct lowering *lowering, int node, int value, enum ph
 static void add_reads(struct lowering *lowering, struct draft *draft) {
     const struct instruction *instruction = &draft->task.instruction;
     const struct stage *stage = instruction->stage;
-    const struct node *node = &lowering->plan->nodes[instruction->node];
+    const struct node *node = block_node(lowering->plan, instruction->block);
     for (enum slot slot = 0; slot < SLOT_WEIGHT_GRADIENT; slot++) {
-        unsigned mask = slot == SLOT_INPUT ? INPUT | FIRST_INPUT : 1U << slot;
-        if (!(stage->reads & mask) || stage->writes & mask)
-            continue;
-        bool all = slot == SLOT_INPUT && stage->reads & INPUT;
-        int first = all && stage->flags & EACH_INPUT ? instruction->index : 0;
-        int end = all && !(stage->flags & EACH_INPUT) ? node->input_count : first + 1;
-        for (int index = first; index < end; index++) {
-            int value = value_for(&lowering->values, instruction->node, slot, index);
-            merge_towers(lowering, instruction->node, value, instruction->phase);
+        for (int index = 0; index < (slot == SLOT_INPUT ? node->input_count : 1); index++) {
+            unsigned mask = slot_bits(slot, index);
+            if (slot == SLOT_INPUT && stage->flags & EACH_INPUT && index != instruction->index)
+                mask &= ~(unsigned)INPUT;
+            if (!(stage->reads & mask) || stage->writes & mask)
+                continue;
+            int value = value_for(&lowering->values, instruction->block, slot, index);
+            merge_towers(lowering, instruction->block, value, instruction->phase);
             if (is_lean(lowering->plan) && stage->overwrites & mask &&
                 instruction->operand_count < 64)
                 draft->task.overwritable |= UINT64_C(1) << instruction->operand_count;
@@ -113,19 +112,20 @@ static void add_reads(struct lowering *lowering, struct draft *draft) {
 static void add_writes(struct lowering *lowering, struct draft *draft) {
     const struct instruction *instruction = &draft->task.instruction;
     const struct stage *stage = instruction->stage;
-    const struct node *node = &lowering->plan->nodes[instruction->node];
+    const struct node *node = block_node(lowering->plan, instruction->block);
     for (enum slot slot = 0; slot < SLOT_WEIGHT_GRADIENT; slot++) {
         int index = slot == SLOT_INPUT_GRADIENT ? instruction->index : 0;
         if (stage->writes & 1U << slot &&
             (slot != SLOT_INPUT_GRADIENT || lowering->learning.needs_backward[node->inputs[index]]))
             add_operand(draft, slot, index,
-                        value_for(&lowering->values, instruction->node, slot, index), true);
+                        value_for(&lowering->values, instruction->block, slot, index), true);
     }
     for (int index = 0; stage->writes & WEIGHT_GRADIENT && index < node->parameter_count; index++)
         if (parameter_learns(node, index) && (!stage->parameters || stage->parameters >> index & 1))
             add_operand(
                 draft, SLOT_WEIGHT_GRADIENT, index,
-                value_for(&lowering->values, instruction->node, SLOT_WEIGHT_GRADIENT, index), true);
+                value_for(&lowering->values, instruction->block, SLOT_WEIGHT_GRADIENT, index),
+                true);
 }
 
 static bool updates_early(const struct plan *plan) {
@@ -135,8 +135,8 @@ static bool updates_early(const struct plan *plan) {
 static void offer_slices(struct lowering *lowering, struct draft draft) {
     struct plan *plan = lowering->plan;
     struct instruction *instruction = &draft.task.instruction;
-    const struct node *node = &plan->nodes[instruction->node];
-    int weight = node->variables[0];
+    const struct node *node = block_node(plan, instruction->block);
+    int weight = plan->blocks[instruction->block].variables[0];
     int64_t bytes = round_up(SLICE_BYTES, size_multiply(node->parameters[0].slice, sizeof(float)));
     if (!updates_early(plan) || lowering->learning.user_count[weight] > 1 ||
         node->device == TOWERS || plan->variables[weight].bytes / 2 < bytes)
@@ -160,7 +160,7 @@ static void offer_slices(struct lowering *lowering, struct draft draft) {
 }
 
 static void add_stage(struct lowering *lowering, int index, const struct stage *stage, int input) {
-    const struct node *node = &lowering->plan->nodes[index];
+    const struct node *node = block_node(lowering->plan, index);
     enum phase phase = stage->flags & COMMIT     ? PHASE_UPDATE
                        : stage->flags & BACKWARD ? PHASE_BACKWARD
                                                  : PHASE_FORWARD;
@@ -182,10 +182,10 @@ static void add_stage(struct lowering *lowering, int index, const struct stage *
 
 // Adds the node's stages of one kind: forward (0), BACKWARD or COMMIT.
 static void add_stages(struct lowering *lowering, int index, unsigned kind) {
-    const struct node *node = &lowering->plan->nodes[index];
+    const struct node *node = block_node(lowering->plan, index);
     struct situation situation = {lowering->plan->request.mode == TLY_TRAIN,
-                                  is_lean(lowering->plan),
-                                  lowering->learning.needs_backward[index]};
+                                  is_lean(lowering->plan), lowering->learning.needs_backward[index],
+                                  lowering->plan->blocks[index].fusion};
     const struct stage *stages[MOST_STAGES];
     int count = node->operation->stages(node, situation, stages);
     for (const struct stage **stage = stages; stage < stages + count; stage++) {
@@ -198,10 +198,10 @@ static void add_stages(struct lowering *lowering, int index, unsigned kind) {
 }
 
 static void add_forward(struct lowering *lowering, int index) {
-    const struct node *node = &lowering->plan->nodes[index];
+    const struct node *node = block_node(lowering->plan, index);
     int feed;
     if (node->operation->flags & (IS_INPUT | IS_LOSS) &&
-        request_feeds(&lowering->plan->request, node->handle, &feed)) {
+        request_feeds(&lowering->plan->request, lowering->plan->blocks[index].handle, &feed)) {
         int fed = value_for(&lowering->values, index, SLOT_FED, 0);
         struct draft draft = draft_task(lowering->plan, INSTRUCTION_LOAD, PHASE_LOAD, index, feed);
         if (!node->one_row)
@@ -216,9 +216,9 @@ static void add_forward(struct lowering *lowering, int index) {
 
 // Going backwards, a weight's first user is its last.
 static void add_updates(struct lowering *lowering, int index) {
-    const struct node *node = &lowering->plan->nodes[index];
+    const struct node *node = block_node(lowering->plan, index);
     for (int parameter = 0; parameter < node->parameter_count; parameter++) {
-        int weight = node->variables[parameter];
+        int weight = lowering->plan->blocks[index].variables[parameter];
         if (!lowering->learning.learns[weight] || lowering->learning.first_user[weight] != index)
             continue;
         int gradient = value_for(&lowering->values, index, SLOT_WEIGHT_GRADIENT, parameter);
@@ -234,7 +234,7 @@ static void add_updates(struct lowering *lowering, int index) {
 static void add_fetches(struct lowering *lowering, bool after_passes) {
     const struct plan *plan = lowering->plan;
     for (int index = 0; index < plan->request.fetch_count; index++) {
-        int node = lowering->compiler->node_of[plan->request.fetches[index].node];
+        int node = lowering->compiler->block_of[plan->request.fetches[index].node];
         enum slot slot = plan->request.fetches[index].part ? SLOT_PART : SLOT_OUTPUT;
         int value = value_for(&lowering->values, node, slot, 0);
         if (plan->values[value].spans_passes != after_passes)
@@ -249,20 +249,20 @@ static void add_fetches(struct lowering *lowering, bool after_passes) {
 static void add_tasks(struct lowering *lowering) {
     struct compiler *compiler = lowering->compiler;
     const struct plan *plan = lowering->plan;
-    for (int node = 0; node < plan->node_count; node++)
+    for (int node = 0; node < plan->block_count; node++)
         add_forward(lowering, node);
     compiler->forward_count = compiler->task_count;
-    for (int node = plan->node_count - 1; node >= 0; node--) {
+    for (int node = plan->block_count - 1; node >= 0; node--) {
         if (lowering->learning.needs_backward[node])
             add_stages(lowering, node, BACKWARD);
         if (updates_early(plan))
             add_updates(lowering, node);
     }
-    for (int node = 0; plan->request.mode == TLY_TRAIN && node < plan->node_count; node++)
+    for (int node = 0; plan->request.mode == TLY_TRAIN && node < plan->block_count; node++)
         add_stages(lowering, node, COMMIT);
     add_fetches(lowering, false);
     compiler->pass_count = compiler->task_count;
-    for (int node = 0; !updates_early(plan) && node < plan->node_count; node++)
+    for (int node = 0; !updates_early(plan) && node < plan->block_count; node++)
         add_updates(lowering, node);
     add_fetches(lowering, true);
 }
@@ -274,9 +274,10 @@ tly_status lower(struct compiler *compiler) {
 
     // Bounds: the scratch pages beyond what is used are never touched.
     int most_tasks = plan->request.fetch_count;
-    for (const struct node *node = plan->nodes; node < plan->nodes + plan->node_count; node++)
-        most_tasks += MOST_STAGES * (1 + node->input_count) + 2 * node->parameter_count + 3;
-    int most_values = plan->node_count * (SLOT_COUNT + 3 * MOST_PARAMETERS);
+    for (int block = 0; block < plan->block_count; block++)
+        most_tasks += MOST_STAGES * (1 + block_node(plan, block)->input_count) +
+                      2 * block_node(plan, block)->parameter_count + 3;
+    int most_values = plan->block_count * (SLOT_COUNT + 3 * MOST_PARAMETERS);
     compiler->tasks = REGION_ARRAY(compiler->scratch, struct task, most_tasks);
     compiler->producer = REGION_ARRAY(compiler->scratch, int, most_values);
     memset(compiler->producer, NONE, (size_t)most_values * sizeof(int));

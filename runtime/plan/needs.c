@@ -42,7 +42,7 @@ static tly_status note_replays(struct compiler *compiler) {
             const struct operand *operand = &instruction->operands[position];
             int producer = compiler->producer[operand->value];
             if (producer == NONE)
-                return graph_blame(plan->graph, &plan->nodes[instruction->node],
+                return graph_blame(plan->graph, block_node(plan, instruction->block),
                                    FAIL(TLY_INVALID, "this run does not compute %s",
                                         plan->values[operand->value].name));
             if (operand->writes && operand->slot != SLOT_WORKSPACE)

@@ -45,6 +45,22 @@ struct plan_request {
     } fetches[MOST_FETCHES];
 };
 
+// A layer as it will run. Its node is a copy, whose inputs are blocks; `owner` is still a handle.
+struct block {
+    struct node node;
+    tly_node handle; // the graph's node whose output it gives
+    struct fusion fusion;
+    struct convolution_method methods[PASS_COUNT];
+    int variables[MOST_PARAMETERS]; // each parameter's weight in the plan; its slots follow it
+};
+
+// The types that a caller can feed, and those that only a plan holds.
+enum element { ELEMENT_F32 = TLY_F32, ELEMENT_U8 = TLY_U8, ELEMENT_I32 = TLY_I32, ELEMENT_F64 };
+extern const struct element_type {
+    const char *name;
+    int64_t bytes;
+} element_types[];
+
 // An array that outlives runs: a weight, a running statistic or an optimizer slot.
 struct variable {
     tly_node node; // in the graph
@@ -57,10 +73,10 @@ struct variable {
 // Something computed in a run. It may lie in several buffers over time, or share one in place.
 struct value {
     const char *name;
-    int node; // in the plan
+    int block;
     enum slot slot;
     enum category category;
-    const char *dtype;
+    enum element element;
     int rank; // of one row, if it has rows
     int64_t shape[MOST_AXES];
     int64_t bytes;     // likewise
@@ -80,7 +96,7 @@ struct buffer {
     bool looped;                 // holds one round's rows, and is allocated anew each round
     bool whole_run;              // stays allocated between runs
     int next_born, next_dying;   // the next buffer with the same first, or last; or NONE
-    int kept_for;                // the node that reads it last
+    int kept_for;                // the block that reads it last
     const char *why;
 };
 
@@ -105,7 +121,7 @@ enum instruction_kind {
 struct instruction {
     enum instruction_kind kind;
     enum phase phase;
-    int node; // in the plan
+    int block;
     const struct stage *stage;
     int index; // the feed, the fetch, the variable updated, or the input that gets a gradient
     int device;
@@ -124,12 +140,12 @@ struct plan {
     struct plan_options options;
     struct plan_request request;
 
-    struct node *nodes; // pruned and fused, with copies between devices; `owner` is still a handle
+    struct block *blocks; // pruned and fused, with copies between devices
     struct variable *variables;
     struct value *values;
     struct buffer *buffers;
     struct instruction *instructions;
-    int node_count, variable_count, value_count, buffer_count, instruction_count, device_count;
+    int block_count, variable_count, value_count, buffer_count, instruction_count, device_count;
 
     // Instructions before `pass_end` run once for every `pass_rows` images (Darknet's
     // subdivisions).
@@ -151,6 +167,16 @@ struct plan {
     bool fits;                      // if not, this is the plan with no limit, and
     int64_t smallest_arena_bytes;   // this is the least limit that would do
 };
+
+static inline const struct node *block_node(const struct plan *plan, int block) {
+    return &plan->blocks[block].node;
+}
+
+// As much of a call as sizes and prices a stage.
+static inline struct call block_call(const struct block *block, const struct processor *processor,
+                                     int64_t rows) {
+    return (struct call){&block->node, &block->fusion, block->methods, processor, .rows = rows};
+}
 
 // Towers are alike, so all take after the first.
 static inline struct processor device_processor(const struct plan_options *options, int device) {

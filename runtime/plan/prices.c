@@ -15,18 +15,20 @@ void choose_methods(const struct compiler *compiler, bool thrifty) {
     const struct plan *plan = compiler->plan;
     struct convolution_limits limits = {plan->options.general_convolution,
                                         thrifty ? THRIFTY_WORKSPACE_BYTES : TOO_LARGE};
-    for (struct node *node = plan->nodes; node < plan->nodes + plan->node_count; node++)
-        if (node->operation->choose) {
-            struct processor processor = device_processor(&plan->options, node->device);
-            node->operation->choose(
-                node, &processor,
-                node->one_row ? 1 : rows_per_call(plan, node->device, plan->pass_rows), limits);
-        }
+    for (struct block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
+        const struct node *node = &block->node;
+        struct processor processor = device_processor(&plan->options, node->device);
+        struct call call =
+            block_call(block, &processor,
+                       node->one_row ? 1 : rows_per_call(plan, node->device, plan->pass_rows));
+        if (node->operation->choose)
+            node->operation->choose(&call, limits, block->methods);
+    }
 }
 
 static int64_t stage_rows(const struct plan *plan, const struct instruction *instruction,
                           int64_t rows) {
-    const struct node *node = &plan->nodes[instruction->node];
+    const struct node *node = block_node(plan, instruction->block);
     return instruction->on_rows ? rows : !takes_rows(node) ? 1 : plan->pass_rows;
 }
 
@@ -35,7 +37,8 @@ static struct cost stage_cost(const struct plan *plan, const struct instruction 
     if (!instruction->stage || !instruction->stage->cost)
         return (struct cost){0};
     struct processor processor = device_processor(&plan->options, instruction->device);
-    return instruction->stage->cost(&plan->nodes[instruction->node], &processor, rows);
+    struct call call = block_call(&plan->blocks[instruction->block], &processor, rows);
+    return instruction->stage->cost(&call);
 }
 
 double task_flops(const struct compiler *compiler, const struct task *task) {
@@ -61,10 +64,10 @@ static struct price price_of(const struct plan *plan, const struct instruction *
         price.seconds *=
             (double)plan->pass_rows / (double)rows * (1 + SPLIT_PENALTY / (double)rows);
     struct processor processor = device_processor(&plan->options, instruction->device);
+    struct call call = block_call(&plan->blocks[instruction->block], &processor,
+                                  rows_per_call(plan, instruction->device, rows));
     if (instruction->stage && instruction->stage->workspace)
-        price.workspace_bytes =
-            instruction->stage->workspace(&plan->nodes[instruction->node], &processor,
-                                          rows_per_call(plan, instruction->device, rows));
+        price.workspace_bytes = instruction->stage->workspace(&call);
     if (instruction->kind == INSTRUCTION_MERGE)
         price.workspace_bytes = plan->values[instruction->operands[0].value].bytes;
     return price;

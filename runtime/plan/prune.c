@@ -23,22 +23,22 @@ bool starts_backward(const struct plan *plan, tly_node node) {
            (flags & IS_HEAD || (flags & IS_LOSS && request_feeds(&plan->request, node, &feed)));
 }
 
-void remove_nodes(struct compiler *compiler, const bool *removed) {
+void remove_blocks(struct compiler *compiler, const bool *removed) {
     struct plan *plan = compiler->plan;
-    int *moved_to = REGION_ARRAY(compiler->scratch, int, plan->node_count), count = 0;
+    int *moved_to = REGION_ARRAY(compiler->scratch, int, plan->block_count), count = 0;
     for (tly_node handle = 0; handle < plan->graph->node_count; handle++)
-        compiler->node_of[handle] = NONE;
-    for (int index = 0; index < plan->node_count; index++) {
+        compiler->block_of[handle] = NONE;
+    for (int index = 0; index < plan->block_count; index++) {
         if (removed[index])
             continue;
-        struct node *node = &plan->nodes[count];
+        struct block *block = &plan->blocks[count];
         if (count != index)
-            *node = plan->nodes[index];
-        for (int input = 0; input < node->input_count; input++)
-            node->inputs[input] = moved_to[node->inputs[input]];
-        compiler->node_of[node->handle] = moved_to[index] = count++;
+            *block = plan->blocks[index];
+        for (int input = 0; input < block->node.input_count; input++)
+            block->node.inputs[input] = moved_to[block->node.inputs[input]];
+        compiler->block_of[block->handle] = moved_to[index] = count++;
     }
-    plan->node_count = count;
+    plan->block_count = count;
 }
 
 tly_status prune(struct compiler *compiler) {
@@ -53,14 +53,13 @@ tly_status prune(struct compiler *compiler) {
     if (plan->request.mode == TLY_TRAIN && !trains)
         return FAIL(TLY_INVALID, "training needs a loss node that is fed its labels");
 
-    plan->nodes = REGION_ARRAY(compiler->scratch, struct node, graph->node_count);
-    plan->node_count = graph->node_count;
+    plan->blocks = REGION_ARRAY(compiler->scratch, struct block, graph->node_count);
+    plan->block_count = graph->node_count;
     for (tly_node handle = graph->node_count - 1; handle >= 0; handle--) {
         if (unneeded[handle])
             continue;
-        struct node *node = &plan->nodes[handle];
-        *node = *graph->nodes[handle];
-        node->handle = handle;
+        plan->blocks[handle] = (struct block){*graph->nodes[handle], .handle = handle};
+        struct node *node = &plan->blocks[handle].node;
         node->frozen |= graph->nodes[node->owner]->frozen;
         for (int input = 0; input < node->input_count; input++)
             unneeded[node->inputs[input]] = false;
@@ -70,7 +69,7 @@ tly_status prune(struct compiler *compiler) {
             return graph_blame(graph, node,
                                FAIL(TLY_INVALID, "the run needs it, but it is not fed"));
     }
-    compiler->node_of = REGION_ARRAY(compiler->scratch, int, graph->node_count);
-    remove_nodes(compiler, unneeded);
+    compiler->block_of = REGION_ARRAY(compiler->scratch, int, graph->node_count);
+    remove_blocks(compiler, unneeded);
     return TLY_OK;
 }

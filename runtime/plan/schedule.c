@@ -132,14 +132,14 @@ static void schedule_task(struct scheduler *scheduler, int index) {
             emit_update(scheduler, index);
         return;
     }
-    bool looped = instruction->on_rows && instruction->node < scheduler->choices->split;
+    bool looped = instruction->on_rows && instruction->block < scheduler->choices->split;
     if (!looped || reads_open_sum(scheduler, instruction))
         close_loop(scheduler, index);
     if (looped && scheduler->loop == NONE) {
         scheduler->loop = scheduler->timeline->step_count;
         scheduler->loop_task = index;
         scheduler->period++;
-    } else if (!looped && scheduler->backward && task[-1].instruction.node != instruction->node) {
+    } else if (!looped && scheduler->backward && task[-1].instruction.block != instruction->block) {
         scheduler->period++;
     }
     emit(scheduler, task->sliced && !looped ? task->sliced : task, index, false);

@@ -125,16 +125,17 @@ static void add_move(struct searcher *searcher, struct move move) {
 // A long network is split only where its outputs are smallest, once in each stretch.
 static void add_split_moves(struct searcher *searcher) {
     const struct plan *plan = searcher->compiler->plan;
-    int stretches = (int)size_min(MOST_SPLITS, plan->node_count - 1);
+    int stretches = (int)size_min(MOST_SPLITS, plan->block_count - 1);
     for (int stretch = 0; stretch < stretches; stretch++) {
-        struct span nodes = thread_share(plan->node_count - 1, stretch, stretches);
+        struct span nodes = thread_share(plan->block_count - 1, stretch, stretches);
         int64_t best = nodes.first;
         for (int64_t node = nodes.first; node < nodes.end; node++)
-            if (shape_size(plan->nodes[node].shape) <= shape_size(plan->nodes[best].shape))
+            if (shape_size(block_node(plan, (int)node)->shape) <=
+                shape_size(block_node(plan, (int)best)->shape))
                 best = node;
         add_move(searcher, (struct move){MOVE_SPLIT, .value = (int)best + 1});
     }
-    add_move(searcher, (struct move){MOVE_SPLIT, .value = plan->node_count});
+    add_move(searcher, (struct move){MOVE_SPLIT, .value = plan->block_count});
     add_move(searcher, (struct move){MOVE_SPLIT, .value = 0});
     for (int chunk = 1; chunk < searcher->compiler->chunk_count; chunk++)
         add_move(searcher, (struct move){MOVE_CHUNK, .value = chunk});
@@ -190,7 +191,7 @@ static void seed_splits(struct searcher *searcher) {
             // The last node's output leaves the loop, so it stays as it is.
             for (int task = 0; keeping != KEEP && task < compiler->forward_count; task++)
                 if (compiler->tasks[task].replayable &&
-                    compiler->tasks[task].instruction.node + 1 < trial->split)
+                    compiler->tasks[task].instruction.block + 1 < trial->split)
                     trial->keeping[task] = (uint8_t)keeping;
             for (trial->chunk = 1; trial->chunk < compiler->chunk_count; trial->chunk++)
                 offer(searcher, trial);

@@ -3,11 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-static const struct element {
-    const char *name;
-    int64_t bytes;
-} elements[] = {[TLY_F32] = {"f32", 4}, [TLY_U8] = {"u8", 1}, [TLY_I32] = {"i32", 4}},
-  doubles = {"f64", 8};
+const struct element_type element_types[] = {[ELEMENT_F32] = {"f32", 4},
+                                             [ELEMENT_U8] = {"u8", 1},
+                                             [ELEMENT_I32] = {"i32", 4},
+                                             [ELEMENT_F64] = {"f64", 8}};
 
 struct variable variable_of(const tly_graph *graph, tly_node owner, int parameter, enum role role) {
     const struct node *node = graph->nodes[owner];
@@ -29,22 +28,22 @@ struct tensor_name variable_name(const tly_graph *graph, const struct variable *
 struct value_index value_index_create(const struct compiler *compiler, int most_values) {
     struct plan *plan = compiler->plan;
     struct value_index values = {
-        plan, region_allocate(compiler->scratch, plan->node_count, sizeof *values.of_node),
+        plan, region_allocate(compiler->scratch, plan->block_count, sizeof *values.of_node),
         REGION_ARRAY(compiler->scratch, int, plan->variable_count)};
-    memset(values.of_node, NONE, (size_t)plan->node_count * sizeof *values.of_node);
+    memset(values.of_node, NONE, (size_t)plan->block_count * sizeof *values.of_node);
     memset(values.of_variable, NONE, (size_t)plan->variable_count * sizeof(int));
     plan->values = REGION_ARRAY(compiler->scratch, struct value, most_values);
     return values;
 }
 
-static void set_list(struct value *value, struct element element, int64_t count) {
-    value->dtype = element.name;
+static void set_list(struct value *value, enum element element, int64_t count) {
+    value->element = element;
     value->rank = 1;
     value->shape[0] = count;
-    value->bytes = size_multiply(count, element.bytes);
+    value->bytes = size_multiply(count, element_types[element].bytes);
 }
 
-static void set_image(struct value *value, struct element element, struct shape shape) {
+static void set_image(struct value *value, enum element element, struct shape shape) {
     set_list(value, element, shape_size(shape));
     // A single row has no batch to be given its first axis by.
     int64_t sides[] = {1, shape.height, shape.width, shape.channels};
@@ -52,20 +51,22 @@ static void set_image(struct value *value, struct element element, struct shape 
     memcpy(value->shape, sides + value->has_rows, (size_t)value->rank * sizeof *sides);
 }
 
-static tly_type fed_type(const struct plan *plan, const struct node *node) {
+static enum element fed_type(const struct plan *plan, const struct block *block) {
     int feed;
-    request_feeds(&plan->request, node->handle, &feed);
-    return plan->request.feeds[feed].type;
+    request_feeds(&plan->request, block->handle, &feed);
+    return (enum element)plan->request.feeds[feed].type;
 }
 
 // An input that needs no conversion is its own output.
-static bool fed_as_is(const struct plan *plan, const struct node *node) {
-    return node->operation->flags & IS_INPUT &&
-           (node->fusion.pixels.scale || fed_type(plan, node) == TLY_F32);
+static bool fed_as_is(const struct plan *plan, const struct block *block) {
+    return block->node.operation->flags & IS_INPUT &&
+           (block->fusion.pixels.scale || fed_type(plan, block) == ELEMENT_F32);
 }
 
 // Returns the name's suffix, and sets the rest.
-static const char *describe(const struct plan *plan, const struct node *node, struct value *value) {
+static const char *describe(const struct plan *plan, struct value *value) {
+    const struct block *block = &plan->blocks[value->block];
+    const struct node *node = &block->node;
     const struct extras *extras = &node->extras;
     unsigned flags = node->operation->flags;
 
@@ -73,82 +74,82 @@ static const char *describe(const struct plan *plan, const struct node *node, st
     case SLOT_FED:
         value->category = CATEGORY_INPUT;
         if (flags & IS_LOSS) {
-            set_list(value, elements[extras->label_type], extras->label_count);
+            set_list(value, (enum element)extras->label_type, extras->label_count);
             return ".labels";
         }
-        set_image(value, elements[fed_type(plan, node)], node->shape);
-        return fed_as_is(plan, node) ? "" : ".pixels";
+        set_image(value, fed_type(plan, block), node->shape);
+        return fed_as_is(plan, block) ? "" : ".pixels";
     case SLOT_OUTPUT:
         value->category = flags & IS_INPUT ? CATEGORY_INPUT : CATEGORY_ACTIVATION;
-        set_image(value, elements[TLY_F32], node->shape);
+        set_image(value, ELEMENT_F32, node->shape);
         if (flags & IS_LOSS) {
-            set_list(value, elements[TLY_F32], 1);
+            set_list(value, ELEMENT_F32, 1);
             value->has_rows = false;
             value->accumulates = value->spans_passes = true;
         }
         return "";
     case SLOT_NOTE:
         value->has_rows = takes_rows(node);
-        set_list(value, elements[extras->note_type],
-                 divide_up(extras->note_bytes, elements[extras->note_type].bytes));
+        set_list(value, (enum element)extras->note_type,
+                 divide_up(extras->note_bytes, element_types[extras->note_type].bytes));
         return region_format(plan->region, ".%s", extras->note_name);
     case SLOT_PART:
         value->has_rows = takes_rows(node);
-        set_list(value, elements[TLY_F32], 1);
+        set_list(value, ELEMENT_F32, 1);
         return region_format(plan->region, ".%s", node->operation->part);
     case SLOT_OUTPUT_GRADIENT:
     case SLOT_INNER_GRADIENT:
         value->category = CATEGORY_GRADIENT;
-        set_image(value, elements[TLY_F32], node->shape);
+        set_image(value, ELEMENT_F32, node->shape);
         return value->slot == SLOT_OUTPUT_GRADIENT ? ".grad" : ".inner_grad";
     case SLOT_SUMS:
     case SLOT_GRADIENT_SUMS:
         value->has_rows = false;
         value->accumulates = true;
         value->category = value->slot == SLOT_SUMS ? CATEGORY_ACTIVATION : CATEGORY_GRADIENT;
-        set_list(value, doubles, extras->sum_count);
+        set_list(value, ELEMENT_F64, extras->sum_count);
         return value->slot == SLOT_SUMS ? ".sums" : ".grad_sums";
     case SLOT_STATISTICS:
         value->has_rows = false;
         value->device = node->device == TOWERS ? 0 : node->device;
-        set_list(value, elements[TLY_F32], extras->statistic_count);
+        set_list(value, ELEMENT_F32, extras->statistic_count);
         return ".statistics";
     default: // each buffer of workspace has a size of its own
         value->has_rows = false;
         value->category = CATEGORY_WORKSPACE;
-        set_list(value, elements[TLY_U8], 0);
+        set_list(value, ELEMENT_U8, 0);
         return ".workspace";
     }
 }
 
 static int add_node_value(struct plan *plan, int index, enum slot slot) {
-    const struct node *node = &plan->nodes[index];
+    const struct node *node = block_node(plan, index);
     struct value *value = &plan->values[plan->value_count];
-    *value = (struct value){.node = index,
+    *value = (struct value){.block = index,
                             .slot = slot,
                             .category = CATEGORY_ACTIVATION,
                             .has_rows = !node->one_row,
                             .device = node->device,
                             .variable = NONE};
-    const char *suffix = describe(plan, node, value);
+    const char *suffix = describe(plan, value);
     // A fused block's output goes by its last layer's name, and all else by its first's.
     bool of_output = slot == SLOT_OUTPUT || slot == SLOT_OUTPUT_GRADIENT;
-    value->name = region_format(plan->region, "%s%s%s",
-                                of_output ? plan->graph->nodes[node->handle]->name : node->name,
-                                node->operation == &copy_operation ? ".copy" : "", suffix);
+    value->name =
+        region_format(plan->region, "%s%s%s",
+                      of_output ? plan->graph->nodes[plan->blocks[index].handle]->name : node->name,
+                      node->operation == &copy_operation ? ".copy" : "", suffix);
     return plan->value_count++;
 }
 
 static int add_weight_gradient(struct plan *plan, int node, int index) {
     const struct variable *weight = &plan->variables[index];
-    const struct parameter *parameter = &plan->nodes[node].parameters[weight->parameter];
+    const struct parameter *parameter = &block_node(plan, node)->parameters[weight->parameter];
     struct value *value = &plan->values[plan->value_count];
     *value = (struct value){
         .name = region_format(plan->region, "%s.grad", variable_name(plan->graph, weight).text),
-        .node = node,
+        .block = node,
         .slot = SLOT_WEIGHT_GRADIENT,
         .category = CATEGORY_WEIGHT_GRADIENT,
-        .dtype = elements[TLY_F32].name,
         .rank = parameter->rank,
         .bytes = weight->bytes,
         .accumulates = true,
@@ -162,16 +163,16 @@ static int add_weight_gradient(struct plan *plan, int node, int index) {
 int value_for(struct value_index *values, int node, enum slot slot, int index) {
     struct plan *plan = values->plan;
     if (slot == SLOT_WEIGHT_GRADIENT) {
-        int variable = plan->nodes[node].variables[index];
+        int variable = plan->blocks[node].variables[index];
         if (values->of_variable[variable] == NONE)
             values->of_variable[variable] = add_weight_gradient(plan, node, variable);
         return values->of_variable[variable];
     }
     if (slot == SLOT_INPUT || slot == SLOT_INPUT_GRADIENT) {
-        node = plan->nodes[node].inputs[index];
+        node = block_node(plan, node)->inputs[index];
         slot = slot == SLOT_INPUT ? SLOT_OUTPUT : SLOT_OUTPUT_GRADIENT;
     }
-    if (slot == SLOT_OUTPUT && fed_as_is(plan, &plan->nodes[node]))
+    if (slot == SLOT_OUTPUT && fed_as_is(plan, &plan->blocks[node]))
         slot = SLOT_FED;
     if (values->of_node[node][slot] == NONE)
         values->of_node[node][slot] = add_node_value(plan, node, slot);

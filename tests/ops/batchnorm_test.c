@@ -7,7 +7,7 @@ enum { WEIGHT = LAYER_INPUTS, BIAS, RUNNING_MEAN, RUNNING_VARIANCE };
 static void normalize(const struct layer *layer, const void *keys, double *const *operands,
                       double *output) {
     bool darknet = *(const bool *)keys;
-    struct fusion fusion = layer->node.fusion;
+    struct fusion fusion = layer->fusion;
     int64_t channels = layer->node.shape.channels, pixels = layer->output_count / channels;
     for (int64_t channel = 0; channel < channels; channel++) {
         double mean = 0, variance = 0;

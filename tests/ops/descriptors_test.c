@@ -84,7 +84,8 @@ static void the_loss_refuses_what_would_be_silently_wrong(void **state) {
 
 static unsigned kept_for_backward(const struct node *node, bool lean) {
     const struct stage *stages[MOST_STAGES];
-    int count = node->operation->stages(node, (struct situation){true, lean, true}, stages);
+    int count = node->operation->stages(
+        node, (struct situation){true, lean, .needs_backward = true}, stages);
     unsigned kept = 0;
     for (int index = 0; index < count; index++) {
         unsigned reads = stages[index]->reads & (INPUT | FIRST_INPUT | OUTPUT | NOTE);
@@ -127,7 +128,7 @@ static void layers_keep_and_fold_what_they_should(void **state) {
         const struct operation *operation = layer.node.operation;
         assert_int_equal(kept_for_backward(&layer.node, false), cases[index].last_use);
         assert_int_equal(kept_for_backward(&layer.node, true), cases[index].lean);
-        assert_int_equal(operation->fold && operation->fold(&layer.node, &layer.node.fusion),
+        assert_int_equal(operation->fold && operation->fold(&layer.node, &layer.fusion),
                          cases[index].folds);
         layer_free(&layer);
     }

@@ -90,7 +90,7 @@ static double convolve_at(const struct layer *layer, const struct keys *keys,
 
 static void convolve(const struct layer *layer, const void *keys, double *const *operands,
                      double *output) {
-    struct fusion fusion = layer->node.fusion;
+    struct fusion fusion = layer->fusion;
     int side = fusion.pools ? 2 : 1;
     for (int64_t at = 0; at < layer->output_count; at++) {
         double best = -INFINITY;

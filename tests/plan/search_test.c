@@ -37,7 +37,8 @@ static tly_status compare(struct compiler *compiler, void *context) {
         .keeping = REGION_ARRAY(compiler->scratch, uint8_t, compiler->forward_count)};
     for (choices.chunk = 0; choices.chunk < compiler->chunk_count; choices.chunk++)
         for (choices.split = choices.chunk > 0;
-             choices.split <= (choices.chunk > 0 ? compiler->plan->node_count : 0); choices.split++)
+             choices.split <= (choices.chunk > 0 ? compiler->plan->block_count : 0);
+             choices.split++)
             do {
                 if (!schedule(compiler, &choices, &timeline))
                     continue;

@@ -43,16 +43,19 @@ static struct node create_node(tly_graph *graph, const struct shape *shapes, str
     assert_ok(tly_graph_add(graph, formatted("%.*s", kind_length, line),
                             formatted("%s from=%s", line + kind_length, from), &handle));
     struct node node = *graph->nodes[handle];
-    node.fusion = fusion;
     if (fusion.adds)
         node.input_shapes[node.input_count++] = node.shape;
-    assert_ok(node_configure(&node));
+    if (fusion.pools) {
+        node.shape =
+            (struct shape){node.shape.height / 2, node.shape.width / 2, node.shape.channels};
+        node.extras = (struct extras){.note_bytes = shape_size(node.shape)};
+    }
     return node;
 }
 
 struct layer layer_create(uint64_t *seed, int64_t rows, const struct shape *shapes,
                           struct fusion fusion, const char *line) {
-    struct layer layer = {.rows = rows};
+    struct layer layer = {.fusion = fusion, .rows = rows};
     assert_ok(tly_graph_create(&layer.graph));
     layer.node = create_node(layer.graph, shapes, fusion, line);
     const struct node *node = &layer.node;
@@ -99,6 +102,7 @@ struct arrays {
     const struct layer *layer;
     struct layer_mode mode;
     struct node node;
+    struct convolution_method methods[PASS_COUNT];
     struct layer_result result;
     float *parameters[MOST_PARAMETERS], *parameter_gradients[MOST_PARAMETERS]; // in memory order
     float *inner_gradient, *statistics;
@@ -113,7 +117,7 @@ static void set_row_arrays(struct call *call, const struct arrays *arrays, unsig
     bool has_rows = !node->one_row && !(node->operation->flags & IS_LOSS);
     int64_t output = has_rows ? row * shape_size(node->shape) : 0;
     for (int input = 0; input < node->input_count; input++)
-        if (slots & INPUT || (slots & FIRST_INPUT && input == 0))
+        if (slots & slot_bits(SLOT_INPUT, input))
             call->inputs[input] =
                 layer->operands[input] + row * shape_size(node->input_shapes[input]);
     call->fed = slots & FED ? layer->labels + row : NULL;
@@ -152,6 +156,8 @@ static void run_rows(const struct arrays *arrays, const struct stage *stage, int
     unsigned slots = stage->reads | stage->writes;
     struct call call = {
         .node = &arrays->node,
+        .fusion = &arrays->layer->fusion,
+        .methods = arrays->methods,
         .processor = arrays->mode.processor,
         .training = !arrays->layer->inference,
         .rows = rows.end - rows.first,
@@ -170,15 +176,13 @@ static void run_rows(const struct arrays *arrays, const struct stage *stage, int
     };
     set_row_arrays(&call, arrays, slots);
     for (int index = 0; index < call.node->parameter_count; index++) {
-        call.parameters[index] = arrays->parameters[index];
+        call.parameters[index] = slots & WEIGHTS ? arrays->parameters[index] : NULL;
         if (slots & WEIGHT_GRADIENT && (!stage->parameters || stage->parameters >> index & 1))
             call.parameter_gradients[index] = arrays->parameter_gradients[index];
     }
     if (arrays->mode.in_place && stage->overwrites && !call.add)
         work_in_place(&call, stage);
-    void *workspace = stage->workspace
-                          ? filled(stage->workspace(call.node, call.processor, call.rows), 0xFF)
-                          : NULL;
+    void *workspace = stage->workspace ? filled(stage->workspace(&call), 0xFF) : NULL;
     call.workspace = workspace;
     stage->run(&call);
     free(workspace);
@@ -245,11 +249,12 @@ struct layer_result layer_run(const struct layer *layer, struct layer_mode mode)
     struct arrays arrays = {layer, mode, .node = layer->node};
     const struct operation *operation = layer->node.operation;
     if (operation->choose)
-        operation->choose(&arrays.node, mode.processor, layer->rows,
-                          (struct convolution_limits){.workspace_bytes = TOO_LARGE});
+        operation->choose(
+            &(struct call){&arrays.node, &layer->fusion, NULL, mode.processor, .rows = layer->rows},
+            (struct convolution_limits){.workspace_bytes = TOO_LARGE}, arrays.methods);
     open_arrays(&arrays);
     const struct stage *stages[MOST_STAGES];
-    struct situation situation = {!layer->inference, mode.lean, !layer->inference};
+    struct situation situation = {!layer->inference, mode.lean, !layer->inference, layer->fusion};
     int count = operation->stages(&arrays.node, situation, stages);
     for (int index = 0; index < count; index++)
         if (!layer->inference || !(stages[index]->flags & BACKWARD))

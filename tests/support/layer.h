@@ -12,6 +12,7 @@ enum { LAYER_INPUTS = 3, LAYER_OPERANDS = LAYER_INPUTS + MOST_PARAMETERS };
 struct layer {
     tly_graph *graph;
     struct node node;
+    struct fusion fusion;
     int64_t rows, output_count;
     int64_t counts[LAYER_OPERANDS];
     float *operands[LAYER_OPERANDS], *output_gradient; // random

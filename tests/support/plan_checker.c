@@ -45,7 +45,7 @@ static const char *buffer_name(const struct walk *walk, int buffer) {
 // ---- Marks: a writer's key times an image's, so that sums over both factor ----
 
 static uint64_t writer_key(const struct instruction *instruction) {
-    uint64_t stage = random_mix((uintptr_t)instruction->stage, (uint64_t)instruction->node);
+    uint64_t stage = random_mix((uintptr_t)instruction->stage, (uint64_t)instruction->block);
     return random_mix(stage, (uint64_t)instruction->index) | 1;
 }
 
@@ -182,16 +182,16 @@ static void check_workspace(struct walk *walk, const struct operand *operand,
                             struct images images) {
     const struct plan *plan = walk->plan;
     const struct instruction *instruction = &plan->instructions[walk->at];
-    const struct node *node = &plan->nodes[instruction->node];
     int towers = instruction->device == TOWERS ? plan->options.towers : 1;
     for (int tower = 0; tower < towers; tower++) {
         int64_t rows =
             instruction->on_rows ? tower_rows(images.end - images.first, tower, towers) : 0;
         int index = operand->buffer + tower;
+        struct call call =
+            block_call(&plan->blocks[instruction->block], &plan->options.processor, rows);
         REQUIRE(walk, walk->holdings[index].live, "%s is not live", buffer_name(walk, index));
         REQUIRE(walk,
-                rows == 0 || instruction->stage->workspace(node, &plan->options.processor, rows) <=
-                                 plan->buffers[index].bytes,
+                rows == 0 || instruction->stage->workspace(&call) <= plan->buffers[index].bytes,
                 "%s has no room for %d rows", buffer_name(walk, index), (int)rows);
     }
 }
@@ -199,7 +199,7 @@ static void check_workspace(struct walk *walk, const struct operand *operand,
 // An operand must be the value that the graph says, and share memory only where its stage allows.
 static void check_meaning(struct walk *walk, const struct operand *operand) {
     const struct instruction *instruction = &walk->plan->instructions[walk->at];
-    const struct node *node = &walk->plan->nodes[instruction->node];
+    const struct node *node = block_node(walk->plan, instruction->block);
     const struct value *value = &walk->plan->values[operand->value];
     bool of_input = operand->slot == SLOT_INPUT || operand->slot == SLOT_INPUT_GRADIENT;
     enum slot slot = operand->slot == SLOT_INPUT            ? SLOT_OUTPUT
@@ -210,10 +210,10 @@ static void check_meaning(struct walk *walk, const struct operand *operand) {
         right &= walk->plan->variables[value->variable].node == node->owner &&
                  walk->plan->variables[value->variable].parameter == operand->index;
     else
-        right &= value->node == (of_input ? node->inputs[operand->index] : instruction->node);
+        right &= value->block == (of_input ? node->inputs[operand->index] : instruction->block);
     REQUIRE(walk, right, "%s is given %s in error", node->name, value->name);
 
-    unsigned mask = operand->slot == SLOT_INPUT ? INPUT | FIRST_INPUT : 1U << operand->slot;
+    unsigned mask = slot_bits(operand->slot, operand->index);
     for (int i = 0; i < instruction->operand_count; i++) {
         const struct operand *other = &instruction->operands[i];
         if (other != operand && other->writes && other->buffer == operand->buffer)
@@ -227,7 +227,7 @@ static void check_meaning(struct walk *walk, const struct operand *operand) {
 // A stage may read any of its node's weights, unless it only computes the gradient of others.
 static void check_weights_are_unchanged(struct walk *walk, const struct instruction *instruction) {
     const struct stage *stage = instruction->stage;
-    const struct node *node = &walk->plan->nodes[instruction->node];
+    const struct node *node = block_node(walk->plan, instruction->block);
     for (int i = 0; !(stage->flags & COMMIT) && i < walk->plan->variable_count; i++) {
         const struct variable *variable = &walk->plan->variables[i];
         bool spared = stage->writes == WEIGHT_GRADIENT && stage->parameters &&

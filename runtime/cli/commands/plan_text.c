@@ -145,7 +145,7 @@ static void print_conclusion(const struct job *job, const struct plan *plan) {
     const struct instruction *peak = &plan->instructions[plan->peak_instruction];
     printf("\nThe tensor peak, %s bytes, falls in the %s step of ",
            text_of_count(plan->peak_bytes).text, phase_names[peak->phase]);
-    print_name(stdout, plan->nodes[peak->node].name);
+    print_name(stdout, block_node(plan, peak->block)->name);
     printf(".\nA step is %s", text_of_flops(plan->flops).text);
     if (plan->recomputed_flops > 0)
         printf(", and %.1f%% more to recompute", percent(plan->recomputed_flops, plan->flops));

@@ -22,7 +22,7 @@ tly_status profile_measure_sgemm(double *gigaflops) {
 }
 
 static bool same_line(const struct instruction *first, const struct instruction *second) {
-    return first->node == second->node && first->phase == second->phase &&
+    return first->block == second->block && first->phase == second->phase &&
            instruction_action(first) == instruction_action(second);
 }
 
@@ -41,13 +41,13 @@ static void add_times(struct table *table, const char *layer, const char *phase,
               100 * line.seconds / total_seconds, speed);
 }
 
-static struct short_text layers_of(const struct node *node) {
+static struct short_text layers_of(const struct block *block) {
     struct short_text result;
-    int length = snprintf(result.text, sizeof result.text, "%s", node->name);
-    for (int index = 1; index < node->fusion.layer_count && length < (int)sizeof result.text;
+    int length = snprintf(result.text, sizeof result.text, "%s", block->node.name);
+    for (int index = 1; index < block->fusion.layer_count && length < (int)sizeof result.text;
          index++)
         length += snprintf(result.text + length, sizeof result.text - (size_t)length, "+%s",
-                           node->fusion.layers[index]);
+                           block->fusion.layers[index]);
     return result;
 }
 
@@ -86,7 +86,7 @@ tly_status profile_print(const struct job *job, double sgemm_gigaflops, FILE *st
     struct table table = {.alignment = "lllr"};
     table_row(&table, "layer\tphase\toperation\tms a step\tshare\tGFLOP/s");
     for (const struct line *line = lines; line < lines + count; line++)
-        add_times(&table, layers_of(&profile.plan->nodes[line->instruction->node]).text,
+        add_times(&table, layers_of(&profile.plan->blocks[line->instruction->block]).text,
                   phase_names[line->instruction->phase], instruction_action(line->instruction),
                   *line, total);
     free(lines);

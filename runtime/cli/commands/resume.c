@@ -98,7 +98,7 @@ static struct short_text describe_split(const struct plan *plan) {
     for (const struct instruction *each = plan->instructions;
          each < plan->instructions + plan->instruction_count; each++)
         if (each->loop_first != NONE)
-            which = random_mix(which, (uint64_t)each->node);
+            which = random_mix(which, (uint64_t)each->block);
     if (which)
         snprintf(result.text, sizeof result.text, "%" PRId64 " at a time (layers %08" PRIx32 ")",
                  plan->chunk_rows, (uint32_t)which);

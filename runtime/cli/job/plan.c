@@ -100,7 +100,8 @@ static void count_peak(struct footprint *footprint, const struct plan *plan) {
     const struct instruction *peak = &plan->instructions[plan->peak_instruction];
     footprint->tensor_peak_bytes = plan->peak_bytes;
     memcpy(footprint->peak_by_category, plan->peak_by_category, sizeof plan->peak_by_category);
-    snprintf(footprint->peak_op, sizeof footprint->peak_op, "%s", plan->nodes[peak->node].name);
+    snprintf(footprint->peak_op, sizeof footprint->peak_op, "%s",
+             block_node(plan, peak->block)->name);
     footprint->peak_phase = peak->phase;
 }
 

@@ -81,7 +81,7 @@ static tly_status list_largest_tensors(const struct plan *plan) {
     int count = plan_largest_at_peak(plan, tensors, TENSORS_LISTED);
     const struct instruction *peak = &plan->instructions[plan->peak_instruction];
     note("The largest tensors at the peak, in the %s step of %s:", phase_names[peak->phase],
-         plan->nodes[peak->node].name);
+         block_node(plan, peak->block)->name);
     struct table table = {.alignment = "lrl", .indent = "  "};
     for (const struct peak_tensor *tensor = tensors; tensor < tensors + count; tensor++)
         table_row(&table, "%s\t%s\t%s\t%s", tensor->name, text_of_bytes(tensor->bytes).text,

@@ -131,28 +131,31 @@ static void weight_gradient(const struct call *call) {
     }
 }
 
-static int64_t workspace(const struct node *node, const struct processor *processor, int64_t rows) {
-    struct dense shape = pixel_layer(node);
-    int64_t kernel = 0;
+static int64_t workspace(const struct call *call) {
+    struct dense shape = pixel_layer(call->node);
+    int64_t kernel = 0, rows = call->rows;
     for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++)
-        kernel = size_max(kernel, dense_workspace(processor, shape, pass, rows));
+        kernel = size_max(kernel, dense_workspace(call->processor, shape, pass, rows));
     int64_t floats =
         size_add(padded_floats(rows, shape.inputs), padded_floats(rows, shape.outputs));
     return size_add(size_multiply(floats, sizeof(float)), kernel);
 }
 
-static struct cost cost(const struct node *node, const struct processor *processor, int64_t rows) {
-    return (struct cost){2 * (double)rows * (double)parameter_size(&node->parameters[WEIGHT]),
-                         (double)pixel_count(node) *
-                             dense_seconds(processor, pixel_layer(node), PASS_FORWARD, rows)};
+static struct cost cost(const struct call *call) {
+    const struct node *node = call->node;
+    return (struct cost){2 * (double)call->rows * (double)parameter_size(&node->parameters[WEIGHT]),
+                         (double)pixel_count(node) * dense_seconds(call->processor,
+                                                                   pixel_layer(node), PASS_FORWARD,
+                                                                   call->rows)};
 }
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
     (void)node, (void)situation;
     static const struct stage all[] = {
-        {"forward", 0, INPUT, OUTPUT, .run = forward, .workspace = workspace, .cost = cost},
-        {"input gradient", BACKWARD, OUTPUT_GRADIENT, INPUT_GRADIENT, .run = input_gradient,
-         .workspace = workspace, .cost = cost},
+        {"forward", 0, INPUT | WEIGHTS, OUTPUT, .run = forward, .workspace = workspace,
+         .cost = cost},
+        {"input gradient", BACKWARD, OUTPUT_GRADIENT | WEIGHTS, INPUT_GRADIENT,
+         .run = input_gradient, .workspace = workspace, .cost = cost},
         {"bias gradient", BACKWARD, OUTPUT_GRADIENT, WEIGHT_GRADIENT, .parameters = 1 << BIAS,
          .run = bias_gradient},
         {"weight gradient", BACKWARD, INPUT | OUTPUT_GRADIENT, WEIGHT_GRADIENT,
