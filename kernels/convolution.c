@@ -2,7 +2,7 @@
 #include "kernels/convolution.h"
 
 #include <math.h>
-#include <stddef.h>
+#include <string.h>
 
 #include "kernels/correlation.h"
 #include "kernels/methods.h"
@@ -11,7 +11,13 @@
 // overflow, and the cost of more images is found by scaling.
 enum { LONGEST_FAST_SIDE = 1 << 20, LONGEST_FAST_STRIDE = 8, MOST_ESTIMATED_IMAGES = 1 << 16 };
 
-static const struct kernel *kernel_for(const struct processor *processor, int algorithm,
+// A transposed convolution exchanges the two products that are not of the weights.
+static bool runs_by_phases(const struct convolution *shape, enum convolution_pass pass) {
+    return pass == (shape->transposed ? PASS_FORWARD : PASS_INPUT_GRADIENT);
+}
+
+static const struct kernel *kernel_for(const struct processor *processor,
+                                       const struct convolution *shape, int algorithm,
                                        enum convolution_pass pass) {
     bool weights = pass == PASS_WEIGHT_GRADIENT;
     switch (algorithm) {
@@ -27,7 +33,9 @@ static const struct kernel *kernel_for(const struct processor *processor, int al
     case SPARSE:
         return weights ? VARIANT_FOR(processor, sparse_weight_gradient) : NULL;
     case STREAMED:
-        return pass == PASS_FORWARD ? VARIANT_FOR(processor, streamed_correlation) : NULL;
+        return weights || runs_by_phases(shape, pass)
+                   ? NULL
+                   : VARIANT_FOR(processor, streamed_correlation);
     default:
         return weights ? VARIANT_FOR(processor, im2col_weight_gradient)
                        : VARIANT_FOR(processor, im2col_correlation);
@@ -36,15 +44,6 @@ static const struct kernel *kernel_for(const struct processor *processor, int al
 
 bool convolution_method_calls_blas(struct convolution_method method) {
     return method.algorithm == IM2COL;
-}
-
-// As decimal digits: 10082 is 10 points down, 8 across and thrift 2.
-static int pack_variation(struct variation variation) {
-    return variation.vertical_points * 1000 + variation.horizontal_points * 10 + variation.thrift;
-}
-
-static struct variation unpack_variation(int packed) {
-    return (struct variation){packed % 10, packed / 1000, packed / 10 % 100};
 }
 
 static struct source gradient_source(const struct convolution_call *call, const float *values,
@@ -68,16 +67,16 @@ static struct correlation forward_correlation(const struct convolution_call *cal
     int64_t dropped = shape->pools ? 1 : 0; // the mask of an odd last row or column
     return (struct correlation){
         .processor = call->processor,
-        .variation = unpack_variation(call->method.variation),
+        .variation = call->method.variation,
         .workspace = call->workspace,
         .images = call->images,
         .groups = shape->groups,
         .inputs = shape->channels / shape->groups,
         .outputs = shape->filters / shape->groups,
         .vertical = {shape->output_height & ~dropped, shape->kernel_height, shape->stride_height,
-                     -shape->pad_top},
+                     -shape->pad_top, shape->kernel_height > 1 ? shape->dilation_height : 1},
         .horizontal = {shape->output_width & ~dropped, shape->kernel_width, shape->stride_width,
-                       -shape->pad_left},
+                       -shape->pad_left, shape->kernel_width > 1 ? shape->dilation_width : 1},
         .input = {.kind = shape->pixels.scale ? SOURCE_BYTES : SOURCE_FLOATS,
                   .images = call->images,
                   .height = shape->height,
@@ -90,19 +89,36 @@ static struct correlation forward_correlation(const struct convolution_call *cal
         .output_gradient = gradient_source(call, NULL, NULL)};
 }
 
-// Along one axis, the inputs that are read through the taps `residue`, `residue + stride`, ...
+// Along one axis, taps that are this far apart read the same inputs.
+static int64_t period_of(struct axis forward) {
+    int64_t divisor = forward.stride;
+    for (int64_t rest = forward.dilation; rest > 0;) {
+        int64_t next = divisor % rest;
+        divisor = rest;
+        rest = next;
+    }
+    return forward.stride / divisor;
+}
+
+static int64_t phase_count(struct axis forward) {
+    return smaller(period_of(forward), forward.taps);
+}
+
+// The inputs that are read through the taps `residue`, `residue + period`, ...
 struct phase {
     struct axis axis;
     int64_t first_input, last_tap;
 };
 
 static struct phase phase_of(struct axis forward, int64_t inputs, int64_t residue) {
-    int64_t stride = forward.stride, pad = -forward.origin;
-    int64_t first = (residue - pad % stride + stride) % stride;
-    int64_t taps = pieces_of(larger(forward.taps - residue, 0), stride);
+    int64_t stride = forward.stride, period = period_of(forward);
+    int64_t start = forward.origin + residue * forward.dilation; // what output 0 reads through it
+    int64_t first = (start % stride + stride) % stride;
+    int64_t taps = pieces_of(forward.taps - residue, period);
+    int64_t dilation = taps > 1 ? forward.dilation / (stride / period) : 1;
     struct axis axis = {pieces_of(larger(inputs - first, 0), stride), taps, 1,
-                        (first + pad - residue) / stride - (taps - 1)};
-    return (struct phase){axis, first, residue + (taps - 1) * stride};
+                        (first - start) / stride - (taps - 1) * dilation, dilation};
+    return (struct phase){axis, first, residue + (taps - 1) * period};
 }
 
 static struct correlation backward_correlation(const struct correlation *forward, struct phase down,
@@ -116,9 +132,9 @@ static struct correlation backward_correlation(const struct correlation *forward
     backward.output = (struct sink){0};
     backward.weights.transposed = true;
     // A phase may be left with one tap, which needs no transform.
-    if (down.axis.taps == 1 && forward->vertical.taps > forward->vertical.stride)
+    if (down.axis.taps == 1 && forward->vertical.taps > period_of(forward->vertical))
         backward.variation.vertical_points = 1;
-    if (across.axis.taps == 1 && forward->horizontal.taps > forward->horizontal.stride)
+    if (across.axis.taps == 1 && forward->horizontal.taps > period_of(forward->horizontal))
         backward.variation.horizontal_points = 1;
     return backward;
 }
@@ -136,8 +152,8 @@ static struct estimate estimate_one(const struct kernel *kernel,
 
 static struct estimate estimate_phases(const struct kernel *kernel,
                                        const struct correlation *forward) {
-    int64_t rows = smaller(forward->vertical.stride, forward->vertical.taps);
-    int64_t columns = smaller(forward->horizontal.stride, forward->horizontal.taps);
+    int64_t rows = phase_count(forward->vertical);
+    int64_t columns = phase_count(forward->horizontal);
     struct estimate total = {0};
     if (larger(forward->vertical.stride, forward->horizontal.stride) > LONGEST_FAST_STRIDE) {
         // Only im2col comes here, and the phase with the most taps stands for them all.
@@ -166,11 +182,12 @@ static struct estimate estimate_pass(const struct processor *processor,
                                      struct convolution_method method, int64_t images) {
     struct convolution_call call = {processor, shape, method,
                                     smaller(images, MOST_ESTIMATED_IMAGES), NULL};
-    const struct kernel *kernel = kernel_for(processor, method.algorithm, pass);
+    const struct kernel *kernel = kernel_for(processor, shape, method.algorithm, pass);
     struct correlation forward = forward_correlation(&call, pass);
-    struct estimate total = pass == PASS_INPUT_GRADIENT ? estimate_phases(kernel, &forward)
+    struct estimate total = runs_by_phases(shape, pass) ? estimate_phases(kernel, &forward)
                                                         : estimate_one(kernel, &forward);
     if (pass == PASS_WEIGHT_GRADIENT) {
+        forward.output_gradient = shape->transposed ? forward.input : forward.output_gradient;
         struct estimate bias = estimate_one(VARIANT_FOR(processor, bias_gradient), &forward);
         total.workspace_floats = larger(total.workspace_floats, bias.workspace_floats);
     }
@@ -197,7 +214,10 @@ static bool suits_fast_methods(const struct convolution *shape) {
         (double)shape->kernel_height * (double)shape->kernel_width * (double)shape->channels;
     int64_t side = larger(larger(shape->height, shape->output_height),
                           larger(shape->width, shape->output_width));
-    return depth <= LONGEST_FAST_SIDE && larger(side, shape->filters) <= LONGEST_FAST_SIDE &&
+    double reach = fmax((double)shape->kernel_height * (double)shape->dilation_height,
+                        (double)shape->kernel_width * (double)shape->dilation_width);
+    return fmax(depth, reach) <= LONGEST_FAST_SIDE &&
+           larger(side, shape->filters) <= LONGEST_FAST_SIDE &&
            larger(shape->stride_height, shape->stride_width) <= LONGEST_FAST_STRIDE;
 }
 
@@ -208,16 +228,15 @@ int convolution_methods(const struct processor *processor, const struct convolut
     for (int algorithm = 0; algorithm < (suits_fast_methods(shape) ? ALGORITHM_COUNT : 1);
          algorithm++) {
         int most = algorithm == WINOGRAD ? MOST_WINOGRAD_POINTS : 1;
-        for (int pair = 0; pair < most * most && kernel_for(processor, algorithm, pass); pair++) {
-            struct variation variation = {0, 1 + pair / most, 1 + pair % most};
+        for (int pair = 0; pair < most * most && kernel_for(processor, shape, algorithm, pass);
+             pair++) {
             if (algorithm == WINOGRAD && pair == 0)
                 continue; // nothing is transformed
-            struct convolution_method method = {algorithm, pack_variation(variation)};
+            struct convolution_method method = {algorithm, {0, 1 + pair / most, 1 + pair % most}};
             if (isinf(estimate_pass(processor, shape, pass, method, 1).cycles))
                 continue;
-            for (; variation.thrift < THRIFTS; variation.thrift++)
-                methods[count++] =
-                    (struct convolution_method){algorithm, pack_variation(variation)};
+            for (; method.variation.thrift < THRIFTS; method.variation.thrift++)
+                methods[count++] = method;
         }
     }
     return count;
@@ -261,7 +280,7 @@ struct convolution_method convolution_choose(const struct processor *processor,
 static void run(const struct convolution_call *call, enum convolution_pass pass,
                 const struct correlation *correlation) {
     if (!is_empty(correlation))
-        kernel_for(call->processor, call->method.algorithm, pass)->run(correlation);
+        kernel_for(call->processor, call->shape, call->method.algorithm, pass)->run(correlation);
 }
 
 static struct taps taps_of(const struct convolution *shape, const float *weights) {
@@ -269,46 +288,55 @@ static struct taps taps_of(const struct convolution *shape, const float *weights
     return (struct taps){weights, shape->kernel_width * step, step, shape->filters, false};
 }
 
-void convolution_forward(const struct convolution_call *call, const void *input,
-                         const float *weights, const float *bias, float *output, uint8_t *winners) {
-    struct correlation forward = forward_correlation(call, PASS_FORWARD);
+// From the convolution's input to its output. The caller's `sink` needs no pitches.
+static void gather(const struct convolution_call *call, enum convolution_pass pass,
+                   const void *input, const float *weights, struct sink sink) {
+    struct correlation forward = forward_correlation(call, pass);
     forward.input.values = input;
     forward.weights = taps_of(call->shape, weights);
-    struct sink *sink = &forward.output;
-    sink->values = output;
-    sink->winners = winners;
-    sink->bias = bias;
-    sink->pixel_pitch = call->shape->filters;
-    sink->row_pitch = forward.output_gradient.width * sink->pixel_pitch;
-    sink->image_pitch = forward.output_gradient.height * sink->row_pitch;
-    run(call, PASS_FORWARD, &forward);
+    sink.activates = call->shape->activates;
+    sink.slope = call->shape->slope;
+    sink.pools = call->shape->pools;
+    sink.pixel_pitch = call->shape->filters;
+    sink.row_pitch = forward.output_gradient.width * sink.pixel_pitch;
+    sink.image_pitch = forward.output_gradient.height * sink.row_pitch;
+    forward.output = sink;
+    run(call, pass, &forward);
 }
 
-struct zeros {
-    float *values;
-    int64_t count;
+struct blank {
+    struct sink sink;
+    int64_t pixels, channels;
 };
 
-static void write_zeros(void *context, int thread, int threads) {
-    const struct zeros *zeros = context;
-    struct span share = thread_share(zeros->count, thread, threads);
-    for (int64_t index = share.first; index < share.end; index++)
-        zeros->values[index] = 0;
+static void write_blank(void *context, int thread, int threads) {
+    const struct blank *blank = context;
+    struct span share = thread_share(blank->pixels, thread, threads);
+    float *target = blank->sink.values + share.first * blank->channels;
+    size_t bytes = (size_t)blank->channels * sizeof(float);
+    if (!blank->sink.bias)
+        memset(target, 0, (size_t)span_length(share) * bytes);
+    for (int64_t pixel = 0; blank->sink.bias && pixel < span_length(share); pixel++)
+        memcpy(target + pixel * blank->channels, blank->sink.bias, bytes);
 }
 
-void convolution_input_gradient(const struct convolution_call *call, const float *output_gradient,
-                                const uint8_t *winners, const float *weights, float *input_gradient,
-                                bool add) {
+// The other way.
+static void scatter(const struct convolution_call *call, enum convolution_pass pass,
+                    struct source source, const float *weights, struct sink sink) {
     const struct convolution *shape = call->shape;
-    struct correlation forward = forward_correlation(call, PASS_INPUT_GRADIENT);
-    forward.output_gradient = gradient_source(call, output_gradient, winners);
-    int64_t row_pitch = shape->width * shape->channels, image_pitch = shape->height * row_pitch;
-    int64_t rows = smaller(shape->stride_height, shape->kernel_height);
-    int64_t columns = smaller(shape->stride_width, shape->kernel_width);
-    if (!add && (rows < shape->stride_height || columns < shape->stride_width)) // some are not read
-        processor_run(call->processor, write_zeros,
-                      &(struct zeros){input_gradient, call->images * image_pitch});
+    struct correlation forward = forward_correlation(call, pass);
+    forward.output_gradient = source;
+    int64_t rows = phase_count(forward.vertical), columns = phase_count(forward.horizontal);
+    bool leaves_gaps = rows < shape->stride_height || columns < shape->stride_width;
+    if (leaves_gaps && !sink.add)
+        processor_run(
+            call->processor, write_blank,
+            &(struct blank){sink, call->images * shape->height * shape->width, shape->channels});
 
+    int64_t row_pitch = shape->width * shape->channels;
+    sink.image_pitch = shape->height * row_pitch;
+    sink.row_pitch = row_pitch * shape->stride_height;
+    sink.pixel_pitch = shape->channels * shape->stride_width;
     struct taps taps = taps_of(shape, weights);
     for (int64_t phase = 0; phase < rows * columns; phase++) {
         struct phase down = phase_of(forward.vertical, shape->height, phase / columns);
@@ -318,29 +346,46 @@ void convolution_input_gradient(const struct convolution_call *call, const float
             continue;
         backward.weights = (struct taps){
             weights + down.last_tap * taps.row_step + across.last_tap * taps.column_step,
-            -taps.row_step * smaller(shape->stride_height, shape->kernel_height),
-            -taps.column_step * smaller(shape->stride_width, shape->kernel_width), taps.pitch,
-            true};
-        backward.output = (struct sink){.values = input_gradient + down.first_input * row_pitch +
-                                                  across.first_input * shape->channels,
-                                        .image_pitch = image_pitch,
-                                        .row_pitch = row_pitch * shape->stride_height,
-                                        .pixel_pitch = shape->channels * shape->stride_width,
-                                        .add = add};
-        run(call, PASS_INPUT_GRADIENT, &backward);
+            -taps.row_step * rows, -taps.column_step * columns, taps.pitch, true};
+        backward.output = sink;
+        backward.output.values +=
+            down.first_input * row_pitch + across.first_input * shape->channels;
+        run(call, pass, &backward);
     }
+}
+
+void convolution_forward(const struct convolution_call *call, const void *input,
+                         const float *weights, const float *bias, float *output, uint8_t *winners) {
+    struct sink sink = {.values = output, .winners = winners, .bias = bias};
+    if (call->shape->transposed)
+        scatter(call, PASS_FORWARD, gradient_source(call, input, NULL), weights, sink);
+    else
+        gather(call, PASS_FORWARD, input, weights, sink);
+}
+
+void convolution_input_gradient(const struct convolution_call *call, const float *output_gradient,
+                                const uint8_t *winners, const float *weights, float *input_gradient,
+                                bool add) {
+    struct sink sink = {.values = input_gradient, .add = add};
+    if (call->shape->transposed)
+        gather(call, PASS_INPUT_GRADIENT, output_gradient, weights, sink);
+    else
+        scatter(call, PASS_INPUT_GRADIENT, gradient_source(call, output_gradient, winners), weights,
+                sink);
 }
 
 void convolution_weight_gradient(const struct convolution_call *call, const void *input,
                                  const float *output_gradient, const uint8_t *winners,
                                  float *weight_gradient, float *bias_gradient) {
+    bool transposed = call->shape->transposed;
     struct correlation forward = forward_correlation(call, PASS_WEIGHT_GRADIENT);
-    forward.input.values = input;
-    forward.output_gradient = gradient_source(call, output_gradient, winners);
+    forward.input.values = transposed ? output_gradient : input;
+    forward.output_gradient = gradient_source(call, transposed ? input : output_gradient, winners);
     forward.weights = taps_of(call->shape, NULL);
     forward.weight_gradient = weight_gradient;
     if (weight_gradient)
         run(call, PASS_WEIGHT_GRADIENT, &forward);
+    forward.output_gradient = transposed ? forward.input : forward.output_gradient;
     forward.weight_gradient = bias_gradient;
     if (bias_gradient && !is_empty(&forward))
         VARIANT_FOR(call->processor, bias_gradient)->run(&forward);

@@ -16,6 +16,11 @@ struct convolution {
     int64_t kernel_height, kernel_width, stride_height, stride_width;
     int64_t pad_top, pad_left; // the output's size implies the other two sides
     int64_t groups;
+    int64_t dilation_height, dilation_width; // from one tap to the next
+
+    // The layer is this convolution's transpose: its input is what is called the output above, and
+    // its output and bias have `channels`. Nothing is then fused.
+    bool transposed;
 
     // The input is bytes if `pixels.scale` is set. Padding is zero after scaling.
     struct pixel_scale pixels;
@@ -32,9 +37,16 @@ struct convolution {
 
 enum convolution_pass { PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT, PASS_COUNT };
 
+// A method's free choices. Each step of thrift asks for about a third of the workspace.
+struct variation {
+    int thrift;
+    int vertical_points, horizontal_points; // Winograd's
+};
+
 // What convolution_choose decided. The same method gives an image the same bits on every run.
 struct convolution_method {
-    int algorithm, variation;
+    int algorithm;
+    struct variation variation;
 };
 
 struct convolution_limits {

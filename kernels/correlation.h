@@ -41,15 +41,9 @@ struct taps {
     bool transposed;
 };
 
-// Output i reads inputs from origin + i * stride on.
+// Tap t of output i reads the input at origin + i * stride + t * dilation.
 struct axis {
-    int64_t outputs, taps, stride, origin;
-};
-
-// A method's free choices. Each step of thrift asks for about a third of the workspace.
-struct variation {
-    int thrift;
-    int vertical_points, horizontal_points; // Winograd's
+    int64_t outputs, taps, stride, origin, dilation;
 };
 
 struct correlation {
@@ -68,6 +62,10 @@ struct correlation {
     struct source output_gradient;
     float *weight_gradient;
 };
+
+static inline bool is_dilated(const struct correlation *correlation) {
+    return correlation->vertical.dilation > 1 || correlation->horizontal.dilation > 1;
+}
 
 // Cycles of one core, over all threads. A method that cannot do the work gives INFINITY.
 struct estimate {

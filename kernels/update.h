@@ -4,9 +4,9 @@
 
 #include "kernels/processor.h"
 
-enum update_rule { UPDATE_SGD, UPDATE_MOMENTUM, UPDATE_ADAM };
+enum update_rule { UPDATE_SGD, UPDATE_MOMENTUM, UPDATE_ADAM, UPDATE_ADAMW };
 
-// PyTorch's SGD and Adam.
+// PyTorch's SGD, Adam and AdamW.
 struct update {
     enum update_rule rule;
     double learning_rate, weight_decay, momentum, beta1, beta2, epsilon;

@@ -100,20 +100,11 @@ static int64_t box_offset(const struct correlation *correlation, struct region b
 
 static void copy_patches(const struct correlation *correlation, struct region block,
                          struct region box, int64_t group, float *patches) {
-    struct axis down = correlation->vertical, across = correlation->horizontal;
-    int64_t channels = span_length(box.channels);
-    struct region patch = box;
-    patch.image = block.image;
-    patch.channels = in_group(box.channels, group, correlation->inputs);
-    for (int64_t y = block.top; y < block.top + block.rows; y++) {
-        for (int64_t x = block.left; x < block.left + block.columns; x++) {
-            patch.top = down.origin + y * down.stride + box.top;
-            patch.left = across.origin + x * across.stride + box.left;
-            stage(&correlation->input, patch,
-                  (struct patch){patches, box.columns * channels, channels});
-            patches += box_depth(box);
-        }
-    }
+    box.image = block.image;
+    box.channels = in_group(box.channels, group, correlation->inputs);
+    for (int64_t y = block.top; y < block.top + block.rows; y++)
+        for (int64_t x = block.left; x < block.left + block.columns; x++, patches += box_depth(box))
+            stage_taps(correlation, y, x, box, patches);
 }
 
 static struct blas_matrix box_weights(const struct im2col *plan, struct region box, int64_t slab,

@@ -40,7 +40,7 @@ static struct sparse lay_out(const struct correlation *correlation) {
 
 static struct estimate estimate(const struct correlation *correlation) {
     if (correlation->output_gradient.kind != SOURCE_POOLED || correlation->groups != 1 ||
-        tap_count(correlation) * correlation->inputs > MOST_DEPTH)
+        tap_count(correlation) * correlation->inputs > MOST_DEPTH || is_dilated(correlation))
         return (struct estimate){INFINITY, 0};
     struct sparse plan = lay_out(correlation);
     double filter = fmax(2, 1 + 0.65 * (double)plan.vectors) + 4.0 / LANES;

@@ -124,6 +124,24 @@ void stage(const struct source *given, struct region region, struct patch target
     }
 }
 
+void stage_taps(const struct correlation *correlation, int64_t y, int64_t x, struct region taps,
+                float *target) {
+    struct axis down = correlation->vertical, across = correlation->horizontal;
+    int64_t channels = span_length(taps.channels);
+    struct region piece = taps; // as many taps as lie side by side
+    if (is_dilated(correlation))
+        piece.rows = piece.columns = 1;
+    for (int64_t row = 0; row < taps.rows; row += piece.rows) {
+        for (int64_t column = 0; column < taps.columns; column += piece.columns) {
+            piece.top = down.origin + y * down.stride + (taps.top + row) * down.dilation;
+            piece.left = across.origin + x * across.stride + (taps.left + column) * across.dilation;
+            stage(&correlation->input, piece,
+                  (struct patch){target + (row * taps.columns + column) * channels,
+                                 taps.columns * channels, channels});
+        }
+    }
+}
+
 // A tie goes to the first, and NaN always wins.
 static inline void challenge(floats *best, integers *winner, floats value, integers place) {
     integers wins = (value > *best) | (value != value); // NOLINT(misc-redundant-expression)

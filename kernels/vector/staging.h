@@ -6,6 +6,7 @@
 #include "kernels/vector/matrix.h"
 
 #define stage VARIANT(stage)
+#define stage_taps VARIANT(stage_taps)
 #define finish VARIANT(finish)
 #define stage_weights VARIANT(stage_weights)
 
@@ -39,6 +40,10 @@ static inline void clear(float *target, int64_t count) {
 // Copies a region, which may reach outside the image. Rows are written from the top and from the
 // left, in whole vectors: up to LANES - 1 floats past each pixel become rubbish.
 void stage(const struct source *, struct region, struct patch target);
+
+// Copies what a region of the taps reads for output (y, x), with no gaps.
+void stage_taps(const struct correlation *, int64_t y, int64_t x, struct region taps,
+                float *target);
 
 // Applies the bias, pool and activation to a region of results. It reads whole vectors. Under a
 // pool the region's corner and size are even.

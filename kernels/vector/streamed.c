@@ -43,14 +43,8 @@ static void stage_patches(const struct correlation *correlation, int64_t image, 
     int64_t channels = correlation->inputs;
     for (int64_t y = 0; y < down.outputs; y++)
         for (int64_t x = 0; x < across.outputs; x++, patch += tap_count(correlation) * channels)
-            stage(&correlation->input,
-                  (struct region){image,
-                                  down.origin + y * down.stride,
-                                  across.origin + x * across.stride,
-                                  down.taps,
-                                  across.taps,
-                                  {0, channels}},
-                  (struct patch){patch, across.taps * channels, channels});
+            stage_taps(correlation, y, x,
+                       (struct region){image, 0, 0, down.taps, across.taps, {0, channels}}, patch);
 }
 
 static void correlate(const struct correlation *correlation) {

@@ -1,23 +1,25 @@
 #include "kernels/vector/strip.h"
 
 static int64_t inputs_read(struct axis axis, int64_t outputs) {
-    return (outputs - 1) * axis.stride + axis.taps;
+    return (outputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
 }
 
 struct tiling tiling_of(const struct correlation *correlation, int64_t height, int64_t width,
                         int64_t capacity, int64_t pixel_pitch) {
-    struct axis across = correlation->horizontal;
+    struct axis down = correlation->vertical, across = correlation->horizontal;
+    down.dilation = smaller(down.dilation, (height - 1) * down.stride + 1);
     struct tiling tiling = {.height = height,
                             .width = width,
-                            .down = pieces_of(correlation->vertical.outputs, height),
+                            .down = pieces_of(down.outputs, height),
                             .across = pieces_of(across.outputs, width),
-                            .strip_rows = inputs_read(correlation->vertical, height),
-                            .pixel_pitch = pixel_pitch};
+                            .strip_rows = inputs_read(down, height),
+                            .pixel_pitch = pixel_pitch,
+                            .tap_rows = down.dilation};
     tiling.count = correlation->images * tiling.down * tiling.across;
     tiling.capacity = smaller(smaller(capacity, MOST_TILES), tiling.count);
     int64_t runs = 1 + pieces_of(tiling.capacity - 1, tiling.across);
-    int64_t columns =
-        tiling.capacity * width * across.stride + runs * larger(across.taps - across.stride, 0);
+    int64_t columns = tiling.capacity * width * across.stride +
+                      runs * larger(inputs_read(across, 1) - across.stride, 0);
     tiling.row_pitch = spread(columns * pixel_pitch + LANES);
     return tiling;
 }
@@ -50,8 +52,15 @@ void find_runs(const struct correlation *correlation, const struct tiling *tilin
 
 void stage_run(const struct correlation *correlation, const struct tiling *tiling,
                const struct run *run, struct span inputs, float *strip) {
-    stage(&correlation->input, read_by(correlation, tiling, run, inputs),
-          (struct patch){strip + run->offset, tiling->row_pitch, tiling->pixel_pitch});
+    struct region region = read_by(correlation, tiling, run, inputs);
+    if (tiling->tap_rows < correlation->vertical.dilation)
+        region.rows = tiling->tap_rows;
+    for (int64_t row = 0; row < tiling->strip_rows; row += region.rows) {
+        stage(&correlation->input, region,
+              (struct patch){strip + run->offset + row * tiling->row_pitch, tiling->row_pitch,
+                             tiling->pixel_pitch});
+        region.top += correlation->vertical.dilation;
+    }
 }
 
 void stage_strip(const struct correlation *correlation, const struct tiling *tiling,
@@ -72,7 +81,8 @@ void list_taps(const struct correlation *correlation, const struct tiling *tilin
                int64_t *offsets) {
     for (int64_t row = 0; row < correlation->vertical.taps; row++) {
         for (int64_t column = 0; column < correlation->horizontal.taps; column++) {
-            int64_t tap = row * tiling->row_pitch + column * tiling->pixel_pitch;
+            int64_t tap = row * tiling->tap_rows * tiling->row_pitch +
+                          column * correlation->horizontal.dilation * tiling->pixel_pitch;
             for (int64_t channel = 0; channel < channels; channel++)
                 *offsets++ = tap + channel;
         }

@@ -22,6 +22,7 @@ struct tiling {
     int64_t down, across, count; // tiles
     int64_t capacity;            // tiles in a block
     int64_t strip_rows, row_pitch, pixel_pitch;
+    int64_t tap_rows; // from one row of taps to the next: the dilation, less rows that none reads
 };
 
 struct tiling tiling_of(const struct correlation *, int64_t height, int64_t width, int64_t capacity,

@@ -49,7 +49,7 @@ bool winograd_applies(const struct correlation *correlation) {
     bool pools = correlation->output.pools;
     if (points.vertical_points == 1 && (down.taps > 1 || down.stride > 1 || pools))
         return false;
-    return correlation->inputs * correlation->outputs > 1 &&
+    return correlation->inputs * correlation->outputs > 1 && !is_dilated(correlation) &&
            axis_growth(down, points.vertical_points, pools) *
                    axis_growth(across, points.horizontal_points, pools) <=
                MOST_ERROR_GROWTH;

@@ -30,7 +30,11 @@ static void adam(struct update_step step, struct span share) {
     float rate = (float)(update->learning_rate / (1 - pow(update->beta1, (double)update->step)));
     float correction = (float)(1 / sqrt(1 - pow(update->beta2, (double)update->step)));
     float first_share = (float)(1 - update->beta1), second_share = (float)(1 - update->beta2);
-    float decay = (float)update->weight_decay, epsilon = (float)update->epsilon;
+    float epsilon = (float)update->epsilon;
+    // AdamW shrinks the weights themselves, where Adam adds the decay to the gradient.
+    bool shrinks = update->rule == UPDATE_ADAMW;
+    float decay = shrinks ? 0 : (float)update->weight_decay;
+    float shrinkage = shrinks ? (float)(update->learning_rate * update->weight_decay) : 0;
     for (int64_t at = share.first; at < share.end; at += LANES) {
         int64_t left = share.end - at;
         floats weights = load_streaming(step.weights + at, left);
@@ -41,6 +45,7 @@ static void adam(struct update_step step, struct span share) {
         second += second_share * (gradient * gradient - second);
         store_some(step.first + at, first, left);
         store_some(step.second + at, second, left);
+        weights -= shrinkage * weights;
         floats direction = first / (square_root(second) * correction + epsilon);
         store_some(step.weights + at, weights - rate * direction, left);
     }
@@ -49,7 +54,7 @@ static void adam(struct update_step step, struct span share) {
 static void step_share(void *context, int thread, int threads) {
     const struct update_step *step = context;
     struct span share = line_share(step->count, thread, threads);
-    if (step->update->rule == UPDATE_ADAM)
+    if (step->update->rule == UPDATE_ADAM || step->update->rule == UPDATE_ADAMW)
         adam(*step, share);
     else
         descend(*step, share);

@@ -242,7 +242,8 @@ static void update(const struct run *run, const struct instruction *instruction,
                   !block_node(plan, instruction->block)->parameters[weight->parameter].bias;
     static const enum update_rule rules[] = {[OPTIMIZER_SGD] = UPDATE_SGD,
                                              [OPTIMIZER_MOMENTUM] = UPDATE_MOMENTUM,
-                                             [OPTIMIZER_ADAM] = UPDATE_ADAM};
+                                             [OPTIMIZER_ADAM] = UPDATE_ADAM,
+                                             [OPTIMIZER_ADAMW] = UPDATE_ADAMW};
     struct update step = {rules[optimizer->kind],
                           optimizer->learning_rate *
                               schedule_factor(&plan->graph->schedule, run->step),

@@ -22,8 +22,7 @@ tly_status tly_graph_create(tly_graph **graph) {
     (*graph)->batch = 32;
     (*graph)->subdivisions = 1;
     char kind[] = "adam";
-    struct attribute_set defaults = {optimizer_attributes, &(*graph)->optimizer};
-    return attributes_read(kind, "optimizer", &defaults, 1);
+    return optimizer_read(kind, &(*graph)->optimizer);
 }
 
 void tly_graph_free(tly_graph *graph) {

@@ -189,7 +189,7 @@ static tly_status set_batch(tly_graph *graph, char *text) {
 }
 
 static tly_status set_optimizer(tly_graph *graph, char *text) {
-    return read_setting(text, "optimizer", optimizer_attributes, &graph->optimizer);
+    return optimizer_read(text, &graph->optimizer);
 }
 
 static tly_status set_schedule(tly_graph *graph, char *text) {

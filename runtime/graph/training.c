@@ -7,30 +7,39 @@
 
 #define BELOW_ONE 0.999999999
 
-const char *const optimizer_names[] = {"sgd", "momentum", "adam", NULL};
+const char *const optimizer_names[] = {"sgd", "momentum", "adam", "adamw", NULL};
 const char *const role_suffixes[ROLE_COUNT] = {"", ".momentum", ".adam_m", ".adam_v"};
+
+enum { WITH_ADAM = 1 << OPTIMIZER_ADAM | 1 << OPTIMIZER_ADAMW };
 
 #define FIELD(name) offsetof(struct optimizer, name)
 const struct attribute optimizer_attributes[] = {
     {"kind", ATTRIBUTE_CHOICE, FIELD(kind), .words = optimizer_names, .bare = true},
     {"lr", ATTRIBUTE_NUMBER, FIELD(learning_rate), "0.001", .most = 1e38},
-    {"weight_decay", ATTRIBUTE_NUMBER, FIELD(weight_decay), "0", .most = 1e38},
+    {"weight_decay", ATTRIBUTE_NUMBER, FIELD(weight_decay), "", .most = 1e38},
     {"decay_biases", ATTRIBUTE_FLAG, FIELD(decay_biases), .fallback = "yes"},
     {"momentum", ATTRIBUTE_NUMBER, FIELD(momentum), "0.9", .most = 1,
      .only_with = 1 << OPTIMIZER_MOMENTUM},
-    {"beta1", ATTRIBUTE_NUMBER, FIELD(beta1), "0.9", .most = BELOW_ONE,
-     .only_with = 1 << OPTIMIZER_ADAM},
-    {"beta2", ATTRIBUTE_NUMBER, FIELD(beta2), "0.999", .most = BELOW_ONE,
-     .only_with = 1 << OPTIMIZER_ADAM},
-    {"eps", ATTRIBUTE_NUMBER, FIELD(epsilon), "1e-8", .most = 1e38,
-     .only_with = 1 << OPTIMIZER_ADAM},
+    {"beta1", ATTRIBUTE_NUMBER, FIELD(beta1), "0.9", .most = BELOW_ONE, .only_with = WITH_ADAM},
+    {"beta2", ATTRIBUTE_NUMBER, FIELD(beta2), "0.999", .most = BELOW_ONE, .only_with = WITH_ADAM},
+    {"eps", ATTRIBUTE_NUMBER, FIELD(epsilon), "1e-8", .most = 1e38, .only_with = WITH_ADAM},
     {0},
 };
 #undef FIELD
 
+tly_status optimizer_read(char *text, struct optimizer *optimizer) {
+    optimizer->weight_decay = -1;
+    TRY(attributes_read(text, "optimizer", &(struct attribute_set){optimizer_attributes, optimizer},
+                        1));
+    if (optimizer->weight_decay < 0)
+        optimizer->weight_decay = optimizer->kind == OPTIMIZER_ADAMW ? 0.01 : 0;
+    return TLY_OK;
+}
+
 bool optimizer_uses(const struct optimizer *optimizer, enum role role) {
-    return role == ROLE_WEIGHT ||
-           optimizer->kind == (role == ROLE_MOMENTUM ? OPTIMIZER_MOMENTUM : OPTIMIZER_ADAM);
+    if (role == ROLE_MOMENTUM)
+        return optimizer->kind == OPTIMIZER_MOMENTUM;
+    return role == ROLE_WEIGHT || WITH_ADAM >> optimizer->kind & 1;
 }
 
 static const char *const schedule_names[] = {"constant", "steps",   "every",  "cosine",

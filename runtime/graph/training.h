@@ -4,7 +4,7 @@
 
 #include "ops/attributes.h"
 
-enum optimizer_kind { OPTIMIZER_SGD, OPTIMIZER_MOMENTUM, OPTIMIZER_ADAM };
+enum optimizer_kind { OPTIMIZER_SGD, OPTIMIZER_MOMENTUM, OPTIMIZER_ADAM, OPTIMIZER_ADAMW };
 extern const char *const optimizer_names[];
 
 struct optimizer {
@@ -13,6 +13,8 @@ struct optimizer {
     bool decay_biases; // Darknet spares biases and batch-norm scales
 };
 extern const struct attribute optimizer_attributes[];
+// Reads the rest of an `optimizer` line, which it cuts into words in place.
+tly_status optimizer_read(char *text, struct optimizer *optimizer);
 
 // The arrays that a session may hold for one parameter.
 enum role { ROLE_WEIGHT, ROLE_MOMENTUM, ROLE_ADAM_M, ROLE_ADAM_V, ROLE_COUNT };

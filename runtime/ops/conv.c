@@ -41,6 +41,8 @@ static struct convolution geometry_of(const struct node *node) {
         .pad_top = placement.before.height,
         .pad_left = placement.before.width,
         .groups = settings->groups,
+        .dilation_height = 1,
+        .dilation_width = 1,
     };
 }
 

@@ -73,6 +73,8 @@ static bool make_layer(const char *text, struct layer *layer) {
                                         size / 2,
                                         size / 2,
                                         depthwise ? channels : 1,
+                                        1,
+                                        1,
                                         .slope = 0.1F,
                                         .activates = pools,
                                         .pools = pools};
@@ -117,8 +119,10 @@ static void time_method(const struct processor *processor, const struct layer *l
     double seconds = best_seconds(layer, &call, pass);
     int64_t depth = shape->kernel_height * shape->kernel_width * shape->channels / shape->groups;
     int64_t outputs = layer->images * shape->output_height * shape->output_width * shape->filters;
-    printf("  %c%c %-9s %5d %8.2f ms, estimated %8.2f; %4.0f GFLOP/s; %5.1f MB\n", "fiw"[pass],
-           chosen ? '*' : ' ', convolution_method_name(method), method.variation, 1e3 * seconds,
+    printf("  %c%c %-9s %2dx%-2d %d %8.2f ms, estimated %8.2f; %4.0f GFLOP/s; %5.1f MB\n",
+           "fiw"[pass], chosen ? '*' : ' ', convolution_method_name(method),
+           method.variation.vertical_points, method.variation.horizontal_points,
+           method.variation.thrift, 1e3 * seconds,
            1e3 * convolution_seconds(processor, shape, pass, method, layer->images) /
                processor->threads,
            2e-9 * (double)depth * (double)outputs / seconds, 1e-6 * (double)bytes);

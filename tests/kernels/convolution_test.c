@@ -50,8 +50,10 @@ static double work_out(struct layer *layer, int64_t image, int64_t y, int64_t x,
     double sum = layer->has_bias ? layer->bias[filter] : 0;
     layer->bias_gradient[filter] += gradient;
     for (int64_t tap = 0; tap < shape->kernel_height * shape->kernel_width; tap++) {
-        int64_t row = y * shape->stride_height - shape->pad_top + tap / shape->kernel_width;
-        int64_t column = x * shape->stride_width - shape->pad_left + tap % shape->kernel_width;
+        int64_t row = y * shape->stride_height - shape->pad_top +
+                      tap / shape->kernel_width * shape->dilation_height;
+        int64_t column = x * shape->stride_width - shape->pad_left +
+                         tap % shape->kernel_width * shape->dilation_width;
         if (row < 0 || row >= shape->height || column < 0 || column >= shape->width)
             continue;
         int64_t input = ((image * shape->height + row) * shape->width + column) * shape->channels;
@@ -211,8 +213,10 @@ static void check_method(const struct layer *layer, const struct processor *proc
                                                  : weight_gradient_error(layer, call);
     free(call.workspace);
     if (!(error <= TOLERANCE))
-        fail_msg("%s %d, pass %d, %s, %d threads: error %g on %dx%dx%dx%d, %d filters of %dx%d",
-                 convolution_method_name(method), method.variation, pass,
+        fail_msg("%s %dx%d, thrift %d, pass %d, %s, %d threads: error %g on %dx%dx%dx%d, %d "
+                 "filters of %dx%d",
+                 convolution_method_name(method), method.variation.vertical_points,
+                 method.variation.horizontal_points, method.variation.thrift, pass,
                  instruction_set_names[processor->set], processor->threads, error,
                  (int)layer->images, (int)shape->height, (int)shape->width, (int)shape->channels,
                  (int)shape->filters, (int)shape->kernel_height, (int)shape->kernel_width);
@@ -257,7 +261,7 @@ static struct convolution random_shape(uint64_t *seed) {
     static const int kernels[] = {1, 1, 2, 3, 3, 3, 4, 5, 5, 7},
                      strides[] = {1, 1, 1, 1, 2, 2, 3, 9};
     static const int groups[] = {1, 1, 1, 1, 1, 2, 3, 19};
-    struct convolution shape = {.groups = draw_among(seed, groups, 8)};
+    struct convolution shape = {.groups = draw_among(seed, groups, 8), 1, 1};
     shape.channels = shape.groups * (shape.groups > 3 ? 1 : draw_among(seed, widths, 11));
     shape.filters = shape.groups * (shape.groups > 3 ? 1 : draw_among(seed, widths, 11));
     shape.kernel_height = draw_among(seed, kernels, 10);
@@ -300,10 +304,32 @@ static void every_method_agrees_on_random_shapes(void **state) {
         assert_true(runs[algorithm] >= 15);
 }
 
+// Dilations that share a factor with the stride, and that reach past the picture.
+static void every_method_agrees_on_dilated_shapes(void **state) {
+    (void)state;
+    uint64_t seed = 5;
+    int runs[ALGORITHM_COUNT] = {0};
+    for (int trial = 0; trial < 60; trial++) {
+        struct convolution shape = random_shape(&seed);
+        shape.dilation_height = draw_integer(&seed, 1, 6);
+        shape.dilation_width = draw_integer(&seed, 1, 6);
+        shape.pad_top *= shape.dilation_height;
+        shape.pad_left *= shape.dilation_width;
+        shape.height += shape.dilation_height * (shape.kernel_height / 2);
+        shape.width += shape.dilation_width * (shape.kernel_width / 2);
+        struct layer layer = make_layer(shape, 1 + trial % 3, trial % 5 == 0, &seed);
+        check_layer(&layer, (struct processor){instruction_set_best(), 1 + trial % 2, NULL}, &seed,
+                    runs);
+        free_layer(&layer);
+    }
+    assert_true(runs[DIRECT] >= 15 && runs[DEPTHWISE] > 0 && runs[STREAMED] > 0);
+}
+
 static struct convolution same_size(int64_t side, int64_t channels, int64_t filters,
                                     int64_t kernel) {
-    return (struct convolution){side,   side, channels, side,       side,       filters,    kernel,
-                                kernel, 1,    1,        kernel / 2, kernel / 2, .groups = 1};
+    return (struct convolution){side,       side,       channels,    side, side,
+                                filters,    kernel,     kernel,      1,    1,
+                                kernel / 2, kernel / 2, .groups = 1, 1,    1};
 }
 
 // Several slabs, parts, boxes and flushes, and more threads than there is work for.
@@ -368,7 +394,7 @@ static void a_tie_goes_to_the_first_and_nan_gets_through(void **state) {
         if (!instruction_set_runs_here(set))
             continue;
         assert_true(processor_start(&processor));
-        struct convolution_method method = {DIRECT, 0};
+        struct convolution_method method = {.algorithm = DIRECT};
         void *workspace =
             exact_bytes(convolution_workspace(&processor, &shape, PASS_FORWARD, method, 1));
         float output[4];
@@ -419,6 +445,7 @@ int main(void) {
     blas_prepare();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_method_agrees_on_random_shapes),
+        cmocka_unit_test(every_method_agrees_on_dilated_shapes),
         cmocka_unit_test(every_method_agrees_when_the_work_is_cut),
         cmocka_unit_test(each_axis_has_its_own_stride),
         cmocka_unit_test(every_tile_size_is_accurate),

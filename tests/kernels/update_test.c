@@ -13,10 +13,13 @@ struct value {
 };
 
 static void step_plainly(const struct update *update, struct value *value, double gradient) {
-    gradient += update->weight_decay * value->weight;
+    if (update->rule == UPDATE_ADAMW)
+        value->weight *= 1 - update->learning_rate * update->weight_decay;
+    else
+        gradient += update->weight_decay * value->weight;
     if (update->rule == UPDATE_MOMENTUM)
         gradient = value->first = update->momentum * value->first + gradient;
-    if (update->rule == UPDATE_ADAM) {
+    if (update->rule >= UPDATE_ADAM) {
         value->first = update->beta1 * value->first + (1 - update->beta1) * gradient;
         value->second = update->beta2 * value->second + (1 - update->beta2) * gradient * gradient;
         double second = value->second / (1 - pow(update->beta2, (double)update->step));
@@ -51,7 +54,7 @@ static void check_rule(const struct processor *processor, enum update_rule rule)
 static void every_rule_matches_however_it_is_cut(void **state) {
     (void)state;
     for (int which = 0; which < processor_count; which++)
-        for (enum update_rule rule = UPDATE_SGD; rule <= UPDATE_ADAM; rule++)
+        for (enum update_rule rule = UPDATE_SGD; rule <= UPDATE_ADAMW; rule++)
             check_rule(&processors[which], rule);
 }
 
