@@ -1,4 +1,4 @@
-// Turns each pass into correlations, and picks the method that does them.
+// Turns each product into correlations, and picks the method that does them.
 #include "kernels/convolution.h"
 
 #include <math.h>
@@ -12,14 +12,14 @@
 enum { LONGEST_FAST_SIDE = 1 << 20, LONGEST_FAST_STRIDE = 8, MOST_ESTIMATED_IMAGES = 1 << 16 };
 
 // A transposed convolution exchanges the two products that are not of the weights.
-static bool runs_by_phases(const struct convolution *shape, enum convolution_pass pass) {
-    return pass == (shape->transposed ? PASS_FORWARD : PASS_INPUT_GRADIENT);
+static bool runs_by_phases(const struct convolution *shape, enum convolution_product product) {
+    return product == (shape->transposed ? PRODUCT_FORWARD : PRODUCT_INPUT_GRADIENT);
 }
 
 static const struct kernel *kernel_for(const struct processor *processor,
                                        const struct convolution *shape, int algorithm,
-                                       enum convolution_pass pass) {
-    bool weights = pass == PASS_WEIGHT_GRADIENT;
+                                       enum convolution_product product) {
+    bool weights = product == PRODUCT_WEIGHT_GRADIENT;
     switch (algorithm) {
     case DIRECT:
         return weights ? VARIANT_FOR(processor, direct_weight_gradient)
@@ -33,7 +33,7 @@ static const struct kernel *kernel_for(const struct processor *processor,
     case SPARSE:
         return weights ? VARIANT_FOR(processor, sparse_weight_gradient) : NULL;
     case STREAMED:
-        return weights || runs_by_phases(shape, pass)
+        return weights || runs_by_phases(shape, product)
                    ? NULL
                    : VARIANT_FOR(processor, streamed_correlation);
     default:
@@ -62,7 +62,7 @@ static struct source gradient_source(const struct convolution_call *call, const 
 
 // With no array attached yet.
 static struct correlation forward_correlation(const struct convolution_call *call,
-                                              enum convolution_pass pass) {
+                                              enum convolution_product product) {
     const struct convolution *shape = call->shape;
     int64_t dropped = shape->pools ? 1 : 0; // the mask of an odd last row or column
     return (struct correlation){
@@ -84,7 +84,7 @@ static struct correlation forward_correlation(const struct convolution_call *cal
                   .channels = shape->channels,
                   .pixels = shape->pixels},
         .output = {.activates = shape->activates,
-                   .pools = shape->pools && pass == PASS_FORWARD,
+                   .pools = shape->pools && product == PRODUCT_FORWARD,
                    .slope = shape->slope},
         .output_gradient = gradient_source(call, NULL, NULL)};
 }
@@ -177,16 +177,17 @@ static struct estimate estimate_phases(const struct kernel *kernel,
     return total;
 }
 
-static struct estimate estimate_pass(const struct processor *processor,
-                                     const struct convolution *shape, enum convolution_pass pass,
-                                     struct convolution_method method, int64_t images) {
+static struct estimate estimate_product(const struct processor *processor,
+                                        const struct convolution *shape,
+                                        enum convolution_product product,
+                                        struct convolution_method method, int64_t images) {
     struct convolution_call call = {processor, shape, method,
                                     smaller(images, MOST_ESTIMATED_IMAGES), NULL};
-    const struct kernel *kernel = kernel_for(processor, shape, method.algorithm, pass);
-    struct correlation forward = forward_correlation(&call, pass);
-    struct estimate total = runs_by_phases(shape, pass) ? estimate_phases(kernel, &forward)
-                                                        : estimate_one(kernel, &forward);
-    if (pass == PASS_WEIGHT_GRADIENT) {
+    const struct kernel *kernel = kernel_for(processor, shape, method.algorithm, product);
+    struct correlation forward = forward_correlation(&call, product);
+    struct estimate total = runs_by_phases(shape, product) ? estimate_phases(kernel, &forward)
+                                                           : estimate_one(kernel, &forward);
+    if (product == PRODUCT_WEIGHT_GRADIENT) {
         forward.output_gradient = shape->transposed ? forward.input : forward.output_gradient;
         struct estimate bias = estimate_one(VARIANT_FOR(processor, bias_gradient), &forward);
         total.workspace_floats = larger(total.workspace_floats, bias.workspace_floats);
@@ -197,16 +198,16 @@ static struct estimate estimate_pass(const struct processor *processor,
 }
 
 int64_t convolution_workspace(const struct processor *processor, const struct convolution *shape,
-                              enum convolution_pass pass, struct convolution_method method,
+                              enum convolution_product product, struct convolution_method method,
                               int64_t images) {
-    return estimate_pass(processor, shape, pass, method, images).workspace_floats *
+    return estimate_product(processor, shape, product, method, images).workspace_floats *
            (int64_t)sizeof(float);
 }
 
 double convolution_seconds(const struct processor *processor, const struct convolution *shape,
-                           enum convolution_pass pass, struct convolution_method method,
+                           enum convolution_product product, struct convolution_method method,
                            int64_t images) {
-    return estimate_pass(processor, shape, pass, method, images).cycles / CYCLES_PER_SECOND;
+    return estimate_product(processor, shape, product, method, images).cycles / CYCLES_PER_SECOND;
 }
 
 static bool suits_fast_methods(const struct convolution *shape) {
@@ -222,18 +223,18 @@ static bool suits_fast_methods(const struct convolution *shape) {
 }
 
 int convolution_methods(const struct processor *processor, const struct convolution *shape,
-                        enum convolution_pass pass,
+                        enum convolution_product product,
                         struct convolution_method methods[MOST_METHODS]) {
     int count = 0;
     for (int algorithm = 0; algorithm < (suits_fast_methods(shape) ? ALGORITHM_COUNT : 1);
          algorithm++) {
         int most = algorithm == WINOGRAD ? MOST_WINOGRAD_POINTS : 1;
-        for (int pair = 0; pair < most * most && kernel_for(processor, shape, algorithm, pass);
+        for (int pair = 0; pair < most * most && kernel_for(processor, shape, algorithm, product);
              pair++) {
             if (algorithm == WINOGRAD && pair == 0)
                 continue; // nothing is transformed
             struct convolution_method method = {algorithm, {0, 1 + pair / most, 1 + pair % most}};
-            if (isinf(estimate_pass(processor, shape, pass, method, 1).cycles))
+            if (isinf(estimate_product(processor, shape, product, method, 1).cycles))
                 continue;
             for (; method.variation.thrift < THRIFTS; method.variation.thrift++)
                 methods[count++] = method;
@@ -249,10 +250,10 @@ static int64_t workspace_of(const struct processor *processor, int64_t shared, i
 
 struct convolution_method convolution_choose(const struct processor *processor,
                                              const struct convolution *shape,
-                                             enum convolution_pass pass, int64_t images,
+                                             enum convolution_product product, int64_t images,
                                              struct convolution_limits limits) {
     struct convolution_method methods[MOST_METHODS] = {0};
-    int count = convolution_methods(processor, shape, pass, methods);
+    int count = convolution_methods(processor, shape, product, methods);
     int64_t allowed =
         smaller(limits.workspace_bytes / (int64_t)sizeof(float), workspace_of(processor, 20, 2));
     // Starting OpenBLAS takes memory too, so im2col stands in only for a method that is far too
@@ -263,7 +264,8 @@ struct convolution_method convolution_choose(const struct processor *processor,
     double least_cycles = INFINITY;
     for (int index = 0; index < count; index++) {
         bool general = methods[index].algorithm == IM2COL;
-        struct estimate estimate = estimate_pass(processor, shape, pass, methods[index], images);
+        struct estimate estimate =
+            estimate_product(processor, shape, product, methods[index], images);
         if (!general && (limits.general_only || estimate.workspace_floats > tolerated))
             continue;
         int64_t excess = larger(estimate.workspace_floats - allowed, 0);
@@ -277,10 +279,10 @@ struct convolution_method convolution_choose(const struct processor *processor,
     return methods[best];
 }
 
-static void run(const struct convolution_call *call, enum convolution_pass pass,
+static void run(const struct convolution_call *call, enum convolution_product product,
                 const struct correlation *correlation) {
     if (!is_empty(correlation))
-        kernel_for(call->processor, call->shape, call->method.algorithm, pass)->run(correlation);
+        kernel_for(call->processor, call->shape, call->method.algorithm, product)->run(correlation);
 }
 
 static struct taps taps_of(const struct convolution *shape, const float *weights) {
@@ -289,9 +291,9 @@ static struct taps taps_of(const struct convolution *shape, const float *weights
 }
 
 // From the convolution's input to its output. The caller's `sink` needs no pitches.
-static void gather(const struct convolution_call *call, enum convolution_pass pass,
+static void gather(const struct convolution_call *call, enum convolution_product product,
                    const void *input, const float *weights, struct sink sink) {
-    struct correlation forward = forward_correlation(call, pass);
+    struct correlation forward = forward_correlation(call, product);
     forward.input.values = input;
     forward.weights = taps_of(call->shape, weights);
     sink.activates = call->shape->activates;
@@ -301,7 +303,7 @@ static void gather(const struct convolution_call *call, enum convolution_pass pa
     sink.row_pitch = forward.output_gradient.width * sink.pixel_pitch;
     sink.image_pitch = forward.output_gradient.height * sink.row_pitch;
     forward.output = sink;
-    run(call, pass, &forward);
+    run(call, product, &forward);
 }
 
 struct blank {
@@ -321,10 +323,10 @@ static void write_blank(void *context, int thread, int threads) {
 }
 
 // The other way.
-static void scatter(const struct convolution_call *call, enum convolution_pass pass,
+static void scatter(const struct convolution_call *call, enum convolution_product product,
                     struct source source, const float *weights, struct sink sink) {
     const struct convolution *shape = call->shape;
-    struct correlation forward = forward_correlation(call, pass);
+    struct correlation forward = forward_correlation(call, product);
     forward.output_gradient = source;
     int64_t rows = phase_count(forward.vertical), columns = phase_count(forward.horizontal);
     bool leaves_gaps = rows < shape->stride_height || columns < shape->stride_width;
@@ -350,7 +352,7 @@ static void scatter(const struct convolution_call *call, enum convolution_pass p
         backward.output = sink;
         backward.output.values +=
             down.first_input * row_pitch + across.first_input * shape->channels;
-        run(call, pass, &backward);
+        run(call, product, &backward);
     }
 }
 
@@ -358,9 +360,9 @@ void convolution_forward(const struct convolution_call *call, const void *input,
                          const float *weights, const float *bias, float *output, uint8_t *winners) {
     struct sink sink = {.values = output, .winners = winners, .bias = bias};
     if (call->shape->transposed)
-        scatter(call, PASS_FORWARD, gradient_source(call, input, NULL), weights, sink);
+        scatter(call, PRODUCT_FORWARD, gradient_source(call, input, NULL), weights, sink);
     else
-        gather(call, PASS_FORWARD, input, weights, sink);
+        gather(call, PRODUCT_FORWARD, input, weights, sink);
 }
 
 void convolution_input_gradient(const struct convolution_call *call, const float *output_gradient,
@@ -368,23 +370,23 @@ void convolution_input_gradient(const struct convolution_call *call, const float
                                 bool add) {
     struct sink sink = {.values = input_gradient, .add = add};
     if (call->shape->transposed)
-        gather(call, PASS_INPUT_GRADIENT, output_gradient, weights, sink);
+        gather(call, PRODUCT_INPUT_GRADIENT, output_gradient, weights, sink);
     else
-        scatter(call, PASS_INPUT_GRADIENT, gradient_source(call, output_gradient, winners), weights,
-                sink);
+        scatter(call, PRODUCT_INPUT_GRADIENT, gradient_source(call, output_gradient, winners),
+                weights, sink);
 }
 
 void convolution_weight_gradient(const struct convolution_call *call, const void *input,
                                  const float *output_gradient, const uint8_t *winners,
                                  float *weight_gradient, float *bias_gradient) {
     bool transposed = call->shape->transposed;
-    struct correlation forward = forward_correlation(call, PASS_WEIGHT_GRADIENT);
+    struct correlation forward = forward_correlation(call, PRODUCT_WEIGHT_GRADIENT);
     forward.input.values = transposed ? output_gradient : input;
     forward.output_gradient = gradient_source(call, transposed ? input : output_gradient, winners);
     forward.weights = taps_of(call->shape, NULL);
     forward.weight_gradient = weight_gradient;
     if (weight_gradient)
-        run(call, PASS_WEIGHT_GRADIENT, &forward);
+        run(call, PRODUCT_WEIGHT_GRADIENT, &forward);
     forward.output_gradient = transposed ? forward.input : forward.output_gradient;
     forward.weight_gradient = bias_gradient;
     if (bias_gradient && !is_empty(&forward))

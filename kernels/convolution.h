@@ -28,14 +28,20 @@ struct convolution {
     // Fused into the forward pass: x > 0 ? x : slope * x, with slope in [0, 1].
     float slope;
     bool activates;
-    // Fused into all three passes: a 2x2 max-pool of stride 2, which drops an odd last row or
+    // Fused into all three products: a 2x2 max-pool of stride 2, which drops an odd last row or
     // column. The output, its gradient and `winners` then have the pooled shape. A winner is a
     // byte: the position in its window, and whether the slope applied. Without pooling there are no
     // winners, and the caller takes the gradient through the activation first.
     bool pools;
 };
 
-enum convolution_pass { PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT, PASS_COUNT };
+// The three results that a layer with weights computes.
+enum convolution_product {
+    PRODUCT_FORWARD,
+    PRODUCT_INPUT_GRADIENT,
+    PRODUCT_WEIGHT_GRADIENT,
+    PRODUCT_COUNT
+};
 
 // A method's free choices. Each step of thrift asks for about a third of the workspace.
 struct variation {
@@ -56,15 +62,15 @@ struct convolution_limits {
 
 // These five are pure arithmetic, safe for shapes far too large to run.
 struct convolution_method convolution_choose(const struct processor *, const struct convolution *,
-                                             enum convolution_pass, int64_t images,
+                                             enum convolution_product, int64_t images,
                                              struct convolution_limits);
 bool convolution_method_calls_blas(struct convolution_method); // see kernels/blas.h
 // Never less for more images.
 int64_t convolution_workspace(const struct processor *, const struct convolution *,
-                              enum convolution_pass, struct convolution_method, int64_t images);
+                              enum convolution_product, struct convolution_method, int64_t images);
 // The cost model's estimate for one core, with what a call costs whatever its images.
 double convolution_seconds(const struct processor *, const struct convolution *,
-                           enum convolution_pass, struct convolution_method, int64_t images);
+                           enum convolution_product, struct convolution_method, int64_t images);
 
 struct convolution_call {
     const struct processor *processor;

@@ -5,21 +5,22 @@
 #include "kernels/dense_kernels.h"
 
 static struct estimate estimate(const struct processor *processor, struct dense shape,
-                                enum convolution_pass pass, int64_t rows) {
+                                enum convolution_product product, int64_t rows) {
     const int64_t longest = INT64_MAX / 2; // leaves room to round up
     shape = (struct dense){smaller(shape.inputs, longest), smaller(shape.outputs, longest)};
-    struct dense_task task = {.call = {processor, shape, larger(rows, 1), NULL}, .pass = pass};
+    struct dense_task task = {.call = {processor, shape, larger(rows, 1), NULL},
+                              .product = product};
     return VARIANT_FOR(processor, dense)->estimate(&task);
 }
 
 int64_t dense_workspace(const struct processor *processor, struct dense shape,
-                        enum convolution_pass pass, int64_t rows) {
-    return estimate(processor, shape, pass, rows).workspace_floats * (int64_t)sizeof(float);
+                        enum convolution_product product, int64_t rows) {
+    return estimate(processor, shape, product, rows).workspace_floats * (int64_t)sizeof(float);
 }
 
 double dense_seconds(const struct processor *processor, struct dense shape,
-                     enum convolution_pass pass, int64_t rows) {
-    return estimate(processor, shape, pass, rows).cycles / CYCLES_PER_SECOND;
+                     enum convolution_product product, int64_t rows) {
+    return estimate(processor, shape, product, rows).cycles / CYCLES_PER_SECOND;
 }
 
 static void run(const struct dense_call *call, struct dense_task task, float *result) {
@@ -32,14 +33,15 @@ static void run(const struct dense_call *call, struct dense_task task, float *re
 void dense_forward(const struct dense_call *call, const float *input, const float *weights,
                    const float *bias, float *output) {
     run(call,
-        (struct dense_task){.pass = PASS_FORWARD, .input = input, .weights = weights, .bias = bias},
+        (struct dense_task){
+            .product = PRODUCT_FORWARD, .input = input, .weights = weights, .bias = bias},
         output);
 }
 
 void dense_input_gradient(const struct dense_call *call, const float *output_gradient,
                           const float *weights, float *input_gradient, bool add) {
     run(call,
-        (struct dense_task){.pass = PASS_INPUT_GRADIENT,
+        (struct dense_task){.product = PRODUCT_INPUT_GRADIENT,
                             .output_gradient = output_gradient,
                             .weights = weights,
                             .inputs = {0, call->shape.inputs},
@@ -51,7 +53,7 @@ void dense_weight_gradient(const struct dense_call *call, const float *input,
                            const float *output_gradient, struct span inputs,
                            float *weight_gradient) {
     run(call,
-        (struct dense_task){.pass = PASS_WEIGHT_GRADIENT,
+        (struct dense_task){.product = PRODUCT_WEIGHT_GRADIENT,
                             .input = input,
                             .output_gradient = output_gradient,
                             .inputs = inputs},

@@ -11,9 +11,10 @@ struct dense {
 
 // These two are pure arithmetic, safe for shapes far too large to run. The workspace is never less
 // for more rows, and serves any span of the weight gradient.
-int64_t dense_workspace(const struct processor *, struct dense, enum convolution_pass,
+int64_t dense_workspace(const struct processor *, struct dense, enum convolution_product,
                         int64_t rows);
-double dense_seconds(const struct processor *, struct dense, enum convolution_pass, int64_t rows);
+double dense_seconds(const struct processor *, struct dense, enum convolution_product,
+                     int64_t rows);
 
 struct dense_call {
     const struct processor *processor;

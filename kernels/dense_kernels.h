@@ -7,7 +7,7 @@
 
 struct dense_task {
     struct dense_call call;
-    enum convolution_pass pass;
+    enum convolution_product product;
     const float *input, *weights, *bias, *output_gradient;
     struct span inputs; // of a gradient
     float *result;

@@ -1,4 +1,4 @@
-// Passes in which each result depends on the same position of its operands, so that any of them
+// Loops in which each result depends on the same position of its operands, so that any of them
 // may be the result's own array.
 #ifndef KERNELS_ELEMENTWISE_H
 #define KERNELS_ELEMENTWISE_H

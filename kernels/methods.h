@@ -9,9 +9,9 @@ enum algorithm { IM2COL, DIRECT, WINOGRAD, DEPTHWISE, SPARSE, STREAMED, ALGORITH
 enum { MOST_WINOGRAD_POINTS = 10, THRIFTS = 4 };
 enum { MOST_METHODS = (ALGORITHM_COUNT + MOST_WINOGRAD_POINTS * MOST_WINOGRAD_POINTS) * THRIFTS };
 
-// Lists every method that can do the pass, im2col first, and returns how many.
-int convolution_methods(const struct processor *, const struct convolution *, enum convolution_pass,
-                        struct convolution_method methods[MOST_METHODS]);
+// Lists every method that can do the product, im2col first, and returns how many.
+int convolution_methods(const struct processor *, const struct convolution *,
+                        enum convolution_product, struct convolution_method methods[MOST_METHODS]);
 
 static inline const char *convolution_method_name(struct convolution_method method) {
     static const char *const names[] = {"im2col",    "direct", "winograd",

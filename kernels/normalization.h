@@ -1,4 +1,4 @@
-// Batch norm's passes over [pixels][channels]. The arithmetic per channel is the caller's.
+// Batch norm's loops over [pixels][channels]. The arithmetic per channel is the caller's.
 #ifndef KERNELS_NORMALIZATION_H
 #define KERNELS_NORMALIZATION_H
 

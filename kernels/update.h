@@ -1,4 +1,4 @@
-// The optimizer's step, and the plain passes over memory that surround it.
+// The optimizer's step, and the plain loops over memory that surround it.
 #ifndef KERNELS_UPDATE_H
 #define KERNELS_UPDATE_H
 

@@ -22,18 +22,18 @@ static struct job lay_out(const struct dense_task *task) {
                       .inputs = smaller(padded(task->call.shape.inputs, BLOCK_ROWS), MOST_INPUTS),
                       .outputs = even_piece(task->call.shape.outputs, MOST_OUTPUTS, LANES)};
     job.band = even_piece(task->call.shape.outputs, MOST_BAND, LANES);
-    if (task->pass == PASS_FORWARD)
+    if (task->product == PRODUCT_FORWARD)
         job.rows = smaller(job.rows, BAND_FLOATS / job.band);
     int64_t rows_by_inputs = job.rows * spread(job.inputs);
     int64_t rows_by_outputs = job.rows * spread(job.outputs);
     int64_t weights = larger(job.inputs * spread(job.outputs), job.outputs * spread(job.inputs));
-    bool sums_rows = task->pass == PASS_WEIGHT_GRADIENT;
+    bool sums_rows = task->product == PRODUCT_WEIGHT_GRADIENT;
     job.left = reserve(&job.thread_floats, sums_rows ? rows_by_inputs : 0);
     job.right = reserve(&job.thread_floats, sums_rows ? rows_by_outputs : weights);
     job.result =
-        reserve(&job.thread_floats, sums_rows                    ? weights
-                                    : task->pass == PASS_FORWARD ? job.rows * spread(job.band)
-                                                                 : rows_by_inputs);
+        reserve(&job.thread_floats, sums_rows                          ? weights
+                                    : task->product == PRODUCT_FORWARD ? job.rows * spread(job.band)
+                                                                       : rows_by_inputs);
     return job;
 }
 
@@ -175,12 +175,12 @@ static void weight_gradient_block(const void *context, int thread, int64_t slab,
 
 static void run(const struct dense_task *task) {
     struct job job = lay_out(task);
-    if (task->pass == PASS_FORWARD) {
+    if (task->product == PRODUCT_FORWARD) {
         forward(&job);
         return;
     }
     struct sweep sweep = {.items = span_length(task->inputs), .capacity = job.inputs};
-    if (task->pass == PASS_INPUT_GRADIENT) {
+    if (task->product == PRODUCT_INPUT_GRADIENT) {
         sweep.slabs = pieces_of(task->call.rows, job.rows);
         sweep.granule = LINE_FLOATS;
         sweep.work = input_gradient_block;

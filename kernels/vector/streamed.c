@@ -17,7 +17,7 @@ static struct streamed lay_out(const struct correlation *correlation) {
     struct dense shape = {tap_count(correlation) * correlation->inputs, correlation->outputs};
     int64_t pixels = correlation->vertical.outputs * correlation->horizontal.outputs;
     struct streamed plan = {
-        .task = {{correlation->processor, shape, pixels, NULL}, .pass = PASS_FORWARD}};
+        .task = {{correlation->processor, shape, pixels, NULL}, .product = PRODUCT_FORWARD}};
     plan.product = VARIANT(dense).estimate(&plan.task);
     plan.patches = reserve(&plan.floats, pixels * shape.inputs + LANES);
     plan.results = reserve(&plan.floats, pixels * shape.outputs + LANES);

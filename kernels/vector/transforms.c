@@ -186,13 +186,15 @@ enum transform { TRANSFORM_INPUTS, EVALUATE, COMBINE };
 
 // For TRANSFORM_INPUTS, `terms` has a bit for each that is absent.
 SPECIALISED void run_unrolled(enum transform transform, int points, int terms, const float *scales,
-                              struct pass pass) {
-    for (int64_t repeat = 0; repeat < pass.repeats; repeat++) {
-        for (int64_t index = 0; index < pass.length; index += LANES) {
-            struct cursor source = {pass.source.values + repeat * pass.source.pitch + index,
-                                    pass.source.step};
-            struct cursor target = {pass.target.values + repeat * pass.target.pitch + index,
-                                    pass.target.step};
+                              struct traversal traversal) {
+    for (int64_t repeat = 0; repeat < traversal.repeats; repeat++) {
+        for (int64_t index = 0; index < traversal.length; index += LANES) {
+            struct cursor source = {traversal.source.values + repeat * traversal.source.pitch +
+                                        index,
+                                    traversal.source.step};
+            struct cursor target = {traversal.target.values + repeat * traversal.target.pitch +
+                                        index,
+                                    traversal.target.step};
             if (transform == TRANSFORM_INPUTS)
                 transform_vector(points, (unsigned)terms, source, target);
             else if (transform == EVALUATE)
@@ -204,56 +206,58 @@ SPECIALISED void run_unrolled(enum transform transform, int points, int terms, c
 }
 
 SPECIALISED void run(enum transform transform, int points, int64_t terms, const float *scales,
-                     struct pass pass) {
-    if (pass.source.pitch == pass.length && pass.target.pitch == pass.length &&
-        pass.length % LANES == 0) {
-        pass.length *= pass.repeats;
-        pass.repeats = 1;
+                     struct traversal traversal) {
+    if (traversal.source.pitch == traversal.length && traversal.target.pitch == traversal.length &&
+        traversal.length % LANES == 0) {
+        traversal.length *= traversal.repeats;
+        traversal.repeats = 1;
     }
     switch (points) {
     case 1:
-        run_unrolled(transform, 1, transform == TRANSFORM_INPUTS ? (int)terms : 1, scales, pass);
+        run_unrolled(transform, 1, transform == TRANSFORM_INPUTS ? (int)terms : 1, scales,
+                     traversal);
         break;
     case 3:
-        run_unrolled(transform, 3, (int)terms, scales, pass);
+        run_unrolled(transform, 3, (int)terms, scales, traversal);
         break;
     case 4:
-        run_unrolled(transform, 4, (int)terms, scales, pass);
+        run_unrolled(transform, 4, (int)terms, scales, traversal);
         break;
     case 5:
-        run_unrolled(transform, 5, (int)terms, scales, pass);
+        run_unrolled(transform, 5, (int)terms, scales, traversal);
         break;
     case 6:
-        run_unrolled(transform, 6, (int)terms, scales, pass);
+        run_unrolled(transform, 6, (int)terms, scales, traversal);
         break;
     case 7:
-        run_unrolled(transform, 7, (int)terms, scales, pass);
+        run_unrolled(transform, 7, (int)terms, scales, traversal);
         break;
     case 8:
-        run_unrolled(transform, 8, (int)terms, scales, pass);
+        run_unrolled(transform, 8, (int)terms, scales, traversal);
         break;
     case 9:
-        run_unrolled(transform, 9, (int)terms, scales, pass);
+        run_unrolled(transform, 9, (int)terms, scales, traversal);
         break;
     default:
-        run_unrolled(transform, 10, (int)terms, scales, pass);
+        run_unrolled(transform, 10, (int)terms, scales, traversal);
         break;
     }
 }
 
-void transform_inputs(int points, struct span present, struct pass pass) {
+void transform_inputs(int points, struct span present, struct traversal traversal) {
     if (span_length(present) == points)
-        run(TRANSFORM_INPUTS, points, 0, NULL, pass);
+        run(TRANSFORM_INPUTS, points, 0, NULL, traversal);
     else
-        run(TRANSFORM_INPUTS, points, ~((1 << present.end) - (1 << present.first)), NULL, pass);
+        run(TRANSFORM_INPUTS, points, ~((1 << present.end) - (1 << present.first)), NULL,
+            traversal);
 }
 
-void evaluate(int points, int64_t terms, const float *scales, struct pass pass) {
-    run(EVALUATE, points, terms, scales, pass);
+void evaluate(int points, int64_t terms, const float *scales, struct traversal traversal) {
+    run(EVALUATE, points, terms, scales, traversal);
 }
 
-void combine(int points, int64_t terms, const float *scales, struct pass pass) {
-    run(COMBINE, points, terms, scales, pass);
+void combine(int points, int64_t terms, const float *scales, struct traversal traversal) {
+    run(COMBINE, points, terms, scales, traversal);
 }
 
 struct scales scales_of(const struct correlation *correlation) {
@@ -281,9 +285,9 @@ static bool transform_in_place(const struct correlation *correlation, const stru
     struct sequence target = {strip + run->offset + columns.first * pitch, tiling->row_pitch,
                               pitch};
     transform_inputs(correlation->variation.vertical_points, rows,
-                     (struct pass){rows_from(source, run->outputs.image, top + rows.first,
-                                             left + columns.first, inputs.first),
-                                   target, span_length(inputs), span_length(columns)});
+                     (struct traversal){rows_from(source, run->outputs.image, top + rows.first,
+                                                  left + columns.first, inputs.first),
+                                        target, span_length(inputs), span_length(columns)});
     return true;
 }
 
@@ -296,7 +300,7 @@ void transform_strip(const struct correlation *correlation, const struct tiling 
         stage_run(correlation, tiling, run, inputs, strip);
         struct sequence rows = {strip + run->offset, tiling->row_pitch, 0};
         transform_inputs(points, (struct span){0, points},
-                         (struct pass){rows, rows, run->columns * tiling->pixel_pitch, 1});
+                         (struct traversal){rows, rows, run->columns * tiling->pixel_pitch, 1});
     }
 }
 
@@ -308,7 +312,7 @@ void transform_strip_row(const struct correlation *correlation, const struct til
                                   tiling->width * tiling->pixel_pitch};
         int points = correlation->variation.horizontal_points;
         transform_inputs(points, (struct span){0, points},
-                         (struct pass){pixels, matrices, channels, run->tiles});
+                         (struct traversal){pixels, matrices, channels, run->tiles});
         matrices.values += run->tiles * matrices.pitch;
     }
 }

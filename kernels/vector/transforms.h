@@ -24,7 +24,7 @@ struct sequence {
 };
 
 // Each term is `length` floats, rounded up to whole vectors. The target may be the source.
-struct pass {
+struct traversal {
     struct sequence source, target;
     int64_t length, repeats;
 };
@@ -37,9 +37,11 @@ struct scales {
 struct scales scales_of(const struct correlation *);
 
 // Only the terms `present` are read, the first of them at the source's start. The rest are zero.
-void transform_inputs(int points, struct span present, struct pass);
-void evaluate(int points, int64_t terms, const float *scales, struct pass); // from terms to points
-void combine(int points, int64_t terms, const float *scales, struct pass);  // from points to terms
+void transform_inputs(int points, struct span present, struct traversal);
+void evaluate(int points, int64_t terms, const float *scales,
+              struct traversal); // from terms to points
+void combine(int points, int64_t terms, const float *scales,
+             struct traversal); // from points to terms
 
 // Whether the correlation's variation names tiles that fit its kernel and are accurate enough.
 bool winograd_applies(const struct correlation *);
@@ -84,7 +86,7 @@ void transform_strip(const struct correlation *, const struct tiling *, const st
 void transform_strip_row(const struct correlation *, const struct tiling *, const struct block *,
                          int64_t channels, float *row, struct sequence matrices);
 
-// The cycles of both passes over so many tiles, of which the second sees every point.
+// The cycles of both traversals of so many tiles, of which the second sees every point.
 static inline double transform_cycles(const struct correlation *correlation, int64_t tile_width,
                                       int64_t tiles, int64_t channels) {
     struct variation points = correlation->variation;

@@ -99,14 +99,14 @@ static void transform_weights(const struct winograd *plan, struct part part, flo
     if (plan->across == 1) {
         struct sequence matrices = {target, plan->weights_step, correlation->inputs * pitch};
         evaluate(plan->down, height, plan->scales.vertical,
-                 (struct pass){columns, matrices, length, width});
+                 (struct traversal){columns, matrices, length, width});
         return;
     }
     evaluate(plan->down, height, plan->scales.vertical,
-             (struct pass){columns, columns, length, width});
+             (struct traversal){columns, columns, length, width});
     struct sequence matrices = {target, plan->weights_step, plan->across * plan->weights_step};
     evaluate(plan->across, width, plan->scales.horizontal,
-             (struct pass){rows, matrices, length, plan->down});
+             (struct traversal){rows, matrices, length, plan->down});
 }
 
 static void transform_slab(const void *context, int thread, int64_t slab) {
@@ -141,7 +141,7 @@ static void finish_run(const struct winograd *plan, const struct run *run, float
         float *start = halves + (run->first_tile * plan->tiling.width + column) * plan->filters;
         struct sequence rows = {start, plan->halves_step, 0};
         combine(plan->down, plan->tiling.height, NULL,
-                (struct pass){rows, rows, region.columns * plan->filters, 1});
+                (struct traversal){rows, rows, region.columns * plan->filters, 1});
         finish(&plan->correlation->output, region,
                (struct patch){start, plan->halves_step, plan->filters});
     }
@@ -167,7 +167,7 @@ static void multiply_points(const struct winograd *plan, const struct block *blo
         struct sequence half = {own + plan->halves + row * plan->halves_step, plan->filters,
                                 tiling->width * plan->filters};
         combine(plan->across, tiling->width, NULL,
-                (struct pass){products, half, product.columns, block->tiles});
+                (struct traversal){products, half, product.columns, block->tiles});
     }
 }
 

@@ -98,7 +98,7 @@ static void transform_gradients(const struct winograd_gradient *plan, const stru
             stage(gradient, region, (struct patch){start, rows.step, rows.pitch});
         }
         evaluate(plan->down, tiling->height, NULL,
-                 (struct pass){source, rows, span_length(region.channels), region.columns});
+                 (struct traversal){source, rows, span_length(region.channels), region.columns});
     }
 }
 
@@ -116,7 +116,7 @@ static void sum_points(const struct winograd_gradient *plan, const struct block 
         struct sequence half = {own + plan->halves + row * plan->halves_step, plan->outputs,
                                 tiling->width * plan->outputs};
         evaluate(plan->across, tiling->width, NULL,
-                 (struct pass){half, right, product.columns, block->tiles});
+                 (struct traversal){half, right, product.columns, block->tiles});
         for (int point = 0; point < plan->across; point++) {
             product.left.values = left.values + point * left.step;
             product.right = right.values + point * right.step;
@@ -190,9 +190,9 @@ static void flush(const void *context, int64_t index, float *sums, int member, i
         struct sequence columns = {start, plan->columns * step, step};
         if (plan->across > 1)
             combine(plan->across, width, plan->scales.horizontal,
-                    (struct pass){rows, rows, length, plan->down});
+                    (struct traversal){rows, rows, length, plan->down});
         combine(plan->down, height, plan->scales.vertical,
-                (struct pass){columns, columns, length, width});
+                (struct traversal){columns, columns, length, width});
         for (int64_t tap = 0; tap < height * width; tap++)
             add_to_tap(correlation, tap, part,
                        start + (tap / width * plan->columns + tap % width) * step, plan->outputs);

@@ -16,7 +16,7 @@ struct tly_graph {
     char *path; // the file that it came from, or NULL
 
     int64_t batch;        // images per update
-    int64_t subdivisions; // passes that share an update, each with batch statistics of its own
+    int64_t subdivisions; // parts that share an update, each with batch statistics of its own
     int64_t classes;      // the size of `dense classes`; 0 until a `classes N` line gives it
     struct optimizer optimizer;
     struct schedule schedule;

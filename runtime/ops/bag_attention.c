@@ -98,17 +98,17 @@ static void add_weight_gradients(const struct call *call, const struct dense_cal
                 score_gradients(call)[row] * note_of(call, row)[1 + unit];
 }
 
-static void pass_run(const struct call *call, enum convolution_pass pass) {
+static void product_run(const struct call *call, enum convolution_product product) {
     struct dense_call layer = dense_call_of(call);
     const float *weights = call->parameters[HIDDEN_WEIGHT];
-    if (pass == PASS_FORWARD) {
+    if (product == PRODUCT_FORWARD) {
         dense_forward(&layer, call->inputs[0], weights, call->parameters[HIDDEN_BIAS],
                       hidden_of(call, 0));
         for_each_row(call, score_row);
         return;
     }
     for_each_row(call, score_gradient_row);
-    if (pass == PASS_WEIGHT_GRADIENT) {
+    if (product == PRODUCT_WEIGHT_GRADIENT) {
         add_weight_gradients(call, &layer);
         return;
     }
@@ -116,18 +116,19 @@ static void pass_run(const struct call *call, enum convolution_pass pass) {
     dense_input_gradient(&layer, hidden_of(call, 0), weights, call->input_gradient, true);
 }
 
-static int64_t pass_workspace(const struct call *call, enum convolution_pass pass) {
-    return size_add(own_workspace(call->node, call->rows),
-                    dense_workspace(call->processor, hidden_layer(call->node), pass, call->rows));
+static int64_t product_workspace(const struct call *call, enum convolution_product product) {
+    return size_add(
+        own_workspace(call->node, call->rows),
+        dense_workspace(call->processor, hidden_layer(call->node), product, call->rows));
 }
 
-static struct cost pass_cost(const struct call *call, enum convolution_pass pass) {
-    return dense_cost(call->processor, hidden_layer(call->node), pass, call->rows);
+static struct cost product_cost(const struct call *call, enum convolution_product product) {
+    return dense_cost(call->processor, hidden_layer(call->node), product, call->rows);
 }
 
-DEFINE_PASS(scores, PASS_FORWARD)
-DEFINE_PASS(weight_gradient, PASS_WEIGHT_GRADIENT)
-DEFINE_PASS(input_gradient, PASS_INPUT_GRADIENT)
+DEFINE_PRODUCT(scores, PRODUCT_FORWARD)
+DEFINE_PRODUCT(weight_gradient, PRODUCT_WEIGHT_GRADIENT)
+DEFINE_PRODUCT(input_gradient, PRODUCT_INPUT_GRADIENT)
 
 static void run_take(const struct call *call) {
     VARIANT_FOR(call->processor, bag)->take_rows(call->processor, scored_job(call));
@@ -139,7 +140,7 @@ static void run_shares(const struct call *call) {
 }
 
 static const struct stage scores = {"scores", .reads = INPUT | WEIGHTS, .writes = NOTE,
-                                    PASS_FUNCTIONS(scores)};
+                                    PRODUCT_FUNCTIONS(scores)};
 static const struct stage take = {"sums", .reads = INPUT | NOTE, .writes = SUMS, .run = run_take};
 static const struct stage shares = {"attention", .reads = NOTE | SUMS, .writes = PART,
                                     .run = run_shares};
@@ -150,7 +151,7 @@ static const struct stage weight_gradient = {
     .reads = OUTPUT_GRADIENT | INPUT | NOTE | SUMS | WEIGHTS,
     .writes = WEIGHT_GRADIENT,
     .why = "needs each image's features and score to learn which images to attend to",
-    PASS_FUNCTIONS(weight_gradient),
+    PRODUCT_FUNCTIONS(weight_gradient),
 };
 
 static const struct stage input_gradient = {
@@ -160,7 +161,7 @@ static const struct stage input_gradient = {
     .writes = INPUT_GRADIENT,
     .overwrites = INPUT,
     .why = "needs each image's features and score, because the features also set its attention",
-    PASS_FUNCTIONS(input_gradient),
+    PRODUCT_FUNCTIONS(input_gradient),
 };
 
 int attention_stages(const struct stage *stages[MOST_STAGES]) {

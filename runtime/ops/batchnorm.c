@@ -120,7 +120,7 @@ static void run_weight_gradient(const struct call *call) {
     }
 }
 
-// ---- Passes over rows ----
+// ---- Loops over rows ----
 
 // The workspace holds the coefficients and then, for a sum, each thread's part of it.
 static int64_t coefficient_bytes(const struct call *call) {

@@ -94,35 +94,36 @@ static tly_status configure(struct node *node) {
 }
 
 static void choose_methods(const struct call *call, struct convolution_limits limits,
-                           struct convolution_method methods[PASS_COUNT]) {
+                           struct convolution_method methods[PRODUCT_COUNT]) {
     struct convolution shape = convolution_of(call);
-    for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++)
-        methods[pass] = convolution_choose(call->processor, &shape, pass, call->rows, limits);
+    for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++)
+        methods[product] = convolution_choose(call->processor, &shape, product, call->rows, limits);
 }
 
-static int64_t pass_workspace(const struct call *call, enum convolution_pass pass) {
+static int64_t product_workspace(const struct call *call, enum convolution_product product) {
     struct convolution shape = convolution_of(call);
-    return convolution_workspace(call->processor, &shape, pass, call->methods[pass], call->rows);
+    return convolution_workspace(call->processor, &shape, product, call->methods[product],
+                                 call->rows);
 }
 
-static struct cost pass_cost(const struct call *call, enum convolution_pass pass) {
+static struct cost product_cost(const struct call *call, enum convolution_product product) {
     struct convolution shape = convolution_of(call);
     double outputs = (double)call->rows * (double)shape.output_height * (double)shape.output_width *
                      (double)shape.filters;
     return (struct cost){
         2 * outputs * fan_in(&shape),
-        convolution_seconds(call->processor, &shape, pass, call->methods[pass], call->rows)};
+        convolution_seconds(call->processor, &shape, product, call->methods[product], call->rows)};
 }
 
-static void pass_run(const struct call *call, enum convolution_pass pass) {
+static void product_run(const struct call *call, enum convolution_product product) {
     struct convolution shape = convolution_of(call);
-    struct convolution_call kernel = {call->processor, &shape, call->methods[pass], call->rows,
+    struct convolution_call kernel = {call->processor, &shape, call->methods[product], call->rows,
                                       call->workspace};
     bool bias = call->node->parameter_count > 1;
-    if (pass == PASS_FORWARD)
+    if (product == PRODUCT_FORWARD)
         convolution_forward(&kernel, call->inputs[0], call->parameters[0],
                             bias ? call->parameters[1] : NULL, call->output, call->note);
-    else if (pass == PASS_INPUT_GRADIENT)
+    else if (product == PRODUCT_INPUT_GRADIENT)
         convolution_input_gradient(&kernel, incoming_gradient(call), call->note,
                                    call->parameters[0], call->input_gradient, call->add);
     else
@@ -131,22 +132,22 @@ static void pass_run(const struct call *call, enum convolution_pass pass) {
                                     bias ? call->parameter_gradients[1] : NULL);
 }
 
-DEFINE_PASS(forward, PASS_FORWARD)
-DEFINE_PASS(weight_gradient, PASS_WEIGHT_GRADIENT)
-DEFINE_PASS(input_gradient, PASS_INPUT_GRADIENT)
+DEFINE_PRODUCT(forward, PRODUCT_FORWARD)
+DEFINE_PRODUCT(weight_gradient, PRODUCT_WEIGHT_GRADIENT)
+DEFINE_PRODUCT(input_gradient, PRODUCT_INPUT_GRADIENT)
 
 #define FORWARD_STAGE(outputs) \
-    { "forward", .reads = INPUT | WEIGHTS, .writes = (outputs), PASS_FUNCTIONS(forward) }
+    { "forward", .reads = INPUT | WEIGHTS, .writes = (outputs), PRODUCT_FUNCTIONS(forward) }
 
 // The weight gradient comes first, so that the input can be freed before its gradient is made.
-#define BACKWARD_STAGES(gradient, weight_reason, input_reason)       \
-    {                                                                \
-        {"weight gradient",      BACKWARD,                           \
-         INPUT | (gradient),     WEIGHT_GRADIENT,                    \
-         .why = (weight_reason), PASS_FUNCTIONS(weight_gradient)},   \
-            {"input gradient",      BACKWARD,                        \
-             (gradient) | WEIGHTS,  INPUT_GRADIENT,                  \
-             .why = (input_reason), PASS_FUNCTIONS(input_gradient)}, \
+#define BACKWARD_STAGES(gradient, weight_reason, input_reason)          \
+    {                                                                   \
+        {"weight gradient",      BACKWARD,                              \
+         INPUT | (gradient),     WEIGHT_GRADIENT,                       \
+         .why = (weight_reason), PRODUCT_FUNCTIONS(weight_gradient)},   \
+            {"input gradient",      BACKWARD,                           \
+             (gradient) | WEIGHTS,  INPUT_GRADIENT,                     \
+             .why = (input_reason), PRODUCT_FUNCTIONS(input_gradient)}, \
     }
 
 static const char needs_input[] = "needs its input to compute the weight gradient";

@@ -65,26 +65,26 @@ static struct dense_call kernel_call(const struct call *call) {
     return (struct dense_call){call->processor, dense_of(call->node), call->rows, call->workspace};
 }
 
-static int64_t pass_workspace(const struct call *call, enum convolution_pass pass) {
-    return dense_workspace(call->processor, dense_of(call->node), pass, call->rows);
+static int64_t product_workspace(const struct call *call, enum convolution_product product) {
+    return dense_workspace(call->processor, dense_of(call->node), product, call->rows);
 }
 
-static struct cost pass_cost(const struct call *call, enum convolution_pass pass) {
-    return dense_cost(call->processor, dense_of(call->node), pass, call->rows);
+static struct cost product_cost(const struct call *call, enum convolution_product product) {
+    return dense_cost(call->processor, dense_of(call->node), product, call->rows);
 }
 
 struct cost dense_cost(const struct processor *processor, struct dense shape,
-                       enum convolution_pass pass, int64_t rows) {
+                       enum convolution_product product, int64_t rows) {
     return (struct cost){2 * (double)rows * (double)shape.inputs * (double)shape.outputs,
-                         dense_seconds(processor, shape, pass, rows)};
+                         dense_seconds(processor, shape, product, rows)};
 }
 
-static void pass_run(const struct call *call, enum convolution_pass pass) {
+static void product_run(const struct call *call, enum convolution_product product) {
     struct dense_call kernel = kernel_call(call);
-    if (pass == PASS_FORWARD) {
+    if (product == PRODUCT_FORWARD) {
         const float *bias = call->node->parameter_count > 1 ? call->parameters[1] : NULL;
         dense_forward(&kernel, call->inputs[0], call->parameters[0], bias, call->output);
-    } else if (pass == PASS_INPUT_GRADIENT) {
+    } else if (product == PRODUCT_INPUT_GRADIENT) {
         dense_input_gradient(&kernel, call->output_gradient, call->parameters[0],
                              call->input_gradient, call->add);
     } else {
@@ -100,15 +100,15 @@ static void bias_gradient_run(const struct call *call) {
     dense_bias_gradient(&kernel, call->output_gradient, call->parameter_gradients[1]);
 }
 
-DEFINE_PASS(forward, PASS_FORWARD)
-DEFINE_PASS(input_gradient, PASS_INPUT_GRADIENT)
-DEFINE_PASS(weight_gradient, PASS_WEIGHT_GRADIENT)
+DEFINE_PRODUCT(forward, PRODUCT_FORWARD)
+DEFINE_PRODUCT(input_gradient, PRODUCT_INPUT_GRADIENT)
+DEFINE_PRODUCT(weight_gradient, PRODUCT_WEIGHT_GRADIENT)
 
 static const struct stage forward = {
     .action = "forward",
     .reads = INPUT | WEIGHTS,
     .writes = OUTPUT,
-    PASS_FUNCTIONS(forward),
+    PRODUCT_FUNCTIONS(forward),
 };
 
 static const struct stage input_gradient = {
@@ -116,7 +116,7 @@ static const struct stage input_gradient = {
     .flags = BACKWARD,
     .reads = OUTPUT_GRADIENT | WEIGHTS,
     .writes = INPUT_GRADIENT,
-    PASS_FUNCTIONS(input_gradient),
+    PRODUCT_FUNCTIONS(input_gradient),
 };
 
 static const struct stage bias_gradient = {
@@ -137,7 +137,7 @@ static const struct stage weight_gradient = {
     .parameters = 1 << 0,
     .sliced = true,
     .why = "needs its input to compute the weight gradient",
-    PASS_FUNCTIONS(weight_gradient),
+    PRODUCT_FUNCTIONS(weight_gradient),
 };
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {

@@ -172,7 +172,7 @@ struct operation {
     bool (*fold)(const struct node *, struct fusion *contribution);
     // Picks how each of its three products is computed.
     void (*choose)(const struct call *, struct convolution_limits,
-                   struct convolution_method methods[PASS_COUNT]);
+                   struct convolution_method methods[PRODUCT_COUNT]);
     // Refuses training that would be silently wrong, or labels that it cannot take.
     tly_status (*check_training)(const struct node *, const struct node *input);
     tly_status (*check_labels)(const struct node *, const void *labels, int64_t rows);

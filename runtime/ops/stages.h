@@ -20,19 +20,20 @@
     list_stages(stages, (const struct stage *const[]){__VA_ARGS__, NULL})
 int list_stages(const struct stage *stages[MOST_STAGES], const struct stage *const *list);
 
-// A layer with weights has three passes that differ in one argument. From a file's pass_run,
-// pass_workspace and pass_cost, this makes the functions that a stage points to.
-#define DEFINE_PASS(name, pass)                                \
+// A layer with weights has three products that differ in one argument. From a file's product_run,
+// product_workspace and product_cost, this makes the functions that a stage points to.
+#define DEFINE_PRODUCT(name, product)                          \
     static void name##_run(const struct call *call) {          \
-        pass_run(call, pass);                                  \
+        product_run(call, product);                            \
     }                                                          \
     static int64_t name##_workspace(const struct call *call) { \
-        return pass_workspace(call, pass);                     \
+        return product_workspace(call, product);               \
     }                                                          \
     static struct cost name##_cost(const struct call *call) {  \
-        return pass_cost(call, pass);                          \
+        return product_cost(call, product);                    \
     }
-#define PASS_FUNCTIONS(name) .run = name##_run, .workspace = name##_workspace, .cost = name##_cost
+#define PRODUCT_FUNCTIONS(name) \
+    .run = name##_run, .workspace = name##_workspace, .cost = name##_cost
 
 extern const struct stage identity_forward;  // the output is the input
 extern const struct stage identity_gradient; // each input's gradient is the output's

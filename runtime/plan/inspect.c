@@ -82,8 +82,8 @@ struct peak_tensor plan_first_past(const struct plan *plan, int device, int64_t 
 bool plan_uses_blas(const struct plan *plan) {
     for (const struct block *block = plan->blocks; block < plan->blocks + plan->block_count;
          block++)
-        for (int pass = 0; block->node.operation->choose && pass < PASS_COUNT; pass++)
-            if (convolution_method_calls_blas(block->methods[pass]))
+        for (int product = 0; block->node.operation->choose && product < PRODUCT_COUNT; product++)
+            if (convolution_method_calls_blas(block->methods[product]))
                 return true;
     return false;
 }

@@ -50,7 +50,7 @@ struct block {
     struct node node;
     tly_node handle; // the graph's node whose output it gives
     struct fusion fusion;
-    struct convolution_method methods[PASS_COUNT];
+    struct convolution_method methods[PRODUCT_COUNT];
     int variables[MOST_PARAMETERS]; // each parameter's weight in the plan; its slots follow it
 };
 

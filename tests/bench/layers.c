@@ -10,7 +10,7 @@
 #include "kernels/methods.h"
 
 static const char usage[] =
-    "usage: layers [-t threads] [-p passes] [-a] [-w] "
+    "usage: layers [-t threads] [-p products] [-a] [-w] "
     "IMAGESxSIDExCHANNELS:FILTERSxSIZE/STRIDE[bdp]...\n"
     "  -p  any of f (forward), i (input gradient), w (weight gradient)\n"
     "  -a  also time each method that is estimated within 1.5 times the chosen one\n"
@@ -19,7 +19,7 @@ static const char usage[] =
 
 struct options {
     struct processor processor;
-    const char *passes;
+    const char *products;
     bool all, thrifts;
 };
 
@@ -92,15 +92,15 @@ static bool make_layer(const char *text, struct layer *layer) {
 }
 
 static double best_seconds(const struct layer *layer, const struct convolution_call *call,
-                           enum convolution_pass pass) {
+                           enum convolution_product product) {
     float *bias = layer->shape.pools ? layer->scales + layer->shape.channels : NULL;
     double best = INFINITY, start = seconds_now(call);
     for (int runs = 0; runs < 3 || seconds_now(call) < start + 0.05; runs++) {
         double before = seconds_now(call);
-        if (pass == PASS_FORWARD)
+        if (product == PRODUCT_FORWARD)
             convolution_forward(call, layer->input, layer->weights, bias, layer->output,
                                 layer->winners);
-        else if (pass == PASS_INPUT_GRADIENT)
+        else if (product == PRODUCT_INPUT_GRADIENT)
             convolution_input_gradient(call, layer->output, layer->winners, layer->weights,
                                        layer->input, false);
         else
@@ -112,38 +112,40 @@ static double best_seconds(const struct layer *layer, const struct convolution_c
 }
 
 static void time_method(const struct processor *processor, const struct layer *layer,
-                        enum convolution_pass pass, struct convolution_method method, bool chosen) {
+                        enum convolution_product product, struct convolution_method method,
+                        bool chosen) {
     const struct convolution *shape = &layer->shape;
-    int64_t bytes = convolution_workspace(processor, shape, pass, method, layer->images);
+    int64_t bytes = convolution_workspace(processor, shape, product, method, layer->images);
     struct convolution_call call = {processor, shape, method, layer->images, filled(bytes / 4)};
-    double seconds = best_seconds(layer, &call, pass);
+    double seconds = best_seconds(layer, &call, product);
     int64_t depth = shape->kernel_height * shape->kernel_width * shape->channels / shape->groups;
     int64_t outputs = layer->images * shape->output_height * shape->output_width * shape->filters;
     printf("  %c%c %-9s %2dx%-2d %d %8.2f ms, estimated %8.2f; %4.0f GFLOP/s; %5.1f MB\n",
-           "fiw"[pass], chosen ? '*' : ' ', convolution_method_name(method),
+           "fiw"[product], chosen ? '*' : ' ', convolution_method_name(method),
            method.variation.vertical_points, method.variation.horizontal_points,
            method.variation.thrift, 1e3 * seconds,
-           1e3 * convolution_seconds(processor, shape, pass, method, layer->images) /
+           1e3 * convolution_seconds(processor, shape, product, method, layer->images) /
                processor->threads,
            2e-9 * (double)depth * (double)outputs / seconds, 1e-6 * (double)bytes);
     free(call.workspace);
 }
 
-static void time_pass(const struct options *options, const struct layer *layer,
-                      enum convolution_pass pass) {
+static void time_product(const struct options *options, const struct layer *layer,
+                         enum convolution_product product) {
     const struct processor *processor = &options->processor;
     struct convolution_method chosen =
-        convolution_choose(processor, &layer->shape, pass, layer->images,
+        convolution_choose(processor, &layer->shape, product, layer->images,
                            (struct convolution_limits){false, INT64_MAX});
-    time_method(processor, layer, pass, chosen, true);
-    double limit = 1.5 * convolution_seconds(processor, &layer->shape, pass, chosen, layer->images);
+    time_method(processor, layer, product, chosen, true);
+    double limit =
+        1.5 * convolution_seconds(processor, &layer->shape, product, chosen, layer->images);
     struct convolution_method methods[MOST_METHODS];
-    int count = options->all ? convolution_methods(processor, &layer->shape, pass, methods) : 0;
+    int count = options->all ? convolution_methods(processor, &layer->shape, product, methods) : 0;
     for (int index = 0; index < count; index += options->thrifts ? 1 : THRIFTS)
         if (memcmp(&methods[index], &chosen, sizeof chosen) != 0 &&
-            convolution_seconds(processor, &layer->shape, pass, methods[index], layer->images) <
+            convolution_seconds(processor, &layer->shape, product, methods[index], layer->images) <
                 limit)
-            time_method(processor, layer, pass, methods[index], false);
+            time_method(processor, layer, product, methods[index], false);
 }
 
 int main(int count, char **arguments) {
@@ -151,7 +153,7 @@ int main(int count, char **arguments) {
     for (int option; (option = getopt(count, arguments, "t:p:aw")) != -1;) {
         if (option == 't')
             options.processor.threads = (int)strtol(optarg, NULL, 10);
-        options.passes = option == 'p' ? optarg : options.passes;
+        options.products = option == 'p' ? optarg : options.products;
         options.all |= option == 'a';
         options.thrifts |= option == 'w';
     }
@@ -164,10 +166,10 @@ int main(int count, char **arguments) {
         if (!valid)
             break;
         printf("%s\n", arguments[optind]);
-        for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++)
-            if (strchr(options.passes, "fiw"[pass]) &&
-                !(pass == PASS_INPUT_GRADIENT && layer.shape.pixels.scale))
-                time_pass(&options, &layer, pass);
+        for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++)
+            if (strchr(options.products, "fiw"[product]) &&
+                !(product == PRODUCT_INPUT_GRADIENT && layer.shape.pixels.scale))
+                time_product(&options, &layer, product);
         free(layer.input), free(layer.output), free(layer.weights), free(layer.scales),
             free(layer.winners);
     }

@@ -203,39 +203,39 @@ static double weight_gradient_error(const struct layer *layer, struct convolutio
 }
 
 static void check_method(const struct layer *layer, const struct processor *processor,
-                         enum convolution_pass pass, struct convolution_method method) {
+                         enum convolution_product product, struct convolution_method method) {
     const struct convolution *shape = &layer->shape;
-    int64_t bytes = convolution_workspace(processor, shape, pass, method, layer->images);
-    assert_true(bytes >= convolution_workspace(processor, shape, pass, method, 1));
+    int64_t bytes = convolution_workspace(processor, shape, product, method, layer->images);
+    assert_true(bytes >= convolution_workspace(processor, shape, product, method, 1));
     struct convolution_call call = {processor, shape, method, layer->images, exact_bytes(bytes)};
-    double error = pass == PASS_FORWARD          ? forward_error(layer, call)
-                   : pass == PASS_INPUT_GRADIENT ? input_gradient_error(layer, call)
-                                                 : weight_gradient_error(layer, call);
+    double error = product == PRODUCT_FORWARD          ? forward_error(layer, call)
+                   : product == PRODUCT_INPUT_GRADIENT ? input_gradient_error(layer, call)
+                                                       : weight_gradient_error(layer, call);
     free(call.workspace);
     if (!(error <= TOLERANCE))
-        fail_msg("%s %dx%d, thrift %d, pass %d, %s, %d threads: error %g on %dx%dx%dx%d, %d "
+        fail_msg("%s %dx%d, thrift %d, product %d, %s, %d threads: error %g on %dx%dx%dx%d, %d "
                  "filters of %dx%d",
                  convolution_method_name(method), method.variation.vertical_points,
-                 method.variation.horizontal_points, method.variation.thrift, pass,
+                 method.variation.horizontal_points, method.variation.thrift, product,
                  instruction_set_names[processor->set], processor->threads, error,
                  (int)layer->images, (int)shape->height, (int)shape->width, (int)shape->channels,
                  (int)shape->filters, (int)shape->kernel_height, (int)shape->kernel_width);
 }
 
-// In each pass: the chosen method, and a random variation of every algorithm that applies.
+// For each product: the chosen method, and a random variation of every algorithm that applies.
 static void check_layer(const struct layer *layer, struct processor processor, uint64_t *seed,
                         int runs[ALGORITHM_COUNT]) {
     assert_true(processor_start(&processor));
-    for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++) {
+    for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++) {
         struct convolution_limits limits = {.workspace_bytes = INT64_MAX};
-        check_method(layer, &processor, pass,
-                     convolution_choose(&processor, &layer->shape, pass, layer->images, limits));
+        check_method(layer, &processor, product,
+                     convolution_choose(&processor, &layer->shape, product, layer->images, limits));
         struct convolution_method methods[MOST_METHODS];
-        int count = convolution_methods(&processor, &layer->shape, pass, methods);
+        int count = convolution_methods(&processor, &layer->shape, product, methods);
         for (int first = 0, end = 0; runs && first < count; first = end) {
             while (end < count && methods[end].algorithm == methods[first].algorithm)
                 end++;
-            check_method(layer, &processor, pass, methods[draw_integer(seed, first, end - 1)]);
+            check_method(layer, &processor, product, methods[draw_integer(seed, first, end - 1)]);
             runs[methods[first].algorithm]++;
         }
     }
@@ -244,11 +244,11 @@ static void check_layer(const struct layer *layer, struct processor processor, u
 
 // Every algorithm and tile size, with its largest workspace.
 static void check_every_method(const struct layer *layer, const struct processor *processor) {
-    for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++) {
+    for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++) {
         struct convolution_method methods[MOST_METHODS];
-        int count = convolution_methods(processor, &layer->shape, pass, methods);
+        int count = convolution_methods(processor, &layer->shape, product, methods);
         for (int index = 0; index < count; index += THRIFTS)
-            check_method(layer, processor, pass, methods[index]);
+            check_method(layer, processor, product, methods[index]);
     }
 }
 
@@ -396,7 +396,7 @@ static void a_tie_goes_to_the_first_and_nan_gets_through(void **state) {
         assert_true(processor_start(&processor));
         struct convolution_method method = {.algorithm = DIRECT};
         void *workspace =
-            exact_bytes(convolution_workspace(&processor, &shape, PASS_FORWARD, method, 1));
+            exact_bytes(convolution_workspace(&processor, &shape, PRODUCT_FORWARD, method, 1));
         float output[4];
         uint8_t winners[4];
         convolution_forward(&(struct convolution_call){&processor, &shape, method, 1, workspace},
@@ -417,24 +417,26 @@ static void workspace_is_bounded_and_obeys_its_limit(void **state) {
         same_size(7, 1024, 1024, 3),  same_size(80, 128, 256, 5),
         same_size(3000, 500, 8, 999), same_size(2000000000, 3, 2000000000, 3)};
     for (size_t index = 0; index < sizeof shapes / sizeof shapes[0]; index++) {
-        for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++) {
+        for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++) {
             const struct convolution *shape = &shapes[index];
             for (int threads = 2; threads <= MOST_THREADS; threads *= 32) {
                 struct processor processor = {instruction_set_best(), threads, NULL};
                 struct convolution_method method =
-                    convolution_choose(&processor, shape, pass, 4000000000,
+                    convolution_choose(&processor, shape, product, 4000000000,
                                        (struct convolution_limits){false, INT64_MAX});
-                assert_in_range(convolution_workspace(&processor, shape, pass, method, 4000000000),
-                                1, (20 + 2 * threads) * mebibyte);
-                double seconds = convolution_seconds(&processor, shape, pass, method, 4000000000);
+                assert_in_range(
+                    convolution_workspace(&processor, shape, product, method, 4000000000), 1,
+                    (20 + 2 * threads) * mebibyte);
+                double seconds =
+                    convolution_seconds(&processor, shape, product, method, 4000000000);
                 assert_true(seconds > 1 && isfinite(seconds));
             }
             struct processor processor = {instruction_set_best(), 2, NULL};
             struct convolution_method method = convolution_choose(
-                &processor, shape, pass, 16, (struct convolution_limits){false, 8 * mebibyte});
-            assert_in_range(convolution_workspace(&processor, shape, pass, method, 16), 1,
+                &processor, shape, product, 16, (struct convolution_limits){false, 8 * mebibyte});
+            assert_in_range(convolution_workspace(&processor, shape, product, method, 16), 1,
                             8 * mebibyte);
-            method = convolution_choose(&processor, shape, pass, 16,
+            method = convolution_choose(&processor, shape, product, 16,
                                         (struct convolution_limits){true, INT64_MAX});
             assert_string_equal(convolution_method_name(method), "im2col");
         }

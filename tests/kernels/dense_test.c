@@ -26,14 +26,14 @@ static void work_out(struct layer *layer) {
     }
 }
 
-static struct dense_call call_for(const struct layer *layer, enum convolution_pass pass) {
+static struct dense_call call_for(const struct layer *layer, enum convolution_product product) {
     struct dense_call call = layer->call;
-    call.workspace = exact_bytes(dense_workspace(call.processor, call.shape, pass, call.rows));
+    call.workspace = exact_bytes(dense_workspace(call.processor, call.shape, product, call.rows));
     return call;
 }
 
 static void check_forward(const struct layer *layer) {
-    struct dense_call call = call_for(layer, PASS_FORWARD);
+    struct dense_call call = call_for(layer, PRODUCT_FORWARD);
     int64_t rows = call.rows, outputs = call.shape.outputs;
     float *all = exact_bytes(4 * rows * outputs), *last = exact_bytes(4 * outputs);
     dense_forward(&call, layer->input, layer->weights, layer->bias, all);
@@ -46,7 +46,7 @@ static void check_forward(const struct layer *layer) {
 }
 
 static void check_input_gradient(const struct layer *layer, bool add) {
-    struct dense_call call = call_for(layer, PASS_INPUT_GRADIENT);
+    struct dense_call call = call_for(layer, PRODUCT_INPUT_GRADIENT);
     int64_t count = call.rows * call.shape.inputs;
     float *result = filled_floats(count, add ? START : NAN);
     dense_input_gradient(&call, layer->gradient, layer->weights, result, add);
@@ -55,7 +55,7 @@ static void check_input_gradient(const struct layer *layer, bool add) {
 }
 
 static void check_weight_gradient(const struct layer *layer, int64_t cut) {
-    struct dense_call call = call_for(layer, PASS_WEIGHT_GRADIENT);
+    struct dense_call call = call_for(layer, PRODUCT_WEIGHT_GRADIENT);
     int64_t inputs = call.shape.inputs, outputs = call.shape.outputs;
     float *whole = filled_floats(inputs * outputs, START);
     float *pieces = filled_floats(inputs * outputs, START), *bias = filled_floats(outputs, START);
@@ -115,9 +115,9 @@ static void workspace_is_small_for_any_layer(void **state) {
     (void)state;
     struct processor processor = {instruction_set_best(), 2, NULL};
     struct dense shape = {INT64_MAX, INT64_MAX};
-    for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++) {
-        assert_in_range(dense_workspace(&processor, shape, pass, 4000000000), 1, 2 << 20);
-        assert_true(dense_seconds(&processor, shape, pass, 4000000000) > 1e30);
+    for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++) {
+        assert_in_range(dense_workspace(&processor, shape, product, 4000000000), 1, 2 << 20);
+        assert_true(dense_seconds(&processor, shape, product, 4000000000) > 1e30);
     }
 }
 

@@ -102,7 +102,7 @@ struct arrays {
     const struct layer *layer;
     struct layer_mode mode;
     struct node node;
-    struct convolution_method methods[PASS_COUNT];
+    struct convolution_method methods[PRODUCT_COUNT];
     struct layer_result result;
     float *parameters[MOST_PARAMETERS], *parameter_gradients[MOST_PARAMETERS]; // in memory order
     float *inner_gradient, *statistics;

@@ -134,8 +134,8 @@ static void weight_gradient(const struct call *call) {
 static int64_t workspace(const struct call *call) {
     struct dense shape = pixel_layer(call->node);
     int64_t kernel = 0, rows = call->rows;
-    for (enum convolution_pass pass = 0; pass < PASS_COUNT; pass++)
-        kernel = size_max(kernel, dense_workspace(call->processor, shape, pass, rows));
+    for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++)
+        kernel = size_max(kernel, dense_workspace(call->processor, shape, product, rows));
     int64_t floats =
         size_add(padded_floats(rows, shape.inputs), padded_floats(rows, shape.outputs));
     return size_add(size_multiply(floats, sizeof(float)), kernel);
@@ -145,8 +145,8 @@ static struct cost cost(const struct call *call) {
     const struct node *node = call->node;
     return (struct cost){2 * (double)call->rows * (double)parameter_size(&node->parameters[WEIGHT]),
                          (double)pixel_count(node) * dense_seconds(call->processor,
-                                                                   pixel_layer(node), PASS_FORWARD,
-                                                                   call->rows)};
+                                                                   pixel_layer(node),
+                                                                   PRODUCT_FORWARD, call->rows)};
 }
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
