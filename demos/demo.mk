@@ -15,3 +15,9 @@ FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
 
 $(BUILD)/train_arrays: $(BUILD)/objects/demos/train_arrays.o $(BUILD)/libtensortally.a
 	@$(LINK) $^ $(LIBRARIES) -o $@
+
+# The teaching trainer stands alone: it links nothing of ours.
+$(BUILD)/minimal: $(BUILD)/objects/demos/minimal.o
+	@$(LINK) $^ $(shell $(PKG_CONFIG) --libs openblas zlib) -lm -o $@
+
+check-demos/minimal: $(BUILD)/minimal $(BUILD)/tensortally
