@@ -24,6 +24,7 @@ $(call $(1),$(PREFIX)/share/bash-completion/completions,644,runtime/cli/tensorta
 $(call $(1),$(PREFIX)/share/tensortally/models,644,$(wildcard demos/models/*))
 $(call $(1),$(PREFIX)/share/tensortally,644,demos/train_arrays.c)
 $(call $(1),$(MANUAL),644,README.md LICENSE)
+$(call $(1),$(MANUAL)/demos,644,demos/minimal.c)
 $(foreach folder,$(MANUAL_FOLDERS),$(call $(1),$(MANUAL)/$(folder),644,$(wildcard $(folder)/*.*)) &&) true
 endef
 copy_files   = install -D -m $(2) -t '$(DESTDIR)$(1)' $(3)
