@@ -86,9 +86,11 @@ int text_find_word(const char *word, const char *const *words) {
     return -1;
 }
 
+enum { CASE_BIT = 32 };
+
 // Edits between the words' first letters, in any case; swapping two neighbours is one edit.
 static size_t edit_distance(const char *left, const char *right) {
-    enum { MOST = 48, CASE_BIT = 32 };
+    enum { MOST = 48 };
     size_t rows = strnlen(left, MOST), columns = strnlen(right, MOST), edits[MOST + 1][MOST + 1];
     for (size_t row = 0; row <= rows; row++)
         for (size_t column = 0; column <= columns; column++) {
@@ -109,15 +111,43 @@ static size_t edit_distance(const char *left, const char *right) {
     return edits[rows][columns];
 }
 
-struct short_text text_suggest(const char *word, const char *const *words) {
+static bool abbreviates(const char *start, const char *whole) {
+    size_t length = strlen(start);
+    return length >= 3 && strncasecmp_l(start, whole, length, plain_locale()) == 0;
+}
+
+static bool is_letters(const char *text) {
+    for (; *text; text++)
+        if ((*text | CASE_BIT) < 'a' || (*text | CASE_BIT) > 'z')
+            return false;
+    return true;
+}
+
+// A slip for every three letters is near, up to three slips; otherwise SIZE_MAX. "conv" is near
+// "convolution" too, but not "conv_transpose".
+static size_t distance_if_near(const char *word, const char *known) {
+    enum { EDIT = 100, MOST_SLIPS = 3 };
+    size_t edits = edit_distance(word, known), length = strlen(known);
+    if (edits > 1 &&
+        (abbreviates(word, known) || (abbreviates(known, word) && is_letters(word + length))))
+        return EDIT + edits;
+    return edits <= MOST_SLIPS && 3 * edits <= length + 1 ? EDIT * edits : SIZE_MAX;
+}
+
+static struct short_text list_choices(const char *const *words) {
     struct short_text result = {"there are none"};
+    size_t used = 0;
+    for (int index = 0; words[index] && used < sizeof result.text; index++)
+        used += (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%s",
+                                 index ? ", " : "the choices are ", words[index]);
+    return used < sizeof result.text ? result : (struct short_text){"no known one is like it"};
+}
+
+struct short_text text_suggest(const char *word, const char *const *words) {
+    struct short_text result = list_choices(words);
     size_t least = SIZE_MAX;
     for (; *words; words++) {
-        // "convolution" is nearer to "conv" than its edits say.
-        size_t shared = strnlen(word, strlen(*words));
-        bool begins = shared >= 3 && strncasecmp_l(word, *words, shared, plain_locale()) == 0;
-        size_t edits = edit_distance(word, *words);
-        size_t distance = begins && edits > 1 ? 100 + edits : 100 * edits;
+        size_t distance = distance_if_near(word, *words);
         if (distance < least) {
             least = distance;
             snprintf(result.text, sizeof result.text, "did you mean '%s'?", *words);

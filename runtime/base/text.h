@@ -24,7 +24,7 @@ bool text_same_word(const char *left, const char *right);  // in any letter case
 bool text_ends_with(const char *text, const char *ending); // likewise
 // `words` ends with NULL. The index of `word` in any letter case, or -1.
 int text_find_word(const char *word, const char *const *words);
-// The nearest of `words`, for a message: "did you mean 'conv'?".
+// For a message: "did you mean 'conv'?" if one of `words` is near, or else a short list of them.
 struct short_text text_suggest(const char *word, const char *const *words);
 
 // Calls `visit` with each line of a UTF-8 text file, without its BOM or line end, numbered from 1.

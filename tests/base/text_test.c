@@ -53,6 +53,19 @@ static void the_nearest_word_is_suggested(void **state) {
         assert_contains(text_suggest(cases[index][0], words).text, cases[index][1]);
 }
 
+static void a_far_word_gets_the_choices_instead(void **state) {
+    (void)state;
+    static const char *const words[] = {"conv", "batch", "output", "filters", NULL};
+    static const char *const far[] = {"conv_transpose", "tanh", "multiply", "dilation", "x", ""};
+    for (size_t index = 0; index < COUNT_OF(far); index++)
+        assert_string_equal(text_suggest(far[index], words).text,
+                            "the choices are conv, batch, output, filters");
+    const char *many[101] = {0};
+    for (int index = 0; index < 100; index++)
+        many[index] = formatted("conv%d", index);
+    assert_string_equal(text_suggest("head", many).text, "no known one is like it");
+}
+
 static tly_status collect(void *context, char *line, int number) {
     const char **seen = context;
     *seen = formatted("%s%d:%s|", *seen, number, line);
@@ -79,6 +92,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(sizes_carry_units),
                                        cmocka_unit_test(numbers_read_back_the_same),
                                        cmocka_unit_test(the_nearest_word_is_suggested),
+                                       cmocka_unit_test(a_far_word_gets_the_choices_instead),
                                        cmocka_unit_test(lines_lose_their_bom_and_endings)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
