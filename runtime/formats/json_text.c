@@ -42,7 +42,7 @@ tly_status json_text_parse(const char *text, size_t length, json_t **value) {
     struct source source = {{{"[0.", 3}, {NULL, digits}, {",", 1}, {text, length}, {"]", 1}}, 0};
     json_error_t error;
     errno = 0;
-    json_t *pair = json_load_callback(read_source, &source, JSON_REJECT_DUPLICATES, &error);
+    json_t *pair = json_load_callback(read_source, &source, 0, &error);
     *value = json_array_size(pair) == 2 ? json_incref(json_array_get(pair, 1)) : NULL;
     tly_status status = *value ? TLY_OK
                         : pair ? FAIL(TLY_INVALID, "more follows its end")

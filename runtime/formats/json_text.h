@@ -6,7 +6,7 @@
 
 #include "tensortally.h"
 
-// Refuses repeated keys. TLY_INVALID leaves the parser's message, for the caller to add to.
+// A repeated key has its last value. TLY_INVALID leaves the parser's message, to be added to.
 tly_status json_text_parse(const char *text, size_t length, json_t **value);
 
 #endif

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/darknet.h"
+#include "formats/foreign.h"
 #include "graph/graph.h"
 #include "ops/operation.h"
 
@@ -64,6 +65,8 @@ tly_status tly_graph_load(const char *path, tly_graph **graph) {
     TRY(tly_graph_create(graph));
     tly_status status =
         path ? read_model(*graph, path) : FAIL(TLY_INVALID, "no model file is named");
+    if (status == TLY_INVALID && path)
+        foreign_explain(path, WANTED_MODEL);
     if (status != TLY_OK) {
         tly_graph_free(*graph);
         *graph = NULL;

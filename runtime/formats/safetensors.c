@@ -10,6 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "formats/foreign.h"
 #include "formats/json_text.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
@@ -22,10 +23,11 @@ static const struct {
     const char *name;
     int bits;
 } types[] = {
-    {"U8", 8},      {"I8", 8},      {"U16", 16},    {"I16", 16},    {"U32", 32},
-    {"I32", 32},    {"I64", 64},    {"F16", 16},    {"BF16", 16},   {"F32", 32},
-    {"F64", 64},    {"U64", 64},    {"BOOL", 8},    {"C64", 64},    {"F8_E5M2", 8},
-    {"F8_E4M3", 8}, {"F8_E8M0", 8}, {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F4", 4},
+    {"U8", 8},          {"I8", 8},          {"U16", 16},    {"I16", 16},    {"U32", 32},
+    {"I32", 32},        {"I64", 64},        {"F16", 16},    {"BF16", 16},   {"F32", 32},
+    {"F64", 64},        {"U64", 64},        {"BOOL", 8},    {"C64", 64},    {"F8_E5M2", 8},
+    {"F8_E4M3", 8},     {"F8_E8M0", 8},     {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F4", 4},
+    {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8},
 };
 
 const char *stored_type_name(enum stored_type type) {
@@ -58,6 +60,20 @@ int64_t stored_bytes(const struct stored_tensor *tensor) {
 
 // ---- The header ----
 
+// No layer has more than MOST_STORED_AXES, so any further ones are folded into the last.
+static tly_status parse_shape(const json_t *shape, struct stored_tensor *tensor) {
+    for (size_t axis = 0; axis < json_array_size(shape); axis++) {
+        const json_t *extent = json_array_get(shape, axis);
+        if (!json_is_integer(extent) || json_integer_value(extent) < 0)
+            return FAIL(TLY_INVALID, "has a dimension that is not a count");
+        if (tensor->rank < MOST_STORED_AXES)
+            tensor->shape[tensor->rank++] = 1;
+        int64_t *last = &tensor->shape[tensor->rank - 1];
+        *last = size_multiply(*last, json_integer_value(extent));
+    }
+    return TLY_OK;
+}
+
 static tly_status parse_tensor(json_t *entry, int64_t data_start, struct stored_tensor *tensor) {
     const char *type_name = NULL;
     json_t *shape = NULL;
@@ -75,15 +91,7 @@ static tly_status parse_tensor(json_t *entry, int64_t data_start, struct stored_
         return FAIL(TLY_INVALID, "has the unknown dtype '%s'", type_name);
     tensor->type = (enum stored_type)type;
 
-    if (json_array_size(shape) > MOST_STORED_AXES)
-        return FAIL(TLY_INVALID, "has more than %d dimensions", MOST_STORED_AXES);
-    tensor->rank = (int)json_array_size(shape);
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        const json_t *extent = json_array_get(shape, (size_t)axis);
-        tensor->shape[axis] = json_integer_value(extent);
-        if (!json_is_integer(extent) || tensor->shape[axis] < 0)
-            return FAIL(TLY_INVALID, "has a dimension that is not a count");
-    }
+    TRY(parse_shape(shape, tensor));
     tensor->count = count_values(tensor);
     if (begin < 0 || end < begin || end - begin != stored_bytes(tensor))
         return FAIL(TLY_INVALID, "is %s %s, which does not fill bytes %lld to %lld", type_name,
@@ -151,38 +159,53 @@ static tly_status check_packing(struct safetensors *file, int64_t data_start, in
     return TLY_OK;
 }
 
+// A C string cannot hold a NUL, so in names and metadata it becomes U+FFFD.
+static void replace_nuls(char *text, int64_t length) {
+    static const char nul[] = {'\\', 'u', '0', '0', '0', '0'}, other[] = {'F', 'F', 'F', 'D'};
+    for (int64_t at = 0; at + (int64_t)sizeof nul <= length; at += text[at] == '\\' ? 2 : 1)
+        if (memcmp(text + at, nul, sizeof nul) == 0)
+            memcpy(text + at + 2, other, sizeof other);
+}
+
 static tly_status parse_json(struct safetensors *file, char *text, int64_t length) {
     TRY(file_read_at(file->descriptor, file->path, LENGTH_BYTES, length, text));
+    replace_nuls(text, length);
     tly_status status = json_text_parse(text, (size_t)length, &file->header);
     return status == TLY_INVALID
                ? FAIL(status, "%s: the header is not valid JSON: %s", file->path, tly_error())
                : status;
 }
 
+int64_t safetensors_header_bytes(const void *opening) {
+    int64_t length;
+    memcpy(&length, opening, LENGTH_BYTES);
+    char first = ((const char *)opening)[LENGTH_BYTES];
+    return first && strchr("{ \t\r\n", first) && length > 0 && length <= UINT32_MAX ? length : 0;
+}
+
 static tly_status read_header(struct safetensors *file) {
     int64_t size = 0;
     TRY(file_open(file->path, &file->descriptor, &size));
-    struct {
-        int64_t length;
-        char opening;
-    } start = {0};
+    char opening[LENGTH_BYTES + 1] = "";
     if (size > LENGTH_BYTES)
-        TRY(file_read_at(file->descriptor, file->path, 0, LENGTH_BYTES + 1, &start));
-    if (start.opening != '{' || start.length <= 0 || start.length > UINT32_MAX)
-        return FAIL(TLY_INVALID, "%s: is %s", file->path,
-                    size ? "not a safetensors file" : "empty");
-    if (start.length > size - LENGTH_BYTES)
+        TRY(file_read_at(file->descriptor, file->path, 0, sizeof opening, opening));
+    int64_t length = safetensors_header_bytes(opening);
+    if (length == 0) {
+        error_set("%s: is %s", file->path, size ? "not a safetensors file" : "empty");
+        return foreign_explain(file->path, WANTED_WEIGHTS);
+    }
+    if (length > size - LENGTH_BYTES)
         return FAIL(TLY_INVALID, "%s: the file is cut short inside its header", file->path);
-    if (start.length > MOST_HEADER_BYTES)
+    if (length > MOST_HEADER_BYTES)
         return FAIL(TLY_INVALID, "%s: the header is larger than the limit of %d MiB", file->path,
                     MOST_HEADER_BYTES >> 20);
 
-    char *text = malloc((size_t)start.length);
-    tly_status status = text ? parse_json(file, text, start.length) : OUT_OF_MEMORY();
+    char *text = malloc((size_t)length);
+    tly_status status = text ? parse_json(file, text, length) : OUT_OF_MEMORY();
     free(text);
     TRY(status);
-    TRY(parse_entries(file, LENGTH_BYTES + start.length));
-    return check_packing(file, LENGTH_BYTES + start.length, size);
+    TRY(parse_entries(file, LENGTH_BYTES + length));
+    return check_packing(file, LENGTH_BYTES + length, size);
 }
 
 tly_status safetensors_open(const char *path, struct safetensors *file) {

@@ -47,6 +47,8 @@ struct safetensors {
     int64_t tensor_count;
 };
 
+// The header's length, from a file's first nine bytes; 0 if they are not this format's.
+int64_t safetensors_header_bytes(const void *opening);
 // Checks that the tensors fill the file exactly. Every message names the file.
 tly_status safetensors_open(const char *path, struct safetensors *file);
 void safetensors_close(struct safetensors *file); // harmless if zeroed, or if opening failed

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "formats/checkpoint.h"
 #include "tests/support/test.h"
 
 static const char *file_of(const char *header, const void *values, size_t bytes) {
@@ -76,6 +77,38 @@ static void reads_back_what_it_wrote(void **state) {
     json_decref(metadata);
 }
 
+// The format's own library opens each of these.
+static void opens_unusual_headers(void **state) {
+    (void)state;
+#define VALUE TENSOR("a", "F32", "1", "0,4")
+    static const struct {
+        const char *header;
+        size_t bytes;
+    } cases[] = {
+        {" {" VALUE "}", 4},
+        {"\n\t\r {" VALUE "}\n", 4},
+        {"{" VALUE "," VALUE "}", 4},
+        {"{\"__metadata__\":{\"b\\u0000\":\"\\u0000\",\"c\":\"\",\"c\":\"\"}," VALUE "}", 4},
+        {"{" VALUE "," TENSOR("b", "F8_E4M3FNUZ", "2", "4,6") "}", 6},
+        {"{" VALUE "," TENSOR("b", "F8_E5M2FNUZ", "2", "4,6") "}", 6},
+        {"{" VALUE "," TENSOR("b", "U8", "1,1,1,1,1,1,1,1,2,2", "4,8") "}", 8},
+    };
+    struct safetensors file;
+    for (size_t index = 0; index < COUNT_OF(cases); index++) {
+        float value = 0;
+        const char *path = file_of(cases[index].header, (float[2]){1.5F}, cases[index].bytes);
+        assert_int_equal(checkpoint_header_bytes(path), strlen(cases[index].header));
+        assert_ok(safetensors_open(path, &file));
+        assert_ok(safetensors_read_floats(&file, safetensors_find(&file, "a"), 0, 1, &value));
+        assert_true(value == 1.5F);
+        safetensors_close(&file);
+    }
+    assert_ok(safetensors_open(file_of("{\"__metadata__\":{\"b\":\"\\\\u0000 \\u0000\"}}", NULL, 0),
+                               &file));
+    assert_string_equal(json_string_value(json_object_get(file.metadata, "b")), "\\u0000 \uFFFD");
+    safetensors_close(&file);
+}
+
 static void refuses_bad_headers(void **state) {
     (void)state;
     static const struct {
@@ -91,12 +124,12 @@ static void refuses_bad_headers(void **state) {
         {"{" TENSOR("a", "F32", "-1", "0,4") "}", 4, "not a count"},
         {"{" TENSOR("a", "F32", "2", "0,4") "}", 4, "does not fill"},
         {"{" TENSOR("a", "F32", "4294967296,4294967296", "0,0") "}", 0, "does not fill"},
-        {"{" TENSOR("a", "U8", "1,1,1,1,1,1,1,1,1", "0,1") "}", 1, "dimensions"},
+        {"{" TENSOR("a", "U8\\u0000", "1", "0,1") "}", 1, "unknown dtype"},
         {"{" TENSOR("a", "F32", "1", "0,4") "}", 3, "cut short"},
         {"{" TENSOR("a", "F32", "1", "0,4") "}", 5, "too long"},
         {"{" TENSOR("a", "F32", "1", "4,8") "}", 8, "gap"},
         {"{" TENSOR("a", "F32", "1", "0,4") "," TENSOR("b", "F32", "1", "2,6") "}", 6, "overlaps"},
-        {"{" TENSOR("a", "F32", "1", "0,4") "," TENSOR("a", "F32", "1", "4,8") "}", 8, "duplicate"},
+        {"{" TENSOR("a", "F32", "1", "0,4") "," TENSOR("a", "F32", "1", "4,8") "}", 8, "gap"},
     };
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
         struct safetensors file;
@@ -112,6 +145,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(converts_every_floating_type),
         cmocka_unit_test(reads_back_what_it_wrote),
+        cmocka_unit_test(opens_unusual_headers),
         cmocka_unit_test(refuses_bad_headers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

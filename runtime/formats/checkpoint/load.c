@@ -36,15 +36,11 @@ static struct opening read_opening(const char *path) {
     return opening;
 }
 
-static bool opens_safetensors(struct opening opening) {
-    return (opening.words[2] & 0xFF) == '{';
-}
-
 // Darknet's backbones and backups have names such as darknet19.conv.23, so the contents come first.
 static bool holds_darknet_weights(const char *path) {
     struct opening opening = read_opening(path);
     const uint32_t *words = opening.words;
-    return !opens_safetensors(opening) &&
+    return !safetensors_header_bytes(&opening) &&
            (names_darknet_weights(path) ||
             (words[0] < 10 && words[1] < 10 && words[2] < 10 && (words[0] || words[1])));
 }
@@ -229,8 +225,8 @@ tly_status tly_session_load(tly_session *session, const char *path, const char *
 
 int64_t checkpoint_header_bytes(const char *path) {
     struct opening opening = read_opening(path);
-    return opens_safetensors(opening) && opening.words[0] <= MOST_HEADER_BYTES ? opening.words[0]
-                                                                               : 0;
+    int64_t length = safetensors_header_bytes(&opening);
+    return length <= MOST_HEADER_BYTES ? length : 0;
 }
 
 bool checkpoint_keeps_format(const char *path) {

@@ -9,6 +9,25 @@
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"
 #include "formats/file_order.h"
+#include "trace/utf8.h"
+
+// A checkpoint's header is JSON, and holds every layer's name.
+static tly_status check_names(const tly_graph *graph, const char *path) {
+    for (tly_node index = 0; index < graph->node_count && !names_darknet_weights(path); index++) {
+        const struct node *node = graph->nodes[index];
+        const char *rest = node->name;
+        while (*rest && utf8_character_length(rest))
+            rest += utf8_character_length(rest);
+        if (!*rest)
+            continue;
+        error_set("the name that begins '%.*s' is not UTF-8, so %s cannot hold it",
+                  (int)(rest - node->name), node->name, path);
+        if (graph->path && node->line > 0)
+            error_set("%s:%d: %s; save the model as UTF-8", graph->path, node->line, tly_error());
+        return TLY_INVALID;
+    }
+    return TLY_OK;
+}
 
 // An update can overflow one step before the loss shows it; that must not replace a good file.
 static tly_status check_finite(tly_session *session, const struct checkpoint_entry *entry,
@@ -95,6 +114,7 @@ tly_status tly_session_save(tly_session *session, const char *path) {
         return FAIL(TLY_INVALID, "%s: not saved, since 'dense classes' has no size yet", path);
     if (session_check_whole(session) != TLY_OK)
         return FAIL(TLY_FAILED, "%s: not saved, since %s", path, tly_error());
+    TRY(check_names(session_graph(session), path));
     struct saving saving = {.session = session};
     TRY(checkpoint_entries(session_graph(session), &saving.entries, &saving.count));
     tly_status status = save(&saving, path);
@@ -105,5 +125,6 @@ tly_status tly_session_save(tly_session *session, const char *path) {
 tly_status checkpoint_try_path(const char *path, const tly_graph *graph) {
     if (names_darknet_weights(path))
         TRY(darknet_check_savable(graph));
+    TRY(check_names(graph, path));
     return atomic_file_try(path);
 }
