@@ -1,9 +1,45 @@
 #include "kernels/blas.h"
 
 #include <cblas.h>
+#include <pthread.h>
+#include <sys/mman.h>
 #include <time.h>
 
+// One at a time, as OpenBLAS asks: the system may refuse their sum as a single mapping.
+bool blas_has_room(int threads) {
+    if (threads == 0)
+        return true;
+    void *buffer = mmap(NULL, BLAS_MAPPED_BYTES_PER_THREAD, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (buffer == MAP_FAILED)
+        return false;
+    bool room = blas_has_room(threads - 1);
+    munmap(buffer, BLAS_MAPPED_BYTES_PER_THREAD);
+    return room;
+}
+
+// A serial build hands out its buffers without a lock, so two threads may get the same one.
+bool blas_is_thread_safe(void) {
+    return openblas_get_parallel() != OPENBLAS_SEQUENTIAL;
+}
+
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+
+static void take_turn(void) {
+    pthread_mutex_lock(&turn);
+}
+
+static void end_turn(void) {
+    pthread_mutex_unlock(&turn);
+}
+
+static void keep_fork_between_turns(void) {
+    pthread_atfork(take_turn, end_turn, end_turn);
+}
+
 void blas_prepare(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, keep_fork_between_turns);
     openblas_set_num_threads(1);
 }
 
@@ -13,10 +49,15 @@ const char *blas_core_name(void) {
 
 void blas_multiply(int64_t rows, int64_t columns, int64_t depth, struct blas_matrix left,
                    struct blas_matrix right, float *result, int64_t result_stride, bool add) {
+    bool alone = !blas_is_thread_safe();
+    if (alone)
+        take_turn();
     cblas_sgemm(CblasRowMajor, left.transposed ? CblasTrans : CblasNoTrans,
                 right.transposed ? CblasTrans : CblasNoTrans, (int)rows, (int)columns, (int)depth,
                 1, left.values, (int)left.stride, right.values, (int)right.stride, add ? 1 : 0,
                 result, (int)result_stride);
+    if (alone)
+        end_turn();
 }
 
 static double seconds_now(void) {

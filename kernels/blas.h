@@ -13,6 +13,11 @@ enum { BLAS_LONGEST_SIDE = 256 };
 // it cannot map the address space.
 enum { BLAS_MAPPED_BYTES_PER_THREAD = 129 << 20, BLAS_RESIDENT_BYTES_PER_THREAD = 768 << 10 };
 
+// Whether the system would grant those mappings now.
+bool blas_has_room(int threads);
+// False for a serial build of OpenBLAS, whose products must take turns.
+bool blas_is_thread_safe(void);
+
 // Sets OpenBLAS to one thread, for the whole process. Call it before the first product.
 void blas_prepare(void);
 const char *blas_core_name(void); // the kernels that OpenBLAS picked, such as "Zen"

@@ -92,6 +92,7 @@ struct thread_team {
     atomic_int threads;
     thread_job *job; // NULL tells the workers to leave
     void *context;
+    pid_t process;
     struct worker workers[MOST_THREADS];
 };
 
@@ -164,6 +165,7 @@ bool processor_start(struct processor *processor) {
     if (!team)
         return false;
     processor->team = team;
+    team->process = getpid();
     atomic_store(&team->threads, processor->threads);
     int started = start_workers(team, processor->threads);
     if (started == processor->threads)
@@ -173,14 +175,18 @@ bool processor_start(struct processor *processor) {
     return false;
 }
 
+bool processor_is_running(const struct processor *processor) {
+    return processor->team && processor->team->process == getpid();
+}
+
 void processor_stop(struct processor *processor) {
     struct thread_team *team = processor->team;
-    if (!team)
-        return;
-    team->job = NULL;
-    meet(team);
-    for (int thread = 1; thread < atomic_load(&team->threads); thread++)
-        pthread_join(team->workers[thread].handle, NULL);
+    if (processor_is_running(processor)) {
+        team->job = NULL;
+        meet(team);
+        for (int thread = 1; thread < atomic_load(&team->threads); thread++)
+            pthread_join(team->workers[thread].handle, NULL);
+    }
     free(team);
     processor->team = NULL;
 }

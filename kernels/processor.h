@@ -22,6 +22,8 @@ struct processor {
 
 bool processor_start(struct processor *processor); // false if memory or threads ran out
 void processor_stop(struct processor *processor);  // harmless if never started
+// Started, and by this process: a child of fork inherits the team but not its threads.
+bool processor_is_running(const struct processor *processor);
 
 // Runs job(context, thread, threads) once on each thread, the caller being thread 0, with denormal
 // numbers flushed to zero. The caller's floating-point mode is restored afterwards.

@@ -22,6 +22,7 @@ struct trace_writer *trace_writer_create(int descriptor, enum trace_syntax synta
     if (syntax == SYNTAX_NATIVE) {
         put_native_header(&writer->output);
         flush_output(&writer->output);
+        writer->output.exclusive = true;
     } else {
         tzset(); // loading the time zone allocates, so it must not wait for the first record
     }

@@ -4,14 +4,16 @@
 
 #include <stdint.h>
 
-int machine_cores(void); // those that this process may run on
+int machine_cores(void); // those that this process may run on, within its cgroup's quota
 
 // The smaller of the cgroup's limit and the machine's memory. It is steady, so shares refer to it.
 int64_t machine_memory_limit(void);
-// The limit, or what the machine has available now plus what we hold, if that is less.
+// What we hold, plus what the machine and the cgroup both have left now.
 int64_t machine_memory_available(void);
 // What `ulimit -v` and `ulimit -d` leave for new mappings; TOO_LARGE without a limit.
 int64_t machine_address_space_left(void);
+// What strict overcommit leaves for them, whether they are touched or not; otherwise TOO_LARGE.
+int64_t machine_commit_left(void);
 
 int64_t machine_resident_bytes(void);
 int64_t machine_peak_resident_bytes(void);

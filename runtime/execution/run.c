@@ -27,8 +27,9 @@ void stop_threads(tly_session *session) {
 }
 
 static tly_status start_once(struct processor *processor, struct processor wanted) {
-    if (processor->threads > 0)
+    if (processor_is_running(processor))
         return TLY_OK;
+    processor_stop(processor);
     if (!processor_start(&wanted))
         return FAIL(TLY_NO_MEMORY, "there is no room for %d threads", wanted.threads);
     *processor = wanted;
@@ -51,10 +52,10 @@ static tly_status start_blas(tly_session *session, const struct plan *plan) {
         return TLY_OK;
     // OpenBLAS would wait for this room for ever.
     int64_t bytes = (int64_t)threads * BLAS_MAPPED_BYTES_PER_THREAD;
-    if (machine_address_space_left() < bytes)
+    if (machine_commit_left() < bytes || !blas_has_room(threads))
         return FAIL(TLY_NO_MEMORY,
                     "OpenBLAS needs %lld bytes of address space for %d threads, which `ulimit -v` "
-                    "does not leave",
+                    "or strict overcommit does not leave",
                     (long long)bytes, threads);
     blas_prepare();
     session->blas_threads = threads;

@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/huge_pages.h"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -47,10 +48,12 @@ tly_status pool_resize(struct pool *pool, int64_t bytes, const struct processor 
         madvise(base, (size_t)bytes, MADV_HUGEPAGE);
         int64_t page = sysconf(_SC_PAGESIZE), old = divide_up(pool->bytes, page);
         struct new_pages pages = {base + old * page, divide_up(bytes, page) - old, page};
-        if (processor->team)
+        huge_pages_make_exception(true);
+        if (processor_is_running(processor))
             processor_run(processor, touch_pages, &pages);
         else
             touch_pages(&pages, 0, 1);
+        huge_pages_make_exception(false);
     }
     *pool = (struct pool){base, bytes};
     return TLY_OK;

@@ -7,7 +7,17 @@
 
 #include "trace/utf8.h"
 
+static bool may_write(struct output *output) {
+    if (!output->exclusive)
+        return true;
+    pid_t process = getpid();
+    output->owner = output->owner ? output->owner : process;
+    return output->owner == process;
+}
+
 int flush_output(struct output *output) {
+    if (output->used > 0 && !may_write(output))
+        output->used = 0;
     for (size_t done = 0; done < output->used && !output->error;) {
         ssize_t written = write(output->descriptor, output->buffer + done, output->used - done);
         if (written >= 0)

@@ -3,15 +3,19 @@
 #ifndef TRACE_WRITE_OUTPUT_H
 #define TRACE_WRITE_OUTPUT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/types.h>
 
 #include "trace/snippet.h"
 
 struct output {
     int descriptor;
-    int error; // the errno of the first write that failed; later text is dropped
+    int error;      // the errno of the first write that failed; later text is dropped
+    bool exclusive; // to the first process that writes: a child of fork has the descriptor too
+    pid_t owner;
     size_t used;
     char buffer[16384];
 };

@@ -5,6 +5,8 @@
 enum { CblasRowMajor, CblasNoTrans, CblasTrans };
 
 #define openblas_set_num_threads(threads) ((void)(threads))
+#define OPENBLAS_SEQUENTIAL 0
+#define openblas_get_parallel() 1
 #define openblas_get_corename() "none"
 
 static inline void cblas_sgemm(int order, int left_way, int right_way, int rows, int columns,
