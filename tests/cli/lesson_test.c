@@ -1,6 +1,8 @@
 // Runs the commands of docs/lesson.md and holds its figures to what they print.
 #include <ctype.h>
+#include <math.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,13 +26,20 @@ static const char *run(const char *command) {
     return squeezed(outcome.output);
 }
 
-// Reads "1,638,400" and moves past it.
-static int64_t take_number(const char **text) {
-    int64_t value = 0;
-    for (; isdigit((unsigned char)**text) || (**text == ',' && isdigit((unsigned char)(*text)[1]));
-         ++*text)
-        value = **text == ',' ? value : value * 10 + (**text - '0');
-    return value;
+// Reads "1,638,400" or "20.75" and moves past it.
+static double take_number(const char **text) {
+    double value = 0, scale = 1;
+    bool fraction = false;
+    for (; isdigit((unsigned char)**text) ||
+           ((**text == ',' || **text == '.') && isdigit((unsigned char)(*text)[1]));
+         ++*text) {
+        if (isdigit((unsigned char)**text)) {
+            value = value * 10 + (**text - '0');
+            scale *= fraction ? 10 : 1;
+        }
+        fraction |= **text == '.';
+    }
+    return value / scale;
 }
 
 static bool take(const char **text, const char *word) {
@@ -39,21 +48,34 @@ static bool take(const char **text, const char *word) {
     return found;
 }
 
-// Checks each "2 × 3 × 4 = 24" in a line, and returns how many there were.
-static int check_products(const char *line) {
+// Checks each "2 × 3 × 4 = 24" and "2 + 0.5 = 2.5" in a line, and returns how many there were.
+static int check_arithmetic(const char *line) {
     int count = 0;
     while (*(line += strcspn(line, "0123456789"))) {
-        int64_t product = take_number(&line);
-        int factors = 1;
-        for (; take(&line, " × "); factors++)
-            product *= take_number(&line);
-        if (factors > 1 && take(&line, " = ")) {
-            take(&line, "**");
-            assert_int_equal(take_number(&line), product);
+        double result = take_number(&line);
+        int terms = 1;
+        for (; take(&line, " × "); terms++)
+            result *= take_number(&line);
+        for (; take(&line, " + "); terms++)
+            result += take_number(&line);
+        if (terms > 1 && take(&line, " = ")) {
+            assert_true(fabs(take_number(&line) - result) < 1e-6);
             count++;
         }
     }
     return count;
+}
+
+static double number_after(const char *text, const char *words) {
+    assert_contains(text, words);
+    text = strstr(text, words) + strlen(words);
+    return take_number(&text);
+}
+
+// The lesson promises 10%. Its own examples should do better than that.
+static void assert_near(double mebibytes, double bytes) {
+    if (fabs(mebibytes * 1024 * 1024 / bytes - 1) > 0.05)
+        fail_msg("the lesson has %g MiB for %.0f bytes", mebibytes, bytes);
 }
 
 // A figure in bold must have been printed. Returns how many there were.
@@ -69,34 +91,67 @@ static int check_bold_figures(char *line, const char *printed) {
 }
 
 // A `text` block quotes the `sh` block before it, and a part's prose quotes any of that part's.
+// An "Estimate:" is of the peak that the next command plans.
 static void the_lesson_quotes_what_its_commands_print(void **state) {
     (void)state;
-    assert_int_equal(shell("ln -s $PWD/demos $SCRATCH/demos").status, 0);
     char *rest = (char *)formatted("%s", file_contents("docs/lesson.md", NULL));
     const char *fence = NULL, *block_output = "", *part_output = "";
-    int commands = 0, quotations = 0, figures = 0, products = 0;
+    int commands = 0, quotations = 0, figures = 0, sums = 0, estimates = 0;
+    double estimate = 0;
     for (char *line; (line = strsep(&rest, "\n"));) {
         if (strncmp(line, "```", 3) == 0) {
             fence = fence ? NULL : line + 3;
             block_output = fence && strcmp(fence, "sh") == 0 ? "" : block_output;
         } else if (!fence) {
             part_output = strncmp(line, "## ", 3) == 0 ? "" : part_output;
-            products += check_products(line);
+            estimate = strncmp(line, "Estimate:", 9) == 0 ? number_after(line, " = ") : estimate;
+            sums += check_arithmetic(line);
             figures += check_bold_figures(line, part_output);
         } else if (strcmp(fence, "sh") == 0) {
             const char *output = run(line);
             block_output = formatted("%s%s", block_output, output);
             part_output = formatted("%s%s", part_output, output);
             commands++;
+            if (estimate > 0) {
+                assert_near(estimate, number_after(output, "The tensor peak, "));
+                estimate = 0;
+                estimates++;
+            }
         } else if (strcmp(fence, "text") == 0) {
             assert_contains(block_output, squeezed(line));
             quotations++;
         }
     }
-    assert_true(commands > 0 && quotations > 0 && figures > 0 && products > 0);
+    assert_true(commands > 0 && quotations > 0 && figures > 0 && sums > 0);
+    assert_int_equal(estimates, 3);
+}
+
+static void the_walk_backward_is_the_plans(void **state) {
+    (void)state;
+    run("tensortally plan demos/lesson/residual.net --policy last-use --threads 1 --trace walk");
+    const char *row = strstr(file_contents("docs/lesson.md", NULL), "| backward step |");
+    assert_non_null(row);
+    int rows = 0;
+    for (const char *end = strstr(row, "\n\n"); (row = strstr(row + 1, "\n| `")) && row < end;
+         rows++) {
+        char layer[32], total[32];
+        assert_int_equal(sscanf(row, " | `%31[^`]` |%*[^|]|%*[^|]| %31s", layer, total), 2);
+        const char *live =
+            run(formatted("tensortally trace live walk --op %s --phase backward", layer));
+        assert_near(strtod(total, NULL), number_after(live, "("));
+    }
+    assert_true(rows > 0);
+}
+
+static int link_demos(void **state) {
+    (void)state;
+    return shell("ln -s $PWD/demos $SCRATCH/demos").status;
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_lesson_quotes_what_its_commands_print)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_lesson_quotes_what_its_commands_print),
+        cmocka_unit_test(the_walk_backward_is_the_plans),
+    };
+    return cmocka_run_group_tests(tests, link_demos, NULL);
 }
