@@ -9,10 +9,11 @@ struct settings {
     struct shape shape;
     struct numbers mean, deviation;
     int resize;
+    int64_t level;
     float scale[MOST_NUMBERS], shift[MOST_NUMBERS]; // worked out by configure()
 };
 
-static const char *const resize_words[] = {"stretch", "crop", "refuse", NULL};
+static const char *const resize_words[] = {"stretch", "crop", "refuse", "window", "tiles", NULL};
 
 static const struct attribute attributes[] = {
     {SETTING("shape", ATTRIBUTE_SHAPE, struct settings, shape), .least = 1, .most = LARGEST_EXTENT,
@@ -21,11 +22,21 @@ static const struct attribute attributes[] = {
     {SETTING("std", ATTRIBUTE_NUMBERS, struct settings, deviation), "1", 1e-6, 1e6},
     {SETTING("resize", ATTRIBUTE_CHOICE, struct settings, resize), "stretch",
      .words = resize_words},
+    {SETTING("level", ATTRIBUTE_INTEGER, struct settings, level), "0", 0, 31},
     {0},
 };
 
 enum input_resize input_resize(const struct node *input) {
     return (enum input_resize)((const struct settings *)input->settings)->resize;
+}
+
+int input_level(const struct node *input) {
+    return (int)((const struct settings *)input->settings)->level;
+}
+
+struct pixel_scale input_scale(const struct node *input) {
+    const struct settings *settings = input->settings;
+    return (struct pixel_scale){settings->scale, settings->shift};
 }
 
 static tly_status check_count(const char *key, const struct numbers *numbers, int64_t channels) {
@@ -73,7 +84,7 @@ static bool fold(const struct node *node, struct fusion *contribution) {
     const struct settings *settings = node->settings;
     if (settings->shape.channels > MOST_NUMBERS)
         return false;
-    contribution->pixels = (struct pixel_scale){settings->scale, settings->shift};
+    contribution->pixels = input_scale(node);
     return true;
 }
 

@@ -4,8 +4,17 @@
 
 #include "ops/node.h"
 
-enum input_resize { INPUT_STRETCH, INPUT_CROP, INPUT_REFUSE };
+enum input_resize { INPUT_STRETCH, INPUT_CROP, INPUT_REFUSE, INPUT_WINDOW, INPUT_TILES };
+
+static inline bool keeps_scale(enum input_resize resize) {
+    return resize == INPUT_WINDOW || resize == INPUT_TILES;
+}
 
 enum input_resize input_resize(const struct node *input);
+int input_level(const struct node *input); // of a TIFF's pyramid
+
+// What the layer does to an 8-bit sample of channel c: sample * scale[c] + shift[c]. Channels past
+// MOST_NUMBERS are treated as the first.
+struct pixel_scale input_scale(const struct node *input);
 
 #endif

@@ -90,6 +90,28 @@ static void cifar_planes_become_pixels(void **state) {
     assert_data_refused(request, "test_batch.bin: record 1 has the label 200");
 }
 
+static void cifar_100_gives_its_fine_labels(void **state) {
+    (void)state;
+    enum { AREA = 32 * 32 };
+    uint8_t records[2][2 + 3 * AREA] = {{19, 29}, {11, 99}};
+    records[1][2] = 7;
+    records[1][2 + 3 * AREA - 1] = 9;
+    scratch_bytes("hundred/test.bin", records, sizeof records[0]);
+    const char *paths[] = {scratch_bytes("hundred/train.bin", records, sizeof records),
+                           scratch_path("hundred")};
+    for (int index = 0; index < 2; index++) {
+        struct dataset *dataset =
+            prepared((struct dataset_request){.path = paths[index], .shape = {32, 32, 3}});
+        assert_string_equal(dataset_describe(dataset).text, "2 images in 100 classes");
+        assert_int_equal(dataset_label(dataset, 0), 29);
+        assert_int_equal(dataset->has_test_files, index);
+        uint8_t pixels[AREA][3];
+        read_into(dataset, 1, pixels);
+        assert_true(pixels[0][0] == 7 && pixels[AREA - 1][2] == 9);
+        dataset_close(dataset);
+    }
+}
+
 static void safetensors_has_bytes_floats_and_bags(void **state) {
     (void)state;
     struct dataset_request request = {.path = "tests/data/fixtures/bags.safetensors",
@@ -151,6 +173,7 @@ int main(void) {
         cmocka_unit_test(idx_is_the_same_gzipped_or_not),
         cmocka_unit_test(bad_idx_is_named),
         cmocka_unit_test(cifar_planes_become_pixels),
+        cmocka_unit_test(cifar_100_gives_its_fine_labels),
         cmocka_unit_test(safetensors_has_bytes_floats_and_bags),
         cmocka_unit_test(synthetic_is_seeded_and_any_size),
     };

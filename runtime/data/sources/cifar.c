@@ -1,45 +1,79 @@
-// CIFAR-10's binary batches: records of a label and three planes, with no header.
+// CIFAR's binary files: records of labels and three planes, with no header. Of CIFAR-100's two
+// labels, the second and finer one is used.
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "data/sources/records.h"
 
-enum { SIDE = 32, RECORD_BYTES = 1 + 3 * SIDE * SIDE, MOST_BATCHES = 5, CLASSES = 10 };
+enum { SIDE = 32, IMAGE_BYTES = 3 * SIDE * SIDE, MOST_BATCHES = 5, MOST_NAMES = 100 };
 
-#define TEST_BATCH "%s/test_batch.bin"
-#define TRAINING_BATCH "%s/data_batch_%d.bin"
+static const struct edition {
+    const char *name;
+    int label_bytes, classes;
+    const char *training[MOST_BATCHES], *test, *names;
+} editions[] = {
+    {"CIFAR-10",
+     1,
+     10,
+     {"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin",
+      "data_batch_5.bin"},
+     "test_batch.bin",
+     "batches.meta.txt"},
+    {"CIFAR-100", 2, MOST_NAMES, {"train.bin"}, "test.bin", "fine_label_names.txt"},
+};
 
 struct cifar {
+    const struct edition *edition;
     struct {
         struct data_name path;
         struct records records;
         int64_t rows;
     } batches[MOST_BATCHES];
     int batch_count;
-    struct short_text names[CLASSES];
-    const char *name_list[CLASSES];
+    struct short_text names[MOST_NAMES];
+    const char *name_list[MOST_NAMES];
     int name_count;
 };
 
-static int last_training_batch(const char *folder) {
+static bool has_file(const char *folder, const char *name) {
+    return name && path_is_file(name_format("%s/%s", folder, name).text);
+}
+
+static int last_training_batch(const char *folder, const struct edition *edition) {
     int number = MOST_BATCHES;
-    while (number > 0 && !path_is_file(name_format(TRAINING_BATCH, folder, number).text))
+    while (number > 0 && !has_file(folder, edition->training[number - 1]))
         number--;
     return number;
 }
 
-static bool has_test_batch(const char *folder) {
-    return path_is_file(name_format(TEST_BATCH, folder).text);
+static bool holds_records(const char *path, const struct edition *edition) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && facts.st_size > 0 &&
+           facts.st_size % (edition->label_bytes + IMAGE_BYTES) == 0;
+}
+
+// CIFAR-100's files have such common names that their sizes must agree too.
+static const struct edition *edition_of(const char *path) {
+    const struct edition *ten = &editions[0], *hundred = &editions[1];
+    if (!path_is_folder(path) && !text_ends_with(path, ".bin"))
+        return NULL;
+    if (!path_is_folder(path))
+        return holds_records(path, hundred) && !holds_records(path, ten) ? hundred : ten;
+    if (last_training_batch(path, ten) > 0 || has_file(path, ten->test))
+        return ten;
+    bool found = has_file(path, hundred->names) ||
+                 holds_records(name_format("%s/%s", path, hundred->training[0]).text, hundred) ||
+                 holds_records(name_format("%s/%s", path, hundred->test).text, hundred);
+    return found ? hundred : NULL;
 }
 
 bool is_cifar(const char *path) {
-    if (path_is_folder(path))
-        return last_training_batch(path) > 0 || has_test_batch(path);
-    return text_ends_with(path, ".bin");
+    return edition_of(path) != NULL;
 }
 
 static tly_status add_batch(struct dataset *dataset, const char *path) {
@@ -49,21 +83,21 @@ static tly_status add_batch(struct dataset *dataset, const char *path) {
     struct records *records = &cifar->batches[index].records;
     *records = (struct records){
         .path = cifar->batches[index].path.text,
-        .offset = 1,
-        .stride = RECORD_BYTES,
+        .offset = cifar->edition->label_bytes,
+        .stride = cifar->edition->label_bytes + IMAGE_BYTES,
         .shape = {SIDE, SIDE, 3},
         .planar = true,
     };
     int64_t bytes = 0;
     TRY(file_open(path, &records->descriptor, &bytes));
     cifar->batch_count++;
-    if (bytes == 0 || bytes % RECORD_BYTES != 0)
+    if (bytes == 0 || bytes % records->stride != 0)
         return FAIL(TLY_INVALID,
-                    "%s: is cut short or not CIFAR-10: %" PRId64
-                    " bytes are not whole records of %d",
-                    path, bytes, RECORD_BYTES);
-    cifar->batches[index].rows = bytes / RECORD_BYTES;
-    dataset->examples = dataset->rows += bytes / RECORD_BYTES;
+                    "%s: is cut short or not CIFAR: %" PRId64
+                    " bytes are not whole records of %d (CIFAR-10) or %d (CIFAR-100)",
+                    path, bytes, 1 + IMAGE_BYTES, 2 + IMAGE_BYTES);
+    cifar->batches[index].rows = bytes / records->stride;
+    dataset->examples = dataset->rows += bytes / records->stride;
     if (dataset->rows > MOST_ROWS)
         return FAIL(TLY_INVALID, "%s: has more than %d images", path, MOST_ROWS);
     return records_adapt(records, dataset);
@@ -73,12 +107,13 @@ static tly_status add_batches(struct dataset *dataset) {
     const char *path = dataset->request.path;
     if (!path_is_folder(path))
         return add_batch(dataset, path);
+    const struct edition *edition = ((const struct cifar *)dataset->state)->edition;
     if (dataset->request.purpose != FOR_TRAINING)
-        return add_batch(dataset, name_format(TEST_BATCH, path).text);
-    dataset->has_test_files = has_test_batch(path);
-    int64_t last = size_max(last_training_batch(path), 1);
-    for (int number = 1; number <= last; number++)
-        TRY(add_batch(dataset, name_format(TRAINING_BATCH, path, number).text));
+        return add_batch(dataset, name_format("%s/%s", path, edition->test).text);
+    dataset->has_test_files = has_file(path, edition->test);
+    int64_t count = size_max(last_training_batch(path, edition), 1);
+    for (int index = 0; index < count; index++)
+        TRY(add_batch(dataset, name_format("%s/%s", path, edition->training[index]).text));
     return TLY_OK;
 }
 
@@ -89,11 +124,13 @@ static tly_status read_labels(struct dataset *dataset) {
         const struct records *records = &cifar->batches[index].records;
         for (int64_t record = 0; record < cifar->batches[index].rows; record++) {
             uint8_t label = 0;
-            TRY(file_read_at(records->descriptor, records->path, record * RECORD_BYTES, 1, &label));
-            if (label >= CLASSES && cifar->name_count > 0)
+            TRY(file_read_at(records->descriptor, records->path,
+                             records->offset - 1 + record * records->stride, 1, &label));
+            if (label >= cifar->edition->classes && cifar->name_count > 0)
                 return FAIL(TLY_INVALID,
-                            "%s: record %" PRId64 " has the label %d, and CIFAR-10's end at %d",
-                            records->path, record, label, CLASSES - 1);
+                            "%s: record %" PRId64 " has the label %d, and %s's end at %d",
+                            records->path, record, label, cifar->edition->name,
+                            cifar->edition->classes - 1);
             TRY(source_set_label(dataset, example++, label, records->path, record));
         }
     }
@@ -106,8 +143,8 @@ static tly_status add_name(void *context, char *line, int number) {
     line = text_trim(line);
     if (!*line)
         return TLY_OK;
-    if (cifar->name_count == CLASSES)
-        return FAIL(TLY_INVALID, "CIFAR-10 has only %d classes", CLASSES);
+    if (cifar->name_count == cifar->edition->classes)
+        return FAIL(TLY_INVALID, "%s has only %d classes", cifar->edition->name, cifar->name_count);
     struct short_text *name = &cifar->names[cifar->name_count];
     snprintf(name->text, sizeof name->text, "%s", line);
     cifar->name_list[cifar->name_count++] = name->text;
@@ -117,7 +154,7 @@ static tly_status add_name(void *context, char *line, int number) {
 // The names are used if they cover the labels and the model has an output for each.
 static tly_status read_classes(struct dataset *dataset) {
     struct cifar *cifar = dataset->state;
-    struct data_name path = name_format("%s/batches.meta.txt", dataset->request.path);
+    struct data_name path = name_format("%s/%s", dataset->request.path, cifar->edition->names);
     if (path_is_file(path.text))
         TRY(text_read_lines(path.text, 64 * KIB, add_name, cifar));
     TRY(read_labels(dataset));
@@ -132,9 +169,11 @@ static tly_status read_classes(struct dataset *dataset) {
 static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
     (void)bytes, (void)threads;
     const struct cifar *cifar = dataset->state;
-    for (int index = 0; index < cifar->batch_count; index++)
-        TRY(records_fingerprint(&cifar->batches[index].records,
-                                cifar->batches[index].rows * RECORD_BYTES - 1, dataset));
+    for (int index = 0; index < cifar->batch_count; index++) {
+        const struct records *records = &cifar->batches[index].records;
+        TRY(records_fingerprint(
+            records, cifar->batches[index].rows * records->stride - records->offset, dataset));
+    }
     return TLY_OK;
 }
 
@@ -158,12 +197,14 @@ tly_status open_cifar(struct dataset *dataset) {
     static const struct source source = {
         .read_row = read_row, .prepare = prepare, .release = release};
     if (dataset->request.bags)
-        return FAIL(TLY_INVALID, "%s: CIFAR-10 has no bags, which the model needs",
+        return FAIL(TLY_INVALID, "%s: CIFAR has no bags, which the model needs",
                     dataset->request.path);
     dataset->source = &source;
-    dataset->state = calloc(1, sizeof(struct cifar));
-    if (!dataset->state)
+    struct cifar *cifar = dataset->state = calloc(1, sizeof *cifar);
+    if (!cifar)
         return OUT_OF_MEMORY();
+    const struct edition *edition = edition_of(dataset->request.path);
+    cifar->edition = edition ? edition : editions;
     TRY(add_batches(dataset));
     TRY(source_make_labels(dataset));
     return dataset->labels ? read_classes(dataset) : TLY_OK;
