@@ -57,7 +57,7 @@ static struct source gradient_source(const struct convolution_call *call, const 
                            .width = shape->output_width / shrink,
                            .channels = shape->filters,
                            .winners = winners,
-                           .slope = shape->activates ? shape->slope : 1};
+                           .slope = shape->activation.kind ? shape->activation.slope : 1};
 }
 
 // With no array attached yet.
@@ -83,9 +83,8 @@ static struct correlation forward_correlation(const struct convolution_call *cal
                   .width = shape->width,
                   .channels = shape->channels,
                   .pixels = shape->pixels},
-        .output = {.activates = shape->activates,
-                   .pools = shape->pools && product == PRODUCT_FORWARD,
-                   .slope = shape->slope},
+        .output = {.activation = shape->activation,
+                   .pools = shape->pools && product == PRODUCT_FORWARD},
         .output_gradient = gradient_source(call, NULL, NULL)};
 }
 
@@ -296,8 +295,7 @@ static void gather(const struct convolution_call *call, enum convolution_product
     struct correlation forward = forward_correlation(call, product);
     forward.input.values = input;
     forward.weights = taps_of(call->shape, weights);
-    sink.activates = call->shape->activates;
-    sink.slope = call->shape->slope;
+    sink.activation = call->shape->activation;
     sink.pools = call->shape->pools;
     sink.pixel_pitch = call->shape->filters;
     sink.row_pitch = forward.output_gradient.width * sink.pixel_pitch;

@@ -3,6 +3,7 @@
 #ifndef KERNELS_CONVOLUTION_H
 #define KERNELS_CONVOLUTION_H
 
+#include "kernels/activation.h"
 #include "kernels/processor.h"
 
 // Turns a stored byte into the value that a layer sees: byte * scale[channel] + shift[channel].
@@ -25,9 +26,7 @@ struct convolution {
     // The input is bytes if `pixels.scale` is set. Padding is zero after scaling.
     struct pixel_scale pixels;
 
-    // Fused into the forward pass: x > 0 ? x : slope * x, with slope in [0, 1].
-    float slope;
-    bool activates;
+    struct activation activation; // fused into the forward pass; with a pool, only a rectifier
     // Fused into all three products: a 2x2 max-pool of stride 2, which drops an odd last row or
     // column. The output, its gradient and `winners` then have the pooled shape. A winner is a
     // byte: the position in its window, and whether the slope applied. Without pooling there are no

@@ -30,8 +30,8 @@ struct sink {
     uint8_t *winners;
     int64_t image_pitch, row_pitch, pixel_pitch;
     const float *bias;
-    bool activates, pools, add;
-    float slope;
+    bool pools, add;
+    struct activation activation;
 };
 
 // Each tap is a matrix [inputs][groups * outputs], or if transposed [outputs][groups * inputs].

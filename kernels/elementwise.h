@@ -3,6 +3,7 @@
 #ifndef KERNELS_ELEMENTWISE_H
 #define KERNELS_ELEMENTWISE_H
 
+#include "kernels/activation.h"
 #include "kernels/variants.h"
 
 enum elementwise_function {
@@ -11,8 +12,9 @@ enum elementwise_function {
     ELEMENTWISE_RECTIFY,          // values, times `if_clear` where `reference` is not positive
     ELEMENTWISE_RECTIFY_AND_MARK, // likewise, and writes to `mask` where it was positive
     ELEMENTWISE_MASK,             // values, times `if_set` or `if_clear` as `mask` says
-    ELEMENTWISE_SIGMOID,
-    ELEMENTWISE_SIGMOID_GRADIENT, // of values, where `reference` is the sigmoid's output
+    ELEMENTWISE_ACTIVATE,
+    ELEMENTWISE_ACTIVATION_GRADIENT, // of values, at the activation's output or input in
+                                     // `reference`
 };
 
 struct elementwise {
@@ -23,6 +25,7 @@ struct elementwise {
     int term_count;
     uint8_t *mask;
     float if_set, if_clear;
+    struct activation activation;
     float *result;
     bool add;
 };

@@ -2,6 +2,7 @@
 #ifndef KERNELS_NORMALIZATION_H
 #define KERNELS_NORMALIZATION_H
 
+#include "kernels/activation.h"
 #include "kernels/variants.h"
 
 struct normalization {
@@ -9,9 +10,8 @@ struct normalization {
     const float *input;
     const float *mean, *scale, *shift; // normalised = (input - mean) * scale + shift
 
-    const float *residual; // optional; added before the activation
-    bool activates;        // the gradients find the sign again, so they allow no residual
-    float slope;
+    const float *residual;        // optional; added before the activation
+    struct activation activation; // the gradients find its input again, so they allow no residual
 
     const float *gradient; // of the output; g below is this, taken through the activation
     const float *gradient_mean, *gradient_tilt;
@@ -40,7 +40,7 @@ struct normalization_kernels {
     void (*sum_gradient)(const struct processor *, struct normalization);
     // result = scale * (g - gradient_mean - gradient_tilt * (input - mean))
     void (*input_gradient)(const struct processor *, struct normalization);
-    // result = scale * gradient, for fixed statistics
+    // result = scale * g, for fixed statistics
     void (*fixed_input_gradient)(const struct processor *, struct normalization);
 };
 DECLARE_VARIANTS(struct normalization_kernels, normalization);

@@ -1,5 +1,5 @@
-// Max and average pooling on [images][height][width][channels]. Padding never wins and is not
-// averaged, and every window holds at least one real value.
+// Max and average pooling on [images][height][width][channels]. Padding never wins, and every
+// window holds at least one real value.
 #ifndef KERNELS_POOLING_H
 #define KERNELS_POOLING_H
 
@@ -9,12 +9,13 @@
 enum { MOST_WINNER_CELLS = 256 };
 
 struct pooling_axis {
-    int64_t input, output, size, stride, pad;
+    int64_t input, output, size, stride, pad, end_pad;
 };
 
 struct pooling {
     int64_t images, channels;
     struct pooling_axis down, across;
+    bool counts_padding; // an average is over the padding too
 
     const float *input;
     float *output;

@@ -108,7 +108,8 @@ static void list_pixels_in_place(const struct correlation *correlation, const st
 // Whether the microkernel's results are the output as it stands.
 static bool needs_no_finish(const struct correlation *correlation) {
     const struct sink *sink = &correlation->output;
-    return !sink->bias && !sink->activates && !sink->pools && correlation->outputs % LANES == 0 &&
+    return !sink->bias && !sink->activation.kind && !sink->pools &&
+           correlation->outputs % LANES == 0 &&
            sink->row_pitch == correlation->horizontal.outputs * sink->pixel_pitch &&
            sink->image_pitch == correlation->vertical.outputs * sink->row_pitch;
 }

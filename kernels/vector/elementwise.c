@@ -1,6 +1,8 @@
 #include "kernels/elementwise.h"
 
-#include "kernels/vector/streaming.h"
+#include <math.h>
+
+#include "kernels/vector/activations.h"
 
 typedef uint32_t naturals __attribute__((vector_size(4 * LANES)));
 typedef floats vector_function(const struct elementwise *job, int64_t at, int64_t left);
@@ -35,28 +37,23 @@ SPECIALISED floats masked(const struct elementwise *job, int64_t at, int64_t lef
                     job->if_clear);
 }
 
-// e^x for x <= 0, as 2^n e^r with |r| <= ln(2) / 2 and e^r by its Taylor series.
-static inline floats exponential(floats x) {
-    const float log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
-    integers underflows = x < -87;
-    integers power = __builtin_convertvector(keep_where(x >= -87, x) * log2_e - 0.5F, integers);
-    floats whole = __builtin_convertvector(power, floats);
-    floats rest = x - whole * ln2_high - whole * ln2_low;
-    floats series = broadcast(1);
-    for (int term = 7; term > 0; term--)
-        series = 1 + series * (rest * (1 / (float)term));
-    return keep_where(~underflows, series * (floats)((power + 127) << 23));
+floats raised(floats x, float exponent) {
+    if (exponent == 1)
+        return x;
+    if (exponent == 2)
+        return x * x;
+    for (int lane = 0; lane < LANES; lane++)
+        x[lane] = powf(x[lane], exponent);
+    return x;
 }
 
-SPECIALISED floats sigmoid(const struct elementwise *job, int64_t at, int64_t left) {
-    floats x = copied(job, at, left);
-    floats small = exponential(choose(x > 0, -x, x));
-    return choose(x > 0, broadcast(1), small) / (1 + small);
+SPECIALISED floats activation(const struct elementwise *job, int64_t at, int64_t left) {
+    return activated(job->activation, copied(job, at, left));
 }
 
-SPECIALISED floats sigmoid_gradient(const struct elementwise *job, int64_t at, int64_t left) {
-    floats output = load_streaming(job->reference + at, left);
-    return copied(job, at, left) * (output * (1 - output));
+SPECIALISED floats activation_gradient(const struct elementwise *job, int64_t at, int64_t left) {
+    return through(job->activation, copied(job, at, left),
+                   load_streaming(job->reference + at, left));
 }
 
 SPECIALISED void each_vector(struct elementwise job, struct span share, vector_function *function) {
@@ -83,11 +80,11 @@ static void apply_share(void *context, int thread, int threads) {
     case ELEMENTWISE_MASK:
         each_vector(*job, share, masked);
         break;
-    case ELEMENTWISE_SIGMOID:
-        each_vector(*job, share, sigmoid);
+    case ELEMENTWISE_ACTIVATE:
+        each_vector(*job, share, activation);
         break;
-    case ELEMENTWISE_SIGMOID_GRADIENT:
-        each_vector(*job, share, sigmoid_gradient);
+    case ELEMENTWISE_ACTIVATION_GRADIENT:
+        each_vector(*job, share, activation_gradient);
         break;
     }
 }

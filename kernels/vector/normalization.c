@@ -1,6 +1,6 @@
 #include "kernels/normalization.h"
 
-#include "kernels/vector/streaming.h"
+#include "kernels/vector/activations.h"
 
 // Half of a vector of floats, widened.
 typedef double doubles __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
@@ -49,12 +49,13 @@ SPECIALISED floats output(const struct normalization *job, struct place place) {
     floats values = normalised(job, place);
     if (job->residual)
         values += value_at(job->residual, place);
-    return job->activates ? rectify(values, values, job->slope) : values;
+    return activated(job->activation, values);
 }
 
 SPECIALISED floats inner_gradient(const struct normalization *job, struct place place) {
     floats gradient = value_at(job->gradient, place);
-    return job->activates ? rectify(gradient, normalised(job, place), job->slope) : gradient;
+    return job->activation.kind ? through_input(job->activation, gradient, normalised(job, place))
+                                : gradient;
 }
 
 SPECIALISED floats batch_gradient(const struct normalization *job, struct place place) {
@@ -64,7 +65,7 @@ SPECIALISED floats batch_gradient(const struct normalization *job, struct place 
 }
 
 SPECIALISED floats fixed_gradient(const struct normalization *job, struct place place) {
-    return channel_at(job->scale, place) * value_at(job->gradient, place);
+    return channel_at(job->scale, place) * inner_gradient(job, place);
 }
 
 SPECIALISED floats raw_input(const struct normalization *job, struct place place) {
@@ -128,23 +129,38 @@ static void sum_share(void *job, int thread, int threads) {
     sum_pixels(*(struct normalization *)job, thread, threads, raw_input, raw_input);
 }
 
-static void sum_gradient_share(void *job, int thread, int threads) {
-    sum_pixels(*(struct normalization *)job, thread, threads, inner_gradient, centred);
+SPECIALISED struct normalization piecewise(struct normalization job) {
+    job.activation = as_piecewise(job.activation);
+    return job;
 }
 
-static void apply_share(void *context, int thread, int threads) {
+static void sum_gradient_share(void *context, int thread, int threads) {
     const struct normalization *job = context;
-    write_pixels(*job, thread_share(job->pixels, thread, threads), output);
+    if (is_piecewise(job->activation))
+        sum_pixels(piecewise(*job), thread, threads, inner_gradient, centred);
+    else
+        sum_pixels(*job, thread, threads, inner_gradient, centred);
 }
 
-static void batch_gradient_share(void *context, int thread, int threads) {
-    const struct normalization *job = context;
-    write_pixels(*job, thread_share(job->pixels, thread, threads), batch_gradient);
+SPECIALISED void write_share(const struct normalization *job, int thread, int threads,
+                             term *result) {
+    struct span pixels = thread_share(job->pixels, thread, threads);
+    if (is_piecewise(job->activation))
+        write_pixels(piecewise(*job), pixels, result);
+    else
+        write_pixels(*job, pixels, result);
 }
 
-static void fixed_gradient_share(void *context, int thread, int threads) {
-    const struct normalization *job = context;
-    write_pixels(*job, thread_share(job->pixels, thread, threads), fixed_gradient);
+static void apply_share(void *job, int thread, int threads) {
+    write_share(job, thread, threads, output);
+}
+
+static void batch_gradient_share(void *job, int thread, int threads) {
+    write_share(job, thread, threads, batch_gradient);
+}
+
+static void fixed_gradient_share(void *job, int thread, int threads) {
+    write_share(job, thread, threads, fixed_gradient);
 }
 
 static void reduce(const struct processor *processor, thread_job *share, struct normalization job) {

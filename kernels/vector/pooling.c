@@ -43,9 +43,14 @@ static inline int32_t cell_number(const struct pooling *job, struct window windo
     return (int32_t)((y - window.down.origin) * job->across.size + x - window.across.origin);
 }
 
-static inline float cell_count(struct window window) {
-    return (float)((window.down.end - window.down.first) *
-                   (window.across.end - window.across.first));
+static inline int64_t counted(const struct pooling *job, struct pooling_axis axis,
+                              struct reach reach) {
+    return job->counts_padding ? smaller(axis.size, axis.input + axis.end_pad - reach.origin)
+                               : reach.end - reach.first;
+}
+
+static inline float cell_count(const struct pooling *job, struct window window) {
+    return (float)(counted(job, job->down, window.down) * counted(job, job->across, window.across));
 }
 
 SPECIALISED floats largest(const struct pooling *job, struct window window, int64_t channel,
@@ -101,7 +106,7 @@ SPECIALISED void take_average(const struct pooling *job, struct window window, i
                 load_some(job->input + cell_start(job, window, y, x) + lanes.channel, lanes.count);
         total += row;
     }
-    store_some(job->output + window.output_start + lanes.channel, total / cell_count(window),
+    store_some(job->output + window.output_start + lanes.channel, total / cell_count(job, window),
                lanes.count);
 }
 
@@ -138,7 +143,7 @@ SPECIALISED void give_to_largest(const struct pooling *job, struct window window
 
 SPECIALISED void give_evenly(const struct pooling *job, struct window window, int64_t y,
                              struct lanes lanes) {
-    floats share = gradient_to_give(job, window, lanes) / cell_count(window);
+    floats share = gradient_to_give(job, window, lanes) / cell_count(job, window);
     for (int64_t x = window.across.first; x < window.across.end; x++)
         put_some(job->input_gradient + cell_start(job, window, y, x) + lanes.channel, share,
                  lanes.count, true);

@@ -1,5 +1,7 @@
 #include "kernels/vector/staging.h"
 
+#include "kernels/vector/activations.h"
+
 // Pixels inside the image and in one row. Loads may run past a pixel, but not past the array.
 struct row {
     int64_t index, pixels, channels;
@@ -163,10 +165,12 @@ SPECIALISED void finish_vector(const struct sink *sink, int64_t index, const flo
     }
     if (bias)
         value += load_up_to(bias, count);
-    if (sink->activates) {
+    if (sink->activation.kind == ACTIVATION_RECTIFIER) {
         integers positive = value > 0;
-        value = choose(positive, value, value * sink->slope);
+        value = choose(positive, value, value * sink->activation.slope);
         winner |= ~positive & WINNER_SLOPED;
+    } else if (!pools) {
+        value = activated(sink->activation, value);
     }
     if (!pools && sink->add)
         value += load_up_to(sink->values + index, count);
@@ -199,8 +203,12 @@ SPECIALISED void finish_region(const struct sink sink, struct region region, str
 }
 
 void finish(const struct sink *sink, struct region region, struct patch results) {
+    struct sink piecewise = *sink;
+    piecewise.activation = as_piecewise(sink->activation);
     if (sink->pools)
         finish_region(*sink, region, results, true);
+    else if (is_piecewise(sink->activation))
+        finish_region(piecewise, region, results, false);
     else
         finish_region(*sink, region, results, false);
 }

@@ -252,9 +252,9 @@ tly_status graph_add(tly_graph *graph, int line, const char *kind, const char *a
 
     const char *kinds[128] = {0};
     memcpy(kinds, setting_names, SETTING_COUNT * sizeof *kinds);
-    for (size_t index = 0; operations[index] && SETTING_COUNT + index + 1 < COUNT_OF(kinds);
+    for (size_t index = 0; operation_at(index) && SETTING_COUNT + index + 1 < COUNT_OF(kinds);
          index++)
-        kinds[SETTING_COUNT + index] = operations[index]->kind;
+        kinds[SETTING_COUNT + index] = operation_at(index)->kind;
     int found = text_find_word(kind, kinds);
     if (found < 0)
         return FAIL(TLY_INVALID, "unknown kind of line '%.60s'; %s", kind,
@@ -262,7 +262,7 @@ tly_status graph_add(tly_graph *graph, int line, const char *kind, const char *a
 
     TRY(found < SETTING_COUNT
             ? add_setting(graph, found, attributes)
-            : add_layer(graph, line, operations[found - SETTING_COUNT], attributes));
+            : add_layer(graph, line, operation_at((size_t)found - SETTING_COUNT), attributes));
     graph->version++;
     if (node)
         *node = found < SETTING_COUNT ? -1 : graph->node_count - 1;

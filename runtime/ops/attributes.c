@@ -63,7 +63,7 @@ static tly_status read_sides(const struct attribute *attribute, char *text, int 
     int word = text_find_word(text, attribute->words), found = 0;
     if (word >= 0)
         sides[found++] = -1 - word;
-    else if (*text < '0' || *text > '9')
+    else if ((*text < '0' || *text > '9') && *text != '-')
         TRY(read_integer(attribute, text, &sides[found++]));
     else
         while (text && found < count)
@@ -74,6 +74,23 @@ static tly_status read_sides(const struct attribute *attribute, char *text, int 
         return FAIL(TLY_INVALID, "write one number, or height x width, such as 3x5");
     if (found == 1)
         sides[1] = sides[0];
+    return TLY_OK;
+}
+
+static tly_status read_four_sides(const struct attribute *attribute, char *text,
+                                  struct sides *field) {
+    int64_t sides[4] = {0};
+    if (!strchr(text, ',')) {
+        TRY(read_sides(attribute, text, 2, sides));
+        *field = (struct sides){sides[0], sides[1], sides[0], sides[1]};
+        return TLY_OK;
+    }
+    int found = 0;
+    while (text && found < 4)
+        TRY(read_integer(attribute, strsep(&text, ","), &sides[found++]));
+    if (text || found < 4)
+        return FAIL(TLY_INVALID, "write one number, height x width, or top,left,bottom,right");
+    *field = (struct sides){sides[0], sides[1], sides[2], sides[3]};
     return TLY_OK;
 }
 
@@ -113,6 +130,8 @@ static tly_status read_value(const struct attribute *attribute, const char *text
         TRY(read_sides(attribute, copy, 2, sides));
         *(struct pair *)field = (struct pair){sides[0], sides[1]};
         return TLY_OK;
+    case ATTRIBUTE_SIDES:
+        return read_four_sides(attribute, copy, field);
     case ATTRIBUTE_SHAPE:
         TRY(read_sides(attribute, copy, 3, sides));
         *(struct shape *)field = (struct shape){sides[0], sides[1], sides[2]};

@@ -13,6 +13,7 @@ enum { NAME_SIZE = 96, MOST_NUMBERS = 64, MOST_ATTRIBUTE_BYTES = 16384 };
 enum attribute_type {
     ATTRIBUTE_INTEGER, // int64_t; the Nth of `words`, from 0, gives -1 - N
     ATTRIBUTE_PAIR,    // struct pair, from N or HxW; `words` as for an integer, in both halves
+    ATTRIBUTE_SIDES,   // struct sides, from what a pair takes or from TOP,LEFT,BOTTOM,RIGHT
     ATTRIBUTE_SHAPE,   // struct shape, from HxWxC
     ATTRIBUTE_NUMBER,  // double
     ATTRIBUTE_NUMBERS, // struct numbers, from a,b,c
@@ -23,6 +24,10 @@ enum attribute_type {
 
 struct pair {
     int64_t height, width;
+};
+
+struct sides {
+    int64_t top, left, bottom, right;
 };
 
 struct shape {

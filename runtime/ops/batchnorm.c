@@ -159,8 +159,8 @@ static struct normalization normalizing_job(const struct call *call) {
     job.mean = means(call);
     job.scale = scale;
     job.shift = call->parameters[BIAS];
-    job.activates = call->fusion->activates && !call->inner_gradient;
-    job.slope = call->fusion->slope;
+    if (!call->inner_gradient)
+        job.activation = call->fusion->activation;
     job.gradient = incoming_gradient(call);
     job.result = call->input_gradient;
     job.add = call->input_gradient && call->add;
@@ -272,6 +272,17 @@ struct backward_stages {
 static const struct backward_stages from_output = BACKWARD_STAGES(OUTPUT_GRADIENT);
 static const struct backward_stages from_inner = BACKWARD_STAGES(INNER_GRADIENT);
 
+static const struct stage fixed_through_activation = {
+    .action = "input gradient",
+    .flags = BACKWARD,
+    .reads = OUTPUT_GRADIENT | FIRST_INPUT | WEIGHTS,
+    .writes = INPUT_GRADIENT,
+    .overwrites = OUTPUT_GRADIENT | FIRST_INPUT,
+    .why = "needs its input to find the slope of the activation fused into it",
+    .run = run_fixed_input_gradient,
+    .workspace = coefficient_bytes,
+};
+
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
     bool learns = situation.training && !node->frozen;
     int count = learns ? LIST_STAGES(stages, &sum, &statistics, &apply_batch, &commit)
@@ -279,10 +290,14 @@ static int list(const struct node *node, struct situation situation, const struc
     if (!situation.needs_backward)
         return count;
 
-    // The input is kept anyway while it learns, and without an add it gives the activation's sign.
+    struct activation activation = situation.fusion.activation;
+    if (!learns && activation_needs_input(activation))
+        return LIST_STAGES(stages, &apply_running, &fixed_through_activation);
+
+    // The input is kept anyway while it learns, and without an add it gives the activation's slope.
     const struct backward_stages *backward = &from_output;
-    if (situation.fusion.activates && (situation.fusion.adds || !learns)) {
-        stages[count++] = &fused_activation_gradient;
+    if (activation.kind && (situation.fusion.adds || !learns)) {
+        stages[count++] = fused_activation_gradient(activation);
         backward = &from_inner;
     }
     if (learns)
@@ -297,7 +312,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation batchnorm_operation = {
     .kind = "batchnorm",
-    .flags = TAKES_ADD | TAKES_ACTIVATION,
+    .flags = TAKES_ADD | TAKES_ACTIVATION | REPEATS_FORWARD,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

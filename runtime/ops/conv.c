@@ -1,56 +1,79 @@
-// conv FILTERS, and what may be fused into it: byte pixels, a 2x2 max-pool and an activation.
+// conv, pointwise and conv_transpose. Into the first two may be fused byte pixels, a 2x2 max-pool
+// and an activation.
 #include <inttypes.h>
 #include <math.h>
 
 #include "ops/stages.h"
 #include "ops/window.h"
 
+extern const struct operation pointwise_operation, conv_transpose_operation;
+
 struct settings {
     int64_t filters, groups;
     struct window window;
+    struct pair output_pad;
     bool bias;
 };
 
+#define KEY(key, type, field, ...) \
+    { SETTING(key, type, struct settings, field), __VA_ARGS__ }
+#define UNITS_KEY(key) \
+    KEY(key, ATTRIBUTE_INTEGER, filters, NULL, 1, LARGEST_EXTENT, unit_words, .bare = true)
+#define BIAS_KEY KEY("bias", ATTRIBUTE_FLAG, bias, "yes")
+#define WINDOW_KEYS(usual_size, usual_stride)                                           \
+    KEY("size", ATTRIBUTE_PAIR, window.size, usual_size, 1, LARGEST_EXTENT),            \
+        KEY("stride", ATTRIBUTE_PAIR, window.stride, usual_stride, 1, LARGEST_EXTENT),  \
+        KEY("pad", ATTRIBUTE_SIDES, window.pad, "valid", 0, LARGEST_EXTENT, pad_words), \
+        KEY("dilation", ATTRIBUTE_PAIR, window.dilation, "1", 1, LARGEST_EXTENT),       \
+        KEY("groups", ATTRIBUTE_INTEGER, groups, "1", 1, LARGEST_EXTENT)
+
 static const struct attribute attributes[] = {
-    {SETTING("filters", ATTRIBUTE_INTEGER, struct settings, filters), NULL, 1, LARGEST_EXTENT,
-     .bare = true},
-    {SETTING("size", ATTRIBUTE_PAIR, struct settings, window.size), "3", 1, LARGEST_EXTENT},
-    {SETTING("stride", ATTRIBUTE_PAIR, struct settings, window.stride), "1", 1, LARGEST_EXTENT},
-    {SETTING("pad", ATTRIBUTE_PAIR, struct settings, window.pad), "valid", 0, LARGEST_EXTENT,
-     pad_words},
-    {SETTING("groups", ATTRIBUTE_INTEGER, struct settings, groups), "1", 1, LARGEST_EXTENT},
-    {SETTING("bias", ATTRIBUTE_FLAG, struct settings, bias), "yes"},
+    UNITS_KEY("filters"), WINDOW_KEYS("3", "1"), BIAS_KEY, {0}};
+static const struct attribute pointwise_attributes[] = {UNITS_KEY("units"), BIAS_KEY, {0}};
+static const struct attribute transpose_attributes[] = {
+    UNITS_KEY("filters"),
+    WINDOW_KEYS("2", "2"),
+    KEY("output_pad", ATTRIBUTE_PAIR, output_pad, "0", 0, LARGEST_EXTENT),
+    BIAS_KEY,
     {0},
 };
 
+static struct window window_of(const struct node *node) {
+    if (node->operation == &pointwise_operation)
+        return (struct window){{1, 1}, {1, 1}, .dilation = {1, 1}};
+    return ((const struct settings *)node->settings)->window;
+}
+
+// A transposed layer is described by the convolution that goes from its output to its input.
 static struct convolution geometry_of(const struct node *node) {
-    const struct settings *settings = node->settings;
-    struct shape input = node->input_shapes[0];
-    struct placement placement = window_place(settings->window, input);
+    struct window window = window_of(node);
+    bool transposed = node->operation == &conv_transpose_operation;
+    struct shape input = node->input_shapes[0], wide = transposed ? node->shape : input;
+    struct placement placement = window_place(window, wide);
     return (struct convolution){
-        .height = input.height,
-        .width = input.width,
-        .channels = input.channels,
-        .output_height = placement.output.height,
-        .output_width = placement.output.width,
-        .filters = settings->filters,
-        .kernel_height = settings->window.size.height,
-        .kernel_width = settings->window.size.width,
-        .stride_height = settings->window.stride.height,
-        .stride_width = settings->window.stride.width,
-        .pad_top = placement.before.height,
-        .pad_left = placement.before.width,
-        .groups = settings->groups,
-        .dilation_height = 1,
-        .dilation_width = 1,
+        .height = wide.height,
+        .width = wide.width,
+        .channels = wide.channels,
+        .output_height = transposed ? input.height : placement.output.height,
+        .output_width = transposed ? input.width : placement.output.width,
+        .filters = transposed ? input.channels : node->shape.channels,
+        .kernel_height = window.size.height,
+        .kernel_width = window.size.width,
+        .stride_height = window.stride.height,
+        .stride_width = window.stride.width,
+        .pad_top = placement.pad.top,
+        .pad_left = placement.pad.left,
+        .groups = size_max(((const struct settings *)node->settings)->groups, 1),
+        .dilation_height = window.dilation.height,
+        .dilation_width = window.dilation.width,
+        .transposed = transposed,
     };
 }
 
 static struct convolution convolution_of(const struct call *call) {
     struct convolution shape = geometry_of(call->node);
     shape.pixels = call->fusion->pixels;
-    shape.activates = call->fusion->activates;
-    shape.slope = call->fusion->slope;
+    shape.activation = call->fusion->activation;
     shape.pools = call->fusion->pools;
     return shape;
 }
@@ -65,7 +88,7 @@ static void describe_parameters(struct node *node, const struct convolution *sha
     float spread = (float)(1 / sqrt(fan_in(shape)));
     node->parameters[0] = (struct parameter){
         .suffix = "weight",
-        .rank = 4,
+        .rank = node->operation == &pointwise_operation ? 2 : 4,
         .shape = {shape->filters, depth, shape->kernel_height, shape->kernel_width},
         .axis_count = 3,
         .axes = {{shape->filters, 1},
@@ -75,22 +98,51 @@ static void describe_parameters(struct node *node, const struct convolution *sha
     };
     if (bias)
         node->parameters[1] =
-            (struct parameter){"bias", 1, {shape->filters}, .spread = spread, .bias = true};
+            (struct parameter){"bias", 1, {node->shape.channels}, .spread = spread, .bias = true};
     node->parameter_count = 1 + bias;
 }
 
-static tly_status configure(struct node *node) {
+static tly_status configure_weights(struct node *node, struct pair output) {
     const struct settings *settings = node->settings;
-    TRY(window_check(settings->window, node->input_shapes[0]));
+    node->shape = (struct shape){output.height, output.width, units_of(node, settings->filters)};
     struct convolution shape = geometry_of(node);
     if (shape.channels % shape.groups != 0 || shape.filters % shape.groups != 0)
         return FAIL(TLY_INVALID,
                     "groups=%" PRId64 " must divide both its %" PRId64
                     " input channels and its %" PRId64 " filters",
-                    shape.groups, shape.channels, shape.filters);
+                    shape.groups, node->input_shapes[0].channels, node->shape.channels);
     describe_parameters(node, &shape, settings->bias);
-    node->shape = (struct shape){shape.output_height, shape.output_width, shape.filters};
     return TLY_OK;
+}
+
+static tly_status configure(struct node *node) {
+    TRY(window_check(window_of(node), node->input_shapes[0]));
+    return configure_weights(node, window_place(window_of(node), node->input_shapes[0]).output);
+}
+
+static int64_t spread_side(int64_t input, int64_t reach, int64_t stride, int64_t before,
+                           int64_t after) {
+    if (before == PAD_SAME)
+        return size_multiply(input, stride);
+    return size_add(size_multiply(input - 1, stride), reach) -
+           (before == PAD_VALID ? 0 : before + after);
+}
+
+static tly_status configure_transpose(struct node *node) {
+    struct window window = window_of(node);
+    struct pair reach = window_reach(window),
+                extra = ((const struct settings *)node->settings)->output_pad;
+    struct shape input = node->input_shapes[0];
+    if (window.pad.top == PAD_SAME && extra.height + extra.width > 0)
+        return FAIL(TLY_INVALID, "pad=same sets the output's size, so it takes no output_pad");
+    struct pair output = {spread_side(input.height, size_add(reach.height, extra.height),
+                                      window.stride.height, window.pad.top, window.pad.bottom),
+                          spread_side(input.width, size_add(reach.width, extra.width),
+                                      window.stride.width, window.pad.left, window.pad.right)};
+    if (output.height < 1 || output.width < 1)
+        return FAIL(TLY_INVALID, "its pad would cut away the whole output");
+    TRY(window_check(window, (struct shape){output.height, output.width, 1}));
+    return configure_weights(node, output);
 }
 
 static void choose_methods(const struct call *call, struct convolution_limits limits,
@@ -166,20 +218,22 @@ static int list(const struct node *node, struct situation situation, const struc
         return LIST_STAGES(stages, &forward);
     if (situation.fusion.pools)
         return LIST_STAGES(stages, &forward_with_winners, &pooled[0], &pooled[1]);
-    if (situation.fusion.activates)
-        return LIST_STAGES(stages, &forward, &fused_activation_gradient, &activated[0],
-                           &activated[1]);
+    if (situation.fusion.activation.kind)
+        return LIST_STAGES(stages, &forward, fused_activation_gradient(situation.fusion.activation),
+                           &activated[0], &activated[1]);
     return LIST_STAGES(stages, &forward, &plain[0], &plain[1]);
 }
 
-const struct operation conv_operation = {
-    .kind = "conv",
-    .flags = TAKES_PIXELS | TAKES_POOL | TAKES_ACTIVATION,
-    .least_inputs = 1,
-    .most_inputs = 1,
-    .attributes = attributes,
-    .settings_size = sizeof(struct settings),
-    .configure = configure,
-    .stages = list,
-    .choose = choose_methods,
-};
+#define CONVOLUTION(name, takes, table, configuration)                          \
+    {                                                                           \
+        .kind = (name), .flags = (takes), .least_inputs = 1, .most_inputs = 1,  \
+        .attributes = (table), .settings_size = sizeof(struct settings),        \
+        .configure = (configuration), .stages = list, .choose = choose_methods, \
+    }
+
+enum { TAKES_ALL = TAKES_PIXELS | TAKES_POOL | TAKES_ACTIVATION };
+const struct operation conv_operation = CONVOLUTION("conv", TAKES_ALL, attributes, configure);
+const struct operation pointwise_operation =
+    CONVOLUTION("pointwise", TAKES_ALL, pointwise_attributes, configure);
+const struct operation conv_transpose_operation =
+    CONVOLUTION("conv_transpose", 0, transpose_attributes, configure_transpose);

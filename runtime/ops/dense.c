@@ -5,14 +5,10 @@
 
 #include "ops/stages.h"
 
-enum { UNITS_CLASSES = -1, CLASSES_UNTIL_KNOWN = 10 };
-
 struct settings {
     int64_t units;
     bool bias;
 };
-
-static const char *const unit_words[] = {"classes", NULL};
 
 static const struct attribute attributes[] = {
     {SETTING("units", ATTRIBUTE_INTEGER, struct settings, units), NULL, 1, LARGEST_EXTENT,
@@ -44,10 +40,7 @@ struct parameter dense_bias(const char *suffix, struct shape input, int64_t unit
 
 static tly_status configure(struct node *node) {
     const struct settings *settings = node->settings;
-    int64_t units = settings->units;
-    node->needs_classes = units == UNITS_CLASSES;
-    if (node->needs_classes)
-        units = node->classes > 0 ? node->classes : CLASSES_UNTIL_KNOWN;
+    int64_t units = units_of(node, settings->units);
     node->shape = (struct shape){1, 1, units};
     node->parameters[0] = dense_weight("weight", node->input_shapes[0], units);
     node->parameters[0].slice = units;

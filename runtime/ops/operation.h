@@ -63,8 +63,7 @@ enum { MOST_FUSED = 3 };
 struct fusion {
     struct pixel_scale pixels; // reads the input as bytes
     bool adds;                 // a second input is added, before the activation
-    bool activates;            // x > 0 ? x : slope * x
-    float slope;
+    struct activation activation;
     bool pools; // 2x2 max-pool of stride 2; the node has the pool's shape and note
     const char *layers[1 + MOST_FUSED];
     int layer_count; // 0 if nothing was folded in
@@ -150,6 +149,7 @@ enum operation_flag {
     TAKES_POOL = 1 << 7,
     TAKES_ADD = 1 << 8,
     TAKES_ACTIVATION = 1 << 9,
+    REPEATS_FORWARD = 1 << 10, // backward, so that it can take an activation that needs its input
 };
 
 struct operation {
@@ -183,7 +183,8 @@ static inline bool takes_rows(const struct node *node) {
     return !node->one_row || node->operation->flags & JOINS_ROWS;
 }
 
-// Every operation, ending with NULL.
-extern const struct operation *const operations[];
+// Every operation in turn, and then NULL.
+const struct operation *operation_at(size_t index);
+const struct operation *activation_operation(size_t index); // those of activation.c
 
 #endif

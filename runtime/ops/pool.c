@@ -10,19 +10,24 @@ enum { EXTENT_WINDOW, EXTENT_GLOBAL };
 struct settings {
     int extent;
     struct window window;
+    bool counts_padding;
 };
 
 static const char *const extent_words[] = {"window", "global", NULL};
 
 static const struct attribute attributes[] = {
+    {SETTING("count_pad", ATTRIBUTE_FLAG, struct settings, counts_padding), "no",
+     .only_with = 1 << EXTENT_WINDOW}, // `maxpool` starts after this one
     {SETTING("extent", ATTRIBUTE_CHOICE, struct settings, extent), "window", .words = extent_words,
      .bare = true},
     {SETTING("size", ATTRIBUTE_PAIR, struct settings, window.size), "2", 1, LARGEST_EXTENT,
      .only_with = 1 << EXTENT_WINDOW},
     {SETTING("stride", ATTRIBUTE_PAIR, struct settings, window.stride), "", 1, LARGEST_EXTENT,
      .only_with = 1 << EXTENT_WINDOW},
-    {SETTING("pad", ATTRIBUTE_PAIR, struct settings, window.pad), "valid", 0, LARGEST_EXTENT,
+    {SETTING("pad", ATTRIBUTE_SIDES, struct settings, window.pad), "valid", 0, LARGEST_EXTENT,
      pad_words, .only_with = 1 << EXTENT_WINDOW},
+    {SETTING("ceil", ATTRIBUTE_FLAG, struct settings, window.rounds_up), "no",
+     .only_with = 1 << EXTENT_WINDOW},
     {0},
 };
 
@@ -30,8 +35,9 @@ static struct window window_of(const struct node *node) {
     const struct settings *settings = node->settings;
     struct pair image = {node->input_shapes[0].height, node->input_shapes[0].width};
     if (settings->extent == EXTENT_GLOBAL)
-        return (struct window){image, image, {0, 0}};
+        return (struct window){image, image, .dilation = {1, 1}};
     struct window window = settings->window;
+    window.dilation = (struct pair){1, 1};
     if (window.stride.height == 0)
         window.stride = window.size;
     return window;
@@ -40,7 +46,8 @@ static struct window window_of(const struct node *node) {
 static tly_status configure_window(struct node *node) {
     struct window window = window_of(node);
     struct shape input = node->input_shapes[0];
-    if (window.pad.height >= window.size.height || window.pad.width >= window.size.width)
+    if (size_max(window.pad.top, window.pad.bottom) >= window.size.height ||
+        size_max(window.pad.left, window.pad.right) >= window.size.width)
         return FAIL(TLY_INVALID,
                     "pad must be smaller than the %" PRId64 "x%" PRId64
                     " window, or some windows would hold only padding",
@@ -54,12 +61,15 @@ static tly_status configure_window(struct node *node) {
 static void run(const struct call *call, thread_job *kernel) {
     struct window window = window_of(call->node);
     struct shape input = call->node->input_shapes[0], output = call->node->shape;
-    struct pair pad = window_place(window, input).before;
+    struct sides pad = window_place(window, input).pad;
     struct pooling job = {
         .images = call->rows,
         .channels = input.channels,
-        .down = {input.height, output.height, window.size.height, window.stride.height, pad.height},
-        .across = {input.width, output.width, window.size.width, window.stride.width, pad.width},
+        .down = {input.height, output.height, window.size.height, window.stride.height, pad.top,
+                 pad.bottom},
+        .across = {input.width, output.width, window.size.width, window.stride.width, pad.left,
+                   pad.right},
+        .counts_padding = ((const struct settings *)call->node->settings)->counts_padding,
         .input = call->inputs[0],
         .output = call->output,
         .winners = call->note,
@@ -121,9 +131,8 @@ static bool fold_max(const struct node *node, struct fusion *contribution) {
     struct window window = window_of(node);
     struct shape input = node->input_shapes[0], output = node->shape;
     if (!halves(input.height, output.height, window.size.height, window.stride.height,
-                window.pad.height) ||
-        !halves(input.width, output.width, window.size.width, window.stride.width,
-                window.pad.width))
+                window.pad.top) ||
+        !halves(input.width, output.width, window.size.width, window.stride.width, window.pad.left))
         return false;
     contribution->pools = true;
     return true;
@@ -133,7 +142,7 @@ const struct operation maxpool_operation = {
     .kind = "maxpool",
     .least_inputs = 1,
     .most_inputs = 1,
-    .attributes = attributes,
+    .attributes = attributes + 1,
     .settings_size = sizeof(struct settings),
     .configure = configure_max,
     .stages = list_max,

@@ -81,8 +81,7 @@ static bool fold(const struct node *node, struct fusion *contribution) {
     float slope = slope_of(node);
     if (slope < 0 || slope > 1)
         return false;
-    contribution->activates = true;
-    contribution->slope = slope;
+    contribution->activation = (struct activation){ACTIVATION_RECTIFIER, .slope = slope};
     return true;
 }
 

@@ -1,14 +1,16 @@
 // sigmoid: 1 / (1 + e^-x).
 #include "ops/stages.h"
 
+static const struct activation sigmoid = {.kind = ACTIVATION_SIGMOID};
+
 static void run_forward(const struct call *call) {
-    run_elementwise(call, (struct elementwise){ELEMENTWISE_SIGMOID, .values = call->inputs[0],
-                                               .result = call->output});
+    run_elementwise(call, (struct elementwise){ELEMENTWISE_ACTIVATE, .activation = sigmoid,
+                                               .values = call->inputs[0], .result = call->output});
 }
 
 static void run_backward(const struct call *call) {
     run_elementwise(call,
-                    (struct elementwise){ELEMENTWISE_SIGMOID_GRADIENT,
+                    (struct elementwise){ELEMENTWISE_ACTIVATION_GRADIENT, .activation = sigmoid,
                                          .values = call->output_gradient, .reference = call->output,
                                          .result = call->input_gradient, .add = call->add});
 }

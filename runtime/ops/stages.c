@@ -17,6 +17,14 @@ tly_status keep_shape(struct node *node) {
     return TLY_OK;
 }
 
+const char *const unit_words[] = {"classes", NULL};
+
+int64_t units_of(struct node *node, int64_t given) {
+    enum { CLASSES_UNTIL_KNOWN = 10 };
+    node->needs_classes = given < 0;
+    return given >= 0 ? given : node->classes > 0 ? node->classes : CLASSES_UNTIL_KNOWN;
+}
+
 struct extras byte_per_output(const struct node *node, const char *name) {
     return (struct extras){
         .note_bytes = shape_size(node->shape), .note_name = name, .note_type = TLY_U8};
@@ -73,10 +81,10 @@ void copy_gradient(const struct call *call) {
 }
 
 static void through_activation(const struct call *call) {
-    run_elementwise(call,
-                    (struct elementwise){ELEMENTWISE_RECTIFY, .values = call->output_gradient,
-                                         .reference = call->output, .if_clear = call->fusion->slope,
-                                         .result = call->inner_gradient});
+    run_elementwise(call, (struct elementwise){
+                              ELEMENTWISE_ACTIVATION_GRADIENT, .values = call->output_gradient,
+                              .reference = call->output, .activation = call->fusion->activation,
+                              .result = call->inner_gradient});
 }
 
 const struct stage identity_forward = {
@@ -97,12 +105,16 @@ const struct stage identity_gradient = {
     .run = copy_gradient,
 };
 
-const struct stage fused_activation_gradient = {
-    .action = "activation gradient",
-    .flags = BACKWARD,
-    .reads = OUTPUT_GRADIENT | OUTPUT,
-    .writes = INNER_GRADIENT,
-    .overwrites = OUTPUT_GRADIENT,
-    .why = "needs its output to see where the activation fused into it was positive",
-    .run = through_activation,
-};
+#define ACTIVATION_STAGE(reason)                                                      \
+    {                                                                                 \
+        "activation gradient", BACKWARD, OUTPUT_GRADIENT | OUTPUT, INNER_GRADIENT,    \
+            .overwrites = OUTPUT_GRADIENT, .why = (reason), .run = through_activation \
+    }
+
+const struct stage *fused_activation_gradient(struct activation activation) {
+    static const struct stage by_sign =
+        ACTIVATION_STAGE("needs its output to see where the activation fused into it was positive");
+    static const struct stage by_value =
+        ACTIVATION_STAGE("needs its output to find the slope of the activation fused into it");
+    return activation.kind == ACTIVATION_RECTIFIER ? &by_sign : &by_value;
+}

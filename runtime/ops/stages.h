@@ -37,11 +37,14 @@ int list_stages(const struct stage *stages[MOST_STAGES], const struct stage *con
 
 extern const struct stage identity_forward;  // the output is the input
 extern const struct stage identity_gradient; // each input's gradient is the output's
-// Makes INNER_GRADIENT for a fused activation, from the sign of the output.
-extern const struct stage fused_activation_gradient;
+// Makes INNER_GRADIENT for a fused activation, from the output.
+const struct stage *fused_activation_gradient(struct activation);
 
 // The configure() of an operation whose output is shaped like its input.
 tly_status keep_shape(struct node *node);
+// A layer's count of units or filters may be the word `classes`. This gives the number.
+extern const char *const unit_words[];
+int64_t units_of(struct node *node, int64_t given);
 // A note of one byte for each value of the output.
 struct extras byte_per_output(const struct node *node, const char *name);
 

@@ -1,4 +1,5 @@
-// Every kind of layer. A new one needs its descriptor, NAME_operation, and a line here.
+// Every kind of layer. A new one needs its descriptor, NAME_operation, and a line here, or
+// else a row in activation.c.
 #include <stddef.h>
 
 #include "ops/operation.h"
@@ -7,6 +8,8 @@
 #define EACH_OPERATION(X) \
     X(input) \
     X(conv) \
+    X(pointwise) \
+    X(conv_transpose) \
     X(maxpool) \
     X(avgpool) \
     X(leaky_relu) \
@@ -31,8 +34,6 @@
     X(upsample) \
     X(reorg) \
     X(shortcut) \
-    X(scale) \
-    X(ramp) \
     X(region) \
     X(yolo)
 
@@ -40,5 +41,10 @@
 #define POINT_TO(name) &name##_operation,
 
 EACH_OPERATION(DECLARE)
-const struct operation *const operations[] = {EACH_OPERATION(POINT_TO) NULL};
+static const struct operation *const operations[] = {EACH_OPERATION(POINT_TO)};
 // clang-format on
+
+const struct operation *operation_at(size_t index) {
+    return index < COUNT_OF(operations) ? operations[index]
+                                        : activation_operation(index - COUNT_OF(operations));
+}

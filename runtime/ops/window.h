@@ -9,14 +9,19 @@ enum { PAD_VALID = -1, PAD_SAME = -2 };
 extern const char *const pad_words[];
 
 struct window {
-    struct pair size, stride, pad;
+    struct pair size, stride;
+    struct sides pad;
+    struct pair dilation;
+    bool rounds_up; // a last window may hang over the end, if it does not start in the padding
 };
 
 struct placement {
     struct pair output; // 0 along an axis where the window does not fit
-    struct pair before; // the padding at the top and the left
+    struct sides pad;   // in numbers
 };
 
+// The pixels from a window's first tap to its last.
+struct pair window_reach(struct window window);
 struct placement window_place(struct window window, struct shape input);
 // Explains a window that does not fit.
 tly_status window_check(struct window window, struct shape input);

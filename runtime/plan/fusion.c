@@ -6,13 +6,20 @@ static bool same_place(const struct node *left, const struct node *right) {
     return left->device == right->device && left->placed == right->placed;
 }
 
-// A pool and an activation commute, since the activation never falls; an add must come first.
-static bool can_take(const struct block *block, const struct fusion *more) {
+// A pool commutes with a rectifier, which never falls; an add must come first. An activation whose
+// slope needs its input is fused only where that is not wanted, or can be worked out again.
+static bool can_take(const struct block *block, const struct fusion *more, bool training) {
     unsigned flags = block->node.operation->flags;
     const struct fusion *has = &block->fusion;
-    return (more->activates && flags & TAKES_ACTIVATION && !has->activates) ||
-           (more->pools && flags & TAKES_POOL && !has->pools) ||
-           (more->adds && flags & TAKES_ADD && !has->adds && !has->activates);
+    if (more->pools)
+        return flags & TAKES_POOL && !has->pools && has->activation.kind <= ACTIVATION_RECTIFIER;
+    if (more->adds)
+        return flags & TAKES_ADD && !has->adds && !has->activation.kind;
+    if (has->pools && more->activation.kind != ACTIVATION_RECTIFIER)
+        return false;
+    bool has_slope = !training || !activation_needs_input(more->activation) ||
+                     (flags & REPEATS_FORWARD && !has->adds);
+    return flags & TAKES_ACTIVATION && !has->activation.kind && has_slope;
 }
 
 // The result takes the follower's position, after everything that either of them reads.
@@ -28,10 +35,8 @@ static void fold_into(const tly_graph *graph, struct block block, struct block *
         node->shape = follower->node.shape;
         node->extras = follower->node.extras;
     }
-    if (more->activates) {
-        fusion->activates = true;
-        fusion->slope = more->slope;
-    }
+    if (more->activation.kind)
+        fusion->activation = more->activation;
     if (more->adds) {
         fusion->adds = true;
         node->input_shapes[node->input_count] = follower->node.input_shapes[1 - input];
@@ -82,7 +87,7 @@ void fuse(struct compiler *compiler) {
         for (int input = 0; input < node->input_count; input++) {
             int before = node->inputs[input];
             if (readers[before] == 1 && same_place(block_node(plan, before), node) &&
-                can_take(&plan->blocks[before], &more)) {
+                can_take(&plan->blocks[before], &more, plan->request.mode == TLY_TRAIN)) {
                 fold_into(plan->graph, plan->blocks[before], &plan->blocks[index], input, &more);
                 folded[before] = true;
                 break;

@@ -60,24 +60,24 @@ static bool make_layer(const char *text, struct layer *layer) {
     if (depthwise && filters % channels != 0)
         return false;
     layer->images = numbers[0];
-    layer->shape = (struct convolution){side,
-                                        side,
-                                        channels,
-                                        result,
-                                        result,
-                                        filters,
-                                        size,
-                                        size,
-                                        stride,
-                                        stride,
-                                        size / 2,
-                                        size / 2,
-                                        depthwise ? channels : 1,
-                                        1,
-                                        1,
-                                        .slope = 0.1F,
-                                        .activates = pools,
-                                        .pools = pools};
+    layer->shape =
+        (struct convolution){side,
+                             side,
+                             channels,
+                             result,
+                             result,
+                             filters,
+                             size,
+                             size,
+                             stride,
+                             stride,
+                             size / 2,
+                             size / 2,
+                             depthwise ? channels : 1,
+                             1,
+                             1,
+                             .activation = {pools ? ACTIVATION_RECTIFIER : ACTIVATION_NONE, 0.1F},
+                             .pools = pools};
     int64_t outputs = layer->images * result * result * filters / (pools ? 4 : 1);
     layer->input = filled(layer->images * side * side * channels);
     layer->output = filled(outputs);

@@ -38,7 +38,8 @@ static double gradient_at(const struct layer *layer, int64_t index, int64_t y, i
         return layer->gradient[index];
     if (layer->winners[index] % 4 != y % 2 * 2 + x % 2)
         return 0;
-    return layer->gradient[index] * (layer->winners[index] >= 4 ? layer->shape.slope : 1.0);
+    return layer->gradient[index] *
+           (layer->winners[index] >= 4 ? layer->shape.activation.slope : 1.0);
 }
 
 // One result, and what its gradient adds to the three gradients.
@@ -78,7 +79,7 @@ static void work_out_layer(struct layer *layer) {
         for (int64_t filter = 0; index >= 0 && filter < shape->filters; filter++, index++) {
             double sum = work_out(layer, image, y, x, filter, gradient_at(layer, index, y, x));
             layer->sums[4 * index + place] = sum;
-            sum *= shape->activates && sum <= 0 ? shape->slope : 1;
+            sum *= shape->activation.kind && sum <= 0 ? shape->activation.slope : 1;
             layer->output[index] = place == 0 ? sum : fmax(sum, layer->output[index]);
         }
     }
@@ -103,7 +104,7 @@ static struct layer make_layer(struct convolution shape, int64_t images, bool by
     layer.bytes = exact_bytes(layer.inputs);
     layer.winners = exact_bytes(layer.outputs);
     for (int64_t index = 0; index < layer.outputs; index++)
-        layer.winners[index] = (uint8_t)draw_integer(seed, 0, shape.activates ? 7 : 3);
+        layer.winners[index] = (uint8_t)draw_integer(seed, 0, shape.activation.kind ? 7 : 3);
     for (int64_t channel = 0; channel < shape.channels; channel++)
         layer.scales[channel] /= 100;
     for (int64_t index = 0; index < layer.inputs; index++) {
@@ -150,7 +151,7 @@ static void check_winners(const struct layer *layer, const float *output, const 
         const double *window = layer->sums + 4 * index;
         for (int place = 0; place < 4; place++)
             assert_true(window[winners[index] % 4] >= window[place] - slack);
-        assert_int_equal(winners[index] / 4, layer->shape.activates && !(output[index] > 0));
+        assert_int_equal(winners[index] / 4, layer->shape.activation.kind && !(output[index] > 0));
     }
 }
 
@@ -270,8 +271,8 @@ static struct convolution random_shape(uint64_t *seed) {
     shape.kernel_width = square ? shape.kernel_height : draw_among(seed, kernels, 10);
     shape.stride_width = square ? shape.stride_height : draw_among(seed, strides, 8);
     shape.pools = draw_integer(seed, 0, 2) == 0;
-    shape.activates = draw_integer(seed, 0, 1);
-    shape.slope = draw_integer(seed, 0, 1) ? 0.1F : 0;
+    shape.activation.kind = draw_integer(seed, 0, 1) ? ACTIVATION_RECTIFIER : ACTIVATION_NONE;
+    shape.activation.slope = draw_integer(seed, 0, 1) ? 0.1F : 0;
     int64_t longest = shape.channels * shape.filters / shape.groups > 200 ? 7 : 21;
     shape.output_height = draw_integer(seed, shape.pools ? 2 : 1, longest);
     shape.output_width = draw_integer(seed, shape.pools ? 2 : 1, longest);
@@ -387,7 +388,8 @@ static void every_tile_size_is_accurate(void **state) {
 static void a_tie_goes_to_the_first_and_nan_gets_through(void **state) {
     (void)state;
     struct convolution shape = same_size(4, 1, 1, 1);
-    shape.pools = shape.activates = true;
+    shape.pools = true;
+    shape.activation.kind = ACTIVATION_RECTIFIER;
     const float input[] = {1, 2, -3, -3, 2, 2, -3, -3, NAN, 5, 9, 8, 6, 7, 7, NAN}, weight = 1;
     for (enum instruction_set set = 0; set < SET_COUNT; set++) {
         struct processor processor = {set, 1, NULL};

@@ -23,7 +23,8 @@ static void normalize(const struct layer *layer, const void *keys, double *const
         for (int64_t at = channel; at < layer->output_count; at += channels) {
             double value = (operands[0][at] - mean) / divisor * operands[WEIGHT][channel] +
                            operands[BIAS][channel] + (fusion.adds ? operands[1][at] : 0);
-            output[at] = fusion.activates && value < 0 ? value * fusion.slope : value;
+            output[at] =
+                fusion.activation.kind && value < 0 ? value * fusion.activation.slope : value;
         }
     }
 }
@@ -32,8 +33,9 @@ static void every_form_matches(void **state) {
     (void)state;
     uint64_t seed = 1;
     for (int trial = 0; trial < 24; trial++) {
-        struct fusion fusion = {
-            .adds = trial & 1, .activates = trial & 2, .slope = trial % 3 ? 0.1F : 0};
+        struct fusion fusion = {.adds = trial & 1,
+                                .activation = {trial & 2 ? ACTIVATION_RECTIFIER : ACTIVATION_NONE,
+                                               trial % 3 ? 0.1F : 0}};
         bool darknet = trial & 4;
         const char *line =
             formatted("batchnorm eps=0.01 formula=%s frozen=%s", darknet ? "darknet" : "pytorch",

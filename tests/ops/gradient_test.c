@@ -12,6 +12,14 @@ static const char *const layers[] = {
     "conv 4 size=3x2 stride=2 pad=same",
     "conv 6 groups=3 pad=1 bias=no",
     "conv 3 pad=same share=twin from=twin",
+    "conv 4 dilation=2 pad=2,1,2,3\ntanh",
+    "conv_transpose 2 size=3 pad=1",
+    "pointwise 4\nsilu",
+    "batchnorm\ngelu",
+    "batchnorm frozen=yes\nmish",
+    "batchnorm name=main\nadd from=main,front\nhardswish",
+    "batchnorm name=main\nadd from=main,front\nrelu6",
+    "conv 3 pad=1\nmaxpool\nelu",
     "maxpool\nleaky_relu",
     "maxpool size=3 stride=2 pad=1",
     "maxpool global",
@@ -63,7 +71,7 @@ static void list_arrays(struct trial *trial) {
     for (tly_node handle = 0; handle < trial->graph->node_count; handle++) {
         const struct node *node = trial->graph->nodes[handle];
         for (int index = 0; index < node->parameter_count && node->owner == handle; index++) {
-            if (node->parameters[index].statistic)
+            if (node->parameters[index].statistic || node->frozen)
                 continue;
             struct array *array = &trial->arrays[trial->array_count++];
             array->node = handle;

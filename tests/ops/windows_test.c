@@ -7,7 +7,8 @@ enum { SAME = -1, WEIGHT = LAYER_INPUTS, BIAS };
 
 struct keys {
     int size[2], stride[2], pad, groups;
-    bool takes_max;
+    bool takes_max, counts_padding, rounds_up;
+    int gap, end_pad; // the dilation less one, and more padding at the bottom and right
 };
 
 static struct keys draw_keys(uint64_t *seed, int trial) {
@@ -17,20 +18,28 @@ static struct keys draw_keys(uint64_t *seed, int trial) {
         keys.stride[axis] = (int)draw_integer(seed, 1, 3);
     }
     keys.pad = (int)draw_integer(seed, SAME, size_min(keys.size[0], keys.size[1]) - 1);
+    if (keys.pad != SAME)
+        keys.end_pad =
+            (int)draw_integer(seed, -keys.pad, size_min(keys.size[0], keys.size[1]) - 1 - keys.pad);
     return keys;
 }
 
 static const char *keys_text(struct keys keys) {
+    int end = keys.pad + keys.end_pad;
     return formatted("size=%dx%d stride=%dx%d pad=%s", keys.size[0], keys.size[1], keys.stride[0],
-                     keys.stride[1], keys.pad == SAME ? "same" : formatted("%d", keys.pad));
+                     keys.stride[1],
+                     keys.pad == SAME ? "same"
+                                      : formatted("%d,%d,%d,%d", keys.pad, keys.pad, end, end));
 }
 
 // The input position under `cell` of window `window`, or -1 in the padding.
 static int64_t under(const struct keys *keys, int axis, int64_t extent, int64_t window, int cell) {
     int64_t last_start = (extent - 1) / keys->stride[axis] * keys->stride[axis];
     int64_t pad =
-        keys->pad == SAME ? size_max(last_start + keys->size[axis] - extent, 0) / 2 : keys->pad;
-    int64_t position = window * keys->stride[axis] - pad + cell;
+        keys->pad == SAME
+            ? size_max(last_start + (keys->size[axis] - 1) * (1 + keys->gap) + 1 - extent, 0) / 2
+            : keys->pad;
+    int64_t position = window * keys->stride[axis] - pad + cell * (1 + keys->gap);
     return position >= 0 && position < extent ? position : -1;
 }
 
@@ -55,6 +64,12 @@ static const double *cell_of(const struct layer *layer, const struct keys *keys,
     return input + ((point.row * shape.height + y) * shape.width + x) * shape.channels;
 }
 
+// The cells of a window that lie in the picture or its padding.
+static int64_t padded_cells(const struct keys *keys, int axis, int64_t extent, int64_t window) {
+    int64_t room = extent + 2 * keys->pad + keys->end_pad - window * keys->stride[axis];
+    return keys->pad == SAME ? keys->size[axis] : size_min(room, keys->size[axis]);
+}
+
 static void pool(const struct layer *layer, const void *context, double *const *operands,
                  double *output) {
     const struct keys *keys = context;
@@ -69,6 +84,10 @@ static void pool(const struct layer *layer, const void *context, double *const *
             total += values[point.channel];
             count++;
         }
+        struct shape input = layer->node.input_shapes[0];
+        if (keys->counts_padding)
+            count = (double)(padded_cells(keys, 0, input.height, point.y) *
+                             padded_cells(keys, 1, input.width, point.x));
         output[at] = keys->takes_max ? best : total / count;
     }
 }
@@ -100,7 +119,7 @@ static void convolve(const struct layer *layer, const void *keys, double *const 
             point.x = point.x * side + cell % side;
             best = fmax(best, convolve_at(layer, keys, operands, point));
         }
-        output[at] = fusion.activates && best < 0 ? best * fusion.slope : best;
+        output[at] = fusion.activation.kind && best < 0 ? best * fusion.activation.slope : best;
     }
 }
 
@@ -109,7 +128,11 @@ static void pools_match(void **state) {
     uint64_t seed = 1;
     for (int trial = 0; trial < 30; trial++) {
         struct keys keys = draw_keys(&seed, trial / 6);
-        const char *line = formatted("%spool %s", keys.takes_max ? "max" : "avg", keys_text(keys));
+        keys.rounds_up = draw_integer(&seed, 0, 1);
+        keys.counts_padding = !keys.takes_max && trial % 3;
+        const char *line =
+            formatted("%spool %s ceil=%d%s", keys.takes_max ? "max" : "avg", keys_text(keys),
+                      keys.rounds_up, keys.counts_padding ? " count_pad=yes" : "");
         layer_check(layer_on(&seed, 1 + trial % 4, draw_shape(&seed, trial), line), pool, &keys);
     }
 }
@@ -154,14 +177,85 @@ static void convolutions_match(void **state) {
     for (int trial = 0; trial < 24; trial++) {
         struct keys keys = draw_keys(&seed, trial);
         keys.groups = (int)draw_integer(&seed, 1, 3);
+        keys.gap = trial % 3 == 2;
         int64_t depth = draw_integer(&seed, 1, 4);
         int filters = keys.groups * (int)draw_integer(&seed, 1, 6);
-        struct shape shapes[] = {{7 + trial % 3, 6 + trial % 5, keys.groups * depth}, {0}};
-        struct fusion fusion = {
-            .pools = trial & 1, .activates = trial & 2, .slope = trial & 4 ? 0.25F : 0};
-        const char *line = formatted("conv %d %s groups=%d bias=%s", filters, keys_text(keys),
-                                     keys.groups, trial % 5 ? "yes" : "no");
+        struct shape shapes[] = {{8 + trial % 3, 8 + trial % 5, keys.groups * depth}, {0}};
+        struct fusion fusion = {.pools = trial & 1,
+                                .activation = {trial & 2 ? ACTIVATION_RECTIFIER : ACTIVATION_NONE,
+                                               trial & 4 ? 0.25F : 0}};
+        const char *line =
+            formatted("conv %d %s dilation=%d groups=%d bias=%s", filters, keys_text(keys),
+                      1 + keys.gap, keys.groups, trial % 5 ? "yes" : "no");
         layer_check(layer_create(&seed, 1 + trial % 3, shapes, fusion, line), convolve, &keys);
+    }
+}
+
+// Each input value is spread over the window that a convolution would have read it from.
+static void transpose(const struct layer *layer, const void *context, double *const *operands,
+                      double *output) {
+    const struct keys *keys = context;
+    struct shape in = layer->node.input_shapes[0], out = layer->node.shape;
+    int64_t depth = out.channels / keys->groups;
+    int cells = keys->size[0] * keys->size[1];
+    for (int64_t at = 0; at < layer->output_count; at++)
+        output[at] = layer->counts[BIAS] ? operands[BIAS][at % out.channels] : 0;
+    for (int64_t at = 0; at < layer->counts[0]; at++) {
+        struct point point = point_at(in, at);
+        int64_t first = point.channel / (in.channels / keys->groups) * depth;
+        for (int cell = 0; cell < cells; cell++) {
+            int64_t y = under(keys, 0, out.height, point.y, cell / keys->size[1]);
+            int64_t x = under(keys, 1, out.width, point.x, cell % keys->size[1]);
+            for (int64_t filter = 0; y >= 0 && x >= 0 && filter < depth; filter++)
+                output[((point.row * out.height + y) * out.width + x) * out.channels + first +
+                       filter] += operands[0][at] *
+                                  operands[WEIGHT][(point.channel * depth + filter) * cells + cell];
+        }
+    }
+}
+
+static void transposed_convolutions_match(void **state) {
+    (void)state;
+    uint64_t seed = 6;
+    for (int trial = 0; trial < 24; trial++) {
+        struct keys keys = draw_keys(&seed, trial);
+        keys.groups = (int)draw_integer(&seed, 1, 3);
+        keys.gap = trial % 4 == 3;
+        int64_t depth = trial % 6 ? draw_integer(&seed, 1, 9) : 1;
+        int filters = keys.groups * (trial % 6 ? (int)draw_integer(&seed, 1, 20) : 1);
+        const char *line =
+            formatted("conv_transpose %d %s dilation=%d groups=%d output_pad=%d bias=%d", filters,
+                      keys_text(keys), 1 + keys.gap, keys.groups, keys.pad != SAME && trial % 2,
+                      trial % 5 > 0);
+        struct shape shape = {4 + trial % 3, 4 + trial % 4, keys.groups * depth};
+        layer_check(layer_on(&seed, 1 + trial % 3, shape, line), transpose, &keys);
+    }
+}
+
+// The sides are PyTorch's.
+static void outputs_have_their_size(void **state) {
+    (void)state;
+    static const struct {
+        const char *line;
+        int64_t height, width;
+    } cases[] = {
+        {"maxpool size=3 stride=2 ceil=yes", 3, 3},
+        {"maxpool pad=1 ceil=yes", 4, 4},
+        {"avgpool size=7 stride=2 ceil=yes", 1, 1},
+        {"maxpool size=1 stride=3 ceil=yes", 2, 3},
+        {"conv 1 dilation=2x3", 2, 1},
+        {"conv 1 stride=2 pad=0,0,1,2", 3, 4},
+        {"conv_transpose 1", 12, 14},
+        {"conv_transpose 1 size=3 pad=1 output_pad=1x0", 12, 13},
+        {"conv_transpose 1 size=3 dilation=2 stride=3", 20, 23},
+        {"conv_transpose 1 size=5 pad=same", 12, 14},
+    };
+    uint64_t seed = 7;
+    for (size_t index = 0; index < COUNT_OF(cases); index++) {
+        struct layer layer = layer_on(&seed, 1, (struct shape){6, 7, 1}, cases[index].line);
+        assert_int_equal(layer.node.shape.height, cases[index].height);
+        assert_int_equal(layer.node.shape.width, cases[index].width);
+        layer_free(&layer);
     }
 }
 
@@ -183,6 +277,8 @@ int main(void) {
         cmocka_unit_test(global_pools_match),
         cmocka_unit_test(first_maximum_or_nan_wins),
         cmocka_unit_test(convolutions_match),
+        cmocka_unit_test(transposed_convolutions_match),
+        cmocka_unit_test(outputs_have_their_size),
         cmocka_unit_test(dense_layers_match),
     };
     return cmocka_run_group_tests(tests, processors_start, processors_stop);

@@ -48,6 +48,7 @@ static void describe_integer(FILE *text, const struct attribute *attribute, int6
 
 static void describe_attribute(FILE *text, const struct attribute *attribute, const void *field) {
     const struct pair *pair = field;
+    const struct sides *sides = field; // which starts as a pair does
     const struct shape *shape = field;
     const struct numbers *numbers = field;
     fprintf(text, " %s%s", attribute->bare ? "" : attribute->key, attribute->bare ? "" : "=");
@@ -55,6 +56,13 @@ static void describe_attribute(FILE *text, const struct attribute *attribute, co
     case ATTRIBUTE_INTEGER:
         describe_integer(text, attribute, *(const int64_t *)field);
         break;
+    case ATTRIBUTE_SIDES:
+        if (sides->top != sides->bottom || sides->left != sides->right) {
+            fprintf(text, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64, sides->top, sides->left,
+                    sides->bottom, sides->right);
+            break;
+        }
+        // fall through
     case ATTRIBUTE_PAIR:
         describe_integer(text, attribute, pair->height);
         if (pair->width != pair->height)
@@ -89,7 +97,8 @@ static bool is_default(const struct attribute *attribute, const void *field) {
         [ATTRIBUTE_INTEGER] = sizeof(int64_t),    [ATTRIBUTE_PAIR] = sizeof(struct pair),
         [ATTRIBUTE_SHAPE] = sizeof(struct shape), [ATTRIBUTE_NUMBER] = sizeof(double),
         [ATTRIBUTE_NUMBERS] = sizeof(int),        [ATTRIBUTE_FLAG] = sizeof(bool),
-        [ATTRIBUTE_CHOICE] = sizeof(int),         [ATTRIBUTE_TEXT] = sizeof(char *)};
+        [ATTRIBUTE_CHOICE] = sizeof(int),         [ATTRIBUTE_TEXT] = sizeof(char *),
+        [ATTRIBUTE_SIDES] = sizeof(struct sides)};
     struct attribute table[2] = {*attribute};
     table[0].offset = table[0].only_with = 0;
     struct numbers usual = {0}; // the largest kind of field

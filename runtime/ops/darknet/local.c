@@ -199,8 +199,10 @@ static void describe_parameters(struct node *node) {
 
 static tly_status configure(struct node *node) {
     const struct local *local = node->settings;
-    struct window window = {
-        {local->size, local->size}, {local->stride, local->stride}, {local->pad, local->pad}};
+    struct window window = {{local->size, local->size},
+                            {local->stride, local->stride},
+                            {local->pad, local->pad, local->pad, local->pad},
+                            .dilation = {1, 1}};
     TRY(window_check(window, node->input_shapes[0]));
     struct pair output = window_place(window, node->input_shapes[0]).output;
     node->shape = (struct shape){output.height, output.width, local->filters};

@@ -1,0 +1,206 @@
+// Every activation and its slope, on a vector.
+#ifndef KERNELS_VECTOR_ACTIVATIONS_H
+#define KERNELS_VECTOR_ACTIVATIONS_H
+
+#include "kernels/activation.h"
+#include "kernels/vector/streaming.h"
+
+#define raised VARIANT(raised)
+floats raised(floats x, float exponent); // a lane at a time
+
+static inline floats magnitude(floats x) {
+    return (floats)((integers)x & INT32_MAX);
+}
+
+// NaN gets through.
+static inline floats clipped(floats x, float least, float most) {
+    return choose(x < least, broadcast(least), choose(x > most, broadcast(most), x));
+}
+
+// e^x = power * (1 + excess), for x <= 0: a power of 2, and a Taylor series within ln(2) / 2 of 0.
+struct exponential {
+    floats power, excess;
+};
+
+static inline struct exponential split_exponential(floats x) {
+    const float log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
+    integers underflows = x < -87;
+    integers power = __builtin_convertvector(keep_where(x >= -87, x) * log2_e - 0.5F, integers);
+    floats whole = __builtin_convertvector(power, floats);
+    floats rest = keep_where(~underflows, x) - whole * ln2_high - whole * ln2_low;
+    floats series = broadcast(1);
+    for (int term = 7; term > 1; term--)
+        series = 1 + series * (rest * (1 / (float)term));
+    return (struct exponential){keep_where(~underflows, (floats)((power + 127) << 23)),
+                                series * rest};
+}
+
+// Both are for x <= 0.
+static inline floats exponential(floats x) {
+    struct exponential parts = split_exponential(x);
+    return parts.power * (1 + parts.excess);
+}
+
+static inline floats exponential_less_one(floats x) {
+    struct exponential parts = split_exponential(x);
+    return parts.power * parts.excess + (parts.power - 1);
+}
+
+static inline floats sigmoid(floats x) {
+    floats small = exponential(-magnitude(x));
+    return choose(x > 0, broadcast(1), small) / (1 + small);
+}
+
+static inline floats hyperbolic_tangent(floats x) {
+    floats less_one = exponential_less_one(-2 * magnitude(x));
+    return choose(x < 0, less_one, -less_one) / (2 + less_one);
+}
+
+// log(1 + e^x). For s in [0, 1], log(1 + s) is the series of 2 artanh(s / (2 + s)).
+static inline floats softplus(floats x) {
+    floats small = exponential(-magnitude(x)), ratio = small / (2 + small), series = {0};
+    for (int term = 13; term > 0; term -= 2)
+        series = 2 / (float)term + series * ratio * ratio;
+    return keep_where(x > 0, x) + series * ratio;
+}
+
+// SiLU, GELU and mish are x times a gate that rises from 0 to 1.
+struct gate {
+    floats value, slope;
+};
+
+static inline struct gate sigmoid_gate(floats x, floats growth) {
+    floats value = sigmoid(x);
+    return (struct gate){value, value * (1 - value) * growth};
+}
+
+// The normal distribution, by formula 7.1.26 of Abramowitz and Stegun, which is good to 1e-7.
+static inline struct gate normal_gate(floats x) {
+    static const float terms[] = {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F,
+                                  0.254829592F};
+    floats bell = exponential(-0.5F * x * x), t = 1 / (1 + 0.23164189F * magnitude(x)), tail = {0};
+    UNROLLED for (int term = 0; term < 5; term++) {
+        tail = (tail + 0.5F * terms[term]) * t;
+    }
+    return (struct gate){choose(x > 0, 1 - tail * bell, tail * bell), 0.39894228F * bell};
+}
+
+// tanh(softplus(x)) is n / (n + 2), with n = e^x (e^x + 2). Above 0, both are divided by e^2x.
+static inline struct gate mish_gate(floats x) {
+    floats small = exponential(-magnitude(x));
+    floats above = choose(x > 0, 1 + 2 * small, small * (small + 2));
+    floats value = above / (above + choose(x > 0, 2 * small * small, broadcast(2)));
+    return (struct gate){value,
+                         (1 - value * value) * choose(x > 0, broadcast(1), small) / (1 + small)};
+}
+
+SPECIALISED struct gate gate_of(enum activation_kind kind, floats x) {
+    const float scale = 1.59576912F, cubic = 0.044715F; // 2 sqrt(2 / pi)
+    switch (kind) {
+    case ACTIVATION_SILU:
+        return sigmoid_gate(x, broadcast(1));
+    case ACTIVATION_GELU:
+        return normal_gate(x);
+    case ACTIVATION_GELU_TANH:
+        x = clipped(x, -100, 100); // the gate is long since flat, and the cube must not overflow
+        return sigmoid_gate(scale * x * (1 + cubic * x * x), scale * (1 + 3 * cubic * x * x));
+    case ACTIVATION_MISH:
+        return mish_gate(x);
+    default:
+        return (struct gate){clipped((x + 3) * (1.0F / 6), 0, 1),
+                             keep_where(magnitude(x) < 3, broadcast(1.0F / 6))};
+    }
+}
+
+SPECIALISED floats activated(struct activation activation, floats x) {
+    switch (activation.kind) {
+    case ACTIVATION_NONE:
+        return x;
+    case ACTIVATION_RECTIFIER:
+        return rectify(x, x, activation.slope);
+    case ACTIVATION_CLIP:
+        return clipped(x, activation.least, activation.most);
+    case ACTIVATION_LINEAR:
+        return x * activation.slope + activation.shift;
+    case ACTIVATION_RAMP:
+        return x * (activation.slope + keep_where(x > 0, broadcast(1)));
+    case ACTIVATION_HARDSIGMOID:
+        return clipped(x * activation.slope + activation.shift, 0, 1);
+    case ACTIVATION_SIGMOID:
+        return sigmoid(x);
+    case ACTIVATION_TANH:
+        return hyperbolic_tangent(x);
+    case ACTIVATION_ELU:
+        return choose(x > 0, x, activation.slope * exponential_less_one(-magnitude(x)));
+    case ACTIVATION_EXP: {
+        floats root = exponential(-0.5F * magnitude(x)); // whose inverse is still a normal number
+        root = choose(x > 0, 1 / root, root);
+        return root * root;
+    }
+    case ACTIVATION_SOFTPLUS:
+        return softplus(x);
+    case ACTIVATION_ABS:
+        return magnitude(x);
+    case ACTIVATION_POWER:
+        return raised(x, activation.slope);
+    default:
+        return x * gate_of(activation.kind, x).value;
+    }
+}
+
+// Takes a gradient back. `at` is the input if activation_needs_input(), or else the output.
+SPECIALISED floats through(struct activation activation, floats gradient, floats at) {
+    switch (activation.kind) {
+    case ACTIVATION_NONE:
+        return gradient;
+    case ACTIVATION_RECTIFIER:
+        return rectify(gradient, at, activation.slope);
+    case ACTIVATION_CLIP:
+        return keep_where((at > activation.least) & (at < activation.most), gradient);
+    case ACTIVATION_LINEAR:
+        return gradient * activation.slope;
+    case ACTIVATION_RAMP:
+        return gradient * (activation.slope + keep_where(at > 0, broadcast(1)));
+    case ACTIVATION_HARDSIGMOID:
+        return keep_where((at > 0) & (at < 1), gradient * activation.slope);
+    case ACTIVATION_SIGMOID:
+        return gradient * (at * (1 - at));
+    case ACTIVATION_TANH:
+        return gradient * (1 - at * at);
+    case ACTIVATION_ELU:
+        return choose(at > 0, gradient, gradient * (at + activation.slope));
+    case ACTIVATION_EXP:
+        return gradient * at;
+    case ACTIVATION_SOFTPLUS:
+        return gradient * sigmoid(at);
+    case ACTIVATION_ABS:
+        return keep_where(at != 0, choose(at < 0, -gradient, gradient));
+    case ACTIVATION_POWER:
+        return gradient * activation.slope * raised(at, activation.slope - 1);
+    default: {
+        struct gate gate = gate_of(activation.kind, at);
+        return gradient * (gate.value + at * gate.slope);
+    }
+    }
+}
+
+// The same from the input, whatever the kind.
+SPECIALISED floats through_input(struct activation activation, floats gradient, floats x) {
+    bool serves = activation_needs_input(activation) || activation.kind <= ACTIVATION_CLIP;
+    return through(activation, gradient, serves ? x : activated(activation, x));
+}
+
+// A kernel compiles its loop once more for the kinds that are a compare and a blend, so that it
+// keeps its registers for them. as_piecewise() tells the compiler that no other kind occurs.
+static inline bool is_piecewise(struct activation activation) {
+    return activation.kind <= ACTIVATION_CLIP;
+}
+
+SPECIALISED struct activation as_piecewise(struct activation activation) {
+    activation.kind = activation.kind == ACTIVATION_RECTIFIER ? ACTIVATION_RECTIFIER
+                      : activation.kind == ACTIVATION_CLIP    ? ACTIVATION_CLIP
+                                                              : ACTIVATION_NONE;
+    return activation;
+}
+
+#endif
