@@ -30,6 +30,8 @@ typedef enum {
 /* Why this thread's last failed call failed. Valid until the thread's next call. */
 TLY_API const char *tly_error(void);
 TLY_API const char *tly_version(void);
+/* The "best" instruction set that runs here, "all" that do, or the "blas" core; else NULL. */
+TLY_API const char *tly_kernels(const char *key);
 
 /* ---- Graphs ---- */
 
@@ -108,6 +110,43 @@ TLY_API tly_status tly_session_plan(tly_session *session, tly_mode mode, const t
 TLY_API tly_status tly_session_load(tly_session *session, const char *path, const char *options);
 /* Writes a checkpoint, or Darknet's format if the name ends in .weights, all or nothing. */
 TLY_API tly_status tly_session_save(tly_session *session, const char *path);
+
+/* ---- Jobs: what the command does, from a model and data to results (docs/jobs.md) ---- */
+
+typedef struct tly_job tly_job;
+
+typedef enum {
+    TLY_RESULT,   /* what --json prints: an object a line, and a long line in pieces */
+    TLY_PROGRESS, /* one JSON object, between steps */
+    TLY_NOTE,     /* lines for people */
+    TLY_WARNING
+} tly_news;
+/* `text` has no final NUL. Any status but TLY_OK for a result or progress fails the run. */
+typedef tly_status tly_listener(void *context, tly_news kind, const char *text, size_t size);
+
+typedef struct {
+    const char *name, *value; /* what help calls the value, such as "FILE"; NULL for a flag */
+    const char *help, *group, *fallback;
+    const char *const *words; /* the values allowed, ending with NULL; or NULL */
+    int letter, required;
+} tly_option;
+
+/* `command` is "plan", "train", "eval", "predict" or "report". */
+TLY_API tly_status tly_job_create(const char *command, tly_job **job);
+TLY_API void tly_job_free(tly_job *job); /* NULL is allowed */
+/* Sets "model", or one of the command's options, such as ("data", "flowers"). */
+TLY_API tly_status tly_job_set(tly_job *job, const char *key, const char *value);
+/* Describes the job's options, from 0. Returns 0 past the last. */
+TLY_API int tly_job_option(const tly_job *job, int index, tly_option *option);
+/* The listener is called on the thread that runs the job. */
+TLY_API void tly_job_listen(tly_job *job, tly_listener *listener, void *context);
+/* `inputs` are the paths that "predict" works on. */
+TLY_API tly_status tly_job_run(tly_job *job, const char *const *inputs, int input_count);
+/* Ends the run after its step; training saves. For a listener, any thread or a signal handler. */
+TLY_API void tly_job_stop(tly_job *job);
+/* Instead of running: the model as the options shape it, and a session with their settings and
+ * weights, to run on arrays. The caller closes the session and frees the graph. */
+TLY_API tly_status tly_job_session(tly_job *job, tly_graph **graph, tly_session **session);
 
 #ifdef __cplusplus
 }

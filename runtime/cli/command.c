@@ -10,99 +10,50 @@
 
 enum { FIRST_LONG_CODE = 256, PATH_SIZE = 64, MOST_COMMANDS = 16 };
 
-// A command's groups as one list, in the forms that getopt_long and text_suggest take.
+// A command's options as one list, in the forms that getopt_long and text_suggest take.
 struct parser {
+    tly_job *job;
+    void *settings;
     int count;
-    const struct option_row *rows[MOST_OPTIONS];
-    void *fields[MOST_OPTIONS];
+    tly_option described[MOST_OPTIONS + 1];
+    const struct option_row *rows[MOST_OPTIONS]; // NULL for the job's
     bool given[MOST_OPTIONS];
     const char *names[MOST_OPTIONS + 2];
     struct option options[MOST_OPTIONS + 2];
     char letters[2 * MOST_OPTIONS + 4];
 };
 
-static void parser_add(struct parser *parser, const struct option_row *row, char *fields) {
+static void parser_add(struct parser *parser, tly_option option, const struct option_row *row) {
     int index = parser->count++;
-    bool has_value = row->type != OPTION_FLAG;
+    parser->described[index] = option;
     parser->rows[index] = row;
-    parser->fields[index] = fields + row->offset;
-    parser->names[index] = row->name;
+    parser->names[index] = option.name;
     parser->options[index] =
-        (struct option){row->name, has_value ? required_argument : no_argument, NULL,
-                        row->letter ? row->letter : FIRST_LONG_CODE + index};
-    if (row->type == OPTION_INTEGER)
-        *(int64_t *)parser->fields[index] = (int64_t)row->absent;
-    if (row->type == OPTION_NUMBER)
-        *(double *)parser->fields[index] = row->absent;
-    if (row->letter)
-        sprintf(strchr(parser->letters, '\0'), "%c%s", row->letter, has_value ? ":" : "");
+        (struct option){option.name, option.value ? required_argument : no_argument, NULL,
+                        option.letter ? option.letter : FIRST_LONG_CODE + index};
+    if (row)
+        option_clear(row, parser->settings);
+    if (option.letter)
+        sprintf(strchr(parser->letters, '\0'), "%c%s", option.letter, option.value ? ":" : "");
 }
 
-static void parser_prepare(struct parser *parser, const struct command *command, char *settings) {
-    *parser = (struct parser){.letters = ":h"};
+static void parser_prepare(struct parser *parser, const struct command *command) {
+    tly_option option;
+    while (parser->job && tly_job_option(parser->job, parser->count, &option))
+        parser_add(parser, option, NULL);
     for (int group = 0; group < MOST_GROUPS && command->groups[group].rows; group++)
         for (const struct option_row *row = command->groups[group].rows; row->name; row++)
-            parser_add(parser, row, settings);
+            parser_add(parser, option_describe(row, command->groups[group].title), row);
     parser->names[parser->count] = "help";
     parser->options[parser->count] = (struct option){"help", no_argument, NULL, 'h'};
 }
 
-static tly_status check_range(const struct option_row *row, double value, const char *text) {
-    if (value < row->least)
-        return FAIL(TLY_INVALID, "%s is less than %s", text, text_of_number(row->least).text);
-    if (row->most != 0 && value > row->most)
-        return FAIL(TLY_INVALID, "%s is more than %s", text, text_of_number(row->most).text);
-    return TLY_OK;
-}
-
-static tly_status read_word(const struct option_row *row, const char *text, void *field) {
-    int index = text_find_word(text, row->words);
-    if (index < 0)
-        return FAIL(TLY_INVALID, "unknown value '%s'; %s", text,
-                    text_suggest(text, row->words).text);
-    if (row->type == OPTION_CHOICE)
-        *(int *)field = index;
-    else
-        *(const char **)field = row->words[index];
-    return TLY_OK;
-}
-
-tly_status option_read(const struct option_row *row, const char *text, void *field) {
-    struct texts *texts = field;
-    if (row->type != OPTION_FLAG && !*text)
-        return FAIL(TLY_INVALID, "the value is empty");
-    switch (row->type) {
-    case OPTION_FLAG:
-        *(bool *)field = true;
-        return TLY_OK;
-    case OPTION_TEXT:
-        *(const char **)field = text;
-        return TLY_OK;
-    case OPTION_TEXTS:
-        if (texts->count == MOST_REPEATS)
-            return FAIL(TLY_INVALID, "given more than %d times", MOST_REPEATS);
-        texts->items[texts->count++] = text;
-        return TLY_OK;
-    case OPTION_INTEGER:
-        if (!text_to_integer(text, field))
-            return FAIL(TLY_INVALID, "'%s' is not a whole number", text);
-        return check_range(row, (double)*(int64_t *)field, text);
-    case OPTION_NUMBER:
-        if (!text_to_number(text, field))
-            return FAIL(TLY_INVALID, "'%s' is not a number", text);
-        return check_range(row, *(double *)field, text);
-    case OPTION_SIZE:
-        TRY(text_to_size(text, field));
-        return check_range(row, (double)*(int64_t *)field, text);
-    default:
-        return read_word(row, text, field);
-    }
-}
-
 static tly_status parser_take(struct parser *parser, int index, const char *text) {
     parser->given[index] = true;
-    if (option_read(parser->rows[index], text, parser->fields[index]) != TLY_OK)
-        return FAIL(TLY_INVALID, "--%s: %s", parser->rows[index]->name, tly_error());
+    if (!parser->rows[index])
+        return tly_job_set(parser->job, parser->names[index], text);
+    if (option_read(parser->rows[index], text, parser->settings) != TLY_OK)
+        return FAIL(TLY_INVALID, "--%s: %s", parser->names[index], tly_error());
     return TLY_OK;
 }
 
@@ -138,7 +89,7 @@ static tly_status parser_read(struct parser *parser, int argc, char **argv, bool
         TRY(parser_take(parser, index, optarg));
     }
     for (int index = 0; index < parser->count; index++) {
-        const struct option_row *row = parser->rows[index];
+        const tly_option *row = &parser->described[index];
         if (!parser->given[index] && row->required && row->letter)
             return FAIL(TLY_INVALID, "-%c %s (or --%s) is needed", row->letter, row->value,
                         row->name);
@@ -159,21 +110,23 @@ static tly_status check_arguments(const struct command *command, struct argument
     return TLY_OK;
 }
 
-static tly_status run_with_settings(const struct command *command, const char *path, int argc,
-                                    char **argv, void *settings) {
-    struct parser parser;
+static tly_status parse_and_run(const struct command *command, const char *path, int argc,
+                                char **argv, struct parser *parser) {
     bool wants_help = false;
-    parser_prepare(&parser, command, settings);
-    tly_status status = parser_read(&parser, argc, argv, &wants_help);
+    if (command->run_job)
+        TRY(tly_job_create(command->name, &parser->job));
+    parser_prepare(parser, command);
+    tly_status status = parser_read(parser, argc, argv, &wants_help);
     if (wants_help) {
-        command_print_help(command, path);
+        command_print_help(command, path, parser->described);
         return TLY_OK;
     }
     struct arguments arguments = {argv + optind, argc - optind};
     if (status != TLY_OK || check_arguments(command, arguments) != TLY_OK)
         return FAIL(TLY_INVALID, "%s\nusage: %s %s\n'%s --help' lists the options.", tly_error(),
                     path, command->usage, path);
-    return command->run(settings, arguments);
+    return parser->job ? command->run_job(parser->job, parser->settings, arguments)
+                       : command->run(parser->settings, arguments);
 }
 
 static tly_status run_subcommand(const struct command *command, const char *path, int argc,
@@ -183,7 +136,7 @@ static tly_status run_subcommand(const struct command *command, const char *path
     if (text_find_word(argv[1], (const char *const[]){"--help", "-h", "help", NULL}) >= 0) {
         if (argc > 2)
             return run_subcommand(command, path, 3, (char *[]){argv[0], argv[2], "--help", NULL});
-        command_print_help(command, path);
+        command_print_help(command, path, &(tly_option){0});
         return TLY_OK;
     }
     const char *names[MOST_COMMANDS + 1] = {0};
@@ -201,10 +154,11 @@ static tly_status run_subcommand(const struct command *command, const char *path
 tly_status command_run(const struct command *command, const char *path, int argc, char **argv) {
     if (command->subcommands)
         return run_subcommand(command, path, argc, argv);
-    void *settings = calloc(1, command->settings_size + 1);
-    if (!settings)
+    struct parser parser = {.settings = calloc(1, command->settings_size + 1), .letters = ":h"};
+    if (!parser.settings)
         return OUT_OF_MEMORY();
-    tly_status status = run_with_settings(command, path, argc, argv, settings);
-    free(settings);
+    tly_status status = parse_and_run(command, path, argc, argv, &parser);
+    tly_job_free(parser.job);
+    free(parser.settings);
     return status;
 }

@@ -26,7 +26,7 @@ static void append(char text[TEXT_SIZE], const char *before, const char *word, c
     snprintf(text + length, TEXT_SIZE - length, "%s%s%s", before, word, after);
 }
 
-static void print_option(const struct option_row *row) {
+static void print_option(const tly_option *row) {
     int column =
         row->letter ? printf("  -%c, --%s", row->letter, row->name) : printf("  --%s", row->name);
     if (row->value)
@@ -48,7 +48,8 @@ static void print_indented(const char *lines) {
     }
 }
 
-void command_print_help(const struct command *command, const char *path) {
+void command_print_help(const struct command *command, const char *path,
+                        const tly_option *options) {
     printf("usage: %s %s\n\n%s\n", path, command->usage, command->summary);
     if (command->details)
         printf("\n%s\n", command->details);
@@ -57,12 +58,13 @@ void command_print_help(const struct command *command, const char *path) {
         for (const struct command *const *each = command->subcommands; *each; each++)
             print_wrapped((*each)->summary, printf("  %s", (*each)->name));
     }
-    for (int index = 0; index < MOST_GROUPS && command->groups[index].rows; index++) {
-        const struct option_group *group = &command->groups[index];
-        if (group->title || index == 0)
-            printf("\n%s:\n", group->title ? group->title : "Options");
-        for (const struct option_row *row = group->rows; row->name; row++)
-            print_option(row);
+    const char *title = "";
+    for (const tly_option *option = options; option->name; option++) {
+        const char *group = option->group ? option->group : *title ? title : "Options";
+        if (strcmp(group, title) != 0)
+            printf("\n%s:\n", group);
+        title = group;
+        print_option(option);
     }
     printf("\nExample:\n");
     print_indented(command->example);

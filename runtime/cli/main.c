@@ -1,12 +1,12 @@
 #include <locale.h>
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "base/machine.h"
-#include "cli/commands/commands.h"
-#include "cli/job/overhead.h"
+#include "cli/commands.h"
 #include "cli/terminal/output.h"
-#include "kernels/blas.h"
 
 static const struct command *const commands[] = {
     &plan_command,
@@ -33,12 +33,9 @@ static const struct command tensortally = {
 };
 
 static tly_status print_version(void) {
-    printf("tensortally %s\nkernels: %s (this machine runs", tly_version(),
-           instruction_set_names[instruction_set_best()]);
-    for (enum instruction_set set = 0; set < SET_COUNT; set++)
-        if (instruction_set_runs_here(set))
-            printf(" %s", instruction_set_names[set]);
-    printf(")\nOpenBLAS kernels: %s\ncores: %d\n", blas_core_name(), machine_cores());
+    printf("tensortally %s\nkernels: %s (this machine runs %s)\n", tly_version(),
+           tly_kernels("best"), tly_kernels("all"));
+    printf("OpenBLAS kernels: %s\ncores: %d\n", tly_kernels("blas"), machine_cores());
     return TLY_OK;
 }
 
@@ -49,7 +46,10 @@ int main(int argc, char **argv) {
     // A closed pipe and a file size limit then fail a write, which is reported like any other.
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    overhead_prepare();
+    // A fixed threshold keeps large freed blocks from staying resident, and one arena keeps each
+    // thread from mapping 64 MiB of its own.
+    mallopt(M_MMAP_THRESHOLD, 64 * KIB);
+    mallopt(M_ARENA_MAX, 1);
 
     tly_status status = argc > 1 && strcmp(argv[1], "--version") == 0
                             ? print_version()

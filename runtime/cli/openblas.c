@@ -6,17 +6,13 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include "kernels/processor.h"
+#include "tensortally.h"
 
 static const char *wanted_core(void) {
-    switch (instruction_set_best()) {
-    case SET_AVX512:
+    const char *best = tly_kernels("best");
+    if (strcmp(best, "avx512") == 0)
         return "OPENBLAS_CORETYPE=SkylakeX";
-    case SET_AVX2:
-        return "OPENBLAS_CORETYPE=Haswell";
-    default:
-        return NULL;
-    }
+    return strcmp(best, "avx2") == 0 ? "OPENBLAS_CORETYPE=Haswell" : NULL;
 }
 
 static bool is_set(char **environment, const char *entry) {

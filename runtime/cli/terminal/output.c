@@ -1,136 +1,18 @@
 #include "cli/terminal/output.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
-#include <wchar.h>
 
-#include "base/arithmetic.h"
 #include "base/error.h"
-
-enum { FLOAT_DIGITS = 9, UNREADABLE = 0xFFFD };
-
-struct short_text text_of_bytes(int64_t bytes) {
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    struct short_text result = {"over 8 EiB"};
-    double value = (double)bytes;
-    int unit = 0;
-    for (; fabs(value) >= 1024; unit++)
-        value /= 1024;
-    int decimals = unit == 0 ? 0 : fabs(value) < 10 ? 2 : 1;
-    if (bytes != TOO_LARGE)
-        snprintf(result.text, sizeof result.text, "%.*f %s", decimals, value, units[unit]);
-    return result;
-}
-
-struct short_text text_of_count(int64_t count) {
-    struct short_text result = {""};
-    char digits[24], *end = result.text;
-    int length = snprintf(digits, sizeof digits, "%" PRId64, count);
-    for (int index = 0; index < length; index++) {
-        if (index > (count < 0) && (length - index) % 3 == 0)
-            *end++ = ',';
-        *end++ = digits[index];
-    }
-    return result;
-}
-
-struct short_text text_of_integer(int64_t value) {
-    struct short_text result;
-    snprintf(result.text, sizeof result.text, "%" PRId64, value);
-    return result;
-}
-
-const char *plural(int64_t count) {
-    return count == 1 ? "" : "s";
-}
-
-struct short_text text_of_duration(double seconds) {
-    struct short_text result;
-    if (seconds < 1)
-        snprintf(result.text, sizeof result.text, "%.*f ms", seconds < 0.01 ? 3 : 1, seconds * 1e3);
-    else if (seconds < 60)
-        snprintf(result.text, sizeof result.text, "%.1f s", seconds);
-    else if (seconds < 3600)
-        snprintf(result.text, sizeof result.text, "%.0fm%02.0fs", floor(seconds / 60),
-                 floor(fmod(seconds, 60)));
-    else
-        snprintf(result.text, sizeof result.text, "%.0fh%02.0fm", floor(seconds / 3600),
-                 floor(fmod(seconds / 60, 60)));
-    return result;
-}
-
-// main() sets LC_CTYPE to UTF-8. A byte that begins no character is read alone, as UNREADABLE.
-static size_t read_character(const char *text, size_t size, wchar_t *character) {
-    size_t length = mbrtowc(character, text, size, &(mbstate_t){0});
-    if (length <= size && *character <= 0x10FFFF)
-        return length;
-    *character = UNREADABLE;
-    return 1;
-}
-
-int print_text(FILE *stream, const char *text, size_t size) {
-    int columns = 0;
-    for (size_t length; size > 0; text += length, size -= length) {
-        wchar_t character;
-        length = read_character(text, size, &character);
-        int width = character == UNREADABLE ? -1 : wcwidth(character);
-        if (stream)
-            fwrite(width < 0 ? "?" : text, 1, width < 0 ? 1 : length, stream);
-        columns += abs(width);
-    }
-    return columns;
-}
-
-void print_name(FILE *stream, const char *name) {
-    print_text(stream, name, strlen(name));
-}
-
-json_t *json_name(const char *bytes) {
-    size_t size = strlen(bytes);
-    char *clean = malloc(3 * size + 1), *end = clean;
-    if (!clean)
-        return NULL;
-    for (size_t length; size > 0; bytes += length, size -= length) {
-        wchar_t character;
-        length = read_character(bytes, size, &character);
-        end = character == UNREADABLE ? stpcpy(end, "\uFFFD") : mempcpy(end, bytes, length);
-    }
-    json_t *string = json_stringn(clean, (size_t)(end - clean));
-    free(clean);
-    return string;
-}
-
-json_t *json_figure(double value) {
-    return isfinite(value) ? json_real(value) : json_null();
-}
 
 static tly_status output_status(void) {
     return ferror(stdout) ? FAIL(TLY_FAILED, "cannot write to standard output: %s", strerror(errno))
                           : TLY_OK;
 }
 
-static tly_status dump(json_t *value, size_t flags) {
-    if (!value)
-        return OUT_OF_MEMORY();
-    int failed =
-        json_dumpf(value, stdout, flags | JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS));
-    json_decref(value);
-    TRY(output_status());
-    return failed ? OUT_OF_MEMORY() : TLY_OK;
-}
-
 tly_status print_json(json_t *value) {
-    TRY(dump(value, 0));
-    putchar('\n');
+    TRY(print_json_line(stdout, value));
     return output_status();
-}
-
-tly_status print_json_part(const char *before, json_t *value) {
-    fputs(before, stdout);
-    return dump(value, JSON_EMBED | JSON_ENCODE_ANY);
 }
 
 tly_status output_flush(void) {
@@ -139,13 +21,8 @@ tly_status output_flush(void) {
 }
 
 void note(const char *format, ...) {
-    char message[2 * ERROR_MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    print_message(stderr, format, arguments);
     va_end(arguments);
-    for (char *rest = message; rest;) {
-        print_name(stderr, strsep(&rest, "\n"));
-        fputc('\n', stderr);
-    }
 }

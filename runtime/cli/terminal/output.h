@@ -2,30 +2,9 @@
 #ifndef CLI_TERMINAL_OUTPUT_H
 #define CLI_TERMINAL_OUTPUT_H
 
-#include <jansson.h>
+#include "base/display.h"
 
-#include "base/text.h"
-
-struct short_text text_of_bytes(int64_t bytes);     // "512 B", "12.3 MiB"
-struct short_text text_of_count(int64_t count);     // "27,292,739"
-struct short_text text_of_duration(double seconds); // "12.5 ms", "3.2 s", "4m05s"
-// Somebody's name, safe for a terminal: control characters and stray bytes become '?'.
-void print_name(FILE *stream, const char *name);
-// The same for `size` bytes. Returns the columns that they take; with no stream it only measures.
-int print_text(FILE *stream, const char *text, size_t size);
-
-struct short_text text_of_integer(int64_t value);
-const char *plural(int64_t count); // "s", or "" for one
-
-// A JSON string of any bytes: what is not UTF-8 becomes U+FFFD. NULL if memory ran out.
-json_t *json_name(const char *bytes);
-// A JSON number, or null for one that is not finite.
-json_t *json_figure(double value);
-// Prints one line and releases the value. NULL, as a failed
-// json_pack gives, is "out of memory".
-tly_status print_json(json_t *value);
-// Prints `before`, then an object's members without its braces, for a line too long to build whole.
-tly_status print_json_part(const char *before, json_t *value);
+tly_status print_json(json_t *value); // print_json_line() on standard output
 
 // TLY_FAILED if anything printed so far could not be written. main() calls it last; a long loop
 // calls it as it goes.
@@ -33,18 +12,5 @@ tly_status output_flush(void);
 
 // One line on standard error; the newline is added.
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-// Rows are gathered, then printed with their columns aligned. Start one as {.alignment = "lrr"}.
-struct table {
-    const char *alignment; // 'l' or 'r' for each column; the last letter serves all further ones
-    const char *indent;    // optional
-    char **rows;
-    size_t count, capacity;
-    bool failed;
-};
-// Cells are parted by tabs in `format`. They are printed as print_name() does.
-void table_row(struct table *table, const char *format, ...) __attribute__((format(printf, 2, 3)));
-// Prints the table and frees its rows.
-tly_status table_print(struct table *table, FILE *stream);
 
 #endif

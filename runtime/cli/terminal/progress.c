@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
+#include "base/error.h"
 #include "base/machine.h"
 #include "cli/terminal/output.h"
 
@@ -13,25 +14,17 @@
 #define SECONDS_BETWEEN_LINES 2.0
 enum { LEAST_BAR = 5, MOST_BAR = 30, USUAL_COLUMNS = 80 };
 
-struct progress progress_begin(int64_t first_step, int64_t last_step, bool json) {
-    bool bar = isatty(STDERR_FILENO) && !(json && isatty(STDOUT_FILENO));
-    struct progress progress = {first_step, last_step, .silent = json && !bar, .bar = bar,
-                                .shown_step = first_step};
-    snprintf(progress.figures, sizeof progress.figures, "step %" PRId64 "/%" PRId64, first_step,
-             last_step);
-    progress_draw(&progress);
-    return progress;
-}
-
-void progress_clear(const struct progress *progress) {
-    if (progress->bar) {
+void progress_clear(struct progress *progress) {
+    if (progress->drawn) {
         fputs("\r\033[K", stderr);
         fflush(stderr);
     }
+    progress->drawn = false;
 }
 
 // A line that wrapped could not be drawn over, so the bar takes only what the figures leave.
-void progress_draw(const struct progress *progress) {
+static void progress_draw(struct progress *progress) {
+    progress->drawn = progress->bar;
     if (!progress->bar)
         return;
     double done = (double)progress->shown_step / (double)size_max(progress->last_step, 1);
@@ -66,14 +59,15 @@ static void show(struct progress *progress, int64_t step) {
         note("%s", progress->figures);
 }
 
-void progress_step(struct progress *progress, int64_t step, int64_t images, double loss,
-                   double seconds) {
+static void count_step(struct progress *progress, int64_t step, int64_t images, double loss,
+                       double seconds) {
     progress->seconds += seconds;
     progress->images += (double)images;
     progress->recent_loss += loss;
     progress->recent_seconds += seconds;
     progress->recent_steps++;
     bool due =
+        (progress->bar && !progress->drawn) ||
         progress->recent_seconds >= (progress->bar ? SECONDS_BETWEEN_BARS : SECONDS_BETWEEN_LINES);
     if (progress->silent ||
         !(due || step == progress->first_step + 1 || step == progress->last_step))
@@ -81,4 +75,30 @@ void progress_step(struct progress *progress, int64_t step, int64_t images, doub
     show(progress, step);
     progress->recent_loss = progress->recent_seconds = 0;
     progress->recent_steps = 0;
+}
+
+static void begin(struct progress *progress, int64_t step, int64_t last_step) {
+    progress->begun = true;
+    progress->first_step = progress->shown_step = step;
+    progress->last_step = last_step;
+    progress->bar = isatty(STDERR_FILENO) && !(progress->json && isatty(STDOUT_FILENO));
+    progress->silent = progress->json && !progress->bar;
+    snprintf(progress->figures, sizeof progress->figures, "step %" PRId64 "/%" PRId64, step,
+             last_step);
+    progress_draw(progress);
+}
+
+tly_status progress_read(struct progress *progress, const char *line, size_t size) {
+    json_t *object = json_loadb(line, size, 0, NULL);
+    json_int_t step, last_step, images;
+    double loss, seconds;
+    if (!object)
+        return OUT_OF_MEMORY();
+    if (json_unpack(object, "{sIsIsFsF}", "step", &step, "images", &images, "loss", &loss,
+                    "seconds", &seconds) == 0)
+        count_step(progress, step, images, loss, seconds);
+    else if (json_unpack(object, "{sIsI}", "step", &step, "last_step", &last_step) == 0)
+        begin(progress, step, last_step);
+    json_decref(object);
+    return TLY_OK;
 }

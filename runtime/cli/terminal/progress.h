@@ -3,11 +3,13 @@
 #define CLI_TERMINAL_PROGRESS_H
 
 #include <stdbool.h>
-#include <stdint.h>
+
+#include "tensortally.h"
 
 struct progress {
+    bool json; // standard output tells of each step already
     int64_t first_step, last_step;
-    bool silent, bar;
+    bool begun, silent, bar, drawn;
     double seconds, images;             // in all the steps so far
     double recent_loss, recent_seconds; // summed since it was last shown
     int64_t recent_steps;
@@ -15,12 +17,9 @@ struct progress {
     char figures[1280];
 };
 
-// Steps after `first_step` are to come. With `json`, standard output tells of each one already.
-struct progress progress_begin(int64_t first_step, int64_t last_step, bool json);
-void progress_step(struct progress *progress, int64_t step, int64_t images, double loss,
-                   double seconds);
-// The bar is taken away before anything else is printed, and drawn again afterwards.
-void progress_clear(const struct progress *progress);
-void progress_draw(const struct progress *progress);
+// Takes a line of a job's TLY_PROGRESS.
+tly_status progress_read(struct progress *progress, const char *line, size_t size);
+// Takes the bar away, so that something else can be printed. The next step draws it again.
+void progress_clear(struct progress *progress);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <stdarg.h>
 
-#include "cli/commands/commands.h"
+#include "cli/commands.h"
 
 static const struct command *const subcommands[] = {
     &trace_summary_command, &trace_live_command,   &trace_top_command,

@@ -1,9 +1,9 @@
 // `export` and `import`: the same events in another format.
 #include <string.h>
 
-#include "cli/paths.h"
+#include "base/atomic_file.h"
+#include "base/paths.h"
 #include "cli/trace/common.h"
-#include "formats/atomic_file.h"
 #include "trace/write/chrome.h"
 #include "trace/write/csv.h"
 #include "trace/writer.h"

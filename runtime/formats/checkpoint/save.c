@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
-#include "formats/atomic_file.h"
 #include "formats/checkpoint.h"
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"

@@ -1,0 +1,154 @@
+#include "base/atomic_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/random.h"
+
+struct target {
+    const char *path; // as the caller wrote it
+    char resolved[PATH_MAX], folder[PATH_MAX], draft[PATH_MAX + 48];
+    mode_t mode; // 0 if there is no such file yet
+};
+
+static tly_status cannot_write(const char *path, int cause) {
+    return FAIL(cause == ENOMEM ? TLY_NO_MEMORY : TLY_FAILED, "%s: cannot write: %s", path,
+                strerror(cause));
+}
+
+// The draft's name follows from the file's, so one left by a killed process is reused, not added
+// to.
+static tly_status find_target(const char *path, struct target *target) {
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (!exists && (errno != ENOENT || !*path))
+        return cannot_write(path, errno);
+    if (exists ? S_ISDIR(status.st_mode) : path[strlen(path) - 1] == '/')
+        return cannot_write(path, EISDIR);
+    if (exists && access(path, W_OK) != 0)
+        return cannot_write(path, errno);
+    *target = (struct target){.path = path, .mode = exists ? status.st_mode : 0};
+    if (!S_ISREG(target->mode))
+        snprintf(target->resolved, PATH_MAX, "%s", path);
+    else if (!realpath(path, target->resolved))
+        return cannot_write(path, errno);
+
+    char copy[PATH_MAX];
+    uint64_t name = random_mix_text(0, basename(memcpy(copy, target->resolved, PATH_MAX)));
+    snprintf(target->folder, PATH_MAX, "%s", dirname(memcpy(copy, target->resolved, PATH_MAX)));
+    snprintf(target->draft, sizeof target->draft, "%s/.tensortally-%016" PRIx64 ".draft",
+             target->folder, name);
+    return TLY_OK;
+}
+
+static bool is_special(const struct target *target) {
+    return target->mode && !S_ISREG(target->mode);
+}
+
+// Writers of one file take turns. The one before may rename the draft while we wait for its lock.
+static FILE *open_draft(const struct target *target) {
+    for (;;) {
+        int draft = open(target->draft, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+        if (draft < 0)
+            return NULL;
+        struct stat opened, named;
+        bool interrupted = flock(draft, LOCK_EX) != 0 && errno == EINTR;
+        if (interrupted || lstat(target->draft, &named) != 0 ||
+            (fstat(draft, &opened) == 0 && opened.st_ino != named.st_ino)) {
+            close(draft);
+            continue;
+        }
+        if (target->mode)
+            fchmod(draft, target->mode & ACCESSPERMS); // some file systems have no permissions
+        FILE *stream = ftruncate(draft, 0) == 0 ? fdopen(draft, "wb") : NULL;
+        if (!stream) {
+            int cause = errno;
+            unlink(target->draft);
+            close(draft);
+            errno = cause;
+        }
+        return stream;
+    }
+}
+
+static tly_status write_all(FILE *stream, const char *path, file_writer *writer, void *context) {
+    TRY(writer(context, stream, path));
+    return ferror(stream) || fflush(stream) != 0 ? cannot_write(path, errno) : TLY_OK;
+}
+
+// Makes the rename outlast a power cut. The file is whole either way, so a failure is no error.
+static void sync_folder(const char *path) {
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0) {
+        fsync(folder);
+        close(folder);
+    }
+}
+
+static tly_status write_draft(const struct target *target, file_writer *writer, void *context,
+                              bool keep) {
+    FILE *stream = open_draft(target);
+    if (!stream)
+        return cannot_write(target->path, errno);
+    tly_status status = write_all(stream, target->path, writer, context);
+    if (status == TLY_OK && keep &&
+        (fsync(fileno(stream)) != 0 || rename(target->draft, target->resolved) != 0))
+        status = cannot_write(target->path, errno);
+    if (status == TLY_OK && keep)
+        sync_folder(target->folder);
+    else
+        unlink(target->draft);
+    fclose(stream); // last, since it holds the lock
+    return status;
+}
+
+tly_status atomic_file_write(const char *path, file_writer *writer, void *context) {
+    struct target target;
+    TRY(find_target(path, &target));
+    if (!is_special(&target))
+        return write_draft(&target, writer, context, true);
+    FILE *stream = fopen(path, "wbe");
+    if (!stream)
+        return cannot_write(path, errno);
+    tly_status status = write_all(stream, path, writer, context);
+    fclose(stream);
+    return status;
+}
+
+static tly_status write_one_byte(void *context, FILE *stream, const char *path) {
+    (void)context, (void)path;
+    fputc(0, stream);
+    return TLY_OK;
+}
+
+tly_status atomic_file_try(const char *path) {
+    struct target target;
+    TRY(find_target(path, &target));
+    return is_special(&target) ? TLY_OK : write_draft(&target, write_one_byte, NULL, false);
+}
+
+tly_status atomic_file_reserve(const char *path, int64_t bytes, int *descriptor) {
+    *descriptor = -1;
+    struct target target;
+    TRY(find_target(path, &target));
+    if (is_special(&target))
+        return TLY_OK;
+    *descriptor = open(target.folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    if (*descriptor < 0 || fallocate(*descriptor, 0, 0, bytes) == 0)
+        return TLY_OK;
+    int cause = errno;
+    close(*descriptor);
+    *descriptor = -1;
+    return cause == ENOSPC || cause == EDQUOT || cause == EFBIG ? cannot_write(path, cause)
+                                                                : TLY_OK;
+}

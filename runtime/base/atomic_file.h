@@ -1,0 +1,22 @@
+// Replaces a file all at once: whatever happens, its name holds the old contents or the new.
+#ifndef BASE_ATOMIC_FILE_H
+#define BASE_ATOMIC_FILE_H
+
+#include <stdio.h>
+
+#include "tensortally.h"
+
+// A failed write need not be reported: the stream is checked afterwards.
+typedef tly_status file_writer(void *context, FILE *stream, const char *path);
+
+// Follows a symbolic link and keeps the old file's permissions. A device or a pipe is written
+// directly.
+tly_status atomic_file_write(const char *path, file_writer *writer, void *context);
+// Goes through the same steps with one byte, short of replacing the file.
+tly_status atomic_file_try(const char *path);
+
+// Holds disk space for a draft of that size, where the file system can, until `*descriptor` is
+// closed. That is -1 if nothing is held.
+tly_status atomic_file_reserve(const char *path, int64_t bytes, int *descriptor);
+
+#endif

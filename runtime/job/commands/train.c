@@ -1,0 +1,236 @@
+// tensortally train
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "base/failure.h"
+#include "base/machine.h"
+#include "base/paths.h"
+#include "formats/checkpoint.h"
+#include "job/commands/commands.h"
+#include "job/page.h"
+#include "job/profile.h"
+#include "job/resume.h"
+#include "job/saving.h"
+#include "job/scores.h"
+
+struct training {
+    struct job *job;
+    json_t *resumed;              // the metadata of --resume
+    struct scratch_trace scratch; // for a --report without a --trace
+    struct saving saving;
+    int64_t first_step, step, last_step;
+    double seconds, images; // in all the steps so far
+    double epoch_loss;      // summed over epoch_steps
+    int64_t epoch_steps;
+    struct scores scores; // the latest evaluation
+    double sgemm_gigaflops;
+};
+
+// A run that fails keeps its last whole step, unless those weights are what went wrong.
+static tly_status rescue(struct training *training, tly_status status) {
+    struct failure failure = failure_keep(status);
+    // A step whose trace could not be written has been taken all the same.
+    TRY(tly_session_statistic(training->job->session, "step", &training->step));
+    if (training->step > training->first_step && !strstr(failure.message, LOSS_NOT_FINITE))
+        saving_rescue(&training->saving, training->step);
+    saving_note(&training->saving);
+    return failure_restore(&failure);
+}
+
+static tly_status take_step(struct training *training) {
+    struct job *job = training->job;
+    double loss;
+    int64_t began = machine_nanoseconds();
+    TRY(job_train(job, training->step, &loss));
+    double seconds = (double)(machine_nanoseconds() - began) / 1e9;
+    int64_t images = order_step_rows(&job->loading.orders[0], training->step++);
+    training->epoch_loss += loss;
+    training->epoch_steps++;
+    training->seconds += seconds;
+    training->images += (double)images;
+    TRY(job_progress(job, json_pack("{sIsIsIsfsf}", "step", (json_int_t)training->step, "last_step",
+                                    (json_int_t)training->last_step, "images", (json_int_t)images,
+                                    "loss", loss, "seconds", seconds)));
+    if (job->options.save_every && training->step % job->options.save_every == 0) {
+        TRY(saving_write(&training->saving, training->step));
+        if (training->step < training->last_step)
+            TRY(saving_reserve(&training->saving));
+    }
+    if (!job->json)
+        return TLY_OK;
+    return job_print_json(job, json_pack("{sIsfsf}", "step", (json_int_t)training->step, "loss",
+                                         loss, "seconds", seconds));
+}
+
+// Leaves no scores if there is nothing to evaluate on, or if it was interrupted.
+static tly_status evaluate(struct training *training) {
+    struct job *job = training->job;
+    scores_free(&training->scores);
+    if (job->loading.order_count > 1)
+        TRY(scores_gather(job, 1, &training->scores));
+    if (job_stopped(job))
+        scores_free(&training->scores);
+    return TLY_OK;
+}
+
+static tly_status end_epoch(struct training *training, int64_t epoch) {
+    struct job *job = training->job;
+    const struct options *options = &job->options;
+    FILE *stream = job->json ? job->notes : job->results;
+    TRY(evaluate(training));
+    fprintf(stream, "epoch %" PRId64 "/%" PRId64 ": training loss %.4f", epoch,
+            size_max(options->epochs, 1), training->epoch_loss / (double)training->epoch_steps);
+    if (training->scores.count > 0)
+        fprintf(stream, ", evaluation loss %.4f, %s %.4f", training->scores.loss,
+                job->detects ? "mean average precision" : "accuracy",
+                scores_accuracy(&training->scores));
+    fputc('\n', stream);
+    training->epoch_loss = 0;
+    training->epoch_steps = 0;
+    return job_flush(job);
+}
+
+// The last weights are saved before they are evaluated, which can fail or take long.
+static tly_status run_steps(struct training *training) {
+    struct job *job = training->job;
+    const struct options *options = &job->options;
+    int64_t epoch_steps = order_steps(&job->loading.orders[0]);
+    bool by_epochs = options->steps < 0;
+    while (training->step < training->last_step && !job_stopped(job)) {
+        TRY(take_step(training));
+        if (by_epochs && training->step % epoch_steps == 0 && training->step < training->last_step)
+            TRY(end_epoch(training, training->step / epoch_steps));
+    }
+    if (training->step > training->first_step || !same_file(options->save, options->resume))
+        TRY(saving_write(&training->saving, training->step));
+    if (by_epochs && training->step == training->last_step && training->step > training->first_step)
+        return end_epoch(training, training->step / epoch_steps);
+    return evaluate(training);
+}
+
+static tly_status print_result_json(const struct training *training, int64_t tensor_peak) {
+    struct job *job = training->job;
+    const struct scores *scores = &training->scores;
+    return job_print_json(
+        job, json_pack("{sbsIsIsIso*so*so*}", "done", true, "steps", (json_int_t)training->step,
+                       "tensor_peak_bytes", (json_int_t)tensor_peak, "process_peak_bytes",
+                       (json_int_t)machine_peak_resident_bytes(), "accuracy",
+                       scores->count ? json_figure(scores_accuracy(scores)) : NULL, "eval_loss",
+                       scores->count ? json_figure(scores->loss) : NULL, "interrupted",
+                       job_stopped(job) ? json_true() : NULL));
+}
+
+static tly_status print_result(const struct training *training, int64_t tensor_peak) {
+    struct job *job = training->job;
+    const struct footprint *footprint = &job->footprint;
+    int64_t steps = training->step - training->first_step;
+    if (steps > 0)
+        fprintf(job->results, "%s step%s in %s, %.1f images/s\n", text_of_count(steps).text,
+                plural(steps), text_of_duration(training->seconds).text,
+                training->images / training->seconds);
+    if (training->scores.count > 0)
+        fprintf(job->results, "%s\n", scores_summary(&training->scores).text);
+    struct table table = {.alignment = "lr"};
+    table_row(&table, "\tpredicted\tmeasured");
+    table_row(&table, "tensor peak\t%s bytes\t%s bytes",
+              text_of_count(footprint->tensor_peak_bytes).text, text_of_count(tensor_peak).text);
+    table_row(&table, "process peak\t%s\t%s", text_of_bytes(footprint->process_peak_bytes).text,
+              text_of_bytes(machine_peak_resident_bytes()).text);
+    return table_print(&table, job->results);
+}
+
+static tly_status finish(struct training *training) {
+    struct job *job = training->job;
+    const struct options *options = &job->options;
+    if (job_stopped(job))
+        job_note(job, "Interrupted after step %" PRId64 ".", training->step);
+    saving_note(&training->saving);
+    if (job_stopped(job) && options->save && training->step < training->last_step)
+        job_note(job, "To carry on, run the same command with --resume %s%s.", options->save,
+                 options->weights ? " in place of --init" : "");
+    if (options->profile)
+        TRY(profile_print(job, training->sgemm_gigaflops, job->json ? job->notes : job->results));
+    int64_t tensor_peak;
+    TRY(tly_session_statistic(job->session, "tensor_peak_bytes", &tensor_peak));
+    TRY(job_close_session(job));
+    return job->json ? print_result_json(training, tensor_peak)
+                     : print_result(training, tensor_peak);
+}
+
+static tly_status settle_options(struct training *training, struct options *options) {
+    if (options->resume && options->weights)
+        return FAIL(TLY_INVALID, "give --init or --resume, not both");
+    if (options->partial && !options->weights)
+        return FAIL(TLY_INVALID, "--partial goes with --init FILE");
+    if (options->resume)
+        TRY(resume_recall(options, &training->resumed));
+    if (!options->save)
+        options->save = options->resume;
+    if (same_file(options->save, options->resume) && !checkpoint_keeps_format(options->resume))
+        return FAIL(TLY_INVALID,
+                    "%s would be written over in another format; give --save NAME.weights for "
+                    "Darknet's, or --save NAME.safetensors",
+                    options->resume);
+    if (options->save_every && !options->save)
+        return FAIL(TLY_INVALID, "--save-every needs --save FILE");
+    struct stat trace;
+    if (options->report && options->trace && stat(options->trace, &trace) == 0 &&
+        !S_ISREG(trace.st_mode))
+        return FAIL(TLY_INVALID,
+                    "--report reads the trace back, so --trace %s must be a regular file",
+                    options->trace);
+    if (!options->report || options->trace)
+        return TLY_OK;
+    TRY(scratch_trace_open(&training->scratch));
+    options->trace = training->scratch.path;
+    return TLY_OK;
+}
+
+static tly_status train(struct training *training) {
+    struct job *job = training->job;
+    struct options *options = &job->options;
+    TRY(settle_options(training, options));
+    TRY(job_open(job, TLY_TRAIN));
+    if (job->loading.order_count > 1)
+        TRY(scores_check(job));
+    if (options->report)
+        TRY(atomic_file_try(options->report));
+    TRY(saving_try_path(&training->saving));
+    if (options->profile)
+        TRY(profile_measure_sgemm(&training->sgemm_gigaflops));
+    TRY(job_start(job));
+    TRY(resume_record(job, training->resumed));
+    TRY(tly_session_statistic(job->session, "step", &training->step));
+    training->last_step = job_last_step(job);
+    if (training->step < training->last_step)
+        TRY(saving_reserve(&training->saving));
+    if (options->resume && training->step < training->last_step)
+        job_note(job, "Resuming after step %" PRId64 " of %" PRId64 ".", training->step,
+                 training->last_step);
+    else if (options->resume)
+        job_note(job,
+                 "Nothing to do: the checkpoint is at step %" PRId64
+                 ", and this run ends at step %" PRId64 ". --steps or --epochs asks for more.",
+                 training->step, training->last_step);
+    training->first_step = training->step;
+    TRY(job_progress(job, json_pack("{sIsI}", "step", (json_int_t)training->step, "last_step",
+                                    (json_int_t)training->last_step)));
+    tly_status status = run_steps(training);
+    return status == TLY_OK ? finish(training) : rescue(training, status);
+}
+
+tly_status run_train(struct job *job) {
+    const struct options *options = &job->options;
+    struct training training = {job, .saving = saving_for(job)};
+    tly_status status = job_close(job, train(&training));
+    saving_release(&training.saving);
+    scores_free(&training.scores);
+    if (status == TLY_OK && options->report)
+        status = report_trace(options->trace, options->model, options->report);
+    scratch_trace_close(&training.scratch);
+    json_decref(training.resumed);
+    return status;
+}

@@ -1,0 +1,78 @@
+#include "job/overhead.h"
+
+#include "base/machine.h"
+#include "kernels/blas.h"
+
+// Measured against VmHWM; tests/cli/resident_test.c holds them to it.
+enum {
+    PROGRAM_BYTES = 8704 * KIB,    // code, libraries, the trace writer, loading and saving
+    RUNNING_BYTES = 1536 * KIB,    // of that, the least that is touched after main() begins
+    THREAD_BYTES = 64 * KIB,       // a stack, as far as it is used
+    LAYER_BYTES = 6 * KIB,         // a node, and its part of a checkpoint's header
+    PLANNED_LAYER_BYTES = 4 * KIB, // its part of each plan
+    SEARCH_LAYER_BYTES = 8 * KIB,  // its part of the planner's search
+    SEARCH_SPARE_BYTES = MIB,      // of PROGRAM_BYTES, untouched until the search is over
+    CLASS_BYTES = 256,             // a name in a checkpoint's header, and its scores
+    HEADER_BYTES = 32 * KIB,       // of a weight file's header, what the figures above allow for
+    LAYER_HEADER_BYTES = KIB,      // and this for each node
+    PARSED_BYTES_PER_BYTE = 16,    // of the rest: the text, Jansson's buffer and its values
+    PAGE_BYTES_PER_OPERATION = 4 * KIB, // with its tensors, in the two steps that a page holds
+    PAGE_ROUNDS = 3,                    // of a loop; the page only counts the others
+    MOST_PAGE_BYTES = 30 * MIB,
+    MAPPED_STACK_BYTES = MIB,
+    MAPPED_SPARE_BYTES = 32 * MIB,
+};
+
+struct host overhead_measure_host(void) {
+    return (struct host){machine_resident_bytes(), machine_address_space_left()};
+}
+
+// Where libraries are larger than those measured, the budget is still a promise.
+static int64_t program_bytes(const struct job *job) {
+    int64_t held = job->options.exclude_host ? 0 : job->host.resident_bytes;
+    return size_max(PROGRAM_BYTES, round_up(held + RUNNING_BYTES, MIB / 2));
+}
+
+static int64_t large_header_bytes(const struct job *job) {
+    int64_t allowed = HEADER_BYTES + (int64_t)LAYER_HEADER_BYTES * job->graph->node_count +
+                      CLASS_BYTES / 4 * job->class_name_count;
+    return PARSED_BYTES_PER_BYTE * size_max(job->header_bytes - allowed, 0);
+}
+
+int64_t overhead_bytes(const struct job *job, bool blas) {
+    int64_t layer_bytes = LAYER_BYTES + PLANNED_LAYER_BYTES * job->loading.order_count;
+    int64_t bytes =
+        program_bytes(job) + layer_bytes * job->graph->node_count +
+        CLASS_BYTES * job->class_name_count +
+        session_threads(job->session) * (THREAD_BYTES + blas * BLAS_RESIDENT_BYTES_PER_THREAD);
+    bytes = size_add(bytes + large_header_bytes(job), job_detector_bytes(job));
+    for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++)
+        bytes = size_add(bytes, job->datasets[index]->index_bytes);
+    return size_add(bytes, size_add(loader_bytes(&job->loading, 0), job_output_bytes(job)));
+}
+
+int64_t overhead_search_bytes(const struct job *job) {
+    return size_max((int64_t)SEARCH_LAYER_BYTES * job->graph->node_count - SEARCH_SPARE_BYTES, 0);
+}
+
+int64_t overhead_report_bytes(const struct plan *plan) {
+    int64_t passes = divide_up(plan->request.rows, plan->pass_rows), operations = 0;
+    for (int index = 0; index < plan->instruction_count; index++) {
+        const struct instruction *instruction = &plan->instructions[index];
+        int64_t rounds = instruction->loop_first == NONE
+                             ? 1
+                             : size_min(divide_up(plan->pass_rows, plan->chunk_rows), PAGE_ROUNDS);
+        operations += rounds * (index < plan->pass_end ? passes : 1) * plan->options.towers;
+    }
+    return size_min(size_multiply(operations, PAGE_BYTES_PER_OPERATION), MOST_PAGE_BYTES);
+}
+
+int64_t overhead_address_limit(const struct job *job, bool blas) {
+    if (job->host.address_space_bytes == TOO_LARGE)
+        return TOO_LARGE;
+    int64_t threads = session_threads(job->session);
+    int64_t never_resident = MAPPED_SPARE_BYTES +
+                             (threads + job_threads(job)) * MAPPED_STACK_BYTES +
+                             threads * blas * BLAS_MAPPED_BYTES_PER_THREAD;
+    return size_max(job->host.address_space_bytes + program_bytes(job) - never_resident, 1);
+}

@@ -1,0 +1,60 @@
+// From traces to a page on disk.
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "job/page.h"
+#include "trace/report/page.h"
+
+tly_status scratch_trace_open(struct scratch_trace *scratch) {
+    TRY(file_open_scratch(&scratch->descriptor));
+    snprintf(scratch->path, sizeof scratch->path, "/dev/fd/%d", scratch->descriptor);
+    return TLY_OK;
+}
+
+void scratch_trace_close(const struct scratch_trace *scratch) {
+    if (*scratch->path)
+        close(scratch->descriptor);
+}
+
+tly_status report_read(struct scene *scene, const char *trace_path) {
+    enum trace_status status = scene_read(scene, trace_path);
+    return status == TRACE_OK ? TLY_OK : FAIL(status, "%s", scene->source.error);
+}
+
+struct contents {
+    json_t *title;
+    const struct scene *scenes;
+    size_t count;
+};
+
+static tly_status write_contents(void *context, FILE *stream, const char *path) {
+    (void)path;
+    const struct contents *contents = context;
+    bool written = page_write(stream, contents->title, contents->scenes, contents->count);
+    return written ? TLY_OK : OUT_OF_MEMORY();
+}
+
+tly_status report_save(const struct scene *scenes, size_t count, const char *title,
+                       const char *page_path) {
+    struct contents contents = {json_name(basename(title)), scenes, count};
+    tly_status status = atomic_file_write(page_path, write_contents, &contents);
+    json_decref(contents.title);
+    return status;
+}
+
+tly_status report_trace(const char *trace_path, const char *title, const char *page_path) {
+    struct scene *scene = calloc(1, sizeof *scene);
+    if (!scene)
+        return OUT_OF_MEMORY();
+    tly_status status = report_read(scene, trace_path);
+    if (status == TLY_OK)
+        status = report_save(scene, 1, title, page_path);
+    scene_free(scene);
+    free(scene);
+    return status;
+}

@@ -1,0 +1,28 @@
+// The report page, for `report` and for `--report` on `plan` and `train`.
+#ifndef JOB_PAGE_H
+#define JOB_PAGE_H
+
+#include "job/job.h"
+
+struct scene;
+
+// Rehearses a closed job's model under every policy and a budget. It need not fit.
+tly_status report_model(const struct job *job);
+
+// The page of a finished trace. It goes by the last part of `title`, a file's name.
+tly_status report_trace(const char *trace_path, const char *title, const char *page_path);
+
+// The two halves of both: trace/report's functions with our statuses and messages.
+tly_status report_read(struct scene *scene, const char *trace_path);
+tly_status report_save(const struct scene *scenes, size_t count, const char *title,
+                       const char *page_path);
+
+// Somewhere to trace to when only a page is wanted. It vanishes on fclose, or with the process.
+struct scratch_trace {
+    int descriptor;
+    char path[32];
+};
+tly_status scratch_trace_open(struct scratch_trace *scratch);
+void scratch_trace_close(const struct scratch_trace *scratch); // harmless if it is zeroed
+
+#endif

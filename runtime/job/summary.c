@@ -1,0 +1,105 @@
+// Reads all of a job's data once before it starts, and tells the user what is there.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "job/job.h"
+
+enum { MOST_CLASSES_LISTED = 40 };
+
+static tly_status list_classes(const struct job *job, const struct dataset *dataset) {
+    int64_t *counts = calloc((size_t)dataset->classes, sizeof *counts);
+    if (!counts)
+        return OUT_OF_MEMORY();
+    dataset_count_classes(dataset, counts);
+    struct table table = {.alignment = "lr", .indent = "  "};
+    for (int64_t index = 0; index < size_min(dataset->classes, MOST_CLASSES_LISTED); index++)
+        table_row(&table, "%s\t%s", dataset->class_names[index], text_of_count(counts[index]).text);
+    if (dataset->classes > MOST_CLASSES_LISTED)
+        table_row(&table, "and %s more",
+                  text_of_count(dataset->classes - MOST_CLASSES_LISTED).text);
+    free(counts);
+    return table_print(&table, job->notes);
+}
+
+static tly_status sum_up(const struct job *job, const struct dataset *dataset) {
+    const struct pair *smallest = &dataset->summary.smallest, *largest = &dataset->summary.largest;
+    int64_t unusable = dataset->summary.unusable, others = dataset->summary.other_files;
+    if (!job->unlabelled) {
+        job_note(job, "%s: %s", dataset->request.path, dataset_describe(dataset).text);
+        if (job->mode == TLY_TRAIN && dataset == job->datasets[0] && dataset->class_names)
+            TRY(list_classes(job, dataset));
+        if (largest->height > 0 && memcmp(smallest, largest, sizeof *largest) == 0)
+            job_note(job, "  size %" PRId64 "x%" PRId64 " (height x width)", largest->height,
+                     largest->width);
+        else if (largest->height > 0)
+            job_note(job,
+                     "  sizes from %" PRId64 "x%" PRId64 " to %" PRId64 "x%" PRId64
+                     " (height x width)",
+                     smallest->height, smallest->width, largest->height, largest->width);
+    }
+    if (unusable > 0)
+        job_note(job, "  skipped %s unusable file%s", text_of_count(unusable).text,
+                 plural(unusable));
+    if (job->labels.skipped > 0)
+        job_note(job, "  skipped %s box%s with no area", text_of_count(job->labels.skipped).text,
+                 job->labels.skipped == 1 ? "" : "es");
+    if (others > 0 && !job->detects) // whose label files are such
+        job_note(job, "  ignored %s file%s not named as pictures, such as %s",
+                 text_of_count(others).text, plural(others), dataset->summary.other_file.text);
+    return TLY_OK;
+}
+
+static tly_status sum_up_split(const struct job *job) {
+    const struct order *held = &job->loading.orders[1];
+    const struct dataset *dataset = held->dataset;
+    job_note(job, "  %s to train on, %s set aside",
+             text_of_count(order_examples(&job->loading.orders[0])).text,
+             text_of_count(order_examples(held)).text);
+    if (!dataset->class_names)
+        return TLY_OK;
+    int64_t *counts = calloc((size_t)dataset->classes, sizeof *counts);
+    if (!counts)
+        return OUT_OF_MEMORY();
+    dataset_count_classes(dataset, counts);
+    for (int64_t step = 0; step < order_steps(held); step++)
+        for (int64_t position = 0; position < order_step_examples(held, step); position++) {
+            int32_t label = dataset_label(dataset, order_example(held, step, position));
+            if (--counts[label] == 0)
+                job_warn(job, "all of '%s' is set aside, so it will not be learnt",
+                         dataset->class_names[label]);
+        }
+    free(counts);
+    return TLY_OK;
+}
+
+// Without names, folders are numbered in order, which is only right if none is missing.
+static tly_status check_numbering(const struct job *job) {
+    const struct dataset *dataset = job->datasets[0];
+    if (dataset->request.purpose != FOR_EVALUATION || !dataset_is_pictures(dataset->request.path) ||
+        !dataset->class_names || job->stored_names || dataset->classes >= job_model_classes(job))
+        return TLY_OK;
+    return FAIL(
+        TLY_INVALID,
+        "%s has folders for %" PRId64 " of the model's %" PRId64
+        " classes, and the weights do not name them; give --names FILE, with a name on each line",
+        dataset->request.path, dataset->classes, job_model_classes(job));
+}
+
+tly_status job_check_data(struct job *job) {
+    TRY(check_numbering(job));
+    for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++) {
+        job->labels.skipped = 0;
+        TRY(dataset_prepare(job->datasets[index], job->footprint.loader_bytes, job_threads(job)));
+        TRY(sum_up(job, job->datasets[index]));
+    }
+    int64_t classes = job->loading.orders[0].dataset->classes;
+    if (job->mode == TLY_TRAIN && classes > 0 && job_model_classes(job) > classes)
+        job_warn(job, "the model has %s outputs, but the data has only %s class%s",
+                 text_of_count(job_model_classes(job)).text, text_of_count(classes).text,
+                 classes == 1 ? "" : "es");
+    TRY(job_check_names(job));
+    TRY(job_check_split(job));
+    return job->mode == TLY_TRAIN && job->options.validation > 0 ? sum_up_split(job) : TLY_OK;
+}
