@@ -13,11 +13,12 @@ demo:
 
 FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
 
-$(BUILD)/train_arrays: $(BUILD)/objects/demos/train_arrays.o $(BUILD)/libtensortally.a
+$(BUILD)/train_%: $(BUILD)/objects/demos/train_%.o $(BUILD)/libtensortally.a
 	@$(LINK) $^ $(LIBRARIES) -o $@
 
 # The teaching trainer stands alone: it links nothing of ours.
 $(BUILD)/minimal: $(BUILD)/objects/demos/minimal.o
 	@$(LINK) $^ $(shell $(PKG_CONFIG) --libs openblas zlib) -lm -o $@
 
+check-job/public: $(BUILD)/train_folder $(BUILD)/tensortally
 check-demos/minimal: $(BUILD)/minimal $(BUILD)/tensortally

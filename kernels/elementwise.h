@@ -33,6 +33,7 @@ struct elementwise {
 // Zeroes each value with probability `rate` and scales the rest by `scale`.
 struct dropout {
     int64_t rows, size;
+    int64_t first_position; // of each row's first value: a draw depends on key and position
     uint64_t (*key_of_row)(const void *context, int64_t row);
     const void *context;
     float rate, scale;

@@ -16,10 +16,14 @@ struct pooling {
     int64_t images, channels;
     struct pooling_axis down, across;
     bool counts_padding; // an average is over the padding too
+    // For a window that spans the picture, of which this may be one band: the output then holds the
+    // result for the cells before, if there are any.
+    int64_t cells_before, all_cells;
 
     const float *input;
     float *output;
-    uint8_t *winners; // optional; without them, max_gradient finds them again in `input`
+    uint8_t *winners;   // optional; without them, max_gradient finds them again in `input`
+    int32_t *positions; // instead, for such a window of more cells
     const float *output_gradient;
     float *input_gradient;
     bool add;

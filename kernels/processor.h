@@ -33,10 +33,15 @@ void processor_run(const struct processor *processor, thread_job *job, void *con
 // Inside a job: waits until every thread has come here.
 void processor_barrier(const struct processor *processor);
 
-// Thread `thread`'s even share of [0, count). Fixed shares keep sums in a fixed order.
 struct span {
     int64_t first, end;
 };
+
+static inline int64_t span_length(struct span span) {
+    return span.end - span.first;
+}
+
+// Thread `thread`'s even share of [0, count). Fixed shares keep sums in a fixed order.
 static inline struct span thread_share(int64_t count, int thread, int threads) {
     return (struct span){count * thread / threads, count * (thread + 1) / threads};
 }

@@ -30,10 +30,6 @@ static inline struct span piece_at(int64_t size, int64_t piece, int64_t index) {
     return (struct span){index * piece, smaller(size, (index + 1) * piece)};
 }
 
-static inline int64_t span_length(struct span span) {
-    return span.end - span.first;
-}
-
 // Work whose items are independent. For each slab, the threads first prepare what they will all
 // read, then take blocks of items as they become free.
 struct sweep {

@@ -80,7 +80,8 @@ typedef struct {
 } tly_feed;
 
 /* Room for a node's output: a row per image, or one row after a bag, or one value for a loss.
- * `part` is NULL, or "attention" for the weight that a bag gave each image. */
+ * `part` is NULL; "attention" for the weight that a bag gave each image; or in training "grad" for
+ * the output's gradient, and such as "weight.grad" for a weight's, in PyTorch's layout. */
 typedef struct {
     tly_node node;
     float *data;
@@ -105,6 +106,16 @@ TLY_API tly_status tly_session_run(tly_session *session, tly_mode mode, const tl
 TLY_API tly_status tly_session_plan(tly_session *session, tly_mode mode, const tly_feed *feeds,
                                     size_t feed_count, const tly_fetch *fetches,
                                     size_t fetch_count);
+
+/* A weight, running statistic or optimizer slot, under its name in a checkpoint, such as
+ * "conv1.weight", and in PyTorch's layout. `count` must be its number of values. */
+TLY_API tly_status tly_session_read(tly_session *session, const char *name, float *values,
+                                    int64_t count);
+TLY_API tly_status tly_session_write(tly_session *session, const char *name, const float *values,
+                                     int64_t count);
+/* A JSON list of the "weights", or of the last plan's "layers", "tensors" or "operations". The
+ * session owns the text, which lasts until the next description. */
+TLY_API tly_status tly_session_describe(tly_session *session, const char *key, const char **json);
 
 /* Weights from safetensors or Darknet's .weights. `options` is NULL or such as "resume=yes". */
 TLY_API tly_status tly_session_load(tly_session *session, const char *path, const char *options);
@@ -131,7 +142,7 @@ typedef struct {
     int letter, required;
 } tly_option;
 
-/* `command` is "plan", "train", "eval", "predict" or "report". */
+/* `command` is "plan", "train", "eval", "predict", "report", or such as "trace summary". */
 TLY_API tly_status tly_job_create(const char *command, tly_job **job);
 TLY_API void tly_job_free(tly_job *job); /* NULL is allowed */
 /* Sets "model", or one of the command's options, such as ("data", "flowers"). */
@@ -140,7 +151,7 @@ TLY_API tly_status tly_job_set(tly_job *job, const char *key, const char *value)
 TLY_API int tly_job_option(const tly_job *job, int index, tly_option *option);
 /* The listener is called on the thread that runs the job. */
 TLY_API void tly_job_listen(tly_job *job, tly_listener *listener, void *context);
-/* `inputs` are the paths that "predict" works on. */
+/* `inputs` are what "predict" and the "trace" commands take as arguments. */
 TLY_API tly_status tly_job_run(tly_job *job, const char *const *inputs, int input_count);
 /* Ends the run after its step; training saves. For a listener, any thread or a signal handler. */
 TLY_API void tly_job_stop(tly_job *job);

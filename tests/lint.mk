@@ -5,11 +5,14 @@ CODE_FOLDERS := kernels trace runtime demos tests
 code          = $(sort $(shell find $(CODE_FOLDERS) -name node_modules -prune -o -name '$(1)' -print))
 TIDY_RUNS    := $(addprefix tidy-,$(call code,*.c))
 
-.PHONY: lint lint-format lint-python lint-shell $(TIDY_RUNS)
-lint: lint-format lint-python lint-shell $(TIDY_RUNS)
+.PHONY: lint lint-format lint-includes lint-python lint-shell $(TIDY_RUNS)
+lint: lint-format lint-includes lint-python lint-shell $(TIDY_RUNS)
 
 lint-format:
 	@clang-format --dry-run --Werror $(call code,*.[ch])
+
+lint-includes:
+	@tests/includes.sh
 
 lint-shell:
 	@shellcheck -x .ci/run $(shell grep -rlE --exclude-dir=node_modules '^#!.*sh$$' $(CODE_FOLDERS))

@@ -110,7 +110,7 @@ static void dropout_share(void *context, int thread, int threads) {
         int64_t start = row * job.size;
         int64_t end = start + job.size < share.end ? start + job.size : share.end;
         for (int64_t at = start > share.first ? start : share.first; at < end; at += LANES) {
-            integers kept = draw_24_bits(key, at - start) >= threshold;
+            integers kept = draw_24_bits(key, job.first_position + at - start) >= threshold;
             floats values = scale_by(kept, load_some(job.values + at, end - at), job.scale, 0);
             put_some(job.result + at, values, end - at, job.add);
             if (job.mask)

@@ -50,6 +50,8 @@ static inline int64_t counted(const struct pooling *job, struct pooling_axis axi
 }
 
 static inline float cell_count(const struct pooling *job, struct window window) {
+    if (job->all_cells)
+        return (float)job->all_cells;
     return (float)(counted(job, job->down, window.down) * counted(job, job->across, window.across));
 }
 
@@ -90,9 +92,21 @@ SPECIALISED void take_max(const struct pooling *job, struct window window, int64
     prefetch_ahead(job->input + cell_start(job, window, window.down.end - 1, window.across.first) +
                        lanes.channel,
                    0);
-    store_some(job->output + window.output_start + lanes.channel, best, lanes.count);
+    int64_t at = window.output_start + lanes.channel;
+    if (job->cells_before) {
+        floats before = load_some(job->output + at, lanes.count);
+        // NOLINTNEXTLINE(misc-redundant-expression)
+        integers wins = (best > before) | (best != best);
+        best = choose(wins, best, before);
+        if (job->positions)
+            winner = (wins & (winner + (int32_t)job->cells_before)) |
+                     (~wins & (integers)load_some((float *)job->positions + at, lanes.count));
+    }
+    store_some(job->output + at, best, lanes.count);
+    if (job->positions)
+        store_some((float *)job->positions + at, (floats)winner, lanes.count);
     if (job->winners)
-        store_bytes_up_to(job->winners + window.output_start + lanes.channel, winner, lanes.count);
+        store_bytes_up_to(job->winners + at, winner, lanes.count);
 }
 
 SPECIALISED void take_average(const struct pooling *job, struct window window, int64_t first_y,
@@ -106,8 +120,10 @@ SPECIALISED void take_average(const struct pooling *job, struct window window, i
                 load_some(job->input + cell_start(job, window, y, x) + lanes.channel, lanes.count);
         total += row;
     }
-    store_some(job->output + window.output_start + lanes.channel, total / cell_count(job, window),
-               lanes.count);
+    floats mean = total / cell_count(job, window);
+    put_some(job->output + window.output_start + lanes.channel,
+             job->cells_before ? keep_where(lane_numbers() >= lanes.done, mean) : mean, lanes.count,
+             job->cells_before > 0);
 }
 
 SPECIALISED floats gradient_to_give(const struct pooling *job, struct window window,
@@ -132,6 +148,13 @@ SPECIALISED void give_to_noted(const struct pooling *job, struct window window, 
                                struct lanes lanes) {
     give_to(load_bytes_up_to(job->winners + window.output_start + lanes.channel, lanes.count), job,
             window, y, lanes);
+}
+
+SPECIALISED void give_to_position(const struct pooling *job, struct window window, int64_t y,
+                                  struct lanes lanes) {
+    const float *bits = (const float *)job->positions + window.output_start + lanes.channel;
+    give_to((integers)load_some(bits, lanes.count) - (int32_t)job->cells_before, job, window, y,
+            lanes);
 }
 
 SPECIALISED void give_to_largest(const struct pooling *job, struct window window, int64_t y,
@@ -199,6 +222,8 @@ static void max(void *job, int thread, int threads) {
 static void max_gradient(void *job, int thread, int threads) {
     if (((struct pooling *)job)->winners)
         backward(*(struct pooling *)job, thread, threads, give_to_noted);
+    else if (((struct pooling *)job)->positions)
+        backward(*(struct pooling *)job, thread, threads, give_to_position);
     else
         backward(*(struct pooling *)job, thread, threads, give_to_largest);
 }

@@ -124,7 +124,7 @@ tly_status print_json_line(FILE *stream, json_t *value) {
     return TLY_OK;
 }
 
-void print_message(FILE *stream, const char *format, va_list arguments) {
+void print_note(FILE *stream, const char *format, va_list arguments) {
     char message[2 * ERROR_MESSAGE_SIZE];
     vsnprintf(message, sizeof message, format, arguments);
     for (char *rest = message; rest;) {

@@ -29,7 +29,7 @@ tly_status print_json_line(FILE *stream, json_t *value);
 // Prints `before`, then an object's members without its braces, for a line too long to build whole.
 tly_status print_json_part(FILE *stream, const char *before, json_t *value);
 // Lines that are safe for a terminal; the last newline is added.
-void print_message(FILE *stream, const char *format, va_list arguments)
+void print_note(FILE *stream, const char *format, va_list arguments)
     __attribute__((format(printf, 2, 0)));
 
 // Rows are gathered, then printed with their columns aligned. Start one as {.alignment = "lrr"}.

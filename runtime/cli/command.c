@@ -2,58 +2,52 @@
 
 #include <getopt.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/text.h"
 
-enum { FIRST_LONG_CODE = 256, PATH_SIZE = 64, MOST_COMMANDS = 16 };
+enum { FIRST_LONG_CODE = 256, MOST_OPTIONS = 96, PATH_SIZE = 64, MOST_COMMANDS = 16 };
 
 // A command's options as one list, in the forms that getopt_long and text_suggest take.
 struct parser {
     tly_job *job;
-    void *settings;
+    bool json;
     int count;
     tly_option described[MOST_OPTIONS + 1];
-    const struct option_row *rows[MOST_OPTIONS]; // NULL for the job's
     bool given[MOST_OPTIONS];
     const char *names[MOST_OPTIONS + 2];
     struct option options[MOST_OPTIONS + 2];
     char letters[2 * MOST_OPTIONS + 4];
 };
 
-static void parser_add(struct parser *parser, tly_option option, const struct option_row *row) {
+static void parser_add(struct parser *parser, tly_option option) {
     int index = parser->count++;
     parser->described[index] = option;
-    parser->rows[index] = row;
     parser->names[index] = option.name;
     parser->options[index] =
         (struct option){option.name, option.value ? required_argument : no_argument, NULL,
                         option.letter ? option.letter : FIRST_LONG_CODE + index};
-    if (row)
-        option_clear(row, parser->settings);
     if (option.letter)
         sprintf(strchr(parser->letters, '\0'), "%c%s", option.letter, option.value ? ":" : "");
 }
 
 static void parser_prepare(struct parser *parser, const struct command *command) {
     tly_option option;
-    while (parser->job && tly_job_option(parser->job, parser->count, &option))
-        parser_add(parser, option, NULL);
-    for (int group = 0; group < MOST_GROUPS && command->groups[group].rows; group++)
-        for (const struct option_row *row = command->groups[group].rows; row->name; row++)
-            parser_add(parser, option_describe(row, command->groups[group].title), row);
+    while (tly_job_option(parser->job, parser->count, &option))
+        parser_add(parser, option);
+    if (!command->writes_page)
+        parser_add(parser, (tly_option){"json", .help = "print results as JSON, an object a line",
+                                        .group = "Output"});
     parser->names[parser->count] = "help";
     parser->options[parser->count] = (struct option){"help", no_argument, NULL, 'h'};
 }
 
 static tly_status parser_take(struct parser *parser, int index, const char *text) {
     parser->given[index] = true;
-    if (!parser->rows[index])
+    if (strcmp(parser->names[index], "json") != 0)
         return tly_job_set(parser->job, parser->names[index], text);
-    if (option_read(parser->rows[index], text, parser->settings) != TLY_OK)
-        return FAIL(TLY_INVALID, "--%s: %s", parser->names[index], tly_error());
+    parser->json = true;
     return TLY_OK;
 }
 
@@ -95,38 +89,34 @@ static tly_status parser_read(struct parser *parser, int argc, char **argv, bool
                         row->name);
         if (!parser->given[index] && row->required)
             return FAIL(TLY_INVALID, "--%s %s is needed", row->name, row->value);
-        if (!parser->given[index] && row->fallback)
-            TRY(parser_take(parser, index, row->fallback));
     }
     return TLY_OK;
 }
 
-static tly_status check_arguments(const struct command *command, struct arguments arguments) {
-    if (arguments.count < command->least_arguments)
+static tly_status check_arguments(const struct command *command, char **arguments, int count) {
+    if (count < command->least_arguments)
         return FAIL(TLY_INVALID, "an argument is missing");
-    if (arguments.count > command->most_arguments)
-        return FAIL(TLY_INVALID, "unexpected argument '%s'",
-                    arguments.items[command->most_arguments]);
+    if (count > command->most_arguments)
+        return FAIL(TLY_INVALID, "unexpected argument '%s'", arguments[command->most_arguments]);
     return TLY_OK;
 }
 
 static tly_status parse_and_run(const struct command *command, const char *path, int argc,
                                 char **argv, struct parser *parser) {
     bool wants_help = false;
-    if (command->run_job)
-        TRY(tly_job_create(command->name, &parser->job));
+    TRY(tly_job_create(strchr(path, ' ') + 1, &parser->job));
     parser_prepare(parser, command);
     tly_status status = parser_read(parser, argc, argv, &wants_help);
     if (wants_help) {
         command_print_help(command, path, parser->described);
         return TLY_OK;
     }
-    struct arguments arguments = {argv + optind, argc - optind};
-    if (status != TLY_OK || check_arguments(command, arguments) != TLY_OK)
+    if (status != TLY_OK || check_arguments(command, argv + optind, argc - optind) != TLY_OK)
         return FAIL(TLY_INVALID, "%s\nusage: %s %s\n'%s --help' lists the options.", tly_error(),
                     path, command->usage, path);
-    return parser->job ? command->run_job(parser->job, parser->settings, arguments)
-                       : command->run(parser->settings, arguments);
+    if (command->takes_model)
+        TRY(tly_job_set(parser->job, "model", argv[optind++]));
+    return command_run_job(parser->job, parser->json, argv + optind, argc - optind);
 }
 
 static tly_status run_subcommand(const struct command *command, const char *path, int argc,
@@ -154,11 +144,8 @@ static tly_status run_subcommand(const struct command *command, const char *path
 tly_status command_run(const struct command *command, const char *path, int argc, char **argv) {
     if (command->subcommands)
         return run_subcommand(command, path, argc, argv);
-    struct parser parser = {.settings = calloc(1, command->settings_size + 1), .letters = ":h"};
-    if (!parser.settings)
-        return OUT_OF_MEMORY();
+    struct parser parser = {.letters = ":h"};
     tly_status status = parse_and_run(command, path, argc, argv, &parser);
     tly_job_free(parser.job);
-    free(parser.settings);
     return status;
 }

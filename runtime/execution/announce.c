@@ -1,5 +1,5 @@
 // Tells the trace about everything but allocations: layers, plans, runs and operations.
-#include "execution/state.h"
+#include "execution/run.h"
 
 static const char *mode_name(const struct plan *plan) {
     return plan->request.mode == TLY_TRAIN ? "train" : "infer";
@@ -27,7 +27,7 @@ static void announce_layers(tly_session *session) {
 
 static struct event plan_event(const struct run *run, enum event_kind kind) {
     const tly_session *session = run->session;
-    const struct plan *plan = run->compiled->plan;
+    const struct plan *plan = run->plan;
     return (struct event){
         kind, .step = run->step,
         .plan = {.model = session->graph->path,
@@ -67,49 +67,17 @@ void announce_run(const struct run *run) {
     journal_write(&run->session->allocator.journal, &event);
 }
 
-enum { MOST_ACCESSES = MOST_INPUTS + SLOT_COUNT + 2 * MOST_PARAMETERS + MOST_DEVICES };
+enum { MOST_ACCESSES = MOST_INPUTS + SLOT_COUNT + 2 * MOST_PARAMETERS + ROLE_COUNT + MOST_DEVICES };
 
 struct accesses {
     struct event_access reads[MOST_ACCESSES], writes[MOST_ACCESSES];
     size_t read_count, write_count;
-    struct tensor_name names[MOST_PARAMETERS + ROLE_COUNT];
-    int name_count;
 };
-
-static void note_variable(const struct run *run, int index, bool writes,
-                          struct accesses *accesses) {
-    const struct plan *plan = run->compiled->plan;
-    struct tensor_name *name = &accesses->names[accesses->name_count++];
-    *name = variable_name(plan->graph, &plan->variables[index]);
-    struct event_access access = {run->compiled->variables[index].id, name->text, NULL};
-    accesses->reads[accesses->read_count++] = access;
-    if (writes)
-        accesses->writes[accesses->write_count++] = access;
-}
-
-static void note_variables(const struct run *run, const struct instruction *instruction,
-                           struct accesses *accesses) {
-    const struct plan *plan = run->compiled->plan;
-    const struct node *node = block_node(plan, instruction->block);
-    if (instruction->kind == INSTRUCTION_UPDATE || instruction->kind == INSTRUCTION_SLICED_UPDATE) {
-        int index = instruction->index;
-        do
-            note_variable(run, index++, true, accesses);
-        while (index < plan->variable_count && plan->variables[index].role != ROLE_WEIGHT);
-    } else if (instruction->kind == INSTRUCTION_STAGE &&
-               !(instruction->stage->writes & (WEIGHT_GRADIENT | SUMS))) {
-        bool commits = instruction->stage->flags & COMMIT;
-        for (int parameter = 0; parameter < node->parameter_count; parameter++)
-            if (!commits || node->parameters[parameter].statistic)
-                note_variable(run, plan->blocks[instruction->block].variables[parameter], commits,
-                              accesses);
-    }
-}
 
 // With `tower` NONE, every tower's share of each operand.
 static void note_operands(const struct run *run, const struct instruction *instruction, int tower,
                           struct accesses *accesses) {
-    const struct plan *plan = run->compiled->plan;
+    const struct plan *plan = run->plan;
     for (const struct operand *operand = instruction->operands;
          operand < instruction->operands + instruction->operand_count; operand++) {
         const struct value *value = &plan->values[operand->value];
@@ -129,15 +97,16 @@ static void note_operands(const struct run *run, const struct instruction *instr
 
 void announce_operation(const struct run *run, const struct instruction *instruction) {
     const struct journal *journal = &run->session->allocator.journal;
-    const struct plan *plan = run->compiled->plan;
+    const struct plan *plan = run->plan;
     const struct node *node = block_node(plan, instruction->block);
     const struct fusion *fusion = &plan->blocks[instruction->block].fusion;
+    if (!journal_listens(journal))
+        return;
     int towers = instruction->device == TOWERS ? plan->options.towers : 1;
-    for (int tower = 0; tower < towers && journal_listens(journal); tower++) {
+    struct span rows = run->round->rows;
+    for (int tower = 0; tower < towers; tower++) {
         struct accesses accesses;
         accesses.read_count = accesses.write_count = 0;
-        accesses.name_count = 0;
-        note_variables(run, instruction, &accesses);
         note_operands(run, instruction, towers > 1 ? tower : NONE, &accesses);
         journal_write(
             journal,
@@ -147,9 +116,8 @@ void announce_operation(const struct run *run, const struct instruction *instruc
                               device_names[towers > 1 ? tower : instruction->device],
                               fusion->layers, instruction->stage ? (size_t)fusion->layer_count : 0,
                               accesses.reads, accesses.writes, accesses.read_count,
-                              accesses.write_count, run->pass.first + run->round.first + tower,
-                              .rows =
-                                  tower_rows(run->round.end - run->round.first, tower, towers)}});
+                              accesses.write_count, rows.first + tower,
+                              .rows = tower_rows(span_length(rows), tower, towers)}});
     }
 }
 
@@ -160,8 +128,7 @@ void announce_step(const struct run *run, int64_t duration_ns) {
         journal_write(
             &allocator->journal,
             &(struct event){EVENT_STEP, .step = run->step,
-                            .usage = {NULL, mode_name(run->compiled->plan),
-                                      allocator->total.in_use_bytes,
+                            .usage = {NULL, mode_name(run->plan), allocator->total.in_use_bytes,
                                       allocator_reserved_bytes(allocator),
                                       journal_resident_bytes(&allocator->journal), run->loss,
                                       real ? duration_ns : allocator->journal.model_ns}});

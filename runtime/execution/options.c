@@ -24,6 +24,7 @@ enum option {
     OPTION_HOLD,
     // These do not.
     OPTION_SEED,
+    OPTION_LEARNING_RATE,
     OPTION_STEP,
     OPTION_TRACE,
     OPTION_TRACE_STEPS,
@@ -32,9 +33,9 @@ enum option {
 };
 
 static const char *const option_names[] = {
-    "threads", "pool",        "pool_size", "policy", "budget", "overhead", "devices",
-    "kernels", "convolution", "fusion",    "split",  "hold",   "seed",     "step",
-    "trace",   "trace_steps", "profile",   "poison", NULL};
+    "threads", "pool",        "pool_size",   "policy",  "budget", "overhead", "devices",
+    "kernels", "convolution", "fusion",      "split",   "hold",   "seed",     "lr",
+    "step",    "trace",       "trace_steps", "profile", "poison", NULL};
 
 static tly_status read_word(const char *text, const char *const *words, int *index) {
     int found = text_find_word(text, words);
@@ -146,6 +147,10 @@ static tly_status set_option(tly_session *session, struct settings *settings, en
         return read_switch(text, "needed", "all", &plan->holds_all);
     case OPTION_SEED:
         return read_count(text, INT64_MIN, INT64_MAX, &settings->seed);
+    case OPTION_LEARNING_RATE:
+        return text_to_number(text, &settings->learning_rate) && settings->learning_rate >= 0
+                   ? TLY_OK
+                   : FAIL(TLY_INVALID, "'%.60s' is not a number from 0 up", text);
     case OPTION_STEP:
         TRY(read_count(text, 0, INT64_MAX / 2, &session->step));
         session->half_updated = session->moved_statistics = false; // resuming sets the step

@@ -37,13 +37,15 @@ static void follow_graph(tly_session *session) {
 
 static bool same_question(const struct plan_request *left, const struct plan_request *right) {
     bool same = left->mode == right->mode && left->feed_count == right->feed_count &&
-                left->fetch_count == right->fetch_count;
+                left->fetch_count == right->fetch_count && !left->bags == !right->bags;
     for (int index = 0; same && index < left->feed_count; index++)
         same = left->feeds[index].node == right->feeds[index].node &&
-               left->feeds[index].type == right->feeds[index].type;
+               left->feeds[index].type == right->feeds[index].type &&
+               left->feeds[index].whole == right->feeds[index].whole;
     for (int index = 0; same && index < left->fetch_count; index++)
         same = left->fetches[index].node == right->fetches[index].node &&
-               left->fetches[index].part == right->fetches[index].part;
+               left->fetches[index].slot == right->fetches[index].slot &&
+               left->fetches[index].parameter == right->fetches[index].parameter;
     return same;
 }
 
@@ -59,7 +61,7 @@ void plan_needs(const tly_session *session, const struct plan *plan, int64_t byt
 
 // Variables that other runs have made since may have taken its room.
 static bool still_fits(const tly_session *session, const struct compiled_plan *compiled) {
-    int64_t bytes[MOST_DEVICES], total = 0;
+    int64_t bytes[MOST_DEVICES], total = compiled->plan->own_bytes;
     plan_needs(session, compiled->plan, bytes);
     for (int device = 0; device < MOST_DEVICES; device++) {
         if (bytes[device] > compiled->limits.device_bytes[device])
@@ -98,7 +100,6 @@ static tly_status compile_beside(const tly_session *session, const struct plan *
         inside.arena_bytes = training->peak_bytes;
     tly_status status = plan_compile(session->graph, &training->options, request, &inside, plan);
     if (status == TLY_OK && !(*plan)->fits && session->settings.budget) {
-
         plan_free(*plan);
         *plan = NULL;
         status = plan_compile(session->graph, &training->options, request, &limits, plan);
@@ -116,12 +117,10 @@ static tly_status compile(tly_session *session, const struct plan_request *reque
                  : plan_compile(session->graph, &session->settings.plan, request, &compiled->limits,
                                 &compiled->plan));
     const struct plan *plan = compiled->plan;
-    compiled->allocations = calloc((size_t)plan->buffer_count + (size_t)plan->variable_count,
-                                   sizeof *compiled->allocations);
+    compiled->allocations = calloc((size_t)plan->buffer_count, sizeof *compiled->allocations);
     compiled->nanoseconds = calloc((size_t)plan->instruction_count, sizeof *compiled->nanoseconds);
     if (!compiled->allocations || !compiled->nanoseconds)
         return OUT_OF_MEMORY();
-    compiled->variables = compiled->allocations + plan->buffer_count;
     compiled->compile_ns = machine_nanoseconds() - start;
     session->compilations++;
     return TLY_OK;
@@ -148,7 +147,7 @@ tly_status find_plan(tly_session *session, const struct plan_request *request, b
     for (int index = 0; index < MOST_CACHED_PLANS && !session->last; index++) {
         struct compiled_plan *compiled = session->plans[index];
         const struct plan_request *answered = compiled ? &compiled->plan->request : NULL;
-        if (answered && same_question(answered, request) &&
+        if (answered && same_question(answered, request) && answered->bags >= request->bags &&
             (exact ? answered->rows == request->rows : answered->rows >= request->rows) &&
             still_fits(session, compiled))
             session->last = compiled;

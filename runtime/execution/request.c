@@ -19,8 +19,9 @@ static tly_status check_feed(const struct node *node, const tly_feed *feed, int6
     return TLY_OK;
 }
 
-static tly_status read_feeds(const tly_graph *graph, const tly_feed *feeds,
+static tly_status read_feeds(const tly_graph *graph, const struct question *question,
                              struct plan_request *request) {
+    const tly_feed *feeds = question->feeds;
     for (int index = request->feed_count - 1; index >= 0; index--) {
         TRY(graph_check_node(graph, feeds[index].node));
         if (graph->nodes[feeds[index].node]->operation->flags & IS_INPUT)
@@ -36,9 +37,31 @@ static tly_status read_feeds(const tly_graph *graph, const tly_feed *feeds,
                 status = FAIL(TLY_INVALID, "it is fed twice");
         if (status != TLY_OK)
             return graph_blame(graph, node, status);
-        request->feeds[index] = (struct plan_feed){feeds[index].node, feeds[index].type};
+        request->feeds[index] =
+            (struct plan_feed){feeds[index].node, feeds[index].type,
+                               feeds[index].read && !question->line_readers[index]};
     }
     return TLY_OK;
+}
+
+// "attention", "grad", or such as "weight.grad".
+static tly_status read_part(const struct node *node, const char *part, tly_mode mode,
+                            struct plan_fetch *fetch) {
+    bool own = node->operation->part && strcmp(part, node->operation->part) == 0;
+    fetch->slot = own ? SLOT_PART : strcmp(part, "grad") == 0 ? SLOT_OUTPUT_GRADIENT : SLOT_COUNT;
+    for (int index = 0; index < node->parameter_count; index++) {
+        size_t length = strlen(node->parameters[index].suffix);
+        if (strncmp(part, node->parameters[index].suffix, length) != 0 ||
+            strcmp(part + length, ".grad") != 0)
+            continue;
+        if (node->frozen || node->parameters[index].statistic)
+            return FAIL(TLY_INVALID, "there is no %s, since it does not learn", part);
+        *fetch = (struct plan_fetch){fetch->node, SLOT_WEIGHT_GRADIENT, index};
+    }
+    if (fetch->slot == SLOT_COUNT)
+        return FAIL(TLY_INVALID, "it has no part '%.60s'", part);
+    return own || mode == TLY_TRAIN ? TLY_OK
+                                    : FAIL(TLY_INVALID, "only TLY_TRAIN computes %s", part);
 }
 
 static tly_status read_fetches(const tly_graph *graph, const tly_fetch *fetches,
@@ -49,25 +72,27 @@ static tly_status read_fetches(const tly_graph *graph, const tly_fetch *fetches,
         TRY(graph_check_node(graph, fetches[index].node));
         const struct node *node = graph->nodes[fetches[index].node];
         const char *part = fetches[index].part;
-        if (part && (!node->operation->part || strcmp(part, node->operation->part) != 0))
-            return graph_blame(graph, node, FAIL(TLY_INVALID, "it has no part '%.60s'", part));
-        request->fetches[index] = (struct plan_fetch){fetches[index].node, part != NULL};
+        request->fetches[index] = (struct plan_fetch){fetches[index].node, SLOT_OUTPUT, 0};
+        if (part && read_part(node, part, request->mode, &request->fetches[index]) != TLY_OK)
+            return graph_blame(graph, node, TLY_INVALID);
     }
     return TLY_OK;
 }
 
-tly_status read_request(const tly_session *session, tly_mode mode, const tly_feed *feeds,
-                        size_t feed_count, const tly_fetch *fetches, size_t fetch_count,
+tly_status read_request(const tly_session *session, const struct question *question,
                         struct plan_request *request) {
-    if (!session || (feed_count && !feeds) || (fetch_count && !fetches) ||
-        (mode != TLY_INFER && mode != TLY_TRAIN))
+    if (!session || (question->feed_count && !question->feeds) ||
+        (question->fetch_count && !question->fetches) ||
+        (question->mode != TLY_INFER && question->mode != TLY_TRAIN))
         return FAIL(TLY_INVALID, "a run takes a session, a mode, and arrays of feeds and fetches");
-    if (feed_count > MOST_FEEDS || fetch_count > MOST_FETCHES)
+    if (question->feed_count > MOST_FEEDS || question->fetch_count > MOST_FETCHES)
         return FAIL(TLY_INVALID, "a run has at most %d feeds and %d fetches", MOST_FEEDS,
                     MOST_FETCHES);
-    *request = (struct plan_request){mode, 0, (int)feed_count, .fetch_count = (int)fetch_count};
-    TRY(read_feeds(session->graph, feeds, request));
-    return read_fetches(session->graph, fetches, request);
+    *request = (struct plan_request){question->mode, .bags = question->bags,
+                                     .feed_count = (int)question->feed_count,
+                                     .fetch_count = (int)question->fetch_count};
+    TRY(read_feeds(session->graph, question, request));
+    return read_fetches(session->graph, question->fetches, request);
 }
 
 // A bag of probabilities is still probabilities.

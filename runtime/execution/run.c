@@ -3,16 +3,21 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "execution/state.h"
+#include "execution/run.h"
 #include "kernels/blas.h"
 
-tly_status tly_session_plan(tly_session *session, tly_mode mode, const tly_feed *feeds,
-                            size_t feed_count, const tly_fetch *fetches, size_t fetch_count) {
+tly_status session_plan_question(tly_session *session, const struct question *question) {
     struct plan_request request;
-    TRY(read_request(session, mode, feeds, feed_count, fetches, fetch_count, &request));
+    TRY(read_request(session, question, &request));
     TRY(find_plan(session, &request, true));
     TRY(check_training(session->last->plan, false));
     return session->last->plan->fits ? TLY_OK : refuse_plan(session, session->last);
+}
+
+tly_status tly_session_plan(tly_session *session, tly_mode mode, const tly_feed *feeds,
+                            size_t feed_count, const tly_fetch *fetches, size_t fetch_count) {
+    return session_plan_question(
+        session, &(struct question){mode, feeds, fetches, feed_count, .fetch_count = fetch_count});
 }
 
 // ---- Getting ready ----
@@ -72,17 +77,20 @@ static tly_status take_memory(struct run *run) {
     int64_t bytes[MOST_DEVICES];
     plan_needs(session, plan, bytes);
     TRY(size_pools(session, bytes));
-    for (int index = 0; index < plan->variable_count; index++) {
-        TRY(note_late_start(session, &plan->variables[index]));
-        TRY(hold_variable(session, &plan->variables[index], &compiled->variables[index]));
-    }
+    for (int index = 0; index < plan->variable_count; index++)
+        TRY(hold_variable(session, &plan->variables[index], &compiled->allocations[index]));
     take_resident(run);
     return TLY_OK;
 }
 
-static struct run run_of(tly_session *session, int64_t rows) {
-    bool trains = session->last->plan->request.mode == TLY_TRAIN;
-    return (struct run){session, session->last, .rows = rows, .step = session->step + trains,
+static struct run run_of(tly_session *session, const struct question *question, int64_t rows) {
+    const struct plan *plan = session->last->plan;
+    return (struct run){session,
+                        session->last,
+                        plan,
+                        question,
+                        question->bag_ends ? question->bag_ends[question->bags - 1] : rows,
+                        session->step + (plan->request.mode == TLY_TRAIN),
                         .loss = NAN};
 }
 
@@ -93,13 +101,14 @@ static tly_status traced_run(struct run *run) {
     journal->muted =
         run->step < settings->first_traced_step || run->step > settings->last_traced_step;
     announce_run(run);
+    run->session->mishap = (struct mishap){0};
     tly_status status = execute(run);
     if (status == TLY_OK)
         announce_step(run, machine_nanoseconds() - start);
     if (status == TLY_OK && run->step > run->session->step)
         run->session->half_updated = run->session->moved_statistics = false;
-    run->session->diverged = run->diverged;
-    if (run->diverged) { // the same again, watching every layer, for the first that went wrong
+    if (run->session->mishap
+            .happened) { // the same again, watching every layer, for the first that went wrong
         journal->muted = run->diagnosing = true;
         execute(run);
     }
@@ -107,15 +116,16 @@ static tly_status traced_run(struct run *run) {
     return status;
 }
 
-tly_status tly_session_run(tly_session *session, tly_mode mode, const tly_feed *feeds,
-                           size_t feed_count, const tly_fetch *fetches, size_t fetch_count) {
+tly_status session_answer(tly_session *session, const struct question *question) {
+    const tly_feed *feeds = question->feeds;
+    const tly_fetch *fetches = question->fetches;
     struct plan_request request;
-    TRY(read_request(session, mode, feeds, feed_count, fetches, fetch_count, &request));
-    for (size_t index = 0; index < feed_count; index++)
+    TRY(read_request(session, question, &request));
+    for (size_t index = 0; index < question->feed_count; index++)
         if (!feeds[index].data && !feeds[index].read)
             return FAIL(TLY_INVALID, "the feed for %s has no data",
                         session->graph->nodes[feeds[index].node]->name);
-    for (size_t index = 0; index < fetch_count; index++)
+    for (size_t index = 0; index < question->fetch_count; index++)
         if (!fetches[index].data)
             return FAIL(TLY_INVALID, "the fetch of %s has nowhere to go",
                         session->graph->nodes[fetches[index].node]->name);
@@ -126,23 +136,29 @@ tly_status tly_session_run(tly_session *session, tly_mode mode, const tly_feed *
     if (!session->last->plan->fits)
         return refuse_plan(session, session->last);
 
-    struct run run = run_of(session, request.rows);
-    run.feeds = feeds;
-    run.fetches = fetches;
-    TRY(start_threads(session, run.compiled->plan));
+    struct run run = run_of(session, question, request.rows);
+    TRY(start_threads(session, run.plan));
     TRY(take_memory(&run));
-    TRY(start_blas(session, run.compiled->plan));
+    TRY(start_blas(session, run.plan));
     TRY(traced_run(&run));
     session->step = run.step;
     run.compiled->runs++;
     return journal_flush(&session->allocator.journal);
 }
 
+tly_status tly_session_run(tly_session *session, tly_mode mode, const tly_feed *feeds,
+                           size_t feed_count, const tly_fetch *fetches, size_t fetch_count) {
+    return session_answer(
+        session, &(struct question){mode, feeds, fetches, feed_count, .fetch_count = fetch_count});
+}
+
 tly_status session_rehearse(tly_session *session) {
     if (!session->last || allocator_reserved_bytes(&session->allocator) > 0)
         return FAIL(TLY_INVALID, "only a session that has planned, and has not run, can rehearse");
     session->allocator.journal.rehearsing = true;
-    struct run run = run_of(session, session->last->plan->request.rows);
+    const struct plan_request *request = &session->last->plan->request;
+    struct question question = {.bags = request->bags};
+    struct run run = run_of(session, &question, request->rows * size_max(request->bags, 1));
     TRY(take_memory(&run));
     TRY(traced_run(&run));
     session->step = run.step;

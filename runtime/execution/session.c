@@ -24,7 +24,8 @@ tly_status tly_session_open(const tly_graph *graph, tly_session **result) {
     session->settings = (struct settings){
         .plan = {POLICY_LEAN, {instruction_set_best(), threads, NULL}, .towers = 1},
         .threads = threads,
-        .last_traced_step = TOO_LARGE};
+        .last_traced_step = TOO_LARGE,
+        .learning_rate = -1};
     *result = session;
     return TLY_OK;
 }
@@ -40,6 +41,7 @@ tly_status tly_session_close(tly_session *session) {
                          &session->processors[device]);
     tly_status status = journal_close(&session->allocator.journal);
     json_decref(session->metadata);
+    free(session->description);
     free(session);
     return status;
 }
@@ -51,8 +53,8 @@ tly_status session_check_whole(const tly_session *session) {
     return TLY_OK;
 }
 
-bool session_diverged(const tly_session *session) {
-    return session->diverged;
+struct mishap session_mishap(const tly_session *session) {
+    return session->mishap;
 }
 
 bool session_moved_statistics(const tly_session *session) {

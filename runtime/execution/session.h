@@ -6,8 +6,25 @@
 
 #include "plan/plan.h"
 
-// How a failure is told when the weights, not the machine, went wrong.
-#define LOSS_NOT_FINITE "the loss is not finite"
+// For a picture that is never whole in memory: some lines of one row, from or to `context`.
+typedef tly_status line_reader(const void *context, int64_t row, struct span lines, void *values);
+typedef tly_status line_writer(void *context, int64_t row, struct span lines, const float *values);
+
+// What tly_session_run takes, and more.
+struct question {
+    tly_mode mode;
+    const tly_feed *feeds;
+    const tly_fetch *fetches;
+    size_t feed_count, fetch_count;
+    // Optional. The context is the feed's or the fetch's `data`.
+    line_reader *line_readers[MOST_FEEDS];
+    line_writer *line_writers[MOST_FETCHES];
+    // Several bags that share an update. The feeds' `rows` are then the largest bag's.
+    int64_t bags;
+    const int64_t *bag_ends; // among the images; not needed for planning
+};
+tly_status session_plan_question(tly_session *session, const struct question *question);
+tly_status session_answer(tly_session *session, const struct question *question);
 
 const tly_graph *session_graph(const tly_session *session);
 
@@ -20,8 +37,14 @@ int64_t session_pool_bytes(const tly_session *session, const struct plan *plan);
 
 // Fails if the last training step stopped between two of its updates.
 tly_status session_check_whole(const tly_session *session);
-// Whether the last run failed because the weights, not the machine, went wrong.
-bool session_diverged(const tly_session *session);
+// Whether the last run failed because the numbers, not the machine, went wrong; and then the
+// largest value that it was fed, and the image that holds it.
+struct mishap {
+    bool happened;
+    float largest_input;
+    int64_t row;
+};
+struct mishap session_mishap(const tly_session *session);
 // Whether it stopped after a subdivision had moved the running statistics.
 bool session_moved_statistics(const tly_session *session);
 // Fails if the last plan holds a layer that can be planned and run forward, but not trained.
@@ -39,6 +62,10 @@ tly_status session_rehearse(tly_session *session);
 tly_status session_variable(tly_session *session, tly_node node, int parameter, enum role role,
                             float **values);
 bool session_has_variable(const tly_session *session, tly_node node, int parameter, enum role role);
+
+// The updates that a weight's slots missed, because they were made later: Adam corrects its bias
+// by its own count. The weight must be held.
+int64_t *session_missed_updates(tly_session *session, tly_node node, int parameter);
 
 // An object of strings that is saved with checkpoints, and filled by loading one.
 json_t *session_metadata(tly_session *session);

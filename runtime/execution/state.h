@@ -4,6 +4,7 @@
 
 #include "execution/session.h"
 #include "memory/allocator.h"
+#include "ops/file_order.h"
 
 enum { MOST_CACHED_PLANS = 64 };
 
@@ -18,6 +19,7 @@ struct settings {
     int64_t budget, overhead; // no budget is 0
     struct pool_options pools[MOST_DEVICES];
     int64_t seed, first_traced_step, last_traced_step;
+    double learning_rate; // instead of the model's, unless it is negative
     bool profile;
 };
 
@@ -28,7 +30,6 @@ struct compiled_plan {
     int64_t compile_ns, last_used;
     bool announced;                 // in the trace
     struct allocation *allocations; // for each buffer
-    struct allocation *variables;   // for each of its variables, once it has run
     int64_t *nanoseconds, runs;     // for each instruction
 };
 
@@ -42,7 +43,8 @@ struct tly_session {
     json_t *metadata;
     int64_t step, compilations, extensions, uses;
     bool half_updated, moved_statistics; // by a step that has not ended
-    bool diverged;                       // the last run
+    struct mishap mishap;                // of the last run
+    char *description;
 
     struct allocator allocator;
     struct processor processors[MOST_DEVICES], tower_team;
@@ -51,7 +53,10 @@ struct tly_session {
     struct variable *variables;
     struct allocation *variable_allocations;
     int variable_count;
-    int (*variable_index)[MOST_PARAMETERS][ROLE_COUNT]; // by node; one more than the index, or 0
+    struct parameter_state {
+        int places[ROLE_COUNT]; // among the variables, from 1; or 0
+        int64_t missed_updates;
+    } (*parameters)[MOST_PARAMETERS]; // by node
     int indexed_nodes;
 
     struct compiled_plan *plans[MOST_CACHED_PLANS], *last;
@@ -62,9 +67,6 @@ struct tly_session {
 tly_status hold_variable(tly_session *session, const struct variable *variable,
                          struct allocation *allocation);
 bool holds_variable(const tly_session *session, const struct variable *variable);
-// How many updates a weight's optimizer slots missed, because they were made after them.
-tly_status note_late_start(tly_session *session, const struct variable *variable);
-int64_t updates_missed(const tly_session *session, const struct variable *weight);
 void release_variables(tly_session *session);
 
 // pools.c
@@ -75,8 +77,7 @@ tly_status size_pools(tly_session *session, const int64_t bytes[MOST_DEVICES]);
 tly_status refuse_plan(tly_session *session, const struct compiled_plan *compiled);
 
 // request.c
-tly_status read_request(const tly_session *session, tly_mode mode, const tly_feed *feeds,
-                        size_t feed_count, const tly_fetch *fetches, size_t fetch_count,
+tly_status read_request(const tly_session *session, const struct question *question,
                         struct plan_request *request);
 tly_status check_training(const struct plan *plan, bool running);
 
@@ -88,32 +89,7 @@ void forget_plans(tly_session *session);
 void plan_needs(const tly_session *session, const struct plan *plan, int64_t bytes[MOST_DEVICES]);
 
 // executor.c
-struct run {
-    tly_session *session;
-    struct compiled_plan *compiled;
-    const tly_feed *feeds;
-    const tly_fetch *fetches;
-    int64_t rows, step;
-    bool diagnosing; // looks for the first value that is not finite
-    bool diverged;
-    double loss;
-
-    // Where it is: the pass's images within the batch, and the round's within the pass.
-    struct span pass, round;
-};
-tly_status execute(struct run *run);
-// The buffers that keep-all holds between runs.
-void take_resident(struct run *run);
 void release_resident(tly_session *session);
-
-// instructions.c
-tly_status perform(struct run *run, const struct instruction *instruction);
-
-// announce.c
-void announce_plan(const struct run *run); // with the layers, and whether they extend the session
-void announce_run(const struct run *run);
-void announce_operation(const struct run *run, const struct instruction *instruction);
-void announce_step(const struct run *run, int64_t duration_ns);
 
 // session.c
 // Takes "cpu:N." off the front of a key and returns N; or NONE.

@@ -4,12 +4,11 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "base/text.h"
 #include "execution/state.h"
 
 static int index_of(const tly_session *session, const struct variable *variable) {
     return variable->node < session->indexed_nodes
-               ? session->variable_index[variable->node][variable->parameter][variable->role] - 1
+               ? session->parameters[variable->node][variable->parameter].places[variable->role] - 1
                : NONE;
 }
 
@@ -20,12 +19,11 @@ bool holds_variable(const tly_session *session, const struct variable *variable)
 static tly_status make_room(tly_session *session) {
     size_t nodes = (size_t)session->graph->node_count, indexed = (size_t)session->indexed_nodes;
     if (indexed < nodes) {
-        void *index = realloc(session->variable_index, nodes * sizeof *session->variable_index);
+        void *index = realloc(session->parameters, nodes * sizeof *session->parameters);
         if (!index)
             return OUT_OF_MEMORY();
-        session->variable_index = index;
-        memset(session->variable_index + indexed, 0,
-               (nodes - indexed) * sizeof *session->variable_index);
+        session->parameters = index;
+        memset(session->parameters + indexed, 0, (nodes - indexed) * sizeof *session->parameters);
         session->indexed_nodes = (int)nodes;
     }
     size_t count = (size_t)session->variable_count + 1;
@@ -67,7 +65,7 @@ static struct event event_of(const tly_session *session, const struct variable *
                           .tensor = {.name = name,
                                      .dtype = "f32",
                                      .rank = parameter->rank,
-                                     .category = variable_category(variable),
+                                     .category = variable_value(session->graph, variable).category,
                                      .kept_for = node->name,
                                      .why = variable_reason(variable)}};
     memcpy(event.tensor.shape, parameter->shape, sizeof parameter->shape);
@@ -100,7 +98,9 @@ static tly_status add_variable(tly_session *session, const struct variable *vari
     int index = session->variable_count++;
     struct allocation *allocation = &session->variable_allocations[index];
     session->variables[index] = *variable;
-    session->variable_index[variable->node][variable->parameter][variable->role] = index + 1;
+    session->parameters[variable->node][variable->parameter].places[variable->role] = index + 1;
+    if (variable->role == ROLE_ADAM_M)
+        *session_missed_updates(session, variable->node, variable->parameter) = session->step;
     *allocation = (struct allocation){0, variable->device, offset, variable->bytes};
     allocator_take(allocator, allocation, &event);
     if (!allocator->journal.rehearsing)
@@ -108,31 +108,8 @@ static tly_status add_variable(tly_session *session, const struct variable *vari
     return TLY_OK;
 }
 
-// Adam corrects its bias by its own count of updates. A late start is noted in the metadata, so
-// that checkpoints carry it.
-static struct short_text late_start_key(const tly_session *session, struct variable variable) {
-    struct short_text key;
-    variable.role = ROLE_ADAM_M;
-    snprintf(key.text, sizeof key.text, "missed.%s", variable_name(session->graph, &variable).text);
-    return key;
-}
-
-tly_status note_late_start(tly_session *session, const struct variable *variable) {
-    if (variable->role != ROLE_ADAM_M || session->step == 0 || holds_variable(session, variable))
-        return TLY_OK;
-    json_t *step = json_sprintf("%lld", (long long)session->step);
-    return json_object_set_new_nocheck(session->metadata, late_start_key(session, *variable).text,
-                                       step) == 0
-               ? TLY_OK
-               : OUT_OF_MEMORY();
-}
-
-int64_t updates_missed(const tly_session *session, const struct variable *weight) {
-    const char *text = json_string_value(
-        json_object_get(session->metadata, late_start_key(session, *weight).text));
-    int64_t missed;
-    return text && text_to_integer(text, &missed) && missed >= 0 && missed <= session->step ? missed
-                                                                                            : 0;
+int64_t *session_missed_updates(tly_session *session, tly_node node, int parameter) {
+    return &session->parameters[node][parameter].missed_updates;
 }
 
 tly_status hold_variable(tly_session *session, const struct variable *variable,
@@ -156,7 +133,7 @@ void release_variables(tly_session *session) {
     }
     free(session->variables);
     free(session->variable_allocations);
-    free(session->variable_index);
+    free(session->parameters);
 }
 
 tly_status session_variable(tly_session *session, tly_node node, int parameter, enum role role,

@@ -62,7 +62,7 @@ tly_status news_close(struct job *job, tly_status status) {
 void job_note(const struct job *job, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_message(job->notes, format, arguments);
+    print_note(job->notes, format, arguments);
     va_end(arguments);
 }
 
@@ -70,7 +70,7 @@ void job_warn(const struct job *job, const char *format, ...) {
     FILE *stream = job->news->channels[TLY_WARNING].stream;
     va_list arguments;
     va_start(arguments, format);
-    print_message(stream, format, arguments);
+    print_note(stream, format, arguments);
     va_end(arguments);
     fflush(stream);
 }

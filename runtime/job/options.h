@@ -3,7 +3,8 @@
 #ifndef JOB_OPTIONS_H
 #define JOB_OPTIONS_H
 
-#include "base/option.h"
+#include "job/option_row.h"
+#include "trace/query/top.h"
 
 // Zero or NULL means "not given".
 struct options {
@@ -24,7 +25,14 @@ struct options {
     const char *names, *draw;
     double threshold, overlap, jitter;
 
-    const char *mode, *format;
+    struct { // for the `trace` commands
+        const char *step, *op, *phase, *time, *ranking, *format;
+        int64_t limit;
+        bool each;
+        struct top_filter filter;
+    } query;
+
+    const char *mode, *results;
     bool max_batch, curve, exclude_host;
     bool profile, poison, no_split, no_fusion, no_shuffle, skip_bad, partial;
 };
@@ -37,18 +45,27 @@ enum {
     PREDICT = 1 << 3,
     REPORT = 1 << 4,
     CONVERT = 1 << 5,
+    SUMMARY = 1 << 6,
+    LIVE = 1 << 7,
+    TOP = 1 << 8,
+    WHY = 1 << 9,
+    DIFF = 1 << 10,
+    CHECK = 1 << 11,
+    EXPORT = 1 << 12,
+    IMPORT = 1 << 13,
+    QUERIES = SUMMARY | LIVE | TOP | WHY | DIFF | CHECK | EXPORT | IMPORT,
 
-    UNLISTED = 1 << 8, // for programs: the command has no such flag
-    SESSION = 1 << 9,  // passed on to tly_session_set; `no-KEY` as KEY=no
-    KEPT = 1 << 10,    // a checkpoint remembers it, and --resume applies it
-    ORDERS = 1 << 11,  // another value would lose a resumed run's place in its data
-    ROUNDS = 1 << 12,  // another value changes a resumed run's bits
+    HEADING = 1 << 16,  // no option: its help is the title of the rows below it
+    UNLISTED = 1 << 17, // for programs: the command has no such flag
+    SESSION = 1 << 18,  // passed on to tly_session_set; `no-KEY` as KEY=no
+    KEPT = 1 << 19,     // a checkpoint remembers it, and --resume applies it
+    ORDERS = 1 << 20,   // another value would lose a resumed run's place in its data
+    ROUNDS = 1 << 21,   // another value changes a resumed run's bits
 };
 
 struct job_option {
     unsigned uses;
     struct option_row row;
-    const char *heading; // instead of those two: the title of the rows below it
 };
 extern const struct job_option job_options[]; // ends with one that is all zeros
 

@@ -55,16 +55,38 @@ int64_t overhead_search_bytes(const struct job *job) {
     return size_max((int64_t)SEARCH_LAYER_BYTES * job->graph->node_count - SEARCH_SPARE_BYTES, 0);
 }
 
-int64_t overhead_report_bytes(const struct plan *plan) {
-    int64_t passes = divide_up(plan->request.rows, plan->pass_rows), operations = 0;
+static int64_t page_bytes(const struct plan *plan) {
+    int64_t operations = 0;
     for (int index = 0; index < plan->instruction_count; index++) {
-        const struct instruction *instruction = &plan->instructions[index];
-        int64_t rounds = instruction->loop_first == NONE
-                             ? 1
-                             : size_min(divide_up(plan->pass_rows, plan->chunk_rows), PAGE_ROUNDS);
-        operations += rounds * (index < plan->pass_end ? passes : 1) * plan->options.towers;
+        int loop = plan->instructions[index].loop;
+        int64_t rounds = loop == NONE ? 1 : plan->subdivisions;
+        if (loop > SUBDIVISIONS)
+            rounds *=
+                size_min(PAGE_ROUNDS, plan->loops[loop].bands * divide_up(plan->subdivision_rows,
+                                                                          plan->loops[loop].rows));
+        operations += rounds * plan->options.towers;
     }
     return size_min(size_multiply(operations, PAGE_BYTES_PER_OPERATION), MOST_PAGE_BYTES);
+}
+
+// The planner's search ends before the arena is made, and the page is written after it is gone. So
+//
+//     process = overhead + the largest of (search, arena, page)
+static int64_t process_bytes(const struct job *job, int64_t search, int64_t arena, int64_t page) {
+    return size_add(job->footprint.overhead_bytes, size_max(arena, size_max(search, page)));
+}
+
+struct demand overhead_demand(const struct job *job, const struct plan *plan, bool is_main_plan) {
+    int64_t search = overhead_search_bytes(job), pools = session_pool_bytes(job->session, plan);
+    int64_t page = is_main_plan && job->runs && job->options.report ? page_bytes(plan) : 0;
+    int64_t as_planned = process_bytes(job, is_main_plan && plan->fitted ? search : 0,
+                                       size_add(pools, plan->own_bytes), page);
+    // A plan that fits its arena has no smaller one to offer, and a reserved pool does not shrink.
+    if (plan->fits || pools > plan->arena_bytes)
+        return (struct demand){as_planned, as_planned};
+    return (struct demand){
+        as_planned,
+        size_min(as_planned, process_bytes(job, search, plan->smallest_arena_bytes, page))};
 }
 
 int64_t overhead_address_limit(const struct job *job, bool blas) {

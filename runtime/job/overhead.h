@@ -1,5 +1,5 @@
 // What the process holds beside its tensors. Each figure depends on the model, the data and the
-// options alone, so that `plan` and `train` agree to the byte. The job needs a session.
+// options alone, so `plan` gives the figures that `train` goes by. The job needs a session.
 #ifndef JOB_OVERHEAD_H
 #define JOB_OVERHEAD_H
 
@@ -11,8 +11,11 @@ struct host overhead_measure_host(void);
 int64_t overhead_bytes(const struct job *job, bool blas);
 // What fitting a plan to a limit takes, before there is an arena.
 int64_t overhead_search_bytes(const struct job *job);
-// What writing the page of a run takes, once the arena and the loader are gone.
-int64_t overhead_report_bytes(const struct plan *plan);
+// The whole process's peak with a plan; and the least that any plan would bring it down to.
+struct demand {
+    int64_t as_planned, least;
+};
+struct demand overhead_demand(const struct job *job, const struct plan *plan, bool is_main_plan);
 // The largest process, in resident bytes, that `ulimit -v` leaves room for; TOO_LARGE without one.
 int64_t overhead_address_limit(const struct job *job, bool blas);
 

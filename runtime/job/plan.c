@@ -32,7 +32,7 @@ tly_status job_open_session(struct job *job) {
     TRY(tly_session_set(job->session, "hold", "all"));
     for (int index = 0; index < job->options.device_settings.count; index++)
         TRY(set_device(job->session, job->options.device_settings.items[index]));
-    for (const struct job_option *each = job_options; each->uses || each->heading; each++)
+    for (const struct job_option *each = job_options; each->uses; each++)
         if (each->uses & SESSION)
             TRY(pass_on(job, &each->row));
     return TLY_OK;
@@ -98,24 +98,15 @@ static tly_status count_plan(struct job *job, int order, int64_t unseen) {
     struct footprint *footprint = &job->footprint;
     if (status != TLY_OK && (status != TLY_NO_MEMORY || !plan))
         return status;
-    int64_t smallest, arena = session_pool_bytes(job->session, plan),
-                      search = overhead_search_bytes(job);
-    int64_t page = job->runs && job->options.report && order == 0 ? overhead_report_bytes(plan) : 0;
-    TRY(tly_session_statistic(job->session, "smallest_budget_bytes", &smallest));
-    // The session knows nothing of the planner's own memory or the page's, and does not shrink a
-    // reserved pool.
-    int64_t room = size_max(size_max(arena, page), plan->fitted && order == 0 ? search : 0);
-    int64_t need = size_add(footprint->overhead_bytes, room);
-    if (need > footprint->limit_bytes && room > plan->arena_bytes)
-        smallest = need;
-    else if (smallest > 0)
-        smallest = size_add(
-            size_min(size_max(smallest, footprint->overhead_bytes + size_max(search, page)), need),
-            unseen);
-    footprint->arena_bytes = size_max(footprint->arena_bytes, arena);
-    count_peak(footprint, plan);
-    footprint->smallest_budget_bytes = size_max(footprint->smallest_budget_bytes, smallest);
+    struct demand demand = overhead_demand(job, plan, order == 0);
+    int64_t need = demand.as_planned;
+    if (!plan->fits || need > footprint->limit_bytes)
+        footprint->smallest_budget_bytes =
+            size_max(footprint->smallest_budget_bytes, size_add(demand.least, unseen));
+    footprint->arena_bytes =
+        size_max(footprint->arena_bytes, session_pool_bytes(job->session, plan));
     footprint->needed_bytes = size_max(footprint->needed_bytes, need);
+    count_peak(footprint, plan);
     footprint->fits &= status == TLY_OK && need <= footprint->limit_bytes;
     footprint->calls_blas |= plan_uses_blas(plan);
     return TLY_OK;

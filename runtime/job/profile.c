@@ -53,7 +53,7 @@ static struct short_text layers_of(const struct block *block) {
 // Fills `lines` and `phases`, whose last entry is the whole step. Returns the count of lines.
 static size_t gather(struct profile profile, struct line *lines, struct line *phases) {
     const struct plan *plan = profile.plan;
-    double passes = (double)plan->request.rows / (double)plan->pass_rows;
+    double subdivisions = (double)plan->request.rows / (double)plan->subdivision_rows;
     size_t count = 0;
     for (int index = 0; index < plan->instruction_count; index++) {
         const struct instruction *instruction = &plan->instructions[index];
@@ -65,7 +65,7 @@ static size_t gather(struct profile profile, struct line *lines, struct line *ph
         struct line *sums[] = {&lines[line], &phases[instruction->phase], &phases[PHASE_COUNT]};
         for (size_t sum = 0; sum < COUNT_OF(sums); sum++) {
             sums[sum]->seconds += (double)profile.nanoseconds[index] / 1e9 / (double)profile.runs;
-            sums[sum]->flops += instruction->flops * (index < plan->pass_end ? passes : 1);
+            sums[sum]->flops += instruction->flops * (instruction->loop == NONE ? 1 : subdivisions);
         }
     }
     qsort(lines, count, sizeof *lines, slowest_first);

@@ -12,9 +12,21 @@ static const struct command {
     const char *name;
     unsigned bit;
     tly_status (*run)(struct job *job);
+    int least_inputs, most_inputs;
 } commands[] = {
-    {"plan", PLAN, run_plan},          {"train", TRAIN, run_train},    {"eval", EVAL, run_eval},
-    {"predict", PREDICT, run_predict}, {"report", REPORT, run_report},
+    {"plan", PLAN, run_plan, 0, 0},
+    {"train", TRAIN, run_train, 0, 0},
+    {"eval", EVAL, run_eval, 0, 0},
+    {"predict", PREDICT, run_predict, 1, INT32_MAX},
+    {"report", REPORT, run_report, 0, 0},
+    {"trace summary", SUMMARY, run_summary, 1, 1},
+    {"trace live", LIVE, run_live, 1, 1},
+    {"trace top", TOP, run_top, 1, 1},
+    {"trace why", WHY, run_why, 2, 2},
+    {"trace diff", DIFF, run_diff, 2, 2},
+    {"trace check", CHECK, run_check, 1, 1},
+    {"trace export", EXPORT, run_export, 1, 1},
+    {"trace import", IMPORT, run_import, 1, 1},
 };
 
 struct tly_job {
@@ -26,8 +38,9 @@ struct tly_job {
 
 static tly_status set_defaults(tly_job *job) {
     job->texts = json_array();
-    for (const struct job_option *each = job_options; each->uses || each->heading; each++) {
+    for (const struct job_option *each = job_options; each->uses; each++)
         option_clear(&each->row, &job->options);
+    for (const struct job_option *each = job_options; each->uses; each++) {
         if (each->uses & job->command->bit && each->row.fallback)
             TRY(option_read(&each->row, each->row.fallback, &job->options));
     }
@@ -70,7 +83,7 @@ static tly_status find_row(const tly_job *job, const char *key, const struct opt
         *underscore = '-';
     const char *names[MOST_KEYS + 1] = {0};
     int count = 0;
-    for (const struct job_option *each = job_options; each->uses || each->heading; each++) {
+    for (const struct job_option *each = job_options; each->uses; each++) {
         if (!(each->uses & job->command->bit) || count == MOST_KEYS)
             continue;
         *row = &each->row;
@@ -99,8 +112,8 @@ tly_status tly_job_set(tly_job *job, const char *key, const char *value) {
 
 int tly_job_option(const tly_job *job, int index, tly_option *option) {
     const char *group = NULL;
-    for (const struct job_option *each = job_options; each->uses || each->heading; each++) {
-        group = each->heading ? each->heading : group;
+    for (const struct job_option *each = job_options; each->uses; each++) {
+        group = each->uses == HEADING ? each->row.help : group;
         if (job && option && each->uses & job->command->bit && !(each->uses & UNLISTED) &&
             index-- == 0) {
             *option = option_describe(&each->row, group);
@@ -125,9 +138,9 @@ static tly_status begin(tly_job *handle, struct job *job) {
     *job = (struct job){
         .options = handle->options, .news = &handle->news, .host = overhead_measure_host()};
     TRY(news_open(job));
-    if (!job->options.model)
+    if (!job->options.model && !(handle->command->bit & QUERIES))
         return FAIL(TLY_INVALID, "a job needs its \"model\"");
-    job->json = strcmp(job->options.format, "json") == 0;
+    job->json = strcmp(job->options.results, "json") == 0;
     return TLY_OK;
 }
 
@@ -137,12 +150,15 @@ static tly_status finish(struct job *job, tly_status status) {
 
 static tly_status run(const tly_job *handle, struct job *job) {
     struct short_text room;
-    for (const struct job_option *each = job_options; each->uses || each->heading; each++)
+    for (const struct job_option *each = job_options; each->uses; each++)
         if (each->uses & handle->command->bit && each->row.required &&
             !option_text(&each->row, &job->options, &room))
             return FAIL(TLY_INVALID, "--%s %s is needed", each->row.name, each->row.value);
-    if ((job->input_count != 0) != (handle->command->bit == PREDICT))
-        return FAIL(TLY_INVALID, "predict needs inputs, and no other command takes them");
+    const struct command *command = handle->command;
+    if (job->input_count < command->least_inputs || job->input_count > command->most_inputs)
+        return FAIL(TLY_INVALID, "%s takes %s%d input%s, not %d", command->name,
+                    command->most_inputs > command->least_inputs ? "at least " : "",
+                    command->least_inputs, plural(command->least_inputs), job->input_count);
     return handle->command->run(job);
 }
 
@@ -159,8 +175,9 @@ tly_status tly_job_run(tly_job *job, const char *const *inputs, int input_count)
 }
 
 tly_status tly_job_session(tly_job *job, tly_graph **graph, tly_session **session) {
-    if (!job || !graph || !session)
-        return FAIL(TLY_INVALID, "this takes a job, and room for a graph and a session");
+    if (!job || !graph || !session || job->command->bit & QUERIES)
+        return FAIL(TLY_INVALID,
+                    "this takes a job with a model, and room for a graph and a session");
     *graph = NULL, *session = NULL;
     struct job work;
     tly_status status = begin(job, &work);

@@ -23,7 +23,7 @@ static const char *stored_text(const json_t *metadata, const char *key) {
 tly_status resume_recall(struct options *options, json_t **stored) {
     TRY(checkpoint_metadata(options->resume, stored));
     const char *own_kernels = options->kernels;
-    for (const struct job_option *each = job_options; each->uses || each->heading; each++) {
+    for (const struct job_option *each = job_options; each->uses; each++) {
         const char *text = each->uses & KEPT ? stored_text(*stored, each->row.name) : NULL;
         struct short_text room;
         if (text && !option_text(&each->row, options, &room) &&
@@ -56,13 +56,15 @@ static struct short_text describe_split(const struct plan *plan) {
     uint64_t which = 0;
     for (const struct instruction *each = plan->instructions;
          each < plan->instructions + plan->instruction_count; each++)
-        if (each->loop_first != NONE)
+        if (each->loop > SUBDIVISIONS)
             which = random_mix(which, (uint64_t)each->block);
     if (which)
         snprintf(result.text, sizeof result.text, "%" PRId64 " at a time (layers %08" PRIx32 ")",
                  plan->chunk_rows, (uint32_t)which);
+    if (plan->bands > 1)
+        snprintf(strchr(result.text, '\0'), sizeof result.text / 4, ", in %d bands", plan->bands);
     if (plan->small_workspaces)
-        snprintf(strchr(result.text, '\0'), sizeof result.text / 2, ", with small workspaces");
+        snprintf(strchr(result.text, '\0'), sizeof result.text / 4, ", with small workspaces");
     return result;
 }
 
@@ -107,7 +109,7 @@ static tly_status store_run(const struct job *job, json_t *metadata) {
     const struct plan *plan = session_plan(job->session);
     struct options options = effective_options(job, plan);
     struct short_text room;
-    for (const struct job_option *each = job_options; each->uses || each->heading; each++)
+    for (const struct job_option *each = job_options; each->uses; each++)
         if (each->uses & KEPT)
             TRY(store(metadata, each->row.name, option_text(&each->row, &options, &room)));
     snprintf(room.text, sizeof room.text, "%016" PRIx64, job->datasets[0]->fingerprint);
@@ -166,7 +168,7 @@ static tly_status compare_runs(const struct job *job, const json_t *stored,
     }
     for (const char *const *key = must_match; *key; key++)
         TRY(check_same(path, stored, metadata, *key));
-    for (const struct job_option *each = job_options; each->uses || each->heading; each++) {
+    for (const struct job_option *each = job_options; each->uses; each++) {
         if (each->uses & ORDERS)
             TRY(check_same(path, stored, metadata, each->row.name));
         if (each->uses & ROUNDS)

@@ -49,13 +49,18 @@ static tly_status check_losses(const struct job *job) {
                 losses, MOST_FEEDS - 1);
 }
 
+static tly_status never_read(const void *context, int64_t first, int64_t count, void *rows) {
+    (void)context, (void)first, (void)count, (void)rows;
+    return TLY_FAILED;
+}
+
 tly_status job_plan_order(struct job *job, int order) {
     if (job->mode == TLY_TRAIN)
         TRY(check_losses(job));
     const struct dataset *dataset = job->loading.orders[order].dataset;
     int64_t rows = job_rows(job, order);
-    struct batch batch = {.images = {.type = dataset->type, .rows = rows},
-                          .labels = {.rows = dataset->request.bags ? 1 : rows}};
+    struct batch batch = {.images = {.type = dataset->type, .rows = rows, .read = never_read},
+                          .labels = {.rows = dataset->request.bags ? 1 : rows, .read = never_read}};
     struct run run;
     describe_run(job, order, batch, &run);
     return tly_session_plan(job->session, run.mode, run.feeds, run.feed_count, run.fetches,

@@ -57,8 +57,9 @@ static tly_status score_example(const struct job *job, const struct order *order
         return FAIL(TLY_INVALID, "%s: the output, %s, has no score for class %" PRId64,
                     dataset_example_name(order->dataset, example).text, answer.node->name, label);
     scores->loss -= answer_log_probability(answer, label);
-    if (!isfinite(scores->loss))
-        return FAIL(TLY_FAILED, "%s: " LOSS_NOT_FINITE,
+    scores->diverged = !isfinite(scores->loss);
+    if (scores->diverged)
+        return FAIL(TLY_FAILED, "%s: the loss is not finite",
                     dataset_example_name(order->dataset, example).text);
     scores->count++;
     scores->correct += predicted == label;

@@ -23,6 +23,7 @@ enum { MOST_CONFUSED_CLASSES = 200 };
 struct scores {
     int64_t count, correct, classes;
     double loss;
+    bool diverged; // that is why gathering failed
     struct class_score {
         int64_t count, correct;
     } * by_class;

@@ -82,7 +82,7 @@ static bool fold(const struct node *node, struct fusion *contribution) {
     }
 #define ROW(name, keys, ...)                                                                       \
     {                                                                                              \
-        {name,           0,           1, 1, keys, sizeof(struct settings), .configure = configure, \
+        {name,           BY_LINES,    1, 1, keys, sizeof(struct settings), .configure = configure, \
          .stages = list, .fold = fold},                                                            \
         {                                                                                          \
             __VA_ARGS__                                                                            \

@@ -34,6 +34,7 @@ static bool fold(const struct node *node, struct fusion *contribution) {
 
 const struct operation add_operation = {
     .kind = "add",
+    .flags = BY_LINES,
     .least_inputs = 2,
     .most_inputs = MOST_INPUTS,
     .configure = configure,

@@ -51,7 +51,7 @@ static bool is_darknet(const struct node *node) {
 }
 
 static double values_per_channel(const struct call *call) {
-    return (double)(call->batch_rows * call->node->shape.height * call->node->shape.width);
+    return (double)(call->batch_rows * call->band.whole->shape.height * call->node->shape.width);
 }
 
 // What the batch's squared deviations are divided by.
@@ -190,6 +190,16 @@ static void run_sum_gradient(const struct call *call) {
     kernels(call)->sum_gradient(call->processor, job);
 }
 
+static struct normalization on_lines(const struct call *call, struct normalization job,
+                                     struct span lines) {
+    int64_t width = call->node->shape.width, skipped = lines.first * width * job.channels;
+    job.pixels = call->rows * (lines.end - lines.first) * width;
+    job.input += skipped;
+    job.gradient += skipped;
+    job.result += skipped;
+    return job;
+}
+
 static void run_input_gradient(const struct call *call) {
     struct normalization job = normalizing_job(call);
     float *mean = coefficients(call, GRADIENT_MEAN), *tilt = coefficients(call, GRADIENT_TILT);
@@ -201,7 +211,16 @@ static void run_input_gradient(const struct call *call) {
     }
     job.gradient_mean = mean;
     job.gradient_tilt = tilt;
-    kernels(call)->input_gradient(call->processor, job);
+    // Bands overlap, and the statistics' part belongs to the one that owns a line.
+    int64_t height = call->node->shape.height;
+    struct span own = call->band.own;
+    kernels(call)->input_gradient(call->processor, on_lines(call, job, own));
+    if (own.first > 0)
+        kernels(call)->fixed_input_gradient(call->processor,
+                                            on_lines(call, job, (struct span){0, own.first}));
+    if (own.end < height)
+        kernels(call)->fixed_input_gradient(call->processor,
+                                            on_lines(call, job, (struct span){own.end, height}));
 }
 
 static void run_fixed_input_gradient(const struct call *call) {
@@ -264,9 +283,9 @@ struct backward_stages {
                         .overwrites = (gradient),                                                 \
                         .run = run_fixed_input_gradient,                                          \
                         .workspace = coefficient_bytes},                                          \
-        .residual = {"residual gradient", BACKWARD | HANDS_ON,      (gradient),                   \
-                     INPUT_GRADIENT,      .overwrites = (gradient), .input_index = 1,             \
-                     .run = copy_gradient},                                                       \
+        .residual = {                                                                             \
+            "residual gradient",      BACKWARD,         (gradient),          INPUT_GRADIENT,      \
+            .overwrites = (gradient), .input_index = 1, .run = copy_gradient},                    \
     }
 
 static const struct backward_stages from_output = BACKWARD_STAGES(OUTPUT_GRADIENT);
@@ -312,7 +331,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation batchnorm_operation = {
     .kind = "batchnorm",
-    .flags = TAKES_ADD | TAKES_ACTIVATION | REPEATS_FORWARD,
+    .flags = BY_LINES | TAKES_ADD | TAKES_ACTIVATION | REPEATS_FORWARD,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

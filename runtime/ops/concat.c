@@ -61,6 +61,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation concat_operation = {
     .kind = "concat",
+    .flags = BY_LINES,
     .least_inputs = 1,
     .most_inputs = MOST_INPUTS,
     .configure = configure,

@@ -70,8 +70,24 @@ static struct convolution geometry_of(const struct node *node) {
     };
 }
 
+static void cut_geometry(const struct call *call, struct convolution *shape) {
+    int64_t inputs = call->node->input_shapes[0].height, outputs = call->node->shape.height;
+    if (shape->transposed) {
+        shape->pad_top +=
+            call->band.first_line - call->band.first_input_line * shape->stride_height;
+        shape->height = outputs;
+        shape->output_height = inputs;
+    } else {
+        shape->pad_top = band_pad(call);
+        shape->height = inputs;
+        shape->output_height = call->fusion->pools ? 2 * outputs : outputs;
+    }
+}
+
 static struct convolution convolution_of(const struct call *call) {
-    struct convolution shape = geometry_of(call->node);
+    struct convolution shape = geometry_of(call->band.whole);
+    if (call->node != call->band.whole)
+        cut_geometry(call, &shape);
     shape.pixels = call->fusion->pixels;
     shape.activation = call->fusion->activation;
     shape.pools = call->fusion->pools;
@@ -117,6 +133,7 @@ static tly_status configure_weights(struct node *node, struct pair output) {
 
 static tly_status configure(struct node *node) {
     TRY(window_check(window_of(node), node->input_shapes[0]));
+    node->reach = window_bands(window_of(node), node->input_shapes[0]);
     return configure_weights(node, window_place(window_of(node), node->input_shapes[0]).output);
 }
 
@@ -141,7 +158,11 @@ static tly_status configure_transpose(struct node *node) {
                                       window.stride.width, window.pad.left, window.pad.right)};
     if (output.height < 1 || output.width < 1)
         return FAIL(TLY_INVALID, "its pad would cut away the whole output");
-    TRY(window_check(window, (struct shape){output.height, output.width, 1}));
+    struct shape wide = {output.height, output.width, 1};
+    TRY(window_check(window, wide));
+    node->reach =
+        (struct reach){output.height, reach.height, 1,
+                       reach.height - 1 - window_place(window, wide).pad.top, window.stride.height};
     return configure_weights(node, output);
 }
 

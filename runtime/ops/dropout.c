@@ -30,12 +30,14 @@ static uint64_t key_of_row(const void *call, int64_t row) {
     return row_random_key(call, row);
 }
 
-// The same draws serve both passes.
+// The same draws serve both directions.
 static void run_drawing(const struct call *call) {
     bool backward = call->input_gradient != NULL;
     struct dropout job = {
         .rows = call->rows,
         .size = shape_size(call->node->shape),
+        .first_position =
+            call->band.first_line * call->node->shape.width * call->node->shape.channels,
         .key_of_row = key_of_row,
         .context = call,
         .rate = (float)rate_of(call->node),
@@ -76,6 +78,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation dropout_operation = {
     .kind = "dropout",
+    .flags = BY_LINES,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

@@ -65,7 +65,7 @@ static tly_status configure(struct node *node) {
 static void convert(const struct call *call) {
     const struct settings *settings = call->node->settings;
     int64_t period = size_max(settings->mean.count, settings->deviation.count);
-    struct pixel_conversion job = {call->rows * shape_size(settings->shape) / period,
+    struct pixel_conversion job = {call->rows * shape_size(call->node->shape) / period,
                                    period,
                                    call->fed,
                                    settings->scale,
@@ -90,7 +90,7 @@ static bool fold(const struct node *node, struct fusion *contribution) {
 
 const struct operation input_operation = {
     .kind = "input",
-    .flags = IS_INPUT | NO_GRADIENT,
+    .flags = IS_INPUT | NO_GRADIENT | BY_LINES,
     .attributes = attributes,
     .settings_size = sizeof(struct settings),
     .configure = configure,

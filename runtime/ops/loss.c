@@ -45,9 +45,9 @@ static tly_status check_training(const struct node *node, const struct node *inp
     return kind->check_training ? kind->check_training(node, input) : TLY_OK;
 }
 
-static tly_status check_labels(const struct node *node, const void *labels, int64_t rows) {
+static tly_status check_labels(const struct node *node, const void *labels, int64_t count) {
     const struct operation *kind = kind_of(node);
-    return kind->check_labels ? kind->check_labels(node, labels, rows) : TLY_OK;
+    return kind->check_labels ? kind->check_labels(node, labels, count) : TLY_OK;
 }
 
 const struct operation loss_operation = {

@@ -23,7 +23,11 @@ int64_t node_parameter_count(const struct node *node, tly_node handle) {
 tly_status node_configure(struct node *node) {
     node->shape = (struct shape){0};
     node->extras = (struct extras){0};
+    node->reach = (struct reach){0};
     node->parameter_count = 0;
     memset(node->parameters, 0, sizeof node->parameters);
-    return node->operation->configure(node);
+    TRY(node->operation->configure(node));
+    if (node->operation->flags & BY_LINES)
+        node->reach = line_by_line(node->shape.height);
+    return TLY_OK;
 }

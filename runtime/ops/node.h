@@ -24,6 +24,17 @@ struct parameter {
     int64_t slice;        // if set, its gradient can be computed in runs of this many values
 };
 
+// How a layer runs on a band of a picture's lines. Its line y needs an input's lines
+// (y * stride - before + j) / divisor, rounded down, for each j below `size`.
+struct reach {
+    int64_t lines; // its output's, or its input's if it sums over them; 0 if it needs them all
+    int64_t size, stride, before, divisor;
+};
+
+static inline struct reach line_by_line(int64_t lines) {
+    return (struct reach){lines, 1, 1, 0, 1};
+}
+
 // What a training step passes between a node's stages, beside its input and output.
 struct extras {
     int64_t note_bytes; // per row: winners, a mask, attention scores
@@ -58,6 +69,7 @@ struct node {
     struct parameter parameters[MOST_PARAMETERS];
     int parameter_count;
     struct extras extras;
+    struct reach reach;
     bool needs_classes;
 };
 

@@ -54,7 +54,6 @@ enum stage_flag {
     WHOLE = 1 << 1,      // runs once a batch. Other stages treat rows apart, and run on any range
     EACH_INPUT = 1 << 2, // a backward stage that runs once for each input that needs a gradient
     COMMIT = 1 << 3,     // a WHOLE stage that updates running statistics, once the loss is known
-    HANDS_ON = 1 << 4,   // in place it has nothing to do, as when a gradient passes through `add`
 };
 
 enum { MOST_FUSED = 3 };
@@ -77,6 +76,14 @@ struct situation {
     struct fusion fusion;
 };
 
+// A stage that runs on a band of one picture's lines sees a node with the band's heights. Sums
+// and gradients that it is handed may be one band's share, and are added to.
+struct band {
+    const struct node *whole; // the node with the picture's heights
+    int64_t first_line, first_input_line;
+    struct span own; // of the call's lines, from 0: those that no other band counts as its own
+};
+
 // What a stage runs on. Row arrays point at the first of `rows`. Slots not declared are NULL.
 // To size or price a stage, only the fields up to `rows` are set.
 struct call {
@@ -85,6 +92,8 @@ struct call {
     const struct convolution_method *methods; // from choose()
     const struct processor *processor;
     bool training;
+
+    struct band band;
 
     int64_t rows;       // in this call; for a WHOLE stage, the batch
     int64_t batch_rows; // in the batch that batch norm and bags see
@@ -102,7 +111,7 @@ struct call {
     const float *output_gradient;
     float *inner_gradient, *input_gradient;
     int input_index;
-    bool add;
+    bool add; // to the input gradient
     double *sums, *gradient_sums;
     float *statistics;
 
@@ -144,8 +153,9 @@ enum operation_flag {
     JOINS_ROWS = 1 << 3,  // a bag: its output is one row, written by a WHOLE stage
     SQUASHES = 1 << 4,    // its output is already a probability, so `loss softmax` refuses it
     NO_GRADIENT = 1 << 5, // nothing flows back through it
+    BY_LINES = 1 << 6,    // each line of its output needs that line of its inputs alone
     // What the compiler may fold into it.
-    TAKES_PIXELS = 1 << 6,
+    TAKES_PIXELS = 1 << 11,
     TAKES_POOL = 1 << 7,
     TAKES_ADD = 1 << 8,
     TAKES_ACTIVATION = 1 << 9,
@@ -175,7 +185,7 @@ struct operation {
                    struct convolution_method methods[PRODUCT_COUNT]);
     // Refuses training that would be silently wrong, or labels that it cannot take.
     tly_status (*check_training)(const struct node *, const struct node *input);
-    tly_status (*check_labels)(const struct node *, const void *labels, int64_t rows);
+    tly_status (*check_labels)(const struct node *, const void *labels, int64_t count);
 };
 
 // Whether its stages see a row for each image: true up to a bag, and of the bag itself.

@@ -55,24 +55,36 @@ static tly_status configure_window(struct node *node) {
     TRY(window_check(window, input));
     struct pair output = window_place(window, input).output;
     node->shape = (struct shape){output.height, output.width, input.channels};
+    node->reach = window_bands(window, input);
     return TLY_OK;
 }
 
+static bool is_global(const struct node *node) {
+    return ((const struct settings *)node->settings)->extent == EXTENT_GLOBAL;
+}
+
+// A global window is as tall as the band at hand, and goes on from the bands before it.
 static void run(const struct call *call, thread_job *kernel) {
-    struct window window = window_of(call->node);
-    struct shape input = call->node->input_shapes[0], output = call->node->shape;
-    struct sides pad = window_place(window, input).pad;
+    const struct node *node = call->node;
+    struct window window = window_of(node);
+    struct shape input = node->input_shapes[0], output = node->shape,
+                 whole = call->band.whole->input_shapes[0];
+    struct sides pad = window_place(window, whole).pad;
+    bool has_positions = node->extras.note_type == TLY_I32;
     struct pooling job = {
         .images = call->rows,
         .channels = input.channels,
-        .down = {input.height, output.height, window.size.height, window.stride.height, pad.top,
-                 pad.bottom},
+        .down = {input.height, output.height, window.size.height, window.stride.height,
+                 band_pad(call), pad.bottom},
         .across = {input.width, output.width, window.size.width, window.stride.width, pad.left,
                    pad.right},
         .counts_padding = ((const struct settings *)call->node->settings)->counts_padding,
         .input = call->inputs[0],
         .output = call->output,
-        .winners = call->note,
+        .winners = has_positions ? NULL : call->note,
+        .positions = has_positions ? call->note : NULL,
+        .cells_before = is_global(node) ? call->band.first_line * whole.width : 0,
+        .all_cells = is_global(node) ? whole.height * whole.width : 0,
         .output_gradient = call->output_gradient,
         .input_gradient = call->input_gradient,
         .add = call->add,
@@ -85,8 +97,14 @@ static void run(const struct call *call, thread_job *kernel) {
 static tly_status configure_max(struct node *node) {
     TRY(configure_window(node));
     struct pair size = window_of(node).size;
-    if (size_multiply(size.height, size.width) <= MOST_WINNER_CELLS)
+    int64_t cells = size_multiply(size.height, size.width);
+    if (cells <= MOST_WINNER_CELLS) {
         node->extras = byte_per_output(node, "winners");
+    } else if (is_global(node) && cells <= INT32_MAX) {
+        node->extras = (struct extras){size_multiply(node->shape.channels, sizeof(int32_t)),
+                                       "winners", .note_type = TLY_I32};
+        node->reach = line_by_line(size.height);
+    }
     return TLY_OK;
 }
 
@@ -151,6 +169,13 @@ const struct operation maxpool_operation = {
 
 // ---- avgpool ----
 
+static tly_status configure_average(struct node *node) {
+    TRY(configure_window(node));
+    if (is_global(node))
+        node->reach = line_by_line(node->input_shapes[0].height);
+    return TLY_OK;
+}
+
 static void run_average(const struct call *call) {
     run(call, VARIANT_FOR(call->processor, pooling)->average);
 }
@@ -175,6 +200,6 @@ const struct operation avgpool_operation = {
     .most_inputs = 1,
     .attributes = attributes,
     .settings_size = sizeof(struct settings),
-    .configure = configure_window,
+    .configure = configure_average,
     .stages = list_average,
 };

@@ -87,6 +87,7 @@ static bool fold(const struct node *node, struct fusion *contribution) {
 
 const struct operation relu_operation = {
     .kind = "relu",
+    .flags = BY_LINES,
     .least_inputs = 1,
     .most_inputs = 1,
     .settings_size = sizeof(struct settings),
@@ -97,6 +98,7 @@ const struct operation relu_operation = {
 
 const struct operation leaky_relu_operation = {
     .kind = "leaky_relu",
+    .flags = BY_LINES,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = leaky_attributes,

@@ -89,7 +89,6 @@ static void through_activation(const struct call *call) {
 
 const struct stage identity_forward = {
     .action = "forward",
-    .flags = HANDS_ON,
     .reads = INPUT,
     .writes = OUTPUT,
     .overwrites = INPUT,
@@ -98,7 +97,7 @@ const struct stage identity_forward = {
 
 const struct stage identity_gradient = {
     .action = "input gradient",
-    .flags = BACKWARD | EACH_INPUT | HANDS_ON,
+    .flags = BACKWARD | EACH_INPUT,
     .reads = OUTPUT_GRADIENT,
     .writes = INPUT_GRADIENT,
     .overwrites = OUTPUT_GRADIENT,

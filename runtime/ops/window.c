@@ -38,6 +38,15 @@ struct placement window_place(struct window window, struct shape input) {
     return (struct placement){{height, width}, pad};
 }
 
+struct reach window_bands(struct window window, struct shape input) {
+    struct placement placement = window_place(window, input);
+    int64_t size = window_reach(window).height;
+    if (size_max(placement.pad.top, placement.pad.bottom) >= size)
+        return (struct reach){0};
+    return (struct reach){placement.output.height, size, window.stride.height, placement.pad.top,
+                          1};
+}
+
 tly_status window_check(struct window window, struct shape input) {
     struct placement placement = window_place(window, input);
     struct pair reach = window_reach(window);

@@ -2,7 +2,7 @@
 #ifndef OPS_WINDOW_H
 #define OPS_WINDOW_H
 
-#include "ops/node.h"
+#include "ops/operation.h"
 
 // What the words of a `pad` key read as.
 enum { PAD_VALID = -1, PAD_SAME = -2 };
@@ -23,6 +23,13 @@ struct placement {
 // The pixels from a window's first tap to its last.
 struct pair window_reach(struct window window);
 struct placement window_place(struct window window, struct shape input);
+// How it runs on bands. One that could hold nothing but padding does not.
+struct reach window_bands(struct window window, struct shape input);
+// The padding above a band's first line of input.
+static inline int64_t band_pad(const struct call *call) {
+    const struct reach *reach = &call->node->reach;
+    return reach->before + call->band.first_input_line - call->band.first_line * reach->stride;
+}
 // Explains a window that does not fit.
 tly_status window_check(struct window window, struct shape input);
 

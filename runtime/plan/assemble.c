@@ -12,7 +12,8 @@ static const char *reason(const struct plan *plan, const struct instruction *ins
     const char *layer = block_node(plan, instruction->block)->name;
     struct region *region = plan->region;
     if (instruction->kind == INSTRUCTION_FETCH)
-        return "the caller fetches it when the run ends";
+        return instruction->loop > SUBDIVISIONS ? "the caller fetches it"
+                                                : "the caller fetches it when the run ends";
     if (instruction->kind == INSTRUCTION_MERGE)
         return "the towers' sums are copied to one device and added up";
     if (operand->slot == SLOT_WORKSPACE)
@@ -25,84 +26,120 @@ static const char *reason(const struct plan *plan, const struct instruction *ins
         return region_format(region, "%s writes it, and nothing reads it afterwards", layer);
     if (instruction->kind == INSTRUCTION_COPY)
         return "it is copied to another device, which reads it";
-    if (instruction->phase == PHASE_RECOMPUTE)
+    if (instruction->phase == PHASE_RECOMPUTE && !(instruction->stage->flags & BACKWARD))
         return region_format(region, "%s is recomputed from it, rather than kept", layer);
     if (instruction->phase == PHASE_UPDATE)
         return region_format(region, "%s needs it to update its running statistics", layer);
-    if (instruction->phase != PHASE_BACKWARD)
+    if (instruction->phase == PHASE_FORWARD)
         return region_format(region, "%s's forward step reads it", layer);
     if (from_forward_pass(value) && instruction->stage->why)
         return region_format(region, "%s's backward step %s", layer, instruction->stage->why);
     return region_format(region, "%s's backward step needs it to apply the chain rule", layer);
 }
 
-static struct instruction instruction_of(const struct compiler *compiler,
-                                         const struct timeline *timeline, int index) {
-    const struct plan *plan = compiler->plan;
+static void explain_buffer(const struct plan *plan, const struct instruction *instruction,
+                           const struct operand *operand, const struct instance *home) {
+    struct buffer *buffer = &plan->buffers[operand->buffer];
+    const char *why = buffer->whole_run
+                          ? "keep-all holds every tensor for the whole run, needed or not"
+                      : operand->why ? operand->why
+                                     : reason(plan, instruction, operand);
+    if (home->table)
+        why = region_format(plan->region, "%s; it holds a band of at most %d of the %lld lines",
+                            why, home->most_lines, (long long)plan->values[home->value].lines);
+    for (int tower = 0; tower < (buffer->tower == NONE ? 1 : plan->options.towers); tower++) {
+        buffer[tower].kept_for = instruction->block;
+        buffer[tower].why = why;
+        buffer[tower].lines = home->table;
+        buffer[tower].loop =
+            home->looped ? instruction->loop
+            : plan->values[home->value].spans_step || home->first > plan->loops[SUBDIVISIONS].last
+                ? NONE
+                : SUBDIVISIONS;
+    }
+}
+
+static void add_instruction(const struct compiler *compiler, const struct timeline *timeline,
+                            int index) {
+    struct plan *plan = compiler->plan;
     const struct step *step = &timeline->steps[index];
-    struct instruction instruction = step->task->instruction;
-    struct operand *operands =
-        REGION_ARRAY(plan->region, struct operand, instruction.operand_count);
-    instruction.phase = step->replay ? PHASE_RECOMPUTE : instruction.phase;
-    instruction.loop_first = step->loop;
-    instruction.loop_last = step->loop_last;
-    instruction.first_born = instruction.first_dying = NONE;
-    instruction.flops = task_flops(compiler, step->task);
-    instruction.seconds = step->price->seconds;
-    instruction.operands = operands;
-    instruction.operand_count = 0;
-    for (int position = 0; position < step->task->instruction.operand_count; position++) {
+    const struct instruction *task = &step->task->instruction;
+    struct instruction *instruction = &plan->instructions[index];
+    struct operand *operands = REGION_ARRAY(plan->region, struct operand, task->operand_count);
+    struct pace pace = compiler->paces[step->pace];
+    if (step->loop == index)
+        plan->loops[plan->loop_count++] =
+            (struct loop){index, step->loop_last, SUBDIVISIONS, pace.rows, pace.bands};
+    *instruction = *task;
+    instruction->phase = step->replay ? PHASE_RECOMPUTE : task->phase;
+    instruction->loop = step->loop != NONE               ? plan->loop_count - 1
+                        : index < timeline->repeated_end ? SUBDIVISIONS
+                                                         : NONE;
+    instruction->lines = step->table;
+    instruction->first_born = instruction->first_dying = NONE;
+    instruction->flops = task_flops(compiler, step->task) * step->share;
+    instruction->seconds = step->price.seconds * step->share;
+    instruction->operands = operands;
+
+    struct operand *operand = operands;
+    for (int position = 0; position < step->task->made_count; position++) {
         const struct instance *instance = &timeline->instances[step->uses[position]];
         if (instance->buffer == NONE)
             continue;
-        struct operand *operand = &operands[instruction.operand_count++];
-        *operand = step->task->instruction.operands[position];
+        *operand = task->operands[position];
         operand->buffer = instance->buffer;
-        bool held_for_this =
-            instruction.phase == PHASE_BACKWARD || instruction.phase == PHASE_RECOMPUTE;
+        operand->adds |= operand->writes && instance->zeroed;
+        bool held_for_this = step->replay || is_backward(step->task);
         if (held_for_this && !operand->writes && from_forward_pass(&plan->values[operand->value]))
-            operand->why = reason(plan, &instruction, operand);
-        if (timeline->instances[instance->home].last_reader != index)
-            continue;
-        const char *why = plan->buffers[operand->buffer].whole_run
-                              ? "keep-all holds every tensor for the whole run, needed or not"
-                          : operand->why ? operand->why
-                                         : reason(plan, &instruction, operand);
-        int towers = plan->buffers[operand->buffer].tower == NONE ? 1 : plan->options.towers;
-        for (int tower = 0; tower < towers; tower++) {
-            plan->buffers[operand->buffer + tower].kept_for = instruction.block;
-            plan->buffers[operand->buffer + tower].why = why;
-        }
+            operand->why = reason(plan, instruction, operand);
+        if (timeline->instances[instance->home].last_reader == index)
+            explain_buffer(plan, instruction, operand, &timeline->instances[instance->home]);
+        operand++;
     }
-    return instruction;
+    for (int position = step->task->made_count; position < task->operand_count; position++)
+        *operand++ = task->operands[position];
+    instruction->operand_count = (int)(operand - operands);
 }
 
-void count_work(const struct compiler *compiler, const struct choices *choices,
-                const struct timeline *timeline) {
+void count_work(const struct compiler *compiler, const struct timeline *timeline) {
     struct plan *plan = compiler->plan;
-    double passes = (double)plan->request.rows / (double)plan->pass_rows;
-    plan->chunk_rows = compiler->chunk_rows[choices->chunk];
-    plan->small_workspaces = choices->thrifty;
-    plan->seconds = passes * timeline->seconds;
+    double times = plan->request.bags ? (double)plan->request.bags
+                                      : (double)plan->request.rows / (double)plan->subdivision_rows;
+    plan->chunk_rows = plan->subdivision_rows;
+    plan->bands = 1;
+    plan->seconds = times * timeline->seconds;
     plan->flops = plan->recomputed_flops = 0;
     for (const struct step *step = timeline->steps; step < timeline->steps + timeline->step_count;
-         step++)
-        *(step->replay ? &plan->recomputed_flops : &plan->flops) +=
-            passes * task_flops(compiler, step->task);
+         step++) {
+        double flops = times * task_flops(compiler, step->task);
+        plan->flops += step->replay ? 0 : flops;
+        plan->recomputed_flops += flops * (step->replay ? step->share : step->share - 1);
+        plan->chunk_rows = size_min(plan->chunk_rows, compiler->paces[step->pace].rows);
+        plan->bands = (int)size_max(plan->bands, step_bands(compiler, step));
+    }
+    plan->recomputed_flops = plan->recomputed_flops > 0 ? plan->recomputed_flops : 0;
 }
 
 void assemble(const struct compiler *compiler, const struct choices *choices,
-              const struct timeline *timeline) {
+              struct timeline *timeline) {
     struct plan *plan = compiler->plan;
+    plan->small_workspaces = choices->thrifty;
     choose_methods(compiler, choices->thrifty);
-    count_work(compiler, choices, timeline);
+    find_bands(compiler, timeline, BAND_TABLES);
+    count_work(compiler, timeline);
     plan->buffers =
         region_copy(plan->region, plan->buffers, plan->buffer_count, sizeof *plan->buffers);
+
+    int loops = 1;
+    for (int step = 0; step < timeline->step_count; step++)
+        loops += timeline->steps[step].loop == step;
+    plan->loops = REGION_ARRAY(plan->region, struct loop, loops);
+    plan->loops[plan->loop_count++] =
+        (struct loop){0, timeline->repeated_end - 1, NONE, plan->subdivision_rows, 1};
     plan->instructions = REGION_ARRAY(plan->region, struct instruction, timeline->step_count);
     plan->instruction_count = timeline->step_count;
-    plan->pass_end = timeline->pass_end;
     for (int step = 0; step < timeline->step_count; step++)
-        plan->instructions[step] = instruction_of(compiler, timeline, step);
+        add_instruction(compiler, timeline, step);
     for (int index = plan->buffer_count - 1; index >= 0; index--) {
         struct buffer *buffer = &plan->buffers[index];
         buffer->next_born = plan->instructions[buffer->first].first_born;

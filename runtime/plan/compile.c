@@ -1,4 +1,4 @@
-// Owns a compilation's memory, and runs the passes that no limit affects.
+// Owns a compilation's memory, and runs the phases that no limit affects.
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -6,7 +6,7 @@
 
 const char *const policy_names[] = {"keep-all", "last-use", "lean", NULL};
 
-// Below this total, no sum of live bytes can overflow, so the passes need no more checks.
+// Below this total, no sum of live bytes can overflow, so the phases need no more checks.
 #define MOST_BYTES (INT64_C(1) << 60)
 
 static tly_status too_large(const tly_graph *graph, const struct node *node) {
@@ -20,72 +20,50 @@ static tly_status check_sizes(const struct compiler *compiler) {
     int64_t total = 0;
     for (int index = 0; index < plan->block_count; index++) {
         const struct node *node = block_node(plan, index);
-        int64_t floats = size_add(size_multiply(shape_size(node->shape), plan->pass_rows),
+        int64_t floats = size_add(size_multiply(shape_size(node->shape), plan->subdivision_rows),
                                   node_parameter_count(node, node->owner));
         // A value, its gradient and what goes with them; or a weight, its gradient and its slots.
         total = size_add(total, size_multiply(floats, 4 * sizeof(float)));
         if (total > MOST_BYTES)
             return too_large(plan->graph, node);
     }
-    return TLY_OK;
-}
-
-// False if the variable was marked before.
-static bool mark(uint16_t *marks, const struct variable *variable) {
-    _Static_assert(MOST_PARAMETERS * ROLE_COUNT <= 16, "a bit for each of a node's variables");
-    uint16_t before = marks[variable->node];
-    marks[variable->node] |=
-        (uint16_t)(1 << (variable->parameter * ROLE_COUNT + (int)variable->role));
-    return marks[variable->node] != before;
-}
-
-static tly_status find_idle_variables(struct compiler *compiler, const struct plan_limits *limits) {
-    const struct plan *plan = compiler->plan;
-    const tly_graph *graph = plan->graph;
-    uint16_t *marks = REGION_ARRAY(compiler->scratch, uint16_t, graph->node_count);
-    compiler->idle = REGION_ARRAY(compiler->scratch, struct variable,
-                                  limits->held_count + MOST_PARAMETERS * graph->node_count);
-    for (int index = 0; index < plan->variable_count; index++)
-        mark(marks, &plan->variables[index]);
-    for (int index = 0; index < limits->held_count; index++)
-        if (mark(marks, &limits->held[index]))
-            compiler->idle[compiler->idle_count++] = limits->held[index];
-    int64_t bytes = 0;
-    for (tly_node node = 0; plan->options.holds_all && node < graph->node_count; node++)
-        for (int index = 0; index < graph->nodes[node]->parameter_count; index++) {
-            struct variable weight =
-                variable_of(graph, graph->nodes[node]->owner, index, ROLE_WEIGHT);
-            if (mark(marks, &weight))
-                compiler->idle[compiler->idle_count++] = weight;
-            if ((bytes = size_add(bytes, weight.bytes)) > MOST_BYTES)
-                return too_large(graph, graph->nodes[node]);
-        }
+    total = 0;
+    for (tly_node handle = 0; plan->options.holds_all && handle < plan->graph->node_count;
+         handle++) {
+        const struct node *node = plan->graph->nodes[handle];
+        total = size_add(total, size_multiply(node_parameter_count(node, handle), sizeof(float)));
+        if (total > MOST_BYTES)
+            return too_large(plan->graph, node);
+    }
     return TLY_OK;
 }
 
 tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) {
     struct plan *plan = compiler->plan;
     const tly_graph *graph = plan->graph;
-    plan->pass_rows = plan->request.rows;
+    plan->subdivision_rows = plan->request.rows;
     if (graph->subdivisions > 1 && graph_first(graph, "bag"))
         return graph_blame(graph, graph_first(graph, "bag"),
                            FAIL(TLY_INVALID, "a bag cannot be cut into subdivisions"));
     if (graph->subdivisions > 1)
-        plan->pass_rows = size_min(plan->pass_rows, graph->batch / graph->subdivisions);
-    compiler->chunk_rows[compiler->chunk_count++] = plan->pass_rows;
+        plan->subdivision_rows =
+            size_min(plan->subdivision_rows, graph->batch / graph->subdivisions);
+    plan->subdivisions =
+        size_max(plan->request.bags, divide_up(plan->request.rows, plan->subdivision_rows));
+    compiler->paces[compiler->pace_count++] = (struct pace){plan->subdivision_rows, 1};
 
     TRY(prune(compiler));
     TRY(check_sizes(compiler));
     if (plan->options.policy == POLICY_LEAN && !plan->options.no_fusion)
         fuse(compiler);
     assign_devices(compiler);
-    TRY(lower(compiler));
-    set_prices(compiler, false, 1);
+    TRY(lower(compiler, limits));
+    set_prices(compiler, false);
     for (int task = 0; task < compiler->task_count; task++)
         if (compiler->prices[false][0][task].workspace_bytes > MOST_BYTES / MOST_DEVICES)
             return too_large(plan->graph,
                              block_node(plan, compiler->tasks[task].instruction.block));
-    return find_idle_variables(compiler, limits);
+    return TLY_OK;
 }
 
 // The plan and its region are one allocation.

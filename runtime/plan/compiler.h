@@ -1,33 +1,45 @@
-// The passes that turn a graph into a plan, in the order that they run, and what they hand on.
+// The phases that turn a graph into a plan, in the order that they run, and what they hand on.
 //
 //   prune -> fuse -> assign_devices    the plan's blocks
 //   lower                              tasks: the step, with each value computed once
 //   schedule                           steps: tasks in loops and replayed, as `choices` say
+//   find_bands                         the lines that each step of a loop over bands runs on
 //   find_lifetimes                     the buffers of those steps, and their peak
 //   search                             the choices worth having, from fastest to smallest
 //   lay_out -> place_buffers           buffers on devices, at offsets
-//   assemble                           instructions and reasons
+//   assemble                           instructions, loops and reasons
 #ifndef PLAN_COMPILER_H
 #define PLAN_COMPILER_H
 
 #include "base/region.h"
 #include "plan/plan.h"
 
-enum { MOST_OPERANDS = MOST_INPUTS + SLOT_COUNT + MOST_PARAMETERS };
+enum { MOST_OPERANDS = MOST_INPUTS + SLOT_COUNT + 2 * MOST_PARAMETERS + ROLE_COUNT };
 
 // An instruction before it is scheduled. Its operands name values, but no buffers yet.
 struct task {
     struct instruction instruction;
+    int made_count;        // of its operands, those that a run makes; the variables come after them
     uint64_t overwritable; // a bit for each of the first 64 operands that its output may replace
+    int64_t lines;         // that it can run on in bands; else 0
+    int producer; // the first task to write the rows that it writes: itself, unless it adds
+    int adds_to;  // the task that wrote them just before it, or NONE
+    bool gathers; // from all of a picture's lines, so that bands can only add up its result
     bool replayable;
     bool waits;                // an update: it does not end a loop, but follows it
     const struct task *sliced; // does this task and the update of its weight, if not in a loop
 };
 
-// What a task takes when it runs on so many rows at a time.
+// How a loop steps: so many images at a time, or one image in so many bands.
+struct pace {
+    int64_t rows;
+    int bands;
+};
+
+// What a task takes at some pace, if its bands do not overlap.
 struct price {
     int64_t workspace_bytes; // for one tower
-    double seconds;          // for the whole pass
+    double seconds;          // for the whole subdivision
 };
 
 enum keeping {
@@ -36,52 +48,57 @@ enum keeping {
     REPLAY_EACH, // computed again for each loop, or each layer's backward step, that needs it
 };
 
-struct choices {
-    uint8_t *keeping; // for each task of the forward pass
-    int split;        // nodes before this one run in loops
-    int chunk;        // on this entry of chunk_rows
-    bool thrifty;     // with small workspaces
-};
+enum { MOST_STRETCHES = 4, MOST_PACES = 48 };
 
-enum { MOST_CHUNKS = 26 };
+struct choices {
+    uint8_t *keeping; // for each task that repeats with the subdivisions
+    // A block runs in the loops of the first stretch that ends after it, if there is one.
+    struct stretch {
+        int end, pace;
+    } stretches[MOST_STRETCHES];
+    bool thrifty; // with small workspaces
+};
 
 struct compiler {
     struct plan *plan;
     struct region *scratch; // freed when compiling ends
     int *block_of;          // for each handle, the block that gives its output, or NONE
-    struct variable *idle;  // held by the session, though this plan does not use them
-    int idle_count;
 
     struct task *tasks;
-    int task_count, forward_count, pass_count; // the forward pass; all that repeats per pass
-    int *producer;                             // for each value, the task that first writes it
-    bool *saved;                               // for each task: the backward pass reads its result
+    int task_count, forward_count, repeated_count; // the forward pass; all that subdivisions repeat
+    int *producer, *finisher; // for each value, the tasks that write it first and last
+    bool *saved;              // for each task: the backward pass reads its result
 
-    int64_t chunk_rows[MOST_CHUNKS]; // the first is the whole pass
-    int chunk_count;
-    struct price *prices[2][MOST_CHUNKS]; // by thriftiness, chunk and task
+    struct pace paces[MOST_PACES]; // the whole subdivision, ever fewer rows, ever more bands
+    int pace_count, first_band_pace;
+    struct price *prices[2][MOST_PACES]; // by thriftiness, pace and task
 };
 
 struct step {
     const struct task *task;
     int loop; // its first step, or NONE
-    int loop_last;
+    int loop_last, pace;
     bool replay;
-    int *uses; // for each operand, the instance
-    const struct price *price;
+    int *uses; // for each operand that a run makes, the instance
+    struct price price;
+    float share;      // how often it computes each line, on average
+    uint64_t partial; // a bit for each of the first 64 operands that it touches only some lines of
+    struct lines lines, *table; // in the band at hand, and in each
 };
 
 // One computation of a value.
 struct instance {
     int value;
-    int born, last_use; // steps
-    int period;         // the loop, or the layer's backward step, that it was born in
+    int born, written, last_use; // steps
+    int period;                  // the loop, or the layer's backward step, that it was born in
     bool before_backward;
     int home; // the instance whose buffer it lies in: itself, unless it was made in place
     int buffer;
+    struct lines lines, *table; // likewise
+    int32_t most_lines;
 
     // Of a buffer, so only where `home` is the instance itself.
-    bool looped, whole_run;
+    bool looped, zeroed, whole_run;
     int first, last, last_reader;
     int64_t bytes; // over all towers
 };
@@ -89,13 +106,15 @@ struct instance {
 struct timeline {
     struct step *steps;
     struct instance *instances;
-    int step_count, instance_count, pass_end;
+    int step_count, instance_count, repeated_end;
+    int64_t band_steps;  // in loops over bands, times their bands
     int64_t *live_bytes; // at each step, without the variables
     int64_t peak_bytes;
     double seconds;
 
     int most_steps, most_uses, *uses;
-    int *current; // for each value, its latest instance
+    int *current;  // for each value, its latest instance
+    bool *emitted; // for each task
 };
 
 struct candidate {
@@ -103,6 +122,22 @@ struct candidate {
     int64_t peak_bytes;
     double seconds;
 };
+
+static inline bool is_backward(const struct task *task) {
+    return task->instruction.phase == PHASE_BACKWARD;
+}
+
+static inline int step_bands(const struct compiler *compiler, const struct step *step) {
+    return compiler->paces[step->pace].bands;
+}
+
+// Such an instance holds one round's rows or lines.
+static inline bool stays_in_loop(const struct plan *plan, const struct timeline *timeline,
+                                 const struct instance *instance) {
+    int loop = timeline->steps[instance->born].loop;
+    return loop != NONE && loop == timeline->steps[instance->last_use].loop &&
+           !plan->values[instance->value].accumulates;
+}
 
 bool request_feeds(const struct plan_request *request, tly_node node, int *feed);
 bool request_fetches(const struct plan_request *request, tly_node node);
@@ -114,47 +149,57 @@ void fuse(struct compiler *compiler);
 void assign_devices(struct compiler *compiler);
 extern const struct operation copy_operation;
 
-tly_status lower(struct compiler *compiler);
-// Removes the tasks whose results nothing needs, and notes what can be replayed.
+tly_status lower(struct compiler *compiler, const struct plan_limits *limits);
+// Removes the tasks whose results nothing needs, and notes what can be replayed or cut into bands.
 tly_status drop_dead_tasks(struct compiler *compiler);
 
-// Sets the blocks' methods for that thriftiness; and fills in prices for the first `chunks`.
+// Sets the blocks' methods for that thriftiness; and fills in prices for the paces so far.
 void choose_methods(const struct compiler *compiler, bool thrifty);
-void set_prices(struct compiler *compiler, bool thrifty, int chunks);
+void set_prices(struct compiler *compiler, bool thrifty);
 double task_flops(const struct compiler *compiler, const struct task *task);
+int64_t band_workspace(const struct plan *plan, const struct task *task, struct lines lines);
 
-// Room for `stretch` times the tasks, in steps.
-struct timeline timeline_create(const struct compiler *compiler, int stretch);
+struct timeline timeline_create(const struct compiler *compiler, int most_steps);
 // Everything kept that the backward pass reads; nothing split.
 struct choices plain_choices(const struct compiler *compiler);
-// False if the replays outgrow the timeline.
+// False if the replays outgrow the timeline, or need what a loop over bands cannot give.
 bool schedule(const struct compiler *compiler, const struct choices *choices,
               struct timeline *timeline);
-void find_lifetimes(const struct compiler *compiler, const struct choices *choices,
-                    struct timeline *timeline);
 
-// Returns candidates that are each smaller and slower than the one before.
-enum { SEARCH_STRETCH = 6 };
-struct candidate *search(struct compiler *compiler, struct timeline *timeline, int *count);
-// Calls `offer` with the best ways to cut the forward pass into kept and replayed segments.
-void segment_forward_pass(const struct compiler *compiler,
-                          void (*offer)(void *context, const struct choices *), void *context);
+enum precision {
+    TYPICAL_BAND, // one stands for all, which is near enough to search by
+    EVERY_BAND,
+    BAND_TABLES, // and the lines are written down for the plan
+};
+void find_bands(const struct compiler *compiler, struct timeline *timeline, enum precision);
+void find_lifetimes(const struct compiler *compiler, struct timeline *timeline);
+
+// Returns candidates that are each smaller and slower than the one before, and makes the timeline
+// long enough for them. It may leave out those that only a peak below `enough` bytes would need.
+struct candidate *search(struct compiler *compiler, struct timeline *timeline, int64_t enough,
+                         int *count);
+// Each calls `offer` with choices that are a good start, until it returns false.
+typedef bool choice_taker(void *context, const struct choices *);
+// The best ways to cut the forward pass into kept and replayed segments.
+void segment_forward_pass(const struct compiler *compiler, choice_taker *offer, void *context);
+// Stretches that keep nothing but what crosses their ends.
+void stream_stretches(const struct compiler *compiler, choice_taker *offer, void *context);
 
 // Schedules, then fills in the plan's buffers and peaks, with each arena at its lower bound.
 void lay_out(const struct compiler *compiler, const struct choices *choices,
              struct timeline *timeline);
 tly_status place_buffers(struct plan *plan);
-void count_work(const struct compiler *compiler, const struct choices *choices,
-                const struct timeline *timeline);
+void count_work(const struct compiler *compiler, const struct timeline *timeline);
+// After laying out and placing the same choices.
 void assemble(const struct compiler *compiler, const struct choices *choices,
-              const struct timeline *timeline);
+              struct timeline *timeline);
 
 // Runs a job on a new compiler, turning a lack of memory into a status. `plan` may be NULL.
 typedef tly_status compiler_job(struct compiler *compiler, void *context);
 tly_status with_compiler(const tly_graph *graph, const struct plan_options *options,
                          const struct plan_request *request, compiler_job *job, void *context,
                          struct plan **plan);
-// All the passes up to the tasks and their prices.
+// All the phases up to the tasks and their prices.
 tly_status prepare(struct compiler *compiler, const struct plan_limits *limits);
 
 #endif

@@ -2,28 +2,28 @@
 #include "base/error.h"
 #include "plan/compiler.h"
 
-static struct timeline make_room(const struct compiler *compiler, int stretch) {
-    struct timeline timeline = timeline_create(compiler, stretch);
-    compiler->plan->buffers = REGION_ARRAY(compiler->scratch, struct buffer,
-                                           timeline.most_uses * compiler->plan->options.towers);
-    return timeline;
+static void make_room_for_buffers(const struct compiler *compiler,
+                                  const struct timeline *timeline) {
+    struct plan *plan = compiler->plan;
+    plan->buffers = REGION_ARRAY(compiler->scratch, struct buffer,
+                                 plan->held_count + timeline->most_uses * plan->options.towers);
 }
 
 // Only lean adapts, and not to a batch so large that stepping through it is no answer either.
 static bool can_adapt(const struct plan *plan) {
-    return plan->options.policy == POLICY_LEAN && plan->pass_rows <= LARGEST_BATCH;
+    return plan->options.policy == POLICY_LEAN && plan->subdivision_rows <= LARGEST_BATCH;
 }
 
 // The plain plan, then those of the frontier that save enough to be worth placing.
 static struct candidate *list_candidates(struct compiler *compiler, struct timeline *timeline,
-                                         int *count) {
+                                         int64_t enough, int *count) {
     struct candidate plain = {plain_choices(compiler), 0, 0};
     int found = 0;
-    *timeline = make_room(compiler, can_adapt(compiler->plan) ? SEARCH_STRETCH : 1);
     const struct candidate *frontier =
-        can_adapt(compiler->plan) ? search(compiler, timeline, &found) : NULL;
+        can_adapt(compiler->plan) ? search(compiler, timeline, enough, &found) : NULL;
+    make_room_for_buffers(compiler, timeline);
     schedule(compiler, &plain.choices, timeline);
-    find_lifetimes(compiler, &plain.choices, timeline);
+    find_lifetimes(compiler, timeline);
     plain.peak_bytes = timeline->peak_bytes;
 
     struct candidate *candidates = REGION_ARRAY(compiler->scratch, struct candidate, found + 1);
@@ -41,14 +41,17 @@ static bool within(const struct plan *plan, const struct plan_limits *limits) {
     for (int device = 0; device < plan->device_count; device++)
         if (plan->devices[device].arena_bytes > limits->device_bytes[device])
             return false;
-    return plan->arena_bytes <= limits->arena_bytes;
+    return plan->arena_bytes + plan->own_bytes <= limits->arena_bytes;
 }
 
-// Sets `fits`. Placing is slow, so the lower bound is tried first.
-static tly_status try_choices(const struct compiler *compiler, const struct choices *choices,
-                              struct timeline *timeline, const struct plan_limits *limits) {
+// Sets `fits`. Placing is slow, and so is sweeping many bands, so bounds are tried first.
+static tly_status try_candidate(const struct compiler *compiler, const struct candidate *candidate,
+                                struct timeline *timeline, const struct plan_limits *limits) {
     struct plan *plan = compiler->plan;
-    lay_out(compiler, choices, timeline);
+    plan->fits = false;
+    if (candidate->peak_bytes / 2 > size_max(limits->arena_bytes, 0))
+        return TLY_OK;
+    lay_out(compiler, &candidate->choices, timeline);
     if (within(plan, limits))
         TRY(place_buffers(plan));
     plan->fits = within(plan, limits);
@@ -62,26 +65,38 @@ static tly_status find_smallest(const struct compiler *compiler, const struct ca
     for (int device = 0; device < MOST_DEVICES; device++)
         limits.device_bytes[device] = TOO_LARGE;
     for (int index = count - 1; index >= 0; index--) {
-        TRY(try_choices(compiler, &candidates[index].choices, timeline, &limits));
+        TRY(try_candidate(compiler, &candidates[index], timeline, &limits));
         if (plan->fits)
-            limits.arena_bytes = plan->smallest_arena_bytes = plan->arena_bytes;
+            limits.arena_bytes = plan->smallest_arena_bytes = plan->arena_bytes + plan->own_bytes;
     }
     plan->fits = false;
     return TLY_OK;
+}
+
+// A peak that is sure to fit, with the variables and the gaps that placing leaves.
+static int64_t safe_peak(const struct plan *plan, const struct plan_limits *limits) {
+    int64_t room = limits->arena_bytes;
+    for (int device = 0; device < plan->device_count; device++)
+        room = size_min(room, limits->device_bytes[device]);
+    for (int index = 0; index < plan->held_count; index++)
+        room -= round_up(plan->variables[index].bytes, ALIGNMENT);
+    return room - room / 8;
 }
 
 static tly_status fit(struct compiler *compiler, void *context) {
     const struct plan_limits *limits = context;
     struct plan *plan = compiler->plan;
     TRY(prepare(compiler, limits));
-    struct timeline timeline = make_room(compiler, 1);
+    struct timeline timeline = timeline_create(compiler, compiler->task_count);
+    make_room_for_buffers(compiler, &timeline);
     struct choices choices = plain_choices(compiler);
-    TRY(try_choices(compiler, &choices, &timeline, limits));
+    TRY(try_candidate(compiler, &(struct candidate){.choices = choices}, &timeline, limits));
     if (!plan->fits) {
         int count;
-        const struct candidate *candidates = list_candidates(compiler, &timeline, &count);
+        const struct candidate *candidates =
+            list_candidates(compiler, &timeline, safe_peak(plan, limits), &count);
         for (int index = 1; index < count && !plan->fits; index++) {
-            TRY(try_choices(compiler, &candidates[index].choices, &timeline, limits));
+            TRY(try_candidate(compiler, &candidates[index], &timeline, limits));
             if ((plan->fitted = plan->fits))
                 choices = candidates[index].choices;
         }
@@ -111,19 +126,20 @@ static tly_status trace_curve(struct compiler *compiler, void *context) {
     const struct curve *curve = context;
     struct plan *plan = compiler->plan;
     TRY(prepare(compiler, &(struct plan_limits){0}));
-    struct timeline timeline;
+    struct timeline timeline = timeline_create(compiler, compiler->task_count);
     int found;
-    const struct candidate *candidates = list_candidates(compiler, &timeline, &found);
+    const struct candidate *candidates = list_candidates(compiler, &timeline, 0, &found);
     int wanted = (int)size_min(found, curve->most);
     for (int index = 0; index < wanted; index++) {
         const struct choices *choices =
             &candidates[index * (found - 1) / size_max(wanted - 1, 1)].choices;
         lay_out(compiler, choices, &timeline);
         TRY(place_buffers(plan));
-        count_work(compiler, choices, &timeline);
-        if (*curve->count == 0 || plan->arena_bytes < curve->points[*curve->count - 1].arena_bytes)
+        count_work(compiler, &timeline);
+        int64_t bytes = plan->arena_bytes + plan->own_bytes;
+        if (*curve->count == 0 || bytes < curve->points[*curve->count - 1].arena_bytes)
             curve->points[(*curve->count)++] = (struct curve_point){
-                plan->arena_bytes, plan->chunk_rows, plan->recomputed_flops, plan->seconds};
+                bytes, plan->chunk_rows, plan->bands, plan->recomputed_flops, plan->seconds};
     }
     return TLY_OK;
 }

@@ -34,6 +34,9 @@ static void fold_into(const tly_graph *graph, struct block block, struct block *
         fusion->pools = true;
         node->shape = follower->node.shape;
         node->extras = follower->node.extras;
+        node->reach.lines /= 2;
+        node->reach.size += node->reach.stride;
+        node->reach.stride *= 2;
     }
     if (more->activation.kind)
         fusion->activation = more->activation;

@@ -26,13 +26,6 @@ static struct peak_tensor of_buffer(const struct plan *plan, const struct buffer
     return tensor;
 }
 
-static struct peak_tensor of_variable(const struct plan *plan, const struct variable *variable) {
-    struct peak_tensor tensor = {"", variable_category(variable), variable->device, variable->bytes,
-                                 variable_reason(variable)};
-    snprintf(tensor.name, sizeof tensor.name, "%s", variable_name(plan->graph, variable).text);
-    return tensor;
-}
-
 static void rank_tensor(struct peak_tensor tensor, struct peak_tensor *tensors, int most,
                         int *count) {
     int place = *count < most ? (*count)++ : most;
@@ -49,25 +42,20 @@ int plan_largest_at_peak(const struct plan *plan, struct peak_tensor *tensors, i
          buffer++)
         if (buffer->first <= plan->peak_instruction && plan->peak_instruction <= buffer->last)
             rank_tensor(of_buffer(plan, buffer), tensors, most, &count);
-    for (int index = 0; index < plan->variable_count; index++)
-        rank_tensor(of_variable(plan, &plan->variables[index]), tensors, most, &count);
     return count;
 }
 
 struct peak_tensor plan_first_past(const struct plan *plan, int device, int64_t limit,
                                    int *instruction) {
     int64_t live = 0;
-    *instruction = NONE;
-    for (const struct variable *variable = plan->variables;
-         variable < plan->variables + plan->variable_count; variable++)
-        if ((device == NONE || variable->device == device) && (live += variable->bytes) > limit)
-            return of_variable(plan, variable);
     for (*instruction = 0; *instruction < plan->instruction_count; ++*instruction) {
         const struct instruction *now = &plan->instructions[*instruction];
         for (int index = now->first_born; index != NONE; index = plan->buffers[index].next_born)
             if ((device == NONE || plan->buffers[index].device == device) &&
-                (live += plan->buffers[index].bytes) > limit)
+                (live += plan->buffers[index].bytes) > limit) {
+                *instruction = index < plan->held_count ? NONE : *instruction;
                 return of_buffer(plan, &plan->buffers[index]);
+            }
         for (int index = now->first_dying; index != NONE; index = plan->buffers[index].next_dying)
             live -= device == NONE || plan->buffers[index].device == device
                         ? plan->buffers[index].bytes

@@ -8,10 +8,25 @@
 
 #define PLACING_EFFORT INT64_C(40000000)
 
-static void list_buffers(const struct compiler *compiler, const struct choices *choices,
-                         struct timeline *timeline) {
+// A plan with few replays and no bands is part of the process's overhead.
+enum { FREE_STEPS_PER_TASK = 6, STEP_BYTES = 640, BAND_STEP_BYTES = 3 * sizeof(struct lines) };
+
+static void list_buffers(const struct compiler *compiler, struct timeline *timeline) {
     struct plan *plan = compiler->plan;
-    plan->buffer_count = 0;
+    for (plan->buffer_count = 0; plan->buffer_count < plan->held_count; plan->buffer_count++) {
+        const struct variable *variable = &plan->variables[plan->buffer_count];
+        plan->buffers[plan->buffer_count] = (struct buffer){.value = plan->buffer_count,
+                                                            .device = variable->device,
+                                                            .tower = NONE,
+                                                            .rows = 1,
+                                                            .bytes = variable->bytes,
+                                                            .last = timeline->step_count - 1,
+                                                            .loop = NONE,
+                                                            .whole_run = true,
+                                                            .kept_for = NONE,
+                                                            .why = variable_reason(variable)};
+        plan->device_count = (int)size_max(plan->device_count, variable->device + 1);
+    }
     for (int index = 0; index < timeline->instance_count; index++) {
         struct instance *instance = &timeline->instances[index];
         const struct value *value = &plan->values[instance->value];
@@ -23,42 +38,26 @@ static void list_buffers(const struct compiler *compiler, const struct choices *
             continue;
         bool shared_out = value->device == TOWERS;
         int towers = shared_out ? plan->options.towers : 1;
+        int64_t all_rows =
+            compiler->paces[instance->looped ? timeline->steps[instance->born].pace : 0].rows;
         for (int tower = 0; tower < towers; tower++) {
-            int64_t rows = tower_rows(compiler->chunk_rows[instance->looped ? choices->chunk : 0],
-                                      tower, towers);
+            int64_t rows = value->has_rows ? tower_rows(all_rows, tower, towers) : 1;
             plan->buffers[plan->buffer_count++] = (struct buffer){
                 .value = instance->value,
                 .device = shared_out ? tower : value->device,
                 .tower = shared_out ? tower : NONE,
-                .rows = value->has_rows ? rows : 1,
-                .bytes = value->has_rows ? rows * value->bytes : instance->bytes / towers,
+                .rows = rows,
+                .bytes = instance->bytes / (value->has_rows ? all_rows : towers) * rows,
                 .first = instance->first,
                 .last = instance->last,
-                .looped = instance->looped,
+                .zeroed = instance->zeroed,
                 .whole_run = instance->whole_run};
         }
     }
 }
 
-static void count_variable(struct plan *plan, const struct variable *variable) {
-    struct device_need *device = &plan->devices[variable->device];
-    device->variable_bytes += round_up(variable->bytes, ALIGNMENT);
-    device->peak_bytes += variable->bytes;
-    plan->peak_by_category[variable_category(variable)] += variable->bytes;
-    plan->device_count = (int)size_max(plan->device_count, variable->device + 1);
-}
-
-static void count_variables(const struct compiler *compiler) {
-    struct plan *plan = compiler->plan;
-    memset(plan->devices, 0, sizeof plan->devices);
-    memset(plan->peak_by_category, 0, sizeof plan->peak_by_category);
-    for (int index = 0; index < plan->variable_count; index++)
-        count_variable(plan, &plan->variables[index]);
-    for (int index = 0; index < compiler->idle_count; index++)
-        count_variable(plan, &compiler->idle[index]);
-}
-
 static void find_peak(struct plan *plan, const struct timeline *timeline) {
+    memset(plan->peak_by_category, 0, sizeof plan->peak_by_category);
     plan->peak_instruction = 0;
     while (timeline->live_bytes[plan->peak_instruction] < timeline->peak_bytes)
         plan->peak_instruction++;
@@ -91,30 +90,44 @@ void lay_out(const struct compiler *compiler, const struct choices *choices,
              struct timeline *timeline) {
     struct plan *plan = compiler->plan;
     schedule(compiler, choices, timeline);
-    find_lifetimes(compiler, choices, timeline);
-    list_buffers(compiler, choices, timeline);
-    count_variables(compiler);
+    if (timeline->band_steps > 0) // their workspaces are sized anew
+        choose_methods(compiler, choices->thrifty);
+    find_bands(compiler, timeline, EVERY_BAND);
+    find_lifetimes(compiler, timeline);
+    list_buffers(compiler, timeline);
     find_peak(plan, timeline);
+    plan->own_bytes =
+        size_max(timeline->step_count - FREE_STEPS_PER_TASK * compiler->task_count, 0) *
+            STEP_BYTES +
+        timeline->band_steps * BAND_STEP_BYTES;
+
+    memset(plan->devices, 0, sizeof plan->devices);
+    for (const struct buffer *held = plan->buffers; held < plan->buffers + plan->held_count;
+         held++) {
+        plan->devices[held->device].variable_bytes += round_up(held->bytes, ALIGNMENT);
+        plan->devices[held->device].arena_bytes += round_up(held->bytes, ALIGNMENT) - held->bytes;
+    }
     plan->arena_bytes = 0;
     for (int index = 0; index < plan->device_count; index++) {
         struct device_need *device = &plan->devices[index];
-        int64_t peak = device_peak(plan, timeline, index);
-        device->peak_bytes += peak;
-        device->arena_bytes = device->variable_bytes + peak;
+        device->peak_bytes = device_peak(plan, timeline, index);
+        device->arena_bytes += device->peak_bytes;
         plan->arena_bytes += device->arena_bytes;
     }
 }
 
+// The session places the variables.
 static tly_status place_device(struct plan *plan, int device, struct placement *placements) {
-    struct buffer *end = plan->buffers + plan->buffer_count;
+    struct buffer *first = plan->buffers + plan->held_count,
+                  *end = plan->buffers + plan->buffer_count;
     int count = 0;
-    for (const struct buffer *buffer = plan->buffers; buffer < end; buffer++)
+    for (const struct buffer *buffer = first; buffer < end; buffer++)
         if (buffer->device == device)
             placements[count++] = (struct placement){buffer->first, buffer->last,
                                                      round_up(buffer->bytes, ALIGNMENT), 0};
     int64_t bytes = 0;
     TRY(place(placements, count, PLACING_EFFORT, &bytes));
-    for (struct buffer *buffer = plan->buffers; buffer < end; buffer++)
+    for (struct buffer *buffer = first; buffer < end; buffer++)
         if (buffer->device == device)
             buffer->offset = placements++->offset;
     plan->devices[device].arena_bytes = plan->devices[device].variable_bytes + bytes;

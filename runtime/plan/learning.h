@@ -13,6 +13,6 @@ struct learning {
 
 bool parameter_learns(const struct node *node, int parameter);
 // Also lists the plan's variables.
-struct learning find_learning(struct compiler *compiler);
+struct learning find_learning(struct compiler *compiler, const struct plan_limits *limits);
 
 #endif

@@ -22,7 +22,8 @@ static bool is_lean(const struct plan *plan) {
 
 struct draft {
     struct task task;
-    struct operand operands[MOST_OPERANDS];
+    struct operand operands[MOST_OPERANDS], variables[MOST_PARAMETERS + ROLE_COUNT];
+    int variable_count;
 };
 
 static struct draft draft_task(const struct plan *plan, enum instruction_kind kind,
@@ -46,11 +47,29 @@ static void add_operand(struct draft *draft, enum slot slot, int index, int valu
         (struct operand){slot, index, value, NONE, .reads = !writes, .writes = writes};
 }
 
+static void add_variable(struct draft *draft, int parameter, int variable, bool writes) {
+    draft->variables[draft->variable_count++] = (struct operand){
+        SLOT_WEIGHTS, parameter, variable, variable, .reads = true, .writes = writes};
+}
+
+// An update writes a weight and the slots that follow it.
+static void add_updated(const struct plan *plan, struct draft *draft, int weight) {
+    draft->variable_count = 0;
+    add_variable(draft, plan->variables[weight].parameter, weight, true);
+    for (int slot = weight + 1;
+         slot < plan->variable_count && plan->variables[slot].role != ROLE_WEIGHT; slot++)
+        add_variable(draft, NONE, slot, true);
+}
+
 static struct task finish(const struct lowering *lowering, struct draft *draft) {
-    struct instruction *instruction = &draft->task.instruction;
+    struct task task = draft->task;
+    struct instruction *instruction = &task.instruction;
+    task.made_count = instruction->operand_count;
+    for (int index = 0; index < draft->variable_count; index++)
+        draft->operands[instruction->operand_count++] = draft->variables[index];
     instruction->operands = region_copy(lowering->compiler->scratch, draft->operands,
                                         instruction->operand_count, sizeof *draft->operands);
-    return draft->task;
+    return task;
 }
 
 static void append(struct lowering *lowering, struct draft *draft) {
@@ -61,7 +80,7 @@ static void append(struct lowering *lowering, struct draft *draft) {
         if (!operand->writes || operand->slot == SLOT_WORKSPACE)
             continue;
         // Whoever writes a value after the first adds to it.
-        operand->reads = compiler->producer[operand->value] != NONE;
+        operand->reads = operand->adds = compiler->producer[operand->value] != NONE;
         if (!operand->reads)
             compiler->producer[operand->value] = compiler->task_count;
         if (value->accumulates && draft->task.instruction.device == TOWERS)
@@ -107,6 +126,12 @@ static void add_reads(struct lowering *lowering, struct draft *draft) {
             add_operand(draft, slot, index, value, false);
         }
     }
+    const int *weights = lowering->plan->blocks[instruction->block].variables;
+    for (int index = 0; index < node->parameter_count; index++) {
+        bool writes = stage->writes & WEIGHTS && node->parameters[index].statistic;
+        if (writes || stage->reads & WEIGHTS)
+            add_variable(draft, index, weights[index], writes);
+    }
 }
 
 static void add_writes(struct lowering *lowering, struct draft *draft) {
@@ -129,7 +154,19 @@ static void add_writes(struct lowering *lowering, struct draft *draft) {
 }
 
 static bool updates_early(const struct plan *plan) {
-    return is_lean(plan) && plan->pass_rows == plan->request.rows;
+    return is_lean(plan) && plan->subdivisions == 1;
+}
+
+// The first fetch from `from` on that asks for a weight's gradient, or NONE.
+static int fetch_of_gradient(const struct plan *plan, int weight, int from) {
+    for (int index = from; index < plan->request.fetch_count; index++) {
+        const struct plan_fetch *fetch = &plan->request.fetches[index];
+        if (fetch->slot == SLOT_WEIGHT_GRADIENT &&
+            plan->graph->nodes[fetch->node]->owner == plan->variables[weight].node &&
+            fetch->parameter == plan->variables[weight].parameter)
+            return index;
+    }
+    return NONE;
 }
 
 static void offer_slices(struct lowering *lowering, struct draft draft) {
@@ -139,7 +176,8 @@ static void offer_slices(struct lowering *lowering, struct draft draft) {
     int weight = plan->blocks[instruction->block].variables[0];
     int64_t bytes = round_up(SLICE_BYTES, size_multiply(node->parameters[0].slice, sizeof(float)));
     if (!updates_early(plan) || lowering->learning.user_count[weight] > 1 ||
-        node->device == TOWERS || plan->variables[weight].bytes / 2 < bytes)
+        fetch_of_gradient(plan, weight, 0) != NONE || node->device == TOWERS ||
+        plan->variables[weight].bytes / 2 < bytes)
         return;
     for (int index = 0; index < instruction->operand_count; index++) {
         struct operand *operand = &draft.operands[index];
@@ -152,6 +190,7 @@ static void offer_slices(struct lowering *lowering, struct draft draft) {
         slice->shape[0] = bytes / (int64_t)sizeof(float);
         instruction->kind = INSTRUCTION_SLICED_UPDATE;
         instruction->index = weight;
+        add_updated(plan, &draft, weight);
         struct task sliced = finish(lowering, &draft);
         struct compiler *compiler = lowering->compiler;
         compiler->tasks[compiler->task_count - 1].sliced =
@@ -216,6 +255,7 @@ static void add_forward(struct lowering *lowering, int index) {
 
 // Going backwards, a weight's first user is its last.
 static void add_updates(struct lowering *lowering, int index) {
+    const struct plan *plan = lowering->plan;
     const struct node *node = block_node(lowering->plan, index);
     for (int parameter = 0; parameter < node->parameter_count; parameter++) {
         int weight = lowering->plan->blocks[index].variables[parameter];
@@ -223,25 +263,36 @@ static void add_updates(struct lowering *lowering, int index) {
             continue;
         int gradient = value_for(&lowering->values, index, SLOT_WEIGHT_GRADIENT, parameter);
         merge_towers(lowering, index, gradient, PHASE_UPDATE);
-        struct draft draft =
-            draft_task(lowering->plan, INSTRUCTION_UPDATE, PHASE_UPDATE, index, weight);
+        struct draft draft = draft_task(plan, INSTRUCTION_FETCH, PHASE_UPDATE, index, 0);
         draft.task.waits = true;
         add_operand(&draft, SLOT_WEIGHT_GRADIENT, parameter, gradient, false);
+        for (int fetch = fetch_of_gradient(plan, weight, 0); fetch != NONE;
+             fetch = fetch_of_gradient(plan, weight, fetch + 1)) {
+            draft.task.instruction.index = fetch;
+            append(lowering, &draft);
+        }
+        draft.task.instruction.kind = INSTRUCTION_UPDATE;
+        draft.task.instruction.index = weight;
+        add_updated(plan, &draft, weight);
         append(lowering, &draft);
     }
 }
 
-static void add_fetches(struct lowering *lowering, bool after_passes) {
+static void add_fetches(struct lowering *lowering, bool after_subdivisions) {
     const struct plan *plan = lowering->plan;
+    bool trains = plan->request.mode == TLY_TRAIN;
     for (int index = 0; index < plan->request.fetch_count; index++) {
-        int node = lowering->compiler->block_of[plan->request.fetches[index].node];
-        enum slot slot = plan->request.fetches[index].part ? SLOT_PART : SLOT_OUTPUT;
-        int value = value_for(&lowering->values, node, slot, 0);
-        if (plan->values[value].spans_passes != after_passes)
+        const struct plan_fetch *fetch = &plan->request.fetches[index];
+        if (fetch->slot == SLOT_WEIGHT_GRADIENT)
             continue;
-        enum phase phase = plan->request.mode == TLY_TRAIN ? PHASE_UPDATE : PHASE_FORWARD;
-        struct draft draft = draft_task(plan, INSTRUCTION_FETCH, phase, node, index);
-        add_operand(&draft, slot, 0, value, false);
+        int block = lowering->compiler->block_of[fetch->node];
+        int value = value_for(&lowering->values, block, fetch->slot, 0);
+        if (plan->values[value].spans_step != after_subdivisions)
+            continue;
+        struct draft draft = draft_task(plan, INSTRUCTION_FETCH,
+                                        trains ? PHASE_UPDATE : PHASE_FORWARD, block, index);
+        draft.task.instruction.on_rows = !trains && plan->values[value].has_rows;
+        add_operand(&draft, fetch->slot, 0, value, false);
         append(lowering, &draft);
     }
 }
@@ -261,23 +312,23 @@ static void add_tasks(struct lowering *lowering) {
     for (int node = 0; plan->request.mode == TLY_TRAIN && node < plan->block_count; node++)
         add_stages(lowering, node, COMMIT);
     add_fetches(lowering, false);
-    compiler->pass_count = compiler->task_count;
+    compiler->repeated_count = compiler->task_count;
     for (int node = 0; !updates_early(plan) && node < plan->block_count; node++)
         add_updates(lowering, node);
     add_fetches(lowering, true);
 }
 
-tly_status lower(struct compiler *compiler) {
+tly_status lower(struct compiler *compiler, const struct plan_limits *limits) {
     struct plan *plan = compiler->plan;
     struct lowering lowering = {
-        .compiler = compiler, .plan = plan, .learning = find_learning(compiler)};
+        .compiler = compiler, .plan = plan, .learning = find_learning(compiler, limits)};
 
     // Bounds: the scratch pages beyond what is used are never touched.
     int most_tasks = plan->request.fetch_count;
     for (int block = 0; block < plan->block_count; block++)
         most_tasks += MOST_STAGES * (1 + block_node(plan, block)->input_count) +
                       2 * block_node(plan, block)->parameter_count + 3;
-    int most_values = plan->block_count * (SLOT_COUNT + 3 * MOST_PARAMETERS);
+    int most_values = plan->held_count + plan->block_count * (SLOT_COUNT + 3 * MOST_PARAMETERS);
     compiler->tasks = REGION_ARRAY(compiler->scratch, struct task, most_tasks);
     compiler->producer = REGION_ARRAY(compiler->scratch, int, most_values);
     memset(compiler->producer, NONE, (size_t)most_values * sizeof(int));

@@ -12,46 +12,72 @@ static bool is_needed(const struct instruction *instruction, const bool *needed)
 }
 
 static void remove_tasks(struct compiler *compiler, const bool *alive) {
-    int count = 0, forward_count = 0, pass_count = 0;
+    int count = 0, forward_count = 0, repeated_count = 0;
     for (int index = 0; index < compiler->task_count; index++) {
         if (!alive[index])
             continue;
-        const struct instruction *instruction = &compiler->tasks[index].instruction;
-        for (int operand = 0; operand < instruction->operand_count; operand++)
-            if (!instruction->operands[operand].reads)
-                compiler->producer[instruction->operands[operand].value] = count;
         compiler->tasks[count++] = compiler->tasks[index];
         forward_count += index < compiler->forward_count;
-        pass_count += index < compiler->pass_count;
+        repeated_count += index < compiler->repeated_count;
     }
     compiler->task_count = count;
     compiler->forward_count = forward_count;
-    compiler->pass_count = pass_count;
+    compiler->repeated_count = repeated_count;
 }
 
-// A task can be replayed if it only writes rows, none of which the caller fetches.
-static tly_status note_replays(struct compiler *compiler) {
-    const struct plan *plan = compiler->plan;
-    compiler->saved = REGION_ARRAY(compiler->scratch, bool, compiler->task_count);
-    for (int index = 0; index < compiler->task_count; index++) {
-        struct task *task = &compiler->tasks[index];
-        const struct instruction *instruction = &task->instruction;
-        task->replayable = index < compiler->forward_count && instruction->on_rows &&
-                           plan->request.mode == TLY_TRAIN;
-        for (int position = 0; position < instruction->operand_count; position++) {
-            const struct operand *operand = &instruction->operands[position];
-            int producer = compiler->producer[operand->value];
-            if (producer == NONE)
-                return graph_blame(plan->graph, block_node(plan, instruction->block),
-                                   FAIL(TLY_INVALID, "this run does not compute %s",
-                                        plan->values[operand->value].name));
-            if (operand->writes && operand->slot != SLOT_WORKSPACE)
-                task->replayable &= plan->values[operand->value].has_rows;
-            if (instruction->kind == INSTRUCTION_FETCH)
-                compiler->tasks[producer].replayable = false;
-            compiler->saved[producer] |= operand->reads && instruction->phase == PHASE_BACKWARD;
-        }
+// Bands overlap in the forward pass, so a task that fills lines there cannot also sum over them.
+static void note_lines(const struct plan *plan, struct task *task) {
+    const struct instruction *instruction = &task->instruction;
+    bool fills = false, sums = false;
+    for (int position = 0; position < task->made_count; position++) {
+        const struct operand *operand = &instruction->operands[position];
+        const struct value *value = &plan->values[operand->value];
+        if (!operand->writes || operand->slot == SLOT_WORKSPACE)
+            continue;
+        *(value->lines > 1 ? &fills : &sums) = true;
+        task->gathers |= value->has_rows && value->lines == 1;
     }
+    int64_t lines = instruction->kind == INSTRUCTION_STAGE
+                        ? block_node(plan, instruction->block)->reach.lines
+                        : plan->values[instruction->operands[0].value].lines;
+    bool needs_all =
+        instruction->kind == INSTRUCTION_COPY ||
+        (instruction->kind == INSTRUCTION_LOAD && plan->request.feeds[instruction->index].whole) ||
+        (fills && sums && !is_backward(task));
+    task->lines = instruction->on_rows && !needs_all && lines > 1 ? lines : 0;
+}
+
+// Rows can be computed again if all their writers write only rows, and the caller wants none.
+static tly_status note_writers(struct compiler *compiler, int index) {
+    const struct plan *plan = compiler->plan;
+    struct task *task = &compiler->tasks[index];
+    const struct instruction *instruction = &task->instruction;
+    bool replayable = instruction->on_rows && instruction->kind != INSTRUCTION_FETCH;
+    task->producer = index;
+    task->adds_to = NONE;
+    for (int position = 0; position < task->made_count; position++) {
+        const struct operand *operand = &instruction->operands[position];
+        const struct value *value = &plan->values[operand->value];
+        int *producer = &compiler->producer[operand->value];
+        if (!operand->reads)
+            *producer = index;
+        if (*producer == NONE)
+            return graph_blame(plan->graph, block_node(plan, instruction->block),
+                               FAIL(TLY_INVALID, "this run does not compute %s", value->name));
+        if (operand->adds && value->has_rows) {
+            task->producer = *producer;
+            task->adds_to = compiler->finisher[operand->value];
+        }
+        if (operand->writes)
+            compiler->finisher[operand->value] = index;
+        if (operand->writes && operand->slot != SLOT_WORKSPACE)
+            replayable &= value->has_rows;
+        if (instruction->kind == INSTRUCTION_FETCH)
+            compiler->tasks[*producer].replayable = false;
+        compiler->saved[*producer] |= operand->reads && is_backward(task);
+    }
+    task->replayable = task->producer == index;
+    compiler->tasks[task->producer].replayable &= replayable;
     return TLY_OK;
 }
 
@@ -60,7 +86,7 @@ tly_status drop_dead_tasks(struct compiler *compiler) {
     bool *needed = REGION_ARRAY(compiler->scratch, bool, plan->value_count);
     bool *alive = REGION_ARRAY(compiler->scratch, bool, compiler->task_count);
     for (int value = 0; value < plan->value_count; value++) // a loss is checked even if not fetched
-        needed[value] = plan->values[value].spans_passes;
+        needed[value] = plan->values[value].spans_step;
     for (int index = compiler->task_count - 1; index >= 0; index--) {
         const struct instruction *instruction = &compiler->tasks[index].instruction;
         alive[index] = is_needed(instruction, needed);
@@ -68,5 +94,11 @@ tly_status drop_dead_tasks(struct compiler *compiler) {
             needed[instruction->operands[operand].value] |= instruction->operands[operand].reads;
     }
     remove_tasks(compiler, alive);
-    return note_replays(compiler);
+    compiler->saved = REGION_ARRAY(compiler->scratch, bool, compiler->task_count);
+    compiler->finisher = REGION_ARRAY(compiler->scratch, int, plan->value_count);
+    for (int index = 0; index < compiler->task_count; index++) {
+        TRY(note_writers(compiler, index));
+        note_lines(plan, &compiler->tasks[index]);
+    }
+    return TLY_OK;
 }

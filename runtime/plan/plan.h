@@ -33,15 +33,18 @@ struct plan_options {
 
 struct plan_request {
     tly_mode mode;
-    int64_t rows; // the largest batch
+    int64_t rows; // the largest batch, or bag
+    int64_t bags; // that share an update, each a subdivision; 0 if the rows are one batch or bag
     int feed_count, fetch_count;
     struct plan_feed {
         tly_node node;
         tly_type type;
+        bool whole; // it cannot be read a band at a time
     } feeds[MOST_FEEDS];
     struct plan_fetch {
         tly_node node;
-        bool part;
+        enum slot slot;
+        int parameter; // for a weight gradient
     } fetches[MOST_FETCHES];
 };
 
@@ -70,21 +73,36 @@ struct variable {
     int64_t bytes;
 };
 
-// Something computed in a run. It may lie in several buffers over time, or share one in place.
+// A variable, or something computed in a run, which may lie in several buffers over time or share
+// one in place. A plan's first values and buffers are its variables', in their order.
 struct value {
     const char *name;
-    int block;
+    int block; // NONE for a variable
     enum slot slot;
     enum category category;
     enum element element;
     int rank; // of one row, if it has rows
     int64_t shape[MOST_AXES];
-    int64_t bytes;     // likewise
-    bool has_rows;     // one per image
-    bool accumulates;  // starts as zeros and is added to
-    bool spans_passes; // accumulates over all the passes of a step
+    int64_t bytes;    // likewise
+    int64_t lines;    // of a picture, which share a row's bytes equally; else 1
+    bool has_rows;    // one per image
+    bool accumulates; // starts as zeros and is added to
+    bool spans_step;  // accumulates over all the subdivisions
     int device;
     int variable; // for a weight gradient, the weight; else NONE
+};
+
+// Instructions first..last run together in rounds. A round has some of the outer loop's images, or
+// one of the bands that each image is cut into.
+struct loop {
+    int first, last, outer;
+    int64_t rows;
+    int bands;
+};
+enum { SUBDIVISIONS }; // the first loop, around all the others; without any it has one round
+
+struct lines {
+    int32_t first, end;
 };
 
 struct buffer {
@@ -93,10 +111,12 @@ struct buffer {
     int tower;  // which of those this is, or NONE
     int64_t rows, bytes, offset; // the offset counts from the end of the device's variables
     int first, last;             // instructions, both included
-    bool looped;                 // holds one round's rows, and is allocated anew each round
+    int loop;                    // it holds one round of this, and is made anew for each; or NONE
+    const struct lines *lines;   // that it holds in each band; NULL for all
+    bool zeroed;                 // it starts as zeros
     bool whole_run;              // stays allocated between runs
     int next_born, next_dying;   // the next buffer with the same first, or last; or NONE
-    int kept_for;                // the block that reads it last
+    int kept_for;                // the block that reads it last, or NONE
     const char *why;
 };
 
@@ -104,8 +124,9 @@ struct operand {
     enum slot slot;
     int index; // which input or parameter
     int value, buffer;
-    bool reads, writes; // both: added to
-    const char *why;    // where the backward pass reads something from the forward pass
+    bool reads, writes;
+    bool adds;       // to what an earlier writer left, or to zeros
+    const char *why; // where the backward pass reads something from the forward pass
 };
 
 enum instruction_kind {
@@ -128,10 +149,10 @@ struct instruction {
     bool on_rows; // runs on a range of images, rather than once
     const struct operand *operands;
     int operand_count;
-    // Instructions loop_first..loop_last run together on `chunk_rows` images at a time; else NONE.
-    int loop_first, loop_last;
+    int loop;                    // the innermost that it is in, or NONE
+    const struct lines *lines;   // of its block's reach, that it runs on in each band; NULL for all
     int first_born, first_dying; // the buffers allocated before it and freed after it, as lists
-    double flops, seconds;       // for a whole pass; the seconds are the cost model's
+    double flops, seconds;       // for a whole subdivision; the seconds are the cost model's
 };
 
 struct plan {
@@ -145,18 +166,21 @@ struct plan {
     struct value *values;
     struct buffer *buffers;
     struct instruction *instructions;
-    int block_count, variable_count, value_count, buffer_count, instruction_count, device_count;
+    struct loop *loops;
+    int block_count, value_count, buffer_count, instruction_count, loop_count, device_count;
+    int variable_count, held_count; // those that it uses; and with those the session holds anyway
 
-    // Instructions before `pass_end` run once for every `pass_rows` images (Darknet's
-    // subdivisions).
-    int64_t pass_rows, chunk_rows;
-    int pass_end;
+    int64_t subdivisions, subdivision_rows;
+    int64_t chunk_rows; // the fewest images in any loop's round
+    int bands;          // and the most bands
     bool small_workspaces;
 
     // With the variables, and with whatever else the session held when this was compiled.
     int64_t peak_bytes, arena_bytes;
     int64_t peak_by_category[CATEGORY_COUNT];
     int peak_instruction;
+    int64_t
+        own_bytes; // what a plan of many loops or bands takes itself, which the limit covers too
     struct device_need {
         int64_t variable_bytes, peak_bytes, arena_bytes;
     } devices[MOST_DEVICES];
@@ -175,7 +199,22 @@ static inline const struct node *block_node(const struct plan *plan, int block) 
 // As much of a call as sizes and prices a stage.
 static inline struct call block_call(const struct block *block, const struct processor *processor,
                                      int64_t rows) {
-    return (struct call){&block->node, &block->fusion, block->methods, processor, .rows = rows};
+    return (struct call){&block->node,
+                         &block->fusion,
+                         block->methods,
+                         processor,
+                         .band = {&block->node, .own = {0, block->node.reach.lines}},
+                         .rows = rows};
+}
+
+// Narrows a call to some lines; its node is then the copy in `room`.
+void cut_call(struct call *call, struct lines lines, struct node *room);
+// The lines of a value that an instruction touches when it runs on `lines`.
+struct lines operand_lines(const struct plan *plan, const struct instruction *instruction,
+                           const struct operand *operand, struct lines lines);
+// Bands share out a picture's lines evenly, whatever its height.
+static inline struct lines own_lines(int64_t height, int band, int bands) {
+    return (struct lines){(int32_t)(height * band / bands), (int32_t)(height * (band + 1) / bands)};
 }
 
 // Towers are alike, so all take after the first.
@@ -197,10 +236,9 @@ struct tensor_name {
     char text[NAME_SIZE + 48];
 };
 struct tensor_name variable_name(const tly_graph *graph, const struct variable *variable);
+// What the trace says of a variable. It has no name yet.
+struct value variable_value(const tly_graph *graph, const struct variable *variable);
 const char *variable_reason(const struct variable *variable);
-static inline enum category variable_category(const struct variable *variable) {
-    return variable->role == ROLE_WEIGHT ? CATEGORY_WEIGHT : CATEGORY_OPTIMIZER;
-}
 
 struct plan_limits {
     int64_t arena_bytes;                // over all devices; TOO_LARGE for none
@@ -219,11 +257,12 @@ void plan_free(struct plan *plan);
 // `most` points, evenly spread.
 struct curve_point {
     int64_t arena_bytes, chunk_rows;
+    int bands;
     double recomputed_flops, seconds;
 };
 tly_status plan_curve(const struct plan *plan, struct curve_point *points, int most, int *count);
 
-// What is live at the peak, variables too, largest first. Returns how many were written.
+// What is live at the peak, largest first. Returns how many were written.
 struct peak_tensor {
     char name[sizeof(struct tensor_name)];
     enum category category;
@@ -234,8 +273,8 @@ struct peak_tensor {
 int plan_largest_at_peak(const struct plan *plan, struct peak_tensor *tensors, int most);
 
 // The first tensor that takes the live bytes past a limit, on one device or on all (NONE), and the
-// instruction that makes it (NONE for a variable). If only the gaps between tensors do, the
-// largest.
+// instruction that makes it (NONE if it is there before any). If only the gaps between tensors do,
+// the largest.
 struct peak_tensor plan_first_past(const struct plan *plan, int device, int64_t limit,
                                    int *instruction);
 

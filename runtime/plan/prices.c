@@ -18,9 +18,9 @@ void choose_methods(const struct compiler *compiler, bool thrifty) {
     for (struct block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
         const struct node *node = &block->node;
         struct processor processor = device_processor(&plan->options, node->device);
-        struct call call =
-            block_call(block, &processor,
-                       node->one_row ? 1 : rows_per_call(plan, node->device, plan->pass_rows));
+        struct call call = block_call(
+            block, &processor,
+            node->one_row ? 1 : rows_per_call(plan, node->device, plan->subdivision_rows));
         if (node->operation->choose)
             node->operation->choose(&call, limits, block->methods);
     }
@@ -29,57 +29,73 @@ void choose_methods(const struct compiler *compiler, bool thrifty) {
 static int64_t stage_rows(const struct plan *plan, const struct instruction *instruction,
                           int64_t rows) {
     const struct node *node = block_node(plan, instruction->block);
-    return instruction->on_rows ? rows : !takes_rows(node) ? 1 : plan->pass_rows;
-}
-
-static struct cost stage_cost(const struct plan *plan, const struct instruction *instruction,
-                              int64_t rows) {
-    if (!instruction->stage || !instruction->stage->cost)
-        return (struct cost){0};
-    struct processor processor = device_processor(&plan->options, instruction->device);
-    struct call call = block_call(&plan->blocks[instruction->block], &processor, rows);
-    return instruction->stage->cost(&call);
+    return instruction->on_rows ? rows : !takes_rows(node) ? 1 : plan->subdivision_rows;
 }
 
 double task_flops(const struct compiler *compiler, const struct task *task) {
     const struct plan *plan = compiler->plan;
-    return stage_cost(plan, &task->instruction,
-                      stage_rows(plan, &task->instruction, plan->pass_rows))
-        .flops;
-}
-
-static struct price price_of(const struct plan *plan, const struct instruction *instruction,
-                             int64_t chunk) {
-    int64_t rows = stage_rows(plan, instruction, chunk);
-    double bytes = 0;
-    for (int index = 0; index < instruction->operand_count; index++) {
-        const struct value *value = &plan->values[instruction->operands[index].value];
-        bytes += (double)value->bytes * (value->has_rows ? (double)rows : 1);
-    }
-    struct price price = {0, SECONDS_PER_CALL + stage_cost(plan, instruction, rows).seconds +
-                                 bytes * (instruction->kind == INSTRUCTION_LOAD
-                                              ? SECONDS_PER_LOADED_BYTE
-                                              : SECONDS_PER_BYTE)};
-    if (instruction->on_rows && rows < plan->pass_rows)
-        price.seconds *=
-            (double)plan->pass_rows / (double)rows * (1 + SPLIT_PENALTY / (double)rows);
+    const struct instruction *instruction = &task->instruction;
     struct processor processor = device_processor(&plan->options, instruction->device);
     struct call call = block_call(&plan->blocks[instruction->block], &processor,
-                                  rows_per_call(plan, instruction->device, rows));
-    if (instruction->stage && instruction->stage->workspace)
-        price.workspace_bytes = instruction->stage->workspace(&call);
+                                  stage_rows(plan, instruction, plan->subdivision_rows));
+    return instruction->stage && instruction->stage->cost ? instruction->stage->cost(&call).flops
+                                                          : 0;
+}
+
+int64_t band_workspace(const struct plan *plan, const struct task *task, struct lines lines) {
+    const struct instruction *instruction = &task->instruction;
+    if (!instruction->stage || !instruction->stage->workspace)
+        return 0;
+    struct processor processor = device_processor(&plan->options, instruction->device);
+    struct call call = block_call(&plan->blocks[instruction->block], &processor, 1);
+    struct node cut;
+    cut_call(&call, lines, &cut);
+    return instruction->stage->workspace(&call);
+}
+
+static struct price price_of(const struct plan *plan, const struct task *task, struct pace pace) {
+    const struct instruction *instruction = &task->instruction;
+    const struct stage *stage = instruction->stage;
+    int64_t rows = stage_rows(plan, instruction, pace.rows);
+    struct processor processor = device_processor(&plan->options, instruction->device);
+    struct call call = block_call(&plan->blocks[instruction->block], &processor, rows);
+    struct node cut;
+    double part = 1; // of a picture, in one call
+    if (pace.bands > 1 && task->lines > 0) {
+        int32_t lines = (int32_t)divide_up(task->lines, pace.bands);
+        part = (double)lines / (double)task->lines;
+        if (stage)
+            cut_call(&call, (struct lines){0, lines}, &cut);
+    }
+
+    double bytes = 0;
+    for (int index = 0; index < task->made_count; index++) {
+        const struct value *value = &plan->values[instruction->operands[index].value];
+        bytes += (double)value->bytes * (value->has_rows ? (double)rows * part : 1);
+    }
+    struct price price = {
+        0, SECONDS_PER_CALL + (stage && stage->cost ? stage->cost(&call).seconds : 0) +
+               bytes * (instruction->kind == INSTRUCTION_LOAD ? SECONDS_PER_LOADED_BYTE
+                                                              : SECONDS_PER_BYTE)};
+    if (instruction->on_rows && (rows < plan->subdivision_rows || part < 1))
+        price.seconds *= (double)plan->subdivision_rows / (double)rows / part *
+                         (1 + SPLIT_PENALTY / (double)rows);
+    call.rows = rows_per_call(plan, instruction->device, rows);
+    if (stage && stage->workspace)
+        price.workspace_bytes = stage->workspace(&call);
     if (instruction->kind == INSTRUCTION_MERGE)
         price.workspace_bytes = plan->values[instruction->operands[0].value].bytes;
     return price;
 }
 
-void set_prices(struct compiler *compiler, bool thrifty, int chunks) {
+void set_prices(struct compiler *compiler, bool thrifty) {
     choose_methods(compiler, thrifty);
-    for (int chunk = 0; chunk < chunks; chunk++) {
+    for (int pace = 0; pace < compiler->pace_count; pace++) {
+        if (compiler->prices[thrifty][pace])
+            continue;
         struct price *prices = REGION_ARRAY(compiler->scratch, struct price, compiler->task_count);
         for (int task = 0; task < compiler->task_count; task++)
-            prices[task] = price_of(compiler->plan, &compiler->tasks[task].instruction,
-                                    compiler->chunk_rows[chunk]);
-        compiler->prices[thrifty][chunk] = prices;
+            prices[task] = price_of(compiler->plan, &compiler->tasks[task], compiler->paces[pace]);
+        compiler->prices[thrifty][pace] = prices;
     }
 }

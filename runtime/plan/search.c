@@ -1,24 +1,34 @@
-// Finds the trade of memory for time. The search never sees the budget: it builds one frontier of
-// plans, none both larger and slower than another, and a budget picks from it. So a smaller budget
-// cannot give a larger plan, and the smallest budget is known exactly.
+// Finds the trade of memory for time. The budget does not steer the search: it builds one frontier
+// of plans, none both larger and slower than another, and a budget picks from it. So a smaller
+// budget cannot give a larger plan, and the smallest budget is known exactly.
 //
 // Dynamic programming and simple splits seed the frontier. Local search then improves it, measuring
 // every change on the real schedule. Work is counted in steps scheduled, never by the clock.
+//
+// It searches twice: first with one stretch of loops over images, and then, for what that cannot
+// reach or reaches slowly, with several stretches, bands and gradients that are replayed.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "plan/compiler.h"
 
-enum { MOST_CANDIDATES = 256, MOST_SPLITS = 24, MOST_TARGETS = 48 };
+enum { FIRST_CANDIDATES = 256, MOST_CANDIDATES = 384, MOST_SPLITS = 24, MOST_TARGETS = 48 };
 #define MOST_TRIALS INT64_C(20000)
 #define MOST_STEPS INT64_C(300000000)
 
+// Replays make a step a few times as long; through many batch norms, many times.
+enum { STEPS_PER_TASK = 6, MOST_STEPS_PER_TASK = 64, LONGEST_TIMELINE = 32768, MOST_BANDS = 2048 };
+// A simple plan gives way only to one that is clearly faster.
+#define SIMPLE_DISCOUNT 0.95
+// And never while it takes no more than this, against the fastest.
+#define CHEAP_SLOWDOWN 1.3
+
 // One change to a set of choices.
 struct move {
-    enum { MOVE_KEEPING, MOVE_SPLIT, MOVE_CHUNK, MOVE_THRIFT } kind;
-    int task, value;
-    double gain; // in the latest scan
+    enum { MOVE_KEEPING, MOVE_SPLIT, MOVE_PACE, MOVE_THRIFT } kind;
+    int which, value; // a task or a stretch
+    double gain;      // in the latest scan
 };
 
 struct searcher {
@@ -30,7 +40,8 @@ struct searcher {
 
     struct candidate *frontier; // by falling peak; entries past the count are spare
     bool explored[MOST_CANDIDATES + 1];
-    int count;
+    int count, most;
+    int64_t ceiling; // for a new candidate's peak
     struct choices current, trial;
 };
 
@@ -42,7 +53,7 @@ struct outcome {
 static void copy_choices(const struct searcher *searcher, struct choices *to,
                          const struct choices *from) {
     uint8_t *keeping =
-        memcpy(to->keeping, from->keeping, (size_t)searcher->compiler->forward_count);
+        memcpy(to->keeping, from->keeping, (size_t)searcher->compiler->repeated_count);
     *to = *from;
     to->keeping = keeping;
 }
@@ -82,7 +93,8 @@ static void admit(struct searcher *searcher, const struct choices *choices, int6
     int place = 0;
     while (place < searcher->count && frontier[place].peak_bytes > peak)
         place++;
-    if (place < searcher->count && frontier[place].seconds <= seconds)
+    if (peak >= searcher->ceiling ||
+        (place < searcher->count && frontier[place].seconds <= seconds))
         return;
     if (place < searcher->count && frontier[place].peak_bytes == peak)
         shift(searcher, place, --searcher->count);
@@ -92,7 +104,7 @@ static void admit(struct searcher *searcher, const struct choices *choices, int6
     copy_choices(searcher, &frontier[place].choices, choices);
     frontier[place].peak_bytes = peak;
     frontier[place].seconds = seconds;
-    if (searcher->count > MOST_CANDIDATES)
+    if (searcher->count > searcher->most)
         thin_out(searcher);
 }
 
@@ -101,10 +113,11 @@ static struct outcome measure(struct searcher *searcher, const struct choices *c
                               int64_t target) {
     struct timeline *timeline = searcher->timeline;
     bool runs = schedule(searcher->compiler, choices, timeline);
-    searcher->effort -= timeline->step_count;
+    searcher->effort -= timeline->step_count * (timeline->band_steps > 0 ? 3 : 1);
     if (!runs)
         return (struct outcome){INFINITY, INFINITY};
-    find_lifetimes(searcher->compiler, choices, timeline);
+    find_bands(searcher->compiler, timeline, TYPICAL_BAND);
+    find_lifetimes(searcher->compiler, timeline);
     admit(searcher, choices, timeline->peak_bytes, timeline->seconds);
     struct outcome outcome = {0, timeline->seconds};
     for (int step = 0; timeline->peak_bytes > target && step < timeline->step_count; step++)
@@ -112,8 +125,10 @@ static struct outcome measure(struct searcher *searcher, const struct choices *c
     return outcome;
 }
 
-static void offer(void *searcher, const struct choices *choices) {
+static bool offer(void *context, const struct choices *choices) {
+    struct searcher *searcher = context;
     measure(searcher, choices, TOO_LARGE);
+    return searcher->effort > 0;
 }
 
 // ---- Moves ----
@@ -122,35 +137,36 @@ static void add_move(struct searcher *searcher, struct move move) {
     searcher->moves[searcher->move_count++] = move;
 }
 
-// A long network is split only where its outputs are smallest, once in each stretch.
-static void add_split_moves(struct searcher *searcher) {
+// A long network is split only where its outputs are smallest, once in each part.
+static void add_stretch_moves(struct searcher *searcher, int stretch) {
     const struct plan *plan = searcher->compiler->plan;
-    int stretches = (int)size_min(MOST_SPLITS, plan->block_count - 1);
-    for (int stretch = 0; stretch < stretches; stretch++) {
-        struct span nodes = thread_share(plan->block_count - 1, stretch, stretches);
-        int64_t best = nodes.first;
-        for (int64_t node = nodes.first; node < nodes.end; node++)
-            if (shape_size(block_node(plan, (int)node)->shape) <=
-                shape_size(block_node(plan, (int)best)->shape))
-                best = node;
-        add_move(searcher, (struct move){MOVE_SPLIT, .value = (int)best + 1});
+    int parts = (int)size_min(MOST_SPLITS, plan->block_count - 1);
+    for (int part = 0; part < parts; part++) {
+        struct span blocks = thread_share(plan->block_count - 1, part, parts);
+        int best = (int)blocks.first;
+        for (int block = best; block < blocks.end; block++)
+            if (shape_size(block_node(plan, block)->shape) <=
+                shape_size(block_node(plan, best)->shape))
+                best = block;
+        add_move(searcher, (struct move){MOVE_SPLIT, stretch, .value = best + 1});
     }
-    add_move(searcher, (struct move){MOVE_SPLIT, .value = plan->block_count});
-    add_move(searcher, (struct move){MOVE_SPLIT, .value = 0});
-    for (int chunk = 1; chunk < searcher->compiler->chunk_count; chunk++)
-        add_move(searcher, (struct move){MOVE_CHUNK, .value = chunk});
+    add_move(searcher, (struct move){MOVE_SPLIT, stretch, .value = plan->block_count});
+    add_move(searcher, (struct move){MOVE_SPLIT, stretch, .value = 0});
+    for (int pace = 1; pace < searcher->compiler->pace_count; pace++)
+        add_move(searcher, (struct move){MOVE_PACE, stretch, .value = pace});
 }
 
-static void list_moves(struct searcher *searcher) {
+// Changes to the keeping of the first tasks, and to the first stretches.
+static void list_moves(struct searcher *searcher, int tasks, int stretches) {
     const struct compiler *compiler = searcher->compiler;
-    searcher->moves = REGION_ARRAY(compiler->scratch, struct move,
-                                   3 * compiler->forward_count + MOST_SPLITS + MOST_CHUNKS + 4);
-    for (int task = 0; task < compiler->forward_count; task++)
+    searcher->move_count = 0;
+    for (int task = 0; task < tasks; task++)
         for (int keeping = KEEP; compiler->tasks[task].replayable && keeping <= REPLAY_EACH;
              keeping++)
-            add_move(searcher, (struct move){MOVE_KEEPING, task, .value = keeping});
-    if (compiler->chunk_count > 1)
-        add_split_moves(searcher);
+            if (keeping != REPLAY_ONCE || !is_backward(&compiler->tasks[task]))
+                add_move(searcher, (struct move){MOVE_KEEPING, task, .value = keeping});
+    for (int stretch = 0; compiler->pace_count > 1 && stretch < stretches; stretch++)
+        add_stretch_moves(searcher, stretch);
     for (int thrifty = 0; compiler->prices[true][0] && thrifty <= 1; thrifty++)
         add_move(searcher, (struct move){MOVE_THRIFT, .value = thrifty});
 }
@@ -160,21 +176,23 @@ static bool try_move(struct searcher *searcher, const struct move *move) {
     const struct choices *current = &searcher->current;
     struct choices *trial = &searcher->trial;
     copy_choices(searcher, trial, current);
-    switch (move->kind) {
-    case MOVE_KEEPING:
-        trial->keeping[move->task] = (uint8_t)move->value;
-        return current->keeping[move->task] != move->value;
-    case MOVE_SPLIT:
-        trial->split = move->value;
-        trial->chunk = move->value == 0 ? 0 : current->chunk == 0 ? 1 : current->chunk;
-        return current->split != move->value;
-    case MOVE_CHUNK:
-        trial->chunk = move->value;
-        return current->split > 0 && current->chunk != move->value;
-    default:
+    if (move->kind == MOVE_KEEPING) {
+        trial->keeping[move->which] = (uint8_t)move->value;
+        return current->keeping[move->which] != move->value;
+    }
+    if (move->kind == MOVE_THRIFT) {
         trial->thrifty = move->value;
         return current->thrifty != move->value;
     }
+    struct stretch *stretch = &trial->stretches[move->which], before = *stretch;
+    int start = move->which > 0 ? stretch[-1].end : 0;
+    if (move->kind == MOVE_PACE) {
+        stretch->pace = move->value;
+        return before.end > start && before.pace != move->value;
+    }
+    *stretch = (struct stretch){move->value, move->value == 0 ? 0 : before.pace ? before.pace : 1};
+    return before.end != move->value && (move->value == 0 || move->value > start) &&
+           (move->which == 0 || start > 0);
 }
 
 // ---- Searching ----
@@ -182,18 +200,20 @@ static bool try_move(struct searcher *searcher, const struct move *move) {
 static void seed_splits(struct searcher *searcher) {
     const struct compiler *compiler = searcher->compiler;
     struct choices plain = plain_choices(compiler), *trial = &searcher->trial;
+    struct stretch *stretch = trial->stretches;
+    int most = compiler->plan->request.mode == TLY_TRAIN ? REPLAY_EACH : KEEP;
     for (const struct move *move = searcher->moves; move < searcher->moves + searcher->move_count;
          move++)
-        for (int keeping = KEEP;
-             move->kind == MOVE_SPLIT && move->value > 0 && keeping <= REPLAY_EACH; keeping++) {
+        for (int keeping = KEEP; move->kind == MOVE_SPLIT && move->value > 0 && keeping <= most;
+             keeping++) {
             copy_choices(searcher, trial, &plain);
-            trial->split = move->value;
-            // The last node's output leaves the loop, so it stays as it is.
+            stretch->end = move->value;
+            // The last block's output leaves the loop, so it stays as it is.
             for (int task = 0; keeping != KEEP && task < compiler->forward_count; task++)
                 if (compiler->tasks[task].replayable &&
-                    compiler->tasks[task].instruction.block + 1 < trial->split)
+                    compiler->tasks[task].instruction.block + 1 < stretch->end)
                     trial->keeping[task] = (uint8_t)keeping;
-            for (trial->chunk = 1; trial->chunk < compiler->chunk_count; trial->chunk++)
+            for (stretch->pace = 1; stretch->pace < compiler->pace_count; stretch->pace++)
                 offer(searcher, trial);
         }
 }
@@ -245,7 +265,7 @@ static void relax(struct searcher *searcher, int64_t target) {
     for (int index = searcher->move_count - 1; index >= 0 && searcher->effort > 0; index--) {
         const struct move *move = &searcher->moves[index];
         bool replays_more =
-            move->kind == MOVE_KEEPING && move->value > searcher->current.keeping[move->task];
+            move->kind == MOVE_KEEPING && move->value > searcher->current.keeping[move->which];
         if (replays_more || !try_move(searcher, move))
             continue;
         struct outcome next = measure(searcher, &searcher->trial, target);
@@ -274,7 +294,7 @@ static bool aim_at(struct searcher *searcher, int64_t target) {
 }
 
 static void sweep_targets(struct searcher *searcher) {
-    double largest = (double)searcher->frontier[0].peak_bytes;
+    double largest = (double)size_min(searcher->frontier[0].peak_bytes, searcher->ceiling);
     double smallest = (double)searcher->frontier[searcher->count - 1].peak_bytes;
     int64_t per_target = 3 * (int64_t)searcher->move_count * searcher->compiler->task_count + 1;
     int64_t targets = size_max(2, size_min(MOST_TARGETS, searcher->effort / per_target / 2));
@@ -313,38 +333,110 @@ static void explore(struct searcher *searcher, bool pairs) {
 }
 
 // Largest first, since the first is what a new split starts with.
-static void list_chunks(struct compiler *compiler) {
+static void add_row_paces(struct compiler *compiler) {
     const struct plan *plan = compiler->plan;
     int64_t rows = plan->options.towers;
-    while (2 * rows < plan->pass_rows)
+    while (2 * rows < plan->subdivision_rows)
         rows *= 2;
-    for (; rows >= plan->options.towers && rows < plan->pass_rows; rows /= 2)
-        compiler->chunk_rows[compiler->chunk_count++] = rows;
+    for (; rows >= plan->options.towers && rows < plan->subdivision_rows; rows /= 2)
+        compiler->paces[compiler->pace_count++] = (struct pace){rows, 1};
 }
 
-struct candidate *search(struct compiler *compiler, struct timeline *timeline, int *count) {
-    if (!compiler->plan->options.no_split) {
-        list_chunks(compiler);
-        set_prices(compiler, true, compiler->chunk_count);
-    }
-    set_prices(compiler, false, compiler->chunk_count);
+// 2, 3, 4, 6, 8, 12 and so on. A round has one image, so there is nothing for towers to share.
+static void add_band_paces(struct compiler *compiler) {
+    const struct plan *plan = compiler->plan;
+    int64_t tallest = 0;
+    for (int value = 0; value < plan->value_count; value++)
+        tallest = size_max(tallest, plan->values[value].lines);
+    int64_t most = plan->options.towers > 1 || tallest > INT32_MAX / 4 ? 0 : tallest / 2;
+    compiler->first_band_pace = compiler->pace_count;
+    for (int bands = 2; bands <= size_min(most, MOST_BANDS);
+         bands += bands & (bands - 1) ? bands / 3 : bands / 2)
+        compiler->paces[compiler->pace_count++] = (struct pace){1, bands};
+}
+
+static void search_simply(struct searcher *searcher) {
+    const struct compiler *compiler = searcher->compiler;
+    bool trains = compiler->plan->request.mode == TLY_TRAIN;
+    list_moves(searcher, trains ? compiler->forward_count : 0, 1);
+    offer(searcher, &searcher->current);
+    if (trains)
+        segment_forward_pass(compiler, offer, searcher);
+    seed_splits(searcher);
+    sweep_targets(searcher);
+    explore(searcher, false);
+    explore(searcher, true);
+}
+
+static void search_further(struct searcher *searcher, int64_t effort) {
+    const struct compiler *compiler = searcher->compiler;
+    for (int index = 0; index < searcher->count; index++)
+        searcher->frontier[index].seconds *= SIMPLE_DISCOUNT;
+    searcher->most = MOST_CANDIDATES;
+    searcher->effort = effort / 2;
+    stream_stretches(compiler, offer, searcher);
+    searcher->effort = effort / 6;
+    list_moves(searcher, 0, MOST_STRETCHES);
+    explore(searcher, false);
+    searcher->effort = effort / 3;
+    list_moves(searcher, compiler->repeated_count, MOST_STRETCHES);
+    sweep_targets(searcher);
+    explore(searcher, false);
+}
+
+static int64_t least_cheap_peak(const struct searcher *searcher) {
+    const struct candidate *frontier = searcher->frontier;
+    int cheap = 0;
+    while (cheap + 1 < searcher->count &&
+           frontier[cheap + 1].seconds <= CHEAP_SLOWDOWN * frontier[0].seconds)
+        cheap++;
+    return frontier[cheap].peak_bytes;
+}
+
+// The timeline must stay small beside the memory that there is to save.
+static int longer_timeline(const struct compiler *compiler, int64_t bytes_to_save) {
+    int64_t steps = size_min((int64_t)MOST_STEPS_PER_TASK * compiler->task_count,
+                             size_min(LONGEST_TIMELINE, KIB + bytes_to_save / (2 * KIB)));
+    return (int)size_max(steps, (int64_t)STEPS_PER_TASK * compiler->task_count);
+}
+
+struct candidate *search(struct compiler *compiler, struct timeline *timeline, int64_t enough,
+                         int *count) {
+    struct region *scratch = compiler->scratch;
+    bool splits = !compiler->plan->options.no_split;
+    int64_t effort = size_min(MOST_STEPS, MOST_TRIALS * compiler->task_count);
     struct searcher searcher = {
         compiler,
         timeline,
-        size_min(MOST_STEPS, MOST_TRIALS * compiler->task_count),
-        .frontier = REGION_ARRAY(compiler->scratch, struct candidate, MOST_CANDIDATES + 1),
+        effort,
+        REGION_ARRAY(scratch, struct move,
+                     3 * compiler->task_count + MOST_STRETCHES * (MOST_SPLITS + MOST_PACES + 4)),
+        .frontier = REGION_ARRAY(scratch, struct candidate, MOST_CANDIDATES + 1),
+        .most = FIRST_CANDIDATES,
+        .ceiling = TOO_LARGE,
         .current = plain_choices(compiler),
         .trial = plain_choices(compiler)};
     for (int index = 0; index <= MOST_CANDIDATES; index++)
-        searcher.frontier[index].choices = plain_choices(compiler);
-    list_moves(&searcher);
+        searcher.frontier[index].choices.keeping =
+            REGION_ARRAY(scratch, uint8_t, compiler->task_count);
+    *timeline = timeline_create(compiler, STEPS_PER_TASK * compiler->task_count);
+    if (splits) {
+        add_row_paces(compiler);
+        set_prices(compiler, true);
+    }
+    set_prices(compiler, false);
+    search_simply(&searcher);
 
-    offer(&searcher, &searcher.current);
-    segment_forward_pass(compiler, offer, &searcher);
-    seed_splits(&searcher);
-    sweep_targets(&searcher);
-    explore(&searcher, false);
-    explore(&searcher, true);
+    searcher.ceiling = least_cheap_peak(&searcher);
+    if (splits && searcher.ceiling > enough) {
+        int steps = longer_timeline(compiler, searcher.frontier[searcher.count - 1].peak_bytes);
+        if (steps > timeline->most_steps)
+            *timeline = timeline_create(compiler, steps);
+        add_band_paces(compiler);
+        set_prices(compiler, true);
+        set_prices(compiler, false);
+        search_further(&searcher, effort / 2);
+    }
     *count = searcher.count;
     return searcher.frontier;
 }

@@ -32,12 +32,12 @@ static struct link *find_links(const struct compiler *compiler, int *count) {
         const struct instruction *instruction = &compiler->tasks[task].instruction;
         struct link link = {task, *count, 0, (float)compiler->prices[0][0][task].seconds,
                             compiler->saved[task]};
-        for (int index = 0; index < instruction->operand_count; index++) {
+        for (int index = 0; index < compiler->tasks[task].made_count; index++) {
             const struct operand *operand = &instruction->operands[index];
             int producer = compiler->producer[operand->value];
             if (operand->writes)
                 link.bytes += (float)compiler->plan->values[operand->value].bytes *
-                              (float)compiler->plan->pass_rows;
+                              (float)compiler->plan->subdivision_rows;
             else if (compiler->tasks[producer].replayable)
                 links[link_of[producer]].last_reader = *count;
         }
@@ -101,8 +101,7 @@ static void solve_from(const struct link *links, int count, int first, float tot
     }
 }
 
-void segment_forward_pass(const struct compiler *compiler,
-                          void (*offer)(void *context, const struct choices *), void *context) {
+void segment_forward_pass(const struct compiler *compiler, choice_taker *offer, void *context) {
     int count;
     const struct link *links = find_links(compiler, &count);
     frontier *from = REGION_ARRAY(compiler->scratch, frontier, count + 1);
@@ -130,6 +129,7 @@ void segment_forward_pass(const struct compiler *compiler,
             }
             level = solution->next_level;
         }
-        offer(context, &choices);
+        if (!offer(context, &choices))
+            return;
     }
 }

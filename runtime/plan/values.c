@@ -25,6 +25,22 @@ struct tensor_name variable_name(const tly_graph *graph, const struct variable *
     return name;
 }
 
+struct value variable_value(const tly_graph *graph, const struct variable *variable) {
+    const struct parameter *parameter =
+        &graph->nodes[variable->node]->parameters[variable->parameter];
+    struct value value = {.block = NONE,
+                          .slot = SLOT_WEIGHTS,
+                          .category =
+                              variable->role == ROLE_WEIGHT ? CATEGORY_WEIGHT : CATEGORY_OPTIMIZER,
+                          .rank = parameter->rank,
+                          .bytes = variable->bytes,
+                          .lines = 1,
+                          .device = variable->device,
+                          .variable = NONE};
+    memcpy(value.shape, parameter->shape, sizeof value.shape);
+    return value;
+}
+
 struct value_index value_index_create(const struct compiler *compiler, int most_values) {
     struct plan *plan = compiler->plan;
     struct value_index values = {
@@ -33,6 +49,12 @@ struct value_index value_index_create(const struct compiler *compiler, int most_
     memset(values.of_node, NONE, (size_t)plan->block_count * sizeof *values.of_node);
     memset(values.of_variable, NONE, (size_t)plan->variable_count * sizeof(int));
     plan->values = REGION_ARRAY(compiler->scratch, struct value, most_values);
+    for (; plan->value_count < plan->held_count; plan->value_count++) {
+        const struct variable *variable = &plan->variables[plan->value_count];
+        plan->values[plan->value_count] = variable_value(plan->graph, variable);
+        plan->values[plan->value_count].name =
+            region_format(plan->region, "%s", variable_name(plan->graph, variable).text);
+    }
     return values;
 }
 
@@ -40,11 +62,13 @@ static void set_list(struct value *value, enum element element, int64_t count) {
     value->element = element;
     value->rank = 1;
     value->shape[0] = count;
+    value->lines = 1;
     value->bytes = size_multiply(count, element_types[element].bytes);
 }
 
 static void set_image(struct value *value, enum element element, struct shape shape) {
     set_list(value, element, shape_size(shape));
+    value->lines = shape.height;
     // A single row has no batch to be given its first axis by.
     int64_t sides[] = {1, shape.height, shape.width, shape.channels};
     value->rank = value->has_rows ? 3 : 4;
@@ -75,6 +99,7 @@ static const char *describe(const struct plan *plan, struct value *value) {
         value->category = CATEGORY_INPUT;
         if (flags & IS_LOSS) {
             set_list(value, (enum element)extras->label_type, extras->label_count);
+            value->lines = size_max(node->reach.lines, 1);
             return ".labels";
         }
         set_image(value, fed_type(plan, block), node->shape);
@@ -85,13 +110,14 @@ static const char *describe(const struct plan *plan, struct value *value) {
         if (flags & IS_LOSS) {
             set_list(value, ELEMENT_F32, 1);
             value->has_rows = false;
-            value->accumulates = value->spans_passes = true;
+            value->accumulates = value->spans_step = true;
         }
         return "";
     case SLOT_NOTE:
         value->has_rows = takes_rows(node);
         set_list(value, (enum element)extras->note_type,
                  divide_up(extras->note_bytes, element_types[extras->note_type].bytes));
+        value->lines = node->reach.lines == node->shape.height ? node->shape.height : 1;
         return region_format(plan->region, ".%s", extras->note_name);
     case SLOT_PART:
         value->has_rows = takes_rows(node);
@@ -142,22 +168,14 @@ static int add_node_value(struct plan *plan, int index, enum slot slot) {
 }
 
 static int add_weight_gradient(struct plan *plan, int node, int index) {
-    const struct variable *weight = &plan->variables[index];
-    const struct parameter *parameter = &block_node(plan, node)->parameters[weight->parameter];
-    struct value *value = &plan->values[plan->value_count];
-    *value = (struct value){
-        .name = region_format(plan->region, "%s.grad", variable_name(plan->graph, weight).text),
-        .block = node,
-        .slot = SLOT_WEIGHT_GRADIENT,
-        .category = CATEGORY_WEIGHT_GRADIENT,
-        .rank = parameter->rank,
-        .bytes = weight->bytes,
-        .accumulates = true,
-        .spans_passes = true,
-        .device = weight->device,
-        .variable = index};
-    memcpy(value->shape, parameter->shape, sizeof value->shape);
-    return plan->value_count++;
+    int gradient = value_like(plan, index, ".grad");
+    struct value *value = &plan->values[gradient];
+    value->block = node;
+    value->slot = SLOT_WEIGHT_GRADIENT;
+    value->category = CATEGORY_WEIGHT_GRADIENT;
+    value->accumulates = value->spans_step = true;
+    value->variable = index;
+    return gradient;
 }
 
 int value_for(struct value_index *values, int node, enum slot slot, int index) {
@@ -183,6 +201,6 @@ int value_like(struct plan *plan, int value, const char *suffix) {
     struct value *copy = &plan->values[plan->value_count];
     *copy = plan->values[value];
     copy->name = region_format(plan->region, "%s%s", copy->name, suffix);
-    copy->accumulates = copy->spans_passes = false;
+    copy->accumulates = copy->spans_step = false;
     return plan->value_count++;
 }

@@ -256,6 +256,21 @@ static void a_model_past_counting_still_gives_json(void **state) {
                     "\"fits\":false");
 }
 
+static void a_bag_through_batch_norm_needs_no_more_as_it_grows(void **state) {
+    (void)state;
+    scratch_text("bag.net",
+                 "input 24x24x3\nconv 12\nbatchnorm\nrelu\nconv 8\nbatchnorm\nbag mean\ndense 2\n");
+    int64_t smallest[2];
+    for (int large = 0; large < 2; large++)
+        smallest[large] =
+            integer_at(json_line(tensortally(3, "plan bag.net --batch %d --budget 1 --json",
+                                             large ? 50000 : 500)
+                                     .output,
+                                 0),
+                       "smallest_budget_bytes");
+    assert_true(SANITIZED || smallest[1] <= smallest[0]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_gives_the_figures_that_can_be_worked_out_by_hand),
@@ -272,6 +287,7 @@ int main(void) {
         cmocka_unit_test(the_categories_add_up_when_evaluation_is_the_larger),
         cmocka_unit_test(the_curve_leaves_room_for_the_search),
         cmocka_unit_test(a_refusal_by_a_pool_names_a_size_that_works),
+        cmocka_unit_test(a_bag_through_batch_norm_needs_no_more_as_it_grows),
         cmocka_unit_test(a_model_past_counting_still_gives_json),
     };
     return cmocka_run_group_tests(tests, write_models, NULL);

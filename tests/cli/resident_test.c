@@ -31,10 +31,14 @@ static int64_t planned(int status, const char *options, const char *key) {
     return integer_at(json_line(tensortally(status, "plan %s --json", options).output, 0), key);
 }
 
+// The overhead allows for code and buffers that not every run touches. It does not grow with the
+// tensors, so the large runs below hold their count to one part in a hundred.
+enum { SPARE_BYTES = 3 * MIB };
+
 static void check_prediction(const char *options, const char *train_options) {
     int64_t predicted = planned(0, options, "process_peak_bytes");
     int64_t measured = peak_resident(0, formatted("train %s %s", options, train_options));
-    if (measured > predicted || predicted - measured > measured / 50 + 4 * MIB)
+    if (measured > predicted || predicted - measured > SPARE_BYTES)
         fail_msg("%s: predicted %" PRId64 ", measured %" PRId64, options, predicted, measured);
 }
 
@@ -58,6 +62,10 @@ static void the_prediction_is_close_and_never_below(void **state) {
     check_prediction("deep.net --data synthetic --steps 2 --policy last-use", "--init w --profile");
     check_prediction("deep.net --data synthetic --steps 2 --devices 2 --threads 2", "");
     check_prediction("deep.net --data pictures --epochs 2 --validation 0.25", "--save w");
+    check_prediction("$MODELS/resnet18.net --data synthetic --steps 1 --batch 8 --policy last-use",
+                     "");
+    check_prediction("$MODELS/patches.net --data synthetic --steps 1 --batch 32 --budget 480MiB",
+                     "");
 }
 
 static void every_tower_has_the_threads_of_the_first(void **state) {

@@ -25,7 +25,7 @@ struct trial {
 // Losses, then what inference gives, then every weight and running statistic.
 struct result {
     float values[1 << 18];
-    int64_t count, peak, arena;
+    int64_t count, peak, arena, bands;
 };
 
 #define EXPECT(trial, condition, ...)                                              \
@@ -35,9 +35,9 @@ struct result {
                      (int)(trial)->number, (trial)->options, (trial)->model.text); \
     } while (0)
 
-static void begin_trial(struct trial *trial, uint64_t number, int most_blocks) {
+static void begin_trial(struct trial *trial, uint64_t number, int most_blocks, bool tall) {
     *trial = (struct trial){.number = number, .seed = number << 32, .options = ""};
-    trial->model = draw_model(&trial->seed, most_blocks);
+    trial->model = draw_model(&trial->seed, most_blocks, tall);
     tly_status status =
         tly_graph_load(scratch_text("random.net", trial->model.text), &trial->graph);
     EXPECT(trial, status == TLY_OK, "%s", tly_error());
@@ -105,6 +105,7 @@ static void train(struct trial *trial, const char *options, struct result *resul
         step(trial, session, TLY_TRAIN, trial->rows[result->count], &result->values[result->count]);
     result->peak = statistic(session, "tensor_peak_bytes");
     result->arena = statistic(session, "planned_arena_bytes");
+    result->bands = session_plan(session)->bands;
     int64_t planned = statistic(session, "planned_peak_bytes");
     EXPECT(trial, result->peak == planned, "the peak is %lld, but %lld was planned",
            (long long)result->peak, (long long)planned);
@@ -142,7 +143,7 @@ static uint64_t first_trial, end_trial = 16;
 static void policies_and_towers_train_alike(void **state) {
     (void)state;
     for (uint64_t number = first_trial; number < end_trial; number++) {
-        begin_trial(&trial, number, 5);
+        begin_trial(&trial, number, 5, false);
         train(&trial, "policy=keep-all", &expected);
         static const char *const others[] = {"policy=last-use", "policy=lean", "fusion=no",
                                              "devices=2", "policy=last-use devices=3"};
@@ -174,7 +175,7 @@ static void budgets_keep_the_result(void **state) {
     (void)state;
     uint64_t recomputed = 0, split = 0;
     for (uint64_t number = first_trial; number < end_trial; number++) {
-        begin_trial(&trial, number, 8);
+        begin_trial(&trial, number, 8, false);
         const char *devices = formatted("devices=%d", number % 4 ? 1 : 2 + (int)(number / 4 % 2));
         recomputed += (uint64_t)train_under_budgets(formatted("%s split=no", devices), 0);
         split += (uint64_t)train_under_budgets(devices, CLOSE);
@@ -182,6 +183,18 @@ static void budgets_keep_the_result(void **state) {
     }
     assert_true(recomputed > (end_trial - first_trial) / 4);
     assert_true(split > (end_trial - first_trial) / 2);
+}
+
+static void bands_keep_the_result(void **state) {
+    (void)state;
+    uint64_t banded = 0;
+    for (uint64_t number = first_trial; number < end_trial; number++) {
+        begin_trial(&trial, number, 5, true);
+        train_under_budgets("split=yes", CLOSE);
+        banded += result.bands > 1;
+        tly_graph_free(trial.graph);
+    }
+    assert_true(banded > (end_trial - first_trial) / 2);
 }
 
 static int64_t planned_peak(int64_t budget, tly_status wanted) {
@@ -196,7 +209,7 @@ static int64_t planned_peak(int64_t budget, tly_status wanted) {
 static void a_smaller_budget_never_gives_a_larger_peak(void **state) {
     (void)state;
     for (uint64_t number = first_trial; number < end_trial; number += 4) {
-        begin_trial(&trial, number, 8);
+        begin_trial(&trial, number, 8, false);
         int64_t smallest = smallest_budget(&trial, "split=yes");
         int64_t before = planned_peak(GIB, TLY_OK), range = size_max(before - smallest, 0) * 5 / 4;
         for (int64_t share = 6; share >= 0; share--) {
@@ -219,6 +232,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(policies_and_towers_train_alike),
         cmocka_unit_test(budgets_keep_the_result),
+        cmocka_unit_test(bands_keep_the_result),
         cmocka_unit_test(a_smaller_budget_never_gives_a_larger_peak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,15 +5,20 @@
 
 enum { ROWS = 12 };
 static const char *const MODEL =
-    "batch 12\ninput 16x16x3\nconv 16 pad=1 name=a\nsigmoid name=trunk\nconv 16 pad=1 name=b\n"
+    "batch 12\ninput 48x64x3\nconv 16 pad=1 name=a\nsigmoid name=trunk\nconv 16 pad=1 name=b\n"
     "sigmoid\nadd from=trunk,sigmoid2\nconv 16 pad=1\nrelu\navgpool global\ndense 3\n";
 
 // A plan that is not allocated by a session, and so can be changed.
 static struct plan *compile(const tly_graph *graph, int64_t limit) {
     struct plan_options options = {POLICY_LEAN, {SET_PORTABLE, .threads = 1}, .towers = 1};
     tly_node loss = graph->node_count - 1;
-    struct plan_request request = {TLY_TRAIN,      ROWS, 2, 1, {{0, TLY_U8}, {loss, TLY_I32}},
-                                   {{loss, false}}};
+    struct plan_request request = {TLY_TRAIN,
+                                   ROWS,
+                                   0,
+                                   2,
+                                   1,
+                                   {{0, .type = TLY_U8}, {loss, .type = TLY_I32}},
+                                   {{loss, .slot = SLOT_OUTPUT}}};
     struct plan_limits limits = {.arena_bytes = limit};
     for (int device = 0; device < MOST_DEVICES; device++)
         limits.device_bytes[device] = TOO_LARGE;
@@ -23,7 +28,7 @@ static struct plan *compile(const tly_graph *graph, int64_t limit) {
 }
 
 static tly_graph *graph;
-static struct plan *plain, *looping;
+static struct plan *plain, *looping, *banded;
 
 static int compile_plans(void **state) {
     (void)state;
@@ -31,6 +36,10 @@ static int compile_plans(void **state) {
     plain = compile(graph, TOO_LARGE);
     looping = compile(graph, plain->arena_bytes / 2);
     assert_true(looping->fits && looping->chunk_rows < ROWS);
+    struct plan *refused = compile(graph, 1);
+    banded = compile(graph, refused->smallest_arena_bytes);
+    plan_free(refused);
+    assert_true(banded->fits && banded->bands > 1);
     return 0;
 }
 
@@ -38,6 +47,7 @@ static int free_plans(void **state) {
     (void)state;
     plan_free(plain);
     plan_free(looping);
+    plan_free(banded);
     tly_graph_free(graph);
     return 0;
 }
@@ -55,12 +65,13 @@ static int free_plans(void **state) {
 
 static void lifetimes_and_places(void **state) {
     (void)state;
-    for (struct buffer *one = plain->buffers; one < plain->buffers + plain->buffer_count; one++) {
+    struct buffer *made = plain->buffers + plain->held_count;
+    for (struct buffer *one = made; one < plain->buffers + plain->buffer_count; one++) {
         SPOIL(plain, one->first, one->first + 1, "not live");
         SPOIL(plain, one->last, one->last - 1, "at ");
         SPOIL(plain, one->offset, plain->arena_bytes, "outside the arena");
         SPOIL(plain, one->bytes, 1, "no room");
-        for (struct buffer *other = plain->buffers; other < one; other++)
+        for (struct buffer *other = made; other < one; other++)
             if (other->first <= one->last && one->first <= other->last &&
                 other->bytes >= one->bytes)
                 SPOIL(plain, one->offset, other->offset, "overlaps");
@@ -78,8 +89,8 @@ static void values_and_sums(void **state) {
                 SPOIL(plain, operand->value, (operand->value + 1) % plain->value_count, "in error");
                 SPOIL(plain, operand->buffer, (operand->buffer + 1) % plain->buffer_count, "at ");
             }
-            if (operand->slot == SLOT_INPUT_GRADIENT && operand->reads) {
-                SPOIL(plain, operand->reads, false, "lacks a part");
+            if (operand->slot == SLOT_INPUT_GRADIENT && operand->adds) {
+                SPOIL(plain, operand->adds, false, "lacks a part");
                 additions++;
             }
         }
@@ -93,39 +104,55 @@ static void early_updates(void **state) {
     struct instruction *update = plain->instructions;
     while (update->kind != INSTRUCTION_UPDATE)
         update++;
-    SPOIL(plain, update->index, 0, "a runs after its weights were updated");
+    SPOIL(plain, update->index, plain->blocks[3].variables[0],
+          "b.weight is read after it was updated");
     SPOIL(plain, update->kind, INSTRUCTION_FETCH, "applied 0 times");
 }
 
 static void rounds_of_a_loop(void **state) {
     (void)state;
-    SPOIL(looping, looping->chunk_rows, looping->chunk_rows + 1, "no room");
+    SPOIL(looping, looping->loops[1].rows, looping->loops[1].rows + 1, "no room");
     int carried = 0;
     for (int i = 0; i < looping->buffer_count; i++) {
         struct buffer *buffer = &looping->buffers[i];
         const struct instruction *first = &looping->instructions[buffer->first];
-        if (looping->values[buffer->value].accumulates && first->loop_first != NONE) {
-            SPOIL(looping, buffer->last, first->loop_last, "not live");
+        if (looping->values[buffer->value].accumulates && first->loop > SUBDIVISIONS) {
+            SPOIL(looping, buffer->last, looping->loops[first->loop].last, "not live");
             carried++;
         }
     }
     assert_true(carried > 0);
 }
 
+// Each band of each instruction, a line short; and a gradient that does not start as zeros.
+static void lines_of_a_band(void **state) {
+    (void)state;
+    int spoilt = 0;
+    for (int at = 0; at < banded->instruction_count; at++) {
+        struct lines *lines = (struct lines *)banded->instructions[at].lines;
+        if (lines && lines[1].end - lines[1].first > 1) {
+            SPOIL(banded, lines[1].end, lines[1].end - 1, "at ");
+            spoilt++;
+        }
+    }
+    assert_true(spoilt > 5);
+    for (int i = 0; i < banded->buffer_count; i++)
+        if (banded->buffers[i].zeroed)
+            SPOIL(banded, banded->buffers[i].zeroed, false, "not there to add to");
+}
+
 static void totals(void **state) {
     (void)state;
     SPOIL(plain, plain->peak_bytes, plain->peak_bytes + 1, "do not add up");
-    SPOIL(plain, plain->devices[0].peak_bytes, plain->peak_bytes - 1, "a device's is wrong");
+    SPOIL(plain, plain->devices[0].peak_bytes, plain->peak_bytes - 1, "a device's peak is wrong");
     SPOIL(plain, plain->arena_bytes, plain->arena_bytes - 1, "do not add up");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(lifetimes_and_places),
-        cmocka_unit_test(values_and_sums),
-        cmocka_unit_test(early_updates),
-        cmocka_unit_test(rounds_of_a_loop),
-        cmocka_unit_test(totals),
+        cmocka_unit_test(lifetimes_and_places), cmocka_unit_test(values_and_sums),
+        cmocka_unit_test(early_updates),        cmocka_unit_test(rounds_of_a_loop),
+        cmocka_unit_test(lines_of_a_band),      cmocka_unit_test(totals),
     };
     return cmocka_run_group_tests(tests, compile_plans, free_plans);
 }

@@ -7,7 +7,7 @@
 #include "plan/compiler.h"
 
 struct comparison {
-    int64_t combinations;
+    int64_t combinations, thrifty_best; // of those, the ones that small workspaces made smaller
     double worst_time;  // ours over the best, at the memory of any combination that ours can meet
     double least_bytes; // our smallest peak over the smallest
 };
@@ -23,36 +23,48 @@ static bool next_keeping(const struct compiler *compiler, struct choices *choice
     return false;
 }
 
+static int64_t hold_to_frontier(const struct compiler *compiler, struct timeline *timeline,
+                                const struct candidate *frontier, int count,
+                                struct comparison *result) {
+    find_lifetimes(compiler, timeline);
+    int index = 0;
+    while (index < count && frontier[index].peak_bytes > timeline->peak_bytes)
+        index++;
+    if (index < count)
+        result->worst_time = fmax(result->worst_time, frontier[index].seconds / timeline->seconds);
+    result->least_bytes = fmax(result->least_bytes, (double)frontier[count - 1].peak_bytes /
+                                                        (double)timeline->peak_bytes);
+    result->combinations++;
+    return timeline->peak_bytes;
+}
+
 static tly_status compare(struct compiler *compiler, void *context) {
     struct comparison *result = context;
     TRY(prepare(compiler, &(struct plan_limits){0}));
-    struct timeline timeline = timeline_create(compiler, SEARCH_STRETCH);
+    struct timeline timeline = {0};
     int count;
-    const struct candidate *frontier = search(compiler, &timeline, &count);
+    const struct candidate *frontier = search(compiler, &timeline, 0, &count);
     for (int index = 1; index < count; index++)
         assert_true(frontier[index].peak_bytes < frontier[index - 1].peak_bytes &&
                     frontier[index].seconds > frontier[index - 1].seconds);
 
-    struct choices choices = {
-        .keeping = REGION_ARRAY(compiler->scratch, uint8_t, compiler->forward_count)};
-    for (choices.chunk = 0; choices.chunk < compiler->chunk_count; choices.chunk++)
-        for (choices.split = choices.chunk > 0;
-             choices.split <= (choices.chunk > 0 ? compiler->plan->block_count : 0);
-             choices.split++)
+    struct choices choices = {.keeping =
+                                  REGION_ARRAY(compiler->scratch, uint8_t, compiler->task_count)};
+    struct stretch *stretch = choices.stretches;
+    for (stretch->pace = 0;
+         stretch->pace < compiler->pace_count && compiler->paces[stretch->pace].bands == 1;
+         stretch->pace++)
+        for (stretch->end = stretch->pace > 0;
+             stretch->end <= (stretch->pace > 0 ? compiler->plan->block_count : 0); stretch->end++)
             do {
-                if (!schedule(compiler, &choices, &timeline))
-                    continue;
-                find_lifetimes(compiler, &choices, &timeline);
-                int index = 0;
-                while (index < count && frontier[index].peak_bytes > timeline.peak_bytes)
-                    index++;
-                if (index < count)
-                    result->worst_time =
-                        fmax(result->worst_time, frontier[index].seconds / timeline.seconds);
-                result->least_bytes =
-                    fmax(result->least_bytes,
-                         (double)frontier[count - 1].peak_bytes / (double)timeline.peak_bytes);
-                result->combinations++;
+                int64_t peaks[2] = {0};
+                for (int thrifty = 0; thrifty <= !compiler->plan->options.no_split; thrifty++) {
+                    choices.thrifty = thrifty;
+                    if (schedule(compiler, &choices, &timeline))
+                        peaks[thrifty] =
+                            hold_to_frontier(compiler, &timeline, frontier, count, result);
+                }
+                result->thrifty_best += peaks[1] > 0 && peaks[1] < peaks[0];
             } while (next_keeping(compiler, &choices));
     return TLY_OK;
 }
@@ -81,15 +93,17 @@ static void compare_on_random_graphs(bool splits, int layers, int trials) {
         tly_graph *graph = NULL;
         assert_ok(tly_graph_load(scratch_text("model.net", random_model(&seed, layers)), &graph));
         struct plan_options options = {
-            POLICY_LEAN, {SET_PORTABLE, 1, NULL}, .towers = 1, .no_split = !splits};
-        struct plan_request request = {TLY_TRAIN, splits ? 4 : 32, 2,
-                                       .feeds = {{0, TLY_U8}, {graph->node_count - 1, TLY_I32}}};
+            POLICY_LEAN, {SET_PORTABLE, splits ? 32 : 1, NULL}, .towers = 1, .no_split = !splits};
+        struct plan_request request = {TLY_TRAIN, splits ? 4 : 32, .feed_count = 2,
+                                       .feeds = {{0, .type = TLY_U8, .whole = true},
+                                                 {graph->node_count - 1, .type = TLY_I32}}};
         assert_ok(with_compiler(graph, &options, &request, compare, &result, NULL));
         tly_graph_free(graph);
     }
     print_message("%lld combinations: time at most %.4f of the best, smallest peak at most %.4f\n",
                   (long long)result.combinations, result.worst_time, result.least_bytes);
     assert_true(result.combinations > 10000);
+    assert_true(!splits || result.thrifty_best > 1000); // many threads make workspaces large
     assert_true(result.worst_time < 1.02);
     assert_true(result.least_bytes < 1.01);
 }

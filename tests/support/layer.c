@@ -156,6 +156,7 @@ static void run_rows(const struct arrays *arrays, const struct stage *stage, int
     unsigned slots = stage->reads | stage->writes;
     struct call call = {
         .node = &arrays->node,
+        .band = {&arrays->node, .own = {0, arrays->node.reach.lines}},
         .fusion = &arrays->layer->fusion,
         .methods = arrays->methods,
         .processor = arrays->mode.processor,
@@ -249,9 +250,10 @@ struct layer_result layer_run(const struct layer *layer, struct layer_mode mode)
     struct arrays arrays = {layer, mode, .node = layer->node};
     const struct operation *operation = layer->node.operation;
     if (operation->choose)
-        operation->choose(
-            &(struct call){&arrays.node, &layer->fusion, NULL, mode.processor, .rows = layer->rows},
-            (struct convolution_limits){.workspace_bytes = TOO_LARGE}, arrays.methods);
+        operation->choose(&(struct call){&arrays.node, &layer->fusion, NULL, mode.processor,
+                                         .band.whole = &arrays.node, .rows = layer->rows},
+                          (struct convolution_limits){.workspace_bytes = TOO_LARGE},
+                          arrays.methods);
     open_arrays(&arrays);
     const struct stage *stages[MOST_STAGES];
     struct situation situation = {!layer->inference, mode.lean, !layer->inference, layer->fusion};

@@ -45,12 +45,13 @@ static int add_alike(struct builder *builder, const char *line) {
 }
 
 static void add_activation(struct builder *builder) {
-    add_alike(builder, ANY_OF(builder, "relu", "leaky_relu", "leaky_relu slope=0.1", "sigmoid"));
+    add_alike(builder, ANY_OF(builder, "relu", "leaky_relu", "leaky_relu slope=0.1", "sigmoid",
+                              "silu", "relu6"));
 }
 
 static int add_convolution(struct builder *builder, int filters, bool normalised) {
     bool grouped = filters % 2 == 0 && builder->channels[builder->count - 1] % 2 == 0;
-    const char *size = ANY_OF(builder, "1", "3", "3", "5", "2x3");
+    const char *size = ANY_OF(builder, "1", "3", "3", "5", "2x3", "3 dilation=2", "4x1");
     const char *groups = grouped && one_in(builder, 4) ? " groups=2" : "";
     const char *bias = normalised || one_in(builder, 5) ? " bias=no" : "";
     const char *frozen = one_in(builder, 6) ? " frozen=yes" : "";
@@ -70,11 +71,39 @@ static void add_pool(struct builder *builder) {
     builder->width /= 2;
 }
 
+// A window with any stride and padding, or a layer that makes the picture larger again.
+static void add_resizing(struct builder *builder, int filters) {
+    int64_t size = draw_integer(builder->seed, 1, 4), stride = draw_integer(builder->seed, 1, 3);
+    int64_t top = draw_integer(builder->seed, 0, size - 1),
+            bottom = draw_integer(builder->seed, 0, size - 1);
+    const char *window =
+        formatted("size=%d stride=%d pad=%d,0,%d,0", (int)size, (int)stride, (int)top, (int)bottom);
+    int64_t height = (builder->height - 1) * stride + size - top - bottom,
+            width = (builder->width - 1) * stride + size;
+    if (height > 0 && height <= 48 && width <= 48 && one_in(builder, 2)) {
+        builder->first_match =
+            add_layer(builder, filters, formatted("conv_transpose %d %s", filters, window));
+    } else if (builder->height >= 6 && builder->width >= 6 &&
+               builder->height + top + bottom <= 48) {
+        const char *kind =
+            ANY_OF(builder, "conv", "conv", "maxpool", "avgpool", "avgpool count_pad=yes");
+        builder->first_match =
+            *kind == 'c' ? add_layer(builder, filters, formatted("conv %d %s", filters, window))
+                         : add_alike(builder, formatted("%s %s", kind, window));
+        height = (builder->height + top + bottom - size) / stride + 1;
+        width = (builder->width - size) / stride + 1;
+    } else {
+        return;
+    }
+    builder->height = height;
+    builder->width = width;
+}
+
 static void add_block(struct builder *builder, bool normalised) {
     int last = builder->count - 1, channels = builder->channels[last];
     int earlier = (int)draw_integer(builder->seed, builder->first_match, last);
     int filters = (int)draw_integer(builder->seed, 2, 20), layer;
-    switch (draw_integer(builder->seed, 0, 6)) {
+    switch (draw_integer(builder->seed, 0, 8)) {
     case 0: // residual
         add_convolution(builder, filters, normalised);
         add_activation(builder);
@@ -99,6 +128,10 @@ static void add_block(struct builder *builder, bool normalised) {
     case 4:
         add_alike(builder, ANY_OF(builder, "dropout rate=0.25", "maxpool size=3 stride=1 pad=1"));
         return;
+    case 5:
+    case 6:
+        add_resizing(builder, filters);
+        break;
     default:
         add_convolution(builder, filters, normalised);
         if (one_in(builder, 2))
@@ -108,9 +141,9 @@ static void add_block(struct builder *builder, bool normalised) {
         add_activation(builder);
 }
 
-static void add_head(struct builder *builder) {
-    if (one_in(builder, 3))
-        add_alike(builder, "avgpool global");
+static void add_head(struct builder *builder, bool tall) {
+    if (tall || one_in(builder, 3) || builder->height * builder->width > 200)
+        add_alike(builder, ANY_OF(builder, "avgpool global", "maxpool global"));
     if (one_in(builder, 2)) {
         add_layer(builder, 24, "dense 24");
         add_activation(builder);
@@ -123,27 +156,32 @@ static void add_head(struct builder *builder) {
     add_line(builder, formatted("dense %d name=logits\nloss softmax", RANDOM_CLASSES));
 }
 
-struct random_model draw_model(uint64_t *seed, int most_blocks) {
+struct random_model draw_model(uint64_t *seed, int most_blocks, bool tall) {
     struct random_model model = {0};
     struct builder builder = {.seed = seed, .model = &model};
     model.has_bag = one_in(&builder, 4);
     model.subdivisions = !model.has_bag && one_in(&builder, 5) ? 2 : 1;
-    model.batch = model.subdivisions * draw_integer(seed, 2, MOST_RANDOM_ROWS / model.subdivisions);
+    model.batch =
+        model.subdivisions * (tall ? draw_integer(seed, 1, 2)
+                                   : draw_integer(seed, 2, MOST_RANDOM_ROWS / model.subdivisions));
     add_line(&builder,
              formatted("batch %d subdivisions=%d", (int)model.batch, (int)model.subdivisions));
     // A large epsilon keeps Adam from blowing rounding errors up to whole steps.
     add_line(&builder, ANY_OF(&builder, "optimizer sgd lr=0.02", "optimizer adam lr=0.01 eps=0.1",
                               "optimizer momentum lr=0.02 weight_decay=0.01"));
-    builder.height = draw_integer(seed, 5, 12);
-    builder.width = draw_integer(seed, 5, 12);
+    builder.height = tall ? draw_integer(seed, 29, 48) : draw_integer(seed, 5, 12);
+    builder.width = tall ? draw_integer(seed, 29, 48) : draw_integer(seed, 5, 12);
     int channels = (int)draw_integer(seed, 1, 3);
     add_layer(&builder, channels,
               formatted("input %dx%dx%d mean=0.5 std=0.3", (int)builder.height, (int)builder.width,
                         channels));
+    if (one_in(&builder, 3))
+        add_alike(&builder, ANY_OF(&builder, "random_flip", "random_crop pad=2",
+                                   "random_brightness", "random_contrast"));
     model.has_devices = one_in(&builder, 5);
     bool normalised = one_in(&builder, 3);
     for (int64_t blocks = draw_integer(seed, 1, most_blocks); blocks > 0; blocks--)
         add_block(&builder, normalised && !one_in(&builder, 4));
-    add_head(&builder);
+    add_head(&builder, tall);
     return model;
 }

@@ -6,7 +6,7 @@
 
 #include "tensortally.h"
 
-enum { MOST_RANDOM_ROWS = 12, MOST_RANDOM_VALUES = 12 * 12 * 3, RANDOM_CLASSES = 3 };
+enum { MOST_RANDOM_ROWS = 12, MOST_RANDOM_VALUES = 48 * 48 * 3, RANDOM_CLASSES = 3 };
 
 struct random_model {
     char text[8192]; // in the .net format; its last layer before the loss is named "logits"
@@ -14,7 +14,7 @@ struct random_model {
     bool has_bag, has_devices;
 };
 
-// `most_blocks` bounds its depth.
-struct random_model draw_model(uint64_t *seed, int most_blocks);
+// `most_blocks` bounds its depth. A `tall` one has few, large pictures, so that bands pay.
+struct random_model draw_model(uint64_t *seed, int most_blocks, bool tall);
 
 #endif

@@ -4,8 +4,6 @@
 
 #include "base/display.h"
 
-tly_status print_json(json_t *value); // print_json_line() on standard output
-
 // TLY_FAILED if anything printed so far could not be written. main() calls it last; a long loop
 // calls it as it goes.
 tly_status output_flush(void);

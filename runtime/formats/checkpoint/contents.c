@@ -162,6 +162,34 @@ char *checkpoint_rates_text(const tly_graph *graph) {
 
 // ---- Metadata ----
 
+// Where a checkpoint says how many updates a weight's slots missed.
+static struct short_text missed_key(const struct checkpoint_entry *entry) {
+    struct short_text key;
+    snprintf(key.text, sizeof key.text, "missed.%s", entry->name);
+    return key;
+}
+
+tly_status checkpoint_describe_slot(tly_session *session, const struct checkpoint_entry *entry,
+                                    json_t *metadata) {
+    int64_t missed = *session_missed_updates(session, entry->node, entry->index);
+    if (entry->role != ROLE_ADAM_M || missed == 0)
+        return TLY_OK;
+    return json_object_set_new(metadata, missed_key(entry).text, json_sprintf("%" PRId64, missed))
+               ? OUT_OF_MEMORY()
+               : TLY_OK;
+}
+
+void checkpoint_restore_slot(tly_session *session, const struct checkpoint_entry *entry) {
+    if (entry->role != ROLE_ADAM_M)
+        return;
+    json_t *metadata = session_metadata(session);
+    const char *text = json_string_value(json_object_get(metadata, missed_key(entry).text));
+    int64_t *missed = session_missed_updates(session, entry->node, entry->index);
+    if (!text || !text_to_integer(text, missed) || *missed < 0)
+        *missed = 0;
+    json_object_del(metadata, missed_key(entry).text);
+}
+
 tly_status checkpoint_describe(tly_session *session, json_t **metadata) {
     int64_t step;
     TRY(tly_session_statistic(session, "step", &step));

@@ -22,6 +22,10 @@ tly_status checkpoint_entries(const tly_graph *graph, struct checkpoint_entry **
 
 // The session's metadata, with the format's version, the step and a description of the model.
 tly_status checkpoint_describe(tly_session *session, json_t **metadata);
+// What else belongs to an array that the session holds: into the metadata, and back out of it.
+tly_status checkpoint_describe_slot(tly_session *session, const struct checkpoint_entry *entry,
+                                    json_t *metadata);
+void checkpoint_restore_slot(tly_session *session, const struct checkpoint_entry *entry);
 // Refuses a file from a later version of the format.
 tly_status checkpoint_check_version(const struct safetensors *file);
 // Refuses plain weights, and a checkpoint of another model with the first difference.

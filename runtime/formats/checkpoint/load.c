@@ -8,7 +8,7 @@
 #include "formats/checkpoint.h"
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"
-#include "formats/file_order.h"
+#include "ops/file_order.h"
 
 struct loading {
     tly_session *session;
@@ -167,6 +167,9 @@ static tly_status load_safetensors(struct loading *loading, const char *path) {
             TRY(read_values(loading, entry));
         else if (loading->resume)
             TRY(clear_slot(session, entry));
+        if (loading->resume &&
+            session_has_variable(session, entry->node, entry->index, entry->role))
+            checkpoint_restore_slot(session, entry);
     }
     return TLY_OK;
 }

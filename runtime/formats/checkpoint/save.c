@@ -8,7 +8,7 @@
 #include "formats/checkpoint.h"
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"
-#include "formats/file_order.h"
+#include "ops/file_order.h"
 #include "trace/utf8.h"
 
 // A checkpoint's header is JSON, and holds every layer's name.
@@ -73,6 +73,8 @@ static tly_status write_header(const struct saving *saving, FILE *stream, const 
     }
     json_t *metadata = NULL;
     tly_status status = checkpoint_describe(saving->session, &metadata);
+    for (int i = 0; status == TLY_OK && i < saving->count; i++)
+        status = checkpoint_describe_slot(saving->session, &saving->entries[i], metadata);
     if (status == TLY_OK)
         status = safetensors_write_header(stream, path, tensors, saving->count, metadata);
     json_decref(metadata);

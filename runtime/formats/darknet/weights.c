@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "execution/session.h"
-#include "formats/file_order.h"
+#include "ops/file_order.h"
 
 enum { MOST_ARRAYS = 5, SHORT_HEADER = 16, LONG_HEADER = 20 };
 enum { WEIGHT, BIAS, MEAN, VARIANCE }; // the order of a node's parameters

@@ -8,7 +8,7 @@
 int64_t layer_output_bytes(const struct plan *plan, const struct node *node) {
     bool one_row = node->one_row || node->operation->flags & IS_LOSS;
     return size_multiply(size_multiply(shape_size(node->shape), sizeof(float)),
-                         one_row ? 1 : plan->pass_rows);
+                         one_row ? 1 : plan->subdivision_rows);
 }
 
 static double percent(double part, double whole) {
@@ -30,7 +30,8 @@ static void print_heading(const struct job *job, const struct plan *plan) {
         fprintf(job->results,
                 "%" PRId64 " subdivisions: only %" PRId64 " image%s in memory at a time. "
                 "--batch N plans a true batch.\n",
-                graph->subdivisions, plan->pass_rows, plan->pass_rows == 1 ? " is" : "s are");
+                graph->subdivisions, plan->subdivision_rows,
+                plan->subdivision_rows == 1 ? " is" : "s are");
 }
 
 static tly_status print_layers(const struct job *job, const struct plan *plan) {
@@ -152,7 +153,9 @@ static void print_conclusion(const struct job *job, const struct plan *plan) {
     if (plan->recomputed_flops > 0)
         fprintf(job->results, ", and %.1f%% more to recompute",
                 percent(plan->recomputed_flops, plan->flops));
-    if (plan->chunk_rows > 0 && plan->chunk_rows < plan->pass_rows)
+    if (plan->bands > 1)
+        fprintf(job->results, "; some layers run on each picture in up to %d bands", plan->bands);
+    else if (plan->chunk_rows < plan->subdivision_rows)
         fprintf(job->results, "; some layers run %" PRId64 " image%s at a time", plan->chunk_rows,
                 plural(plan->chunk_rows));
     if (job_outgrows_pool(job))
@@ -178,13 +181,14 @@ tly_status print_plan(const struct job *job) {
 tly_status print_curve(const struct job *job, const struct curve_point *points, int count) {
     const struct plan *plan = session_plan(job->session);
     struct table table = {.alignment = "r"};
-    table_row(&table, "budget\tbytes\textra FLOPs\texpected extra time\timages at a time");
+    table_row(&table, "budget\tbytes\textra FLOPs\texpected extra time\timages at a time%s",
+              points[count - 1].bands > 1 ? "\tbands" : "");
     for (const struct curve_point *point = points; point < points + count; point++) {
         int64_t budget = size_add(point->arena_bytes, job->footprint.overhead_bytes);
-        table_row(&table, "%s\t%" PRId64 "\t%.1f%%\t%.1f%%\t%" PRId64, text_of_bytes(budget).text,
-                  budget, percent(point->recomputed_flops, plan->flops),
-                  percent(point->seconds - points[0].seconds, points[0].seconds),
-                  point->chunk_rows > 0 ? point->chunk_rows : plan->pass_rows);
+        table_row(&table, "%s\t%" PRId64 "\t%.1f%%\t%.1f%%\t%" PRId64 "\t%s",
+                  text_of_bytes(budget).text, budget, percent(point->recomputed_flops, plan->flops),
+                  percent(point->seconds - points[0].seconds, points[0].seconds), point->chunk_rows,
+                  point->bands > 1 ? text_of_integer(point->bands).text : "");
     }
     fprintf(job->results, "\n");
     return table_print(&table, job->results);

@@ -29,12 +29,25 @@ struct training {
     double sgemm_gigaflops;
 };
 
+// No picture holds such a value, so it is the data that spoilt a step, and not the weights.
+#define ABSURD_INPUT 1e9F
+
 // A run that fails keeps its last whole step, unless those weights are what went wrong.
 static tly_status rescue(struct training *training, tly_status status) {
+    const struct job *job = training->job;
+    const struct order *order = &job->loading.orders[0];
+    struct mishap mishap = session_mishap(job->session);
+    bool bad_input = mishap.happened && !(mishap.largest_input < ABSURD_INPUT);
+    if (bad_input)
+        error_set(
+            "%s; %s holds %g", tly_error(),
+            dataset_row_name(order->dataset, order_row(order, training->step, mishap.row)).text,
+            mishap.largest_input);
     struct failure failure = failure_keep(status);
     // A step whose trace could not be written has been taken all the same.
-    TRY(tly_session_statistic(training->job->session, "step", &training->step));
-    if (training->step > training->first_step && !strstr(failure.message, LOSS_NOT_FINITE))
+    TRY(tly_session_statistic(job->session, "step", &training->step));
+    bool diverged = training->scores.diverged || (mishap.happened && !bad_input);
+    if (training->step > training->first_step && !diverged)
         saving_rescue(&training->saving, training->step);
     saving_note(&training->saving);
     return failure_restore(&failure);

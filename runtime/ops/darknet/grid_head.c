@@ -202,8 +202,8 @@ static int list(const struct node *node, struct situation situation, const struc
     return LIST_STAGES(stages, &both[0], &both[1]);
 }
 
-static tly_status check_labels(const struct node *node, const void *fed, int64_t rows) {
-    for (int64_t row = 0; row < rows; row++) {
+static tly_status check_labels(const struct node *node, const void *fed, int64_t values) {
+    for (int64_t row = 0; row < values / node->extras.label_count; row++) {
         const struct labelled_box *labels = (const struct labelled_box *)fed + row * MOST_BOXES;
         for (int i = 0, count = labelled_box_count(labels); i < count; i++)
             TRY(labelled_box_check(labels[i], settings_of(node)->classes));

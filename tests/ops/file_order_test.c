@@ -1,7 +1,7 @@
 #include "tests/support/layer.h"
 #include "tests/support/test.h"
 
-#include "formats/file_order.h"
+#include "ops/file_order.h"
 
 // Random axes, laid out in memory in a random order; or none.
 static struct parameter draw_parameter(uint64_t *seed) {

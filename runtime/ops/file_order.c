@@ -1,4 +1,4 @@
-#include "formats/file_order.h"
+#include "ops/file_order.h"
 
 struct file_order file_order_begin(const struct parameter *parameter) {
     struct file_order order = {0};

@@ -2,18 +2,7 @@
 
 #include <stdlib.h>
 
-#include "cli/trace/common.h"
-
-struct settings {
-    bool json;
-    int64_t limit;
-};
-
-static const struct option_row options[] = {
-    {"limit", OPTION_INTEGER, offsetof(struct settings, limit), "N",
-     .help = "how many tensors the table lists", .fallback = "20", .least = 1, .letter = 'n'},
-    {0},
-};
+#include "job/queries/common.h"
 
 static json_t *json_pair(int64_t a, int64_t b) {
     return json_pack("{sI sI sI}", "a", (json_int_t)a, "b", (json_int_t)b, "change",
@@ -32,8 +21,8 @@ static void put_peaks(json_t **object, const struct summary *a, const struct sum
     json_put(object, "live_at_end_bytes", json_pair(a->ledger.live_bytes, b->ledger.live_bytes));
 }
 
-static tly_status print_object(const struct summary *a, const struct summary *b,
-                               const struct changes *changes) {
+static tly_status print_object(const struct job *job, const struct summary *a,
+                               const struct summary *b, const struct changes *changes) {
     json_t *object = json_pack("{sb so}", "complete", changes->peaks_known, "allocations",
                                json_pair(a->allocations, b->allocations));
     if (changes->peaks_known)
@@ -51,7 +40,7 @@ static tly_status print_object(const struct summary *a, const struct summary *b,
                       changes->peaks_known ? json_pair(row->at_peak_bytes[0], row->at_peak_bytes[1])
                                            : json_null()));
     json_put(&object, "tensors", tensors);
-    return print_json(object);
+    return job_print_json(job, object);
 }
 
 static struct sentence change_words(int64_t a, int64_t b) {
@@ -70,7 +59,8 @@ static void add_row(struct table *table, const char *name, int64_t a, int64_t b)
               change_words(a, b).text);
 }
 
-static tly_status print_totals(const struct summary *a, const struct summary *b) {
+static tly_status print_totals(const struct job *job, const struct summary *a,
+                               const struct summary *b) {
     struct table table = {.alignment = "lr"};
     table_row(&table, "\tA\tB\tchange");
     if (a->complete && b->complete) {
@@ -90,13 +80,14 @@ static tly_status print_totals(const struct summary *a, const struct summary *b)
     }
     table_row(&table, "allocations\t%s\t%s", text_of_count(a->allocations).text,
               text_of_count(b->allocations).text);
-    return table_print(&table, stdout);
+    return table_print(&table, job->results);
 }
 
-static tly_status print_changes(const struct changes *changes, size_t limit) {
+static tly_status print_changes(const struct job *job, const struct changes *changes,
+                                size_t limit) {
     struct table table = {.alignment = "lr"};
     if (!changes->count) {
-        say("\nNo tensor changed.");
+        say(job, "\nNo tensor changed.");
         return TLY_OK;
     }
     table_row(&table, "tensor\tsize in A\tin B\tchange\tat A's peak\tat B's\tchange");
@@ -109,8 +100,8 @@ static tly_status print_changes(const struct changes *changes, size_t limit) {
     }
     if (changes->count > limit)
         table_row(&table, "%zu more", changes->count - limit);
-    putchar('\n');
-    return table_print(&table, stdout);
+    fputc('\n', job->results);
+    return table_print(&table, job->results);
 }
 
 static bool visit(void *sizes, const struct ledger *ledger, const struct event *event) {
@@ -118,27 +109,27 @@ static bool visit(void *sizes, const struct ledger *ledger, const struct event *
     return sizes_add(sizes, event);
 }
 
-static tly_status answer(const struct settings *settings, struct reading readings[2],
-                         struct sizes sizes[2], struct changes *changes) {
+static tly_status answer(const struct job *job, struct reading readings[2], struct sizes sizes[2],
+                         struct changes *changes) {
     const struct summary *const summaries[2] = {&readings[0].summary, &readings[1].summary};
     for (int side = 0; side < 2; side++)
         TRY(reading_run(&readings[side], visit, &sizes[side]));
     if (!diff_compare(summaries, sizes, changes))
         return OUT_OF_MEMORY();
     if (!changes->sizes_known)
-        note("with more than %d names, only the tensors at the peaks are compared",
-             MOST_SIZED_NAMES);
-    if (settings->json)
-        return print_object(summaries[0], summaries[1], changes);
-    TRY(print_totals(summaries[0], summaries[1]));
-    return print_changes(changes, (size_t)settings->limit);
+        job_note(job, "with more than %d names, only the tensors at the peaks are compared",
+                 MOST_SIZED_NAMES);
+    if (job->json)
+        return print_object(job, summaries[0], summaries[1], changes);
+    TRY(print_totals(job, summaries[0], summaries[1]));
+    return print_changes(job, changes, (size_t)job->options.query.limit);
 }
 
-static tly_status run(const void *settings, struct arguments arguments) {
+tly_status run_diff(struct job *job) {
     struct sizes sizes[2] = {0};
-    struct reading readings[2] = {{.path = arguments.items[0]}, {.path = arguments.items[1]}};
+    struct reading readings[2] = {{job, .path = job->inputs[0]}, {job, .path = job->inputs[1]}};
     struct changes changes = {0};
-    tly_status status = answer(settings, readings, sizes, &changes);
+    tly_status status = answer(job, readings, sizes, &changes);
     free(changes.rows);
     for (int side = 0; side < 2; side++) {
         totals_free(&sizes[side].names);
@@ -146,16 +137,3 @@ static tly_status run(const void *settings, struct arguments arguments) {
     }
     return status;
 }
-
-const struct command trace_diff_command = {
-    .name = "diff",
-    .usage = "A B",
-    .summary = "What changed between two runs, largest first.",
-    .details = "Tensors are matched by name, and compared by size and by their part in the peak.",
-    .example = "tensortally trace diff last-use.jsonl lean.jsonl",
-    .least_arguments = 2,
-    .most_arguments = 2,
-    .groups = {{"Listing", options}, {"Output", trace_json_option}},
-    .settings_size = sizeof(struct settings),
-    .run = run,
-};

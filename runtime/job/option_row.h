@@ -1,6 +1,6 @@
 // An option is a row of a table, which says how to read its text into a field of a struct.
-#ifndef BASE_OPTION_H
-#define BASE_OPTION_H
+#ifndef JOB_OPTION_ROW_H
+#define JOB_OPTION_ROW_H
 
 #include "base/text.h"
 
@@ -14,7 +14,6 @@ enum option_type {
     OPTION_INTEGER, // int64_t, from `least` to `most`
     OPTION_NUMBER,  // double, likewise
     OPTION_SIZE,    // int64_t, in bytes
-    OPTION_CHOICE,  // int, the index in `words`
     OPTION_WORD,    // const char *, one of `words`
 };
 

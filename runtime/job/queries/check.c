@@ -2,24 +2,13 @@
 
 #include <stdlib.h>
 
-#include "cli/trace/common.h"
-
-struct settings {
-    bool json;
-    int64_t limit;
-};
-
-static const struct option_row options[] = {
-    {"limit", OPTION_INTEGER, offsetof(struct settings, limit), "N",
-     .help = "how many faults to list; all are counted", .fallback = "100", .least = 1,
-     .most = 1000000, .letter = 'n'},
-    {0},
-};
+#include "job/queries/common.h"
 
 static const char *const fault_words[FAULT_KINDS] = {"leak", "double free", "unknown id", "overlap",
                                                      "reused id"};
 
-static tly_status print_object(const struct check_query *query, bool complete) {
+static tly_status print_object(const struct job *job, const struct check_query *query,
+                               bool complete) {
     json_t *counts = json_object(), *faults = json_array();
     for (int kind = 0; kind < FAULT_KINDS; kind++)
         json_put(&counts, fault_names[kind], json_integer(query->counts[kind]));
@@ -31,19 +20,20 @@ static tly_status print_object(const struct check_query *query, bool complete) {
                             fault->other_line ? json_integer(fault->other_line) : json_null(),
                             "message", fault->message));
     }
-    return print_json(json_pack("{sb sb so so}", "ok", !query->count, "complete", complete,
-                                "counts", counts, "faults", faults));
+    return job_print_json(job, json_pack("{sb sb so so}", "ok", !query->count, "complete", complete,
+                                         "counts", counts, "faults", faults));
 }
 
-static void print_lines(const struct check_query *query, const struct reading *reading) {
+static void print_lines(const struct job *job, const struct check_query *query,
+                        const struct reading *reading) {
     const struct summary *summary = &reading->summary;
     for (size_t i = 0; i < query->count; i++) {
         const struct fault *fault = &query->faults[i];
-        say("%s:%" PRId64 ": %s: %s", reading->path, fault->line, fault_words[fault->kind],
+        say(job, "%s:%" PRId64 ": %s: %s", reading->path, fault->line, fault_words[fault->kind],
             fault->message);
     }
     if (!query->count)
-        say("%s: no faults in %s %sallocations", reading->path,
+        say(job, "%s: no faults in %s %sallocations", reading->path,
             text_of_count(summary->allocations - summary->unpaired_allocations).text,
             summary->complete ? "" : "paired ");
 }
@@ -67,40 +57,27 @@ static bool visit(void *query, const struct ledger *ledger, const struct event *
     return check_add(query, ledger, event);
 }
 
-static tly_status answer(struct reading *reading, struct check_query *query, bool json) {
+static tly_status answer(const struct job *job, struct reading *reading,
+                         struct check_query *query) {
     TRY(reading_run(reading, visit, query));
     if (!check_finish(query, &reading->summary.ledger))
         return OUT_OF_MEMORY();
-    if (json)
-        TRY(print_object(query, reading->summary.complete));
+    if (job->json)
+        TRY(print_object(job, query, reading->summary.complete));
     else
-        print_lines(query, reading);
+        print_lines(job, query, reading);
     return verdict(query, reading->path);
 }
 
-static tly_status run(const void *untyped, struct arguments arguments) {
-    const struct settings *settings = untyped;
+tly_status run_check(struct job *job) {
     struct check_query *query = calloc(1, sizeof *query);
     if (!query)
         return OUT_OF_MEMORY();
-    query->limit = (size_t)settings->limit;
-    struct reading reading = {.path = arguments.items[0]};
-    tly_status status = answer(&reading, query, settings->json);
+    query->limit = (size_t)job->options.query.limit;
+    struct reading reading = {job, .path = job->inputs[0]};
+    tly_status status = answer(job, &reading, query);
     check_free(query);
     free(query);
     summary_free(&reading.summary);
     return status;
 }
-
-const struct command trace_check_command = {
-    .name = "check",
-    .usage = "FILE",
-    .summary = "Find leaks, double frees, frees of unknown ids and overlapping addresses.",
-    .details = "Each fault is listed with its line. Exit status 1 means that there are some.",
-    .example = "tensortally trace check run.jsonl",
-    .least_arguments = 1,
-    .most_arguments = 1,
-    .groups = {{"Listing", options}, {"Output", trace_json_option}},
-    .settings_size = sizeof(struct settings),
-    .run = run,
-};

@@ -1,25 +1,18 @@
 // What the `trace` commands share: reading a file with its summary, and showing tensors.
-#ifndef CLI_TRACE_COMMON_H
-#define CLI_TRACE_COMMON_H
+#ifndef JOB_QUERIES_COMMON_H
+#define JOB_QUERIES_COMMON_H
 
 #include <inttypes.h>
 
 #include "base/error.h"
-#include "cli/command.h"
-#include "cli/terminal/output.h"
+#include "job/commands/commands.h"
 #include "trace/json_build.h"
 #include "trace/query/reason.h"
 #include "trace/query/summary.h"
 
-extern const struct command trace_summary_command, trace_live_command, trace_top_command,
-    trace_why_command, trace_diff_command, trace_check_command, trace_export_command,
-    trace_import_command;
-
-// Each command's settings begin with `bool json`, which this table sets.
-extern const struct option_row trace_json_option[];
-
-// Set the path and leave the rest zero.
+// Set the job and the path, and leave the rest zero.
 struct reading {
+    const struct job *job;
     const char *path;
     struct trace_source source;
     struct summary summary; // the caller frees it, also after a failure
@@ -28,7 +21,7 @@ struct reading {
 // Sees each event after the summary's ledger has taken it in. False if memory ran out.
 typedef bool ledger_visitor(void *context, const struct ledger *ledger, const struct event *event);
 
-// `visit` may be NULL. Tells on standard error what the file lacks: a whole last line, its end, or
+// `visit` may be NULL. Notes what the file lacks: a whole last line, its end, or
 // ids.
 tly_status reading_run(struct reading *reading, ledger_visitor *visit, void *context);
 
@@ -43,9 +36,9 @@ json_t *json_peak(const struct summary *summary); // null for an incomplete log
 
 // "conv2's backward step (step 3, 12.5 ms, line 80)"
 struct sentence describe_moment(const struct moment *moment);
-tly_status print_tensors(const struct tensor_list *list, size_t limit);
+tly_status print_tensors(const struct job *job, const struct tensor_list *list, size_t limit);
 
-// A line on standard output, in which names are made safe for a terminal.
-void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+// A line of results, in which names are made safe for a terminal.
+void say(const struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 #endif

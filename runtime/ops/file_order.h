@@ -1,6 +1,6 @@
 // Moves a parameter's values between the order in memory and the order in files, a run at a time.
-#ifndef FORMATS_FILE_ORDER_H
-#define FORMATS_FILE_ORDER_H
+#ifndef OPS_FILE_ORDER_H
+#define OPS_FILE_ORDER_H
 
 #include "ops/node.h"
 

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "cli/trace/common.h"
+#include "job/queries/common.h"
 
 enum { SHOWN_ROWS = 10, LISTED_TENSORS = 100 };
 
@@ -55,7 +55,8 @@ static json_t *json_if_told(int64_t value) {
     return value ? json_integer(value) : json_null();
 }
 
-static tly_status print_object(const struct reading *reading, const struct tensor_list *at_end) {
+static tly_status print_object(const struct job *job, const struct reading *reading,
+                               const struct tensor_list *at_end) {
     const struct summary *summary = &reading->summary;
     json_t *object = json_pack(
         "{ss sb sI sI sI sI sI}", "format", trace_format_names[reading->source.format], "complete",
@@ -75,7 +76,7 @@ static tly_status print_object(const struct reading *reading, const struct tenso
     json_put(&object, "stopped_in",
              summary->open_runs ? json_moment(&summary->last_op) : json_null());
     json_put(&object, "cut_line", json_if_told(reading->source.cut_line));
-    return print_json(object);
+    return job_print_json(job, object);
 }
 
 static double percent(int64_t part, int64_t whole) {
@@ -119,7 +120,7 @@ static void add_growth_row(struct table *table, const struct growth *growth) {
                   text_of_bytes(growth->last_bytes).text, growth->last_step);
 }
 
-static tly_status print_overview(const struct summary *summary) {
+static tly_status print_overview(const struct job *job, const struct summary *summary) {
     struct table table = {.alignment = "l"};
     const char *scope = summary->complete ? "" : ", among the paired";
     add_peak_rows(&table, summary);
@@ -146,7 +147,7 @@ static tly_status print_overview(const struct summary *summary) {
     if (summary->bad_ids)
         table_row(&table, "wrong ids\t%s; `tensortally trace check` lists them",
                   text_of_count(summary->bad_ids).text);
-    return table_print(&table, stdout);
+    return table_print(&table, job->results);
 }
 
 static void add_share_row(struct table *table, const char *name, int64_t bytes,
@@ -155,7 +156,7 @@ static void add_share_row(struct table *table, const char *name, int64_t bytes,
               percent(bytes, summary->ledger.marked_bytes));
 }
 
-static tly_status print_shares(const struct summary *summary) {
+static tly_status print_shares(const struct job *job, const struct summary *summary) {
     struct table table = {.alignment = "lrrl"};
     const struct totals *layers = &summary->peak_by_layer;
     table_row(&table, "by category");
@@ -183,44 +184,32 @@ static tly_status print_shares(const struct summary *summary) {
                       text_of_bytes(bytes).text, percent(bytes, summary->ledger.marked_bytes),
                       text_of_bytes(device->most_bytes).text);
     }
-    printf("\n%s\n", summary->complete ? "At the peak" : "The paired tensors at their fullest");
-    return table_print(&table, stdout);
+    fprintf(job->results, "\n%s\n",
+            summary->complete ? "At the peak" : "The paired tensors at their fullest");
+    return table_print(&table, job->results);
 }
 
-static tly_status print_tables(const struct summary *summary, const struct tensor_list *at_end) {
-    TRY(print_overview(summary));
+static tly_status print_tables(const struct job *job, const struct summary *summary,
+                               const struct tensor_list *at_end) {
+    TRY(print_overview(job, summary));
     if (summary->ledger.marked_bytes)
-        TRY(print_shares(summary));
+        TRY(print_shares(job, summary));
     if (!at_end->count)
         return TLY_OK;
-    printf("\nStill live at the end\n");
-    return print_tensors(at_end, SHOWN_ROWS);
+    fprintf(job->results, "\nStill live at the end\n");
+    return print_tensors(job, at_end, SHOWN_ROWS);
 }
 
-static tly_status run(const void *settings, struct arguments arguments) {
-    const bool *json = settings;
-    struct reading reading = {.path = arguments.items[0]};
+tly_status run_summary(struct job *job) {
+    struct reading reading = {job, .path = job->inputs[0]};
     struct tensor_list at_end = {0};
     tly_status status = reading_run(&reading, NULL, NULL);
     if (status == TLY_OK && !ledger_list_live(&reading.summary.ledger, &at_end))
         status = OUT_OF_MEMORY();
     if (status == TLY_OK)
-        status = *json ? print_object(&reading, &at_end) : print_tables(&reading.summary, &at_end);
+        status = job->json ? print_object(job, &reading, &at_end)
+                           : print_tables(job, &reading.summary, &at_end);
     free(at_end.tensors);
     summary_free(&reading.summary);
     return status;
 }
-
-const struct command trace_summary_command = {
-    .name = "summary",
-    .usage = "FILE",
-    .summary =
-        "The peak and what it is made of, what is left at the end, and whether memory grows.",
-    .example = "tensortally trace summary run.jsonl\n"
-               "tensortally trace summary train.log.gz --json",
-    .least_arguments = 1,
-    .most_arguments = 1,
-    .groups = {{"Output", trace_json_option}},
-    .settings_size = sizeof(bool),
-    .run = run,
-};

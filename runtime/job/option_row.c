@@ -1,4 +1,4 @@
-#include "base/option.h"
+#include "job/option_row.h"
 
 #include "base/display.h"
 #include "base/error.h"
@@ -24,10 +24,7 @@ static tly_status read_word(const struct option_row *row, const char *text, void
     if (index < 0)
         return FAIL(TLY_INVALID, "unknown value '%s'; %s", text,
                     text_suggest(text, row->words).text);
-    if (row->type == OPTION_CHOICE)
-        *(int *)field = index;
-    else
-        *(const char **)field = row->words[index];
+    *(const char **)field = row->words[index];
     return TLY_OK;
 }
 
@@ -79,8 +76,6 @@ const char *option_text(const struct option_row *row, const void *fields, struct
     case OPTION_SIZE:
         *room = text_of_integer(*(const int64_t *)field);
         return *(const int64_t *)field != (int64_t)row->absent ? room->text : NULL;
-    case OPTION_CHOICE:
-        return row->words[*(const int *)field];
     default:
         return *(const char *const *)field;
     }

@@ -1,67 +1,48 @@
-#include "cli/trace/common.h"
+#include "job/queries/common.h"
 
 #include <stdarg.h>
 
-#include "cli/commands.h"
-
-static const struct command *const subcommands[] = {
-    &trace_summary_command, &trace_live_command,   &trace_top_command,
-    &trace_why_command,     &trace_diff_command,   &trace_check_command,
-    &trace_export_command,  &trace_import_command, NULL,
-};
-
-const struct command trace_command = {
-    .name = "trace",
-    .usage = "COMMAND FILE [OPTIONS]",
-    .summary = "Answer questions from a trace, a TensorFlow memory log or a PyTorch profile.",
-    .details = "A file's content decides its format. It may be gzipped, and - is standard input.",
-    .example = "tensortally trace summary run.jsonl\n"
-               "tensortally trace why run.jsonl conv1",
-    .subcommands = subcommands,
-};
-
-const struct option_row trace_json_option[] = {
-    {.name = "json", .type = OPTION_FLAG, .help = "print one JSON object instead of a table"},
-    {0},
-};
-
-struct pass {
+struct visitors {
     struct summary *summary;
     ledger_visitor *visit;
     void *context;
 };
 
 static bool visit_both(void *context, const struct event *event) {
-    const struct pass *pass = context;
-    return summary_add(pass->summary, event) &&
-           (!pass->visit || pass->visit(pass->context, &pass->summary->ledger, event));
+    const struct visitors *visitors = context;
+    return summary_add(visitors->summary, event) &&
+           (!visitors->visit ||
+            visitors->visit(visitors->context, &visitors->summary->ledger, event));
 }
 
 static void note_gaps(const struct reading *reading) {
     const struct summary *summary = &reading->summary;
     const char *path = reading->path;
     if (reading->source.cut_line)
-        note("%s:%" PRId64 ": the last line is cut short and was left out", path,
-             reading->source.cut_line);
+        job_note(reading->job, "%s:%" PRId64 ": the last line is cut short and was left out", path,
+                 reading->source.cut_line);
     if (summary->open_runs)
-        note("%s: the trace stops in the middle of a step: its process was killed or is still "
-             "running",
-             path);
+        job_note(reading->job,
+                 "%s: the trace stops in the middle of a step: its process was killed or is still "
+                 "running",
+                 path);
     if (reading->source.damaged_lines)
-        note("%s: other output broke into %s of its records, which were left out", path,
-             text_of_count(reading->source.damaged_lines).text);
+        job_note(reading->job, "%s: other output broke into %s of its records, which were left out",
+                 path, text_of_count(reading->source.damaged_lines).text);
     if (!summary->complete)
-        note("%s: the log is incomplete: %s of %s allocations and %s of %s frees could be paired "
-             "by id; peaks and lifetimes cover only those",
-             path, text_of_count(summary->allocations - summary->unpaired_allocations).text,
-             text_of_count(summary->allocations).text,
-             text_of_count(summary->frees - summary->unpaired_frees).text,
-             text_of_count(summary->frees).text);
+        job_note(
+            reading->job,
+            "%s: the log is incomplete: %s of %s allocations and %s of %s frees could be paired "
+            "by id; peaks and lifetimes cover only those",
+            path, text_of_count(summary->allocations - summary->unpaired_allocations).text,
+            text_of_count(summary->allocations).text,
+            text_of_count(summary->frees - summary->unpaired_frees).text,
+            text_of_count(summary->frees).text);
 }
 
 tly_status reading_run(struct reading *reading, ledger_visitor *visit, void *context) {
-    struct pass pass = {&reading->summary, visit, context};
-    enum trace_status status = trace_read(reading->path, visit_both, &pass, &reading->source);
+    struct visitors visitors = {&reading->summary, visit, context};
+    enum trace_status status = trace_read(reading->path, visit_both, &visitors, &reading->source);
     if (status != TRACE_OK)
         return FAIL(status, "%s", reading->source.error);
     if (!summary_finish(&reading->summary, &reading->source))
@@ -122,7 +103,7 @@ struct sentence describe_moment(const struct moment *moment) {
     return words;
 }
 
-tly_status print_tensors(const struct tensor_list *list, size_t limit) {
+tly_status print_tensors(const struct job *job, const struct tensor_list *list, size_t limit) {
     struct table table = {.alignment = "lrl", .indent = "  "};
     table_row(&table, "tensor\tsize\tshape\tcategory\tdevice\tmade in\tfreed after");
     int64_t other_bytes = 0;
@@ -140,15 +121,15 @@ tly_status print_tensors(const struct tensor_list *list, size_t limit) {
     }
     if (list->count > limit)
         table_row(&table, "%zu more\t%s", list->count - limit, text_of_bytes(other_bytes).text);
-    return table_print(&table, stdout);
+    return table_print(&table, job->results);
 }
 
-void say(const char *format, ...) {
+void say(const struct job *job, const char *format, ...) {
     char line[4096];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    print_name(stdout, line);
-    putchar('\n');
+    print_name(job->results, line);
+    fputc('\n', job->results);
 }

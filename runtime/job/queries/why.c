@@ -4,18 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/trace/common.h"
-
-struct settings {
-    bool json;
-    const char *step;
-};
-
-static const struct option_row options[] = {
-    {"step", OPTION_TEXT, offsetof(struct settings, step), "N",
-     .help = "explain this step, not the first that has the tensor"},
-    {0},
-};
+#include "job/queries/common.h"
 
 static const char *const life_names[] = {[LIFE_ALLOCATED] = "allocated",
                                          [LIFE_IN_PLACE] = "in_place",
@@ -41,13 +30,13 @@ static struct sentence whole_story(const struct life *lives) {
     return story;
 }
 
-static tly_status print_object(const struct why_query *query) {
+static tly_status print_object(const struct job *job, const struct why_query *query) {
     json_t *lives = json_array();
     for (const struct life *life = query->lives; life; life = life->next)
         json_push(&lives, json_life(life));
-    return print_json(json_pack("{so ss sI so}", "name", json_name(query->name), "why",
-                                whole_story(query->lives).text, "occurrences",
-                                (json_int_t)query->occurrences, "lives", lives));
+    return job_print_json(job, json_pack("{so ss sI so}", "name", json_name(query->name), "why",
+                                         whole_story(query->lives).text, "occurrences",
+                                         (json_int_t)query->occurrences, "lives", lives));
 }
 
 static void add_ending_rows(struct table *table, const struct life *life) {
@@ -69,9 +58,9 @@ static void add_ending_rows(struct table *table, const struct life *life) {
                   text_of_duration((double)(buffer->freed.ns - life->made.ns) / 1e9).text);
 }
 
-static tly_status print_life(const char *name, const struct life *life) {
+static tly_status print_life(const struct job *job, const char *name, const struct life *life) {
     struct table table = {.alignment = "l", .indent = "  "};
-    say("%s: %s.", name, life_reason(life).text);
+    say(job, "%s: %s.", name, life_reason(life).text);
     if (life->buffer) {
         const struct event_tensor *about = &life->buffer->about;
         table_row(&table, "size\t%s (%s bytes)", text_of_bytes(about->bytes).text,
@@ -88,7 +77,7 @@ static tly_status print_life(const char *name, const struct life *life) {
         add_ending_rows(&table, life);
     if (life->times > 1)
         table_row(&table, "repeated\t%s times in this step", text_of_count(life->times).text);
-    return table_print(&table, stdout);
+    return table_print(&table, job->results);
 }
 
 static tly_status explain_absence(const struct why_query *query, const struct reading *reading) {
@@ -110,16 +99,16 @@ static tly_status explain_absence(const struct why_query *query, const struct re
                 suggestion.text);
 }
 
-static tly_status print_answer(const struct why_query *query, const struct reading *reading,
-                               bool json) {
+static tly_status print_answer(const struct job *job, const struct why_query *query,
+                               const struct reading *reading) {
     if (!query->lives)
         return explain_absence(query, reading);
-    if (json)
-        return print_object(query);
+    if (job->json)
+        return print_object(job, query);
     for (const struct life *life = query->lives; life; life = life->next) {
-        TRY(print_life(query->name, life));
+        TRY(print_life(job, query->name, life));
         if (life->next)
-            putchar('\n');
+            fputc('\n', job->results);
     }
     return TLY_OK;
 }
@@ -132,31 +121,16 @@ static bool is_file(const char *path) {
     return !strcmp(path, "-") || !access(path, F_OK);
 }
 
-static tly_status run(const void *untyped, struct arguments arguments) {
-    const struct settings *settings = untyped;
-    bool name_first = !is_file(arguments.items[0]) && is_file(arguments.items[1]);
-    struct why_query query = {.name = arguments.items[!name_first]};
-    TRY(parse_step(settings->step, &query.step));
-    struct reading reading = {.path = arguments.items[name_first]};
+tly_status run_why(struct job *job) {
+    bool name_first = !is_file(job->inputs[0]) && is_file(job->inputs[1]);
+    struct why_query query = {.name = job->inputs[!name_first]};
+    TRY(parse_step(job->options.query.step, &query.step));
+    struct reading reading = {job, .path = job->inputs[name_first]};
     tly_status status = reading_run(&reading, visit, &query);
     why_finish(&query, &reading.summary.ledger);
     if (status == TLY_OK)
-        status = print_answer(&query, &reading, settings->json);
+        status = print_answer(job, &query, &reading);
     why_free(&query);
     summary_free(&reading.summary);
     return status;
 }
-
-const struct command trace_why_command = {
-    .name = "why",
-    .usage = "FILE NAME",
-    .summary = "Who makes a tensor, who reads it last, and so why it lives as long as it does.",
-    .details = "FILE and NAME may come in either order.",
-    .example = "tensortally trace why run.jsonl maxpool1\n"
-               "tensortally trace why run.jsonl conv2.weight.grad --step 3",
-    .least_arguments = 2,
-    .most_arguments = 2,
-    .groups = {{"When", options}, {"Output", trace_json_option}},
-    .settings_size = sizeof(struct settings),
-    .run = run,
-};

@@ -1,0 +1,99 @@
+// What `tensortally trace` can ask.
+#include "cli/commands.h"
+
+static const struct command summary_command = {
+    .name = "summary",
+    .usage = "FILE",
+    .summary =
+        "The peak and what it is made of, what is left at the end, and whether memory grows.",
+    .example = "tensortally trace summary run.jsonl\n"
+               "tensortally trace summary train.log.gz --json",
+    .least_arguments = 1,
+    .most_arguments = 1,
+};
+
+static const struct command live_command = {
+    .name = "live",
+    .usage = "FILE [--step N] [--op NAME] [--phase PHASE] [--time TIME]",
+    .summary = "What is alive at the peak, or at a given step, operation or time.",
+    .example = "tensortally trace live run.jsonl\n"
+               "tensortally trace live run.jsonl --step 2 --op conv2 --phase backward",
+    .least_arguments = 1,
+    .most_arguments = 1,
+};
+
+static const struct command top_command = {
+    .name = "top",
+    .usage = "FILE [--by bytes|lifetime]",
+    .summary = "The largest tensors, by bytes or by bytes times lifetime.",
+    .details = "A tensor that every step allocates again is listed once.",
+    .example = "tensortally trace top run.jsonl\n"
+               "tensortally trace top run.jsonl --by lifetime --category activation -n 5",
+    .least_arguments = 1,
+    .most_arguments = 1,
+};
+
+static const struct command why_command = {
+    .name = "why",
+    .usage = "FILE NAME",
+    .summary = "Who makes a tensor, who reads it last, and so why it lives as long as it does.",
+    .details = "FILE and NAME may come in either order.",
+    .example = "tensortally trace why run.jsonl maxpool1\n"
+               "tensortally trace why run.jsonl conv2.weight.grad --step 3",
+    .least_arguments = 2,
+    .most_arguments = 2,
+};
+
+static const struct command diff_command = {
+    .name = "diff",
+    .usage = "A B",
+    .summary = "What changed between two runs, largest first.",
+    .details = "Tensors are matched by name, and compared by size and by their part in the peak.",
+    .example = "tensortally trace diff last-use.jsonl lean.jsonl",
+    .least_arguments = 2,
+    .most_arguments = 2,
+};
+
+static const struct command check_command = {
+    .name = "check",
+    .usage = "FILE",
+    .summary = "Find leaks, double frees, frees of unknown ids and overlapping addresses.",
+    .details = "Each fault is listed with its line. Exit status 1 means that there are some.",
+    .example = "tensortally trace check run.jsonl",
+    .least_arguments = 1,
+    .most_arguments = 1,
+};
+
+static const struct command export_command = {
+    .name = "export",
+    .usage = "FILE [-o OUTPUT] [--format chrome|csv]",
+    .summary = "Write JSON for Perfetto and chrome://tracing, or CSV with a row for each tensor.",
+    .example = "tensortally trace export run.jsonl -o run.json\n"
+               "tensortally trace export run.jsonl -o tensors.csv",
+    .least_arguments = 1,
+    .most_arguments = 1,
+};
+
+static const struct command import_command = {
+    .name = "import",
+    .usage = "FILE [-o OUTPUT]",
+    .summary = "Turn a TensorFlow memory log or a PyTorch profile into a trace.",
+    .details =
+        "The other commands read these files directly; a trace is handier for jq and pandas.",
+    .example = "tensortally trace import train.log -o train.jsonl\n"
+               "tensortally trace import profile.json.gz -o torch.jsonl",
+    .least_arguments = 1,
+    .most_arguments = 1,
+};
+
+const struct command trace_command = {
+    .name = "trace",
+    .usage = "COMMAND FILE [OPTIONS]",
+    .summary = "Answer questions from a trace, a TensorFlow memory log or a PyTorch profile.",
+    .details = "A file's content decides its format. It may be gzipped, and - is standard input.",
+    .example = "tensortally trace summary run.jsonl\n"
+               "tensortally trace why run.jsonl conv1",
+    .subcommands = (const struct command *const[]){&summary_command, &live_command, &top_command,
+                                                   &why_command, &diff_command, &check_command,
+                                                   &export_command, &import_command, NULL},
+};

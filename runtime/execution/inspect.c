@@ -1,0 +1,151 @@
+// Looking into a session: its arrays by name, and a description of them and of its plan.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/display.h"
+#include "base/error.h"
+#include "execution/state.h"
+#include "trace/json_build.h"
+
+// ---- Weights ----
+
+static bool is_named(const tly_graph *graph, const char *name, struct variable *variable) {
+    const struct node *node = graph->nodes[variable->node];
+    if (node->owner != variable->node || strncmp(name, node->name, strlen(node->name)) != 0)
+        return false;
+    for (variable->parameter = 0; variable->parameter < node->parameter_count;
+         variable->parameter++)
+        for (variable->role = ROLE_WEIGHT; variable->role < ROLE_COUNT; variable->role++)
+            if (strcmp(name, variable_name(graph, variable).text) == 0)
+                return true;
+    return false;
+}
+
+static tly_status find_array(tly_session *session, const char *name, const float *values,
+                             int64_t count, struct file_order *order, float **memory) {
+    if (!session || !name || !values)
+        return FAIL(TLY_INVALID, "this takes a session, a weight's name and an array");
+    const tly_graph *graph = session->graph;
+    if (graph_needs_classes(graph))
+        return FAIL(TLY_INVALID, "%.150s: 'dense classes' has no size yet", name);
+    struct variable variable = {0};
+    while (variable.node < graph->node_count && !is_named(graph, name, &variable))
+        variable.node++;
+    if (variable.node == graph->node_count)
+        return FAIL(TLY_INVALID, "the model has no weight named '%.150s'", name);
+    const struct parameter *parameter =
+        &graph->nodes[variable.node]->parameters[variable.parameter];
+    if (count != parameter_size(parameter))
+        return FAIL(TLY_INVALID, "%s has %lld values, not %lld", name,
+                    (long long)parameter_size(parameter), (long long)count);
+    *order = file_order_begin(parameter);
+    return session_variable(session, variable.node, variable.parameter, variable.role, memory);
+}
+
+tly_status tly_session_read(tly_session *session, const char *name, float *values, int64_t count) {
+    struct file_order order;
+    float *memory;
+    TRY(find_array(session, name, values, count, &order, &memory));
+    file_order_gather(&order, memory, values, count);
+    return TLY_OK;
+}
+
+tly_status tly_session_write(tly_session *session, const char *name, const float *values,
+                             int64_t count) {
+    struct file_order order;
+    float *memory;
+    TRY(find_array(session, name, values, count, &order, &memory));
+    file_order_scatter(&order, memory, values, count);
+    return TLY_OK;
+}
+
+// ---- Descriptions ----
+
+static json_t *list_of(const int64_t *sides, int rank) {
+    json_t *list = json_array();
+    for (int axis = 0; axis < rank; axis++)
+        json_push(&list, json_integer(sides[axis]));
+    return list;
+}
+
+static json_t *describe_weights(const tly_graph *graph) {
+    json_t *list = json_array();
+    for (tly_node handle = 0; handle < graph->node_count; handle++) {
+        const struct node *node = graph->nodes[handle];
+        for (int index = 0; node->owner == handle && index < node->parameter_count; index++) {
+            const struct parameter *parameter = &node->parameters[index];
+            struct variable weight = variable_of(graph, handle, index, ROLE_WEIGHT);
+            json_push(&list,
+                      json_pack("{sososb}", "name", json_name(variable_name(graph, &weight).text),
+                                "shape", list_of(parameter->shape, parameter->rank), "learns",
+                                !node->frozen && !parameter->statistic));
+        }
+    }
+    return list;
+}
+
+static json_t *describe_layers(const struct plan *plan) {
+    json_t *list = json_array();
+    for (int index = 0; index < plan->block_count; index++) {
+        const struct block *block = &plan->blocks[index];
+        struct shape shape = block->node.shape;
+        json_t *fused = json_array();
+        for (int layer = 1; layer < block->fusion.layer_count; layer++)
+            json_push(&fused, json_name(block->fusion.layers[layer]));
+        json_push(&list,
+                  json_pack("{sosssoso}", "name", json_name(block->node.name), "kind",
+                            block->node.operation->kind, "shape",
+                            list_of((int64_t[]){shape.height, shape.width, shape.channels}, 3),
+                            "fused", fused));
+    }
+    return list;
+}
+
+static json_t *describe_tensors(const struct plan *plan) {
+    json_t *list = json_array();
+    for (int index = 0; index < plan->buffer_count; index++) {
+        const struct buffer *buffer = &plan->buffers[index];
+        const struct value *value = &plan->values[buffer->value];
+        json_push(&list,
+                  json_pack("{sosssssIsisiso}", "name", json_name(value->name), "category",
+                            category_names[value->category], "device", device_names[buffer->device],
+                            "bytes", (json_int_t)buffer->bytes, "first", buffer->first, "last",
+                            buffer->last, "why", json_name(buffer->why)));
+    }
+    return list;
+}
+
+static json_t *describe_operations(const struct plan *plan) {
+    json_t *list = json_array();
+    for (int index = 0; index < plan->instruction_count; index++) {
+        const struct instruction *each = &plan->instructions[index];
+        const struct loop *loop = &plan->loops[each->loop == NONE ? SUBDIVISIONS : each->loop];
+        json_push(&list,
+                  json_pack("{sosssssIsi}", "layer", json_name(block_node(plan, each->block)->name),
+                            "phase", phase_names[each->phase], "action", instruction_action(each),
+                            "images", (json_int_t)loop->rows, "bands", loop->bands));
+    }
+    return list;
+}
+
+tly_status tly_session_describe(tly_session *session, const char *key, const char **json) {
+    enum { WEIGHTS_KEY, LAYERS_KEY, TENSORS_KEY, OPERATIONS_KEY };
+    static const char *const keys[] = {"weights", "layers", "tensors", "operations", NULL};
+    if (!session || !key || !json)
+        return FAIL(TLY_INVALID, "describing takes a session, a key and room for the result");
+    int found = text_find_word(key, keys);
+    const struct plan *plan = session_plan(session);
+    if (found < 0)
+        return FAIL(TLY_INVALID, "there is no '%.60s' to describe; %s", key,
+                    text_suggest(key, keys).text);
+    if (found != WEIGHTS_KEY && !plan)
+        return FAIL(TLY_INVALID, "there are no %s until a run has been planned", keys[found]);
+    json_t *list = found == WEIGHTS_KEY   ? describe_weights(session->graph)
+                   : found == LAYERS_KEY  ? describe_layers(plan)
+                   : found == TENSORS_KEY ? describe_tensors(plan)
+                                          : describe_operations(plan);
+    free(session->description);
+    *json = session->description = list ? json_dumps(list, JSON_COMPACT) : NULL;
+    json_decref(list);
+    return *json ? TLY_OK : OUT_OF_MEMORY();
+}

@@ -1,0 +1,124 @@
+// Turns an operand and a position into an address, and an instruction's operands into a call.
+#include "base/random.h"
+#include "execution/run.h"
+
+struct extent extent_of(const struct run *run, const struct instruction *instruction,
+                        const struct operand *operand) {
+    const struct plan *plan = run->plan;
+    const struct value *value = &plan->values[operand->value];
+    struct span lines = {0, value->lines};
+    if (instruction->lines) {
+        struct lines cut =
+            operand_lines(plan, instruction, operand, instruction->lines[run->round->band]);
+        lines = (struct span){cut.first, cut.end};
+    }
+    int64_t line_bytes = value->bytes / value->lines;
+    // What follows a bag has a row for each subdivision.
+    int64_t first_row = value->has_rows     ? run->round->rows.first
+                        : value->spans_step ? 0
+                                            : round_of(run, SUBDIVISIONS)->number;
+    return (struct extent){value->has_rows ? span_length(run->round->rows) : 1,
+                           span_length(lines) * line_bytes,
+                           value->device == TOWERS ? plan->options.towers : 1,
+                           lines,
+                           first_row,
+                           lines.first * line_bytes};
+}
+
+void *address_of(const struct run *run, const struct instruction *instruction,
+                 const struct operand *operand, int64_t row) {
+    const struct value *value = &run->plan->values[operand->value];
+    struct extent extent = extent_of(run, instruction, operand);
+    // The towers write their sums apart, and read them merged.
+    int index =
+        operand->buffer + (value->has_rows || operand->writes ? (int)(row % extent.towers) : 0);
+    const struct buffer *buffer = &run->plan->buffers[index];
+    char *address = allocator_address(&run->session->allocator, &run->compiled->allocations[index]);
+    if (value->has_rows)
+        address += (extent.first_row + row - round_of(run, buffer->loop)->rows.first) /
+                   extent.towers * value->bytes;
+    int64_t first_line = buffer->lines ? buffer->lines[run->round->band].first : 0;
+    return address + (extent.lines.first - first_line) * (value->bytes / value->lines);
+}
+
+static void bind(struct call *call, const struct operand *operand, void *address) {
+    switch (operand->slot) {
+    case SLOT_FED:
+        call->fed = address;
+        break;
+    case SLOT_INPUT:
+        call->inputs[operand->index] = address;
+        break;
+    case SLOT_OUTPUT:
+        call->output = address;
+        break;
+    case SLOT_NOTE:
+        call->note = address;
+        break;
+    case SLOT_PART:
+        call->part = address;
+        break;
+    case SLOT_OUTPUT_GRADIENT:
+        call->output_gradient = address;
+        break;
+    case SLOT_INNER_GRADIENT:
+        call->inner_gradient = address;
+        break;
+    case SLOT_INPUT_GRADIENT:
+        call->input_gradient = address;
+        call->add = operand->adds;
+        break;
+    case SLOT_SUMS:
+        call->sums = address;
+        break;
+    case SLOT_STATISTICS:
+        call->statistics = address;
+        break;
+    case SLOT_GRADIENT_SUMS:
+        call->gradient_sums = address;
+        break;
+    case SLOT_WEIGHT_GRADIENT:
+        call->parameter_gradients[operand->index] = address;
+        break;
+    case SLOT_WEIGHTS:
+        if (operand->index != NONE) // an optimizer's slot is not the stage's business
+            call->parameters[operand->index] = address;
+        break;
+    default:
+        call->workspace = address;
+    }
+}
+
+struct call call_for(const struct run *run, const struct instruction *instruction, int tower,
+                     struct node *room) {
+    const struct plan *plan = run->plan;
+    const struct block *block = &plan->blocks[instruction->block];
+    const struct node *node = &block->node;
+    const struct round *round = run->round, *subdivision = round_of(run, SUBDIVISIONS);
+    int towers = instruction->device == TOWERS ? plan->options.towers : 1;
+    bool one_row = !takes_rows(node);
+    struct call call =
+        block_call(block, &run->session->processors[towers > 1 ? tower : instruction->device],
+                   one_row ? 1 : tower_rows(span_length(round->rows), tower, towers));
+    call.training = plan->request.mode == TLY_TRAIN;
+    call.batch_rows = one_row ? 1 : span_length(subdivision->rows);
+    call.loss_rows = one_row ? size_max(run->question->bags, 1) : run->rows;
+    call.first_row = round->rows.first - subdivision->rows.first + tower;
+    call.random_key = random_mix_text(
+        random_mix((uint64_t)run->session->settings.seed, (uint64_t)run->step), node->name);
+    call.first_image = one_row ? subdivision->number : round->rows.first + tower;
+    call.image_stride = towers;
+    call.input_index = instruction->kind == INSTRUCTION_STAGE ? instruction->index : 0;
+    call.slice.end = node->parameter_count > 0 ? parameter_size(node->parameters) : 0;
+    if (instruction->lines) {
+        struct lines lines = instruction->lines[round->band],
+                     own =
+                         own_lines(node->reach.lines, round->band, plan->loops[round->loop].bands);
+        cut_call(&call, lines, room);
+        call.band.own = (struct span){own.first - lines.first, own.end - lines.first};
+    }
+    for (int index = 0; index < instruction->operand_count; index++)
+        bind(&call, &instruction->operands[index],
+             address_of(run, instruction, &instruction->operands[index], tower));
+    return call;
+}

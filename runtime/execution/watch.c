@@ -1,0 +1,82 @@
+// Stops a step that would spoil the model. The loss and the batch's statistics are always watched,
+// and come before every update; the rest only on a second look, to name the cause.
+#include <float.h>
+#include <math.h>
+
+#include "base/error.h"
+#include "execution/run.h"
+
+// Below this, an unbiased variance and its running mean stay finite.
+#define LARGEST_STATISTIC (FLT_MAX / 4)
+
+// Not a number, if any value is not.
+static float largest_of(const float *values, int64_t bytes) {
+    float largest = 0;
+    for (int64_t index = 0; index < bytes / (int64_t)sizeof(float); index++)
+        largest =
+            fabsf(values[index]) > largest || isnan(values[index]) ? fabsf(values[index]) : largest;
+    return largest;
+}
+
+static tly_status blame_layer(struct run *run, const struct instruction *instruction) {
+    bool weights = true;
+    for (int index = 0; index < instruction->operand_count; index++) {
+        const struct operand *operand = &instruction->operands[index];
+        if (operand->slot == SLOT_WEIGHTS)
+            weights &= isfinite(largest_of(address_of(run, instruction, operand, 0),
+                                           run->plan->values[operand->value].bytes));
+    }
+    run->session->mishap.happened = true;
+    return FAIL(TLY_FAILED,
+                "the loss is not finite at step %lld: %s is the first layer to give a value that "
+                "is not%s",
+                (long long)run->step, block_node(run->plan, instruction->block)->name,
+                weights ? "" : ", and neither are its weights");
+}
+
+static tly_status watch_statistics(struct run *run, const struct instruction *instruction,
+                                   const struct operand *operand) {
+    float largest = largest_of(address_of(run, instruction, operand, 0),
+                               run->plan->values[operand->value].bytes);
+    if (!(largest > LARGEST_STATISTIC)) // what is not a number goes on to the loss
+        return TLY_OK;
+    run->session->mishap.happened = true;
+    return FAIL(TLY_FAILED,
+                "the variance of %s is not finite at step %lld, so the step was not taken",
+                block_node(run->plan, instruction->block)->name, (long long)run->step);
+}
+
+static tly_status watch_values(struct run *run, const struct instruction *instruction,
+                               const struct operand *operand) {
+    struct extent extent = extent_of(run, instruction, operand);
+    struct mishap *mishap = &run->session->mishap;
+    bool is_image = run->plan->values[operand->value].category == CATEGORY_INPUT &&
+                    block_node(run->plan, instruction->block)->operation->flags & IS_INPUT;
+    for (int64_t row = 0; row < extent.rows; row++) {
+        float largest = largest_of(address_of(run, instruction, operand, row), extent.bytes);
+        if (is_image && !(largest <= mishap->largest_input)) {
+            mishap->largest_input = largest;
+            mishap->row = extent.first_row + row;
+        }
+        if (!isfinite(largest))
+            return blame_layer(run, instruction);
+    }
+    return TLY_OK;
+}
+
+tly_status watch(struct run *run, const struct instruction *instruction) {
+    bool is_loss = block_node(run->plan, instruction->block)->operation->flags & IS_LOSS;
+    for (int index = 0; index < instruction->operand_count; index++) {
+        const struct operand *operand = &instruction->operands[index];
+        if (!operand->writes || run->plan->values[operand->value].element != ELEMENT_F32)
+            continue;
+        if (operand->slot == SLOT_STATISTICS)
+            TRY(watch_statistics(run, instruction, operand));
+        if ((is_loss || run->diagnosing) &&
+            (operand->slot == SLOT_OUTPUT || operand->slot == SLOT_FED))
+            TRY(watch_values(run, instruction, operand));
+        if (is_loss && operand->slot == SLOT_OUTPUT)
+            run->loss = *(float *)address_of(run, instruction, operand, 0);
+    }
+    return TLY_OK;
+}

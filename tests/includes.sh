@@ -1,0 +1,27 @@
+#!/bin/sh
+# Which folder may include which, beside itself and tensortally.h.
+set -eu
+failed=0
+while read -r folder allowed; do
+    own=${folder##*/}
+    if grep -rnE '^#include "[a-z]+/' "$folder" |
+        grep -vE "#include \"($(echo "$own $allowed" | tr ' ' '|'))/"; then
+        echo "$folder may include only: $own $allowed" >&2
+        failed=1
+    fi
+done <<END
+kernels kernels
+trace trace
+runtime/base trace
+runtime/ops base kernels
+runtime/graph base kernels ops
+runtime/plan base kernels trace ops graph
+runtime/memory base kernels trace graph
+runtime/execution base kernels trace ops graph plan memory
+runtime/formats base kernels trace ops graph plan execution
+runtime/data base kernels trace ops formats
+runtime/detection base kernels ops graph data
+runtime/job base kernels trace ops graph plan execution formats data detection
+runtime/cli base trace
+END
+exit $failed
