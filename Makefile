@@ -6,7 +6,9 @@ CFLAGS ?= -O2 -g
 
 VERSION  := $(shell sed -n 's/^\#define TLY_VERSION "\(.*\)"/\1/p' runtime/tensortally.h)
 SONAME   := libtensortally.so.$(firstword $(subst ., ,$(VERSION)))
-PACKAGES := openblas jansson zlib libexif
+PACKAGES := openblas jansson zlib libexif libjpeg libpng
+# stb_image is compiled from its header, and libtiff is loaded when the first TIFF is met.
+HEADERS  := stb libtiff-4
 
 # Set by the sanitizer and CI builds, for compiling and linking alike.
 EXTRA_FLAGS ?=
@@ -18,10 +20,9 @@ NM          ?= nm
 INSTALL_PACKAGES := runtime/packaging/install-packages
 IN_PARALLEL       = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-# Expanded late, so that `make demo` can install the packages first. stb_image is compiled from
-# its header, to give it our allocator.
-INCLUDES  = -I. -Iruntime $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) stb))
-LIBRARIES = $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -lm -pthread
+# Expanded late, so that `make demo` can install the packages first.
+INCLUDES  = -I. -Iruntime $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) $(HEADERS)))
+LIBRARIES = $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -lcsv -lm -pthread
 LANGUAGE := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wconversion
 COMPILE   = $(CC) $(LANGUAGE) $(INCLUDES) -fPIC -fvisibility=hidden -MMD -MP $(CPPFLAGS) $(CFLAGS) \
             $(EXTRA_FLAGS)
@@ -51,7 +52,7 @@ LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) \
 all: $(BUILD)/tensortally $(BUILD)/libtensortally.a $(BUILD)/libtensortally.so
 
 $(BUILD)/packages-found:
-	@$(PKG_CONFIG) --print-errors --exists $(PACKAGES) stb || \
+	@$(PKG_CONFIG) --print-errors --exists $(PACKAGES) $(HEADERS) || \
 	    { echo "Libraries are missing. On Debian, run: $(INSTALL_PACKAGES) build" >&2; exit 1; }
 	@mkdir -p $(@D) && touch $@
 

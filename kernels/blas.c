@@ -37,10 +37,15 @@ static void keep_fork_between_turns(void) {
     pthread_atfork(take_turn, end_turn, end_turn);
 }
 
+static _Thread_local bool prepared;
+
 void blas_prepare(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, keep_fork_between_turns);
+    take_turn();
     openblas_set_num_threads(1);
+    end_turn();
+    prepared = true;
 }
 
 const char *blas_core_name(void) {
@@ -49,6 +54,8 @@ const char *blas_core_name(void) {
 
 void blas_multiply(int64_t rows, int64_t columns, int64_t depth, struct blas_matrix left,
                    struct blas_matrix right, float *result, int64_t result_stride, bool add) {
+    if (!prepared && openblas_get_parallel() == OPENBLAS_OPENMP) // it counts for each caller apart
+        blas_prepare();
     bool alone = !blas_is_thread_safe();
     if (alone)
         take_turn();

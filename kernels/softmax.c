@@ -64,18 +64,31 @@ void softmax_gradient(const struct scores *scores, const float *output,
     }
 }
 
-double cross_entropy(const struct scores *scores, const float *input, int64_t label) {
-    struct distribution distribution = distribution_of(scores, input);
-    return (distribution.largest - input[position(scores, label)]) / scores->temperature +
-           log(distribution.total);
+static double wanted_share(const struct scores *scores, struct wanted wanted, int64_t number) {
+    double share = (number == wanted.label) * (1 - wanted.smoothing) + wanted.smoothing / (double)span_length(scores->span);
+    return wanted.weights ? share * wanted.weights[number] : share;
 }
 
-void cross_entropy_gradient(const struct scores *scores, const float *input, int64_t label,
+double cross_entropy(const struct scores *scores, const float *input, struct wanted wanted) {
+    struct distribution distribution = distribution_of(scores, input);
+    double loss = 0, log_total = log(distribution.total);
+    for (int64_t number = scores->span.first; number < scores->span.end; number++) {
+        double share = wanted_share(scores, wanted, number);
+        if (share > 0)
+            loss += share * ((distribution.largest - input[position(scores, number)]) / scores->temperature + log_total);
+    }
+    return loss;
+}
+
+void cross_entropy_gradient(const struct scores *scores, const float *input, struct wanted wanted,
                             double scale, float *input_gradient, bool add) {
     struct distribution distribution = distribution_of(scores, input);
+    double total = 0;
+    for (int64_t number = scores->span.first; number < scores->span.end; number++)
+        total += wanted_share(scores, wanted, number);
     for (int64_t number = scores->span.first; number < scores->span.end; number++) {
         int64_t at = position(scores, number);
-        double error = weight_of(distribution, input[at]) / distribution.total - (number == label);
+        double error = total * weight_of(distribution, input[at]) / distribution.total - wanted_share(scores, wanted, number);
         put_value(input_gradient + at, error * scale / scores->temperature, add);
     }
 }

@@ -19,8 +19,14 @@ void softmax_forward(const struct scores *, const float *input, float *output);
 void softmax_gradient(const struct scores *, const float *output, const float *output_gradient,
                       float *input_gradient, bool add);
 
-double cross_entropy(const struct scores *, const float *input, int64_t label);
-void cross_entropy_gradient(const struct scores *, const float *input, int64_t label, double scale,
+// A label, with `smoothing` of it spread over all the classes; each class's part is then weighted.
+struct wanted {
+    int64_t label;
+    double smoothing;
+    const double *weights; // or NULL
+};
+double cross_entropy(const struct scores *, const float *input, struct wanted);
+void cross_entropy_gradient(const struct scores *, const float *input, struct wanted, double scale,
                             float *input_gradient, bool add);
 
 #endif

@@ -73,4 +73,33 @@ static inline struct span line_share(int64_t count, int thread, int threads) {
     return (struct span){lines.first * LINE_FLOATS, end < count ? end : count};
 }
 
+static inline float sum_of_lanes(floats values) {
+    float sum = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        sum += values[lane];
+    return sum;
+}
+
+// A thread's share of `count` items. If they are fewer than the threads, their channels are cut too.
+struct piece {
+    int64_t index;
+    struct span channels;
+    struct span left; // of all the items' parts
+    int64_t parts, all_channels;
+};
+
+static inline struct piece first_piece(int64_t count, int64_t channels, int thread, int threads) {
+    int64_t parts = count < threads ? smaller(threads, pieces_of(channels, LINE_FLOATS)) : 1;
+    return (struct piece){.left = thread_share(count * parts, thread, threads), parts, channels};
+}
+
+static inline bool next_piece(struct piece *piece) {
+    if (piece->left.first >= piece->left.end)
+        return false;
+    int64_t number = piece->left.first++;
+    piece->index = number / piece->parts;
+    piece->channels = line_share(piece->all_channels, (int)(number % piece->parts), (int)piece->parts);
+    return true;
+}
+
 #endif

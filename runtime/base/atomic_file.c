@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "base/text.h"
 
 struct target {
     const char *path; // as the caller wrote it
@@ -26,25 +27,47 @@ static tly_status cannot_write(const char *path, int cause) {
                 strerror(cause));
 }
 
-// The draft's name follows from the file's, so one left by a killed process is reused, not added
-// to.
+// Where a link to no file points, through any further links. realpath() refuses to say.
+static bool follow_dangling_links(char path[PATH_MAX]) {
+    enum { MOST_LINKS = 40 };
+    for (int links = 0; links <= MOST_LINKS; links++) {
+        char link[PATH_MAX];
+        ssize_t length = readlink(path, link, sizeof link);
+        if (length < 0)
+            return true;
+        const char *slash = strrchr(path, '/');
+        ssize_t folder = slash && link[0] != '/' ? slash + 1 - path : 0;
+        if (folder + length >= PATH_MAX) {
+            errno = ENAMETOOLONG;
+            return false;
+        }
+        memcpy(path + folder, link, (size_t)length);
+        path[folder + length] = '\0';
+    }
+    errno = ELOOP;
+    return false;
+}
+
+// The draft's name follows from the user and the file's name, so one left by a killed process is
+// reused, not added to.
 static tly_status find_target(const char *path, struct target *target) {
     struct stat status;
     bool exists = stat(path, &status) == 0;
     if (!exists && (errno != ENOENT || !*path))
         return cannot_write(path, errno);
-    if (exists ? S_ISDIR(status.st_mode) : path[strlen(path) - 1] == '/')
-        return cannot_write(path, EISDIR);
     if (exists && access(path, W_OK) != 0)
         return cannot_write(path, errno);
     *target = (struct target){.path = path, .mode = exists ? status.st_mode : 0};
-    if (!S_ISREG(target->mode))
-        snprintf(target->resolved, PATH_MAX, "%s", path);
-    else if (!realpath(path, target->resolved))
+    snprintf(target->resolved, PATH_MAX, "%s", path);
+    if (S_ISREG(target->mode) && !realpath(path, target->resolved))
         return cannot_write(path, errno);
+    if (!exists && !follow_dangling_links(target->resolved))
+        return cannot_write(path, errno);
+    if (S_ISDIR(target->mode) || text_ends_with(target->resolved, "/"))
+        return cannot_write(path, EISDIR);
 
     char copy[PATH_MAX];
-    uint64_t name = random_mix_text(0, basename(memcpy(copy, target->resolved, PATH_MAX)));
+    uint64_t name = random_mix_text(geteuid(), basename(memcpy(copy, target->resolved, PATH_MAX)));
     snprintf(target->folder, PATH_MAX, "%s", dirname(memcpy(copy, target->resolved, PATH_MAX)));
     snprintf(target->draft, sizeof target->draft, "%s/.tensortally-%016" PRIx64 ".draft",
              target->folder, name);
@@ -95,19 +118,36 @@ static void sync_folder(const char *path) {
     }
 }
 
+// A finished draft may be all that there is of a long run. It gets a name that no save takes over.
+static tly_status rescue_draft(const struct target *target, int cause) {
+    const char *slash = strrchr(target->resolved, '/');
+    char kept[PATH_MAX + NAME_MAX];
+    struct stat status;
+    int number = 0;
+    do
+        snprintf(kept, sizeof kept, "%s/rescued-%d-%.200s", target->folder, ++number,
+                 slash ? slash + 1 : target->resolved);
+    while (lstat(kept, &status) == 0);
+    return FAIL(TLY_FAILED, "%s: cannot replace it: %s; the finished file is %s", target->path,
+                strerror(cause), rename(target->draft, kept) == 0 ? kept : target->draft);
+}
+
 static tly_status write_draft(const struct target *target, file_writer *writer, void *context,
                               bool keep) {
     FILE *stream = open_draft(target);
     if (!stream)
         return cannot_write(target->path, errno);
     tly_status status = write_all(stream, target->path, writer, context);
-    if (status == TLY_OK && keep &&
-        (fsync(fileno(stream)) != 0 || rename(target->draft, target->resolved) != 0))
+    if (status == TLY_OK && keep && fsync(fileno(stream)) != 0 && errno != EINVAL) // unsupported
         status = cannot_write(target->path, errno);
-    if (status == TLY_OK && keep)
-        sync_folder(target->folder);
-    else
+    if (status != TLY_OK)
         unlink(target->draft);
+    else if (!keep) // a folder that lets nothing be removed lets nothing be renamed
+        status = unlink(target->draft) == 0 ? TLY_OK : cannot_write(target->path, errno);
+    else if (rename(target->draft, target->resolved) != 0)
+        status = rescue_draft(target, errno);
+    if (keep)
+        sync_folder(target->folder);
     fclose(stream); // last, since it holds the lock
     return status;
 }
@@ -131,10 +171,31 @@ static tly_status write_one_byte(void *context, FILE *stream, const char *path) 
     return TLY_OK;
 }
 
+// A file that can be written may still be one that rename() cannot replace.
+static tly_status check_replaceable(const struct target *target) {
+    struct statx status;
+    if (statx(AT_FDCWD, target->resolved, 0, 0, &status) == 0 &&
+        status.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+        return FAIL(TLY_FAILED,
+                    "%s: cannot replace it, since it is a mount point; mount its folder instead",
+                    target->path);
+    // rmdir() never removes a file, but first asks what rename() will: whether its name may go.
+    if (rmdir(target->resolved) != 0 && errno == EPERM)
+        return FAIL(TLY_FAILED,
+                    "%s: cannot replace it, since it is another user's in a sticky folder, or is "
+                    "append-only; choose another name",
+                    target->path);
+    return TLY_OK;
+}
+
 tly_status atomic_file_try(const char *path) {
     struct target target;
     TRY(find_target(path, &target));
-    return is_special(&target) ? TLY_OK : write_draft(&target, write_one_byte, NULL, false);
+    if (is_special(&target))
+        return TLY_OK;
+    if (target.mode)
+        TRY(check_replaceable(&target));
+    return write_draft(&target, write_one_byte, NULL, false);
 }
 
 tly_status atomic_file_reserve(const char *path, int64_t bytes, int *descriptor) {

@@ -1,5 +1,5 @@
 // Resampling is Pillow's BILINEAR: a triangle as wide as the shrinking, so every pixel counts.
-// It works a line at a time, on the picture as stored, and turns it upright as it writes.
+// It works down the picture as stored, a line at a time, and turns it upright as it writes.
 #include "data/resize.h"
 
 #include <inttypes.h>
@@ -8,12 +8,24 @@
 
 #include "base/error.h"
 
-typedef float pixel __attribute__((vector_size(MOST_PICTURE_CHANNELS * sizeof(float))));
+enum { LANES = MOST_PICTURE_CHANNELS, MOST_KEPT_SHRINKING = 8 };
+typedef float lanes __attribute__((vector_size(LANES * sizeof(float))));
 
-// Maps the stored direction's `stored` pixels, or the middle `used` of them, onto `wanted`.
+// ---- Geometry ----
+
+// Maps a stored direction's `stored` pixels, or the middle `used` of them, onto `wanted`.
 struct scale {
     int64_t stored, wanted;
     double used;
+};
+
+struct scales {
+    struct scale rows, columns;
+};
+
+// The positions of a scale that are asked for, and the bytes between their pixels.
+struct stretch {
+    int64_t first, count, stride;
 };
 
 struct taps {
@@ -21,74 +33,71 @@ struct taps {
     float *weights;
 };
 
-// Where the pixel at a stored row and column goes.
-struct target {
-    uint8_t *corner;
-    int64_t row_step, column_step, channels;
-};
-
-static bool has_alpha(int64_t channels) {
-    return channels % 2 == 0;
+static double step_of(struct scale scale) {
+    return scale.used / (double)scale.wanted;
 }
 
-static void lay_on_white(struct raster *raster) {
-    int64_t colours = --raster->shape.channels;
-    const uint8_t *from = raster->pixels;
-    uint8_t *to = raster->pixels;
-    for (int64_t left = raster->shape.height * raster->shape.width; left > 0; left--) {
-        int alpha = from[colours];
-        for (int64_t colour = 0; colour < colours; colour++)
-            *to++ = (uint8_t)((from[colour] * alpha + 255 * (255 - alpha) + 127) / 255);
-        from += colours + 1;
-    }
+static double centre_of(struct scale scale, int64_t position) {
+    return ((double)scale.stored - scale.used) / 2 + ((double)position + 0.5) * step_of(scale);
 }
 
-static inline void convert_pixel(const uint8_t *from, int64_t from_channels, uint8_t *to,
-                                 int64_t to_channels) {
-    bool coloured = from_channels >= 3;
-    if (to_channels >= 3) {
-        to[0] = from[0];
-        to[1] = from[coloured ? 1 : 0];
-        to[2] = from[coloured ? 2 : 0];
-    } else if (coloured) { // ITU-R 601 luma, rounded as Pillow does
-        to[0] = (uint8_t)((from[0] * 19595 + from[1] * 38470 + from[2] * 7471 + 32768) >> 16);
-    } else {
-        to[0] = from[0];
-    }
-    if (has_alpha(to_channels))
-        to[to_channels - 1] = has_alpha(from_channels) ? from[from_channels - 1] : 255;
+// The most stored pixels that `count` neighbouring positions read.
+static int64_t span_of(struct scale scale, int64_t count) {
+    return size_min(size_of_double(step_of(scale) * (double)(count + 1) + 4), scale.stored);
 }
 
-static struct target aim(uint8_t *pixels, struct shape shape, int orientation) {
-    int64_t down = shape.width * shape.channels;
-    int64_t across = shape.channels;
-    if (orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8) {
-        pixels += (shape.height - 1) * down;
-        down = -down;
-    }
-    if (orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7) {
-        pixels += (shape.width - 1) * across;
-        across = -across;
-    }
-    return is_sideways(orientation) ? (struct target){pixels, across, down, shape.channels}
-                                    : (struct target){pixels, down, across, shape.channels};
+struct shape resize_shape(const struct raster *source, struct view view) {
+    if (view.shape.height)
+        return view.shape;
+    struct shape own = source->shape;
+    return is_sideways(source->orientation)
+               ? (struct shape){own.width, own.height, view.shape.channels}
+               : (struct shape){own.height, own.width, view.shape.channels};
 }
 
-static void copy_raster(struct raster source, struct target target) {
-    const uint8_t *from = source.pixels;
-    for (int64_t row = 0; row < source.shape.height; row++)
-        for (int64_t column = 0; column < source.shape.width; column++) {
-            convert_pixel(from, source.shape.channels,
-                          target.corner + row * target.row_step + column * target.column_step,
-                          target.channels);
-            from += source.shape.channels;
-        }
+static struct scales find_scales(const struct raster *source, struct view view) {
+    struct shape shape = resize_shape(source, view);
+    bool sideways = is_sideways(source->orientation);
+    struct scale rows = {source->shape.height, sideways ? shape.width : shape.height,
+                         (double)source->shape.height};
+    struct scale columns = {source->shape.width, sideways ? shape.height : shape.width,
+                            (double)source->shape.width};
+    if (view.resize == INPUT_CROP) {
+        double step = fmin(step_of(rows), step_of(columns));
+        rows.used = step * (double)rows.wanted;
+        columns.used = step * (double)columns.wanted;
+    }
+    return (struct scales){rows, columns};
+}
+
+static int64_t most_positions(const struct raster *source, struct view view, struct scale columns) {
+    bool bounded = view.widest && !is_sideways(source->orientation);
+    return bounded ? size_min(view.widest, columns.wanted) : columns.wanted;
+}
+
+struct pair resize_reach(const struct raster *source, struct view view) {
+    struct scales scales = find_scales(source, view);
+    int64_t positions = most_positions(source, view, scales.columns);
+    // Narrow rectangles are taken for square tiles, whose neighbours read the same lines.
+    int64_t lines = size_max(OVERLAP_LINES, positions < scales.columns.wanted ? positions : 0);
+    return (struct pair){size_min(span_of(scales.rows, lines), MOST_KEPT_SHRINKING * lines),
+                         span_of(scales.columns, positions)};
+}
+
+// Clips one direction of an upright rectangle, and moves `corner` to its first stored position.
+static struct stretch aim(struct stretch part, int64_t size, bool mirrored, uint8_t **corner) {
+    int64_t first = size_max(part.first, 0);
+    int64_t end = size_min(part.first + part.count, size);
+    if (end <= first)
+        return (struct stretch){0};
+    *corner += ((mirrored ? end - 1 : first) - part.first) * part.stride;
+    return mirrored ? (struct stretch){size - end, end - first, -part.stride}
+                    : (struct stretch){first, end - first, part.stride};
 }
 
 static struct taps find_taps(struct scale scale, int64_t position, float *weights) {
-    double step = scale.used / (double)scale.wanted;
-    double reach = fmax(step, 1);
-    double centre = ((double)scale.stored - scale.used) / 2 + ((double)position + 0.5) * step;
+    double reach = fmax(step_of(scale), 1);
+    double centre = centre_of(scale, position);
     int64_t first = size_max((int64_t)(centre - reach + 0.5), 0);
     int64_t count = size_min((int64_t)(centre + reach + 0.5), scale.stored) - first;
     float total = 0;
@@ -98,68 +107,250 @@ static struct taps find_taps(struct scale scale, int64_t position, float *weight
     }
     for (int64_t tap = 0; tap < count; tap++)
         weights[tap] /= total;
-    return (struct taps){first, count, weights};
+    return (struct taps){first, count - (count > 1 && weights[count - 1] == 0), weights};
 }
 
-static void add_line(float *restrict sums, const uint8_t *restrict line, int64_t count,
-                     float weight) {
-    enum { BLOCK = 16 }; // a fixed count is what compilers vectorise at -O2
-    int64_t done = 0;
-    for (; done + BLOCK <= count; done += BLOCK)
-        for (int64_t index = 0; index < BLOCK; index++)
-            sums[done + index] += weight * (float)line[done + index];
-    for (; done < count; done++)
-        sums[done] += weight * (float)line[done];
-}
+// ---- Pixels ----
 
-// Lanes past `channels` pick up the next pixel, and are not used.
-static void write_pixel(const float *line, int64_t channels, struct taps taps, uint8_t *to,
-                        int64_t to_channels) {
-    pixel sum = {0.5F, 0.5F, 0.5F, 0.5F};
-    for (int64_t tap = 0; tap < taps.count; tap++) {
-        pixel value;
-        memcpy(&value, line + (taps.first + tap) * channels, sizeof value);
-        sum += taps.weights[tap] * value;
+struct work {
+    const struct raster *source;
+    struct view view;
+    struct scales scales;
+    struct stretch down, across; // as stored
+    uint8_t *corner;
+
+    bool plain, alpha;
+    int64_t channels;    // of the lines that are summed
+    int64_t left, width; // the stored columns that they cover
+    float gain, bias;    // to the view's white, and for rounding
+};
+
+// A fixed count is what compilers vectorise at -O2.
+#define DEFINE_ADD(name, type)                                                            \
+    static void name(float *restrict sums, const void *restrict from, int64_t count,      \
+                     float weight) {                                                      \
+        enum { BLOCK = 16 };                                                              \
+        int64_t done = 0;                                                                 \
+        for (; done + BLOCK <= count; done += BLOCK)                                      \
+            for (int64_t index = 0; index < BLOCK; index++)                               \
+                sums[done + index] += weight * (float)((const type *)from)[done + index]; \
+        for (; done < count; done++)                                                      \
+            sums[done] += weight * (float)((const type *)from)[done];                     \
     }
-    uint8_t rounded[] = {(uint8_t)sum[0], (uint8_t)sum[1], (uint8_t)sum[2], (uint8_t)sum[3]};
-    convert_pixel(rounded, channels, to, to_channels);
+DEFINE_ADD(add_bytes, uint8_t)
+DEFINE_ADD(add_words, uint16_t)
+DEFINE_ADD(add_floats, float)
+
+static void add_line(const struct work *work, const void *line, struct taps taps, int64_t row,
+                     float *sums) {
+    if (row < taps.first || row >= taps.first + taps.count)
+        return;
+    enum depth depth = work->plain ? work->source->depth : DEPTH_FLOAT;
+    (depth == DEPTH_8 ? add_bytes
+     : depth == DEPTH_16
+         ? add_words
+         : add_floats)(sums, line, work->width * work->channels, taps.weights[row - taps.first]);
 }
 
-static int64_t line_bytes(int64_t width) {
-    return size_multiply(width + 1, sizeof(pixel));
-}
-
-// Room for the weights of every position along one direction.
-static int64_t weight_bytes(int64_t stored, int64_t wanted) {
-    return size_multiply(size_add(2 * stored, size_multiply(3, wanted)), sizeof(float));
-}
-
-static tly_status resample(struct raster source, struct scale rows, struct scale columns,
-                           struct room room, struct target target) {
-    float *line = room_take(&room, line_bytes(columns.stored));
-    float *row_weights = room_take(&room, weight_bytes(rows.stored, 1));
-    float *column_weights = room_take(&room, weight_bytes(columns.stored, columns.wanted));
-    struct taps *across = room_take(&room, columns.wanted * (int64_t)sizeof *across);
-    if (!line || !row_weights || !column_weights || !across)
-        return OUT_OF_MEMORY();
-    for (int64_t column = 0; column < columns.wanted; column++) {
-        across[column] = find_taps(columns, column, column_weights);
-        column_weights += across[column].count;
+static inline void store(void *pixel, enum depth depth, int64_t channel, float value) {
+    if (depth == DEPTH_FLOAT) {
+        ((float *)pixel)[channel] = value;
+        return;
     }
+    value = value > 0 ? value : 0;
+    value = value < white_of(depth) ? value : white_of(depth);
+    if (depth == DEPTH_8)
+        ((uint8_t *)pixel)[channel] = (uint8_t)value;
+    else
+        ((uint16_t *)pixel)[channel] = (uint16_t)value;
+}
 
-    int64_t length = columns.stored * source.shape.channels;
-    for (int64_t row = 0; row < rows.wanted; row++) {
-        struct taps down = find_taps(rows, row, row_weights);
-        memset(line, 0, (size_t)length * sizeof *line + sizeof(pixel));
-        for (int64_t tap = 0; tap < down.count; tap++)
-            add_line(line, source.pixels + (down.first + tap) * length, length, down.weights[tap]);
-        for (int64_t column = 0; column < columns.wanted; column++)
-            write_pixel(line, source.shape.channels, across[column],
-                        target.corner + row * target.row_step + column * target.column_step,
-                        target.channels);
+// ITU-R 601, rounded as Pillow does.
+static float luma(lanes colour, enum depth depth) {
+    if (depth == DEPTH_FLOAT)
+        return 0.299F * colour[0] + 0.587F * colour[1] + 0.114F * colour[2];
+    static const int64_t shares[] = {19595, 38470, 7471};
+    int64_t sum = 32768;
+    for (int lane = 0; lane < 3; lane++)
+        sum += shares[lane] * (fabsf(colour[lane]) < 0x1p31F ? (int64_t)colour[lane] : 0);
+    return (float)(sum >> 16);
+}
+
+static inline lanes convert(lanes from, int64_t channels, int64_t wanted, enum depth depth) {
+    float alpha = has_alpha(channels) ? from[channels - 1] : white_of(depth);
+    if (wanted < 3)
+        return (lanes){channels < 3 ? from[0] : luma(from, depth), alpha};
+    return channels < 3 ? (lanes){from[0], from[0], from[0], alpha}
+                        : (lanes){from[0], from[1], from[2], alpha};
+}
+
+// Lanes past the last channel pick up the next pixel, and are not used.
+static void write_line(const struct work *work, const float *sums, const struct taps *across,
+                       uint8_t *pixel) {
+    int64_t channels = work->channels, wanted = work->view.shape.channels;
+    enum depth depth = work->view.depth;
+    for (int64_t column = 0; column < work->across.count; column++) {
+        struct taps taps = across[column];
+        for (int64_t first = 0; first < channels; first += LANES) {
+            const float *from = sums + (taps.first - work->left) * channels + first;
+            lanes sum = (lanes){0} + work->bias;
+            for (int64_t tap = 0; tap < taps.count; tap++) {
+                lanes value;
+                memcpy(&value, from + tap * channels, sizeof value);
+                sum += taps.weights[tap] * value;
+            }
+            sum *= work->gain;
+            if (channels != wanted)
+                sum = convert(sum, channels, wanted, depth);
+            for (int64_t lane = 0; lane < size_min(LANES, wanted - first); lane++)
+                store(pixel + column * work->across.stride, depth, first + lane, sum[lane]);
+        }
+    }
+}
+
+// ---- Three ways down a rectangle ----
+
+struct sizes {
+    int64_t line, row_weights, column_weights, taps;
+};
+
+static struct sizes size_work(const struct raster *source, struct view view) {
+    struct scales scales = find_scales(source, view);
+    int64_t positions = most_positions(source, view, scales.columns);
+    int64_t span = span_of(scales.columns, positions);
+    int64_t channels = size_max(source->shape.channels, LANES);
+    return (struct sizes){
+        room_needed((span * channels + LANES) * (int64_t)sizeof(float)),
+        room_needed((span_of(scales.rows, 1) + 1) * (int64_t)sizeof(float)),
+        room_needed(size_multiply(size_add(2 * span, 3 * positions), sizeof(float))),
+        room_needed(size_multiply(positions, sizeof(struct taps))),
+    };
+}
+
+int64_t resize_work_bytes(const struct raster *source, struct view view) {
+    struct sizes sizes = size_work(source, view);
+    return view.mask ? sizes.taps
+                     : size_add(3 * sizes.line + 2 * sizes.row_weights,
+                                size_add(sizes.column_weights, sizes.taps));
+}
+
+// Neighbouring rows share stored lines, so each line goes into two rows' sums while it is at hand:
+// a file may be unable to go back.
+static tly_status resample(struct work *work, struct room room) {
+    struct sizes sizes = size_work(work->source, work->view);
+    float *sums[] = {room_take(&room, sizes.line), room_take(&room, sizes.line)};
+    float *weights[] = {room_take(&room, sizes.row_weights), room_take(&room, sizes.row_weights)};
+    float *shown = room_take(&room, sizes.line);
+    float *column_weights = room_take(&room, sizes.column_weights);
+    struct taps *across = room_take(&room, sizes.taps);
+    int64_t right = 0;
+    for (int64_t column = 0; column < work->across.count; column++) {
+        struct taps taps =
+            find_taps(work->scales.columns, work->across.first + column, column_weights);
+        across[column] = taps;
+        column_weights += taps.count;
+        right = size_max(right, taps.first + taps.count);
+    }
+    work->left = across[0].first;
+    work->width = right - work->left;
+    size_t line_bytes = (size_t)(work->width * work->channels + LANES) * sizeof(float);
+
+    struct taps next = find_taps(work->scales.rows, work->down.first, weights[0]);
+    int64_t row = next.first;
+    memset(sums[0], 0, line_bytes);
+    for (int64_t done = 0; done < work->down.count; done++) {
+        struct taps taps = next;
+        float *own = sums[done % 2], *ahead = sums[(done + 1) % 2];
+        next.count = 0;
+        if (done + 1 < work->down.count)
+            next =
+                find_taps(work->scales.rows, work->down.first + done + 1, weights[(done + 1) % 2]);
+        memset(ahead, 0, line_bytes);
+        struct taps shared = next.first >= row ? next : (struct taps){0};
+        for (; row < taps.first + taps.count; row++) {
+            const uint8_t *line = NULL;
+            TRY(raster_line(work->source, row, work->left, work->width, &line));
+            if (!work->plain)
+                raster_show(work->source, line, work->width, work->alpha, shown);
+            add_line(work, work->plain ? (const void *)line : shown, taps, row, own);
+            add_line(work, work->plain ? (const void *)line : shown, shared, row, ahead);
+        }
+        row = shared.count ? size_max(row, next.first) : next.first;
+        write_line(work, own, across, work->corner + done * work->down.stride);
     }
     return TLY_OK;
 }
+
+static int64_t nearest(struct scale scale, int64_t position) {
+    return size_min((int64_t)centre_of(scale, position), scale.stored - 1);
+}
+
+static tly_status pick_nearest(const struct work *work, struct room room) {
+    int64_t *columns = room_take(&room, work->across.count * (int64_t)sizeof *columns);
+    for (int64_t column = 0; column < work->across.count; column++)
+        columns[column] = nearest(work->scales.columns, work->across.first + column);
+    int64_t left = columns[0], width = columns[work->across.count - 1] + 1 - left;
+    for (int64_t done = 0; done < work->down.count; done++) {
+        const uint8_t *line = NULL;
+        TRY(raster_line(work->source, nearest(work->scales.rows, work->down.first + done), left,
+                        width, &line));
+        uint8_t *to = work->corner + done * work->down.stride;
+        for (int64_t column = 0; column < work->across.count; column++)
+            *(int32_t *)(to + column * work->across.stride) =
+                raster_mask_value(work->source, line, columns[column] - left);
+    }
+    return TLY_OK;
+}
+
+static tly_status copy_lines(const struct work *work) {
+    for (int64_t done = 0; done < work->down.count; done++) {
+        const uint8_t *line = NULL;
+        TRY(raster_line(work->source, work->down.first + done, work->across.first,
+                        work->across.count, &line));
+        memcpy(work->corner + done * work->down.stride, line,
+               (size_t)(work->across.count * work->across.stride));
+    }
+    return TLY_OK;
+}
+
+static bool is_unchanged(const struct work *work) {
+    const struct raster *source = work->source;
+    return work->plain && work->channels == work->view.shape.channels &&
+           source->depth == work->view.depth && work->gain == 1 && source->orientation == 1 &&
+           work->scales.rows.stored == work->scales.rows.wanted &&
+           work->scales.columns.stored == work->scales.columns.wanted;
+}
+
+tly_status resize_part(const struct raster *source, struct view view, struct rectangle part,
+                       struct room room, void *pixels) {
+    if (room.bytes < resize_work_bytes(source, view))
+        return OUT_OF_MEMORY();
+    struct work work = {source, view, find_scales(source, view), .corner = pixels};
+    struct shape shape = resize_shape(source, view);
+    int64_t pixel_bytes = view.mask ? (int64_t)sizeof(int32_t) : shape.channels * view.depth;
+    int turn = source->orientation;
+    struct stretch down = aim((struct stretch){part.top, part.height, part.width * pixel_bytes},
+                              shape.height, (turn - 1) % 4 >= 2, &work.corner);
+    struct stretch across = aim((struct stretch){part.left, part.width, pixel_bytes}, shape.width,
+                                turn % 4 >= 2, &work.corner);
+    if (!down.count || !across.count)
+        return TLY_OK;
+    work.down = is_sideways(turn) ? across : down;
+    work.across = is_sideways(turn) ? down : across;
+    if (work.across.count > most_positions(source, view, work.scales.columns))
+        return FAIL(TLY_INVALID, "a rectangle is wider than the view allows");
+    if (view.mask)
+        return pick_nearest(&work, room);
+
+    work.plain = raster_is_plain(source, shape.channels);
+    work.alpha = has_alpha(shape.channels);
+    work.channels = work.plain ? source->shape.channels : raster_shown_colours(source) + work.alpha;
+    work.gain = white_of(view.depth) / source->white;
+    work.bias = view.depth == DEPTH_FLOAT ? 0 : 0.5F / work.gain;
+    return is_unchanged(&work) ? copy_lines(&work) : resample(&work, room);
+}
+
+// ---- Checks, and whole arrays ----
 
 tly_status resize_allowed(int64_t height, int64_t width, struct shape shape,
                           enum input_resize resize) {
@@ -171,34 +362,29 @@ tly_status resize_allowed(int64_t height, int64_t width, struct shape shape,
                 height, width, shape.height, shape.width);
 }
 
-int64_t resize_bytes(int64_t height, int64_t width, struct shape shape) {
-    int64_t stored = size_max(height, width);
-    int64_t wanted = size_max(shape.height, shape.width);
-    int64_t once = room_needed(line_bytes(stored)) + room_needed(weight_bytes(stored, 1));
-    return size_add(size_add(once, room_needed(weight_bytes(stored, wanted))),
-                    room_needed(size_multiply(wanted, sizeof(struct taps))));
+tly_status resize_check(const struct raster *source, struct view view) {
+    int64_t stored = source->shape.channels, wanted = view.shape.channels;
+    if (view.mask && (source->tones == TONES_BANDS || source->tones == TONES_INK))
+        return FAIL(TLY_INVALID, "has %" PRId64 " channels, but a mask is grey or in colour",
+                    stored);
+    bool converts = source->tones != TONES_BANDS && wanted <= MOST_PICTURE_CHANNELS;
+    if (!view.mask && !converts && !(stored == wanted && raster_is_plain(source, wanted)))
+        return FAIL(TLY_INVALID, "has %" PRId64 " channel%s, but the model's input has %" PRId64,
+                    stored, stored == 1 ? "" : "s", wanted);
+    struct shape own = resize_shape(source, (struct view){0});
+    return resize_allowed(own.height, own.width, resize_shape(source, view), view.resize);
 }
 
-tly_status resize_raster(struct raster source, struct shape shape, enum input_resize resize,
-                         struct room room, uint8_t *pixels) {
-    bool sideways = is_sideways(source.orientation);
-    struct scale rows = {source.shape.height, sideways ? shape.width : shape.height,
-                         (double)source.shape.height};
-    struct scale columns = {source.shape.width, sideways ? shape.height : shape.width,
-                            (double)source.shape.width};
-    TRY(resize_allowed(sideways ? columns.stored : rows.stored,
-                       sideways ? rows.stored : columns.stored, shape, resize));
-    if (resize == INPUT_CROP) {
-        double step = fmin(rows.used / (double)rows.wanted, columns.used / (double)columns.wanted);
-        rows.used = step * (double)rows.wanted;
-        columns.used = step * (double)columns.wanted;
-    }
-    if (has_alpha(source.shape.channels) && !has_alpha(shape.channels))
-        lay_on_white(&source);
+int64_t resize_bytes(int64_t height, int64_t width, struct shape shape) {
+    struct raster source = {.shape = {height, width, 1}, .orientation = 1};
+    return resize_work_bytes(&source, (struct view){.shape = shape}); // cropping takes no more
+}
 
-    struct target target = aim(pixels, shape, source.orientation);
-    if (rows.stored != rows.wanted || columns.stored != columns.wanted)
-        return resample(source, rows, columns, room, target);
-    copy_raster(source, target);
-    return TLY_OK;
+tly_status resize_array(uint8_t *array, struct shape stored, struct shape shape,
+                        enum input_resize resize, struct room room, uint8_t *pixels) {
+    struct raster source = {.orientation = 1};
+    raster_describe(&source, stored, DEPTH_8);
+    source.pixels = array;
+    return resize_part(&source, (struct view){shape, resize, .depth = DEPTH_8},
+                       (struct rectangle){0, 0, shape.height, shape.width}, room, pixels);
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/error.h"
 
@@ -21,4 +22,16 @@ void room_release(struct room *room) {
     if (room->start)
         munmap(room->start, (size_t)room->bytes);
     *room = (struct room){0};
+}
+
+bool room_lend(struct room *room, int64_t bytes) {
+    if (bytes > room->bytes)
+        return false;
+    room->bytes -= bytes;
+    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+    uint8_t *start = room->start + room->bytes;
+    int64_t skipped = (int64_t)(-(uintptr_t)start % page);
+    if (bytes > skipped)
+        madvise(start + skipped, (size_t)(bytes - skipped) / page * page, MADV_DONTNEED);
+    return true;
 }

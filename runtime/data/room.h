@@ -2,6 +2,8 @@
 #ifndef DATA_ROOM_H
 #define DATA_ROOM_H
 
+#include <stdbool.h>
+
 #include "base/arithmetic.h"
 #include "tensortally.h"
 
@@ -30,5 +32,9 @@ static inline void *room_take(struct room *room, int64_t bytes) {
     room->bytes -= needed;
     return room->start - needed;
 }
+
+// Cuts `bytes` off the end and gives their pages back to the system, so that a library which takes
+// as much from the heap does not move the peak. False if there are not that many.
+bool room_lend(struct room *room, int64_t bytes);
 
 #endif

@@ -42,6 +42,10 @@ static void decode_grid(const struct node *node, const float *values, struct det
     }
 }
 
+static float side_of(const struct anchor_head *head, float value) {
+    return head->new_coords ? 4 * value * value : expf(value);
+}
+
 // `unit` is the picture's size in the anchors' unit.
 static void decode_anchors(const struct node *node, struct shape unit, const float *values,
                            struct detections *found) {
@@ -56,8 +60,8 @@ static void decode_anchors(const struct node *node, struct shape unit, const flo
                 struct detection detection = {
                     .box = {((float)x + values[ANCHOR_X]) / (float)node->shape.width,
                             ((float)y + values[ANCHOR_Y]) / (float)node->shape.height,
-                            expf(values[ANCHOR_WIDTH]) * (float)anchor[0] / (float)unit.width,
-                            expf(values[ANCHOR_HEIGHT]) * (float)anchor[1] / (float)unit.height}};
+                            side_of(head, values[ANCHOR_WIDTH]) * (float)anchor[0] / (float)unit.width,
+                            side_of(head, values[ANCHOR_HEIGHT]) * (float)anchor[1] / (float)unit.height}};
                 for (; detection.class_index < head->classes; detection.class_index++) {
                     detection.probability =
                         values[ANCHOR_OBJECTNESS] * values[ANCHOR_CLASSES + detection.class_index];

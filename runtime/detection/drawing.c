@@ -15,14 +15,14 @@ static const uint8_t black[3] = {0, 0, 0};
 
 enum { CAPTION_SIZE = 48, CAPTION_HEIGHT = 11, MOST_STROKES = 12 * CAPTION_SIZE };
 
-static void fill(struct picture picture, int64_t left, int64_t top, int64_t right, int64_t bottom,
+static void fill(struct bitmap picture, int64_t left, int64_t top, int64_t right, int64_t bottom,
                  const uint8_t colour[3]) {
     for (int64_t y = size_max(top, 0); y < size_min(bottom, picture.shape.height); y++)
         for (int64_t x = size_max(left, 0); x < size_min(right, picture.shape.width); x++)
             memcpy(picture.pixels + 3 * (y * picture.shape.width + x), colour, 3);
 }
 
-static void draw_caption(struct picture picture, int64_t left, int64_t top, int64_t scale,
+static void draw_caption(struct bitmap picture, int64_t left, int64_t top, int64_t scale,
                          const uint8_t colour[3], const char *caption) {
     char text[CAPTION_SIZE];
     snprintf(text, sizeof text, "%s", caption);
@@ -47,7 +47,7 @@ static int64_t pixel_at(float fraction, int64_t size) {
     return lroundf(fminf(fmaxf(fraction, 0), 1) * (float)size);
 }
 
-void draw_detection(struct picture picture, const struct detection *detection,
+void draw_detection(struct bitmap picture, const struct detection *detection,
                     const char *caption) {
     struct box box = detection->box;
     int64_t left = pixel_at(box.x - box.width / 2, picture.shape.width);

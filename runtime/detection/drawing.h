@@ -6,6 +6,6 @@
 #include "ops/darknet/box.h"
 
 // An outline in the class's colour, with `caption` at its top left corner.
-void draw_detection(struct picture picture, const struct detection *detection, const char *caption);
+void draw_detection(struct bitmap picture, const struct detection *detection, const char *caption);
 
 #endif

@@ -9,16 +9,16 @@
 #include "ops/node.h"
 
 // What is shown along one axis, in fractions of the picture. A negative length mirrors it.
-struct view {
+struct shown {
     float start, length;
 };
 
-static struct view draw_view(const struct jitter *jitter, int64_t row, bool across) {
+static struct shown draw_shown(const struct jitter *jitter, int64_t row, bool across) {
     uint64_t key = random_mix(random_mix(jitter->key, (uint64_t)row), across);
     float start = jitter->amount * (2 * random_unit(random_mix(key, 0)) - 1);
     float end = 1 + jitter->amount * (2 * random_unit(random_mix(key, 1)) - 1);
     bool mirrored = across && random_mix(key, 2) % 2;
-    return mirrored ? (struct view){end, start - end} : (struct view){start, end - start};
+    return mirrored ? (struct shown){end, start - end} : (struct shown){start, end - start};
 }
 
 // The two source pixels on either side of a target pixel. Past its edges a picture repeats them.
@@ -27,7 +27,7 @@ struct neighbours {
     float share; // of the second
 };
 
-static struct neighbours neighbours_of(struct view view, int64_t pixel, int64_t size) {
+static struct neighbours neighbours_of(struct shown view, int64_t pixel, int64_t size) {
     float place = view.start * (float)size + view.length * ((float)pixel + 0.5F) - 0.5F;
     place = place > 0 ? place : 0;
     int64_t before = size_min((int64_t)place, size - 1);
@@ -41,7 +41,7 @@ static float blend(const uint8_t *line, struct neighbours pixels, int64_t channe
 
 static void move_picture(const struct jitter *jitter, int64_t row, uint8_t *pixels) {
     struct shape shape = jitter->shape;
-    struct view down = draw_view(jitter, row, false), across = draw_view(jitter, row, true);
+    struct shown down = draw_shown(jitter, row, false), across = draw_shown(jitter, row, true);
     memcpy(jitter->spare, pixels, (size_t)shape_size(shape));
     for (int64_t y = 0; y < shape.height; y++) {
         struct neighbours lines = neighbours_of(down, y, shape.height);
@@ -59,7 +59,7 @@ static void move_picture(const struct jitter *jitter, int64_t row, uint8_t *pixe
 }
 
 static void move_boxes(const struct jitter *jitter, int64_t row, struct labelled_box *labels) {
-    struct view down = draw_view(jitter, row, false), across = draw_view(jitter, row, true);
+    struct shown down = draw_shown(jitter, row, false), across = draw_shown(jitter, row, true);
     int count = labelled_box_count(labels), kept = 0;
     for (int i = 0; i < count; i++) {
         struct box box = labels[i].box;

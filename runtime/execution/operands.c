@@ -58,6 +58,11 @@ static void bind(struct call *call, const struct operand *operand, void *address
     case SLOT_PART:
         call->part = address;
         break;
+    case SLOT_ROW_SUMS:
+    case SLOT_ROW_GRADIENT_SUMS:
+ *(operand->slot == SLOT_ROW_SUMS ? &call->row_sums : &call->row_gradient_sums) = address;
+ call->add = operand->adds;
+ break;
     case SLOT_OUTPUT_GRADIENT:
         call->output_gradient = address;
         break;
@@ -104,8 +109,10 @@ struct call call_for(const struct run *run, const struct instruction *instructio
     call.batch_rows = one_row ? 1 : span_length(subdivision->rows);
     call.loss_rows = one_row ? size_max(run->question->bags, 1) : run->rows;
     call.first_row = round->rows.first - subdivision->rows.first + tower;
-    call.random_key = random_mix_text(
-        random_mix((uint64_t)run->session->settings.seed, (uint64_t)run->step), node->name);
+    for (size_t feed = 0; feed < run->question->feed_count; feed++)
+ if (run->question->feeds[feed].node == block->handle)
+ call.label_weight = run->label_weights[feed];
+    call.step_key = random_mix((uint64_t)run->session->settings.seed, (uint64_t)run->step);
     call.first_image = one_row ? subdivision->number : round->rows.first + tower;
     call.image_stride = towers;
     call.input_index = instruction->kind == INSTRUCTION_STAGE ? instruction->index : 0;

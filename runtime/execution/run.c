@@ -94,6 +94,24 @@ static struct run run_of(tly_session *session, const struct question *question, 
                         .loss = NAN};
 }
 
+// A divisor that depends on the labels must be known before the first subdivision's gradient is.
+static tly_status weigh_labels(struct run *run) {
+    for (size_t index = 0; index < run->question->feed_count; index++) {
+        const tly_feed *feed = &run->question->feeds[index];
+        const struct node *node = run->session->graph->nodes[feed->node];
+        if (!node->extras.weighs_labels)
+            continue;
+        int64_t rows = node->one_row ? size_max(run->question->bags, 1) : run->rows;
+        for (int64_t row = 0; row < rows; row++) {
+            int32_t label = feed->read ? 0 : ((const int32_t *)feed->data)[row];
+            if (feed->read)
+                TRY(feed->read(feed->data, row, 1, &label));
+            run->label_weights[index] += node->operation->weigh_label(node, label);
+        }
+    }
+    return TLY_OK;
+}
+
 static tly_status traced_run(struct run *run) {
     const struct settings *settings = &run->session->settings;
     struct journal *journal = &run->session->allocator.journal;
@@ -137,6 +155,7 @@ tly_status session_answer(tly_session *session, const struct question *question)
         return refuse_plan(session, session->last);
 
     struct run run = run_of(session, question, request.rows);
+    TRY(weigh_labels(&run));
     TRY(start_threads(session, run.plan));
     TRY(take_memory(&run));
     TRY(start_blas(session, run.plan));

@@ -24,7 +24,7 @@ struct run {
     int64_t rows, step;
     const struct round *round; // the innermost
     bool diagnosing;           // looks for the first value that is not finite
-    double loss;
+    double loss, label_weights[MOST_FEEDS];
 };
 
 // The round of that loop; the whole run's if it is not inside it.

@@ -43,6 +43,8 @@ static tly_status infer_shapes(const tly_graph *graph, struct node *node, tly_no
             return FAIL(TLY_INVALID, "it reads one layer from before a bag and one from after");
         node->input_shapes[index] = input->shape;
         node->one_row = joins || input->one_row;
+        if (index == 0)
+ node->last_move = input->operation->map ? input : input->last_move;
     }
     node->classes = graph->classes;
     TRY(node_configure(node));

@@ -41,7 +41,7 @@ static tly_status draw(const struct job *job, int64_t example, const char *input
     if (mkdir(folder, 0777) != 0 && errno != EEXIST)
         return FAIL(TLY_FAILED, "%s: %s", folder, strerror(errno));
 
-    struct picture picture;
+    struct bitmap picture;
     TRY(picture_load(input, &picture));
     for (int i = found->count - 1; i >= 0; i--) // the likeliest on top
         draw_detection(picture, &found->items[i], caption_of(job, &found->items[i]).text);

@@ -13,7 +13,7 @@ tly_status job_check_detector(const struct job *job) {
                     job->options.draw ? "--draw" : "--jitter", graph->path);
     if (!job->detects)
         return TLY_OK;
-    static const char *const moving[] = {"crop", "random_crop", "random_flip", "bag"};
+    static const char *const moving[] = {"crop", "random_crop", "random_flip", "random_turn", "bag"};
     const struct node *input = graph->nodes[job->input];
     const struct node *culprit = input_resize(input) == INPUT_CROP ? input : NULL;
     for (size_t i = 0; !culprit && i < COUNT_OF(moving); i++)

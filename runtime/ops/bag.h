@@ -8,6 +8,7 @@
 struct bag_settings {
     int kind; // an enum bag_kind
     int64_t hidden;
+    bool gated;
 };
 
 // The kernels' view of a call.

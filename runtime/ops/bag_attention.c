@@ -1,12 +1,20 @@
 // bag attention (Ilse, Tomczak and Welling, 2018): the images' mean, weighted by the softmax of
-// their scores. An image x scores w . tanh(V x + b).
+// their scores. An image x scores w . tanh(V x + b); gated, each unit is also multiplied by
+// sigmoid(U x + c).
 #include <math.h>
 
 #include "ops/bag.h"
 #include "ops/dense.h"
 #include "ops/stages.h"
 
-enum { HIDDEN_WEIGHT, HIDDEN_BIAS, SCORE_WEIGHT, PARAMETER_COUNT };
+enum { HIDDEN_WEIGHT, HIDDEN_BIAS, SCORE_WEIGHT, GATE_WEIGHT, GATE_BIAS };
+// The one or two dense layers. Each one's bias follows its weight.
+enum { HIDDEN, GATE };
+static const int layer_weights[] = {HIDDEN_WEIGHT, GATE_WEIGHT};
+
+static int layer_count(const struct node *node) {
+    return ((const struct bag_settings *)node->settings)->gated ? 2 : 1;
+}
 
 static struct dense hidden_layer(const struct node *node) {
     return (struct dense){shape_size(node->shape),
@@ -19,32 +27,42 @@ void attention_configure(struct node *node) {
     node->parameters[HIDDEN_BIAS] = dense_bias("hidden.bias", node->shape, layer.outputs);
     node->parameters[SCORE_WEIGHT] =
         dense_weight("score.weight", (struct shape){1, 1, layer.outputs}, 1);
-    node->parameter_count = PARAMETER_COUNT;
+    node->parameters[GATE_WEIGHT] = dense_weight("gate.weight", node->shape, layer.outputs);
+    node->parameters[GATE_BIAS] = dense_bias("gate.bias", node->shape, layer.outputs);
+    node->parameter_count = 1 + 2 * layer_count(node);
     node->extras = (struct extras){
-        .note_bytes = (layer.outputs + 1) * (int64_t)sizeof(float),
+        .note_bytes = (layer_count(node) * layer.outputs + 1) * (int64_t)sizeof(float),
         .note_name = "scores",
         .note_type = TLY_F32,
         .sum_count = size_add(layer.inputs, 2),
     };
 }
 
-// A row's note is its score, and then its hidden values.
-static float *note_of(const struct call *call, int64_t row) {
-    return (float *)call->note + row * (hidden_layer(call->node).outputs + 1);
+// A row's note is its score, and then each layer's values.
+static int64_t note_size(const struct call *call) {
+    return call->node->extras.note_bytes / (int64_t)sizeof(float);
 }
 
-// The workspace holds each row's hidden values or their gradients, then the gradient of each row's
+static float *note_of(const struct call *call, int64_t row) {
+    return (float *)call->note + row * note_size(call);
+}
+
+static float gate_of(const struct call *call, int64_t row, int64_t unit) {
+    return layer_count(call->node) > GATE ? note_of(call, row)[1 + hidden_layer(call->node).outputs + unit] : 1;
+}
+
+// The workspace holds each layer's values for each row, or their gradients, then the gradient of each row's
 // score, then what the dense kernel needs.
 static int64_t own_workspace(const struct node *node, int64_t rows) {
     return round_up(size_multiply(rows, node->extras.note_bytes), 64);
 }
 
-static float *hidden_of(const struct call *call, int64_t row) {
-    return (float *)call->workspace + row * hidden_layer(call->node).outputs;
+static float *hidden_of(const struct call *call, int layer, int64_t row) {
+    return (float *)call->workspace + (layer * call->rows + row) * hidden_layer(call->node).outputs;
 }
 
 static float *score_gradients(const struct call *call) {
-    return hidden_of(call, call->rows);
+    return hidden_of(call, layer_count(call->node), 0);
 }
 
 static struct dense_call dense_call_of(const struct call *call) {
@@ -55,7 +73,7 @@ static struct dense_call dense_call_of(const struct call *call) {
 static struct bag scored_job(const struct call *call) {
     struct bag job = bag_job(call);
     job.scores = call->note;
-    job.score_stride = hidden_layer(call->node).outputs + 1;
+    job.score_stride = note_size(call);
     return job;
 }
 
@@ -67,9 +85,12 @@ static double attention_of(const struct call *call, int64_t row) {
 static void score_row(const struct call *call, int64_t row) {
     float *note = note_of(call, row);
     double score = 0;
-    for (int64_t unit = 0; unit < hidden_layer(call->node).outputs; unit++) {
-        note[1 + unit] = tanhf(hidden_of(call, row)[unit]);
-        score += (double)note[1 + unit] * call->parameters[SCORE_WEIGHT][unit];
+    int64_t units = hidden_layer(call->node).outputs;
+    for (int64_t unit = 0; unit < units; unit++) {
+        note[1 + unit] = tanhf(hidden_of(call, HIDDEN, row)[unit]);
+        if (layer_count(call->node) > GATE)
+            note[1 + units + unit] = 1 / (1 + expf(-hidden_of(call, GATE, row)[unit]));
+        score += (double)(note[1 + unit] * gate_of(call, row, unit)) * call->parameters[SCORE_WEIGHT][unit];
     }
     note[0] = (float)score;
 }
@@ -82,28 +103,33 @@ static void score_gradient_row(const struct call *call, int64_t row) {
     for (int64_t at = 0; at < layer.inputs; at++)
         pull += call->output_gradient[at] * (image[at] - call->sums[at] * scale);
     float gradient = score_gradients(call)[row] = (float)(attention_of(call, row) * pull);
-    for (int64_t unit = 0; unit < layer.outputs; unit++)
-        hidden_of(call, row)[unit] =
-            gradient * call->parameters[SCORE_WEIGHT][unit] * (1 - hidden[unit] * hidden[unit]);
+    for (int64_t unit = 0; unit < layer.outputs; unit++) {
+        float gate = gate_of(call, row, unit), share = gradient * call->parameters[SCORE_WEIGHT][unit] * gate;
+        hidden_of(call, HIDDEN, row)[unit] = share * (1 - hidden[unit] * hidden[unit]);
+        if (layer_count(call->node) > GATE)
+            hidden_of(call, GATE, row)[unit] = share * hidden[unit] * (1 - gate);
+    }
 }
 
 static void add_weight_gradients(const struct call *call, const struct dense_call *layer) {
-    dense_weight_gradient(layer, call->inputs[0], hidden_of(call, 0),
-                          (struct span){0, layer->shape.inputs},
-                          call->parameter_gradients[HIDDEN_WEIGHT]);
-    dense_bias_gradient(layer, hidden_of(call, 0), call->parameter_gradients[HIDDEN_BIAS]);
+    for (int index = 0; index < layer_count(call->node); index++) {
+        float *const *gradients = call->parameter_gradients + layer_weights[index];
+        dense_weight_gradient(layer, call->inputs[0], hidden_of(call, index, 0), (struct span){0, layer->shape.inputs}, gradients[0]);
+        dense_bias_gradient(layer, hidden_of(call, index, 0), gradients[1]);
+    }
     for (int64_t row = 0; row < call->rows; row++)
         for (int64_t unit = 0; unit < layer->shape.outputs; unit++)
             call->parameter_gradients[SCORE_WEIGHT][unit] +=
-                score_gradients(call)[row] * note_of(call, row)[1 + unit];
+                score_gradients(call)[row] * note_of(call, row)[1 + unit] * gate_of(call, row, unit);
 }
 
 static void product_run(const struct call *call, enum convolution_product product) {
     struct dense_call layer = dense_call_of(call);
-    const float *weights = call->parameters[HIDDEN_WEIGHT];
     if (product == PRODUCT_FORWARD) {
-        dense_forward(&layer, call->inputs[0], weights, call->parameters[HIDDEN_BIAS],
-                      hidden_of(call, 0));
+        for (int index = 0; index < layer_count(call->node); index++) {
+            float *const *weights = call->parameters + layer_weights[index];
+            dense_forward(&layer, call->inputs[0], weights[0], weights[1], hidden_of(call, index, 0));
+        }
         for_each_row(call, score_row);
         return;
     }
@@ -113,7 +139,8 @@ static void product_run(const struct call *call, enum convolution_product produc
         return;
     }
     VARIANT_FOR(call->processor, bag)->input_gradient(call->processor, scored_job(call));
-    dense_input_gradient(&layer, hidden_of(call, 0), weights, call->input_gradient, true);
+    for (int index = 0; index < layer_count(call->node); index++)
+ dense_input_gradient(&layer, hidden_of(call, index, 0), call->parameters[layer_weights[index]], call->input_gradient, true);
 }
 
 static int64_t product_workspace(const struct call *call, enum convolution_product product) {
@@ -123,7 +150,7 @@ static int64_t product_workspace(const struct call *call, enum convolution_produ
 }
 
 static struct cost product_cost(const struct call *call, enum convolution_product product) {
-    return dense_cost(call->processor, hidden_layer(call->node), product, call->rows);
+    return dense_cost(call->processor, hidden_layer(call->node), product, layer_count(call->node) * call->rows);
 }
 
 DEFINE_PRODUCT(scores, PRODUCT_FORWARD)

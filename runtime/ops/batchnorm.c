@@ -2,10 +2,9 @@
 // turns those into the whole batch's statistics, and rows apply them; and the same backward.
 #include <math.h>
 
-#include "kernels/normalization.h"
-#include "ops/stages.h"
+#include "ops/coefficients.h"
 
-enum { FORMULA_PYTORCH, FORMULA_DARKNET };
+enum { FORMULA_PYTORCH, FORMULA_DARKNET, FORMULA_DARKNET_V4 };
 enum { WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VARIANCE, PARAMETER_COUNT };
 // Each is an array over the channels.
 enum { BATCH_MEAN, BATCH_VARIANCE, STATISTIC_COUNT };
@@ -16,7 +15,7 @@ struct settings {
     int formula;
 };
 
-static const char *const formula_words[] = {"pytorch", "darknet", NULL};
+static const char *const formula_words[] = {"pytorch", "darknet", "darknet-v4", NULL};
 
 static const struct attribute attributes[] = {
     {SETTING("eps", ATTRIBUTE_NUMBER, struct settings, epsilon), "", 1e-30, 1e6},
@@ -33,8 +32,7 @@ static tly_status configure(struct node *node) {
     TRY(keep_shape(node));
     int64_t channels = node->shape.channels;
     struct parameter *parameters = node->parameters;
-    parameters[WEIGHT] = (struct parameter){"weight", 1, {channels}, .centre = 1, .bias = true};
-    parameters[BIAS] = (struct parameter){"bias", 1, {channels}, .bias = true};
+    add_scale_and_shift(node);
     parameters[RUNNING_MEAN] = (struct parameter){"running_mean", 1, {channels}, .statistic = true};
     parameters[RUNNING_VARIANCE] =
         (struct parameter){"running_var", 1, {channels}, .centre = 1, .statistic = true};
@@ -56,7 +54,8 @@ static double values_per_channel(const struct call *call) {
 
 // What the batch's squared deviations are divided by.
 static double variance_divisor(const struct call *call) {
-    return fmax(values_per_channel(call) - is_darknet(call->node), 1);
+    bool unbiased = ((const struct settings *)call->node->settings)->formula != FORMULA_PYTORCH;
+    return fmax(values_per_channel(call) - unbiased, 1);
 }
 
 // The batch's if the stage reads them, or else the running ones.
@@ -122,32 +121,12 @@ static void run_weight_gradient(const struct call *call) {
 
 // ---- Loops over rows ----
 
-// The workspace holds the coefficients and then, for a sum, each thread's part of it.
 static int64_t coefficient_bytes(const struct call *call) {
-    return round_up(size_multiply(call->node->shape.channels, COEFFICIENT_COUNT * sizeof(float)),
-                    64);
+    return coefficient_room(call, COEFFICIENT_COUNT);
 }
 
 static int64_t summing_bytes(const struct call *call) {
-    int64_t channels = call->node->shape.channels;
-    if (channels > (int64_t)LARGEST_EXTENT)
-        return TOO_LARGE;
-    return coefficient_bytes(call) + normalization_partials(call->processor->threads, channels);
-}
-
-static float *coefficients(const struct call *call, int which) {
-    return (float *)call->workspace + which * call->node->shape.channels;
-}
-
-static struct normalization job_of(const struct call *call) {
-    const struct node *node = call->node;
-    int64_t partials = coefficient_bytes(call) / (int64_t)sizeof(double);
-    return (struct normalization){
-        .pixels = call->rows * node->shape.height * node->shape.width,
-        .channels = node->shape.channels,
-        .input = call->inputs[0],
-        .partials = (double *)call->workspace + partials,
-    };
+    return summing_room(call, COEFFICIENT_COUNT);
 }
 
 static struct normalization normalizing_job(const struct call *call) {
@@ -155,49 +134,31 @@ static struct normalization normalizing_job(const struct call *call) {
     for (int64_t channel = 0; channel < call->node->shape.channels; channel++)
         scale[channel] = (float)(call->parameters[WEIGHT][channel] /
                                  deviation(call->node, variances(call)[channel]));
-    struct normalization job = job_of(call);
+    struct normalization job = normalization_of(call, COEFFICIENT_COUNT);
     job.mean = means(call);
     job.scale = scale;
     job.shift = call->parameters[BIAS];
     if (!call->inner_gradient)
         job.activation = call->fusion->activation;
-    job.gradient = incoming_gradient(call);
-    job.result = call->input_gradient;
-    job.add = call->input_gradient && call->add;
     return job;
 }
 
-static const struct normalization_kernels *kernels(const struct call *call) {
-    return VARIANT_FOR(call->processor, normalization);
-}
-
 static void run_sum(const struct call *call) {
-    struct normalization job = job_of(call);
+    struct normalization job = normalization_of(call, COEFFICIENT_COUNT);
     job.sums = call->sums;
-    kernels(call)->sum(call->processor, job);
+    normalization_kernels(call)->sum(call->processor, job);
 }
 
 static void run_apply(const struct call *call) {
     struct normalization job = normalizing_job(call);
     job.residual = call->fusion->adds ? call->inputs[1] : NULL;
-    job.result = call->output;
-    kernels(call)->apply(call->processor, job);
+    normalization_kernels(call)->apply(call->processor, job);
 }
 
 static void run_sum_gradient(const struct call *call) {
     struct normalization job = normalizing_job(call);
     job.sums = call->gradient_sums;
-    kernels(call)->sum_gradient(call->processor, job);
-}
-
-static struct normalization on_lines(const struct call *call, struct normalization job,
-                                     struct span lines) {
-    int64_t width = call->node->shape.width, skipped = lines.first * width * job.channels;
-    job.pixels = call->rows * (lines.end - lines.first) * width;
-    job.input += skipped;
-    job.gradient += skipped;
-    job.result += skipped;
-    return job;
+    normalization_kernels(call)->sum_gradient(call->processor, job);
 }
 
 static void run_input_gradient(const struct call *call) {
@@ -211,20 +172,11 @@ static void run_input_gradient(const struct call *call) {
     }
     job.gradient_mean = mean;
     job.gradient_tilt = tilt;
-    // Bands overlap, and the statistics' part belongs to the one that owns a line.
-    int64_t height = call->node->shape.height;
-    struct span own = call->band.own;
-    kernels(call)->input_gradient(call->processor, on_lines(call, job, own));
-    if (own.first > 0)
-        kernels(call)->fixed_input_gradient(call->processor,
-                                            on_lines(call, job, (struct span){0, own.first}));
-    if (own.end < height)
-        kernels(call)->fixed_input_gradient(call->processor,
-                                            on_lines(call, job, (struct span){own.end, height}));
+    run_normalized_gradient(call, job);
 }
 
 static void run_fixed_input_gradient(const struct call *call) {
-    kernels(call)->fixed_input_gradient(call->processor, normalizing_job(call));
+    normalization_kernels(call)->fixed_input_gradient(call->processor, normalizing_job(call));
 }
 
 // ---- Stages ----

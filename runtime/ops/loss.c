@@ -3,8 +3,9 @@
 
 #include "ops/stages.h"
 
-static const char *const kind_words[] = {"softmax", "sse", "detection", NULL};
-static const struct operation *const kinds[] = {&softmax_loss, &squares_loss, &detection_loss};
+static const char *const kind_words[] = {"softmax", "sse", "detection", "bce", "mse", "pixel_softmax", NULL};
+static const struct operation *const kinds[] = {&softmax_loss, &squares_loss, &detection_loss, &binary_loss, &squares_loss, &pixel_loss};
+static const char *const no_value[] = {"none", NULL};
 
 #define GRID_SETTING(key, type, field) \
     SETTING(key, type, struct loss_settings, grid.field), .only_with = 1 << LOSS_DETECTION
@@ -14,6 +15,10 @@ static const struct attribute attributes[] = {
      .bare = true},
     {SETTING("scale", ATTRIBUTE_NUMBER, struct loss_settings, scale), "1", 0, 1e9,
      .only_with = 1 << LOSS_SQUARES},
+    {SETTING("smoothing", ATTRIBUTE_NUMBER, struct loss_settings, smoothing), "0", 0, 1, .only_with = 1 << LOSS_SOFTMAX},
+    {SETTING("weights", ATTRIBUTE_NUMBERS, struct loss_settings, weights), "", 0, 1e9, .only_with = 1 << LOSS_SOFTMAX | 1 << LOSS_PIXELS},
+    {SETTING("ignore", ATTRIBUTE_INTEGER, struct loss_settings, ignore), "none", 0, INT32_MAX, no_value, .only_with = 1 << LOSS_PIXELS},
+    {SETTING("dice", ATTRIBUTE_NUMBER, struct loss_settings, dice), "0", 0, 1e9, .only_with = 1 << LOSS_PIXELS},
     {GRID_SETTING("side", ATTRIBUTE_INTEGER, side), .fallback = "7", 1, 4096},
     {GRID_SETTING("boxes", ATTRIBUTE_INTEGER, boxes), .fallback = "1", 1, 4096},
     {GRID_SETTING("classes", ATTRIBUTE_INTEGER, classes), .fallback = "1", 1, MOST_HEAD_CLASSES},
@@ -28,7 +33,28 @@ static const struct attribute attributes[] = {
 };
 
 static const struct operation *kind_of(const struct node *node) {
-    return kinds[((const struct loss_settings *)node->settings)->kind];
+    return kinds[loss_kind_of(node)];
+}
+
+double loss_class_weight(const struct node *loss, int32_t label) {
+    const struct numbers *weights = &((const struct loss_settings *)loss->settings)->weights;
+    return label >= 0 && label < weights->count ? weights->values[label] : 1;
+}
+
+tly_status loss_check_weights(const struct node *loss, int64_t classes) {
+    int count = ((const struct loss_settings *)loss->settings)->weights.count;
+    if (count == 0 || count == classes)
+        return TLY_OK;
+    return FAIL(TLY_INVALID, "weights= has %d numbers, but there are %lld classes", count, (long long)classes);
+}
+
+tly_status loss_check_raw_scores(const struct node *loss, const struct node *input) {
+    if (!(input->operation->flags & SQUASHES))
+        return TLY_OK;
+    return FAIL(TLY_INVALID,
+                "loss %s takes raw scores, but %s has already made them probabilities; "
+                "remove that %s, or point the loss before it with from=",
+                kind_words[loss_kind_of(loss)], input->name, input->operation->kind);
 }
 
 static tly_status configure(struct node *node) {
@@ -61,4 +87,5 @@ const struct operation loss_operation = {
     .stages = list,
     .check_training = check_training,
     .check_labels = check_labels,
+    .weigh_label = loss_class_weight,
 };

@@ -1,20 +1,33 @@
 // The `loss` line names a kind of loss. Each kind is an operation of its own, of which loss.c
-// uses configure, stages, check_training and check_labels.
+// uses configure, stages and the checks.
 #ifndef OPS_LOSS_H
 #define OPS_LOSS_H
 
 #include "ops/darknet/heads.h"
 #include "ops/operation.h"
 
-enum loss_kind { LOSS_SOFTMAX, LOSS_SQUARES, LOSS_DETECTION };
+enum loss_kind { LOSS_SOFTMAX, LOSS_SQUARES, LOSS_DETECTION, LOSS_BINARY, LOSS_MEAN_SQUARES, LOSS_PIXELS };
 
 // The keys of every kind.
 struct loss_settings {
     int kind;
-    double scale;
+    double scale, smoothing, dice;
+    struct numbers weights;
+    int64_t ignore;
+    bool ignored_already; // the data has made those labels negative
     struct grid_head grid;
 };
 
-extern const struct operation softmax_loss, squares_loss, detection_loss;
+extern const struct operation softmax_loss, squares_loss, detection_loss, binary_loss, pixel_loss;
+
+static inline enum loss_kind loss_kind_of(const struct node *loss) {
+    return (enum loss_kind)((const struct loss_settings *)loss->settings)->kind;
+}
+
+double loss_class_weight(const struct node *loss, int32_t label);
+tly_status loss_check_weights(const struct node *loss, int64_t classes);
+tly_status loss_check_raw_scores(const struct node *loss, const struct node *input);
+// One output's part of a row's `sse`, `mse` or `bce`.
+double value_loss(const struct node *loss, double score, double target);
 
 #endif

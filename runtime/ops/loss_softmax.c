@@ -1,4 +1,4 @@
-// loss softmax: cross-entropy against one class per row, averaged over the rows.
+// loss softmax: cross-entropy against one class per row, averaged over the rows as they are weighted.
 #include <inttypes.h>
 
 #include "ops/loss.h"
@@ -8,6 +8,7 @@
 static tly_status configure(struct node *node) {
     node->extras.label_count = 1;
     node->extras.label_type = TLY_I32;
+    node->extras.weighs_labels = ((const struct loss_settings *)node->settings)->weights.count > 0;
     return TLY_OK;
 }
 
@@ -17,12 +18,8 @@ static tly_status check_training(const struct node *node, const struct node *inp
                     "a softmax over the one output of %s is always 1, so nothing would be learnt; "
                     "give it an output for each class (2 for yes or no)",
                     input->name);
-    if (input->operation->flags & SQUASHES)
-        return FAIL(TLY_INVALID,
-                    "loss softmax takes raw scores, but %s has already made them probabilities; "
-                    "remove that %s, or point the loss before it with from=",
-                    input->name, input->operation->kind);
-    return TLY_OK;
+    TRY(loss_check_weights(node, shape_size(node->input_shapes[0])));
+    return loss_check_raw_scores(node, input);
 }
 
 static tly_status check_labels(const struct node *node, const void *labels, int64_t rows) {
@@ -38,20 +35,31 @@ static tly_status check_labels(const struct node *node, const void *labels, int6
     return TLY_OK;
 }
 
+static struct wanted wanted_for(const struct call *call, int64_t row) {
+    const struct loss_settings *settings = call->node->settings;
+    return (struct wanted){((const int32_t *)call->fed)[row], settings->smoothing,
+                           settings->weights.count ? settings->weights.values : NULL};
+}
+
+// A batch whose labels all weigh nothing has no loss.
+static double divisor(const struct call *call) {
+    if (!call->node->extras.weighs_labels)
+        return (double)call->loss_rows;
+    return call->label_weight > 0 ? call->label_weight : 1;
+}
+
 static void run_forward(const struct call *call) {
     struct scores scores = input_scores(call->node);
-    const int32_t *labels = call->fed;
     double total = 0;
     for (int64_t row = 0; row < call->rows; row++)
-        total += cross_entropy(&scores, call->inputs[0] + row * scores.span.end, labels[row]);
-    *call->output += (float)(total / (double)call->loss_rows);
+        total += cross_entropy(&scores, call->inputs[0] + row * scores.span.end, wanted_for(call, row));
+    *call->output += (float)(total / divisor(call));
 }
 
 static void backward_row(const struct call *call, int64_t row) {
     struct scores scores = input_scores(call->node);
     int64_t start = row * scores.span.end;
-    cross_entropy_gradient(&scores, call->inputs[0] + start, ((const int32_t *)call->fed)[row],
-                           1 / (double)call->loss_rows, call->input_gradient + start, call->add);
+    cross_entropy_gradient(&scores, call->inputs[0] + start, wanted_for(call, row), 1 / divisor(call), call->input_gradient + start, call->add);
 }
 
 static void run_backward(const struct call *call) {

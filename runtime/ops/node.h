@@ -5,10 +5,10 @@
 #include "base/arithmetic.h"
 #include "ops/attributes.h"
 
-enum { MOST_INPUTS = 64, MOST_PARAMETERS = 4, MOST_AXES = 5 };
+enum { MOST_INPUTS = 64, MOST_PARAMETERS = 5, MOST_AXES = 5 };
 
 struct parameter {
-    const char *suffix; // "weight", "running_mean"
+    const char *suffix; // "weight", "running_mean"; or "" to take the layer's own name
     int rank;           // the shape in files
     int64_t shape[MOST_AXES];
     // Walking these axes in order visits the values in file order; the strides say where each is
@@ -41,9 +41,12 @@ struct extras {
     const char *note_name;
     tly_type note_type;
     int64_t sum_count;       // doubles that forward rows add into; backward has as many of its own
+    int64_t row_sum_count;   // likewise, for each image apart
     int64_t statistic_count; // floats worked out from the sums
     int64_t label_count;     // per row, for a loss
+    int64_t label_lines;     // that they divide into, if they can be fed in bands
     tly_type label_type;
+    bool weighs_labels;
 };
 
 struct node {
@@ -62,6 +65,7 @@ struct node {
     bool frozen;     // its parameters do not learn
     int owner;       // the node whose parameters it uses: itself, or the one named by share=
     bool one_row;    // it is a bag, or follows one
+    const struct node *last_move; // the latest layer before it that moves pixels; or NULL
     int64_t classes; // the graph's, for `dense classes`
 
     // Set by the operation's configure().

@@ -4,6 +4,7 @@
 #define OPS_OPERATION_H
 
 #include "kernels/convolution.h"
+#include "kernels/picture.h"
 #include "ops/node.h"
 
 // The arrays that a stage can name. Those of the first group have a row per image.
@@ -13,6 +14,8 @@ enum slot {
     SLOT_OUTPUT,
     SLOT_NOTE, // extras.note_bytes
     SLOT_PART, // one float a row, which can be fetched by the operation's `part` name
+    SLOT_ROW_SUMS, // extras.row_sum_count doubles; added to if call->add
+    SLOT_ROW_GRADIENT_SUMS,
     SLOT_OUTPUT_GRADIENT,
     SLOT_INNER_GRADIENT, // shaped like the output: its gradient taken through a fused activation
     SLOT_INPUT_GRADIENT, // of input call->input_index; added to if call->add
@@ -32,6 +35,8 @@ enum {
     OUTPUT = 1 << SLOT_OUTPUT,
     NOTE = 1 << SLOT_NOTE,
     PART = 1 << SLOT_PART,
+    ROW_SUMS = 1 << SLOT_ROW_SUMS,
+    ROW_GRADIENT_SUMS = 1 << SLOT_ROW_GRADIENT_SUMS,
     OUTPUT_GRADIENT = 1 << SLOT_OUTPUT_GRADIENT,
     INNER_GRADIENT = 1 << SLOT_INNER_GRADIENT,
     INPUT_GRADIENT = 1 << SLOT_INPUT_GRADIENT,
@@ -54,6 +59,7 @@ enum stage_flag {
     WHOLE = 1 << 1,      // runs once a batch. Other stages treat rows apart, and run on any range
     EACH_INPUT = 1 << 2, // a backward stage that runs once for each input that needs a gradient
     COMMIT = 1 << 3,     // a WHOLE stage that updates running statistics, once the loss is known
+    EARLY = 1 << 4, // reads only labels, and runs before the forward pass, so as not to interrupt it
 };
 
 enum { MOST_FUSED = 3 };
@@ -98,9 +104,11 @@ struct call {
     int64_t rows;       // in this call; for a WHOLE stage, the batch
     int64_t batch_rows; // in the batch that batch norm and bags see
     int64_t loss_rows;  // that share this update: the loss's divisor
+    double label_weight; // of their labels, if the operation weighs them
     int64_t first_row;  // within that batch; a bag sees its rows in order, from 0
-    // Row r draws its random numbers from random_mix(random_key, first_image + r * image_stride).
-    uint64_t random_key;
+    // Row r's random numbers follow from the step's key, the layer's name and the image's number,
+    // which is first_image + r * image_stride.
+    uint64_t step_key;
     int64_t first_image, image_stride;
 
     const void *fed;
@@ -111,8 +119,8 @@ struct call {
     const float *output_gradient;
     float *inner_gradient, *input_gradient;
     int input_index;
-    bool add; // to the input gradient
-    double *sums, *gradient_sums;
+    bool add; // to the input gradient, or a row's sums
+    double *sums, *gradient_sums, *row_sums, *row_gradient_sums;
     float *statistics;
 
     float *parameters[MOST_PARAMETERS];
@@ -180,12 +188,16 @@ struct operation {
     // The rest are optional.
     // Says what this node would add to the one before it, if it can be folded in at all.
     bool (*fold)(const struct node *, struct fusion *contribution);
+    // For a layer that only moves pixels: from its output's to its input's, for an image's key.
+    struct picture_map (*map)(const struct node *, uint64_t key, bool training);
     // Picks how each of its three products is computed.
     void (*choose)(const struct call *, struct convolution_limits,
                    struct convolution_method methods[PRODUCT_COUNT]);
     // Refuses training that would be silently wrong, or labels that it cannot take.
     tly_status (*check_training)(const struct node *, const struct node *input);
     tly_status (*check_labels)(const struct node *, const void *labels, int64_t count);
+    // With extras.weighs_labels: what one row's label counts for in the loss's divisor.
+    double (*weigh_label)(const struct node *, int32_t label);
 };
 
 // Whether its stages see a row for each image: true up to a bag, and of the bag itself.

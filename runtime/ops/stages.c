@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/random.h"
 
@@ -25,6 +26,13 @@ int64_t units_of(struct node *node, int64_t given) {
     return given >= 0 ? given : node->classes > 0 ? node->classes : CLASSES_UNTIL_KNOWN;
 }
 
+void add_scale_and_shift(struct node *node) {
+    int64_t channels = node->shape.channels;
+    node->parameters[0] = (struct parameter){"weight", 1, {channels}, .centre = 1, .bias = true};
+    node->parameters[1] = (struct parameter){"bias", 1, {channels}, .bias = true};
+    node->parameter_count = 2;
+}
+
 struct extras byte_per_output(const struct node *node, const char *name) {
     return (struct extras){
         .note_bytes = shape_size(node->shape), .note_name = name, .note_type = TLY_U8};
@@ -42,21 +50,36 @@ void run_elementwise(const struct call *call, struct elementwise job) {
 struct row_job {
     const struct call *call;
     row_function *function;
+    int64_t count;
 };
 
 static void row_share(void *context, int thread, int threads) {
     const struct row_job *job = context;
-    struct span rows = thread_share(job->call->rows, thread, threads);
+    struct span rows = thread_share(job->count, thread, threads);
     for (int64_t row = rows.first; row < rows.end; row++)
         job->function(job->call, row);
 }
 
 void for_each_row(const struct call *call, row_function *function) {
-    processor_run(call->processor, row_share, &(struct row_job){call, function});
+    processor_run(call->processor, row_share, &(struct row_job){call, function, call->rows});
+}
+
+void for_each_pixel(const struct call *call, row_function *function) {
+    int64_t pixels = call->rows * call->node->shape.height * call->node->shape.width;
+    processor_run(call->processor, row_share, &(struct row_job){call, function, pixels});
+}
+
+uint64_t image_key(const struct call *call, uint64_t layer_key, int64_t row) {
+    return random_mix(layer_key, (uint64_t)(call->first_image + row * call->image_stride));
+}
+
+double *row_sums_to_add_to(const struct call *call, double *sums, int64_t row) {
+    int64_t count = call->node->extras.row_sum_count;
+    return call->add ? sums + row * count : memset(sums + row * count, 0, (size_t)count * sizeof *sums);
 }
 
 uint64_t row_random_key(const struct call *call, int64_t row) {
-    return random_mix(call->random_key, (uint64_t)(call->first_image + row * call->image_stride));
+    return image_key(call, random_mix_text(call->step_key, call->node->name), row);
 }
 
 struct shape_text shape_text(struct shape shape) {

@@ -15,6 +15,11 @@
 #define SETTING(name, kind, settings, field) \
     .key = (name), .type = (kind), .offset = offsetof(settings, field)
 
+// The start of a descriptor, in a file that has a `struct settings`.
+#define ONE_INPUT(name, keys, configuration, list) \
+    .kind = (name), .least_inputs = 1, .most_inputs = 1, .attributes = (keys), \
+    .settings_size = sizeof(struct settings), .configure = (configuration), .stages = (list)
+
 // The end of a stages() function: return LIST_STAGES(stages, &forward, &backward);
 #define LIST_STAGES(stages, ...) \
     list_stages(stages, (const struct stage *const[]){__VA_ARGS__, NULL})
@@ -45,6 +50,8 @@ tly_status keep_shape(struct node *node);
 // A layer's count of units or filters may be the word `classes`. This gives the number.
 extern const char *const unit_words[];
 int64_t units_of(struct node *node, int64_t given);
+// A `weight` of ones and a `bias` of zeros, over the channels.
+void add_scale_and_shift(struct node *node);
 // A note of one byte for each value of the output.
 struct extras byte_per_output(const struct node *node, const char *name);
 
@@ -57,7 +64,15 @@ void run_elementwise(const struct call *call, struct elementwise job);
 // Shares the call's rows among the threads.
 typedef void row_function(const struct call *call, int64_t row);
 void for_each_row(const struct call *call, row_function *function);
-uint64_t row_random_key(const struct call *call, int64_t row);
+void for_each_pixel(const struct call *call, row_function *function); // counted through the rows
+uint64_t image_key(const struct call *call, uint64_t layer_key, int64_t row);
+uint64_t row_random_key(const struct call *call, int64_t row); // with the call's own layer's key
+// A row of ROW_SUMS or ROW_GRADIENT_SUMS, cleared unless an earlier band has begun it.
+double *row_sums_to_add_to(const struct call *call, double *sums, int64_t row);
+
+static inline struct picture picture_of(struct shape shape) {
+    return (struct picture){shape.height, shape.width, shape.channels};
+}
 
 // "28x28x1", for a message.
 struct shape_text {

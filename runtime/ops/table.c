@@ -18,7 +18,19 @@
     X(dense) \
     X(batchnorm) \
     X(dropout) \
+    X(groupnorm) \
+    X(layernorm) \
+    X(lrn) \
+    X(affine) \
+    X(prelu) \
     X(add) \
+    X(multiply) \
+    X(slice) \
+    X(shuffle) \
+    X(reshape) \
+    X(pixel_shuffle) \
+    X(channel_pool) \
+    X(pad) \
     X(concat) \
     X(bag) \
     X(loss) \
@@ -26,6 +38,7 @@
     X(argmax) \
     X(random_crop) \
     X(random_flip) \
+    X(random_turn) \
     X(random_brightness) \
     X(random_contrast) \
     X(standardize) \

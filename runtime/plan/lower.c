@@ -219,7 +219,7 @@ static void add_stage(struct lowering *lowering, int index, const struct stage *
         offer_slices(lowering, draft);
 }
 
-// Adds the node's stages of one kind: forward (0), BACKWARD or COMMIT.
+// Adds the node's stages of one kind: EARLY, forward (0), BACKWARD or COMMIT.
 static void add_stages(struct lowering *lowering, int index, unsigned kind) {
     const struct node *node = block_node(lowering->plan, index);
     struct situation situation = {lowering->plan->request.mode == TLY_TRAIN,
@@ -229,28 +229,37 @@ static void add_stages(struct lowering *lowering, int index, unsigned kind) {
     int count = node->operation->stages(node, situation, stages);
     for (const struct stage **stage = stages; stage < stages + count; stage++) {
         unsigned flags = (*stage)->flags;
-        if ((flags & COMMIT ? COMMIT : flags & BACKWARD) != kind)
+        if ((flags & (EARLY | BACKWARD | COMMIT)) != kind)
             continue;
         for (int input = 0; input < (flags & EACH_INPUT ? node->input_count : 1); input++)
             add_stage(lowering, index, *stage, flags & EACH_INPUT ? input : (*stage)->input_index);
     }
 }
 
-static void add_forward(struct lowering *lowering, int index) {
+// Returns whether what is loaded is the node's output already.
+static bool add_load(struct lowering *lowering, int index) {
     const struct node *node = block_node(lowering->plan, index);
-    int feed;
-    if (node->operation->flags & (IS_INPUT | IS_LOSS) &&
-        request_feeds(&lowering->plan->request, lowering->plan->blocks[index].handle, &feed)) {
-        int fed = value_for(&lowering->values, index, SLOT_FED, 0);
-        struct draft draft = draft_task(lowering->plan, INSTRUCTION_LOAD, PHASE_LOAD, index, feed);
-        if (!node->one_row)
-            run_on_rows(lowering->plan, &draft);
-        add_operand(&draft, SLOT_FED, 0, fed, true);
+    int feed, fed = value_for(&lowering->values, index, SLOT_FED, 0);
+    request_feeds(&lowering->plan->request, lowering->plan->blocks[index].handle, &feed);
+    struct draft draft = draft_task(lowering->plan, INSTRUCTION_LOAD, PHASE_LOAD, index, feed);
+    if (!node->one_row)
+        run_on_rows(lowering->plan, &draft);
+    add_operand(&draft, SLOT_FED, 0, fed, true);
+    if (lowering->compiler->producer[fed] == NONE)
         append(lowering, &draft);
-        if (value_for(&lowering->values, index, SLOT_OUTPUT, 0) == fed)
-            return;
-    }
-    add_stages(lowering, index, 0);
+    return value_for(&lowering->values, index, SLOT_OUTPUT, 0) == fed;
+}
+
+static void add_forward(struct lowering *lowering) {
+    const struct plan *plan = lowering->plan;
+    for (int index = 0; index < plan->block_count; index++)
+        if (block_node(plan, index)->extras.label_lines) {
+            add_load(lowering, index);
+            add_stages(lowering, index, EARLY);
+        }
+    for (int index = 0; index < plan->block_count; index++)
+        if (!(block_node(plan, index)->operation->flags & (IS_INPUT | IS_LOSS)) || !add_load(lowering, index))
+            add_stages(lowering, index, 0);
 }
 
 // Going backwards, a weight's first user is its last.
@@ -300,8 +309,7 @@ static void add_fetches(struct lowering *lowering, bool after_subdivisions) {
 static void add_tasks(struct lowering *lowering) {
     struct compiler *compiler = lowering->compiler;
     const struct plan *plan = lowering->plan;
-    for (int node = 0; node < plan->block_count; node++)
-        add_forward(lowering, node);
+    add_forward(lowering);
     compiler->forward_count = compiler->task_count;
     for (int node = plan->block_count - 1; node >= 0; node--) {
         if (lowering->learning.needs_backward[node])

@@ -28,10 +28,11 @@ static void remove_tasks(struct compiler *compiler, const bool *alive) {
 // Bands overlap in the forward pass, so a task that fills lines there cannot also sum over them.
 static void note_lines(const struct plan *plan, struct task *task) {
     const struct instruction *instruction = &task->instruction;
-    bool fills = false, sums = false;
+    bool fills = false, sums = false, has_lines = false;
     for (int position = 0; position < task->made_count; position++) {
         const struct operand *operand = &instruction->operands[position];
         const struct value *value = &plan->values[operand->value];
+        has_lines |= value->lines > 1;
         if (!operand->writes || operand->slot == SLOT_WORKSPACE)
             continue;
         *(value->lines > 1 ? &fills : &sums) = true;
@@ -44,7 +45,7 @@ static void note_lines(const struct plan *plan, struct task *task) {
         instruction->kind == INSTRUCTION_COPY ||
         (instruction->kind == INSTRUCTION_LOAD && plan->request.feeds[instruction->index].whole) ||
         (fills && sums && !is_backward(task));
-    task->lines = instruction->on_rows && !needs_all && lines > 1 ? lines : 0;
+    task->lines = instruction->on_rows && !needs_all && has_lines && lines > 1 ? lines : 0;
 }
 
 // Rows can be computed again if all their writers write only rows, and the caller wants none.

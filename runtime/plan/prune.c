@@ -61,6 +61,8 @@ tly_status prune(struct compiler *compiler) {
         plan->blocks[handle] = (struct block){*graph->nodes[handle], .handle = handle};
         struct node *node = &plan->blocks[handle].node;
         node->frozen |= graph->nodes[node->owner]->frozen;
+        if (plan->request.mode == TLY_INFER && node->operation->map && node->reach.lines == 0)
+ node->reach = line_by_line(node->shape.height); // only training flips and turns
         for (int input = 0; input < node->input_count; input++)
             unneeded[node->inputs[input]] = false;
         int feed;

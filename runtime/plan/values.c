@@ -19,9 +19,9 @@ struct tensor_name variable_name(const tly_graph *graph, const struct variable *
     const struct node *node = graph->nodes[variable->node];
     struct tensor_name name;
     // Not snprintf, which is slow enough to show in a traced step.
-    char *end = stpcpy(stpcpy(name.text, node->name), ".");
-    stpcpy(stpcpy(end, node->parameters[variable->parameter].suffix),
-           role_suffixes[variable->role]);
+    const char *suffix = node->parameters[variable->parameter].suffix;
+    char *end = stpcpy(stpcpy(name.text, node->name), *suffix ? "." : "");
+    stpcpy(stpcpy(end, suffix), role_suffixes[variable->role]);
     return name;
 }
 
@@ -99,7 +99,7 @@ static const char *describe(const struct plan *plan, struct value *value) {
         value->category = CATEGORY_INPUT;
         if (flags & IS_LOSS) {
             set_list(value, (enum element)extras->label_type, extras->label_count);
-            value->lines = size_max(node->reach.lines, 1);
+            value->lines = size_max(extras->label_lines, 1);
             return ".labels";
         }
         set_image(value, fed_type(plan, block), node->shape);
@@ -123,6 +123,11 @@ static const char *describe(const struct plan *plan, struct value *value) {
         value->has_rows = takes_rows(node);
         set_list(value, ELEMENT_F32, 1);
         return region_format(plan->region, ".%s", node->operation->part);
+    case SLOT_ROW_SUMS:
+    case SLOT_ROW_GRADIENT_SUMS:
+        value->category = value->slot == SLOT_ROW_SUMS ? CATEGORY_ACTIVATION : CATEGORY_GRADIENT;
+        set_list(value, ELEMENT_F64, extras->row_sum_count);
+        return value->slot == SLOT_ROW_SUMS ? ".image_sums" : ".grad_image_sums";
     case SLOT_OUTPUT_GRADIENT:
     case SLOT_INNER_GRADIENT:
         value->category = CATEGORY_GRADIENT;

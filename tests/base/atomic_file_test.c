@@ -1,7 +1,10 @@
 #include "tests/support/test.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <string.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -42,6 +45,77 @@ static void a_link_is_followed_and_permissions_are_kept(void **state) {
     assert_ok(atomic_file_write(link, write_text, "new"));
     assert_only_file("linked", "new");
     assert_string_equal(shell("stat -c %%a %s", path).output, "640\n");
+}
+
+static void a_link_to_no_file_is_followed(void **state) {
+    (void)state;
+    shell("cd $SCRATCH && mkdir dangling links && ln -s ../dangling/file links/second && "
+          "ln -s $SCRATCH/links/second first && ln -s absent/file nowhere && ln -s loop loop");
+    assert_ok(atomic_file_try(scratch_path("first")));
+    assert_ok(atomic_file_write(scratch_path("first"), write_text, "new"));
+    assert_only_file("dangling", "new");
+    assert_int_equal(shell("cd $SCRATCH && test -L first -a -L links/second").status, 0);
+    assert_status(atomic_file_try(scratch_path("nowhere")), TLY_FAILED);
+    assert_status(atomic_file_try(scratch_path("loop")), TLY_FAILED);
+}
+
+static tly_status write_and_block_the_name(void *text, FILE *stream, const char *path) {
+    mkdir(path, 0700);
+    return write_text(text, stream, path);
+}
+
+static void a_finished_draft_outlives_a_failed_rename(void **state) {
+    (void)state;
+    const char *path = scratch_text("blocked/file", "");
+    for (int number = 1; number <= 2; number++) {
+        remove(path);
+        assert_status(
+            atomic_file_write(path, write_and_block_the_name, (void *)formatted("run %d", number)),
+            TLY_FAILED);
+        assert_contains(tly_error(), formatted("blocked/rescued-%d-file", number));
+    }
+    remove(path);
+    assert_ok(atomic_file_write(path, write_text, "later"));
+    assert_string_equal(shell("cat $SCRATCH/blocked/rescued-*").output, "run 1run 2");
+}
+
+static bool become_another_user(const char *path) {
+    (void)path;
+    return setuid(65534) == 0;
+}
+
+static bool mount_it_on_itself(const char *path) {
+    return unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 && mount(path, path, "", MS_BIND, NULL) == 0;
+}
+
+// In a child, which not every system lets make the obstacle.
+static void check_obstacle(const char *folder, bool (*make)(const char *), const char *cause) {
+    enum { FOUND, MISSED, NOT_ALLOWED };
+    const char *path = scratch_text(formatted("%s/file", folder), "old");
+    shell("cd $SCRATCH && chmod a+x . && chmod 1777 %s && chmod 666 %s", folder, path);
+    pid_t child = fork();
+    if (child == 0) {
+        if (!make(path) || access(path, W_OK) != 0)
+            _exit(NOT_ALLOWED);
+        bool found = atomic_file_try(path) == TLY_FAILED && strstr(tly_error(), cause);
+        _exit(found && atomic_file_write(path, write_text, "new") == TLY_FAILED ? FOUND : MISSED);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    if (WEXITSTATUS(status) == NOT_ALLOWED)
+        skip();
+    assert_int_equal(status, FOUND);
+    assert_string_equal(shell("cat %s $SCRATCH/%s/rescued-1-file", path, folder).output, "oldnew");
+}
+
+static void a_trial_finds_another_users_file_in_a_sticky_folder(void **state) {
+    (void)state;
+    check_obstacle("sticky", become_another_user, "sticky folder");
+}
+
+static void a_trial_finds_a_file_that_is_a_mount_point(void **state) {
+    (void)state;
+    check_obstacle("mounted", mount_it_on_itself, "mount point");
 }
 
 static void a_failure_leaves_the_old_file_and_no_litter(void **state) {
@@ -136,6 +210,10 @@ static void writers_of_one_file_take_turns(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_link_is_followed_and_permissions_are_kept),
+        cmocka_unit_test(a_link_to_no_file_is_followed),
+        cmocka_unit_test(a_finished_draft_outlives_a_failed_rename),
+        cmocka_unit_test(a_trial_finds_another_users_file_in_a_sticky_folder),
+        cmocka_unit_test(a_trial_finds_a_file_that_is_a_mount_point),
         cmocka_unit_test(a_failure_leaves_the_old_file_and_no_litter),
         cmocka_unit_test(the_next_write_clears_up_after_a_kill),
         cmocka_unit_test(a_trial_finds_bad_paths_and_changes_nothing),

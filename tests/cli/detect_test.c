@@ -19,7 +19,7 @@ static void write_picture(const char *folder, int number, int64_t left, int64_t 
         for (int64_t x = left; x < left + SQUARE; x++)
             pixels[y][x][number % 2 * 2] = 255;
     const char *path = scratch_text(formatted("%s/images/%d.png", folder, number), "");
-    assert_ok(picture_write_png(path, &(struct picture){{SIDE, SIDE, 3}, &pixels[0][0][0]}));
+    assert_ok(picture_write_png(path, &(struct bitmap){{SIDE, SIDE, 3}, &pixels[0][0][0]}));
     scratch_text(formatted("%s/labels/%d.txt", folder, number),
                  formatted("%d %f %f %f %f\n%s", number % 2, ((double)left + SQUARE / 2.0) / SIDE,
                            ((double)top + SQUARE / 2.0) / SIDE, (double)SQUARE / SIDE,
@@ -78,7 +78,7 @@ static void predict_prints_and_draws_the_box(void **state) {
     assert_float_equal(number_at(box, "y"), 17.0 / SIDE, 0.08);
     assert_string_equal(json_string_value(json_object_get(box, "class_name")), "red");
 
-    struct picture drawn;
+    struct bitmap drawn;
     assert_ok(picture_load(scratch_path("out/1-0.png"), &drawn));
     int64_t edge = (int64_t)((number_at(box, "x") + number_at(box, "width") / 2) * SIDE) - 1;
     assert_memory_equal(drawn.pixels + 3 * (17 * SIDE + edge), ((uint8_t[]){230, 159, 0}), 3);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "detection/detector.h"
-#include "ops/darknet/rows.h"
+#include "ops/rows.h"
 #include "tests/darknet/case.h"
 #include "tests/support/test.h"
 

@@ -34,7 +34,7 @@ static void assert_pixels(const uint8_t *pixels, struct shape shape, const char 
 }
 
 static tly_status load_bytes(const void *bytes, size_t size) {
-    struct picture picture;
+    struct bitmap picture;
     tly_status status = picture_load(scratch_bytes("picture.jpg", bytes, size), &picture);
     free(picture.pixels);
     return status;
@@ -62,7 +62,7 @@ static struct bytes bytes_of(const char *name) {
 static void every_form_comes_out_as_pillow_shows_it(void **state) {
     (void)state;
     for (size_t index = 0; index < COUNT_OF(names); index++) {
-        struct picture picture;
+        struct bitmap picture;
         assert_ok(picture_load(fixture(names[index]), &picture));
         assert_pixels(picture.pixels, picture.shape, formatted("%s.rgb", names[index]),
                       strstr(names[index], ".jpg") ? JPEG_TOLERANCE : 0);
@@ -169,8 +169,8 @@ static void a_written_png_reads_back(void **state) {
     uint64_t seed = 1;
     for (size_t index = 0; index < sizeof noise; index++)
         noise[index] = (uint8_t)draw_integer(&seed, 0, 255);
-    struct picture written = {{150, 101, 3}, noise};
-    struct picture read;
+    struct bitmap written = {{150, 101, 3}, noise};
+    struct bitmap read;
     assert_ok(picture_write_png(scratch_path("noise.png"), &written));
     assert_ok(picture_load(scratch_path("noise.png"), &read));
     assert_memory_equal(&read.shape, &written.shape, sizeof read.shape);

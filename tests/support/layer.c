@@ -107,7 +107,7 @@ struct arrays {
     float *parameters[MOST_PARAMETERS], *parameter_gradients[MOST_PARAMETERS]; // in memory order
     float *inner_gradient, *statistics;
     char *note;
-    double *sums, *gradient_sums;
+    double *sums, *gradient_sums, *row_sums, *row_gradient_sums;
 };
 
 static void set_row_arrays(struct call *call, const struct arrays *arrays, unsigned slots) {
@@ -123,6 +123,9 @@ static void set_row_arrays(struct call *call, const struct arrays *arrays, unsig
     call->fed = slots & FED ? layer->labels + row : NULL;
     call->output = slots & OUTPUT ? arrays->result.output + output : NULL;
     call->note = slots & NOTE ? arrays->note + row * node->extras.note_bytes : NULL;
+    int64_t sums = row * node->extras.row_sum_count;
+    call->row_sums = slots & ROW_SUMS ? arrays->row_sums + sums : NULL;
+    call->row_gradient_sums = slots & ROW_GRADIENT_SUMS ? arrays->row_gradient_sums + sums : NULL;
     call->part = slots & PART ? arrays->result.part + row : NULL;
     call->output_gradient = slots & OUTPUT_GRADIENT ? layer->output_gradient + output : NULL;
     call->inner_gradient = slots & INNER_GRADIENT ? arrays->inner_gradient + output : NULL;
@@ -165,7 +168,7 @@ static void run_rows(const struct arrays *arrays, const struct stage *stage, int
         .batch_rows = arrays->layer->rows,
         .loss_rows = arrays->layer->rows,
         .first_row = rows.first,
-        .random_key = arrays->mode.random_key,
+        .step_key = arrays->mode.random_key,
         .first_image = rows.first,
         .image_stride = 1,
         .input_index = input,
@@ -207,6 +210,8 @@ static void open_arrays(struct arrays *arrays) {
     arrays->inner_gradient = unwritten(layer->output_count);
     arrays->statistics = unwritten(node->extras.statistic_count);
     arrays->note = filled(layer->rows * node->extras.note_bytes, 0xFF);
+    arrays->row_sums = filled(8 * layer->rows * node->extras.row_sum_count, 0xFF);
+    arrays->row_gradient_sums = filled(8 * layer->rows * node->extras.row_sum_count, 0xFF);
     arrays->sums = filled(8 * node->extras.sum_count, 0);
     arrays->gradient_sums = filled(8 * node->extras.sum_count, 0);
     for (int index = 0; index < LAYER_OPERANDS; index++) {
@@ -242,6 +247,8 @@ static void close_arrays(struct arrays *arrays) {
     free(arrays->inner_gradient);
     free(arrays->statistics);
     free(arrays->note);
+    free(arrays->row_sums);
+    free(arrays->row_gradient_sums);
     free(arrays->sums);
     free(arrays->gradient_sums);
 }

@@ -125,7 +125,10 @@ struct unit {
 };
 
 static int64_t lines_of(const struct plan *plan, const struct instruction *instruction) {
-    return !instruction->on_rows || instruction->kind == INSTRUCTION_COPY ? 0
+    bool has_lines = false;
+    EACH_OPERAND(operand, instruction)
+ has_lines |= plan->values[operand->value].lines > 1;
+    return !instruction->on_rows || !has_lines || instruction->kind == INSTRUCTION_COPY ? 0
            : instruction->stage ? block_node(plan, instruction->block)->reach.lines
                                 : plan->values[instruction->operands->value].lines;
 }

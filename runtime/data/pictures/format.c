@@ -5,31 +5,54 @@
 
 #include "data/pictures/picture.h"
 
-tly_status survey_set_size(struct survey *survey, int64_t height, int64_t width) {
-    if (height <= 0 || width <= 0)
+enum { ROUNDING_BYTES = 8 * ROOM_ALIGNMENT };
+
+tly_status decoding_set_shape(struct decoding *decoding, struct shape shape, enum depth depth) {
+    if (shape.height <= 0 || shape.width <= 0)
         return DAMAGED("its header gives it no pixels");
-    if (size_max(height, width) > MOST_PICTURE_SIDE || height * width > MOST_PIXELS)
+    int64_t most = decoding->in_pieces ? MOST_TIFF_PIXELS : MOST_WHOLE_PIXELS;
+    if (size_max(shape.height, shape.width) > MOST_PICTURE_SIDE ||
+        shape.height * shape.width > most)
         return FAIL(TLY_INVALID,
                     "the picture is too large: %" PRId64 "x%" PRId64
-                    " is past the limit of %d pixels, or %d a side",
-                    height, width, MOST_PIXELS, MOST_PICTURE_SIDE);
-    survey->height = height;
-    survey->width = width;
+                    " is past the limit of %" PRId64 " pixels, or %d a side",
+                    shape.height, shape.width, most, MOST_PICTURE_SIDE);
+    raster_describe(&decoding->raster, shape, depth);
     return TLY_OK;
 }
 
-tly_status survey_read(struct survey *survey, void *bytes, int64_t count) {
-    return fread(bytes, 1, (size_t)count, survey->file) == (size_t)count ? TLY_OK : CUT_SHORT();
+tly_status decoding_claim(struct decoding *decoding, int64_t room_bytes, int64_t heap_bytes) {
+    heap_bytes = room_needed(heap_bytes);
+    decoding->claimed_bytes =
+        size_add(room_needed(size_add(room_bytes, ROUNDING_BYTES)), heap_bytes);
+    if (!decoding->room)
+        return TLY_OK;
+    if (decoding->claimed_bytes > decoding->room->bytes || !room_lend(decoding->room, heap_bytes))
+        return FAIL(TLY_INVALID, "the file has changed since it was checked");
+    return TLY_OK;
 }
 
-tly_status survey_skip(struct survey *survey, int64_t count) {
-    if (count > survey->file_bytes - ftello(survey->file) ||
-        fseeko(survey->file, count, SEEK_CUR) != 0)
+tly_status decoding_claim_pixels(struct decoding *decoding, int64_t heap_bytes) {
+    struct raster *raster = &decoding->raster;
+    int64_t bytes = shape_size(raster->shape) * raster->depth;
+    TRY(decoding_claim(decoding, bytes, heap_bytes));
+    if (decoding->room)
+        raster->pixels = room_take(decoding->room, bytes);
+    return TLY_OK;
+}
+
+tly_status decoding_read(struct decoding *decoding, void *bytes, int64_t count) {
+    return fread(bytes, 1, (size_t)count, decoding->file) == (size_t)count ? TLY_OK : CUT_SHORT();
+}
+
+tly_status decoding_skip(struct decoding *decoding, int64_t count) {
+    if (count > decoding->file_bytes - ftello(decoding->file) ||
+        fseeko(decoding->file, count, SEEK_CUR) != 0)
         return CUT_SHORT();
     return TLY_OK;
 }
 
-tly_status survey_exif(struct survey *survey, const uint8_t *block, int64_t count) {
+tly_status decoding_exif(struct decoding *decoding, const uint8_t *block, int64_t count) {
     ExifData *data = exif_data_new();
     if (!data)
         return OUT_OF_MEMORY();
@@ -42,7 +65,7 @@ tly_status survey_exif(struct survey *survey, const uint8_t *block, int64_t coun
     if (entry && entry->format == EXIF_FORMAT_LONG && entry->size >= 4)
         value = exif_get_long(entry->data, exif_data_get_byte_order(data));
     if (value >= 1 && value <= 8)
-        survey->orientation = (int)value;
+        decoding->raster.orientation = (int)value;
     exif_data_unref(data);
     return TLY_OK;
 }

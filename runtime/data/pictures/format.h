@@ -1,5 +1,5 @@
-// What each picture format provides. stb_image trusts its input, so a survey walks the file first:
-// it sizes the decoder's memory and refuses what stb_image would misread.
+// What each picture format provides: one function, which reads the header, claims its memory and,
+// if there is a room, goes on to the pixels.
 #ifndef DATA_PICTURES_FORMAT_H
 #define DATA_PICTURES_FORMAT_H
 
@@ -8,37 +8,38 @@
 #include "base/error.h"
 #include "data/resize.h"
 
-struct survey {
+struct decoding {
     FILE *file; // at its start
     int64_t file_bytes;
-    bool whole; // read to the picture's end, not just its header
+    struct view view;
+    struct room *room; // NULL to read the header alone
 
-    int64_t height, width; // as stored
-    int orientation;
-    int64_t work_bytes; // the most that decoding takes, the pixels included
-    int64_t scans_end;  // where a JPEG's last scan ends
+    struct raster raster;
+    bool in_pieces;
+    int64_t claimed_bytes, library_bytes;
+    void (*release)(void *context); // of the raster's context, even after a failure
 };
 
 // No message here names the file.
-typedef tly_status picture_surveyor(struct survey *survey);
-picture_surveyor survey_jpeg, survey_png, survey_bmp, survey_gif, survey_pnm;
-
-// Reads from the file's start. The pixels, and all else, are taken from `room`.
-typedef tly_status picture_decoder(const struct survey *survey, struct room *room,
-                                   struct raster *raster);
-picture_decoder decode_jpeg, decode_with_stb, decode_pnm;
+typedef tly_status picture_decoder(struct decoding *decoding);
+picture_decoder decode_jpeg, decode_png, decode_bmp, decode_gif, decode_pnm, decode_tiff;
 
 #define CUT_SHORT() FAIL(TLY_INVALID, "the picture is cut short")
 #define DAMAGED(cause) FAIL(TLY_INVALID, "the picture is damaged: %s", cause)
 
-// Records the size, if it is within the limits.
-tly_status survey_set_size(struct survey *survey, int64_t height, int64_t width);
-tly_status survey_read(struct survey *survey, void *bytes, int64_t count);
-tly_status survey_skip(struct survey *survey, int64_t count);
+// Describes the raster as grey or colour, if its size is within the limits.
+tly_status decoding_set_shape(struct decoding *decoding, struct shape shape, enum depth depth);
+// Counts what will be taken from the room, in a few blocks, and what a library takes from the heap.
+tly_status decoding_claim(struct decoding *decoding, int64_t room_bytes, int64_t heap_bytes);
+// The same, and takes the raster's pixels.
+tly_status decoding_claim_pixels(struct decoding *decoding, int64_t heap_bytes);
+
+tly_status decoding_read(struct decoding *decoding, void *bytes, int64_t count);
+tly_status decoding_skip(struct decoding *decoding, int64_t count);
 
 #define EXIF_PREFIX "Exif\0" // with the string's own zero
 // Takes the orientation from a block that begins with EXIF_PREFIX.
-tly_status survey_exif(struct survey *survey, const uint8_t *block, int64_t count);
+tly_status decoding_exif(struct decoding *decoding, const uint8_t *block, int64_t count);
 
 static inline int64_t big_endian(const uint8_t *bytes, int count) {
     int64_t value = 0;
@@ -52,6 +53,13 @@ static inline int64_t little_endian(const uint8_t *bytes, int count) {
     while (count-- > 0)
         value = value << 8 | bytes[count];
     return value;
+}
+
+// One of a line's samples of up to 16 bits, packed from the highest bit down.
+static inline uint32_t packed_sample(const uint8_t *line, int64_t index, int bits) {
+    int64_t first = index * bits, end = first + bits;
+    int64_t bytes = big_endian(line + first / 8, (int)(divide_up(end, 8) - first / 8));
+    return (uint32_t)(bytes >> (-end & 7)) & ((1U << bits) - 1);
 }
 
 #endif

@@ -1,186 +1,158 @@
-// Walks a JPEG's markers to its end. It must meet every Huffman table that stb_image will, so it
-// looks for markers wherever stb_image does: between segments, and in and after each scan.
+// JPEG, by libjpeg-turbo. It makes up what a cut file lacks and only warns; here that is an error.
+#include <setjmp.h>
+#include <stdio.h>
 #include <string.h>
+
+#include <jpeglib.h>
+
+#include <jerror.h>
 
 #include "data/pictures/format.h"
 
-enum marker {
-    BASELINE_FRAME = 0xC0,
-    PROGRESSIVE_FRAME = 0xC2,
-    HUFFMAN_TABLES = 0xC4,
-    LAST_FRAME = 0xCF,
-    FIRST_RESTART = 0xD0,
-    LAST_RESTART = 0xD7,
-    END_OF_IMAGE = 0xD9,
-    START_OF_SCAN = 0xDA,
-    RESTART_INTERVAL = 0xDD,
-    EXIF_SEGMENT = 0xE1,
-    ADOBE_SEGMENT = 0xEE,
-};
-
-enum { MOST_COMPONENTS = 4, COEFFICIENTS = 64, MOST_SCANS = 256, DECODER_STATE_BYTES = 32 * KIB };
+// The library's tables, and its lines: up to 48 of each of four components, in a few stages.
+enum { STATE_BYTES = 64 * KIB, BYTES_PER_COLUMN = 192, MOST_SCANS = 256 };
 
 struct jpeg {
-    struct survey *survey;
-    bool progressive, has_adobe_segment;
-    int scans, component_count;
-    struct component {
-        uint8_t name;
-        int64_t blocks;
-        uint64_t begun, finished; // a bit for each coefficient
-    } components[MOST_COMPONENTS];
-    int64_t units, restart_interval, restarts_due; // a unit is some blocks of every component
-    int64_t marker_start;
-    int64_t length;
-    uint8_t segment[UINT16_MAX];
+    struct jpeg_decompress_struct library; // first, so that callbacks find the rest
+    struct jpeg_error_mgr errors;
+    struct jpeg_progress_mgr progress;
+    struct decoding *decoding;
+    tly_status status;
+    jmp_buf on_failure;
 };
 
-// A marker begins with any number of 0xFF bytes. Restarts are only counted.
-static int next_marker(struct jpeg *jpeg) {
-    FILE *file = jpeg->survey->file;
-    for (int64_t lead = 0;;) {
-        int byte = getc_unlocked(file);
-        if (lead > 0 && byte >= FIRST_RESTART && byte <= LAST_RESTART) {
-            jpeg->restarts_due--;
-        } else if (byte == EOF || (lead > 0 && byte != 0 && byte != 0xFF)) {
-            jpeg->marker_start = ftello(file) - 1 - lead;
-            return byte;
-        }
-        lead = byte == 0xFF ? lead + 1 : 0;
+static _Noreturn void give_up(void *library, tly_status status) {
+    struct jpeg *jpeg = library;
+    jpeg->status = status;
+    longjmp(jpeg->on_failure, 1);
+}
+
+static void on_error(j_common_ptr library) {
+    int code = library->err->msg_code;
+    if (code == JERR_OUT_OF_MEMORY)
+        give_up(library, OUT_OF_MEMORY());
+    if (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER)
+        give_up(library, CUT_SHORT());
+    if (code == JERR_SOF_UNSUPPORTED || code == JERR_BAD_PRECISION)
+        give_up(library, FAIL(TLY_INVALID, "lossless and 12-bit JPEG are not supported"));
+    char message[JMSG_LENGTH_MAX];
+    library->err->format_message(library, message);
+    give_up(library, DAMAGED(message));
+}
+
+static void on_message(j_common_ptr library, int level) {
+    int code = library->err->msg_code;
+    if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER ||
+                      code == JWRN_MUST_RESYNC || code == JWRN_HUFF_BAD_CODE))
+        on_error(library);
+}
+
+// A scan of a few bytes costs a pass over the whole picture.
+static void on_progress(j_common_ptr library) {
+    if (((j_decompress_ptr)library)->input_scan_number > MOST_SCANS)
+        give_up(library, FAIL(TLY_INVALID, "the picture has more than %d scans", MOST_SCANS));
+}
+
+static void read_bytes(j_decompress_ptr library, uint8_t *bytes, int64_t count) {
+    struct jpeg_source_mgr *source = library->src;
+    for (int64_t index = 0; index < count; index++) {
+        if (source->bytes_in_buffer == 0)
+            source->fill_input_buffer(library);
+        source->bytes_in_buffer--;
+        bytes[index] = *source->next_input_byte++;
     }
 }
 
-static tly_status check_huffman_tables(const struct jpeg *jpeg) {
-    enum { HEAD = 17, MOST_CODES = 256 };
-    int64_t at = 0;
-    while (at + HEAD <= jpeg->length) {
-        int codes = 0;
-        for (int bits = 1; bits < HEAD; bits++)
-            codes += jpeg->segment[at + bits];
-        if (codes > MOST_CODES)
-            return DAMAGED("a Huffman table has more than 256 codes");
-        at += HEAD + codes;
+// The library's own way would keep every such segment on the heap.
+static boolean read_exif(j_decompress_ptr library) {
+    uint8_t segment[UINT16_MAX];
+    read_bytes(library, segment, 2);
+    int64_t length = big_endian(segment, 2) - 2;
+    read_bytes(library, segment, length);
+    if (library->input_scan_number > 0 || length < (int64_t)sizeof EXIF_PREFIX ||
+        memcmp(segment, EXIF_PREFIX, sizeof EXIF_PREFIX) != 0)
+        return TRUE;
+    tly_status status = decoding_exif(((struct jpeg *)library)->decoding, segment, length);
+    if (status != TLY_OK)
+        give_up(library, status);
+    return TRUE;
+}
+
+static int64_t heap_bytes(j_decompress_ptr library) {
+    int64_t bytes = STATE_BYTES + BYTES_PER_COLUMN * (int64_t)library->image_width;
+    for (int index = 0; jpeg_has_multiple_scans(library) && index < library->num_components;
+         index++) {
+        const jpeg_component_info *component = &library->comp_info[index];
+        bytes += round_up(component->height_in_blocks, component->v_samp_factor) *
+                 (round_up(component->width_in_blocks, component->h_samp_factor) + 1) *
+                 (int64_t)sizeof(JBLOCK);
     }
-    return at == jpeg->length ? TLY_OK : DAMAGED("a Huffman table overruns its segment");
+    return bytes;
 }
 
-static tly_status read_frame(struct jpeg *jpeg, int marker) {
-    const uint8_t *frame = jpeg->segment;
-    if (jpeg->component_count || jpeg->length < 6 || frame[5] < 1 || frame[5] > MOST_COMPONENTS ||
-        jpeg->length != 6 + 3 * frame[5])
-        return DAMAGED("its frame header is wrong");
-    if (marker > PROGRESSIVE_FRAME || frame[0] != 8)
-        return FAIL(TLY_INVALID, "lossless, arithmetic-coded and 12-bit JPEG are not supported");
-    struct survey *survey = jpeg->survey;
-    TRY(survey_set_size(survey, big_endian(frame + 1, 2), big_endian(frame + 3, 2)));
-    jpeg->progressive = marker == PROGRESSIVE_FRAME;
-    jpeg->component_count = frame[5];
-
-    int64_t widest = 1;
-    int64_t tallest = 1;
-    int64_t unit_samples = 0;
-    for (int index = 0; index < jpeg->component_count; index++) {
-        const uint8_t *component = frame + 6 + 3 * index;
-        jpeg->components[index].name = component[0];
-        widest = size_max(widest, component[1] >> 4);
-        tallest = size_max(tallest, component[1] & 15);
-        unit_samples += COEFFICIENTS * (component[1] >> 4) * (component[1] & 15);
+// An end marker proves little: repair tools put one after whatever scans are left.
+static bool has_every_scan(j_decompress_ptr library) {
+    for (int index = 0; index < library->num_components; index++) {
+        const int *missing_bits = library->coef_bits ? library->coef_bits[index] : NULL;
+        if (!library->comp_info[index].quant_table || (missing_bits && missing_bits[0] < 0))
+            return false;
+        for (int coefficient = 0; missing_bits && coefficient < DCTSIZE2; coefficient++)
+            if (missing_bits[coefficient] > 0)
+                return false;
     }
-    for (int index = 0; index < jpeg->component_count; index++) {
-        int across = frame[7 + 3 * index] >> 4;
-        int down = frame[7 + 3 * index] & 15;
-        if (!across || !down || widest % across || tallest % down) // stb_image would overread
-            return DAMAGED("its sampling factors do not divide each other");
-        jpeg->components[index].blocks = divide_up(survey->width * across, 8 * widest) *
-                                         divide_up(survey->height * down, 8 * tallest);
-    }
-    jpeg->units = divide_up(survey->width, 8 * widest) * divide_up(survey->height, 8 * tallest);
-    // Each component's plane, with 16-bit coefficients if progressive; a line of each; the pixels.
-    int64_t samples = jpeg->units * unit_samples;
-    survey->work_bytes = DECODER_STATE_BYTES + samples * (jpeg->progressive ? 3 : 1) +
-                         MOST_COMPONENTS * survey->width +
-                         survey->height * survey->width * (jpeg->component_count >= 3 ? 3 : 1);
-    return TLY_OK;
+    return true;
 }
 
-static tly_status read_scan(struct jpeg *jpeg) {
-    const uint8_t *scan = jpeg->segment;
-    if (!jpeg->component_count || jpeg->length < 1 || jpeg->length != 4 + 2 * scan[0])
-        return DAMAGED("a scan's header is wrong");
-    if (++jpeg->scans > MOST_SCANS)
-        return FAIL(TLY_INVALID, "the picture has more than %d scans", MOST_SCANS);
-    const uint8_t *band = scan + 1 + 2 * scan[0];
-    uint64_t coefficients = jpeg->progressive ? 0 : UINT64_MAX;
-    for (int index = band[0]; index <= band[1] && index < COEFFICIENTS; index++)
-        coefficients |= UINT64_C(1) << index;
-    int64_t units = jpeg->units;
-    for (int listed = 0; listed < scan[0]; listed++)
-        for (int index = 0; index < jpeg->component_count; index++) {
-            struct component *component = &jpeg->components[index];
-            if (component->name != scan[1 + 2 * listed])
-                continue;
-            component->begun |= coefficients;
-            if ((band[2] & 15) == 0)
-                component->finished |= coefficients;
-            if (scan[0] == 1)
-                units = component->blocks;
-        }
-    jpeg->restarts_due = jpeg->restart_interval ? (units - 1) / jpeg->restart_interval : 0;
-    return TLY_OK;
-}
-
-static bool segment_begins(const struct jpeg *jpeg, const char *prefix, size_t length) {
-    return jpeg->length >= (int64_t)length && memcmp(jpeg->segment, prefix, length) == 0;
-}
-
-static tly_status read_segment(struct jpeg *jpeg, int marker) {
-    uint8_t length[2];
-    TRY(survey_read(jpeg->survey, length, 2));
-    jpeg->length = big_endian(length, 2) - 2;
-    if (jpeg->length < 0)
-        return DAMAGED("a segment has no length");
-    TRY(survey_read(jpeg->survey, jpeg->segment, jpeg->length));
-
-    if (marker == HUFFMAN_TABLES)
-        return check_huffman_tables(jpeg);
-    if (marker >= BASELINE_FRAME && marker <= LAST_FRAME)
-        return read_frame(jpeg, marker);
-    if (marker == START_OF_SCAN)
-        return read_scan(jpeg);
-    if (marker == EXIF_SEGMENT && !jpeg->scans &&
-        segment_begins(jpeg, EXIF_PREFIX, sizeof EXIF_PREFIX))
-        return survey_exif(jpeg->survey, jpeg->segment, jpeg->length);
-    if (marker == RESTART_INTERVAL && jpeg->length == 2)
-        jpeg->restart_interval = big_endian(jpeg->segment, 2);
-    jpeg->has_adobe_segment |= marker == ADOBE_SEGMENT && segment_begins(jpeg, "Adobe", 5);
-    return TLY_OK;
-}
-
-// An end marker proves little: repair tools put one after whatever is left.
-static tly_status check_complete(const struct jpeg *jpeg) {
-    for (int index = 0; index < jpeg->component_count; index++) {
-        const struct component *component = &jpeg->components[index];
-        if (!(component->begun & 1) || component->begun != component->finished)
-            return CUT_SHORT();
-    }
-    if (jpeg->component_count == MOST_COMPONENTS && !jpeg->has_adobe_segment)
+static tly_status read_file(struct jpeg *jpeg) {
+    j_decompress_ptr library = &jpeg->library;
+    struct decoding *decoding = jpeg->decoding;
+    struct raster *raster = &decoding->raster;
+    jpeg_create_decompress(library);
+    library->progress = &jpeg->progress;
+    jpeg_stdio_src(library, decoding->file);
+    jpeg_set_marker_processor(library, JPEG_APP0 + 1, read_exif);
+    jpeg_read_header(library, TRUE);
+    struct shape shape = {library->image_height, library->image_width, library->num_components};
+    if (library->out_color_space == JCS_UNKNOWN)
+        return DAMAGED("it is neither grey nor in colour");
+    TRY(decoding_set_shape(decoding, shape, DEPTH_8));
+    bool ink = library->out_color_space == JCS_CMYK;
+    if (ink && !library->saw_Adobe_marker)
         return FAIL(TLY_INVALID, "CMYK JPEG without Adobe's segment is not supported");
-    return jpeg->scans ? TLY_OK : CUT_SHORT();
+    if (ink) {
+        raster->tones = TONES_INK;
+        raster->alpha = ALPHA_NONE;
+    }
+    TRY(decoding_claim_pixels(decoding, heap_bytes(library)));
+    if (!decoding->room)
+        return TLY_OK;
+
+    jpeg_start_decompress(library);
+    if (!has_every_scan(library))
+        return CUT_SHORT();
+    int64_t length = shape.width * shape.channels;
+    for (int64_t row = 0; row < shape.height; row++) {
+        uint8_t *line = raster->pixels + row * length;
+        jpeg_read_scanlines(library, &line, 1);
+        for (int64_t index = 0; ink && index < length; index++) // Adobe stores 255 for no ink
+            line[index] = UINT8_MAX - line[index];
+    }
+    jpeg_finish_decompress(library);
+    return TLY_OK;
 }
 
-tly_status survey_jpeg(struct survey *survey) {
-    struct jpeg jpeg = {.survey = survey};
-    TRY(survey_skip(survey, 2));
-    for (int marker = 0; survey->whole || !jpeg.scans;) {
-        bool follows_scan = marker == START_OF_SCAN;
-        marker = next_marker(&jpeg);
-        if (follows_scan)
-            survey->scans_end = jpeg.marker_start;
-        if (marker == EOF || jpeg.restarts_due > 0)
-            return CUT_SHORT();
-        if (marker == END_OF_IMAGE)
-            return check_complete(&jpeg);
-        TRY(read_segment(&jpeg, marker));
-    }
-    return TLY_OK;
+static tly_status read_guarded(struct jpeg *jpeg) {
+    if (setjmp(jpeg->on_failure))
+        return jpeg->status;
+    return read_file(jpeg);
+}
+
+tly_status decode_jpeg(struct decoding *decoding) {
+    struct jpeg jpeg = {.decoding = decoding, .progress.progress_monitor = on_progress};
+    jpeg.library.err = jpeg_std_error(&jpeg.errors);
+    jpeg.errors.error_exit = on_error;
+    jpeg.errors.emit_message = on_message;
+    tly_status status = read_guarded(&jpeg);
+    jpeg_destroy_decompress(&jpeg.library);
+    return status;
 }

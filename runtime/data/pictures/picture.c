@@ -8,152 +8,230 @@
 #include "base/text.h"
 #include "data/pictures/format.h"
 
-// The decoder's blocks are few, and each is rounded up.
-enum { ROUNDING_BYTES = 64 * ROOM_ALIGNMENT, MAGIC_BYTES = 16 };
+enum { MAGIC_BYTES = 16 };
 
 #define MAGIC(at, text) at, sizeof(text) - 1, text
 static const struct format {
     const char *name;
     size_t magic_offset, magic_length;
     const char *magic;
-    picture_surveyor *survey; // NULL if it cannot be read
-    picture_decoder *decode;
+    picture_decoder *decode; // NULL if it cannot be read
 } formats[] = {
-    {"JPEG", MAGIC(0, "\xFF\xD8\xFF"), survey_jpeg, decode_jpeg},
-    {"PNG", MAGIC(0, "\x89PNG\r\n\x1A\n"), survey_png, decode_with_stb},
-    {"BMP", MAGIC(0, "BM"), survey_bmp, decode_with_stb},
-    {"GIF", MAGIC(0, "GIF8"), survey_gif, decode_with_stb},
-    {"PGM", MAGIC(0, "P5"), survey_pnm, decode_pnm},
-    {"PPM", MAGIC(0, "P6"), survey_pnm, decode_pnm},
-    {"PBM", MAGIC(0, "P1"), NULL, NULL},
-    {"PBM", MAGIC(0, "P4"), NULL, NULL},
-    {"plain-text PGM", MAGIC(0, "P2"), NULL, NULL},
-    {"plain-text PPM", MAGIC(0, "P3"), NULL, NULL},
-    {"TIFF", MAGIC(0, "II*\0"), NULL, NULL},
-    {"TIFF", MAGIC(0, "MM\0*"), NULL, NULL},
-    {"TIFF", MAGIC(0, "II+\0"), NULL, NULL},
-    {"TIFF", MAGIC(0, "MM\0+"), NULL, NULL},
-    {"WebP", MAGIC(8, "WEBP"), NULL, NULL},
-    {"AVIF", MAGIC(4, "ftypavi"), NULL, NULL},
-    {"HEIC", MAGIC(4, "ftyphe"), NULL, NULL},
-    {"HEIC", MAGIC(4, "ftypmif1"), NULL, NULL},
-    {"HEIC", MAGIC(4, "ftypmsf1"), NULL, NULL},
-    {"JPEG XL", MAGIC(0, "\xFF\x0A"), NULL, NULL},
-    {"JPEG XL", MAGIC(4, "JXL "), NULL, NULL},
-    {"JPEG 2000", MAGIC(4, "jP  "), NULL, NULL},
-    {"Photoshop", MAGIC(0, "8BPS"), NULL, NULL},
+    {"JPEG", MAGIC(0, "\xFF\xD8\xFF"), decode_jpeg},
+    {"PNG", MAGIC(0, "\x89PNG\r\n\x1A\n"), decode_png},
+    {"BMP", MAGIC(0, "BM"), decode_bmp},
+    {"GIF", MAGIC(0, "GIF8"), decode_gif},
+    {"PGM", MAGIC(0, "P5"), decode_pnm},
+    {"PPM", MAGIC(0, "P6"), decode_pnm},
+    {"PBM", MAGIC(0, "P1"), NULL},
+    {"PBM", MAGIC(0, "P4"), NULL},
+    {"plain-text PGM", MAGIC(0, "P2"), NULL},
+    {"plain-text PPM", MAGIC(0, "P3"), NULL},
+    {"TIFF", MAGIC(0, "II*\0"), decode_tiff},
+    {"TIFF", MAGIC(0, "MM\0*"), decode_tiff},
+    {"TIFF", MAGIC(0, "II+\0"), decode_tiff},
+    {"TIFF", MAGIC(0, "MM\0+"), decode_tiff},
+    {"WebP", MAGIC(8, "WEBP"), NULL},
+    {"AVIF", MAGIC(4, "ftypavi"), NULL},
+    {"HEIC", MAGIC(4, "ftyphe"), NULL},
+    {"HEIC", MAGIC(4, "ftypmif1"), NULL},
+    {"HEIC", MAGIC(4, "ftypmsf1"), NULL},
+    {"JPEG XL", MAGIC(0, "\xFF\x0A"), NULL},
+    {"JPEG XL", MAGIC(4, "JXL "), NULL},
+    {"JPEG 2000", MAGIC(4, "jP  "), NULL},
+    {"Photoshop", MAGIC(0, "8BPS"), NULL},
 };
 
-static const char *const extensions[] = {"jpg",  "jpeg", "jpe",  "jfif", "png", "bmp",  "gif",
-                                         "pgm",  "ppm",  "pnm",  "pbm",  "tif", "tiff", "webp",
-                                         "heic", "heif", "avif", "jxl",  "jp2", "psd",  "tga",
-                                         "dng",  "cr2",  "cr3",  "nef",  "arw", NULL};
+static const char *const extensions[] = {
+    "jpg", "jpeg", "jpe",  "jfif", "png",  "bmp",  "gif",  "pgm", "ppm", "pnm",
+    "pbm", "tif",  "tiff", "webp", "heic", "heif", "avif", "jxl", "jp2", "psd",
+    "tga", "dng",  "cr2",  "cr3",  "nef",  "arw",  "svs",  "btf", NULL};
 
-struct opened {
-    const struct format *format;
-    struct survey survey;
+struct picture_reader {
+    const char *path;
+    struct decoding decoding;
+    struct room room; // what is left of it
 };
 
-static tly_status find_format(struct opened *opened) {
+static tly_status find_format(FILE *file, const struct format **found) {
     char start[MAGIC_BYTES + 1] = {0};
-    if (fread(start, 1, MAGIC_BYTES, opened->survey.file) == 0)
+    if (fread(start, 1, MAGIC_BYTES, file) == 0)
         return FAIL(TLY_INVALID, "the file is empty");
-    for (size_t index = 0; index < COUNT_OF(formats); index++) {
-        const struct format *format = &formats[index];
+    rewind(file);
+    for (const struct format *format = formats; format < formats + COUNT_OF(formats); format++)
         if (memcmp(start + format->magic_offset, format->magic, format->magic_length) == 0) {
-            opened->format = format;
+            *found = format;
             return TLY_OK;
         }
-    }
     if (start[strspn(start, "\xEF\xBB\xBF \t\r\n")] == '<')
         return FAIL(TLY_INVALID, "is not a picture: it looks like a web page");
-    return FAIL(TLY_INVALID, "is not a picture in a known format (JPEG, PNG, BMP, GIF, PGM, PPM)");
+    return FAIL(TLY_INVALID,
+                "is not a picture in a known format (JPEG, PNG, TIFF, BMP, GIF, PGM, PPM)");
 }
 
-static tly_status survey_file(struct opened *opened) {
-    TRY(find_format(opened));
-    if (!opened->format->survey)
-        return FAIL(TLY_INVALID, "%s pictures are not supported; convert it to JPEG or PNG",
-                    opened->format->name);
-    if (opened->survey.file_bytes > MOST_PICTURE_BYTES)
-        return FAIL(TLY_INVALID, "the file is larger than the limit of %d MiB",
-                    MOST_PICTURE_BYTES >> 20);
-    rewind(opened->survey.file);
-    return opened->format->survey(&opened->survey);
-}
-
-static tly_status open_file(const char *path, bool whole, struct opened *opened) {
-    *opened = (struct opened){.survey = {.whole = whole, .orientation = 1}};
+static tly_status open_file(const char *path, struct view view, struct picture_reader *reader) {
+    *reader = (struct picture_reader){path, .decoding = {.view = view, .raster.orientation = 1}};
     int descriptor = -1;
-    TRY(file_open(path, &descriptor, &opened->survey.file_bytes));
-    opened->survey.file = fdopen(descriptor, "rb");
-    if (opened->survey.file)
+    TRY(file_open(path, &descriptor, &reader->decoding.file_bytes));
+    reader->decoding.file = fdopen(descriptor, "rb");
+    if (reader->decoding.file)
         return TLY_OK;
     close(descriptor);
     return OUT_OF_MEMORY();
 }
 
-static tly_status close_file(const char *path, struct opened *opened, tly_status status) {
-    if (ferror(opened->survey.file))
+void picture_close(struct picture_reader *reader) {
+    if (!reader)
+        return;
+    if (reader->decoding.release)
+        reader->decoding.release(reader->decoding.raster.context);
+    fclose(reader->decoding.file);
+}
+
+static tly_status name_file(const struct picture_reader *reader, tly_status status) {
+    if (ferror(reader->decoding.file))
         status = FAIL(TLY_INVALID, "the file cannot be read");
-    fclose(opened->survey.file);
-    return status == TLY_OK ? TLY_OK : FAIL(status, "%s: %s", path, tly_error());
+    return status == TLY_OK ? TLY_OK : FAIL(status, "%s: %s", reader->path, tly_error());
+}
+
+static tly_status decode(struct decoding *decoding) {
+    const struct format *format = NULL;
+    TRY(find_format(decoding->file, &format));
+    if (!format->decode)
+        return FAIL(TLY_INVALID, "%s pictures are not supported; convert it to JPEG or PNG",
+                    format->name);
+    if (decoding->view.level && format->decode != decode_tiff)
+        return FAIL(TLY_INVALID, "has no level %d: only a TIFF has a pyramid",
+                    decoding->view.level);
+    TRY(format->decode(decoding));
+    return resize_check(&decoding->raster, decoding->view);
 }
 
 bool picture_is_likely(const char *path) {
     const char *dot = strrchr(path, '.');
     if (dot && !strchr(dot, '/'))
         return text_find_word(dot + 1, extensions) >= 0;
-    struct opened opened;
-    return open_file(path, false, &opened) == TLY_OK &&
-           close_file(path, &opened, find_format(&opened)) == TLY_OK;
+    struct picture_reader reader;
+    if (open_file(path, (struct view){0}, &reader) != TLY_OK)
+        return false;
+    const struct format *format = NULL;
+    bool known = find_format(reader.decoding.file, &format) == TLY_OK;
+    picture_close(&reader);
+    return known;
 }
 
-tly_status picture_inspect(const char *path, struct picture_facts *facts) {
-    struct opened opened;
-    TRY(open_file(path, false, &opened));
-    TRY(close_file(path, &opened, survey_file(&opened)));
-    const struct survey *survey = &opened.survey;
-    bool sideways = is_sideways(survey->orientation);
+tly_status picture_survey(const char *path, struct view view, struct picture_facts *facts) {
+    struct picture_reader reader;
+    TRY(open_file(path, view, &reader));
+    const struct decoding *decoding = &reader.decoding;
+    tly_status status = name_file(&reader, decode(&reader.decoding));
+    picture_close(&reader);
+    TRY(status);
+    struct shape own = resize_shape(&decoding->raster, (struct view){0});
     *facts = (struct picture_facts){
-        .height = sideways ? survey->width : survey->height,
-        .width = sideways ? survey->height : survey->width,
-        .decoder_bytes = room_needed(survey->work_bytes) + ROUNDING_BYTES,
+        .height = own.height,
+        .width = own.width,
+        .depth = decoding->raster.depth,
+        .whole = !decoding->in_pieces,
+        .decoder_bytes = size_add(size_add(decoding->claimed_bytes, room_needed(sizeof reader)),
+                                  resize_work_bytes(&decoding->raster, view)),
+        .library_bytes = decoding->library_bytes,
     };
     return TLY_OK;
 }
 
-static tly_status decode(struct opened *opened, struct shape shape, enum input_resize resize,
-                         struct room room, uint8_t *pixels) {
-    TRY(survey_file(opened));
-    if (opened->survey.work_bytes > room.bytes)
-        return FAIL(TLY_INVALID, "the file has changed since it was checked");
-    rewind(opened->survey.file);
-    struct raster raster = {.orientation = opened->survey.orientation};
-    TRY(opened->format->decode(&opened->survey, &room, &raster));
-    return resize_raster(raster, shape, resize, room, pixels);
+tly_status picture_open(const char *path, struct view view, struct room room,
+                        struct picture_reader **reader) {
+    *reader = NULL;
+    struct picture_reader *made = room_take(&room, sizeof *made);
+    if (!made)
+        return OUT_OF_MEMORY();
+    TRY(open_file(path, view, made));
+    made->room = room;
+    made->decoding.room = &made->room;
+    tly_status status = name_file(made, decode(&made->decoding));
+    if (status == TLY_OK)
+        *reader = made;
+    else
+        picture_close(made);
+    return status;
+}
+
+tly_status picture_fetch(struct picture_reader *reader, struct rectangle part, void *pixels) {
+    const struct decoding *decoding = &reader->decoding;
+    return name_file(reader,
+                     resize_part(&decoding->raster, decoding->view, part, reader->room, pixels));
+}
+
+bool picture_palette(const struct picture_reader *reader, uint8_t colours[256][3]) {
+    const struct raster *raster = &reader->decoding.raster;
+    for (int index = 0; raster->tones == TONES_PALETTE && index < 256; index++)
+        memcpy(colours[index], raster->palette[index], sizeof colours[index]);
+    return raster->tones == TONES_PALETTE;
+}
+
+static tly_status visit_every_line(const struct raster *raster) {
+    for (int64_t left = 0; raster->find_line && left < raster->shape.width;
+         left += raster->most_columns)
+        for (int64_t row = 0; row < raster->shape.height; row++) {
+            const uint8_t *line = NULL;
+            TRY(raster_line(raster, row, left,
+                            size_min(raster->most_columns, raster->shape.width - left), &line));
+        }
+    return TLY_OK;
+}
+
+tly_status picture_decode(const char *path, struct view view, struct room room, void *pixels) {
+    struct picture_reader *reader = NULL;
+    TRY(picture_open(path, view, room, &reader));
+    const struct raster *raster = &reader->decoding.raster;
+    struct shape shape = resize_shape(raster, view);
+    tly_status status =
+        pixels ? picture_fetch(reader, (struct rectangle){0, 0, shape.height, shape.width}, pixels)
+               : name_file(reader, visit_every_line(raster));
+    picture_close(reader);
+    return status;
+}
+
+tly_status picture_inspect(const char *path, struct picture_facts *facts) {
+    return picture_survey(path, (struct view){.shape.channels = 3}, facts);
 }
 
 tly_status picture_read(const char *path, struct shape shape, enum input_resize resize,
                         struct room room, uint8_t *pixels) {
-    struct opened opened;
-    TRY(open_file(path, true, &opened));
-    return close_file(path, &opened, decode(&opened, shape, resize, room, pixels));
+    return picture_decode(path, (struct view){shape, resize, .depth = DEPTH_8}, room, pixels);
 }
 
-tly_status picture_load(const char *path, struct picture *picture) {
-    *picture = (struct picture){0};
+struct picture_advice picture_tiling_advice(const char *path) {
+    // Quoted for a shell, and never taken for an option. Too long a path is left to the reader.
+    char quoted[sizeof(struct picture_advice) / 3] = "./";
+    char *end = quoted + (path[0] == '-' ? 2 : 0);
+    for (; *path && end + 5 < quoted + sizeof quoted; path++)
+        end = *path == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, path, 1);
+    *end = 0;
+    const char *name = *path ? "PICTURE" : quoted, *dot = strrchr(name, '.');
+    int stem = (int)(dot && !strchr(dot, '/') ? (size_t)(dot - name) : strlen(name));
+    struct picture_advice advice;
+    snprintf(advice.text, sizeof advice.text,
+             "a tiled TIFF is read in pieces; make one with: "
+             "vips tiffsave '%s' '%.*s.tif' --tile --bigtiff --compression deflate",
+             name, stem, name);
+    return advice;
+}
+
+tly_status picture_load(const char *path, struct bitmap *picture) {
+    *picture = (struct bitmap){0};
+    struct view view = {.shape.channels = 3, .depth = DEPTH_8};
     struct picture_facts facts;
-    TRY(picture_inspect(path, &facts));
+    TRY(picture_survey(path, view, &facts));
     struct room room;
     TRY(room_reserve(facts.decoder_bytes, &room));
-    struct shape shape = {facts.height, facts.width, 3};
-    uint8_t *pixels = malloc((size_t)(shape.height * shape.width * shape.channels));
-    tly_status status =
-        pixels ? picture_read(path, shape, INPUT_REFUSE, room, pixels) : OUT_OF_MEMORY();
+    view.shape = (struct shape){facts.height, facts.width, 3};
+    uint8_t *pixels = malloc((size_t)shape_size(view.shape));
+    tly_status status = pixels ? picture_decode(path, view, room, pixels) : OUT_OF_MEMORY();
     room_release(&room);
     if (status == TLY_OK)
-        *picture = (struct picture){shape, pixels};
+        *picture = (struct bitmap){view.shape, pixels};
     else
         free(pixels);
     return status;

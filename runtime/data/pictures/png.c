@@ -1,100 +1,187 @@
-// Walks a PNG's chunks, checking the sums that stb_image skips.
+// PNG, read and written by libpng.
+#include <errno.h>
+#include <png.h>
+#include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
 #include "data/pictures/format.h"
+#include "data/pictures/picture.h"
+#include "base/atomic_file.h"
 
-enum { SIGNATURE_BYTES = 8, HEADER_BYTES = 13, PIECE_BYTES = 60 * KIB };
-enum { PALETTE = 1, COLOUR = 2, ALPHA = 4 }; // the bits of a colour type
+// Mostly zlib's. The library also holds a few lines, of up to 8 bytes a pixel.
+enum { READER_BYTES = 64 * KIB, WRITER_BYTES = 384 * KIB, BYTES_PER_COLUMN = 24 };
+enum { MOST_EXIF_BYTES = 60 * KIB };
 
-struct png {
-    struct survey *survey;
-    int depth, colour_type;
-    bool interlaced, transparent;
-    int64_t compressed_bytes;
-
-    int64_t length; // of the chunk at hand
-    uint8_t type[4];
-    uint8_t piece[sizeof EXIF_PREFIX + PIECE_BYTES];
-};
-
-static bool chunk_is(const struct png *png, const char *type) {
-    return memcmp(png->type, type, sizeof png->type) == 0;
+static void on_error(png_structp png, const char *message) {
+    error_set("%s", message);
+    png_longjmp(png, 1);
 }
 
-// Leaves the last piece of the chunk after the prefix.
-static tly_status read_chunk(struct png *png) {
-    uint8_t *piece = png->piece + sizeof EXIF_PREFIX;
-    uLong sum = crc32_z(0, png->type, sizeof png->type);
-    for (int64_t left = png->length; left > 0; left -= PIECE_BYTES) {
-        TRY(survey_read(png->survey, piece, size_min(left, PIECE_BYTES)));
-        sum = crc32_z(sum, piece, (size_t)size_min(left, PIECE_BYTES));
-    }
-    uint8_t stored[4];
-    TRY(survey_read(png->survey, stored, sizeof stored));
-    return (int64_t)sum == big_endian(stored, 4) ? TLY_OK : DAMAGED("a checksum is wrong");
+static void on_warning(png_structp png, const char *message) {
+    (void)png, (void)message;
 }
 
-static tly_status read_header(struct png *png) {
-    if (!chunk_is(png, "IHDR") || png->length != HEADER_BYTES)
-        return DAMAGED("it does not begin with its header");
-    TRY(read_chunk(png));
-    const uint8_t *header = png->piece + sizeof EXIF_PREFIX;
-    png->depth = header[8];
-    png->colour_type = header[9];
-    png->interlaced = header[12] != 0;
-    if (png->depth == 0 || png->depth > 16)
-        return DAMAGED("its bit depth is wrong");
-    return survey_set_size(png->survey, big_endian(header + 4, 4), big_endian(header, 4));
+static void use_own_byte_order(png_structp png) {
+    if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
+        png_set_swap(png);
 }
+
+// ---- Reading ----
 
 // Cameras put the orientation first, so the start of a long block is enough.
-static tly_status read_exif(struct png *png) {
-    int64_t length = size_min(png->length, PIECE_BYTES);
-    TRY(survey_read(png->survey, png->piece + sizeof EXIF_PREFIX, length));
-    TRY(survey_exif(png->survey, png->piece, length + (int64_t)sizeof EXIF_PREFIX));
-    return survey_skip(png->survey, png->length - length + 4);
+static tly_status read_exif(struct decoding *decoding, const uint8_t *exif, int64_t count) {
+    uint8_t block[sizeof EXIF_PREFIX + MOST_EXIF_BYTES] = EXIF_PREFIX;
+    count = size_min(count, MOST_EXIF_BYTES);
+    memcpy(block + sizeof EXIF_PREFIX, exif, (size_t)count);
+    return decoding_exif(decoding, block, count + (int64_t)sizeof EXIF_PREFIX);
 }
 
-static tly_status read_other_chunk(struct png *png) {
-    if (chunk_is(png, "CgBI"))
-        return FAIL(TLY_INVALID, "Apple's CgBI form of PNG is not supported");
-    if (chunk_is(png, "eXIf") && !png->compressed_bytes)
-        return read_exif(png);
-    png->transparent |= chunk_is(png, "tRNS");
-    png->compressed_bytes += chunk_is(png, "IDAT") ? png->length : 0;
-    bool essential = !(png->type[0] & 0x20);
-    return essential && png->survey->whole ? read_chunk(png)
-                                           : survey_skip(png->survey, png->length + 4);
+static void read_palette(png_structp png, png_infop info, struct raster *raster) {
+    png_colorp colours = NULL;
+    png_bytep alphas = NULL;
+    int colour_count = 0, alpha_count = 0;
+    png_get_PLTE(png, info, &colours, &colour_count);
+    png_get_tRNS(png, info, &alphas, &alpha_count, NULL);
+    raster->tones = TONES_PALETTE;
+    for (int index = 0; index < 256; index++) {
+        png_color colour = index < colour_count ? colours[index] : (png_color){0};
+        uint8_t alpha = index < alpha_count ? alphas[index] : UINT8_MAX;
+        memcpy(raster->palette[index], (uint8_t[]){colour.red, colour.green, colour.blue, alpha},
+               4);
+    }
 }
 
-// stb_image holds every stage at once, and grows the first two by doubling.
-static int64_t work_bytes(const struct png *png) {
-    const struct survey *survey = png->survey;
-    int64_t pixels = survey->height * survey->width;
-    bool indexed = png->colour_type & PALETTE;
-    int64_t stored =
-        indexed ? 1 : (png->colour_type & COLOUR ? 3 : 1) + !!(png->colour_type & ALPHA);
-    int64_t samples = pixels * (stored + (png->transparent && !indexed));
+static tly_status read_file(struct decoding *decoding, png_structp png, png_infop info) {
+    png_init_io(png, decoding->file);
+    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); // ours have a better message
+    png_set_chunk_malloc_max(png, (size_t)decoding->file_bytes);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
+    // Some writers get zlib's header or sum wrong. Each chunk's own sum is checked.
+    png_set_option(png, PNG_MAXIMUM_INFLATE_WINDOW, PNG_OPTION_ON);
+#ifdef PNG_IGNORE_ADLER32
+    png_set_option(png, PNG_IGNORE_ADLER32, PNG_OPTION_ON);
+#endif
+    png_read_info(png, info);
 
-    int64_t compressed = 2 * survey->file_bytes + 4 * KIB;
-    int64_t line = divide_up(survey->width * png->depth, 8) * stored + 1;
-    int64_t inflated = 2 * (line + 8) * (survey->height + 8);
-    int64_t unfiltered = samples * (png->depth == 16 ? 2 : 1) * (png->interlaced ? 2 : 1);
-    int64_t converted = indexed ? pixels * (3 + png->transparent) : png->depth == 16 ? samples : 0;
-    return compressed + inflated + unfiltered + converted + 16 * line;
-}
+    bool indexed = png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE;
+    bool keyed = !indexed && png_get_valid(png, info, PNG_INFO_tRNS);
+    struct shape shape = {png_get_image_height(png, info), png_get_image_width(png, info),
+                          png_get_channels(png, info) + keyed};
+    struct raster *raster = &decoding->raster;
+    TRY(decoding_set_shape(decoding, shape, png_get_bit_depth(png, info) > 8 ? DEPTH_16 : DEPTH_8));
+    if (indexed)
+        read_palette(png, info, raster);
+    png_bytep exif = NULL;
+    png_uint_32 exif_bytes = 0;
+    if (png_get_eXIf_1(png, info, &exif_bytes, &exif))
+        TRY(read_exif(decoding, exif, exif_bytes));
+    TRY(decoding_claim_pixels(decoding, READER_BYTES + BYTES_PER_COLUMN * shape.width +
+                                            2 * (int64_t)exif_bytes));
+    if (!decoding->room)
+        return TLY_OK;
 
-tly_status survey_png(struct survey *survey) {
-    struct png png = {.survey = survey, .piece = EXIF_PREFIX};
-    TRY(survey_skip(survey, SIGNATURE_BYTES));
-    do {
-        uint8_t length[4];
-        TRY(survey_read(survey, length, sizeof length));
-        TRY(survey_read(survey, png.type, sizeof png.type));
-        png.length = big_endian(length, 4);
-        TRY(png.depth || chunk_is(&png, "CgBI") ? read_other_chunk(&png) : read_header(&png));
-    } while (!chunk_is(&png, "IEND") && (survey->whole || !chunk_is(&png, "IDAT")));
-    survey->work_bytes = work_bytes(&png);
+    (indexed ? png_set_packing : png_set_expand)(png);
+    use_own_byte_order(png);
+    int passes = png_set_interlace_handling(png);
+    png_read_update_info(png, info);
+    int64_t length = shape.width * shape.channels * raster->depth;
+    if ((int64_t)png_get_rowbytes(png, info) != length)
+        return DAMAGED("its header contradicts itself");
+    for (int64_t row = 0; row < passes * shape.height; row++)
+        png_read_row(png, raster->pixels + row % shape.height * length, NULL);
+    png_read_end(png, NULL);
     return TLY_OK;
+}
+
+static tly_status read_guarded(struct decoding *decoding, png_structp png, png_infop info) {
+    errno = 0;
+    if (!setjmp(png_jmpbuf(png)))
+        return read_file(decoding, png, info);
+    if (errno == ENOMEM)
+        return OUT_OF_MEMORY();
+    return feof(decoding->file) ? CUT_SHORT() : DAMAGED(tly_error());
+}
+
+tly_status decode_png(struct decoding *decoding) {
+    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, NULL, on_error, on_warning);
+    png_infop info = png_create_info_struct(png);
+    tly_status status = info ? read_guarded(decoding, png, info) : OUT_OF_MEMORY();
+    png_destroy_read_struct(&png, &info, NULL);
+    return status;
+}
+
+// ---- Writing ----
+
+struct writing {
+    const struct png_request *request;
+    png_structp png;
+    png_infop info;
+    uint8_t *line;
+};
+
+static tly_status write_lines(const struct writing *writing, FILE *stream) {
+    static const int types[] = {PNG_COLOR_TYPE_GRAY, PNG_COLOR_TYPE_GRAY_ALPHA, PNG_COLOR_TYPE_RGB,
+                                PNG_COLOR_TYPE_RGB_ALPHA};
+    const struct png_request *request = writing->request;
+    png_structp png = writing->png;
+    png_init_io(png, stream);
+    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+    png_set_compression_level(png, 1);
+    png_set_filter(png, 0, PNG_FILTER_NONE);
+    png_set_IHDR(png, writing->info, (png_uint_32)request->shape.width,
+                 (png_uint_32)request->shape.height, 8 * (int)request->depth,
+                 request->palette ? PNG_COLOR_TYPE_PALETTE : types[request->shape.channels - 1],
+                 PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    if (request->palette)
+        png_set_PLTE(png, writing->info, (png_const_colorp)request->palette, 256);
+    png_write_info(png, writing->info);
+    use_own_byte_order(png);
+    for (int64_t row = 0; row < request->shape.height; row++) {
+        TRY(request->fill_line(request->context, row, writing->line));
+        png_write_row(png, writing->line);
+    }
+    png_write_end(png, NULL);
+    return TLY_OK;
+}
+
+static tly_status write_guarded(void *context, FILE *stream, const char *path) {
+    const struct writing *writing = context;
+    errno = 0;
+    if (!setjmp(png_jmpbuf(writing->png)))
+        return write_lines(writing, stream);
+    if (errno == ENOMEM)
+        return OUT_OF_MEMORY();
+    return FAIL(TLY_FAILED, "%s: %s", path, ferror(stream) ? strerror(errno) : tly_error());
+}
+
+tly_status picture_write_lines(const char *path, const struct png_request *request) {
+    struct writing writing = {
+        .request = request,
+        .png = png_create_write_struct(PNG_LIBPNG_VER_STRING, NULL, on_error, on_warning),
+        .line = malloc((size_t)(request->shape.width * request->shape.channels * request->depth)),
+    };
+    writing.info = png_create_info_struct(writing.png);
+    tly_status status = writing.info && writing.line
+                            ? atomic_file_write(path, write_guarded, &writing)
+                            : OUT_OF_MEMORY();
+    png_destroy_write_struct(&writing.png, &writing.info);
+    free(writing.line);
+    return status;
+}
+
+int64_t picture_writer_bytes(int64_t width) {
+    return WRITER_BYTES + BYTES_PER_COLUMN * width;
+}
+
+static tly_status copy_line(void *context, int64_t row, void *line) {
+    const struct bitmap *picture = context;
+    int64_t length = picture->shape.width * picture->shape.channels;
+    memcpy(line, picture->pixels + row * length, (size_t)length);
+    return TLY_OK;
+}
+
+tly_status picture_write_png(const char *path, const struct bitmap *picture) {
+    return picture_write_lines(
+        path, &(struct png_request){picture->shape, DEPTH_8, NULL, copy_line, (void *)picture});
 }

@@ -60,7 +60,7 @@ tly_status records_read(const struct records *records, const struct dataset *dat
             image[at] = *stored++;
     if (image == pixels)
         return TLY_OK;
-    return resize_raster((struct raster){image, records->shape, 1}, dataset->request.shape,
+    return resize_array(image, records->shape, dataset->request.shape,
                          dataset->request.resize, room, pixels);
 }
 

@@ -15,7 +15,7 @@ struct builder {
     int layer_count;
     tly_node top;           // the latest of those, or the input
     struct list_text heads; // the names of the nodes that `predict` shows
-    bool has_loss;
+    bool has_loss, is_fork;
 };
 
 static const struct node *node_of(const struct builder *builder, tly_node node) {
@@ -29,11 +29,11 @@ static const struct node *node_of(const struct builder *builder, tly_node node) 
 #define NUMBER(cfg, key, fallback) text_of_number(cfg_number(cfg, key, fallback)).text
 
 enum { LINEAR, LOGISTIC };
-static const char *const activations[] = {"linear", "logistic", "relu", "leaky", "ramp", NULL};
+static const char *const activations[] = {"linear", "logistic", "relu", "leaky", "ramp", "mish", "swish", "relu6", "tanh", NULL};
 static const struct {
     const char *kind, *attributes;
 } activation_lines[] = {
-    {NULL, NULL}, {"sigmoid", ""}, {"relu", ""}, {"leaky_relu", "slope=0.1"}, {"ramp", ""}};
+    {NULL, NULL}, {"sigmoid", ""}, {"relu", ""}, {"leaky_relu", "slope=0.1"}, {"ramp", ""}, {"mish", ""}, {"silu", ""}, {"relu6", ""}, {"tanh", ""}};
 
 static void add_activation(struct builder *builder, int fallback) {
     int choice = cfg_choice(builder->cfg, "activation", fallback, activations);
@@ -48,7 +48,7 @@ static const char *own_bias(struct cfg *cfg) {
 
 static void add_normalisation_and_activation(struct builder *builder) {
     if (cfg_integer(builder->cfg, "batch_normalize", 0, 0))
-        STACK(builder, "batchnorm", "%s", "formula=darknet momentum=0.01");
+        STACK(builder, "batchnorm", "formula=%s momentum=0.01", builder->is_fork ? "darknet-v4" : "darknet");
     add_activation(builder, LOGISTIC);
 }
 
@@ -121,7 +121,7 @@ static void add_avgpool(struct builder *builder) {
 }
 
 static void add_dropout(struct builder *builder) {
-    STACK(builder, "dropout", "rate=%s", NUMBER(builder->cfg, "probability", 0.5));
+    STACK(builder, "dropout", "rate=%s", NUMBER(builder->cfg, "probability", builder->is_fork ? 0.2 : 0.5));
 }
 
 static void add_crop(struct builder *builder) {
@@ -148,11 +148,17 @@ static void add_route(struct builder *builder) {
     struct numbers layers = cfg_numbers(cfg, "layers");
     if (layers.count == 0)
         cfg_refuse(cfg, "layers", "it needs layers=");
-    if (cfg_integer(cfg, "groups", 1, 1) != 1)
-        cfg_refuse(cfg, "groups", "'groups' is not supported");
+    int64_t groups = cfg_integer(cfg, "groups", 1, 1), group = cfg_integer(cfg, "group_id", 0, 0);
+    if (group >= groups)
+        cfg_refuse(cfg, "group_id", "group_id must be less than groups");
     struct list_text names = {""};
     for (int i = 0; i < layers.count; i++) {
         builder->top = earlier_layer(builder, "layers", layers.values[i]);
+        int64_t channels = node_of(builder, builder->top)->shape.channels;
+        if (channels % groups != 0)
+            cfg_refuse(cfg, "groups", "groups must divide the layer's %" PRId64 " channels", channels);
+        if (groups > 1 && cfg->status == TLY_OK)
+            STACK(builder, "slice", "%" PRId64 " first=%" PRId64, channels / groups, group * (channels / groups));
         list_append(&names, ",", node_of(builder, builder->top)->name);
     }
     if (layers.count > 1)
@@ -172,6 +178,17 @@ static void add_shortcut(struct builder *builder) {
     else
         builder->top = cfg_add(cfg, "shortcut", "from=%s,%s alpha=%s beta=%s", main->name,
                                other->name, text_of_number(alpha).text, text_of_number(beta).text);
+    add_activation(builder, LINEAR);
+}
+
+// [scale_channels] and [sam], which differ only in the shapes that Darknet allows them.
+static void add_product(struct builder *builder) {
+    struct cfg *cfg = builder->cfg;
+    cfg_flag(cfg, "scale_wh");
+    tly_node other = earlier_layer(builder, "from", cfg_number(cfg, "from", 0));
+    if (!cfg_text(cfg, "from"))
+ cfg_refuse(cfg, NULL, "it needs from=");
+    builder->top = cfg_add(cfg, "multiply", "from=%s,%s", node_of(builder, other)->name, node_of(builder, builder->top)->name);
     add_activation(builder, LINEAR);
 }
 
@@ -290,8 +307,8 @@ static void add_region(struct builder *builder) {
 static void add_yolo(struct builder *builder) {
     struct cfg *cfg = builder->cfg;
     int64_t classes = cfg_integer(cfg, "classes", 20, 1);
-    STACK(builder, "yolo", "classes=%" PRId64 " anchors=%s", classes,
-          read_anchors(cfg, cfg_numbers(cfg, "mask")).text);
+    STACK(builder, "yolo", "classes=%" PRId64 " anchors=%s scale_x_y=%s new_coords=%s", classes,
+          read_anchors(cfg, cfg_numbers(cfg, "mask")).text, NUMBER(cfg, "scale_x_y", 1), cfg_flag(cfg, "new_coords"));
     show_top(builder);
 }
 
@@ -310,6 +327,7 @@ static const struct section_kind {
     {"crop", "crop", add_crop, "angle saturation exposure shift"},
     {"route", "route", add_route, ""},
     {"shortcut", "shortcut", add_shortcut, ""},
+    {"scale_channels", "sam", add_product, ""},
     {"upsample", "upsample", add_upsample, ""},
     {"reorg", "reorg", add_reorg, ""},
     {"softmax", "soft", add_softmax, ""},
@@ -318,7 +336,7 @@ static const struct section_kind {
     {"region", "region", add_region,
      "jitter max random bias_match rescore absolute thresh map object_scale noobject_scale "
      "class_scale coord_scale"},
-    {"yolo", "yolo", add_yolo, "jitter max random ignore_thresh truth_thresh map"},
+    {"yolo", "yolo", add_yolo, "jitter max random ignore_thresh truth_thresh map beta_nms nms_kind cls_normalizer iou_normalizer obj_normalizer iou_loss iou_thresh max_delta objectness_smooth resize"},
 };
 
 static const struct section_kind *find_kind(struct cfg *cfg) {
@@ -345,8 +363,7 @@ static const struct {
     {"flipped", 0},       {"background", 0},     {"forced", 0},        {"noloss", 0},
     {"truth", 0},         {"onlyforward", 0},    {"dontload", 0},      {"dontloadscales", 0},
     {"dontsave", 0},      {"numload", 0},        {"learning_rate", 1}, {"dilation", 1},
-    {"antialiasing", 0},  {"maxpool_depth", 0},  {"group_id", 0},      {"scale_x_y", 1},
-    {"new_coords", 0},    {"dropblock", 0},      {"stride_x", NAN},    {"stride_y", NAN},
+    {"antialiasing", 0},  {"maxpool_depth", 0},  {"dropblock", 0},      {"stride_x", NAN},    {"stride_y", NAN},
     {"share_index", NAN}, {"weights_type", NAN}, {"tree", NAN},
 };
 
@@ -373,12 +390,26 @@ static void add_section(struct builder *builder) {
     cfg_warn_unused(cfg, kind->harmless);
 }
 
+// Nothing in a file says that it is for the fork that made YOLOv4, but for what only the fork has.
+static bool is_for_fork(const struct cfg *cfg) {
+    static const char *const words[] = {"mish", "swish", "relu6", "scale_channels", "sam", NULL};
+    for (const struct cfg_line *line = cfg->lines; line < cfg->lines + cfg->line_count; line++) {
+        double value = 0;
+        bool is_number = line->value && text_to_number(line->value, &value);
+        if (text_find_word(line->value ? line->value : line->key, words) >= 0 ||
+            (is_number && value != 1 && strcmp(line->key, "scale_x_y") == 0) ||
+            (value != 0 && (strcmp(line->key, "group_id") == 0 || strcmp(line->key, "new_coords") == 0)))
+            return true;
+    }
+    return false;
+}
+
 void cfg_add_layers(struct cfg *cfg, tly_node input) {
     if (cfg_next_heading(cfg) == cfg->line_count)
         cfg_refuse(cfg, NULL, "no layers follow it");
     if (cfg->status != TLY_OK)
         return;
-    struct builder builder = {.cfg = cfg, .top = input};
+    struct builder builder = {.cfg = cfg, .top = input, .is_fork = is_for_fork(cfg)};
     builder.layers = calloc((size_t)cfg->line_count, sizeof *builder.layers);
     if (!builder.layers)
         cfg->status = OUT_OF_MEMORY();

@@ -109,7 +109,7 @@ static tly_node add_net(struct cfg *cfg) {
     // Other policies' and optimizers' keys, and those of Darknet's augmentation.
     cfg_warn_unused(cfg,
                     "steps scales scale seen time_steps momentum b1 b2 eps angle aspect saturation "
-                    "exposure hue min_crop max_crop min_ratio max_ratio center random flip");
+                    "exposure hue min_crop max_crop min_ratio max_ratio center random flip mosaic");
     return input;
 }
 

@@ -13,6 +13,8 @@ struct anchor_head {
     int64_t classes;
     struct numbers anchors; // width, height, ...: in cells for `region`, input pixels for `yolo`
     bool softmax;
+    double scale_xy; // stretches a centre's range about the middle of its cell
+    bool new_coords; // the input is squashed already, and a side is four times its square
 };
 extern const struct operation region_operation, yolo_operation;
 

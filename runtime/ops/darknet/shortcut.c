@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/darknet/rows.h"
+#include "ops/rows.h"
 
 struct shortcut {
     double alpha, beta;

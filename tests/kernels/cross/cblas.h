@@ -6,6 +6,7 @@ enum { CblasRowMajor, CblasNoTrans, CblasTrans };
 
 #define openblas_set_num_threads(threads) ((void)(threads))
 #define OPENBLAS_SEQUENTIAL 0
+#define OPENBLAS_OPENMP 2
 #define openblas_get_parallel() 1
 #define openblas_get_corename() "none"
 

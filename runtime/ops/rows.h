@@ -1,6 +1,6 @@
 // Rows, for operations that work an image at a time.
-#ifndef OPS_DARKNET_ROWS_H
-#define OPS_DARKNET_ROWS_H
+#ifndef OPS_ROWS_H
+#define OPS_ROWS_H
 
 #include <string.h>
 
@@ -15,7 +15,7 @@ static inline float *input_gradient_row(const struct call *call, int64_t row) {
     return gradient;
 }
 
-// Where the value at `index` in Darknet's channel, row, column order lies in one of our rows.
+// Where the value at `index` in channel, row, column order lies in one of our rows.
 static inline int64_t channels_last(struct shape shape, int64_t index) {
     int64_t area = shape.height * shape.width;
     return index % area * shape.channels + index / area;

@@ -1,0 +1,27 @@
+// The product of two batches of pictures, value by value. Along any axis a factor may have one
+// value, which is repeated; and so may the result, which is then the sum along that axis.
+#ifndef KERNELS_MULTIPLICATION_H
+#define KERNELS_MULTIPLICATION_H
+
+#include "kernels/picture.h"
+#include "kernels/variants.h"
+
+struct factor {
+    const float *values;
+    struct picture shape;
+};
+
+struct multiplication {
+    int64_t images;
+    struct factor left, right;
+    float *result; // may be the array of a factor, if it sums along no axis
+    struct picture result_shape;
+    bool add;
+};
+
+struct multiplication_kernels {
+    thread_job *run; // on a struct multiplication
+};
+DECLARE_VARIANTS(struct multiplication_kernels, multiplication);
+
+#endif

@@ -1,0 +1,64 @@
+// Pixels as a file holds them, and what their samples mean.
+#ifndef DATA_RASTER_H
+#define DATA_RASTER_H
+
+#include "data/view.h"
+
+// Grey, grey and alpha, colour, or colour and alpha: these convert into each other.
+enum { MOST_PICTURE_CHANNELS = 4 };
+
+enum tones {
+    TONES_GREY,
+    TONES_COLOUR,
+    TONES_NEGATIVE, // grey, with 0 for white
+    TONES_INK,      // cyan, magenta, yellow and black
+    TONES_PALETTE,  // one byte
+    TONES_BANDS,    // measurements, which convert into nothing else
+};
+enum alpha { ALPHA_NONE, ALPHA_STRAIGHT, ALPHA_MULTIPLIED };
+
+struct raster {
+    struct shape shape; // as stored. Alpha follows the tones, and other channels may follow that.
+    int orientation;    // EXIF's, 1 to 8
+    enum depth depth;
+    float white;
+    enum tones tones;
+    enum alpha alpha;
+    uint8_t palette[256][4];
+
+    // Either all the pixels, or a function that finds up to `most_columns` of a line. What it
+    // points to lasts until its next call.
+    uint8_t *pixels;
+    tly_status (*find_line)(void *context, int64_t row, int64_t left, int64_t count,
+                            const uint8_t **line);
+    void *context;
+    int64_t most_columns;
+};
+
+static inline bool is_sideways(int orientation) {
+    return orientation >= 5;
+}
+
+static inline bool has_alpha(int64_t channels) {
+    return channels % 2 == 0;
+}
+
+static inline float white_of(enum depth depth) {
+    return depth == DEPTH_8 ? UINT8_MAX : depth == DEPTH_16 ? UINT16_MAX : 1;
+}
+
+// Describes whole pixels of 1 to 4 channels.
+void raster_describe(struct raster *raster, struct shape shape, enum depth depth);
+tly_status raster_line(const struct raster *raster, int64_t row, int64_t left, int64_t count,
+                       const uint8_t **line);
+
+// Whether the samples serve a view of that many channels as they are. If not, raster_show makes
+// them grey or colour, with alpha if `alpha`, and otherwise on white.
+bool raster_is_plain(const struct raster *raster, int64_t channels);
+int64_t raster_shown_colours(const struct raster *raster);
+void raster_show(const struct raster *raster, const uint8_t *line, int64_t count, bool alpha,
+                 float *shown);
+
+int32_t raster_mask_value(const struct raster *raster, const uint8_t *line, int64_t column);
+
+#endif

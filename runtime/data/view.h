@@ -1,0 +1,28 @@
+// How a picture is wanted, whatever its file holds.
+#ifndef DATA_VIEW_H
+#define DATA_VIEW_H
+
+#include "ops/input.h"
+
+// The bytes of a sample. White is 255, 65535 or 1; a file's floats and signed or 32-bit integers
+// are never scaled or clipped on the way to DEPTH_FLOAT.
+enum depth { DEPTH_8 = 1, DEPTH_16 = 2, DEPTH_FLOAT = 4 };
+
+// A mask's pixel is an int32_t: a palette's index, a grey level, or MASK_COLOUR | 0xRRGGBB for a
+// colour that is not a grey.
+enum { MASK_COLOUR = 1 << 24 };
+
+struct view {
+    struct shape shape;       // of the whole picture; a height of 0 keeps its own size
+    enum input_resize resize; // how it gets that size
+    enum depth depth;
+    bool mask;      // resized by nearest neighbour; `depth` and the channels are not used
+    int level;      // of a TIFF's pyramid; 0 is the largest
+    int64_t widest; // rectangle that will be read, which saves memory; 0 for any
+};
+
+struct rectangle {
+    int64_t top, left, height, width;
+};
+
+#endif

@@ -1,0 +1,74 @@
+// Losses that compare each output with a target of its own: `mse` and `bce`, the means over rows and
+// outputs; and Darknet's `sse`, half the scaled sum over outputs.
+#include <math.h>
+
+#include "kernels/scalar.h"
+#include "ops/loss.h"
+#include "ops/stages.h"
+
+double value_loss(const struct node *node, double score, double target) {
+    const struct loss_settings *settings = node->settings;
+    double outputs = (double)node->extras.label_count;
+    if (settings->kind == LOSS_BINARY)
+        return (fmax(score, 0) - score * target + log1p(exp(-fabs(score)))) / outputs;
+    return (score - target) * (score - target) * (settings->kind == LOSS_SQUARES ? settings->scale / 2 : 1 / outputs);
+}
+
+static double slope(const struct node *node, double score, double target) {
+    const struct loss_settings *settings = node->settings;
+    double outputs = (double)node->extras.label_count;
+    if (settings->kind == LOSS_BINARY)
+        return (1 / (1 + exp(-score)) - target) / outputs;
+    return (score - target) * (settings->kind == LOSS_SQUARES ? settings->scale : 2 / outputs);
+}
+
+static void forward(const struct call *call) {
+    const float *targets = call->fed;
+    int64_t size = call->node->extras.label_count;
+    for (int64_t row = 0; row < call->rows; row++) {
+        double sum = 0;
+        for (int64_t at = row * size; at < (row + 1) * size; at++)
+            sum += value_loss(call->node, call->inputs[0][at], targets[at]);
+        *call->output += (float)(sum / (double)call->loss_rows);
+    }
+}
+
+static void backward_row(const struct call *call, int64_t row) {
+    const float *targets = call->fed;
+    int64_t size = call->node->extras.label_count;
+    for (int64_t at = row * size; at < (row + 1) * size; at++)
+        put_value(call->input_gradient + at,
+                  slope(call->node, call->inputs[0][at], targets[at]) / (double)call->loss_rows, call->add);
+}
+
+static void backward(const struct call *call) {
+    for_each_row(call, backward_row);
+}
+
+static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    (void)node, (void)situation;
+    static const struct stage both[] = {
+        {"forward", 0, INPUT | FED, OUTPUT, .run = forward},
+        {"input gradient", BACKWARD, INPUT | FED, INPUT_GRADIENT,
+         .why = "needs its input and the targets to compute their difference", .run = backward},
+    };
+    return LIST_STAGES(stages, &both[0], &both[1]);
+}
+
+static tly_status configure(struct node *node) {
+    node->extras.label_count = shape_size(node->input_shapes[0]);
+    node->extras.label_type = TLY_F32;
+    return TLY_OK;
+}
+
+static tly_status check_targets(const struct node *node, const void *labels, int64_t count) {
+    (void)node;
+    for (const float *target = labels; target < (const float *)labels + count; target++)
+        if (!(*target >= 0 && *target <= 1))
+            return FAIL(TLY_INVALID, "a target of loss bce lies from 0 to 1, and %g does not", *target);
+    return TLY_OK;
+}
+
+const struct operation squares_loss = {.configure = configure, .stages = list};
+const struct operation binary_loss = {.configure = configure, .stages = list,
+                                      .check_training = loss_check_raw_scores, .check_labels = check_targets};

@@ -1,0 +1,101 @@
+// layernorm and prelu, which treat each pixel alone and have weights for each channel.
+#include "kernels/pixelwise.h"
+
+#include "ops/stages.h"
+
+extern const struct operation prelu_operation;
+
+struct settings {
+    double epsilon;
+    bool affine, shared;
+};
+
+static tly_status configure_layernorm(struct node *node) {
+    TRY(keep_shape(node));
+    if (((const struct settings *)node->settings)->affine)
+        add_scale_and_shift(node);
+    return TLY_OK;
+}
+
+static tly_status configure_prelu(struct node *node) {
+    TRY(keep_shape(node));
+    int64_t count = ((const struct settings *)node->settings)->shared ? 1 : node->shape.channels;
+    node->parameters[node->parameter_count++] = (struct parameter){"weight", 1, {count}, .centre = 0.25F, .bias = true};
+    return TLY_OK;
+}
+
+static void run(const struct call *call, enum pixelwise_function layernorm, enum pixelwise_function prelu) {
+    const struct node *node = call->node;
+    const struct settings *settings = node->settings;
+    struct pixelwise job = {
+        .function = node->operation == &prelu_operation ? prelu : layernorm,
+        .pixels = call->rows * node->shape.height * node->shape.width,
+        .channels = node->shape.channels,
+        .input = call->inputs[0],
+        .gradient = call->output_gradient,
+        .weights = call->parameters[0],
+        .bias = call->parameters[1],
+        .one_weight = settings->shared,
+        .epsilon = (float)settings->epsilon,
+        .result = call->output ? call->output : call->input_gradient,
+        .add = call->add,
+        .weight_gradient = call->parameter_gradients[0],
+        .bias_gradient = call->parameter_gradients[1],
+        .workspace = call->workspace,
+    };
+    VARIANT_FOR(call->processor, pixelwise)->run(call->processor, job);
+}
+
+static void run_forward(const struct call *call) {
+    run(call, LAYERNORM_OUTPUT, PRELU_OUTPUT);
+}
+
+static void run_input_gradient(const struct call *call) {
+    run(call, LAYERNORM_INPUT_GRADIENT, PRELU_INPUT_GRADIENT);
+}
+
+static void run_weight_gradient(const struct call *call) {
+    run(call, LAYERNORM_WEIGHT_GRADIENT, PRELU_WEIGHT_GRADIENT);
+}
+
+static int64_t workspace(const struct call *call) {
+    int64_t channels = call->node->shape.channels;
+    return channels > (int64_t)LARGEST_EXTENT ? TOO_LARGE : pixelwise_workspace(call->processor->threads, channels);
+}
+
+static const struct stage forward = {"forward", .reads = INPUT | WEIGHTS, .writes = OUTPUT, .overwrites = INPUT, .run = run_forward};
+
+static const struct stage weight_gradient = {
+    .action = "weight gradient",
+    .flags = BACKWARD,
+    .reads = OUTPUT_GRADIENT | INPUT,
+    .writes = WEIGHT_GRADIENT,
+    .why = "needs its input to compute the weight gradient",
+    .run = run_weight_gradient,
+    .workspace = workspace,
+};
+
+#define INPUT_STAGE(reason) \
+    { "input gradient", BACKWARD, OUTPUT_GRADIENT | INPUT | WEIGHTS, INPUT_GRADIENT, .overwrites = OUTPUT_GRADIENT | INPUT, .why = (reason), .run = run_input_gradient }
+
+static const struct stage layernorm_gradient = INPUT_STAGE("needs its input, because every channel moved the pixel's mean and variance");
+static const struct stage prelu_gradient = INPUT_STAGE("needs its input to see which values were positive");
+
+static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    (void)situation;
+    return LIST_STAGES(stages, &forward, &weight_gradient, node->operation == &prelu_operation ? &prelu_gradient : &layernorm_gradient);
+}
+
+static const struct attribute layernorm_attributes[] = {
+    {SETTING("eps", ATTRIBUTE_NUMBER, struct settings, epsilon), "1e-5", 1e-30, 1e6},
+    {SETTING("affine", ATTRIBUTE_FLAG, struct settings, affine), "yes"},
+    {0},
+};
+
+static const struct attribute prelu_attributes[] = {
+    {SETTING("shared", ATTRIBUTE_FLAG, struct settings, shared), "no"},
+    {0},
+};
+
+const struct operation layernorm_operation = {ONE_INPUT("layernorm", layernorm_attributes, configure_layernorm, list), .flags = BY_LINES};
+const struct operation prelu_operation = {ONE_INPUT("prelu", prelu_attributes, configure_prelu, list), .flags = BY_LINES};
