@@ -6,7 +6,7 @@ CFLAGS ?= -O2 -g
 
 VERSION  := $(shell sed -n 's/^\#define TLY_VERSION "\(.*\)"/\1/p' runtime/tensortally.h)
 SONAME   := libtensortally.so.$(firstword $(subst ., ,$(VERSION)))
-PACKAGES := openblas jansson zlib libexif libjpeg libpng
+PACKAGES := openblas jansson zlib libexif libjpeg libpng yajl
 # stb_image is compiled from its header, and libtiff is loaded when the first TIFF is met.
 HEADERS  := stb libtiff-4
 
@@ -22,7 +22,7 @@ IN_PARALLEL       = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(sh
 
 # Expanded late, so that `make demo` can install the packages first.
 INCLUDES  = -I. -Iruntime $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) $(HEADERS)))
-LIBRARIES = $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -lcsv -lm -pthread
+LIBRARIES = $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -lcsv -lprotobuf-nanopb -lm -pthread
 LANGUAGE := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wconversion
 COMPILE   = $(CC) $(LANGUAGE) $(INCLUDES) -fPIC -fvisibility=hidden -MMD -MP $(CPPFLAGS) $(CFLAGS) \
             $(EXTRA_FLAGS)

@@ -10,10 +10,6 @@
 #include "data/pictures/picture.h"
 #include "formats/checkpoint.h"
 
-const char *job_weights_path(const struct job *job) {
-    return job->options.resume ? job->options.resume : job->options.weights;
-}
-
 int job_threads(const struct job *job) {
     return (int)(job->options.threads ? job->options.threads
                                       : size_min(machine_cores(), MOST_THREADS));
@@ -58,63 +54,6 @@ static tly_status check_options(const struct options *options) {
     return TLY_OK;
 }
 
-// `range` is NAME, FIRST..LAST, ..LAST or FIRST..
-static tly_status freeze_range(const struct job *job, char *range) {
-    const tly_graph *graph = job->graph;
-    char *dots = strstr(range, "..");
-    const char *end = dots ? dots + 2 : range;
-    tly_node first = 0, last = graph->node_count - 1;
-    if (dots)
-        *dots = '\0';
-    if (*range || !dots)
-        TRY(tly_graph_find(graph, range, &first));
-    if (*end)
-        TRY(tly_graph_find(graph, end, &last));
-    if (first > last)
-        return FAIL(TLY_INVALID, "%s comes after %s", range, end);
-    bool has_parameters = false;
-    for (tly_node node = first; node <= last; node++) {
-        graph->nodes[node]->frozen = true;
-        has_parameters |= graph->nodes[node]->parameter_count > 0;
-    }
-    if (!has_parameters)
-        job_warn(job, "--freeze %s%s%s covers no layer with parameters", range, dots ? ".." : "",
-                 dots ? end : "");
-    return TLY_OK;
-}
-
-static tly_status freeze_layers(const struct job *job, const char *list) {
-    char *copy = strdup(list);
-    if (!copy)
-        return OUT_OF_MEMORY();
-    tly_status status = TLY_OK;
-    for (char *rest = copy; rest && status == TLY_OK;)
-        status = freeze_range(job, strsep(&rest, ","));
-    free(copy);
-    return status == TLY_OK ? TLY_OK : FAIL(status, "--freeze: %s", tly_error());
-}
-
-static tly_status load_model(struct job *job) {
-    const struct options *options = &job->options;
-    char room[PATH_MAX];
-    const char *path = find_model(options->model, room);
-    if (path != options->model)
-        job_note(job, "Using the example model %s.", path);
-    TRY(tly_graph_load(path, &job->graph));
-    tly_graph *graph = job->graph;
-    for (char *rest = graph->warnings; rest && *rest; rest = strchr(rest, '\n') + 1)
-        job_warn(job, "%.*s", (int)strcspn(rest, "\n"), rest);
-    if (options->batch)
-        TRY(tly_graph_add(graph, "batch", text_of_integer(options->batch).text, NULL));
-    if (options->optimizer)
-        graph->optimizer.kind = text_find_word(options->optimizer, optimizer_names);
-    if (options->learning_rate >= 0)
-        graph->optimizer.learning_rate = options->learning_rate;
-    if (options->freeze)
-        TRY(freeze_layers(job, options->freeze));
-    return TLY_OK;
-}
-
 static void find_ends(struct job *job) {
     const tly_graph *graph = job->graph;
     tly_node outputs[MOST_OUTPUTS];
@@ -139,7 +78,7 @@ static tly_status open_model(struct job *job) {
     TRY(check_paths(job));
     if (job_weights_path(job))
         job->header_bytes = checkpoint_header_bytes(job_weights_path(job));
-    TRY(load_model(job));
+    TRY(job_load_model(job));
     find_ends(job);
     return job_check_detector(job);
 }
@@ -151,28 +90,13 @@ tly_status job_open(struct job *job, tly_mode mode) {
     return job_open_data(job);
 }
 
-static tly_status load_weights(struct job *job) {
-    const struct options *options = &job->options;
-    struct left_out left_out = {0};
-    const char *how = options->resume ? "resume=yes" : options->partial ? "partial=yes" : NULL;
-    TRY(checkpoint_load(job->session, job_weights_path(job), how, &left_out));
-    if (job->mode == TLY_INFER && *left_out.other_model)
-        job_warn(job, "%s: %s", options->weights, left_out.other_model);
-    if (left_out.count > 0)
-        job_note(job, "%s: left out %d tensor%s:", options->weights, left_out.count,
-                 plural(left_out.count));
-    for (char *rest = left_out.lines; rest && *rest;)
-        job_note(job, "  %s", strsep(&rest, "\n"));
-    return TLY_OK;
-}
-
 tly_status job_open_without_data(struct job *job) {
     TRY(open_model(job));
     TRY(job_settle_classes(job, false));
     TRY(job_open_session(job));
     if (job->options.trace)
         TRY(tly_session_set(job->session, "trace", job->options.trace));
-    return job_weights_path(job) ? load_weights(job) : TLY_OK;
+    return job_load_weights(job);
 }
 
 static tly_status refuse(struct job *job) {
@@ -198,9 +122,7 @@ static tly_status check_learning(const struct job *job) {
 }
 
 tly_status job_start(struct job *job) {
-    if (job->mode == TLY_INFER && !job->options.weights && graph_parameter_count(job->graph) > 0)
-        return FAIL(TLY_INVALID, "%s has parameters, so it needs --weights FILE",
-                    job->options.model);
+    TRY(job_check_weights(job));
     if (job->mode == TLY_TRAIN && job->datasets[0]->class_names && job_model_classes(job) == 1 &&
         job->datasets[0]->classes == 1)
         return FAIL(TLY_INVALID, "%s: has one class, and a classifier needs at least two",
@@ -213,8 +135,7 @@ tly_status job_start(struct job *job) {
         return status == TLY_NO_MEMORY ? refuse(job) : status;
     job_note_fitting(job);
     TRY(job_check_data(job));
-    if (job_weights_path(job))
-        TRY(load_weights(job));
+    TRY(job_load_weights(job));
     TRY(job_reserve_outputs(job));
     if (job->detects && !(job->found = calloc(1, sizeof *job->found)))
         return OUT_OF_MEMORY();

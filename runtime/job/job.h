@@ -7,6 +7,7 @@
 #include "detection/detector.h"
 #include "detection/labels.h"
 #include "execution/session.h"
+#include "job/model.h"
 #include "job/news.h"
 #include "job/options.h"
 
@@ -82,7 +83,6 @@ tly_status job_close_session(struct job *job);
 // finishing the trace.
 tly_status job_close(struct job *job, tly_status status);
 
-const char *job_weights_path(const struct job *job); // --resume, --init or --weights; or NULL
 int job_threads(const struct job *job);
 int64_t job_last_step(const struct job *job);
 

@@ -10,9 +10,14 @@
 struct options {
     const char *model, *data, *evaluation, *weights, *resume, *save, *report;
     const char *trace, *trace_steps;
+    const char *input, *mean, *deviation, *loss, *resize, *augment, *until, *head;
     int64_t batch, classes;
 
-    const char *policy, *pool, *pool_size, *kernels, *convolution;
+    const char *pictures, *target, *group, *mask_values, *masks, *held_out, *keep_best;
+    int64_t patience, bags;
+    bool balance, class_folders;
+
+    const char *policy, *pool, *pool_size, *kernels, *convolution, *precision;
     int64_t budget, devices, threads;
     struct texts device_settings;
 
@@ -61,6 +66,7 @@ enum {
     KEPT = 1 << 19,     // a checkpoint remembers it, and --resume applies it
     ORDERS = 1 << 20,   // another value would lose a resumed run's place in its data
     ROUNDS = 1 << 21,   // another value changes a resumed run's bits
+    SHAPES = 1 << 22,   // part of the model: whatever reads the checkpoint applies it
 };
 
 struct job_option {
