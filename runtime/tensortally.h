@@ -64,7 +64,7 @@ TLY_API tly_status tly_node_shape(const tly_graph *graph, tly_node node, int64_t
 typedef struct tly_session tly_session;
 
 typedef enum { TLY_INFER = 0, TLY_TRAIN = 1 } tly_mode;
-typedef enum { TLY_F32 = 0, TLY_U8 = 1, TLY_I32 = 2 } tly_type;
+typedef enum { TLY_F32 = 0, TLY_U8 = 1, TLY_I32 = 2, TLY_F64 = 3 } tly_type;
 
 /* Writes rows [first, first + count) of a feed. It may be asked for the same rows again. */
 typedef tly_status tly_reader(const void *context, int64_t first, int64_t count, void *rows);
@@ -155,6 +155,10 @@ TLY_API void tly_job_listen(tly_job *job, tly_listener *listener, void *context)
 TLY_API tly_status tly_job_run(tly_job *job, const char *const *inputs, int input_count);
 /* Ends the run after its step; training saves. For a listener, any thread or a signal handler. */
 TLY_API void tly_job_stop(tly_job *job);
+/* Replaces `count` values by their sums over all ranks, with the same bits on each. */
+typedef tly_status tly_summer(void *context, tly_type type, void *values, int64_t count);
+/* Makes a "train" or "eval" job one of `ranks` that share out each batch (docs/cluster.md). */
+TLY_API tly_status tly_job_share(tly_job *job, int rank, int ranks, tly_summer *sum, void *context);
 /* Instead of running: the model as the options shape it, and a session with their settings and
  * weights, to run on arrays. The caller closes the session and frees the graph. */
 TLY_API tly_status tly_job_session(tly_job *job, tly_graph **graph, tly_session **session);

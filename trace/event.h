@@ -44,6 +44,7 @@ enum event_kind {
     EVENT_OP,      // an operation begins; it lasts until the session's next event
     EVENT_FREE,    // comes after the op that last reads the tensor
     EVENT_STEP,    // a run ended
+    EVENT_EVAL,    // one score of an evaluation
     EVENT_REFUSED, // an allocation did not fit
     // Only from other frameworks' logs: records that cannot be matched with their other half.
     EVENT_UNPAIRED_ALLOC,
@@ -107,6 +108,11 @@ struct event_usage { // POOL (one device) and STEP (all devices)
     int64_t duration_ns; // STEP
 };
 
+struct event_score {
+    const char *name; // a key of `eval --json`
+    double value;
+};
+
 struct event {
     enum event_kind kind;
     int64_t ns, step;
@@ -120,6 +126,7 @@ struct event {
         struct event_layer layer;
         struct event_plan plan;
         struct event_usage usage;
+        struct event_score score;
     };
 };
 

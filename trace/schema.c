@@ -59,6 +59,9 @@ static const struct field step_fields[] = {
     FIELD(usage, in_use_bytes, INTEGER), FIELD(usage, reserved_bytes, INTEGER),
     FIELD(usage, resident_bytes, NONZERO), FIELD(usage, duration_ns, INTEGER), END};
 
+static const struct field eval_fields[] = {
+    OWN(step, INTEGER), FIELD(score, name, TEXT), FIELD(score, value, NUMBER), END};
+
 static const struct field refused_fields[] = {
     TENSOR, FIELD(tensor, limit_bytes, INTEGER), FIELD(tensor, why, TEXT), END};
 
@@ -80,6 +83,7 @@ const struct event_schema event_schemas[EVENT_KIND_COUNT] = {
     [EVENT_OP] = {"op", op_fields},
     [EVENT_FREE] = {"free", free_fields},
     [EVENT_STEP] = {"step", step_fields},
+    [EVENT_EVAL] = {"eval", eval_fields},
     [EVENT_REFUSED] = {"refused", refused_fields},
     [EVENT_UNPAIRED_ALLOC] = {"unpaired_alloc", unpaired_alloc_fields},
     [EVENT_UNPAIRED_FREE] = {"unpaired_free", unpaired_free_fields},

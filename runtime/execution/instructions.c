@@ -79,19 +79,21 @@ static void copy(const struct run *run, const struct instruction *instruction) {
     }
 }
 
-static void merge(const struct run *run, const struct instruction *instruction) {
+static tly_status merge(const struct run *run, const struct instruction *instruction) {
     const struct operand *sums = &instruction->operands[0];
     struct extent extent = extent_of(run, instruction, sums);
-    void *total = address_of(run, instruction, sums, 0),
-         *incoming = address_of(run, instruction, &instruction->operands[1], 0);
+    void *total = address_of(run, instruction, sums, 0);
+    tly_type type = sums->slot == SLOT_WEIGHT_GRADIENT ? TLY_F32 : TLY_F64;
+    int64_t count = extent.bytes / element_types[type].bytes;
     for (int tower = 1; tower < extent.towers; tower++) {
+        void *incoming = address_of(run, instruction, &instruction->operands[1], 0);
         memcpy(incoming, address_of(run, instruction, sums, tower), (size_t)extent.bytes);
-        if (sums->slot == SLOT_WEIGHT_GRADIENT)
-            add_floats(processor_of(run, 0), extent.bytes / (int64_t)sizeof(float), incoming,
-                       total);
+        if (type == TLY_F32)
+            add_floats(processor_of(run, 0), count, incoming, total);
         else
-            add_doubles(extent.bytes / (int64_t)sizeof(double), incoming, total);
+            add_doubles(count, incoming, total);
     }
+    return instruction->index ? sum_over_processes(run, type, total, count) : TLY_OK;
 }
 
 // ---- Stages ----
@@ -106,7 +108,7 @@ static void run_tower(void *context, int tower, int towers) {
     const struct tower_job *job = context;
     struct node cut;
     struct call call = call_for(job->run, job->instruction, tower, &cut);
-    if (call.rows > 0)
+    if (call.rows > 0 || !job->instruction->on_rows)
         job->instruction->stage->run(&call);
 }
 
@@ -180,6 +182,8 @@ tly_status perform(struct run *run, const struct instruction *instruction) {
     if (run->diagnosing &&
         (instruction->phase == PHASE_UPDATE || instruction->kind == INSTRUCTION_SLICED_UPDATE))
         return TLY_OK;
+    if (has_nothing_for(run, instruction))
+        return TLY_OK;
     switch (instruction->kind) {
     case INSTRUCTION_LOAD:
         TRY(load(run, instruction));
@@ -191,7 +195,7 @@ tly_status perform(struct run *run, const struct instruction *instruction) {
         copy(run, instruction);
         break;
     case INSTRUCTION_MERGE:
-        merge(run, instruction);
+        TRY(merge(run, instruction));
         break;
     case INSTRUCTION_UPDATE:
         update_at_once(run, instruction);

@@ -37,7 +37,7 @@ static void follow_graph(tly_session *session) {
 
 static bool same_question(const struct plan_request *left, const struct plan_request *right) {
     bool same = left->mode == right->mode && left->feed_count == right->feed_count &&
-                left->fetch_count == right->fetch_count && !left->bags == !right->bags;
+                left->fetch_count == right->fetch_count && !left->bags == !right->bags && left->shared == right->shared;
     for (int index = 0; same && index < left->feed_count; index++)
         same = left->feeds[index].node == right->feeds[index].node &&
                left->feeds[index].type == right->feeds[index].type &&

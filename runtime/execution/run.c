@@ -85,11 +85,13 @@ static tly_status take_memory(struct run *run) {
 
 static struct run run_of(tly_session *session, const struct question *question, int64_t rows) {
     const struct plan *plan = session->last->plan;
+    if (question->bag_ends)
+        rows = question->bag_ends[question->bags - 1];
     return (struct run){session,
                         session->last,
                         plan,
                         question,
-                        question->bag_ends ? question->bag_ends[question->bags - 1] : rows,
+                        question->share.sum ? span_length(question->share.rows) : rows,
                         session->step + (plan->request.mode == TLY_TRAIN),
                         .loss = NAN};
 }
@@ -101,13 +103,16 @@ static tly_status weigh_labels(struct run *run) {
         const struct node *node = run->session->graph->nodes[feed->node];
         if (!node->extras.weighs_labels)
             continue;
-        int64_t rows = node->one_row ? size_max(run->question->bags, 1) : run->rows;
+        const struct share *share = &run->question->share;
+        int64_t bags = share->sum ? span_length(share->bags) : size_max(run->question->bags, 1);
+        int64_t rows = node->one_row ? bags : run->rows;
         for (int64_t row = 0; row < rows; row++) {
             int32_t label = feed->read ? 0 : ((const int32_t *)feed->data)[row];
             if (feed->read)
                 TRY(feed->read(feed->data, row, 1, &label));
             run->label_weights[index] += node->operation->weigh_label(node, label);
         }
+        TRY(sum_over_processes(run, TLY_F64, &run->label_weights[index], 1));
     }
     return TLY_OK;
 }
@@ -120,7 +125,10 @@ static tly_status traced_run(struct run *run) {
         run->step < settings->first_traced_step || run->step > settings->last_traced_step;
     announce_run(run);
     run->session->mishap = (struct mishap){0};
+    split_statistics(run);
     tly_status status = execute(run);
+    if (status == TLY_OK)
+        status = join_statistics(run);
     if (status == TLY_OK)
         announce_step(run, machine_nanoseconds() - start);
     if (status == TLY_OK && run->step > run->session->step)

@@ -57,6 +57,14 @@ struct call call_for(const struct run *, const struct instruction *, int tower, 
 // instructions.c
 tly_status perform(struct run *run, const struct instruction *instruction);
 
+// sharing.c
+// Adds in the other processes' values, if there are any.
+tly_status sum_over_processes(const struct run *run, tly_type type, void *values, int64_t count);
+bool has_nothing_for(const struct run *run, const struct instruction *instruction);
+// Before and after a step, so that running statistics end as if one process had met every bag.
+void split_statistics(const struct run *run);
+tly_status join_statistics(const struct run *run);
+
 // watch.c
 tly_status watch(struct run *run, const struct instruction *instruction);
 

@@ -10,6 +10,15 @@
 typedef tly_status line_reader(const void *context, int64_t row, struct span lines, void *values);
 typedef tly_status line_writer(void *context, int64_t row, struct span lines, const float *values);
 
+// One process's part of a training step that several take together: a stretch of the step's
+// images, or of its bags. The stretch may be empty.
+struct share {
+    tly_summer *sum; // NULL if the process is alone
+    void *context;
+    struct span rows, bags;
+    int64_t all_rows, all_bags;
+};
+
 // What tly_session_run takes, and more.
 struct question {
     tly_mode mode;
@@ -22,6 +31,7 @@ struct question {
     // Several bags that share an update. The feeds' `rows` are then the largest bag's.
     int64_t bags;
     const int64_t *bag_ends; // among the images; not needed for planning
+    struct share share; // the feeds' `rows`, and `bags`, are then the most that any process has
 };
 tly_status session_plan_question(tly_session *session, const struct question *question);
 tly_status session_answer(tly_session *session, const struct question *question);
@@ -56,6 +66,9 @@ int session_threads(const tly_session *session);
 // Traces one step of that plan as a real run would, allocating nothing, even if it does not fit.
 // Only for a session that has not run; it can only be closed afterwards.
 tly_status session_rehearse(tly_session *session);
+
+// Puts a score of the model as it stands into the trace.
+tly_status session_trace_score(tly_session *session, const char *name, double value);
 
 // A parameter's array in memory order, allocated and initialised if it is new. `node` is an owner.
 // The pointer lasts until the next call that may allocate.

@@ -163,6 +163,6 @@ tly_status job_close(struct job *job, tly_status status) {
     json_decref(job->stored_names);
     tly_graph_free(job->graph);
     *job = (struct job){job->news, job->results, job->notes,
-                        job->json, job->host,    .options = job->options};
+                        job->json, job->host, job->ranks, .options = job->options};
     return status == TLY_OK ? closed : failure_restore(&failure);
 }

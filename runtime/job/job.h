@@ -10,6 +10,7 @@
 #include "job/model.h"
 #include "job/news.h"
 #include "job/options.h"
+#include "job/ranks.h"
 
 // What the whole process will hold, by prediction.
 struct footprint {
@@ -38,6 +39,7 @@ struct job {
     FILE *results, *notes; // streams to the listener
     bool json;             // results are JSON, not text
     struct host host;
+    struct ranks *ranks;
     const char *const *inputs; // of `predict`: several must all be pictures or folders of them
     int input_count;
 

@@ -34,6 +34,7 @@ struct tly_job {
     struct options options;
     json_t *texts; // what the options point into
     struct news news;
+    struct ranks ranks;
 };
 
 static tly_status set_defaults(tly_job *job) {
@@ -62,6 +63,7 @@ tly_status tly_job_create(const char *command, tly_job **job) {
     if (!*job)
         return OUT_OF_MEMORY();
     (*job)->command = &commands[found];
+    (*job)->ranks.count = 1;
     tly_status status = set_defaults(*job);
     if (status != TLY_OK) {
         tly_job_free(*job);
@@ -133,10 +135,17 @@ void tly_job_stop(tly_job *job) {
         job->news.stopped = true;
 }
 
+tly_status tly_job_share(tly_job *job, int rank, int ranks, tly_summer *sum, void *context) {
+    if (!job || !sum || !(job->command->bit & (TRAIN | EVAL)) || rank < 0 || rank >= ranks || ranks > MOST_RANKS)
+        return FAIL(TLY_INVALID, "only train and eval are shared, among at most %d ranks that can sum", MOST_RANKS);
+    job->ranks = (struct ranks){rank, ranks, sum, .context = context};
+    return TLY_OK;
+}
+
 // Call finish() even if this fails.
 static tly_status begin(tly_job *handle, struct job *job) {
     *job = (struct job){
-        .options = handle->options, .news = &handle->news, .host = overhead_measure_host()};
+        .options = handle->options, .news = &handle->news, .ranks = &handle->ranks, .host = overhead_measure_host()};
     TRY(news_open(job));
     if (!job->options.model && !(handle->command->bit & QUERIES))
         return FAIL(TLY_INVALID, "a job needs its \"model\"");

@@ -36,6 +36,7 @@ static tly_status configure(struct node *node) {
     parameters[RUNNING_MEAN] = (struct parameter){"running_mean", 1, {channels}, .statistic = true};
     parameters[RUNNING_VARIANCE] =
         (struct parameter){"running_var", 1, {channels}, .centre = 1, .statistic = true};
+    parameters[RUNNING_MEAN].retained = parameters[RUNNING_VARIANCE].retained = (float)(1 - ((const struct settings *)node->settings)->momentum);
     node->parameter_count = PARAMETER_COUNT;
     node->extras.sum_count = size_multiply(channels, 2);
     node->extras.statistic_count = size_multiply(channels, STATISTIC_COUNT);

@@ -13,7 +13,7 @@ struct lowering {
     struct plan *plan;
     struct value_index values;
     struct learning learning;
-    bool *merged; // for each value
+    bool *merged, *partial; // for each value; the second if other processes have a part of it
 };
 
 static bool is_lean(const struct plan *plan) {
@@ -72,6 +72,15 @@ static struct task finish(const struct lowering *lowering, struct draft *draft) 
     return task;
 }
 
+// Each process has rows of its own. If it has whole bags, only the weights are common ground.
+static bool writes_a_part(const struct plan *plan, const struct instruction *instruction,
+                          enum slot slot) {
+    if (!plan->request.shared || plan->request.bags)
+        return plan->request.shared && slot == SLOT_WEIGHT_GRADIENT;
+    return instruction->on_rows &&
+           (slot == SLOT_SUMS || slot == SLOT_GRADIENT_SUMS || slot == SLOT_WEIGHT_GRADIENT);
+}
+
 static void append(struct lowering *lowering, struct draft *draft) {
     struct compiler *compiler = lowering->compiler;
     for (int index = 0; index < draft->task.instruction.operand_count; index++) {
@@ -85,6 +94,7 @@ static void append(struct lowering *lowering, struct draft *draft) {
             compiler->producer[operand->value] = compiler->task_count;
         if (value->accumulates && draft->task.instruction.device == TOWERS)
             value->device = TOWERS;
+        lowering->partial[operand->value] |= writes_a_part(lowering->plan, &draft->task.instruction, operand->slot);
     }
     compiler->tasks[compiler->task_count++] = finish(lowering, draft);
 }
@@ -92,14 +102,14 @@ static void append(struct lowering *lowering, struct draft *draft) {
 // Each tower has added up its own rows; a reader needs the total.
 static void merge_towers(struct lowering *lowering, int node, int value, enum phase phase) {
     struct plan *plan = lowering->plan;
-    if (!plan->values[value].accumulates || plan->values[value].device != TOWERS ||
-        lowering->merged[value])
+    bool apart = plan->values[value].device == TOWERS || lowering->partial[value];
+    if (!plan->values[value].accumulates || !apart || lowering->merged[value])
         return;
     lowering->merged[value] = true;
     int copy = value_like(plan, value, ".copy");
     plan->values[copy].device = 0;
     plan->values[copy].slot = SLOT_WORKSPACE;
-    struct draft draft = draft_task(plan, INSTRUCTION_MERGE, phase, node, 0);
+    struct draft draft = draft_task(plan, INSTRUCTION_MERGE, phase, node, lowering->partial[value]);
     draft.task.instruction.device = 0;
     draft.task.waits = phase == PHASE_UPDATE;
     add_operand(&draft, plan->values[value].slot, 0, value, true);
@@ -176,7 +186,7 @@ static void offer_slices(struct lowering *lowering, struct draft draft) {
     int weight = plan->blocks[instruction->block].variables[0];
     int64_t bytes = round_up(SLICE_BYTES, size_multiply(node->parameters[0].slice, sizeof(float)));
     if (!updates_early(plan) || lowering->learning.user_count[weight] > 1 ||
-        fetch_of_gradient(plan, weight, 0) != NONE || node->device == TOWERS ||
+        fetch_of_gradient(plan, weight, 0) != NONE || node->device == TOWERS || plan->request.shared ||
         plan->variables[weight].bytes / 2 < bytes)
         return;
     for (int index = 0; index < instruction->operand_count; index++) {
@@ -341,6 +351,7 @@ tly_status lower(struct compiler *compiler, const struct plan_limits *limits) {
     compiler->producer = REGION_ARRAY(compiler->scratch, int, most_values);
     memset(compiler->producer, NONE, (size_t)most_values * sizeof(int));
     lowering.merged = REGION_ARRAY(compiler->scratch, bool, most_values);
+    lowering.partial = REGION_ARRAY(compiler->scratch, bool, most_values);
     lowering.values = value_index_create(compiler, most_values);
     add_tasks(&lowering);
     plan->values = region_copy(plan->region, plan->values, plan->value_count, sizeof *plan->values);

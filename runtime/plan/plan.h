@@ -35,6 +35,7 @@ struct plan_request {
     tly_mode mode;
     int64_t rows; // the largest batch, or bag
     int64_t bags; // that share an update, each a subdivision; 0 if the rows are one batch or bag
+    bool shared;  // with other processes, whose sums are merged with these
     int feed_count, fetch_count;
     struct plan_feed {
         tly_node node;
@@ -58,7 +59,7 @@ struct block {
 };
 
 // The types that a caller can feed, and those that only a plan holds.
-enum element { ELEMENT_F32 = TLY_F32, ELEMENT_U8 = TLY_U8, ELEMENT_I32 = TLY_I32, ELEMENT_F64 };
+enum element { ELEMENT_F32 = TLY_F32, ELEMENT_U8 = TLY_U8, ELEMENT_I32 = TLY_I32, ELEMENT_F64 = TLY_F64 };
 extern const struct element_type {
     const char *name;
     int64_t bytes;
@@ -133,7 +134,8 @@ enum instruction_kind {
     INSTRUCTION_LOAD,   // reads rows of a feed
     INSTRUCTION_STAGE,  // runs a stage of an operation
     INSTRUCTION_COPY,   // moves rows between devices
-    INSTRUCTION_MERGE,  // adds the other towers' sums into the first's, through a workspace copy
+    INSTRUCTION_MERGE,  // adds the other towers' sums into the first's, through a workspace copy;
+                        // then, if `index` is 1, the other processes'
     INSTRUCTION_UPDATE, // the optimizer's step for one variable
     INSTRUCTION_SLICED_UPDATE, // a sliced stage and the update, a workspace of gradient at a time
     INSTRUCTION_FETCH,         // hands a value to the caller

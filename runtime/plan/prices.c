@@ -83,7 +83,7 @@ static struct price price_of(const struct plan *plan, const struct task *task, s
     call.rows = rows_per_call(plan, instruction->device, rows);
     if (stage && stage->workspace)
         price.workspace_bytes = stage->workspace(&call);
-    if (instruction->kind == INSTRUCTION_MERGE)
+    if (instruction->kind == INSTRUCTION_MERGE && plan->values[instruction->operands[0].value].device == TOWERS)
         price.workspace_bytes = plan->values[instruction->operands[0].value].bytes;
     return price;
 }

@@ -1,0 +1,60 @@
+// A training step that several processes take together.
+#include <math.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "execution/run.h"
+
+tly_status sum_over_processes(const struct run *run, tly_type type, void *values, int64_t count) {
+    const struct share *share = &run->question->share;
+    // Only the process that met a fault takes a second look.
+    return share->sum && !run->diagnosing ? share->sum(share->context, type, values, count) : TLY_OK;
+}
+
+// Without rows, a process still follows the others' sums, and what is worked out from them.
+bool has_nothing_for(const struct run *run, const struct instruction *instruction) {
+    bool is_own = instruction->kind == INSTRUCTION_STAGE || instruction->kind == INSTRUCTION_LOAD ||
+                  instruction->kind == INSTRUCTION_COPY;
+    return run->rows == 0 && (instruction->on_rows || (is_own && run->question->bags));
+}
+
+// The share of a variable that outlasts one bag; negative if the step leaves it alone.
+static double retained(const struct run *run, int variable) {
+    const struct plan *plan = run->plan;
+    double share = -1;
+    if (!run->question->share.sum || !run->question->bags)
+        return share;
+    for (const struct instruction *each = plan->instructions;
+         each < plan->instructions + plan->instruction_count; each++)
+        for (int index = 0; each->stage && each->stage->flags & COMMIT && index < each->operand_count; index++)
+            if (each->operands[index].value == variable && each->operands[index].writes)
+                share = fabs(share) * block_node(plan, each->block)->parameters[each->operands[index].index].retained;
+    return share;
+}
+
+static float *values_of(const struct run *run, int variable) {
+    return allocator_address(&run->session->allocator, &run->compiled->allocations[variable]);
+}
+
+// A running mean is a sum of its old value and each bag's, each faded by the bags that follow it.
+void split_statistics(const struct run *run) {
+    const struct share *share = &run->question->share;
+    for (int index = 0; share->bags.first > 0 && index < run->plan->variable_count; index++)
+        if (retained(run, index) >= 0)
+            memset(values_of(run, index), 0, (size_t)run->plan->variables[index].bytes);
+}
+
+tly_status join_statistics(const struct run *run) {
+    const struct share *share = &run->question->share;
+    for (int index = 0; index < run->plan->variable_count; index++) {
+        double each_bag = retained(run, index);
+        if (each_bag < 0)
+            continue;
+        float fading = (float)pow(each_bag, (double)(share->all_bags - share->bags.end));
+        int64_t count = run->plan->variables[index].bytes / (int64_t)sizeof(float);
+        for (int64_t at = 0; at < count; at++)
+            values_of(run, index)[at] *= fading;
+        TRY(sum_over_processes(run, TLY_F32, values_of(run, index), count));
+    }
+    return TLY_OK;
+}
