@@ -79,7 +79,9 @@ struct event_operation {
     const struct event_access *reads, *writes;
     size_t read_count, write_count;
     int64_t first_row, rows;
-    int64_t duration_ns; // only where a profiler measured it; else 0
+    int64_t band, bands;      // of each picture's lines, from 1; both 0 for whole pictures
+    int64_t recomputed_flops; // a replay's
+    int64_t duration_ns;      // only where a profiler measured it; else 0
 };
 
 struct event_layer {

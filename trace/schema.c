@@ -49,7 +49,9 @@ static const struct field op_fields[] = {
     WHERE, FIELD(operation, action, TEXT), FIELD(operation, device, TEXT),
     LIST(operation, layers, layer_count, NAMES), LIST(operation, reads, read_count, ACCESSES),
     LIST(operation, writes, write_count, ACCESSES), FIELD(operation, first_row, NONZERO),
-    FIELD(operation, rows, NONZERO), FIELD(operation, duration_ns, NONZERO), END};
+    FIELD(operation, rows, NONZERO), FIELD(operation, band, NONZERO),
+    FIELD(operation, bands, NONZERO), FIELD(operation, recomputed_flops, NONZERO),
+    FIELD(operation, duration_ns, NONZERO), END};
 
 static const struct field free_fields[] = {
     FIELD(tensor, id, REQUIRED), FIELD(tensor, name, TEXT), WHERE, FIELD(tensor, device, TEXT), END};

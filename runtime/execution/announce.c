@@ -104,20 +104,26 @@ void announce_operation(const struct run *run, const struct instruction *instruc
         return;
     int towers = instruction->device == TOWERS ? plan->options.towers : 1;
     struct span rows = run->round->rows;
+    int bands = instruction->lines ? plan->loops[instruction->loop].bands : 0;
+    double replayed_per_row = instruction->phase == PHASE_RECOMPUTE
+                                  ? instruction->flops / (double)plan->subdivision_rows
+                                  : 0;
     for (int tower = 0; tower < towers; tower++) {
+        int64_t own_rows = tower_rows(span_length(rows), tower, towers);
         struct accesses accesses;
         accesses.read_count = accesses.write_count = 0;
         note_operands(run, instruction, towers > 1 ? tower : NONE, &accesses);
         journal_write(
-            journal,
-            &(struct event){
-                EVENT_OP, .step = run->step, .op = node->name, .phase = instruction->phase,
-                .operation = {instruction_action(instruction),
-                              device_names[towers > 1 ? tower : instruction->device],
-                              fusion->layers, instruction->stage ? (size_t)fusion->layer_count : 0,
-                              accesses.reads, accesses.writes, accesses.read_count,
-                              accesses.write_count, rows.first + tower,
-                              .rows = tower_rows(span_length(rows), tower, towers)}});
+            journal, &(struct event){
+                         EVENT_OP, .step = run->step, .op = node->name, .phase = instruction->phase,
+                         .operation = {
+                             instruction_action(instruction),
+                             device_names[towers > 1 ? tower : instruction->device], fusion->layers,
+                             instruction->stage ? (size_t)fusion->layer_count : 0, accesses.reads,
+                             accesses.writes, accesses.read_count, accesses.write_count,
+                             rows.first + tower, own_rows, bands ? run->round->band + 1 : 0, bands,
+                             .recomputed_flops = size_of_double(
+                                 replayed_per_row * (double)own_rows / (bands ? bands : 1))}});
     }
 }
 
