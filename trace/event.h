@@ -50,11 +50,14 @@ enum event_kind {
     EVENT_UNPAIRED_ALLOC,
     EVENT_UNPAIRED_FREE,
     EVENT_DAMAGED, // a record that other output broke into
+    EVENT_NOTE,    // what the recording cannot show, or a leak that it found
+    EVENT_STOP,    // the recording ends, and its program goes on; `step` is the last whole one
 };
 
 struct event_tensor { // ALLOC and REFUSED; FREE has only id, name and device
     int64_t id;       // the runtime counts from 1, since TensorFlow's syntax takes 0 for "unknown"
     const char *name, *dtype, *device;
+    const char *layer; // NULL if the name tells
     int64_t shape[5];
     int rank;              // -1 if the shape is unknown
     int64_t bytes, offset; // offset is -1 if unknown
@@ -115,13 +118,19 @@ struct event_score {
     double value;
 };
 
+struct event_note {
+    const char *text;
+    bool leak;
+};
+
 struct event {
     enum event_kind kind;
     int64_t ns, step;
     int session;    // 0 where a file has one session
     const char *op; // ALLOC, OP, FREE and REFUSED: one layer's name
     enum phase phase;
-    int64_t line; // set by readers: where the file has it, from 1
+    const char *operator_name; // PyTorch's operator or backward function within `op`, or NULL
+    int64_t line;              // set by readers: where the file has it, from 1
     union {
         struct event_tensor tensor;
         struct event_operation operation;
@@ -129,6 +138,7 @@ struct event {
         struct event_plan plan;
         struct event_usage usage;
         struct event_score score;
+        struct event_note note;
     };
 };
 

@@ -24,8 +24,8 @@ struct trace_source {
 };
 
 // The event lasts for the call. Its op and the name, dtype and device of a tensor, and the name of
-// a layer or an access, are never NULL, and all text is UTF-8. Times and sizes are not negative,
-// and a file's sizes add up within 64 bits. Returns false if memory ran out.
+// a layer or an access, and a note's text, are never NULL, and all text is UTF-8. Times and sizes
+// are not negative, and a file's sizes add up within 64 bits. Returns false if memory ran out.
 typedef bool event_visitor(void *context, const struct event *event);
 
 // The content decides the format, gzipped or not. "-" is standard input.

@@ -8,13 +8,15 @@
 #define FIELD(part, key, type) {KEY(key), FIELD_##type, AT(part.key), 0}
 #define LIST(part, key, count, type) {KEY(key), FIELD_##type, AT(part.key), AT(part.count)}
 // NOLINTEND(bugprone-macro-parentheses)
-#define WHERE OWN(op, TEXT), OWN(phase, PHASE), OWN(step, INTEGER)
+#define WHERE \
+    OWN(op, TEXT), {KEY(operator), FIELD_TEXT, AT(operator_name), 0}, OWN(phase, PHASE), \
+    OWN(step, INTEGER)
 #define END OWN(session, SESSION), OWN(ns, INTEGER), {0}
 
 #define TENSOR \
     FIELD(tensor, name, TEXT), FIELD(tensor, shape, TENSOR_SHAPE), FIELD(tensor, dtype, TEXT), \
     FIELD(tensor, bytes, REQUIRED), FIELD(tensor, category, CATEGORY), WHERE, \
-    FIELD(tensor, device, TEXT)
+    FIELD(tensor, device, TEXT), FIELD(tensor, layer, TEXT)
 
 static const struct field layer_fields[] = {
     FIELD(layer, name, TEXT), FIELD(layer, kind, TEXT), LIST(layer, inputs, input_count, NAMES),
@@ -72,7 +74,10 @@ static const struct field unpaired_alloc_fields[] = {TENSOR, END};
 static const struct field unpaired_free_fields[] = {
     FIELD(tensor, id, NONZERO), WHERE, FIELD(tensor, device, TEXT), END};
 
-static const struct field damaged_fields[] = {OWN(step, INTEGER), END};
+static const struct field mark_fields[] = {OWN(step, INTEGER), END};
+
+static const struct field note_fields[] = {
+    FIELD(note, text, TEXT), FIELD(note, leak, FLAG), OWN(step, INTEGER), END};
 // clang-format on
 
 const struct event_schema event_schemas[EVENT_KIND_COUNT] = {
@@ -89,5 +94,7 @@ const struct event_schema event_schemas[EVENT_KIND_COUNT] = {
     [EVENT_REFUSED] = {"refused", refused_fields},
     [EVENT_UNPAIRED_ALLOC] = {"unpaired_alloc", unpaired_alloc_fields},
     [EVENT_UNPAIRED_FREE] = {"unpaired_free", unpaired_free_fields},
-    [EVENT_DAMAGED] = {"damaged", damaged_fields},
+    [EVENT_DAMAGED] = {"damaged", mark_fields},
+    [EVENT_NOTE] = {"note", note_fields},
+    [EVENT_STOP] = {"stop", mark_fields},
 };

@@ -157,7 +157,7 @@ static void check_counts_every_fault(void **state) {
             expect_faults(slots, &event, counts);
             assert_true(ledger_apply(&ledger, &event) && check_add(&query, &ledger, &event));
         }
-        assert_true(check_finish(&query, &ledger));
+        assert_true(check_finish(&query, &(struct summary){.ledger = ledger}));
         assert_memory_equal(query.counts, counts, sizeof counts);
         check_free(&query);
         ledger_free(&ledger);

@@ -119,9 +119,10 @@ static void bad_files_name_the_line_and_the_cause(void **state) {
 static void files_past_the_limits_are_refused(void **state) {
     (void)state;
     expect_refusal("/dev/zero", ":1: the line is longer than the limit of 16 MiB");
-    const char *path = scratch_text("huge", "{\"traceEvents\":[");
-    assert_int_equal(truncate(path, 513 << 20), 0);
-    expect_refusal(path, "over the limit of 512 MiB");
+    expect_refusal(made_by("printf '{\"traceEvents\":[\"'; head -c 40M /dev/zero | tr '\\0' a"),
+                   "over the limit of 32 MiB");
+    expect_refusal(made_by("printf '{\"traceEvents\":'; head -c 3000 /dev/zero | tr '\\0' '['"),
+                   "deeper than the limit of 2,048");
 }
 
 static void tensorflow_pairs_by_allocator_and_id(void **state) {

@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "trace/reader.h"
-
 const char *const fault_names[FAULT_KINDS] = {"leak", "double_free", "unknown_id", "overlap",
                                               "reused_id"};
 
@@ -142,6 +140,8 @@ bool check_add(struct check_query *query, const struct ledger *ledger, const str
         check_alloc(query, ledger, event);
     else if (event->kind == EVENT_FREE)
         check_release(query, ledger->touched, event);
+    else if (event->kind == EVENT_NOTE && event->note.leak)
+        report(query, (struct fault){FAULT_LEAK, event->line, 0, 0, NULL}, "%s", event->note.text);
     else if (event->kind == EVENT_UNPAIRED_FREE && event->tensor.id && !query->has_unpaired)
         report(query, (struct fault){FAULT_UNKNOWN_ID, event->line, event->tensor.id, 0, NULL},
                "allocation_id %" PRId64 " is freed, but the log shows no live allocation with it",
@@ -149,16 +149,33 @@ bool check_add(struct check_query *query, const struct ledger *ledger, const str
     return !query->failed;
 }
 
-static void report_leak(struct tensor *tensor, void *query) {
+// A program that goes on rightly holds its model, its data and the last step's results. What it
+// leaks is what earlier steps left behind, if memory grows.
+static bool is_left_behind(const struct tensor *tensor, const struct growth *growth) {
+    enum category category = tensor->about.category;
+    return growth->grows && tensor->made.step >= growth->first_step &&
+           tensor->made.step < growth->last_step && tensor->made.phase != PHASE_SETUP &&
+           category != CATEGORY_WEIGHT && category != CATEGORY_OPTIMIZER &&
+           category != CATEGORY_WEIGHT_GRADIENT;
+}
+
+struct ending {
+    struct check_query *query;
+    const struct summary *summary;
+};
+
+static void report_leak(struct tensor *tensor, void *context) {
+    const struct ending *ending = context;
     const struct event_tensor *about = &tensor->about;
-    if (strcmp(about->name, STAND_IN_NAME) != 0)
-        report(query, (struct fault){FAULT_LEAK, tensor->made.line, about->id, 0, NULL},
+    if (strcmp(about->name, STAND_IN_NAME) != 0 &&
+        (!ending->summary->stopped || is_left_behind(tensor, &ending->summary->growth)))
+        report(ending->query, (struct fault){FAULT_LEAK, tensor->made.line, about->id, 0, NULL},
                "%s (id %" PRId64 ", %" PRId64 " bytes) is never freed", about->name, about->id,
                about->bytes);
 }
 
-bool check_finish(struct check_query *query, const struct ledger *ledger) {
-    ledger_visit_live(ledger, report_leak, query);
+bool check_finish(struct check_query *query, const struct summary *summary) {
+    ledger_visit_live(&summary->ledger, report_leak, &(struct ending){query, summary});
     return !query->failed;
 }
 

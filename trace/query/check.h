@@ -3,6 +3,7 @@
 #define TRACE_QUERY_CHECK_H
 
 #include "trace/query/reason.h"
+#include "trace/query/summary.h"
 
 enum fault_kind {
     FAULT_LEAK,
@@ -47,7 +48,7 @@ struct check_query {
 
 // Both come after the ledger has taken in the event, or the last of them.
 bool check_add(struct check_query *query, const struct ledger *ledger, const struct event *event);
-bool check_finish(struct check_query *query, const struct ledger *ledger);
+bool check_finish(struct check_query *query, const struct summary *summary);
 void check_free(struct check_query *query);
 
 #endif

@@ -54,12 +54,14 @@ static void cut_to_layer(const struct ledger *ledger, char *name, const char *op
 
 struct tensor *tensor_create(const struct ledger *ledger, const struct event *event) {
     struct tensor draft = {.about = event->tensor,
-                           .layer = event->tensor.name,
+                           .layer = event->tensor.layer ? event->tensor.layer : event->tensor.name,
+                           .maker = event->operator_name,
                            .session = event->session,
                            .order = ledger->allocations,
                            .references = 1};
     const char **texts[] = {&draft.about.name,     &draft.about.dtype, &draft.about.device,
-                            &draft.about.kept_for, &draft.about.why,   &draft.layer};
+                            &draft.about.kept_for, &draft.about.why,   &draft.maker,
+                            &draft.layer};
     size_t size = sizeof draft;
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
         size += *texts[i] ? strlen(*texts[i]) + 1 : 0;
@@ -73,7 +75,10 @@ struct tensor *tensor_create(const struct ledger *ledger, const struct event *ev
             next = stpcpy(last, *texts[i]) + 1;
             *texts[i] = last;
         }
-    cut_to_layer(ledger, last, event->op);
+    if (event->tensor.layer)
+        draft.about.layer = draft.layer;
+    else
+        cut_to_layer(ledger, last, event->op);
     *tensor = draft;
     if (moment_set(&tensor->made, event))
         return tensor;

@@ -19,6 +19,7 @@ bool replace_text(char **place, const char *text); // `text` may be NULL
 struct tensor {
     struct event_tensor about; // as allocated; the strings are the tensor's own
     const char *layer;         // "conv1" for conv1.weight.grad
+    const char *maker;         // PyTorch's operator, or NULL
     int session;
     struct moment made, last_read, freed;
     char *read_why; // the sentence that the last read gave, or NULL

@@ -6,7 +6,7 @@ static bool names_op(const struct event *event, const char *op) {
     for (size_t i = 0; event->kind == EVENT_OP && i < event->operation.layer_count; i++)
         if (!strcmp(event->operation.layers[i], op))
             return true;
-    return !strcmp(event->op, op);
+    return !strcmp(event->op, op) || (event->operator_name && !strcmp(event->operator_name, op));
 }
 
 static bool mark_if_fullest(struct live_query *query, const struct event *event) {

@@ -1,6 +1,7 @@
 #include "trace/query/summary.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static void raise_to(int64_t *most, int64_t value) {
     if (value > *most)
@@ -67,6 +68,24 @@ static bool add_free(struct summary *summary, const struct event *event) {
     return totals_add(&summary->devices, tensor->about.device, -tensor->about.bytes);
 }
 
+static bool add_refusal(struct summary *summary, const struct event *event) {
+    const struct total *device = totals_find(&summary->devices, event->tensor.device);
+    summary->refusals++;
+    summary->refused_beside_bytes = device ? device->bytes : 0;
+    tensor_release(summary->refused);
+    summary->refused = tensor_create(&summary->ledger, event);
+    return summary->refused;
+}
+
+static bool add_note(struct summary *summary, const struct event *event) {
+    if (summary->note_count == MOST_NOTES)
+        return true;
+    struct note note = {strdup(event->note.text), event->note.leak, event->line};
+    if (note.text)
+        summary->notes[summary->note_count++] = note;
+    return note.text;
+}
+
 bool summary_add(void *context, const struct event *event) {
     struct summary *summary = context;
     if (!ledger_apply(&summary->ledger, event))
@@ -82,10 +101,13 @@ bool summary_add(void *context, const struct event *event) {
         follow_growth(summary, event);
         return moment_set(&summary->last_op, event);
     case EVENT_REFUSED:
-        summary->refusals++;
-        tensor_release(summary->refused);
-        summary->refused = tensor_create(&summary->ledger, event);
-        return summary->refused;
+        return add_refusal(summary, event);
+    case EVENT_NOTE:
+        return add_note(summary, event);
+    case EVENT_STOP:
+        summary->stopped = true;
+        summary->growth.step_is_open &= summary->growth.open_step <= event->step;
+        return true;
     case EVENT_PLAN:
         raise_to(&summary->planned_peak_bytes, event->plan.tensor_peak_bytes);
         return true;
@@ -136,6 +158,8 @@ bool summary_finish(struct summary *summary, const struct trace_source *source) 
 void summary_free(struct summary *summary) {
     free(summary->at_peak.tensors);
     free(summary->last_op.op);
+    for (int i = 0; i < summary->note_count; i++)
+        free(summary->notes[i].text);
     tensor_release(summary->refused);
     totals_free(&summary->devices);
     totals_free(&summary->peak_by_layer);

@@ -15,6 +15,14 @@ struct growth {
     int64_t open_step, open_bytes;
 };
 
+enum { MOST_NOTES = 32 };
+
+struct note {
+    char *text;
+    bool leak;
+    int64_t line;
+};
+
 // Begins as all zeros. The peak is ledger.marked_bytes, first reached at ledger.mark.
 struct summary {
     struct ledger ledger;
@@ -23,11 +31,15 @@ struct summary {
     int64_t bad_ids; // frees of ids that are not live, and allocations under ids that are
     int64_t refusals;
     struct tensor *refused;                                     // the last one, or NULL
+    int64_t refused_beside_bytes;                               // what its device held then
     int64_t planned_peak_bytes, reserved_bytes, resident_bytes; // the largest told; else 0
     struct totals devices; // most_bytes is each device's own peak
     struct growth growth;
     int64_t open_runs; // begun and not ended: the process died, or is still running
     struct moment last_op;
+    bool stopped; // the recording ended before its program did, so tensors are rightly left alive
+    struct note notes[MOST_NOTES]; // the first ones
+    int note_count;
 
     // Set by summary_finish.
     bool complete; // if not, the peak covers only the paired tensors and is not the real one

@@ -5,13 +5,14 @@
 #include <string.h>
 
 static bool fits(const char *pattern, const char *text) {
-    return !pattern || !strcmp(pattern, text) || !fnmatch(pattern, text, 0);
+    return !pattern || (text && (!strcmp(pattern, text) || !fnmatch(pattern, text, 0)));
 }
 
 static bool passes(const struct top_filter *filter, const struct tensor *tensor) {
     return tensor->about.bytes >= filter->least_bytes &&
            (filter->step < 0 || tensor->made.step == filter->step) &&
-           fits(filter->name, tensor->about.name) && fits(filter->layer, tensor->layer) &&
+           (fits(filter->name, tensor->about.name) || fits(filter->name, tensor->maker)) &&
+           fits(filter->layer, tensor->layer) &&
            fits(filter->category, category_names[tensor->about.category]) &&
            fits(filter->phase, phase_names[tensor->made.phase]) &&
            fits(filter->device, tensor->about.device);

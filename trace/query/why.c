@@ -160,9 +160,14 @@ static bool follow_op(struct why_query *query, const struct ledger *ledger,
     return !is_fused_away(query->name, event) || begin_life(query, LIFE_FUSED, NULL, event);
 }
 
+static bool is_asked_for(const struct why_query *query, const struct event *event) {
+    return !strcmp(event->tensor.name, query->name) ||
+           (event->operator_name && !strcmp(event->operator_name, query->name));
+}
+
 static bool follow_refusal(struct why_query *query, const struct ledger *ledger,
                            const struct event *event) {
-    if (strcmp(event->tensor.name, query->name) != 0)
+    if (!is_asked_for(query, event))
         return learn_name(query, event->tensor.name);
     struct tensor *tensor = tensor_create(ledger, event);
     bool ok = tensor && begin_life(query, LIFE_REFUSED, tensor, event);
@@ -184,7 +189,8 @@ bool why_add(struct why_query *query, const struct ledger *ledger, const struct 
         return true;
     enum life_kind kind = event->kind == EVENT_ALLOC ? LIFE_ALLOCATED : LIFE_UNPAIRED;
     return learn_name(query, tensor->about.name) &&
-           (strcmp(tensor->about.name, query->name) != 0 || begin_life(query, kind, tensor, event));
+           (!tensor->maker || learn_name(query, tensor->maker)) &&
+           (!is_asked_for(query, event) || begin_life(query, kind, tensor, event));
 }
 
 static void end_life_in(struct tensor *tensor, void *query) {
@@ -229,6 +235,9 @@ struct sentence life_reason(const struct life *life) {
                      life->layers);
     else if (life->kind == LIFE_UNPAIRED)
         sentence_add(&reason, "the log gives it no id, so it cannot show how long it lives");
+    else if (life->kind == LIFE_REFUSED && !life->buffer->about.limit_bytes)
+        sentence_add(&reason, "it never lived: its %" PRId64 " bytes were refused",
+                     life->buffer->about.bytes);
     else if (life->kind == LIFE_REFUSED)
         sentence_add(&reason,
                      "it never lived: its %" PRId64 " bytes were refused under a limit of %" PRId64,

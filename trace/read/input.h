@@ -6,11 +6,9 @@
 
 #include "trace/reader.h"
 
-enum {
-    MEBIBYTE = 1 << 20,
-    MOST_LINE_BYTES = 16 * MEBIBYTE,
-    MOST_PROFILE_BYTES = 512 * MEBIBYTE,
-};
+enum { MEBIBYTE = 1 << 20, MOST_LINE_BYTES = 16 * MEBIBYTE };
+
+#define LENGTH_OF(array) (sizeof(array) / sizeof *(array))
 
 struct input {
     const char *path;

@@ -1,13 +1,12 @@
 // Our own JSON Lines. Unknown events and keys are passed over, so that older releases read newer
 // traces of the same version.
-#include <errno.h>
-#include <jansson.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "trace/read/input.h"
+#include "trace/read/items.h"
 #include "trace/schema.h"
 
 enum { MOST_LISTS = 3 };
@@ -19,19 +18,6 @@ struct parse {
     size_t list_count;
 };
 
-// pandas writes a column that has gaps as floats, so 7.0 is an integer too.
-static bool to_integer(const json_t *value, int64_t *integer) {
-    if (json_is_integer(value)) {
-        *integer = json_integer_value(value);
-        return true;
-    }
-    double real = json_real_value(value);
-    if (!json_is_real(value) || real != floor(real) || fabs(real) > 0x1p53)
-        return false;
-    *integer = (int64_t)real;
-    return true;
-}
-
 static int word_index(const char *word, const char *const *words, int unknown) {
     for (int i = 0; i < unknown; i++)
         if (!strcmp(word, words[i]))
@@ -39,28 +25,29 @@ static int word_index(const char *word, const char *const *words, int unknown) {
     return unknown;
 }
 
-static bool read_shape(const json_t *value, int64_t *shape, size_t capacity) {
-    for (size_t i = 0; i < json_array_size(value) && i < capacity; i++)
-        if (!to_integer(json_array_get(value, i), &shape[i]))
+static bool read_shape(const struct item *value, int64_t *shape, size_t capacity) {
+    for (size_t i = 0; i < value->count && i < capacity; i++)
+        if (!item_integer(item_at(value, i), &shape[i]))
             return false;
-    return json_is_array(value);
+    return value->type == ITEM_ARRAY;
 }
 
 // An object, or just the id or the name.
-static bool read_access(const json_t *value, struct event_access *access) {
-    const json_t *id = json_is_object(value) ? json_object_get(value, "id") : value;
-    const char *name =
-        json_string_value(json_is_object(value) ? json_object_get(value, "name") : value);
-    *access = (struct event_access){.id = -1,
-                                    .name = name ? name : "",
-                                    .why = json_string_value(json_object_get(value, "why"))};
-    return to_integer(id, &access->id) || name;
+static bool read_access(const struct item *value, struct event_access *access) {
+    bool is_object = value->type == ITEM_OBJECT;
+    const char *name = item_string(is_object ? item_member(value, "name") : value);
+    *access = (struct event_access){.name = name ? name : "",
+                                    .why = item_string(item_member(value, "why"))};
+    if (item_integer(is_object ? item_member(value, "id") : value, &access->id))
+        return true;
+    access->id = -1;
+    return name;
 }
 
-static bool read_list(struct parse *parse, const struct field *field, const json_t *value) {
-    size_t count = json_array_size(value);
-    if (!count)
-        return json_is_array(value);
+static bool read_list(struct parse *parse, const struct field *field, const struct item *value) {
+    size_t count = value->count, i = 0;
+    if (!count || value->type != ITEM_ARRAY)
+        return value->type == ITEM_ARRAY;
     bool has_names = field->type == FIELD_NAMES;
     void *items = calloc(count, has_names ? sizeof(char *) : sizeof(struct event_access));
     if (!items)
@@ -68,38 +55,37 @@ static bool read_list(struct parse *parse, const struct field *field, const json
     parse->lists[parse->list_count++] = items;
     memcpy((char *)&parse->event + field->at, &items, sizeof items);
     memcpy((char *)&parse->event + field->count_at, &count, sizeof count);
-    for (size_t i = 0; i < count; i++) {
-        const json_t *item = json_array_get(value, i);
+    FOR_EACH_MEMBER(item, value) {
         if (has_names)
-            ((const char **)items)[i] = json_string_value(item);
-        if (has_names ? !json_is_string(item)
-                      : !read_access(item, (struct event_access *)items + i))
+            ((const char **)items)[i] = item_string(item);
+        if (has_names ? !item_string(item) : !read_access(item, (struct event_access *)items + i))
             return false;
+        i++;
     }
     return true;
 }
 
-static bool read_field(struct parse *parse, const struct field *field, const json_t *value) {
+static bool read_field(struct parse *parse, const struct field *field, const struct item *value) {
     struct event *event = &parse->event;
     void *place = (char *)event + field->at;
-    const char *text = json_string_value(value);
-    const size_t most_rank = sizeof event->tensor.shape / sizeof *event->tensor.shape;
+    const char *text = item_string(value);
+    const size_t most_rank = LENGTH_OF(event->tensor.shape);
     int64_t session = 0;
     switch (field->type) {
     case FIELD_TEXT:
         *(const char **)place = text;
         return text;
     case FIELD_SESSION:
-        if (!to_integer(value, &session) || session < 0 || session > INT_MAX)
+        if (!item_integer(value, &session) || session < 0 || session > INT_MAX)
             return false;
         event->session = (int)session;
         return true;
     case FIELD_FLAG:
-        *(bool *)place = json_is_true(value);
-        return json_is_boolean(value);
+        *(bool *)place = value->type == ITEM_TRUE;
+        return value->type == ITEM_TRUE || value->type == ITEM_FALSE;
     case FIELD_NUMBER:
-        *(double *)place = json_number_value(value);
-        return json_is_number(value);
+        *(double *)place = strtod(value->text, NULL);
+        return value->type == ITEM_NUMBER && isfinite(*(double *)place);
     case FIELD_CATEGORY:
         if (text)
             event->tensor.category =
@@ -110,7 +96,7 @@ static bool read_field(struct parse *parse, const struct field *field, const jso
             event->phase = (enum phase)word_index(text, phase_names, PHASE_UNKNOWN);
         return text;
     case FIELD_TENSOR_SHAPE:
-        event->tensor.rank = json_array_size(value) <= most_rank ? (int)json_array_size(value) : -1;
+        event->tensor.rank = value->count <= most_rank ? (int)value->count : -1;
         return read_shape(value, place, most_rank);
     case FIELD_LAYER_SHAPE:
         return read_shape(value, place, 3);
@@ -118,7 +104,7 @@ static bool read_field(struct parse *parse, const struct field *field, const jso
     case FIELD_ACCESSES:
         return read_list(parse, field, value);
     default:
-        return to_integer(value, place);
+        return item_integer(value, place);
     }
 }
 
@@ -154,6 +140,8 @@ static struct event blank_event(enum event_kind kind) {
         event.usage.loss = NAN;
     else if (kind == EVENT_LAYER)
         event.layer.name = "";
+    else if (kind == EVENT_NOTE)
+        event.note.text = "";
     else if (kind == EVENT_ALLOC || kind == EVENT_FREE || kind >= EVENT_REFUSED)
         event.tensor = (struct event_tensor){.name = "",
                                              .dtype = "",
@@ -164,12 +152,12 @@ static struct event blank_event(enum event_kind kind) {
     return event;
 }
 
-static void read_event(struct input *input, enum event_kind kind, const json_t *object) {
+static void read_event(struct input *input, enum event_kind kind, const struct item *object) {
     struct parse parse = {.input = input, .event = blank_event(kind)};
     const struct event_schema *schema = &event_schemas[kind];
     for (const struct field *field = schema->fields; field->key && !input->status; field++) {
-        const json_t *value = json_object_get(object, field->key);
-        if (!value || json_is_null(value)) {
+        const struct item *value = item_member(object, field->key);
+        if (!value || value->type == ITEM_NULL) {
             if (field->type == FIELD_REQUIRED)
                 input_reject(input, "this %s event has no \"%s\"", schema->name, field->key);
         } else if (!read_field(&parse, field, value) && !input->status) {
@@ -182,12 +170,12 @@ static void read_event(struct input *input, enum event_kind kind, const json_t *
         free(parse.lists[i]);
 }
 
-static void read_header(struct input *input, const json_t *object) {
-    const char *format = json_string_value(json_object_get(object, "format"));
+static void read_header(struct input *input, const struct item *object) {
+    const char *format = item_string(item_member(object, "format"));
     int64_t version = 0;
     if (!format || strcmp(format, TRACE_FORMAT) != 0)
         input_reject(input, "the header's format is not \"%s\"", TRACE_FORMAT);
-    else if (!to_integer(json_object_get(object, "version"), &version) || version < 1)
+    else if (!item_integer(item_member(object, "version"), &version) || version < 1)
         input_reject(input, "the header's version must be a whole number from 1");
     else if (version > TRACE_VERSION)
         input_reject(input,
@@ -196,36 +184,51 @@ static void read_header(struct input *input, const json_t *object) {
                      (long long)version, TRACE_VERSION);
 }
 
-static void read_object(struct input *input, const json_t *object) {
-    const char *name = json_string_value(json_object_get(object, "event"));
+struct lines {
+    struct input *input;
+    int64_t last_read; // the line of the latest value
+};
+
+static bool read_object(void *context, const struct item *object) {
+    struct lines *lines = context;
+    struct input *input = lines->input;
+    const char *name = item_string(item_member(object, "event"));
+    if (lines->last_read == input->line)
+        return input_reject(input,
+                            "more follows the event; each needs a line that ends in LF or CRLF");
+    lines->last_read = input->line;
     if (!name)
-        input_reject(input, "the line has no \"event\" key with a name");
-    else if (!strcmp(name, "header"))
+        return input_reject(input, "the line has no \"event\" key with a name");
+    if (!strcmp(name, "header"))
         read_header(input, object);
-    for (int kind = 0; name && kind < EVENT_KIND_COUNT; kind++)
-        if (!strcmp(name, event_schemas[kind].name))
+    for (int kind = 0; kind < EVENT_KIND_COUNT; kind++)
+        if (*name == *event_schemas[kind].name && !strcmp(name, event_schemas[kind].name))
             read_event(input, (enum event_kind)kind, object);
+    return !input->status;
 }
 
 void read_native(struct input *input) {
-    size_t length;
+    struct lines lines = {input, 0};
+    struct parser *parser = parser_create(0, NULL, read_object, &lines);
+    if (!parser)
+        input_out_of_memory(input);
+    size_t length, offset;
     for (char *line; (line = input_line(input, &length));) {
         if (strspn(line, " \t\r") == length)
             continue;
-        json_error_t error;
-        errno = 0; // Jansson takes some failed allocations for faults of syntax
-        json_t *object = json_loadb(line, length, 0, &error);
-        if (object)
-            read_object(input, object);
-        else if (errno == ENOMEM)
+        line[length] = '\n'; // so that no word or string runs on into the next line
+        enum parser_status status = parser_feed(parser, line, length + 1);
+        bool is_whole = lines.last_read == input->line && !parser_is_within_value(parser);
+        if (status == PARSER_NO_MEMORY)
             input_out_of_memory(input);
-        else if (json_error_code(&error) == json_error_end_of_input_expected)
-            input_reject(input,
-                         "more follows the event; each needs a line that ends in LF or CRLF");
+        else if (status == PARSER_STOPPED || (status == PARSER_OK && is_whole))
+            continue;
         else if (!input->line_is_whole)
             input->source->cut_line = input->line;
         else
-            input_reject(input, "not JSON: %s", error.text);
-        json_decref(object);
+            input_reject(input, "not JSON: %s",
+                         status == PARSER_OK ? "the line ends within a value"
+                                             : parser_error(parser, &offset));
     }
+    parser_free(parser);
 }

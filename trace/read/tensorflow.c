@@ -12,6 +12,7 @@ struct log {
     struct input *input;
     struct blocks blocks;
     int64_t records, step;
+    int64_t dump_line;       // where the allocator first says that it ran out of memory, or 0
     int64_t time_of_day, ns; // time_of_day is -1 before the first stamp
 };
 
@@ -110,6 +111,9 @@ static void import_line(struct log *log, char *line, size_t length) {
     const size_t label_length = sizeof TENSORFLOW_LABEL - 1;
     const char *end = line + length;
     char *label = memmem(line, length, TENSORFLOW_LABEL, label_length);
+    if (!log->records && !log->dump_line &&
+        (strstr(line, "ran out of memory trying to allocate") || strstr(line, "BFCAllocator dump")))
+        log->dump_line = input->line;
     int64_t stamp = label ? record_time_ns(line, (size_t)(label - line)) : -1;
     while (label && !input->status) {
         advance_clock(log, stamp);
@@ -143,7 +147,16 @@ void read_tensorflow(struct input *input) {
     if (input->status || log.records)
         return;
     bool empty = !input->line;
-    input->line = 0;
+    input->line = log.dump_line;
+    if (log.dump_line) {
+        input_reject(
+            input,
+            "this is TensorFlow's out-of-memory dump, which lists the allocator's chunks "
+            "but not who made them or when; run the program again with TF_CPP_MIN_LOG_LEVEL=0 "
+            "TF_CPP_VMODULE=log_memory=2, which adds " TENSORFLOW_LABEL
+            " lines to its standard error");
+        return;
+    }
     input->source->unrecognised = true;
     input_reject(input, empty ? "the file is empty"
                               : "not a tensortally trace, a TensorFlow log with " TENSORFLOW_LABEL

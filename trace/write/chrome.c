@@ -13,15 +13,14 @@ static void put_microseconds(struct output *output, const char *label, int64_t n
     put_text(output, fraction);
 }
 
-// Each session is a thread.
-static void begin_entry(struct output *output, const char *type, const char *name, int session,
+static void begin_entry(struct output *output, const char *type, const char *name, int64_t thread,
                         int64_t ns) {
     put_text(output, ",\n{\"ph\":");
     put_json_string(output, type);
     put_text(output, ",\"name\":");
     put_json_string(output, name);
     put_text(output, ",\"pid\":1,\"tid\":");
-    put_integer(output, (int64_t)session + 1);
+    put_integer(output, thread + 1);
     put_microseconds(output, ",\"ts\":", ns);
 }
 
@@ -32,9 +31,18 @@ static void put_argument(struct output *output, const char *label, const char *t
     }
 }
 
+// Each session is a thread, whose slices must nest. Operations that ran side by side do not, so
+// they go into further lanes; with none left, a slice begins late.
 static void close_slice(struct output *output, struct slice *slice, int64_t duration_ns) {
-    begin_entry(output, "X", slice->start.op, slice->session, slice->start.ns);
-    put_microseconds(output, ",\"dur\":", duration_ns > 0 ? duration_ns : 0);
+    int64_t ns = slice->start.ns, end = ns, lane = 0;
+    if (duration_ns > 0 && __builtin_add_overflow(ns, duration_ns, &end))
+        end = INT64_MAX;
+    while (lane < MOST_LANES - 1 && slice->lane_ends[lane] > ns)
+        lane++;
+    ns = ns > slice->lane_ends[lane] ? ns : slice->lane_ends[lane];
+    slice->lane_ends[lane] = end > ns ? end : ns;
+    begin_entry(output, "X", slice->start.op, slice->session + lane * 1000000, ns);
+    put_microseconds(output, ",\"dur\":", slice->lane_ends[lane] - ns);
     put_argument(output, ",\"cat\":", phase_names[slice->start.phase]);
     put_text(output, ",\"args\":{\"step\":");
     put_integer(output, slice->start.step);

@@ -5,7 +5,7 @@
 #include "trace/query/ledger.h"
 #include "trace/write/output.h"
 
-enum { MOST_OPEN_SLICES = 64 };
+enum { MOST_OPEN_SLICES = 64, MOST_LANES = 16 };
 
 // Set `output` and leave the rest zero.
 struct chrome {
@@ -16,6 +16,7 @@ struct chrome {
         struct moment start; // line 0: none is open
         int session;
         char *action, *layers;
+        int64_t lane_ends[MOST_LANES]; // when each lane's last slice ends
     } open[MOST_OPEN_SLICES];
 };
 

@@ -60,7 +60,7 @@ static bool visit(void *query, const struct ledger *ledger, const struct event *
 static tly_status answer(const struct job *job, struct reading *reading,
                          struct check_query *query) {
     TRY(reading_run(reading, visit, query));
-    if (!check_finish(query, &reading->summary.ledger))
+    if (!check_finish(query, &reading->summary))
         return OUT_OF_MEMORY();
     if (job->json)
         TRY(print_object(job, query, reading->summary.complete));

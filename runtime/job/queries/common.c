@@ -71,11 +71,12 @@ json_t *json_tensor(const struct tensor *tensor) {
     json_t *shape = about->rank < 0 ? json_null() : json_array();
     for (int i = 0; i < about->rank; i++)
         json_push(&shape, json_integer(about->shape[i]));
-    return json_pack("{sI ss ss so ss sI ss ss ss? so so}", "id", (json_int_t)about->id, "name",
+    return json_pack("{sI ss ss so ss sI ss ss ss? ss* so so}", "id", (json_int_t)about->id, "name",
                      about->name, "layer", tensor->layer, "shape", shape, "dtype", about->dtype,
                      "bytes", (json_int_t)about->bytes, "category", category_names[about->category],
-                     "device", about->device, "kept_for", about->kept_for, "made",
-                     json_moment(&tensor->made), "freed", json_moment(&tensor->freed));
+                     "device", about->device, "kept_for", about->kept_for, "operator",
+                     tensor->maker, "made", json_moment(&tensor->made), "freed",
+                     json_moment(&tensor->freed));
 }
 
 json_t *json_tensors(const struct tensor_list *list, size_t limit) {

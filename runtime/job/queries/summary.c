@@ -55,6 +55,14 @@ static json_t *json_if_told(int64_t value) {
     return value ? json_integer(value) : json_null();
 }
 
+static json_t *json_notes(const struct summary *summary, bool leaks) {
+    json_t *texts = json_array();
+    for (int i = 0; i < summary->note_count; i++)
+        if (summary->notes[i].leak == leaks)
+            json_push(&texts, json_string(summary->notes[i].text));
+    return texts;
+}
+
 static tly_status print_object(const struct job *job, const struct reading *reading,
                                const struct tensor_list *at_end) {
     const struct summary *summary = &reading->summary;
@@ -73,6 +81,10 @@ static tly_status print_object(const struct job *job, const struct reading *read
     json_put(&object, "refusals", json_integer(summary->refusals));
     json_put(&object, "last_refused",
              summary->refused ? json_tensor(summary->refused) : json_null());
+    json_put(&object, "in_use_at_refusal_bytes",
+             summary->refused ? json_integer(summary->refused_beside_bytes) : json_null());
+    json_put(&object, "leaks", json_notes(summary, true));
+    json_put(&object, "notes", json_notes(summary, false));
     json_put(&object, "stopped_in",
              summary->open_runs ? json_moment(&summary->last_op) : json_null());
     json_put(&object, "cut_line", json_if_told(reading->source.cut_line));
@@ -189,9 +201,31 @@ static tly_status print_shares(const struct job *job, const struct summary *summ
     return table_print(&table, job->results);
 }
 
+static void print_headlines(const struct job *job, const struct summary *summary) {
+    const struct tensor *refused = summary->refused;
+    if (refused)
+        say(job, "Out of memory: %s was refused %s with %s in use on %s.", refused->about.name,
+            text_of_bytes(refused->about.bytes).text,
+            text_of_bytes(summary->refused_beside_bytes).text, refused->about.device);
+    bool any = refused;
+    for (int i = 0; i < summary->note_count; i++)
+        if (summary->notes[i].leak) {
+            say(job, "Leak: %s", summary->notes[i].text);
+            any = true;
+        }
+    if (any)
+        say(job, "%s", "");
+}
+
 static tly_status print_tables(const struct job *job, const struct summary *summary,
                                const struct tensor_list *at_end) {
+    print_headlines(job, summary);
     TRY(print_overview(job, summary));
+    for (int i = 0, shown = 0; i < summary->note_count; i++)
+        if (!summary->notes[i].leak) {
+            fputs(shown++ ? "" : "\n", job->results);
+            say(job, "%s", summary->notes[i].text);
+        }
     if (summary->ledger.marked_bytes)
         TRY(print_shares(job, summary));
     if (!at_end->count)

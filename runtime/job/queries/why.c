@@ -60,7 +60,8 @@ static void add_ending_rows(struct table *table, const struct life *life) {
 
 static tly_status print_life(const struct job *job, const char *name, const struct life *life) {
     struct table table = {.alignment = "l", .indent = "  "};
-    say(job, "%s: %s.", name, life_reason(life).text);
+    say(job, "%s: %s.", life->kind == LIFE_ALLOCATED ? life->buffer->about.name : name,
+        life_reason(life).text);
     if (life->buffer) {
         const struct event_tensor *about = &life->buffer->about;
         table_row(&table, "size\t%s (%s bytes)", text_of_bytes(about->bytes).text,
@@ -71,6 +72,9 @@ static tly_status print_life(const struct job *job, const char *name, const stru
     }
     table_row(&table, "%s\t%s", life->kind == LIFE_REFUSED ? "wanted by" : "made by",
               describe_moment(&life->made).text);
+    if (life->kind != LIFE_IN_PLACE && life->buffer && life->buffer->maker &&
+        strcmp(life->buffer->maker, life->made.op) != 0)
+        table_row(&table, "operator\t%s", life->buffer->maker);
     if (life->layers && life->buffer)
         table_row(&table, "fused from\t%s", life->layers);
     if (life->buffer && (life->kind == LIFE_ALLOCATED || life->kind == LIFE_IN_PLACE))

@@ -1,0 +1,63 @@
+// What matters to us in a profile, put in order of time. The profiler writes each kind of event
+// apart, so nothing can be told before the end: what does not fit in memory waits in a scratch
+// file.
+#ifndef TRACE_READ_PYTORCH_ENTRIES_H
+#define TRACE_READ_PYTORCH_ENTRIES_H
+
+#include <stdio.h>
+
+#include "trace/read/input.h"
+#include "trace/read/pytorch/shapes.h"
+
+// Among spans that begin and end together, the enclosing kinds come first.
+enum entry_kind {
+    ENTRY_STEP,      // profiler.step()
+    ENTRY_OPTIMIZER, // optimizer.step()
+    ENTRY_ZERO_GRAD,
+    ENTRY_LOADER,
+    ENTRY_LABEL, // record_function
+    ENTRY_MODULE,
+    ENTRY_BACKWARD, // a function of the backward pass
+    ENTRY_OPERATOR,
+    ENTRY_MEMORY,
+    ENTRY_REFUSAL,
+};
+
+struct profile_entry {
+    int64_t ns, thread;
+    int64_t position; // in traceEvents, from 1
+    enum entry_kind kind;
+    union {
+        struct {
+            int64_t duration_ns;
+            int64_t number; // a step's, or what links an operator to its backward function; or -1
+            const char *name;
+            const struct shapes *shapes; // or NULL
+        };
+        struct {
+            int64_t bytes, address;
+            int64_t total; // the device's, afterwards; -1 if it is not given
+            int16_t device_type, device_index;
+            bool has_address;
+        };
+    };
+};
+
+// Set `input` and leave the rest zero.
+struct entries {
+    struct input *input;
+    struct profile_entry *held;
+    size_t count, taken;
+
+    FILE *file;
+    struct run **runs; // sorted stretches of the scratch file, by their next entry
+    size_t run_count, ended_runs;
+};
+
+// Each returns false after a failure, which is in the input. Taking does so at the end, too.
+bool entries_add(struct entries *entries, const struct profile_entry *entry);
+bool entries_sort(struct entries *entries); // once, after adding at least one
+bool entries_take(struct entries *entries, struct profile_entry *entry);
+void entries_free(struct entries *entries);
+
+#endif

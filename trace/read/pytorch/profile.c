@@ -1,0 +1,224 @@
+#include "trace/read/pytorch/profile.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_STORED_BYTES = 16 * MEBIBYTE };
+
+// By its category, or any, and how its name begins. The first row that fits counts.
+static const struct {
+    const char *category, *prefix;
+    enum entry_kind kind;
+    bool drops_prefix;
+} spans[] = {
+    {"cpu_op", "aten::", ENTRY_OPERATOR, false},
+    {"python_function", "nn.Module: ", ENTRY_MODULE, true},
+    {"cpu_op", "autograd::engine::evaluate_function: ", ENTRY_BACKWARD, true},
+    {NULL, "ProfilerStep#", ENTRY_STEP, true},
+    {NULL, "Optimizer.zero_grad", ENTRY_ZERO_GRAD, false},
+    {NULL, "Optimizer.", ENTRY_OPTIMIZER, false},
+    {NULL, "enumerate(DataLoader)", ENTRY_LOADER, false},
+    {"user_annotation", "", ENTRY_LABEL, false},
+    {"cpu_op", "", ENTRY_OPERATOR, false},
+    {"Operator", "", ENTRY_OPERATOR, false},
+};
+
+struct stored {
+    size_t size;
+    const void *bytes;
+};
+
+static int compare_stored(const void *left, const void *right) {
+    const struct stored *a = left, *b = right;
+    return a->size != b->size ? (a->size < b->size ? -1 : 1) : memcmp(a->bytes, b->bytes, a->size);
+}
+
+// The store's own copy; `fallback` if it is full, or if memory ran out.
+static const void *store(struct profile *profile, struct store *store, const void *bytes,
+                         size_t size, const void *fallback) {
+    struct stored **node = tfind(&(struct stored){size, bytes}, &store->tree, compare_stored);
+    if (node)
+        return (*node)->bytes;
+    if (store->bytes > MOST_STORED_BYTES)
+        return fallback;
+    struct stored *copy = malloc(sizeof *copy + size);
+    if (copy)
+        *copy = (struct stored){size, memcpy(copy + 1, bytes, size)};
+    if (!copy || !tsearch(copy, &store->tree, compare_stored)) {
+        free(copy);
+        input_out_of_memory(profile->input);
+        return fallback;
+    }
+    store->bytes += size + 64; // with what the tree and malloc add
+    return copy->bytes;
+}
+
+static int64_t integer_or(const struct item *object, const char *key, int64_t fallback) {
+    int64_t value;
+    return item_integer(item_member(object, key), &value) ? value : fallback;
+}
+
+// Microseconds since 1970 leave a double no room for nanoseconds, so plain digits are read as such.
+static int64_t nanoseconds(const struct item *item) {
+    if (!item || item->type != ITEM_NUMBER)
+        return 0;
+    const char *digit = item->text;
+    int64_t ns = 0;
+    for (; *digit >= '0' && *digit <= '9' && ns < INT64_C(1) << 48; digit++)
+        ns = ns * 10 + (*digit - '0');
+    bool is_plain = (!*digit || *digit == '.') && !strpbrk(digit, "eE");
+    if (!is_plain)
+        return llround(fmin(fmax(strtod(item->text, NULL), 0), 0x1p52) * 1000);
+    digit += *digit == '.';
+    for (int place = 0; place < 3; place++)
+        ns = ns * 10 + (*digit ? *digit++ - '0' : 0);
+    return ns + (*digit >= '5');
+}
+
+// Older profiles write an operator's thread as a string.
+static int64_t thread_of(const struct item *event) {
+    const struct item *thread = item_member(event, "tid");
+    return thread ? strtoll(thread->text, NULL, 10) : 0;
+}
+
+static bool read_memory(struct profile *profile, const struct item *arguments,
+                        struct profile_entry *entry) {
+    const struct item *address = item_member(arguments, "Addr");
+    entry->bytes = integer_or(arguments, "Bytes", INT64_MIN);
+    entry->total = integer_or(arguments, "Total Allocated", -1);
+    entry->device_type = (int16_t)integer_or(arguments, "Device Type", 0);
+    entry->device_index = (int16_t)integer_or(arguments, "Device Id", 0);
+    entry->has_address = address && address->type == ITEM_NUMBER;
+    if (entry->has_address && !item_integer(address, &entry->address))
+        entry->address = (int64_t)strtoull(address->text, NULL, 10);
+    profile->lacks_addresses |= entry->kind == ENTRY_MEMORY && !entry->has_address;
+    if (entry->bytes > -(INT64_C(1) << 62) && entry->bytes < INT64_C(1) << 62)
+        return true;
+    return input_reject(profile->input,
+                        "event %" PRId64 " is a [memory] event without usable Bytes",
+                        entry->position);
+}
+
+// Before version 1.10, labels and backward functions were written as operators.
+static enum entry_kind kind_of_old_operator(const char *name) {
+    if (strstr(name, "Backward") || strstr(name, "::AccumulateGrad"))
+        return ENTRY_BACKWARD;
+    return strstr(name, "::") ? ENTRY_OPERATOR : ENTRY_LABEL;
+}
+
+// Returns the span's name, or NULL for one that does not concern us.
+static const char *classify(const struct item *event, const char *name, enum entry_kind *kind) {
+    const char *type = item_string(item_member(event, "ph"));
+    const char *category = item_string(item_member(event, "cat"));
+    if (!category)
+        category = "";
+    // A GPU's timeline repeats the annotations, later.
+    if (!type || strcmp(type, "X") != 0 || !strcmp(category, "gpu_user_annotation"))
+        return NULL;
+    for (size_t i = 0; i < LENGTH_OF(spans); i++) {
+        size_t length = strlen(spans[i].prefix);
+        if (strncmp(name, spans[i].prefix, length) != 0 ||
+            (spans[i].category && strcmp(category, spans[i].category) != 0))
+            continue;
+        *kind = i + 1 < LENGTH_OF(spans) ? spans[i].kind : kind_of_old_operator(name);
+        return name + (spans[i].drops_prefix ? length : 0);
+    }
+    return NULL;
+}
+
+static void read_span(struct profile *profile, const struct item *event, const char *name,
+                      struct profile_entry *entry) {
+    const struct item *arguments = item_member(event, "args");
+    entry->duration_ns = nanoseconds(item_member(event, "dur"));
+    if (entry->kind == ENTRY_STEP) {
+        entry->number = strtoll(name, NULL, 10);
+        return;
+    }
+    entry->number = integer_or(arguments, "Sequence number", -1);
+    entry->name = store(profile, &profile->names, name, strlen(name) + 1, "(one name too many)");
+    struct shapes shapes;
+    size_t size = shapes_read(&shapes, name, arguments);
+    profile->has_shapes |= size > 0;
+    if (size)
+        entry->shapes = store(profile, &profile->shapes, &shapes, size, NULL);
+}
+
+static bool read_event(void *context, const struct item *event) {
+    struct profile *profile = context;
+    struct profile_entry entry = {.position = ++profile->events};
+    const char *name = item_string(item_member(event, "name"));
+    if (name && (!strcmp(name, "[memory]") || !strcmp(name, "[OutOfMemory]"))) {
+        entry.kind = name[1] == 'm' ? ENTRY_MEMORY : ENTRY_REFUSAL;
+        read_memory(profile, item_member(event, "args"), &entry);
+    } else if (name && (name = classify(event, name, &entry.kind))) {
+        read_span(profile, event, name, &entry);
+    } else {
+        return true;
+    }
+    entry.ns = nanoseconds(item_member(event, "ts"));
+    entry.thread = thread_of(event);
+    profile->counts[entry.kind]++;
+    return !profile->input->status && entries_add(&profile->entries, &entry);
+}
+
+static int64_t count_lines(const char *text, size_t size) {
+    int64_t count = 0;
+    for (const char *end = text + size; (text = memchr(text, '\n', (size_t)(end - text))); text++)
+        count++;
+    return count;
+}
+
+// The profiler copies the names of Python's files and functions into its JSON as they are.
+static bool reject_syntax(struct input *input, const struct parser *parser, const char *text,
+                          int64_t line) {
+    size_t offset;
+    const char *cause = parser_error(parser, &offset);
+    input->line = line + (text ? count_lines(text, offset) : 0);
+    if (text &&
+        (parser_has_read(parser, "python_function") || parser_has_read(parser, "Call stack")))
+        return input_reject(input,
+                            "PyTorch wrote a Python file's or function's name that is not valid "
+                            "JSON (%s); record the profile without stacks: with_stack=False",
+                            cause);
+    return input_reject(input, "this PyTorch profile is cut or damaged: %s", cause);
+}
+
+static bool parse(struct input *input, struct parser *parser) {
+    for (int64_t line = 1; input_fill(input, MEBIBYTE); input->start = input->end) {
+        size_t size = input->end - input->start;
+        const char *text = size ? input->buffer + input->start : NULL;
+        enum parser_status status = parser_feed(parser, text, size);
+        if (status == PARSER_INVALID)
+            return reject_syntax(input, parser, text, line);
+        if (status == PARSER_NO_MEMORY)
+            return input_out_of_memory(input);
+        if (status == PARSER_STOPPED || !text)
+            break;
+        line += count_lines(text, size);
+    }
+    return !input->status;
+}
+
+bool profile_load(struct profile *profile) {
+    struct input *input = profile->input;
+    const char *opening = input->buffer + input->start;
+    bool is_bare = opening[strspn(opening, " \t\r\n")] == '[';
+    profile->entries.input = input;
+    struct parser *parser =
+        parser_create(is_bare ? 1 : 2, is_bare ? NULL : "traceEvents", read_event, profile);
+    bool parsed = parser ? parse(input, parser) : input_out_of_memory(input);
+    parser_free(parser);
+    if (parsed && !profile->counts[ENTRY_MEMORY] && !profile->counts[ENTRY_REFUSAL])
+        return input_reject(
+            input, "this profile has no [memory] events; record it with profile_memory=True");
+    return parsed && entries_sort(&profile->entries);
+}
+
+void profile_free(struct profile *profile) {
+    entries_free(&profile->entries);
+    tdestroy(profile->names.tree, free);
+    tdestroy(profile->shapes.tree, free);
+}
