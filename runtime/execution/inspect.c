@@ -5,6 +5,7 @@
 #include "base/display.h"
 #include "base/error.h"
 #include "execution/state.h"
+#include "ops/moves.h"
 #include "trace/json_build.h"
 
 // ---- Weights ----
@@ -84,6 +85,42 @@ static json_t *describe_weights(const tly_graph *graph) {
     return list;
 }
 
+static json_t *describe_end(const tly_graph *graph, tly_node handle, const char *role,
+                            struct shape row, tly_type type) {
+    bool one_row = graph->nodes[handle]->one_row;
+    return json_pack("{sisssosisbsI}", "node", handle, "role", role, "shape",
+                     list_of((int64_t[]){row.height, row.width, row.channels}, 3), "type", type,
+                     "one_row", one_row, "batch", (json_int_t)graph->batch);
+}
+
+// A mask, a target for each value, or a list.
+static struct shape label_shape(const struct node *loss) {
+    int64_t count = loss->extras.label_count;
+    struct shape shape = loss->input_shapes[0];
+    if (loss->extras.label_type == TLY_I32) {
+        shape = unmoved_shape(loss);
+        shape.channels = 1;
+    }
+    return shape_size(shape) == count ? shape : (struct shape){1, 1, count};
+}
+
+static json_t *describe_ends(const tly_graph *graph) {
+    json_t *list = json_array();
+    for (tly_node handle = 0; handle < graph->node_count; handle++) {
+        const struct node *node = graph->nodes[handle];
+        if (node->operation->flags & IS_INPUT)
+            json_push(&list, describe_end(graph, handle, "input", node->shape, TLY_F32));
+        if (node->operation->flags & IS_LOSS)
+            json_push(&list, describe_end(graph, handle, "loss", label_shape(node),
+                                          node->extras.label_type));
+    }
+    tly_node outputs[MOST_OUTPUTS];
+    for (int index = 0, count = graph_outputs(graph, outputs); index < count; index++)
+        json_push(&list, describe_end(graph, outputs[index], "output",
+                                      graph->nodes[outputs[index]]->shape, TLY_F32));
+    return list;
+}
+
 static json_t *describe_layers(const struct plan *plan) {
     json_t *list = json_array();
     for (int index = 0; index < plan->block_count; index++) {
@@ -129,8 +166,8 @@ static json_t *describe_operations(const struct plan *plan) {
 }
 
 tly_status tly_session_describe(tly_session *session, const char *key, const char **json) {
-    enum { WEIGHTS_KEY, LAYERS_KEY, TENSORS_KEY, OPERATIONS_KEY };
-    static const char *const keys[] = {"weights", "layers", "tensors", "operations", NULL};
+    enum { WEIGHTS_KEY, ENDS_KEY, LAYERS_KEY, TENSORS_KEY, OPERATIONS_KEY };
+    static const char *const keys[] = {"weights", "ends", "layers", "tensors", "operations", NULL};
     if (!session || !key || !json)
         return FAIL(TLY_INVALID, "describing takes a session, a key and room for the result");
     int found = text_find_word(key, keys);
@@ -138,9 +175,10 @@ tly_status tly_session_describe(tly_session *session, const char *key, const cha
     if (found < 0)
         return FAIL(TLY_INVALID, "there is no '%.60s' to describe; %s", key,
                     text_suggest(key, keys).text);
-    if (found != WEIGHTS_KEY && !plan)
+    if (found >= LAYERS_KEY && !plan)
         return FAIL(TLY_INVALID, "there are no %s until a run has been planned", keys[found]);
     json_t *list = found == WEIGHTS_KEY   ? describe_weights(session->graph)
+                   : found == ENDS_KEY    ? describe_ends(session->graph)
                    : found == LAYERS_KEY  ? describe_layers(plan)
                    : found == TENSORS_KEY ? describe_tensors(plan)
                                           : describe_operations(plan);
