@@ -1,0 +1,38 @@
+"""Trains convolutional networks on a CPU, and accounts for every byte: its own and PyTorch's.
+
+`Model` plans, trains and predicts, and `from_torch` makes one of a PyTorch module. `record`
+writes a trace of any PyTorch loop, and `Trace` answers questions from it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from .job import Answer
+from .library import Error, FilePath, library
+from .model import Model
+from .trace import Trace
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+    from torch.optim import Optimizer
+
+__all__ = ["Answer", "Error", "Model", "Trace", "record"]
+__version__: str = library.tly_version().decode()
+
+
+def record(
+    path: FilePath,
+    module: Module,
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
+) -> AbstractContextManager[Trace]:
+    """Writes a trace of the PyTorch code in a `with` block, and warns of the leaks in it.
+
+    Tensors are named after the parts of `module`. Each `optimizer.step()` ends a step; of several
+    optimizers, the last one's does. The `Trace` can be asked once the block has ended.
+    """
+    from .recording.hooks import recording
+
+    return recording(path, module, optimizer)

@@ -1,0 +1,186 @@
+"""The library's jobs: a command with its options, run to its last result."""
+
+import ctypes
+import functools
+import html
+import json
+import os
+import queue
+import tempfile
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .library import (
+    NOTE,
+    OK,
+    PROGRESS,
+    RESULT,
+    Error,
+    FilePath,
+    Listener,
+    Option,
+    encode,
+    library,
+)
+
+Options = Mapping[str, Any]
+SEPARATORS = {"input": "x", "augment": "; ", "trace_steps": "-"}
+
+
+class Job:
+    """One command. The `on_` attributes hear its news, on the thread that asked for it."""
+
+    def __init__(self, command: str, options: Options) -> None:
+        self.handle = ctypes.c_void_p()
+        library.tly_job_create(encode(command), self.handle)
+        # A run that was abandoned may still be using the job when the interpreter ends.
+        weakref.finalize(self, library.tly_job_free, self.handle).atexit = False
+        for key, value in options.items():
+            self._set(key, value)
+        self.notes: list[str] = []
+        self.on_note: Callable[[str], object] = self.notes.append
+        self.on_progress: Callable[[dict[str, Any]], object] | None = None
+        self.output = b""  # for JSON, only the last line
+        self.succeeded = False
+        self._is_json = options.get("results") != "text"
+
+    def _set(self, key: str, value: Any) -> None:
+        if isinstance(value, list | tuple) and key == "device":
+            for setting in value:
+                self._set(key, setting)
+        elif isinstance(value, list | tuple):
+            self._set(key, SEPARATORS.get(key, ",").join(map(str, value)))
+        elif value is not None and value is not False:
+            text = value if isinstance(value, bytes | os.PathLike) else str(value)
+            library.tly_job_set(self.handle, encode(key), None if value is True else encode(text))
+
+    def run(self, *inputs: FilePath) -> bytes:
+        texts = (ctypes.c_char_p * len(inputs))(*map(encode, inputs))
+        try:
+            self.call(library.tly_job_run, texts, len(inputs))
+        except Error as error:
+            error.args = ("\n".join([str(error), *self.notes]),)
+            if self._is_json and self.output.endswith(b"\n"):
+                error.result = json.loads(self.output)
+            raise
+        return self.output
+
+    def call(self, function: Callable[..., object], *arguments: object) -> None:
+        """Python hears Ctrl-C only between its own statements, so the library gets a thread."""
+        news: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
+        failures: list[BaseException] = []
+        ended = threading.Event()
+        heard = threading.Semaphore(0)
+
+        def listen(_: int, kind: int, text: int, size: int) -> int:
+            piece = ctypes.string_at(text, size)
+            if kind == RESULT:
+                is_over = self._is_json and self.output.endswith(b"\n")
+                self.output = piece if is_over else self.output + piece
+            elif kind != PROGRESS or self.on_progress:
+                news.put((kind, piece))
+                if kind == PROGRESS:  # the callback may want to stop at this step
+                    heard.acquire()
+            return OK
+
+        def work() -> None:
+            try:
+                listener = Listener(listen)
+                library.tly_job_listen(self.handle, listener, None)
+                function(self.handle, *arguments)
+                self.succeeded = True
+            except Error as failure:
+                failures.append(failure)
+            finally:
+                ended.set()
+                news.put(None)
+
+        threading.Thread(target=work, daemon=True).start()
+        try:
+            while item := news.get():
+                self._hear(item[0], item[1].decode(errors="replace").rstrip("\n"))
+                if item[0] == PROGRESS:
+                    heard.release()
+        except BaseException:
+            self.on_progress = None
+            library.tly_job_stop(self.handle)
+            heard.release()
+            ended.wait()
+            raise
+        if failures:
+            raise failures.pop()
+
+    def _hear(self, kind: int, text: str) -> None:
+        if kind == NOTE:
+            self.on_note(text)
+        elif kind != PROGRESS:
+            warnings.warn(text, stacklevel=2)
+        elif self.on_progress:
+            self.on_progress(json.loads(text))
+
+
+@functools.cache
+def option_groups(command: str) -> dict[str, str]:
+    """The command's options, each with its heading in `--help`."""
+    job, option = Job(command, {}), Option()
+    groups: dict[str, str] = {}
+    while library.tly_job_option(job.handle, len(groups), option):
+        groups[option.name.decode().replace("-", "_")] = option.group.decode()
+    return groups
+
+
+class Answer(dict[str, Any]):
+    """What a command prints with `--json`. A notebook shows it as the command's own table."""
+
+    def __init__(self, command: str, options: Options, *inputs: FilePath) -> None:
+        job = Job(command, options)
+        try:
+            job.run(*inputs)
+        except Error as error:
+            if "faults" not in error.result:  # to find some is a check's answer
+                raise
+        super().__init__(json.loads(job.output))
+        #: What the command says on standard error.
+        self.notes = job.notes
+        self._command, self._inputs = command, inputs
+        self._options = {**options, "trace": None, "report": None}
+
+    def _again(self, **options: Any) -> Job:
+        given = {**self._options, **options}
+        return Job(self._command, {key: given[key] for key in given if given[key] is not None})
+
+    def text(self) -> str:
+        """What the command prints without `--json`. It runs again for that."""
+        job = self._again(results="text")
+        try:
+            job.run(*self._inputs)
+        except Error:
+            if "faults" not in self:
+                raise
+        return job.output.decode(errors="replace").rstrip("\n")
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(self.text())
+
+
+class Plan(Answer):
+    """What `plan --json` prints. A notebook shows it as the report page."""
+
+    def _repr_html_(self) -> str:
+        return framed_page(lambda path: self._again(report=path).run())
+
+
+def framed_page(write: Callable[[Path], object]) -> str:
+    """The page in a frame, which keeps its styles and its script apart from the notebook's."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "page.html")
+        write(path)
+        page = html.escape(path.read_text(encoding="utf-8"))
+    return (
+        '<iframe title="tensortally report" sandbox="allow-scripts allow-downloads" '
+        f'style="width: 100%; height: 720px; border: 0" srcdoc="{page}"></iframe>'
+    )

@@ -1,0 +1,169 @@
+"""A session, run on arrays. Ours are channels-first as PyTorch's are, and the library's are not."""
+
+import ctypes
+import json
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .job import Job
+from .library import F32, I32, INFER, TRAIN, U8, Error, Feed, Fetch, FilePath, encode, library
+
+Floats = NDArray[np.float32]
+
+
+class End(NamedTuple):
+    """A node that is fed or fetched, and the shape of one row of that."""
+
+    node: int
+    role: str
+    shape: list[int]
+    type: int
+    one_row: bool
+    batch: int
+
+    def sides(self, rows: int) -> tuple[int, ...]:
+        height, width, channels = self.shape
+        return (1 if self.one_row else rows, channels, height, width)
+
+
+def as_array(value: Any, name: str) -> NDArray[Any]:
+    if hasattr(value, "detach"):  # PyTorch hands over no tensor that has a graph
+        value = value.detach()
+    try:
+        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise Error(f"{name}: not an array on the CPU: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise Error(f"{name}: numbers are needed, not {array.dtype}")
+    return array
+
+
+def channels_last(array: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
+    moved = array.transpose(0, 2, 3, 1)
+    if moved.flags.c_contiguous or array.shape[1] > 4:
+        return np.require(moved, dtype, "CA")
+    result = np.empty(moved.shape, dtype)
+    for channel in range(array.shape[1]):  # NumPy is slow along a short axis
+        result[..., channel] = array[:, channel]
+    return result
+
+
+def read_images(images: Any, end: End) -> NDArray[Any]:
+    array = as_array(images, "images")
+    if array.dtype != np.uint8 and array.dtype.kind != "f":
+        raise Error(f"images are float32 or uint8, not {array.dtype}")
+    if array.shape[1:] != end.sides(1)[1:] or not len(array):
+        sides = ", ".join(map(str, end.sides(1)[1:]))
+        hint = "; put the channels first" if list(array.shape[1:]) == end.shape else ""
+        raise Error(f"the model takes images of [N, {sides}], not {list(array.shape)}{hint}")
+    return array
+
+
+def read_labels(labels: Any, end: End, rows: int) -> NDArray[Any]:
+    array, sides = as_array(labels, "labels"), end.sides(rows)
+    wanted = [sides[0], *(side for side in sides[1:] if side != 1)]
+    is_flat = end.type == F32 and array.shape == (sides[0], np.prod(sides[1:]))
+    if list(array.squeeze().shape) != [side for side in sides if side != 1] and not is_flat:
+        raise Error(f"for {rows} images the loss takes labels of {wanted}, not {list(array.shape)}")
+    result = channels_last(array.reshape(sides), np.int32 if end.type == I32 else np.float32)
+    if end.type == I32 and not np.array_equal(result.ravel(), array.ravel()):
+        raise Error("labels: the loss takes classes, which are whole numbers of up to 32 bits")
+    return result
+
+
+def feed(end: End, array: NDArray[Any]) -> Feed:
+    kind = U8 if array.dtype == np.uint8 else end.type
+    return Feed(end.node, kind, len(array), array.ctypes.data, None)
+
+
+def pixels(images: NDArray[Any]) -> NDArray[Any]:
+    return channels_last(images, np.uint8 if images.dtype == np.uint8 else np.float32)
+
+
+def _close(graph: ctypes.c_void_p, session: ctypes.c_void_p) -> None:
+    try:
+        library.tly_session_close(session)
+    finally:
+        library.tly_graph_free(graph)
+
+
+class Session:
+    def __init__(self, job: Job) -> None:
+        graph, self._handle = ctypes.c_void_p(), ctypes.c_void_p()
+        job.call(library.tly_job_session, graph, self._handle)
+        self.close = weakref.finalize(self, _close, graph, self._handle)
+        ends = [End(**end) for end in self._describe("ends")]
+        self.inputs, self.losses, self.outputs = (
+            [end for end in ends if end.role == role] for role in ("input", "loss", "output")
+        )
+        self.shapes = {each["name"]: tuple(each["shape"]) for each in self._describe("weights")}
+
+    def _describe(self, key: str) -> list[dict[str, Any]]:
+        text = ctypes.c_char_p()
+        library.tly_session_describe(self._handle, encode(key), text)
+        return list(json.loads(text.value or b""))
+
+    def _run(self, mode: int, feeds: list[Feed], fetches: list[Fetch]) -> None:
+        library.tly_session_run(
+            self._handle,
+            mode,
+            (Feed * len(feeds))(*feeds),
+            len(feeds),
+            (Fetch * len(fetches))(*fetches),
+            len(fetches),
+        )
+
+    def _input(self) -> End:
+        if len(self.inputs) != 1:
+            raise Error(f"arrays go to a model with one input, and this has {len(self.inputs)}")
+        return self.inputs[0]
+
+    def step(self, images: Any, labels: Any) -> float:
+        if not self.losses:
+            raise Error('the model has no loss; give it one, as in loss="softmax"')
+        rows = pixels(read_images(images, self._input()))
+        arrays = [read_labels(labels, end, len(rows)) for end in self.losses]
+        losses = (ctypes.c_float * len(self.losses))()
+        self._run(
+            TRAIN,
+            [feed(self._input(), rows), *map(feed, self.losses, arrays)],
+            [
+                Fetch(end.node, ctypes.addressof(losses) + 4 * index, None)
+                for index, end in enumerate(self.losses)
+            ],
+        )
+        return float(sum(losses))
+
+    def predict(self, images: Any, output: int) -> Floats:
+        array = read_images(images, self._input())
+        if not 0 <= output < len(self.outputs):
+            raise Error(f"the model's outputs run from 0 to {len(self.outputs) - 1}, not {output}")
+        end = self.outputs[output]
+        result = np.empty((end.sides(len(array))[0], *end.shape), np.float32)
+        batch = len(array) if end.one_row else end.batch
+        for first in range(0, len(array), batch):
+            rows = pixels(array[first : first + batch])
+            fetch = Fetch(end.node, result[first:].ctypes.data, None)
+            self._run(INFER, [feed(self._input(), rows)], [fetch])
+        return result[:, 0, 0] if end.shape[:2] == [1, 1] else result.transpose(0, 3, 1, 2)
+
+    def read(self, name: str) -> Floats:
+        array = np.empty(self.shapes[name], np.float32)
+        library.tly_session_read(self._handle, encode(name), array.ctypes.data, array.size)
+        return array
+
+    def write(self, name: str, values: NDArray[Any]) -> None:
+        array = np.require(values, np.float32, "CA")
+        library.tly_session_write(self._handle, encode(name), array.ctypes.data, array.size)
+
+    def save(self, path: FilePath) -> None:
+        library.tly_session_save(self._handle, encode(path))
+
+    def statistic(self, key: str) -> int:
+        value = ctypes.c_int64()
+        library.tly_session_statistic(self._handle, encode(key), value)
+        return value.value
