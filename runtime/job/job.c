@@ -161,6 +161,10 @@ tly_status job_close(struct job *job, tly_status status) {
     free(job->class_names);
     free(job->found);
     json_decref(job->stored_names);
+    for (const struct job_option *each = job_options; each->uses; each++)
+        if (each->uses & SHAPES && json_object_get(job->recalled, each->row.name))
+            *(const char **)((char *)&job->options + each->row.offset) = NULL;
+    json_decref(job->recalled);
     tly_graph_free(job->graph);
     *job = (struct job){job->news, job->results, job->notes,
                         job->json, job->host, job->ranks, .options = job->options};

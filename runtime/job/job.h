@@ -48,6 +48,7 @@ struct job {
     bool unlabelled;        // `predict`
     bool runs;              // here and now, whereas a plan may be for another machine
     int64_t header_bytes;   // of the weights' file
+    json_t *recalled;       // the options that this file supplied, which point into it
     tly_graph *graph;
     tly_node input;
     tly_fetch outputs[MOST_OUTPUTS + 1]; // what inference fetches, then perhaps a bag's attention
