@@ -18,7 +18,7 @@ static int layer_count(const struct node *node) {
 
 static struct dense hidden_layer(const struct node *node) {
     return (struct dense){shape_size(node->shape),
-                          ((const struct bag_settings *)node->settings)->hidden};
+                          .outputs = ((const struct bag_settings *)node->settings)->hidden};
 }
 
 void attention_configure(struct node *node) {

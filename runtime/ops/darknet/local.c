@@ -16,7 +16,7 @@ enum { WEIGHT, BIAS, FLOATS_PER_LINE = 16 };
 static struct dense pixel_layer(const struct node *node) {
     const struct local *local = node->settings;
     return (struct dense){size_multiply(local->size * local->size, node->input_shapes[0].channels),
-                          local->filters};
+                          .outputs = local->filters};
 }
 
 static int64_t pixel_count(const struct node *node) {
