@@ -20,3 +20,7 @@ $(PYTHON_PACKAGE)/libtensortally.so: $(BUILD)/internal.a
 	@$(LINK) -shared -s -Wl,--wrap=getenv,--exclude-libs=libopenblas.a,--as-needed,--no-undefined \
 	    $(call objects,runtime/python/openblas.c) $(PUBLIC_PART) \
 	    $(patsubst -lopenblas,-l:libopenblas.a,$(LIBRARIES)) -o $@
+
+.PHONY: notebook
+notebook:
+	demos/lesson_notebook.py > docs/lesson.ipynb

@@ -153,7 +153,8 @@ bool check_add(struct check_query *query, const struct ledger *ledger, const str
 // leaks is what earlier steps left behind, if memory grows.
 static bool is_left_behind(const struct tensor *tensor, const struct growth *growth) {
     enum category category = tensor->about.category;
-    return growth->grows && tensor->made.step >= growth->first_step &&
+    int64_t first_step = growth->first_step + (category != CATEGORY_ACTIVATION);
+    return growth->grows && tensor->made.step >= first_step &&
            tensor->made.step < growth->last_step && tensor->made.phase != PHASE_SETUP &&
            category != CATEGORY_WEIGHT && category != CATEGORY_OPTIMIZER &&
            category != CATEGORY_WEIGHT_GRADIENT;

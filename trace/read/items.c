@@ -35,20 +35,19 @@ struct parser {
 };
 
 const struct item *item_member(const struct item *object, const char *key) {
-    const struct item *found = NULL;
     size_t length = strlen(key);
     if (object && object->type == ITEM_OBJECT)
-        FOR_EACH_MEMBER(member, object)
-    if (member->key_length == length && *member->key == *key && !strcmp(member->key, key))
-        found = member;
-    return found;
+        for (const struct item *member = NULL; (member = item_next(object, member));)
+            if (member->key_length == length && *member->key == *key && !strcmp(member->key, key))
+                return member;
+    return NULL;
 }
 
 const struct item *item_at(const struct item *array, size_t index) {
     if (array && array->type == ITEM_ARRAY)
-        FOR_EACH_MEMBER(member, array)
-    if (index-- == 0)
-        return member;
+        for (const struct item *member = NULL; (member = item_next(array, member));)
+            if (index-- == 0)
+                return member;
     return NULL;
 }
 

@@ -26,14 +26,14 @@ struct item {
     enum item_type type;
 };
 
-// NOLINTBEGIN(bugprone-macro-parentheses): `member` is declared here
-#define FOR_EACH_MEMBER(member, whole)                                              \
-    for (const struct item *member = (whole) + 1; member < (whole) + (whole)->span; \
-         member += member->span)
-// NOLINTEND(bugprone-macro-parentheses)
+// The member of an array or an object that follows `member`, or the first after NULL; or NULL.
+static inline const struct item *item_next(const struct item *whole, const struct item *member) {
+    member = member ? member + member->span : whole + 1;
+    return member < whole + whole->span ? member : NULL;
+}
 
 // These take NULL for an item, and give NULL or false for one of another type.
-const struct item *item_member(const struct item *object, const char *key); // the last, if several
+const struct item *item_member(const struct item *object, const char *key); // the first, if several
 const struct item *item_at(const struct item *array, size_t index);
 const char *item_string(const struct item *item);
 // pandas writes a column that has gaps as floats, so 7.0 is an integer too.

@@ -9,7 +9,7 @@
 #include "trace/read/items.h"
 #include "trace/schema.h"
 
-enum { MOST_LISTS = 3 };
+enum { MOST_LISTS = 3, MOST_FIELDS = 32 };
 
 struct parse {
     struct input *input;
@@ -55,7 +55,7 @@ static bool read_list(struct parse *parse, const struct field *field, const stru
     parse->lists[parse->list_count++] = items;
     memcpy((char *)&parse->event + field->at, &items, sizeof items);
     memcpy((char *)&parse->event + field->count_at, &count, sizeof count);
-    FOR_EACH_MEMBER(item, value) {
+    for (const struct item *item = NULL; (item = item_next(value, item));) {
         if (has_names)
             ((const char **)items)[i] = item_string(item);
         if (has_names ? !item_string(item) : !read_access(item, (struct event_access *)items + i))
@@ -152,11 +152,29 @@ static struct event blank_event(enum event_kind kind) {
     return event;
 }
 
+// Keys mostly come in the table's order, so each search begins where the last one ended.
+static void match_keys(const struct field *fields, const struct item *object,
+                       const struct item **values) {
+    const struct field *field = fields;
+    for (const struct item *member = NULL; (member = item_next(object, member));) {
+        const struct field *first = field;
+        bool found = false;
+        do {
+            found = *field->key == *member->key && !strcmp(field->key, member->key);
+            if (found)
+                values[field - fields] = member;
+            field = field[1].key ? field + 1 : fields;
+        } while (!found && field != first);
+    }
+}
+
 static void read_event(struct input *input, enum event_kind kind, const struct item *object) {
     struct parse parse = {.input = input, .event = blank_event(kind)};
     const struct event_schema *schema = &event_schemas[kind];
+    const struct item *values[MOST_FIELDS] = {0};
+    match_keys(schema->fields, object, values);
     for (const struct field *field = schema->fields; field->key && !input->status; field++) {
-        const struct item *value = item_member(object, field->key);
+        const struct item *value = values[field - schema->fields];
         if (!value || value->type == ITEM_NULL) {
             if (field->type == FIELD_REQUIRED)
                 input_reject(input, "this %s event has no \"%s\"", schema->name, field->key);

@@ -176,7 +176,7 @@ class Model:
             if session:
                 session.close()
 
-    def __enter__(self) -> "Model":
+    def __enter__(self) -> "Model":  # noqa: PYI034 (typing.Self needs Python 3.11)
         return self
 
     def __exit__(self, *_: object) -> None:

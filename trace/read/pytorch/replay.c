@@ -115,7 +115,8 @@ static void leave_span(struct replay *replay, struct thread *thread) {
     const struct span *span = &thread->spans[--thread->depth];
     struct span *parent = thread->depth ? &thread->spans[thread->depth - 1] : NULL;
     struct pending *output = backlog_find(&replay->backlog, span->output);
-    if (output && !output->is_freed && output->place.phase != PHASE_UPDATE)
+    if (output && !output->is_freed &&
+        (span->entry.kind == ENTRY_MODULE || output->place.phase != PHASE_UPDATE))
         output->is_output = true;
     if (!parent || parent->place.call || !parent->place.layer)
         return;

@@ -39,9 +39,9 @@ static bool read_input(struct shape *shape, const struct item *sizes, const stru
         return false;
     *shape = (struct shape){.dtype = element->ours, .bytes = element->bytes};
     int64_t size;
-    FOR_EACH_MEMBER(member, sizes)
-    if (!item_integer(member, &size) || !add_size(shape, size))
-        return false;
+    for (const struct item *member = NULL; (member = item_next(sizes, member));)
+        if (!item_integer(member, &size) || !add_size(shape, size))
+            return false;
     return true;
 }
 

@@ -20,6 +20,8 @@ from .recorder import Recorder
 
 
 class Dispatch(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self.recorder = recorder
@@ -46,6 +48,8 @@ def recording(path: FilePath, module: torch.nn.Module, optimizer: Any) -> Iterat
             register_optimizer_step_pre_hook(recorder.enter_optimizer),
             register_optimizer_step_post_hook(recorder.leave_optimizer),
             torch.autograd.graph.saved_tensors_hooks(recorder.save, recorder.restore),
+            # Else torch.compile gives up for good on whatever it first meets under a dispatch mode.
+            torch.compiler.set_stance("force_eager"),
             Dispatch(recorder),
         ):
             stack.enter_context(hook)

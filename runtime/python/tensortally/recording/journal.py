@@ -1,13 +1,15 @@
 """A step's events. They wait for its end, since what a tensor is shows only after it is made."""
 
 import json
+import os
 import time
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TextIO
 
 MOST_WAITING = 100_000
-encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# The frequent events are put together by hand, which takes a third of the encoder's time.
+quote = json.encoder.encode_basestring_ascii
 
 
 class Place(NamedTuple):
@@ -16,6 +18,10 @@ class Place(NamedTuple):
     op: str
     operator: str | None
     phase: str
+
+    def fields(self) -> str:
+        operator = f'"operator":{quote(self.operator)},' if self.operator else ""
+        return f'"op":{quote(self.op)},{operator}"phase":"{self.phase}",'
 
 
 @dataclass(slots=True, eq=False)
@@ -61,19 +67,18 @@ class Block:
             return f"{reason}, which does not run in this step"
         return reason + (f", and for that of {', '.join(others[:3])}" if others else "")
 
-    def fields(self) -> dict[str, Any]:
-        return {
-            "id": self.id,
-            "name": self.name,
-            "shape": self.shape,
-            "dtype": self.dtype,
-            "bytes": self.bytes,
-            "category": self.category,
-            "device": self.device,
-            "layer": self.layer,
-            "kept_for": self.claims[0].layer if self.claims else None,
-            "why": self.reason(),
-        }
+    def fields(self) -> str:
+        text = f'"id":{self.id},"name":{quote(self.name)},"layer":{quote(self.layer)},'
+        if self.shape is not None:
+            text += f'"shape":{self.shape},'
+        if self.claims:
+            text += f'"kept_for":{quote(self.claims[0].layer)},'
+        if reason := self.reason():
+            text += f'"why":{quote(reason)},'
+        return (
+            f'{text}"dtype":"{self.dtype}","bytes":{self.bytes},"category":"{self.category}",'
+            f'"device":"{self.device}"'
+        )
 
 
 class Operation(NamedTuple):
@@ -82,17 +87,18 @@ class Operation(NamedTuple):
     writes: list[Block]
     duration_ns: int
 
-    def fields(self, place: Place) -> dict[str, Any]:
-        def written_name(block: Block) -> str:
-            in_place = place.phase == "forward" and block.category == "activation"
-            return place.op if in_place and block.place.op != place.op else block.name
+    def fields(self, place: Place) -> str:
+        def access(block: Block, is_write: bool = False) -> str:
+            overwrites = is_write and block.category == "activation" and block.place.op != place.op
+            name = place.op if overwrites and place.phase == "forward" else block.name
+            return f'{{"id":{block.id},"name":{quote(name)}}}'
 
-        return {
-            "action": self.action,
-            "reads": [{"id": block.id, "name": block.name} for block in self.reads],
-            "writes": [{"id": block.id, "name": written_name(block)} for block in self.writes],
-            "duration_ns": self.duration_ns,
-        }
+        reads = ",".join(map(access, self.reads))
+        writes = ",".join([access(block, True) for block in self.writes])
+        return (
+            f'"action":{quote(self.action)},"reads":[{reads}],"writes":[{writes}],'
+            f'"duration_ns":{self.duration_ns}'
+        )
 
 
 class Journal:
@@ -101,9 +107,11 @@ class Journal:
         self.step = 0
         self._origin = time.perf_counter_ns()
         self._ns = 0
+        self._process = os.getpid()
         # A storage may die on any thread, and while the others are being written.
         self._waiting: deque[tuple[str, int, int, Place | None, Any]] = deque()
-        file.write(encode({"event": "header", "format": "tensortally-trace", "version": 1}) + "\n")
+        file.write('{"event":"header","format":"tensortally-trace","version":1}\n')
+        file.flush()
 
     def now(self) -> int:
         return time.perf_counter_ns() - self._origin
@@ -115,18 +123,21 @@ class Journal:
         return len(self._waiting) > MOST_WAITING
 
     def write(self) -> None:
+        if os.getpid() != self._process:  # a data loader's worker, forked within the recording
+            self._waiting.clear()
         while self._waiting:
             event, ns, step, place, about = self._waiting.popleft()
             self._ns = max(self._ns, ns)
             if event == "alloc":
-                about, place = about.fields(), about.place
+                fields = about.fields()
             elif event == "free":
-                about = {"id": about.id, "name": about.name, "device": about.device}
-            elif event == "op":
-                about = about.fields(place)
-            where = place._asdict() if place else {}
-            line = {"event": event, "step": step, **about, **where, "ns": self._ns}
+                fields = f'"id":{about.id},"name":{quote(about.name)},"device":"{about.device}"'
+            elif event == "op" and place:
+                fields = about.fields(place)
+            else:
+                fields = json.dumps(about, separators=(",", ":"))[1:-1]
             self.file.write(
-                encode({key: line[key] for key in line if line[key] is not None}) + "\n"
+                f'{{"event":"{event}",{fields}{"," if fields else ""}'
+                f'{place.fields() if place else ""}"step":{step},"ns":{self._ns}}}\n'
             )
         self.file.flush()

@@ -12,6 +12,7 @@ import torch
 
 from .journal import Block, Claim, Journal, Operation, Place
 from .leaks import Leaks, Pass, users_line
+from .tensors import device_name, dtype_name, parts_of, shape_of, tensors_in, traits_of
 
 MOST_MARKS = 1 << 16
 MOST_CLAIMS = 8
@@ -27,38 +28,6 @@ REASONS = {
     "optimizer": "the optimizer keeps it from step to step",
     "weight_gradient": "it is a weight's gradient, which stays until zero_grad() clears it",
 }
-
-
-def tensors_in(value: Any, found: list[torch.Tensor]) -> list[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        found.append(value)
-    elif isinstance(value, list | tuple):
-        for member in value:
-            tensors_in(member, found)
-    elif isinstance(value, dict):
-        tensors_in(list(value.values()), found)
-    return found
-
-
-def parts_of(tensor: Any) -> list[torch.Tensor]:
-    """The plain tensors that hold this one's bytes."""
-    if hasattr(tensor, "__tensor_flatten__"):
-        inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
-        return [part for each in tensors_in(inner, []) for part in parts_of(each)]
-    if tensor.layout is torch.strided:
-        return [] if torch.nn.parameter.is_lazy(tensor) else [tensor]
-    return [tensor._indices(), tensor._values()] if tensor.is_sparse else []
-
-
-def shape_of(tensor: torch.Tensor, size: int) -> list[int] | None:
-    """None for a view of only part of a storage."""
-    is_whole = not tensor.is_nested and tensor.numel() * tensor.element_size() == size
-    return [int(side) for side in tensor.shape] if is_whole else None
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    name = str(dtype).removeprefix("torch.")
-    return name.replace("float", "f").replace("uint", "u").replace("int", "i")
 
 
 @dataclass
@@ -119,23 +88,30 @@ class Recorder:
             if not block and size:
                 block = self._blocks[key] = self._describe(part, size, place, category)
                 block.watcher = weakref.ref(storage, lambda _, key=key: self._free(key))  # type: ignore[misc]
-                self.journal.add("alloc", None, block, ns)
+                self.journal.add("alloc", place, block, ns)
             if block:
                 blocks.append(block)
         return blocks
+
+    def _meet(self, tensor: torch.Tensor, place: Place, ns: int) -> list[Block]:
+        """Follows a tensor that is handed in, and so may be one that we did not see made."""
+        if type(tensor) is torch.nn.Parameter:
+            return self._follow(tensor, Place(place.op, None, "load"), "weight", ns)
+        if place.phase in ("backward", "update"):
+            return self._follow(tensor, place, CATEGORIES[place.phase], ns)
+        return self._follow(tensor, OUTSIDE, "input", ns)
 
     def _describe(self, part: torch.Tensor, size: int, place: Place, category: str) -> Block:
         self._last_id += 1
         name = place.op or category
         if place.operator and place.operator != place.op:
             name += "." + place.operator.rpartition("::")[2]
-        device = part.device
         return Block(
             self._last_id,
             int(size),
             shape_of(part, size),
             dtype_name(part.dtype),
-            f"{device.type}:{device.index or 0}",
+            device_name(part.device),
             place,
             name,
             place.op or category,
@@ -168,7 +144,7 @@ class Recorder:
                 self._name(tensor.grad, f"{name}.grad", layer, "weight_gradient", setup)
             for optimizer in self.optimizers:
                 for key, value in optimizer.state.get(tensor, {}).items():
-                    for slot in tensors_in(value, []):
+                    for slot in tensors_in([value]):
                         self._name(slot, f"{name}.{key}", layer, "optimizer", setup)
 
     # ---- Operators
@@ -197,30 +173,19 @@ class Recorder:
             del self._marks[:MOST_MARKS]
 
     def run(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if function.namespace == "prim":  # a question about a fake tensor
+        action, is_view, mutates = traits_of(function)
+        if is_view:
             return function(*arguments, **keywords)
-        action = function.name().partition(".")[0]
-        operands = tensors_in(keywords, tensors_in(arguments, []))
-        began = self.journal.now()
+        operands = tensors_in((*arguments, *keywords.values()))
+        place, began = self._place(action), self.journal.now()
+        reads = [block for each in operands for block in self._meet(each, place, began)]
         try:
             result = function(*arguments, **keywords)
         except RuntimeError as error:
-            self._note_refusal(str(error), self._place(action), operands)
+            self._note_refusal(str(error), place, reads)
             raise
-        results = tensors_in(result, [])
-        if results or function._schema.is_mutable:
-            self._follow_operator(function, action, operands, results, began)
-        return result
-
-    def _follow_operator(
-        self, function: Any, action: str, operands: list[Any], results: list[Any], began: int
-    ) -> None:
-        thread, duration = self.thread, self.journal.now() - began
-        place = self._place(action)
-        reads: list[Block] = []
-        for operand in operands:
-            reads += self._follow(operand, *self._stranger(operand, place), began)
-        if place.phase == "forward" and not thread.calls:
+        duration, results = self.journal.now() - began, tensors_in([result])
+        if place.phase == "forward" and not self.thread.calls:
             if all(block.category == "input" for block in reads):
                 place = place._replace(phase="load")
             if torch.is_grad_enabled():
@@ -230,21 +195,17 @@ class Recorder:
         writes = [block for each in results for block in self._follow(each, place, category, began)]
         if place.phase == "backward":
             self._name_gradients(place, reads, writes)
-        if not function._schema.is_mutable and self._last_id == last_id:
-            return  # a view
-        if thread.calls:
-            self._connect(thread.calls[-1], reads, writes)
+        if self._last_id != last_id or mutates:
+            self._add_operation(place, Operation(action, reads, writes, duration), began)
+        return result
+
+    def _add_operation(self, place: Place, operation: Operation, began: int) -> None:
+        if self.thread.calls:
+            self._connect(self.thread.calls[-1], operation.reads, operation.writes)
         self._last_place = place
-        self.journal.add("op", place, Operation(action, reads, writes, duration), began)
+        self.journal.add("op", place, operation, began)
         if self.journal.is_full():
             self.journal.write()
-
-    @staticmethod
-    def _stranger(tensor: torch.Tensor, place: Place) -> tuple[Place, str]:
-        """Where a storage that no operator was seen to make belongs, and its category."""
-        if isinstance(tensor, torch.nn.Parameter):
-            return Place(place.op, None, "load"), "weight"
-        return (place, "workspace") if place.phase == "update" else (OUTSIDE, "input")
 
     def _name_gradients(self, place: Place, reads: list[Block], writes: list[Block]) -> None:
         node: Any = torch._C._current_autograd_node()
@@ -259,10 +220,10 @@ class Recorder:
                 # As in our own traces, conv1.grad is the gradient that conv1's backward step takes.
                 block.name, block.layer, block.is_named = f"{place.op}.grad", place.op, True
 
-    def _note_refusal(self, message: str, place: Place, operands: list[Any]) -> None:
+    def _note_refusal(self, message: str, place: Place, reads: list[Block]) -> None:
         if found := re.search(r"ried to allocate ([\d.]+) (bytes|KiB|MiB|GiB)", message):
             size = float(found[1]) * 1024 ** ["bytes", "KiB", "MiB", "GiB"].index(found[2])
-            devices = (block.device for each in operands for block in self._find(each))
+            devices = (block.device for block in reads)
             about = {"name": place.op, "bytes": int(size), "device": next(devices, None)}
             category = CATEGORIES.get(place.phase, "activation")
             self.journal.add("refused", place, {**about, "category": category})
@@ -272,15 +233,14 @@ class Recorder:
     def save(self, tensor: torch.Tensor) -> tuple[Any, ...]:
         thread = self.thread
         claim = Claim(thread.calls[-1].layer if thread.calls else "the loss")
-        place, category = self._stranger(tensor, self._place(None))
-        for block in self._follow(tensor, place, category, self.journal.now()):
+        for block in self._meet(tensor, self._place(None), self.journal.now()):
             if block.category in ("activation", "input"):
                 if thread.forward and not block.claims:
                     thread.forward.saved_bytes += block.bytes
                 if len(block.claims) < MOST_CLAIMS:
                     block.claims.append(claim)
         # An output that held its own graph would never be freed.
-        saved = tensor if isinstance(tensor, torch.nn.Parameter) else tensor.detach()
+        saved = tensor if type(tensor) is torch.nn.Parameter else tensor.detach()
         return saved, tensor._version, claim, thread.forward
 
     @staticmethod
@@ -319,7 +279,7 @@ class Recorder:
             users_line(), self.journal.step, module.training
         )
         self.leaks.add_pass(self._last_pass)
-        for tensor in tensors_in(arguments, []):
+        for tensor in tensors_in(arguments):
             for block in self._follow(tensor, OUTSIDE, "input", self.journal.now()):
                 if block.category == "input":
                     block.name = block.layer = block.writer = "input"
@@ -329,7 +289,7 @@ class Recorder:
         thread = self.thread
         if not thread.calls or thread.calls[-1].module is not module:
             return  # it was entered before the recording was
-        call, outputs = thread.calls.pop(), tensors_in(output, [])
+        call, outputs = thread.calls.pop(), tensors_in([output])
         self._mark()
         for tensor in outputs:
             for block in self._find(tensor):
@@ -401,5 +361,6 @@ class Recorder:
         self._review(is_end=not failed)
         while self._blocks:
             self._blocks.popitem()[1].watcher = None
-        self.journal.add("stop", None, {"step": self.journal.step - 1})
+        self.journal.step -= 1  # the last whole one
+        self.journal.add("stop", None, {})
         self.journal.write()
