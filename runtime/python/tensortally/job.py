@@ -38,7 +38,7 @@ class Job:
         self.handle = ctypes.c_void_p()
         library.tly_job_create(encode(command), self.handle)
         # A run that was abandoned may still be using the job when the interpreter ends.
-        weakref.finalize(self, library.tly_job_free, self.handle).atexit = False
+        weakref.finalize(self, library.tly_job_free, self.handle).atexit = False  # type: ignore[misc]
         for key, value in options.items():
             self._set(key, value)
         self.notes: list[str] = []
@@ -55,7 +55,7 @@ class Job:
         elif isinstance(value, list | tuple):
             self._set(key, SEPARATORS.get(key, ",").join(map(str, value)))
         elif value is not None and value is not False:
-            text = value if isinstance(value, bytes | os.PathLike) else str(value)
+            text = value if isinstance(value, os.PathLike) else str(value)
             library.tly_job_set(self.handle, encode(key), None if value is True else encode(text))
 
     def run(self, *inputs: FilePath) -> bytes:

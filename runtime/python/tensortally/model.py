@@ -91,7 +91,7 @@ class Model:
             if not given.get("init") and not given.get("resume"):
                 given["init"] = before
             job = Job("train", given)
-            job.on_note = lambda note: folder in note or say(note)
+            job.on_note = lambda note: None if folder in note else say(note)
             job.on_progress = progress
             if before:
                 self.save(before)

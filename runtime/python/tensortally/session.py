@@ -45,7 +45,7 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
 def channels_last(array: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
     moved = array.transpose(0, 2, 3, 1)
     if moved.flags.c_contiguous or array.shape[1] > 4:
-        return np.require(moved, dtype, "CA")
+        return np.require(moved, dtype, ["C", "A"])
     result = np.empty(moved.shape, dtype)
     for channel in range(array.shape[1]):  # NumPy is slow along a short axis
         result[..., channel] = array[:, channel]
@@ -157,7 +157,7 @@ class Session:
         return array
 
     def write(self, name: str, values: NDArray[Any]) -> None:
-        array = np.require(values, np.float32, "CA")
+        array = np.require(values, np.float32, ["C", "A"])
         library.tly_session_write(self._handle, encode(name), array.ctypes.data, array.size)
 
     def save(self, path: FilePath) -> None:

@@ -29,6 +29,8 @@ REASONS = {
     "weight_gradient": "it is a weight's gradient, which stays until zero_grad() clears it",
 }
 
+Saved = tuple[torch.Tensor, int, Claim, Pass | None]  # with its version
+
 
 @dataclass
 class Call:
@@ -230,7 +232,7 @@ class Recorder:
 
     # ---- What backward steps wait for
 
-    def save(self, tensor: torch.Tensor) -> tuple[Any, ...]:
+    def save(self, tensor: torch.Tensor) -> Saved:
         thread = self.thread
         claim = Claim(thread.calls[-1].layer if thread.calls else "the loss")
         for block in self._meet(tensor, self._place(None), self.journal.now()):
@@ -244,7 +246,7 @@ class Recorder:
         return saved, tensor._version, claim, thread.forward
 
     @staticmethod
-    def restore(packed: tuple[Any, ...]) -> torch.Tensor:
+    def restore(packed: Saved) -> torch.Tensor:
         tensor, version, claim, forward = packed
         node = torch._C._current_autograd_node()
         claim.function = node.name() if node is not None else claim.function
