@@ -25,11 +25,7 @@ $(TIDY_RUNS): tidy-%:
 
 tidy-kernels/vector/%: TIDY_FLAGS = -DINSTRUCTION_SET=portable
 
-# Debian 12 has no ruff, so unless both tools are on the PATH they come from conda-forge.
-PYTHON_TOOLS := $(abspath $(BUILD))/python-tools
-lint-python: export PATH := $(PATH):$(PYTHON_TOOLS)/bin
-lint-python:
-	@command -v ruff >/dev/null && command -v mypy >/dev/null || \
-	    micromamba create --quiet --yes --prefix $(PYTHON_TOOLS) --channel conda-forge ruff mypy
-	ruff check --no-cache $(call code,*.py)
-	mypy --cache-dir $(BUILD)/mypy --no-site-packages --ignore-missing-imports $(call code,*.py)
+# Debian 12 has no ruff, and mypy needs PyTorch's types: see tests/python/python.mk.
+lint-python: peers
+	$(PEERS_PYTHON) -m ruff check --no-cache setup.py $(call code,*.py)
+	$(PEERS_PYTHON) -m mypy --strict --cache-dir $(BUILD)/mypy $(filter-out tests/%,$(call code,*.py))
