@@ -1,21 +1,26 @@
 // Weight files, for a caller that needs more than tly_session_load and tly_session_save.
 //
-// Options for loading, all `no` by default:
+// Options for loading, each shown with what is not its default:
 //   resume=yes    also the optimizer's slots, the step and all metadata; another model is refused
 //   partial=yes   tensors that are missing, left over or of another shape are left out; from a
 //                 Darknet file, as many layers are read as it holds
+//   spare=yes     tensors that are left over are passed over
+//   head=no       layers that are sized by `classes` keep the weights that they have
 // Without resume=yes, a load leaves the session's step and metadata alone.
 #ifndef FORMATS_CHECKPOINT_H
 #define FORMATS_CHECKPOINT_H
 
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 #include "tensortally.h"
 
 // A file's metadata, as an object of strings for the caller to release; empty if it has none.
 // Ours has "format_version", "step" and "model", beside what session_metadata() held.
 tly_status checkpoint_metadata(const char *path, json_t **metadata);
+
+bool checkpoint_is_ours(const json_t *metadata);
 
 // The size that the file gives to the graph's `dense classes`, or 0 if it does not say.
 tly_status checkpoint_classes(const char *path, const tly_graph *graph, int64_t *classes);
@@ -35,11 +40,23 @@ bool checkpoint_keeps_format(const char *path);
 // Fails as saving this graph there would, leaving nothing behind and any earlier file untouched.
 tly_status checkpoint_try_path(const char *path, const tly_graph *graph);
 
+// Writes weights and running statistics alone, with the session's metadata and this producer.
+#define CONVERTED_BY "tensortally convert"
+tly_status checkpoint_save_weights(tly_session *session, const char *path);
+// For other formats: refuses names that are not UTF-8, and writes one weight in PyTorch's layout.
+tly_status checkpoint_check_names(const tly_graph *graph, const char *path);
+tly_status checkpoint_write_weight(tly_session *session, tly_node node, int parameter, FILE *stream,
+                                   const char *path);
+
 // What partial=yes left out: a line for each of the first few tensors, with the reason.
 enum { MOST_LEFT_OUT_LINES = 8 };
 struct left_out {
     int count;
-    char lines[1024];
+    char lines[2048];
+    int loaded, wanted;  // of the model's tensors; 0 from Darknet's files
+    double loaded_share; // of its values
+    int frozen_count;    // layers that are frozen and not loaded whole
+    const char *first_frozen;
     char other_model[1024]; // if the file came from other layers, the first difference; or empty
 };
 tly_status checkpoint_load(tly_session *session, const char *path, const char *options,

@@ -15,9 +15,15 @@ struct darknet_weights {
     tly_node first_missing; // nodes from here on got nothing; the node count if none is left out
 };
 
-// With `backbone`, the file may end after any layer. A refused file changes no weight.
-tly_status darknet_load_weights(tly_session *session, const char *path, bool backbone,
-                                struct darknet_weights *loaded);
+struct darknet_request {
+    bool backbone; // the file may end after any layer
+    bool spare;    // or go on after the last
+    tly_node end;  // the first node that is not wanted
+};
+
+// A refused file changes no weight.
+tly_status darknet_load_weights(tly_session *session, const char *path,
+                                struct darknet_request request, struct darknet_weights *loaded);
 
 // Refuses a graph whose parameters have no place in a .weights file. Worth asking before training.
 tly_status darknet_check_savable(const tly_graph *graph);

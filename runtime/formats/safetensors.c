@@ -252,7 +252,7 @@ static tly_status read_values(const struct safetensors *file, const struct store
                         values);
 }
 
-static float float_of_half(uint16_t bits) {
+float float_of_half(uint16_t bits) {
     int exponent = bits >> 10 & 31;
     int fraction = bits & 1023;
     float size = exponent == 31  ? (fraction ? NAN : INFINITY)

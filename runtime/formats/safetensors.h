@@ -27,6 +27,7 @@ enum stored_type {
 };
 const char *stored_type_name(enum stored_type type);
 bool stored_type_is_float(enum stored_type type);
+float float_of_half(uint16_t bits);
 
 struct stored_tensor {
     const char *name;

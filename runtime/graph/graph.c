@@ -32,6 +32,7 @@ void tly_graph_free(tly_graph *graph) {
         free(graph->nodes[index]);
     free(graph->nodes);
     free(graph->path);
+    free(graph->until);
     free(graph->warnings);
     free(graph);
 }

@@ -22,6 +22,13 @@ struct tly_graph {
     struct schedule schedule;
     tly_node outputs[MOST_OUTPUTS]; // from an `output a,b` line
     int output_count;
+    struct output_form {      // how `predict` shows each, from that line's keys
+        char name[NAME_SIZE]; // or empty, for the layer's
+        bool channels_last;
+    } output_forms[MOST_OUTPUTS];
+
+    char *until;       // where an ONNX model was cut, which finding its weights needs; or NULL
+    bool looks_folded; // its exporter seems to have folded batch norm into the convolutions
 
     char *warnings; // lines for the user, each ending in a newline; or NULL
 };

@@ -44,7 +44,7 @@ static tly_status infer_shapes(const tly_graph *graph, struct node *node, tly_no
         node->input_shapes[index] = input->shape;
         node->one_row = joins || input->one_row;
         if (index == 0)
- node->last_move = input->operation->map ? input : input->last_move;
+            node->last_move = input->operation->map ? input : input->last_move;
     }
     node->classes = graph->classes;
     TRY(node_configure(node));
@@ -224,11 +224,34 @@ static tly_status set_classes(tly_graph *graph, char *text) {
     return status;
 }
 
+// `names` and `orders` are NULL, or have an item for each output.
+static tly_status read_output_forms(tly_graph *graph, char *names, char *orders) {
+    static const char *const words[] = {"chw", "hwc", NULL};
+    const bool named = names, ordered = orders;
+    for (int index = 0; index < graph->output_count; index++) {
+        const char *name = named ? strsep(&names, ",") : "",
+                   *order = ordered ? strsep(&orders, ",") : *words;
+        if (!name || strlen(name) >= NAME_SIZE || !order || text_find_word(order, words) < 0)
+            return FAIL(TLY_INVALID,
+                        "output: for each layer, as= takes a name, and order= chw or hwc");
+        snprintf(graph->output_forms[index].name, NAME_SIZE, "%s", name);
+        graph->output_forms[index].channels_last = text_find_word(order, words) == 1;
+    }
+    return names || orders ? FAIL(TLY_INVALID, "output: as= or order= lists more than the layers")
+                           : TLY_OK;
+}
+
 static tly_status set_output(tly_graph *graph, char *text) {
-    static const struct attribute table[] = {{"layers", ATTRIBUTE_TEXT, .bare = true}, {0}};
-    char *names = NULL;
-    TRY(read_setting(text, "output", table, &names));
-    return find_layers(graph, names, MOST_OUTPUTS, graph->outputs, &graph->output_count);
+    static const struct attribute table[] = {
+        {"layers", ATTRIBUTE_TEXT, .bare = true},
+        {"as", ATTRIBUTE_TEXT, sizeof(char *), .fallback = ""},
+        {"order", ATTRIBUTE_TEXT, 2 * sizeof(char *), .fallback = ""},
+        {0},
+    };
+    char *lists[3] = {0};
+    TRY(read_setting(text, "output", table, lists));
+    TRY(find_layers(graph, lists[0], MOST_OUTPUTS, graph->outputs, &graph->output_count));
+    return read_output_forms(graph, lists[1], lists[2]);
 }
 
 const char *const setting_names[] = {"batch", "optimizer", "schedule", "classes", "output", NULL};

@@ -166,7 +166,7 @@ tly_status job_close(struct job *job, tly_status status) {
             *(const char **)((char *)&job->options + each->row.offset) = NULL;
     json_decref(job->recalled);
     tly_graph_free(job->graph);
-    *job = (struct job){job->news, job->results, job->notes,
-                        job->json, job->host, job->ranks, .options = job->options};
+    *job = (struct job){job->news,  job->results,           job->notes, job->json, job->host,
+                        job->ranks, .options = job->options};
     return status == TLY_OK ? closed : failure_restore(&failure);
 }

@@ -1,4 +1,5 @@
-// lrn and channel_pool, which combine the channels of each pixel and have no weights.
+// lrn, channel_pool, channel_softmax and log_softmax, which combine the channels of each pixel and
+// have no weights.
 #include <math.h>
 #include <string.h>
 
@@ -18,7 +19,8 @@ struct settings {
 
 static struct span neighbours(const struct call *call, int64_t channel) {
     int64_t size = ((const struct settings *)call->node->settings)->size;
-    return (struct span){size_max(channel - (size - 1) / 2, 0), size_min(channel + size / 2 + 1, call->node->shape.channels)};
+    return (struct span){size_max(channel - (size - 1) / 2, 0),
+                         size_min(channel + size / 2 + 1, call->node->shape.channels)};
 }
 
 static float lrn_base(const struct call *call, const float *input, int64_t channel) {
@@ -34,7 +36,8 @@ static void lrn_pixel(const struct call *call, int64_t pixel) {
     int64_t channels = call->node->shape.channels;
     const float *input = call->inputs[0] + pixel * channels;
     for (int64_t channel = 0; channel < channels; channel++)
-        call->output[pixel * channels + channel] = input[channel] * powf(lrn_base(call, input, channel), -beta);
+        call->output[pixel * channels + channel] =
+            input[channel] * powf(lrn_base(call, input, channel), -beta);
 }
 
 static void lrn_gradient_pixel(const struct call *call, int64_t pixel) {
@@ -47,7 +50,8 @@ static void lrn_gradient_pixel(const struct call *call, int64_t pixel) {
         memset(target, 0, (size_t)channels * sizeof *target);
     for (int64_t channel = 0; channel < channels; channel++) {
         float base = lrn_base(call, input, channel);
-        float gradient = call->output_gradient[pixel * channels + channel] * powf(base, (float)-settings->beta);
+        float gradient =
+            call->output_gradient[pixel * channels + channel] * powf(base, (float)-settings->beta);
         target[channel] += gradient;
         gradient *= growth * input[channel] / base;
         for (struct span near = neighbours(call, channel); near.first < near.end; near.first++)
@@ -59,7 +63,8 @@ static void run_lrn(const struct call *call) {
     for_each_pixel(call, call->input_gradient ? lrn_gradient_pixel : lrn_pixel);
 }
 
-static int list_lrn(const struct node *node, struct situation situation, const struct stage **stages) {
+static int list_lrn(const struct node *node, struct situation situation,
+                    const struct stage **stages) {
     (void)node, (void)situation;
     static const struct stage both[] = {
         {"forward", .reads = INPUT, .writes = OUTPUT, .run = run_lrn},
@@ -77,7 +82,8 @@ static const struct attribute lrn_attributes[] = {
     {0},
 };
 
-const struct operation lrn_operation = {ONE_INPUT("lrn", lrn_attributes, keep_shape, list_lrn), .flags = BY_LINES};
+const struct operation lrn_operation = {ONE_INPUT("lrn", lrn_attributes, keep_shape, list_lrn),
+                                        .flags = BY_LINES};
 
 // ---- channel_pool ----
 
@@ -91,7 +97,8 @@ static tly_status configure_pool(struct node *node) {
     TRY(keep_shape(node));
     node->shape.channels = 1;
     if (takes_max(node))
-        node->extras = (struct extras){size_multiply(shape_size(node->shape), sizeof(int32_t)), "winners", .note_type = TLY_I32};
+        node->extras = (struct extras){size_multiply(shape_size(node->shape), sizeof(int32_t)),
+                                       "winners", .note_type = TLY_I32};
     return TLY_OK;
 }
 
@@ -116,14 +123,16 @@ static void pool_gradient_pixel(const struct call *call, int64_t pixel) {
     const int32_t *winners = call->note;
     float gradient = call->output_gradient[pixel] / (winners ? 1 : (float)channels);
     for (int64_t channel = 0; channel < channels; channel++)
-        put_value(call->input_gradient + pixel * channels + channel, !winners || winners[pixel] == channel ? gradient : 0, call->add);
+        put_value(call->input_gradient + pixel * channels + channel,
+                  !winners || winners[pixel] == channel ? gradient : 0, call->add);
 }
 
 static void run_pool(const struct call *call) {
     for_each_pixel(call, call->input_gradient ? pool_gradient_pixel : pool_pixel);
 }
 
-static int list_pool(const struct node *node, struct situation situation, const struct stage **stages) {
+static int list_pool(const struct node *node, struct situation situation,
+                     const struct stage **stages) {
     static const struct stage plain[] = {
         {"forward", .reads = INPUT, .writes = OUTPUT, .run = run_pool},
         {"input gradient", BACKWARD, OUTPUT_GRADIENT, INPUT_GRADIENT, .run = run_pool},
@@ -143,4 +152,60 @@ static const struct attribute pool_attributes[] = {
     {0},
 };
 
-const struct operation channel_pool_operation = {ONE_INPUT("channel_pool", pool_attributes, configure_pool, list_pool), .flags = BY_LINES};
+const struct operation channel_pool_operation = {
+    ONE_INPUT("channel_pool", pool_attributes, configure_pool, list_pool), .flags = BY_LINES};
+
+// ---- channel_softmax and log_softmax ----
+
+static void softmax_pixel(const struct call *call, int64_t pixel) {
+    int64_t channels = call->node->shape.channels, start = pixel * channels;
+    struct scores scores = {1, channels, {0, channels}, 1};
+    if (call->input_gradient)
+        softmax_gradient(&scores, call->output + start, call->output_gradient + start,
+                         call->input_gradient + start, call->add);
+    else
+        softmax_forward(&scores, call->inputs[0] + start, call->output + start);
+}
+
+static void log_softmax_pixel(const struct call *call, int64_t pixel) {
+    int64_t channels = call->node->shape.channels, start = pixel * channels, end = start + channels;
+    double sum = 0;
+    if (call->input_gradient) {
+        for (int64_t at = start; at < end; at++)
+            sum += call->output_gradient[at];
+        for (int64_t at = start; at < end; at++)
+            put_value(call->input_gradient + at,
+                      call->output_gradient[at] - (float)sum * expf(call->output[at]), call->add);
+        return;
+    }
+    const float *input = call->inputs[0];
+    float largest = input[start + scores_argmax(&(struct scores){1, channels, {0, channels}, 1},
+                                                input + start)];
+    for (int64_t at = start; at < end; at++)
+        sum += expf(input[at] - largest);
+    for (int64_t at = start; at < end; at++)
+        call->output[at] = input[at] - largest - (float)log(sum);
+}
+
+static void run_softmax(const struct call *call) {
+    for_each_pixel(call,
+                   call->node->operation->flags & SQUASHES ? softmax_pixel : log_softmax_pixel);
+}
+
+static int list_softmax(const struct node *node, struct situation situation,
+                        const struct stage **stages) {
+    (void)node, (void)situation;
+    static const struct stage both[] = {
+        {"forward", .reads = INPUT, .writes = OUTPUT, .overwrites = INPUT, .run = run_softmax},
+        {"input gradient", BACKWARD, OUTPUT_GRADIENT | OUTPUT, INPUT_GRADIENT,
+         .overwrites = OUTPUT_GRADIENT,
+         .why = "needs its output, because raising one probability lowers the others in proportion",
+         .run = run_softmax},
+    };
+    return LIST_STAGES(stages, &both[0], &both[1]);
+}
+
+const struct operation channel_softmax_operation = {
+    ONE_INPUT("channel_softmax", NULL, keep_shape, list_softmax), .flags = BY_LINES | SQUASHES};
+const struct operation log_softmax_operation = {
+    ONE_INPUT("log_softmax", NULL, keep_shape, list_softmax), .flags = BY_LINES};

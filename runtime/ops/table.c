@@ -18,6 +18,7 @@
     X(dense) \
     X(batchnorm) \
     X(dropout) \
+    X(drop) \
     X(groupnorm) \
     X(layernorm) \
     X(lrn) \
@@ -28,6 +29,7 @@
     X(slice) \
     X(shuffle) \
     X(reshape) \
+    X(view) \
     X(pixel_shuffle) \
     X(channel_pool) \
     X(pad) \
@@ -35,6 +37,8 @@
     X(bag) \
     X(loss) \
     X(softmax) \
+    X(channel_softmax) \
+    X(log_softmax) \
     X(argmax) \
     X(random_crop) \
     X(random_flip) \

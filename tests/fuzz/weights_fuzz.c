@@ -21,7 +21,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         abort();
     for (int backbone = 0; backbone < 2; backbone++) {
         struct darknet_weights loaded;
-        if (darknet_load_weights(session, fuzz_path(bytes, size), backbone, &loaded) == TLY_OK &&
+        if (darknet_load_weights(session, fuzz_path(bytes, size),
+                                 (struct darknet_request){
+                                     backbone, false, tly_graph_node_count(session_graph(session))},
+                                 &loaded) == TLY_OK &&
             (loaded.seen < 0 || (!backbone && loaded.first_missing != COUNT_OF(lines))))
             abort();
     }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "graph/describe.h"
 
 #define PRODUCER "tensortally"
 enum { FORMAT_VERSION = 1, SHOWN_BYTES = 400 };
@@ -39,89 +40,11 @@ tly_status checkpoint_entries(const tly_graph *graph, struct checkpoint_entry **
 
 // ---- The model, as lines of text that are compared and never parsed ----
 
-static void describe_integer(FILE *text, const struct attribute *attribute, int64_t value) {
-    if (attribute->words && value < 0)
-        fputs(attribute->words[-1 - value], text);
-    else
-        fprintf(text, "%" PRId64, value);
-}
-
-static void describe_attribute(FILE *text, const struct attribute *attribute, const void *field) {
-    const struct pair *pair = field;
-    const struct sides *sides = field; // which starts as a pair does
-    const struct shape *shape = field;
-    const struct numbers *numbers = field;
-    fprintf(text, " %s%s", attribute->bare ? "" : attribute->key, attribute->bare ? "" : "=");
-    switch (attribute->type) {
-    case ATTRIBUTE_INTEGER:
-        describe_integer(text, attribute, *(const int64_t *)field);
-        break;
-    case ATTRIBUTE_SIDES:
-        if (sides->top != sides->bottom || sides->left != sides->right) {
-            fprintf(text, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64, sides->top, sides->left,
-                    sides->bottom, sides->right);
-            break;
-        }
-        // fall through
-    case ATTRIBUTE_PAIR:
-        describe_integer(text, attribute, pair->height);
-        if (pair->width != pair->height)
-            fprintf(text, "x%" PRId64, pair->width);
-        break;
-    case ATTRIBUTE_SHAPE:
-        fprintf(text, "%" PRId64 "x%" PRId64 "x%" PRId64, shape->height, shape->width,
-                shape->channels);
-        break;
-    case ATTRIBUTE_NUMBER:
-        fputs(text_of_number(*(const double *)field).text, text);
-        break;
-    case ATTRIBUTE_NUMBERS:
-        for (int i = 0; i < numbers->count; i++)
-            fprintf(text, "%s%s", i ? "," : "", text_of_number(numbers->values[i]).text);
-        break;
-    case ATTRIBUTE_FLAG:
-        fputs(*(const bool *)field ? "yes" : "no", text);
-        break;
-    case ATTRIBUTE_CHOICE:
-        fputs(attribute->words[*(const int *)field], text);
-        break;
-    case ATTRIBUTE_TEXT:
-        fputs(*(const char *const *)field ? *(const char *const *)field : "", text);
-        break;
-    }
-}
-
-// Defaults go unsaid, so that a key added in a later release leaves older descriptions true.
-static bool is_default(const struct attribute *attribute, const void *field) {
-    static const size_t sizes[] = {
-        [ATTRIBUTE_INTEGER] = sizeof(int64_t),    [ATTRIBUTE_PAIR] = sizeof(struct pair),
-        [ATTRIBUTE_SHAPE] = sizeof(struct shape), [ATTRIBUTE_NUMBER] = sizeof(double),
-        [ATTRIBUTE_NUMBERS] = sizeof(int),        [ATTRIBUTE_FLAG] = sizeof(bool),
-        [ATTRIBUTE_CHOICE] = sizeof(int),         [ATTRIBUTE_TEXT] = sizeof(char *),
-        [ATTRIBUTE_SIDES] = sizeof(struct sides)};
-    struct attribute table[2] = {*attribute};
-    table[0].offset = table[0].only_with = 0;
-    struct numbers usual = {0}; // the largest kind of field
-    if (!attribute->fallback ||
-        attributes_read((char[]){""}, "", &(struct attribute_set){table, &usual}, 1) != TLY_OK)
-        return false;
-    bool same = memcmp(field, &usual, sizes[attribute->type]) == 0;
-    for (int i = 0; same && attribute->type == ATTRIBUTE_NUMBERS && i < usual.count; i++)
-        same = ((const struct numbers *)field)->values[i] == usual.values[i];
-    return same;
-}
-
-static void describe_settings(FILE *text, const struct attribute *table, const void *settings) {
-    for (const struct attribute *row = table; row && row->key; row++)
-        if (!is_default(row, (const char *)settings + row->offset))
-            describe_attribute(text, row, (const char *)settings + row->offset);
-}
-
 static void describe_rates(FILE *text, const tly_graph *graph) {
     fputs("optimizer", text);
-    describe_settings(text, optimizer_attributes, &graph->optimizer);
+    describe_settings(text, optimizer_attributes, &graph->optimizer, NULL);
     fputs("; schedule", text);
-    describe_settings(text, schedule_attributes, &graph->schedule);
+    describe_settings(text, schedule_attributes, &graph->schedule, NULL);
 }
 
 // Devices, freezing and the optimizer's rates are left out: a resumed run may change them.
@@ -129,12 +52,11 @@ static void describe_model(FILE *text, const tly_graph *graph) {
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
         const struct node *node = graph->nodes[handle];
         fputs(node->operation->kind, text);
-        describe_settings(text, node->operation->attributes, node->settings);
-        fprintf(text, " name=%s", node->name);
-        for (int i = 0; i < node->input_count; i++)
-            fprintf(text, "%s%s", i ? "," : " from=", graph->nodes[node->inputs[i]]->name);
-        if (node->owner != handle)
-            fprintf(text, " share=%s", graph->nodes[node->owner]->name);
+        const char *inputs[MOST_INPUTS];
+        for (int index = 0; index < node->input_count; index++)
+            inputs[index] = graph->nodes[node->inputs[index]]->name;
+        describe_settings(text, node->operation->attributes, node->settings, NULL);
+        describe_links(text, graph, handle, inputs);
         fputc('\n', text);
     }
     fprintf(text, "batch %" PRId64 " subdivisions=%" PRId64 "\noptimizer %s\n", graph->batch,
@@ -214,6 +136,12 @@ static const char *stored_text(const struct safetensors *file, const char *key) 
     return text ? text : "";
 }
 
+bool checkpoint_is_ours(const json_t *metadata) {
+    const char *producer = json_string_value(json_object_get(metadata, "producer"));
+    return producer && (strcmp(producer, PRODUCER) == 0 || strcmp(producer, CONVERTED_BY) == 0);
+}
+
+// A whole checkpoint, and not just its weights.
 static bool is_ours(const struct safetensors *file) {
     return strcmp(stored_text(file, "producer"), PRODUCER) == 0;
 }

@@ -5,16 +5,19 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/paths.h"
 #include "formats/checkpoint.h"
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"
+#include "formats/onnx.h"
 #include "ops/file_order.h"
 
 struct loading {
     tly_session *session;
-    bool resume, partial;
+    bool resume, partial, spare, head;
     struct left_out *left_out;
-    struct safetensors file;
+    struct safetensors file; // or for an ONNX file, its path and the list of its weights
+    struct onnx_weights *onnx;
     struct checkpoint_entry *entries;
     int count;
     bool *claimed; // for each of the file's tensors
@@ -36,11 +39,17 @@ static struct opening read_opening(const char *path) {
     return opening;
 }
 
+// A checkpoint may have been saved under any name.
+static bool holds_onnx(const char *path) {
+    struct opening opening = read_opening(path);
+    return names_onnx(path) && !(safetensors_header_bytes(&opening) && opening.words[1] == 0);
+}
+
 // Darknet's backbones and backups have names such as darknet19.conv.23, so the contents come first.
 static bool holds_darknet_weights(const char *path) {
     struct opening opening = read_opening(path);
     const uint32_t *words = opening.words;
-    return !safetensors_header_bytes(&opening) &&
+    return !safetensors_header_bytes(&opening) && !names_onnx(path) &&
            (names_darknet_weights(path) ||
             (words[0] < 10 && words[1] < 10 && words[2] < 10 && (words[0] || words[1])));
 }
@@ -53,21 +62,55 @@ static void leave_out(struct left_out *left_out, const char *name, const char *r
         left_out->lines[used] = '\0';
 }
 
+static bool same_shape(const struct stored_tensor *stored, const struct parameter *wanted) {
+    return stored->rank == wanted->rank &&
+           memcmp(stored->shape, wanted->shape, (size_t)wanted->rank * sizeof *wanted->shape) == 0;
+}
+
+// Of the tensors that nothing has claimed, the one of that shape whose name starts and ends most
+// like the entry's.
+static const char *nearest_name(const struct loading *loading,
+                                const struct checkpoint_entry *entry) {
+    const char *nearest = NULL, *name = entry->name;
+    size_t best = 0, length = strlen(name);
+    for (int64_t i = 0; i < loading->file.tensor_count; i++) {
+        const char *other = loading->file.tensors[i].name;
+        size_t start = 0, end = 0, other_length = strlen(other);
+        while (name[start] && name[start] == other[start])
+            start++;
+        while (end < length && end < other_length &&
+               name[length - end - 1] == other[other_length - end - 1])
+            end++;
+        if (!loading->claimed[i] && same_shape(&loading->file.tensors[i], entry->parameter) &&
+            (!nearest || start + end > best))
+            nearest = other, best = start + end;
+    }
+    return nearest;
+}
+
+static bool is_passed_over(const struct loading *loading, tly_node node) {
+    return !loading->head && session_graph(loading->session)->nodes[node]->needs_classes;
+}
+
 static void match_entry(struct loading *loading, struct checkpoint_entry *entry) {
     const struct parameter *wanted = entry->parameter;
-    const struct stored_tensor *stored = safetensors_find(&loading->file, entry->name);
+    const struct stored_tensor *stored = entry->stored;
+    char reason[2 * sizeof(struct short_text) + 64];
+    entry->stored = NULL;
+    if (is_passed_over(loading, entry->node) || (!stored && entry->role != ROLE_WEIGHT))
+        return;
     if (!stored) {
-        if (entry->role == ROLE_WEIGHT)
-            leave_out(loading->left_out, entry->name, "is missing from the file");
+        const char *nearest =
+            loading->left_out->count < MOST_LEFT_OUT_LINES ? nearest_name(loading, entry) : NULL;
+        snprintf(reason, sizeof reason, "is missing from the file%s%.100s",
+                 nearest ? "; the nearest of its shape is " : "", nearest ? nearest : "");
+        leave_out(loading->left_out, entry->name, reason);
         return;
     }
-    loading->claimed[stored - loading->file.tensors] = true;
     bool frozen = session_graph(loading->session)->nodes[entry->node]->frozen;
     if (entry->role != ROLE_WEIGHT && (!loading->resume || frozen)) // no plan has room for it
         return;
-    char reason[2 * sizeof(struct short_text) + 64];
-    if (stored->rank != wanted->rank ||
-        memcmp(stored->shape, wanted->shape, (size_t)wanted->rank * sizeof *wanted->shape) != 0) {
+    if (!same_shape(stored, wanted)) {
         snprintf(reason, sizeof reason, "has shape %s in the file, but the model needs %s",
                  stored_shape_text(stored->rank, stored->shape).text,
                  stored_shape_text(wanted->rank, wanted->shape).text);
@@ -90,15 +133,41 @@ static bool is_ignored(const char *name) {
     return ending && strcmp(ending, ".num_batches_tracked") == 0;
 }
 
+static void note_unloaded(const struct loading *loading, tly_node handle) {
+    const struct node *node = session_graph(loading->session)->nodes[handle];
+    struct left_out *left_out = loading->left_out;
+    if (node->frozen && !is_passed_over(loading, handle) && left_out->first_frozen != node->name &&
+        left_out->frozen_count++ == 0)
+        left_out->first_frozen = node->name;
+}
+
+static void count_loaded(const struct loading *loading) {
+    struct left_out *left_out = loading->left_out;
+    double values = 0;
+    for (const struct checkpoint_entry *entry = loading->entries;
+         entry < loading->entries + loading->count && entry->role == ROLE_WEIGHT; entry++) {
+        left_out->wanted++;
+        left_out->loaded += entry->stored != NULL;
+        left_out->loaded_share += entry->stored ? (double)parameter_size(entry->parameter) : 0;
+        values += (double)parameter_size(entry->parameter);
+        if (!entry->stored)
+            note_unloaded(loading, entry->node);
+    }
+    left_out->loaded_share /= values > 0 ? values : 1;
+}
+
 static tly_status match(struct loading *loading) {
     const struct safetensors *file = &loading->file;
     struct left_out *left_out = loading->left_out;
-    bool any = false;
-    for (int i = 0; i < loading->count; i++) {
-        match_entry(loading, &loading->entries[i]);
-        any |= loading->entries[i].stored != NULL;
-    }
-    for (int64_t i = 0; i < file->tensor_count; i++)
+    struct checkpoint_entry *entry, *end = loading->entries + loading->count;
+    for (entry = loading->entries; entry < end; entry++)
+        if ((entry->stored = safetensors_find(file, entry->name)))
+            loading->claimed[entry->stored - file->tensors] = true;
+    for (entry = loading->entries; entry < end; entry++)
+        match_entry(loading, entry);
+    count_loaded(loading);
+    bool any = left_out->loaded > 0;
+    for (int64_t i = 0; i < file->tensor_count && !loading->spare; i++)
         if (!loading->claimed[i] && !is_ignored(file->tensors[i].name))
             leave_out(left_out, file->tensors[i].name,
                       "is left over: the model has no such tensor");
@@ -113,6 +182,8 @@ static tly_status match(struct loading *loading) {
 static tly_status read_values(const struct loading *loading, const struct checkpoint_entry *entry) {
     float *values, run[RUN_VALUES];
     TRY(session_variable(loading->session, entry->node, entry->index, entry->role, &values));
+    if (loading->onnx)
+        return onnx_read_weight(loading->onnx, entry->stored, entry->parameter, values);
     struct file_order order = file_order_begin(entry->parameter);
     for (int64_t first = 0; first < entry->stored->count; first += RUN_VALUES) {
         int64_t count = size_min(entry->stored->count - first, RUN_VALUES);
@@ -141,10 +212,30 @@ static tly_status note_other_model(const struct loading *loading) {
     return TLY_OK;
 }
 
+// Call close_by_name even if this fails.
+static tly_status open_by_name(struct loading *loading, const tly_graph *graph, const char *path) {
+    if (!holds_onnx(path))
+        return safetensors_open(path, &loading->file);
+    const struct node *input = graph_first(graph, "input");
+    struct model_request request = {.until = same_file(path, graph->path) ? graph->until : NULL};
+    if (input)
+        request.size = (struct pair){input->shape.height, input->shape.width};
+    TRY(onnx_open_weights(path, request, &loading->onnx, &loading->file.tensors,
+                          &loading->file.tensor_count));
+    loading->file.path = (char *)path;
+    return TLY_OK;
+}
+
+static void close_by_name(struct loading *loading) {
+    if (loading->onnx)
+        onnx_close_weights(loading->onnx);
+    else
+        safetensors_close(&loading->file);
+}
+
 // Whatever can be refused, memory included, comes before the first weight changes.
-static tly_status load_safetensors(struct loading *loading, const char *path) {
+static tly_status load_by_name(struct loading *loading) {
     tly_session *session = loading->session;
-    TRY(safetensors_open(path, &loading->file));
     TRY(checkpoint_check_version(&loading->file));
     if (loading->resume)
         TRY(checkpoint_check_resumable(&loading->file, session_graph(session)));
@@ -178,10 +269,17 @@ static tly_status load_safetensors(struct loading *loading, const char *path) {
 static tly_status load_darknet(const struct loading *loading, const char *path) {
     const tly_graph *graph = session_graph(loading->session);
     struct darknet_weights loaded;
-    TRY(darknet_load_weights(loading->session, path, loading->partial, &loaded));
-    for (tly_node node = loaded.first_missing; node < graph->node_count; node++)
-        if (graph->nodes[node]->parameter_count > 0)
-            leave_out(loading->left_out, graph->nodes[node]->name, "comes after the file's end");
+    struct darknet_request request = {loading->partial, loading->spare || !loading->head, 0};
+    while (request.end < graph->node_count && !is_passed_over(loading, request.end))
+        request.end++;
+    TRY(darknet_load_weights(loading->session, path, request, &loaded));
+    for (tly_node node = loaded.first_missing; node < graph->node_count; node++) {
+        if (graph->nodes[node]->parameter_count == 0 || is_passed_over(loading, node))
+            continue;
+        leave_out(loading->left_out, graph->nodes[node]->name,
+                  node < request.end ? "comes after the file's end" : "comes after the head");
+        note_unloaded(loading, node);
+    }
     char step[24];
     snprintf(step, sizeof step, "%" PRId64, loaded.seen / graph->batch);
     return loading->resume ? tly_session_set(loading->session, "step", step) : TLY_OK;
@@ -191,13 +289,15 @@ static tly_status read_options(const char *options, struct loading *loading) {
     static const struct attribute table[] = {
         {"resume", ATTRIBUTE_FLAG, offsetof(struct loading, resume), .fallback = "no"},
         {"partial", ATTRIBUTE_FLAG, offsetof(struct loading, partial), .fallback = "no"},
+        {"spare", ATTRIBUTE_FLAG, offsetof(struct loading, spare), .fallback = "no"},
+        {"head", ATTRIBUTE_FLAG, offsetof(struct loading, head), .fallback = "yes"},
         {0},
     };
     char text[256];
     if ((size_t)snprintf(text, sizeof text, "%s", options ? options : "") >= sizeof text)
         return FAIL(TLY_INVALID, "the options for loading are over %zu bytes", sizeof text - 1);
     TRY(attributes_read(text, "loading", &(struct attribute_set){table, loading}, 1));
-    if (loading->resume && loading->partial)
+    if (loading->resume && (loading->partial || loading->spare || !loading->head))
         return FAIL(TLY_INVALID, "a run cannot be resumed from part of a checkpoint");
     return TLY_OK;
 }
@@ -213,10 +313,12 @@ tly_status checkpoint_load(tly_session *session, const char *path, const char *o
     TRY(read_options(options, &loading));
     if (holds_darknet_weights(path))
         return load_darknet(&loading, path);
-    tly_status status = load_safetensors(&loading, path);
+    tly_status status = open_by_name(&loading, session_graph(session), path);
+    if (status == TLY_OK)
+        status = load_by_name(&loading);
     free(loading.claimed);
     free(loading.entries);
-    safetensors_close(&loading.file);
+    close_by_name(&loading);
     return status;
 }
 
@@ -229,16 +331,16 @@ tly_status tly_session_load(tly_session *session, const char *path, const char *
 int64_t checkpoint_header_bytes(const char *path) {
     struct opening opening = read_opening(path);
     int64_t length = safetensors_header_bytes(&opening);
-    return length <= MOST_HEADER_BYTES ? length : 0;
+    return length <= MOST_HEADER_BYTES && !holds_onnx(path) ? length : 0;
 }
 
 bool checkpoint_keeps_format(const char *path) {
-    return holds_darknet_weights(path) == names_darknet_weights(path);
+    return !holds_onnx(path) && holds_darknet_weights(path) == names_darknet_weights(path);
 }
 
 tly_status checkpoint_metadata(const char *path, json_t **metadata) {
     *metadata = NULL;
-    if (!holds_darknet_weights(path)) {
+    if (!holds_darknet_weights(path) && !holds_onnx(path)) {
         struct safetensors file;
         TRY(safetensors_open(path, &file));
         tly_status status = checkpoint_check_version(&file);
@@ -247,22 +349,32 @@ tly_status checkpoint_metadata(const char *path, json_t **metadata) {
         TRY(status);
     }
     *metadata = *metadata ? *metadata : json_object();
-    return *metadata ? TLY_OK : OUT_OF_MEMORY();
+    tly_status status = !*metadata         ? OUT_OF_MEMORY()
+                        : holds_onnx(path) ? onnx_read_metadata(path, *metadata)
+                                           : TLY_OK;
+    if (status != TLY_OK) {
+        json_decref(*metadata);
+        *metadata = NULL;
+    }
+    return status;
 }
 
 tly_status checkpoint_classes(const char *path, const tly_graph *graph, int64_t *classes) {
     *classes = 0;
-    if (holds_darknet_weights(path))
+    if (holds_darknet_weights(path) || (holds_onnx(path) && same_file(path, graph->path)))
         return TLY_OK;
-    struct safetensors file;
-    TRY(safetensors_open(path, &file));
-    for (tly_node node = 0; node < graph->node_count && *classes == 0; node++) {
+    struct loading loading = {0};
+    tly_status status = open_by_name(&loading, graph, path);
+    for (tly_node handle = 0; status == TLY_OK && handle < graph->node_count && *classes == 0;
+         handle++) {
+        const struct node *node = graph->nodes[handle];
         char name[NAME_SIZE + 8];
-        snprintf(name, sizeof name, "%s.weight", graph->nodes[node]->name);
+        snprintf(name, sizeof name, "%s.weight", node->name);
         const struct stored_tensor *weight =
-            graph->nodes[node]->needs_classes ? safetensors_find(&file, name) : NULL;
-        *classes = weight && weight->rank == 2 ? weight->shape[0] : 0;
+            node->needs_classes ? safetensors_find(&loading.file, name) : NULL;
+        if (weight && weight->rank == node->parameters->rank)
+            *classes = weight->shape[strcmp(node->operation->kind, "conv_transpose") == 0];
     }
-    safetensors_close(&file);
-    return TLY_OK;
+    close_by_name(&loading);
+    return status;
 }

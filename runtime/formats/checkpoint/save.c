@@ -12,7 +12,7 @@
 #include "trace/utf8.h"
 
 // A checkpoint's header is JSON, and holds every layer's name.
-static tly_status check_names(const tly_graph *graph, const char *path) {
+tly_status checkpoint_check_names(const tly_graph *graph, const char *path) {
     for (tly_node index = 0; index < graph->node_count && !names_darknet_weights(path); index++) {
         const struct node *node = graph->nodes[index];
         const char *rest = node->name;
@@ -55,8 +55,18 @@ static tly_status write_values(tly_session *session, const struct checkpoint_ent
     return TLY_OK;
 }
 
+tly_status checkpoint_write_weight(tly_session *session, tly_node node, int parameter, FILE *stream,
+                                   const char *path) {
+    struct checkpoint_entry entry = {
+        .node = node,
+        .index = parameter,
+        .parameter = &session_graph(session)->nodes[node]->parameters[parameter]};
+    return write_values(session, &entry, stream, path);
+}
+
 struct saving {
     tly_session *session;
+    bool bare; // no slots, and nothing that would let a run resume
     struct checkpoint_entry *entries;
     int count;
 };
@@ -71,8 +81,8 @@ static tly_status write_header(const struct saving *saving, FILE *stream, const 
             .name = saving->entries[i].name, .type = STORED_F32, .rank = parameter->rank};
         memcpy(tensors[i].shape, parameter->shape, sizeof parameter->shape);
     }
-    json_t *metadata = NULL;
-    tly_status status = checkpoint_describe(saving->session, &metadata);
+    json_t *metadata = saving->bare ? json_incref(session_metadata(saving->session)) : NULL;
+    tly_status status = saving->bare ? TLY_OK : checkpoint_describe(saving->session, &metadata);
     for (int i = 0; status == TLY_OK && i < saving->count; i++)
         status = checkpoint_describe_slot(saving->session, &saving->entries[i], metadata);
     if (status == TLY_OK)
@@ -101,7 +111,9 @@ static tly_status save(struct saving *saving, const char *path) {
         const struct checkpoint_entry *entry = &saving->entries[i];
         if (entry->role == ROLE_WEIGHT)
             TRY(check_finite(saving->session, entry, path));
-        if (session_has_variable(saving->session, entry->node, entry->index, entry->role))
+        if (entry->role == ROLE_WEIGHT ||
+            (!saving->bare &&
+             session_has_variable(saving->session, entry->node, entry->index, entry->role)))
             saving->entries[kept++] = *entry;
     }
     saving->count = kept;
@@ -109,24 +121,34 @@ static tly_status save(struct saving *saving, const char *path) {
                              saving);
 }
 
-tly_status tly_session_save(tly_session *session, const char *path) {
+static tly_status save_session(tly_session *session, const char *path, bool bare) {
     if (!session || !path)
         return FAIL(TLY_INVALID, "saving takes a session and a path");
     if (graph_needs_classes(session_graph(session)))
         return FAIL(TLY_INVALID, "%s: not saved, since 'dense classes' has no size yet", path);
     if (session_check_whole(session) != TLY_OK)
         return FAIL(TLY_FAILED, "%s: not saved, since %s", path, tly_error());
-    TRY(check_names(session_graph(session), path));
-    struct saving saving = {.session = session};
+    TRY(checkpoint_check_names(session_graph(session), path));
+    struct saving saving = {.session = session, .bare = bare};
     TRY(checkpoint_entries(session_graph(session), &saving.entries, &saving.count));
     tly_status status = save(&saving, path);
     free(saving.entries);
     return status;
 }
 
+tly_status tly_session_save(tly_session *session, const char *path) {
+    return save_session(session, path, false);
+}
+
+tly_status checkpoint_save_weights(tly_session *session, const char *path) {
+    if (json_object_set_new(session_metadata(session), "producer", json_string(CONVERTED_BY)) != 0)
+        return OUT_OF_MEMORY();
+    return save_session(session, path, true);
+}
+
 tly_status checkpoint_try_path(const char *path, const tly_graph *graph) {
     if (names_darknet_weights(path))
         TRY(darknet_check_savable(graph));
-    TRY(check_names(graph, path));
+    TRY(checkpoint_check_names(graph, path));
     return atomic_file_try(path);
 }

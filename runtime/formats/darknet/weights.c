@@ -202,11 +202,11 @@ struct extent {
     tly_node first_missing; // or the node count
 };
 
-static tly_status measure(const tly_graph *graph, int64_t header, int64_t size,
+static tly_status measure(const tly_graph *graph, tly_node end, int64_t header, int64_t size,
                           struct extent *extent) {
-    *extent = (struct extent){header, header, graph->node_count};
+    *extent = (struct extent){header, header, end};
     struct stored_layer layer;
-    for (tly_node node = 0; node < graph->node_count; node = layer.end) {
+    for (tly_node node = 0; node < end; node = layer.end) {
         TRY(find_layer(graph, node, &layer));
         extent->needed = size_add(extent->needed, layer.bytes);
         if (extent->needed <= size)
@@ -217,19 +217,20 @@ static tly_status measure(const tly_graph *graph, int64_t header, int64_t size,
     return TLY_OK;
 }
 
-static tly_status load_file(struct stream *stream, int64_t size, bool backbone,
+static tly_status load_file(struct stream *stream, int64_t size, struct darknet_request request,
                             struct darknet_weights *loaded) {
     const tly_graph *graph = session_graph(stream->session);
     int64_t header = read_header(stream, &loaded->seen);
     struct extent extent;
-    TRY(measure(graph, header ? header : LONG_HEADER, size, &extent));
+    TRY(measure(graph, request.end, header ? header : LONG_HEADER, size, &extent));
 
+    size = request.spare ? size_min(size, extent.needed) : size;
     bool whole_layers = header && size > header && size == extent.covered;
     const char *fault = !header                 ? "it is not a Darknet weights file"
                         : size > extent.needed  ? "it is too long"
                         : size == extent.needed ? NULL
                         : !whole_layers         ? "it is too short, and ends inside a layer"
-                        : backbone              ? NULL
+                        : request.backbone      ? NULL
                                                 : "it is too short, and holds only the first "
                                                   "layers; ask for a partial load if it is a backbone";
     if (fault)
@@ -244,8 +245,8 @@ static tly_status load_file(struct stream *stream, int64_t size, bool backbone,
     return visit_arrays(stream, extent.first_missing, load_array);
 }
 
-tly_status darknet_load_weights(tly_session *session, const char *path, bool backbone,
-                                struct darknet_weights *loaded) {
+tly_status darknet_load_weights(tly_session *session, const char *path,
+                                struct darknet_request request, struct darknet_weights *loaded) {
     int descriptor;
     int64_t size;
     TRY(file_open(path, &descriptor, &size));
@@ -254,7 +255,7 @@ tly_status darknet_load_weights(tly_session *session, const char *path, bool bac
         close(descriptor);
         return OUT_OF_MEMORY();
     }
-    tly_status status = load_file(&stream, size, backbone, loaded);
+    tly_status status = load_file(&stream, size, request, loaded);
     fclose(stream.file);
     return status;
 }

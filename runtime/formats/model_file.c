@@ -1,4 +1,5 @@
-// Model files: our own .net, or Darknet's .cfg by its extension.
+#include "formats/model_file.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,6 +7,7 @@
 #include "base/text.h"
 #include "formats/darknet.h"
 #include "formats/foreign.h"
+#include "formats/onnx.h"
 #include "graph/graph.h"
 #include "ops/operation.h"
 
@@ -47,10 +49,27 @@ static tly_status assume_loss(tly_graph *graph) {
     return TLY_OK;
 }
 
-static tly_status read_model(tly_graph *graph, const char *path) {
+// 3x256x256 is how PyTorch writes a picture. One row of many channels may well be a sequence.
+static tly_status warn_if_channels_first(tly_graph *graph) {
+    enum { MOST_COLOURS = 4, LEAST_SIDE = 8 };
+    const struct node *input = graph->nodes[0];
+    long long first = input->shape.height, second = input->shape.width,
+              third = input->shape.channels;
+    if (first > MOST_COLOURS || size_min(second, third) < LEAST_SIDE ||
+        (first != 3 && second != third) || text_ends_with(graph->path, ".cfg"))
+        return TLY_OK;
+    return graph_warn(graph,
+                      "%s:%d: input %lldx%lldx%lld looks channels-first; the line takes height x "
+                      "width x channels, as in %lldx%lldx%lld",
+                      graph->path, input->line, first, second, third, second, third, first);
+}
+
+static tly_status read_model(tly_graph *graph, const char *path, struct model_request request) {
     graph->path = strdup(path);
     if (!graph->path)
         return OUT_OF_MEMORY();
+    if (names_onnx(path))
+        return onnx_read_network(graph, request);
     TRY(text_ends_with(path, ".cfg") ? darknet_read_network(graph, path)
                                      : text_read_lines(path, MOST_MODEL_BYTES, read_line,
                                                        &(struct reading){.graph = graph}));
@@ -58,13 +77,14 @@ static tly_status read_model(tly_graph *graph, const char *path) {
         return FAIL(TLY_INVALID,
                     "%s: there are no layers: a model begins with a line such as 'input 28x28x1'",
                     path);
+    TRY(warn_if_channels_first(graph));
     return assume_loss(graph);
 }
 
-tly_status tly_graph_load(const char *path, tly_graph **graph) {
+tly_status model_file_load(const char *path, struct model_request request, tly_graph **graph) {
     TRY(tly_graph_create(graph));
     tly_status status =
-        path ? read_model(*graph, path) : FAIL(TLY_INVALID, "no model file is named");
+        path ? read_model(*graph, path, request) : FAIL(TLY_INVALID, "no model file is named");
     if (status == TLY_INVALID && path)
         foreign_explain(path, WANTED_MODEL);
     if (status != TLY_OK) {
@@ -72,4 +92,8 @@ tly_status tly_graph_load(const char *path, tly_graph **graph) {
         *graph = NULL;
     }
     return status;
+}
+
+tly_status tly_graph_load(const char *path, tly_graph **graph) {
+    return model_file_load(path, (struct model_request){0}, graph);
 }

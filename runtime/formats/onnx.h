@@ -1,0 +1,32 @@
+// ONNX files, in and out. docs/onnx.md says what is read and what is refused.
+#ifndef FORMATS_ONNX_H
+#define FORMATS_ONNX_H
+
+#include "formats/model_file.h"
+#include "formats/safetensors.h"
+#include "ops/node.h"
+
+static inline bool names_onnx(const char *path) {
+    return text_ends_with(path, ".onnx");
+}
+
+// Adds the network in the file graph->path to an empty graph. It reads no weights.
+tly_status onnx_read_network(tly_graph *graph, struct model_request request);
+// Adds "class_names" to the object, if the file has them.
+tly_status onnx_read_metadata(const char *path, json_t *metadata);
+
+// Lists the weights of the layers that onnx_read_network makes. Close them even if this fails.
+struct onnx_weights;
+tly_status onnx_open_weights(const char *path, struct model_request request,
+                             struct onnx_weights **weights, struct stored_tensor **tensors,
+                             int64_t *count);
+// Reads one of those into the memory of a parameter of its shape.
+tly_status onnx_read_weight(struct onnx_weights *weights, const struct stored_tensor *tensor,
+                            const struct parameter *parameter, float *memory);
+void onnx_close_weights(struct onnx_weights *weights);           // NULL is allowed
+bool onnx_keeps_weights_in(const char *path, const char *other); // as its external data
+
+// All or nothing. The class names come from the session's metadata.
+tly_status onnx_save(tly_session *session, const char *path);
+
+#endif

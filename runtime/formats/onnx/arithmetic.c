@@ -1,0 +1,308 @@
+// Operators of several values, which broadcast. What they become depends on which are constants.
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "formats/onnx/importer.h"
+
+// clang-format off
+enum arithmetic { ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, LEAST, GREATEST, MODULO, REMAINDER,
+                  EQUAL, LESS, GREATER, AT_MOST, AT_LEAST, AND, OR };
+
+static double combine(enum arithmetic how, double left, double right) {
+    switch (how) {
+    case ADD:       return left + right;
+    case SUBTRACT:  return left - right;
+    case MULTIPLY:  return left * right;
+    case DIVIDE:    return left / right;
+    case POWER:     return pow(left, right);
+    case LEAST:     return fmin(left, right);
+    case GREATEST:  return fmax(left, right);
+    case MODULO:    return left - right * floor(left / right);
+    case REMAINDER: return fmod(left, right);
+    case EQUAL:     return left == right;
+    case LESS:      return left < right;
+    case GREATER:   return left > right;
+    case AT_MOST:   return left <= right;
+    case AT_LEAST:  return left >= right;
+    case AND:       return left != 0 && right != 0;
+    default:        return left != 0 || right != 0;
+    }
+}
+// clang-format on
+
+// A view of which only the shape counts.
+static struct view broadcast(struct importer *importer, struct view view,
+                             const struct value *other) {
+    view.rank = shape_broadcast(importer, view.rank, view.shape, &other->view);
+    return view;
+}
+
+static const struct value *expanded(struct importer *importer, const struct value *value,
+                                    const struct view *to) {
+    return value_expand(importer, value, to->rank, to->shape);
+}
+
+static const struct value *fold(struct importer *importer, enum arithmetic how,
+                                const struct value *left, const struct value *right) {
+    struct view whole = broadcast(importer, left->view, right);
+    const double *lefts = constant_numbers(importer, expanded(importer, left, &whole));
+    const double *rights = constant_numbers(importer, expanded(importer, right, &whole));
+    double *numbers;
+    struct value *result = constant_new(importer, how >= EQUAL ? ONNX_BOOL : left->type, whole.rank,
+                                        whole.shape, &numbers);
+    for (int64_t index = view_count(&whole) - 1; index >= 0; index--)
+        numbers[index] = number_as(result->type, combine(how, lefts[index], rights[index]));
+    return result;
+}
+
+// ---- A layer's output and a constant ----
+
+// Whether a bias after the layer can become its own.
+static bool lacks_bias(const struct importer *importer, const struct draft *draft,
+                       const struct value *bias) {
+    return (draft->form == FORM_LINEAR || draft->form == FORM_AFFINE) && !draft->weights[1] &&
+           !draft->forks && !names_a_bare_parameter(importer, bias) &&
+           (draft->form == FORM_LINEAR ? !bias->fixed
+                                       : !names_a_bare_parameter(importer, draft->weights[0]));
+}
+
+static struct draft *by_channel(struct importer *importer, struct draft *input,
+                                const struct value *constant, bool adds) {
+    struct draft *draft;
+    if (adds && lacks_bias(importer, input, constant)) {
+        const struct draft *norm = input->inputs[0];
+        bool completes_norm =
+            input->form == FORM_AFFINE && norm->form == FORM_NORM && !norm->weights[0];
+        draft = draft_copy(importer, completes_norm ? norm : input);
+        draft->frozen = input->frozen;
+        draft_take_weight(importer, draft, 0, input->weights[0],
+                          view_count(&input->weights[0]->view));
+    } else {
+        draft = DRAFT(importer, input, "affine", "%s", "");
+        draft->form = FORM_AFFINE;
+        // Before the first layer that learns, it normalises the picture.
+        draft->frozen = constant->fixed || !constant->weight_name ||
+                        !(input->learned || input->form == FORM_NORM);
+    }
+    draft_take_weight(importer, draft, adds, constant, input->shape.channels);
+    return draft;
+}
+
+static const struct value *with_constant(struct importer *importer, const struct value *value,
+                                         const struct value *constant, bool adds) {
+    struct view whole = broadcast(importer, value->view, constant);
+    const struct draft *draft = value->draft;
+    if (view_count(&constant->view) == 1 && adds && draft->form == FORM_LINEAR &&
+        draft->shape.channels == 1 && constant->view.rank > 0 &&
+        lacks_bias(importer, draft, constant))
+        return value_moved(importer, expanded(importer, value, &whole),
+                           by_channel(importer, value->draft, constant, true));
+    value = expanded(importer, value, &whole);
+    if (view_count(&constant->view) == 1) {
+        double number = constant_scalar(importer, constant);
+        return value_function(
+            importer, value,
+            (struct function){FUNCTION_SCALE, adds ? 1 : number, adds ? number : 0});
+    }
+    constant = value_raise(importer, constant, whole.rank);
+    unsigned axes = 0;
+    for (int axis = 0; axis < whole.rank; axis++)
+        axes |= (unsigned)(constant->view.shape[axis] > 1) << axis;
+    struct layout layout = layout_along(importer, value, axes);
+    return layout_place(
+        importer, by_channel(importer, layout_arrange(importer, value, layout), constant, adds),
+        whole.rank, whole.shape, layout);
+}
+
+// ---- Two layers' outputs ----
+
+// `multiply` repeats a side of 1 by itself, but not part of a side.
+static const struct value *fit_factor(struct importer *importer, const struct value *value,
+                                      const struct view *whole, struct layout layout) {
+    struct view wanted = value->view;
+    for (int axis = 0; axis < whole->rank; axis++)
+        for (int other = 0; other < whole->rank; other++)
+            if (layout.of[other] == layout.of[axis] &&
+                (value->view.shape[other] > 1 || layout.of[axis] == SIDE_BATCH))
+                wanted.shape[axis] = whole->shape[axis];
+    return expanded(importer, value, &wanted);
+}
+
+static const struct value *with_layer(struct importer *importer, const struct value *left,
+                                      const struct value *right, bool adds) {
+    struct view whole = broadcast(importer, left->view, right);
+    const struct value *values[] = {value_raise(importer, left, whole.rank),
+                                    value_raise(importer, right, whole.rank)};
+    const struct value *larger = values[view_count(&right->view) > view_count(&left->view)];
+    struct layout layout = layout_natural(importer, larger);
+    struct draft *inputs[2];
+    for (int index = 0; index < 2; index++)
+        inputs[index] = layout_arrange(importer,
+                                       adds ? expanded(importer, values[index], &whole)
+                                            : fit_factor(importer, values[index], &whole, layout),
+                                       layout);
+    struct draft *draft = draft_line(importer, inputs, 2, adds ? "add" : "multiply", "");
+    draft->form = adds ? FORM_SUM : FORM_PRODUCT;
+    return layout_place(importer, draft_simplified(importer, draft), whole.rank, whole.shape,
+                        layout);
+}
+
+static const struct value *add_or_multiply(struct importer *importer, const struct value *left,
+                                           const struct value *right, bool adds) {
+    if (left->kind == VALUE_CONSTANT && right->kind == VALUE_CONSTANT)
+        return fold(importer, adds ? ADD : MULTIPLY, left, right);
+    if (view_count(&left->view) == 0 || view_count(&right->view) == 0)
+        refuse_node(importer, "one of its inputs is empty");
+    return left->kind == VALUE_CONSTANT    ? with_constant(importer, right, left, adds)
+           : right->kind == VALUE_CONSTANT ? with_constant(importer, left, right, adds)
+                                           : with_layer(importer, left, right, adds);
+}
+
+const struct value *value_add(struct importer *importer, const struct value *left,
+                              const struct value *right) {
+    return add_or_multiply(importer, left, right, true);
+}
+
+const struct value *value_multiply(struct importer *importer, const struct value *left,
+                                   const struct value *right) {
+    return add_or_multiply(importer, left, right, false);
+}
+
+// ---- Noise, as PyTorch exports stochastic depth: x * (noise < kept) / kept ----
+
+static const struct value *drop(struct importer *importer, const struct value *value,
+                                const struct value *mask) {
+    const struct view *view = &value->view;
+    int64_t draws = view_count(&mask->view);
+    struct layout layout = layout_natural(importer, value);
+    struct draft *input = layout_arrange(importer, value, layout);
+    bool by_channel = draws > importer->batch;
+    bool fits = mask->view.rank == view->rank && fabs(mask->kept * mask->gain - 1) < 1e-4;
+    for (int axis = 0; fits && axis < view->rank; axis++)
+        fits =
+            mask->view.shape[axis] ==
+            (layout.of[axis] <= (by_channel ? SIDE_CHANNELS : SIDE_BATCH) ? view->shape[axis] : 1);
+    if (!fits)
+        refuse_node(importer, "noise is supported only for dropping whole images or channels");
+    return layout_place(importer,
+                        DRAFT(importer, input, "drop", "%s rate=%s",
+                              by_channel ? "channels" : "images",
+                              text_of_float(round((1 - mask->kept) * 1e7) / 1e7).text),
+                        view->rank, view->shape, layout);
+}
+
+static const struct value *with_noise(struct importer *importer, enum arithmetic how,
+                                      const struct value *noise, const struct value *other) {
+    if (how == MULTIPLY && other->kind == VALUE_COMPUTED)
+        return drop(importer, other, noise);
+    struct value *mask = value_copy(importer, noise);
+    if (how == LESS && noise->kept == 0 && view_count(&other->view) > 0) {
+        mask->kept = constant_numbers(importer, other)[0];
+        if (constant_is_all(importer, other, mask->kept))
+            return mask;
+    } else if ((how == MULTIPLY || how == DIVIDE) && noise->kept > 0) {
+        mask->gain = combine(how, noise->gain, constant_scalar(importer, other));
+        return mask;
+    }
+    refuse_node(importer, "noise is supported only for dropping whole images or channels");
+}
+
+// ---- Operators ----
+
+static const struct value *apply(struct importer *importer, enum arithmetic how,
+                                 const struct value *left, const struct value *right) {
+    if (left->kind == VALUE_CONSTANT && right->kind == VALUE_CONSTANT)
+        return fold(importer, how, left, right);
+    const struct value *norm = how == DIVIDE ? spelled_layer_norm(importer, left, right) : NULL;
+    if (norm)
+        return norm;
+    if (how == ADD || how == SUBTRACT)
+        return value_add(importer, left, value_scale(importer, right, how == ADD ? 1 : -1));
+    if (how == MULTIPLY || how == DIVIDE)
+        return value_multiply(
+            importer, left,
+            how == MULTIPLY
+                ? right
+                : value_function(importer, right, (struct function){FUNCTION_POWER, -1, 0}));
+    if (how > GREATEST)
+        refuse_node(importer, "it is supported on constants only");
+    if (left->kind == VALUE_CONSTANT && how != POWER)
+        return apply(importer, how, right, left);
+    double number = constant_scalar(importer, right);
+    struct view whole = broadcast(importer, left->view, right);
+    return value_function(importer, expanded(importer, left, &whole),
+                          how == POWER   ? (struct function){FUNCTION_POWER, number, 0}
+                          : how == LEAST ? (struct function){FUNCTION_CLIP, -FLT_MAX, number}
+                                         : (struct function){FUNCTION_CLIP, number, FLT_MAX});
+}
+
+static bool is_noise(struct importer *importer, int index) {
+    const struct value *value = optional_operand(importer, index);
+    return value && value->kind == VALUE_RANDOM;
+}
+
+static const struct value *binary(struct importer *importer, int variant) {
+    enum arithmetic how = variant == MODULO && given_integer(importer, "fmod", 0)
+                              ? REMAINDER
+                              : (enum arithmetic)variant;
+    if (importer->node->input_count != 2)
+        refuse_node(importer, "it takes two inputs");
+    for (int index = 0; index < (how == MULTIPLY ? 2 : 1); index++)
+        if (is_noise(importer, index))
+            return with_noise(importer, how, optional_operand(importer, index),
+                              operand(importer, 1 - index));
+    return apply(importer, how, operand(importer, 0), operand(importer, 1));
+}
+
+static const struct value *variadic(struct importer *importer, int how) {
+    const struct value *result = operand(importer, 0);
+    for (int index = 1; index < importer->node->input_count; index++)
+        result = apply(importer, (enum arithmetic)how, result, operand(importer, index));
+    return result;
+}
+
+static const struct value *mean(struct importer *importer, int variant) {
+    (void)variant;
+    const struct value *sum = variadic(importer, ADD);
+    return value_scale(importer, sum, 1.0 / importer->node->input_count);
+}
+
+static const struct value *where(struct importer *importer, int variant) {
+    (void)variant;
+    struct view whole =
+        broadcast(importer, broadcast(importer, operand(importer, 0)->view, operand(importer, 1)),
+                  operand(importer, 2));
+    const double *from[3];
+    for (int index = 0; index < 3; index++)
+        from[index] =
+            constant_numbers(importer, expanded(importer, operand(importer, index), &whole));
+    double *numbers;
+    struct value *result =
+        constant_new(importer, operand(importer, 1)->type, whole.rank, whole.shape, &numbers);
+    for (int64_t index = view_count(&whole) - 1; index >= 0; index--)
+        numbers[index] = from[from[0][index] != 0 ? 1 : 2][index];
+    return result;
+}
+
+const struct onnx_operator arithmetic_operators[] = {
+    {"Add", binary, .variant = ADD},
+    {"Sub", binary, .variant = SUBTRACT},
+    {"Mul", binary, .variant = MULTIPLY},
+    {"Div", binary, .variant = DIVIDE},
+    {"Pow", binary, POWER, .constants = LATER_INPUTS},
+    {"Mod", binary, MODULO, .constants = ALL_INPUTS},
+    {"Equal", binary, EQUAL, .constants = ALL_INPUTS},
+    {"Less", binary, LESS, .constants = ALL_INPUTS},
+    {"Greater", binary, GREATER, .constants = ALL_INPUTS},
+    {"LessOrEqual", binary, AT_MOST, .constants = ALL_INPUTS},
+    {"GreaterOrEqual", binary, AT_LEAST, .constants = ALL_INPUTS},
+    {"And", binary, AND, .constants = ALL_INPUTS},
+    {"Or", binary, OR, .constants = ALL_INPUTS},
+    {"Where", where, .constants = ALL_INPUTS},
+    {"Sum", variadic, .variant = ADD},
+    {"Min", variadic, .variant = LEAST},
+    {"Max", variadic, .variant = GREATEST},
+    {"Mean", .translate = mean},
+    {0},
+};

@@ -1,0 +1,127 @@
+// Branches, loops and sequences that depend on constants alone. Exporters use them for shape
+// arithmetic, so they are run here, and leave nothing in the model.
+#include "formats/onnx/importer.h"
+
+enum { MOST_DEPTH = 8, MOST_ROUNDS = 256 };
+
+struct value *sequence_new(struct importer *importer, int64_t count) {
+    if (count > MOST_SEQUENCE_ITEMS)
+        refuse_node(importer, "it makes over %d tensors", MOST_SEQUENCE_ITEMS);
+    struct value *sequence = NEW(importer, struct value, 1);
+    *sequence = (struct value){VALUE_SEQUENCE, .items = NEW(importer, const struct value *, count),
+                               .item_count = (int)count};
+    importer->steps += count;
+    return sequence;
+}
+
+const struct value *sequence_operand(struct importer *importer) {
+    const struct value *sequence = optional_operand(importer, 0);
+    if (!sequence || sequence->kind != VALUE_SEQUENCE)
+        refuse_node(importer, "its input is no sequence");
+    return sequence;
+}
+
+// A sequence of the outputs of the graph in that attribute.
+static const struct value *run_graph(struct importer *importer, const char *name,
+                                     const struct value *inputs) {
+    const struct onnx_node *node = importer->node;
+    struct onnx_attribute *attribute = given(importer, name, GIVEN_GRAPH);
+    if (!attribute || importer->depth == MOST_DEPTH)
+        refuse_node(importer, "its %s is missing, or nested too deeply", name);
+    if (!attribute->graph) {
+        attribute->graph = NEW(importer, struct onnx_graph, 1);
+        *attribute->graph = onnx_read_graph(&importer->file, attribute->message);
+    }
+    const struct onnx_graph *graph = attribute->graph;
+    if (graph->input_count != inputs->item_count)
+        refuse_node(importer, "its %s has the wrong number of inputs", name);
+    for (int index = 0; index < graph->input_count; index++)
+        table_put(importer, importer->values, graph->inputs[index].name, inputs->items[index]);
+    importer->depth++;
+    translate_graph(importer, graph);
+    importer->depth--;
+    importer->node = node;
+    struct value *outputs = sequence_new(importer, graph->output_count);
+    for (int index = 0; index < graph->output_count; index++)
+        outputs->items[index] = value_named(importer, graph->outputs[index].name);
+    return outputs;
+}
+
+static const struct value *branch(struct importer *importer, int variant) {
+    (void)variant;
+    bool holds = constant_scalar(importer, operand(importer, 0)) != 0;
+    given(importer, holds ? "else_branch" : "then_branch", GIVEN_GRAPH);
+    return run_graph(importer, holds ? "then_branch" : "else_branch", sequence_new(importer, 0));
+}
+
+static const struct value *scalar(struct importer *importer, int type, double number) {
+    double *room;
+    const struct value *value = constant_new(importer, type, 0, NULL, &room);
+    *room = number;
+    return value;
+}
+
+// Its body takes the round, the condition and what is carried, and gives the last two back.
+static const struct value *loop(struct importer *importer, int variant) {
+    (void)variant;
+    const struct value *rounds = optional_operand(importer, 0);
+    const struct value *condition = optional_operand(importer, 1);
+    double most = rounds ? constant_scalar(importer, rounds) : MOST_ROUNDS + 1;
+    int draft_count = importer->draft_count;
+    struct value *state = sequence_new(importer, size_max(importer->node->input_count, 2));
+    state->items[1] = condition ? condition : scalar(importer, ONNX_BOOL, 1);
+    for (int index = 2; index < state->item_count; index++)
+        if (!(state->items[index] = optional_operand(importer, index)))
+            refuse_node(importer, "input %d is missing", index + 1);
+    given(importer, "body", GIVEN_GRAPH);
+    for (int round = 0; round < most && constant_scalar(importer, state->items[1]) != 0; round++) {
+        state->items[0] = scalar(importer, ONNX_I64, round);
+        const struct value *results = run_graph(importer, "body", state);
+        if (round == MOST_ROUNDS || importer->draft_count > draft_count ||
+            results->item_count != state->item_count - 1)
+            refuse_node(importer, "only a short loop that works out constants is supported");
+        for (int index = condition ? 1 : 2; index < state->item_count; index++)
+            state->items[index] = results->items[index - 1];
+    }
+    state->items += 2;
+    state->item_count -= 2;
+    return state;
+}
+
+static const struct value *sequence_construct(struct importer *importer, int variant) {
+    (void)variant;
+    given_integer(importer, "dtype", 0);
+    struct value *sequence = sequence_new(importer, importer->node->input_count);
+    for (int index = 0; index < sequence->item_count; index++)
+        sequence->items[index] = operand(importer, index);
+    return sequence;
+}
+
+static const struct value *sequence_insert(struct importer *importer, int variant) {
+    (void)variant;
+    const struct value *before = sequence_operand(importer);
+    if (optional_operand(importer, 2))
+        refuse_node(importer, "only inserting at the end is supported");
+    struct value *after = sequence_new(importer, before->item_count + 1);
+    for (int index = 0; index < after->item_count; index++)
+        after->items[index] =
+            index < before->item_count ? before->items[index] : operand(importer, 1);
+    return after;
+}
+
+static const struct value *sequence_at(struct importer *importer, int variant) {
+    (void)variant;
+    const struct value *sequence = sequence_operand(importer);
+    int64_t position = integer_of(constant_scalar(importer, operand(importer, 1)));
+    return sequence->items[axis_from(importer, position, sequence->item_count)];
+}
+
+const struct onnx_operator control_operators[] = {
+    {"If", branch, .constants = ALL_INPUTS, SEVERAL},
+    {"Loop", loop, .constants = ALL_INPUTS, SEVERAL},
+    {"SequenceEmpty", .translate = sequence_construct},
+    {"SequenceConstruct", .translate = sequence_construct},
+    {"SequenceInsert", .translate = sequence_insert},
+    {"SequenceAt", sequence_at, .constants = LATER_INPUTS},
+    {0},
+};

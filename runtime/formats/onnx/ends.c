@@ -1,0 +1,232 @@
+// Where an imported model begins and ends, and why it cannot be imported if it cannot.
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "formats/onnx/importer.h"
+
+// A free batch is read as a number that no other side is likely to be.
+enum { FREE_BATCH = 13, MOST_PICTURE_CHANNELS = 4 };
+
+// ---- The input ----
+
+static const struct onnx_port *find_input(struct importer *importer) {
+    const struct onnx_graph *graph = &importer->file.graph;
+    const struct onnx_port *input = NULL;
+    for (int index = 0; index < graph->tensor_count; index++) // older files list weights as inputs
+        table_put(importer, importer->values, graph->tensors[index].name, graph);
+    for (const struct onnx_port *port = graph->inputs; port < graph->inputs + graph->input_count;
+         port++) {
+        if (table_find(importer->values, port->name))
+            continue;
+        if (input)
+            refuse_node(importer,
+                        "a model takes one input, but this has '%.60s' and '%.60s'; if the second "
+                        "is a weight, export it with export_params=True",
+                        input->name, port->name);
+        input = port;
+    }
+    if (!input || !onnx_is_float(input->type) || input->rank < 2 || input->rank > 4)
+        refuse_node(importer, "a model's input must be floats, of shape [batch, channels, height, "
+                              "width] or channels last");
+    return input;
+}
+
+// Follows the input to the first node that shows its layout.
+static bool takes_channels_last(struct importer *importer, const struct onnx_port *input) {
+    const struct onnx_graph *graph = &importer->file.graph;
+    const char *name = input->name;
+    bool looks_so = input->shape[3] > 0 && input->shape[3] <= MOST_PICTURE_CHANNELS &&
+                    (input->shape[1] == 0 || input->shape[1] > MOST_PICTURE_CHANNELS);
+    for (const struct onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count;
+         node++) {
+        if (node->input_count == 0 || node->output_count == 0 ||
+            strcmp(node->inputs[0], name) != 0 || strcmp(node->type, "Shape") == 0)
+            continue;
+        if (strstr(node->type, "Conv") || strstr(node->type, "Pool"))
+            return false;
+        if (strcmp(node->type, "Reshape") == 0 || strcmp(node->type, "Flatten") == 0)
+            return looks_so;
+        if (strcmp(node->type, "Transpose") == 0) {
+            const struct onnx_attribute *order = node->attributes;
+            bool to_first = node->attribute_count == 1 && order->count == 4 &&
+                            order->numbers[1] == 3 && order->numbers[2] == 1;
+            return to_first &&
+                   (looks_so || input->shape[1] > MOST_PICTURE_CHANNELS || input->shape[1] == 0);
+        }
+        name = node->outputs[0];
+    }
+    return false;
+}
+
+void begin_at_input(struct importer *importer, struct pair size) {
+    const struct onnx_port *port = find_input(importer);
+    struct layout layout = layout_listed(port->rank);
+    if (port->rank == 4 && takes_channels_last(importer, port))
+        layout = (struct layout){{SIDE_BATCH, SIDE_ROWS, SIDE_COLUMNS, SIDE_CHANNELS}};
+    const int64_t if_free[SIDE_COUNT] = {FREE_BATCH, 0, size.height, size.width};
+    int64_t sides[SIDE_COUNT] = {1, 1, 1, 1}, shape[MOST_RANK];
+    for (int axis = 0; axis < port->rank; axis++) {
+        enum side side = layout.of[axis];
+        shape[axis] = sides[side] = port->shape[axis] ? port->shape[axis] : if_free[side];
+        if (sides[side] == 0)
+            refuse_node(importer, "%s",
+                        side == SIDE_CHANNELS
+                            ? "its input's channels must be a fixed number"
+                            : "its input's height and width are free: give them with --input HxW");
+    }
+    if (!view_shape_is_sound(port->rank, shape))
+        refuse_node(importer, "its input is too large");
+    importer->batch = sides[SIDE_BATCH];
+    struct draft *draft = draft_blank(importer, NULL, 0);
+    draft->kind = "input";
+    draft->shape = (struct shape){sides[SIDE_ROWS], sides[SIDE_COLUMNS], sides[SIDE_CHANNELS]};
+    table_put(importer, importer->values, port->name,
+              layout_place(importer, draft, port->rank, shape, layout));
+}
+
+// ---- What cannot be computed ----
+
+static void mark_needed(struct importer *importer, const struct end *ends, int count) {
+    for (int index = 0; index < importer->draft_count; index++)
+        importer->drafts[index]->needed = index == 0;
+    for (int index = 0; index < count; index++)
+        ends[index].draft->needed = true;
+    for (int index = importer->draft_count - 1; index >= 0; index--)
+        for (int input = 0;
+             importer->drafts[index]->needed && input < importer->drafts[index]->input_count;
+             input++)
+            importer->drafts[index]->inputs[input]->needed = true;
+}
+
+// The last one in the file that is a whole layer and leads on to an output.
+static const char *last_computed(struct importer *importer) {
+    const struct onnx_graph *graph = &importer->file.graph;
+    for (int index = graph->node_count - 1; index >= 0; index--) {
+        const char *name =
+            graph->nodes[index].output_count > 0 ? graph->nodes[index].outputs[0] : "";
+        const struct value *value = table_find(importer->values, name);
+        if (value && value_covers_layer(importer, value) && value->draft->needed &&
+            !value->draft->lost && value->view.rank > 0 && value->view.shape[0] == importer->batch)
+            return name;
+    }
+    return NULL;
+}
+
+static void refuse_problems(struct importer *importer) {
+    enum { ROOM_FOR_REASONS = 1000, ROOM_FOR_NAMES = 1600 };
+    char list[ERROR_MESSAGE_SIZE] = "";
+    size_t used = 0;
+    for (int index = 0; index < importer->draft_count; index++) {
+        struct draft *draft = importer->drafts[index];
+        draft->lost = draft->problem != NULL;
+        for (int input = 0; input < draft->input_count; input++)
+            draft->lost |= draft->inputs[input]->lost;
+        if (!draft->needed || !draft->problem || used > ROOM_FOR_NAMES)
+            continue;
+        const char *key = TEXT(importer, ",%s", draft->node->type); // which no layer can be called
+        if (table_find(importer->names, key))
+            continue;
+        table_put(importer, importer->names, key, draft);
+        bool explains = *draft->problem && used < ROOM_FOR_REASONS;
+        used +=
+            (size_t)snprintf(list + used, sizeof list - used, "\n  %.60s%s%s", draft->node->type,
+                             explains ? ": " : "", explains ? draft->problem : "");
+    }
+    if (used == 0)
+        return;
+    const char *last = last_computed(importer);
+    wire_fail(&importer->file.wire,
+              FAIL(TLY_INVALID, "%s: has operators that are not supported:%s\n%s",
+                   importer->file.wire.path, list,
+                   last ? TEXT(importer,
+                               "The last value that can be computed is '%.150s'; --until '%.150s' "
+                               "ends the model there.",
+                               last, last)
+                        : "No value can be computed before them."));
+}
+
+// ---- The outputs ----
+
+static bool is_in_some_order(const struct importer *importer, const struct value *value) {
+    return value_is_in_order(importer, value, false) || value_is_in_order(importer, value, true);
+}
+
+static struct end end_at(struct importer *importer, const char *name) {
+    const struct value *value = value_named(importer, name);
+    if (value->kind == VALUE_UNKNOWN)
+        return (struct end){value->draft, name, false};
+    if (value->kind != VALUE_COMPUTED)
+        refuse_node(importer, "'%.100s' does not depend on the input", name);
+    if (!is_in_some_order(importer, value)) {
+        if (value->view.rank < 2 || value->view.shape[0] != importer->batch)
+            value = value_reshape(
+                importer, value, 2,
+                (int64_t[]){importer->batch, view_count(&value->view) / importer->batch});
+        struct layout layout = layout_natural(importer, value);
+        const struct value *natural =
+            layout_place(importer, layout_arrange(importer, value, layout), value->view.rank,
+                         value->view.shape, layout);
+        if (!is_in_some_order(importer, natural))
+            return (struct end){layout_arrange(importer, value, layout_listed(value->view.rank)),
+                                name, false};
+        value = natural;
+    }
+    return (struct end){value->draft, name, !value_is_in_order(importer, value, false)};
+}
+
+// The value of that name, or else the first that a node of that name makes; or NULL.
+static const char *value_called(const struct importer *importer, const char *name) {
+    const struct onnx_graph *graph = &importer->file.graph;
+    if (table_find(importer->values, name))
+        return name;
+    for (const struct onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count;
+         node++)
+        if (node->output_count > 0 && strcmp(node->name, name) == 0)
+            return node->outputs[0];
+    return NULL;
+}
+
+// Layers are named as in the whole model, so that cutting it changes no name.
+static struct end end_until(struct importer *importer, const char *until) {
+    const struct onnx_graph *graph = &importer->file.graph;
+    struct end *whole = NEW(importer, struct end, graph->output_count);
+    int count = 0;
+    for (int index = 0; index < graph->output_count; index++) {
+        const struct value *value = table_find(importer->values, graph->outputs[index].name);
+        if (value && value->draft)
+            whole[count++].draft = value->draft;
+    }
+    mark_needed(importer, whole, count);
+    drafts_name(importer);
+    const char *name = value_called(importer, until);
+    struct draft *layer = draft_named(importer, name_for_line(importer, until));
+    if (name && (!layer || value_named(importer, name)->draft))
+        return end_at(importer, name);
+    if (layer)
+        return (struct end){layer, layer->name, false};
+    const char **names = NEW(importer, const char *, graph->node_count + importer->draft_count + 1),
+               **next = names;
+    for (int index = 0; index < importer->draft_count; index++)
+        next += (*next = importer->drafts[index]->name) != NULL;
+    for (int index = 0; index < graph->node_count; index++)
+        next += (*next = graph->nodes[index].output_count ? graph->nodes[index].outputs[0]
+                                                          : NULL) != NULL;
+    refuse_node(importer, "--until: no layer or value is named '%.60s'; %s", until,
+                text_suggest(until, names).text);
+}
+
+int find_ends(struct importer *importer, const char *until, struct end ends[MOST_OUTPUTS]) {
+    const struct onnx_graph *graph = &importer->file.graph;
+    int count = until ? 1 : graph->output_count;
+    if (count < 1 || count > MOST_OUTPUTS)
+        refuse_node(importer, "it has %d outputs, and a model has 1 to %d; --until NAME picks one",
+                    count, MOST_OUTPUTS);
+    for (int index = 0; index < count; index++)
+        ends[index] =
+            until ? end_until(importer, until) : end_at(importer, graph->outputs[index].name);
+    mark_needed(importer, ends, count);
+    refuse_problems(importer);
+    drafts_name(importer);
+    return count;
+}

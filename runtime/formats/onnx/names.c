@@ -1,0 +1,167 @@
+// Gives layers the names that their weights had in the user's framework.
+
+#include <string.h>
+
+#include "base/error.h"
+#include "formats/onnx/importer.h"
+#include "trace/utf8.h"
+
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+// Not one that an exporter made up for a tensor that it had changed.
+static bool is_own_name(const char *name) {
+    return name && name[strspn(name, "0123456789")] && *name != '/' &&
+           !starts_with(name, "onnx::") && !starts_with(name, "val_") &&
+           !starts_with(name, "const_fold_opt");
+}
+
+static bool has_usual_ending(const char *name) {
+    return text_ends_with(name, ".weight") || text_ends_with(name, ".bias");
+}
+
+// Such as ConvNeXt's `layer_scale`, which is a parameter of no layer of its own.
+bool names_a_bare_parameter(const struct importer *importer, const struct value *weight) {
+    const char *producer = importer->file.producer, *name = weight->weight_name;
+    return (strcmp(producer, "pytorch") == 0 || strcmp(producer, ONNX_PRODUCER) == 0) &&
+           is_own_name(name) && !weight->fixed && !text_ends_with(name, "weight") &&
+           !text_ends_with(name, "bias") && weight->tensor->rank > 0 && weight->tensor->rank <= 4;
+}
+
+// PyTorch's older exporter calls a node of layer1.0.conv1 "/layer1/layer1.0/conv1/Conv".
+static const char *module_in_path(struct importer *importer, const char *path) {
+    const char *module = NULL;
+    if (*path++ != '/')
+        return NULL;
+    for (const char *end; (end = strchr(path, '/')); path = end + 1) {
+        int length = (int)(end - path);
+        if (strncmp(end + 1, path, (size_t)length) != 0 || end[1 + length] != '.')
+            module =
+                TEXT(importer, "%s%s%.*s", module ? module : "", module ? "." : "", length, path);
+    }
+    return module;
+}
+
+static const char *without_ending(struct importer *importer, const char *name) {
+    static const char *const endings[] = {".weight", ".bias",     "_weight",
+                                          "_bias",   "_gamma",    ".w_0",
+                                          "_w_0",    "/kernel:0", "/ReadVariableOp:0"};
+    for (size_t index = 0; index < COUNT_OF(endings); index++)
+        if (text_ends_with(name, endings[index]) && strlen(name) > strlen(endings[index]))
+            return TEXT(importer, "%.*s", (int)(strlen(name) - strlen(endings[index])), name);
+    return name;
+}
+
+static const char *name_by_weights(struct importer *importer, const struct draft *draft) {
+    const char *module = draft->node->module;
+    for (int index = 0; index < 2; index++) {
+        const struct value *weight = draft->weights[index];
+        const char *name = weight ? weight->weight_name : NULL;
+        if (!is_own_name(name))
+            continue;
+        bool bare = draft->form == FORM_AFFINE && names_a_bare_parameter(importer, weight);
+        // The newer exporter keeps one of several equal tensors, under the name of the first.
+        if (!module || starts_with(name, TEXT(importer, "%s.", module)))
+            return bare ? name : without_ending(importer, name);
+        if (bare && strchr(name, '.'))
+            return TEXT(importer, "%s%s", module, strrchr(name, '.'));
+        if (!has_usual_ending(name) && bare)
+            return name;
+    }
+    return module ? module : module_in_path(importer, draft->node->name);
+}
+
+// What a model line can hold. A long name keeps its end, where names differ.
+static const char *fit_for_line(struct importer *importer, const char *name, size_t most) {
+    size_t length = strlen(name);
+    name += length > most ? length - most : 0;
+    char *fit = region_copy(&importer->file.region, name, (int64_t)strlen(name) + 1, 1);
+    while (*name) {
+        size_t bytes = (size_t)utf8_character_length(name);
+        if (bytes == 0 || (unsigned char)*name <= ' ' || strchr(",=#\x7F", *name))
+            fit[strlen(fit) - strlen(name)] = '_';
+        name += bytes ? bytes : 1;
+    }
+    return fit;
+}
+
+const char *name_for_line(struct importer *importer, const char *name) {
+    return fit_for_line(importer, *name ? name : "_", NAME_SIZE - 1);
+}
+
+// Letter case does not tell layers apart.
+static const char *key_of(struct importer *importer, const char *name) {
+    char *key = region_copy(&importer->file.region, name, (int64_t)strlen(name) + 1, 1);
+    for (char *letter = key; *letter; letter++)
+        *letter = (char)(*letter >= 'A' && *letter <= 'Z' ? *letter - 'A' + 'a' : *letter);
+    return key;
+}
+
+struct draft *draft_named(struct importer *importer, const char *name) {
+    return table_find(importer->names, key_of(importer, name));
+}
+
+static bool same_weights(const struct draft *one, const struct draft *other) {
+    bool same = one->kind && strcmp(one->kind, other->kind) == 0 &&
+                one->shape.channels == other->shape.channels;
+    for (int index = 0; same && index < MOST_PARAMETERS; index++) {
+        const struct value *left = one->weights[index], *right = other->weights[index];
+        same = left && right
+                   ? left->tensor == right->tensor && view_same_order(&left->view, &right->view)
+                   : left == right;
+    }
+    // A dense layer's weights are held in the order of its input's pixels.
+    return same && (strcmp(one->kind, "dense") != 0 ||
+                    one->inputs[0]->shape.channels == other->inputs[0]->shape.channels);
+}
+
+// The first free name of those that count on from the stem.
+static void take_name(struct importer *importer, struct draft *draft, const char *stem,
+                      const char *joint) {
+    const char *counter = TEXT(importer, "=%s%s", stem, joint); // which no layer can be called
+    json_int_t number = json_integer_value(json_object_get(importer->names, counter));
+    for (draft->name = *joint ? stem : NULL; !draft->name || draft_named(importer, draft->name);)
+        draft->name = TEXT(importer, "%s%s%lld", stem, joint, (long long)++number + (*joint != 0));
+    if (json_object_set_new_nocheck(importer->names, counter, json_integer(number)) != 0)
+        wire_fail(&importer->file.wire, OUT_OF_MEMORY());
+    table_put(importer, importer->names, key_of(importer, draft->name), draft);
+}
+
+void drafts_name(struct importer *importer) {
+    take_name(importer, importer->drafts[0], "input", "_");
+    for (int round = 0; round < 2; round++) {
+        for (int index = 1; index < importer->draft_count; index++) {
+            struct draft *draft = importer->drafts[index];
+            if (!draft->needed || !draft->kind || draft->name)
+                continue;
+            const char *stem = round == 0 && (draft->weights[0] || draft->weights[1])
+                                   ? name_by_weights(importer, draft)
+                                   : NULL;
+            if (stem && *stem) {
+                stem = fit_for_line(importer, stem, NAME_SIZE - 8);
+                const struct draft *twin = draft_named(importer, stem);
+                draft->owner = twin && same_weights(twin, draft) ? twin : NULL;
+                take_name(importer, draft, stem, "_");
+            } else if (round == 1) {
+                take_name(importer, draft, draft->kind, "");
+            }
+        }
+    }
+}
+
+// Each exporter leaves its mark on a convolution that it has folded a batch norm into.
+bool looks_folded(const struct importer *importer) {
+    for (int index = 0; index < importer->draft_count; index++) {
+        const struct draft *draft = importer->drafts[index];
+        const char *name =
+            draft->needed && draft->weights[0] ? draft->weights[0]->weight_name : NULL;
+        if (!name || strcmp(draft->node->type, "Conv") != 0)
+            continue;
+        bool by_pytorch = strcmp(importer->file.producer, "pytorch") == 0;
+        if (strstr(name, "fused_bn") || (by_pytorch && draft->weights[1] && !is_own_name(name)) ||
+            (by_pytorch && starts_with(draft->node->outputs[0], "getitem")))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,119 @@
+#include "formats/onnx/view.h"
+
+#include <string.h>
+
+bool view_shape_is_sound(int rank, const int64_t *shape) {
+    int64_t count = 1;
+    for (int axis = 0; axis < rank; axis++) {
+        if (shape[axis] < 0)
+            return false;
+        count = size_multiply(count, size_max(shape[axis], 1));
+    }
+    return count <= MOST_VIEW_VALUES;
+}
+
+int64_t view_shape_count(int rank, const int64_t *shape) {
+    int64_t count = 1;
+    for (int axis = 0; axis < rank; axis++)
+        count = size_multiply(count, shape[axis]);
+    return count;
+}
+
+int64_t view_count(const struct view *view) {
+    return view_shape_count(view->rank, view->shape);
+}
+
+struct view view_whole(int rank, const int64_t *shape) {
+    struct view view = {.rank = rank};
+    for (int axis = 0; axis < rank; axis++)
+        view.shape[axis] = shape[axis];
+    view_append(&view, view_count(&view), 1);
+    return view;
+}
+
+bool view_same_order(const struct view *left, const struct view *right) {
+    return left->offset == right->offset && left->run_count == right->run_count &&
+           memcmp(left->runs, right->runs, (size_t)left->run_count * sizeof *left->runs) == 0;
+}
+
+bool view_covers(const struct view *view, int64_t count) {
+    int64_t covered = 1;
+    for (int round = 0; round < view->run_count; round++)
+        for (int index = 0; index < view->run_count; index++)
+            if (view->runs[index].stride == covered)
+                covered *= view->runs[index].extent;
+    return view->offset == 0 && covered == count && view_count(view) == count;
+}
+
+bool view_append(struct view *view, int64_t extent, int64_t stride) {
+    struct axis *last = view->run_count > 0 ? &view->runs[view->run_count - 1] : NULL;
+    if (extent == 1)
+        return true;
+    if (last && last->stride == size_multiply(extent, stride))
+        *last = (struct axis){size_multiply(last->extent, extent), stride};
+    else if (view->run_count < MOST_RUNS)
+        view->runs[view->run_count++] = (struct axis){extent, stride};
+    else
+        return false;
+    return true;
+}
+
+bool view_cut(const struct view *view, struct cut *cut) {
+    struct axis run = {1, 0};
+    int count = 0, next = 0;
+    if (view_count(view) == 0)
+        return false;
+    for (int axis = 0; axis < view->rank; axis++) {
+        cut->first[axis] = count;
+        for (int64_t wanted = view->shape[axis]; wanted > 1;) {
+            if (run.extent == 1)
+                run = view->runs[next++];
+            int64_t taken = size_min(wanted, run.extent);
+            if (wanted % taken != 0 || run.extent % taken != 0)
+                return false;
+            run.extent /= taken;
+            wanted /= taken;
+            cut->runs[count++] = (struct axis){taken, run.stride * run.extent};
+        }
+    }
+    cut->first[view->rank] = count;
+    return true;
+}
+
+static bool append_axis(struct view *view, const struct cut *cut, int axis) {
+    for (int index = cut->first[axis]; index < cut->first[axis + 1]; index++)
+        if (!view_append(view, cut->runs[index].extent, cut->runs[index].stride))
+            return false;
+    return true;
+}
+
+bool view_transpose(struct view *view, const int *order) {
+    struct view result = {.rank = view->rank, .offset = view->offset};
+    struct cut cut;
+    if (!view_cut(view, &cut))
+        return false;
+    for (int axis = 0; axis < view->rank; axis++) {
+        result.shape[axis] = view->shape[order[axis]];
+        if (!append_axis(&result, &cut, order[axis]))
+            return false;
+    }
+    *view = result;
+    return true;
+}
+
+bool view_slice(struct view *view, int axis, int64_t first, int64_t count, int64_t step) {
+    struct view result = *view;
+    struct cut cut;
+    if (!view_cut(view, &cut) || cut.first[axis + 1] - cut.first[axis] > 1)
+        return false;
+    int64_t stride = view->shape[axis] > 1 ? cut.runs[cut.first[axis]].stride : 0;
+    result.run_count = 0;
+    result.shape[axis] = count;
+    result.offset += first * stride;
+    for (int each = 0; each < view->rank; each++)
+        if (!(each == axis ? view_append(&result, count, size_multiply(step, stride))
+                           : append_axis(&result, &cut, each)))
+            return false;
+    *view = result;
+    return true;
+}

@@ -1,0 +1,42 @@
+// An ONNX value as a way of looking at an array. Reshapes, transposes and slices change only this,
+// so they cost nothing until a layer needs its input in some order.
+#ifndef FORMATS_ONNX_VIEW_H
+#define FORMATS_ONNX_VIEW_H
+
+#include "ops/node.h"
+
+enum { MOST_RANK = 8, MOST_RUNS = 12 };
+#define MOST_VIEW_VALUES (INT64_C(1) << 48)
+
+// Counting through `runs`, slowest first, from `offset`, gives the array's index of each value in
+// order. No run has an extent of 1, and no two neighbours could be one, so equal views look alike.
+struct view {
+    int rank, run_count;
+    int64_t shape[MOST_RANK];
+    int64_t offset;
+    struct axis runs[MOST_RUNS];
+};
+
+// The same runs, cut where the shape's axes meet: axis A has runs[first[A]] up to runs[first[A +
+// 1]].
+struct cut {
+    int first[MOST_RANK + 1];
+    struct axis runs[MOST_RUNS + MOST_RANK];
+};
+
+bool view_shape_is_sound(int rank, const int64_t *shape); // no negative side, and not too large
+int64_t view_shape_count(int rank, const int64_t *shape);
+int64_t view_count(const struct view *view);
+struct view view_whole(int rank, const int64_t *shape);
+bool view_same_order(const struct view *left, const struct view *right);
+// Whether it has each of an array's `count` values once, in any order.
+bool view_covers(const struct view *view, int64_t count);
+
+// These return false, and leave the view alone, if no view can say the result.
+bool view_append(struct view *view, int64_t extent, int64_t stride);
+bool view_cut(const struct view *view, struct cut *cut);
+bool view_transpose(struct view *view, const int *order);
+// A step of 0 repeats one value.
+bool view_slice(struct view *view, int axis, int64_t first, int64_t count, int64_t step);
+
+#endif
