@@ -1,19 +1,20 @@
-// affine: a scale and a shift for each channel.
+// affine: a scale and a shift for each channel, or their inverse.
 #include <string.h>
 
 #include "ops/coefficients.h"
 
 // Two arrays of doubles, for the sums of the gradient, come first.
-enum { ZEROS = 4, ONES, COEFFICIENT_COUNT };
+enum { ZEROS = 4, SCALES, COEFFICIENT_COUNT };
 
 struct settings {
-    bool weight, bias;
+    bool weight, bias, inverse;
     int64_t bare_rank;
 };
 
 static const struct attribute attributes[] = {
     {SETTING("weight", ATTRIBUTE_FLAG, struct settings, weight), "yes"},
     {SETTING("bias", ATTRIBUTE_FLAG, struct settings, bias), "yes"},
+    {SETTING("inverse", ATTRIBUTE_FLAG, struct settings, inverse), "no"},
     {SETTING("bare", ATTRIBUTE_INTEGER, struct settings, bare_rank), "", 1, 4},
     {0},
 };
@@ -40,15 +41,18 @@ static tly_status configure(struct node *node) {
 
 static struct normalization job_of(const struct call *call) {
     const struct settings *settings = call->node->settings;
-    float *zeros = coefficients(call, ZEROS), *ones = coefficients(call, ONES);
+    float *zeros = coefficients(call, ZEROS), *scales = coefficients(call, SCALES);
     for (int64_t channel = 0; channel < call->node->shape.channels; channel++) {
         zeros[channel] = 0;
-        ones[channel] = 1;
+        scales[channel] = !settings->weight   ? 1
+                          : settings->inverse ? 1 / call->parameters[0][channel]
+                                              : call->parameters[0][channel];
     }
     struct normalization job = normalization_of(call, COEFFICIENT_COUNT);
-    job.mean = zeros;
-    job.scale = settings->weight ? call->parameters[0] : ones;
-    job.shift = settings->bias ? call->parameters[settings->weight] : zeros;
+    const float *bias = settings->bias ? call->parameters[settings->weight] : zeros;
+    job.mean = settings->inverse ? bias : zeros;
+    job.scale = scales;
+    job.shift = settings->inverse ? zeros : bias;
     return job;
 }
 
@@ -67,10 +71,14 @@ static void run_weight_gradient(const struct call *call) {
     job.sums = memset(call->workspace, 0, 2 * (size_t)job.channels * sizeof(double));
     normalization_kernels(call)->sum_gradient(call->processor, job);
     for (int64_t channel = 0; channel < job.channels; channel++) {
+        double scale = job.scale[channel];
         if (settings->weight)
-            call->parameter_gradients[0][channel] += (float)job.sums[job.channels + channel];
+            call->parameter_gradients[0][channel] +=
+                (float)(job.sums[job.channels + channel] *
+                        (settings->inverse ? -scale * scale : 1));
         if (settings->bias)
-            call->parameter_gradients[settings->weight][channel] += (float)job.sums[channel];
+            call->parameter_gradients[settings->weight][channel] +=
+                (float)(job.sums[channel] * (settings->inverse ? -scale : 1));
     }
 }
 
@@ -82,11 +90,17 @@ static int64_t summing_bytes(const struct call *call) {
     return summing_room(call, COEFFICIENT_COUNT);
 }
 
-#define WEIGHT_STAGE(kept, reason) \
-    { "weight gradient", BACKWARD, OUTPUT_GRADIENT | (kept), WEIGHT_GRADIENT, .why = (reason), .run = run_weight_gradient, .workspace = summing_bytes }
+#define WEIGHT_STAGE(kept, reason)                                                        \
+    {                                                                                     \
+        "weight gradient", BACKWARD, OUTPUT_GRADIENT | WEIGHTS | (kept), WEIGHT_GRADIENT, \
+            .why = (reason), .run = run_weight_gradient, .workspace = summing_bytes       \
+    }
 
-static const struct stage forward = {"forward", .reads = INPUT | WEIGHTS, .writes = OUTPUT, .overwrites = INPUT, .run = run_forward, .workspace = coefficient_bytes};
-static const struct stage weight_gradient = WEIGHT_STAGE(INPUT, "needs its input to compute the gradient of its scale");
+static const struct stage forward = {"forward",          .reads = INPUT | WEIGHTS,
+                                     .writes = OUTPUT,   .overwrites = INPUT,
+                                     .run = run_forward, .workspace = coefficient_bytes};
+static const struct stage weight_gradient =
+    WEIGHT_STAGE(INPUT, "needs its input to compute the gradient of its scale");
 static const struct stage bias_gradient = WEIGHT_STAGE(0, NULL);
 static const struct stage input_gradient = {
     .action = "input gradient",
@@ -105,4 +119,5 @@ static int list(const struct node *node, struct situation situation, const struc
     return LIST_STAGES(stages, &forward, &bias_gradient, &identity_gradient);
 }
 
-const struct operation affine_operation = {ONE_INPUT("affine", attributes, configure, list), .flags = BY_LINES};
+const struct operation affine_operation = {ONE_INPUT("affine", attributes, configure, list),
+                                           .flags = BY_LINES};

@@ -61,16 +61,16 @@ static const struct value *fold(struct importer *importer, enum arithmetic how,
 // Whether a bias after the layer can become its own.
 static bool lacks_bias(const struct importer *importer, const struct draft *draft,
                        const struct value *bias) {
-    return (draft->form == FORM_LINEAR || draft->form == FORM_AFFINE) && !draft->weights[1] &&
-           !draft->forks && !names_a_bare_parameter(importer, bias) &&
+    return (draft->form == FORM_LINEAR || (draft->form == FORM_AFFINE && !*draft->settings)) &&
+           !draft->weights[1] && !draft->forks && !names_a_bare_parameter(importer, bias) &&
            (draft->form == FORM_LINEAR ? !bias->fixed
                                        : !names_a_bare_parameter(importer, draft->weights[0]));
 }
 
 static struct draft *by_channel(struct importer *importer, struct draft *input,
-                                const struct value *constant, bool adds) {
+                                const struct value *constant, enum arithmetic how) {
     struct draft *draft;
-    if (adds && lacks_bias(importer, input, constant)) {
+    if (how == ADD && lacks_bias(importer, input, constant)) {
         const struct draft *norm = input->inputs[0];
         bool completes_norm =
             input->form == FORM_AFFINE && norm->form == FORM_NORM && !norm->weights[0];
@@ -79,25 +79,27 @@ static struct draft *by_channel(struct importer *importer, struct draft *input,
         draft_take_weight(importer, draft, 0, input->weights[0],
                           view_count(&input->weights[0]->view));
     } else {
-        draft = DRAFT(importer, input, "affine", "%s", "");
+        draft = DRAFT(importer, input, "affine", "%s",
+                      how == SUBTRACT || how == DIVIDE ? "inverse=yes" : "");
         draft->form = FORM_AFFINE;
         // Before the first layer that learns, it normalises the picture.
         draft->frozen = constant->fixed || !constant->weight_name ||
                         !(input->learned || input->form == FORM_NORM);
     }
-    draft_take_weight(importer, draft, adds, constant, input->shape.channels);
+    draft_take_weight(importer, draft, how <= SUBTRACT, constant, input->shape.channels);
     return draft;
 }
 
 static const struct value *with_constant(struct importer *importer, const struct value *value,
-                                         const struct value *constant, bool adds) {
+                                         const struct value *constant, enum arithmetic how) {
+    bool adds = how == ADD;
     struct view whole = broadcast(importer, value->view, constant);
     const struct draft *draft = value->draft;
     if (view_count(&constant->view) == 1 && adds && draft->form == FORM_LINEAR &&
         draft->shape.channels == 1 && constant->view.rank > 0 &&
         lacks_bias(importer, draft, constant))
         return value_moved(importer, expanded(importer, value, &whole),
-                           by_channel(importer, value->draft, constant, true));
+                           by_channel(importer, value->draft, constant, ADD));
     value = expanded(importer, value, &whole);
     if (view_count(&constant->view) == 1) {
         double number = constant_scalar(importer, constant);
@@ -111,7 +113,7 @@ static const struct value *with_constant(struct importer *importer, const struct
         axes |= (unsigned)(constant->view.shape[axis] > 1) << axis;
     struct layout layout = layout_along(importer, value, axes);
     return layout_place(
-        importer, by_channel(importer, layout_arrange(importer, value, layout), constant, adds),
+        importer, by_channel(importer, layout_arrange(importer, value, layout), constant, how),
         whole.rank, whole.shape, layout);
 }
 
@@ -154,9 +156,11 @@ static const struct value *add_or_multiply(struct importer *importer, const stru
         return fold(importer, adds ? ADD : MULTIPLY, left, right);
     if (view_count(&left->view) == 0 || view_count(&right->view) == 0)
         refuse_node(importer, "one of its inputs is empty");
-    return left->kind == VALUE_CONSTANT    ? with_constant(importer, right, left, adds)
-           : right->kind == VALUE_CONSTANT ? with_constant(importer, left, right, adds)
-                                           : with_layer(importer, left, right, adds);
+    return left->kind == VALUE_CONSTANT
+               ? with_constant(importer, right, left, adds ? ADD : MULTIPLY)
+           : right->kind == VALUE_CONSTANT
+               ? with_constant(importer, left, right, adds ? ADD : MULTIPLY)
+               : with_layer(importer, left, right, adds);
 }
 
 const struct value *value_add(struct importer *importer, const struct value *left,
@@ -217,6 +221,10 @@ static const struct value *apply(struct importer *importer, enum arithmetic how,
     const struct value *norm = how == DIVIDE ? spelled_layer_norm(importer, left, right) : NULL;
     if (norm)
         return norm;
+    // A stored tensor stays as it is, so that it comes out as it went in.
+    if ((how == SUBTRACT || how == DIVIDE) && right->kind == VALUE_CONSTANT &&
+        view_count(&right->view) > 1)
+        return with_constant(importer, left, right, how);
     if (how == ADD || how == SUBTRACT)
         return value_add(importer, left, value_scale(importer, right, how == ADD ? 1 : -1));
     if (how == MULTIPLY || how == DIVIDE)
@@ -225,6 +233,9 @@ static const struct value *apply(struct importer *importer, enum arithmetic how,
             how == MULTIPLY
                 ? right
                 : value_function(importer, right, (struct function){FUNCTION_POWER, -1, 0}));
+    if (how == GREATER && right->kind == VALUE_CONSTANT && right->view.rank == 0)
+        return value_function(
+            importer, left, (struct function){FUNCTION_ABOVE, constant_scalar(importer, right), 0});
     if (how > GREATEST)
         refuse_node(importer, "it is supported on constants only");
     if (left->kind == VALUE_CONSTANT && how != POWER)
@@ -270,6 +281,18 @@ static const struct value *mean(struct importer *importer, int variant) {
 
 static const struct value *where(struct importer *importer, int variant) {
     (void)variant;
+    const struct value *holds = operand(importer, 0);
+    if (holds->kind == VALUE_COMPUTED) { // as PyTorch exports softplus; a comparison is no layer
+        const struct value *fails =
+            value_function(importer, holds, (struct function){FUNCTION_SCALE, -1, 1});
+        const struct value *chosen = value_multiply(importer, holds, operand(importer, 1));
+        const struct value *result =
+            value_add(importer, chosen, value_multiply(importer, fails, operand(importer, 2)));
+        if (result->draft->form != FORM_FUNCTION ||
+            result->draft->function.kind != FUNCTION_SOFTPLUS)
+            refuse_node(importer, "it is supported on constants only");
+        return result;
+    }
     struct view whole =
         broadcast(importer, broadcast(importer, operand(importer, 0)->view, operand(importer, 1)),
                   operand(importer, 2));
@@ -294,12 +317,12 @@ const struct onnx_operator arithmetic_operators[] = {
     {"Mod", binary, MODULO, .constants = ALL_INPUTS},
     {"Equal", binary, EQUAL, .constants = ALL_INPUTS},
     {"Less", binary, LESS, .constants = ALL_INPUTS},
-    {"Greater", binary, GREATER, .constants = ALL_INPUTS},
+    {"Greater", binary, GREATER, .constants = LATER_INPUTS},
     {"LessOrEqual", binary, AT_MOST, .constants = ALL_INPUTS},
     {"GreaterOrEqual", binary, AT_LEAST, .constants = ALL_INPUTS},
     {"And", binary, AND, .constants = ALL_INPUTS},
     {"Or", binary, OR, .constants = ALL_INPUTS},
-    {"Where", where, .constants = ALL_INPUTS},
+    {"Where", .translate = where},
     {"Sum", variadic, .variant = ADD},
     {"Min", variadic, .variant = LEAST},
     {"Max", variadic, .variant = GREATEST},

@@ -155,7 +155,8 @@ static const struct value *shape_of(struct importer *importer, int only_size) {
     return value;
 }
 
-// Every kind of float is computed as float32, so a cast between them changes nothing.
+// All floats are computed as float32, so a cast between them changes nothing, unless it would round
+// as coarsely as bfloat16 does.
 static const struct value *cast(struct importer *importer, int like) {
     const struct value *input = optional_operand(importer, 0);
     const struct value *model = optional_operand(importer, 1);
@@ -163,6 +164,8 @@ static const struct value *cast(struct importer *importer, int like) {
     given_integer(importer, "saturate", 1); // it concerns 8-bit floats
     given(importer, "round_mode", GIVEN_TEXT);
     input = input && input->kind == VALUE_RANDOM ? input : operand(importer, 0);
+    if (type == ONNX_BF16)
+        refuse_node(importer, "a cast to bfloat16 is not supported");
     if (onnx_is_float(type) && (input->kind != VALUE_CONSTANT || onnx_is_float(input->type))) {
         struct value *same = value_copy(importer, input);
         same->type = type;

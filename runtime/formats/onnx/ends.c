@@ -26,7 +26,8 @@ static const struct onnx_port *find_input(struct importer *importer) {
                         input->name, port->name);
         input = port;
     }
-    if (!input || !onnx_is_float(input->type) || input->rank < 2 || input->rank > 4)
+    if (!input || !onnx_is_float(input->type) || input->type == ONNX_BF16 || input->rank < 2 ||
+        input->rank > 4)
         refuse_node(importer, "a model's input must be floats, of shape [batch, channels, height, "
                               "width] or channels last");
     return input;
@@ -36,8 +37,9 @@ static const struct onnx_port *find_input(struct importer *importer) {
 static bool takes_channels_last(struct importer *importer, const struct onnx_port *input) {
     const struct onnx_graph *graph = &importer->file.graph;
     const char *name = input->name;
-    bool looks_so = input->shape[3] > 0 && input->shape[3] <= MOST_PICTURE_CHANNELS &&
-                    (input->shape[1] == 0 || input->shape[1] > MOST_PICTURE_CHANNELS);
+    const int64_t *shape = input->shape;
+    bool is_tall = shape[1] == 0 || shape[1] > MOST_PICTURE_CHANNELS,
+         is_wide = shape[2] == 0 || shape[2] > MOST_PICTURE_CHANNELS;
     for (const struct onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count;
          node++) {
         if (node->input_count == 0 || node->output_count == 0 ||
@@ -46,13 +48,12 @@ static bool takes_channels_last(struct importer *importer, const struct onnx_por
         if (strstr(node->type, "Conv") || strstr(node->type, "Pool"))
             return false;
         if (strcmp(node->type, "Reshape") == 0 || strcmp(node->type, "Flatten") == 0)
-            return looks_so;
+            return is_tall && is_wide && shape[3] > 0 && shape[3] <= MOST_PICTURE_CHANNELS;
         if (strcmp(node->type, "Transpose") == 0) {
             const struct onnx_attribute *order = node->attributes;
             bool to_first = node->attribute_count == 1 && order->count == 4 &&
                             order->numbers[1] == 3 && order->numbers[2] == 1;
-            return to_first &&
-                   (looks_so || input->shape[1] > MOST_PICTURE_CHANNELS || input->shape[1] == 0);
+            return to_first && is_tall;
         }
         name = node->outputs[0];
     }

@@ -40,6 +40,7 @@ static double function_at(struct function function, double x) {
     case FUNCTION_LOG:         return log(x);
     case FUNCTION_FLOOR:       return floor(x);
     case FUNCTION_CEIL:        return ceil(x);
+    case FUNCTION_ABOVE:       return x > first;
     default:                   return x == 0;
     }
     // clang-format on
@@ -129,14 +130,12 @@ static bool computes(const struct draft *draft, const struct draft *source,
 
 static struct draft *recognise(struct importer *importer, struct draft *draft, struct draft *source,
                                int *pieces) {
-    static const struct function known[] = {{.kind = FUNCTION_SILU},
-                                            {.kind = FUNCTION_HARDSWISH},
-                                            {.kind = FUNCTION_GELU},
-                                            {.kind = FUNCTION_TANH_GELU},
-                                            {.kind = FUNCTION_MISH},
-                                            {.kind = FUNCTION_RELU6},
-                                            {FUNCTION_HARDSIGMOID, 1.0 / 6, 0.5},
-                                            {FUNCTION_HARDSIGMOID, 0.2, 0.5}};
+    static const struct function known[] = {
+        {.kind = FUNCTION_SILU},         {.kind = FUNCTION_HARDSWISH},
+        {.kind = FUNCTION_GELU},         {.kind = FUNCTION_TANH_GELU},
+        {.kind = FUNCTION_MISH},         {.kind = FUNCTION_RELU6},
+        {.kind = FUNCTION_SOFTPLUS},     {FUNCTION_HARDSIGMOID, 1.0 / 6, 0.5},
+        {FUNCTION_HARDSIGMOID, 0.2, 0.5}};
     bool is_piece =
         source->form == FORM_FUNCTION || source->form == FORM_SUM || source->form == FORM_PRODUCT;
     for (size_t index = 0; source != draft && index < COUNT_OF(known); index++)

@@ -233,9 +233,13 @@ static const char *batch_norm(struct exporter *exporter, const struct node *node
 }
 
 static const char *affine(struct exporter *exporter, const struct node *node, const char *x) {
-    for (int index = 0; index < node->parameter_count; index++)
-        x = NODE(exporter, node->parameters[index].centre == 1 ? "Mul" : "Add", "", x,
+    static const char *const types[2][2] = {{"Add", "Mul"}, {"Sub", "Div"}};
+    bool inverse = node_setting(node, "inverse") && KEY(bool, "inverse");
+    for (int step = 0; step < node->parameter_count; step++) {
+        int index = inverse ? node->parameter_count - 1 - step : step;
+        x = NODE(exporter, types[inverse][node->parameters[index].centre == 1], "", x,
                  by_channel(exporter, node, index));
+    }
     return x;
 }
 
