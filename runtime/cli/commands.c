@@ -42,6 +42,19 @@ const struct command predict_command = {
     .takes_model = true,
 };
 
+const struct command convert_command = {
+    .name = "convert",
+    .usage = "MODEL [--weights FILE] -o OUT.onnx|OUT.net|OUT.safetensors",
+    .summary = "Write a model as ONNX, as lines to edit, or as bare weights.",
+    .details = "OUT.net comes with OUT.safetensors if there are weights. OUT.safetensors holds\n"
+               "weights and running statistics alone, under PyTorch's names.",
+    .example = "tensortally convert resnet.onnx --weights my.safetensors -o tuned.onnx\n"
+               "tensortally convert resnet.onnx -o resnet.net",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .takes_model = true,
+};
+
 const struct command report_command = {
     .name = "report",
     .usage = "TRACE|MODEL -o FILE.html",

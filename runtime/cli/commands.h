@@ -5,6 +5,6 @@
 #include "cli/command.h"
 
 extern const struct command plan_command, train_command, eval_command, predict_command,
-    trace_command, report_command;
+    convert_command, trace_command, report_command;
 
 #endif

@@ -13,6 +13,7 @@ static const struct command *const commands[] = {
     &train_command,
     &eval_command,
     &predict_command,
+    &convert_command,
 
     &trace_command,
 

@@ -19,6 +19,7 @@ static const struct command {
     {"eval", EVAL, run_eval, 0, 0},
     {"predict", PREDICT, run_predict, 1, INT32_MAX},
     {"report", REPORT, run_report, 0, 0},
+    {"convert", CONVERT, run_convert, 0, 0},
     {"trace summary", SUMMARY, run_summary, 1, 1},
     {"trace live", LIVE, run_live, 1, 1},
     {"trace top", TOP, run_top, 1, 1},

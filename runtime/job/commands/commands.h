@@ -10,6 +10,7 @@ tly_status run_train(struct job *job);
 tly_status run_eval(struct job *job);
 tly_status run_predict(struct job *job);
 tly_status run_report(struct job *job);
+tly_status run_convert(struct job *job);
 
 // The `trace` commands, in job/queries.
 tly_status run_summary(struct job *job);
