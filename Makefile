@@ -41,7 +41,7 @@ sources          = $(sort $(shell find $(1) -name '*.c'))
 objects          = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 VECTOR_SOURCES  := $(call sources,kernels/vector)
 COMMAND_SOURCES := $(call sources,runtime/cli)
-LIBRARY_SOURCES := $(filter-out $(VECTOR_SOURCES) $(COMMAND_SOURCES),$(call sources,kernels trace runtime))
+LIBRARY_SOURCES := $(filter-out $(VECTOR_SOURCES) $(COMMAND_SOURCES) runtime/mpi/%,$(call sources,kernels trace runtime))
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) \
                    $(foreach set,$(SETS),$(VECTOR_SOURCES:%.c=$(BUILD)/objects/%.$(set).o))
 

@@ -23,5 +23,6 @@ runtime/data base kernels trace ops formats
 runtime/detection base kernels ops graph data
 runtime/job base kernels trace ops graph plan execution formats data detection
 runtime/cli base trace
+runtime/mpi base cli
 END
 exit $failed

@@ -132,3 +132,15 @@ void print_note(FILE *stream, const char *format, va_list arguments) {
         fputc('\n', stream);
     }
 }
+
+struct shell_word text_for_shell(const char *path) {
+    static const char harmless[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./";
+    const char *quote = path[strspn(path, harmless)] ? "'" : "";
+    struct shell_word word;
+    char *end = stpcpy(stpcpy(word.text, quote), path[0] == '-' ? "./" : "");
+    for (; *path && end + 6 < word.text + sizeof word.text; path++)
+        end = *path == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, path, 1);
+    stpcpy(end, quote);
+    return *path ? (struct shell_word){"PATH"} : word;
+}

@@ -16,6 +16,12 @@ void print_name(FILE *stream, const char *name);
 // The same for `size` bytes. Returns the columns that they take; with no stream it only measures.
 int print_text(FILE *stream, const char *text, size_t size);
 
+// A path as one word of a shell command, and never an option. Too long a one becomes PATH.
+struct shell_word {
+    char text[512];
+};
+struct shell_word text_for_shell(const char *path);
+
 struct short_text text_of_integer(int64_t value);
 const char *plural(int64_t count); // "s", or "" for one
 

@@ -31,7 +31,8 @@ bool same_file(const char *first, const char *second) {
 
 const char *find_model(const char *name, char room[PATH_MAX]) {
     // From the command's folder: as installed, and in a checkout.
-    static const char *const folders[] = {"../share/tensortally/models", "../demos/models", NULL};
+    static const char *const folders[] = {"../share/tensortally/models", "../demos/models",
+                                          "../demos/lesson", NULL};
     char command[PATH_MAX], path[PATH_MAX];
     if (strchr(name, '/') || access(name, F_OK) == 0 || !realpath("/proc/self/exe", command))
         return name;

@@ -105,6 +105,8 @@ static tly_status parse_and_run(const struct command *command, const char *path,
                                 char **argv, struct parser *parser) {
     bool wants_help = false;
     TRY(tly_job_create(strchr(path, ' ') + 1, &parser->job));
+    if (command->prepare)
+        TRY(command->prepare(parser->job));
     parser_prepare(parser, command);
     tly_status status = parser_read(parser, argc, argv, &wants_help);
     if (wants_help) {

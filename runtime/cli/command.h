@@ -18,8 +18,10 @@ struct command {
     bool takes_model;                         // as its first argument
     bool writes_page;                         // and so has no results for --json
     const struct command *const *subcommands; // ends with NULL; without any, it is a library's job
+    tly_status (*prepare)(tly_job *job);      // optional: before the options are read
 };
 
+void command_prepare_process(void);
 // Parses argv[1...] and runs the command or one under it. `path` is what was typed to reach it.
 tly_status command_run(const struct command *command, const char *path, int argc, char **argv);
 // Runs a job whose options are set, and prints what it tells.

@@ -1,9 +1,5 @@
-#include <locale.h>
-#include <malloc.h>
-#include <signal.h>
 #include <string.h>
 
-#include "base/arithmetic.h"
 #include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/terminal/output.h"
@@ -41,17 +37,7 @@ static tly_status print_version(void) {
 }
 
 int main(int argc, char **argv) {
-    // Names are taken as UTF-8, and numbers stay in the C locale, whatever the user's is.
-    setlocale(LC_CTYPE, "C.UTF-8");
-    setvbuf(stderr, NULL, _IOLBF, 0);
-    // A closed pipe and a file size limit then fail a write, which is reported like any other.
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    // A fixed threshold keeps large freed blocks from staying resident, and one arena keeps each
-    // thread from mapping 64 MiB of its own.
-    mallopt(M_MMAP_THRESHOLD, 64 * KIB);
-    mallopt(M_ARENA_MAX, 1);
-
+    command_prepare_process();
     tly_status status = argc > 1 && strcmp(argv[1], "--version") == 0
                             ? print_version()
                             : command_run(&tensortally, "tensortally", argc, argv);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "base/random.h"
 #include "data/sources/source.h"
@@ -19,14 +20,14 @@ static source_opener *recognise(const char *path) {
         return open_idx;
     if (is_cifar(path))
         return open_cifar;
-    if (path_is_folder(path))
+    if (path_is_folder(path) || dataset_is_table(path))
         return open_pictures;
     return text_ends_with(path, ".safetensors") ? open_tensors : NULL;
 }
 
 bool dataset_is_pictures(const char *path) {
     source_opener *opener = recognise(path);
-    return !opener || opener == open_pictures;
+    return !opener || (opener == open_pictures && !dataset_is_table(path));
 }
 
 static tly_status open_source(struct dataset *dataset) {
@@ -38,17 +39,68 @@ static tly_status open_source(struct dataset *dataset) {
         return opener ? opener(dataset) : open_pictures(dataset);
     if (access(request->path, R_OK) != 0)
         return FAIL(TLY_INVALID, "%s: %s", request->path, strerror(errno));
-    if (request->labeller && opener && opener != open_pictures)
+    if (source_wants(dataset, LABEL_FILES) && !dataset_is_pictures(request->path))
         return FAIL(TLY_INVALID, "%s: has classes, but the model needs pictures with label files",
                     request->path);
-    if (request->labeller)
+    if (source_wants(dataset, LABEL_FILES))
         return open_pictures(dataset);
-    if (!opener)
+    if (source_wants(dataset, LABEL_MASK) && opener != open_tensors &&
+        !(opener == open_pictures && path_is_folder(request->path)))
         return FAIL(TLY_INVALID,
-                    "%s: is not data: give a folder of class folders, IDX or CIFAR-10 files, a "
-                    ".safetensors file, or 'synthetic'",
+                    "%s: has no masks, which the model needs: give a folder with images/ and "
+                    "masks/, or a .safetensors file",
                     request->path);
+    if (!opener)
+        return FAIL(
+            TLY_INVALID,
+            "%s: is not data: give a folder of class folders, a .csv table, IDX or CIFAR files, a "
+            ".safetensors file, or 'synthetic'",
+            request->path);
     return opener(dataset);
+}
+
+// A source reads pictures whole, or in bags that it knows of. Tiles are cut afterwards.
+static void put_tiles_away(struct dataset *dataset) {
+    if (dataset->request.resize != INPUT_TILES)
+        return;
+    free(dataset->tiles);
+    free(dataset->bag_starts);
+    dataset->tiles = NULL, dataset->bag_starts = NULL;
+    dataset->request.bags = false;
+    dataset->rows = dataset->examples;
+    dataset->largest_example = 1;
+}
+
+static tly_status size_labels(struct dataset *dataset) {
+    const struct wanted_labels *wanted = &dataset->request.labels;
+    int64_t count = wanted->kind == LABEL_CLASS  ? 1
+                    : wanted->kind == LABEL_MASK ? shape_size(dataset_shape(dataset, PART_MASK))
+                    : wanted->count              ? wanted->count
+                                                 : dataset->classes;
+    dataset->label_bytes =
+        dataset->request.purpose == FOR_PREDICTION ? 0 : size_multiply(count, sizeof(float));
+    if (source_wants(dataset, LABEL_VALUES) && dataset->labels && count > dataset->classes &&
+        dataset->class_names && dataset->request.purpose == FOR_TRAINING)
+        return FAIL(TLY_INVALID,
+                    "%s: has %" PRId64 " classes, but the loss takes %" PRId64 " targets",
+                    dataset->request.path, dataset->classes, count);
+    return TLY_OK;
+}
+
+static tly_status open_dataset(struct dataset *dataset) {
+    const struct dataset_request *request = &dataset->request;
+    // Synthetic pictures have the input's size, so tiles would make bags of one.
+    if (recognise(request->path) == open_synthetic && request->resize == INPUT_TILES)
+        dataset->request.resize = INPUT_STRETCH;
+    put_tiles_away(dataset);
+    TRY(open_source(dataset));
+    dataset->summary.widest = size_max(dataset->summary.widest, dataset->summary.largest.width);
+    dataset->row_bytes =
+        size_multiply(shape_size(request->shape), source_view(dataset, PART_IMAGE).depth);
+    if (source_wants(dataset, LABEL_MASK))
+        TRY(masks_open(dataset));
+    TRY(size_labels(dataset));
+    return request->resize == INPUT_TILES ? tiles_cut(dataset, false) : TLY_OK;
 }
 
 tly_status dataset_open(const struct dataset_request *request, struct dataset **dataset) {
@@ -58,10 +110,9 @@ tly_status dataset_open(const struct dataset_request *request, struct dataset **
     **dataset = (struct dataset){
         .request = *request,
         .type = TLY_U8,
-        .row_bytes = shape_size(request->shape),
         .largest_example = 1,
     };
-    tly_status status = open_source(*dataset);
+    tly_status status = open_dataset(*dataset);
     if (status != TLY_OK) {
         dataset_close(*dataset);
         *dataset = NULL;
@@ -70,12 +121,23 @@ tly_status dataset_open(const struct dataset_request *request, struct dataset **
 }
 
 tly_status dataset_prepare(struct dataset *dataset, int64_t bytes, int threads) {
+    put_tiles_away(dataset);
     if (dataset->source->prepare)
         TRY(dataset->source->prepare(dataset, bytes, threads));
+    if (source_wants(dataset, LABEL_MASK))
+        TRY(masks_survey(dataset));
+    if (dataset->request.resize == INPUT_TILES)
+        TRY(tiles_cut(dataset, true));
     uint64_t key = random_mix(dataset->fingerprint, (uint64_t)dataset->rows);
     for (int64_t example = 0; dataset->labels && example < dataset->examples; example++)
         key = random_mix(random_mix(key, (uint64_t)dataset->labels[example]),
                          (uint64_t)dataset_first_row(dataset, example));
+    if (dataset->values)
+        key = random_mix(key, crc32_z(0, (Bytef *)dataset->values,
+                                      (size_t)(dataset->examples * dataset->label_bytes)));
+    if (dataset->groups)
+        key = random_mix(
+            key, crc32_z(0, (Bytef *)dataset->groups, (size_t)dataset->examples * sizeof(int32_t)));
     dataset->fingerprint = key;
     return TLY_OK;
 }
@@ -85,7 +147,11 @@ void dataset_close(struct dataset *dataset) {
         return;
     if (dataset->state)
         dataset->source->release(dataset->state);
+    masks_close(&dataset->masks);
     free(dataset->labels);
+    free(dataset->values);
+    free(dataset->groups);
+    free(dataset->tiles);
     free(dataset->bag_starts);
     free(dataset);
 }
@@ -95,55 +161,59 @@ int64_t dataset_first_row(const struct dataset *dataset, int64_t example) {
                                : size_multiply(example, dataset->largest_example);
 }
 
+bool dataset_has_classes(const struct dataset *dataset) {
+    return dataset->labels || source_wants(dataset, LABEL_CLASS);
+}
+
 int32_t dataset_label(const struct dataset *dataset, int64_t example) {
     int32_t label = 0;
     if (dataset->labels)
         label = dataset->labels[example];
-    else if (dataset->classes)
+    else if (dataset_has_classes(dataset))
         dataset->source->read_label(dataset, example, &label);
     return label;
+}
+
+struct piece dataset_piece(const struct dataset *dataset, int64_t row) {
+    return dataset->tiles ? dataset->tiles[row] : (struct piece){.picture = row};
+}
+
+struct pair dataset_size(const struct dataset *dataset, int64_t picture) {
+    return dataset->source->size ? dataset->source->size(dataset, picture)
+                                 : dataset->summary.largest;
 }
 
 void dataset_count_classes(const struct dataset *dataset, int64_t *counts) {
     for (int64_t class = 0; class < dataset->classes; class ++)
         counts[class] = 0;
-    for (int64_t example = 0; dataset->classes && example < dataset->examples; example++)
+    for (int64_t example = 0; dataset_has_classes(dataset) && example < dataset->examples;
+         example++)
         counts[dataset_label(dataset, example)]++;
 }
 
 struct short_text dataset_describe(const struct dataset *dataset) {
     struct short_text result;
     char *end = result.text; // three numbers and these words fit
-    end += sprintf(end, "%" PRId64 " image%s", dataset->rows, dataset->rows == 1 ? "" : "s");
+    end += sprintf(end, "%" PRId64 " %s%s", dataset->rows, dataset->tiles ? "tile" : "image",
+                   dataset->rows == 1 ? "" : "s");
     if (dataset->request.bags)
         end += sprintf(end, " in %" PRId64 " bag%s", dataset->examples,
                        dataset->examples == 1 ? "" : "s");
-    if (dataset->classes)
+    if (dataset->classes && source_wants(dataset, LABEL_VALUES) && !dataset->labels)
+        sprintf(end, " with %" PRId64 " target%s", dataset->classes,
+                dataset->classes == 1 ? "" : "s");
+    else if (dataset->classes)
         sprintf(end, " in %" PRId64 " class%s", dataset->classes,
                 dataset->classes == 1 ? "" : "es");
     return result;
 }
 
 struct data_name dataset_row_name(const struct dataset *dataset, int64_t row) {
-    if (dataset->source->name_row)
-        return dataset->source->name_row(dataset, row);
-    return name_format("%s[%" PRId64 "]", dataset->request.path, row);
+    return source_name(dataset, PART_IMAGE, dataset_piece(dataset, row).picture);
 }
 
 struct data_name dataset_example_name(const struct dataset *dataset, int64_t example) {
-    if (dataset->request.bags && dataset->source->name_bag)
+    if (dataset->request.bags && !dataset->tiles && dataset->source->name_bag)
         return dataset->source->name_bag(dataset, example);
-    return dataset_row_name(dataset, example);
-}
-
-tly_status dataset_read_row(const struct dataset *dataset, int64_t row, struct room room,
-                            void *values) {
-    return dataset->source->read_row(dataset, row, room, values);
-}
-
-tly_status dataset_read_label(const struct dataset *dataset, int64_t example, void *label) {
-    if (!dataset->labels)
-        return dataset->source->read_label(dataset, example, label);
-    memcpy(label, &dataset->labels[example], sizeof *dataset->labels);
-    return TLY_OK;
+    return source_name(dataset, PART_IMAGE, example);
 }

@@ -2,6 +2,7 @@
 // there. The first rows of a dataset have slots for good, in the cache: under shuffling no other
 // choice would hit more often. Other rows get one on their step's shelf, while there is space.
 // A row with no slot is read straight into the session's buffer, each time that it is asked for.
+// Windows never repeat, so their cache holds open pictures instead.
 #include "data/loader.h"
 
 #include <pthread.h>
@@ -11,12 +12,13 @@
 #include "base/error.h"
 
 enum { MOST_WORKERS = 8, MOST_SHELF_BYTES = 128 << 20, STACK_BYTES = 1 << 20, SHELVES = 2 };
+enum { MOST_OPEN_PICTURES = 256 }; // each holds a file or two open
 
 // ---- Dividing the reservation ----
 
 struct layout {
     int64_t decoder_bytes, slot_bytes;
-    int64_t workers, shelf_slots, cache_slots[MOST_ORDERS];
+    int64_t workers, shelf_slots, cache_slots[MOST_ORDERS], open_pictures[MOST_ORDERS];
     int64_t bytes;
 };
 
@@ -26,6 +28,29 @@ static int cache_owner(const struct loader_request *request, int order) {
     while (request->orders[owner].dataset != request->orders[order].dataset)
         owner++;
     return owner;
+}
+
+enum state { EMPTY, FILLING, READY };
+
+// It is followed by a row, and by its mask if it has one.
+struct slot {
+    int32_t state;
+};
+
+struct open_picture {
+    pthread_mutex_t lock;
+    struct cursor cursor;
+};
+
+static int64_t part_offset(const struct dataset *dataset, int part) {
+    int64_t mask_bytes = part > PART_MASK && dataset->masks.classes ? dataset->label_bytes : 0;
+    return size_add(
+        size_add(sizeof(struct slot), part ? round_up(dataset->row_bytes, sizeof(float)) : 0),
+        mask_bytes);
+}
+
+static int64_t open_picture_bytes(const struct dataset *dataset) {
+    return size_add(room_needed(sizeof(struct open_picture)), cursor_bytes(dataset));
 }
 
 static int64_t afford(struct layout *layout, int64_t allowed, int64_t wanted, int64_t each) {
@@ -40,11 +65,15 @@ static struct layout lay_out(const struct loader_request *request, int64_t allow
     int64_t slow_rows = 0;
     for (int index = 0; index < request->order_count; index++) {
         const struct dataset *dataset = request->orders[index].dataset;
-        layout.decoder_bytes = size_max(layout.decoder_bytes, dataset->decoder_bytes);
+        layout.decoder_bytes = size_max(layout.decoder_bytes, cursor_bytes(dataset));
         if (!dataset->slow)
             continue;
-        layout.slot_bytes = size_max(layout.slot_bytes, size_add(dataset->row_bytes, 1));
-        step_rows = size_max(step_rows, order_largest_step(&request->orders[index]));
+        layout.slot_bytes = size_max(layout.slot_bytes, part_offset(dataset, PART_COUNT));
+        step_rows =
+            size_max(step_rows, size_multiply(order_largest_step(&request->orders[index]),
+                                              dataset->request.bags
+                                                  ? order_most_examples(&request->orders[index])
+                                                  : 1));
         slow_rows += dataset->rows;
     }
     layout.bytes = layout.decoder_bytes;
@@ -59,15 +88,18 @@ static struct layout lay_out(const struct loader_request *request, int64_t allow
             1 + afford(&layout, allowed,
                        size_min(step_rows, MOST_SHELF_BYTES / layout.slot_bytes) - 1, pair_bytes);
 
-    int64_t cache_slots = request->cache_bytes / layout.slot_bytes;
+    int64_t cache_end = size_min(allowed, size_add(layout.bytes, request->cache_bytes));
     for (int index = 0; index < request->order_count; index++) {
-        const struct order *order = &request->orders[index];
-        int64_t *slots = &layout.cache_slots[cache_owner(request, index)];
-        if (!order->repeats || !order->dataset->slow || *slots)
-            continue;
-        *slots = afford(&layout, allowed, size_min(order->dataset->rows, cache_slots),
-                        layout.slot_bytes);
-        cache_slots -= *slots;
+        const struct dataset *dataset = request->orders[index].dataset;
+        bool windows = dataset->request.resize == INPUT_WINDOW;
+        int64_t *kept =
+            &(windows ? layout.open_pictures : layout.cache_slots)[cache_owner(request, index)];
+        if (request->orders[index].repeats && dataset->slow && !*kept)
+            *kept = windows
+                        ? afford(&layout, cache_end,
+                                 size_min(dataset->rows, MOST_OPEN_PICTURES / request->order_count),
+                                 open_picture_bytes(dataset))
+                        : afford(&layout, cache_end, dataset->rows, layout.slot_bytes);
     }
     // The session's thread decodes too, when it would otherwise wait.
     int64_t workers = size_min(size_min(request->threads, slow_rows) - 1, MOST_WORKERS);
@@ -82,13 +114,6 @@ int64_t loader_bytes(const struct loader_request *request, int64_t allowed) {
 
 // ---- Slots ----
 
-enum state { EMPTY, FILLING, READY };
-
-struct slot {
-    uint8_t state;
-    uint8_t row[];
-};
-
 struct shelf {
     int order;
     int64_t step;
@@ -99,19 +124,20 @@ struct shelf {
 
 struct worker {
     struct loader *loader;
-    struct room room;
+    struct cursor cursor;
     pthread_t thread;
 };
 
 struct loader {
     struct loader_request request;
     struct layout layout;
-    struct room reservation, own_room;
-    uint8_t *caches[MOST_ORDERS];
+    struct room reservation;
+    struct cursor own_cursor;
+    uint8_t *caches[MOST_ORDERS], *open_pictures[MOST_ORDERS];
     struct worker workers[MOST_WORKERS];
     int started;
 
-    pthread_mutex_t reading; // over own_room: a session's devices may read at once
+    pthread_mutex_t reading; // over own_cursor: a session's devices may read at once
     pthread_mutex_t lock;    // over the slots' states and all below
     pthread_cond_t changed;
     struct shelf shelves[SHELVES], *current, *following;
@@ -129,15 +155,42 @@ static struct slot *find_slot(const struct loader *loader, const struct shelf *s
     return NULL;
 }
 
+static struct open_picture *open_picture_at(const struct loader *loader, int owner,
+                                            int64_t picture) {
+    return (void *)(loader->open_pictures[owner] +
+                    picture * open_picture_bytes(loader->request.orders[owner].dataset));
+}
+
+static tly_status read_piece(const struct loader *loader, int order, enum part part,
+                             struct piece piece, struct span lines, struct cursor *cursor,
+                             void *values) {
+    int owner = cache_owner(&loader->request, order);
+    const struct dataset *dataset = loader->request.orders[owner].dataset;
+    if (piece.picture >= loader->layout.open_pictures[owner])
+        return dataset_read(dataset, part, piece, lines, cursor, values);
+    struct open_picture *open = open_picture_at(loader, owner, piece.picture);
+    pthread_mutex_lock(&open->lock);
+    tly_status status = dataset_read(dataset, part, piece, lines, &open->cursor, values);
+    pthread_mutex_unlock(&open->lock);
+    return status;
+}
+
 // Called with the lock, which it lets go of meanwhile. A failure leaves the slot empty, so the
 // session's thread meets the same error when it gets there.
 static tly_status fill_slot(struct loader *loader, struct shelf *shelf, struct slot *slot,
-                            int64_t row, struct room room) {
-    const struct dataset *dataset = loader->request.orders[shelf->order].dataset;
+                            int64_t position, struct cursor *cursor) {
+    const struct order *order = &loader->request.orders[shelf->order];
+    const struct dataset *dataset = order->dataset;
+    struct piece piece = order_piece(order, shelf->step, position);
     slot->state = FILLING;
     shelf->filling++;
     pthread_mutex_unlock(&loader->lock);
-    tly_status status = dataset_read_row(dataset, row, room, slot->row);
+    tly_status status = TLY_OK;
+    for (enum part part = 0;
+         status == TLY_OK && part <= (dataset->masks.classes ? PART_MASK : PART_IMAGE); part++)
+        status = read_piece(loader, shelf->order, part, piece,
+                            (struct span){0, dataset_shape(dataset, part).height}, cursor,
+                            (uint8_t *)slot + part_offset(dataset, (int)part));
     pthread_mutex_lock(&loader->lock);
     slot->state = status == TLY_OK ? READY : EMPTY;
     shelf->filling--;
@@ -145,12 +198,12 @@ static tly_status fill_slot(struct loader *loader, struct shelf *shelf, struct s
     return status;
 }
 
-static bool fill_next(struct loader *loader, struct shelf *shelf, struct room room) {
+static bool fill_next(struct loader *loader, struct shelf *shelf, struct cursor *cursor) {
     while (shelf->next < shelf->rows) {
         int64_t row = order_row(&loader->request.orders[shelf->order], shelf->step, shelf->next);
         struct slot *slot = find_slot(loader, shelf, shelf->next++, row);
         if (slot && slot->state == EMPTY) {
-            fill_slot(loader, shelf, slot, row, room);
+            fill_slot(loader, shelf, slot, shelf->next - 1, cursor);
             return true;
         }
     }
@@ -158,62 +211,62 @@ static bool fill_next(struct loader *loader, struct shelf *shelf, struct room ro
 }
 
 static void *work(void *context) {
-    const struct worker *worker = context;
+    struct worker *worker = context;
     struct loader *loader = worker->loader;
     pthread_mutex_lock(&loader->lock);
     while (!loader->closing)
-        if (!fill_next(loader, loader->current, worker->room) &&
-            !fill_next(loader, loader->following, worker->room))
+        if (!fill_next(loader, loader->current, &worker->cursor) &&
+            !fill_next(loader, loader->following, &worker->cursor))
             pthread_cond_wait(&loader->changed, &loader->lock);
     pthread_mutex_unlock(&loader->lock);
     return NULL;
 }
 
-// ---- Feeds ----
+// ---- Reading ----
 
-static tly_status read_row(struct loader *loader, int64_t position, void *values) {
+static tly_status read_lines(struct loader *loader, enum part part, int64_t position,
+                             struct span lines, void *values) {
     struct shelf *shelf = loader->current;
     const struct order *order = &loader->request.orders[shelf->order];
-    int64_t row = order_row(order, shelf->step, position);
-    struct slot *slot = find_slot(loader, shelf, position, row);
+    const struct dataset *dataset = order->dataset;
+    struct slot *slot = find_slot(loader, shelf, position, order_row(order, shelf->step, position));
     if (!slot)
-        return dataset_read_row(order->dataset, row, loader->own_room, values);
+        return read_piece(loader, shelf->order, part, order_piece(order, shelf->step, position),
+                          lines, &loader->own_cursor, values);
 
     tly_status status = TLY_OK;
     pthread_mutex_lock(&loader->lock);
     while (status == TLY_OK && slot->state != READY) {
         if (slot->state == EMPTY)
-            status = fill_slot(loader, shelf, slot, row, loader->own_room);
-        else if (!fill_next(loader, shelf, loader->own_room))
+            status = fill_slot(loader, shelf, slot, position, &loader->own_cursor);
+        else if (!fill_next(loader, shelf, &loader->own_cursor))
             pthread_cond_wait(&loader->changed, &loader->lock);
     }
     pthread_mutex_unlock(&loader->lock);
+    int64_t line_bytes = (part == PART_MASK ? dataset->label_bytes : dataset->row_bytes) /
+                         dataset_shape(dataset, part).height;
     if (status == TLY_OK)
-        memcpy(values, slot->row, (size_t)order->dataset->row_bytes);
+        memcpy(values, (uint8_t *)slot + part_offset(dataset, (int)part) + lines.first * line_bytes,
+               (size_t)(span_length(lines) * line_bytes));
     return status;
 }
 
-static tly_status read_images(const void *context, int64_t first, int64_t count, void *rows) {
-    struct loader *loader = (struct loader *)context;
-    int64_t row_bytes = loader->request.orders[loader->current->order].dataset->row_bytes;
-    tly_status status = TLY_OK;
+tly_status loader_read(struct loader *loader, enum part part, int64_t row, struct span lines,
+                       void *values) {
     pthread_mutex_lock(&loader->reading);
-    for (int64_t index = 0; status == TLY_OK && index < count; index++)
-        status = read_row(loader, first + index, (uint8_t *)rows + index * row_bytes);
+    tly_status status = read_lines(loader, part, row, lines, values);
     pthread_mutex_unlock(&loader->reading);
     return status;
 }
 
-static tly_status read_labels(const void *context, int64_t first, int64_t count, void *rows) {
-    const struct loader *loader = context;
+tly_status loader_read_label(struct loader *loader, int64_t position, void *label) {
     const struct order *order = &loader->request.orders[loader->current->order];
-    const struct labeller *labeller = order->dataset->request.labeller;
-    for (int64_t index = 0; index < count; index++)
-        TRY(dataset_read_label(order->dataset,
-                               order_example(order, loader->current->step, first + index),
-                               labeller ? (void *)((float *)rows + index * labeller->count)
-                                        : (int32_t *)rows + index));
-    return TLY_OK;
+    if (order->dataset->masks.classes)
+        return loader_read(loader, PART_MASK, position,
+                           (struct span){0, dataset_shape(order->dataset, PART_MASK).height},
+                           label);
+    return dataset_read_label(order->dataset, order_example(order, loader->current->step, position),
+                              label);
 }
 
 static bool shelf_holds(const struct shelf *shelf, int order, int64_t step) {
@@ -233,7 +286,7 @@ static void stock(struct loader *loader, struct shelf *shelf, int order, int64_t
         shelf->rows = order_step_rows(&loader->request.orders[order], step);
 }
 
-struct batch loader_batch(struct loader *loader, int index, int64_t step) {
+void loader_begin(struct loader *loader, int index, int64_t step) {
     const struct order *order = &loader->request.orders[index];
     pthread_mutex_lock(&loader->lock);
     if (shelf_holds(loader->following, index, step)) {
@@ -246,19 +299,6 @@ struct batch loader_batch(struct loader *loader, int index, int64_t step) {
         stock(loader, loader->following, index, step + 1);
     pthread_cond_broadcast(&loader->changed);
     pthread_mutex_unlock(&loader->lock);
-
-    const struct dataset_request *request = &order->dataset->request;
-    return (struct batch){
-        .images = {.type = order->dataset->type,
-                   .rows = order_step_rows(order, step),
-                   .data = loader,
-                   .read = read_images},
-        .labels = {.type = request->labeller ? TLY_F32 : TLY_I32,
-                   .rows =
-                       request->purpose == FOR_PREDICTION ? 0 : order_step_examples(order, step),
-                   .data = loader,
-                   .read = read_labels},
-    };
 }
 
 // ---- Opening and closing ----
@@ -275,10 +315,21 @@ static tly_status reserve(struct loader *loader) {
     uint8_t *next = loader->reservation.start;
     if (!next)
         return TLY_OK;
-    loader->own_room = (struct room){cut(&next, layout->decoder_bytes), layout->decoder_bytes};
+    loader->own_cursor.room =
+        (struct room){cut(&next, layout->decoder_bytes), layout->decoder_bytes};
     for (int index = 0; index < layout->workers; index++)
         loader->workers[index] = (struct worker){
-            .loader = loader, .room = {cut(&next, layout->decoder_bytes), layout->decoder_bytes}};
+            .loader = loader,
+            .cursor.room = {cut(&next, layout->decoder_bytes), layout->decoder_bytes}};
+    for (int owner = 0; owner < MOST_ORDERS; owner++) {
+        loader->open_pictures[owner] = next;
+        for (int64_t picture = 0; picture < layout->open_pictures[owner]; picture++) {
+            struct open_picture *open = (void *)cut(&next, room_needed(sizeof *open));
+            int64_t bytes = cursor_bytes(loader->request.orders[owner].dataset);
+            *open = (struct open_picture){PTHREAD_MUTEX_INITIALIZER,
+                                          {.room = {cut(&next, bytes), bytes}}};
+        }
+    }
     for (int index = 0; index < SHELVES; index++)
         loader->shelves[index].slots = cut(&next, layout->shelf_slots * layout->slot_bytes);
     for (int index = 0; index < MOST_ORDERS; index++)
@@ -333,8 +384,14 @@ void loader_close(struct loader *loader) {
     loader->closing = true;
     pthread_cond_broadcast(&loader->changed);
     pthread_mutex_unlock(&loader->lock);
-    for (int index = 0; index < loader->started; index++)
+    for (int index = 0; index < loader->started; index++) {
         pthread_join(loader->workers[index].thread, NULL);
+        cursor_close(&loader->workers[index].cursor);
+    }
+    cursor_close(&loader->own_cursor);
+    for (int owner = 0; owner < MOST_ORDERS; owner++)
+        for (int64_t picture = 0; picture < loader->layout.open_pictures[owner]; picture++)
+            cursor_close(&open_picture_at(loader, owner, picture)->cursor);
     room_release(&loader->reservation);
     free(loader);
 }

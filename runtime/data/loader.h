@@ -1,4 +1,4 @@
-// Serves any step's batch as feeds. All its memory is one reservation, resident from the start:
+// Serves any step's rows and labels. All its memory is one reservation, resident from the start:
 // room to decode, then, as far as its size allows, threads that work a step ahead, then a cache.
 #ifndef DATA_LOADER_H
 #define DATA_LOADER_H
@@ -24,11 +24,11 @@ tly_status loader_open(const struct loader_request *request, int64_t allowed,
                        struct loader **loader);
 void loader_close(struct loader *loader); // NULL is allowed
 
-// The caller sets each feed's node. They can be read, in any ranges and any number of times, until
-// the next call. Without labels, labels.rows is 0.
-struct batch {
-    tly_feed images, labels;
-};
-struct batch loader_batch(struct loader *loader, int order, int64_t step);
+// Makes that step the one that is read, in any ranges and any number of times.
+void loader_begin(struct loader *loader, int order, int64_t step);
+tly_status loader_read(struct loader *loader, enum part part, int64_t row, struct span lines,
+                       void *values);
+// The label of the step's example at `position`; a mask counts as one.
+tly_status loader_read_label(struct loader *loader, int64_t position, void *label);
 
 #endif

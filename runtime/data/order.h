@@ -1,5 +1,5 @@
-// Which examples each step gets. It is a pure function of these fields and the step, with no
-// table behind it, so a resumed run needs only its step.
+// Which examples each step gets. It is a pure function of these fields and the step, so a resumed
+// run needs only its step.
 #ifndef DATA_ORDER_H
 #define DATA_ORDER_H
 
@@ -7,7 +7,7 @@
 
 struct order {
     const struct dataset *dataset;
-    int64_t batch; // ignored for bags: a step is one bag
+    int64_t batch; // examples in a step, which may be bags
     bool shuffle;
     uint64_t seed; // of the shuffle and the split
 
@@ -15,18 +15,52 @@ struct order {
     double held_share;
     bool held; // go through those, instead of the others
 
-    bool repeats; // the run goes through it more than once, so a cache would pay
+    bool repeats;  // the run goes through it more than once, so a cache would pay
+    bool training; // windows are drawn, one from each picture; otherwise they cover it
+    bool balanced; // each class is drawn equally often
+    struct cover {
+        struct pair offset, size; // of what the model shows of a window
+        struct pair stride;
+    } cover;
+    int rank, ranks; // this process's stretch of each step; 0 of 0 for all
+
+    // Set by order_arrange, where no formula will do: the examples, by class.
+    struct order_table {
+        int64_t count, classes;
+        int64_t *class_starts;
+        int32_t *examples;
+    } table;
 };
 
-int64_t order_examples(const struct order *order);     // in an epoch; a split may leave none
-int64_t order_steps(const struct order *order);        // in an epoch
-int64_t order_largest_step(const struct order *order); // rows: what to plan for
+// Call it again whenever the dataset's examples change.
+tly_status order_arrange(struct order *order);
+void order_release(struct order *order);
+int64_t order_bytes(const struct order *order);
 
-// Steps count from 0 and run on through the epochs.
+int64_t order_examples(const struct order *order); // in an epoch; a split may leave none
+int64_t order_steps(const struct order *order);    // in an epoch
+// What to plan for: the most rows that a process runs at once, or that one of its bags has.
+int64_t order_largest_step(const struct order *order);
+int64_t order_most_examples(const struct order *order); // that a process has in a step
+bool order_covers(const struct order *order);           // a step's rows are one picture's windows
+
+// Steps count from 0 and run on through the epochs. Positions count within this process's share.
+struct span order_share(const struct order *order, int64_t step);      // among the step's examples
+int64_t order_first_position(const struct order *order, int64_t step); // within the epoch
 int64_t order_step_examples(const struct order *order, int64_t step);
 int64_t order_step_rows(const struct order *order, int64_t step);
 // The dataset's number for a step's example, or row, at `position`.
 int64_t order_example(const struct order *order, int64_t step, int64_t position);
 int64_t order_row(const struct order *order, int64_t step, int64_t position);
+struct piece order_piece(const struct order *order, int64_t step, int64_t position);
+// The part of the picture that a covering window answers for: that nearest to its centre.
+struct rectangle order_own_part(const struct order *order, int64_t step, int64_t position);
+
+// The same order, for all processes together.
+static inline struct order order_whole(const struct order *order) {
+    struct order whole = *order;
+    whole.rank = whole.ranks = 0;
+    return whole;
+}
 
 #endif

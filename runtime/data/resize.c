@@ -350,10 +350,10 @@ tly_status resize_part(const struct raster *source, struct view view, struct rec
     return is_unchanged(&work) ? copy_lines(&work) : resample(&work, room);
 }
 
-// ---- Checks, and whole arrays ----
+// ---- Checks ----
 
-tly_status resize_allowed(int64_t height, int64_t width, struct shape shape,
-                          enum input_resize resize) {
+static tly_status resize_allowed(int64_t height, int64_t width, struct shape shape,
+                                 enum input_resize resize) {
     if (resize != INPUT_REFUSE || (height == shape.height && width == shape.width))
         return TLY_OK;
     return FAIL(TLY_INVALID,
@@ -373,18 +373,4 @@ tly_status resize_check(const struct raster *source, struct view view) {
                     stored, stored == 1 ? "" : "s", wanted);
     struct shape own = resize_shape(source, (struct view){0});
     return resize_allowed(own.height, own.width, resize_shape(source, view), view.resize);
-}
-
-int64_t resize_bytes(int64_t height, int64_t width, struct shape shape) {
-    struct raster source = {.shape = {height, width, 1}, .orientation = 1};
-    return resize_work_bytes(&source, (struct view){.shape = shape}); // cropping takes no more
-}
-
-tly_status resize_array(uint8_t *array, struct shape stored, struct shape shape,
-                        enum input_resize resize, struct room room, uint8_t *pixels) {
-    struct raster source = {.orientation = 1};
-    raster_describe(&source, stored, DEPTH_8);
-    source.pixels = array;
-    return resize_part(&source, (struct view){shape, resize, .depth = DEPTH_8},
-                       (struct rectangle){0, 0, shape.height, shape.width}, room, pixels);
 }

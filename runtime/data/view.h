@@ -12,6 +12,11 @@ enum depth { DEPTH_8 = 1, DEPTH_16 = 2, DEPTH_FLOAT = 4 };
 // colour that is not a grey.
 enum { MASK_COLOUR = 1 << 24 };
 
+static inline int32_t mask_value_of_colour(const uint8_t colour[3]) {
+    bool grey = colour[0] == colour[1] && colour[1] == colour[2];
+    return grey ? colour[0] : MASK_COLOUR | colour[0] << 16 | colour[1] << 8 | colour[2];
+}
+
 struct view {
     struct shape shape;       // of the whole picture; a height of 0 keeps its own size
     enum input_resize resize; // how it gets that size

@@ -14,7 +14,7 @@ struct shown {
 };
 
 static struct shown draw_shown(const struct jitter *jitter, int64_t row, bool across) {
-    uint64_t key = random_mix(random_mix(jitter->key, (uint64_t)row), across);
+    uint64_t key = random_mix(random_mix(jitter->key, (uint64_t)(jitter->first_row + row)), across);
     float start = jitter->amount * (2 * random_unit(random_mix(key, 0)) - 1);
     float end = 1 + jitter->amount * (2 * random_unit(random_mix(key, 1)) - 1);
     bool mirrored = across && random_mix(key, 2) % 2;
@@ -34,25 +34,40 @@ static struct neighbours neighbours_of(struct shown view, int64_t pixel, int64_t
     return (struct neighbours){before, size_min(before + 1, size - 1), place - (float)before};
 }
 
-static float blend(const uint8_t *line, struct neighbours pixels, int64_t channels) {
-    int before = line[pixels.before * channels], after = line[pixels.after * channels];
-    return (float)before + pixels.share * (float)(after - before);
+static float value_at(const struct jitter *jitter, int64_t at) {
+    return jitter->source.images.type == TLY_U8 ? (float)jitter->spare[at]
+                                                : ((const float *)jitter->spare)[at];
 }
 
-static void move_picture(const struct jitter *jitter, int64_t row, uint8_t *pixels) {
+static float blend(const struct jitter *jitter, int64_t line, struct neighbours pixels) {
+    float before = value_at(jitter, line + pixels.before * jitter->shape.channels);
+    return before +
+           pixels.share * (value_at(jitter, line + pixels.after * jitter->shape.channels) - before);
+}
+
+static int64_t picture_bytes(const struct jitter *jitter) {
+    return shape_size(jitter->shape) *
+           (jitter->source.images.type == TLY_U8 ? 1 : (int64_t)sizeof(float));
+}
+
+static void move_picture(const struct jitter *jitter, int64_t row, void *pixels) {
     struct shape shape = jitter->shape;
     struct shown down = draw_shown(jitter, row, false), across = draw_shown(jitter, row, true);
-    memcpy(jitter->spare, pixels, (size_t)shape_size(shape));
-    for (int64_t y = 0; y < shape.height; y++) {
+    memcpy(jitter->spare, pixels, (size_t)picture_bytes(jitter));
+    for (int64_t y = 0, at = 0; y < shape.height; y++) {
         struct neighbours lines = neighbours_of(down, y, shape.height);
-        const uint8_t *above = jitter->spare + lines.before * shape.width * shape.channels;
-        const uint8_t *below = jitter->spare + lines.after * shape.width * shape.channels;
+        int64_t above = lines.before * shape.width * shape.channels;
+        int64_t below = lines.after * shape.width * shape.channels;
         for (int64_t x = 0; x < shape.width; x++) {
             struct neighbours columns = neighbours_of(across, x, shape.width);
             for (int64_t channel = 0; channel < shape.channels; channel++) {
-                float upper = blend(above + channel, columns, shape.channels);
-                float lower = blend(below + channel, columns, shape.channels);
-                *pixels++ = (uint8_t)(upper + lines.share * (lower - upper) + 0.5F);
+                float upper = blend(jitter, above + channel, columns);
+                float lower = blend(jitter, below + channel, columns);
+                float value = upper + lines.share * (lower - upper);
+                if (jitter->source.images.type == TLY_U8)
+                    ((uint8_t *)pixels)[at++] = (uint8_t)(value + 0.5F);
+                else
+                    ((float *)pixels)[at++] = value;
             }
         }
     }
@@ -76,7 +91,7 @@ static tly_status read_images(const void *context, int64_t first, int64_t count,
     const struct jitter *jitter = context;
     TRY(jitter->source.images.read(jitter->source.images.data, first, count, rows));
     for (int64_t i = 0; i < count; i++)
-        move_picture(jitter, first + i, (uint8_t *)rows + i * shape_size(jitter->shape));
+        move_picture(jitter, first + i, (uint8_t *)rows + i * picture_bytes(jitter));
     return TLY_OK;
 }
 

@@ -4,16 +4,21 @@
 #ifndef DETECTION_JITTER_H
 #define DETECTION_JITTER_H
 
-#include "data/loader.h"
+#include "ops/node.h"
 
 #define MOST_JITTER 0.45 // so that a tenth of the picture is always left
 
+struct batch {
+    tly_feed images, labels;
+};
+
 struct jitter {
-    struct batch source; // bytes and boxes, both read on demand
+    struct batch source; // pictures and boxes, both read on demand
     struct shape shape;
-    float amount;   // the most that an edge moves, as a share of the picture
-    uint64_t key;   // the same key gives the same rows, however often they are read
-    uint8_t *spare; // room for one image
+    float amount;      // the most that an edge moves, as a share of the picture
+    uint64_t key;      // the same key gives the same rows, however often they are read
+    uint8_t *spare;    // room for one image
+    int64_t first_row; // of the step, where processes share it out
 };
 
 // The feeds point to `jitter`.

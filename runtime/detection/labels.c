@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "detection/detector.h"
 
 struct reading {
     int64_t classes, skipped;
@@ -85,14 +84,14 @@ static tly_status find_label_file(const char *picture, char path[PATH_MAX]) {
 }
 
 static tly_status read_boxes(const void *context, const char *picture, float *row) {
-    struct float_labels *labels = (struct float_labels *)context;
+    struct box_labels *labels = (struct box_labels *)context;
     char path[PATH_MAX];
     TRY(find_label_file(picture, path));
     return labels_read(path, labels->classes, (struct labelled_box *)row, &labels->skipped);
 }
 
 static void invent_boxes(const void *context, uint64_t key, float *row) {
-    const struct float_labels *source = context;
+    const struct box_labels *source = context;
     struct labelled_box *labels = memset(row, 0, MOST_BOXES * sizeof *labels);
     for (uint64_t i = 0, count = 1 + random_mix(key, 0) % 4; i < count; i++) {
         uint64_t box_key = random_mix(key, 1 + i);
@@ -105,28 +104,6 @@ static void invent_boxes(const void *context, uint64_t key, float *row) {
     }
 }
 
-static tly_status refuse_targets(const void *context, const char *picture, float *row) {
-    (void)context, (void)row;
-    return FAIL(TLY_INVALID,
-                "%s: no file gives the targets of `loss sse`; use synthetic, or feed them from C",
-                picture);
-}
-
-static void invent_targets(const void *context, uint64_t key, float *row) {
-    const struct float_labels *labels = context;
-    for (int64_t i = 0; i < labels->labeller.count; i++)
-        row[i] = random_unit(random_mix(key, (uint64_t)i));
-}
-
-void float_labels_for(const tly_graph *graph, struct float_labels *labels) {
-    struct detector detector;
-    const struct node *loss = graph_first(graph, "loss");
-    if (detector_find(graph, &detector))
-        *labels = (struct float_labels){{BOX_LABEL_COUNT, labels, read_boxes, invent_boxes},
-                                        .classes = detector.classes};
-    else if (loss && loss->extras.label_type == TLY_F32)
-        *labels = (struct float_labels){
-            .labeller = {loss->extras.label_count, labels, refuse_targets, invent_targets}};
-    else
-        *labels = (struct float_labels){0};
+void box_labels_start(struct box_labels *labels, int64_t classes) {
+    *labels = (struct box_labels){{labels, read_boxes, invent_boxes}, .classes = classes};
 }

@@ -6,13 +6,10 @@
 #include "base/error.h"
 #include "formats/checkpoint.h"
 #include "job/job.h"
+#include "job/pictures.h"
 #include "ops/input.h"
 
-enum { MOST_SPARSE_CLASSES = 1000 };
-
-bool job_has_scores(const struct job *job) {
-    return job->detects || job->labels.labeller.count == 0;
-}
+enum { MOST_SPARSE_CLASSES = 1000, MOST_UNUSABLE_LISTED = 20 };
 
 static tly_status set_classes(tly_graph *graph, int64_t classes) {
     return classes ? tly_graph_add(graph, "classes", text_of_integer(classes).text, NULL) : TLY_OK;
@@ -35,30 +32,33 @@ tly_status job_settle_classes(struct job *job, bool has_data) {
     return set_classes(job->graph, SYNTHETIC_CLASSES);
 }
 
-int64_t job_model_classes(const struct job *job) {
-    const struct node *loss = graph_first(job->graph, "loss");
-    if (!loss || graph_needs_classes(job->graph) || job->labels.labeller.count > 0)
-        return 0;
-    return shape_size(loss->input_shapes[0]);
-}
-
 static void note_unusable(void *context, const char *message) {
-    job_note(context, "unusable: %s", message);
+    struct job *job = context;
+    if (++job->unusable <= MOST_UNUSABLE_LISTED)
+        job_note(job, "unusable: %s", message);
+    if (job->unusable == MOST_UNUSABLE_LISTED + 1)
+        job_note(job, "unusable: and more, which are counted but not listed");
 }
 
 static struct dataset_request request_for(struct job *job, const char *path, enum purpose purpose) {
     const struct node *input = job->graph->nodes[job->input];
+    const struct options *options = &job->options;
     return (struct dataset_request){
         .path = path,
         .purpose = purpose,
         .shape = input->shape,
         .resize = input_resize(input),
+        .level = input_level(input),
+        .scale = input_scale(input),
         .bags = graph_first(job->graph, "bag") != NULL,
         .classes = job_model_classes(job),
         .class_names = job->class_names,
         .class_name_count = job->class_name_count,
-        .labeller =
-            job->labels.labeller.count > 0 && !job->unlabelled ? &job->labels.labeller : NULL,
+        .class_folders = options->class_folders || options->resume,
+        .labels = job_wanted_labels(job),
+        .columns = {options->pictures, options->picture_column, options->target,
+                    path == options->evaluation ? NULL : options->group},
+        .most_bytes = options->budget,
         .batch = job->graph->batch,
         .seed = (uint64_t)size_max(job->options.seed, 0),
         .skip_unusable = job->options.skip_bad,
@@ -68,12 +68,13 @@ static struct dataset_request request_for(struct job *job, const char *path, enu
 }
 
 static tly_status take_data_classes(tly_graph *graph, const struct dataset *dataset) {
-    if (dataset->classes > size_max(dataset->examples, MOST_SPARSE_CLASSES))
+    if (dataset->labels && dataset->classes > size_max(dataset->examples, MOST_SPARSE_CLASSES))
         return FAIL(TLY_INVALID,
                     "%s: a label of %" PRId64 " would make more classes than its %" PRId64
                     " examples; if that is meant, give --classes N",
                     dataset->request.path, dataset->classes - 1, dataset->examples);
-    return set_classes(graph, dataset->classes);
+    // Masks that are too large to read leave it open, until the job is refused.
+    return set_classes(graph, dataset->classes || !dataset->masks.classes ? dataset->classes : 2);
 }
 
 static tly_status open_first(struct job *job, const char *path) {
@@ -90,15 +91,14 @@ static tly_status open_first(struct job *job, const char *path) {
     const struct dataset *dataset = job->datasets[0];
     if (graph_needs_classes(job->graph))
         TRY(take_data_classes(job->graph, dataset));
-    if (!job->class_names && dataset->class_names)
+    if (!job->class_names && dataset->class_names && !dataset->masks.classes)
         TRY(job_take_data_names(job, dataset));
     return TLY_OK;
 }
 
 static tly_status open_second(struct job *job) {
     const char *path = job->options.evaluation;
-    if (!path && job->datasets[0]->has_test_files && job->options.validation == 0 &&
-        job_has_scores(job))
+    if (!path && job->datasets[0]->has_test_files && job->options.validation == 0)
         path = job->options.data;
     if (!path || job->mode != TLY_TRAIN)
         return TLY_OK;
@@ -106,43 +106,63 @@ static tly_status open_second(struct job *job) {
     return dataset_open(&request, &job->datasets[1]);
 }
 
-tly_status job_check_split(const struct job *job) {
-    for (int index = 0; index < job->loading.order_count; index++)
+tly_status job_arrange_orders(struct job *job) {
+    for (int index = 0; index < job->loading.order_count; index++) {
+        TRY(order_arrange(&job->loading.orders[index]));
         if (order_examples(&job->loading.orders[index]) == 0)
-            return FAIL(TLY_INVALID, "--validation %s leaves none of the %s to train on",
+            return FAIL(TLY_INVALID, "--validation %s leaves none of the %s to train on%s",
                         text_of_number(job->options.validation).text,
-                        dataset_describe(job->datasets[0]).text);
+                        dataset_describe(job->datasets[0]).text,
+                        job->options.group ? ", as --group keeps them together" : "");
+    }
     return TLY_OK;
 }
 
-static void arrange_orders(struct job *job) {
+static tly_status make_orders(struct job *job) {
     const struct options *options = &job->options;
+    const struct dataset *dataset = job->datasets[0];
     struct order *orders = job->loading.orders;
     bool training = job->mode == TLY_TRAIN, split = options->validation > 0;
-    orders[0] = orders[1] = (struct order){.dataset = job->datasets[0],
-                                           .batch = job->graph->batch,
-                                           .seed = job->datasets[0]->request.seed,
-                                           .held_share = options->validation,
-                                           .held = split};
+    // A detector's boxes are ranked all together, so there every rank evaluates everything.
+    int ranks = job->ranks->count, evaluators = job->detects ? 1 : ranks;
+    orders[0] = orders[1] =
+        (struct order){.dataset = dataset,
+                       .batch = dataset->request.bags ? evaluators : job->graph->batch,
+                       .seed = dataset->request.seed,
+                       .held_share = options->validation,
+                       .held = split,
+                       .cover = job_cover(job),
+                       .rank = job->ranks->rank % evaluators,
+                       .ranks = evaluators};
     job->loading.order_count = training && (split || job->datasets[1]) ? 2 : 1;
     job->loading.threads = job_threads(job);
     job->loading.cache_bytes = options->cache;
     if (!training)
-        return;
-    orders[0].held = false;
+        return job_arrange_orders(job);
+    if (options->balance &&
+        !(dataset->values && dataset->request.labels.binary && dataset->classes == 1) &&
+        !dataset_has_classes(dataset))
+        return FAIL(TLY_INVALID,
+                    "--balance needs one class for each example; the loss's weights= serve masks");
+    orders[0].batch = dataset->request.bags ? size_max(options->bags, 1) : job->graph->batch;
+    orders[0].rank = job->ranks->rank, orders[0].ranks = ranks;
+    orders[0].held = false, orders[0].training = true;
     orders[0].shuffle = !options->no_shuffle;
-    orders[0].repeats = job_last_step(job) > order_steps(&orders[0]);
+    orders[0].balanced = options->balance;
     orders[1].dataset = job->datasets[split ? 0 : 1];
+    TRY(job_arrange_orders(job));
+    orders[0].repeats = job_last_step(job) > order_steps(&orders[0]);
     orders[1].repeats = options->epochs > 1;
+    return TLY_OK;
 }
 
 tly_status job_open_data(struct job *job) {
     const char *path = job->unlabelled ? job->inputs[0] : job->options.data;
     path = path ? path : "synthetic";
-    float_labels_for(job->graph, &job->labels);
+    TRY(job_choose_labels(job));
     TRY(job_settle_classes(job, strcmp(path, "synthetic") != 0));
     TRY(open_first(job, path));
     TRY(open_second(job));
-    arrange_orders(job);
-    return job_check_split(job);
+    TRY(job_size_drawing(job));
+    return make_orders(job);
 }

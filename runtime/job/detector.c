@@ -8,14 +8,19 @@ enum { PNG_WRITER_BYTES = 1 << 20 };
 
 tly_status job_check_detector(const struct job *job) {
     const tly_graph *graph = job->graph;
-    if (!job->detects && (job->options.draw || job->options.jitter > 0))
-        return FAIL(TLY_INVALID, "%s is for detectors, and %s is not one",
-                    job->options.draw ? "--draw" : "--jitter", graph->path);
+    const struct node *input = graph->nodes[job->input];
+    bool draws_tiles = job->has_attention && input_resize(input) == INPUT_TILES;
+    if (!job->detects && ((job->options.draw && !draws_tiles) || job->options.jitter > 0))
+        return FAIL(TLY_INVALID, "%s is for detectors%s, and %s is not one",
+                    job->options.draw ? "--draw" : "--jitter",
+                    job->options.draw ? " and for `bag attention` over resize=tiles" : "",
+                    graph->path);
     if (!job->detects)
         return TLY_OK;
-    static const char *const moving[] = {"crop", "random_crop", "random_flip", "random_turn", "bag"};
-    const struct node *input = graph->nodes[job->input];
-    const struct node *culprit = input_resize(input) == INPUT_CROP ? input : NULL;
+    static const char *const moving[] = {"crop", "random_crop", "random_flip", "random_turn",
+                                         "bag"};
+    const struct node *culprit =
+        input_resize(input) == INPUT_CROP || keeps_scale(input_resize(input)) ? input : NULL;
     for (size_t i = 0; !culprit && i < COUNT_OF(moving); i++)
         culprit = graph_first(graph, moving[i]);
     if (!culprit)

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/failure.h"
+#include "base/huge_pages.h"
 #include "base/machine.h"
 #include "base/paths.h"
 #include "data/pictures/picture.h"
@@ -24,10 +25,10 @@ int64_t job_last_step(const struct job *job) {
 // A slip on the command line must not write over a model, data or weights.
 static tly_status check_paths(const struct job *job) {
     const struct options *options = &job->options;
-    enum { WRITTEN = 3, REPLACEABLE = 7 };
-    const char *paths[] = {options->trace, options->report,  options->save,
-                           options->model, options->data,    options->evaluation,
-                           options->names, options->weights, options->resume};
+    enum { WRITTEN = 4, REPLACEABLE = 8 };
+    const char *paths[] = {options->trace,   options->report, options->held_out,   options->save,
+                           options->model,   options->data,   options->evaluation, options->names,
+                           options->weights, options->resume};
     for (int written = 0; written < WRITTEN; written++) {
         int end = paths[written] == options->save ? REPLACEABLE : (int)COUNT_OF(paths);
         for (int other = written + 1; other < end; other++)
@@ -35,7 +36,8 @@ static tly_status check_paths(const struct job *job) {
                 return FAIL(TLY_INVALID, "%s is given twice, and would be written over",
                             paths[written]);
         struct picture_facts facts; // it may be one of a data folder's
-        if (paths[written] && picture_inspect(paths[written], &facts) == TLY_OK)
+        if (paths[written] &&
+            picture_survey(paths[written], (struct view){.shape.channels = 3}, &facts) == TLY_OK)
             return FAIL(TLY_INVALID, "%s is a picture, and would be written over", paths[written]);
     }
     for (int index = 0; index < job->input_count; index++)
@@ -86,7 +88,10 @@ static tly_status open_model(struct job *job) {
 tly_status job_open(struct job *job, tly_mode mode) {
     job->mode = mode;
     job->unlabelled = job->input_count > 0;
+    if (job->options.budget)
+        huge_pages_forbid(job->bans_huge_pages = true);
     TRY(open_model(job));
+    TRY(job_agree_on_model(job));
     return job_open_data(job);
 }
 
@@ -128,6 +133,7 @@ tly_status job_start(struct job *job) {
         return FAIL(TLY_INVALID, "%s: has one class, and a classifier needs at least two",
                     job->options.data);
     job->runs = true;
+    TRY(job_agree_on_machine(job));
     tly_status status = job_plan(job);
     if (job_has_plan(job) && job->mode == TLY_TRAIN)
         TRY(check_learning(job));
@@ -136,6 +142,8 @@ tly_status job_start(struct job *job) {
     job_note_fitting(job);
     TRY(job_check_data(job));
     TRY(job_load_weights(job));
+    TRY(job_agree_on_run(job));
+    TRY(job_list_held_out(job));
     TRY(job_reserve_outputs(job));
     if (job->detects && !(job->found = calloc(1, sizeof *job->found)))
         return OUT_OF_MEMORY();
@@ -156,8 +164,15 @@ tly_status job_close(struct job *job, tly_status status) {
     loader_close(job->loader);
     room_release(&job->output_room);
     room_release(&job->jitter_room);
-    for (int index = MOST_ORDERS - 1; index >= 0; index--)
+    for (int index = MOST_ORDERS - 1; index >= 0; index--) {
+        order_release(&job->loading.orders[index]);
         dataset_close(job->datasets[index]);
+    }
+    if (job->bans_huge_pages)
+        huge_pages_forbid(false);
+    free(job->bag_ends);
+    free(job->mask_classes);
+    json_decref(job->remembered);
     free(job->class_names);
     free(job->found);
     json_decref(job->stored_names);

@@ -11,6 +11,7 @@
 #include "job/news.h"
 #include "job/options.h"
 #include "job/ranks.h"
+#include "ops/loss.h"
 
 // What the whole process will hold, by prediction.
 struct footprint {
@@ -32,6 +33,7 @@ struct footprint {
 // The process as a job finds it.
 struct host {
     int64_t resident_bytes, address_space_bytes;
+    int64_t available_bytes, commit_bytes;
 };
 
 struct job {
@@ -53,15 +55,20 @@ struct job {
     tly_node input;
     tly_fetch outputs[MOST_OUTPUTS + 1]; // what inference fetches, then perhaps a bag's attention
     int output_count;
-    bool has_attention, detects;
+    bool has_attention, detects, bans_huge_pages;
     struct detector detector;
     struct detections *found; // room for one picture's
 
     // The first order is the data to work on. Training may have a second, to evaluate on.
     struct dataset *datasets[MOST_ORDERS];
     struct loader_request loading;
-    struct float_labels labels; // unless they are classes
-    int64_t trial_rows;         // if set, the first order is planned for this many rows
+    enum label_kind label_kind;
+    struct box_labels boxes;
+    struct mask_classes *mask_classes; // from --mask-values or the weights; or NULL
+    json_t *remembered;                // the metadata of the weights that inference uses
+    int64_t unusable;                  // files that the user has been told of
+    int64_t drawing_bytes;             // for a slide's thumbnail
+    int64_t trial_rows;                // if set, the first order is planned for this many rows
     const char **class_names;
     int64_t class_name_count;
     json_t *stored_names; // the strings of `class_names`, if they came with the weights
@@ -70,6 +77,7 @@ struct job {
     tly_session *session;
     struct loader *loader;
     struct room output_room, jitter_room;
+    int64_t *bag_ends;
 };
 
 // ---- job.c
@@ -93,9 +101,21 @@ int64_t job_last_step(const struct job *job);
 
 tly_status job_settle_classes(struct job *job, bool has_data);
 tly_status job_open_data(struct job *job);
-tly_status job_check_split(const struct job *job); // --validation must leave something
-bool job_has_scores(const struct job *job);        // its labels are classes or boxes
-int64_t job_model_classes(const struct job *job);  // a classifier's outputs, once known; else 0
+tly_status job_arrange_orders(struct job *job); // again, when the examples have changed
+
+// ---- labels.c
+
+// Finds what the loss is fed, and refuses options and layers that do not go with it.
+tly_status job_choose_labels(struct job *job);
+struct wanted_labels job_wanted_labels(struct job *job);
+int64_t job_model_classes(const struct job *job); // that the model tells apart, once known; else 0
+bool job_has_loss(const struct job *job, enum loss_kind kind);
+const struct node *job_output(const struct job *job); // the main one
+
+// ---- cover.c
+
+// How windows cover a picture; and for any mask, where the scores lie in it.
+struct cover job_cover(const struct job *job);
 
 // ---- names.c
 
@@ -107,6 +127,10 @@ const char *job_class_name(const struct job *job, int64_t index); // or NULL
 // ---- summary.c
 
 tly_status job_check_data(struct job *job);
+
+// ---- held_out.c
+
+tly_status job_list_held_out(const struct job *job); // if --held-out asks for it
 
 // ---- detector.c
 
@@ -134,9 +158,22 @@ int64_t job_rows(const struct job *job, int order); // of its largest step
 int64_t job_output_bytes(const struct job *job);
 tly_status job_reserve_outputs(struct job *job);
 tly_status job_plan_order(struct job *job, int order);
-// Steps count from 0. Inference leaves its results in job->outputs.
+// Some scores along a line of a mask. Each pixel of each example is told once.
+struct pixel_run {
+    int64_t position, row; // of the example in its step, and of the row that the loader gives
+    struct pair label;     // where it starts in that row's mask
+    struct pair place;     // and in the example's: the whole picture, if windows cover it
+    int64_t count;
+    const float *scores;
+};
+struct pixel_listener {
+    tly_status (*take)(void *context, struct pixel_run run);
+    void *context;
+};
+// Steps count from 0. Inference leaves its results in job->outputs, averaged over any windows; but
+// a mask's scores go to `pixels`, and are kept as well only if they will be printed.
 tly_status job_train(struct job *job, int64_t step, double *loss);
-tly_status job_infer(struct job *job, int order, int64_t step);
+tly_status job_infer(struct job *job, int order, int64_t step, struct pixel_listener pixels);
 
 // ---- refusal.c
 

@@ -93,5 +93,5 @@ tly_status job_progress(const struct job *job, json_t *object) {
 }
 
 bool job_stopped(const struct job *job) {
-    return job->news->stopped;
+    return job->ranks->count > 1 ? job->ranks->stopped : job->news->stopped;
 }

@@ -13,8 +13,9 @@ struct options {
     const char *input, *mean, *deviation, *loss, *resize, *augment, *until, *head;
     int64_t batch, classes;
 
-    const char *pictures, *target, *group, *mask_values, *masks, *held_out, *keep_best;
-    int64_t patience, bags;
+    const char *pictures, *picture_column, *target, *group, *mask_values, *masks, *held_out,
+        *keep_best;
+    int64_t patience, bags, neighbours;
     bool balance, class_folders;
 
     const char *policy, *pool, *pool_size, *kernels, *convolution, *precision;

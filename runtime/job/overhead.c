@@ -1,6 +1,8 @@
 #include "job/overhead.h"
 
 #include "base/machine.h"
+#include "job/scores.h"
+#include "job/stitching.h"
 #include "kernels/blas.h"
 
 // Measured against VmHWM; tests/cli/resident_test.c holds them to it.
@@ -19,18 +21,23 @@ enum {
     PAGE_BYTES_PER_OPERATION = 4 * KIB, // with its tensors, in the two steps that a page holds
     PAGE_ROUNDS = 3,                    // of a loop; the page only counts the others
     MOST_PAGE_BYTES = 30 * MIB,
+    RANK_BYTES = 3 * MIB,   // what a library that sums over ranks takes once it is at work
+    PEER_BYTES = 512 * KIB, // and for each rank on the same machine
     MAPPED_STACK_BYTES = MIB,
     MAPPED_SPARE_BYTES = 32 * MIB,
 };
 
 struct host overhead_measure_host(void) {
-    return (struct host){machine_resident_bytes(), machine_address_space_left()};
+    return (struct host){machine_resident_bytes(), machine_address_space_left(),
+                         machine_memory_available(), machine_commit_left()};
 }
 
 // Where libraries are larger than those measured, the budget is still a promise.
 static int64_t program_bytes(const struct job *job) {
     int64_t held = job->options.exclude_host ? 0 : job->host.resident_bytes;
-    return size_max(PROGRAM_BYTES, round_up(held + RUNNING_BYTES, MIB / 2));
+    return size_max(PROGRAM_BYTES, round_up(held + RUNNING_BYTES, MIB / 2)) +
+           (job->ranks->count > 1 ? RANK_BYTES + PEER_BYTES * size_max(job->options.neighbours, 1)
+                                  : 0);
 }
 
 static int64_t large_header_bytes(const struct job *job) {
@@ -48,6 +55,10 @@ int64_t overhead_bytes(const struct job *job, bool blas) {
     bytes = size_add(bytes + large_header_bytes(job), job_detector_bytes(job));
     for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++)
         bytes = size_add(bytes, job->datasets[index]->index_bytes);
+    for (int index = 0; index < job->loading.order_count; index++)
+        bytes = size_add(bytes, order_bytes(&job->loading.orders[index]));
+    bytes = size_add(bytes + job->drawing_bytes,
+                     job->unlabelled ? stitching_bytes(job) : scores_bytes(job));
     return size_add(bytes, size_add(loader_bytes(&job->loading, 0), job_output_bytes(job)));
 }
 
@@ -89,12 +100,12 @@ struct demand overhead_demand(const struct job *job, const struct plan *plan, bo
         size_min(as_planned, process_bytes(job, search, plan->smallest_arena_bytes, page))};
 }
 
-int64_t overhead_address_limit(const struct job *job, bool blas) {
-    if (job->host.address_space_bytes == TOO_LARGE)
+int64_t overhead_address_limit(const struct job *job, int64_t mappable, bool blas) {
+    if (mappable == TOO_LARGE)
         return TOO_LARGE;
     int64_t threads = session_threads(job->session);
     int64_t never_resident = MAPPED_SPARE_BYTES +
                              (threads + job_threads(job)) * MAPPED_STACK_BYTES +
                              threads * blas * BLAS_MAPPED_BYTES_PER_THREAD;
-    return size_max(job->host.address_space_bytes + program_bytes(job) - never_resident, 1);
+    return size_max(mappable + program_bytes(job) - never_resident, 1);
 }

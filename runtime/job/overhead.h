@@ -16,7 +16,7 @@ struct demand {
     int64_t as_planned, least;
 };
 struct demand overhead_demand(const struct job *job, const struct plan *plan, bool is_main_plan);
-// The largest process, in resident bytes, that `ulimit -v` leaves room for; TOO_LARGE without one.
-int64_t overhead_address_limit(const struct job *job, bool blas);
+// The largest process, in resident bytes, that may map this much more, or TOO_LARGE.
+int64_t overhead_address_limit(const struct job *job, int64_t mappable, bool blas);
 
 #endif

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "base/machine.h"
 #include "job/overhead.h"
 
 static tly_status set_device(tly_session *session, const char *setting) {
@@ -62,12 +61,16 @@ static struct footprint empty_footprint(const struct job *job, bool blas) {
         lower_limit(&footprint, job->options.budget, "the budget");
     int64_t excluded = job->options.exclude_host ? job->host.resident_bytes : 0;
     if (!job->options.budget || job->runs)
-        lower_limit(&footprint, size_max(machine_memory_available() - excluded, 1),
+        lower_limit(&footprint, size_max(job->host.available_bytes - excluded, 1),
                     "the memory available");
-    lower_limit(&footprint, overhead_address_limit(job, blas),
+    lower_limit(&footprint, overhead_address_limit(job, job->host.address_space_bytes, blas),
                 blas
                     ? "the room that ulimit leaves (after what OpenBLAS maps for each of --threads)"
                     : "the room that ulimit leaves (after a stack for each of --threads)");
+    if (job->runs)
+        lower_limit(
+            &footprint, overhead_address_limit(job, job->host.commit_bytes, blas),
+            "the room that strict overcommit leaves (after what is mapped for each of --threads)");
     return footprint;
 }
 

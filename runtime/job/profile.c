@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "kernels/blas.h"
 
 // The instructions that do the same for one layer in one phase, summed; times are per step.
@@ -12,6 +13,10 @@ struct line {
 };
 
 tly_status profile_measure_sgemm(double *gigaflops) {
+    if (machine_commit_left() < BLAS_MAPPED_BYTES_PER_THREAD || !blas_has_room(1))
+        return FAIL(
+            TLY_NO_MEMORY,
+            "--profile times OpenBLAS, for which `ulimit -v` or strict overcommit leaves no room");
     float *scratch = malloc(BLAS_MEASURE_FLOATS * sizeof *scratch);
     if (!scratch)
         return OUT_OF_MEMORY();

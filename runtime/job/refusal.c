@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/failure.h"
+#include "data/pictures/picture.h"
 #include "job/job.h"
 
 enum {
@@ -22,9 +23,10 @@ struct probe {
 static tly_status probe_batch(const struct job *job, int64_t batch, struct probe *probe) {
     tly_graph graph = *job->graph;
     struct job trial = *job;
-    graph.batch = trial.trial_rows = trial.loading.orders[0].batch = batch;
+    graph.batch = trial.trial_rows = batch;
     graph.subdivisions = 1;
-    trial.loading.orders[1].batch = batch;
+    if (!job->datasets[0]->request.bags)
+        trial.loading.orders[0].batch = trial.loading.orders[1].batch = batch * job->ranks->count;
     trial.graph = &graph;
     trial.session = NULL;
     trial.options.trace = NULL;
@@ -118,6 +120,14 @@ static void advise(const struct job *job, int64_t fits, int64_t fails) {
         job_note(job, "The smallest budget that works is %s (smallest_budget_bytes %" PRId64 ").",
                  text_of_bytes(footprint->smallest_budget_bytes).text,
                  footprint->smallest_budget_bytes);
+    for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++) {
+        const struct dataset *dataset = job->datasets[index];
+        if (*dataset->summary.hardest.text &&
+            cursor_bytes(dataset) > size_max(footprint->limit_bytes / 4, 4 * MIB))
+            job_note(job, "%s is decoded whole, in %s; %s", dataset->summary.hardest.text,
+                     text_of_bytes(cursor_bytes(dataset)).text,
+                     picture_tiling_advice(dataset->summary.hardest.text).text);
+    }
     if (fits + 1 < fails)
         job_note(job,
                  "The largest %s that fits is from %" PRId64 " to %" PRId64

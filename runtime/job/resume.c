@@ -13,8 +13,8 @@
 static const char *const must_match[] = {"data", "data_fingerprint", "images_per_step", NULL};
 static const char *const change_bits[] = {"split", "rates", "device_threads", NULL};
 // Which examples --validation sets aside.
-static const char *const fix_validation[] = {"validation", "seed", "data", "data_fingerprint",
-                                             NULL};
+static const char *const fix_validation[] = {"validation",       "seed", "group", "data",
+                                             "data_fingerprint", NULL};
 
 static const char *stored_text(const json_t *metadata, const char *key) {
     return json_string_value(json_object_get(metadata, key));
@@ -39,7 +39,7 @@ tly_status resume_recall(struct options *options, json_t **stored) {
 // The options as they took effect, where another machine or another day would choose otherwise.
 static struct options effective_options(const struct job *job, const struct plan *plan) {
     struct options options = job->options;
-    options.threads = job_threads(job);
+    options.threads = job->ranks->count > 1 ? 0 : job_threads(job); // ranks share the cores out
     options.kernels = instruction_set_names[plan->options.processor.set];
     options.devices = size_max(options.devices, 1);
     options.policy = policy_names[plan->options.policy];
@@ -88,6 +88,20 @@ static tly_status store_class_names(const struct job *job, json_t *metadata) {
     return status;
 }
 
+static tly_status store_mask_classes(const struct mask_classes *classes, json_t *metadata) {
+    if (!classes)
+        return TLY_OK;
+    char *text = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    if (stream)
+        mask_classes_print(stream, classes);
+    tly_status status =
+        stream && fclose(stream) == 0 ? store(metadata, "mask_classes", text) : OUT_OF_MEMORY();
+    free(text);
+    return status;
+}
+
 static tly_status store_rates(const tly_graph *graph, json_t *metadata) {
     char *text = checkpoint_rates_text(graph);
     tly_status status = text ? store(metadata, "rates", text) : OUT_OF_MEMORY();
@@ -119,6 +133,7 @@ static tly_status store_run(const struct job *job, json_t *metadata) {
     TRY(store(metadata, "split", describe_split(plan).text));
     TRY(store(metadata, "device_threads", describe_device_threads(plan).text));
     TRY(store_rates(job->graph, metadata));
+    TRY(store_mask_classes(job->datasets[0]->masks.classes, metadata));
     return job->class_names ? store_class_names(job, metadata) : TLY_OK;
 }
 

@@ -16,6 +16,8 @@ struct saving saving_for(const struct job *job) {
 
 tly_status saving_try_path(const struct saving *saving) {
     const struct options *options = &saving->job->options;
+    if (!job_leads(saving->job))
+        return TLY_OK;
     if (!options->save) {
         job_note(saving->job, "No --save: nothing will be kept.");
         return TLY_OK;
@@ -44,7 +46,7 @@ static int64_t checkpoint_bytes(const struct job *job) {
 
 tly_status saving_reserve(struct saving *saving) {
     const char *path = saving->job->options.save;
-    if (!path)
+    if (!path || !job_leads(saving->job))
         return TLY_OK;
     int64_t bytes = checkpoint_bytes(saving->job);
     tly_status status = atomic_file_reserve(path, bytes, &saving->room);
@@ -61,7 +63,7 @@ void saving_release(struct saving *saving) {
 
 tly_status saving_write(struct saving *saving, int64_t step) {
     const char *path = saving->job->options.save;
-    if (!path || saving->step == step)
+    if (!path || saving->step == step || !job_leads(saving->job))
         return TLY_OK;
     saving_release(saving);
     tly_status status = tly_session_save(saving->job->session, path);
@@ -90,7 +92,8 @@ static tly_status write_beside(struct saving *saving, int64_t step, bool inexact
 }
 
 void saving_rescue(struct saving *saving, int64_t step) {
-    if (!saving->job->options.save || saving->failed || saving->step == step)
+    if (!saving->job->options.save || saving->failed || saving->step == step ||
+        !job_leads(saving->job))
         return;
     bool inexact = session_moved_statistics(saving->job->session);
     tly_status status = inexact || holds_another_run(saving) ? write_beside(saving, step, inexact)

@@ -1,193 +1,182 @@
 #include "job/scores.h"
 
-#include <float.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
-#include "job/detect.h"
+#include "ops/loss.h"
+#include "trace/json_build.h"
 
-enum { MOST_MATRIX_COLUMNS = 40 };
-
-struct answer job_answer(const struct job *job, int output, int64_t position) {
-    const struct node *node = job->graph->nodes[job->outputs[output].node];
-    int64_t count = shape_size(node->shape);
-    return (struct answer){node, job->outputs[output].data + position * count, count};
+static const struct scorer *scorer_for(const struct job *job) {
+    static const struct scorer *const scorers[] = {[LABEL_CLASS] = &class_scorer,
+                                                   [LABEL_VALUES] = &number_scorer,
+                                                   [LABEL_MASK] = &mask_scorer,
+                                                   [LABEL_FILES] = &box_scorer};
+    return job->datasets[0]->request.labels.binary ? &yes_no_scorer : scorers[job->label_kind];
 }
 
-float answer_value(struct answer answer, int64_t index) {
-    int64_t channels = answer.node->shape.channels, area = answer.count / channels;
-    return answer.values[index % area * channels + index / area];
+static bool has_confusion(const struct scorer *scorer, int64_t classes) {
+    return scorer->confuses && classes <= MOST_CONFUSED_CLASSES;
 }
 
-static bool is_class_already(struct answer answer) {
-    return answer.count == 1 && strcmp(answer.node->operation->kind, "argmax") == 0;
+int64_t scores_bytes(const struct job *job) {
+    if (job->mode == TLY_TRAIN && job->loading.order_count == 1)
+        return 0;
+    const struct scorer *scorer = scorer_for(job);
+    int64_t classes = scorer->classes(job),
+            examples = order_examples(&job->loading.orders[job->loading.order_count - 1]);
+    int64_t bytes = size_multiply(classes, sizeof(struct class_score));
+    bytes = size_add(
+        bytes, has_confusion(scorer, classes) ? classes * classes * (int64_t)sizeof(int32_t) : 0);
+    bytes = size_add(bytes, scorer->ranks ? ranking_bytes(classes, examples) : 0);
+    return size_add(bytes, scorer->work_bytes ? scorer->work_bytes(job) : 0);
 }
 
-int64_t answer_class(struct answer answer) {
-    if (is_class_already(answer))
-        return (int64_t)answer.values[0];
-    int64_t best = 0;
-    for (int64_t index = 1; index < answer.count; index++)
-        if (answer_value(answer, index) > answer_value(answer, best))
-            best = index;
-    return best;
+tly_status scores_check(const struct job *job, const char *key) {
+    const struct node *output = job_output(job), *loss = graph_first(job->graph, "loss");
+    const struct scorer *scorer = scorer_for(job);
+    if (job->datasets[0]->request.bags && !output->one_row)
+        return FAIL(TLY_INVALID,
+                    "%s cannot be evaluated: its output, %s, comes before the bag, and a label "
+                    "belongs to the whole bag",
+                    job->options.model, output->name);
+    if ((job->label_kind == LABEL_VALUES || job->label_kind == LABEL_MASK) &&
+        shape_size(output->shape) != shape_size(loss->input_shapes[0]))
+        return FAIL(
+            TLY_INVALID,
+            "%s cannot be evaluated: its output, %s, is not of the size that its loss reads",
+            job->options.model, output->name);
+    const char *keys[MOST_SCORE_COLUMNS + 3] = {"loss"}, **next = keys + 1;
+    if (scorer != &number_scorer)
+        *next++ = "accuracy";
+    for (const struct score_column *column = scorer->columns;
+         column < scorer->columns + MOST_SCORE_COLUMNS; column++)
+        if (column->mean_key)
+            *next++ = column->mean_key;
+    for (next = keys; key && *next; next++)
+        if (strcmp(*next, key) == 0)
+            return TLY_OK;
+    return key ? FAIL(TLY_INVALID, "--keep-best: this model has no score '%s'; %s", key,
+                      text_suggest(key, keys).text)
+               : TLY_OK;
 }
 
-double answer_log_probability(struct answer answer, int64_t class_index) {
-    if (is_class_already(answer))
-        return NAN;
-    double value = answer_value(answer, class_index);
-    if (answer.node->operation->flags & SQUASHES)
-        return log(value < FLT_TRUE_MIN ? FLT_TRUE_MIN : value);
-    double largest = answer_value(answer, answer_class(answer)), sum = 0;
-    for (int64_t index = 0; index < answer.count; index++)
-        sum += exp(answer.values[index] - largest);
-    return value - largest - log(sum);
+bool scores_prefer_lower(const char *key) {
+    static const char *const errors[] = {"loss", "mae", "rmse", NULL};
+    return text_find_word(key, errors) >= 0;
 }
 
-static tly_status score_example(const struct job *job, const struct order *order, int64_t step,
-                                int64_t position, struct scores *scores) {
-    int64_t example = order_example(order, step, position);
-    struct answer answer = job_answer(job, job->output_count - 1, position);
-    int64_t label = dataset_label(order->dataset, example), predicted = answer_class(answer);
-    if (label >= scores->classes || is_class_already(answer))
-        return FAIL(TLY_INVALID, "%s: the output, %s, has no score for class %" PRId64,
-                    dataset_example_name(order->dataset, example).text, answer.node->name, label);
-    scores->loss -= answer_log_probability(answer, label);
-    scores->diverged = !isfinite(scores->loss);
-    if (scores->diverged)
-        return FAIL(TLY_FAILED, "%s: the loss is not finite",
-                    dataset_example_name(order->dataset, example).text);
-    scores->count++;
-    scores->correct += predicted == label;
-    scores->by_class[label].count++;
-    scores->by_class[label].correct += predicted == label;
-    if (scores->confusion)
-        scores->confusion[label * scores->classes + predicted]++;
-    return TLY_OK;
-}
-
-tly_status scores_check(const struct job *job) {
-    if (job_has_scores(job))
+tly_status scores_fail_unless_finite(struct scores *scores, int64_t example) {
+    scores->diverged = !isfinite(scores->totals.loss);
+    if (!scores->diverged)
         return TLY_OK;
-    return FAIL(TLY_INVALID, "%s cannot be evaluated: `loss sse` has no classes to score",
-                job->options.model);
+    return FAIL(TLY_FAILED, "%s: the loss is not finite",
+                dataset_example_name(scores->order->dataset, example).text);
 }
 
-tly_status scores_gather(struct job *job, int order_index, struct scores *scores) {
-    if (job->detects)
-        return detect_scores_gather(job, order_index, scores);
-    const struct order *order = &job->loading.orders[order_index];
-    size_t outputs = (size_t)job_answer(job, job->output_count - 1, 0).count;
-    size_t classes = outputs < MOST_CLASSES ? outputs : MOST_CLASSES;
-    *scores = (struct scores){.classes = (int64_t)classes};
+static tly_status begin(struct scores *scores) {
+    const struct scorer *scorer = scores->scorer;
+    size_t classes = (size_t)scores->classes;
     scores->by_class = calloc(classes, sizeof *scores->by_class);
-    if (classes <= MOST_CONFUSED_CLASSES)
-        scores->confusion = calloc(classes * classes, sizeof *scores->confusion);
-    if (!scores->by_class || (classes <= MOST_CONFUSED_CLASSES && !scores->confusion))
+    scores->confusion =
+        has_confusion(scorer, scores->classes) ? calloc(classes * classes, sizeof(int32_t)) : NULL;
+    scores->work = calloc(1, scorer->work_bytes ? (size_t)scorer->work_bytes(scores->job) : 1);
+    if (!scores->by_class || !scores->work ||
+        (has_confusion(scorer, scores->classes) && !scores->confusion))
         return OUT_OF_MEMORY();
-    for (int64_t step = 0; step < order_steps(order) && !job_stopped(job); step++) {
-        TRY(job_infer(job, order_index, step));
-        for (int64_t position = 0; position < order_step_examples(order, step); position++)
-            TRY(score_example(job, order, step, position, scores));
-    }
-    scores->loss /= (double)size_max(scores->count, 1);
+    if (scorer == &box_scorer)
+        return precision_create(scores->classes, order_examples(scores->order), &scores->precision);
+    if (scorer->ranks &&
+        ranking_open(&scores->ranking, scores->classes, order_examples(scores->order)) != TLY_OK)
+        job_warn(scores->job, "there will be no auc: %s", tly_error());
     return TLY_OK;
+}
+
+static tly_status sum_over_ranks(struct scores *scores) {
+    struct ranks *ranks = scores->job->ranks;
+    TRY(ranks_sum(ranks, TLY_F64, &scores->totals, sizeof scores->totals / sizeof(double)));
+    TRY(ranks_sum(ranks, TLY_F64, scores->by_class,
+                  scores->classes * (int64_t)(sizeof *scores->by_class / sizeof(double))));
+    if (scores->confusion)
+        TRY(ranks_sum(ranks, TLY_I32, scores->confusion, scores->classes * scores->classes));
+    for (int64_t class = 0; scores->scorer->ranks && class < scores->classes; class ++)
+        TRY(ranking_area(&scores->ranking, class, ranks, &scores->by_class[class].auc));
+    return TLY_OK;
+}
+
+double scores_f1(const struct scores *scores, int64_t class) {
+    const struct class_score *score = &scores->by_class[class];
+    return 2 * score->correct / (score->count + score->predicted);
+}
+
+double scores_auc(const struct scores *scores, int64_t class) {
+    return scores->by_class[class].auc;
+}
+
+static double mean_of(const struct scores *scores, const struct score_column *column) {
+    double sum = 0, count = 0;
+    for (int64_t class = 0; class < scores->classes; class ++) {
+        double value = column->of(scores, class);
+        if (!isnan(value))
+            sum += value, count++;
+    }
+    return count ? sum / count : NAN;
+}
+
+static tly_status work_out_figures(struct scores *scores) {
+    const struct score_totals *totals = &scores->totals;
+    const struct score_column *columns = scores->scorer->columns;
+    json_t *figures =
+        json_pack("{so}", "loss",
+                  json_figure((totals->weight > 0 ? totals->loss / totals->weight : 0) +
+                              totals->example_loss / totals->examples));
+    if (scores->scorer != &number_scorer)
+        json_put(&figures, "accuracy",
+                 json_figure(scores->precision ? precision_mean(scores->precision)
+                                               : totals->correct / totals->judged));
+    json_put(&figures, "count", json_integer((json_int_t)totals->examples));
+    for (const struct score_column *column = columns; column < columns + MOST_SCORE_COLUMNS;
+         column++)
+        if (column->mean_key)
+            json_put(&figures, column->mean_key,
+                     json_figure(scores->precision ? precision_mean(scores->precision)
+                                                   : mean_of(scores, column)));
+    scores->figures = figures;
+    return figures ? TLY_OK : OUT_OF_MEMORY();
+}
+
+tly_status scores_gather(struct job *job, int order, struct scores *scores) {
+    *scores = (struct scores){scorer_for(job), job, &job->loading.orders[order],
+                              .classes = scorer_for(job)->classes(job)};
+    TRY(begin(scores));
+    for (int64_t step = 0; step < order_steps(scores->order) && !job_stopped(job); step++) {
+        TRY(scores->scorer->score_step(scores, order, step));
+        scores->totals.examples += (double)order_step_examples(scores->order, step);
+    }
+    if (job_stopped(job))
+        return TLY_OK;
+    if (scores->precision)
+        precision_finish(scores->precision);
+    else
+        TRY(sum_over_ranks(scores));
+    for (int64_t class = 0; scores->precision && class < scores->classes; class ++)
+        scores->by_class[class].count = (double)precision_of(scores->precision, class).labels;
+    ranking_close(&scores->ranking);
+    return work_out_figures(scores);
 }
 
 void scores_free(struct scores *scores) {
     free(scores->by_class);
     free(scores->confusion);
+    free(scores->work);
+    ranking_close(&scores->ranking);
     precision_free(scores->precision);
+    json_decref(scores->figures);
     *scores = (struct scores){0};
 }
 
-static double share(int64_t part, int64_t whole) {
-    return (double)part / (double)whole;
-}
-
-double scores_accuracy(const struct scores *scores) {
-    return scores->precision ? precision_mean(scores->precision)
-                             : share(scores->correct, scores->count);
-}
-
-struct short_text scores_summary(const struct scores *scores) {
-    struct short_text summary;
-    char *end = summary.text;
-    if (scores->precision)
-        end +=
-            sprintf(end, "mean average precision %.4f (%.32s picture%s)", scores_accuracy(scores),
-                    text_of_count(scores->count).text, plural(scores->count));
-    else
-        end += sprintf(end, "accuracy %.4f (%.32s of %.32s)", scores_accuracy(scores),
-                       text_of_count(scores->correct).text, text_of_count(scores->count).text);
-    if (!isnan(scores->loss))
-        snprintf(end, sizeof summary.text - (size_t)(end - summary.text), ", loss %.4f",
-                 scores->loss);
-    return summary;
-}
-
-static void print_confusion(const struct job *job, const struct scores *scores) {
-    int width = 2 + (int)strlen(text_of_integer(size_max(scores->count, scores->classes)).text);
-    fprintf(job->results,
-            "\nConfusion matrix: a row for each true class, a column for each predicted one\n%5s",
-            "");
-    for (int64_t column = 0; column < scores->classes; column++)
-        fprintf(job->results, "%*" PRId64, width, column);
-    for (int64_t row = 0; row < scores->classes; row++) {
-        fprintf(job->results, "\n%5" PRId64, row);
-        for (int64_t column = 0; column < scores->classes; column++)
-            fprintf(job->results, "%*d", width, scores->confusion[row * scores->classes + column]);
-    }
-    fprintf(job->results, "\n");
-}
-
-tly_status scores_print(const struct job *job, const struct scores *scores) {
-    if (job->detects)
-        return detect_scores_print(job, scores);
-    fprintf(job->results, "%s\n\n", scores_summary(scores).text);
-    struct table table = {.alignment = "rlr"};
-    table_row(&table, "class\t%s\tcount\taccuracy", job->class_names ? "name" : "");
-    for (int64_t index = 0; index < scores->classes; index++) {
-        const struct class_score *score = &scores->by_class[index];
-        const char *name = job_class_name(job, index);
-        if (score->count > 0)
-            table_row(&table, "%" PRId64 "\t%s\t%s\t%.4f", index, name ? name : "",
-                      text_of_count(score->count).text, share(score->correct, score->count));
-    }
-    TRY(table_print(&table, job->results));
-    if (scores->classes <= MOST_MATRIX_COLUMNS)
-        print_confusion(job, scores);
-    return TLY_OK;
-}
-
-// The lists are printed as they are gone through: as one JSON value they would not fit the budget.
-tly_status scores_print_json(const struct job *job, const struct scores *scores) {
-    if (job->detects)
-        return detect_scores_print_json(job, scores);
-    TRY(print_json_part(job->results, "{",
-                        json_pack("{sososI}", "loss", json_figure(scores->loss), "accuracy",
-                                  json_figure(scores_accuracy(scores)), "count",
-                                  (json_int_t)scores->count)));
-    fprintf(job->results, ",\"classes\":[");
-    for (int64_t index = 0; index < scores->classes; index++) {
-        const struct class_score *score = &scores->by_class[index];
-        const char *name = job_class_name(job, index);
-        TRY(print_json_part(job->results, index ? ",{" : "{",
-                            json_pack("{so*sIso}", "name", name ? json_name(name) : NULL, "count",
-                                      (json_int_t)score->count, "accuracy",
-                                      json_figure(share(score->correct, score->count)))));
-        fprintf(job->results, "}");
-    }
-    for (int64_t cell = 0; scores->confusion && cell < scores->classes * scores->classes; cell++)
-        fprintf(job->results, "%s%d",
-                cell == 0                ? "],\"confusion\":[["
-                : cell % scores->classes ? ","
-                                         : "],[",
-                scores->confusion[cell]);
-    fprintf(job->results, "%s}\n", scores->confusion ? "]]" : "]");
-    return TLY_OK;
+double scores_figure(const struct scores *scores, const char *key) {
+    const json_t *figure = json_object_get(scores->figures, key);
+    return json_is_number(figure) ? json_number_value(figure) : NAN;
 }

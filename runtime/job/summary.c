@@ -23,12 +23,33 @@ static tly_status list_classes(const struct job *job, const struct dataset *data
     return table_print(&table, job->notes);
 }
 
+static tly_status list_mask_values(const struct job *job, const struct dataset *dataset) {
+    const struct mask_shares *shares = dataset->masks.shares;
+    int64_t total = shares->ignored;
+    for (int64_t index = 0; index < dataset->classes; index++)
+        total += shares->by_class[index];
+    struct table table = {.alignment = "lrl", .indent = "  "};
+    for (int64_t index = 0; total && index < dataset->classes; index++)
+        table_row(&table, "mask value %s\t%.2f%%\tof the pixels", dataset->class_names[index],
+                  100.0 * (double)shares->by_class[index] / (double)total);
+    if (shares->ignored)
+        table_row(&table, "ignored\t%.2f%%", 100.0 * (double)shares->ignored / (double)total);
+    TRY(table_print(&table, job->notes));
+    if (shares->moved)
+        job_note(job, "  %s pixel%s had other values, and went to the nearest",
+                 text_of_count(shares->moved).text, plural(shares->moved));
+    return TLY_OK;
+}
+
 static tly_status sum_up(const struct job *job, const struct dataset *dataset) {
     const struct pair *smallest = &dataset->summary.smallest, *largest = &dataset->summary.largest;
     int64_t unusable = dataset->summary.unusable, others = dataset->summary.other_files;
     if (!job->unlabelled) {
         job_note(job, "%s: %s", dataset->request.path, dataset_describe(dataset).text);
-        if (job->mode == TLY_TRAIN && dataset == job->datasets[0] && dataset->class_names)
+        if (dataset->masks.classes)
+            TRY(list_mask_values(job, dataset));
+        else if (job->mode == TLY_TRAIN && dataset == job->datasets[0] && dataset->class_names &&
+                 dataset->labels)
             TRY(list_classes(job, dataset));
         if (largest->height > 0 && memcmp(smallest, largest, sizeof *largest) == 0)
             job_note(job, "  size %" PRId64 "x%" PRId64 " (height x width)", largest->height,
@@ -39,12 +60,16 @@ static tly_status sum_up(const struct job *job, const struct dataset *dataset) {
                      " (height x width)",
                      smallest->height, smallest->width, largest->height, largest->width);
     }
+    if (dataset->summary.blank_tiles > 0)
+        job_note(job, "  left out %s blank tile%s",
+                 text_of_count(dataset->summary.blank_tiles).text,
+                 plural(dataset->summary.blank_tiles));
     if (unusable > 0)
         job_note(job, "  skipped %s unusable file%s", text_of_count(unusable).text,
                  plural(unusable));
-    if (job->labels.skipped > 0)
-        job_note(job, "  skipped %s box%s with no area", text_of_count(job->labels.skipped).text,
-                 job->labels.skipped == 1 ? "" : "es");
+    if (job->boxes.skipped > 0)
+        job_note(job, "  skipped %s box%s with no area", text_of_count(job->boxes.skipped).text,
+                 job->boxes.skipped == 1 ? "" : "es");
     if (others > 0 && !job->detects) // whose label files are such
         job_note(job, "  ignored %s file%s not named as pictures, such as %s",
                  text_of_count(others).text, plural(others), dataset->summary.other_file.text);
@@ -52,12 +77,12 @@ static tly_status sum_up(const struct job *job, const struct dataset *dataset) {
 }
 
 static tly_status sum_up_split(const struct job *job) {
-    const struct order *held = &job->loading.orders[1];
+    const struct order whole = order_whole(&job->loading.orders[1]), *held = &whole;
     const struct dataset *dataset = held->dataset;
     job_note(job, "  %s to train on, %s set aside",
              text_of_count(order_examples(&job->loading.orders[0])).text,
              text_of_count(order_examples(held)).text);
-    if (!dataset->class_names)
+    if (!dataset->class_names || !dataset->labels)
         return TLY_OK;
     int64_t *counts = calloc((size_t)dataset->classes, sizeof *counts);
     if (!counts)
@@ -78,7 +103,8 @@ static tly_status sum_up_split(const struct job *job) {
 static tly_status check_numbering(const struct job *job) {
     const struct dataset *dataset = job->datasets[0];
     if (dataset->request.purpose != FOR_EVALUATION || !dataset_is_pictures(dataset->request.path) ||
-        !dataset->class_names || job->stored_names || dataset->classes >= job_model_classes(job))
+        !dataset->class_names || !dataset->labels || job->stored_names ||
+        dataset->classes >= job_model_classes(job))
         return TLY_OK;
     return FAIL(
         TLY_INVALID,
@@ -87,10 +113,47 @@ static tly_status check_numbering(const struct job *job) {
         dataset->request.path, dataset->classes, job_model_classes(job));
 }
 
+static int64_t smallest_step(const struct job *job) {
+    const struct order *order = &job->loading.orders[0];
+    int64_t rows = size_min(job->graph->batch / job->graph->subdivisions, order_examples(order));
+    if (!order->dataset->request.bags)
+        return (order_examples(order) - 1) % rows + 1;
+    rows = order->dataset->largest_example;
+    for (int64_t bag = 0; order->dataset->bag_starts && bag < order->dataset->examples; bag++)
+        rows =
+            size_min(rows, order->dataset->bag_starts[bag + 1] - order->dataset->bag_starts[bag]);
+    return rows;
+}
+
+static void warn_of_steps(const struct job *job) {
+    const struct dataset *dataset = job->datasets[0];
+    if (dataset->request.bags && job->options.batch &&
+        strcmp(dataset->request.path, "synthetic") != 0)
+        job_warn(job, "--batch changes nothing here: a step is one whole bag%s",
+                 job->mode == TLY_TRAIN ? ", or as many as --bags says" : "");
+    for (tly_node handle = 0; job->mode == TLY_TRAIN && handle < job->graph->node_count; handle++) {
+        const struct node *node = job->graph->nodes[handle];
+        if (strcmp(node->operation->kind, "batchnorm") != 0 || node->frozen ||
+            node->shape.height * node->shape.width > 1 ||
+            (!node->one_row && smallest_step(job) > 1))
+            continue;
+        job_warn(job, "%s will normalise over one value %s, and then nothing before it learns; %s",
+                 node->name,
+                 node->one_row           ? "after the bag"
+                 : dataset->request.bags ? "in a bag of one picture"
+                 : job->graph->batch == job->graph->subdivisions
+                     ? "in every step"
+                     : "for the lone last picture of each epoch",
+                 dataset->request.bags ? "layernorm needs no batch"
+                                       : "another --batch avoids that");
+        return;
+    }
+}
+
 tly_status job_check_data(struct job *job) {
     TRY(check_numbering(job));
     for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++) {
-        job->labels.skipped = 0;
+        job->boxes.skipped = 0;
         TRY(dataset_prepare(job->datasets[index], job->footprint.loader_bytes, job_threads(job)));
         TRY(sum_up(job, job->datasets[index]));
     }
@@ -100,6 +163,7 @@ tly_status job_check_data(struct job *job) {
                  text_of_count(job_model_classes(job)).text, text_of_count(classes).text,
                  classes == 1 ? "" : "es");
     TRY(job_check_names(job));
-    TRY(job_check_split(job));
+    TRY(job_arrange_orders(job));
+    warn_of_steps(job);
     return job->mode == TLY_TRAIN && job->options.validation > 0 ? sum_up_split(job) : TLY_OK;
 }

@@ -3,7 +3,10 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
+
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>

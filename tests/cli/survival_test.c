@@ -235,7 +235,7 @@ static void what_would_fail_late_or_lose_a_file_is_refused_first(void **state) {
     assert_contains(outcome.errors, "regular file");
     assert_string_equal(outcome.output, "");
 
-    scratch_text("squares.net", "batch 4\ninput 12x12x1\ndense 2\nloss sse\n");
+    scratch_text("squares.net", "batch 4\ninput 12x12x1\ndense 2\nbag mean\noutput dense1\n");
     outcome = tensortally(2, "train squares.net --data synthetic --eval synthetic --json");
     assert_contains(outcome.errors, "cannot be evaluated");
     assert_string_equal(outcome.output, "");

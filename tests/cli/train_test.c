@@ -221,7 +221,7 @@ static void eval_takes_the_split_of_the_checkpoint(void **state) {
     assert_string_equal(scores, tensortally(0, "%s --seed 5", eval).output);
     assert_string_not_equal(scores, tensortally(0, "%s --seed 0", eval).output);
 
-    assert_null(strstr(tensortally(0, "%s", eval).errors, "warning"));
+    assert_null(strstr(tensortally(0, "%s", eval).errors, "in training"));
     assert_contains(tensortally(0, "%s --seed 0", eval).errors, "seed was 5, and is now 0");
     assert_contains(tensortally(0, "%s --validation 0.4", eval).errors, "may have been trained on");
 }

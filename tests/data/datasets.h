@@ -32,10 +32,12 @@ static inline void assert_data_refused(struct dataset_request request, const cha
 }
 
 static inline void read_into(const struct dataset *dataset, int64_t row, void *values) {
-    struct room room;
-    assert_ok(room_reserve(dataset->decoder_bytes, &room));
-    assert_ok(dataset_read_row(dataset, row, room, values));
-    room_release(&room);
+    struct cursor cursor = {0};
+    assert_ok(room_reserve(cursor_bytes(dataset), &cursor.room));
+    assert_ok(dataset_read(dataset, PART_IMAGE, dataset_piece(dataset, row),
+                           (struct span){0, dataset->request.shape.height}, &cursor, values));
+    cursor_close(&cursor);
+    room_release(&cursor.room);
 }
 
 static inline uint64_t fingerprint_of(struct dataset_request request) {

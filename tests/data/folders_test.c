@@ -67,7 +67,7 @@ static void reports_every_unusable_file(void **state) {
     assert_data_refused(request, "4 files cannot be used");
     assert_contains(messages, "loose.png: is not in a class folder");
     assert_contains(messages, "empty.jpg: the file is empty");
-    assert_contains(messages, "scan.TIF: TIFF");
+    assert_contains(messages, "scan.TIF: the picture is damaged");
     assert_contains(messages, "cut.jpg: the picture is cut short");
     request.skip_unusable = true;
     assert_string_equal(contents(request), "a:0 b:1 ");
@@ -151,7 +151,8 @@ static void a_labeller_takes_a_list(void **state) {
     const char *whole_path = scratch_shade("listed/q.png", 2);
     scratch_text("listed/list.txt", formatted("%s\r\n\r\nimages/p.png \r\n", whole_path));
     struct dataset_request request = folder("listed/list.txt");
-    request.labeller = &(struct labeller){.count = 1, .read = label_by_name};
+    request.labels = (struct wanted_labels){LABEL_FILES, 1,
+                                            .labeller = &(struct labeller){.read = label_by_name}};
     struct dataset *dataset = prepared(request);
     assert_int_equal(dataset->rows, 2);
     float label = 0;

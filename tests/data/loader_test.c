@@ -70,23 +70,32 @@ static struct dataset *numbered(const char *name, bool bags, int64_t side) {
         .path = scratch_path(name), .shape = {side, side, 1}, .bags = bags});
 }
 
-static void assert_batch(struct batch batch, const struct order *order, int64_t step,
+static tly_status read_rows(struct loader *loader, int64_t first, int64_t end,
+                            uint8_t rows[][AREA]) {
+    tly_status status = TLY_OK;
+    for (int64_t row = first; status == TLY_OK && row < end; row++)
+        status = loader_read(loader, PART_IMAGE, row, (struct span){0, SIDE}, rows[row]);
+    return status;
+}
+
+static void assert_batch(struct loader *loader, const struct order *order, int64_t step,
                          uint64_t *seed) {
     static uint8_t rows[PICTURES][AREA];
-    assert_int_equal(batch.images.rows, order_step_rows(order, step));
+    int64_t end = order_step_rows(order, step);
     for (int reading = 0; reading < 3; reading++) {
-        int64_t first = reading == 1 ? 0 : draw_integer(seed, 0, batch.images.rows - 1);
-        int64_t count = batch.images.rows - first;
-        assert_ok(batch.images.read(batch.images.data, first, count, rows));
-        for (int64_t index = 0; index < count; index++) {
-            assert_int_equal(rows[index][0], order_row(order, step, first + index));
-            assert_int_equal(rows[index][AREA - 1], rows[index][0]);
+        int64_t first = reading == 1 ? 0 : draw_integer(seed, 0, end - 1);
+        assert_ok(read_rows(loader, first, end, rows));
+        for (int64_t row = first; row < end; row++) {
+            assert_int_equal(rows[row][0], order_row(order, step, row));
+            assert_int_equal(rows[row][AREA - 1], rows[row][0]);
         }
     }
-    int32_t labels[PICTURES];
-    assert_ok(batch.labels.read(batch.labels.data, 0, batch.labels.rows, labels));
-    for (int64_t index = 0; index < batch.labels.rows; index++)
-        assert_int_equal(labels[index], order_row(order, step, index) / 20);
+    for (int64_t position = 0; position < order_step_examples(order, step); position++) {
+        int32_t label = -1;
+        assert_ok(loader_read_label(loader, position, &label));
+        assert_int_equal(
+            label, dataset_first_row(order->dataset, order_example(order, step, position)) / 20);
+    }
 }
 
 static void every_reservation_serves_the_same_rows(void **state) {
@@ -94,7 +103,8 @@ static void every_reservation_serves_the_same_rows(void **state) {
     uint64_t seed = 9;
     struct dataset *datasets[] = {numbered("rows", false, SIDE), numbered("rows", true, SIDE)};
     for (int trial = 0; trial < 40; trial++) {
-        struct order order = {datasets[trial % 2], 8, true, seed, 0.2, false, true};
+        struct order order = {datasets[trial % 2], trial % 2 ? 1 + trial % 3 : 8, true, seed, 0.2,
+                              .repeats = true};
         struct loader_request request = {{order, order}, 2, 4, draw_integer(&seed, 0, 60) * AREA};
         request.orders[1].held = true;
         int64_t allowed = trial < 4 ? trial * GIB : draw_integer(&seed, 0, 2 * READER_THREAD_BYTES);
@@ -107,7 +117,8 @@ static void every_reservation_serves_the_same_rows(void **state) {
         for (int64_t turn = 0, step = 0; turn < 20; turn++, step++) {
             int which = turn % 7 == 6;
             step = turn == 10 ? 1000 : step;
-            assert_batch(loader_batch(loader, which, step), &request.orders[which], step, &seed);
+            loader_begin(loader, which, step);
+            assert_batch(loader, &request.orders[which], step, &seed);
         }
         loader_close(loader);
     }
@@ -124,11 +135,11 @@ static void only_the_cache_outlasts_a_file(void **state) {
             {{.dataset = dataset, .batch = PICTURES, .repeats = cached}}, 1, 2, 256 * MIB};
         struct loader *loader = NULL;
         assert_ok(loader_open(&request, TOO_LARGE, &loader));
-        tly_feed images = loader_batch(loader, 0, 0).images;
-        assert_ok(images.read(images.data, 0, PICTURES, rows));
+        loader_begin(loader, 0, 0);
+        assert_ok(read_rows(loader, 0, PICTURES, rows));
         assert_int_equal(unlink(scratch_path("lost/1/3/33.pgm")), 0);
-        images = loader_batch(loader, 0, 5).images;
-        assert_status(images.read(images.data, 0, PICTURES, rows), cached ? TLY_OK : TLY_INVALID);
+        loader_begin(loader, 0, 5);
+        assert_status(read_rows(loader, 0, PICTURES, rows), cached ? TLY_OK : TLY_INVALID);
         if (!cached)
             assert_contains(tly_error(), "33.pgm");
         loader_close(loader);

@@ -33,8 +33,8 @@ static tly_status read_a_row(const struct dataset_request *request) {
         status = loader_open(&loading, TOO_LARGE, &loader);
     if (status == TLY_OK) {
         uint8_t row[2 * 2 * 3];
-        tly_feed images = loader_batch(loader, 0, 0).images;
-        status = images.read(images.data, 0, 1, row);
+        loader_begin(loader, 0, 0);
+        status = loader_read(loader, PART_IMAGE, 0, (struct span){0, 2}, row);
     }
     loader_close(loader);
     dataset_close(dataset);
@@ -46,9 +46,14 @@ static void every_failure_is_a_status(void **state) {
     static const uint8_t record[1 + 3 * 32 * 32];
     scratch_shade("folder/a/bag/1.png", 1);
     scratch_shade("folder/b/bag/1.png", 2);
+    scratch_shade("pairs/images/1.png", 1);
+    scratch_shade("pairs/masks/1.png", 2);
     scratch_bytes("labels", "\0\0\10\1\0\0\0\1\0", 9);
     const struct dataset_request requests[] = {
         {.path = scratch_path("folder"), .bags = true},
+        {.path = scratch_text("folder/table.csv", "file,label\na/bag/1,x\nb/bag/1,y\n")},
+        {.path = scratch_path("pairs"), .labels = {LABEL_MASK, .mask_size = {2, 2}, .ignored = -1}},
+        {.path = scratch_path("folder"), .bags = true, .resize = INPUT_TILES},
         {.path = scratch_bytes("images", "\0\0\10\3\0\0\0\1\0\0\0\1\0\0\0\1", 17)},
         {.path = scratch_bytes("batch.bin", record, sizeof record)},
         {.path = "tests/data/fixtures/bags.safetensors", .bags = true},

@@ -72,15 +72,15 @@ static void every_form_comes_out_as_pillow_shows_it(void **state) {
 
 static void assert_resized(struct shape shape, enum input_resize resize, const char *expected) {
     struct picture_facts facts;
-    assert_ok(picture_inspect(fixture("turned6.png"), &facts));
-    struct room room;
-    assert_ok(
-        room_reserve(facts.decoder_bytes + resize_bytes(facts.height, facts.width, shape), &room));
-    uint8_t pixels[1024];
-    assert_status(picture_read(fixture("turned6.png"), shape, INPUT_REFUSE, room, pixels),
-                  TLY_INVALID);
+    struct view view = {shape, INPUT_REFUSE, .depth = DEPTH_8};
+    assert_status(picture_survey(fixture("turned6.png"), view, &facts), TLY_INVALID);
     assert_contains(tly_error(), "is 18x11");
-    assert_ok(picture_read(fixture("turned6.png"), shape, resize, room, pixels));
+    view.resize = resize;
+    assert_ok(picture_survey(fixture("turned6.png"), view, &facts));
+    struct room room;
+    assert_ok(room_reserve(facts.decoder_bytes, &room));
+    uint8_t pixels[1024];
+    assert_ok(picture_decode(fixture("turned6.png"), view, room, pixels));
     assert_pixels(pixels, shape, expected, 1);
     room_release(&room);
 }
@@ -123,7 +123,7 @@ static void a_cut_jpeg_is_not_mended_by_an_end_marker(void **state) {
 static void an_overfull_huffman_table_is_found_anywhere(void **state) {
     (void)state;
     enum { CODES = 2 * 255, LENGTH = 2 + 17 + CODES };
-    // After stray bytes and fill bytes, which stb_image passes over too.
+    // After stray bytes and fill bytes, which a decoder passes over.
     const uint8_t table[4 + LENGTH] = {0,           0xFF,         0xFF,       0xC4,
                                        LENGTH >> 8, LENGTH & 255, [21] = 255, 255};
     struct bytes jpeg = bytes_of("progressive.jpg");
@@ -135,7 +135,7 @@ static void an_overfull_huffman_table_is_found_anywhere(void **state) {
         struct bytes bad = jpeg;
         memcpy(bad.data + at, table, sizeof table);
         memcpy(bad.data + at + sizeof table, jpeg.data + at, jpeg.size - at);
-        assert_refused(bad.data, jpeg.size + sizeof table, "more than 256 codes");
+        assert_refused(bad.data, jpeg.size + sizeof table, "Huffman table");
         places++;
     }
     assert_true(places > 10);
@@ -151,16 +151,16 @@ static void says_what_a_file_is(void **state) {
     REFUSED("RIFF\0\0\0\0WEBPVP8 ", "WebP");
     REFUSED("\0\0\0\30ftypheic\0\0\0\0", "HEIC");
     REFUSED("P5 60000 60000 255 ", "too large");
-    REFUSED("\xFF\xD8\xFF\xC0\0\13\10\xEA\x60\xEA\x60\1\1\x11\0", "too large");
-    REFUSED("\xFF\xD8\xFF\xC9\0\13\10\0\1\0\1\1\1\x11\0", "arithmetic");
+    REFUSED("\xFF\xD8\xFF\xC0\0\13\10\xEA\x60\xEA\x60\1\1\x11\0\xFF\xDA\0\10\1\1\0\0\x3F\0",
+            "too large");
 
     struct bytes png = bytes_of("alpha.png");
     png.data[png.size / 2] ^= 1;
-    assert_refused(png.data, png.size, "checksum");
+    assert_refused(png.data, png.size, "CRC error");
 
     struct picture_facts facts;
     assert_int_equal(mkfifo(scratch_path("pipe.png"), 0600), 0);
-    assert_status(picture_inspect(scratch_path("pipe.png"), &facts), TLY_INVALID);
+    assert_status(picture_survey(scratch_path("pipe.png"), (struct view){0}, &facts), TLY_INVALID);
 }
 
 static void a_written_png_reads_back(void **state) {

@@ -26,8 +26,12 @@ static void boxes_stay_on_their_objects(void **state) {
     (void)state;
     uint8_t pixels[HEIGHT][WIDTH], spare[HEIGHT * WIDTH];
     struct labelled_box labels[MOST_BOXES];
-    struct jitter jitter = {
-        {{.read = read_image}, {.read = read_box}}, {HEIGHT, WIDTH, 1}, 0.2F, 7, spare};
+    struct jitter jitter = {{{.type = TLY_U8, .read = read_image}, {.read = read_box}},
+                            {HEIGHT, WIDTH, 1},
+                            0.2F,
+                            7,
+                            spare,
+                            0};
     struct batch batch = jitter_batch(&jitter);
     int mirrored = 0, clipped = 0;
     for (int row = 0; row < ROWS; row++) {

@@ -50,11 +50,8 @@ static void label_files_are_found_where_people_keep_them(void **state) {
         {"images/set/images/train/a.png", "images/set/labels/train/a.txt"},
         {"images/beside/a.jpeg", "images/beside/a.txt"},
     };
-    tly_graph *graph;
-    struct float_labels source;
-    assert_ok(tly_graph_load(
-        scratch_text("m.net", "input 1x1x9\nloss detection side=1 classes=4\n"), &graph));
-    float_labels_for(graph, &source);
+    struct box_labels source;
+    box_labels_start(&source, 4);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         scratch_text(cases[i][1], formatted("%zu .5 .5 1 1", i));
         assert_ok(source.labeller.read(&source, scratch_path(cases[i][0]), (float *)labels));
@@ -63,7 +60,6 @@ static void label_files_are_found_where_people_keep_them(void **state) {
     assert_status(source.labeller.read(&source, scratch_path("lone.jpg"), (float *)labels),
                   TLY_INVALID);
     assert_contains(tly_error(), "lone.jpg: it has no label file");
-    tly_graph_free(graph);
 }
 
 int main(void) {

@@ -1,4 +1,4 @@
-// The guards, and stb_image behind them.
+// Every picture format, as a picture and as a mask.
 #include <string.h>
 #include <zlib.h>
 
@@ -24,17 +24,18 @@ static const char *path_with_sums_mended(const uint8_t *bytes, size_t size) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     const char *path = path_with_sums_mended(bytes, size);
+    struct view view = {{5, 7, 1 + (int64_t)(size % MOST_PICTURE_CHANNELS)},
+                        size % 3 ? INPUT_STRETCH : INPUT_CROP,
+                        size % 5 ? DEPTH_8 : DEPTH_FLOAT,
+                        .mask = size % 7 == 0};
     struct picture_facts facts;
-    if (picture_inspect(path, &facts) != TLY_OK || facts.decoder_bytes > MIB / 4)
+    if (picture_survey(path, view, &facts) != TLY_OK || facts.decoder_bytes > 4 * MIB ||
+        facts.height * facts.width > MIB)
         return 0;
-    struct shape shape = {5, 7, 1 + (int64_t)(size % MOST_PICTURE_CHANNELS)};
-    uint8_t pixels[5 * 7 * MOST_PICTURE_CHANNELS];
+    float pixels[5 * 7 * MOST_PICTURE_CHANNELS];
     // From malloc, so that the sanitizer watches its ends.
-    struct room room = {.bytes =
-                            facts.decoder_bytes + resize_bytes(facts.height, facts.width, shape)};
-    room.start = malloc((size_t)room.bytes);
-    if (picture_read(path, shape, size % 3 ? INPUT_STRETCH : INPUT_CROP, room, pixels) ==
-        TLY_NO_MEMORY)
+    struct room room = {malloc((size_t)facts.decoder_bytes), facts.decoder_bytes};
+    if (picture_decode(path, view, room, pixels) == TLY_NO_MEMORY)
         abort(); // the header's figure must be enough
     free(room.start);
     return 0;

@@ -20,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     if (safetensors_open(named_path("data.safetensors").text, &file) == TLY_OK) {
         for (int64_t index = 0; index < file.tensor_count; index++)
             read_ends(&file, &file.tensors[index]);
-        fuzz_dataset("data.safetensors", safetensors_find(&file, "bags") != NULL);
+        fuzz_dataset("data.safetensors", safetensors_find(&file, "bags") != NULL, LABEL_CLASS);
         safetensors_close(&file);
     }
     unlink(named_path("data.safetensors").text);

@@ -113,8 +113,7 @@ static void strict_overcommit_refuses_before_openblas_can_hang(void **state) {
     run_on(strict, 0, "plan " IM2COL " --threads 4 --budget 1GiB");
     // Other processes may take the rest after the plan is made.
     assert_contains(run_on("MOCK_NO_COMMIT=1", 3, "train " IM2COL).errors, "overcommit");
-    // LATER    run_on("MOCK_NO_COMMIT=1", 3, "train small.net --data synthetic --steps 1
-    // --profile");
+    run_on("MOCK_NO_COMMIT=1", 3, "train small.net --data synthetic --steps 1 --profile");
 }
 
 static void a_serial_openblas_multiplies_one_at_a_time(void **state) {

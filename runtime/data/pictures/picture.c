@@ -1,9 +1,11 @@
 #include "data/pictures/picture.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/display.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "data/pictures/format.h"
@@ -133,8 +135,9 @@ tly_status picture_survey(const char *path, struct view view, struct picture_fac
         .width = own.width,
         .depth = decoding->raster.depth,
         .whole = !decoding->in_pieces,
-        .decoder_bytes = size_add(size_add(decoding->claimed_bytes, room_needed(sizeof reader)),
-                                  resize_work_bytes(&decoding->raster, view)),
+        .decoder_bytes =
+            size_add(size_add(decoding->claimed_bytes, room_needed(sizeof reader) + PATH_MAX),
+                     resize_work_bytes(&decoding->raster, view)),
         .library_bytes = decoding->library_bytes,
     };
     return TLY_OK;
@@ -144,9 +147,11 @@ tly_status picture_open(const char *path, struct view view, struct room room,
                         struct picture_reader **reader) {
     *reader = NULL;
     struct picture_reader *made = room_take(&room, sizeof *made);
-    if (!made)
+    char *copy = room_take(&room, PATH_MAX);
+    if (!made || !copy)
         return OUT_OF_MEMORY();
     TRY(open_file(path, view, made));
+    made->path = strcpy(copy, path); // NOLINT(*insecureAPI*): a longer one could not be opened
     made->room = room;
     made->decoding.room = &made->room;
     tly_status status = name_file(made, decode(&made->decoding));
@@ -193,29 +198,16 @@ tly_status picture_decode(const char *path, struct view view, struct room room, 
     return status;
 }
 
-tly_status picture_inspect(const char *path, struct picture_facts *facts) {
-    return picture_survey(path, (struct view){.shape.channels = 3}, facts);
-}
-
-tly_status picture_read(const char *path, struct shape shape, enum input_resize resize,
-                        struct room room, uint8_t *pixels) {
-    return picture_decode(path, (struct view){shape, resize, .depth = DEPTH_8}, room, pixels);
-}
-
 struct picture_advice picture_tiling_advice(const char *path) {
-    // Quoted for a shell, and never taken for an option. Too long a path is left to the reader.
-    char quoted[sizeof(struct picture_advice) / 3] = "./";
-    char *end = quoted + (path[0] == '-' ? 2 : 0);
-    for (; *path && end + 5 < quoted + sizeof quoted; path++)
-        end = *path == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, path, 1);
-    *end = 0;
-    const char *name = *path ? "PICTURE" : quoted, *dot = strrchr(name, '.');
-    int stem = (int)(dot && !strchr(dot, '/') ? (size_t)(dot - name) : strlen(name));
+    const char *dot = strrchr(basename(path), '.');
+    char tiled[PATH_MAX];
+    snprintf(tiled, sizeof tiled, "%.*s.tif", (int)(dot ? (size_t)(dot - path) : strlen(path)),
+             path);
     struct picture_advice advice;
     snprintf(advice.text, sizeof advice.text,
              "a tiled TIFF is read in pieces; make one with: "
-             "vips tiffsave '%s' '%.*s.tif' --tile --bigtiff --compression deflate",
-             name, stem, name);
+             "vips tiffsave %s %s --tile --bigtiff --compression deflate",
+             text_for_shell(path).text, text_for_shell(tiled).text);
     return advice;
 }
 

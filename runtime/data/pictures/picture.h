@@ -23,7 +23,7 @@ struct picture_facts {
 };
 tly_status picture_survey(const char *path, struct view view, struct picture_facts *facts);
 
-// The reader lives in `room`, and serves one thread at a time. It borrows `path`.
+// The reader lives in `room`, and serves one thread at a time.
 struct picture_reader;
 tly_status picture_open(const char *path, struct view view, struct room room,
                         struct picture_reader **reader);
@@ -37,13 +37,9 @@ void picture_close(struct picture_reader *reader); // NULL is allowed
 // Opens, fetches the whole view and closes. With NULL for `pixels`, only decodes all of the file.
 tly_status picture_decode(const char *path, struct view view, struct room room, void *pixels);
 
-tly_status picture_inspect(const char *path, struct picture_facts *facts);
-tly_status picture_read(const char *path, struct shape shape, enum input_resize resize,
-                        struct room room, uint8_t *pixels);
-
 // "a tiled TIFF is read in pieces; make one with: ...", for a picture too large to decode whole.
 struct picture_advice {
-    char text[1024];
+    char text[1200];
 };
 struct picture_advice picture_tiling_advice(const char *path);
 

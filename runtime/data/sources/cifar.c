@@ -100,7 +100,7 @@ static tly_status add_batch(struct dataset *dataset, const char *path) {
     dataset->examples = dataset->rows += bytes / records->stride;
     if (dataset->rows > MOST_ROWS)
         return FAIL(TLY_INVALID, "%s: has more than %d images", path, MOST_ROWS);
-    return records_adapt(records, dataset);
+    return records_adapt(records, PART_IMAGE, dataset);
 }
 
 static tly_status add_batches(struct dataset *dataset) {
@@ -177,13 +177,14 @@ static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
     return TLY_OK;
 }
 
-static tly_status read_row(const struct dataset *dataset, int64_t row, struct room room,
-                           void *values) {
+static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,
+                        struct rectangle rectangle, struct opened *opened, void *values) {
     const struct cifar *cifar = dataset->state;
     int index = 0;
-    while (row >= cifar->batches[index].rows)
-        row -= cifar->batches[index++].rows;
-    return records_read(&cifar->batches[index].records, dataset, row, room, values);
+    while (picture >= cifar->batches[index].rows)
+        picture -= cifar->batches[index++].rows;
+    return records_fetch(&cifar->batches[index].records, picture, source_view(dataset, part),
+                         rectangle, opened->room, values);
 }
 
 static void release(void *state) {
@@ -194,8 +195,7 @@ static void release(void *state) {
 }
 
 tly_status open_cifar(struct dataset *dataset) {
-    static const struct source source = {
-        .read_row = read_row, .prepare = prepare, .release = release};
+    static const struct source source = {.fetch = fetch, .prepare = prepare, .release = release};
     if (dataset->request.bags)
         return FAIL(TLY_INVALID, "%s: CIFAR has no bags, which the model needs",
                     dataset->request.path);

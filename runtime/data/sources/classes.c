@@ -1,38 +1,125 @@
 #include "data/sources/classes.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/display.h"
+#include "data/sources/pairs.h"
 #include "trace/utf8.h"
 
-static tly_status find_classes(struct dataset *dataset, struct listing *listing) {
-    static const char *const splits[] = {"train",      "training", "val",     "valid",
-                                         "validation", "test",     "testing", NULL};
+// ---- Folders that are not classes ----
+
+// A word of the name, parted from others by anything but letters or by a capital.
+static bool has_word(const char *name, const char *const *words) {
+    while (*name) {
+        char word[16];
+        int length = 1;
+        while (isalpha((unsigned char)name[0]) &&
+               (islower((unsigned char)name[length]) ||
+                (isupper((unsigned char)name[length]) && isupper((unsigned char)name[length - 1]))))
+            length++;
+        snprintf(word, sizeof word, "%.*s", length, name);
+        if (text_find_word(word, words) >= 0)
+            return true;
+        name += length;
+    }
+    return false;
+}
+
+static tly_status refuse_for_table(const struct dataset *dataset, const char *cause) {
     const char *path = dataset->request.path;
+    return FAIL(TLY_INVALID,
+                "%s: %s, but has a table. For its labels, give --data %s, and --pictures FOLDER "
+                "unless they lie beside it",
+                path, cause,
+                text_for_shell(name_format("%s%s%s", path, text_ends_with(path, "/") ? "" : "/",
+                                           dataset->summary.table.text)
+                                   .text)
+                    .text);
+}
+
+// A class may be called `train` or `test tube`, so it takes both sides, and half of the folders.
+static tly_status check_not_splits(const struct dataset *dataset) {
+    static const char *const training[] = {"train",    "training",  "trainset",     "trainingset",
+                                           "trainval", "traindata", "trainingdata", NULL};
+    static const char *const held[] = {"val",        "valid",   "validation", "validate", "valset",
+                                       "test",       "testing", "testset",    "testdata", "eval",
+                                       "evaluation", "dev",     "holdout",    NULL};
+    const char *path = dataset->request.path, *found[2] = {NULL, NULL};
+    int64_t like = 0, exact = 0;
+    for (const char *const *name = dataset->class_names; *name; name++) {
+        bool trains = has_word(*name, training), is_split = trains || has_word(*name, held);
+        like += is_split;
+        exact += text_find_word(*name, training) >= 0 || text_find_word(*name, held) >= 0;
+        found[!trains] = is_split && !found[!trains] ? *name : found[!trains];
+    }
+    if (exact < dataset->classes && !(found[0] && found[1] && 2 * like >= dataset->classes))
+        return TLY_OK;
+    if (*dataset->summary.table.text)
+        return refuse_for_table(dataset, "holds splits, not classes");
+    return FAIL(
+        TLY_INVALID,
+        "%s: its folders are splits such as train, val and test, not classes; give --data %s%s%s, "
+        "or --class-folders if they are classes",
+        path, text_for_shell(name_format("%s/%s", path, found[0] ? found[0] : found[1]).text).text,
+        found[0] && found[1] ? " --eval " : "",
+        found[0] && found[1] ? text_for_shell(name_format("%s/%s", path, found[1]).text).text : "");
+}
+
+static bool is_among(const char *name, const struct dataset_request *request) {
+    for (int64_t index = 0; index < request->class_name_count; index++)
+        if (strcmp(name, request->class_names[index]) == 0)
+            return true;
+    return false;
+}
+
+static tly_status check_folders(const struct dataset *dataset, const struct listing *listing) {
+    const struct dataset_request *request = &dataset->request;
+    const char *layout = request->bags ? "class/bag/picture" : "class/picture";
+    int depth = 0;
+    for (int64_t picture = 0; picture < listing->picture_count; picture++)
+        depth = (int)size_max(depth, listing->folders[listing->pictures[picture].folder].depth);
+    bool is_known = request->class_folders || (dataset->classes && request->class_name_count &&
+                                               is_among(dataset->class_names[0], request));
+    if (*dataset->summary.table.text &&
+        (dataset->classes == 0 ||
+         (!is_known && (dataset->classes == 1 || (request->bags && depth == 1)))))
+        return refuse_for_table(dataset, "has no class folders");
+    if (dataset->classes == 0)
+        return FAIL(TLY_INVALID, "%s: has no class folders; lay the pictures out as %s",
+                    request->path, layout);
+    if (request->bags && depth == 1)
+        return FAIL(TLY_INVALID,
+                    "%s: has no bags, which the model needs: no picture is in a bag's folder, as "
+                    "in %s. resize=tiles makes a bag of each picture",
+                    request->path, layout);
+    struct data_name folders[PART_COUNT];
+    if (!is_known && dataset->classes <= 4 && pairs_find(request->path, folders))
+        return FAIL(TLY_INVALID,
+                    "%s: holds pictures with masks, which take a model that ends in `loss "
+                    "pixel_softmax`; --class-folders takes the folders as classes",
+                    request->path);
+    return is_known ? TLY_OK : check_not_splits(dataset);
+}
+
+// ---- Classes ----
+
+static tly_status find_classes(struct dataset *dataset, struct listing *listing) {
     listing->class_names = calloc((size_t)listing->folder_count + 1, sizeof(char *));
     if (!listing->class_names)
         return OUT_OF_MEMORY();
-    bool only_splits = true;
     for (int64_t index = 0; index < listing->folder_count; index++) {
         struct listed_folder *folder = &listing->folders[index];
         if (folder->depth != 1)
             continue;
         folder->label = (int32_t)dataset->classes;
         listing->class_names[dataset->classes++] = listing->text + folder->name;
-        only_splits &= text_find_word(listing->text + folder->name, splits) >= 0;
     }
     dataset->class_names = listing->class_names;
     dataset->index_bytes += dataset->classes * (int64_t)sizeof(char *);
-    if (dataset->classes == 0)
-        return FAIL(TLY_INVALID, "%s: has no class folders; lay the pictures out as %s", path,
-                    dataset->request.bags ? "class/bag/picture" : "class/picture");
-    if (only_splits)
-        return FAIL(TLY_INVALID,
-                    "%s: its folders are splits such as train, val and test, not classes; give "
-                    "one of them as --data and another as --eval",
-                    path);
-    return TLY_OK;
+    return check_folders(dataset, listing);
 }
 
 // A name that has been through a checkpoint has U+FFFD for each byte that was not UTF-8.
@@ -78,9 +165,10 @@ static tly_status match_classes(struct dataset *dataset, struct listing *listing
 tly_status classes_number(struct dataset *dataset, struct listing *listing) {
     const struct dataset_request *request = &dataset->request;
     TRY(find_classes(dataset, listing));
-    if (request->class_name_count > 0)
+    // One yes or no has one name, but two folders.
+    if (request->class_name_count > (request->labels.kind == LABEL_VALUES))
         TRY(match_classes(dataset, listing));
-    int64_t most = request->classes ? request->classes : MOST_CLASSES;
+    int64_t most = source_most_classes(dataset);
     if (dataset->classes > most)
         return FAIL(TLY_INVALID,
                     "%s: has %" PRId64 " classes, but the model has outputs for %" PRId64

@@ -216,10 +216,11 @@ static tly_status prepare(struct dataset *dataset, int64_t room_bytes, int threa
     return records_fingerprint(&idx->records, bytes, dataset);
 }
 
-static tly_status read_row(const struct dataset *dataset, int64_t row, struct room room,
-                           void *values) {
+static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,
+                        struct rectangle rectangle, struct opened *opened, void *values) {
     const struct idx *idx = dataset->state;
-    return records_read(&idx->records, dataset, row, room, values);
+    return records_fetch(&idx->records, picture, source_view(dataset, part), rectangle,
+                         opened->room, values);
 }
 
 static void release(void *state) {
@@ -251,12 +252,11 @@ static tly_status describe_images(struct dataset *dataset, struct idx *idx) {
                     " bytes and its header describes %" PRId64,
                     path, images->file_bytes < described ? "cut short" : "too long",
                     images->file_bytes, described);
-    return records_adapt(records, dataset);
+    return records_adapt(records, PART_IMAGE, dataset);
 }
 
 tly_status open_idx(struct dataset *dataset) {
-    static const struct source source = {
-        .read_row = read_row, .prepare = prepare, .release = release};
+    static const struct source source = {.fetch = fetch, .prepare = prepare, .release = release};
     if (dataset->request.bags)
         return FAIL(TLY_INVALID, "%s: IDX files have no bags, which the model needs",
                     dataset->request.path);

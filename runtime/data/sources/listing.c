@@ -18,8 +18,7 @@ void report_unusable(struct dataset *dataset) {
 
 // ---- The tables ----
 
-// NULL if there is no memory, and the array is then as it was.
-static void *with_room(void *array, int64_t *capacity, int64_t count, size_t item_bytes) {
+void *with_room(void *array, int64_t *capacity, int64_t count, size_t item_bytes) {
     int64_t needed = count * (int64_t)item_bytes;
     if (needed <= *capacity)
         return array;
@@ -76,6 +75,16 @@ static tly_status add_picture(struct listing *listing, const char *name) {
     return TLY_OK;
 }
 
+tly_status listing_add_details(struct listing *listing, struct picture_details details) {
+    struct picture_details *all = with_room(listing->details, &listing->detail_capacity,
+                                            listing->picture_count + 1, sizeof *all);
+    if (!all)
+        return OUT_OF_MEMORY();
+    for (listing->details = all; listing->detail_count < listing->picture_count;)
+        all[listing->detail_count++] = details;
+    return TLY_OK;
+}
+
 struct data_name listing_path(const struct listing *listing, int64_t picture) {
     struct listed_picture listed = listing->pictures[picture];
     return name_format("%s%s", listing->text + listing->folders[listed.folder].prefix,
@@ -84,13 +93,15 @@ struct data_name listing_path(const struct listing *listing, int64_t picture) {
 
 int64_t listing_bytes(const struct listing *listing) {
     return listing->text_bytes + listing->folder_count * (int64_t)sizeof *listing->folders +
-           listing->picture_count * (int64_t)sizeof *listing->pictures;
+           listing->picture_count * (int64_t)sizeof *listing->pictures +
+           listing->detail_count * (int64_t)sizeof *listing->details;
 }
 
 void listing_free(struct listing *listing) {
     free(listing->text);
     free(listing->folders);
     free(listing->pictures);
+    free(listing->details);
     free(listing->class_names);
 }
 
@@ -170,7 +181,13 @@ static tly_status add_entry(struct walk *walk, const struct dirent *entry) {
     }
     if (picture_is_likely(path.text))
         return add_picture(walk->listing, entry->d_name);
-    struct short_text *example = &walk->dataset->summary.other_file;
+    struct short_text *example = &walk->dataset->summary.other_file,
+                      *table = &walk->dataset->summary.table;
+    // Of several, as Kaggle has them, the one to train on sorts last.
+    if (walk->folder.depth == 0 && dataset_is_table(path.text) &&
+        strcmp(entry->d_name, table->text) > 0)
+        snprintf(table->text, sizeof table->text, "%.*s", (int)sizeof table->text - 1,
+                 entry->d_name);
     if (walk->dataset->summary.other_files++ == 0)
         snprintf(example->text, sizeof example->text, "%.*s", (int)sizeof example->text - 1,
                  entry->d_name);

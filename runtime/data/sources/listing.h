@@ -19,13 +19,20 @@ struct listed_picture {
     uint32_t name; // in the text
 };
 
+// What some kinds of data know of a picture besides.
+struct picture_details {
+    int32_t height, width;
+    uint32_t partner; // its mask, among the masks' pictures; or its record, in a table
+};
+
 struct listing {
     char *text;
     struct listed_folder *folders;
     struct listed_picture *pictures;
-    const char **class_names; // in the text, once it is complete
-    int64_t text_bytes, folder_count, picture_count;
-    int64_t text_capacity, folder_capacity, picture_capacity; // bytes
+    struct picture_details *details; // one for each picture, or NULL
+    const char **class_names;        // in the text, once it is complete
+    int64_t text_bytes, folder_count, picture_count, detail_count;
+    int64_t text_capacity, folder_capacity, picture_capacity, detail_capacity; // bytes
 };
 
 // A folder's own pictures come first, then its folders', each in byte order of their names. What
@@ -34,10 +41,15 @@ tly_status listing_add_folder(struct listing *listing, const char *path, struct 
 tly_status listing_add_file(struct listing *listing, const char *path);
 // A text file with a picture's path on each line.
 tly_status listing_add_list(struct listing *listing, const char *path);
+// Gives the pictures that have no details yet these.
+tly_status listing_add_details(struct listing *listing, struct picture_details details);
 void listing_free(struct listing *listing);
 
 struct data_name listing_path(const struct listing *listing, int64_t picture);
 int64_t listing_bytes(const struct listing *listing);
+
+// For a growing array. NULL if there is no memory, and the array is then as it was.
+void *with_room(void *array, int64_t *capacity, int64_t count, size_t item_bytes);
 
 // Counts the file that the current error names, and tells the request's listener.
 void report_unusable(struct dataset *dataset);

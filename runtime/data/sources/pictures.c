@@ -1,4 +1,4 @@
-// Picture files: in class folders, in bag folders, listed for a labeller, or named for prediction.
+// Picture files: in class or bag folders, beside masks, in a table or a list, or named one by one.
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -6,18 +6,42 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "base/display.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "data/pictures/picture.h"
 #include "data/sources/classes.h"
+#include "data/sources/pairs.h"
+#include "data/sources/table.h"
 #include "kernels/processor.h"
 
-static struct listing *listing_of(const struct dataset *dataset) {
+struct pictures {
+    struct listing listings[PART_COUNT];
+    struct label_table *table;
+    int64_t library_bytes;
+};
+
+static struct pictures *pictures_of(const struct dataset *dataset) {
     return dataset->state;
 }
 
+static struct listing *listing_of(const struct dataset *dataset) {
+    return &pictures_of(dataset)->listings[PART_IMAGE];
+}
+
 static bool has_class_folders(const struct dataset *dataset) {
-    return dataset->request.purpose != FOR_PREDICTION && !dataset->request.labeller;
+    return (source_wants(dataset, LABEL_CLASS) || source_wants(dataset, LABEL_VALUES)) &&
+           !pictures_of(dataset)->table;
+}
+
+static int part_count(const struct dataset *dataset) {
+    return source_wants(dataset, LABEL_MASK) ? PART_COUNT : 1;
+}
+
+static struct data_name name(const struct dataset *dataset, enum part part, int64_t picture) {
+    return listing_path(&pictures_of(dataset)->listings[part],
+                        part == PART_MASK ? listing_of(dataset)->details[picture].partner
+                                          : picture);
 }
 
 static const struct listed_folder *folder_of(const struct listing *listing, int64_t picture) {
@@ -27,6 +51,8 @@ static const struct listed_folder *folder_of(const struct listing *listing, int6
 static const struct listed_folder *bag_of(const struct dataset *dataset, int64_t picture) {
     const struct listing *listing = listing_of(dataset);
     const struct listed_folder *folder = folder_of(listing, picture);
+    while (pictures_of(dataset)->table && folder->depth > 0)
+        folder--;
     return has_class_folders(dataset) ? &listing->folders[folder->bag_folder] : folder;
 }
 
@@ -34,11 +60,10 @@ static const struct listed_folder *bag_of(const struct dataset *dataset, int64_t
 
 static tly_status unusable_files(const struct dataset *dataset) {
     int64_t count = dataset->summary.unusable;
-    return FAIL(TLY_INVALID, "%s: %" PRId64 " file%s cannot be used%s",
+    return FAIL(TLY_INVALID, "%s: %" PRId64 " %s%s cannot be used%s",
                 dataset->request.more_path_count ? "of the inputs" : dataset->request.path, count,
-                count == 1 ? "" : "s",
-                dataset->rows ? "; --skip-bad leaves such files out"
-                              : ", which leaves no pictures");
+                pictures_of(dataset)->table ? "line" : "file", plural(count),
+                dataset->rows ? "; --skip-bad leaves them out" : ", which leaves no pictures");
 }
 
 // Drops the pictures that failed, and works out the examples from the rest.
@@ -46,14 +71,16 @@ static tly_status index_pictures(struct dataset *dataset) {
     struct listing *listing = listing_of(dataset);
     dataset->rows = dataset->examples = 0;
     for (int64_t index = 0; index < listing->picture_count; index++)
-        if (!listing->pictures[index].failed)
+        if (!listing->pictures[index].failed) {
+            if (listing->details)
+                listing->details[dataset->rows] = listing->details[index];
             listing->pictures[dataset->rows++] = listing->pictures[index];
+        }
     listing->picture_count = dataset->rows;
     if (dataset->rows == 0)
         return dataset->summary.unusable
                    ? unusable_files(dataset)
-                   : FAIL(TLY_INVALID,
-                          "%s: has no pictures, and no IDX or CIFAR-10 files at its top",
+                   : FAIL(TLY_INVALID, "%s: has no pictures, and no IDX or CIFAR files at its top",
                           dataset->request.path);
 
     int64_t start = 0;
@@ -62,7 +89,10 @@ static tly_status index_pictures(struct dataset *dataset) {
         if (dataset->bag_starts && end < dataset->rows &&
             bag_of(dataset, end) == bag_of(dataset, start))
             continue;
-        if (dataset->labels)
+        if (pictures_of(dataset)->table)
+            table_give_label(pictures_of(dataset)->table, listing->details[start].partner, dataset,
+                             dataset->examples);
+        else if (dataset->labels)
             dataset->labels[dataset->examples] =
                 listing->folders[folder_of(listing, start)->class_folder].label;
         dataset->examples++;
@@ -74,6 +104,36 @@ static tly_status index_pictures(struct dataset *dataset) {
     return TLY_OK;
 }
 
+static tly_status survey_file(struct dataset *dataset, enum part part, const char *path,
+                              struct view view, struct picture_facts *facts) {
+    TRY(picture_survey(path, view, facts));
+    int64_t *bytes = part == PART_MASK ? &dataset->mask_decoder_bytes : &dataset->decoder_bytes;
+    if (facts->decoder_bytes > size_max(dataset->decoder_bytes, dataset->mask_decoder_bytes))
+        dataset->summary.hardest = name_format("%s", facts->whole ? path : "");
+    *bytes = size_max(*bytes, facts->decoder_bytes);
+    pictures_of(dataset)->library_bytes =
+        size_max(pictures_of(dataset)->library_bytes, facts->library_bytes);
+    return TLY_OK;
+}
+
+// It is surveyed at its own size, and trained on at the model's.
+static tly_status inspect_mask(struct dataset *dataset, int64_t picture,
+                               const struct picture_facts *image) {
+    struct data_name path = name(dataset, PART_MASK, picture);
+    struct view view = source_view(dataset, PART_MASK);
+    struct picture_facts facts;
+    TRY(survey_file(dataset, PART_MASK, path.text, view, &facts));
+    view = (struct view){{0, 0, 1}, INPUT_WINDOW, view.depth,
+                         true,      view.level,   dataset->request.labels.mask_size.width};
+    TRY(survey_file(dataset, PART_MASK, path.text, view, &facts));
+    if (facts.height == image->height && facts.width == image->width)
+        return TLY_OK;
+    return FAIL(TLY_INVALID,
+                "%s: is %" PRId64 "x%" PRId64 " (height x width), but its picture is %" PRId64
+                "x%" PRId64,
+                path.text, facts.height, facts.width, image->height, image->width);
+}
+
 static tly_status inspect_picture(struct dataset *dataset, int64_t picture) {
     const struct dataset_request *request = &dataset->request;
     struct data_name path = listing_path(listing_of(dataset), picture);
@@ -82,13 +142,15 @@ static tly_status inspect_picture(struct dataset *dataset, int64_t picture) {
         return FAIL(TLY_INVALID, "%s: is not in a %s", path.text,
                     request->bags ? "bag's folder, as in class/bag/picture" : "class folder");
     struct picture_facts facts;
-    TRY(picture_inspect(path.text, &facts));
-    if (resize_allowed(facts.height, facts.width, request->shape, request->resize) != TLY_OK)
-        return FAIL(TLY_INVALID, "%s: %s", path.text, tly_error());
-
-    dataset->decoder_bytes = size_max(
-        dataset->decoder_bytes,
-        size_add(facts.decoder_bytes, resize_bytes(facts.height, facts.width, request->shape)));
+    TRY(survey_file(dataset, PART_IMAGE, path.text, source_view(dataset, PART_IMAGE), &facts));
+    if (source_wants(dataset, LABEL_MASK))
+        TRY(inspect_mask(dataset, picture, &facts));
+    dataset->deep |= facts.depth != DEPTH_8;
+    struct picture_details *details = listing_of(dataset)->details;
+    if (details)
+        details[picture].height = (int32_t)facts.height,
+        details[picture].width = (int32_t)facts.width;
+    dataset->summary.widest = size_max(dataset->summary.widest, facts.width);
     struct pair *smallest = &dataset->summary.smallest;
     struct pair *largest = &dataset->summary.largest;
     if (!smallest->height || facts.height * facts.width < smallest->height * smallest->width)
@@ -108,8 +170,15 @@ static tly_status judge(struct dataset *dataset, int64_t picture, tly_status sta
 
 static tly_status list_pictures(struct dataset *dataset) {
     const struct dataset_request *request = &dataset->request;
+    if (dataset_is_table(request->path))
+        return table_list(dataset, listing_of(dataset), &pictures_of(dataset)->table);
+    if (source_wants(dataset, LABEL_MASK))
+        return pairs_list(dataset, pictures_of(dataset)->listings);
     for (int index = 0; index <= request->more_path_count; index++) {
         const char *path = index ? request->more_paths[index - 1] : request->path;
+        struct data_name folders[PART_COUNT];
+        if (request->labels.kind == LABEL_MASK && pairs_find(path, folders))
+            path = folders[PART_IMAGE].text;
         if (path_is_folder(path))
             TRY(listing_add_folder(listing_of(dataset), path, dataset));
         else if (request->purpose == FOR_PREDICTION || picture_is_likely(path))
@@ -129,21 +198,24 @@ struct check {
     atomic_uint_fast64_t fingerprint; // a sum, so that the threads' order does not matter
 };
 
-static tly_status check_picture(struct check *check, int64_t picture, int thread) {
-    const struct listing *listing = listing_of(check->dataset);
-    struct data_name path = listing_path(listing, picture);
-    int64_t share = check->dataset->decoder_bytes;
-    uint8_t pixel = 0;
-    TRY(picture_read(path.text, (struct shape){1, 1, 1}, INPUT_STRETCH,
-                     (struct room){check->room.start + thread * share, share}, &pixel));
-
+static tly_status check_file(const struct check *check, const char *path, struct view view,
+                             int thread, uint32_t *checksum) {
+    int64_t share = cursor_bytes(check->dataset), size = 0;
+    TRY(picture_decode(path, view, (struct room){check->room.start + thread * share, share}, NULL));
     int descriptor = -1;
-    int64_t size = 0;
-    uint32_t checksum = 0;
-    TRY(file_open(path.text, &descriptor, &size));
-    tly_status status = file_checksum(descriptor, path.text, 0, size, &checksum);
+    TRY(file_open(path, &descriptor, &size));
+    tly_status status = file_checksum(descriptor, path, 0, size, checksum);
     close(descriptor);
-    TRY(status);
+    return status;
+}
+
+static tly_status check_picture(struct check *check, int64_t picture, int thread) {
+    const struct dataset *dataset = check->dataset;
+    const struct listing *listing = listing_of(dataset);
+    uint32_t checksum = 0;
+    for (enum part part = 0; (int)part < part_count(dataset); part++)
+        TRY(check_file(check, name(dataset, part, picture).text, source_view(dataset, part), thread,
+                       &checksum));
     const struct listed_folder *folder = folder_of(listing, picture);
     uint64_t key = random_mix_text(checksum, folder->depth ? listing->text + folder->name : "");
     check->fingerprint += random_mix_text(key, listing->text + listing->pictures[picture].name);
@@ -174,7 +246,7 @@ static tly_status decode_all(struct check *check, int threads) {
 }
 
 static tly_status check_labeller(struct dataset *dataset) {
-    int64_t count = dataset->request.labeller->count;
+    int64_t count = dataset->request.labels.count;
     float *row = calloc((size_t)count, sizeof *row);
     tly_status status = row ? TLY_OK : OUT_OF_MEMORY();
     for (int64_t example = 0; status == TLY_OK && example < dataset->examples; example++) {
@@ -189,10 +261,10 @@ static tly_status check_labeller(struct dataset *dataset) {
 static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
     const struct dataset_request *request = &dataset->request;
     int64_t others =
-        (bytes - dataset->decoder_bytes) / size_add(dataset->decoder_bytes, READER_THREAD_BYTES);
+        (bytes - cursor_bytes(dataset)) / size_add(cursor_bytes(dataset), READER_THREAD_BYTES);
     threads = (int)size_min(size_min(threads, dataset->rows), 1 + size_max(others, 0));
     struct check check = {.dataset = dataset};
-    TRY(room_reserve(size_multiply(threads, dataset->decoder_bytes), &check.room));
+    TRY(room_reserve(size_multiply(threads, cursor_bytes(dataset)), &check.room));
     tly_status status = decode_all(&check, threads);
     room_release(&check.room);
     TRY(status);
@@ -200,17 +272,19 @@ static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
 
     if (dataset->summary.unusable && !request->skip_unusable)
         return unusable_files(dataset);
-    if (request->labeller && request->purpose != FOR_PREDICTION)
+    if (source_wants(dataset, LABEL_FILES))
         return check_labeller(dataset);
-    if (request->purpose == FOR_TRAINING && !request->skip_unusable && !request->class_name_count)
+    if (has_class_folders(dataset) && request->purpose == FOR_TRAINING && !request->skip_unusable &&
+        !request->class_name_count)
         return classes_check_none_empty(dataset);
     return TLY_OK;
 }
 
 // ---- The source ----
 
-static struct data_name name_row(const struct dataset *dataset, int64_t row) {
-    return listing_path(listing_of(dataset), row);
+static struct pair size(const struct dataset *dataset, int64_t picture) {
+    struct picture_details details = listing_of(dataset)->details[picture];
+    return (struct pair){details.height, details.width};
 }
 
 static struct data_name name_bag(const struct dataset *dataset, int64_t bag) {
@@ -220,29 +294,50 @@ static struct data_name name_bag(const struct dataset *dataset, int64_t bag) {
                      : name_format(".");
 }
 
-static tly_status read_row(const struct dataset *dataset, int64_t row, struct room room,
-                           void *values) {
-    return picture_read(name_row(dataset, row).text, dataset->request.shape,
-                        dataset->request.resize, room, values);
+static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,
+                        struct rectangle rectangle, struct opened *opened, void *values) {
+    tly_status status = TLY_OK;
+    if (!opened->reader || opened->picture != picture) {
+        picture_close(opened->reader);
+        opened->picture = picture;
+        status = picture_open(name(dataset, part, picture).text, source_view(dataset, part),
+                              opened->room, &opened->reader);
+    }
+    if (status == TLY_OK)
+        status = picture_fetch(opened->reader, rectangle, values);
+    // A whole picture is not asked for in pieces, and a failed one is tried afresh.
+    if (status != TLY_OK || (part == PART_IMAGE && !keeps_scale(dataset->request.resize) &&
+                             rectangle.height == dataset->request.shape.height)) {
+        picture_close(opened->reader);
+        opened->reader = NULL;
+    }
+    return status;
 }
 
 static tly_status read_label(const struct dataset *dataset, int64_t example, void *label) {
-    const struct labeller *labeller = dataset->request.labeller;
+    const struct labeller *labeller = dataset->request.labels.labeller;
     return labeller->read(labeller->context, dataset_example_name(dataset, example).text, label);
 }
 
 static void release(void *state) {
-    listing_free(state);
+    struct pictures *pictures = state;
+    for (int part = 0; part < PART_COUNT; part++)
+        listing_free(&pictures->listings[part]);
+    table_free(pictures->table);
     free(state);
 }
 
 // Sized for every picture, or every folder, being an example.
 static tly_status make_tables(struct dataset *dataset) {
     const struct listing *listing = listing_of(dataset);
-    dataset->index_bytes += listing_bytes(listing);
+    dataset->index_bytes += listing_bytes(listing) +
+                            listing_bytes(&pictures_of(dataset)->listings[PART_MASK]) +
+                            pictures_of(dataset)->library_bytes;
     dataset->examples = dataset->request.bags ? listing->folder_count : listing->picture_count;
     if (has_class_folders(dataset) && dataset->examples > 0)
         TRY(source_make_labels(dataset));
+    if (pictures_of(dataset)->table)
+        TRY(table_make_labels(pictures_of(dataset)->table, dataset));
     if (!dataset->request.bags)
         return TLY_OK;
     dataset->bag_starts = calloc((size_t)dataset->examples + 1, sizeof *dataset->bag_starts);
@@ -251,22 +346,22 @@ static tly_status make_tables(struct dataset *dataset) {
 }
 
 tly_status open_pictures(struct dataset *dataset) {
-    static const struct source source = {read_row, read_label, name_row,
-                                         name_bag, prepare,    release};
-    if (dataset->request.shape.channels > MOST_PICTURE_CHANNELS)
-        return FAIL(TLY_INVALID,
-                    "%s: pictures have at most %d channels, but the model's input has %" PRId64,
-                    dataset->request.path, MOST_PICTURE_CHANNELS, dataset->request.shape.channels);
+    static const struct source source = {fetch, size, read_label, name, name_bag, prepare, release};
     dataset->source = &source;
     dataset->slow = true;
-    dataset->state = calloc(1, sizeof(struct listing));
+    dataset->state = calloc(1, sizeof(struct pictures));
     if (!dataset->state)
         return OUT_OF_MEMORY();
+    struct listing *listing = listing_of(dataset);
     TRY(list_pictures(dataset));
     if (has_class_folders(dataset))
-        TRY(classes_number(dataset, listing_of(dataset)));
-    for (int64_t picture = 0; picture < listing_of(dataset)->picture_count; picture++)
-        TRY(judge(dataset, picture, inspect_picture(dataset, picture)));
+        TRY(classes_number(dataset, listing));
+    if (keeps_scale(dataset->request.resize) || dataset->request.labels.kind == LABEL_MASK)
+        TRY(listing_add_details(listing, (struct picture_details){0}));
+    for (int64_t picture = 0; picture < listing->picture_count; picture++)
+        if (!listing->pictures[picture].failed)
+            TRY(judge(dataset, picture, inspect_picture(dataset, picture)));
+    dataset->type = dataset->deep ? TLY_F32 : TLY_U8;
     TRY(make_tables(dataset));
     return index_pictures(dataset);
 }

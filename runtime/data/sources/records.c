@@ -8,60 +8,134 @@
 #include "data/pictures/picture.h"
 #include "ops/node.h"
 
-static bool needs_converting(const struct records *records, const struct dataset *dataset) {
-    return memcmp(&records->shape, &dataset->request.shape, sizeof records->shape) != 0;
+enum { BLOCK_BYTES = 256 * KIB, PIECE_VALUES = 4096 };
+
+// Some lines of one image, read at a time and held channels-last.
+struct block {
+    const struct records *records;
+    int64_t index, last_line; // the image's, and the last that will be asked for
+    struct span lines;
+    uint8_t *values;
+};
+
+static enum depth depth_of(const struct records *records) {
+    return records->tensor ? DEPTH_FLOAT : DEPTH_8;
 }
 
-static bool needs_interleaving(const struct records *records) {
-    return records->planar && records->shape.channels > 1;
+static int64_t line_bytes(const struct records *records) {
+    return records->shape.width * records->shape.channels * depth_of(records);
+}
+
+static int64_t block_lines(const struct records *records) {
+    return size_min(size_max(BLOCK_BYTES / line_bytes(records), 1), records->shape.height);
+}
+
+static tly_status read_values(const struct records *records, int64_t first, int64_t count,
+                              void *values) {
+    if (!records->tensor)
+        return file_read_at(records->descriptor, records->path, records->offset + first, count,
+                            values);
+    if (stored_type_is_float(records->tensor->type))
+        return safetensors_read_floats(records->file, records->tensor, first, count, values);
+    int64_t integers[PIECE_VALUES];
+    TRY(safetensors_read_integers(records->file, records->tensor, first, count, integers));
+    for (int64_t index = 0; index < count; index++)
+        ((float *)values)[index] = (float)integers[index];
+    return TLY_OK;
+}
+
+static tly_status read_lines(const struct records *records, int64_t index, struct span lines,
+                             uint8_t *values) {
+    int64_t planes = records->planar ? records->shape.channels : 1;
+    int64_t per_line = records->shape.width * records->shape.channels / planes,
+            count = span_length(lines) * per_line;
+    int64_t first = index * records->stride + lines.first * per_line;
+    if (planes == 1 && !records->tensor)
+        return read_values(records, first, count, values);
+    float piece[PIECE_VALUES];
+    for (int64_t plane = 0; plane < planes; plane++, first += records->shape.height * per_line)
+        for (int64_t done = 0; done < count; done += PIECE_VALUES) {
+            int64_t length = size_min(count - done, PIECE_VALUES), start = done * planes + plane;
+            TRY(read_values(records, first + done, length, piece));
+            for (int64_t at = 0; records->tensor && at < length; at++)
+                ((float *)values)[start + at * planes] = piece[at];
+            for (int64_t at = 0; !records->tensor && at < length; at++)
+                values[start + at * planes] = ((const uint8_t *)piece)[at];
+        }
+    return TLY_OK;
+}
+
+static tly_status find_line(void *context, int64_t row, int64_t left, int64_t count,
+                            const uint8_t **line) {
+    (void)count;
+    struct block *block = context;
+    const struct records *records = block->records;
+    if (row < block->lines.first || row >= block->lines.end) {
+        block->lines =
+            (struct span){row, size_min(row + block_lines(records), block->last_line + 1)};
+        TRY(read_lines(records, block->index, block->lines, block->values));
+    }
+    *line = block->values + (row - block->lines.first) * line_bytes(records) +
+            left * records->shape.channels * depth_of(records);
+    return TLY_OK;
+}
+
+static struct raster raster_of(const struct records *records, struct block *block) {
+    struct raster raster = {.orientation = 1,
+                            .find_line = find_line,
+                            .context = block,
+                            .most_columns = records->shape.width};
+    raster_describe(&raster, records->shape, depth_of(records));
+    if (records->shape.channels != 1 && records->shape.channels != 3)
+        raster.tones = TONES_BANDS, raster.alpha = ALPHA_NONE;
+    return raster;
+}
+
+static bool is_as_wanted(const struct records *records, struct view view) {
+    return !view.mask && memcmp(&records->shape, &view.shape, sizeof view.shape) == 0;
 }
 
 static bool is_grey_or_colour(int64_t channels) {
     return channels == 1 || channels == 3;
 }
 
-tly_status records_adapt(const struct records *records, struct dataset *dataset) {
-    struct shape stored = records->shape;
-    struct shape wanted = dataset->request.shape;
-    dataset->summary.smallest = dataset->summary.largest =
-        (struct pair){stored.height, stored.width};
-    int64_t copy_bytes = room_needed(shape_size(stored));
-    dataset->decoder_bytes = needs_interleaving(records) ? copy_bytes : 0;
-    if (!needs_converting(records, dataset))
+tly_status records_adapt(const struct records *records, enum part part, struct dataset *dataset) {
+    struct view view = source_view(dataset, part);
+    struct shape stored = records->shape, wanted = dataset_shape(dataset, part);
+    if (part == PART_IMAGE)
+        dataset->summary.smallest = dataset->summary.largest =
+            (struct pair){stored.height, stored.width};
+    if (is_as_wanted(records, view))
         return TLY_OK;
-
-    if (!is_grey_or_colour(stored.channels) || !is_grey_or_colour(wanted.channels) ||
+    bool converts = is_grey_or_colour(stored.channels) && is_grey_or_colour(wanted.channels);
+    if ((!converts && stored.channels != wanted.channels) ||
         size_max(stored.height, stored.width) > MOST_PICTURE_SIDE)
         return FAIL(TLY_INVALID,
                     "%s: its %" PRId64 "x%" PRId64 "x%" PRId64
                     " images cannot be converted to the model's %" PRId64 "x%" PRId64 "x%" PRId64,
                     records->path, stored.height, stored.width, stored.channels, wanted.height,
                     wanted.width, wanted.channels);
-    if (resize_allowed(stored.height, stored.width, wanted, dataset->request.resize) != TLY_OK)
+    struct raster raster = raster_of(records, NULL);
+    if (resize_check(&raster, view) != TLY_OK)
         return FAIL(TLY_INVALID, "%s: each image %s", records->path, tly_error());
-    dataset->decoder_bytes = size_add(dataset->decoder_bytes + copy_bytes,
-                                      resize_bytes(stored.height, stored.width, wanted));
-    dataset->slow = true;
+    *(part == PART_MASK ? &dataset->mask_decoder_bytes : &dataset->decoder_bytes) = size_add(
+        room_needed(block_lines(records) * line_bytes(records)), resize_work_bytes(&raster, view));
+    dataset->slow |= part == PART_IMAGE && !keeps_scale(view.resize);
     return TLY_OK;
 }
 
-tly_status records_read(const struct records *records, const struct dataset *dataset, int64_t index,
-                        struct room room, uint8_t *pixels) {
-    int64_t bytes = shape_size(records->shape);
-    uint8_t *image = needs_converting(records, dataset) ? room_take(&room, bytes) : pixels;
-    uint8_t *stored = needs_interleaving(records) ? room_take(&room, bytes) : image;
-    if (!image || !stored)
-        return OUT_OF_MEMORY();
-    TRY(file_read_at(records->descriptor, records->path, records->offset + index * records->stride,
-                     bytes, stored));
-    int64_t channels = records->shape.channels;
-    for (int64_t channel = 0; needs_interleaving(records) && channel < channels; channel++)
-        for (int64_t at = channel; at < bytes; at += channels)
-            image[at] = *stored++;
-    if (image == pixels)
-        return TLY_OK;
-    return resize_array(image, records->shape, dataset->request.shape,
-                         dataset->request.resize, room, pixels);
+tly_status records_fetch(const struct records *records, int64_t index, struct view view,
+                         struct rectangle rectangle, struct room room, void *values) {
+    struct span lines = {rectangle.top, rectangle.top + rectangle.height};
+    if (is_as_wanted(records, view))
+        return read_lines(records, index, lines, values);
+    bool own_scale = !view.shape.height || (view.shape.height == records->shape.height &&
+                                            view.shape.width == records->shape.width);
+    struct block block = {records, index,
+                          size_min(own_scale ? lines.end : TOO_LARGE, records->shape.height - 1),
+                          .values = room_take(&room, block_lines(records) * line_bytes(records))};
+    struct raster raster = raster_of(records, &block);
+    return block.values ? resize_part(&raster, view, rectangle, room, values) : OUT_OF_MEMORY();
 }
 
 tly_status records_fingerprint(const struct records *records, int64_t bytes,

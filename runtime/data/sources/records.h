@@ -1,21 +1,25 @@
-// 8-bit images of one shape at regular places in files, as IDX, CIFAR-10 and safetensors have them.
+// Images of one shape at regular places in a file, as IDX, CIFAR and safetensors have them.
 #ifndef DATA_SOURCES_RECORDS_H
 #define DATA_SOURCES_RECORDS_H
 
 #include "data/sources/source.h"
+#include "formats/safetensors.h"
 
 struct records {
     int descriptor;
     const char *path;
-    int64_t offset, stride; // of the first image, and from one to the next
+    int64_t offset, stride; // of the first image in bytes, and from one to the next in values
     struct shape shape;
     bool planar; // a channel at a time
+    // If the values are not bytes, they are read from these as floats.
+    const struct safetensors *file;
+    const struct stored_tensor *tensor;
 };
 
-// Checks that the images can become the model's input, and sets what that takes.
-tly_status records_adapt(const struct records *records, struct dataset *dataset);
-tly_status records_read(const struct records *records, const struct dataset *dataset, int64_t index,
-                        struct room room, uint8_t *pixels);
+// Checks that the images can become that part of a row, and sets what that takes.
+tly_status records_adapt(const struct records *records, enum part part, struct dataset *dataset);
+tly_status records_fetch(const struct records *records, int64_t index, struct view view,
+                         struct rectangle rectangle, struct room room, void *values);
 tly_status records_fingerprint(const struct records *records, int64_t bytes,
                                struct dataset *dataset);
 

@@ -7,6 +7,37 @@
 #include <string.h>
 #include <sys/stat.h>
 
+struct view source_view(const struct dataset *dataset, enum part part) {
+    const struct dataset_request *request = &dataset->request;
+    struct view view = {dataset_shape(dataset, part), request->resize,
+                        dataset->type == TLY_F32 ? DEPTH_FLOAT : DEPTH_8, part == PART_MASK,
+                        .level = request->level};
+    if (keeps_scale(request->resize)) {
+        view.widest = view.shape.width;
+        view.shape.height = view.shape.width = 0;
+    }
+    // Scores may be coarser than the input.
+    view.resize = part == PART_MASK && view.resize == INPUT_REFUSE ? INPUT_STRETCH : view.resize;
+    return view;
+}
+
+struct data_name source_name(const struct dataset *dataset, enum part part, int64_t picture) {
+    if (dataset->source->name)
+        return dataset->source->name(dataset, part, picture);
+    return name_format("%s[%" PRId64 "]", dataset->request.path, picture);
+}
+
+bool source_wants(const struct dataset *dataset, enum label_kind kind) {
+    return dataset->request.purpose != FOR_PREDICTION && dataset->request.labels.kind == kind;
+}
+
+int64_t source_most_classes(const struct dataset *dataset) {
+    const struct dataset_request *request = &dataset->request;
+    if (request->labels.kind == LABEL_VALUES && request->labels.count)
+        return size_max(request->labels.count, 2);
+    return request->classes ? request->classes : MOST_CLASSES;
+}
+
 tly_status source_make_labels(struct dataset *dataset) {
     if (dataset->request.purpose == FOR_PREDICTION)
         return TLY_OK;
@@ -17,7 +48,7 @@ tly_status source_make_labels(struct dataset *dataset) {
 
 tly_status source_set_label(struct dataset *dataset, int64_t example, int64_t label,
                             const char *path, int64_t record) {
-    int64_t classes = dataset->request.classes ? dataset->request.classes : MOST_CLASSES;
+    int64_t classes = source_most_classes(dataset);
     if (label < 0)
         return FAIL(TLY_INVALID,
                     "%s: record %" PRId64 " (counting from 0) has label %" PRId64
@@ -27,9 +58,8 @@ tly_status source_set_label(struct dataset *dataset, int64_t example, int64_t la
         return FAIL(TLY_INVALID,
                     "%s: record %" PRId64 " (counting from 0) has label %" PRId64
                     ", but %s %" PRId64 " classes, 0 to %" PRId64,
-                    path, record, label,
-                    dataset->request.classes ? "the model has" : "the limit is", classes,
-                    classes - 1);
+                    path, record, label, classes < MOST_CLASSES ? "the model has" : "the limit is",
+                    classes, classes - 1);
     dataset->labels[example] = (int32_t)label;
     dataset->classes = size_max(dataset->classes, label + 1);
     return TLY_OK;

@@ -5,12 +5,14 @@
 #include "base/error.h"
 #include "data/dataset.h"
 
-// All but read_row may be NULL.
+// All but `fetch` may be NULL.
 struct source {
-    tly_status (*read_row)(const struct dataset *dataset, int64_t row, struct room room,
-                           void *values);
+    // A rectangle of a picture or its mask, in source_view(). A mask has the file's own values.
+    tly_status (*fetch)(const struct dataset *dataset, enum part part, int64_t picture,
+                        struct rectangle rectangle, struct opened *opened, void *values);
+    struct pair (*size)(const struct dataset *dataset, int64_t picture); // if they differ
     tly_status (*read_label)(const struct dataset *dataset, int64_t example, void *label);
-    struct data_name (*name_row)(const struct dataset *dataset, int64_t row);
+    struct data_name (*name)(const struct dataset *dataset, enum part part, int64_t picture);
     struct data_name (*name_bag)(const struct dataset *dataset, int64_t bag);
     // Reads every row once, and mixes them into the fingerprint.
     tly_status (*prepare)(struct dataset *dataset, int64_t bytes, int threads);
@@ -25,6 +27,15 @@ source_opener open_synthetic, open_pictures, open_idx, open_cifar, open_tensors;
 // Whether a file or a folder is of that format.
 bool is_idx(const char *path);
 bool is_cifar(const char *path);
+
+struct view source_view(const struct dataset *dataset, enum part part);
+struct data_name source_name(const struct dataset *dataset, enum part part, int64_t picture);
+struct opened *cursor_part(struct cursor *cursor, const struct dataset *dataset, enum part part);
+bool source_wants(const struct dataset *dataset, enum label_kind kind);
+int64_t source_most_classes(const struct dataset *dataset);
+
+// tiles.c: makes each picture a bag of its tiles, all or just those that are not blank.
+tly_status tiles_cut(struct dataset *dataset, bool leave_out_blank);
 
 // Allocates `examples` labels, unless they are not wanted.
 tly_status source_make_labels(struct dataset *dataset);

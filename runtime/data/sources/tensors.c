@@ -1,8 +1,10 @@
-// A safetensors file with `images`, `labels` and perhaps `bags`.
+// A safetensors file with `images`, `labels` or `targets`, and perhaps `bags`.
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/display.h"
 #include "data/sources/records.h"
 #include "formats/safetensors.h"
 #include "ops/node.h"
@@ -11,8 +13,8 @@ enum { PIECE_VALUES = 1024 };
 
 struct tensors {
     struct safetensors file;
-    const struct stored_tensor *images;
-    struct records records;
+    const struct stored_tensor *stored[PART_COUNT];
+    struct records records[PART_COUNT];
 };
 
 typedef tly_status integer_visitor(struct dataset *dataset, int64_t index, int64_t value);
@@ -57,13 +59,14 @@ static tly_status take_bag(struct dataset *dataset, int64_t row, int64_t bag) {
 
 static tly_status read_bags(struct dataset *dataset, const struct safetensors *file) {
     const struct stored_tensor *labels = safetensors_find(file, "labels");
+    labels = labels ? labels : safetensors_find(file, "targets");
     bool labelled = dataset->request.purpose != FOR_PREDICTION;
     bool has_bags = safetensors_find(file, "bags") != NULL;
     if (!dataset->request.bags && has_bags && labelled)
         return FAIL(TLY_INVALID, "%s: has 'bags', but the model has no bag layer", file->path);
     if (!dataset->request.bags)
         return TLY_OK;
-    if (!has_bags && (!labelled || (labels && labels->count == 1))) {
+    if (!has_bags && (!labelled || (labels && (labels->rank == 0 || labels->shape[0] == 1)))) {
         dataset->examples = 1;
         dataset->largest_example = dataset->rows;
         return TLY_OK;
@@ -79,22 +82,33 @@ static tly_status read_bags(struct dataset *dataset, const struct safetensors *f
     return TLY_OK;
 }
 
+static void describe_records(struct tensors *tensors, enum part part,
+                             const struct stored_tensor *tensor, struct shape shape) {
+    tensors->stored[part] = tensor;
+    tensors->records[part] = (struct records){tensors->file.descriptor,
+                                              tensors->file.path,
+                                              tensor->offset,
+                                              shape_size(shape),
+                                              shape,
+                                              true,
+                                              &tensors->file,
+                                              tensor->type == STORED_U8 ? NULL : tensor};
+}
+
 static tly_status adapt_floats(struct dataset *dataset, const struct tensors *tensors) {
-    const struct stored_tensor *images = tensors->images;
+    const struct stored_tensor *images = tensors->stored[PART_IMAGE];
     struct shape wanted = dataset->request.shape;
     if (!stored_type_is_float(images->type))
         return FAIL(TLY_INVALID, "%s: 'images' is %s, not F32 or U8", tensors->file.path,
                     stored_type_name(images->type));
-    if (memcmp(&wanted, &tensors->records.shape, sizeof wanted) != 0)
+    if (!keeps_scale(dataset->request.resize) &&
+        memcmp(&wanted, &tensors->records[PART_IMAGE].shape, sizeof wanted) != 0)
         return FAIL(TLY_INVALID,
                     "%s: 'images' is %s, but the model takes [N, %" PRId64 ", %" PRId64 ", %" PRId64
                     "], and floats are not resized",
                     tensors->file.path, stored_shape_text(images->rank, images->shape).text,
                     wanted.channels, wanted.height, wanted.width);
     dataset->type = TLY_F32;
-    dataset->row_bytes *= (int64_t)sizeof(float);
-    dataset->summary.smallest = dataset->summary.largest =
-        (struct pair){wanted.height, wanted.width};
     return TLY_OK;
 }
 
@@ -113,45 +127,75 @@ static tly_status describe_images(struct dataset *dataset, struct tensors *tenso
                     "%s: 'images' is %s, which has its channels last, but must be [N, C, H, W]",
                     path, stored_shape_text(images->rank, images->shape).text);
     dataset->rows = dataset->examples = images->shape[0];
-    tensors->images = images;
-    tensors->records = (struct records){
-        .descriptor = tensors->file.descriptor,
-        .path = path,
-        .offset = images->offset,
-        .stride = images->count / dataset->rows,
-        .shape = {images->shape[2], images->shape[3], images->shape[1]},
-        .planar = true,
-    };
-    return images->type == STORED_U8 ? records_adapt(&tensors->records, dataset)
-                                     : adapt_floats(dataset, tensors);
+    describe_records(tensors, PART_IMAGE, images,
+                     (struct shape){images->shape[2], images->shape[3], images->shape[1]});
+    if (images->type != STORED_U8)
+        TRY(adapt_floats(dataset, tensors));
+    return records_adapt(&tensors->records[PART_IMAGE], PART_IMAGE, dataset);
 }
 
-static tly_status read_floats(const struct tensors *tensors, int64_t row, float *values) {
-    int64_t channels = tensors->records.shape.channels;
-    int64_t area = tensors->records.stride / channels;
-    float piece[8 * PIECE_VALUES];
-    for (int64_t channel = 0; channel < channels; channel++)
-        for (int64_t first = 0; first < area; first += (int64_t)COUNT_OF(piece)) {
-            int64_t length = size_min(area - first, COUNT_OF(piece));
-            TRY(safetensors_read_floats(&tensors->file, tensors->images,
-                                        (row * channels + channel) * area + first, length, piece));
-            for (int64_t index = 0; index < length; index++)
-                values[(first + index) * channels + channel] = piece[index];
-        }
+static tly_status describe_masks(struct dataset *dataset, struct tensors *tensors) {
+    const struct stored_tensor *masks = safetensors_find(&tensors->file, "labels");
+    if (!masks || masks->rank != 3 || masks->shape[0] != dataset->rows || masks->count == 0 ||
+        stored_type_is_float(masks->type))
+        return FAIL(TLY_INVALID,
+                    "%s: the model needs masks, as 'labels' of I64 [%" PRId64 ", H, W]",
+                    tensors->file.path, dataset->rows);
+    struct shape shape = {masks->shape[1], masks->shape[2], 1},
+                 image = tensors->records[PART_IMAGE].shape;
+    struct pair scores = dataset->request.labels.mask_size;
+    if ((shape.height != image.height || shape.width != image.width) &&
+        (shape.height != scores.height || shape.width != scores.width ||
+         keeps_scale(dataset->request.resize)))
+        return FAIL(TLY_INVALID, "%s: 'labels' is %s, which is not the size of its images",
+                    tensors->file.path, stored_shape_text(masks->rank, masks->shape).text);
+    describe_records(tensors, PART_MASK, masks, shape);
+    dataset->masks.numbered = true;
+    return records_adapt(&tensors->records[PART_MASK], PART_MASK, dataset);
+}
+
+static tly_status describe_targets(struct dataset *dataset, const struct tensors *tensors,
+                                   const struct stored_tensor *targets) {
+    int64_t wanted = dataset->request.labels.count;
+    dataset->classes = targets->count / dataset->examples;
+    if (!stored_type_is_float(targets->type) || targets->rank == 0 || targets->rank > 2 ||
+        targets->shape[0] != dataset->examples || dataset->classes == 0 ||
+        (wanted && dataset->classes != wanted))
+        return FAIL(TLY_INVALID,
+                    "%s: 'targets' is %s %s, but must be F32 [%" PRId64
+                    ", %s], with one for each of the model's outputs",
+                    tensors->file.path, stored_type_name(targets->type),
+                    stored_shape_text(targets->rank, targets->shape).text, dataset->examples,
+                    wanted ? text_of_integer(wanted).text : "K");
+    dataset->values = calloc((size_t)targets->count, sizeof *dataset->values);
+    if (!dataset->values)
+        return OUT_OF_MEMORY();
+    dataset->index_bytes += targets->count * (int64_t)sizeof *dataset->values;
+    TRY(safetensors_read_floats(&tensors->file, targets, 0, targets->count, dataset->values));
+    for (int64_t at = 0; at < targets->count; at++) {
+        float value = dataset->values[at];
+        if (!isfinite(value) || (dataset->request.labels.binary && (value < 0 || value > 1)))
+            return FAIL(TLY_INVALID, "%s: record %" PRId64 " (counting from 0) has the target %g%s",
+                        tensors->file.path, at / dataset->classes, value,
+                        isfinite(value) ? ", but those of loss bce lie from 0 to 1" : "");
+    }
     return TLY_OK;
 }
 
-static tly_status read_row(const struct dataset *dataset, int64_t row, struct room room,
-                           void *values) {
+static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,
+                        struct rectangle rectangle, struct opened *opened, void *values) {
     const struct tensors *tensors = dataset->state;
-    return dataset->type == TLY_F32 ? read_floats(tensors, row, values)
-                                    : records_read(&tensors->records, dataset, row, room, values);
+    return records_fetch(&tensors->records[part], picture, source_view(dataset, part), rectangle,
+                         opened->room, values);
 }
 
 static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
     (void)bytes, (void)threads;
     const struct tensors *tensors = dataset->state;
-    return records_fingerprint(&tensors->records, stored_bytes(tensors->images), dataset);
+    for (int part = 0; part < PART_COUNT && tensors->stored[part]; part++)
+        TRY(records_fingerprint(&tensors->records[part], stored_bytes(tensors->stored[part]),
+                                dataset));
+    return TLY_OK;
 }
 
 static void release(void *state) {
@@ -160,8 +204,7 @@ static void release(void *state) {
 }
 
 tly_status open_tensors(struct dataset *dataset) {
-    static const struct source source = {
-        .read_row = read_row, .prepare = prepare, .release = release};
+    static const struct source source = {.fetch = fetch, .prepare = prepare, .release = release};
     struct tensors *tensors = calloc(1, sizeof *tensors);
     if (!tensors)
         return OUT_OF_MEMORY();
@@ -170,6 +213,17 @@ tly_status open_tensors(struct dataset *dataset) {
     TRY(safetensors_open(dataset->request.path, &tensors->file));
     TRY(describe_images(dataset, tensors));
     TRY(read_bags(dataset, &tensors->file));
+    if (source_wants(dataset, LABEL_MASK))
+        return describe_masks(dataset, tensors);
+    const struct stored_tensor *targets = safetensors_find(&tensors->file, "targets"),
+                               *labels = safetensors_find(&tensors->file, "labels");
+    if (targets && source_wants(dataset, LABEL_VALUES))
+        return describe_targets(dataset, tensors, targets);
+    if (dataset->request.purpose != FOR_PREDICTION &&
+        (labels ? labels->rank == 3 && labels->count > labels->shape[0] : targets != NULL))
+        return FAIL(TLY_INVALID, "%s: has %s", dataset->request.path,
+                    labels ? "masks, which take `loss pixel_softmax`"
+                           : "no 'labels' tensor; its 'targets' take `loss bce` or `loss mse`");
     TRY(source_make_labels(dataset));
     if (!dataset->labels)
         return TLY_OK;

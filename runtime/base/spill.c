@@ -1,0 +1,54 @@
+#include "base/spill.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/file.h"
+
+enum { MOST_RESIDENT_BYTES = 256 * KIB };
+
+int64_t spill_resident_bytes(int64_t bytes) {
+    return size_min(bytes, MOST_RESIDENT_BYTES);
+}
+
+static tly_status write_failure(void) {
+    return FAIL(TLY_FAILED, "a temporary file cannot be written: %s; set TMPDIR", strerror(errno));
+}
+
+tly_status spill_open(int64_t bytes, struct spill *spill) {
+    *spill = (struct spill){0};
+    if (bytes <= MOST_RESIDENT_BYTES)
+        return (spill->memory = calloc(1, (size_t)bytes + 1)) ? TLY_OK : OUT_OF_MEMORY();
+    TRY(file_open_scratch(&spill->descriptor));
+    spill->has_file = true;
+    return ftruncate(spill->descriptor, bytes) == 0 ? TLY_OK : write_failure();
+}
+
+tly_status spill_write(const struct spill *spill, int64_t offset, int64_t count,
+                       const void *bytes) {
+    if (!spill->has_file) {
+        memcpy(spill->memory + offset, bytes, (size_t)count);
+        return TLY_OK;
+    }
+    errno = ENOSPC; // what a short write means
+    return pwrite(spill->descriptor, bytes, (size_t)count, offset) == count ? TLY_OK
+                                                                            : write_failure();
+}
+
+tly_status spill_read(const struct spill *spill, int64_t offset, int64_t count, void *bytes) {
+    if (spill->has_file)
+        return file_read_at(spill->descriptor, "a temporary file", offset, count, bytes);
+    memcpy(bytes, spill->memory + offset, (size_t)count);
+    return TLY_OK;
+}
+
+void spill_close(struct spill *spill) {
+    free(spill->memory);
+    if (spill->has_file)
+        close(spill->descriptor);
+    *spill = (struct spill){0};
+}

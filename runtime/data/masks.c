@@ -1,0 +1,324 @@
+// Reads every mask once, to find the classes, their shares, and values that are none.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/display.h"
+#include "data/pictures/picture.h"
+#include "data/sources/source.h"
+
+enum { TALLY_SLOTS = 4096, MOST_TALLIED = 3072, FILES_NAMED = 5 };
+
+struct tally {
+    int32_t value;
+    bool stray;
+    int64_t pixels, solid; // a solid pixel has the same value to its left and above
+    int64_t files[FILES_NAMED];
+    int file_count;
+};
+
+struct survey {
+    struct dataset *dataset;
+    struct dataset unscaled; // the same, read at the files' own size
+    struct cursor cursor;
+    struct tally tallies[TALLY_SLOTS];
+    int count;
+    int64_t pixels;
+    int64_t palette_files[256]; // the first to use each index, from 1
+    int32_t lines[];            // two
+};
+
+static int64_t survey_bytes(const struct dataset *dataset) {
+    return size_add(sizeof(struct survey),
+                    size_multiply(dataset->request.labels.mask_size.width, 2 * sizeof(int32_t)));
+}
+
+static bool is_ignored(const struct dataset *dataset, int32_t value) {
+    return value < 0 || value == dataset->request.labels.ignored;
+}
+
+void masks_classify(const struct dataset *dataset, const struct picture_reader *reader,
+                    int64_t count, int32_t *values) {
+    const struct mask_classes *classes = dataset->masks.classes;
+    uint8_t palette[256][3];
+    bool to_colours = classes->by_colour && reader && picture_palette(reader, palette);
+    int32_t last = -1, class = -1;
+    for (int32_t *value = values; value < values + count; *value++ = class) {
+        if (*value == last)
+            continue;
+        last = *value;
+        class = is_ignored(dataset, last)
+                    ? -1
+                    : mask_nearest_class(classes,
+                                         to_colours ? mask_value_of_colour(palette[last]) : last);
+    }
+}
+
+// ---- Counting ----
+
+// NULL once the table is full, which takes far more values than any clean masks have.
+static struct tally *find_tally(struct survey *survey, int32_t value) {
+    uint32_t slot = (uint32_t)value * 2654435761U >> 20;
+    while (survey->tallies[slot].pixels && survey->tallies[slot].value != value)
+        slot = (slot + 1) % TALLY_SLOTS;
+    struct tally *tally = &survey->tallies[slot];
+    if (!tally->pixels && survey->count == MOST_TALLIED)
+        return NULL;
+    survey->count += !tally->pixels;
+    tally->value = value;
+    return tally;
+}
+
+static tly_status check_palette(struct survey *survey, int64_t picture, int32_t value,
+                                const uint8_t colour[3]) {
+    struct mask_classes *classes = survey->dataset->masks.classes;
+    int64_t *first = &survey->palette_files[value];
+    if (*first && memcmp(classes->palette[value], colour, 3) != 0)
+        return FAIL(
+            TLY_INVALID,
+            "%s: its palette gives %d another colour than that of %s does; --mask-values says "
+            "whether the classes are indices, as in 0,1, or colours, as in '#000000,#ff0000'",
+            source_name(survey->dataset, PART_MASK, picture).text, value,
+            source_name(survey->dataset, PART_MASK, *first - 1).text);
+    *first = *first ? *first : picture + 1;
+    memcpy(classes->palette[value], colour, 3);
+    classes->has_palette = true;
+    return TLY_OK;
+}
+
+// A run of one value along a line.
+static tly_status count_run(struct survey *survey, int64_t picture, int32_t value, int64_t length,
+                            int64_t solid) {
+    struct dataset *dataset = survey->dataset;
+    struct masks *masks = &dataset->masks;
+    const struct picture_reader *reader = survey->cursor.parts[PART_MASK].reader;
+    uint8_t palette[256][3];
+    if (is_ignored(dataset, value)) {
+        masks->shares->ignored += length;
+        return TLY_OK;
+    }
+    if (dataset->request.labels.known) {
+        if (masks->classes->by_colour && reader && picture_palette(reader, palette))
+            value = mask_value_of_colour(palette[value]);
+        int32_t class = mask_nearest_class(masks->classes, value);
+        masks->shares->by_class[class] += length;
+        masks->shares->moved += masks->classes->values[class] == value ? 0 : length;
+        return TLY_OK;
+    }
+    struct tally *tally = find_tally(survey, value);
+    survey->pixels += length;
+    if (!tally)
+        return TLY_OK;
+    tally->pixels += length, tally->solid += solid;
+    if (tally->file_count && tally->files[(tally->file_count - 1) % FILES_NAMED] == picture)
+        return TLY_OK;
+    tally->files[tally->file_count++ % FILES_NAMED] = picture;
+    return reader && picture_palette(reader, palette)
+               ? check_palette(survey, picture, value, palette[value])
+               : TLY_OK;
+}
+
+static tly_status count_line(struct survey *survey, int64_t picture, const int32_t *line,
+                             const int32_t *above, int64_t width) {
+    for (int64_t start = 0, end = 1; start < width; start = end++) {
+        int64_t solid = 0;
+        for (; end < width && line[end] == line[start]; end++)
+            solid += above && above[end] == line[start];
+        TRY(count_run(survey, picture, line[start], end - start, solid));
+    }
+    return TLY_OK;
+}
+
+static tly_status count_mask(struct survey *survey, int64_t picture) {
+    const struct dataset *dataset = &survey->unscaled;
+    struct pair most = dataset->request.labels.mask_size;
+    struct pair size = keeps_scale(dataset->request.resize) ? dataset_size(dataset, picture) : most;
+    for (int64_t top = 0; top < size.height; top += most.height)
+        for (int64_t left = 0; left < size.width; left += most.width)
+            for (int64_t y = top; y < size_min(top + most.height, size.height); y++) {
+                int32_t *line = survey->lines + y % 2 * most.width,
+                        *above = survey->lines + (y + 1) % 2 * most.width;
+                struct rectangle part = {y, left, 1, size_min(most.width, size.width - left)};
+                TRY(dataset->source->fetch(dataset, PART_MASK, picture, part,
+                                           cursor_part(&survey->cursor, dataset, PART_MASK), line));
+                TRY(count_line(survey, picture, line, y > top ? above : NULL, part.width));
+            }
+    return TLY_OK;
+}
+
+// ---- Judging ----
+
+static int compare_tallies(const void *left, const void *right) {
+    const struct tally *one = left, *other = right;
+    if (!one->pixels || !other->pixels)
+        return !one->pixels - !other->pixels;
+    return (one->value > other->value) - (one->value < other->value);
+}
+
+// Smoothing leaves rare values that make no areas. Compression, or another hand, also leaves areas
+// a shade away from a commoner value.
+static bool is_stray(const struct survey *survey, const struct tally *tally, bool shaded) {
+    enum { RARE = 100, THIN = 10, SHADES = 8 };
+    if (tally->pixels * RARE < survey->pixels && tally->solid * THIN < tally->pixels)
+        return true;
+    for (const struct tally *other = survey->tallies;
+         shaded && other < survey->tallies + survey->count; other++)
+        if (other->pixels > tally->pixels &&
+            mask_distance(other->value, tally->value) <= 3 * SHADES * SHADES)
+            return true;
+    return false;
+}
+
+static tly_status refuse_strays(const struct survey *survey) {
+    const struct dataset *dataset = survey->dataset;
+    const struct mask_classes *classes = dataset->masks.classes;
+    char text[ERROR_MESSAGE_SIZE] = "";
+    FILE *stream = fmemopen(text, sizeof text - 1, "w");
+    if (!stream)
+        return OUT_OF_MEMORY();
+    int64_t named[FILES_NAMED];
+    int strays = 0, files = 0;
+    for (const struct tally *tally = survey->tallies; tally < survey->tallies + survey->count;
+         tally++) {
+        if (tally->stray && strays++ < FILES_NAMED)
+            fprintf(stream, "%s%s", strays > 1 ? ", " : "",
+                    mask_value_text(classes, tally->value).text);
+        for (int index = 0; tally->stray && index < size_min(tally->file_count, FILES_NAMED);
+             index++) {
+            int known = 0;
+            while (known < files && named[known] != tally->files[index])
+                known++;
+            if (known == files && files < FILES_NAMED)
+                named[files++] = tally->files[index];
+        }
+    }
+    fprintf(stream, "%s), in ", strays > FILES_NAMED ? " and more" : "");
+    for (int index = 0; index < files; index++)
+        fprintf(stream, "%s%.100s", index ? ", " : "",
+                basename(source_name(dataset, PART_MASK, named[index]).text));
+    fprintf(stream,
+            "%s, as smoothing or JPEG leaves them. Name the classes, and other values go to the "
+            "nearest: --mask-values %s",
+            files == FILES_NAMED ? " and perhaps others" : "", classes->by_colour ? "'" : "");
+    mask_classes_print(stream, classes);
+    fputs(classes->by_colour ? "'" : "", stream);
+    fclose(stream);
+    return FAIL(TLY_INVALID, "%s: the masks have stray values (%s", dataset->request.path, text);
+}
+
+static tly_status choose_classes(struct survey *survey) {
+    struct masks *masks = &survey->dataset->masks;
+    struct mask_classes *classes = masks->classes;
+    qsort(survey->tallies, TALLY_SLOTS, sizeof *survey->tallies, compare_tallies);
+    // Numbered classes are neighbours by design. Of those, at most a void is near white.
+    enum { LEAST_SHADE = 200, SPARSE = 8 };
+    bool strays = false, shaded = !classes->has_palette && survey->count > 2 &&
+                                  survey->tallies[survey->count - 2].value >=
+                                      size_min(LEAST_SHADE, SPARSE * survey->count);
+    for (struct tally *tally = survey->tallies; tally < survey->tallies + survey->count; tally++) {
+        strays |= tally->stray = !masks->numbered && is_stray(survey, tally, shaded);
+        if (tally->stray)
+            continue;
+        if ((masks->numbered ? tally->value : classes->count) >= MOST_MASK_CLASSES)
+            return FAIL(TLY_INVALID, "%s: the masks have more than the limit of %d classes",
+                        survey->dataset->request.path, MOST_MASK_CLASSES);
+        for (; masks->numbered && classes->count < tally->value; classes->count++)
+            classes->values[classes->count] = classes->count;
+        masks->shares->by_class[classes->count] = tally->pixels;
+        classes->values[classes->count++] = tally->value;
+        classes->by_colour |= (tally->value & MASK_COLOUR) != 0;
+    }
+    if (survey->count == 0)
+        return FAIL(TLY_INVALID, "%s: every pixel of the masks is ignored",
+                    survey->dataset->request.path);
+    return strays ? refuse_strays(survey) : TLY_OK;
+}
+
+static tly_status name_classes(struct dataset *dataset) {
+    const struct mask_classes *classes = dataset->masks.classes;
+    struct mask_shares *shares = dataset->masks.shares;
+    for (int index = 0; index < classes->count; index++) {
+        snprintf(shares->names[index], sizeof shares->names[index], "%.15s",
+                 mask_value_text(classes, classes->values[index]).text);
+        shares->name_list[index] = shares->names[index];
+    }
+    dataset->classes = classes->count;
+    dataset->class_names = shares->name_list;
+    if (classes->count <= source_most_classes(dataset))
+        return TLY_OK;
+    return FAIL(
+        TLY_INVALID,
+        "%s: the masks have %d values, from %s to %s, but the model has outputs for %" PRId64
+        ". `conv classes` takes its size from the data; --mask-values names the classes, and the "
+        "loss's ignore= leaves one out",
+        dataset->request.path, classes->count, shares->names[0], shares->names[classes->count - 1],
+        dataset->request.classes);
+}
+
+// Training's masks may be surveyed after evaluation's are opened, so this is done twice.
+static void take_known_classes(struct dataset *dataset) {
+    const struct mask_classes *known = dataset->request.labels.known;
+    struct mask_classes *classes = dataset->masks.classes;
+    *classes = *known;
+    classes->count = 0;
+    for (int index = 0; index < known->count; index++)
+        if (!is_ignored(dataset, known->values[index]))
+            classes->values[classes->count++] = known->values[index];
+}
+
+tly_status masks_survey(struct dataset *dataset) {
+    if (dataset->masks.surveyed)
+        return TLY_OK;
+    dataset->masks.surveyed = true;
+    if (dataset->request.labels.known)
+        take_known_classes(dataset);
+    if (dataset->request.labels.known && dataset->masks.classes->count == 0)
+        return FAIL(TLY_INVALID, "--mask-values names only the value that is ignored");
+    struct room room;
+    TRY(room_reserve(size_add(room_needed(survey_bytes(dataset)), cursor_bytes(dataset)), &room));
+    struct room rest = room;
+    struct survey *survey = room_take(&rest, survey_bytes(dataset));
+    survey->dataset = dataset, survey->unscaled = *dataset, survey->cursor.room = rest;
+    if (!dataset->masks.numbered)
+        survey->unscaled.request.resize = INPUT_WINDOW;
+    tly_status status = TLY_OK;
+    for (int64_t picture = 0; status == TLY_OK && picture < dataset->rows; picture++) {
+        status = count_mask(survey, picture);
+        // A damaged file is for dataset_prepare to report, or to leave out.
+        status = status == TLY_INVALID && dataset->request.skip_unusable ? TLY_OK : status;
+    }
+    if (status == TLY_OK && !dataset->request.labels.known)
+        status = choose_classes(survey);
+    cursor_close(&survey->cursor);
+    room_release(&room);
+    return status == TLY_OK ? name_classes(dataset) : status;
+}
+
+tly_status masks_open(struct dataset *dataset) {
+    struct masks *masks = &dataset->masks;
+    const struct mask_classes *known = dataset->request.labels.known;
+    masks->classes = calloc(1, sizeof *masks->classes);
+    masks->shares = calloc(1, sizeof *masks->shares);
+    if (!masks->classes || !masks->shares)
+        return OUT_OF_MEMORY();
+    dataset->index_bytes +=
+        (int64_t)(sizeof *masks->classes + sizeof *masks->shares) + survey_bytes(dataset);
+    if (known) {
+        take_known_classes(dataset);
+        return name_classes(dataset);
+    }
+    if (!masks->surveyed)
+        return dataset->request.classes || (dataset->request.most_bytes &&
+                                            cursor_bytes(dataset) > dataset->request.most_bytes)
+                   ? TLY_OK
+                   : masks_survey(dataset);
+    for (; masks->classes->count < size_min(dataset->classes, MOST_MASK_CLASSES);
+         masks->classes->count++)
+        masks->classes->values[masks->classes->count] = masks->classes->count;
+    return TLY_OK;
+}
+
+void masks_close(struct masks *masks) {
+    free(masks->classes);
+    free(masks->shares);
+}

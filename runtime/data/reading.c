@@ -1,0 +1,74 @@
+// The one path from any source to a row, a mask or a label.
+#include <string.h>
+
+#include "data/pictures/picture.h"
+#include "data/sources/source.h"
+
+int64_t cursor_bytes(const struct dataset *dataset) {
+    return size_add(room_needed(dataset->decoder_bytes), room_needed(dataset->mask_decoder_bytes));
+}
+
+void cursor_close(struct cursor *cursor) {
+    for (int part = 0; part < PART_COUNT; part++)
+        picture_close(cursor->parts[part].reader);
+    *cursor = (struct cursor){.room = cursor->room};
+}
+
+struct opened *cursor_part(struct cursor *cursor, const struct dataset *dataset, enum part part) {
+    if (cursor->dataset != dataset) {
+        cursor_close(cursor);
+        cursor->dataset = dataset;
+        struct room rest = cursor->room;
+        cursor->parts[PART_IMAGE].room =
+            (struct room){room_take(&rest, dataset->decoder_bytes), dataset->decoder_bytes};
+        cursor->parts[PART_MASK].room = rest;
+    }
+    return &cursor->parts[part];
+}
+
+struct shape dataset_shape(const struct dataset *dataset, enum part part) {
+    struct pair mask = dataset->request.labels.mask_size;
+    return part == PART_IMAGE ? dataset->request.shape : (struct shape){mask.height, mask.width, 1};
+}
+
+// A model takes floats as they are, so what it would do to bytes is done here.
+static void normalize(struct pixel_scale scale, int64_t pixels, int64_t channels, float *values) {
+    for (int64_t pixel = 0; scale.scale && pixel < pixels; pixel++)
+        for (int64_t channel = 0; channel < channels; channel++, values++) {
+            int64_t own = channel < MOST_NUMBERS ? channel : 0;
+            *values = *values * (UINT8_MAX * scale.scale[own]) + scale.shift[own];
+        }
+}
+
+tly_status dataset_read(const struct dataset *dataset, enum part part, struct piece piece,
+                        struct span lines, struct cursor *cursor, void *values) {
+    struct shape shape = dataset_shape(dataset, part);
+    struct rectangle rectangle = {piece.top + lines.first, piece.left, span_length(lines),
+                                  shape.width};
+    int64_t pixels = rectangle.height * rectangle.width;
+    int64_t line_bytes =
+        (part == PART_MASK ? dataset->label_bytes : dataset->row_bytes) / shape.height;
+    if (keeps_scale(dataset->request.resize))
+        memset(values, part == PART_MASK ? -1 : 0, (size_t)(rectangle.height * line_bytes));
+    struct opened *opened = cursor_part(cursor, dataset, part);
+    TRY(dataset->source->fetch(dataset, part, piece.picture, rectangle, opened, values));
+    if (part == PART_MASK)
+        masks_classify(dataset, opened->reader, pixels, values);
+    else if (dataset->deep)
+        normalize(dataset->request.scale, pixels, shape.channels, values);
+    return TLY_OK;
+}
+
+tly_status dataset_read_label(const struct dataset *dataset, int64_t example, void *label) {
+    int64_t count = dataset->label_bytes / (int64_t)sizeof(float);
+    if (dataset->values)
+        memcpy(label, dataset->values + example * count, (size_t)dataset->label_bytes);
+    else if (!dataset->labels)
+        return dataset->source->read_label(dataset, example, label);
+    else if (source_wants(dataset, LABEL_CLASS))
+        *(int32_t *)label = dataset->labels[example];
+    else
+        for (int64_t index = 0; index < count; index++)
+            ((float *)label)[index] = dataset->labels[example] == (count == 1 ? 1 : index);
+    return TLY_OK;
+}

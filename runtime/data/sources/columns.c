@@ -1,0 +1,337 @@
+#include "data/sources/columns.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/display.h"
+#include "data/pictures/picture.h"
+
+enum { ROWS_TRIED = 24, MOST_FOLDERS_TRIED = 64 };
+
+// ---- From a cell to a file ----
+
+static bool is_example(const struct dataset *dataset, const char *path) {
+    return dataset->request.bags ? path_is_folder(path)
+                                 : path_is_file(path) && picture_is_likely(path);
+}
+
+static struct data_name path_in(const char *folder, const char *cell, int (*change_case)(int)) {
+    struct data_name path = name_format("%s%s", *cell == '/' ? "" : folder, cell);
+    for (char *at = path.text + (*cell == '/' ? 0 : strlen(folder)); change_case && *at; at++)
+        *at = *at == '\\' ? '/' : (char)change_case((unsigned char)*at);
+    return path;
+}
+
+static int same_case(int letter) {
+    return letter;
+}
+
+// How many pictures have that path but for an extension; and one of them.
+static int try_extensions(const char *stem, struct data_name *path) {
+    static const char *const extensions[] = {"png",  "jpg", "jpeg", "tif", "tiff", "svs",
+                                             "bmp",  "gif", "pgm",  "ppm", "PNG",  "JPG",
+                                             "JPEG", "TIF", "TIFF", "BMP"};
+    int count = 0;
+    for (size_t index = 0; index < COUNT_OF(extensions); index++) {
+        struct data_name tried = name_format("%s.%s", stem, extensions[index]);
+        // Where the file system ignores case, the second spelling is the same file.
+        if (path_is_file(tried.text) && !(count && text_same_word(tried.text, path->text)))
+            *path = tried, count++;
+    }
+    return count;
+}
+
+// Goes through the whole folder, so it is the last resort.
+static int try_any_case(const struct dataset *dataset, const char *wanted, struct data_name *path) {
+    const char *name = basename(wanted);
+    struct data_name folder = name_format("%.*s", (int)(name - wanted), wanted);
+    DIR *stream = opendir(*folder.text ? folder.text : ".");
+    size_t length = strlen(name);
+    int count = 0;
+    for (const struct dirent *entry = NULL; stream && (entry = readdir(stream));) {
+        const char *rest = entry->d_name + length;
+        if (strncasecmp(entry->d_name, name, length) != 0 ||
+            (*rest && rest != strrchr(entry->d_name, '.')))
+            continue;
+        struct data_name tried = name_format("%s%s", folder.text, entry->d_name);
+        if (is_example(dataset, tried.text))
+            *path = tried, count++;
+    }
+    if (stream)
+        closedir(stream);
+    return count;
+}
+
+enum match { MATCH_NONE, MATCH_SEVERAL, MATCH_STEM, MATCH_WHOLE };
+
+static enum match find_file(const struct dataset *dataset, const char *folder, const char *cell,
+                            bool thorough, struct data_name *path) {
+    int (*const cases[])(int) = {NULL, same_case, tolower, toupper};
+    for (size_t index = 0; *cell && index < COUNT_OF(cases); index++) {
+        struct data_name tried = *path = path_in(folder, cell, cases[index]);
+        if (is_example(dataset, tried.text))
+            return MATCH_WHOLE;
+        int count = dataset->request.bags || !cases[index] ? 0 : try_extensions(tried.text, path);
+        if (count)
+            return count > 1 ? MATCH_SEVERAL : MATCH_STEM;
+    }
+    int count =
+        *cell && thorough ? try_any_case(dataset, path_in(folder, cell, same_case).text, path) : 0;
+    return count > 1 ? MATCH_SEVERAL : count ? MATCH_STEM : MATCH_NONE;
+}
+
+tly_status columns_resolve(const struct dataset *dataset, const char *folder, const char *cell,
+                           struct data_name *path) {
+    enum { MOST_SEARCHES_IN_VAIN = 100 };
+    enum match match =
+        find_file(dataset, folder, cell, dataset->summary.unusable < MOST_SEARCHES_IN_VAIN, path);
+    if (match == MATCH_SEVERAL)
+        return FAIL(TLY_INVALID, "several pictures are called '%s'; write its whole name", cell);
+    if (match == MATCH_NONE)
+        return *cell ? FAIL(TLY_INVALID, "there is no %s %s",
+                            dataset->request.bags ? "bag's folder" : "picture",
+                            path_in(folder, cell, NULL).text)
+                     : FAIL(TLY_INVALID, "the picture's name is empty");
+    return TLY_OK;
+}
+
+// ---- The column of pictures, and the header above it ----
+
+struct search {
+    const struct dataset *dataset;
+    const struct sheet *sheet;
+    struct table_layout *layout;
+};
+
+// An index or a label may happen to name files too, but not whole, or not each a different one.
+static int score_column(const struct search *search, const char *folder, int64_t column,
+                        bool thorough, int64_t *first_found) {
+    const struct sheet *sheet = search->sheet;
+    int score = 0;
+    for (int64_t tried = size_min(sheet->row_count, ROWS_TRIED) - 1; tried >= 0; tried--) {
+        struct data_name path;
+        const char *cell = sheet_cell(sheet, tried, column);
+        enum match match = find_file(search->dataset, folder, cell, thorough, &path);
+        bool repeated = false;
+        for (int64_t earlier = 0; earlier < tried; earlier++)
+            repeated |= strcmp(cell, sheet_cell(sheet, earlier, column)) == 0;
+        score += repeated ? 0 : (int)match;
+        *first_found = match ? tried : *first_found;
+    }
+    return score;
+}
+
+// Rows that name missing pictures may stand between the header and the first that is found.
+static int64_t find_header(const struct sheet *sheet, int64_t column, int64_t first_found) {
+    int64_t row = first_found - 1;
+    for (; row >= 0; row--) {
+        const char *cell = sheet_cell(sheet, row, column);
+        bool is_file = strchr(cell, '.') && picture_is_likely(cell);
+        if (!is_file && (row == 0 || (*cell && !strpbrk(cell, "0123456789")) ||
+                         !*sheet_cell(sheet, row - 1, column)))
+            break;
+    }
+    return row;
+}
+
+static struct short_text column_name(const struct search *search, int64_t column) {
+    struct short_text name;
+    const char *cell =
+        search->layout->header < 0 ? "" : sheet_cell(search->sheet, search->layout->header, column);
+    snprintf(name.text, sizeof name.text, "%s", *cell ? cell : text_of_integer(column + 1).text);
+    return name;
+}
+
+static tly_status refuse_listing_columns(const struct search *search, const char *cause) {
+    char list[ERROR_MESSAGE_SIZE / 2] = "";
+    for (int64_t column = 0, used = 0; column < search->sheet->width && used < (int64_t)sizeof list;
+         column++)
+        used += snprintf(list + used, sizeof list - (size_t)used, "%s%s", column ? ", " : "",
+                         column_name(search, column).text);
+    return FAIL(TLY_INVALID, "%s: %s. Its columns are %s", search->dataset->request.path, cause,
+                list);
+}
+
+static tly_status find_named(const struct search *search, const char *option, const char *name,
+                             int64_t *found) {
+    int count = 0;
+    for (int64_t column = search->sheet->width - 1; column >= 0; column--)
+        if (text_same_word(column_name(search, column).text, name))
+            *found = column, count++;
+    return count == 1 ? TLY_OK
+                      : refuse_listing_columns(
+                            search, name_format("%s: %s column is called '%.200s'", option,
+                                                count ? "more than one" : "no", name)
+                                        .text);
+}
+
+static tly_status refuse_without_pictures(const struct search *search) {
+    const char *folder = search->layout->folder.text;
+    const char *kind = search->dataset->request.bags ? "a bag's folder" : "a picture";
+    struct data_name advice = name_format("--pictures FOLDER says where they lie");
+    DIR *stream = opendir(*folder ? folder : ".");
+    int tried = 0;
+    for (const struct dirent *entry = NULL;
+         stream && tried < MOST_FOLDERS_TRIED && (entry = readdir(stream));) {
+        struct data_name inner = name_format("%s%s/", folder, entry->d_name);
+        if (entry->d_name[0] == '.' || entry->d_type == DT_REG || !path_is_folder(inner.text))
+            continue;
+        tried++;
+        for (int64_t column = 0, first = 0; column < size_min(search->sheet->width, ROWS_TRIED);
+             column++)
+            if (score_column(search, inner.text, column, false, &first) > 0 &&
+                !strcasestr(advice.text, "train"))
+                advice = name_format("try --pictures %s", text_for_shell(inner.text).text);
+    }
+    if (stream)
+        closedir(stream);
+    return refuse_listing_columns(search, name_format("no column names %s in %s; %s", kind,
+                                                      *folder ? folder : "./", advice.text)
+                                              .text);
+}
+
+static bool counts_rows(const struct search *search, int64_t column) {
+    int64_t first = search->layout->header + 1, start = 0, value = 0;
+    if (search->layout->header >= 0 &&
+        (!*sheet_cell(search->sheet, first - 1, column) ||
+         strncasecmp(column_name(search, column).text, "Unnamed:", 8) == 0))
+        return column == 0;
+    static const char *const names[] = {"index", "idx", "id",  "#", "no",
+                                        "no.",   "nr",  "row", "1", NULL};
+    for (int64_t row = first; row < search->sheet->row_count; row++, start = value)
+        if (!text_to_integer(sheet_cell(search->sheet, row, column), &value) ||
+            (row > first && value <= start))
+            return false;
+    return text_find_word(column_name(search, column).text, names) >= 0;
+}
+
+static tly_status find_pictures(const struct search *search) {
+    struct table_layout *layout = search->layout;
+    int best = 0;
+    int64_t rival = -1, first_found = 0;
+    for (int thorough = 0; thorough < 2 && best == 0; thorough++)
+        for (int64_t column = 0, first = 0;
+             column < size_min(search->sheet->width, thorough ? ROWS_TRIED : MOST_COLUMNS);
+             column++) {
+            int score = score_column(search, layout->folder.text, column, thorough, &first);
+            rival = score > best ? -1 : score == best ? column : rival;
+            if (score > best)
+                best = score, layout->picture = column, first_found = first;
+        }
+    if (best == 0)
+        return refuse_without_pictures(search);
+    layout->header = find_header(search->sheet, layout->picture, first_found);
+    if (search->dataset->request.columns.picture)
+        return find_named(search, "--picture-column", search->dataset->request.columns.picture,
+                          &layout->picture);
+    if (rival >= 0 && counts_rows(search, layout->picture))
+        layout->picture = rival;
+    else if (rival >= 0 && !counts_rows(search, rival))
+        return refuse_listing_columns(
+            search,
+            name_format("both '%s' and '%s' name pictures; choose with --picture-column",
+                        column_name(search, layout->picture).text, column_name(search, rival).text)
+                .text);
+    return TLY_OK;
+}
+
+// ---- The labels' columns ----
+
+bool columns_yes_or_no(const struct sheet *sheet, const char *cell, double *value) {
+    static const char *const words[] = {"no", "yes", "false", "true", "n", "y", NULL};
+    int word = text_find_word(cell, words);
+    *value = word % 2;
+    return word >= 0 || (sheet_number(sheet, cell, value) && *value >= 0 && *value <= 1);
+}
+
+static bool are_yes_or_no(const struct search *search) {
+    const struct table_layout *layout = search->layout;
+    double value;
+    for (int64_t row = layout->header + 1; row < size_min(search->sheet->row_count, ROWS_TRIED);
+         row++)
+        for (int64_t target = 0; target < layout->target_count; target++) {
+            const char *cell = sheet_cell(search->sheet, row, layout->targets[target]);
+            if (*cell &&
+                (!columns_yes_or_no(search->sheet, cell, &value) || (value != 0 && value != 1)))
+                return false;
+        }
+    return true;
+}
+
+static tly_status take_named_targets(const struct search *search, const char *names) {
+    struct table_layout *layout = search->layout;
+    for (const char *rest = names; rest && layout->target_count < MOST_COLUMNS;) {
+        const char *comma = strchr(rest, ',');
+        struct data_name name =
+            name_format("%.*s", (int)(comma ? (size_t)(comma - rest) : strlen(rest)), rest);
+        int64_t column = 0;
+        TRY(find_named(search, "--target", text_trim(name.text), &column));
+        layout->targets[layout->target_count++] = (uint16_t)column;
+        rest = comma ? comma + 1 : NULL;
+    }
+    return TLY_OK;
+}
+
+static tly_status find_targets(const struct search *search) {
+    const struct dataset_request *request = &search->dataset->request;
+    struct table_layout *layout = search->layout;
+    if (request->columns.targets)
+        TRY(take_named_targets(search, request->columns.targets));
+    // A trained model's outputs are in the order of its names, whatever this table's is.
+    bool by_name = !request->columns.targets && request->labels.kind == LABEL_VALUES &&
+                   request->class_name_count > 1 &&
+                   search->sheet->width > request->class_name_count;
+    for (int64_t index = 0, column = 0; by_name && index < request->class_name_count; index++) {
+        by_name = find_named(search, "", request->class_names[index], &column) == TLY_OK;
+        layout->targets[index] = (uint16_t)column;
+    }
+    if (by_name) {
+        layout->target_count = request->class_name_count;
+        return TLY_OK;
+    }
+    for (int64_t column = 0; !request->columns.targets && column < search->sheet->width; column++)
+        if (column != layout->picture && column != layout->group && !counts_rows(search, column))
+            layout->targets[layout->target_count++] = (uint16_t)column;
+    if (layout->target_count == 1)
+        return TLY_OK;
+    if (layout->target_count == 0)
+        return refuse_listing_columns(search,
+                                      "no column is left for the labels; name one with --target");
+    bool several_labels = are_yes_or_no(search),
+         takes_values = request->labels.kind == LABEL_VALUES;
+    if (takes_values &&
+        (request->columns.targets ||
+         (request->labels.binary ? several_labels : request->labels.count == layout->target_count)))
+        return TLY_OK;
+    return refuse_listing_columns(
+        search, takes_values     ? "several columns could be labels; name them with --target A,B"
+                : several_labels ? "it has several yes/no labels for each picture. Multi-label "
+                                   "data takes --loss bce; or name one column with --target"
+                                 : "several columns could be the class; name one with --target");
+}
+
+tly_status columns_find(const struct dataset *dataset, const struct sheet *sheet,
+                        struct table_layout *layout) {
+    const struct dataset_request *request = &dataset->request;
+    const char *folder = request->columns.folder;
+    struct search search = {dataset, sheet, layout};
+    if (folder && !path_is_folder(folder))
+        return FAIL(TLY_INVALID, "--pictures %s: there is no such folder", folder);
+    if (sheet->row_count == 0)
+        return FAIL(TLY_INVALID, "%s: the table is empty", request->path);
+    layout->folder =
+        folder ? name_format("%s%s", folder, text_ends_with(folder, "/") ? "" : "/")
+               : name_format("%.*s", (int)(basename(request->path) - request->path), request->path);
+    layout->group = -1;
+    while (layout->header < sheet->row_count - 1 &&
+           sheet->rows[layout->header].count < sheet->width)
+        layout->header++; // a guess, for messages
+    TRY(find_pictures(&search));
+    if (request->purpose == FOR_PREDICTION)
+        return TLY_OK;
+    if (request->columns.group)
+        TRY(find_named(&search, "--group", request->columns.group, &layout->group));
+    return find_targets(&search);
+}

@@ -1,0 +1,23 @@
+// Where a table's header is, and which of its columns name pictures, labels and groups.
+#ifndef DATA_SOURCES_COLUMNS_H
+#define DATA_SOURCES_COLUMNS_H
+
+#include "data/sources/sheet.h"
+
+struct table_layout {
+    struct data_name folder; // of the pictures, ending with a slash; or empty
+    int64_t header;          // its row, or -1
+    int64_t picture, group;  // columns; the second may be -1
+    int64_t target_count;
+    uint16_t targets[MOST_COLUMNS];
+};
+
+tly_status columns_find(const struct dataset *dataset, const struct sheet *sheet,
+                        struct table_layout *layout);
+// The picture, or the bag's folder, that a cell names. The error names neither table nor line.
+tly_status columns_resolve(const struct dataset *dataset, const char *folder, const char *cell,
+                           struct data_name *path);
+// 0 or 1, or anything between; false if it is no such thing.
+bool columns_yes_or_no(const struct sheet *sheet, const char *cell, double *value);
+
+#endif

@@ -1,0 +1,118 @@
+#include "data/sources/sheet.h"
+
+#include <csv.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char delimiters[] = "\t;,";
+
+bool dataset_is_table(const char *path) {
+    return path && (text_ends_with(path, ".csv") || text_ends_with(path, ".tsv")) &&
+           !path_is_folder(path);
+}
+
+// The delimiter is on more lines than a decimal comma or a title's punctuation.
+static tly_status count_delimiters(void *context, char *line, int number) {
+    (void)number;
+    for (size_t index = 0; delimiters[index]; index++)
+        ((int *)context)[index] += strchr(line, delimiters[index]) != NULL;
+    return TLY_OK;
+}
+
+struct reading {
+    struct sheet *sheet;
+    struct csv_parser parser;
+    struct sheet_row row; // so far
+    bool failed;
+};
+
+static void add_cell(void *bytes, size_t size, void *context) {
+    struct reading *reading = context;
+    struct sheet *sheet = reading->sheet;
+    char *text =
+        with_room(sheet->text, &sheet->text_capacity, sheet->text_bytes + (int64_t)size + 1, 1);
+    sheet->text = text ? text : sheet->text;
+    uint32_t *cells =
+        with_room(sheet->cells, &sheet->cell_capacity, sheet->cell_count + 1, sizeof *cells);
+    sheet->cells = cells ? cells : sheet->cells;
+    if ((reading->failed |= !text || !cells))
+        return;
+    char *cell = text + sheet->text_bytes;
+    *(char *)mempcpy(cell, size ? bytes : "", size) = '\0';
+    cell = text_trim(cell);
+    cells[sheet->cell_count++] = (uint32_t)(cell - text);
+    sheet->text_bytes += (int64_t)size + 1;
+    reading->row.count =
+        *cell ? (uint32_t)sheet->cell_count - reading->row.first : reading->row.count;
+}
+
+static void end_row(int terminator, void *context) {
+    (void)terminator;
+    struct reading *reading = context;
+    struct sheet *sheet = reading->sheet;
+    struct sheet_row *rows =
+        with_room(sheet->rows, &sheet->row_capacity, sheet->row_count + 1, sizeof *rows);
+    sheet->rows = rows ? rows : sheet->rows;
+    reading->failed |= !rows;
+    if (rows && reading->row.count)
+        rows[sheet->row_count++] = reading->row;
+    sheet->width = size_max(sheet->width, reading->row.count);
+    reading->row = (struct sheet_row){.first = (uint32_t)sheet->cell_count};
+}
+
+static tly_status parse_line(void *context, char *line, int number) {
+    struct reading *reading = context;
+    size_t size = strlen(line);
+    if (!reading->row.line && line[strspn(line, " \t")])
+        reading->row.line = number;
+    if (csv_parse(&reading->parser, line, size, add_cell, end_row, reading) != size ||
+        csv_parse(&reading->parser, "\n", 1, add_cell, end_row, reading) != 1 || reading->failed)
+        return OUT_OF_MEMORY();
+    if (reading->sheet->width > MOST_COLUMNS)
+        return FAIL(TLY_INVALID, "has more than the limit of %d columns", MOST_COLUMNS);
+    return TLY_OK;
+}
+
+tly_status sheet_read(const char *path, struct sheet *sheet) {
+    *sheet = (struct sheet){.delimiter = ','};
+    int counts[sizeof delimiters] = {0}, most = 0;
+    TRY(text_read_lines(path, MOST_SHEET_BYTES, count_delimiters, counts));
+    for (size_t index = 0; delimiters[index]; index++)
+        if (counts[index] > most + (most > 0)) // a title may have one that the rest lacks
+            most = counts[index], sheet->delimiter = (unsigned char)delimiters[index];
+    struct reading reading = {.sheet = sheet};
+    csv_init(&reading.parser, 0);
+    csv_set_delim(&reading.parser, sheet->delimiter);
+    tly_status status = text_read_lines(path, MOST_SHEET_BYTES, parse_line, &reading);
+    csv_free(&reading.parser);
+    if (status == TLY_OK && reading.row.line)
+        return FAIL(TLY_INVALID, "%s:%d: a quotation mark is never closed", path, reading.row.line);
+    return status;
+}
+
+void sheet_free(struct sheet *sheet) {
+    free(sheet->text);
+    free(sheet->cells);
+    free(sheet->rows);
+}
+
+int64_t sheet_bytes(const struct sheet *sheet) {
+    // The text was held twice while it was read.
+    return 2 * sheet->text_bytes + sheet->cell_count * (int64_t)sizeof *sheet->cells +
+           sheet->row_count * (int64_t)sizeof *sheet->rows;
+}
+
+const char *sheet_cell(const struct sheet *sheet, int64_t row, int64_t column) {
+    struct sheet_row cells = sheet->rows[row];
+    return column < cells.count ? sheet->text + sheet->cells[cells.first + column] : "";
+}
+
+bool sheet_number(const struct sheet *sheet, const char *cell, double *value) {
+    struct short_text copy;
+    snprintf(copy.text, sizeof copy.text, "%s", cell);
+    char *comma = strchr(copy.text, ',');
+    if (comma && (sheet->delimiter != ',' || strlen(comma + 1) != 3))
+        *comma = '.';
+    return text_to_number(copy.text, value);
+}
