@@ -116,7 +116,7 @@ static void input_gradient(const struct call *call) {
 
 static void bias_gradient(const struct call *call) {
     struct dense_call whole = {
-        call->processor, {1, shape_size(call->node->shape)}, call->rows, NULL};
+        call->processor, {1, .outputs = shape_size(call->node->shape)}, call->rows, NULL};
     dense_bias_gradient(&whole, call->output_gradient, call->parameter_gradients[BIAS]);
 }
 
