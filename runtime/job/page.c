@@ -27,24 +27,28 @@ tly_status report_read(struct scene *scene, const char *trace_path) {
 }
 
 struct contents {
-    json_t *title;
-    const struct scene *scenes;
-    size_t count;
+    scene_source *source;
+    void *context;
+    const char *title;
 };
 
 static tly_status write_contents(void *context, FILE *stream, const char *path) {
     (void)path;
     const struct contents *contents = context;
-    bool written = page_write(stream, contents->title, contents->scenes, contents->count);
-    return written ? TLY_OK : OUT_OF_MEMORY();
+    struct page page = page_begin(stream, json_name(basename(contents->title)));
+    TRY(contents->source(contents->context, &page));
+    page_end(&page);
+    return page.out_of_memory ? OUT_OF_MEMORY() : TLY_OK;
 }
 
-tly_status report_save(const struct scene *scenes, size_t count, const char *title,
+tly_status report_save(scene_source *source, void *context, const char *title,
                        const char *page_path) {
-    struct contents contents = {json_name(basename(title)), scenes, count};
-    tly_status status = atomic_file_write(page_path, write_contents, &contents);
-    json_decref(contents.title);
-    return status;
+    return atomic_file_write(page_path, write_contents, &(struct contents){source, context, title});
+}
+
+tly_status report_one_scene(void *scene, struct page *page) {
+    page_add(page, scene);
+    return TLY_OK;
 }
 
 tly_status report_trace(const char *trace_path, const char *title, const char *page_path) {
@@ -53,7 +57,7 @@ tly_status report_trace(const char *trace_path, const char *title, const char *p
         return OUT_OF_MEMORY();
     tly_status status = report_read(scene, trace_path);
     if (status == TLY_OK)
-        status = report_save(scene, 1, title, page_path);
+        status = report_save(report_one_scene, scene, title, page_path);
     scene_free(scene);
     free(scene);
     return status;

@@ -4,9 +4,11 @@
 
 #include "job/job.h"
 
+struct page;
 struct scene;
 
-// Rehearses a closed job's model under every policy and a budget. It need not fit.
+// Rehearses a closed job's model under every policy and a budget, as it is and with other batches
+// and precisions. It need not fit.
 tly_status report_model(const struct job *job);
 
 // The page of a finished trace. It goes by the last part of `title`, a file's name.
@@ -14,8 +16,10 @@ tly_status report_trace(const char *trace_path, const char *title, const char *p
 
 // The two halves of both: trace/report's functions with our statuses and messages.
 tly_status report_read(struct scene *scene, const char *trace_path);
-tly_status report_save(const struct scene *scenes, size_t count, const char *title,
+typedef tly_status scene_source(void *context, struct page *page); // calls page_add
+tly_status report_save(scene_source *source, void *context, const char *title,
                        const char *page_path);
+tly_status report_one_scene(void *scene, struct page *page); // a scene_source
 
 // Somewhere to trace to when only a page is wanted. It vanishes on fclose, or with the process.
 struct scratch_trace {

@@ -1,13 +1,13 @@
-// A model's page: one rehearsed step for each mode and policy, and for a budget.
+// A model's page: one rehearsed step for each mode and policy, and for a budget. The same again for
+// each change that a reader can try, so that every figure and all advice come from a plan.
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "job/job.h"
 #include "job/page.h"
-#include "trace/report/scene.h"
-
-enum { SCENES_PER_MODE = POLICY_LEAN + 2 };
+#include "trace/report/page.h"
 
 // Without a budget `lean` would fit itself to this machine, and the page would not show its own
 // rule.
@@ -15,9 +15,11 @@ enum { SCENES_PER_MODE = POLICY_LEAN + 2 };
 
 struct comparison {
     struct job job;
+    struct page *page;
+    bool trains;
     int64_t budget;
-    struct scene scenes[2 * SCENES_PER_MODE];
-    size_t count;
+    const char *opening; // the label of the scene to open on; NULL once the model is changed
+    struct scene scene;
 };
 
 // A plan that does not fit is as good as any other here.
@@ -48,27 +50,41 @@ static tly_status rehearse(struct job *job, int policy, int64_t budget, struct s
                  "It does not fit in %s: the smallest budget that works is %s. This is the plan "
                  "with no limit.",
                  text_of_bytes(budget).text, text_of_bytes(smallest).text);
+    scene->variant.fits = job->footprint.fits;
     TRY(session_rehearse(job->session));
     TRY(job_close_session(job));
     return report_read(scene, job->options.trace);
 }
 
+static const char *precision_of(const struct job *job) {
+    return job->options.precision ? job->options.precision : "f32";
+}
+
 static tly_status add_scene(struct comparison *comparison, const char *label, int policy,
                             int64_t budget) {
+    struct job *job = &comparison->job;
     struct scratch_trace scratch;
     TRY(scratch_trace_open(&scratch));
-    struct scene *scene = &comparison->scenes[comparison->count++];
-    scene->label = label;
-    comparison->job.options.trace = scratch.path;
-    tly_status status = rehearse(&comparison->job, policy, budget, scene);
-    comparison->job.options.trace = NULL;
+    struct scene *scene = &comparison->scene;
+    scene->variant =
+        (struct variant){label, precision_of(job), optimizer_names[job->graph->optimizer.kind],
+                         .opens = comparison->opening && strcmp(label, comparison->opening) == 0,
+                         .packed = !comparison->opening};
+    job->options.trace = scratch.path;
+    tly_status status = rehearse(job, policy, budget, scene);
+    job->options.trace = NULL;
     scratch_trace_close(&scratch);
+    if (status == TLY_OK)
+        page_add(comparison->page, scene);
+    scene_free(scene);
+    memset(scene, 0, sizeof *scene);
     return status;
 }
 
 static tly_status add_mode(struct comparison *comparison, tly_mode mode) {
+    if (mode == TLY_TRAIN && !comparison->trains)
+        return TLY_OK;
     comparison->job.mode = mode;
-    comparison->job.loading.order_count = 1; // no evaluation
     if (!comparison->budget)
         TRY(choose_budget(&comparison->job, &comparison->budget));
     for (int policy = 0; policy_names[policy]; policy++)
@@ -76,34 +92,79 @@ static tly_status add_mode(struct comparison *comparison, tly_mode mode) {
     return add_scene(comparison, "budget", POLICY_LEAN, comparison->budget);
 }
 
+// A change that cannot be planned, such as a batch past the limit, is not offered.
+static tly_status add_change(struct comparison *comparison, int64_t rows, const char *precision) {
+    struct job *job = &comparison->job;
+    int64_t subdivisions = job->graph->subdivisions;
+    job->graph->batch = job->trial_rows = job->loading.orders[0].batch = rows;
+    job->graph->subdivisions = size_min(subdivisions, rows);
+    job->options.precision = precision;
+    job->mode = comparison->trains ? TLY_TRAIN : TLY_INFER;
+    tly_status status = TLY_OK;
+    if (plan_anyway(job, POLICY_KEEP_ALL, BOUNDLESS) == TLY_OK) {
+        status = add_mode(comparison, TLY_TRAIN);
+        status = status == TLY_OK ? add_mode(comparison, TLY_INFER) : status;
+    }
+    job->graph->subdivisions = subdivisions;
+    return status;
+}
+
+static tly_status add_scenes(void *context, struct page *page) {
+    struct comparison *comparison = context;
+    struct job *job = &comparison->job;
+    comparison->page = page;
+    TRY(add_mode(comparison, TLY_TRAIN));
+    TRY(add_mode(comparison, TLY_INFER));
+    comparison->opening = NULL;
+
+    struct optimizer optimizer = job->graph->optimizer;
+    job->graph->optimizer.kind = OPTIMIZER_SGD;
+    if (optimizer.kind != OPTIMIZER_SGD)
+        TRY(add_mode(comparison, TLY_TRAIN));
+    job->graph->optimizer = optimizer;
+
+    int64_t rows = job_rows(job, 0), batches[] = {rows, rows / 2, size_multiply(rows, 2)};
+    const char *given = precision_of(job);
+    const char *precisions[] = {given, strcmp(given, "f32") == 0 ? "bf16" : "f32"};
+    for (size_t batch = 0; batch < COUNT_OF(batches); batch++)
+        for (size_t precision = batch == 0; precision < COUNT_OF(precisions); precision++)
+            if (batches[batch] > 0)
+                TRY(add_change(comparison, batches[batch], precisions[precision]));
+    return TLY_OK;
+}
+
+// What the command was asked about, or else the policy that shows most plainly what is kept.
+static const char *opening_label(const struct options *options) {
+    if (options->policy && strcmp(options->policy, "lean") != 0)
+        return options->policy;
+    if (options->budget)
+        return "budget";
+    return options->policy || options_limit_pools(options) ? "lean" : "last-use";
+}
+
 // A model that cannot be trained still has inference to show.
 static tly_status compare(struct comparison *comparison) {
-    TRY(job_open(&comparison->job, TLY_TRAIN));
-    comparison->job.options.trace = comparison->job.options.trace_steps = NULL;
-    tly_status status = plan_anyway(&comparison->job, POLICY_LAST_USE, BOUNDLESS);
-    if (status == TLY_OK)
-        TRY(add_mode(comparison, TLY_TRAIN));
-    else if (status == TLY_INVALID)
-        job_note(&comparison->job, "Showing inference alone, as this cannot be trained: %s",
-                 tly_error());
+    struct job *job = &comparison->job;
+    TRY(job_open(job, TLY_TRAIN));
+    job->options.trace = job->options.trace_steps = NULL;
+    job->loading.order_count = 1; // no evaluation
+    tly_status status = plan_anyway(job, POLICY_LAST_USE, BOUNDLESS);
+    comparison->trains = status == TLY_OK;
+    if (status == TLY_INVALID)
+        job_note(job, "Showing inference alone, as this cannot be trained: %s", tly_error());
     else
-        return status;
-    return add_mode(comparison, TLY_INFER);
+        TRY(status);
+    return report_save(add_scenes, comparison, job->options.model, job->options.report);
 }
 
 tly_status report_model(const struct job *job) {
-    const struct options *options = &job->options;
     struct comparison *comparison = calloc(1, sizeof *comparison);
     if (!comparison)
         return OUT_OF_MEMORY();
     comparison->job = *job;
-    comparison->budget = options->budget;
+    comparison->budget = job->options.budget;
+    comparison->opening = opening_label(&job->options);
     tly_status status = job_close(&comparison->job, compare(comparison));
-    if (status == TLY_OK)
-        status =
-            report_save(comparison->scenes, comparison->count, options->model, options->report);
-    for (size_t i = 0; i < comparison->count; i++)
-        scene_free(&comparison->scenes[i]);
     free(comparison);
     return status;
 }

@@ -45,7 +45,7 @@ static void a_run_needs_no_trace_of_its_own(void **state) {
     scratch_text("caf\xe9.net", model);
     run_in_scratch("$TENSORTALLY train caf\xe9.net --data synthetic --steps 2 --report page.html");
     assert_contains(page(), "\"title\":\"caf\xef\xbf\xbd.net\"");
-    assert_contains(page(), "\"history\":[[1,");
+    assert_contains(page(), "\"loss\":[[1,");
 }
 
 static void a_failure_names_its_cause_and_loses_nothing(void **state) {

@@ -1,41 +1,75 @@
 #include "trace/report/history.h"
 
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 static void merge(struct point *point, struct point later) {
     point->last_step = later.last_step;
     point->steps += later.steps;
-    point->loss_sum += later.loss_sum;
-    if (later.resident_bytes > point->resident_bytes)
-        point->resident_bytes = later.resident_bytes;
+    point->sum += later.sum;
+    point->largest = fmax(point->largest, later.largest);
 }
 
-static void halve(struct history *history) {
-    history->count /= 2;
-    history->halvings++;
-    for (int i = 0; i < history->count; i++) {
-        history->points[i] = history->points[2 * i];
-        merge(&history->points[i], history->points[2 * i + 1]);
+static void halve(struct curve *curve) {
+    curve->count /= 2;
+    curve->halvings++;
+    for (int i = 0; i < curve->count; i++) {
+        curve->points[i] = curve->points[2 * i];
+        merge(&curve->points[i], curve->points[2 * i + 1]);
+    }
+}
+
+static int64_t last_step(const struct curve *curve) {
+    return curve->count > 0 ? curve->points[curve->count - 1].last_step : 0;
+}
+
+void curve_add(struct curve *curve, int64_t step, double value) {
+    struct point *last = curve->count > 0 ? &curve->points[curve->count - 1] : NULL;
+    struct point point = {step, 1, value, value};
+    if (last && last->last_step == step) {
+        last->largest = fmax(last->largest, value);
+    } else if (last && last->steps < (int64_t)1 << curve->halvings) {
+        merge(last, point);
+    } else {
+        if (curve->count == MOST_POINTS)
+            halve(curve);
+        curve->points[curve->count++] = point;
     }
 }
 
 void history_add(struct history *history, const struct event *event) {
+    struct curve *loss = &history->loss, *resident = &history->resident;
     bool trains = event->usage.mode && strcmp(event->usage.mode, "train") == 0;
     if (trains && !history->trains) {
-        history->count = history->halvings = 0;
+        loss->count = loss->halvings = resident->count = resident->halvings = 0;
         history->trains = true;
     }
-    struct point *last = history->count > 0 ? &history->points[history->count - 1] : NULL;
-    int64_t last_step = last ? last->last_step : 0;
-    struct point point = {trains ? event->step : last_step + 1, 1, event->usage.loss,
-                          event->usage.resident_bytes};
-    if (last && trains != history->trains) {
-        merge(last, (struct point){last_step, .resident_bytes = point.resident_bytes});
-    } else if (last && last->steps < (int64_t)1 << history->halvings) {
-        merge(last, point);
-    } else {
-        if (history->count == MOST_POINTS)
-            halve(history);
-        history->points[history->count++] = point;
+    // Runs that do not train are counted, unless they follow a step that does.
+    int64_t step = trains ? event->step : last_step(loss) + !history->trains;
+    curve_add(loss, step, event->usage.loss);
+    if (event->usage.resident_bytes > 0)
+        curve_add(resident, step, (double)event->usage.resident_bytes);
+}
+
+bool history_add_score(struct history *history, int64_t step, const char *name, double value) {
+    int index = 0;
+    while (index < history->score_count && strcmp(history->scores[index]->name, name) != 0)
+        index++;
+    if (index == MOST_SCORES || strlen(name) >= sizeof history->scores[0]->name)
+        return true;
+    if (index == history->score_count) {
+        struct score *score = calloc(1, sizeof *score);
+        if (!score)
+            return false;
+        memcpy(score->name, name, strlen(name));
+        history->scores[history->score_count++] = score;
     }
+    curve_add(&history->scores[index]->curve, step, value);
+    return true;
+}
+
+void history_free(struct history *history) {
+    for (int index = 0; index < history->score_count; index++)
+        free(history->scores[index]);
 }

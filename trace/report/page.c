@@ -4,9 +4,16 @@
 
 #define PAGE_FILES(X) \
     X(page, css)      \
+    X(answer, css)    \
     X(figures, css)   \
+    X(narrow, css)    \
     X(elements, js)   \
     X(scene, js)      \
+    X(values, js)     \
+    X(choices, js)    \
+    X(advice, js)     \
+    X(moves, js)      \
+    X(guess, js)      \
     X(answer, js)     \
     X(memory, js)     \
     X(lifetimes, js)  \
@@ -53,17 +60,13 @@ static void write_line(FILE *file, const char *line, size_t length) {
     fwrite(line, 1, length, file);
 }
 
-bool page_write(FILE *file, json_t *title, const struct scene *scenes, size_t scene_count) {
+void page_write_frame(FILE *file, bool after_data) {
+    bool past_data = false;
     for (const char *line = embedded_page_html, *end; (end = strchr(line, '\n')); line = end + 1) {
         size_t length = (size_t)(end + 1 - line);
-        if (!mentions(line, length, "\"data.json\"")) {
+        if (mentions(line, length, "\"data.json\""))
+            past_data = true;
+        else if (past_data == after_data)
             write_line(file, line, length);
-            continue;
-        }
-        fputs("<script id=\"data\" type=\"application/json\">", file);
-        if (!page_write_data(file, title, scenes, scene_count))
-            return false;
-        fputs("</script>\n", file);
     }
-    return true;
 }

@@ -6,10 +6,19 @@
 
 #include "trace/report/scene.h"
 
-// `title` is a JSON string. False if memory ran out; a failed write shows in ferror(file).
-bool page_write(FILE *file, json_t *title, const struct scene *scenes, size_t scene_count);
+// It is written a scene at a time, so that only one need be in memory. A failed write shows in
+// ferror(file).
+struct page {
+    FILE *file;
+    int scene_count;
+    bool out_of_memory;
+};
 
-// The JSON alone, safe inside a script element. page/types.d.ts describes it.
-bool page_write_data(FILE *file, json_t *title, const struct scene *scenes, size_t scene_count);
+struct page page_begin(FILE *file, json_t *title);           // takes over `title`, a JSON string
+void page_add(struct page *page, const struct scene *scene); // page/types.d.ts describes the JSON
+void page_end(struct page *page);
+
+// page.c: page.html up to the data, or from there on.
+void page_write_frame(FILE *file, bool after_data);
 
 #endif

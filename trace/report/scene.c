@@ -16,8 +16,9 @@ static bool add_layer(struct scene *scene, const struct event_layer *layer) {
     bool listed = true;
     for (size_t i = 0; i < layer->input_count; i++)
         listed &= json_array_append_new(inputs, json_string(layer->inputs[i])) == 0;
-    json_t *entry = json_pack("{ss so s[III]}", "name", layer->name, "inputs", inputs, "shape",
-                              (json_int_t)layer->shape[0], (json_int_t)layer->shape[1],
+    json_t *entry = json_pack("{ss ss* sI so s[III]}", "name", layer->name, "kind", layer->kind,
+                              "parameters", (json_int_t)layer->parameters, "inputs", inputs,
+                              "shape", (json_int_t)layer->shape[0], (json_int_t)layer->shape[1],
                               (json_int_t)layer->shape[2]);
     return json_object_set_new(scene->layers, layer->name, entry) == 0 && listed;
 }
@@ -68,11 +69,19 @@ static bool add_to_window(struct scene *scene, const struct event *event, int64_
     return window_add(&scene->open, event, &scene->summary.ledger);
 }
 
+static void follow_growth(struct scene *scene) {
+    const struct growth *growth = &scene->summary.growth;
+    if (growth->steps > scene->whole_steps)
+        curve_add(&scene->history.live, growth->last_step, (double)growth->last_bytes);
+    scene->whole_steps = growth->steps;
+}
+
 static bool visit(void *context, const struct event *event) {
     struct scene *scene = context;
     int64_t peak_before = scene->summary.ledger.marked_bytes;
     if (!summary_add(&scene->summary, event))
         return false;
+    follow_growth(scene);
     switch (event->kind) {
     case EVENT_LAYER:
         return add_layer(scene, &event->layer);
@@ -113,6 +122,7 @@ enum trace_status scene_read(struct scene *scene, const char *path) {
     end_window(scene, scene->summary.ledger.marked_bytes);
     if (!summary_finish(&scene->summary, &scene->source))
         return out_of_memory(scene);
+    follow_growth(scene);
     // Whatever lives through the window untouched is also live at the peak.
     window_include(&scene->window, scene->summary.at_peak);
     return TRACE_OK;
@@ -121,6 +131,7 @@ enum trace_status scene_read(struct scene *scene, const char *path) {
 void scene_free(struct scene *scene) {
     window_free(&scene->open);
     window_free(&scene->window);
+    history_free(&scene->history);
     summary_free(&scene->summary);
     json_decref(scene->layers);
     json_decref(scene->plan);

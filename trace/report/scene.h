@@ -8,8 +8,14 @@
 
 // Begins as all zeros.
 struct scene {
-    const char *label; // optional: what sets it apart from the page's other scenes
-    char note[512];    // optional: a sentence for the top of the page
+    // Optional, and the caller's to set.
+    struct variant {
+        const char *label, *precision, *optimizer; // what sets it apart from the other scenes
+        bool fits;
+        bool opens;  // the page opens on it
+        bool packed; // few readers will open it, so it is compressed
+    } variant;
+    char note[512]; // a sentence for the top of the page
 
     struct trace_source source;
     struct summary summary;
@@ -20,7 +26,7 @@ struct scene {
 
     // While reading.
     struct window open;
-    int64_t open_step, window_peak;
+    int64_t open_step, window_peak, whole_steps;
     json_t *plans[2]; // the latest for inference and for training
     bool has_runs, training;
 };

@@ -85,22 +85,25 @@ static void fold_round(struct window *window) {
     }
     window->life_count = count;
 
-    for (struct frame *frame = first; frame < last; frame++)
+    for (struct frame *frame = first; frame < last; frame++) {
+        kept[frame - first].recomputed_flops += frame->recomputed_flops;
         free_frame(frame);
+    }
     last->first_life = first->first_life;
     *first = *last;
     window->frame_count = window->round + 1;
 }
 
-// Under a budget the same operations may run thousands of times, a few images at a time.
-static void begin_round(struct window *window, int64_t first_row) {
+// Under a budget the same operations may run thousands of times, a few images or lines at a time.
+static void begin_round(struct window *window, const struct event_operation *operation) {
     if (round_repeats(window)) {
         fold_round(window);
     } else {
         window->previous_round = window->round;
         window->round = window->frame_count - 1;
     }
-    window->round_row = first_row;
+    window->round_row = operation->first_row;
+    window->round_band = operation->band;
     window->round_frees_older = false;
 }
 
@@ -123,8 +126,9 @@ static bool add_operation(struct window *window, const struct event_operation *o
         window->leading_device = strdup(device);
     if (!window->leading_device)
         return false;
-    if (operation->first_row != window->round_row && strcmp(device, window->leading_device) == 0)
-        begin_round(window, operation->first_row);
+    if ((operation->first_row != window->round_row || operation->band != window->round_band) &&
+        strcmp(device, window->leading_device) == 0)
+        begin_round(window, operation);
     json_t *fused = json_array();
     for (size_t i = 0; i < operation->layer_count; i++)
         json_push(&fused, json_string(operation->layers[i]));
@@ -133,7 +137,11 @@ static bool add_operation(struct window *window, const struct event_operation *o
     json_t *details =
         json_pack("{ss* ss sI so so so}", "action", operation->action, "device", device, "rows",
                   (json_int_t)operation->rows, "fused", fused, "reads", reads, "writes", writes);
+    if (operation->bands > 1)
+        json_put(&details, "band",
+                 json_pack("[II]", (json_int_t)operation->band, (json_int_t)operation->bands));
     struct frame *frame = &window->frames[window->frame_count - 1];
+    frame->recomputed_flops = (double)operation->recomputed_flops;
     frame->details = json_dumps(details, JSON_COMPACT);
     json_decref(details);
     return frame->details != NULL;

@@ -12,9 +12,11 @@ enum { MOST_FRAMES = 8000, MOST_LIVES = 12000, OUTSIDE = -1 };
 // An operation with all that it allocated, before anything is freed. The page calls it a moment.
 struct frame {
     char *op;
-    char *details; // a JSON object: the action, the rows and what it reads and writes; or NULL
+    char *details; // a JSON object: the action, the rows, the band and what it reads and writes; or
+                   // NULL
     enum phase phase;
     int64_t bytes[CATEGORY_COUNT + 1];
+    double recomputed_flops;         // of all the rounds that it stands for
     int first_life;                  // those from here on were first seen in this frame or later
     int repeat_length, repeat_times; // 0, or the frames from here on stand for that many rounds
 };
@@ -32,11 +34,12 @@ struct window {
     bool gathering; // the last frame has only allocated so far
     bool partial;   // a limit cut it short, or left tensors out
 
-    // A round is the frames that work on one range of images. Towers take turns within a round,
-    // each on rows of its own, so only one device's operations tell where it ends.
+    // A round is the frames that work on one range of images, or one band of them. Towers take
+    // turns within a round, each on rows of its own, so only one device's operations tell where it
+    // ends.
     char *leading_device;
     int round, previous_round;
-    int64_t round_row;
+    int64_t round_row, round_band;
     bool round_frees_older;
 };
 

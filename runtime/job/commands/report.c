@@ -14,7 +14,7 @@ static tly_status write_model_page(const struct job *job, const char *why_no_tra
     const struct options *options = &job->options;
     tly_status status = report_model(job);
     if (status != TLY_INVALID || text_ends_with(options->model, ".net") ||
-        text_ends_with(options->model, ".cfg"))
+        text_ends_with(options->model, ".cfg") || text_ends_with(options->model, ".onnx"))
         return status;
     return FAIL(status, "%s\nAs a model: %s", why_no_trace, tly_error());
 }
@@ -26,10 +26,11 @@ static tly_status write_page(const struct job *job, struct scene *scene) {
     if (scene->source.unrecognised)
         return write_model_page(job, scene->source.error);
     TRY(status);
-    if (options->batch || options->budget || options->optimizer || options->data)
+    if (options->batch || options->budget || options->optimizer || options->precision ||
+        options->data)
         job_note(job, "%s is a trace, so the options that describe a model change nothing",
                  options->model);
-    return report_save(scene, 1, options->model, options->report);
+    return report_save(report_one_scene, scene, options->model, options->report);
 }
 
 tly_status run_report(struct job *given) {

@@ -145,6 +145,23 @@ static void folds_the_towers_of_a_round_together(void **state) {
     assert_int_equal(rounds_told(), 10);
 }
 
+static void folds_bands_and_keeps_their_arithmetic(void **state) {
+    (void)state;
+    for (int band = 1; band <= 10; band++) {
+        allocate(band, 10, "first", 1);
+        fprintf(trace,
+                "{\"event\":\"op\",\"op\":\"first\",\"phase\":\"forward\",\"band\":%d,"
+                "\"bands\":10,\"recomputed_flops\":%d}\n",
+                band, band);
+        release(band);
+    }
+    read_scene();
+    assert_int_equal(scene.window.frame_count, 2);
+    assert_int_equal(rounds_told(), 10);
+    assert_int_equal((int)scene.window.frames[0].recomputed_flops, 45);
+    assert_int_equal((int)scene.window.frames[1].recomputed_flops, 10);
+}
+
 static void shows_the_part_of_a_long_step_that_has_the_peak(void **state) {
     (void)state;
     for (int id = 1; id <= 3 * MOST_FRAMES; id++) {
@@ -165,12 +182,13 @@ static void averages_a_long_run_and_leaves_out_evaluation_losses(void **state) {
         end_step("train", step, step, 100);
     end_step("infer", 3 * MOST_POINTS, 777, 900);
     read_scene();
-    assert_int_equal(scene.history.count, 3 * MOST_POINTS / 4);
-    for (int i = 0; i < scene.history.count; i++) {
-        const struct point *point = &scene.history.points[i];
+    const struct curve *loss = &scene.history.loss, *resident = &scene.history.resident;
+    assert_int_equal(loss->count, 3 * MOST_POINTS / 4);
+    for (int i = 0; i < loss->count; i++) {
+        const struct point *point = &loss->points[i];
         assert_int_equal(point->last_step, 4 * i + 4);
-        assert_true(fabs(point->loss_sum / (double)point->steps - (4 * i + 2.5)) < 1e-9);
-        assert_int_equal(point->resident_bytes, i == scene.history.count - 1 ? 900 : 100);
+        assert_true(fabs(point->sum / (double)point->steps - (4 * i + 2.5)) < 1e-9);
+        assert_int_equal((int)resident->points[i].largest, i == loss->count - 1 ? 900 : 100);
     }
 }
 
@@ -181,6 +199,7 @@ int main(void) {
         TEST(folds_rounds_that_repeat),
         TEST(keeps_a_round_that_differs),
         TEST(folds_the_towers_of_a_round_together),
+        TEST(folds_bands_and_keeps_their_arithmetic),
         TEST(shows_the_part_of_a_long_step_that_has_the_peak),
         TEST(averages_a_long_run_and_leaves_out_evaluation_losses),
     };

@@ -1,8 +1,6 @@
-// The top of the page: the peak, what it is made of, and what would lower it most.
+// The top of the page: the peak, what it is made of, and what to know before trusting it.
 /* exported drawAnswer, drawFigures */
 "use strict";
-
-/** @typedef {{saving: number, words: Child[]}} Remedy */
 
 /** @param {Study} scene */
 function partsOfPeak(scene) {
@@ -12,76 +10,16 @@ function partsOfPeak(scene) {
     .sort((a, b) => b.bytes - a.bytes);
 }
 
-/**
- * The lowest of the model's other plans, whose peaks are known exactly.
- * @param {Study} scene
- * @returns {Remedy[]}
- */
-function otherPlans(scene) {
-  const peers = DATA.scenes.filter(({ plan }) => plan?.mode === scene.plan?.mode);
-  const best = peers.reduce((lowest, peer) => (peer.peak < lowest.peak ? peer : lowest));
-  if (best.peak >= scene.peak) return [];
-  const cost = extraWork(best);
-  const lean = peers.find(({ label }) => label === "lean");
-  const byBudget = best.label === "budget";
-  const words = [
-    ...(byBudget ? ["A budget of ", size(best.plan?.budget ?? 0)] : [html("code", {}, best.label)]),
-    " would lower it most, to ",
-    html("strong", {}, size(best.peak)),
-    cost && ` for ${cost}`,
-  ];
-  if (byBudget && lean && lean.peak < scene.peak)
-    words.push("; ", html("code", {}, "lean"), " alone, to ", html("strong", {}, size(lean.peak)));
-  words.push(".");
-  return [{ saving: scene.peak - best.peak, words }];
-}
-
-/**
- * What can be told from the peak alone.
- * @param {Study} scene
- * @returns {Remedy[]}
- */
-function estimates(scene) {
-  /** @param {string[]} categories */
-  const sum = (...categories) =>
-    categories.reduce((total, name) => total + bytesOf(scene.moments[scene.peakMoment], name), 0);
-  /** @type {(saving: number, ...change: Child[]) => Remedy} */
-  const remedy = (saving, ...change) => ({
-    saving,
-    words: [...change, " would lower it most, by up to ", html("strong", {}, size(saving)), "."],
-  });
-  const remedies = [remedy(sum("optimizer"), "Plain SGD, which keeps no state,")];
-  if ((scene.plan?.batch ?? 0) > 1)
-    remedies.push(remedy(sum("input", "activation", "gradient") / 2, "Half the batch"));
-  if (!scene.label && scene.plan?.mode === "train" && !scene.plan.recomputedFlops) {
-    const lever = scene.plan.policy === "lean" ? "A tighter " : "The lean policy with a ";
-    const passing = scene.peak - sum("weight", "optimizer");
-    remedies.push(remedy(passing, lever, html("code", {}, "--budget")));
-  }
-  const [largest] = largestAt(scene, scene.peakMoment);
-  if (largest) {
-    const name = tensorButton(largest, scene.peakMoment);
-    const words = [
-      "Look first at the largest tensor, ",
-      name,
-      ": ",
-      html("strong", {}, size(largest.bytes)),
-      ".",
-    ];
-    // How far it can shrink is unknown, so it counts for only part of its size.
-    remedies.push({ saving: largest.bytes / 4, words });
-  }
-  return remedies;
-}
-
-/** @param {Study} scene */
-function subject({ plan, label, complete }) {
+/** @param {Scene} scene */
+function subject(scene) {
+  const { plan, variant, complete } = scene;
   if (!complete) return ["The allocations that could be paired peak at "];
   if (!plan) return ["Tensors peak at "];
-  const work = `${plan.mode === "train" ? "Training" : "Inference"} on ${plural(plan.batch, "image")}`;
   const rule =
-    label === "budget" ? `a budget of ${size(plan.budget)}` : html("code", {}, plan.policy);
-  return [work, " under ", rule, " peaks at "];
+    variant?.label === "budget"
+      ? `a budget of ${size(plan.budget)}`
+      : html("code", {}, plan.policy);
+  return [`${modeName(scene)} on ${plural(plan.batch, "image")} under `, rule, " peaks at "];
 }
 
 /**
@@ -118,8 +56,6 @@ function drawAnswer(scene) {
         CATEGORIES[category],
       ),
     );
-  const remedies = [...otherPlans(scene), ...estimates(scene)];
-  const best = remedies.reduce((most, remedy) => (remedy.saving > most.saving ? remedy : most));
   fill(
     byId("answer"),
     subject(scene),
@@ -127,8 +63,9 @@ function drawAnswer(scene) {
     `, in ${stepName(scene.moments[scene.peakMoment])}`,
     named.length > 0 && [": ", ...listed(named)],
     ". ",
-    best.saving > 0 && html("span", { class: "remedy" }, best.words),
+    html("span", { class: "remedy" }, advice(scene)),
   );
+  fill(byId("growth"), growthWords(scene)).classList.toggle("grows", scene.growth.grows);
   fill(
     byId("notes"),
     caveats(scene).map((note) => html("li", {}, note)),
@@ -148,10 +85,14 @@ function drawAnswer(scene) {
       .map(({ category, bytes }) =>
         html(
           "li",
-          { class: `key ${category}`, "data-category": category, title: plural(bytes, "byte") },
-          CATEGORIES[category],
-          " ",
-          html("b", {}, size(bytes)),
+          { "data-category": category, title: plural(bytes, "byte") },
+          html(
+            "button",
+            { class: `key ${category}`, "data-filter": CATEGORIES[category] },
+            CATEGORIES[category],
+            " ",
+            html("b", {}, size(bytes)),
+          ),
         ),
       ),
   );

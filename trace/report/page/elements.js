@@ -1,5 +1,6 @@
 // Building elements and wording numbers. Text only ever enters the page as text nodes.
-/* exported byId, html, svg, fill, canvas, tag, clipped, count, plural, size, share, listed, ticks */
+/* exported byId, html, svg, fill, canvas, tag, clipped, count, plural, size, roundSize, figure,
+   percent, share, listed, ticks */
 "use strict";
 
 /** @param {string} id */
@@ -106,12 +107,35 @@ function unitOf(bytes) {
   return bytes < 1024 ? 0 : Math.floor(Math.log2(bytes) / 10);
 }
 
-/** @param {number} bytes */
+// The command's printf takes a tie, such as 3.125, to the even digit. toFixed would not.
+const DECIMALS = [0, 1, 2].map(
+  (digits) =>
+    new Intl.NumberFormat("en-US", {
+      minimumFractionDigits: digits,
+      maximumFractionDigits: digits,
+      roundingMode: "halfEven",
+      useGrouping: false,
+    }),
+);
+
+/**
+ * As the command words it.
+ * @param {number} bytes
+ */
 function size(bytes) {
-  const value = bytes / 1024 ** unitOf(bytes);
-  const rounded = value >= 100 ? Math.round(value) : Number(value.toPrecision(3));
-  return `${rounded}\u00a0${UNITS[unitOf(bytes)]}`;
+  const unit = unitOf(bytes);
+  const value = bytes / 1024 ** unit;
+  return `${DECIMALS[unit === 0 ? 0 : value < 10 ? 2 : 1].format(value)}\u00a0${UNITS[unit]}`;
 }
+
+/** @type {(bytes: number) => string} */
+const roundSize = (bytes) => size(bytes).replace(/\.0+(?!\d)/, "");
+
+/** @type {(value: number) => string} */
+const figure = (value) => String(Number(value.toPrecision(4)));
+
+/** @type {(part: number, whole?: number) => string} */
+const percent = (part, whole) => `${DECIMALS[1].format(whole ? (100 * part) / whole : 0)}%`;
 
 /** @type {(part: number, whole: number) => string} */
 const share = (part, whole) =>

@@ -2,13 +2,39 @@
 /* exported tensorButton, narrate, drawLargest, inspect */
 "use strict";
 
+const MOST_NARRATED = 12;
+
+/** @param {Value} value */
+function tensorButton({ category, index, name }) {
+  return html("button", { class: `tensor ${category}`, "data-tensor": index }, name);
+}
+
 /**
- * @param {Life} life
- * @param {number} moment
- * @param {string} name
+ * @param {Study} scene
+ * @param {number} now
  */
-function tensorButton(life, moment, name = nameAt(life, moment)) {
-  return html("button", { class: `tensor ${life.category}`, "data-tensor": life.index }, name);
+function drawNow(scene, now) {
+  const moment = scene.moments[now];
+  const { device, band, rows = 0 } = moment;
+  const total = scene.totals[now];
+  const facts = [
+    band && `band ${count(band[0])} of ${count(band[1])}`,
+    isPartOfBatch(scene, moment) && plural(rows, "image"),
+    scene.times[now] > 1 && `×${count(scene.times[now])}`,
+    device !== "cpu:0" && device,
+  ];
+  fill(
+    byId("now"),
+    html("b", { title: momentName(moment) }, momentName(moment)),
+    html(
+      "span",
+      {},
+      `${count(now + 1)} of ${count(scene.moments.length)} · `,
+      html("span", { id: "live", title: plural(total, "byte") }, size(total)),
+      " live",
+      facts.map((fact) => fact && ` · ${fact}`),
+    ),
+  );
 }
 
 /**
@@ -16,51 +42,43 @@ function tensorButton(life, moment, name = nameAt(life, moment)) {
  * @param {number} now
  */
 function narrate(scene, now) {
-  const moment = scene.moments[now];
-  const { reads = [], writes = [], fused = [], device, rows = 0 } = moment;
-  const part = rows > 0 && rows < (scene.plan?.batch ?? 0);
-  const elsewhere = device && device !== "cpu:0";
-  fill(
-    byId("now"),
-    html("b", {}, momentName(moment)),
-    html(
-      "span",
-      {},
-      `${count(now + 1)} of ${count(scene.moments.length)} · `,
-      part && `${plural(rows, "image")} · `,
-      elsewhere && `${device} · `,
-      html(
-        "span",
-        { id: "live", title: plural(scene.totals[now], "byte") },
-        size(scene.totals[now]),
-      ),
-      " live",
-    ),
-  );
+  const { reads = [], writes = [], fused = [] } = scene.moments[now];
   /** @param {Access[]} accesses */
   const used = (accesses) =>
     accesses
-      .toSorted(([a], [b]) => rowGroup(scene.lives[a]) - rowGroup(scene.lives[b]))
-      .map(([i, name]) => tensorButton(scene.lives[i], now, name));
-  /** @param {"born" | "died"} end */
-  const ending = (end) =>
-    scene.lives.filter((life) => life[end] === now).map((life) => tensorButton(life, now));
-  /** @type {[string, Child[]][]} */
+      .map(([index, name]) => {
+        const { values } = scene.lives[index];
+        return values.find((value) => value.name === name) ?? values[0];
+      })
+      .sort((a, b) => rowGroup(a) - rowGroup(b));
+  /** @param {(life: Life) => boolean} test */
+  const held = (test) => scene.lives.filter(test).map((life) => valueAt(life, now));
+  /** @type {[string, Value[]][]} */
   const lines = [
     ["reads", used(reads)],
-    writes.length > 0 ? ["writes", used(writes)] : ["allocates", ending("born")],
-    ["frees", ending("died")],
+    writes.length > 0 ? ["writes", used(writes)] : ["allocates", held(({ born }) => born === now)],
+    // A log may tell of a free without saying whose it is.
+    ["then freed", held(({ died }) => died === now)],
   ];
   const reasons = new Set(reads.flatMap(([, , why]) => (why ? [`${why}.`] : [])));
+  const box = byId("narration");
+  drawNow(scene, now);
   fill(
-    byId("narration"),
+    box,
     html(
       "dl",
       {},
-      lines.flatMap(([verb, items]) => [
-        html("dt", {}, verb),
-        html("dd", {}, items.length > 0 ? items : "–"),
-      ]),
+      lines
+        .filter(([, values]) => values.length > 0)
+        .flatMap(([verb, values]) => [
+          html("dt", {}, verb),
+          html(
+            "dd",
+            {},
+            values.slice(0, MOST_NARRATED).map(tensorButton),
+            values.length > MOST_NARRATED && ` and ${count(values.length - MOST_NARRATED)} more`,
+          ),
+        ]),
     ),
     html(
       "p",
@@ -69,6 +87,8 @@ function narrate(scene, now) {
       fused.length > 1 && [" One fused step covers ", ...listed(fused), "."],
     ),
   );
+  // It grows to fit and does not shrink, so that the network below does not jump at each step.
+  box.style.minHeight = `${box.offsetHeight}px`;
 }
 
 /**
@@ -80,7 +100,9 @@ function drawLargest(scene) {
   return (now) => {
     const rows = largestAt(scene, now)
       .slice(0, 12)
-      .map((life) => html("li", {}, tensorButton(life, now), html("b", {}, size(life.bytes))));
+      .map((life) =>
+        html("li", {}, tensorButton(valueAt(life, now)), html("b", {}, size(life.bytes))),
+      );
     fill(byId("network"), html("ol", { class: "largest" }, rows));
     fill(byId("network-columns"), html("small", {}, "The largest live tensors"));
   };
@@ -100,37 +122,79 @@ function workedBytes({ shape, dtype, bytes }) {
 
 /**
  * @param {Study} scene
- * @param {Life | undefined} life
+ * @param {Value} value
+ * @returns {[string, Child | Child[]][]}
  */
-function inspect(scene, life) {
-  const card = byId("inspector");
-  card.hidden = !life;
-  if (!life) return;
-  /** @param {number} moment */
-  const link = (moment) =>
-    html("button", { class: "link", "data-moment": moment }, momentName(scene.moments[moment]));
-  const lastRead = life.reads.at(-1);
-  const renames = new Set(life.writes.map(({ name }) => name).filter((name) => name !== life.name));
-  /** @type {[string, Child][]} */
-  const facts = [
-    ["Shape", life.shape.length > 0 && `[${life.shape.join(", ")}]`],
+function factsOf(scene, { life, name, shape, made, cost }) {
+  /** @type {(moment: number, words?: string) => HTMLElement} */
+  const link = (moment, words = momentName(scene.moments[moment])) =>
+    html("button", { class: "link", "data-moment": moment }, words);
+  const dimensions = shape.length > 0 && `[${shape.join(", ")}]`;
+  if (!life)
+    return [
+      ["Shape", `${dimensions} for each image`],
+      ["Bytes", "none"],
+      ["Fused into", made !== undefined && link(made)],
+    ];
+  const lastRead = life.reads.findLast((read) => read.name === name);
+  const names = life.values.flatMap((value, i) => [i > 0 && "→ ", tensorButton(value)]);
+  const freedIn = life.freedIn ?? "the log says when, but not by which operation";
+  return [
+    ["Shape", dimensions],
     ["Bytes", workedBytes(life)],
-    ["Made", life.born === undefined ? "before this step" : link(life.born)],
-    ["Becomes", renames.size > 0 && `${[...renames].join(", then ")}, in place`],
+    ["Made", made === undefined ? "before this step" : link(made)],
+    ["Replay", cost > 0 && `${percent(cost, scene.plan?.flops)} of the step's arithmetic`],
+    ["One buffer", life.values.length > 1 && names],
     ["Last read", lastRead && link(lastRead.moment)],
-    ["Freed", life.died === undefined ? "not in this step" : link(life.died)],
+    ["Freed", life.died === undefined ? "not in this step" : link(life.died, freedIn)],
     ["Place", life.offset >= 0 && `${life.device}, offset ${count(life.offset)}`],
   ];
-  fill(
-    card,
-    html("button", { id: "close", "aria-label": "Close" }, "×"),
-    html("h2", {}, life.name),
-    html("span", { class: `key ${life.category}` }, CATEGORIES[life.category]),
-    html("p", { class: "why" }, html("b", {}, "Why it lives this long: "), life.why, "."),
-    html(
-      "dl",
-      {},
-      facts.flatMap(([name, fact]) => (fact ? [html("dt", {}, name), html("dd", {}, fact)] : [])),
-    ),
-  );
+}
+
+/**
+ * Puts the card in the lower corner that is further from what was clicked. Where both would cover
+ * that, as on a phone, the page scrolls to lift it above the card.
+ * @param {HTMLElement} card
+ * @param {DOMRect} clicked
+ */
+function keepClear(card, clicked) {
+  card.classList.toggle("right", clicked.left < innerWidth - clicked.right);
+  const { left, right, top } = card.getBoundingClientRect();
+  if (clicked.left < right && clicked.right > left && clicked.bottom > top - 8)
+    scrollBy(0, clicked.bottom - top + 8);
+}
+
+/**
+ * @param {Study} scene
+ * @param {Value | undefined} value
+ * @param {Element} [source] what was clicked
+ */
+function inspect(scene, value, source) {
+  const card = byId("inspector");
+  const clicked = source && !card.contains(source) && source.getBoundingClientRect();
+  card.hidden = !value;
+  if (value)
+    fill(
+      card,
+      html("button", { id: "close", "aria-label": "Close" }, "×"),
+      html("h2", {}, value.name),
+      html("span", { class: `key ${value.category}` }, CATEGORIES[value.category]),
+      html(
+        "p",
+        { class: "why" },
+        html("b", {}, value.life ? "Why it lives this long: " : "Fused: "),
+        value.why,
+        ".",
+      ),
+      html(
+        "dl",
+        {},
+        factsOf(scene, value).flatMap(([name, fact]) =>
+          fact ? [html("dt", {}, name), html("dd", {}, fact)] : [],
+        ),
+      ),
+    );
+  // The end of the page can be scrolled out from under it.
+  document.body.style.marginBottom = `${card.offsetHeight}px`;
+  if (value && clicked) keepClear(card, clicked);
 }

@@ -13,6 +13,14 @@ const ROW_GROUPS = [
 ];
 
 /**
+ * "conv4 → block1a", if work in place gives it another name.
+ * @param {Life} life
+ */
+function lifeName({ name, values }) {
+  return values.length > 1 ? `${name} → ${values[values.length - 1].name}` : name;
+}
+
+/**
  * @param {Life} life
  * @param {(moment: number) => number} x
  * @param {number} y
@@ -20,11 +28,11 @@ const ROW_GROUPS = [
  */
 function lifeBar(life, x, y, height) {
   const box = { x: x(life.first), y, width: Math.max(x(life.last + 1) - x(life.first), 1), height };
-  const title = svg("title", {}, `${life.name}, ${size(life.bytes)}`);
+  const title = svg("title", {}, `${lifeName(life)}, ${size(life.bytes)}`);
   return svg("rect", { class: `bar ${life.category}`, "data-tensor": life.index, ...box }, title);
 }
 
-/** @param {Life} life */
+/** @param {Life | Value} life */
 function rowGroup({ category }) {
   const group = ROW_GROUPS.findIndex((names) => names.includes(category));
   return group < 0 ? ROW_GROUPS.length : group;
@@ -45,7 +53,7 @@ function drawLifetimes(scene, fitAll) {
     svg(
       "text",
       { class: "axis end", x: left - 8, y, "data-tensor": life.index },
-      clipped(life.name, left - 14),
+      clipped(lifeName(life), left - 14),
     ),
     lifeBar(life, x, y - 6, 12),
     svg("path", {
@@ -121,7 +129,7 @@ function drawArena(scene) {
   const axis =
     pools.size > 1
       ? gridLines([...starts.keys()], y, (start) => starts.get(start) ?? "", left, right)
-      : gridLines(ticks(span, true), y, size, left, right);
+      : gridLines(ticks(span, true), y, roundSize, left, right);
   const blocks = places.flatMap(({ life, start }) => {
     const [width, height] = [x(life.last + 1) - x(life.first), y(0) - y(life.bytes)];
     const bar = lifeBar(life, x, y(start) - height, height);
@@ -131,8 +139,8 @@ function drawArena(scene) {
     return [
       bar,
       height > 14 &&
-        width > Math.min(7.5 * life.name.length, 90) &&
-        svg("text", label, clipped(life.name, width - 4)),
+        width > Math.min(7.5 * lifeName(life).length, 90) &&
+        svg("text", label, clipped(lifeName(life), width - 4)),
     ];
   });
   fill(root, axis, blocks);

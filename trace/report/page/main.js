@@ -1,11 +1,14 @@
 // The page's state (a scene, a moment and a tensor) and the controls that change it.
 "use strict";
 
+const FIRST_SCENE = DATA.scenes.find(({ variant }) => variant?.opens) ?? DATA.scenes[0];
+
 const state = {
-  open: 0,
-  scene: study(DATA.scenes[0]),
+  /** The scene that was last asked for, which may still be unpacking. */
+  wanted: FIRST_SCENE,
+  scene: study(FIRST_SCENE),
   moment: 0,
-  /** @type {Life | undefined} */
+  /** @type {Value | undefined} */
   chosen: undefined,
   /** @type {Follower[]} */
   followers: [],
@@ -15,14 +18,18 @@ const state = {
 
 function markChosen() {
   for (const element of document.querySelectorAll(".chosen")) element.classList.remove("chosen");
-  for (const element of document.querySelectorAll(`[data-tensor="${state.chosen?.index}"]`))
-    element.classList.add("chosen");
+  const { index, life } = state.chosen ?? {};
+  const marks = `[data-tensor="${index}"], svg [data-tensor="${life?.index}"]`;
+  for (const element of document.querySelectorAll(marks)) element.classList.add("chosen");
 }
 
-/** @param {Life | undefined} life */
-function choose(life) {
-  state.chosen = life;
-  inspect(state.scene, life);
+/**
+ * @param {Value | undefined} value
+ * @param {Element} [source]
+ */
+function choose(value, source) {
+  state.chosen = value;
+  inspect(state.scene, value, source);
   markChosen();
 }
 
@@ -47,10 +54,22 @@ function seek(moment) {
   show(moment);
 }
 
+/**
+ * A move by key or button, after which the running layer is in sight if any of the network was.
+ * @param {number} moment
+ */
+function stepTo(moment) {
+  seek(moment);
+  const { top, bottom } = byId("network").getBoundingClientRect();
+  if (top < innerHeight - ROW && bottom > 0)
+    document.querySelector(".layer.running")?.scrollIntoView({ block: "nearest" });
+}
+
 function togglePlay() {
   if (state.timer) return pause();
   const last = state.scene.moments.length - 1;
-  if (state.moment === last || state.moment === state.scene.peakMoment) show(0);
+  byId("network").scrollIntoView({ block: "nearest" });
+  show(state.moment === last ? 0 : state.moment);
   byId("play").textContent = "Pause";
   // A small network goes slowly enough to follow; a large one takes about half a minute.
   const interval = Math.min(Math.max(30000 / last, 40), 900);
@@ -63,7 +82,9 @@ function togglePlay() {
 function drawFiguresThatFit() {
   const { scene } = state;
   state.width = document.body.clientWidth;
+  byId("narration").style.minHeight = "";
   state.followers = [
+    drawMoves(scene),
     drawMemory(scene, seek),
     drawLifetimes(scene, byId("fit").checked),
     drawArena(scene),
@@ -73,69 +94,71 @@ function drawFiguresThatFit() {
   show(state.moment);
 }
 
-/**
- * Buttons for the scenes that differ from the open one in only one way.
- * @param {string} id
- * @param {(scene: Scene) => boolean} offered
- * @param {(scene: Scene) => Child} name
- */
-function drawChoices(id, offered, name) {
-  const buttons = DATA.scenes.flatMap((scene, index) => {
-    const attributes = { "data-scene": index, "aria-pressed": String(index === state.open) };
-    return offered(scene) ? [html("button", attributes, name(scene))] : [];
-  });
-  fill(byId(id), buttons).hidden = buttons.length < 2;
-}
-
-/** @param {number} index */
-function openScene(index) {
+/** @param {Scene} open one whose peers are unpacked */
+function drawScene(open) {
   pause();
-  const scene = study(DATA.scenes[index]);
-  Object.assign(state, { open: index, scene, moment: scene.peakMoment });
-  drawChoices(
-    "modes",
-    ({ label }) => label === scene.label,
-    ({ plan }) => (plan?.mode === "train" ? "Training" : "Inference"),
-  );
-  drawChoices(
-    "policies",
-    ({ plan }) => plan?.mode === scene.plan?.mode,
-    ({ label }) => label,
-  );
+  const scene = study(open);
+  Object.assign(state, { scene, moment: scene.peakMoment });
+  drawChoices(scene);
   byId("network-title").textContent = scene.layers.length > 0 ? "The network" : "This operation";
   byId("position").max = String(scene.moments.length - 1);
   byId("fit").checked = scene.lives.length > 150;
   drawAnswer(scene);
-  drawComparison(index);
+  drawQuestion(scene);
+  drawComparison(open);
   drawTable(scene);
   drawFigures(scene);
   drawFiguresThatFit();
   choose(undefined);
 }
 
+/**
+ * @param {Scene} scene
+ * @param {Element | null} group of buttons that has the keyboard, and will be drawn anew
+ */
+async function openScene(scene, group) {
+  state.wanted = scene;
+  await Promise.all(peers(scene).map(unpack));
+  if (state.wanted !== scene) return;
+  drawScene(scene);
+  /** @type {HTMLElement | undefined} */ (group?.querySelector("[aria-pressed=true]"))?.focus();
+}
+
+/** @param {boolean} guessing */
+function guess(guessing) {
+  pause();
+  choose(undefined);
+  setGuessing(state.scene, guessing);
+  if (guessing) return byId("guessed").focus();
+  state.moment = state.scene.peakMoment;
+  drawFiguresThatFit();
+}
+
 /** @param {MouseEvent} event */
-function onClick({ target }) {
-  const source = /** @type {Element} */ (target).closest(
-    "[data-tensor], [data-moment], [data-scene], #close",
+function onClick(event) {
+  const target = /** @type {Element} */ (event.target);
+  // Space goes to a button that the keyboard chose. After a pointer's click it must still play.
+  const byKey = event.detail === 0;
+  if (!byKey && document.activeElement instanceof HTMLButtonElement) document.activeElement.blur();
+  const source = target.closest(
+    "[data-tensor], [data-layer], [data-moment], [data-scene], [data-filter], #close",
   );
   if (!source) return;
-  const { tensor, moment, scene } = /** @type {HTMLElement} */ (source).dataset;
+  const { tensor, layer, moment, scene, filter } = /** @type {HTMLElement} */ (source).dataset;
   if (moment) seek(Number(moment));
-  else if (scene) {
-    // The button is drawn anew, and a keyboard's place must not be lost with it.
-    const group = /** @type {Element} */ (source.parentElement);
-    openScene(Number(scene));
-    /** @type {HTMLElement} */ (group.querySelector("[aria-pressed=true]")).focus();
-  } else choose(tensor ? state.scene.lives[Number(tensor)] : undefined);
+  else if (filter) filterTable(state.scene, filter);
+  else if (scene) openScene(DATA.scenes[Number(scene)], byKey ? source.parentElement : null);
+  else if (layer) choose(outputOf(state.scene, layer, state.moment), source);
+  else choose(tensor ? state.scene.values[Number(tensor)] : undefined, source);
 }
 
 /** @type {Record<string, () => void>} */
 const KEYS = {
-  ArrowLeft: () => seek(state.moment - 1),
-  ArrowRight: () => seek(state.moment + 1),
-  Home: () => seek(0),
-  End: () => seek(Infinity),
-  p: () => seek(state.scene.peakMoment),
+  ArrowLeft: () => stepTo(state.moment - 1),
+  ArrowRight: () => stepTo(state.moment + 1),
+  Home: () => stepTo(0),
+  End: () => stepTo(Infinity),
+  p: () => stepTo(state.scene.peakMoment),
   " ": togglePlay,
   Escape: () => choose(undefined),
 };
@@ -144,10 +167,13 @@ const KEYS = {
 function onKey(event) {
   const target = /** @type {Element} */ (event.target);
   const action = KEYS[event.key.length === 1 ? event.key.toLowerCase() : event.key];
-  const taken = target.id === "filter" || (event.key === " " && target.id === "fit");
+  const taken =
+    event.defaultPrevented ||
+    target.matches(event.key === " " ? "button, #fit, #filter" : "#filter") ||
+    document.body.classList.contains("guessing");
   if (!action || taken || event.altKey || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
-  action();
+  if (!event.repeat || event.key !== " ") action();
 }
 
 function toggleTheme() {
@@ -164,14 +190,15 @@ byId("next").onclick = KEYS.ArrowRight;
 byId("to-peak").onclick = KEYS.p;
 byId("play").onclick = togglePlay;
 byId("theme").onclick = toggleTheme;
+byId("guess").onclick = () => guess(true);
+byId("guess-form").onsubmit = (event) => {
+  event.preventDefault();
+  guess(false);
+};
 byId("fit").onchange = drawFiguresThatFit;
 byId("position").oninput = () => seek(byId("position").valueAsNumber);
 addEventListener("click", onClick);
 addEventListener("keydown", onKey);
 addEventListener("resize", () => document.body.clientWidth !== state.width && drawFiguresThatFit());
-openScene(
-  Math.max(
-    DATA.scenes.findIndex(({ label }) => label === "last-use"),
-    0,
-  ),
-);
+drawScene(FIRST_SCENE);
+if (location.hash === "#guess") guess(true);

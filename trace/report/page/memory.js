@@ -45,7 +45,7 @@ function gridLines(values, y, label, left, right) {
 
 /**
  * One stepped area for each category, the tallest first so that the others cover its lower part.
- * @param {Scene} scene
+ * @param {Step} scene
  * @param {(moment: number) => number} x
  * @param {(bytes: number) => number} y
  */
@@ -83,7 +83,7 @@ function stretches(values) {
 
 /**
  * The band that names the passes. Replays and early updates count as part of the backward pass.
- * @param {Scene} scene
+ * @param {Step} scene
  * @param {(moment: number) => number} x
  */
 function passBand({ moments }, x) {
@@ -110,8 +110,8 @@ function passBand({ moments }, x) {
 }
 
 /**
- * Under the axis: what is computed again, and what repeats over further images.
- * @param {Scene} scene
+ * Under the axis: what is computed again, and what repeats over further images or bands.
+ * @param {Step} scene
  * @param {(moment: number) => number} x
  * @param {number} y
  */
@@ -138,7 +138,11 @@ function replayMarks({ moments }, x, y) {
   return [
     ...repeats,
     svg("path", { class: "replay", d: replays.join("") }),
-    svg("text", { class: "axis end", x: x(0) - 8, y: y + 14 }, "recompute"),
+    svg(
+      "text",
+      { class: "axis end", x: x(0) - 8, y: y + 14, "data-filter": "recomputed" },
+      "recomputed",
+    ),
   ];
 }
 
@@ -158,29 +162,28 @@ function drawMemory(scene, seek) {
     height,
     description,
   );
-  const budget = budgetOf(scene);
-  const inSight = budget && budget.tensors < 2 * scene.peak;
-  const most = Math.max(scene.peak, inSight ? budget.tensors : 0, 8);
+  const limit = budgetOf(scene);
+  const budget = limit && limit.tensors < 2 * scene.peak ? limit : undefined;
+  const most = Math.max(scene.peak, budget?.tensors ?? 0, 8);
   /** @param {number} bytes */
   const y = (bytes) => bottom - (bytes / most) * (bottom - top);
   const [peakX, peakY] = [x(scene.peakMoment + 0.5), y(scene.peak)];
   const labelX = Math.min(Math.max(peakX, left + 50), right - 50);
   fill(
     root,
-    gridLines(ticks(most, true), y, size, left, right),
+    gridLines(ticks(most, true), y, roundSize, left, right),
     passBand(scene, x),
     stackedAreas(scene, x, y),
     replayMarks(scene, x, bottom),
   );
   const follow = cursor(24, bottom);
   if (budget) {
-    const level = inSight ? y(Math.max(budget.tensors, 0)) : top + 8;
-    const overhead = width < 520 ? "" : `, less ${size(budget.whole - budget.tensors)} of overhead`;
-    // A step ends with little in memory, so the label hides least there.
-    const peakInTheWay = labelX > right - (overhead ? 340 : 170) && Math.abs(level - peakY) < 24;
-    const place = { class: "end", x: right - 8, y: level + (peakInTheWay ? 13 : -12) };
-    if (inSight) root.append(svg("path", { class: "budget", d: `M${left} ${level}H${right}` }));
-    tag(root, place, `budget ${size(budget.whole)}${inSight ? overhead : " ↑"}`);
+    const level = y(Math.max(budget.tensors, 0));
+    const words = `budget leaves ${size(Math.max(budget.tensors, 0))}${width < 520 ? "" : " for tensors"}`;
+    // The label goes at the end of the line that is further from the peak.
+    const place = peakX < (left + right) / 2 ? { class: "end", x: right - 6 } : { x: left + 6 };
+    root.append(svg("path", { class: "budget", d: `M${left} ${level}H${right}` }));
+    tag(root, { id: "budget-label", y: level, ...place }, words);
   }
   root.append(svg("path", { class: "pointer", d: `M${peakX} ${peakY - 1}l-5 -7h10z` }));
   tag(
@@ -188,34 +191,47 @@ function drawMemory(scene, seek) {
     { class: "bold middle", x: labelX, y: peakY - 17 },
     `${scene.complete ? "peak" : "paired"} ${size(scene.peak)}`,
   );
+  const reading = byId("memory-reading");
+  root.onpointerleave = () => fill(reading);
   root.onpointerdown = root.onpointermove = (event) => {
     const box = root.getBoundingClientRect();
     const along = (((event.clientX - box.left) / box.width) * width - left) / (right - left);
-    if (event.buttons === 1) seek(Math.floor(along * scene.moments.length));
+    const moment = Math.floor(along * scene.moments.length);
+    const under = scene.moments[moment];
+    fill(reading, under && [`${stepName(under)}: `, html("b", {}, size(scene.totals[moment]))]);
+    if (event.buttons === 1) seek(moment);
   };
-  const step = scene.step > 0 ? `the peak falls in step ${count(scene.step)}` : "";
   byId("memory-title").textContent = scene.plan ? "Memory over one step" : "Memory over time";
-  byId("which-step").textContent = scene.plan?.dryRun ? "as planned, operation by operation" : step;
+  byId("which-step").textContent = [
+    scene.plan?.dryRun
+      ? "as planned"
+      : scene.peakStep > 0 && `the peak falls in step ${count(scene.peakStep)}`,
+    budget &&
+      `the budget of ${size(budget.whole)} includes ${size(budget.whole - budget.tensors)} of overhead`,
+  ]
+    .filter(Boolean)
+    .join("; ");
   return follow;
 }
 
-/** @param {number} open the index of the scene that the page shows */
+/** @param {Scene} open the scene that the page shows */
 function drawComparison(open) {
-  const most = Math.max(...DATA.scenes.map(({ peak }) => peak), 1);
-  const cards = DATA.scenes.map((scene, index) => {
+  const scenes = peers(open);
+  const most = Math.max(...scenes.map(({ peak }) => peak), 1);
+  const cards = scenes.map((scene) => {
     const areas = stackedAreas(
-      scene,
-      (moment) => (200 * moment) / scene.moments.length,
+      stepOf(scene),
+      (moment) => (200 * moment) / stepOf(scene).moments.length,
       (bytes) => 100 - (100 * bytes) / most,
     );
-    const mode = scene.plan?.mode === "train" ? "Training" : "Inference";
-    const rule = scene.label === "budget" ? `budget ${size(scene.plan?.budget ?? 0)}` : scene.label;
+    const label = scene.variant?.label;
+    const rule = label === "budget" ? `budget ${size(scene.plan?.budget ?? 0)}` : label;
     return html(
       "button",
-      { "data-scene": index, "aria-pressed": String(index === open) },
-      html("span", {}, `${mode}, `, rule),
+      { "data-scene": DATA.scenes.indexOf(scene), "aria-pressed": String(scene === open) },
+      html("span", {}, `${modeName(scene)}, `, rule),
       html("strong", { title: plural(scene.peak, "byte") }, size(scene.peak)),
-      html("small", {}, exceedsBudget(scene) ? "does not fit" : extraWork(scene)),
+      html("small", {}, scene.variant?.fits ? extraWork(scene) : "does not fit"),
       svg("svg", { viewBox: "0 0 200 100", preserveAspectRatio: "none" }, areas),
     );
   });

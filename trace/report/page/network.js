@@ -27,9 +27,9 @@ function networkColumns(width, branches) {
   const narrow = width < 440;
   return {
     forward: column(0, narrow ? 0.29 : 0.24),
-    held: narrow ? column(0.31, 0.53) : column(0.265, 0.495),
-    backward: narrow ? column(0.64, 0.78) : column(0.61, 0.82),
-    gradient: column(narrow ? 0.8 : 0.84, 1),
+    held: narrow ? column(0.305, 0.545) : column(0.265, 0.495),
+    backward: narrow ? column(0.625, 0.75) : column(0.61, 0.82),
+    gradient: column(narrow ? 0.765 : 0.84, 1),
   };
 }
 
@@ -48,7 +48,7 @@ function layerBox({ x, width }, row, name, label, detail) {
   const [middle, y] = [x + width / 2, rowMiddle(row)];
   return svg(
     "g",
-    { class: "layer" },
+    { class: "layer", "data-layer": name },
     svg("title", {}, name),
     svg("rect", { x, y: y - BOX / 2, width, height: BOX, rx: 6 }),
     svg("text", { class: "middle", x: middle, y: detail ? y - 6 : y }, clipped(label, width - 4)),
@@ -86,14 +86,14 @@ function chips({ x, width }, row, lives, moment, layer) {
   const height = shown.length === 1 ? 28 : 17;
   return shown.map((life, i) => {
     const y = rowMiddle(row) + (shown.length === 1 ? 0 : 18 * i - 9);
-    const name = nameAt(life, moment);
+    const { name, index } = valueAt(life, moment);
     const hasPart = life.category !== "gradient" && shown.length === 1;
     const part = hasPart ? name.slice(layer.length + 1) : "";
     const needed = [...life.reads, ...life.writes].some((use) => use.moment >= moment);
     const middle = x + width / 2;
     const chip = svg(
       "g",
-      { class: `chip ${life.category}`, "data-tensor": life.index },
+      { class: `chip ${life.category}`, "data-tensor": index },
       svg("title", {}, needed ? name : `${name}: no later step reads it`),
       svg("rect", { x, y: y - height / 2, width, height, rx: height / 2 }),
       part &&
@@ -115,7 +115,7 @@ function chips({ x, width }, row, lives, moment, layer) {
  * @param {(name: string | undefined) => number | undefined} rowOf
  */
 function waitingArrows(scene, { forward, held, backward }, life, now, rowOf) {
-  const name = nameAt(life, now);
+  const { name } = valueAt(life, now);
   const y = rowMiddle(rowOf(name) ?? 0);
   /** @type {Map<string, SVGElement>} */
   const arrows = new Map();
@@ -160,7 +160,7 @@ function liveTensors(scene, columns, moment, rowOf) {
   const arrows = [];
   for (const life of scene.lives) {
     if (!isLive(life, moment) || rowGroup(life) > 1) continue;
-    const row = rowOf(nameAt(life, moment));
+    const row = rowOf(valueAt(life, moment).name);
     if (row === undefined) continue;
     rows[row][life.category === "gradient" ? "gradients" : "held"].push(life);
     if (life.category !== "gradient")
@@ -187,6 +187,21 @@ function drawColumnTitles({ forward, held, backward, gradient }, trains) {
     [title(forward, "forward ↓"), title(held, "in memory")],
     trains && [title(backward, "backward ↑"), title(gradient, "gradient")],
   );
+}
+
+/**
+ * Scrolls the network so that a height in it is within the part that the window shows.
+ * @param {HTMLElement} host
+ * @param {number} y
+ * @param {number} margin
+ */
+function keepInView(host, y, margin) {
+  const box = host.getBoundingClientRect();
+  const top = Math.max(byId("player").getBoundingClientRect().bottom - box.top, 0);
+  const bottom = Math.min(innerHeight - box.top, box.height);
+  const [from, to] = bottom - top > margin ? [top, bottom] : [0, box.height];
+  if (y < host.scrollTop + from + margin || y > host.scrollTop + to - margin)
+    host.scrollTop = y - (from + to) / 2;
 }
 
 /**
@@ -225,18 +240,22 @@ function drawNetwork(scene) {
     if (to === from + 1 && reached.has(from) && reached.has(to))
       lines.push(`M${up} ${y + ROW - BOX}V${y}${arrowhead(up, y, 0, -1)}`);
   }
+  const notes = scene.values.flatMap(({ name, life, index }) => {
+    const row = rowOf(name) ?? -1;
+    if (life || layers[row]?.name !== name) return [];
+    const place = { x: columns.held.x + columns.held.width / 2, y: rowMiddle(row) };
+    return [svg("text", { class: "axis middle fused", "data-tensor": index, ...place }, "fused")];
+  });
   const live = svg("g");
-  fill(root, svg("path", { class: "edges", d: lines.join("") }), forward, backward, live);
+  fill(root, svg("path", { class: "edges", d: lines.join("") }), forward, backward, notes, live);
 
   return (now) => {
     const { phase } = moments[now];
     const rows = rowsOf(moments[now]);
     const boxes = phase === "backward" || phase === "update" ? backward : forward;
     for (const box of root.querySelectorAll(".running")) box.classList.remove("running");
-    for (const row of rows) boxes[row]?.classList.add("running");
+    for (const row of rows) (boxes[row] ?? forward[row]).classList.add("running");
     fill(live, liveTensors(scene, columns, now, rowOf));
-    const offset = rowMiddle(rows[0]) * zoom - host.scrollTop;
-    if (offset < ROW * zoom || offset > host.clientHeight - 2 * ROW * zoom)
-      host.scrollTop += offset - host.clientHeight / 2;
+    if (rows.length > 0) keepInView(host, rowMiddle(rows[0]) * zoom, 1.5 * ROW * zoom);
   };
 }

@@ -1,6 +1,7 @@
 // The page's data, and what every figure needs to know of a scene.
-/* exported DATA, CATEGORIES, study, bytesOf, isLive, largestAt, nameAt, stepName, momentName, layerFinder,
-   budgetOf, extraWork, exceedsBudget */
+/* exported DATA, CATEGORIES, unpack, stepOf, study, bytesOf, isLive, largestAt, isPartOfBatch,
+   modeName, stepName, momentName, layerFinder, budgetOf, isLimited, extraPart, extraShare,
+   extraWork */
 "use strict";
 
 /** @type {PageData} */
@@ -21,40 +22,57 @@ const CATEGORIES = {
   unknown: "uncategorised",
 };
 
+/** @param {Scene} scene */
+async function unpack(scene) {
+  if (typeof scene.step !== "string") return;
+  const bytes = Uint8Array.from(atob(scene.step), (letter) => letter.charCodeAt(0));
+  const text = new Response(bytes).body?.pipeThrough(new DecompressionStream("deflate"));
+  scene.step = await new Response(text).json();
+}
+
+/** @param {Scene} scene one that is unpacked */
+function stepOf(scene) {
+  return /** @type {Step} */ (scene.step);
+}
+
 /**
  * @param {Scene} scene
  * @returns {Study}
  */
 function study(scene) {
+  const step = stepOf(scene);
   /** @type {Life[]} */
-  const lives = scene.tensors.map((tensor, index) => {
-    const [first, last] = [tensor.born ?? 0, tensor.died ?? scene.moments.length - 1];
-    return { ...tensor, index, first, last, reads: [], writes: [] };
+  const lives = step.tensors.map((tensor, index) => {
+    const [first, last] = [tensor.born ?? 0, tensor.died ?? step.moments.length - 1];
+    return { ...tensor, index, first, last, reads: [], writes: [], values: [] };
   });
-  scene.moments.forEach(({ reads = [], writes = [] }, moment) => {
+  const times = step.moments.map(() => 1);
+  step.moments.forEach(({ reads = [], repeat }, moment) => {
     for (const [index, name, why] of reads) lives[index].reads.push({ moment, name, why });
-    for (const [index, name] of writes) lives[index].writes.push({ moment, name });
+    if (repeat) times.fill(repeat.times, moment, moment + repeat.length);
   });
-  const totals = scene.moments.map(({ bytes }) => bytes.reduce((sum, part) => sum + part));
-  return { ...scene, lives, totals, peakMoment: Math.max(totals.indexOf(scene.peak), 0) };
+  const totals = step.moments.map(({ bytes }) => bytes.reduce((sum, part) => sum + part));
+  const peakMoment = Math.max(totals.indexOf(scene.peak), 0);
+  return { ...scene, ...step, lives, values: valuesOf(step, lives), times, totals, peakMoment };
 }
 
 /** @type {(moment: Moment, category: string) => number} */
 const bytesOf = (moment, category) => moment.bytes[DATA.categories.indexOf(category)];
 
-/** @type {(life: Life, moment: number) => boolean} */
+/** @type {(life: Life | Value, moment: number) => boolean} */
 const isLive = (life, moment) => life.first <= moment && moment <= life.last;
 
 /** @type {(scene: Study, moment: number) => Life[]} */
 const largestAt = (scene, moment) =>
   scene.lives.filter((life) => isLive(life, moment)).sort((a, b) => b.bytes - a.bytes);
 
-/**
- * Work in place gives the same bytes a new name.
- * @type {(life: Life, moment: number) => string}
- */
-const nameAt = (life, moment) =>
-  life.writes.findLast((write) => write.moment <= moment)?.name ?? life.name;
+/** @type {(scene: Scene, moment: Moment) => boolean} */
+const isPartOfBatch = ({ plan }, { rows = 0 }) => rows > 0 && rows < (plan?.batch ?? 0);
+
+/** @param {Scene} scene */
+function modeName({ plan }) {
+  return plan?.mode === "train" ? "Training" : "Inference";
+}
 
 /**
  * "conv2's backward step".
@@ -76,7 +94,7 @@ function momentName(moment) {
 
 /**
  * Finds the position of the layer that a name such as "conv1.weight.grad" belongs to.
- * @param {Scene} scene
+ * @param {Step} scene
  * @returns {(name: string | undefined) => number | undefined}
  */
 function layerFinder(scene) {
@@ -93,16 +111,19 @@ function layerFinder(scene) {
  * @param {Scene} scene
  */
 function budgetOf(scene) {
-  const plan = (DATA.scenes.find(({ label }) => label === "budget") ?? scene).plan;
+  const { plan } = neighbours(scene).find(({ variant }) => variant?.label === "budget") ?? scene;
   return plan?.budget ? { whole: plan.budget, tensors: plan.budget - plan.overhead } : undefined;
 }
 
-/** @param {Scene} scene */
-function extraWork({ plan }) {
-  return plan?.recomputedFlops ? `${share(plan.recomputedFlops, plan.flops)} more arithmetic` : "";
-}
+/** @type {(scene: Scene) => boolean} */
+const isLimited = (scene) =>
+  scene.variant?.label === "budget" || scene.variant?.fits === false || extraPart(scene) > 0;
 
-/** @param {Scene} scene */
-function exceedsBudget({ plan }) {
-  return Boolean(plan?.budget && plan.arena + plan.overhead > plan.budget);
-}
+/** @type {(scene: Scene) => number} */
+const extraPart = ({ plan }) => (plan?.flops ? plan.recomputedFlops / plan.flops : 0);
+
+/** @type {(scene: Scene) => string} */
+const extraShare = ({ plan }) => percent(plan?.recomputedFlops ?? 0, plan?.flops);
+
+/** @type {(scene: Scene) => string} */
+const extraWork = (scene) => (extraPart(scene) > 0 ? `${extraShare(scene)} more arithmetic` : "");

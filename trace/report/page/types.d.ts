@@ -9,13 +9,13 @@ interface PageData {
 
 /** One trace: its totals, and the step in which its peak falls. */
 interface Scene {
-  /** A policy's name or "budget", where a model's scenes are compared. */
-  label?: string;
+  /** What sets it apart, where a model's scenes are compared. `label` is a policy or "budget". */
+  variant?: { label: string; precision: string; optimizer: string; fits: boolean; opens: boolean };
   note: string;
   /** False if the log has gaps, so that its peak is only that of what could be paired. */
   complete: boolean;
   peak: number;
-  step: number;
+  peakStep: number;
   allocations: number;
   frees: number;
   liveAtEnd: number;
@@ -26,11 +26,23 @@ interface Scene {
   /** Whether a limit left out some of the step's moments or tensors. */
   partial: boolean;
   plan?: Plan;
+  /** What was live after the first whole step and after the last. */
+  growth: { grows: boolean; steps: number; first: Point; last: Point };
+  loss: Point[];
+  resident: Point[];
+  live: Point[];
+  scores: [string, Point[]][];
+  /** A string is the same JSON, deflated and in base 64. */
+  step: Step | string;
+}
+
+/** The last step of a stretch of steps, and their mean or their most bytes. */
+type Point = [number, number];
+
+interface Step {
   layers: Layer[];
   moments: Moment[];
   tensors: Tensor[];
-  /** The last step, mean loss and largest resident size of each stretch of steps. */
-  history: [number, number | null, number][];
 }
 
 interface Plan {
@@ -47,6 +59,8 @@ interface Plan {
 
 interface Layer {
   name: string;
+  kind?: string;
+  parameters: number;
   inputs: string[];
   shape: number[];
 }
@@ -65,7 +79,11 @@ interface Moment {
   writes?: Access[];
   device?: string;
   rows?: number;
-  /** The `length` moments from here on ran `times` times, on further rows each time. */
+  /** Which band of each picture's lines, from 1, and of how many. */
+  band?: [number, number];
+  /** Of all the rounds that it stands for. */
+  recomputedFlops?: number;
+  /** The `length` moments from here on ran `times` times, on further rows or bands each time. */
   repeat?: { length: number; times: number };
 }
 
@@ -82,6 +100,8 @@ interface Tensor {
   /** Moments, both included; absent if before or after the step. */
   born?: number;
   died?: number;
+  /** The operation that frees it, if the trace names one. */
+  freedIn?: string;
 }
 
 interface Use {
@@ -96,11 +116,34 @@ interface Life extends Tensor {
   first: number;
   last: number;
   reads: Use[];
-  writes: Use[];
+  writes: { moment: number; value: Value }[];
+  values: Value[];
 }
 
-interface Study extends Scene {
+/** What a tensor holds under one name. */
+interface Value {
+  index: number;
+  name: string;
+  /** Absent if it is fused away. */
+  life?: Life;
+  category: string;
+  shape: number[];
+  bytes: number;
+  why: string;
+  made?: number;
+  first: number;
+  last: number;
+  inPlace?: boolean;
+  recomputed: boolean;
+  /** The arithmetic of making it again. */
+  cost: number;
+}
+
+interface Study extends Scene, Step {
   lives: Life[];
+  values: Value[];
+  /** How many rounds each moment stands for. */
+  times: number[];
   totals: number[];
   peakMoment: number;
 }

@@ -1,0 +1,48 @@
+// For a class: the model without its figures, and then how near the guess was.
+/* exported drawQuestion, setGuessing */
+"use strict";
+
+/** @param {Study} scene */
+function drawQuestion(scene) {
+  const { layers, plan, variant } = scene;
+  const setting = [
+    variant && `activations in ${precisionName(scene)}`,
+    variant && plan?.mode === "train" && `the optimizer ${variant.optimizer}`,
+  ].filter(Boolean);
+  fill(
+    byId("question"),
+    subject(scene),
+    "how much?",
+    setting.length > 0 && html("span", { class: "remedy" }, " With ", listed(setting), "."),
+  );
+  const rows = layers.map(({ name, kind, inputs, shape, parameters }) =>
+    html(
+      "tr",
+      {},
+      [name, kind, inputs.join(", "), shape.join("×")].map((cell) => html("td", {}, cell)),
+      html("td", { class: "number" }, parameters > 0 && count(parameters)),
+    ),
+  );
+  fill(byId("layers"), rows);
+  byId("layers-section").hidden = rows.length === 0;
+  byId("verdict").hidden = true;
+}
+
+/** @param {Scene} scene */
+function verdict({ peak }) {
+  const guess = byId("guessed").valueAsNumber * 1024 ** Number(byId("unit").value);
+  if (!(guess > 0 && peak > 0)) return "";
+  const error = `${percent(Math.abs(guess - peak), peak)} too ${guess > peak ? "high" : "low"}`;
+  return `The guess, ${size(guess)}, was ${size(guess) === size(peak) ? "right" : error}.`;
+}
+
+/**
+ * @param {Scene} scene
+ * @param {boolean} guessing
+ */
+function setGuessing(scene, guessing) {
+  document.body.classList.toggle("guessing", guessing);
+  const words = guessing ? "" : verdict(scene);
+  fill(byId("verdict"), words).hidden = !words;
+  byId("guessed").value = "";
+}
