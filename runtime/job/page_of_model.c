@@ -124,8 +124,8 @@ static tly_status add_scenes(void *context, struct page *page) {
     job->graph->optimizer = optimizer;
 
     int64_t rows = job_rows(job, 0), batches[] = {rows, rows / 2, size_multiply(rows, 2)};
-    const char *given = precision_of(job);
-    const char *precisions[] = {given, strcmp(given, "f32") == 0 ? "bf16" : "f32"};
+    const char *precisions[] = {job->options.precision,
+                                strcmp(precision_of(job), "f32") == 0 ? "bf16" : "f32"};
     for (size_t batch = 0; batch < COUNT_OF(batches); batch++)
         for (size_t precision = batch == 0; precision < COUNT_OF(precisions); precision++)
             if (batches[batch] > 0)

@@ -1,4 +1,4 @@
-# The report page's linters, and its tests in the Chromium that is on the PATH.
+# The report page's linters, and its tests in the Chromium and the Firefox that are on the PATH.
 
 PAGE_TOOLS   := tests/page/node_modules
 PAGE_SCRIPTS := $(wildcard trace/report/page/*.js tests/page/*.js)
@@ -15,5 +15,7 @@ lint-page: $(PAGE_TOOLS)/.package-lock.json
 	$(PAGE_TOOLS)/.bin/eslint --config tests/page/eslint.config.js $(PAGE_SCRIPTS)
 	$(PAGE_TOOLS)/.bin/tsc --project tests/page
 
-check-page: $(BUILD)/tensortally $(PAGE_TOOLS)/.package-lock.json
-	TENSORTALLY=$(abspath $(BUILD)/tensortally) node --test tests/page/page.test.js
+check-page: check-page-chromium check-page-firefox
+
+check-page-%: $(BUILD)/tensortally $(PAGE_TOOLS)/.package-lock.json
+	ENGINE=$* TENSORTALLY=$(abspath $(BUILD)/tensortally) node --test tests/page/page.test.js

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "trace/json_build.h"
 #include "trace/query/reason.h"
 #include "trace/report/page.h"
 
@@ -64,6 +65,10 @@ static void put_life(struct page *page, const struct lifetime *life) {
                   (json_int_t)about->offset),
         JSON_EMBED);
     put_integers(page, "shape", about->shape, about->rank);
+    if (about->layer)
+        put(page, ",\"layer\":", json_string(about->layer), 0);
+    if (life->tensor->maker)
+        put(page, ",\"operator\":", json_string(life->tensor->maker), 0);
     if (life->tensor->session)
         fprintf(page->file, ",\"session\":%d", life->tensor->session);
     if (life->born != OUTSIDE)
@@ -172,6 +177,17 @@ static void put_growth(struct page *page, const struct growth *growth) {
         0);
 }
 
+static void put_notes(struct page *page, const struct scene *scene) {
+    json_t *notes = json_array();
+    if (*scene->note)
+        json_push(&notes, json_string(scene->note));
+    for (int i = 0; i < scene->summary.note_count; i++) {
+        const struct note *note = &scene->summary.notes[i];
+        json_push(&notes, json_sprintf("%s%s", note->leak ? "Leak: " : "", note->text));
+    }
+    put(page, ",\"notes\":", notes, 0);
+}
+
 static void put_totals(struct page *page, const struct scene *scene) {
     const struct summary *summary = &scene->summary;
     const struct {
@@ -195,8 +211,8 @@ void page_add(struct page *page, const struct scene *scene) {
     const struct variant *variant = &scene->variant;
     fputs(separator(page->scene_count++), page->file);
     put(page, "{",
-        json_pack("{ss sb sb sO*}", "note", scene->note, "complete", scene->summary.complete,
-                  "partial", scene->window.partial, "plan", scene->plan),
+        json_pack("{sb sb sO*}", "complete", scene->summary.complete, "partial",
+                  scene->window.partial, "plan", scene->plan),
         JSON_EMBED);
     if (variant->label)
         put(page, ",\"variant\":",
@@ -204,6 +220,7 @@ void page_add(struct page *page, const struct scene *scene) {
                       "optimizer", variant->optimizer, "fits", variant->fits, "opens",
                       variant->opens),
             0);
+    put_notes(page, scene);
     put_totals(page, scene);
     put_growth(page, &scene->summary.growth);
     const struct tensor *refused = scene->summary.refused;

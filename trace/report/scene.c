@@ -98,6 +98,9 @@ static bool visit(void *context, const struct event *event) {
             end_window(scene, peak_before);
         history_add(&scene->history, event);
         return true;
+    case EVENT_EVAL:
+        return history_add_score(&scene->history, event->step, event->score.name,
+                                 event->score.value);
     case EVENT_ALLOC:
     case EVENT_OP:
     case EVENT_FREE:

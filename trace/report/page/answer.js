@@ -30,7 +30,7 @@ function caveats(scene) {
   const { allocations, unpairedAllocations, refused, cutLine } = scene;
   const paired = `${count(allocations - unpairedAllocations)} of ${plural(allocations, "allocation")}`;
   return [
-    scene.note,
+    ...scene.notes,
     !scene.complete &&
       `This log is incomplete: ${paired} could be followed. The page shows only those, and the program's real peak is unknown.`,
     refused && `An allocation was refused: ${refused.name}, ${size(refused.bytes)}.`,

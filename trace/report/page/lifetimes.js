@@ -13,11 +13,13 @@ const ROW_GROUPS = [
 ];
 
 /**
- * "conv4 → block1a", if work in place gives it another name.
+ * "conv4 → block1a", if work in place gives it another name and there is room for both.
  * @param {Life} life
+ * @param {number} width
  */
-function lifeName({ name, values }) {
-  return values.length > 1 ? `${name} → ${values[values.length - 1].name}` : name;
+function lifeName({ name, values }, width = Infinity) {
+  const both = values.length > 1 ? `${name} → ${values[values.length - 1].name}` : name;
+  return clipped(both, width) === both ? both : clipped(name, width);
 }
 
 /**
@@ -53,7 +55,7 @@ function drawLifetimes(scene, fitAll) {
     svg(
       "text",
       { class: "axis end", x: left - 8, y, "data-tensor": life.index },
-      clipped(lifeName(life), left - 14),
+      lifeName(life, left - 14),
     ),
     lifeBar(life, x, y - 6, 12),
     svg("path", {
@@ -139,8 +141,8 @@ function drawArena(scene) {
     return [
       bar,
       height > 14 &&
-        width > Math.min(7.5 * lifeName(life).length, 90) &&
-        svg("text", label, clipped(lifeName(life), width - 4)),
+        width > Math.min(7.5 * life.name.length, 90) &&
+        svg("text", label, lifeName(life, width - 4)),
     ];
   });
   fill(root, axis, blocks);

@@ -62,7 +62,7 @@ function stepTo(moment) {
   seek(moment);
   const { top, bottom } = byId("network").getBoundingClientRect();
   if (top < innerHeight - ROW && bottom > 0)
-    document.querySelector(".layer.running")?.scrollIntoView({ block: "nearest" });
+    document.querySelector(".layer.running rect")?.scrollIntoView({ block: "nearest" });
 }
 
 function togglePlay() {

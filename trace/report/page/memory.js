@@ -147,6 +147,23 @@ function replayMarks({ moments }, x, y) {
 }
 
 /**
+ * Its label stands on the axis, where it covers nothing, and gives the line's own height.
+ * @param {number} left
+ * @param {number} right
+ * @param {number} y
+ * @param {number} bytes
+ */
+function budgetLine(left, right, y, bytes) {
+  return svg(
+    "g",
+    { id: "budget-line" },
+    svg("path", { class: "budget", d: `M${left - 5} ${y}H${right}` }),
+    svg("text", { class: "end small", x: left - 8, y: y - 13 }, "budget leaves"),
+    svg("text", { class: "end bold", x: left - 8, y }, size(bytes)),
+  );
+}
+
+/**
  * @param {Study} scene
  * @param {(moment: number) => void} seek
  * @returns {Follower}
@@ -164,27 +181,24 @@ function drawMemory(scene, seek) {
   );
   const limit = budgetOf(scene);
   const budget = limit && limit.tensors < 2 * scene.peak ? limit : undefined;
-  const most = Math.max(scene.peak, budget?.tensors ?? 0, 8);
+  const allowed = Math.max(budget?.tensors ?? 0, 0);
+  const most = Math.max(scene.peak, allowed, 8);
   /** @param {number} bytes */
   const y = (bytes) => bottom - (bytes / most) * (bottom - top);
+  /** @param {number} bytes */
+  const tickLabel = (bytes) =>
+    budget && Math.abs(y(bytes) - y(allowed) + 6) < 20 ? "" : roundSize(bytes);
   const [peakX, peakY] = [x(scene.peakMoment + 0.5), y(scene.peak)];
   const labelX = Math.min(Math.max(peakX, left + 50), right - 50);
   fill(
     root,
-    gridLines(ticks(most, true), y, roundSize, left, right),
+    gridLines(ticks(most, true), y, tickLabel, left, right),
     passBand(scene, x),
     stackedAreas(scene, x, y),
     replayMarks(scene, x, bottom),
   );
   const follow = cursor(24, bottom);
-  if (budget) {
-    const level = y(Math.max(budget.tensors, 0));
-    const words = `budget leaves ${size(Math.max(budget.tensors, 0))}${width < 520 ? "" : " for tensors"}`;
-    // The label goes at the end of the line that is further from the peak.
-    const place = peakX < (left + right) / 2 ? { class: "end", x: right - 6 } : { x: left + 6 };
-    root.append(svg("path", { class: "budget", d: `M${left} ${level}H${right}` }));
-    tag(root, { id: "budget-label", y: level, ...place }, words);
-  }
+  if (budget) root.append(budgetLine(left, right, y(allowed), allowed));
   root.append(svg("path", { class: "pointer", d: `M${peakX} ${peakY - 1}l-5 -7h10z` }));
   tag(
     root,

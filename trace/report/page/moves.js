@@ -6,10 +6,10 @@
  * @param {Study} scene
  * @returns {Child[] | false}
  */
-function replays({ values, plan }) {
+function replays(scene) {
   /** @type {Map<string, {value: Value, cost: number}>} */
   const byName = new Map();
-  for (const value of values.filter(({ recomputed }) => recomputed)) {
+  for (const value of scene.values.filter(({ recomputed }) => recomputed)) {
     const known = byName.get(value.name) ?? { value, cost: 0 };
     byName.set(value.name, { ...known, cost: known.cost + value.cost });
   }
@@ -18,12 +18,12 @@ function replays({ values, plan }) {
   const costliest = replayed
     .slice(0, 3)
     .filter(({ cost }) => cost > 0)
-    .map(({ value, cost }) => html("span", {}, tensorButton(value), percent(cost, plan?.flops)));
+    .map(({ value, cost }) => html("span", {}, tensorButton(value), costShare(scene, cost)));
   return (
     replayed.length > 0 && [
       html("b", {}, "Recomputed. "),
       `The plan drops ${plural(replayed.length, "tensor")}, to be made again when next needed`,
-      total > 0 && `, for ${percent(total, plan?.flops)} more arithmetic. The costliest: `,
+      total > 0 && `, for ${costShare(scene, total)} more arithmetic. The costliest: `,
       ...listed(costliest),
       ". ",
       html("button", { class: "link", "data-filter": "recomputed" }, "List them all"),
@@ -77,7 +77,7 @@ function bands(scene) {
       `${layersIn(scene, moments)} on each picture in ${counts.size > 1 ? "up to " : ""}`,
       `${count(Math.max(...counts))} bands, one after another, so that only a band of each output `,
       "is in memory. A window near a band's edge reaches into the next, so bands overlap",
-      priced && `, which adds ${percent(overlap, scene.plan?.flops)} to the arithmetic`,
+      priced && `, which adds ${costShare(scene, overlap)} to the arithmetic`,
       ". The result is that of the whole picture.",
     ]
   );

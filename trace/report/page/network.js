@@ -116,7 +116,7 @@ function chips({ x, width }, row, lives, moment, layer) {
  */
 function waitingArrows(scene, { forward, held, backward }, life, now, rowOf) {
   const { name } = valueAt(life, now);
-  const y = rowMiddle(rowOf(name) ?? 0);
+  const y = rowMiddle(rowOf(life.layer ?? name) ?? 0);
   /** @type {Map<string, SVGElement>} */
   const arrows = new Map();
   for (const read of life.reads) {
@@ -160,7 +160,7 @@ function liveTensors(scene, columns, moment, rowOf) {
   const arrows = [];
   for (const life of scene.lives) {
     if (!isLive(life, moment) || rowGroup(life) > 1) continue;
-    const row = rowOf(valueAt(life, moment).name);
+    const row = rowOf(life.layer ?? valueAt(life, moment).name);
     if (row === undefined) continue;
     rows[row][life.category === "gradient" ? "gradients" : "held"].push(life);
     if (life.category !== "gradient")
@@ -185,7 +185,10 @@ function drawColumnTitles({ forward, held, backward, gradient }, trains) {
   fill(
     canvas(byId("network-columns"), 20, "Columns").root,
     [title(forward, "forward ↓"), title(held, "in memory")],
-    trains && [title(backward, "backward ↑"), title(gradient, "gradient")],
+    trains && [
+      title(backward, backward.width < 70 ? "back ↑" : "backward ↑"),
+      title(gradient, "gradient"),
+    ],
   );
 }
 
@@ -200,6 +203,9 @@ function keepInView(host, y, margin) {
   const top = Math.max(byId("player").getBoundingClientRect().bottom - box.top, 0);
   const bottom = Math.min(innerHeight - box.top, box.height);
   const [from, to] = bottom - top > margin ? [top, bottom] : [0, box.height];
+  // Room after the last layers lets them rise out of the part that is below the window.
+  if (host.scrollHeight > host.clientHeight)
+    host.style.setProperty("--room", `${box.height - to}px`);
   if (y < host.scrollTop + from + margin || y > host.scrollTop + to - margin)
     host.scrollTop = y - (from + to) / 2;
 }
@@ -211,6 +217,7 @@ function keepInView(host, y, margin) {
 function drawNetwork(scene) {
   const { layers, moments } = scene;
   const host = byId("network");
+  host.style.removeProperty("--room");
   const rowOf = layerFinder(scene);
   const links = layers.flatMap(({ inputs }, to) => inputs.map((name) => [rowOf(name) ?? to, to]));
   const { root, width, zoom } = canvas(host, layers.length * ROW, "The network's layers");

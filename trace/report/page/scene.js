@@ -1,7 +1,7 @@
 // The page's data, and what every figure needs to know of a scene.
 /* exported DATA, CATEGORIES, unpack, stepOf, study, bytesOf, isLive, largestAt, isPartOfBatch,
    modeName, stepName, momentName, layerFinder, budgetOf, isLimited, extraPart, extraShare,
-   extraWork */
+   extraWork, costShare */
 "use strict";
 
 /** @type {PageData} */
@@ -114,6 +114,12 @@ function budgetOf(scene) {
   const { plan } = neighbours(scene).find(({ variant }) => variant?.label === "budget") ?? scene;
   return plan?.budget ? { whole: plan.budget, tensors: plan.budget - plan.overhead } : undefined;
 }
+
+/**
+ * Some arithmetic, against the step's.
+ * @type {(scene: Scene, flops: number) => string}
+ */
+const costShare = ({ plan }, flops) => percent(flops, plan?.flops).replace(/^0\.0/, "<0.1");
 
 /** @type {(scene: Scene) => boolean} */
 const isLimited = (scene) =>

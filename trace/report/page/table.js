@@ -43,7 +43,7 @@ const TABLE_COLUMNS = [
     title: "Extra work",
     numeric: true,
     key: ({ recomputed, cost }) => (recomputed ? cost : -1),
-    cell: ({ recomputed, cost }, { plan }) => recomputed && percent(cost, plan?.flops),
+    cell: ({ recomputed, cost }, scene) => recomputed && costShare(scene, cost),
     shown: ({ moments }) => moments.some(({ recomputedFlops }) => recomputedFlops),
   },
   { title: "Why", key: ({ why }) => why },
@@ -56,6 +56,7 @@ const TABLE_COLUMNS = [
 function keywords({ category, life, recomputed, inPlace }) {
   return [
     [CATEGORIES[category], category.replace("_", " ")],
+    life?.layer?.toLowerCase() ?? [],
     recomputed ? ["recomputed", "recompute"] : [],
     inPlace ? ["in place"] : [],
     life ? [] : ["fused"],
@@ -139,7 +140,7 @@ function drawTable(scene, most = TABLE_PAGE) {
   fill(
     byId("table-count"),
     wanted ? `${count(found.length)} of ${count(scene.values.length)} match` : count(found.length),
-    wanted && cost > 0 && `, recomputed for ${percent(cost, scene.plan?.flops)} more arithmetic`,
+    wanted && cost > 0 && `, recomputed for ${costShare(scene, cost)} more arithmetic`,
   );
   fill(byId("more"), `Show more than the first ${count(most)}`).hidden = found.length <= most;
   byId("more").onclick = () => drawTable(scene, most * 4);

@@ -11,7 +11,7 @@ interface PageData {
 interface Scene {
   /** What sets it apart, where a model's scenes are compared. `label` is a policy or "budget". */
   variant?: { label: string; precision: string; optimizer: string; fits: boolean; opens: boolean };
-  note: string;
+  notes: string[];
   /** False if the log has gaps, so that its peak is only that of what could be paired. */
   complete: boolean;
   peak: number;
@@ -94,6 +94,9 @@ interface Tensor {
   bytes: number;
   category: string;
   device: string;
+  /** PyTorch's module, if the name does not tell, and its operator. */
+  layer?: string;
+  operator?: string;
   session?: number;
   offset: number;
   why: string;

@@ -1,0 +1,186 @@
+// A model's page: its plans, its advice, and the changes to try.
+import assert from "node:assert/strict";
+import { statSync } from "node:fs";
+import {
+  PHONE,
+  box,
+  bytesOf,
+  click,
+  isShown,
+  pageTest,
+  report,
+  scratchFile,
+  tensortally,
+  text,
+  texts,
+} from "./browser.js";
+import { FASHION, assertBarsAddUp, assertMatchesSummary, column, plan } from "./figures.js";
+
+const PATCHES = ["demos/models/patches.net", "--budget=640MiB"];
+const [fashionPage, patchesPage] = [report(FASHION), report(...PATCHES)];
+
+const extraWork = (...options) =>
+  tensortally("plan", ...options).match(/([\d.]+%) more to recompute/)?.[1] ?? "0.0%";
+const peakWords = (...options) =>
+  tensortally("plan", ...options).match(/tensor peak +(\S+ \S+)/)[1];
+
+pageTest(
+  "a model's page opens on last-use, at the peak that its trace adds up to",
+  async (open) => {
+    const page = await open(fashionPage);
+    const trace = scratchFile("last-use.jsonl");
+    tensortally("plan", FASHION, "--policy", "last-use", "--trace", trace);
+    await assertMatchesSummary(page, trace);
+    assert.match(
+      await text(page, "#answer"),
+      /^Training on 128 images under last-use peaks at .* MiB, in .*% activations.* falls most with/,
+    );
+    assert.match(await text(page, "#memory"), /forward pass.*backward pass.*budget .*peak /);
+    assert.equal(await text(page, "#growth"), "");
+  },
+);
+
+pageTest("every policy and mode has the peak that `plan` gives", async (open) => {
+  const budget = `--budget=${plan(FASHION).process_peak_bytes - 3000000}`;
+  const page = await open(report(FASHION, budget));
+  const rules = ["--policy=keep-all", "--policy=last-use", "--policy=lean", budget];
+  const scenes = ["train", "infer"].flatMap((mode) => rules.map((rule) => ["--mode", mode, rule]));
+  for (const [index, options] of scenes.entries()) {
+    const peak = plan(FASHION, ...options).tensor_peak_bytes;
+    const card = `#comparison button:nth-child(${index + 1})`;
+    assert.equal(await bytesOf(page, `${card} strong`), peak);
+    await click(page, card);
+    assert.equal(await bytesOf(page, "#live"), peak);
+    await assertBarsAddUp(page);
+  }
+});
+
+pageTest("every figure follows the changes that are tried, which add up", async (open) => {
+  const page = await open(fashionPage);
+  const trace = scratchFile("tried.jsonl");
+  for (const [button, ...options] of [
+    ["sgd", "--optimizer=sgd"],
+    ["half", "--batch=64"],
+    ["twice", "--batch=256"],
+    //BF ["bfloat16", "--batch=256", "--precision=bf16"],
+    //BF ["batch", "--precision=bf16"],
+  ]) {
+    await click(page, "#trials button", button);
+    const peak = peakWords(FASHION, "--policy=last-use", "--trace", trace, ...options);
+    await assertMatchesSummary(page, trace);
+    await assertBarsAddUp(page);
+    for (const place of [
+      "#peak",
+      "#trials [aria-pressed=true] small",
+      "#comparison [aria-pressed=true] strong",
+    ])
+      assert.equal(await text(page, place), peak);
+  }
+});
+
+pageTest("sizes are rounded as the command rounds them, ties too", async (open) => {
+  const page = await open(report("demos/lesson/two-blocks.net"));
+  const rows = tensortally("plan", "demos/lesson/two-blocks.net", "--policy=last-use");
+  await page.keyboard.press("Home");
+  while (!(await text(page, "#now b")).startsWith("dense1"))
+    await page.keyboard.press("ArrowRight");
+  const chips = await texts(page, "#network .chip text");
+  assert.ok(chips.includes("3.12 MiB"));
+  for (const chip of chips) assert.ok(rows.includes(` ${chip} `), chip);
+});
+
+pageTest("under a budget, the advice is about extra work, and is a plan's", async (open) => {
+  const page = await open(patchesPage);
+  const changes = {
+    "half the batch": ["half", "--batch=28"],
+    "a batch of 112": ["twice", "--batch=112"],
+    //BF bfloat16: ["bfloat16", "--precision=bf16"],
+    "the optimizer sgd": ["sgd", "--optimizer=sgd"],
+  };
+  const buttons = await texts(page, "#trials button");
+  const costs = Object.entries(changes).map(([words, [button, option]]) => {
+    const cost = extraWork(...PATCHES, option);
+    assert.ok(buttons.find((each) => each.startsWith(button)).endsWith(`+${cost} work`), button);
+    return { words, cost };
+  });
+  const least = Math.min(...costs.map(({ cost }) => parseFloat(cost)));
+  const start = `Fitting takes ${extraWork(...PATCHES)} more arithmetic`;
+  const right = costs
+    .filter(({ cost }) => parseFloat(cost) === least)
+    .map(({ words, cost }) => `${start}; with ${words} it would take ${cost}.`);
+  const advice = await text(page, "#answer .remedy");
+  assert.ok(right.includes(advice), advice);
+});
+
+pageTest(
+  "what a budget recomputes is listed, with costs that add up to the plan's",
+  async (open) => {
+    const page = await open(patchesPage);
+    await click(page, "#moves .link");
+    const total = extraWork(...PATCHES);
+    assert.ok(
+      (await text(page, "#table-count")).endsWith(`recomputed for ${total} more arithmetic`),
+    );
+    const costs = (await column(page, "Extra work")).map((cost) => parseFloat(cost) || 0);
+    assert.ok(Math.abs(costs.reduce((a, b) => a + b) - parseFloat(total)) < 0.05 * costs.length);
+    for (const why of await column(page, "Why")) assert.match(why, /computed again/);
+  },
+);
+
+pageTest("on a phone the budget's label is on its line, and gives its height", async (open) => {
+  const page = await open(patchesPage, PHONE);
+  const [line, label] = [
+    await box(page, "#budget-line path"),
+    await box(page, "#budget-line .bold"),
+  ];
+  assert.ok(Math.abs(line.top + line.bottom - label.top - label.bottom) < 4 && label.left >= 0);
+  const left = 640 - plan(...PATCHES).overhead_bytes / 2 ** 20;
+  assert.equal(await text(page, "#budget-line .bold"), `${left.toFixed(1)} MiB`);
+});
+
+pageTest("a class can guess the peak with no figure in sight, and then see it", async (open) => {
+  const page = await open(fashionPage, undefined, "#guess");
+  const shown = () => page.evaluate(() => document.body.innerText);
+  await click(page, "#batches button", "half");
+  assert.match(
+    await shown(),
+    /Training on 64 images under last-use peaks at how much\?[^]*28×28×32/,
+  );
+  assert.doesNotMatch(await shown(), /\d\s(bytes|[KMG]?i?B)\b/);
+  assert.ok(!(await isShown(page, "#memory")));
+  const peak = plan(FASHION, "--policy=last-use", "--batch=64").tensor_peak_bytes;
+  await page.type("#guessed", `${((1.5 * peak) / 2 ** 20).toFixed(4)}`);
+  await click(page, "#reveal");
+  assert.match(await text(page, "#verdict"), /was 50\.0% too high/);
+  assert.ok((await box(page, "#memory svg")).height > 200);
+  await click(page, "#guess");
+  assert.ok(!(await isShown(page, "#peak")));
+});
+
+pageTest("rounds over a large bag are drawn once, with their count", async (open) => {
+  const lines =
+    "batch 3000\ninput 64x64x3\nconv 16\nrelu\nconv 16\nrelu\navgpool global\nbag mean\ndense 2\n";
+  const path = report(scratchFile("bag.net", lines));
+  assert.ok(statSync(path).size < 400000);
+  const page = await open(path);
+  await click(page, "#policies button", "budget");
+  assert.match(await text(page, "#memory"), /×\d/);
+  assert.match(await text(page, "#moves"), /A few images at a time.* of the 3,000 images/);
+  await assertBarsAddUp(page);
+});
+
+pageTest("a picture's bands are drawn once, counted and explained", async (open) => {
+  const blocks = "conv 32 pad=same\nrelu\nmaxpool\n".repeat(3);
+  const lines = `batch 1\ninput 4096x4096x3\n${blocks}maxpool global\ndense 2\n`;
+  const options = [scratchFile("slide.net", lines), "--budget=100MiB"];
+  const bands = tensortally("plan", ...options).match(/in up to (\d+) bands/)[1];
+  const page = await open(report(...options));
+  assert.match(
+    await text(page, "#moves"),
+    new RegExp(`on each picture in (up to )?${bands} bands.*overlap`),
+  );
+  assert.match(await text(page, "#now"), /band \d+ of \d+/);
+  assert.match(await text(page, "#memory"), /×\d/);
+  assert.ok((await box(page, "#bands .running")).height < (await box(page, "#bands")).height / 2);
+  await assertBarsAddUp(page);
+});

@@ -1,0 +1,141 @@
+// The page of a run, and of traces and logs from elsewhere.
+import assert from "node:assert/strict";
+import { readFileSync, statSync } from "node:fs";
+import {
+  box,
+  click,
+  isShown,
+  pageTest,
+  report,
+  scratchFile,
+  tensortally,
+  text,
+  traceOf,
+} from "./browser.js";
+import { FASHION, assertBarsAddUp, assertMatchesSummary, column, position } from "./figures.js";
+
+const assertNear = (words, value) =>
+  assert.ok(Math.abs(words.split(": ")[1] / value - 1) < 1e-3, words);
+
+pageTest(
+  "a run of a thousand steps gives a small page, whose curves can be read off",
+  async (open) => {
+    const model = scratchFile("tiny.net", "batch 4\ninput 8x8x1\nconv 4\nrelu\ndense 3\n");
+    const [trace, path] = [scratchFile("run.jsonl"), scratchFile("run.html")];
+    const options = ["--data", "synthetic", "--steps", "1000", "--json"];
+    const lines = tensortally("train", model, ...options, "--trace", trace, "--report", path);
+    const losses = lines
+      .trim()
+      .split("\n")
+      .map((line) => JSON.parse(line).loss);
+    assert.ok(statSync(path).size < 200000);
+    const page = await open(path);
+    await assertMatchesSummary(page, trace);
+    await assertBarsAddUp(page);
+    assert.match(await text(page, "#growth"), /^Memory does not grow/);
+    assert.match(await text(page, "#resident output"), /^step 1,000: .* MiB/);
+    assert.ok(!(await isShown(page, "#comparison")));
+    assertNear(await text(page, "#loss output"), losses[999]);
+
+    const operation = await position(page);
+    await page.focus("#loss .figure");
+    for (const key of ["Home", "ArrowRight"]) await page.keyboard.press(key);
+    assert.match(await text(page, "#loss output"), /^step 2: /);
+    assertNear(await text(page, "#loss output"), losses[1]);
+    assert.equal(await position(page), operation);
+
+    const curve = await box(page, "#loss .curve");
+    await page.mouse.move(
+      Math.round(curve.x + curve.width / 2),
+      Math.round(curve.y + curve.height / 2),
+    );
+    const reading = await text(page, "#loss output");
+    const step = Number(reading.match(/\d+/)[0]);
+    assert.ok(Math.abs(step - 500) < 10, reading);
+    assertNear(reading, losses[step - 1]);
+  },
+);
+
+pageTest("it says that memory grows, and shows each evaluation", async (open) => {
+  const events = [0.5, 0.9, 0.7].flatMap((auc, i) => [
+    { event: "alloc", id: i + 1, name: "kept", bytes: 2048, phase: "forward", step: i + 1 },
+    { event: "eval", step: i + 1, name: "auc", value: auc },
+    { event: "eval", step: i + 1, name: "loss", value: 2 - i },
+  ]);
+  const page = await open(report(traceOf("leak.jsonl", events)));
+  assert.match(
+    await text(page, "#growth"),
+    /^Memory grows .* 2\.00 KiB .* step 1, and 6\.00 KiB after step 3/,
+  );
+  assert.equal(await text(page, "#left output"), "step 3: 6.00 KiB");
+  assert.match(await text(page, "#score-auc h2"), /AUC highest at step 2, 0\.9step 3: 0\.7$/);
+  assert.match(await text(page, "#score-loss h2"), /lowest at step 3, 0/);
+});
+
+pageTest("names stay text", async (open) => {
+  const names = [
+    "</script><script>window.ran=1</script>",
+    "<img src=x onerror=window.ran=1>",
+    "<!--<script>",
+    "\"'&amp;\\\u2028 $& 🙂",
+    "__proto__",
+  ];
+  const events = names.flatMap((name, i) => {
+    const [id, where] = [i + 1, { op: name, phase: "backward", step: 1 }];
+    const about = { shape: [8], bytes: 32, dtype: name, device: name, offset: 0, why: name };
+    return [
+      { event: "layer", name, kind: name, inputs: [name], shape: [1, 1, 8] },
+      { event: "alloc", id, name, category: "activation", ...about, ...where },
+      { event: "op", action: name, layers: [name], reads: [{ id, name, why: name }], ...where },
+      { event: "eval", step: 1, name, value: 1 },
+      { event: "note", text: name },
+    ];
+  });
+  const page = await open(report(traceOf("<b>&lt;.jsonl", events)));
+  assert.equal(await text(page, "h1"), "<b>&lt;.jsonl");
+  assert.deepEqual(await column(page, "Name"), names);
+  assert.equal(await text(page, "#notes"), names.join(""));
+  for (const [index, name] of names.entries()) {
+    await click(page, `#network .chip[data-tensor="${index}"]`);
+    assert.equal(await text(page, "#inspector h2"), name);
+  }
+  assert.equal(await page.evaluate(() => window.ran), undefined);
+  assert.equal(await page.$("img"), null);
+});
+
+const allocation = (operation, id, bytes) =>
+  `__LOG_MEMORY__ MemoryLogRawAllocation { step_id: 1 operation: "${operation}" num_bytes: ${bytes} ptr: ${bytes} ${id} allocator_name: "cpu" }\n`;
+
+pageTest("an incomplete TensorFlow log is not passed off as the peak", async (open) => {
+  const log = allocation("fc", "allocation_id: 1", 64) + allocation("fc", "", 4000);
+  const page = await open(report(scratchFile("incomplete.log", log)));
+  assert.match(await text(page, "#answer"), /^The allocations that could be paired peak at 64 B/);
+  assert.match(await text(page, "#notes"), /1 of 2 allocations .* real peak is unknown/);
+  assert.match(await text(page, "#network"), /fc64 B/);
+});
+
+pageTest("no operation is said to free what a TensorFlow log frees without one", async (open) => {
+  const log = [
+    allocation("maker", "allocation_id: 1", 64),
+    allocation("bystander", "allocation_id: 2", 32),
+    '__LOG_MEMORY__ MemoryLogTensorDeallocation { allocation_id: 1 allocator_name: "cpu" }\n',
+  ];
+  const page = await open(report(scratchFile("freed.log", log.join(""))));
+  await click(page, "#tensors td button", "maker");
+  assert.match(
+    await text(page, "#inspector"),
+    /Freedthe log says when, but not by which operation/,
+  );
+  assert.doesNotMatch(await text(page, "#inspector"), /bystander/);
+});
+
+pageTest("an empty trace and one that was cut short still give a page", async (open) => {
+  assert.equal(await text(await open(report(traceOf("empty.jsonl", []))), "#peak"), "0 B");
+  const whole = scratchFile("whole.jsonl");
+  tensortally("plan", FASHION, "--trace", whole);
+  const lines = readFileSync(whole, "utf8");
+  const cut = scratchFile("cut.jsonl", lines.slice(0, lines.indexOf('"backward"')));
+  const page = await open(report(cut));
+  await assertMatchesSummary(page, cut);
+  assert.match(await text(page, "#notes"), /middle of a step.*cut short/);
+});
