@@ -113,8 +113,9 @@ TLY_API tly_status tly_session_read(tly_session *session, const char *name, floa
                                     int64_t count);
 TLY_API tly_status tly_session_write(tly_session *session, const char *name, const float *values,
                                      int64_t count);
-/* A JSON list of the "weights", of the "ends" that a run feeds and fetches, or of the last plan's
- * "layers", "tensors" or "operations". The session owns the text until the next description. */
+/* JSON for the "weights", the "ends" that a run feeds and fetches, the "metadata" to be saved, or
+ * the last plan's "layers", "tensors" or "operations". It lasts until the session's next
+ * description. */
 TLY_API tly_status tly_session_describe(tly_session *session, const char *key, const char **json);
 
 /* Weights from safetensors or Darknet's .weights. `options` is NULL or such as "resume=yes". */

@@ -115,9 +115,12 @@ static json_t *describe_ends(const tly_graph *graph) {
                                           node->extras.label_type));
     }
     tly_node outputs[MOST_OUTPUTS];
-    for (int index = 0, count = graph_outputs(graph, outputs); index < count; index++)
-        json_push(&list, describe_end(graph, outputs[index], "output",
-                                      graph->nodes[outputs[index]]->shape, TLY_F32));
+    for (int index = 0, count = graph_outputs(graph, outputs); index < count; index++) {
+        tly_node node = outputs[index];
+        json_t *end = describe_end(graph, node, "output", graph->nodes[node]->shape, TLY_F32);
+        json_put(&end, "channels_last", json_boolean(graph->output_forms[index].channels_last));
+        json_push(&list, end);
+    }
     return list;
 }
 
@@ -166,8 +169,9 @@ static json_t *describe_operations(const struct plan *plan) {
 }
 
 tly_status tly_session_describe(tly_session *session, const char *key, const char **json) {
-    enum { WEIGHTS_KEY, ENDS_KEY, LAYERS_KEY, TENSORS_KEY, OPERATIONS_KEY };
-    static const char *const keys[] = {"weights", "ends", "layers", "tensors", "operations", NULL};
+    enum { WEIGHTS_KEY, ENDS_KEY, METADATA_KEY, LAYERS_KEY, TENSORS_KEY, OPERATIONS_KEY };
+    static const char *const keys[] = {"weights", "ends",       "metadata", "layers",
+                                       "tensors", "operations", NULL};
     if (!session || !key || !json)
         return FAIL(TLY_INVALID, "describing takes a session, a key and room for the result");
     int found = text_find_word(key, keys);
@@ -177,11 +181,12 @@ tly_status tly_session_describe(tly_session *session, const char *key, const cha
                     text_suggest(key, keys).text);
     if (found >= LAYERS_KEY && !plan)
         return FAIL(TLY_INVALID, "there are no %s until a run has been planned", keys[found]);
-    json_t *list = found == WEIGHTS_KEY   ? describe_weights(session->graph)
-                   : found == ENDS_KEY    ? describe_ends(session->graph)
-                   : found == LAYERS_KEY  ? describe_layers(plan)
-                   : found == TENSORS_KEY ? describe_tensors(plan)
-                                          : describe_operations(plan);
+    json_t *list = found == WEIGHTS_KEY    ? describe_weights(session->graph)
+                   : found == ENDS_KEY     ? describe_ends(session->graph)
+                   : found == METADATA_KEY ? json_incref(session->metadata)
+                   : found == LAYERS_KEY   ? describe_layers(plan)
+                   : found == TENSORS_KEY  ? describe_tensors(plan)
+                                           : describe_operations(plan);
     free(session->description);
     *json = session->description = list ? json_dumps(list, JSON_COMPACT) : NULL;
     json_decref(list);

@@ -137,16 +137,21 @@ void tly_job_stop(tly_job *job) {
 }
 
 tly_status tly_job_share(tly_job *job, int rank, int ranks, tly_summer *sum, void *context) {
-    if (!job || !sum || !(job->command->bit & (TRAIN | EVAL)) || rank < 0 || rank >= ranks || ranks > MOST_RANKS)
-        return FAIL(TLY_INVALID, "only train and eval are shared, among at most %d ranks that can sum", MOST_RANKS);
+    if (!job || !sum || !(job->command->bit & (TRAIN | EVAL)) || rank < 0 || rank >= ranks ||
+        ranks > MOST_RANKS)
+        return FAIL(TLY_INVALID,
+                    "only train and eval are shared, among at most %d ranks that can sum",
+                    MOST_RANKS);
     job->ranks = (struct ranks){rank, ranks, sum, .context = context};
     return TLY_OK;
 }
 
 // Call finish() even if this fails.
 static tly_status begin(tly_job *handle, struct job *job) {
-    *job = (struct job){
-        .options = handle->options, .news = &handle->news, .ranks = &handle->ranks, .host = overhead_measure_host()};
+    *job = (struct job){.options = handle->options,
+                        .news = &handle->news,
+                        .ranks = &handle->ranks,
+                        .host = overhead_measure_host()};
     TRY(news_open(job));
     if (!job->options.model && !(handle->command->bit & QUERIES))
         return FAIL(TLY_INVALID, "a job needs its \"model\"");
@@ -193,6 +198,8 @@ tly_status tly_job_session(tly_job *job, tly_graph **graph, tly_session **sessio
     tly_status status = begin(job, &work);
     if (status == TLY_OK)
         status = job_open_without_data(&work);
+    if (status == TLY_OK)
+        status = job_store_origin(&work, true);
     if (status == TLY_OK) {
         *graph = work.graph, *session = work.session;
         work.graph = NULL, work.session = NULL;

@@ -1,4 +1,5 @@
 // The weights that a job starts from.
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -76,4 +77,31 @@ tly_status job_load_weights(struct job *job) {
         TRY(tly_session_load(job->session, job->graph->path,
                              options->head ? "spare=yes head=no" : NULL));
     return given_weights(job) ? load_given(job, has_own) : TLY_OK;
+}
+
+static tly_status store_class_names(const struct job *job, json_t *metadata) {
+    if (!job->stored_names)
+        return TLY_OK;
+    char *text = json_dumps(job->stored_names, JSON_COMPACT);
+    bool failed = !text || json_object_set_new(metadata, "class_names", json_string(text)) != 0;
+    free(text);
+    return failed ? OUT_OF_MEMORY() : TLY_OK;
+}
+
+// Weights that go on alone still need the options that shaped their model.
+static tly_status store_shaping(const struct job *job, json_t *metadata) {
+    struct short_text room;
+    for (const struct job_option *each = job_options; each->uses; each++) {
+        const char *text =
+            each->uses & SHAPES ? option_text(&each->row, &job->options, &room) : NULL;
+        if (text && json_object_set_new(metadata, each->row.name, json_name(text)) != 0)
+            return OUT_OF_MEMORY();
+    }
+    return TLY_OK;
+}
+
+tly_status job_store_origin(const struct job *job, bool with_shaping) {
+    json_t *metadata = session_metadata(job->session);
+    TRY(store_class_names(job, metadata));
+    return with_shaping ? store_shaping(job, metadata) : TLY_OK;
 }

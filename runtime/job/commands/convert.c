@@ -19,27 +19,6 @@ static tly_status check_target(const struct job *job, const char *path) {
     return atomic_file_try(path);
 }
 
-static tly_status store_class_names(const struct job *job, json_t *metadata) {
-    if (!job->stored_names)
-        return TLY_OK;
-    char *text = json_dumps(job->stored_names, JSON_COMPACT);
-    bool failed = !text || json_object_set_new(metadata, "class_names", json_string(text)) != 0;
-    free(text);
-    return failed ? OUT_OF_MEMORY() : TLY_OK;
-}
-
-// Weights that go on alone still need the options that shaped their model.
-static tly_status store_shaping(const struct job *job, json_t *metadata) {
-    struct short_text room;
-    for (const struct job_option *each = job_options; each->uses; each++) {
-        const char *text =
-            each->uses & SHAPES ? option_text(&each->row, &job->options, &room) : NULL;
-        if (text && json_object_set_new(metadata, each->row.name, json_name(text)) != 0)
-            return OUT_OF_MEMORY();
-    }
-    return TLY_OK;
-}
-
 static tly_status write_lines(void *graph, FILE *stream, const char *path) {
     (void)path;
     describe_graph(stream, graph);
@@ -81,12 +60,9 @@ tly_status run_convert(struct job *job) {
         job_warn(job, "the head is new, and not trained");
     else
         TRY(job_check_weights(job));
-    json_t *metadata = session_metadata(job->session);
-    TRY(store_class_names(job, metadata));
+    TRY(job_store_origin(job, !to_lines && !names_onnx(path)));
     if (to_lines)
         return write_lines_and_weights(job, path, weights);
-    if (!names_onnx(path))
-        TRY(store_shaping(job, metadata));
     TRY(names_onnx(path) ? onnx_save(job->session, path)
                          : checkpoint_save_weights(job->session, path));
     job_note(job, "Wrote %s.", path);
