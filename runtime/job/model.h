@@ -21,5 +21,7 @@ const char *
 job_weights_path(const struct job *job); // --resume, --init, --weights or an ONNX model; or NULL
 tly_status job_check_weights(const struct job *job); // inference must have some
 tly_status job_load_weights(struct job *job);        // into the session, if there are any
+// For the files that the session saves: the names of the classes, and how the model was shaped.
+tly_status job_store_origin(const struct job *job, bool with_shaping);
 
 #endif
