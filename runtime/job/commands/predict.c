@@ -32,16 +32,24 @@ static int64_t rows_of(const struct job *job, int64_t step, struct answer answer
                : 1;
 }
 
+// Values that an `output` line wants channels last are printed as they lie.
+static void print_output(const struct job *job, int output, int64_t step, int64_t position) {
+    struct answer answer = job_answer(job, output, position);
+    struct node flat = {.shape = {1, 1, answer.count}};
+    int64_t rows = rows_of(job, step, answer);
+    answer.node = job->graph->output_forms[output].channels_last ? &flat : answer.node;
+    print_values(job, answer, rows);
+}
+
 static tly_status print_outputs_json(const struct job *job, int64_t step, int64_t position) {
-    struct answer answer = job_answer(job, job->output_count - 1, position);
     fprintf(job->results, ",\"output\":");
-    print_values(job, answer, rows_of(job, step, answer));
+    print_output(job, job->output_count - 1, step, position);
     for (int output = 0; output < job->output_count - 1; output++) {
-        answer = job_answer(job, output, position);
+        const char *name = job->graph->output_forms[output].name;
         TRY(print_json_part(job->results, output ? "," : ",\"other_outputs\":{",
-                            json_name(answer.node->name)));
+                            json_name(*name ? name : job_answer(job, output, 0).node->name)));
         fputc(':', job->results);
-        print_values(job, answer, rows_of(job, step, answer));
+        print_output(job, output, step, position);
     }
     fprintf(job->results, "%s", job->output_count > 1 ? "}" : "");
     return TLY_OK;
