@@ -171,7 +171,7 @@ static bool emit_oldest(struct backlog *backlog) {
 }
 
 bool backlog_add(struct backlog *backlog, const struct pending *event) {
-    if (!backlog->ring && !(backlog->ring = malloc(MOST_PENDING * sizeof *backlog->ring)))
+    if (!backlog->ring && !(backlog->ring = calloc(MOST_PENDING, sizeof *backlog->ring)))
         return input_out_of_memory(backlog->profile->input);
     if (backlog->end - backlog->first == MOST_PENDING && !emit_oldest(backlog))
         return false;
