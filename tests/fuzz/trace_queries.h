@@ -50,7 +50,7 @@ static void fuzz_queries(const char *path, const char *name) {
     const struct ledger *ledger = &all.summary.ledger;
     summary_finish(&all.summary, &source);
     top_finish(&all.top, ledger);
-    check_finish(&all.check, ledger);
+    check_finish(&all.check, &all.summary);
     why_finish(&all.why, &all.why_ledger);
     for (const struct life *life = all.why.lives; life; life = life->next)
         put_json_string(&all.discarded, life_reason(life).text);
