@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .job import Answer
 from .library import Error, FilePath, library
@@ -19,8 +19,19 @@ if TYPE_CHECKING:
     from torch.nn import Module
     from torch.optim import Optimizer
 
-__all__ = ["Answer", "Error", "Model", "Trace", "record"]
+__all__ = ["Answer", "Error", "Model", "Trace", "from_torch", "record"]
 __version__: str = library.tly_version().decode()
+
+
+def from_torch(module: Module, example_images: Any, **options: Any) -> Model:
+    """A model that computes and trains as `module` does, which is left as it was.
+
+    It keeps batch norm, dropout, frozen parameters and the `state_dict`'s names, and is checked
+    against the module on the example, `[N, C, H, W]`. The options are those of `Model`.
+    """
+    from .torch_model import TorchModel
+
+    return TorchModel(module, example_images, options)
 
 
 def record(

@@ -17,10 +17,18 @@ from .session import Floats, Session, as_array
 Progress = Callable[[dict[str, Any]], object]
 
 
-def find_model(name: FilePath) -> str:
+def find_model(name: FilePath) -> FilePath:
+    """A path that stays right when the working folder changes."""
+    if os.path.isabs(name):
+        return name
     example = Path(__file__).with_name("models") / name
     is_example = not os.path.dirname(name) and not os.path.exists(name) and example.is_file()
     return os.path.abspath(example if is_example else name)
+
+
+def shaping(options: Options) -> dict[str, Any]:
+    groups = option_groups("train")
+    return {key: options[key] for key in options if groups.get(key) == "Model" and key != "batch"}
 
 
 def say(note: str) -> None:
@@ -49,18 +57,18 @@ class Model:
         job = Job("train", {"model": self.path, **self._options, **self._trace, **start})
         self._session = Session(job)
         self._notes = job.notes  # they matter only once these weights are used
+        self._options.update(shaping(self._session.metadata))  # a checkpoint brings its own
         self._has_weights = bool(start.get("init") or start.get("resume"))
         if self._has_weights and self._session.outputs:
             self._classes = self._session.outputs[0].shape[2]
 
     @contextmanager
-    def _weights(self) -> Iterator[Session]:
+    def _use(self) -> Iterator[Session]:
         with self._lock:
             if not self._session:
                 raise Error("the model is closed, or is being fitted")
             while self._notes:
                 say(self._notes.pop(0))
-            self._has_weights = True
             yield self._session
 
     def _options_of(self, command: str, given: Options) -> dict[str, Any]:
@@ -90,6 +98,8 @@ class Model:
                 given["save"] = Path(folder, "after.safetensors")
             if not given.get("init") and not given.get("resume"):
                 given["init"] = before
+                if before and "head" not in options:  # else it would be started afresh
+                    given["head"] = None
             job = Job("train", given)
             job.on_note = lambda note: None if folder in note else say(note)
             job.on_progress = progress
@@ -105,9 +115,7 @@ class Model:
                     self._open({"resume": before})
 
     def _take_result(self, given: Options) -> None:
-        groups = option_groups("train")
-        shaping = [key for key in given if groups.get(key) == "Model" and key != "batch"]
-        self._options.update({key: given[key] for key in shaping})
+        self._options.update({key: each for key, each in shaping(given).items() if each})
         last = Path(given.get("save") or given["resume"])
         best = last.with_suffix(".best.safetensors")
         self._open({"init": best if given.get("keep_best") and best.exists() else last})
@@ -129,22 +137,24 @@ class Model:
         are. The labels are what the loss needs: classes `[N]`, targets `[N, K]` or
         `[N, C, H, W]`, or masks `[N, H, W]`. The images of a bag have one label in all.
         """
-        with self._weights() as session:
-            return session.step(images, labels)
+        with self._use() as session:
+            loss = session.step(images, labels)
+            self._has_weights = True
+            return loss
 
     def predict(self, images: Any, output: int = 0) -> Floats:
         """The raw scores of one output: `[N, K]`, or `[N, C, H, W]` for a map."""
-        with self._weights() as session:
+        with self._use() as session:
             return session.predict(images, output)
 
     def state_dict(self) -> dict[str, Floats]:
         """Copies of the weights and running statistics, under PyTorch's names and in its layout."""
-        with self._weights() as session:
+        with self._use() as session:
             return {name: session.read(name) for name in session.shapes}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Takes arrays or tensors, all or nothing. Unless `strict`, names may differ."""
-        with self._weights() as session:
+        with self._use() as session:
             shapes = session.shapes
             missing = [name for name in shapes if name not in state]
             unknown = [
@@ -158,15 +168,16 @@ class Model:
                     raise Error(f"{name} is {list(shapes[name])}, not {list(array.shape)}")
             for name, array in arrays.items():
                 session.write(name, array)
+            self._has_weights = True
 
     def save(self, path: FilePath) -> None:
         """Writes a checkpoint, or Darknet's format if the name ends in `.weights`."""
-        with self._weights() as session:
+        with self._use() as session:
             session.save(path)
 
     def statistic(self, key: str) -> int:
         """A figure of `step` and `predict` so far, such as "tensor_peak_bytes" or "step"."""
-        with self._weights() as session:
+        with self._use() as session:
             return session.statistic(key)
 
     def close(self) -> None:
@@ -183,4 +194,4 @@ class Model:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Model({self.path!r})"
+        return f"Model({os.fspath(self.path)!r})"

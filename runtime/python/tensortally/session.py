@@ -23,6 +23,7 @@ class End(NamedTuple):
     type: int
     one_row: bool
     batch: int
+    channels_last: bool = False  # an output that the model's own file has so
 
     def sides(self, rows: int) -> tuple[int, ...]:
         height, width, channels = self.shape
@@ -56,11 +57,12 @@ def read_images(images: Any, end: End) -> NDArray[Any]:
     array = as_array(images, "images")
     if array.dtype != np.uint8 and array.dtype.kind != "f":
         raise Error(f"images are float32 or uint8, not {array.dtype}")
-    if array.shape[1:] != end.sides(1)[1:] or not len(array):
+    whole = array.reshape(*array.shape, *[1] * (4 - array.ndim))  # as for features, [N, C]
+    if whole.shape[1:] != end.sides(1)[1:] or not len(whole):
         sides = ", ".join(map(str, end.sides(1)[1:]))
         hint = "; put the channels first" if list(array.shape[1:]) == end.shape else ""
         raise Error(f"the model takes images of [N, {sides}], not {list(array.shape)}{hint}")
-    return array
+    return whole
 
 
 def read_labels(labels: Any, end: End, rows: int) -> NDArray[Any]:
@@ -100,12 +102,15 @@ class Session:
         self.inputs, self.losses, self.outputs = (
             [end for end in ends if end.role == role] for role in ("input", "loss", "output")
         )
-        self.shapes = {each["name"]: tuple(each["shape"]) for each in self._describe("weights")}
+        weights = self._describe("weights")
+        self.shapes = {each["name"]: tuple(each["shape"]) for each in weights}
+        self.learning = [each["name"] for each in weights if each["learns"]]
+        self.metadata = self._describe("metadata")
 
-    def _describe(self, key: str) -> list[dict[str, Any]]:
+    def _describe(self, key: str) -> Any:
         text = ctypes.c_char_p()
         library.tly_session_describe(self._handle, encode(key), text)
-        return list(json.loads(text.value or b""))
+        return json.loads(text.value or b"")
 
     def _run(self, mode: int, feeds: list[Feed], fetches: list[Fetch]) -> None:
         library.tly_session_run(
@@ -149,7 +154,9 @@ class Session:
             rows = pixels(array[first : first + batch])
             fetch = Fetch(end.node, result[first:].ctypes.data, None)
             self._run(INFER, [feed(self._input(), rows)], [fetch])
-        return result[:, 0, 0] if end.shape[:2] == [1, 1] else result.transpose(0, 3, 1, 2)
+        if end.shape[:2] == [1, 1]:
+            return result[:, 0, 0]
+        return result if end.channels_last else result.transpose(0, 3, 1, 2)
 
     def read(self, name: str) -> Floats:
         array = np.empty(self.shapes[name], np.float32)
