@@ -100,14 +100,17 @@ class TorchModel(Model):
         self._output_shape = expected.shape[1:]
         self._read_state(module, shapes)
         parameters = dict(module.named_parameters(remove_duplicate=False))
-        trained = {name for name, each in parameters.items() if each.requires_grad}
+        trained = {self._homes.get(name) for name, each in parameters.items() if each.requires_grad}
         frozen = {layer_of(name) for name in learning if name not in trained}
         self._warn(module, frozen, [name for name in learning if name not in self._homes.values()])
         if options.get("until"):
             with Model(path, until=options["until"]) as cut, cut._use() as session:
                 frozen &= set(map(layer_of, session.learning))
         given = options.get("freeze") or []
-        options["freeze"] = [*sorted(frozen), *([given] if isinstance(given, str) else given)] or None
+        options["freeze"] = [
+            *sorted(frozen),
+            *([given] if isinstance(given, str) else given),
+        ] or None
         super().__init__(path, **options)
 
     @staticmethod
@@ -122,15 +125,15 @@ class TorchModel(Model):
 
     def _read_state(self, module: torch.nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> None:
         state = module.state_dict(keep_vars=True)
-        ours = {
-            id(tensor): name
-            for name, tensor in state.items()
-            if name in shapes and np.prod(shapes[name]) == tensor.numel()
-            if isinstance(tensor, torch.nn.Parameter) or ".running_" in name
-        }
+        ours = {}
+        for name, tensor in state.items():
+            home = name if name in shapes else f"weight.{name}"  # a module that is one layer
+            is_variable = isinstance(tensor, torch.nn.Parameter) or "running_" in name
+            if home in shapes and is_variable and np.prod(shapes[home]) == tensor.numel():
+                ours[id(tensor)] = home
         self._homes = {name: ours[id(each)] for name, each in state.items() if id(each) in ours}
         self._shapes = {name: tuple(state[name].shape) for name in self._homes}
-        self._constants = set(shapes) - set(ours.values())
+        self._imported = set(shapes)  # those with no name in the module are its constants
         self._rest = {
             name: (each.float() if each.is_floating_point() else each).numpy(force=True).copy()
             for name, each in state.items()
@@ -160,11 +163,12 @@ class TorchModel(Model):
             if home in own:
                 fits = own[home].size == np.prod(self._shapes[name])  # a new head may not
                 state[name] = own[home].reshape(self._shapes[name]) if fits else own[home]
-        return state | {n: own[n] for n in own if n not in state and n not in self._constants}
+        return state | {name: own[name] for name in own if name not in self._imported}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         with self._use() as session:
-            own = {name: session.read(name) for name in self._constants & set(session.shapes)}
+            constants = self._imported.intersection(session.shapes) - set(self._homes.values())
+            own = {name: session.read(name) for name in constants}
             for name in state.keys() - self._rest.keys():
                 home, array = self._homes.get(name, name), as_array(state[name], name)
                 shape = session.shapes.get(home, ())
