@@ -2,10 +2,8 @@
 # names a Python with torch, torchvision, timm, onnx, onnxruntime, onnxscript and safetensors.
 # ONLY='resnet unet' picks the cases whose names contain those words; FILES adds ONNX files.
 
-PEERS_PYTHON ?= python3
-
 .PHONY: test-onnx-peers
-test-onnx-peers: $(BUILD)/tensortally
+test-onnx-peers: $(BUILD)/tensortally peers
 	$(PEERS_PYTHON) -B tests/onnx/peers.py $< $(ONLY) $(FILES)
 
 $(filter check-onnx/%,$(TEST_SOURCES:tests/%_test.c=check-%)): $(BUILD)/tensortally
