@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "data/sources/source.h"
 
@@ -26,14 +25,18 @@ static int64_t count_tiles(const struct dataset *dataset, int64_t picture, int64
     return size_multiply(*across, pieces_along(size.height, tile.height, tile.height));
 }
 
-static bool channel_is_blank(const struct dataset *dataset, const void *tile, int64_t channel) {
-    int64_t channels = dataset->request.shape.channels, count = shape_size(dataset->request.shape);
-    double sum = 0, squares = 0, pixels = (double)count / (double)channels;
-    for (int64_t at = channel; at < count; at += channels) {
-        double value = dataset->type == TLY_U8 ? ((const uint8_t *)tile)[at] / 255.0
-                                               : ((const float *)tile)[at];
-        sum += value, squares += value * value;
-    }
+// `size` is that of the part that lies in the picture.
+static bool channel_is_blank(const struct dataset *dataset, const void *tile, struct pair size,
+                             int64_t channel) {
+    struct shape shape = dataset->request.shape;
+    double sum = 0, squares = 0, pixels = (double)(size.height * size.width);
+    for (int64_t y = 0; y < size.height; y++)
+        for (int64_t x = 0, at = y * shape.width * shape.channels + channel; x < size.width;
+             x++, at += shape.channels) {
+            double value = dataset->type == TLY_U8 ? ((const uint8_t *)tile)[at] / 255.0
+                                                   : ((const float *)tile)[at];
+            sum += value, squares += value * value;
+        }
     double mean = sum / pixels, spread = sqrt(fmax(squares / pixels - mean * mean, 0));
     // A deep picture may use only a sliver of its range, so there it takes perfect evenness.
     if (dataset->type != TLY_U8)
@@ -56,10 +59,12 @@ static tly_status cut_picture(struct dataset *dataset, int64_t picture, struct c
             TRY(dataset->source->fetch(
                 dataset, PART_IMAGE, picture,
                 (struct rectangle){tile.top, tile.left, shape.height, shape.width},
-                cursor_part(cursor, dataset, PART_IMAGE),
-                memset(pixels, 0, (size_t)dataset->row_bytes)));
+                cursor_part(cursor, dataset, PART_IMAGE), pixels));
         for (int64_t channel = 0; blank && channel < shape.channels; channel++)
-            blank = channel_is_blank(dataset, pixels, channel);
+            blank = channel_is_blank(dataset, pixels,
+                                     (struct pair){size_min(size.height, shape.height),
+                                                   size_min(size.width, shape.width)},
+                                     channel);
         if (!blank)
             dataset->tiles[dataset->rows++] = tile;
         dataset->summary.blank_tiles += blank;

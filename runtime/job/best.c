@@ -66,6 +66,10 @@ static tly_status remember(const struct job *job, struct best best) {
                                                                               : OUT_OF_MEMORY();
 }
 
+tly_status best_begin(const struct job *job) {
+    return best_key(&job->options) ? remember(job, recall(job)) : TLY_OK;
+}
+
 static bool ends_epoch(const struct job *job, int64_t step) {
     return step > 0 && step % order_steps(&job->loading.orders[0]) == 0;
 }

@@ -140,6 +140,12 @@ tly_status job_start(struct job *job) {
     if (status != TLY_OK)
         return status == TLY_NO_MEMORY ? refuse(job) : status;
     job_note_fitting(job);
+    const struct plan *plan = session_plan(job->session);
+    if (plan->recomputed_flops > 2 * plan->flops && job->mode == TLY_TRAIN)
+        job_note(job,
+                 "The budget costs %.0f%% extra FLOPs; `plan` with the same options says what "
+                 "would cost less.",
+                 100 * plan->recomputed_flops / plan->flops);
     TRY(job_check_data(job));
     TRY(job_load_weights(job));
     TRY(job_agree_on_run(job));

@@ -175,6 +175,11 @@ struct pixel_listener {
 tly_status job_train(struct job *job, int64_t step, double *loss);
 tly_status job_infer(struct job *job, int order, int64_t step, struct pixel_listener pixels);
 
+// ---- advice.c
+
+// For a job that has been planned. It takes a second plan, if it seems worth it.
+tly_status job_suggest_freezing(const struct job *job);
+
 // ---- refusal.c
 
 // The largest batch that fits the job's limit, or 0. It stops looking at LARGEST_BATCH.

@@ -16,9 +16,13 @@ tly_status scratch_trace_open(struct scratch_trace *scratch) {
     return TLY_OK;
 }
 
-void scratch_trace_close(const struct scratch_trace *scratch) {
-    if (*scratch->path)
-        close(scratch->descriptor);
+void scratch_trace_close(const struct scratch_trace *scratch, const char *page_path) {
+    size_t length = strlen(scratch->path);
+    if (length == 0)
+        return;
+    close(scratch->descriptor);
+    if (strncmp(tly_error(), scratch->path, length) == 0 && tly_error()[length] == ':')
+        error_set("%s: its temporary trace, in TMPDIR%s", page_path, tly_error() + length);
 }
 
 tly_status report_read(struct scene *scene, const char *trace_path) {

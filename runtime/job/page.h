@@ -27,6 +27,8 @@ struct scratch_trace {
     char path[32];
 };
 tly_status scratch_trace_open(struct scratch_trace *scratch);
-void scratch_trace_close(const struct scratch_trace *scratch); // harmless if it is zeroed
+// An error about the trace is put in terms of the page, which is the file that the user knows.
+void scratch_trace_close(const struct scratch_trace *scratch,
+                         const char *page_path); // harmless if it is zeroed
 
 #endif

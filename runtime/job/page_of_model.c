@@ -73,7 +73,7 @@ static tly_status add_scene(struct comparison *comparison, const char *label, in
     job->options.trace = scratch.path;
     tly_status status = rehearse(job, policy, budget, scene);
     job->options.trace = NULL;
-    scratch_trace_close(&scratch);
+    scratch_trace_close(&scratch, job->options.report);
     if (status == TLY_OK)
         page_add(comparison->page, scene);
     scene_free(scene);

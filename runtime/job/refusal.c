@@ -175,6 +175,8 @@ tly_status job_refuse(struct job *job, bool patient, json_t *figures) {
     TRY(list_largest_tensors(job));
     name_first_past(job);
     advise(job, fits, fails);
+    if (probes > 1)
+        TRY(job_suggest_freezing(job));
     if (figures &&
         json_object_update_new(
             figures, json_pack("{sIsIsIso*}", "process_peak_bytes",

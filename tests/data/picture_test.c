@@ -1,9 +1,12 @@
 // The expected pixels are Pillow's, from fixtures/make.py.
 #include "data/pictures/picture.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#include <jpeglib.h>
 
 #include "ops/node.h"
 #include "tests/support/test.h"
@@ -163,6 +166,98 @@ static void says_what_a_file_is(void **state) {
     assert_status(picture_survey(scratch_path("pipe.png"), (struct view){0}, &facts), TLY_INVALID);
 }
 
+static void assert_first_pixel(const void *bytes, size_t size, const uint8_t expected[3]) {
+    struct bitmap picture;
+    assert_ok(picture_load(scratch_bytes("odd", bytes, size), &picture));
+    assert_memory_equal(picture.pixels, expected, 3);
+    free(picture.pixels);
+}
+
+static void odd_but_valid_bitmaps_load(void **state) {
+    (void)state;
+    // Two pixels. In 32 bits without masks the fourth byte means nothing, though only one has it.
+    const struct {
+        uint8_t header, bits, gap, compression, colours;
+    } forms[] = {{40, 24, 16, 0, 0},
+                 {40, 24, 8, 0, 2},
+                 {56, 32, 0, 3, 0},
+                 {40, 32, 0, 0, 0},
+                 {124, 32, 0, 0, 0}};
+    for (size_t index = 0; index < COUNT_OF(forms); index++) {
+        uint8_t start = (uint8_t)(14 + forms[index].header + forms[index].gap);
+        uint8_t file[160] = {'B',
+                             'M',
+                             [10] = start,
+                             [14] = forms[index].header,
+                             [18] = 2,
+                             [22] = 1,
+                             [26] = 1,
+                             [28] = forms[index].bits,
+                             [30] = forms[index].compression,
+                             [46] = forms[index].colours};
+        file[56] = file[59] = file[62] = forms[index].compression ? 255 : 0;
+        memcpy(file + start, (const uint8_t[]){10, 30, 220, 0, 1, 2, 3, 200}, 8);
+        assert_first_pixel(file, start + 8U, (const uint8_t[]){220, 30, 10});
+    }
+    // A screen of 2x1, whose only frame is its second pixel.
+    static const char gif[] = "GIF89a\2\0\1\0\x80\1\0"
+                              "\0\0\0\xDC\x1E\x0A"
+                              ",\1\0\0\0\1\0\1\0\0"
+                              "\2\2\x44\1\0;";
+    assert_first_pixel(gif, sizeof gif - 1, (const uint8_t[]){220, 30, 10});
+}
+
+static struct bytes encoded_noise(void) {
+    enum { SIDE = 16 };
+    struct bytes bytes = {0};
+    struct jpeg_error_mgr errors;
+    struct jpeg_compress_struct encoder = {.err = jpeg_std_error(&errors)};
+    uint8_t *start = bytes.data, line[3 * SIDE];
+    unsigned long size = sizeof bytes.data;
+    jpeg_create_compress(&encoder);
+    jpeg_mem_dest(&encoder, &start, &size);
+    encoder.image_width = encoder.image_height = SIDE;
+    encoder.input_components = 3, encoder.in_color_space = JCS_RGB;
+    jpeg_set_defaults(&encoder);
+    jpeg_start_compress(&encoder, TRUE);
+    for (uint64_t seed = 1; encoder.next_scanline < SIDE;) {
+        for (size_t at = 0; at < sizeof line; at++)
+            line[at] = (uint8_t)draw_integer(&seed, 0, 255);
+        jpeg_write_scanlines(&encoder, (JSAMPROW[]){line}, 1);
+    }
+    jpeg_finish_compress(&encoder);
+    jpeg_destroy_compress(&encoder);
+    bytes.size = size;
+    return bytes;
+}
+
+// A webcam leaves out the Huffman tables, since they are the standard's.
+static void odd_but_valid_jpegs_load(void **state) {
+    (void)state;
+    struct bytes plain = encoded_noise();
+    struct bitmap expected;
+    assert_ok(picture_load(scratch_bytes("plain.jpg", plain.data, plain.size), &expected));
+    for (int strays = 0; strays < 2; strays++) {
+        struct bytes odd = {{0xFF, 0xD8}, 2};
+        size_t at = 2, dropped = 0;
+        for (size_t length; plain.data[at + 1] != 0xDA; at += length) {
+            length = 2 + 256U * plain.data[at + 2] + plain.data[at + 3];
+            bool drops = !strays && plain.data[at + 1] == 0xC4;
+            memcpy(odd.data + odd.size, plain.data + at, drops ? 0 : length);
+            odd.size += drops ? 0 : length + (strays && plain.data[at + 1] == 0xC0 ? 3 : 0);
+            dropped += drops;
+        }
+        assert_true(strays || dropped > 0);
+        memcpy(odd.data + odd.size, plain.data + at, plain.size - at);
+        struct bitmap picture;
+        assert_ok(
+            picture_load(scratch_bytes("odd.jpg", odd.data, odd.size + plain.size - at), &picture));
+        assert_memory_equal(picture.pixels, expected.pixels, (size_t)shape_size(expected.shape));
+        free(picture.pixels);
+    }
+    free(expected.pixels);
+}
+
 static void a_written_png_reads_back(void **state) {
     (void)state;
     static uint8_t noise[150 * 101 * 3];
@@ -187,6 +282,8 @@ int main(void) {
         cmocka_unit_test(a_cut_jpeg_is_not_mended_by_an_end_marker),
         cmocka_unit_test(an_overfull_huffman_table_is_found_anywhere),
         cmocka_unit_test(says_what_a_file_is),
+        cmocka_unit_test(odd_but_valid_bitmaps_load),
+        cmocka_unit_test(odd_but_valid_jpegs_load),
         cmocka_unit_test(a_written_png_reads_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,9 @@
 #include "tests/support/command.h"
 
+#include <math.h>
+
+#include "formats/safetensors.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,4 +67,38 @@ void scratch_pictures(const char *folder, int count, int side, int brightness) {
         scratch_bytes(formatted("%s/%d.pgm", folder, picture), file, (size_t)size);
     }
     free(file);
+}
+
+const char *scratch_picture(const char *name, int height, int width, int channels,
+                            const uint8_t *pixels) {
+    const char *header = formatted("P%d %d %d 255\n", channels == 1 ? 5 : 6, width, height);
+    const char *path = scratch_text(name, header);
+    FILE *file = fopen(path, "ab");
+    assert_non_null(file);
+    assert_int_equal(fwrite(pixels, (size_t)width * (size_t)channels, (size_t)height, file),
+                     height);
+    assert_int_equal(fclose(file), 0);
+    return path;
+}
+
+double checkpoint_distance(const char *first, const char *second) {
+    struct safetensors files[2];
+    assert_ok(safetensors_open(scratch_path(first), &files[0]));
+    assert_ok(safetensors_open(scratch_path(second), &files[1]));
+    assert_true(files[0].tensor_count > 0 && files[0].tensor_count == files[1].tensor_count);
+    double largest = 0;
+    for (int64_t index = 0; index < files[0].tensor_count; index++)
+        for (int64_t at = 0; stored_type_is_float(files[0].tensors[index].type) &&
+                             at < files[0].tensors[index].count;
+             at++) {
+            float values[2];
+            for (int side = 0; side < 2; side++)
+                assert_ok(safetensors_read_floats(&files[side], &files[side].tensors[index], at, 1,
+                                                  &values[side]));
+            assert_true(isfinite(values[0] - values[1]));
+            largest = fmax(largest, fabsf(values[0] - values[1]) / fmaxf(1, fabsf(values[0])));
+        }
+    safetensors_close(&files[0]);
+    safetensors_close(&files[1]);
+    return largest;
 }

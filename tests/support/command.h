@@ -30,5 +30,11 @@ double number_at(const json_t *object, const char *key);
 
 // Writes `count` grey pictures FOLDER/N.pgm, of `side` by `side` pixels: noise around `brightness`.
 void scratch_pictures(const char *folder, int count, int side, int brightness);
+// A PGM of one channel, or a PPM of three.
+const char *scratch_picture(const char *name, int height, int width, int channels,
+                            const uint8_t *pixels);
+// The largest difference between two checkpoints' tensors, relative to the larger of 1 and each
+// value.
+double checkpoint_distance(const char *first, const char *second);
 
 #endif

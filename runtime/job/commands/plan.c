@@ -139,6 +139,7 @@ static tly_status show(struct job *job, json_t *object) {
     TRY(job_flush(job));
     if (!job->footprint.fits)
         return job_refuse(job, job->options.max_batch, object);
+    TRY(job_suggest_freezing(job));
     return job->options.max_batch ? show_largest_batch(job, object) : TLY_OK;
 }
 

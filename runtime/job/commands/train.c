@@ -280,6 +280,7 @@ static tly_status train(struct training *training) {
         TRY(profile_measure_sgemm(&training->sgemm_gigaflops));
     TRY(job_start(job));
     TRY(resume_record(job, training->resumed));
+    TRY(best_begin(job));
     TRY(tly_session_statistic(job->session, "step", &training->step));
     training->last_step = job_last_step(job);
     if (training->step < training->last_step)
@@ -307,7 +308,7 @@ tly_status run_train(struct job *job) {
     scores_free(&training.scores);
     if (status == TLY_OK && options->report && job_leads(job))
         status = report_trace(options->trace, options->model, options->report);
-    scratch_trace_close(&training.scratch);
+    scratch_trace_close(&training.scratch, options->report);
     json_decref(training.resumed);
     return status;
 }

@@ -1,0 +1,181 @@
+// Labels from a table.
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "tests/support/command.h"
+
+static int set_up(void **state) {
+    (void)state;
+    scratch_pictures("t", 40, 4, 120);
+    scratch_text("class.net", "batch 4\ninput 4x4x1\ndense classes\n");
+    scratch_text("number.net", "batch 4\ninput 4x4x1\ndense classes\nloss mse\n");
+    scratch_text("yes.net", "batch 4\ninput 4x4x1\ndense classes\nloss bce\n");
+    scratch_text("bag.net", "input 4x4x1\ndense 3\nbag mean\ndense classes\n");
+    return 0;
+}
+
+static struct outcome train_on(int status, const char *model, const char *table,
+                               const char *options) {
+    scratch_text("t/table.csv", table);
+    return tensortally(status, "train %s.net --data t/table.csv --json --steps 1 %s", model,
+                       options);
+}
+
+static double loss_on(const char *model, const char *table, const char *options) {
+    return number_at(json_line(train_on(0, model, table, options).output, 0), "loss");
+}
+
+static void a_table_is_the_same_however_it_is_saved(void **state) {
+    (void)state;
+    double clean = loss_on("number", "file,age\n1.pgm,1.5\n2.pgm,20\n3.pgm,-3\n", "");
+    const char *const forms[] = {
+        "\xEF\xBB\xBF"
+        "file,age\r\n1.pgm,1.5\r\n2.pgm,20\r\n3.pgm,-3",
+        "file;age\n1.pgm;1,5\n2.pgm;20\n3.pgm;-3,0\n",
+        "sep=;\nfile;age\n1.pgm;1,5\n2.pgm;20\n3.pgm;-3\n",
+        "file\tage\n1.pgm\t1.5\n2.pgm\t20\n3.pgm\t-3\n",
+        "Study 12, exported; final,\n,\nfile,age\n\n1.pgm,1.5\n,\n2.pgm,20\n3.pgm,-3\n\n",
+        ",file,age\n0,1.pgm,1.5\n1,2.pgm,20\n2,3.pgm,-3\n",
+        "index,age,file\n1,1.5,1.PGM\n2,20,2.PGM\n3,-3,3.Pgm\n",
+        "\"file\", \"age, in\nyears\" ,\n\"1\", \"1,5\",\n2 , 20,\n3,-3,\n",
+        "1.pgm,1.5\n2.pgm,20\n3.pgm,-3\n",
+        "file,age\n1.pgm,1.5\n2.pgm,20\n3.pgm,-3\n1.pgm,1.5\n",
+    };
+    for (size_t index = 0; index < COUNT_OF(forms); index++)
+        if (loss_on("number", forms[index], "") != clean)
+            fail_msg("%s", forms[index]);
+    assert_true(loss_on("number", "file,age\n1.pgm,15\n2.pgm,20\n3.pgm,-3\n", "") != clean);
+    assert_true(loss_on("number", "FILE,x,AGE\n1.pgm,a,1.5\n2.pgm,b,20\n3.pgm,c,-3\n",
+                        "--target age") == clean);
+}
+
+static void classes_are_those_of_folders(void **state) {
+    (void)state;
+    assert_int_equal(
+        shell("cd $SCRATCH && mkdir -p f/a f/b && cp t/1.pgm t/2.pgm f/a && cp t/3.pgm f/b").status,
+        0);
+    double folders = number_at(
+        json_line(tensortally(0, "train class.net --data f --json --save f.safetensors").output, 0),
+        "loss");
+    assert_true(loss_on("class", "file,kind\n1,a\n2,A\n3,b\n", "") == folders);
+    assert_true(loss_on("class", "file,kind\n1,2\n2,2.0\n3,10\n", "") == folders);
+    scratch_text("t/test.csv", "file,kind\n3,B\n");
+    const json_t *scores = json_line(
+        tensortally(0, "eval class.net --weights f.safetensors --data t/test.csv --json").output,
+        0);
+    assert_int_equal(integer_at(json_array_get(json_object_get(scores, "classes"), 1), "count"), 1);
+    scratch_text("t/test.csv", "file,kind\n3,c\n");
+    assert_contains(
+        tensortally(2, "eval class.net --weights f.safetensors --data t/test.csv").errors,
+        "test.csv:2: 'c' is not one of");
+}
+
+static void a_fault_is_named_by_its_line(void **state) {
+    (void)state;
+    const char *table =
+        "Title\n\nfile,kind\n99.pgm,a\n1.pgm,a\n2.pgm,\n3.pgm,b\n1.pgm,b\n4.pgm,a,b\n";
+    const char *errors = train_on(2, "class", table, "--target kind").errors;
+    assert_contains(errors, "table.csv:4: there is no picture t/99.pgm");
+    assert_contains(errors, "table.csv:6: its label is empty");
+    assert_contains(errors, "table.csv:8: t/1.pgm has another label on line 5");
+    assert_contains(errors, "table.csv:9: it has more cells");
+    assert_contains(train_on(0, "class", table, "--skip-bad --target kind").errors,
+                    "2 images in 2 classes");
+    assert_contains(train_on(2, "number", "file,age\n1,3\n2,old\n", "").errors,
+                    "table.csv:3: 'old' is not a number");
+    assert_contains(train_on(2, "number", "file,age\n1,3\n2,\"1,500\"\n", "").errors,
+                    "'1,500' is not a number");
+    assert_contains(train_on(2, "yes", "file,ill\n1.pgm,1\n2.pgm,2\n", "").errors,
+                    "table.csv:3: '2' is not yes");
+    assert_contains(train_on(2, "class", "file,age\n1,3\n2,4.5\n", "").errors, "--loss mse");
+    assert_contains(train_on(2, "class", "file,kind\n1,\"a\n2,b\n", "").errors,
+                    "table.csv:2: a quotation mark");
+}
+
+static void what_is_ambiguous_lists_the_columns(void **state) {
+    (void)state;
+    const char *errors = train_on(2, "class", "file,patient,kind\n1,p,a\n2,q,b\n", "").errors;
+    assert_contains(errors, "--target");
+    assert_contains(errors, "file, patient, kind");
+    const char *two = "left,right,kind\n1.pgm,3.pgm,a\n2.pgm,4.pgm,b\n";
+    assert_contains(train_on(2, "class", two, "").errors, "--picture-column");
+    train_on(0, "class", two, "--picture-column right --target kind");
+    assert_contains(train_on(2, "class", "file,a,b\n1.pgm,0,1\n2.pgm,1,1\n", "").errors,
+                    "--loss bce");
+    scratch_text("above.csv", "file,kind\n1.pgm,a\n39.pgm,b\n");
+    assert_contains(tensortally(2, "train class.net --data above.csv").errors, "try --pictures");
+    tensortally(0, "train class.net --data above.csv --pictures t");
+}
+
+static void a_folder_with_a_table_says_what_to_type(void **state) {
+    (void)state;
+    assert_contains(tensortally(2, "train class.net --data t").errors, "--data t/t");
+    scratch_text("f/notes.csv", "a,b\n");
+    tensortally(0, "train class.net --data f");
+}
+
+static void outputs_keep_their_columns(void **state) {
+    (void)state;
+    double loss = loss_on("yes", "file,a,b\n1,0,1\n2,1,1\n3,1,0\n", "--save yes.safetensors");
+    assert_true(loss_on("yes", "file,a,b\n1,no,YES\n2,true,y\n3,1.0,False\n", "") == loss);
+    const char *eval = "eval yes.net --weights yes.safetensors --data t/table.csv --json";
+    const char *scores = tensortally(0, "%s", eval).output;
+    scratch_text("t/table.csv", "b,note,file,a\n1,x,1,0\n1,y,2,1\n0,z,3,1\n");
+    assert_string_equal(tensortally(0, "%s", eval).output, scores);
+    assert_contains(tensortally(0, "predict yes.net --weights yes.safetensors t/1.pgm").output,
+                    "%), b (");
+}
+
+static void a_row_may_be_a_bag(void **state) {
+    (void)state;
+    scratch_pictures("bags/one", 3, 4, 50);
+    scratch_pictures("bags/two/deeper", 2, 4, 200);
+    scratch_pictures("bags/two", 2, 4, 200);
+    scratch_text("bags/slides.tsv", "slide\tkind\ntwo\tb\none\ta\n");
+    assert_contains(tensortally(0, "train bag.net --data bags/slides.tsv").errors,
+                    "7 images in 2 bags in 2 classes");
+}
+
+static void a_group_stays_on_one_side(void **state) {
+    (void)state;
+    const char *table = "file,patient,kind\n";
+    for (int row = 0; row < 40; row++) // ten patients, of whom two are ill
+        table = formatted("%s%d.pgm,p%d,%s\n", table, row, row % 10, row % 5 ? "well" : "=ill");
+    const char *earlier = "";
+    for (int seed = 0; seed < 3; seed++) {
+        train_on(0, "class", table,
+                 formatted("--group patient --validation 0.5 --seed %d --held-out held.csv --save "
+                           "g.safetensors",
+                           seed));
+        const char *held = file_contents(scratch_path("held.csv"), NULL);
+        int counts[10] = {0};
+        for (const char *line = held; (line = strstr(line, "\"t/")); line++)
+            counts[strtol(line + 3, NULL, 10) % 10]++;
+        for (int patient = 0; patient < 10; patient++)
+            assert_true(counts[patient] == 0 || counts[patient] == 4);
+        assert_int_equal(counts[0] + counts[5], 4);
+        assert_int_equal(line_count(held), 21);
+        assert_contains(held, "\"'=ill\"");
+        assert_string_not_equal(held, earlier);
+        earlier = held;
+        tensortally(0, "eval class.net --weights g.safetensors --data t/table.csv --validation 0.5 "
+                       "--held-out again.csv");
+        assert_string_equal(file_contents(scratch_path("again.csv"), NULL), held);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_table_is_the_same_however_it_is_saved),
+        cmocka_unit_test(classes_are_those_of_folders),
+        cmocka_unit_test(a_fault_is_named_by_its_line),
+        cmocka_unit_test(what_is_ambiguous_lists_the_columns),
+        cmocka_unit_test(a_folder_with_a_table_says_what_to_type),
+        cmocka_unit_test(outputs_keep_their_columns),
+        cmocka_unit_test(a_row_may_be_a_bag),
+        cmocka_unit_test(a_group_stays_on_one_side),
+    };
+    return cmocka_run_group_tests(tests, set_up, NULL);
+}

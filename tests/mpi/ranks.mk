@@ -1,0 +1,1 @@
+check-mpi/ranks: $(BUILD)/tensortally $(BUILD)/tensortally-mpi
