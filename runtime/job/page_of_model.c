@@ -30,15 +30,27 @@ static tly_status plan_anyway(struct job *job, int policy, int64_t budget) {
     return status == TLY_NO_MEMORY && job_has_plan(job) ? TLY_OK : status;
 }
 
-// A little above the smallest, where most of the saving is had for little of the cost.
-static tly_status choose_budget(struct job *job, int64_t *budget) {
-    TRY(plan_anyway(job, POLICY_LEAN, 1));
-    const struct plan *unlimited = session_plan(job->session);
-    int64_t margin = (unlimited->arena_bytes - unlimited->smallest_arena_bytes) / 8;
+// Up to a multiple of a power of two, which adds less than a quarter of `margin`, or than 1 MiB.
+static int64_t round_budget(int64_t bytes, int64_t margin) {
     int64_t unit = MIB;
-    while (unit * 8 <= margin)
+    while (unit <= margin / 8)
         unit *= 2;
-    *budget = round_up(size_add(job->footprint.smallest_budget_bytes, margin), unit);
+    return round_up(size_add(bytes, margin), unit);
+}
+
+// A third of what comes and goes under `lean`, which most models fit at little cost. The others get
+// a little more than the smallest budget that works.
+static tly_status choose_budget(struct job *job, int64_t *budget) {
+    const struct footprint *footprint = &job->footprint;
+    TRY(plan_anyway(job, POLICY_LEAN, BOUNDLESS));
+    int64_t unlimited = footprint->needed_bytes;
+    int64_t passing = footprint->arena_bytes - footprint->peak_by_category[CATEGORY_WEIGHT] -
+                      footprint->peak_by_category[CATEGORY_OPTIMIZER];
+    *budget = round_budget(unlimited - passing, passing / 3);
+    TRY(plan_anyway(job, POLICY_LEAN, *budget));
+    int64_t smallest = footprint->smallest_budget_bytes;
+    if (!footprint->fits && smallest > *budget)
+        *budget = round_budget(smallest, size_max(unlimited - smallest, 0) / 8);
     return TLY_OK;
 }
 
@@ -68,8 +80,7 @@ static tly_status add_scene(struct comparison *comparison, const char *label, in
     struct scene *scene = &comparison->scene;
     scene->variant =
         (struct variant){label, precision_of(job), optimizer_names[job->graph->optimizer.kind],
-                         .opens = comparison->opening && strcmp(label, comparison->opening) == 0,
-                         .packed = !comparison->opening};
+                         .opens = comparison->opening && strcmp(label, comparison->opening) == 0};
     job->options.trace = scratch.path;
     tly_status status = rehearse(job, policy, budget, scene);
     job->options.trace = NULL;

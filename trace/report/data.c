@@ -181,10 +181,13 @@ static void put_notes(struct page *page, const struct scene *scene) {
     json_t *notes = json_array();
     if (*scene->note)
         json_push(&notes, json_string(scene->note));
-    for (int i = 0; i < scene->summary.note_count; i++) {
-        const struct note *note = &scene->summary.notes[i];
-        json_push(&notes, json_sprintf("%s%s", note->leak ? "Leak: " : "", note->text));
-    }
+    const struct note *first = scene->summary.notes, *end = first + scene->summary.note_count;
+    for (const struct note *note = first; note < end; note++)
+        if (note->leak)
+            json_push(&notes, json_sprintf("Leak: %s", note->text));
+    for (const struct note *note = first; note < end; note++)
+        if (!note->leak)
+            json_push(&notes, json_string(note->text));
     put(page, ",\"notes\":", notes, 0);
 }
 
@@ -211,8 +214,9 @@ void page_add(struct page *page, const struct scene *scene) {
     const struct variant *variant = &scene->variant;
     fputs(separator(page->scene_count++), page->file);
     put(page, "{",
-        json_pack("{sb sb sO*}", "complete", scene->summary.complete, "partial",
-                  scene->window.partial, "plan", scene->plan),
+        json_pack("{sb sb sb sO*}", "oneStep",
+                  scene->has_runs || scene->source.format == FORMAT_NATIVE, "complete",
+                  scene->summary.complete, "partial", scene->window.partial, "plan", scene->plan),
         JSON_EMBED);
     if (variant->label)
         put(page, ",\"variant\":",
@@ -231,7 +235,7 @@ void page_add(struct page *page, const struct scene *scene) {
             0);
     put_history(page, &scene->history);
     fputs(",\n\"step\":", page->file);
-    if (variant->packed)
+    if (variant->label && !variant->opens)
         put_packed_step(page, scene);
     else
         put_step(page, scene);

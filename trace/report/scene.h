@@ -12,8 +12,7 @@ struct scene {
     struct variant {
         const char *label, *precision, *optimizer; // what sets it apart from the other scenes
         bool fits;
-        bool opens;  // the page opens on it
-        bool packed; // few readers will open it, so it is compressed
+        bool opens; // the page opens on it; the others are compressed
     } variant;
     char note[512]; // a sentence for the top of the page
 

@@ -24,7 +24,6 @@ function drawQuestion(scene) {
     ),
   );
   fill(byId("layers"), rows);
-  byId("layers-section").hidden = rows.length === 0;
   byId("verdict").hidden = true;
 }
 

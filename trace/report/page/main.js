@@ -94,7 +94,7 @@ function drawFiguresThatFit() {
   show(state.moment);
 }
 
-/** @param {Scene} open one whose peers are unpacked */
+/** @param {Scene} open one that is unpacked */
 function drawScene(open) {
   pause();
   const scene = study(open);
@@ -118,7 +118,7 @@ function drawScene(open) {
  */
 async function openScene(scene, group) {
   state.wanted = scene;
-  await Promise.all(peers(scene).map(unpack));
+  await unpack(scene);
   if (state.wanted !== scene) return;
   drawScene(scene);
   /** @type {HTMLElement | undefined} */ (group?.querySelector("[aria-pressed=true]"))?.focus();
@@ -185,6 +185,7 @@ function toggleTheme() {
 document.title = `${DATA.title} · tensortally`;
 byId("title").textContent = DATA.title;
 byId("comparison-section").hidden = DATA.scenes.length < 2;
+byId("guess").hidden = state.scene.layers.length === 0;
 byId("previous").onclick = KEYS.ArrowLeft;
 byId("next").onclick = KEYS.ArrowRight;
 byId("to-peak").onclick = KEYS.p;

@@ -189,7 +189,7 @@ function drawMemory(scene, seek) {
   const tickLabel = (bytes) =>
     budget && Math.abs(y(bytes) - y(allowed) + 6) < 20 ? "" : roundSize(bytes);
   const [peakX, peakY] = [x(scene.peakMoment + 0.5), y(scene.peak)];
-  const labelX = Math.min(Math.max(peakX, left + 50), right - 50);
+  const labelX = Math.min(Math.max(peakX, left + 60), right - 60);
   fill(
     root,
     gridLines(ticks(most, true), y, tickLabel, left, right),
@@ -215,7 +215,7 @@ function drawMemory(scene, seek) {
     fill(reading, under && [`${stepName(under)}: `, html("b", {}, size(scene.totals[moment]))]);
     if (event.buttons === 1) seek(moment);
   };
-  byId("memory-title").textContent = scene.plan ? "Memory over one step" : "Memory over time";
+  byId("memory-title").textContent = scene.oneStep ? "Memory over one step" : "Memory over time";
   byId("which-step").textContent = [
     scene.plan?.dryRun
       ? "as planned"
@@ -233,11 +233,15 @@ function drawComparison(open) {
   const scenes = peers(open);
   const most = Math.max(...scenes.map(({ peak }) => peak), 1);
   const cards = scenes.map((scene) => {
-    const areas = stackedAreas(
-      stepOf(scene),
-      (moment) => (200 * moment) / stepOf(scene).moments.length,
-      (bytes) => 100 - (100 * bytes) / most,
-    );
+    const curve = svg("svg", { viewBox: "0 0 200 100", preserveAspectRatio: "none" });
+    unpack(scene).then((step) => {
+      /** @param {number} moment */
+      const x = (moment) => (200 * moment) / step.moments.length;
+      fill(
+        curve,
+        stackedAreas(step, x, (bytes) => 100 - (100 * bytes) / most),
+      );
+    });
     const label = scene.variant?.label;
     const rule = label === "budget" ? `budget ${size(scene.plan?.budget ?? 0)}` : label;
     return html(
@@ -246,7 +250,7 @@ function drawComparison(open) {
       html("span", {}, `${modeName(scene)}, `, rule),
       html("strong", { title: plural(scene.peak, "byte") }, size(scene.peak)),
       html("small", {}, scene.variant?.fits ? extraWork(scene) : "does not fit"),
-      svg("svg", { viewBox: "0 0 200 100", preserveAspectRatio: "none" }, areas),
+      curve,
     );
   });
   fill(byId("comparison"), cards);

@@ -1,5 +1,5 @@
 // The page's data, and what every figure needs to know of a scene.
-/* exported DATA, CATEGORIES, unpack, stepOf, study, bytesOf, isLive, largestAt, isPartOfBatch,
+/* exported DATA, CATEGORIES, unpack, study, bytesOf, isLive, largestAt, isPartOfBatch,
    modeName, stepName, momentName, layerFinder, budgetOf, isLimited, extraPart, extraShare,
    extraWork, costShare */
 "use strict";
@@ -22,25 +22,23 @@ const CATEGORIES = {
   unknown: "uncategorised",
 };
 
-/** @param {Scene} scene */
+/**
+ * @param {Scene} scene
+ * @returns {Promise<Step>}
+ */
 async function unpack(scene) {
-  if (typeof scene.step !== "string") return;
+  if (typeof scene.step !== "string") return scene.step;
   const bytes = Uint8Array.from(atob(scene.step), (letter) => letter.charCodeAt(0));
   const text = new Response(bytes).body?.pipeThrough(new DecompressionStream("deflate"));
-  scene.step = await new Response(text).json();
-}
-
-/** @param {Scene} scene one that is unpacked */
-function stepOf(scene) {
-  return /** @type {Step} */ (scene.step);
+  return (scene.step = await new Response(text).json());
 }
 
 /**
- * @param {Scene} scene
+ * @param {Scene} scene one that is unpacked
  * @returns {Study}
  */
 function study(scene) {
-  const step = stepOf(scene);
+  const step = /** @type {Step} */ (scene.step);
   /** @type {Life[]} */
   const lives = step.tensors.map((tensor, index) => {
     const [first, last] = [tensor.born ?? 0, tensor.died ?? step.moments.length - 1];

@@ -12,6 +12,8 @@ interface Scene {
   /** What sets it apart, where a model's scenes are compared. `label` is a policy or "budget". */
   variant?: { label: string; precision: string; optimizer: string; fits: boolean; opens: boolean };
   notes: string[];
+  /** False for a log that does not mark its steps, and is drawn whole. */
+  oneStep: boolean;
   /** False if the log has gaps, so that its peak is only that of what could be paired. */
   complete: boolean;
   peak: number;
