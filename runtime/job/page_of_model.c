@@ -38,16 +38,21 @@ static int64_t round_budget(int64_t bytes, int64_t margin) {
     return round_up(size_add(bytes, margin), unit);
 }
 
-// A third of what comes and goes under `lean`, which most models fit at little cost. The others get
-// a little more than the smallest budget that works.
+// A third of what comes and goes under `lean`, or two if that adds over half to the arithmetic.
+// A model that fits neither gets a little more than the smallest budget that works.
 static tly_status choose_budget(struct job *job, int64_t *budget) {
     const struct footprint *footprint = &job->footprint;
     TRY(plan_anyway(job, POLICY_LEAN, BOUNDLESS));
     int64_t unlimited = footprint->needed_bytes;
     int64_t passing = footprint->arena_bytes - footprint->peak_by_category[CATEGORY_WEIGHT] -
                       footprint->peak_by_category[CATEGORY_OPTIMIZER];
-    *budget = round_budget(unlimited - passing, passing / 3);
-    TRY(plan_anyway(job, POLICY_LEAN, *budget));
+    for (int thirds = 1; thirds <= 2; thirds++) {
+        *budget = round_budget(unlimited - passing, passing / 3 * thirds);
+        TRY(plan_anyway(job, POLICY_LEAN, *budget));
+        const struct plan *plan = session_plan(job->session);
+        if (footprint->fits && plan->recomputed_flops <= plan->flops / 2)
+            break;
+    }
     int64_t smallest = footprint->smallest_budget_bytes;
     if (!footprint->fits && smallest > *budget)
         *budget = round_budget(smallest, size_max(unlimited - smallest, 0) / 8);
