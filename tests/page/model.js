@@ -141,6 +141,7 @@ pageTest("on a phone the budget's label is on its line, and gives its height", a
 pageTest("a class can guess the peak with no figure in sight, and then see it", async (open) => {
   const page = await open(fashionPage, undefined, "#guess");
   const shown = () => page.evaluate(() => document.body.innerText);
+  assert.equal(await page.evaluate(() => document.activeElement.id), "guessed");
   await click(page, "#batches button", "half");
   assert.match(
     await shown(),
@@ -153,7 +154,7 @@ pageTest("a class can guess the peak with no figure in sight, and then see it", 
   await click(page, "#reveal");
   assert.match(await text(page, "#verdict"), /was 50\.0% too high/);
   assert.ok((await box(page, "#memory svg")).height > 200);
-  await click(page, "#guess");
+  await click(page, "#ask");
   assert.ok(!(await isShown(page, "#peak")));
 });
 

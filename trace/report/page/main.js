@@ -185,13 +185,13 @@ function toggleTheme() {
 document.title = `${DATA.title} · tensortally`;
 byId("title").textContent = DATA.title;
 byId("comparison-section").hidden = DATA.scenes.length < 2;
-byId("guess").hidden = state.scene.layers.length === 0;
+byId("ask").hidden = state.scene.layers.length === 0;
 byId("previous").onclick = KEYS.ArrowLeft;
 byId("next").onclick = KEYS.ArrowRight;
 byId("to-peak").onclick = KEYS.p;
 byId("play").onclick = togglePlay;
 byId("theme").onclick = toggleTheme;
-byId("guess").onclick = () => guess(true);
+byId("ask").onclick = () => guess(true);
 byId("guess-form").onsubmit = (event) => {
   event.preventDefault();
   guess(false);

@@ -11,7 +11,7 @@
  */
 function timeline(host, scene, height, description) {
   const { root, width } = canvas(host, height, description);
-  const [left, right] = [width < 520 ? 84 : 136, width - 2];
+  const [left, right] = [width < 520 ? 90 : 136, width - 2];
   const pitch = (right - left) / scene.moments.length;
   /** @param {number} moment */
   const x = (moment) => left + moment * pitch;
