@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "kernels/correlation.h"
+#include "kernels/elementwise.h"
 #include "kernels/methods.h"
 
 // Larger shapes are left to im2col, whose blocks have a fixed size. No method's arithmetic can then
@@ -46,7 +47,7 @@ bool convolution_method_calls_blas(struct convolution_method method) {
     return method.algorithm == IM2COL;
 }
 
-static struct source gradient_source(const struct convolution_call *call, const float *values,
+static struct source gradient_source(const struct convolution_call *call, const void *values,
                                      const uint8_t *winners) {
     const struct convolution *shape = call->shape;
     int shrink = shape->pools ? 2 : 1;
@@ -57,7 +58,24 @@ static struct source gradient_source(const struct convolution_call *call, const 
                            .width = shape->output_width / shrink,
                            .channels = shape->filters,
                            .winners = winners,
-                           .slope = shape->activation.kind ? shape->activation.slope : 1};
+                           .slope = shape->activation.kind ? shape->activation.slope : 1,
+                           .narrow =
+                               shape->transposed ? shape->narrow_input : shape->narrow_output};
+}
+
+static int64_t bundle_of(const struct convolution_call *call) {
+    static const int64_t lanes[SET_COUNT] = {
+        [SET_PORTABLE] = 4, [SET_AVX2] = 8, [SET_AVX512] = 16, [SET_NEON] = 4};
+    const struct convolution *shape = call->shape;
+    if (call->method.algorithm != DIRECT && call->method.algorithm != WINOGRAD)
+        return 1;
+    int64_t width = larger(shape->channels, shape->filters) / shape->groups;
+    int64_t wanted = lanes[call->processor->set] *
+                     (call->method.variation.multiplier == MULTIPLIER_TILES ? 2 : 1);
+    int64_t bundle = larger(wanted / width, 1);
+    while (shape->groups % bundle != 0)
+        bundle--;
+    return bundle;
 }
 
 // With no array attached yet.
@@ -65,14 +83,17 @@ static struct correlation forward_correlation(const struct convolution_call *cal
                                               enum convolution_product product) {
     const struct convolution *shape = call->shape;
     int64_t dropped = shape->pools ? 1 : 0; // the mask of an odd last row or column
+    int64_t bundle = bundle_of(call), groups = shape->groups / bundle;
     return (struct correlation){
         .processor = call->processor,
         .variation = call->method.variation,
         .workspace = call->workspace,
         .images = call->images,
-        .groups = shape->groups,
-        .inputs = shape->channels / shape->groups,
-        .outputs = shape->filters / shape->groups,
+        .groups = groups,
+        .inputs = shape->channels / groups,
+        .outputs = shape->filters / groups,
+        .bundle = bundle,
+        .prepared = call->prepared,
         .vertical = {shape->output_height & ~dropped, shape->kernel_height, shape->stride_height,
                      -shape->pad_top, shape->kernel_height > 1 ? shape->dilation_height : 1},
         .horizontal = {shape->output_width & ~dropped, shape->kernel_width, shape->stride_width,
@@ -82,7 +103,11 @@ static struct correlation forward_correlation(const struct convolution_call *cal
                   .height = shape->height,
                   .width = shape->width,
                   .channels = shape->channels,
-                  .pixels = shape->pixels},
+                  .pixels = shape->pixels,
+                  .narrow = shape->transposed ? shape->narrow_output : shape->narrow_input,
+                  .normalises = shape->norm == NORM_OF_INPUT,
+                  .norm = call->norm,
+                  .activation = shape->input_activation},
         .output = {.activation = shape->activation,
                    .pools = shape->pools && product == PRODUCT_FORWARD},
         .output_gradient = gradient_source(call, NULL, NULL)};
@@ -181,7 +206,7 @@ static struct estimate estimate_product(const struct processor *processor,
                                         enum convolution_product product,
                                         struct convolution_method method, int64_t images) {
     struct convolution_call call = {processor, shape, method,
-                                    smaller(images, MOST_ESTIMATED_IMAGES), NULL};
+                                    .images = smaller(images, MOST_ESTIMATED_IMAGES)};
     const struct kernel *kernel = kernel_for(processor, shape, method.algorithm, product);
     struct correlation forward = forward_correlation(&call, product);
     struct estimate total = runs_by_phases(shape, product) ? estimate_phases(kernel, &forward)
@@ -203,6 +228,17 @@ int64_t convolution_workspace(const struct processor *processor, const struct co
            (int64_t)sizeof(float);
 }
 
+int64_t convolution_prepared(const struct processor *processor, const struct convolution *shape,
+                             struct convolution_method method) {
+    if (!method.variation.prepared)
+        return 0;
+    struct correlation forward = forward_correlation(
+        &(struct convolution_call){processor, shape, method, .images = 1}, PRODUCT_FORWARD);
+    return kernel_for(processor, shape, method.algorithm, PRODUCT_FORWARD)
+               ->prepared_floats(&forward) *
+           (int64_t)sizeof(float);
+}
+
 double convolution_seconds(const struct processor *processor, const struct convolution *shape,
                            enum convolution_product product, struct convolution_method method,
                            int64_t images) {
@@ -221,19 +257,34 @@ static bool suits_fast_methods(const struct convolution *shape) {
            larger(shape->stride_height, shape->stride_width) <= LONGEST_FAST_STRIDE;
 }
 
+// An algorithm's variations, but for thrift. Returns false for a number that has none.
+static bool variation_at(const struct processor *processor, const struct convolution *shape,
+                         int algorithm, int number, struct variation *variation) {
+    *variation = (struct variation){.vertical_points = 1, .horizontal_points = 1};
+    if (algorithm == WINOGRAD) {
+        variation->vertical_points += number / MOST_WINOGRAD_POINTS;
+        variation->horizontal_points += number % MOST_WINOGRAD_POINTS;
+        return number > 0; // or nothing is transformed
+    }
+    variation->multiplier = (enum multiplier)number;
+    return number == 0 ||
+           (shape->rounds && multiplier_speed(processor->set, variation->multiplier) > 0);
+}
+
 int convolution_methods(const struct processor *processor, const struct convolution *shape,
                         enum convolution_product product,
                         struct convolution_method methods[MOST_METHODS]) {
     int count = 0;
     for (int algorithm = 0; algorithm < (suits_fast_methods(shape) ? ALGORITHM_COUNT : 1);
          algorithm++) {
-        int most = algorithm == WINOGRAD ? MOST_WINOGRAD_POINTS : 1;
-        for (int pair = 0; pair < most * most && kernel_for(processor, shape, algorithm, product);
-             pair++) {
-            if (algorithm == WINOGRAD && pair == 0)
-                continue; // nothing is transformed
-            struct convolution_method method = {algorithm, {0, 1 + pair / most, 1 + pair % most}};
-            if (isinf(estimate_product(processor, shape, product, method, 1).cycles))
+        int most = !kernel_for(processor, shape, algorithm, product) ? 0
+                   : algorithm == WINOGRAD ? MOST_WINOGRAD_POINTS * MOST_WINOGRAD_POINTS
+                   : algorithm == DIRECT   ? MULTIPLIER_COUNT
+                                           : 1;
+        for (int number = 0; number < most; number++) {
+            struct convolution_method method = {.algorithm = algorithm};
+            if (!variation_at(processor, shape, algorithm, number, &method.variation) ||
+                isinf(estimate_product(processor, shape, product, method, 1).cycles))
                 continue;
             for (; method.variation.thrift < THRIFTS; method.variation.thrift++)
                 methods[count++] = method;
@@ -247,6 +298,9 @@ static int64_t workspace_of(const struct processor *processor, int64_t shared, i
     return (shared + each * processor->threads) << 18;
 }
 
+// Prepared weights take memory for as long as the session lasts, so they have to earn it.
+#define PREPARING_MUST_SAVE 0.05
+
 struct convolution_method convolution_choose(const struct processor *processor,
                                              const struct convolution *shape,
                                              enum convolution_product product, int64_t images,
@@ -258,24 +312,30 @@ struct convolution_method convolution_choose(const struct processor *processor,
     // Starting OpenBLAS takes memory too, so im2col stands in only for a method that is far too
     // large.
     int64_t tolerated = larger(allowed, workspace_of(processor, 4, 1));
-    int best = 0;
+    bool prepares = limits.may_prepare && product == PRODUCT_FORWARD && !shape->transposed;
+    struct convolution_method best = methods[0];
     int64_t least_excess = INT64_MAX;
     double least_cycles = INFINITY;
-    for (int index = 0; index < count; index++) {
-        bool general = methods[index].algorithm == IM2COL;
-        struct estimate estimate =
-            estimate_product(processor, shape, product, methods[index], images);
+    for (int index = 0; index < (prepares ? 2 * count : count); index++) {
+        struct convolution_method method = methods[index % count];
+        method.variation.prepared = index >= count;
+        if (method.variation.prepared &&
+            !kernel_for(processor, shape, method.algorithm, product)->prepare)
+            continue;
+        bool general = method.algorithm == IM2COL;
+        struct estimate estimate = estimate_product(processor, shape, product, method, images);
         if (!general && (limits.general_only || estimate.workspace_floats > tolerated))
             continue;
+        estimate.cycles /= method.variation.prepared ? 1 - PREPARING_MUST_SAVE : 1;
         int64_t excess = larger(estimate.workspace_floats - allowed, 0);
-        if ((!general && methods[best].algorithm == IM2COL) || excess < least_excess ||
+        if ((!general && best.algorithm == IM2COL) || excess < least_excess ||
             (excess == least_excess && estimate.cycles < least_cycles)) {
-            best = index;
+            best = method;
             least_excess = excess;
             least_cycles = estimate.cycles;
         }
     }
-    return methods[best];
+    return best;
 }
 
 static void run(const struct convolution_call *call, enum convolution_product product,
@@ -307,17 +367,24 @@ static void gather(const struct convolution_call *call, enum convolution_product
 struct blank {
     struct sink sink;
     int64_t pixels, channels;
+    enum instruction_set set;
 };
 
 static void write_blank(void *context, int thread, int threads) {
     const struct blank *blank = context;
     struct span share = thread_share(blank->pixels, thread, threads);
-    float *target = blank->sink.values + share.first * blank->channels;
-    size_t bytes = (size_t)blank->channels * sizeof(float);
-    if (!blank->sink.bias)
-        memset(target, 0, (size_t)span_length(share) * bytes);
-    for (int64_t pixel = 0; blank->sink.bias && pixel < span_length(share); pixel++)
-        memcpy(target + pixel * blank->channels, blank->sink.bias, bytes);
+    const struct sink *sink = &blank->sink;
+    void *target = held_at(sink->values, share.first * blank->channels, sink->narrow);
+    if (!sink->bias) {
+        memset(target, 0,
+               (size_t)(span_length(share) * blank->channels * held_bytes(sink->narrow)));
+        return;
+    }
+    struct processor alone = {.set = blank->set, .threads = 1};
+    VARIANT_FOR(&alone, elementwise)
+        ->copy_channels(&alone, (struct channel_copy){span_length(share), blank->channels,
+                                                      sink->bias, 0, target, blank->channels,
+                                                      .narrow_target = sink->narrow});
 }
 
 // The other way.
@@ -329,9 +396,9 @@ static void scatter(const struct convolution_call *call, enum convolution_produc
     int64_t rows = phase_count(forward.vertical), columns = phase_count(forward.horizontal);
     bool leaves_gaps = rows < shape->stride_height || columns < shape->stride_width;
     if (leaves_gaps && !sink.add)
-        processor_run(
-            call->processor, write_blank,
-            &(struct blank){sink, call->images * shape->height * shape->width, shape->channels});
+        processor_run(call->processor, write_blank,
+                      &(struct blank){sink, call->images * shape->height * shape->width,
+                                      shape->channels, call->processor->set});
 
     int64_t row_pitch = shape->width * shape->channels;
     sink.image_pitch = shape->height * row_pitch;
@@ -348,25 +415,40 @@ static void scatter(const struct convolution_call *call, enum convolution_produc
             weights + down.last_tap * taps.row_step + across.last_tap * taps.column_step,
             -taps.row_step * rows, -taps.column_step * columns, taps.pitch, true};
         backward.output = sink;
-        backward.output.values +=
-            down.first_input * row_pitch + across.first_input * shape->channels;
+        backward.output.values = held_at(
+            sink.values, down.first_input * row_pitch + across.first_input * shape->channels,
+            sink.narrow);
         run(call, product, &backward);
     }
 }
 
+void convolution_prepare(const struct convolution_call *call, const float *weights) {
+    struct correlation forward = forward_correlation(call, PRODUCT_FORWARD);
+    forward.weights = taps_of(call->shape, weights);
+    kernel_for(call->processor, call->shape, call->method.algorithm, PRODUCT_FORWARD)
+        ->prepare(&forward);
+}
+
 void convolution_forward(const struct convolution_call *call, const void *input,
-                         const float *weights, const float *bias, float *output, uint8_t *winners) {
-    struct sink sink = {.values = output, .winners = winners, .bias = bias};
+                         const float *weights, const float *bias, void *output, uint8_t *winners) {
+    struct sink sink = {.values = output,
+                        .winners = winners,
+                        .bias = bias,
+                        .residual = call->residual,
+                        .narrow = call->shape->narrow_output,
+                        .narrow_residual = call->shape->narrow_residual};
+    if (call->shape->norm == NORM_OF_OUTPUT)
+        sink.norm = call->norm;
     if (call->shape->transposed)
         scatter(call, PRODUCT_FORWARD, gradient_source(call, input, NULL), weights, sink);
     else
         gather(call, PRODUCT_FORWARD, input, weights, sink);
 }
 
-void convolution_input_gradient(const struct convolution_call *call, const float *output_gradient,
-                                const uint8_t *winners, const float *weights, float *input_gradient,
+void convolution_input_gradient(const struct convolution_call *call, const void *output_gradient,
+                                const uint8_t *winners, const float *weights, void *input_gradient,
                                 bool add) {
-    struct sink sink = {.values = input_gradient, .add = add};
+    struct sink sink = {.values = input_gradient, .add = add, .narrow = call->shape->narrow_input};
     if (call->shape->transposed)
         gather(call, PRODUCT_INPUT_GRADIENT, output_gradient, weights, sink);
     else
@@ -375,7 +457,7 @@ void convolution_input_gradient(const struct convolution_call *call, const float
 }
 
 void convolution_weight_gradient(const struct convolution_call *call, const void *input,
-                                 const float *output_gradient, const uint8_t *winners,
+                                 const void *output_gradient, const uint8_t *winners,
                                  float *weight_gradient, float *bias_gradient) {
     bool transposed = call->shape->transposed;
     struct correlation forward = forward_correlation(call, PRODUCT_WEIGHT_GRADIENT);

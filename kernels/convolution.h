@@ -4,12 +4,20 @@
 #define KERNELS_CONVOLUTION_H
 
 #include "kernels/activation.h"
+#include "kernels/narrow.h"
 #include "kernels/processor.h"
 
 // Turns a stored byte into the value that a layer sees: byte * scale[channel] + shift[channel].
 struct pixel_scale {
     const float *scale, *shift;
 };
+
+// A batch norm whose statistics are known: (value - mean) * scale + shift, by channel.
+struct channel_norm {
+    const float *mean, *scale, *shift;
+};
+
+enum norm_place { NORM_NOWHERE, NORM_OF_INPUT, NORM_OF_OUTPUT };
 
 struct convolution {
     int64_t height, width, channels;
@@ -32,6 +40,14 @@ struct convolution {
     // byte: the position in its window, and whether the slope applied. Without pooling there are no
     // winners, and the caller takes the gradient through the activation first.
     bool pools;
+
+    // A norm of the input is followed by `input_activation`, and then by the padding; the input's
+    // gradient is that of their result. One of the output comes before any residual, and no pool.
+    enum norm_place norm;
+    struct activation input_activation;
+
+    bool narrow_input, narrow_output, narrow_residual; // the layer's, and their gradients
+    bool rounds; // what is multiplied may first be rounded to bfloat16, weights too
 };
 
 // The three results that a layer with weights computes.
@@ -46,6 +62,8 @@ enum convolution_product {
 struct variation {
     int thrift;
     int vertical_points, horizontal_points; // Winograd's
+    enum multiplier multiplier;
+    bool prepared; // the forward pass takes its weights as convolution_prepare() left them
 };
 
 // What convolution_choose decided. The same method gives an image the same bits on every run.
@@ -57,9 +75,10 @@ struct convolution_method {
 struct convolution_limits {
     bool general_only;       // im2col + sgemm, whatever the cost
     int64_t workspace_bytes; // prefer methods that need no more; the smallest if none does
+    bool may_prepare;
 };
 
-// These five are pure arithmetic, safe for shapes far too large to run.
+// These six are pure arithmetic, safe for shapes far too large to run.
 struct convolution_method convolution_choose(const struct processor *, const struct convolution *,
                                              enum convolution_product, int64_t images,
                                              struct convolution_limits);
@@ -67,6 +86,9 @@ bool convolution_method_calls_blas(struct convolution_method); // see kernels/bl
 // Never less for more images.
 int64_t convolution_workspace(const struct processor *, const struct convolution *,
                               enum convolution_product, struct convolution_method, int64_t images);
+// The bytes of a method's prepared weights, whatever the images and their height.
+int64_t convolution_prepared(const struct processor *, const struct convolution *,
+                             struct convolution_method);
 // The cost model's estimate for one core, with what a call costs whatever its images.
 double convolution_seconds(const struct processor *, const struct convolution *,
                            enum convolution_product, struct convolution_method, int64_t images);
@@ -77,18 +99,24 @@ struct convolution_call {
     struct convolution_method method;
     int64_t images;
     void *workspace; // aligned to 64 bytes; holds rubbish
+    float *prepared;
+    struct channel_norm norm;
+    const void *residual; // optional; added to the output before the activation
 };
+
+// Packs or transforms the weights once, for any number of forward passes.
+void convolution_prepare(const struct convolution_call *, const float *weights);
 
 // `bias`, `winners` and `bias_gradient` may be NULL where there are none or none are wanted.
 void convolution_forward(const struct convolution_call *, const void *input, const float *weights,
-                         const float *bias, float *output, uint8_t *winners);
+                         const float *bias, void *output, uint8_t *winners);
 // Writes the input's gradient, or adds to it.
-void convolution_input_gradient(const struct convolution_call *, const float *output_gradient,
-                                const uint8_t *winners, const float *weights, float *input_gradient,
+void convolution_input_gradient(const struct convolution_call *, const void *output_gradient,
+                                const uint8_t *winners, const float *weights, void *input_gradient,
                                 bool add);
 // Adds to both gradients.
 void convolution_weight_gradient(const struct convolution_call *, const void *input,
-                                 const float *output_gradient, const uint8_t *winners,
+                                 const void *output_gradient, const uint8_t *winners,
                                  float *weight_gradient, float *bias_gradient);
 
 #endif

@@ -22,15 +22,20 @@ struct source {
     struct pixel_scale pixels;
     const uint8_t *winners;
     float slope;
+    bool narrow, normalises;
+    struct channel_norm norm;
+    struct activation activation; // after the norm
 };
 
 // Where results go, and what is done to them on the way.
 struct sink {
-    float *values;
+    void *values;
     uint8_t *winners;
     int64_t image_pitch, row_pitch, pixel_pitch;
     const float *bias;
-    bool pools, add;
+    struct channel_norm norm; // optional, as is
+    const void *residual;
+    bool pools, add, narrow, narrow_residual;
     struct activation activation;
 };
 
@@ -53,10 +58,14 @@ struct correlation {
 
     int64_t images, groups;
     int64_t inputs, outputs; // channels in a group
+    // Narrow groups are bundled, to fill a vector. A group here is then so many of the layer's,
+    // with zeros for the weights between them.
+    int64_t bundle;
     struct axis vertical, horizontal;
     struct source input;
 
     struct taps weights;
+    float *prepared;
     struct sink output;
 
     struct source output_gradient;
@@ -79,6 +88,9 @@ struct estimate {
 struct kernel {
     struct estimate (*estimate)(const struct correlation *);
     void (*run)(const struct correlation *);
+    // For a method that can have its weights prepared.
+    int64_t (*prepared_floats)(const struct correlation *);
+    void (*prepare)(const struct correlation *);
 };
 
 DECLARE_VARIANTS(struct kernel, im2col_correlation);

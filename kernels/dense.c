@@ -7,7 +7,8 @@
 static struct estimate estimate(const struct processor *processor, struct dense shape,
                                 enum convolution_product product, int64_t rows) {
     const int64_t longest = INT64_MAX / 2; // leaves room to round up
-    shape = (struct dense){smaller(shape.inputs, longest), smaller(shape.outputs, longest)};
+    shape = (struct dense){smaller(shape.inputs, longest), smaller(shape.outputs, longest),
+                           shape.narrow_input};
     struct dense_task task = {.call = {processor, shape, larger(rows, 1), NULL},
                               .product = product};
     return VARIANT_FOR(processor, dense)->estimate(&task);
@@ -23,14 +24,14 @@ double dense_seconds(const struct processor *processor, struct dense shape,
     return estimate(processor, shape, product, rows).cycles / CYCLES_PER_SECOND;
 }
 
-static void run(const struct dense_call *call, struct dense_task task, float *result) {
+static void run(const struct dense_call *call, struct dense_task task, void *result) {
     task.call = *call;
     task.result = result;
     if (call->rows > 0)
         VARIANT_FOR(call->processor, dense)->run(&task);
 }
 
-void dense_forward(const struct dense_call *call, const float *input, const float *weights,
+void dense_forward(const struct dense_call *call, const void *input, const float *weights,
                    const float *bias, float *output) {
     run(call,
         (struct dense_task){
@@ -39,7 +40,7 @@ void dense_forward(const struct dense_call *call, const float *input, const floa
 }
 
 void dense_input_gradient(const struct dense_call *call, const float *output_gradient,
-                          const float *weights, float *input_gradient, bool add) {
+                          const float *weights, void *input_gradient, bool add) {
     run(call,
         (struct dense_task){.product = PRODUCT_INPUT_GRADIENT,
                             .output_gradient = output_gradient,
@@ -49,7 +50,7 @@ void dense_input_gradient(const struct dense_call *call, const float *output_gra
         input_gradient);
 }
 
-void dense_weight_gradient(const struct dense_call *call, const float *input,
+void dense_weight_gradient(const struct dense_call *call, const void *input,
                            const float *output_gradient, struct span inputs,
                            float *weight_gradient) {
     run(call,

@@ -7,6 +7,7 @@
 
 struct dense {
     int64_t inputs, outputs;
+    bool narrow_input; // and its gradient
 };
 
 // These two are pure arithmetic, safe for shapes far too large to run. The workspace is never less
@@ -24,14 +25,14 @@ struct dense_call {
 };
 
 // `bias` may be NULL. A row's result does not depend on how many rows the call has.
-void dense_forward(const struct dense_call *, const float *input, const float *weights,
+void dense_forward(const struct dense_call *, const void *input, const float *weights,
                    const float *bias, float *output);
 // Writes the input's gradient, or adds to it.
 void dense_input_gradient(const struct dense_call *, const float *output_gradient,
-                          const float *weights, float *input_gradient, bool add);
+                          const float *weights, void *input_gradient, bool add);
 // Adds to the weights' rows `inputs`, the first of which `weight_gradient` points at. A value gets
 // the same bits however the rows are cut into spans.
-void dense_weight_gradient(const struct dense_call *, const float *input,
+void dense_weight_gradient(const struct dense_call *, const void *input,
                            const float *output_gradient, struct span inputs,
                            float *weight_gradient);
 // Adds to the bias's gradient. It needs no workspace.

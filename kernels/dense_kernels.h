@@ -8,9 +8,10 @@
 struct dense_task {
     struct dense_call call;
     enum convolution_product product;
-    const float *input, *weights, *bias, *output_gradient;
+    const void *input;
+    const float *weights, *bias, *output_gradient;
     struct span inputs; // of a gradient
-    float *result;
+    float *result;      // narrow if it is the gradient of a narrow input
     bool add;
 };
 

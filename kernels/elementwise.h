@@ -20,14 +20,16 @@ enum elementwise_function {
 struct elementwise {
     enum elementwise_function function;
     int64_t count;
-    const float *values, *reference;
+    const void *values, *reference;
     const float *const *terms;
     int term_count;
     uint8_t *mask;
     float if_set, if_clear;
     struct activation activation;
-    float *result;
+    void *result;
     bool add;
+    bool narrow_values, narrow_reference, narrow_result;
+    uint64_t narrow_terms; // a bit for each
 };
 
 // Zeroes each value with probability `rate` and scales the rest by `scale`.
@@ -37,10 +39,10 @@ struct dropout {
     uint64_t (*key_of_row)(const void *context, int64_t row);
     const void *context;
     float rate, scale;
-    const float *values;
+    const void *values;
     uint8_t *mask; // written, unless NULL
-    float *result;
-    bool add;
+    void *result;
+    bool add, narrow_values, narrow_result;
 };
 
 // result = byte * scale[channel] + shift[channel]
@@ -54,11 +56,11 @@ struct pixel_conversion {
 // Copies `width` values of each pixel between arrays with different numbers of channels.
 struct channel_copy {
     int64_t pixels, width;
-    const float *source;
+    const void *source;
     int64_t source_channels;
-    float *target;
+    void *target;
     int64_t target_channels;
-    bool add;
+    bool add, narrow_source, narrow_target;
 };
 
 struct elementwise_kernels {

@@ -7,9 +7,12 @@
 enum algorithm { IM2COL, DIRECT, WINOGRAD, DEPTHWISE, SPARSE, STREAMED, ALGORITHM_COUNT };
 
 enum { MOST_WINOGRAD_POINTS = 10, THRIFTS = 4 };
-enum { MOST_METHODS = (ALGORITHM_COUNT + MOST_WINOGRAD_POINTS * MOST_WINOGRAD_POINTS) * THRIFTS };
+enum {
+    MOST_METHODS =
+        (ALGORITHM_COUNT + MULTIPLIER_COUNT + MOST_WINOGRAD_POINTS * MOST_WINOGRAD_POINTS) * THRIFTS
+};
 
-// Lists every method that can do the product, im2col first, and returns how many.
+// Lists every method that can do the product, im2col first and none prepared, and returns how many.
 int convolution_methods(const struct processor *, const struct convolution *,
                         enum convolution_product, struct convolution_method methods[MOST_METHODS]);
 

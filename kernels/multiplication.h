@@ -7,16 +7,17 @@
 #include "kernels/variants.h"
 
 struct factor {
-    const float *values;
+    const void *values;
     struct picture shape;
+    bool narrow;
 };
 
 struct multiplication {
     int64_t images;
     struct factor left, right;
-    float *result; // may be the array of a factor, if it sums along no axis
+    void *result; // may be the array of a factor, if it sums along no axis
     struct picture result_shape;
-    bool add;
+    bool add, narrow_result;
 };
 
 struct multiplication_kernels {

@@ -3,6 +3,7 @@
 #define KERNELS_NORMALIZATION_H
 
 #include "kernels/activation.h"
+#include "kernels/narrow.h"
 #include "kernels/variants.h"
 
 struct normalization {
@@ -18,6 +19,9 @@ struct normalization {
 
     float *result; // may be any of the arrays that have pixels
     bool add;
+    struct {
+        bool input, residual, gradient, result;
+    } narrow; // such an array holds bfloat16, whatever its pointer's type
 
     double *sums;     // [2][channels], added to
     double *partials; // normalization_partials() bytes of rubbish
@@ -30,6 +34,16 @@ static inline int64_t normalization_stride(int64_t channels) {
 
 static inline int64_t normalization_partials(int threads, int64_t channels) {
     return threads * 2 * normalization_stride(channels) * (int64_t)sizeof(double);
+}
+
+// The job on some of its pixels.
+static inline struct normalization on_pixels(struct normalization job, struct span pixels) {
+    int64_t skipped = pixels.first * job.channels;
+    job.pixels = span_length(pixels);
+    job.input = job.input ? held_at(job.input, skipped, job.narrow.input) : NULL;
+    job.gradient = job.gradient ? held_at(job.gradient, skipped, job.narrow.gradient) : NULL;
+    job.result = job.result ? held_at(job.result, skipped, job.narrow.result) : NULL;
+    return job;
 }
 
 struct normalization_kernels {

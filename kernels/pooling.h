@@ -20,13 +20,14 @@ struct pooling {
     // result for the cells before, if there are any.
     int64_t cells_before, all_cells;
 
-    const float *input;
-    float *output;
+    const void *input;
+    void *output;
     uint8_t *winners;   // optional; without them, max_gradient finds them again in `input`
     int32_t *positions; // instead, for such a window of more cells
-    const float *output_gradient;
-    float *input_gradient;
+    const void *output_gradient;
+    void *input_gradient;
     bool add;
+    bool narrow_input, narrow_output; // and their gradients
 };
 
 // Each is run on a struct pooling. The first maximum wins, and NaN beats any number.

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #if defined(__x86_64__)
+#include <cpuid.h>
 #include <xmmintrin.h>
 #endif
 
@@ -38,6 +39,54 @@ enum instruction_set instruction_set_best(void) {
     while (!instruction_set_runs_here(set))
         set--;
     return set;
+}
+
+#if defined(__x86_64__)
+// Linux lets a process use tiles once it has asked, since they make its signal frames larger.
+static bool may_use_tiles(void) {
+    enum {
+        LEAF = 7,
+        TILES_AND_BF16 = 1 << 24 | 1 << 22,
+        REQUEST_PERMISSION = 0x1023,
+        TILE_DATA = 18
+    };
+    static atomic_int answer; // 0 until it is known
+    unsigned unused, features = 0;
+    if (!answer) {
+        __get_cpuid_count(LEAF, 0, &unused, &unused, &unused, &features);
+        bool granted = (features & TILES_AND_BF16) == TILES_AND_BF16 &&
+                       syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+        answer = granted ? 1 : -1;
+    }
+    return answer > 0;
+}
+#endif
+
+double multiplier_speed(enum instruction_set set, enum multiplier multiplier) {
+    if (multiplier == MULTIPLIER_FLOATS)
+        return 1;
+    if (set != SET_AVX512)
+        return multiplier == MULTIPLIER_PAIRS ? 0.25 : 0;
+#if defined(__x86_64__)
+    if (multiplier == MULTIPLIER_TILES)
+        return may_use_tiles() ? 16 : 0;
+    if (__builtin_cpu_supports("avx512bf16"))
+        return __builtin_cpu_is("amd") ? 2 : 0.5; // measured on Zen 4 and on a Xeon with AMX
+#endif
+    return 0;
+}
+
+int64_t cache_bytes(int level) {
+    static atomic_long sizes[2];
+    if (!sizes[level - 1]) {
+        long size = 0;
+#if defined(_SC_LEVEL2_CACHE_SIZE)
+        size = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+#endif
+        long least = level == 1 ? 32 << 10 : 256 << 10;
+        sizes[level - 1] = size < least ? least : size > 8 * least ? 8 * least : size;
+    }
+    return sizes[level - 1];
 }
 
 #if defined(__x86_64__)
@@ -75,7 +124,7 @@ static void relax(void) {
 }
 
 // A waiting thread spins for about what waking it would cost, then sleeps. It never yields: on a
-// busy machine that gives a whole time slice away at every barrier.
+// busy machine that gives a whole time slice away at every job.
 enum { SPIN_NANOSECONDS = 40000 };
 
 // Only the pages that are touched count. The size leaves room for a host's thread-local storage.
@@ -87,10 +136,18 @@ struct worker {
     int thread;
 };
 
+// A count that threads can wait on.
+struct signal {
+    atomic_uint count, sleepers;
+};
+
 struct thread_team {
-    atomic_uint round, arrived, sleepers;
-    atomic_int threads;
-    thread_job *job; // NULL tells the workers to leave
+    struct signal posted, finished; // jobs
+    atomic_ullong unclaimed;        // a bit for each share of the job at hand
+    atomic_int unfinished;
+    atomic_bool leaving;
+    int threads, started;
+    thread_job *job;
     void *context;
     pid_t process;
     struct worker workers[MOST_THREADS];
@@ -102,41 +159,48 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static void await_next_round(struct thread_team *team, unsigned round) {
-    for (int64_t end = nanoseconds() + SPIN_NANOSECONDS; atomic_load(&team->round) == round;) {
+static void await_change(struct signal *signal, unsigned count) {
+    for (int64_t end = nanoseconds() + SPIN_NANOSECONDS; atomic_load(&signal->count) == count;) {
         if (nanoseconds() < end) {
             relax();
         } else {
-            atomic_fetch_add(&team->sleepers, 1);
-            syscall(SYS_futex, &team->round, FUTEX_WAIT_PRIVATE, round, NULL, NULL, 0);
-            atomic_fetch_sub(&team->sleepers, 1);
+            atomic_fetch_add(&signal->sleepers, 1);
+            syscall(SYS_futex, &signal->count, FUTEX_WAIT_PRIVATE, count, NULL, NULL, 0);
+            atomic_fetch_sub(&signal->sleepers, 1);
         }
     }
 }
 
-// The one way that threads meet: a job is what they do between two meetings.
-static void meet(struct thread_team *team) {
-    unsigned round = atomic_load(&team->round);
-    unsigned arrived = atomic_fetch_add(&team->arrived, 1) + 1;
-    if (arrived < (unsigned)atomic_load(&team->threads)) {
-        await_next_round(team, round);
-        return;
+static void advance(struct signal *signal) {
+    atomic_fetch_add(&signal->count, 1);
+    if (atomic_load(&signal->sleepers) > 0)
+        syscall(SYS_futex, &signal->count, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+// A thread's own share comes first, since its cache may hold what that reads. Then it takes those
+// that nobody has begun, so a job never waits for a thread that the system has not let run.
+static void take_shares(struct thread_team *team, int own) {
+    for (unsigned long long left; (left = atomic_load(&team->unclaimed)) != 0;) {
+        int share = left >> own & 1 ? own : 63 - __builtin_clzll(left);
+        if (!(atomic_fetch_and(&team->unclaimed, ~(1ULL << share)) >> share & 1))
+            continue;
+        team->job(team->context, share, team->threads);
+        if (atomic_fetch_sub(&team->unfinished, 1) == 1)
+            advance(&team->finished);
     }
-    atomic_store(&team->arrived, 0);
-    atomic_fetch_add(&team->round, 1);
-    if (atomic_load(&team->sleepers) > 0)
-        syscall(SYS_futex, &team->round, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
 static void *work(void *argument) {
     struct worker *worker = argument;
     struct thread_team *team = worker->team;
     set_floating_point_mode(floating_point_mode() | FLUSH_DENORMALS);
-    for (meet(team); team->job; meet(team)) {
-        team->job(team->context, worker->thread, atomic_load(&team->threads));
-        meet(team);
+    for (;;) {
+        unsigned seen = atomic_load(&team->posted.count);
+        if (atomic_load(&team->leaving))
+            return NULL;
+        take_shares(team, worker->thread);
+        await_change(&team->posted, seen);
     }
-    return NULL;
 }
 
 // Returns how many threads the team has. Signals are left to the host's own threads.
@@ -166,11 +230,10 @@ bool processor_start(struct processor *processor) {
         return false;
     processor->team = team;
     team->process = getpid();
-    atomic_store(&team->threads, processor->threads);
-    int started = start_workers(team, processor->threads);
-    if (started == processor->threads)
+    team->threads = processor->threads;
+    team->started = start_workers(team, processor->threads);
+    if (team->started == processor->threads)
         return true;
-    atomic_store(&team->threads, started);
     processor_stop(processor);
     return false;
 }
@@ -182,27 +245,33 @@ bool processor_is_running(const struct processor *processor) {
 void processor_stop(struct processor *processor) {
     struct thread_team *team = processor->team;
     if (processor_is_running(processor)) {
-        team->job = NULL;
-        meet(team);
-        for (int thread = 1; thread < atomic_load(&team->threads); thread++)
+        atomic_store(&team->leaving, true);
+        advance(&team->posted);
+        for (int thread = 1; thread < team->started; thread++)
             pthread_join(team->workers[thread].handle, NULL);
     }
     free(team);
     processor->team = NULL;
 }
 
-void processor_run(const struct processor *processor, thread_job *job, void *context) {
-    struct thread_team *team = processor->team;
-    uint64_t mode = floating_point_mode();
-    set_floating_point_mode(mode | FLUSH_DENORMALS);
+static void run_together(struct thread_team *team, thread_job *job, void *context) {
+    unsigned finished = atomic_load(&team->finished.count);
     team->job = job;
     team->context = context;
-    meet(team);
-    job(context, 0, processor->threads);
-    meet(team);
-    set_floating_point_mode(mode);
+    atomic_store(&team->unfinished, team->threads);
+    atomic_store(&team->unclaimed, ~0ULL >> (MOST_THREADS - team->threads));
+    advance(&team->posted);
+    take_shares(team, 0);
+    await_change(&team->finished, finished);
 }
 
-void processor_barrier(const struct processor *processor) {
-    meet(processor->team);
+void processor_run(const struct processor *processor, thread_job *job, void *context) {
+    uint64_t mode = floating_point_mode();
+    set_floating_point_mode(mode | FLUSH_DENORMALS);
+    if (processor->team && processor->threads > 1)
+        run_together(processor->team, job, context);
+    else
+        for (int thread = 0; thread < processor->threads; thread++)
+            job(context, thread, processor->threads);
+    set_floating_point_mode(mode);
 }

@@ -11,9 +11,18 @@ extern const char *const instruction_set_names[SET_COUNT + 1]; // ends with NULL
 bool instruction_set_runs_here(enum instruction_set set);
 enum instruction_set instruction_set_best(void);
 
+// What multiplies: floats, or pairs of bfloat16 by AVX-512 BF16's vectors or by AMX's tiles.
+enum multiplier { MULTIPLIER_FLOATS, MULTIPLIER_PAIRS, MULTIPLIER_TILES, MULTIPLIER_COUNT };
+// Its multiply-adds in the time of one of floats; 0 if it does not run here. The other sets have a
+// slow stand-in for pairs, so that the code around them can be tested anywhere.
+double multiplier_speed(enum instruction_set, enum multiplier);
+
+// Of the data caches that a core has to itself, level 1 or 2.
+int64_t cache_bytes(int level);
+
 enum { MOST_THREADS = 64 };
 
-// Planning needs only `set` and `threads`; running needs a started processor.
+// Work is cut into a share for each of `threads`. Without a team, the caller does them all in turn.
 struct processor {
     enum instruction_set set;
     int threads;
@@ -25,13 +34,16 @@ void processor_stop(struct processor *processor);  // harmless if never started
 // Started, and by this process: a child of fork inherits the team but not its threads.
 bool processor_is_running(const struct processor *processor);
 
-// Runs job(context, thread, threads) once on each thread, the caller being thread 0, with denormal
-// numbers flushed to zero. The caller's floating-point mode is restored afterwards.
+// Runs job(context, thread, threads) once for each `thread`, with denormal numbers flushed to zero.
+// A share goes to whoever is free, so none may wait for another, and no result depends on who ran
+// it. The caller's floating-point mode is restored afterwards.
 typedef void thread_job(void *context, int thread, int threads);
 void processor_run(const struct processor *processor, thread_job *job, void *context);
 
-// Inside a job: waits until every thread has come here.
-void processor_barrier(const struct processor *processor);
+// The same shares and the same bits, for work too small to be worth waking a thread.
+static inline struct processor processor_alone(const struct processor *processor) {
+    return (struct processor){processor->set, processor->threads, 0};
+}
 
 struct span {
     int64_t first, end;

@@ -19,9 +19,10 @@ struct resampling {
     const void *context;
     float fill;
 
-    const float *values; // the input, or the output's gradient
-    float *result;       // the output, or the input's gradient
-    bool add;            // to the gradient
+    const void *values; // the input, or the output's gradient
+    void *result;       // the output, or the input's gradient
+    bool add;           // to the gradient
+    bool narrow_values, narrow_result;
 };
 
 // Each is run on a struct resampling.

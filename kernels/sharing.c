@@ -2,13 +2,20 @@
 
 #include <stdatomic.h>
 
+// Slabs that need no preparing are taken as they come, and may be enough to go round.
+static int threads_to_a_slab(const struct sweep *sweep, int threads) {
+    bool plenty = sweep->slabs % threads == 0 || sweep->slabs >= 4 * threads;
+    return plenty && sweep->ready && !sweep->by_block ? 1 : threads;
+}
+
 int64_t sweep_blocks(const struct sweep *sweep, int threads) {
     int64_t granules = pieces_of(sweep->items, sweep->granule);
     int64_t blocks = pieces_of(granules, pieces_of(sweep->capacity, sweep->granule));
-    return smaller(padded(blocks, threads), granules);
+    return smaller(padded(blocks, threads_to_a_slab(sweep, threads)), granules);
 }
 
 double sweep_length(const struct sweep *sweep, int threads) {
+    threads = threads_to_a_slab(sweep, threads);
     int64_t each = larger(pieces_of(sweep->items, threads), smaller(sweep->granule, sweep->items));
     return (double)(each * threads) / (double)sweep->capacity;
 }
@@ -20,36 +27,52 @@ static struct span block_items(const struct sweep *sweep, int64_t block, int64_t
     return (struct span){first * sweep->granule, smaller(end * sweep->granule, sweep->items)};
 }
 
-struct job {
-    const struct processor *processor;
-    const void *context;
+struct sweeping {
     const struct sweep *sweep;
-    const struct reduction *reduction;
+    const void *context;
+    struct span slabs;
+    int64_t blocks;
     atomic_llong taken;
 };
 
-static void join_sweep(void *argument, int thread, int threads) {
-    struct job *job = argument;
-    const struct processor *processor = job->processor;
+static void prepare_share(void *argument, int thread, int threads) {
+    (void)threads;
+    const struct sweeping *job = argument;
+    for (int64_t slab = job->slabs.first; slab < job->slabs.end; slab++)
+        job->sweep->prepare(job->context, thread, slab);
+}
+
+static void take_blocks(void *argument, int thread, int threads) {
+    (void)threads;
+    struct sweeping *job = argument;
     const struct sweep *sweep = job->sweep;
     const void *context = job->context;
-    int64_t blocks = sweep_blocks(sweep, threads);
-    int64_t ticket = atomic_fetch_add(&job->taken, 1);
-    for (int64_t slab = 0; slab < sweep->slabs; slab++) {
-        if (sweep->prepare) {
-            if (slab > 0)
-                processor_barrier(processor);
-            sweep->prepare(context, thread, slab);
-            processor_barrier(processor);
-        }
-        for (; ticket < (slab + 1) * blocks; ticket = atomic_fetch_add(&job->taken, 1))
-            sweep->work(context, thread, slab, block_items(sweep, ticket - slab * blocks, blocks));
+    struct span slabs = job->slabs;
+    int64_t blocks = job->blocks, each = sweep->by_block ? span_length(slabs) : 1;
+    for (int64_t ticket;
+         (ticket = atomic_fetch_add(&job->taken, 1)) < span_length(slabs) / each * blocks;) {
+        struct span items = block_items(sweep, ticket % blocks, blocks);
+        for (int64_t slab = 0; slab < each; slab++)
+            sweep->work(context, thread, slabs.first + ticket / blocks + slab, items);
     }
 }
 
+void sweep_prepare(const struct sweep *sweep, const struct processor *processor,
+                   const void *context) {
+    processor_run(processor, prepare_share,
+                  &(struct sweeping){sweep, context, .slabs = {0, sweep->slabs}});
+}
+
 void sweep_run(const struct sweep *sweep, const struct processor *processor, const void *context) {
-    processor_run(processor, join_sweep,
-                  &(struct job){.processor = processor, .context = context, .sweep = sweep});
+    bool prepares = sweep->prepare && !sweep->ready;
+    int64_t together = prepares ? 1 : sweep->slabs,
+            blocks = sweep_blocks(sweep, processor->threads);
+    for (int64_t slab = 0; slab < sweep->slabs; slab += together) {
+        struct sweeping job = {sweep, context, {slab, slab + together}, blocks, 0};
+        if (prepares)
+            processor_run(processor, prepare_share, &job);
+        processor_run(processor, take_blocks, &job);
+    }
 }
 
 enum { BLOCKS_BETWEEN_FLUSHES = 48, ITEMS_THAT_A_FLUSH_COSTS = 16 };
@@ -98,52 +121,94 @@ static void add_sums(float *restrict total, const float *restrict other, struct 
         total[index] += other[index];
 }
 
-struct seat {
-    int thread, member, members;
-    bool idle; // it still attends the barriers
-    int64_t part;
+// A round gives each team of `members` threads one part, and all of them the same items.
+struct reducing {
+    const struct reduction *reduction;
+    const void *context;
+    int members;
+    int64_t first_part;
+    struct span items;
 };
 
-static void run_round(const struct reduction *reduction, const struct processor *processor,
-                      const void *context, struct seat seat, struct span items) {
-    int workers = (int)smaller(seat.members, span_length(items));
-    float *total = reduction->sums + (seat.thread - seat.member) * reduction->thread_pitch;
-    if (!seat.idle && seat.member < workers) {
-        struct span share = thread_share(span_length(items), seat.member, workers);
-        work_on(reduction, context, seat.thread, seat.part, items.first + share.first,
-                span_length(share));
-    }
-    if (seat.members > 1) {
-        processor_barrier(processor);
-        for (int other = 1; other < workers && !seat.idle; other++)
-            add_sums(total, total + other * reduction->thread_pitch,
-                     thread_share(reduction->length, seat.member, seat.members));
-        processor_barrier(processor);
-    }
-    if (!seat.idle)
-        reduction->flush(context, seat.part, total, seat.member, seat.members);
-    if (seat.members > 1)
-        processor_barrier(processor);
+struct seat {
+    int member, workers; // its team's first few have items
+    int64_t part;
+    float *total;
+};
+
+// False for a thread that sits the round out.
+static bool find_seat(const struct reducing *job, int thread, int threads, struct seat *seat) {
+    int team = thread / job->members, member = thread % job->members;
+    *seat = (struct seat){member, (int)smaller(job->members, span_length(job->items)),
+                          job->first_part + team,
+                          job->reduction->sums + (thread - member) * job->reduction->thread_pitch};
+    return team < threads / job->members && seat->part < job->reduction->parts;
 }
 
-static void join_reduction(void *argument, int thread, int threads) {
-    const struct job *job = argument;
+static void sum_share(void *argument, int thread, int threads) {
+    const struct reducing *job = argument;
+    struct seat seat;
+    if (!find_seat(job, thread, threads, &seat) || seat.member >= seat.workers)
+        return;
+    struct span share = thread_share(span_length(job->items), seat.member, seat.workers);
+    work_on(job->reduction, job->context, thread, seat.part, job->items.first + share.first,
+            span_length(share));
+}
+
+static void merge_share(void *argument, int thread, int threads) {
+    const struct reducing *job = argument;
+    struct seat seat;
+    if (!find_seat(job, thread, threads, &seat))
+        return;
+    for (int other = 1; other < seat.workers; other++)
+        add_sums(seat.total, seat.total + other * job->reduction->thread_pitch,
+                 thread_share(job->reduction->length, seat.member, job->members));
+}
+
+static void flush_share(void *argument, int thread, int threads) {
+    const struct reducing *job = argument;
+    struct seat seat;
+    if (find_seat(job, thread, threads, &seat))
+        job->reduction->flush(job->context, seat.part, seat.total, seat.member, job->members);
+}
+
+struct lone_parts {
+    const struct reduction *reduction;
+    const void *context;
+    atomic_llong taken;
+};
+
+// With a thread to a part, none needs another's sums.
+static void take_parts(void *argument, int thread, int threads) {
+    (void)threads;
+    struct lone_parts *job = argument;
     const struct reduction *reduction = job->reduction;
-    int members = count_members(reduction, threads);
-    int teams = threads / members, team = thread / members;
-    int64_t piece = round_items(reduction, members);
-    for (int64_t wave = 0; wave < reduction->parts; wave += teams) {
-        bool idle = team >= teams || wave + team >= reduction->parts;
-        struct seat seat = {thread, thread % members, members, idle, wave + team};
-        for (int64_t round = 0; round * piece < reduction->items; round++)
-            run_round(reduction, job->processor, job->context, seat,
-                      piece_at(reduction->items, piece, round));
+    int64_t piece = round_items(reduction, 1);
+    for (int64_t part; (part = atomic_fetch_add(&job->taken, 1)) < reduction->parts;) {
+        for (int64_t first = 0; first < reduction->items; first += piece) {
+            work_on(reduction, job->context, thread, part, first,
+                    smaller(piece, reduction->items - first));
+            reduction->flush(job->context, part, reduction->sums + thread * reduction->thread_pitch,
+                             0, 1);
+        }
     }
 }
 
 void reduction_run(const struct reduction *reduction, const struct processor *processor,
                    const void *context) {
-    processor_run(
-        processor, join_reduction,
-        &(struct job){.processor = processor, .context = context, .reduction = reduction});
+    struct reducing job = {reduction, context,
+                           .members = count_members(reduction, processor->threads)};
+    if (job.members == 1) {
+        processor_run(processor, take_parts, &(struct lone_parts){reduction, context, 0});
+        return;
+    }
+    int64_t piece = round_items(reduction, job.members);
+    for (; job.first_part < reduction->parts; job.first_part += processor->threads / job.members) {
+        for (int64_t round = 0; round * piece < reduction->items; round++) {
+            job.items = piece_at(reduction->items, piece, round);
+            processor_run(processor, sum_share, &job);
+            processor_run(processor, merge_share, &job);
+            processor_run(processor, flush_share, &job);
+        }
+    }
 }

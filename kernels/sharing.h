@@ -37,11 +37,14 @@ struct sweep {
     int64_t granule, capacity; // a block is whole granules, and at most `capacity` items
     void (*prepare)(const void *context, int thread, int64_t slab); // optional
     void (*work)(const void *context, int thread, int64_t slab, struct span items);
+    bool ready;    // each slab has a place of its own, which sweep_prepare() has filled
+    bool by_block; // if they need no preparing, a thread takes a block through all the slabs
 };
 
 int64_t sweep_blocks(const struct sweep *, int threads); // in each slab
 // The time of a slab, over all threads, in full blocks. Those with nothing to do wait all the same.
 double sweep_length(const struct sweep *, int threads);
+void sweep_prepare(const struct sweep *, const struct processor *, const void *context);
 void sweep_run(const struct sweep *, const struct processor *, const void *context);
 
 // A sum over items, cut into parts that each fit a thread's own `sums`. Threads that share a part

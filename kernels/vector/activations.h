@@ -14,7 +14,13 @@ static inline floats magnitude(floats x) {
 
 // NaN gets through.
 static inline floats clipped(floats x, float least, float most) {
+#if defined(__AVX512F__)
+    return _mm512_max_ps(broadcast(least), _mm512_min_ps(broadcast(most), x));
+#elif LANES == 8
+    return _mm256_max_ps(broadcast(least), _mm256_min_ps(broadcast(most), x));
+#else
     return choose(x < least, broadcast(least), choose(x > most, broadcast(most), x));
+#endif
 }
 
 // e^x = power * (1 + excess), for x <= 0: a power of 2, and a Taylor series within ln(2) / 2 of 0.
@@ -201,6 +207,15 @@ SPECIALISED struct activation as_piecewise(struct activation activation) {
                       : activation.kind == ACTIVATION_CLIP    ? ACTIVATION_CLIP
                                                               : ACTIVATION_NONE;
     return activation;
+}
+
+// No activation and a plain rectifier are clips too, so that one loop serves all three.
+static inline struct activation as_clip_if_possible(struct activation activation) {
+    bool rectifies = activation.kind == ACTIVATION_RECTIFIER && activation.slope == 0;
+    if (activation.kind != ACTIVATION_NONE && !rectifies)
+        return activation;
+    return (struct activation){ACTIVATION_CLIP, .least = rectifies ? 0 : -__builtin_inff(),
+                               .most = __builtin_inff()};
 }
 
 #endif

@@ -1,5 +1,6 @@
 // A convolution's bias gradient: the sum over pixels, read straight from the pooled gradient.
 #include "kernels/vector/staging.h"
+#include "kernels/vector/streaming.h"
 
 enum { MOST_CHANNELS = 512, BLOCK_FLOATS = 1 << 13, LEAST_BLOCK_PIXELS = 64 };
 
@@ -25,8 +26,8 @@ static void sum_block(const void *context, int thread, int64_t part, struct span
         floats sum = {0};
         for (int64_t pixel = pixels.first; pixel < pixels.end; pixel++) {
             int64_t index = pixel * source.channels + channel;
-            floats value = load_up_to((const float *)source.values + index, count - index);
-            __builtin_prefetch((const float *)source.values + index + BLOCK_FLOATS, 0, 2);
+            floats value = load_held(source.values, index, count - index, source.narrow);
+            __builtin_prefetch(held_at(source.values, index + BLOCK_FLOATS, source.narrow), 0, 2);
             if (source.kind == SOURCE_POOLED) {
                 integers winner = load_bytes_up_to(source.winners + index, count - index);
                 value = choose(winner >= WINNER_SLOPED, value * source.slope, value);
@@ -61,4 +62,4 @@ static void sum_gradient(const struct correlation *correlation) {
     reduction_run(&reduction, correlation->processor, correlation);
 }
 
-const struct kernel VARIANT(bias_gradient) = {estimate, sum_gradient};
+const struct kernel VARIANT(bias_gradient) = {estimate, .run = sum_gradient};

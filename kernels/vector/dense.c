@@ -28,7 +28,8 @@ static struct job lay_out(const struct dense_task *task) {
     int64_t rows_by_outputs = job.rows * spread(job.outputs);
     int64_t weights = larger(job.inputs * spread(job.outputs), job.outputs * spread(job.inputs));
     bool sums_rows = task->product == PRODUCT_WEIGHT_GRADIENT;
-    job.left = reserve(&job.thread_floats, sums_rows ? rows_by_inputs : 0);
+    bool widens = task->product == PRODUCT_FORWARD && task->call.shape.narrow_input;
+    job.left = reserve(&job.thread_floats, sums_rows || widens ? rows_by_inputs : 0);
     job.right = reserve(&job.thread_floats, sums_rows ? rows_by_outputs : weights);
     job.result =
         reserve(&job.thread_floats, sums_rows                          ? weights
@@ -51,6 +52,21 @@ static float *own_workspace(const struct job *job, int thread) {
     return (float *)job->task->call.workspace + thread * job->thread_floats;
 }
 
+// Copies some rows of the input, as floats.
+static void stage_inputs(const struct job *job, struct span rows, struct span inputs,
+                         float *target) {
+    struct dense shape = job->task->call.shape;
+    struct source source = {SOURCE_FLOATS,
+                            job->task->input,
+                            1,
+                            1,
+                            job->task->call.rows,
+                            shape.inputs,
+                            .narrow = shape.narrow_input};
+    stage(&source, (struct region){0, 0, rows.first, 1, span_length(rows), inputs},
+          (struct patch){target, .pixel_pitch = spread(job->inputs)});
+}
+
 // The forward pass is a sum over inputs, so that threads share even a layer with few outputs.
 static void sum_inputs(const void *context, int thread, int64_t part, struct span inputs,
                        bool add) {
@@ -65,20 +81,26 @@ static void sum_inputs(const void *context, int thread, int64_t part, struct spa
         span_length(band) == shape.outputs,
         .streams = {
             {next, next + (uintptr_t)(span_length(inputs) * shape.outputs) * sizeof(float)}}};
-    pace_lookahead(&lookahead, pieces_of(span_length(band), job->outputs), span_length(job->batch),
-                   job->outputs, span_length(inputs));
+    pace_lookahead(&(struct product){span_length(job->batch), job->outputs, span_length(inputs),
+                                     .lookahead = &lookahead},
+                   pieces_of(span_length(band), job->outputs));
+    struct gathered left = {own + job->left, spread(job->inputs), .step_pitch = 1};
+    if (shape.narrow_input) {
+        stage_inputs(job, job->batch, inputs, own + job->left);
+    } else {
+        left.values =
+            held_at(job->task->input, job->batch.first * shape.inputs + inputs.first, false);
+        left.row_pitch = shape.inputs;
+    }
     for (int64_t output = band.first; output < band.end; output += job->outputs) {
         int64_t width = smaller(job->outputs, band.end - output);
         copy_matrix(own + job->right, pitch,
                     job->task->weights + inputs.first * shape.outputs + output, shape.outputs,
                     span_length(inputs), width, false);
-        multiply(&(struct product){
-            span_length(job->batch), width, span_length(inputs),
-            .left = {.values = job->task->input + job->batch.first * shape.inputs + inputs.first,
-                     .row_pitch = shape.inputs,
-                     .step_pitch = 1},
-            own + job->right, pitch, own + job->result + output - band.first, spread(job->band),
-            add, &lookahead});
+        multiply(&(struct product){span_length(job->batch), width, span_length(inputs),
+                                   .left = left, own + job->right, pitch,
+                                   own + job->result + output - band.first, spread(job->band), add,
+                                   .lookahead = &lookahead});
     }
 }
 
@@ -133,10 +155,12 @@ static void input_gradient_block(const void *context, int thread, int64_t slab,
             .left = {.values = task->output_gradient + rows.first * shape.outputs + output,
                      .row_pitch = shape.outputs,
                      .step_pitch = 1},
-            own + job->right, pitch, own + job->result, pitch, output > 0});
+            own + job->right, pitch, own + job->result, pitch, .add = output > 0});
     }
-    copy_matrix(task->result + rows.first * shape.inputs + inputs.first, shape.inputs,
-                own + job->result, pitch, span_length(rows), span_length(inputs), task->add);
+    struct sink sink = {task->result, .pixel_pitch = shape.inputs, .narrow = shape.narrow_input,
+                        .add = task->add};
+    finish_pixels(&sink, rows.first * shape.inputs, span_length(rows), inputs, own + job->result,
+                  pitch);
 }
 
 // `inputs` are counted from the first of the task's.
@@ -149,16 +173,17 @@ static void add_weight_gradient(const struct job *job, int thread, struct span i
     int64_t left_pitch = spread(job->inputs), pitch = spread(job->outputs);
     for (int64_t row = 0; row < task->call.rows; row += job->rows) {
         int64_t depth = smaller(job->rows, task->call.rows - row);
-        copy_matrix(own + job->left, left_pitch,
-                    task->input + row * shape.inputs + task->inputs.first + inputs.first,
-                    shape.inputs, depth, span_length(inputs), false);
+        stage_inputs(
+            job, (struct span){row, row + depth},
+            (struct span){task->inputs.first + inputs.first, task->inputs.first + inputs.end},
+            own + job->left);
         copy_matrix(own + job->right, pitch,
                     task->output_gradient + row * shape.outputs + outputs.first, shape.outputs,
                     depth, span_length(outputs), false);
         multiply(&(struct product){
             span_length(inputs), span_length(outputs), depth,
             .left = {.values = own + job->left, .row_pitch = 1, .step_pitch = left_pitch},
-            own + job->right, pitch, own + job->result, pitch, row > 0});
+            own + job->right, pitch, own + job->result, pitch, .add = row > 0});
     }
     copy_matrix(task->result + inputs.first * shape.outputs + outputs.first, shape.outputs,
                 own + job->result, pitch, span_length(inputs), span_length(outputs), true);

@@ -94,11 +94,12 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
         copy_matrix(own + plan->by_tap + row * width * plan->channels, plan->channels,
                     weights->values + row * weights->row_step + channels.first,
                     weights->column_step, width, span_length(channels), false);
-    multiply_lanes((struct product){
-        block.pixels, span_length(channels), tap_count(correlation),
-        .left = {own + plan->strip, .row_offsets = (int64_t *)(own + plan->pixel_offsets),
-                 .step_offsets = (int64_t *)(own + plan->tap_offsets)},
-        own + plan->by_tap, plan->channels, own + plan->by_pixel, spread(plan->channels), false});
+    multiply_lanes((struct product){block.pixels, span_length(channels), tap_count(correlation),
+                                    .left = {own + plan->strip,
+                                             .row_offsets = (int64_t *)(own + plan->pixel_offsets),
+                                             .step_offsets = (int64_t *)(own + plan->tap_offsets)},
+                                    own + plan->by_tap, plan->channels, own + plan->by_pixel,
+                                    spread(plan->channels), .add = false});
     finish_runs(correlation, &block, own + plan->by_pixel, spread(plan->channels));
 }
 
@@ -115,12 +116,14 @@ static void sum_block(const void *context, int thread, int64_t part, struct span
     struct span channels = piece_at(correlation->groups, plan->channels, part);
     struct block block;
     float *own = stage_block(plan, thread, channels, tiles, &block);
-    stage_gradients(correlation, &block, own + plan->by_pixel, spread(plan->channels));
+    stage_gradients(correlation, &plan->tiling, &block, own + plan->by_pixel,
+                    spread(plan->channels));
     multiply_lanes((struct product){
         tap_count(correlation), span_length(channels), block.pixels,
         .left = {own + plan->strip, .row_offsets = (int64_t *)(own + plan->tap_offsets),
                  .step_offsets = (int64_t *)(own + plan->pixel_offsets)},
-        own + plan->by_pixel, spread(plan->channels), own + plan->by_tap, plan->channels, add});
+        own + plan->by_pixel, spread(plan->channels), own + plan->by_tap, plan->channels,
+        .add = add});
 }
 
 static void flush(const void *context, int64_t part, float *sums, int member, int members) {
@@ -146,5 +149,5 @@ static void sum_gradient(const struct correlation *correlation) {
     reduction_run(&reduction, correlation->processor, &plan);
 }
 
-const struct kernel VARIANT(depthwise_correlation) = {estimate, correlate};
-const struct kernel VARIANT(depthwise_weight_gradient) = {estimate, sum_gradient};
+const struct kernel VARIANT(depthwise_correlation) = {estimate, .run = correlate};
+const struct kernel VARIANT(depthwise_weight_gradient) = {estimate, .run = sum_gradient};

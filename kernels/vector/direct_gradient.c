@@ -1,4 +1,5 @@
 // The direct weight gradient: the forward pass's two tables of offsets, with their roles exchanged.
+// Its sums are over pixels, so a pair is one pixel of two images, from each half of the batch.
 #include "kernels/vector/strip.h"
 
 enum { SUMS_FLOATS = 1 << 16, MOST_CHANNELS = 256, BLOCK_PIXELS = 64 };
@@ -7,7 +8,7 @@ struct direct_gradient {
     const struct correlation *correlation;
     struct tiling tiling;
     int64_t inputs, outputs; // of a part
-    int64_t strip, pixel_offsets, tap_offsets, gradients, sums, thread_floats;
+    int64_t strip, pixel_offsets, tap_offsets, gradients, scratch, sums, thread_floats;
     struct reduction reduction;
 };
 
@@ -25,13 +26,21 @@ static struct direct_gradient lay_out(const struct correlation *correlation) {
                 correlation->inputs);
 
     int64_t side = correlation->output_gradient.kind == SOURCE_POOLED ? 2 : 1;
-    plan.tiling = tiling_of(correlation, side, side, (BLOCK_PIXELS >> thrift / 2) / (side * side),
-                            strip_pitch(plan.inputs));
-    int64_t pixels = plan.tiling.capacity * side * side;
+    enum multiplier multiplier = correlation->variation.multiplier;
+    int64_t pixels =
+        (multiplier == MULTIPLIER_TILES ? 2 * BLOCK_PIXELS : BLOCK_PIXELS) >> thrift / 2;
+    struct correlation lower = *correlation;
+    lower.images = multiplier ? pieces_of(correlation->images, 2) : correlation->images;
+    plan.tiling = tiling_of(&lower, side, side, pixels / (side * side), strip_pitch(plan.inputs));
+    plan.tiling.multiplier = multiplier;
+    plan.tiling.partner = multiplier ? lower.images : 0;
+    pixels = plan.tiling.capacity * side * side;
     plan.strip = reserve(&plan.thread_floats, strip_floats(&plan.tiling));
     plan.pixel_offsets = reserve_offsets(&plan.thread_floats, pixels);
     plan.tap_offsets = reserve_offsets(&plan.thread_floats, taps * plan.inputs);
-    plan.gradients = reserve(&plan.thread_floats, pixels * spread(plan.outputs));
+    plan.gradients =
+        reserve(&plan.thread_floats, right_depth(multiplier, pixels) * spread(plan.outputs));
+    plan.scratch = reserve(&plan.thread_floats, scratch_floats(multiplier, pixels));
     plan.sums = reserve(&plan.thread_floats, taps * plan.inputs * plan.outputs);
     plan.reduction = (struct reduction){.parts = part_count(correlation, plan.inputs, plan.outputs),
                                         .items = plan.tiling.count,
@@ -45,9 +54,12 @@ static struct estimate estimate(const struct correlation *correlation) {
     struct direct_gradient plan = lay_out(correlation);
     int threads = correlation->processor->threads;
     int64_t pixels = plan.tiling.capacity * plan.tiling.height * plan.tiling.width;
-    double block = multiply_cycles(tap_count(correlation) * plan.inputs, plan.outputs, pixels) +
-                   strip_cycles(&plan.tiling, plan.inputs) +
-                   moving_cycles((double)pixels, plan.outputs);
+    struct product product = {tap_count(correlation) * plan.inputs, plan.outputs, pixels,
+                              .multiplier = plan.tiling.multiplier};
+    double staging =
+        strip_cycles(&plan.tiling, plan.inputs) + moving_cycles((double)pixels, plan.outputs);
+    double block = multiplier_cycles(correlation->processor->set, &product) +
+                   staging * (plan.tiling.partner ? 2 : 1);
     double part = block * (double)plan.tiling.count / (double)plan.tiling.capacity +
                   reduction_flushes(&plan.reduction, threads) * (double)plan.reduction.length;
     return (struct estimate){part * (double)plan.reduction.parts, threads * plan.thread_floats};
@@ -67,15 +79,28 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
     struct block block;
     find_runs(correlation, &plan->tiling, tiles, outputs, &block);
     stage_strip(correlation, &plan->tiling, &block, inputs, own + plan->strip, pixel_offsets);
-    stage_gradients(correlation, &block, own + plan->gradients, spread(plan->outputs));
-    int64_t rows = tap_count(correlation) * span_length(inputs);
-    struct lookahead lookahead = lookahead_from(correlation, &plan->tiling, tiles, inputs, outputs);
-    pace_lookahead(&lookahead, 1, rows, span_length(outputs), block.pixels);
-    multiply(&(struct product){
-        rows, span_length(outputs), block.pixels,
+    int64_t pitch = spread(plan->outputs);
+    float *gradients = own + plan->gradients;
+    stage_gradients(correlation, &plan->tiling, &block, gradients, pitch);
+    clear(gradients + block.pixels * pitch,
+          (right_depth(plan->tiling.multiplier, block.pixels) - block.pixels) * pitch);
+    struct lookahead lookahead =
+        lookahead_from(correlation, &plan->tiling, tiles, inputs, outputs, false);
+    struct product product = {
+        tap_count(correlation) * span_length(inputs),
+        span_length(outputs),
+        block.pixels,
         .left = {own + plan->strip, .row_offsets = tap_offsets, .step_offsets = pixel_offsets},
-        own + plan->gradients, spread(plan->outputs), own + plan->sums, plan->outputs, add,
-        &lookahead});
+        gradients,
+        pitch,
+        own + plan->sums,
+        plan->outputs,
+        add,
+        &lookahead,
+        .multiplier = plan->tiling.multiplier,
+        own + plan->scratch};
+    pace_lookahead(&product, 1);
+    multiply(&product);
 }
 
 static void flush(const void *context, int64_t index, float *sums, int member, int members) {
@@ -97,4 +122,4 @@ static void sum_gradient(const struct correlation *correlation) {
     reduction_run(&plan.reduction, correlation->processor, &plan);
 }
 
-const struct kernel VARIANT(direct_weight_gradient) = {estimate, sum_gradient};
+const struct kernel VARIANT(direct_weight_gradient) = {estimate, .run = sum_gradient};

@@ -4,26 +4,29 @@
 
 #include "kernels/vector/activations.h"
 
-typedef uint32_t naturals __attribute__((vector_size(4 * LANES)));
 typedef floats vector_function(const struct elementwise *job, int64_t at, int64_t left);
 
 SPECIALISED floats copied(const struct elementwise *job, int64_t at, int64_t left) {
-    return load_streaming(job->values + at, left);
+    return stream_held(job->values, at, left, job->narrow_values);
+}
+
+SPECIALISED floats referred(const struct elementwise *job, int64_t at, int64_t left) {
+    return stream_held(job->reference, at, left, job->narrow_reference);
 }
 
 SPECIALISED floats summed(const struct elementwise *job, int64_t at, int64_t left) {
-    floats sum = load_streaming(job->terms[0] + at, left);
+    floats sum = stream_held(job->terms[0], at, left, job->narrow_terms & 1);
     for (int term = 1; term < job->term_count; term++)
-        sum += load_streaming(job->terms[term] + at, left);
+        sum += stream_held(job->terms[term], at, left, job->narrow_terms >> term & 1);
     return sum;
 }
 
 SPECIALISED floats rectified(const struct elementwise *job, int64_t at, int64_t left) {
-    return rectify(copied(job, at, left), load_streaming(job->reference + at, left), job->if_clear);
+    return rectify(copied(job, at, left), referred(job, at, left), job->if_clear);
 }
 
 SPECIALISED floats marked(const struct elementwise *job, int64_t at, int64_t left) {
-    store_bytes_up_to(job->mask + at, (load_streaming(job->reference + at, left) > 0) & 1, left);
+    store_bytes_up_to(job->mask + at, (referred(job, at, left) > 0) & 1, left);
     return rectified(job, at, left);
 }
 
@@ -52,13 +55,13 @@ SPECIALISED floats activation(const struct elementwise *job, int64_t at, int64_t
 }
 
 SPECIALISED floats activation_gradient(const struct elementwise *job, int64_t at, int64_t left) {
-    return through(job->activation, copied(job, at, left),
-                   load_streaming(job->reference + at, left));
+    return through(job->activation, copied(job, at, left), referred(job, at, left));
 }
 
 SPECIALISED void each_vector(struct elementwise job, struct span share, vector_function *function) {
     for (int64_t at = share.first; at < share.end; at += LANES)
-        put_some(job.result + at, function(&job, at, share.end - at), share.end - at, job.add);
+        put_held(job.result, at, function(&job, at, share.end - at), share.end - at,
+                 job.narrow_result, job.add);
 }
 
 static void apply_share(void *context, int thread, int threads) {
@@ -111,8 +114,9 @@ static void dropout_share(void *context, int thread, int threads) {
         int64_t end = start + job.size < share.end ? start + job.size : share.end;
         for (int64_t at = start > share.first ? start : share.first; at < end; at += LANES) {
             integers kept = draw_24_bits(key, job.first_position + at - start) >= threshold;
-            floats values = scale_by(kept, load_some(job.values + at, end - at), job.scale, 0);
-            put_some(job.result + at, values, end - at, job.add);
+            floats values = scale_by(kept, load_held(job.values, at, end - at, job.narrow_values),
+                                     job.scale, 0);
+            put_held(job.result, at, values, end - at, job.narrow_result, job.add);
             if (job.mask)
                 store_bytes_up_to(job.mask + at, kept & 1, end - at);
         }
@@ -155,10 +159,10 @@ static void copy_share(void *context, int thread, int threads) {
     const struct channel_copy job = *(const struct channel_copy *)context;
     struct span share = thread_share(job.pixels, thread, threads);
     for (int64_t pixel = share.first; pixel < share.end; pixel++) {
-        const float *source = job.source + pixel * job.source_channels;
-        float *target = job.target + pixel * job.target_channels;
-        for (int64_t at = 0; at < job.width; at += LANES)
-            put_some(target + at, load_some(source + at, job.width - at), job.width - at, job.add);
+        int64_t from = pixel * job.source_channels, to = pixel * job.target_channels;
+        for (int64_t left = job.width; left > 0; left -= LANES, from += LANES, to += LANES)
+            put_held(job.target, to, load_held(job.source, from, left, job.narrow_source), left,
+                     job.narrow_target, job.add);
     }
 }
 

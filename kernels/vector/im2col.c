@@ -199,5 +199,5 @@ static void sum_gradient(const struct correlation *correlation) {
     reduction_run(&reduction, correlation->processor, &plan);
 }
 
-const struct kernel VARIANT(im2col_correlation) = {estimate, correlate};
-const struct kernel VARIANT(im2col_weight_gradient) = {estimate, sum_gradient};
+const struct kernel VARIANT(im2col_correlation) = {estimate, .run = correlate};
+const struct kernel VARIANT(im2col_weight_gradient) = {estimate, .run = sum_gradient};

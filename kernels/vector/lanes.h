@@ -68,8 +68,8 @@ static inline integers widen_bytes(const uint8_t *source) {
 #elif LANES == 8
     return (integers)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)source));
 #else
-    typedef uint16_t half_lanes __attribute__((vector_size(2 * LANES)));
-    half_lanes halves = __builtin_convertvector(*(const byte_lanes *)source, half_lanes);
+    typedef uint16_t shorts __attribute__((vector_size(2 * LANES)));
+    shorts halves = __builtin_convertvector(*(const byte_lanes *)source, shorts);
     return __builtin_convertvector(halves, integers);
 #endif
 }

@@ -1,5 +1,7 @@
 #include "kernels/vector/matrix.h"
 
+#include "kernels/vector/streaming.h"
+
 // A panel this deep stays in the first-level cache while the rows pass it. Starting each stretch
 // from zero also keeps long sums accurate.
 enum { MOST_STEPS = 128 };
@@ -14,32 +16,27 @@ struct stretch {
     int64_t result_pitch;
     bool add;
     struct lookahead *lookahead;
-    int64_t next_panel_lines; // to fetch with each block of rows
+    int64_t next_panel_lines;   // to fetch with each block of rows
+    const struct product *ends; // if this is its last stretch, and it has an ending
+    struct span columns;
+    int64_t block_pitch; // the result's pitch; or 0, if every block of rows can use the same room
 };
 
-enum { LINE_BYTES = LINE_FLOATS * sizeof(float), MOST_LINES_AT_ONCE = 20, CACHED_FLOATS = 1024 };
+enum { MOST_LINES_AT_ONCE = 32, CACHED_FLOATS = 1024 };
 
-static inline uintptr_t prefetch_lines(uintptr_t address, int64_t lines) {
-    for (; lines > 0; lines--, address += LINE_BYTES)
-        __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
-    return address;
-}
-
-static inline void look_ahead(struct lookahead *lookahead) {
-    struct stream *stream = &lookahead->streams[lookahead->count - 1];
-    stream->next = prefetch_lines(stream->next, lookahead->lines_at_once);
-    lookahead->count -= stream->next >= stream->end;
-}
-
-void pace_lookahead(struct lookahead *lookahead, int64_t products, int64_t rows, int64_t columns,
-                    int64_t depth) {
+void pace_lookahead(const struct product *product, int64_t products) {
+    struct lookahead *lookahead = product->lookahead;
     int64_t lines = 0;
     for (int index = 0; index < lookahead->count; index++)
         lines +=
             (int64_t)(lookahead->streams[index].end - lookahead->streams[index].next) / LINE_BYTES;
-    int64_t calls = products * pieces_of(rows, BLOCK_ROWS) * pieces_of(columns, PANEL) *
-                    pieces_of(depth, MOST_STEPS);
-    lookahead->lines_at_once = smaller(lines / calls + 1, MOST_LINES_AT_ONCE);
+    int64_t calls =
+        product->multiplier == MULTIPLIER_TILES
+            ? pieces_of(product->rows, TILE_ROWS) * pieces_of(product->columns, 2 * LANES) *
+                  (pieces_of(product->depth, TILE_STEPS) + 1)
+            : pieces_of(product->rows, BLOCK_ROWS) * pieces_of(product->columns, PANEL) *
+                  pieces_of(product->depth, MOST_STEPS);
+    lookahead->lines_at_once = smaller(lines / (calls * products) + 1, MOST_LINES_AT_ONCE);
 }
 
 // How the microkernel walks the depth. UNIT is PITCHED with a step of one float and a packed panel.
@@ -55,22 +52,44 @@ SPECIALISED floats multiply_add(floats sum, floats left, floats right) {
 #endif
 }
 
+// Without AVX-512 BF16 this is a stand-in, which only tests choose.
+SPECIALISED floats multiply_add_pairs(floats sum, floats left, floats right) {
+#if defined(__AVX512F__)
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+    return sum;
+#else
+    sum += (floats)((naturals)left & 0xFFFF0000) * (floats)((naturals)right & 0xFFFF0000);
+    return sum + (floats)((naturals)left << 16) * (floats)((naturals)right << 16);
+#endif
+}
+
+// By its bits, since a pair need not be a number.
+SPECIALISED floats broadcast_pair(const float *pair) {
+    uint32_t bits;
+    memcpy(&bits, pair, sizeof bits);
+    return (floats)((naturals){0} + bits);
+}
+
 SPECIALISED void multiply_step(floats sums[BLOCK_ROWS][PANEL_VECTORS], const float *const *starts,
-                               int64_t offset, const float *right, int rows, int vectors) {
+                               int64_t offset, const float *right, int rows, int vectors,
+                               bool pairs) {
     floats columns[PANEL_VECTORS];
     UNROLLED for (int vector = 0; vector < vectors; vector++) {
         columns[vector] = load(right + vector * LANES);
     }
     UNROLLED for (int row = 0; row < rows; row++) {
-        floats value = broadcast(starts[row][offset]);
+        floats value =
+            pairs ? broadcast_pair(starts[row] + offset) : broadcast(starts[row][offset]);
         UNROLLED for (int vector = 0; vector < vectors; vector++) {
-            sums[row][vector] = multiply_add(sums[row][vector], value, columns[vector]);
+            sums[row][vector] = pairs
+                                    ? multiply_add_pairs(sums[row][vector], value, columns[vector])
+                                    : multiply_add(sums[row][vector], value, columns[vector]);
         }
     }
 }
 
 SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, int rows,
-                             int vectors, enum walk walk) {
+                             int vectors, enum walk walk, bool pairs) {
     const struct gathered *left = &stretch->left;
 
     const float *starts[BLOCK_ROWS];
@@ -107,16 +126,18 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
     // With two vectors a step is so short that the loop's own instructions count.
     for (; LANES == 8 && rows == BLOCK_ROWS && steps >= 4; steps -= 4) {
         UNROLLED for (int step = 0; step < 4; step++, right += right_pitch, walked += step_pitch) {
-            multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors);
+            multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors,
+                          pairs);
         }
         __asm__("" : "+r"(walked), "+r"(right));
     }
     for (; steps > 0; steps--, right += right_pitch, walked += step_pitch)
-        multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors);
+        multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors,
+                      pairs);
 
     __asm__ volatile("" : "+r"(stretch)); // or the addresses below are found early, and spilled
     int64_t pitch = stretch->result_pitch;
-    float *result = stretch->result + first_row * pitch;
+    float *result = stretch->result + first_row * stretch->block_pitch;
     if (stretch->add) {
         UNROLLED for (int row = 0; row < rows; row++) {
             UNROLLED for (int vector = 0; vector < vectors; vector++) {
@@ -132,47 +153,61 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
 }
 
 // Fewer than four rows cannot keep the multipliers busy, so 7 is 4 + 3 and 8 is 4 + 4.
-SPECIALISED void run_rows(const struct stretch *stretch, int vectors, enum walk walk) {
+SPECIALISED void run_rows(const struct stretch *stretch, int vectors, enum walk walk, bool pairs) {
     uintptr_t next = (uintptr_t)(stretch->right + stretch->steps * stretch->right_pitch);
     for (int64_t row = 0; row < stretch->rows;) {
         next = prefetch_lines(next, stretch->next_panel_lines);
-        if (stretch->lookahead && stretch->lookahead->count > 0)
-            look_ahead(stretch->lookahead);
+        look_ahead(stretch->lookahead);
         int64_t left = stretch->rows - row;
         int64_t rows = left <= BLOCK_ROWS ? left : left < 10 ? (left + 1) / 2 : BLOCK_ROWS;
+#if !defined(__AVX512F__)
+        rows = pairs && rows < BLOCK_ROWS ? 1 : rows; // the stand-in needs no more copies
+#endif
         if (rows == 6)
-            microkernel(stretch, row, 6, vectors, walk);
+            microkernel(stretch, row, 6, vectors, walk, pairs);
         else if (rows == 5)
-            microkernel(stretch, row, 5, vectors, walk);
+            microkernel(stretch, row, 5, vectors, walk, pairs);
         else if (rows == 4)
-            microkernel(stretch, row, 4, vectors, walk);
+            microkernel(stretch, row, 4, vectors, walk, pairs);
         else if (rows == 3)
-            microkernel(stretch, row, 3, vectors, walk);
+            microkernel(stretch, row, 3, vectors, walk, pairs);
         else if (rows == 2)
-            microkernel(stretch, row, 2, vectors, walk);
+            microkernel(stretch, row, 2, vectors, walk, pairs);
         else
-            microkernel(stretch, row, 1, vectors, walk);
+            microkernel(stretch, row, 1, vectors, walk, pairs);
+        if (stretch->ends)
+            stretch->ends->end(stretch->ends->context, (struct span){row, row + rows},
+                               stretch->columns, stretch->result + row * stretch->block_pitch,
+                               stretch->result_pitch);
         row += rows;
     }
 }
 
 // A function each, so that the compiler gives every loop all the registers.
-#define DEFINE_PANEL(walk, vectors)                                       \
-    static void panel_##walk##_##vectors(const struct stretch *stretch) { \
-        if ((vectors) <= PANEL_VECTORS)                                   \
-            run_rows(stretch, vectors, walk);                             \
+#define DEFINE_PANEL(name, walk, pairs, vectors)                  \
+    static void name##_##vectors(const struct stretch *stretch) { \
+        if ((vectors) <= PANEL_VECTORS)                           \
+            run_rows(stretch, vectors, walk, pairs);              \
     }
-#define DEFINE_PANELS(walk) \
-    DEFINE_PANEL(walk, 1) DEFINE_PANEL(walk, 2) DEFINE_PANEL(walk, 3) DEFINE_PANEL(walk, 4)
-#define PANELS(walk) \
-    { panel_##walk##_1, panel_##walk##_2, panel_##walk##_3, panel_##walk##_4 }
-DEFINE_PANELS(PITCHED)
-DEFINE_PANELS(TABLED)
-DEFINE_PANELS(UNIT)
+#define DEFINE_PANELS(...)       \
+    DEFINE_PANEL(__VA_ARGS__, 1) \
+    DEFINE_PANEL(__VA_ARGS__, 2) DEFINE_PANEL(__VA_ARGS__, 3) DEFINE_PANEL(__VA_ARGS__, 4)
+#define PANELS(name) \
+    { name##_1, name##_2, name##_3, name##_4 }
+DEFINE_PANELS(pitched, PITCHED, false)
+DEFINE_PANELS(tabled, TABLED, false)
+DEFINE_PANELS(unit, UNIT, false)
+DEFINE_PANELS(tabled_pairs, TABLED, true)
+DEFINE_PANELS(unit_pairs, UNIT, true)
 
 void multiply(const struct product *product) {
-    static void (*const panels[][4])(const struct stretch *) = {PANELS(PITCHED), PANELS(TABLED),
-                                                                PANELS(UNIT)};
+    static void (*const panels[][3][4])(const struct stretch *) = {
+        [MULTIPLIER_FLOATS] = {PANELS(pitched), PANELS(tabled), PANELS(unit)},
+        [MULTIPLIER_PAIRS] = {[TABLED] = PANELS(tabled_pairs), PANELS(unit_pairs)}};
+    if (product->multiplier == MULTIPLIER_TILES) {
+        multiply_tiles(product);
+        return;
+    }
     struct stretch stretch = {.left = product->left,
                               .rows = product->rows,
                               .result_pitch = product->result_pitch,
@@ -181,6 +216,7 @@ void multiply(const struct product *product) {
     enum walk walk = tabled ? TABLED : packed && product->left.step_pitch == 1 ? UNIT : PITCHED;
     int64_t piece =
         product->depth <= MOST_STEPS ? product->depth : even_piece(product->depth, MOST_STEPS, 1);
+    stretch.block_pitch = product->end && piece == product->depth ? 0 : product->result_pitch;
     if (packed && product->depth * product->columns > CACHED_FLOATS)
         stretch.next_panel_lines =
             pieces_of(piece * PANEL / LINE_FLOATS, pieces_of(product->rows, BLOCK_ROWS));
@@ -188,16 +224,18 @@ void multiply(const struct product *product) {
         int64_t width = panel_width(product->columns, column);
         const float *panel = product->right + column * (packed ? product->depth : 1);
         stretch.right_pitch = packed ? width : product->right_pitch;
-        stretch.result = product->result + column;
+        stretch.result = product->result + (product->end ? 0 : column);
+        stretch.columns = (struct span){column, smaller(column + PANEL, product->columns)};
         for (int64_t step = 0; step < product->depth; step += piece) {
             stretch.steps = smaller(piece, product->depth - step);
             stretch.right = panel + step * stretch.right_pitch;
             stretch.add = product->add || step > 0;
+            stretch.ends = product->end && step + piece >= product->depth ? product : NULL;
             if (tabled)
                 stretch.left.step_offsets = product->left.step_offsets + step;
             else
                 stretch.left.values = product->left.values + step * product->left.step_pitch;
-            panels[walk][width / LANES - 1](&stretch);
+            panels[product->multiplier][walk][width / LANES - 1](&stretch);
         }
     }
 }
@@ -211,9 +249,16 @@ double multiply_cycles(int64_t rows, int64_t columns, int64_t depth) {
     return 1.04 * step * (double)depth + 22 * blocks * (double)pieces_of(depth, MOST_STEPS) + 30;
 }
 
+double multiplier_cycles(enum instruction_set set, const struct product *product) {
+    if (product->multiplier == MULTIPLIER_TILES)
+        return tile_cycles(product);
+    double cycles = multiply_cycles(product->rows, product->columns, product->depth);
+    return product->multiplier ? 2 * cycles / multiplier_speed(set, product->multiplier) : cycles;
+}
+
 // The hardware does not foresee a walk down a narrow strip of a wide matrix.
 static inline void prefetch_below(const float *row, int64_t pitch, int64_t columns) {
-    enum { ROWS_AHEAD = 12, FAR_FLOATS = 256 };
+    enum { ROWS_AHEAD = 16, FAR_FLOATS = 256 };
     if (pitch >= FAR_FLOATS && pitch > columns)
         prefetch_lines((uintptr_t)row + (uintptr_t)(ROWS_AHEAD * pitch) * sizeof(float),
                        pieces_of(columns, LINE_FLOATS) + 1);
@@ -226,46 +271,37 @@ void copy_matrix(float *target, int64_t target_pitch, const float *source, int64
         prefetch_below(target + row * target_pitch, target_pitch, columns);
         for (int64_t column = 0; column < columns; column += LANES) {
             float *place = target + row * target_pitch + column;
-            floats values = load_up_to(source + row * source_pitch + column, columns - column);
-            if (add)
-                values += load_up_to(place, columns - column);
-            store_up_to(place, values, columns - column);
+            floats values = load_some(source + row * source_pitch + column, columns - column);
+            put_some(place, values, columns - column, add);
         }
     }
 }
 
-typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
-
-static inline void transpose_four(float *target, int64_t target_pitch, const float *source,
-                                  int64_t source_pitch) {
-    quad rows[4], pairs[4];
-    UNROLLED for (int row = 0; row < 4; row++) {
-        rows[row] = *(const quad *)(source + row * source_pitch);
+SPECIALISED void transpose_block(float *target, int64_t target_pitch, const float *source,
+                                 int64_t source_pitch, int64_t rows, int64_t columns) {
+    floats block[LANES];
+    UNROLLED for (int row = 0; row < LANES; row++) {
+        block[row] = row < rows ? load_some(source + row * source_pitch, columns) : (floats){0};
     }
-    UNROLLED for (int row = 0; row < 4; row += 2) {
-        pairs[row] = __builtin_shufflevector(rows[row], rows[row + 1], 0, 4, 1, 5);
-        pairs[row + 1] = __builtin_shufflevector(rows[row], rows[row + 1], 2, 6, 3, 7);
-    }
-    UNROLLED for (int half = 0; half < 2; half++) {
-        float *place = target + 2 * half * target_pitch;
-        *(quad *)place = __builtin_shufflevector(pairs[half], pairs[half + 2], 0, 1, 4, 5);
-        *(quad *)(place + target_pitch) =
-            __builtin_shufflevector(pairs[half], pairs[half + 2], 2, 3, 6, 7);
+    transpose_vectors(block);
+    UNROLLED for (int column = 0; column < LANES; column++) {
+        if (column < columns)
+            store_some(target + column * target_pitch, block[column], rows);
     }
 }
 
 void transpose_matrix(float *target, int64_t target_pitch, const float *source,
                       int64_t source_pitch, int64_t rows, int64_t columns) {
-    int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-    for (int64_t row = 0; row < whole_rows; row += 4) {
-        for (int64_t next = row; next < row + 4; next++)
+    for (int64_t row = 0; row < rows; row += LANES) {
+        for (int64_t next = row; next < smaller(row + LANES, rows); next++)
             prefetch_below(source + next * source_pitch, source_pitch, columns);
-
-        for (int64_t column = 0; column < whole_columns; column += 4)
-            transpose_four(target + column * target_pitch + row, target_pitch,
-                           source + row * source_pitch + column, source_pitch);
+        for (int64_t column = 0; column < columns; column += LANES) {
+            float *to = target + column * target_pitch + row;
+            const float *from = source + row * source_pitch + column;
+            if (row + LANES <= rows && column + LANES <= columns)
+                transpose_block(to, target_pitch, from, source_pitch, LANES, LANES);
+            else
+                transpose_block(to, target_pitch, from, source_pitch, rows - row, columns - column);
+        }
     }
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; column++)
-            target[column * target_pitch + row] = source[row * source_pitch + column];
 }

@@ -6,6 +6,9 @@
 
 #define multiply VARIANT(multiply)
 #define multiply_cycles VARIANT(multiply_cycles)
+#define multiply_tiles VARIANT(multiply_tiles)
+#define tile_cycles VARIANT(tile_cycles)
+#define multiplier_cycles VARIANT(multiplier_cycles)
 #define pace_lookahead VARIANT(pace_lookahead)
 #define copy_matrix VARIANT(copy_matrix)
 #define transpose_matrix VARIANT(transpose_matrix)
@@ -24,6 +27,7 @@ struct gathered {
     const float *values;
     int64_t row_pitch, step_pitch;
     const int64_t *row_offsets, *step_offsets;
+    int64_t adjacent; // steps lie side by side in runs of so many; 0 if they may not
 };
 
 // Memory that a later block will need. The microkernel asks for a few lines of it each time it
@@ -33,8 +37,28 @@ struct lookahead {
     int64_t lines_at_once;
     struct stream {
         uintptr_t next, end; // addresses that are only ever prefetched
-    } streams[4];
+    } streams[6];
 };
+
+enum { LINE_BYTES = LINE_FLOATS * sizeof(float) };
+
+static inline uintptr_t prefetch_lines(uintptr_t address, int64_t lines) {
+    for (; lines > 0; lines--, address += LINE_BYTES)
+        __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+    return address;
+}
+
+static inline void look_ahead(struct lookahead *lookahead) {
+    if (!lookahead || lookahead->count == 0)
+        return;
+    struct stream *stream = &lookahead->streams[lookahead->count - 1];
+    stream->next = prefetch_lines(stream->next, lookahead->lines_at_once);
+    lookahead->count -= stream->next >= stream->end;
+}
+
+// Takes each block of a result while it is in the nearest cache.
+typedef void ending(const void *context, struct span rows, struct span columns, const float *sums,
+                    int64_t pitch);
 
 // result[rows][columns] = left[rows][depth] * right[depth][columns], or += if `add`. Rows of
 // `right` and `result` are padded to whole vectors. No result's bits depend on `rows` or `columns`.
@@ -47,14 +71,35 @@ struct product {
     int64_t result_pitch;
     bool add;
     struct lookahead *lookahead; // optional
+    // If this is set, `result` is only room for one panel's sums.
+    ending *end;
+    const void *context;
+    // With pairs, each element of both sides is two bfloat16, whose two products are added.
+    enum multiplier multiplier;
+    float *scratch; // scratch_floats() of rubbish
 };
+
+// Tiles take 16 steps at once, so `right` then has rows of zeros up to a multiple of that.
+enum { TILE_STEPS = 16, TILE_ROWS = 32 };
+
+static inline int64_t right_depth(enum multiplier multiplier, int64_t depth) {
+    return multiplier == MULTIPLIER_TILES ? padded(depth, TILE_STEPS) : depth;
+}
+
+static inline int64_t scratch_floats(enum multiplier multiplier, int64_t depth) {
+    return multiplier == MULTIPLIER_TILES ? TILE_ROWS * spread(depth + LANES) : 0;
+}
 
 void multiply(const struct product *);
 double multiply_cycles(int64_t rows, int64_t columns, int64_t depth);
+double multiplier_cycles(enum instruction_set, const struct product *);
 
-// Spreads a lookahead over so many products of this size.
-void pace_lookahead(struct lookahead *, int64_t products, int64_t rows, int64_t columns,
-                    int64_t depth);
+// tiles.c, which multiply() hands MULTIPLIER_TILES to.
+void multiply_tiles(const struct product *);
+double tile_cycles(const struct product *);
+
+// Spreads a product's lookahead over so many like it.
+void pace_lookahead(const struct product *, int64_t products);
 
 // The width of the packed panel that starts at `column`.
 static inline int64_t panel_width(int64_t columns, int64_t column) {
@@ -66,5 +111,31 @@ void copy_matrix(float *target, int64_t target_pitch, const float *source, int64
                  int64_t rows, int64_t columns, bool add);
 void transpose_matrix(float *target, int64_t target_pitch, const float *source,
                       int64_t source_pitch, int64_t rows, int64_t columns);
+
+// Exchanges the rows and columns of LANES vectors: each round interleaves two halves.
+SPECIALISED void transpose_vectors(floats rows[LANES]) {
+#if LANES == 16
+#define LOWER_HALVES 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define UPPER_HALVES 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#elif LANES == 8
+#define LOWER_HALVES 0, 8, 1, 9, 2, 10, 3, 11
+#define UPPER_HALVES 4, 12, 5, 13, 6, 14, 7, 15
+#else
+#define LOWER_HALVES 0, 4, 1, 5
+#define UPPER_HALVES 2, 6, 3, 7
+#endif
+    UNROLLED for (int round = 1; round < LANES; round *= 2) {
+        floats mixed[LANES];
+        UNROLLED for (int row = 0; row < LANES / 2; row++) {
+            mixed[2 * row] =
+                __builtin_shufflevector(rows[row], rows[row + LANES / 2], LOWER_HALVES);
+            mixed[2 * row + 1] =
+                __builtin_shufflevector(rows[row], rows[row + LANES / 2], UPPER_HALVES);
+        }
+        UNROLLED for (int row = 0; row < LANES; row++) {
+            rows[row] = mixed[row];
+        }
+    }
+}
 
 #endif

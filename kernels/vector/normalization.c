@@ -28,9 +28,9 @@ struct place {
     int64_t lead; // how far ahead the loop is already reading
 };
 
-SPECIALISED floats value_at(const float *values, struct place place) {
-    prefetch_ahead(values + place.at, place.lead);
-    return load_some(values + place.at, place.left);
+SPECIALISED floats value_at(const void *values, struct place place, bool narrow) {
+    prefetch_held(values, place.at + place.lead, narrow);
+    return load_held(values, place.at, place.left, narrow);
 }
 
 SPECIALISED floats channel_at(const float *values, struct place place) {
@@ -38,7 +38,7 @@ SPECIALISED floats channel_at(const float *values, struct place place) {
 }
 
 SPECIALISED floats centred(const struct normalization *job, struct place place) {
-    return value_at(job->input, place) - channel_at(job->mean, place);
+    return value_at(job->input, place, job->narrow.input) - channel_at(job->mean, place);
 }
 
 SPECIALISED floats normalised(const struct normalization *job, struct place place) {
@@ -48,12 +48,12 @@ SPECIALISED floats normalised(const struct normalization *job, struct place plac
 SPECIALISED floats output(const struct normalization *job, struct place place) {
     floats values = normalised(job, place);
     if (job->residual)
-        values += value_at(job->residual, place);
+        values += value_at(job->residual, place, job->narrow.residual);
     return activated(job->activation, values);
 }
 
 SPECIALISED floats inner_gradient(const struct normalization *job, struct place place) {
-    floats gradient = value_at(job->gradient, place);
+    floats gradient = value_at(job->gradient, place, job->narrow.gradient);
     return job->activation.kind ? through_input(job->activation, gradient, normalised(job, place))
                                 : gradient;
 }
@@ -69,7 +69,7 @@ SPECIALISED floats fixed_gradient(const struct normalization *job, struct place 
 }
 
 SPECIALISED floats raw_input(const struct normalization *job, struct place place) {
-    return value_at(job->input, place);
+    return value_at(job->input, place, job->narrow.input);
 }
 
 typedef floats term(const struct normalization *job, struct place place);
@@ -78,30 +78,41 @@ SPECIALISED void write_pixels(struct normalization job, struct span pixels, term
     for (int64_t pixel = pixels.first; pixel < pixels.end; pixel++) {
         int64_t channel = 0, at = pixel * job.channels;
         for (; channel + LANES <= job.channels; channel += LANES, at += LANES) {
-            prefetch_ahead(job.result + at, 0);
-            put_some(job.result + at, result(&job, (struct place){at, channel, LANES, 0}), LANES,
-                     job.add);
+            prefetch_held(job.result, at, job.narrow.result);
+            put_held(job.result, at, result(&job, (struct place){at, channel, LANES, 0}), LANES,
+                     job.narrow.result, job.add);
         }
         struct place tail = {at, channel, job.channels - channel, 0};
         if (tail.left > 0)
-            put_some(job.result + at, result(&job, tail), tail.left, job.add);
+            put_held(job.result, at, result(&job, tail), tail.left, job.narrow.result, job.add);
     }
 }
 
-// Adds `first` and `first * second` over a few pixels, holding the sums in registers.
+// Adds `first` and `first * second` over a few pixels, holding the sums in registers. So few narrow
+// values lose nothing that matters if they are first added as floats.
 SPECIALISED void sum_block(const struct normalization *job, struct place place, int64_t pixels,
                            double *partials, term *first, term *second) {
     doubles *plain = (doubles *)(partials + place.channel);
     doubles *product = (doubles *)(partials + normalization_stride(job->channels) + place.channel);
     doubles plain_sums[2] = {plain[0], plain[1]}, product_sums[2] = {product[0], product[1]};
+    floats few = {0}, few_products = {0};
     for (int64_t pixel = 0; pixel < pixels; pixel++, place.at += job->channels) {
         floats one = first(job, place), other = second(job, place);
+        if (job->narrow.input) {
+            few += one;
+            few_products += one * other;
+            continue;
+        }
         for (int half = 0; half < 2; half++) {
             plain_sums[half] += widen(one, half);
             product_sums[half] += widen(one, half) * widen(other, half);
         }
     }
     for (int half = 0; half < 2; half++) {
+        if (job->narrow.input) {
+            plain_sums[half] += widen(few, half);
+            product_sums[half] += widen(few_products, half);
+        }
         plain[half] = plain_sums[half];
         product[half] = product_sums[half];
     }
@@ -109,44 +120,62 @@ SPECIALISED void sum_block(const struct normalization *job, struct place place, 
 
 SPECIALISED void sum_pixels(struct normalization job, int thread, int threads, term *first,
                             term *second) {
-    enum { BLOCK = 4 };
-    int64_t stride = normalization_stride(job.channels), lead = BLOCK * job.channels;
+    const int64_t block = job.narrow.input ? 8 : 4;
+    int64_t stride = normalization_stride(job.channels), lead = block * job.channels;
     double *partials = job.partials + thread * 2 * stride;
     memset(partials, 0, (size_t)(2 * stride) * sizeof(double));
     struct span share = thread_share(job.pixels, thread, threads);
-    for (int64_t pixel = share.first; pixel < share.end; pixel += BLOCK) {
+    for (int64_t pixel = share.first; pixel < share.end; pixel += block) {
         int64_t channel = 0, at = pixel * job.channels, pixels = share.end - pixel;
-        for (; pixels >= BLOCK && channel + LANES <= job.channels; channel += LANES, at += LANES)
-            sum_block(&job, (struct place){at, channel, LANES, lead}, BLOCK, partials, first,
+        for (; pixels >= block && channel + LANES <= job.channels; channel += LANES, at += LANES)
+            sum_block(&job, (struct place){at, channel, LANES, lead}, block, partials, first,
                       second);
         for (; channel < job.channels; channel += LANES, at += LANES)
             sum_block(&job, (struct place){at, channel, job.channels - channel, lead},
-                      pixels < BLOCK ? pixels : BLOCK, partials, first, second);
+                      smaller(pixels, block), partials, first, second);
     }
 }
 
-static void sum_share(void *job, int thread, int threads) {
-    sum_pixels(*(struct normalization *)job, thread, threads, raw_input, raw_input);
+// The usual jobs have a piecewise activation and arrays of one width. Each loop is compiled again
+// for these, with what usual() tells the compiler.
+static bool is_usual(const struct normalization *job, bool narrow) {
+    return is_piecewise(job->activation) && (!job->input || job->narrow.input == narrow) &&
+           (!job->residual || job->narrow.residual == narrow) &&
+           (!job->gradient || job->narrow.gradient == narrow) &&
+           (!job->result || job->narrow.result == narrow);
 }
 
-SPECIALISED struct normalization piecewise(struct normalization job) {
+SPECIALISED struct normalization usual(struct normalization job, bool narrow) {
     job.activation = as_piecewise(job.activation);
+    job.narrow.input = job.narrow.residual = job.narrow.gradient = job.narrow.result = narrow;
     return job;
 }
 
-static void sum_gradient_share(void *context, int thread, int threads) {
-    const struct normalization *job = context;
-    if (is_piecewise(job->activation))
-        sum_pixels(piecewise(*job), thread, threads, inner_gradient, centred);
+SPECIALISED void sum_terms(const struct normalization *job, int thread, int threads, term *first,
+                           term *second) {
+    if (is_usual(job, false))
+        sum_pixels(usual(*job, false), thread, threads, first, second);
+    else if (is_usual(job, true))
+        sum_pixels(usual(*job, true), thread, threads, first, second);
     else
-        sum_pixels(*job, thread, threads, inner_gradient, centred);
+        sum_pixels(*job, thread, threads, first, second);
+}
+
+static void sum_share(void *job, int thread, int threads) {
+    sum_terms(job, thread, threads, raw_input, raw_input);
+}
+
+static void sum_gradient_share(void *job, int thread, int threads) {
+    sum_terms(job, thread, threads, inner_gradient, centred);
 }
 
 SPECIALISED void write_share(const struct normalization *job, int thread, int threads,
                              term *result) {
     struct span pixels = thread_share(job->pixels, thread, threads);
-    if (is_piecewise(job->activation))
-        write_pixels(piecewise(*job), pixels, result);
+    if (is_usual(job, false))
+        write_pixels(usual(*job, false), pixels, result);
+    else if (is_usual(job, true))
+        write_pixels(usual(*job, true), pixels, result);
     else
         write_pixels(*job, pixels, result);
 }

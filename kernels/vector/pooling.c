@@ -60,10 +60,10 @@ SPECIALISED floats largest(const struct pooling *job, struct window window, int6
     floats best = broadcast(-__builtin_inff());
     *winner = (integers){0} + cell_number(job, window, window.down.first, window.across.first);
     for (int64_t y = window.down.first; y < window.down.end; y++) {
-        const float *cell = job->input + cell_start(job, window, y, window.across.first) + channel;
+        int64_t cell = cell_start(job, window, y, window.across.first) + channel;
         integers number = (integers){0} + cell_number(job, window, y, window.across.first);
         for (int64_t x = 0; x < window.across.end - window.across.first; x++) {
-            floats value = load_some(cell, left);
+            floats value = load_held(job->input, cell, left, job->narrow_input);
             // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
             integers wins = (value > best) | (value != value);
             best = choose(wins, value, best);
@@ -89,12 +89,12 @@ SPECIALISED void take_max(const struct pooling *job, struct window window, int64
     (void)y;
     integers winner;
     floats best = largest(job, window, lanes.channel, lanes.count, &winner);
-    prefetch_ahead(job->input + cell_start(job, window, window.down.end - 1, window.across.first) +
-                       lanes.channel,
-                   0);
+    prefetch_held(job->input,
+                  cell_start(job, window, window.down.end - 1, window.across.first) + lanes.channel,
+                  job->narrow_input);
     int64_t at = window.output_start + lanes.channel;
     if (job->cells_before) {
-        floats before = load_some(job->output + at, lanes.count);
+        floats before = load_held(job->output, at, lanes.count, job->narrow_output);
         // NOLINTNEXTLINE(misc-redundant-expression)
         integers wins = (best > before) | (best != best);
         best = choose(wins, best, before);
@@ -102,7 +102,7 @@ SPECIALISED void take_max(const struct pooling *job, struct window window, int64
             winner = (wins & (winner + (int32_t)job->cells_before)) |
                      (~wins & (integers)load_some((float *)job->positions + at, lanes.count));
     }
-    store_some(job->output + at, best, lanes.count);
+    store_held(job->output, at, best, lanes.count, job->narrow_output);
     if (job->positions)
         store_some((float *)job->positions + at, (floats)winner, lanes.count);
     if (job->winners)
@@ -116,32 +116,32 @@ SPECIALISED void take_average(const struct pooling *job, struct window window, i
     for (int64_t y = window.down.first; y < window.down.end; y++) {
         floats row = {0}; // summed apart, which keeps a global pool accurate
         for (int64_t x = window.across.first; x < window.across.end; x++)
-            row +=
-                load_some(job->input + cell_start(job, window, y, x) + lanes.channel, lanes.count);
+            row += load_held(job->input, cell_start(job, window, y, x) + lanes.channel, lanes.count,
+                             job->narrow_input);
         total += row;
     }
     floats mean = total / cell_count(job, window);
-    put_some(job->output + window.output_start + lanes.channel,
+    put_held(job->output, window.output_start + lanes.channel,
              job->cells_before ? keep_where(lane_numbers() >= lanes.done, mean) : mean, lanes.count,
-             job->cells_before > 0);
+             job->narrow_output, job->cells_before > 0);
 }
 
 SPECIALISED floats gradient_to_give(const struct pooling *job, struct window window,
                                     struct lanes lanes) {
-    return keep_where(
-        lane_numbers() >= lanes.done,
-        load_streaming(job->output_gradient + window.output_start + lanes.channel, lanes.count));
+    return keep_where(lane_numbers() >= lanes.done,
+                      stream_held(job->output_gradient, window.output_start + lanes.channel,
+                                  lanes.count, job->narrow_output));
 }
 
 SPECIALISED void give_to(integers winner, const struct pooling *job, struct window window,
                          int64_t y, struct lanes lanes) {
     floats gradient = gradient_to_give(job, window, lanes);
-    float *cell =
-        job->input_gradient + cell_start(job, window, y, window.across.first) + lanes.channel;
-    prefetch_ahead(cell, job->across.input * job->channels);
+    int64_t cell = cell_start(job, window, y, window.across.first) + lanes.channel;
+    prefetch_held(job->input_gradient, cell + job->across.input * job->channels, job->narrow_input);
     winner -= cell_number(job, window, y, window.across.first);
     for (int32_t x = 0; x < window.across.end - window.across.first; x++)
-        put_some(cell + x * job->channels, keep_where(winner == x, gradient), lanes.count, true);
+        put_held(job->input_gradient, cell + x * job->channels, keep_where(winner == x, gradient),
+                 lanes.count, job->narrow_input, true);
 }
 
 SPECIALISED void give_to_noted(const struct pooling *job, struct window window, int64_t y,
@@ -168,8 +168,8 @@ SPECIALISED void give_evenly(const struct pooling *job, struct window window, in
                              struct lanes lanes) {
     floats share = gradient_to_give(job, window, lanes) / cell_count(job, window);
     for (int64_t x = window.across.first; x < window.across.end; x++)
-        put_some(job->input_gradient + cell_start(job, window, y, x) + lanes.channel, share,
-                 lanes.count, true);
+        put_held(job->input_gradient, cell_start(job, window, y, x) + lanes.channel, share,
+                 lanes.count, job->narrow_input, true);
 }
 
 SPECIALISED void each_vector(const struct pooling *job, struct window window, int64_t y,
@@ -208,7 +208,8 @@ SPECIALISED void backward(struct pooling job, int thread, int threads, window_st
     int64_t row_size = job.across.input * job.channels;
     for (int64_t row = rows.first; row < rows.end; row++) {
         if (!job.add)
-            memset(job.input_gradient + row * row_size, 0, (size_t)row_size * sizeof(float));
+            memset(held_at(job.input_gradient, row * row_size, job.narrow_input), 0,
+                   (size_t)(row_size * held_bytes(job.narrow_input)));
         struct span over = windows_over(job.down, row % job.down.input);
         for (int64_t y = over.first; y < over.end; y++)
             each_window(&job, row / job.down.input, y, row % job.down.input, step);

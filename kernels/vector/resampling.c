@@ -11,41 +11,51 @@ struct corners {
     float shares[4];
 };
 
-static inline struct corners corners_of(struct picture input, int64_t image, struct blend down, struct blend across) {
+static inline struct corners corners_of(struct picture input, int64_t image, struct blend down,
+                                        struct blend across) {
     struct corners corners = {0};
     if (down.first < 0 || across.first < 0)
         return corners;
     for (int y = 0; y <= (down.share > 0); y++) {
         for (int x = 0; x <= (across.share > 0); x++) {
-            corners.offsets[corners.count] = ((image * input.height + down.first + y) * input.width + across.first + x) * input.channels;
-            corners.shares[corners.count++] = (y ? down.share : 1 - down.share) * (x ? across.share : 1 - across.share);
+            corners.offsets[corners.count] =
+                ((image * input.height + down.first + y) * input.width + across.first + x) *
+                input.channels;
+            corners.shares[corners.count++] =
+                (y ? down.share : 1 - down.share) * (x ? across.share : 1 - across.share);
         }
     }
     return corners;
 }
 
 // Does some channels of the output pixel that starts at `pixel`.
-typedef void pixel_step(const struct resampling *, const struct corners *, int64_t pixel, struct span channels);
+typedef void pixel_step(const struct resampling *, const struct corners *, int64_t pixel,
+                        struct span channels);
 
-SPECIALISED void take(const struct resampling *job, const struct corners *corners, int64_t pixel, struct span channels) {
+SPECIALISED void take(const struct resampling *job, const struct corners *corners, int64_t pixel,
+                      struct span channels) {
     for (int64_t at = channels.first; at < channels.end; at += LANES) {
         floats sum = broadcast(corners->count > 0 ? 0 : job->fill);
         for (int corner = 0; corner < corners->count; corner++)
-            sum += corners->shares[corner] * load_some(job->values + corners->offsets[corner] + at, channels.end - at);
-        store_some(job->result + pixel + at, sum, channels.end - at);
+            sum += corners->shares[corner] * load_held(job->values, corners->offsets[corner] + at,
+                                                       channels.end - at, job->narrow_values);
+        store_held(job->result, pixel + at, sum, channels.end - at, job->narrow_result);
     }
 }
 
-SPECIALISED void give(const struct resampling *job, const struct corners *corners, int64_t pixel, struct span channels) {
+SPECIALISED void give(const struct resampling *job, const struct corners *corners, int64_t pixel,
+                      struct span channels) {
     for (int64_t at = channels.first; at < channels.end; at += LANES) {
-        floats gradient = load_some(job->values + pixel + at, channels.end - at);
+        floats gradient = load_held(job->values, pixel + at, channels.end - at, job->narrow_values);
         for (int corner = 0; corner < corners->count; corner++)
-            put_some(job->result + corners->offsets[corner] + at, corners->shares[corner] * gradient, channels.end - at, true);
+            put_held(job->result, corners->offsets[corner] + at, corners->shares[corner] * gradient,
+                     channels.end - at, job->narrow_result, true);
     }
 }
 
 // `lines` are the output's, counted through the batch.
-SPECIALISED void each_pixel(const struct resampling *job, struct span lines, struct span channels, pixel_step *step) {
+SPECIALISED void each_pixel(const struct resampling *job, struct span lines, struct span channels,
+                            pixel_step *step) {
     struct picture output = job->output;
     for (int64_t left = 0; left < output.width; left += COLUMNS_AT_ONCE) {
         struct blend across[COLUMNS_AT_ONCE];
@@ -65,7 +75,8 @@ SPECIALISED void each_pixel(const struct resampling *job, struct span lines, str
 
 static void forward(void *context, int thread, int threads) {
     const struct resampling job = *(const struct resampling *)context;
-    each_pixel(&job, thread_share(job.images * job.output.height, thread, threads), (struct span){0, job.output.channels}, take);
+    each_pixel(&job, thread_share(job.images * job.output.height, thread, threads),
+               (struct span){0, job.output.channels}, take);
 }
 
 // Output pixels share input pixels, so threads take images and channels of their own.
@@ -74,11 +85,13 @@ static void gradient(void *context, int thread, int threads) {
     int64_t pixels = job.input.height * job.input.width, height = job.output.height;
     struct piece piece = first_piece(job.images, job.input.channels, thread, threads);
     while (next_piece(&piece)) {
-        float *target = job.result + piece.index * pixels * job.input.channels;
+        int64_t target = piece.index * pixels * job.input.channels;
         for (int64_t pixel = 0; pixel < pixels && !job.add; pixel++, target += job.input.channels)
             for (int64_t at = piece.channels.first; at < piece.channels.end; at += LANES)
-                store_some(target + at, (floats){0}, piece.channels.end - at);
-        each_pixel(&job, (struct span){piece.index * height, (piece.index + 1) * height}, piece.channels, give);
+                store_held(job.result, target + at, (floats){0}, piece.channels.end - at,
+                           job.narrow_result);
+        each_pixel(&job, (struct span){piece.index * height, (piece.index + 1) * height},
+                   piece.channels, give);
     }
 }
 

@@ -2,6 +2,7 @@
 // its winner only, so it adds one patch and not four. Lanes run along the patch.
 #include <math.h>
 
+#include "kernels/vector/streaming.h"
 #include "kernels/vector/strip.h"
 
 enum { MOST_DEPTH = 320, PATCH_FLOATS = 5 << 10, MOST_FILTERS = 128 };
@@ -81,8 +82,8 @@ static void choose_patches(const struct sparse *plan, struct span windows, struc
         for (int64_t filter = 0; filter < span_length(filters); filter += LANES) {
             int64_t index = (windows.first + window) * source.channels + filters.first + filter;
             integers winner = load_bytes_up_to(source.winners + index, count - index);
-            floats value = load_up_to((const float *)source.values + index, count - index);
-            __builtin_prefetch((const float *)source.values + index + 1024, 0, 2);
+            floats value = load_held(source.values, index, count - index, source.narrow);
+            __builtin_prefetch(held_at(source.values, index + 1024, source.narrow), 0, 2);
             store(gradients + window * pitch + filter,
                   choose(winner >= WINNER_SLOPED, value * source.slope, value));
             integers start = (int32_t)window * 2 * right + (((winner & 1) != 0) & right) +
@@ -171,4 +172,4 @@ static void sum_gradient(const struct correlation *correlation) {
     reduction_run(&reduction, correlation->processor, &plan);
 }
 
-const struct kernel VARIANT(sparse_weight_gradient) = {estimate, sum_gradient};
+const struct kernel VARIANT(sparse_weight_gradient) = {estimate, .run = sum_gradient};

@@ -4,24 +4,84 @@
 
 // Pixels inside the image and in one row. Loads may run past a pixel, but not past the array.
 struct row {
-    int64_t index, pixels, channels;
+    enum form form;
+    int64_t index, pixels, first_channel, channels;
     float *target;
     int64_t pitch;
 };
 
-static inline void stage_floats(const struct source *source, struct row row) {
-    const float *values = (const float *)source->values + row.index;
+static inline int64_t values_in_pitch(enum form form, int64_t pitch) {
+    return form == FORM_PAIR ? 2 * pitch : pitch;
+}
+
+// `exact` values are bfloat16 already.
+SPECIALISED void put(enum form form, float *pixel, int64_t channel, floats values, bool exact) {
+    naturals bits = exact ? (naturals)values : rounded(values);
+    if (form == FORM_FLOAT)
+        store(pixel + channel, values);
+    else if (form == FORM_PAIR)
+        store_narrow((uint16_t *)pixel + channel, values, LANES);
+    else if (form == FORM_LOWER)
+        store(pixel + channel, (floats)(bits >> 16));
+    else
+        store(pixel + channel,
+              (floats)((bits & 0xFFFF0000) | ((naturals)load(pixel + channel) & 0xFFFF)));
+}
+
+SPECIALISED void put_zeros(enum form form, float *target, int64_t count) {
+    if (form != FORM_UPPER)
+        clear(target, count);
+    for (int64_t index = 0; form == FORM_UPPER && index < count; index += LANES)
+        put(form, target, index, (floats){0}, true);
+}
+
+SPECIALISED void stage_plain(const struct source *source, struct row row, bool narrow) {
+    const void *values = held_at(source->values, row.index, narrow);
     int64_t remaining = stored_count(source) - row.index, source_pitch = source->channels;
-    if (row.channels == source_pitch && row.channels == row.pitch) {
+    if (row.channels == source_pitch && row.channels == values_in_pitch(row.form, row.pitch)) {
         row.channels *= row.pixels;
         row.pixels = 1;
     }
-    for (int64_t pixel = 0; pixel < row.pixels; pixel++) {
+    for (int64_t pixel = 0; pixel < row.pixels; pixel++, row.target += row.pitch) {
         for (int64_t channel = 0; channel < row.channels; channel += LANES) {
             int64_t index = pixel * source_pitch + channel;
-            store(row.target + pixel * row.pitch + channel,
-                  load_up_to(values + index, remaining - index));
+            if (narrow && row.form == FORM_PAIR)
+                *(half_lanes *)(row.target + channel / 2) =
+                    load_halves((const uint16_t *)values + index, remaining - index);
+            else
+                put(row.form, row.target, channel,
+                    load_held(values, index, remaining - index, narrow), narrow);
         }
+    }
+}
+
+// Out of line, since staging is compiled for many cases.
+static __attribute__((noinline)) floats activated_apart(const struct activation *activation,
+                                                        floats x) {
+    return activated(*activation, x);
+}
+
+SPECIALISED void normalise_vector(const struct source *source, struct row row, int64_t channel,
+                                  int64_t left, bool narrow, bool clips) {
+    int64_t at = row.first_channel + channel;
+    floats value = load_held(source->values, row.index + channel, left, narrow);
+    value = (value - load_some(source->norm.mean + at, left)) *
+                load_some(source->norm.scale + at, left) +
+            load_some(source->norm.shift + at, left);
+    struct activation activation = source->activation;
+    value = clips ? clipped(value, activation.least, activation.most)
+                  : activated_apart(&activation, value);
+    put(row.form, row.target, channel, value, false);
+}
+
+SPECIALISED void stage_normalised(const struct source *source, struct row row, bool narrow,
+                                  bool clips) {
+    for (; row.pixels > 0; row.pixels--, row.target += row.pitch, row.index += source->channels) {
+        int64_t channel = 0;
+        for (; channel + LANES <= row.channels; channel += LANES)
+            normalise_vector(source, row, channel, LANES, narrow, clips);
+        if (channel < row.channels)
+            normalise_vector(source, row, channel, row.channels - channel, narrow, clips);
     }
 }
 
@@ -49,47 +109,48 @@ static inline floats byte_values(const uint8_t *bytes, int64_t count) {
     return __builtin_convertvector(load_bytes_up_to(bytes, count), floats);
 }
 
-static inline void stage_bytes(const struct source *source, struct row row, int64_t first_channel,
-                               struct pattern pattern) {
+SPECIALISED void stage_bytes(const struct source *source, struct row row, struct pattern pattern) {
     const uint8_t *bytes = (const uint8_t *)source->values + row.index;
     int64_t remaining = stored_count(source) - row.index;
     if (pattern.length) {
         for (int64_t index = 0; index < row.pixels * row.channels; index += pattern.length)
-            store(row.target + index,
-                  byte_values(bytes + index, remaining - index) * pattern.scale + pattern.shift);
+            put(row.form, row.target, index,
+                byte_values(bytes + index, remaining - index) * pattern.scale + pattern.shift,
+                false);
         return;
     }
     for (int64_t pixel = 0; pixel < row.pixels; pixel++) {
         for (int64_t channel = 0; channel < row.channels; channel += LANES) {
             int64_t index = pixel * source->channels + channel, count = row.channels - channel;
-            floats scale = load_up_to(source->pixels.scale + first_channel + channel, count);
-            floats shift = load_up_to(source->pixels.shift + first_channel + channel, count);
-            store(row.target + pixel * row.pitch + channel,
-                  byte_values(bytes + index, remaining - index) * scale + shift);
+            floats scale = load_some(source->pixels.scale + row.first_channel + channel, count);
+            floats shift = load_some(source->pixels.shift + row.first_channel + channel, count);
+            put(row.form, row.target + pixel * row.pitch, channel,
+                byte_values(bytes + index, remaining - index) * scale + shift, false);
         }
     }
 }
 
 // `place` is the first pixel's within its window.
-static inline void stage_pooled(const struct source *source, struct row row, int place) {
-    const float *values = (const float *)source->values + row.index;
+SPECIALISED void stage_pooled(const struct source *source, struct row row, int place, bool narrow) {
+    const void *values = held_at(source->values, row.index, narrow);
     const uint8_t *winners = source->winners + row.index;
     int64_t remaining = stored_count(source) - row.index, source_pitch = source->channels;
     floats slope = broadcast(source->slope);
     // Both pixels of a window are written at once, unless one's rubbish would land on the other.
-    bool pairs = row.pitch >= padded(row.channels, LANES);
+    bool apart = values_in_pitch(row.form, row.pitch) >= padded(row.channels, LANES);
     for (int64_t pixel = 0, window = 0; pixel < row.pixels;) {
-        bool both = pairs && place % 2 == 0 && pixel + 1 < row.pixels;
+        bool both = apart && place % 2 == 0 && pixel + 1 < row.pixels;
         float *target = row.target + pixel * row.pitch;
         for (int64_t channel = 0; channel < row.channels; channel += LANES) {
             int64_t index = window + channel;
             integers winner = load_bytes_up_to(winners + index, remaining - index);
-            floats gradient = load_up_to(values + index, remaining - index);
-            integers value = (integers)choose(winner >= WINNER_SLOPED, gradient * slope, gradient);
+            floats gradient = load_held(values, index, remaining - index, narrow);
+            floats value = choose(winner >= WINNER_SLOPED, gradient * slope, gradient);
             winner &= WINNER_SLOPED - 1;
-            store(target + channel, (floats)(value & (winner == place)));
+            put(row.form, target, channel, keep_where(winner == place, value), false);
             if (both)
-                store(target + row.pitch + channel, (floats)(value & (winner == place + 1)));
+                put(row.form, target + row.pitch, channel, keep_where(winner == place + 1, value),
+                    false);
         }
         pixel += both ? 2 : 1;
         if (both || place % 2 == 1)
@@ -99,31 +160,66 @@ static inline void stage_pooled(const struct source *source, struct row row, int
     }
 }
 
-void stage(const struct source *given, struct region region, struct patch target) {
-    const struct source source = *given; // a copy, which the stores below cannot be changing
+// The source is a copy, which the stores below cannot be changing.
+SPECIALISED void stage_rows(enum form form, struct source source, struct region region,
+                            struct patch target, bool narrow) {
+    source.activation = as_clip_if_possible(source.activation);
     int shift = source.kind == SOURCE_POOLED ? 1 : 0;
     int64_t channels = span_length(region.channels), pitch = target.pixel_pitch;
     int64_t before = smaller(larger(-region.left, 0), region.columns), left = region.left + before;
     int64_t inside = larger(smaller(region.columns - before, (source.width << shift) - left), 0);
-    struct pattern pattern = pattern_of(&source, channels, pitch);
+    struct pattern pattern = pattern_of(&source, channels, values_in_pitch(form, pitch));
     for (int64_t y = region.top; y < region.top + region.rows; y++) {
         float *start = target.values + (y - region.top) * target.row_pitch;
-        if (y < 0 || y >= source.height << shift || inside == 0) {
-            clear(start, region.columns * pitch);
+        if (y < 0 || y >= source.height << shift || inside == 0 || region.image >= source.images) {
+            put_zeros(form, start, region.columns * pitch);
             continue;
         }
-        clear(start, before * pitch);
+        put_zeros(form, start, before * pitch);
         struct row row = {
+            form,
             stored_index(&source, region.image, y >> shift, left >> shift, region.channels.first),
-            inside, channels, start + before * pitch, pitch};
-        if (source.kind == SOURCE_FLOATS)
-            stage_floats(&source, row);
-        else if (source.kind == SOURCE_BYTES)
-            stage_bytes(&source, row, region.channels.first, pattern);
-        else
-            stage_pooled(&source, row, (int)(y % 2 * 2 + left % 2));
-        clear(row.target + inside * pitch, (region.columns - before - inside) * pitch);
+            inside,
+            region.channels.first,
+            channels,
+            start + before * pitch,
+            pitch};
+        if (source.normalises && source.activation.kind == ACTIVATION_CLIP)
+            stage_normalised(&source, row, narrow, true);
+        else if (source.normalises)
+            stage_normalised(&source, row, narrow, false);
+        else if (source.kind == SOURCE_FLOATS)
+            stage_plain(&source, row, narrow);
+        else if (source.kind == SOURCE_POOLED)
+            stage_pooled(&source, row, (int)(y % 2 * 2 + left % 2), narrow);
+        else if (!narrow)
+            stage_bytes(&source, row, pattern);
+        put_zeros(form, row.target + inside * pitch, (region.columns - before - inside) * pitch);
     }
+}
+
+// A function each, so that the compiler gives every loop all the registers.
+#define DEFINE_STAGING(name, form, narrow)                                     \
+    static void name(const struct source *source, const struct region *region, \
+                     const struct patch *target) {                             \
+        stage_rows(form, *source, *region, *target, narrow);                   \
+    }
+DEFINE_STAGING(wide_as_floats, FORM_FLOAT, false)
+DEFINE_STAGING(wide_as_pairs, FORM_PAIR, false)
+DEFINE_STAGING(wide_as_lower, FORM_LOWER, false)
+DEFINE_STAGING(wide_as_upper, FORM_UPPER, false)
+DEFINE_STAGING(narrow_as_floats, FORM_FLOAT, true)
+DEFINE_STAGING(narrow_as_pairs, FORM_PAIR, true)
+DEFINE_STAGING(narrow_as_lower, FORM_LOWER, true)
+DEFINE_STAGING(narrow_as_upper, FORM_UPPER, true)
+
+void stage_as(enum form form, const struct source *source, struct region region,
+              struct patch target) {
+    static void (*const cases[2][4])(const struct source *, const struct region *,
+                                     const struct patch *) = {
+        {wide_as_floats, wide_as_pairs, wide_as_lower, wide_as_upper},
+        {narrow_as_floats, narrow_as_pairs, narrow_as_lower, narrow_as_upper}};
+    cases[source->narrow][form](source, &region, &target);
 }
 
 void stage_taps(const struct correlation *correlation, int64_t y, int64_t x, struct region taps,
@@ -144,73 +240,31 @@ void stage_taps(const struct correlation *correlation, int64_t y, int64_t x, str
     }
 }
 
-// A tie goes to the first, and NaN always wins.
-static inline void challenge(floats *best, integers *winner, floats value, integers place) {
-    integers wins = (value > *best) | (value != value); // NOLINT(misc-redundant-expression)
-    *best = choose(wins, value, *best);
-    *winner = (integers)choose(wins, (floats)place, (floats)*winner);
+// ---- Weights ----
+
+// Of one of the bundle's inputs, the outputs that belong to the same group.
+static struct span outputs_with(const struct correlation *correlation, int64_t input,
+                                struct span outputs) {
+    int64_t each = correlation->outputs / correlation->bundle;
+    int64_t first = input / (correlation->inputs / correlation->bundle) * each;
+    return (struct span){larger(first, outputs.first), smaller(first + each, outputs.end)};
 }
 
-SPECIALISED void finish_vector(const struct sink *sink, int64_t index, const float *result,
-                               struct patch results, const float *bias, int64_t count, bool pools) {
-    floats value = load(result);
-    integers winner = {0};
-    if (pools) {
-        UNROLLED for (int place = 1; place < 4; place++) {
-            challenge(
-                &value, &winner,
-                load(result + place / 2 * results.row_pitch + place % 2 * results.pixel_pitch),
-                (integers){0} + place);
-        }
+static void stage_bundle(const struct correlation *correlation, const float *tap, struct part part,
+                         float *target, int64_t pitch) {
+    const struct taps *weights = &correlation->weights;
+    int64_t inputs = correlation->inputs / correlation->bundle,
+            outputs = correlation->outputs / correlation->bundle;
+    for (int64_t input = part.inputs.first; input < part.inputs.end; input++, target += pitch) {
+        memset(target, 0, (size_t)span_length(part.outputs) * sizeof(float));
+        struct span own = outputs_with(correlation, input, part.outputs);
+        for (int64_t output = own.first; output < own.end; output++)
+            target[output - part.outputs.first] =
+                weights->transposed ? tap[output % outputs * weights->pitch +
+                                          part.group * correlation->inputs + input]
+                                    : tap[input % inputs * weights->pitch +
+                                          part.group * correlation->outputs + output];
     }
-    if (bias)
-        value += load_up_to(bias, count);
-    if (sink->activation.kind == ACTIVATION_RECTIFIER) {
-        integers positive = value > 0;
-        value = choose(positive, value, value * sink->activation.slope);
-        winner |= ~positive & WINNER_SLOPED;
-    } else if (!pools) {
-        value = activated(sink->activation, value);
-    }
-    if (!pools && sink->add)
-        value += load_up_to(sink->values + index, count);
-    store_up_to(sink->values + index, value, count);
-    if (pools && sink->winners)
-        store_bytes_up_to(sink->winners + index, winner, count);
-}
-
-SPECIALISED void finish_region(const struct sink sink, struct region region, struct patch results,
-                               bool pools) {
-    int64_t step = pools ? 2 : 1, channels = span_length(region.channels);
-    const float *bias = sink.bias ? sink.bias + region.channels.first : NULL;
-    for (int64_t row = 0; row < region.rows; row += step) {
-        int64_t index = region.image * sink.image_pitch +
-                        (region.top + row) / step * sink.row_pitch +
-                        region.left / step * sink.pixel_pitch + region.channels.first;
-        for (int64_t column = 0; column < region.columns; column += step) {
-            const float *result =
-                results.values + row * results.row_pitch + column * results.pixel_pitch;
-            int64_t channel = 0;
-            for (; channel + LANES <= channels; channel += LANES)
-                finish_vector(&sink, index + channel, result + channel, results,
-                              bias ? bias + channel : NULL, LANES, pools);
-            if (channel < channels)
-                finish_vector(&sink, index + channel, result + channel, results,
-                              bias ? bias + channel : NULL, channels - channel, pools);
-            index += sink.pixel_pitch;
-        }
-    }
-}
-
-void finish(const struct sink *sink, struct region region, struct patch results) {
-    struct sink piecewise = *sink;
-    piecewise.activation = as_piecewise(sink->activation);
-    if (sink->pools)
-        finish_region(*sink, region, results, true);
-    else if (is_piecewise(sink->activation))
-        finish_region(piecewise, region, results, false);
-    else
-        finish_region(*sink, region, results, false);
 }
 
 void stage_weights(const struct correlation *correlation, int64_t group, int64_t tap,
@@ -218,7 +272,9 @@ void stage_weights(const struct correlation *correlation, int64_t group, int64_t
     const struct taps *weights = &correlation->weights;
     const float *values = weights->values + tap / correlation->horizontal.taps * weights->row_step +
                           tap % correlation->horizontal.taps * weights->column_step;
-    if (weights->transposed) {
+    if (correlation->bundle > 1) {
+        stage_bundle(correlation, values, (struct part){group, inputs, outputs}, target, pitch);
+    } else if (weights->transposed) {
         values += outputs.first * weights->pitch + group * correlation->inputs + inputs.first;
         transpose_matrix(target, pitch, values, weights->pitch, span_length(outputs),
                          span_length(inputs));
@@ -226,5 +282,21 @@ void stage_weights(const struct correlation *correlation, int64_t group, int64_t
         values += inputs.first * weights->pitch + group * correlation->outputs + outputs.first;
         copy_matrix(target, pitch, values, weights->pitch, span_length(inputs),
                     span_length(outputs), false);
+    }
+}
+
+void add_to_tap(const struct correlation *correlation, int64_t tap, struct part part,
+                const float *sums, int64_t pitch) {
+    const struct taps *weights = &correlation->weights;
+    float *target = correlation->weight_gradient + tap * weights->column_step +
+                    part.group * correlation->outputs;
+    int64_t inputs = correlation->inputs / correlation->bundle;
+    for (int64_t input = part.inputs.first, end; input < part.inputs.end; input = end) {
+        end = smaller(padded(input + 1, inputs), part.inputs.end);
+        struct span own = outputs_with(correlation, input, part.outputs);
+        if (span_length(own) > 0)
+            copy_matrix(target + input % inputs * weights->pitch + own.first, weights->pitch,
+                        sums + (input - part.inputs.first) * pitch + own.first - part.outputs.first,
+                        pitch, end - input, span_length(own), true);
     }
 }

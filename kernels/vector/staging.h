@@ -5,9 +5,11 @@
 #include "kernels/correlation.h"
 #include "kernels/vector/matrix.h"
 
-#define stage VARIANT(stage)
+#define stage_as VARIANT(stage_as)
 #define stage_taps VARIANT(stage_taps)
 #define finish VARIANT(finish)
+#define finish_pixels VARIANT(finish_pixels)
+#define add_to_tap VARIANT(add_to_tap)
 #define stage_weights VARIANT(stage_weights)
 
 struct region {
@@ -37,17 +39,35 @@ static inline void clear(float *target, int64_t count) {
     }
 }
 
-// Copies a region, which may reach outside the image. Rows are written from the top and from the
-// left, in whole vectors: up to LANES - 1 floats past each pixel become rubbish.
-void stage(const struct source *, struct region, struct patch target);
+// What each four bytes of a patch hold. A pair is two bfloat16 that will be summed over: two
+// neighbouring channels, or one channel of two images, the lower of which is staged first.
+enum form { FORM_FLOAT, FORM_PAIR, FORM_LOWER, FORM_UPPER };
+
+// Copies a region, which may reach outside the image, or be of an image past the last. Rows are
+// written from the top and from the left, in whole vectors: up to LANES - 1 values past each pixel
+// become rubbish.
+void stage_as(enum form, const struct source *, struct region, struct patch target);
+
+static inline void stage(const struct source *source, struct region region, struct patch target) {
+    stage_as(FORM_FLOAT, source, region, target);
+}
+
+// Whether it can be read where it lies, in that form.
+static inline bool is_held_as(enum form form, const struct source *source) {
+    return source->kind == SOURCE_FLOATS && !source->normalises &&
+           source->narrow == (form == FORM_PAIR);
+}
 
 // Copies what a region of the taps reads for output (y, x), with no gaps.
 void stage_taps(const struct correlation *, int64_t y, int64_t x, struct region taps,
                 float *target);
 
-// Applies the bias, pool and activation to a region of results. It reads whole vectors. Under a
+// Applies all that the sink asks for to a region of results. It reads whole vectors. Under a
 // pool the region's corner and size are even.
 void finish(const struct sink *, struct region, struct patch results);
+// The same without a pool, for pixels of which the first starts at `index` in the sink.
+void finish_pixels(const struct sink *, int64_t index, int64_t pixels, struct span channels,
+                   const float *results, int64_t pitch);
 
 // Copies one tap's weights as a matrix [inputs][outputs], both counted within the group.
 void stage_weights(const struct correlation *, int64_t group, int64_t tap, struct span inputs,
@@ -68,11 +88,32 @@ static inline double moving_cycles(double pixels, int64_t channels) {
 }
 
 // Cycles to prepare a slab of so many floats, and for each block to fetch it if it outgrows a
-// core's own cache.
-static inline double slab_cycles(int64_t floats_held, int64_t blocks, int threads) {
+// core's own cache. A prepared slab comes from memory instead, while the one before is multiplied.
+static inline double slab_cycles(const struct correlation *correlation, int64_t floats_held,
+                                 int64_t blocks) {
+    int threads = correlation->processor->threads;
     double vectors = (double)floats_held / 8;
-    double fetches = floats_held > (1 << 16) ? (double)larger(blocks, threads) : threads;
-    return vectors * (14 + fetches) + 1500.0 * threads;
+    bool outgrows = floats_held * (int64_t)sizeof(float) > cache_bytes(2) / 2;
+    if (correlation->variation.prepared)
+        return vectors * (4 * (double)smaller(blocks, threads) + (outgrows ? (double)blocks : 0));
+    return vectors * (14 + (double)(outgrows ? larger(blocks, threads) : threads)) +
+           1500.0 * threads;
+}
+
+// Groups each read a little of every pixel. If all their weights can be held at once, a block of
+// pixels goes through them all while it is in the cache.
+static inline bool holds_all_groups(const struct correlation *correlation, int64_t group_floats) {
+    int64_t room = cache_bytes(2) / (int64_t)sizeof(float) >> 2 * correlation->variation.thrift;
+    return correlation->groups > 1 && group_floats <= room / correlation->groups;
+}
+
+// The tiles that give each thread a block or so.
+static inline int64_t threads_worth(const struct correlation *correlation, int64_t capacity) {
+    return correlation->processor->threads * capacity;
+}
+
+static inline float *weights_home(const struct correlation *correlation) {
+    return correlation->variation.prepared ? correlation->prepared : correlation->workspace;
 }
 
 // A part of a weight gradient: every tap, for some inputs and outputs of one group.
@@ -97,15 +138,8 @@ static inline struct part part_at(const struct correlation *correlation, int64_t
 }
 
 // Adds a matrix [inputs][outputs] to one tap of the weight gradient.
-static inline void add_to_tap(const struct correlation *correlation, int64_t tap, struct part part,
-                              const float *sums, int64_t pitch) {
-    const struct taps *weights = &correlation->weights;
-    copy_matrix(correlation->weight_gradient + tap * weights->column_step +
-                    part.inputs.first * weights->pitch + part.group * correlation->outputs +
-                    part.outputs.first,
-                weights->pitch, sums, pitch, span_length(part.inputs), span_length(part.outputs),
-                true);
-}
+void add_to_tap(const struct correlation *, int64_t tap, struct part, const float *sums,
+                int64_t pitch);
 
 // The workspace is a shared part, then a part for each thread. These hand out offsets in either.
 static inline int64_t reserve(int64_t *used, int64_t floats_wanted) {

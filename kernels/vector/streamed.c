@@ -14,7 +14,8 @@ struct streamed {
 };
 
 static struct streamed lay_out(const struct correlation *correlation) {
-    struct dense shape = {tap_count(correlation) * correlation->inputs, correlation->outputs};
+    struct dense shape = {tap_count(correlation) * correlation->inputs, correlation->outputs,
+                          false};
     int64_t pixels = correlation->vertical.outputs * correlation->horizontal.outputs;
     struct streamed plan = {
         .task = {{correlation->processor, shape, pixels, NULL}, .product = PRODUCT_FORWARD}};
@@ -63,4 +64,4 @@ static void correlate(const struct correlation *correlation) {
     }
 }
 
-const struct kernel VARIANT(streamed_correlation) = {estimate, correlate};
+const struct kernel VARIANT(streamed_correlation) = {estimate, .run = correlate};

@@ -4,6 +4,7 @@
 #ifndef KERNELS_VECTOR_STREAMING_H
 #define KERNELS_VECTOR_STREAMING_H
 
+#include "kernels/narrow.h"
 #include "kernels/vector/lanes.h"
 
 static inline integers lane_numbers(void) {
@@ -44,17 +45,102 @@ SPECIALISED void put_some(float *target, floats values, int64_t left, bool add) 
     store_some(target, values, left);
 }
 
+typedef uint32_t naturals __attribute__((vector_size(4 * LANES)));
+typedef uint16_t half_lanes __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+
+// Each lane's upper half is the nearest bfloat16, or on a tie the even one. Its lower is rubbish.
+SPECIALISED naturals rounded(floats values) {
+    naturals bits = (naturals)values, nudge = 0x7FFF + (bits >> 16 & 1);
+#if defined(__AVX512F__)
+    __mmask16 numbers = _mm512_cmp_ps_mask((__m512)values, (__m512)values, _CMP_ORD_Q);
+    return (naturals)_mm512_mask_add_epi32((__m512i)bits, numbers, (__m512i)bits, (__m512i)nudge);
+#else
+    return bits + (nudge & (naturals)(values == values)); // NOLINT(misc-redundant-expression)
+#endif
+}
+
+SPECIALISED half_lanes load_halves(const uint16_t *source, int64_t left) {
+    if (__builtin_expect(left >= LANES, 1))
+        return *(const half_lanes *)source;
+#if defined(__AVX512F__)
+    return (half_lanes)_mm256_maskz_loadu_epi16((__mmask16)((1 << left) - 1), source);
+#else
+    half_lanes halves = {0};
+    copy_few(&halves, source, left, sizeof *source);
+    return halves;
+#endif
+}
+
+SPECIALISED floats load_narrow(const uint16_t *source, int64_t left) {
+    half_lanes halves = load_halves(source, left);
+#if defined(__AVX512F__)
+    return (floats)((naturals)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
+#elif LANES == 8
+    return (floats)((naturals)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+#else
+    return (floats)(__builtin_convertvector(halves, naturals) << 16);
+#endif
+}
+
+SPECIALISED void store_narrow(uint16_t *target, floats values, int64_t left) {
+    naturals upper = rounded(values) >> 16;
+#if defined(__AVX512F__)
+    half_lanes halves = (half_lanes)_mm512_cvtepi32_epi16((__m512i)upper);
+#elif LANES == 8
+    half_lanes halves = (half_lanes)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)upper),
+                                                     _mm256_extracti128_si256((__m256i)upper, 1));
+#else
+    half_lanes halves = __builtin_convertvector(upper, half_lanes);
+#endif
+    if (__builtin_expect(left >= LANES, 1))
+        *(half_lanes *)target = halves;
+    else
+#if defined(__AVX512F__)
+        _mm256_mask_storeu_epi16(target, (__mmask16)((1 << left) - 1), (__m256i)halves);
+#else
+        copy_few(target, &halves, left, sizeof *target);
+#endif
+}
+
+// The same three for an array that may be narrow.
+SPECIALISED floats load_held(const void *values, int64_t index, int64_t left, bool narrow) {
+    return narrow ? load_narrow((const uint16_t *)values + index, left)
+                  : load_some((const float *)values + index, left);
+}
+
+SPECIALISED void store_held(void *values, int64_t index, floats held, int64_t left, bool narrow) {
+    if (narrow)
+        store_narrow((uint16_t *)values + index, held, left);
+    else
+        store_some((float *)values + index, held, left);
+}
+
+SPECIALISED void put_held(void *values, int64_t index, floats held, int64_t left, bool narrow,
+                          bool add) {
+    if (add)
+        held += load_held(values, index, left, narrow);
+    store_held(values, index, held, left, narrow);
+}
+
 // The hardware's own prefetching stops at each page, which leaves a streaming loop waiting. The
 // address is an integer because it may lie past the array.
+SPECIALISED void prefetch_held(const void *values, int64_t index, bool narrow) {
+    enum { DISTANCE = 2048 };
+    uintptr_t ahead = (uintptr_t)values + (uintptr_t)(index * held_bytes(narrow)) + DISTANCE;
+    __builtin_prefetch((const void *)ahead); // NOLINT(performance-no-int-to-ptr)
+}
+
 SPECIALISED void prefetch_ahead(const float *place, int64_t at_least) {
-    enum { DISTANCE = 512 };
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    __builtin_prefetch((const void *)((uintptr_t)place + (uintptr_t)(at_least + DISTANCE) * 4));
+    prefetch_held(place, at_least, false);
+}
+
+SPECIALISED floats stream_held(const void *values, int64_t index, int64_t left, bool narrow) {
+    prefetch_held(values, index, narrow);
+    return load_held(values, index, left, narrow);
 }
 
 SPECIALISED floats load_streaming(const float *source, int64_t left) {
-    prefetch_ahead(source, 0);
-    return load_some(source, left);
+    return stream_held(source, 0, left, false);
 }
 
 static inline floats keep_where(integers mask, floats values) {
@@ -80,7 +166,8 @@ static inline float sum_of_lanes(floats values) {
     return sum;
 }
 
-// A thread's share of `count` items. If they are fewer than the threads, their channels are cut too.
+// A thread's share of `count` items. If they are fewer than the threads, their channels are cut
+// too.
 struct piece {
     int64_t index;
     struct span channels;
@@ -98,7 +185,8 @@ static inline bool next_piece(struct piece *piece) {
         return false;
     int64_t number = piece->left.first++;
     piece->index = number / piece->parts;
-    piece->channels = line_share(piece->all_channels, (int)(number % piece->parts), (int)piece->parts);
+    piece->channels =
+        line_share(piece->all_channels, (int)(number % piece->parts), (int)piece->parts);
     return true;
 }
 

@@ -50,17 +50,28 @@ void find_runs(const struct correlation *correlation, const struct tiling *tilin
     }
 }
 
-void stage_run(const struct correlation *correlation, const struct tiling *tiling,
-               const struct run *run, struct span inputs, float *strip) {
+static void stage_run_as(enum form form, const struct correlation *correlation,
+                         const struct tiling *tiling, const struct run *run, struct span inputs,
+                         float *strip) {
     struct region region = read_by(correlation, tiling, run, inputs);
+    region.image += form == FORM_UPPER ? tiling->partner : 0;
     if (tiling->tap_rows < correlation->vertical.dilation)
         region.rows = tiling->tap_rows;
     for (int64_t row = 0; row < tiling->strip_rows; row += region.rows) {
-        stage(&correlation->input, region,
-              (struct patch){strip + run->offset + row * tiling->row_pitch, tiling->row_pitch,
-                             tiling->pixel_pitch});
+        stage_as(form, &correlation->input, region,
+                 (struct patch){strip + run->offset + row * tiling->row_pitch, tiling->row_pitch,
+                                tiling->pixel_pitch});
         region.top += correlation->vertical.dilation;
     }
+}
+
+void stage_run(const struct correlation *correlation, const struct tiling *tiling,
+               const struct run *run, struct span inputs, float *strip) {
+    stage_run_as(FORM_FLOAT, correlation, tiling, run, inputs, strip);
+}
+
+static enum form first_form(const struct tiling *tiling) {
+    return tiling->partner ? FORM_LOWER : tiling->multiplier ? FORM_PAIR : FORM_FLOAT;
 }
 
 void stage_strip(const struct correlation *correlation, const struct tiling *tiling,
@@ -70,7 +81,9 @@ void stage_strip(const struct correlation *correlation, const struct tiling *til
     int64_t column_step = correlation->horizontal.stride * tiling->pixel_pitch;
     for (int64_t index = 0; index < block->count; index++) {
         const struct run run = block->runs[index];
-        stage_run(correlation, tiling, &run, inputs, strip);
+        stage_run_as(first_form(tiling), correlation, tiling, &run, inputs, strip);
+        if (tiling->partner)
+            stage_run_as(FORM_UPPER, correlation, tiling, &run, inputs, strip);
         for (int64_t row = 0; row < run.outputs.rows; row++)
             for (int64_t column = 0; column < run.outputs.columns; column++)
                 *pixel_offsets++ = run.offset + row * row_step + column * column_step;
@@ -93,10 +106,17 @@ static struct patch rows_of(const struct run *run, float *matrix, int64_t pitch)
     return (struct patch){matrix + run->first_pixel * pitch, run->outputs.columns * pitch, pitch};
 }
 
-void stage_gradients(const struct correlation *correlation, const struct block *block,
-                     float *matrix, int64_t pitch) {
-    for (const struct run *run = block->runs; run < block->runs + block->count; run++)
-        stage(&correlation->output_gradient, run->outputs, rows_of(run, matrix, pitch));
+void stage_gradients(const struct correlation *correlation, const struct tiling *tiling,
+                     const struct block *block, float *matrix, int64_t pitch) {
+    for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
+        struct region region = run->outputs;
+        stage_as(first_form(tiling), &correlation->output_gradient, region,
+                 rows_of(run, matrix, pitch));
+        region.image += tiling->partner;
+        if (tiling->partner)
+            stage_as(FORM_UPPER, &correlation->output_gradient, region,
+                     rows_of(run, matrix, pitch));
+    }
 }
 
 void finish_runs(const struct correlation *correlation, const struct block *block, float *matrix,
@@ -106,45 +126,74 @@ void finish_runs(const struct correlation *correlation, const struct block *bloc
 }
 
 // Smaller arrays are likely to be in some cache already.
-enum { LEAST_STREAMED_BYTES = 1 << 20 };
+enum { LEAST_STREAMED_BYTES = 1 << 19 };
 
-// Adds the part of an array that lies between two fractions of its length.
-static void add_stream(struct lookahead *lookahead, const double fractions[2], const void *values,
-                       int64_t bytes) {
-    if (!values || bytes < LEAST_STREAMED_BYTES || fractions[0] >= 1)
+// The part of the batch that comes next, in images.
+struct coming {
+    double first, count;
+    int64_t partner;
+    bool in_turn;
+};
+
+// An array's images, of which a block uses `used` of the `channels`.
+struct images {
+    const void *values;
+    int64_t count, bytes, channels;
+    struct span used;
+};
+
+static void add_streams(struct lookahead *lookahead, struct coming coming, struct images images) {
+    bool all = span_length(images.used) == images.channels;
+    if (!images.values || images.count * images.bytes < LEAST_STREAMED_BYTES ||
+        (!all && !coming.in_turn))
         return;
-    lookahead->streams[lookahead->count++] =
-        (struct stream){(uintptr_t)values + (uintptr_t)(fractions[0] * (double)bytes),
-                        (uintptr_t)values + (uintptr_t)(fractions[1] * (double)bytes)};
+    double each = coming.count / (double)images.channels;
+    double first = coming.first + each * (double)images.used.first;
+    for (int half = 0; half <= (coming.partner > 0) && first < (double)images.count; half++) {
+        uintptr_t start = (uintptr_t)images.values + (uintptr_t)(first * (double)images.bytes);
+        lookahead->streams[lookahead->count++] = (struct stream){
+            start, start + (uintptr_t)(each * (double)(span_length(images.used) * images.bytes))};
+        first += (double)coming.partner;
+    }
 }
 
-static void add_source(struct lookahead *lookahead, const double fractions[2],
-                       const struct source *source, struct span channels) {
-    if (span_length(channels) != source->channels)
-        return;
-    int64_t count = stored_count(source);
-    add_stream(lookahead, fractions, source->values,
-               source->kind == SOURCE_BYTES ? count : 4 * count);
-    add_stream(lookahead, fractions, source->winners, count);
+static void add_source(struct lookahead *lookahead, struct coming coming,
+                       const struct source *source, struct span used) {
+    int64_t size = source->height * source->width * source->channels;
+    int64_t bytes = source->kind == SOURCE_BYTES ? size : size * held_bytes(source->narrow);
+    add_streams(lookahead, coming,
+                (struct images){source->values, source->images, bytes, source->channels, used});
+    add_streams(lookahead, coming,
+                (struct images){source->winners, source->images, size, source->channels, used});
+}
+
+static void add_sink(struct lookahead *lookahead, struct coming coming,
+                     const struct correlation *correlation, struct span used) {
+    const struct sink *sink = &correlation->output;
+    if (sink->pixel_pitch != correlation->groups * correlation->outputs)
+        return; // one phase of a stride
+    const void *arrays[] = {sink->values, sink->winners, sink->residual};
+    const int64_t bytes[] = {held_bytes(sink->narrow), 1, held_bytes(sink->narrow_residual)};
+    for (int index = 0; index < 3; index++)
+        add_streams(lookahead, coming,
+                    (struct images){arrays[index], correlation->images,
+                                    bytes[index] * sink->image_pitch, sink->pixel_pitch, used});
 }
 
 struct lookahead lookahead_from(const struct correlation *correlation, const struct tiling *tiling,
-                                struct span tiles, struct span inputs, struct span outputs) {
+                                struct span tiles, struct span inputs, struct span outputs,
+                                bool in_turn) {
     // A tile reaches below its own row of pixels, so the fetching starts that far ahead.
     int64_t bands = pieces_of(tiling->strip_rows - 1, 2 * tiling->height) + (tiling->height > 1);
-    int64_t first = tiles.end + bands * tiling->across;
-    const double fractions[] = {(double)first / (double)tiling->count,
-                                (double)(first + span_length(tiles)) / (double)tiling->count};
+    double each = (double)(tiling->down * tiling->across);
+    struct coming coming = {(double)(tiles.end + bands * tiling->across) / each,
+                            (double)span_length(tiles) / each, tiling->partner, in_turn};
     struct lookahead lookahead = {0};
-    const struct sink *sink = &correlation->output;
-    if (!sink->values) {
-        add_source(&lookahead, fractions, &correlation->output_gradient, outputs);
-    } else if (span_length(outputs) == sink->pixel_pitch) {
-        add_stream(&lookahead, fractions, sink->values,
-                   4 * correlation->images * sink->image_pitch);
-        add_stream(&lookahead, fractions, sink->winners, correlation->images * sink->image_pitch);
-    }
+    if (correlation->output.values)
+        add_sink(&lookahead, coming, correlation, outputs);
+    else
+        add_source(&lookahead, coming, &correlation->output_gradient, outputs);
     if (correlation->horizontal.taps >= correlation->horizontal.stride)
-        add_source(&lookahead, fractions, &correlation->input, inputs);
+        add_source(&lookahead, coming, &correlation->input, inputs);
     return lookahead;
 }

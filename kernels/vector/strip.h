@@ -23,6 +23,9 @@ struct tiling {
     int64_t capacity;            // tiles in a block
     int64_t strip_rows, row_pitch, pixel_pitch;
     int64_t tap_rows; // from one row of taps to the next: the dilation, less rows that none reads
+    enum multiplier multiplier; // that reads the strip
+    // Pairs are of channels; or if this is set, of each image and the one so many later.
+    int64_t partner;
 };
 
 struct tiling tiling_of(const struct correlation *, int64_t height, int64_t width, int64_t capacity,
@@ -68,7 +71,8 @@ void find_runs(const struct correlation *, const struct tiling *, struct span ti
 void stage_run(const struct correlation *, const struct tiling *, const struct run *,
                struct span inputs, float *strip);
 
-// Stages every run, and lists where each output pixel's patch starts.
+// Stages every run, in the form that the tiling's multiplier takes, and lists where each output
+// pixel's patch starts.
 void stage_strip(const struct correlation *, const struct tiling *, const struct block *,
                  struct span inputs, float *strip, int64_t *pixel_offsets);
 // Lists the offsets within a patch, by tap and then by channel.
@@ -76,14 +80,15 @@ void list_taps(const struct correlation *, const struct tiling *, int64_t channe
                int64_t *offsets);
 
 // These two move a matrix with a row for each of the block's pixels.
-void stage_gradients(const struct correlation *, const struct block *, float *matrix,
-                     int64_t pitch);
+void stage_gradients(const struct correlation *, const struct tiling *, const struct block *,
+                     float *matrix, int64_t pitch);
 void finish_runs(const struct correlation *, const struct block *, float *matrix, int64_t pitch);
 
 // What the blocks after this one will read and write, given that blocks walk through memory in
-// order. An array is left out unless the block uses all its channels.
+// order. An array is left out unless the block uses all its channels, at once or `in_turn`.
 struct lookahead lookahead_from(const struct correlation *, const struct tiling *,
-                                struct span tiles, struct span inputs, struct span outputs);
+                                struct span tiles, struct span inputs, struct span outputs,
+                                bool in_turn);
 
 // The cycles to stage one block's strip.
 static inline double strip_cycles(const struct tiling *tiling, int64_t channels) {

@@ -68,7 +68,7 @@ static inline void list_columns(const struct correlation *correlation, const str
 }
 
 static inline bool has_whole_vectors(const struct source *source, struct span channels) {
-    return source->kind == SOURCE_FLOATS && span_length(channels) % LANES == 0;
+    return is_held_as(FORM_FLOAT, source) && span_length(channels) % LANES == 0;
 }
 
 // A column of such a source, repeated for each pixel to its right. It is only read.

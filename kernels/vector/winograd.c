@@ -16,7 +16,7 @@ struct winograd {
     struct scales scales;
     int down, across; // points
     int64_t depth, filters, slabs;
-    int64_t weights_step, shared_floats;
+    int64_t weights_step, slab_floats, shared_floats;
     int64_t inputs_step, products_step, halves_step;
     int64_t strip, offsets, inputs, products, halves, thread_floats;
     struct sweep sweep;
@@ -29,11 +29,16 @@ static struct winograd lay_out(const struct correlation *correlation) {
     int64_t points = plan.down * plan.across;
     plan.depth = correlation->inputs * (plan.across == 1 ? correlation->horizontal.taps : 1);
     int64_t most = allowance(correlation, SLAB_FLOATS) / (points * plan.depth);
+    bool prepared = correlation->variation.prepared;
+    most = prepared ? MOST_FILTERS >> correlation->variation.thrift : most;
     plan.filters = smaller(even_piece(correlation->outputs, smaller(most, MOST_FILTERS), 2 * LANES),
                            padded(correlation->outputs, LANES));
     plan.slabs = pieces_of(correlation->outputs, plan.filters);
     plan.weights_step = spread(plan.depth * plan.filters);
-    plan.shared_floats = padded(points * plan.weights_step, LINE_FLOATS);
+    plan.slab_floats = padded(points * plan.weights_step, LINE_FLOATS);
+    bool all = holds_all_groups(correlation, plan.slabs * plan.slab_floats);
+    plan.shared_floats =
+        prepared ? 0 : plan.slab_floats * (all ? correlation->groups * plan.slabs : 1);
 
     static const int capacities[THRIFTS] = {48, 36, 24, 12};
     plan.tiling = winograd_tiling(correlation, capacities[correlation->variation.thrift],
@@ -52,8 +57,13 @@ static struct winograd lay_out(const struct correlation *correlation) {
         plan.inputs = reserve(&plan.thread_floats, plan.across * plan.inputs_step);
         plan.products = reserve(&plan.thread_floats, plan.across * plan.products_step);
     }
-    plan.sweep = (struct sweep){correlation->groups * plan.slabs, plan.tiling.count, BLOCK_ROWS,
-                                .capacity = tiles};
+    plan.sweep =
+        (struct sweep){correlation->groups * plan.slabs,
+                       plan.tiling.count,
+                       BLOCK_ROWS,
+                       .capacity = tiles,
+                       .ready = prepared || all,
+                       .by_block = all && plan.tiling.count >= threads_worth(correlation, tiles)};
     return plan;
 }
 
@@ -76,13 +86,17 @@ static struct estimate estimate(const struct correlation *correlation) {
                    transform_cycles(correlation, tiling->width, tiles, plan.filters) +
                    moving_cycles((double)(tiles * tiling->height * tiling->width), plan.filters);
     double slab = block * sweep_length(&plan.sweep, threads) +
-                  slab_cycles(plan.shared_floats, sweep_blocks(&plan.sweep, threads), threads);
+                  slab_cycles(correlation, plan.slab_floats, sweep_blocks(&plan.sweep, threads));
     return (struct estimate){slab * (double)plan.sweep.slabs,
                              plan.shared_floats + threads * plan.thread_floats};
 }
 
 static float *own_workspace(const struct winograd *plan, int thread) {
     return plan->correlation->workspace + plan->shared_floats + thread * plan->thread_floats;
+}
+
+static float *slab_at(const struct winograd *plan, int64_t slab) {
+    return weights_home(plan->correlation) + (plan->sweep.ready ? slab * plan->slab_floats : 0);
 }
 
 // Some inputs of one panel. `target` is their place in the first point's matrix.
@@ -126,7 +140,7 @@ static void transform_slab(const void *context, int thread, int64_t slab) {
             piece_at(correlation->inputs, chunk, by_panel ? item % chunks : item / panels),
             {filters.first + panel.first, filters.first + panel.end}};
         transform_weights(plan, part, own_workspace(plan, thread) + plan->strip,
-                          correlation->workspace + panel.first * plan->depth +
+                          slab_at(plan, slab) + panel.first * plan->depth +
                               part.inputs.first * padded(span_length(panel), LANES));
     }
 }
@@ -199,16 +213,16 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
     find_runs(correlation, tiling, tiles, filters, &block);
     transform_strip(correlation, tiling, &block, channels, own + plan->strip);
 
-    struct lookahead lookahead = lookahead_from(correlation, tiling, tiles, channels, filters);
+    struct lookahead lookahead =
+        lookahead_from(correlation, tiling, tiles, channels, filters, plan->sweep.by_block);
     struct product product = {product_rows(plan, block.tiles),
                               span_length(filters),
                               plan->depth,
                               .left.step_pitch = 1,
-                              .right = correlation->workspace,
+                              .right = slab_at(plan, slab),
                               .result_pitch = plan->filters,
                               .lookahead = &lookahead};
-    pace_lookahead(&lookahead, plan->down * plan->across, product.rows, product.columns,
-                   product.depth);
+    pace_lookahead(&product, plan->down * plan->across);
     if (plan->across == 1)
         multiply_rows(plan, &block, own, product);
     else
@@ -217,12 +231,27 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
         finish_run(plan, run, own + plan->halves);
 }
 
-static void correlate(const struct correlation *correlation) {
+static void prepare(const struct correlation *correlation) {
     struct winograd plan = lay_out(correlation);
     plan.scales = scales_of(correlation);
+    plan.sweep.prepare = transform_slab;
+    sweep_prepare(&plan.sweep, correlation->processor, &plan);
+}
+
+static void correlate(const struct correlation *correlation) {
+    struct winograd plan = lay_out(correlation);
+    if (!plan.sweep.ready)
+        plan.scales = scales_of(correlation);
+    else if (!correlation->variation.prepared)
+        prepare(correlation);
     plan.sweep.prepare = transform_slab;
     plan.sweep.work = correlate_block;
     sweep_run(&plan.sweep, correlation->processor, &plan);
 }
 
-const struct kernel VARIANT(winograd_correlation) = {estimate, correlate};
+static int64_t prepared_floats(const struct correlation *correlation) {
+    struct winograd plan = lay_out(correlation);
+    return plan.sweep.slabs * plan.slab_floats;
+}
+
+const struct kernel VARIANT(winograd_correlation) = {estimate, correlate, prepared_floats, prepare};

@@ -153,7 +153,8 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
     find_runs(correlation, tiling, tiles, filters, &block);
     transform_strip(correlation, tiling, &block, channels, own + plan->strip);
     transform_gradients(plan, &block, own + plan->halves);
-    struct lookahead lookahead = lookahead_from(correlation, tiling, tiles, channels, filters);
+    struct lookahead lookahead =
+        lookahead_from(correlation, tiling, tiles, channels, filters, false);
     struct product product = {inputs,
                               outputs,
                               block.tiles,
@@ -166,7 +167,7 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
         product.rows += (plan->columns - 1) * plan->inputs;
         product.depth *= tiling->width;
     }
-    pace_lookahead(&lookahead, plan->down * plan->across, product.rows, outputs, product.depth);
+    pace_lookahead(&product, plan->down * plan->across);
     if (plan->across == 1)
         sum_rows(plan, &block, own, product);
     else
@@ -208,4 +209,4 @@ static void sum_gradient(const struct correlation *correlation) {
     reduction_run(&plan.reduction, correlation->processor, &plan);
 }
 
-const struct kernel VARIANT(winograd_weight_gradient) = {estimate, sum_gradient};
+const struct kernel VARIANT(winograd_weight_gradient) = {estimate, .run = sum_gradient};

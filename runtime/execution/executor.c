@@ -65,6 +65,7 @@ void release_resident(tly_session *session) {
     if (session->resident)
         release_all(session, session->resident, true, session->step);
     session->resident = NULL;
+    session->prepared = false;
 }
 
 void take_resident(struct run *run) {
@@ -108,7 +109,8 @@ static tly_status step_through(struct run *run, int index) {
             begin_buffer(run, instruction, born);
 
     const struct lines *lines = instruction->lines ? &instruction->lines[run->round->band] : NULL;
-    if (!lines || lines->first < lines->end) {
+    bool is_done = instruction->lasts && run->session->prepared;
+    if (!is_done && (!lines || lines->first < lines->end)) {
         announce_operation(run, instruction);
         double share = (double)span_length(run->round->rows) / (double)plan->subdivision_rows /
                        (lines ? plan->loops[instruction->loop].bands : 1);
@@ -173,6 +175,7 @@ tly_status execute(struct run *run) {
     struct round whole = {NULL, NONE, .rows = {0, run->rows}};
     tly_status status = run_round(run, &whole, 0, run->plan->instruction_count - 1);
     run->round = NULL;
+    run->session->prepared = status == TLY_OK;
     if (status != TLY_OK)
         release_all(run->session, run->compiled, false, run->step);
     return status;

@@ -5,10 +5,6 @@
 #include "execution/run.h"
 #include "kernels/update.h"
 
-static const struct processor *processor_of(const struct run *run, int device) {
-    return &run->session->processors[device == TOWERS ? 0 : device];
-}
-
 // ---- Moving rows ----
 
 static tly_status read_rows(const struct run *run, const struct instruction *instruction,
@@ -72,7 +68,7 @@ static void copy(const struct run *run, const struct instruction *instruction) {
         void *source = address_of(run, instruction, from, row),
              *target = address_of(run, instruction, to, row);
         if (to->adds)
-            add_floats(processor_of(run, instruction->device),
+            add_floats(processor_for(run, instruction, instruction->device),
                        extent.bytes / (int64_t)sizeof(float), source, target);
         else
             memcpy(target, source, (size_t)extent.bytes);
@@ -89,7 +85,7 @@ static tly_status merge(const struct run *run, const struct instruction *instruc
         void *incoming = address_of(run, instruction, &instruction->operands[1], 0);
         memcpy(incoming, address_of(run, instruction, sums, tower), (size_t)extent.bytes);
         if (type == TLY_F32)
-            add_floats(processor_of(run, 0), count, incoming, total);
+            add_floats(processor_for(run, instruction, 0), count, incoming, total);
         else
             add_doubles(count, incoming, total);
     }
@@ -152,8 +148,8 @@ static void update(const struct run *run, const struct instruction *instruction,
             *next++ = (float *)address_of(run, instruction, &instruction->operands[index], 0) +
                       span.first;
     run->session->half_updated = true; // until the step ends
-    update_weights(processor_of(run, weight->device), &step, span_length(span), arrays[0], gradient,
-                   arrays[1], arrays[2]);
+    update_weights(processor_for(run, instruction, weight->device), &step, span_length(span),
+                   arrays[0], gradient, arrays[1], arrays[2]);
 }
 
 static void update_at_once(const struct run *run, const struct instruction *instruction) {

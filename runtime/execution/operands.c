@@ -60,9 +60,9 @@ static void bind(struct call *call, const struct operand *operand, void *address
         break;
     case SLOT_ROW_SUMS:
     case SLOT_ROW_GRADIENT_SUMS:
- *(operand->slot == SLOT_ROW_SUMS ? &call->row_sums : &call->row_gradient_sums) = address;
- call->add = operand->adds;
- break;
+        *(operand->slot == SLOT_ROW_SUMS ? &call->row_sums : &call->row_gradient_sums) = address;
+        call->add = operand->adds;
+        break;
     case SLOT_OUTPUT_GRADIENT:
         call->output_gradient = address;
         break;
@@ -78,6 +78,9 @@ static void bind(struct call *call, const struct operand *operand, void *address
         break;
     case SLOT_STATISTICS:
         call->statistics = address;
+        break;
+    case SLOT_PREPARED:
+        call->prepared = address;
         break;
     case SLOT_GRADIENT_SUMS:
         call->gradient_sums = address;
@@ -103,7 +106,7 @@ struct call call_for(const struct run *run, const struct instruction *instructio
     int towers = instruction->device == TOWERS ? plan->options.towers : 1;
     bool one_row = !takes_rows(node);
     struct call call =
-        block_call(block, &run->session->processors[towers > 1 ? tower : instruction->device],
+        block_call(block, processor_for(run, instruction, towers > 1 ? tower : instruction->device),
                    one_row ? 1 : tower_rows(span_length(round->rows), tower, towers));
     call.training = plan->request.mode == TLY_TRAIN;
     const struct share *share = &run->question->share;
@@ -115,10 +118,11 @@ struct call call_for(const struct run *run, const struct instruction *instructio
         call.batch_rows = share->all_rows;
     call.first_row = round->rows.first - subdivision->rows.first + tower;
     for (size_t feed = 0; feed < run->question->feed_count; feed++)
- if (run->question->feeds[feed].node == block->handle)
- call.label_weight = run->label_weights[feed];
+        if (run->question->feeds[feed].node == block->handle)
+            call.label_weight = run->label_weights[feed];
     call.step_key = random_mix((uint64_t)run->session->settings.seed, (uint64_t)run->step);
-    call.first_image = one_row ? share->bags.first + subdivision->number : share->rows.first + round->rows.first + tower;
+    call.first_image = one_row ? share->bags.first + subdivision->number
+                               : share->rows.first + round->rows.first + tower;
     call.image_stride = towers;
     call.input_index = instruction->kind == INSTRUCTION_STAGE ? instruction->index : 0;
     call.slice.end = node->parameter_count > 0 ? parameter_size(node->parameters) : 0;

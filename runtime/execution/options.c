@@ -22,6 +22,7 @@ enum option {
     OPTION_FUSION,
     OPTION_SPLIT,
     OPTION_HOLD,
+    OPTION_PRECISION,
     // These do not.
     OPTION_SEED,
     OPTION_LEARNING_RATE,
@@ -33,9 +34,9 @@ enum option {
 };
 
 static const char *const option_names[] = {
-    "threads", "pool",        "pool_size",   "policy",  "budget", "overhead", "devices",
-    "kernels", "convolution", "fusion",      "split",   "hold",   "seed",     "lr",
-    "step",    "trace",       "trace_steps", "profile", "poison", NULL};
+    "threads", "pool",        "pool_size", "policy",      "budget",  "overhead",  "devices",
+    "kernels", "convolution", "fusion",    "split",       "hold",    "precision", "seed",
+    "lr",      "step",        "trace",     "trace_steps", "profile", "poison",    NULL};
 
 static tly_status read_word(const char *text, const char *const *words, int *index) {
     int found = text_find_word(text, words);
@@ -145,6 +146,8 @@ static tly_status set_option(tly_session *session, struct settings *settings, en
         return read_switch(text, "yes", "no", &plan->no_split);
     case OPTION_HOLD:
         return read_switch(text, "needed", "all", &plan->holds_all);
+    case OPTION_PRECISION:
+        return read_switch(text, "f32", "bf16", &plan->narrow);
     case OPTION_SEED:
         return read_count(text, INT64_MIN, INT64_MAX, &settings->seed);
     case OPTION_LEARNING_RATE:

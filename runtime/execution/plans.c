@@ -37,7 +37,8 @@ static void follow_graph(tly_session *session) {
 
 static bool same_question(const struct plan_request *left, const struct plan_request *right) {
     bool same = left->mode == right->mode && left->feed_count == right->feed_count &&
-                left->fetch_count == right->fetch_count && !left->bags == !right->bags && left->shared == right->shared;
+                left->fetch_count == right->fetch_count && !left->bags == !right->bags &&
+                left->shared == right->shared;
     for (int index = 0; same && index < left->feed_count; index++)
         same = left->feeds[index].node == right->feeds[index].node &&
                left->feeds[index].type == right->feeds[index].type &&
@@ -112,10 +113,12 @@ static tly_status compile(tly_session *session, const struct plan_request *reque
                           struct compiled_plan *compiled) {
     int64_t start = machine_nanoseconds();
     const struct plan *training = request->mode == TLY_INFER ? training_plan(session) : NULL;
+    struct plan_options options = session->settings.plan;
+    options.prepares = true; // but not beside training, which changes the weights
     compiled->limits = session_limits(session);
-    TRY(training ? compile_beside(session, training, request, compiled->limits, &compiled->plan)
-                 : plan_compile(session->graph, &session->settings.plan, request, &compiled->limits,
-                                &compiled->plan));
+    TRY(training
+            ? compile_beside(session, training, request, compiled->limits, &compiled->plan)
+            : plan_compile(session->graph, &options, request, &compiled->limits, &compiled->plan));
     const struct plan *plan = compiled->plan;
     compiled->allocations = calloc((size_t)plan->buffer_count, sizeof *compiled->allocations);
     compiled->nanoseconds = calloc((size_t)plan->instruction_count, sizeof *compiled->nanoseconds);

@@ -44,8 +44,10 @@ static tly_status start_once(struct processor *processor, struct processor wante
 static tly_status start_threads(tly_session *session, const struct plan *plan) {
     TRY(start_once(&session->tower_team,
                    (struct processor){plan->options.processor.set, plan->options.towers, NULL}));
-    for (int device = 0; device < plan->device_count; device++)
+    for (int device = 0; device < plan->device_count; device++) {
         TRY(start_once(&session->processors[device], device_processor(&plan->options, device)));
+        session->lone_processors[device] = processor_alone(&session->processors[device]);
+    }
     return TLY_OK;
 }
 

@@ -35,6 +35,13 @@ static inline const struct round *round_of(const struct run *run, int loop) {
     return round;
 }
 
+static inline const struct processor *
+processor_for(const struct run *run, const struct instruction *instruction, int device) {
+    const tly_session *session = run->session;
+    return &(instruction->alone ? session->lone_processors
+                                : session->processors)[device == TOWERS ? 0 : device];
+}
+
 // executor.c
 tly_status execute(struct run *run);
 void take_resident(struct run *run); // the buffers that keep-all holds between runs

@@ -48,7 +48,8 @@ struct tly_session {
 
     struct allocator allocator;
     struct processor processors[MOST_DEVICES], tower_team;
-    int blas_threads; // for which there was room
+    struct processor lone_processors[MOST_DEVICES]; // the same, without their teams
+    int blas_threads;                               // for which there was room
 
     struct variable *variables;
     struct allocation *variable_allocations;
@@ -61,6 +62,7 @@ struct tly_session {
 
     struct compiled_plan *plans[MOST_CACHED_PLANS], *last;
     struct compiled_plan *resident; // whose whole-run buffers are allocated
+    bool prepared;                  // and those of them that last are up to date
 };
 
 // variables.c

@@ -142,6 +142,7 @@ tly_status session_variable(tly_session *session, tly_node node, int parameter, 
     struct allocation allocation;
     TRY(hold_variable(session, &variable, &allocation));
     *values = allocator_address(&session->allocator, &allocation);
+    session->prepared = false; // the caller may write to it
     return TLY_OK;
 }
 

@@ -10,12 +10,20 @@
 #define LARGEST_STATISTIC (FLT_MAX / 4)
 
 // Not a number, if any value is not.
-static float largest_of(const float *values, int64_t bytes) {
+static float largest_of(const struct value *of, const void *values, int64_t bytes) {
+    bool narrow = of->element == ELEMENT_BF16;
     float largest = 0;
-    for (int64_t index = 0; index < bytes / (int64_t)sizeof(float); index++)
-        largest =
-            fabsf(values[index]) > largest || isnan(values[index]) ? fabsf(values[index]) : largest;
+    for (int64_t index = 0; index < bytes / held_bytes(narrow); index++) {
+        float size = fabsf(held_value(values, index, narrow));
+        largest = size > largest || isnan(size) ? size : largest;
+    }
     return largest;
+}
+
+static float largest_in(const struct run *run, const struct instruction *instruction,
+                        const struct operand *operand) {
+    const struct value *value = &run->plan->values[operand->value];
+    return largest_of(value, address_of(run, instruction, operand, 0), value->bytes);
 }
 
 static tly_status blame_layer(struct run *run, const struct instruction *instruction) {
@@ -23,8 +31,7 @@ static tly_status blame_layer(struct run *run, const struct instruction *instruc
     for (int index = 0; index < instruction->operand_count; index++) {
         const struct operand *operand = &instruction->operands[index];
         if (operand->slot == SLOT_WEIGHTS)
-            weights &= isfinite(largest_of(address_of(run, instruction, operand, 0),
-                                           run->plan->values[operand->value].bytes));
+            weights &= isfinite(largest_in(run, instruction, operand));
     }
     run->session->mishap.happened = true;
     return FAIL(TLY_FAILED,
@@ -36,8 +43,7 @@ static tly_status blame_layer(struct run *run, const struct instruction *instruc
 
 static tly_status watch_statistics(struct run *run, const struct instruction *instruction,
                                    const struct operand *operand) {
-    float largest = largest_of(address_of(run, instruction, operand, 0),
-                               run->plan->values[operand->value].bytes);
+    float largest = largest_in(run, instruction, operand);
     if (!(largest > LARGEST_STATISTIC)) // what is not a number goes on to the loss
         return TLY_OK;
     run->session->mishap.happened = true;
@@ -53,7 +59,8 @@ static tly_status watch_values(struct run *run, const struct instruction *instru
     bool is_image = run->plan->values[operand->value].category == CATEGORY_INPUT &&
                     block_node(run->plan, instruction->block)->operation->flags & IS_INPUT;
     for (int64_t row = 0; row < extent.rows; row++) {
-        float largest = largest_of(address_of(run, instruction, operand, row), extent.bytes);
+        float largest = largest_of(&run->plan->values[operand->value],
+                                   address_of(run, instruction, operand, row), extent.bytes);
         if (is_image && !(largest <= mishap->largest_input)) {
             mishap->largest_input = largest;
             mishap->row = extent.first_row + row;
@@ -68,9 +75,10 @@ tly_status watch(struct run *run, const struct instruction *instruction) {
     bool is_loss = block_node(run->plan, instruction->block)->operation->flags & IS_LOSS;
     for (int index = 0; index < instruction->operand_count; index++) {
         const struct operand *operand = &instruction->operands[index];
-        if (!operand->writes || run->plan->values[operand->value].element != ELEMENT_F32)
+        enum element element = run->plan->values[operand->value].element;
+        if (!operand->writes || (element != ELEMENT_F32 && element != ELEMENT_BF16))
             continue;
-        if (operand->slot == SLOT_STATISTICS)
+        if (operand->slot == SLOT_STATISTICS && !(instruction->stage->flags & LASTING))
             TRY(watch_statistics(run, instruction, operand));
         if ((is_loss || run->diagnosing) &&
             (operand->slot == SLOT_OUTPUT || operand->slot == SLOT_FED))

@@ -80,13 +80,20 @@ static bool fold(const struct node *node, struct fusion *contribution) {
             0                    \
         }                        \
     }
-#define ROW(name, keys, ...)                                                                       \
-    {                                                                                              \
-        {name,           BY_LINES,    1, 1, keys, sizeof(struct settings), .configure = configure, \
-         .stages = list, .fold = fold},                                                            \
-        {                                                                                          \
-            __VA_ARGS__                                                                            \
-        }                                                                                          \
+#define ROW(name, keys, ...)      \
+    {                             \
+        {name,                    \
+         BY_LINES | TAKES_NARROW, \
+         1,                       \
+         1,                       \
+         keys,                    \
+         sizeof(struct settings), \
+         .configure = configure,  \
+         .stages = list,          \
+         .fold = fold},           \
+        {                         \
+            __VA_ARGS__           \
+        }                         \
     }
 
 static const char *const forms[] = {"exact", "tanh", NULL};

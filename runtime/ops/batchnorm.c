@@ -1,13 +1,14 @@
 // batchnorm, with the add and the activation that may be fused into it. Rows add to sums, one step
 // turns those into the whole batch's statistics, and rows apply them; and the same backward.
 #include <math.h>
+#include <string.h>
 
 #include "ops/coefficients.h"
 
 enum { FORMULA_PYTORCH, FORMULA_DARKNET, FORMULA_DARKNET_V4 };
 enum { WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VARIANCE, PARAMETER_COUNT };
 // Each is an array over the channels.
-enum { BATCH_MEAN, BATCH_VARIANCE, STATISTIC_COUNT };
+enum { BATCH_MEAN = LENT_MEAN, STATISTIC_COUNT = 2 }; // the variance comes last
 enum { SCALE, GRADIENT_MEAN, GRADIENT_TILT, COEFFICIENT_COUNT };
 
 struct settings {
@@ -36,7 +37,8 @@ static tly_status configure(struct node *node) {
     parameters[RUNNING_MEAN] = (struct parameter){"running_mean", 1, {channels}, .statistic = true};
     parameters[RUNNING_VARIANCE] =
         (struct parameter){"running_var", 1, {channels}, .centre = 1, .statistic = true};
-    parameters[RUNNING_MEAN].retained = parameters[RUNNING_VARIANCE].retained = (float)(1 - ((const struct settings *)node->settings)->momentum);
+    parameters[RUNNING_MEAN].retained = parameters[RUNNING_VARIANCE].retained =
+        (float)(1 - ((const struct settings *)node->settings)->momentum);
     node->parameter_count = PARAMETER_COUNT;
     node->extras.sum_count = size_multiply(channels, 2);
     node->extras.statistic_count = size_multiply(channels, STATISTIC_COUNT);
@@ -64,8 +66,9 @@ static const float *means(const struct call *call) {
     return call->statistics ? call->statistics : call->parameters[RUNNING_MEAN];
 }
 
-static const float *variances(const struct call *call) {
-    return call->statistics ? call->statistics + BATCH_VARIANCE * call->node->shape.channels
+static float *variances(const struct call *call) {
+    const struct node *node = call->node;
+    return call->statistics ? call->statistics + node->extras.statistic_count - node->shape.channels
                             : call->parameters[RUNNING_VARIANCE];
 }
 
@@ -84,6 +87,25 @@ static double deviation_growth(const struct node *node, double variance) {
     return root == 0 ? 0 : 1 / (root * divisor);
 }
 
+static void find_scales(const struct call *call, const float *variances, float *scales) {
+    for (int64_t channel = 0; channel < call->node->shape.channels; channel++)
+        scales[channel] =
+            (float)(call->parameters[WEIGHT][channel] / deviation(call->node, variances[channel]));
+}
+
+static void lend(const struct call *call, const float *variances) {
+    int64_t channels = call->node->shape.channels;
+    find_scales(call, variances, call->statistics + LENT_SCALE * channels);
+    memcpy(call->statistics + LENT_SHIFT * channels, call->parameters[BIAS],
+           (size_t)channels * sizeof(float));
+}
+
+static void run_lending(const struct call *call) {
+    memcpy(call->statistics, call->parameters[RUNNING_MEAN],
+           (size_t)call->node->shape.channels * sizeof(float));
+    lend(call, call->parameters[RUNNING_VARIANCE]);
+}
+
 static void run_statistics(const struct call *call) {
     int64_t channels = call->node->shape.channels;
     double count = values_per_channel(call);
@@ -91,9 +113,10 @@ static void run_statistics(const struct call *call) {
         double mean = call->sums[channel] / count;
         double squares = call->sums[channels + channel] - mean * call->sums[channel];
         call->statistics[BATCH_MEAN * channels + channel] = (float)mean;
-        call->statistics[BATCH_VARIANCE * channels + channel] =
-            squares < 0 ? 0 : (float)(squares / variance_divisor(call));
+        variances(call)[channel] = squares < 0 ? 0 : (float)(squares / variance_divisor(call));
     }
+    if (call->fusion->lends)
+        lend(call, variances(call));
 }
 
 static void run_commit(const struct call *call) {
@@ -132,9 +155,7 @@ static int64_t summing_bytes(const struct call *call) {
 
 static struct normalization normalizing_job(const struct call *call) {
     float *scale = coefficients(call, SCALE);
-    for (int64_t channel = 0; channel < call->node->shape.channels; channel++)
-        scale[channel] = (float)(call->parameters[WEIGHT][channel] /
-                                 deviation(call->node, variances(call)[channel]));
+    find_scales(call, variances(call), scale);
     struct normalization job = normalization_of(call, COEFFICIENT_COUNT);
     job.mean = means(call);
     job.scale = scale;
@@ -192,6 +213,10 @@ static const struct stage sum = {"sums", .reads = FIRST_INPUT, .writes = SUMS, .
                                  .workspace = summing_bytes};
 static const struct stage statistics = {"statistics", WHOLE, SUMS, STATISTICS,
                                         .run = run_statistics};
+static const struct stage statistics_to_lend = {"statistics", WHOLE, SUMS | WEIGHTS, STATISTICS,
+                                                .run = run_statistics};
+static const struct stage running_to_lend = {"statistics", WHOLE | EARLY | LASTING, WEIGHTS,
+                                             STATISTICS, .run = run_lending};
 static const struct stage apply_batch = APPLY_STAGE(STATISTICS);
 static const struct stage apply_running = APPLY_STAGE(0);
 static const struct stage commit = {"running statistics", WHOLE | COMMIT, STATISTICS, WEIGHTS,
@@ -257,8 +282,11 @@ static const struct stage fixed_through_activation = {
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
     bool learns = situation.training && !node->frozen;
-    int count = learns ? LIST_STAGES(stages, &sum, &statistics, &apply_batch, &commit)
-                       : LIST_STAGES(stages, &apply_running);
+    bool lends = situation.fusion.lends;
+    int count = learns && lends ? LIST_STAGES(stages, &sum, &statistics_to_lend, &commit)
+                : learns        ? LIST_STAGES(stages, &sum, &statistics, &apply_batch, &commit)
+                : lends         ? LIST_STAGES(stages, &running_to_lend)
+                                : LIST_STAGES(stages, &apply_running);
     if (!situation.needs_backward)
         return count;
 
@@ -284,7 +312,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation batchnorm_operation = {
     .kind = "batchnorm",
-    .flags = BY_LINES | TAKES_ADD | TAKES_ACTIVATION | REPEATS_FORWARD,
+    .flags = BY_LINES | TAKES_NARROW | TAKES_ADD | TAKES_ACTIVATION | REPEATS_FORWARD | LENDS_NORM,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

@@ -15,7 +15,8 @@ static inline int64_t summing_room(const struct call *call, int count) {
     int64_t channels = call->node->shape.channels;
     if (channels > (int64_t)LARGEST_EXTENT)
         return TOO_LARGE;
-    return coefficient_room(call, count) + normalization_partials(call->processor->threads, channels);
+    return coefficient_room(call, count) +
+           normalization_partials(call->processor->threads, channels);
 }
 
 static inline float *coefficients(const struct call *call, int which) {
@@ -25,14 +26,18 @@ static inline float *coefficients(const struct call *call, int which) {
 // A job on all the call's pixels, with every array that the stage has.
 static inline struct normalization normalization_of(const struct call *call, int count) {
     struct shape shape = call->node->shape;
+    float *result = call->input_gradient ? call->input_gradient : call->output;
     return (struct normalization){
         .pixels = call->rows * shape.height * shape.width,
         .channels = shape.channels,
         .input = call->inputs[0],
         .gradient = incoming_gradient(call),
-        .result = call->input_gradient ? call->input_gradient : call->output,
+        .result = result,
         .add = call->input_gradient && call->add,
-        .partials = (double *)call->workspace + coefficient_room(call, count) / (int64_t)sizeof(double),
+        .narrow = {is_narrow(call, call->inputs[0]), is_narrow(call, call->inputs[1]),
+                   call->narrow.output, is_narrow(call, result)},
+        .partials =
+            (double *)call->workspace + coefficient_room(call, count) / (int64_t)sizeof(double),
     };
 }
 
@@ -40,19 +45,17 @@ static inline const struct normalization_kernels *normalization_kernels(const st
     return VARIANT_FOR(call->processor, normalization);
 }
 
-static inline struct normalization on_lines(const struct call *call, struct normalization job, struct span lines) {
-    int64_t line_pixels = job.pixels / call->node->shape.height, skipped = lines.first * line_pixels * job.channels;
-    job.pixels = span_length(lines) * line_pixels;
-    job.input += skipped;
-    job.gradient += skipped;
-    job.result += skipped;
-    return job;
+static inline struct normalization on_lines(const struct call *call, struct normalization job,
+                                            struct span lines) {
+    int64_t width = job.pixels / call->node->shape.height;
+    return on_pixels(job, (struct span){lines.first * width, lines.end * width});
 }
 
 // Bands overlap, and what comes through the statistics belongs to the one that owns a line.
 static inline void run_normalized_gradient(const struct call *call, struct normalization job) {
     const struct normalization_kernels *kernels = normalization_kernels(call);
-    struct span own = call->band.own, others[] = {{0, own.first}, {own.end, call->node->shape.height}};
+    struct span own = call->band.own,
+                others[] = {{0, own.first}, {own.end, call->node->shape.height}};
     kernels->input_gradient(call->processor, on_lines(call, job, own));
     for (int side = 0; side < 2; side++)
         if (span_length(others[side]) > 0)

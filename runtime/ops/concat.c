@@ -33,7 +33,10 @@ static void run_forward(const struct call *call) {
         copy(call, (struct channel_copy){.width = width,
                                          .source = call->inputs[input],
                                          .source_channels = width,
-                                         .target = call->output + first_channel(node, input),
+                                         .target = held_at(call->output, first_channel(node, input),
+                                                           call->narrow.output),
+                                         .narrow_source = is_narrow(call, call->inputs[input]),
+                                         .narrow_target = call->narrow.output,
                                          .target_channels = node->shape.channels});
     }
 }
@@ -41,13 +44,16 @@ static void run_forward(const struct call *call) {
 static void run_backward(const struct call *call) {
     const struct node *node = call->node;
     int64_t width = node->input_shapes[call->input_index].channels;
-    const float *source = call->output_gradient + first_channel(node, call->input_index);
+    const void *source =
+        held_at(call->output_gradient, first_channel(node, call->input_index), call->narrow.output);
     copy(call, (struct channel_copy){.width = width,
                                      .source = source,
                                      .source_channels = node->shape.channels,
                                      .target = call->input_gradient,
                                      .target_channels = width,
-                                     .add = call->add});
+                                     .add = call->add,
+                                     .narrow_source = call->narrow.output,
+                                     .narrow_target = is_narrow(call, call->input_gradient)});
 }
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
@@ -61,7 +67,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation concat_operation = {
     .kind = "concat",
-    .flags = BY_LINES,
+    .flags = BY_LINES | TAKES_NARROW,
     .least_inputs = 1,
     .most_inputs = MOST_INPUTS,
     .configure = configure,

@@ -1,5 +1,5 @@
-// conv, pointwise and conv_transpose. Into the first two may be fused byte pixels, a 2x2 max-pool
-// and an activation.
+// conv, pointwise and conv_transpose. Into the first two may be fused byte pixels, a batch norm, an
+// add, a 2x2 max-pool and an activation.
 #include <inttypes.h>
 #include <math.h>
 
@@ -84,6 +84,19 @@ static void cut_geometry(const struct call *call, struct convolution *shape) {
     }
 }
 
+// Where a pixel needs no neighbours, a picture may as well be one long line.
+static void straighten(struct convolution *shape) {
+    enum { LONGEST_LINE = 1 << 20 };
+    int64_t pixels = size_multiply(shape->height, shape->width);
+    if (shape->kernel_height > 1 || shape->kernel_width > 1 || shape->stride_height > 1 ||
+        shape->stride_width > 1 || shape->pad_top != 0 || shape->pad_left != 0 ||
+        shape->output_height != shape->height || shape->output_width != shape->width ||
+        shape->pools || pixels > LONGEST_LINE)
+        return;
+    shape->height = shape->output_height = 1;
+    shape->width = shape->output_width = pixels;
+}
+
 static struct convolution convolution_of(const struct call *call) {
     struct convolution shape = geometry_of(call->band.whole);
     if (call->node != call->band.whole)
@@ -91,6 +104,13 @@ static struct convolution convolution_of(const struct call *call) {
     shape.pixels = call->fusion->pixels;
     shape.activation = call->fusion->activation;
     shape.pools = call->fusion->pools;
+    shape.norm = call->fusion->norm;
+    shape.input_activation = call->fusion->input_activation;
+    shape.narrow_input = call->narrow.inputs & 1;
+    shape.narrow_residual = call->narrow.inputs & 2;
+    shape.narrow_output = call->narrow.output;
+    shape.rounds = call->narrow.rounds;
+    straighten(&shape);
     return shape;
 }
 
@@ -170,7 +190,15 @@ static void choose_methods(const struct call *call, struct convolution_limits li
                            struct convolution_method methods[PRODUCT_COUNT]) {
     struct convolution shape = convolution_of(call);
     for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++)
-        methods[product] = convolution_choose(call->processor, &shape, product, call->rows, limits);
+        methods[product] =
+            product == PRODUCT_FORWARD || call->training
+                ? convolution_choose(call->processor, &shape, product, call->rows, limits)
+                : methods[PRODUCT_FORWARD];
+}
+
+static int64_t prepared_bytes(const struct call *call) {
+    struct convolution shape = convolution_of(call);
+    return convolution_prepared(call->processor, &shape, call->methods[PRODUCT_FORWARD]);
 }
 
 static int64_t product_workspace(const struct call *call, enum convolution_product product) {
@@ -188,10 +216,28 @@ static struct cost product_cost(const struct call *call, enum convolution_produc
         convolution_seconds(call->processor, &shape, product, call->methods[product], call->rows)};
 }
 
+static struct convolution_call kernel_call(const struct call *call, const struct convolution *shape,
+                                           enum convolution_product product) {
+    struct convolution_call kernel = {
+        call->processor, shape,          call->methods[product],     call->rows,
+        call->workspace, call->prepared, .residual = call->inputs[1]};
+    int64_t channels = shape->norm == NORM_OF_INPUT ? shape->channels : shape->filters;
+    if (call->statistics)
+        kernel.norm = (struct channel_norm){call->statistics + LENT_MEAN * channels,
+                                            call->statistics + LENT_SCALE * channels,
+                                            call->statistics + LENT_SHIFT * channels};
+    return kernel;
+}
+
+static void run_preparing(const struct call *call) {
+    struct convolution shape = convolution_of(call);
+    struct convolution_call kernel = kernel_call(call, &shape, PRODUCT_FORWARD);
+    convolution_prepare(&kernel, call->parameters[0]);
+}
+
 static void product_run(const struct call *call, enum convolution_product product) {
     struct convolution shape = convolution_of(call);
-    struct convolution_call kernel = {call->processor, &shape, call->methods[product], call->rows,
-                                      call->workspace};
+    struct convolution_call kernel = kernel_call(call, &shape, product);
     bool bias = call->node->parameter_count > 1;
     if (product == PRODUCT_FORWARD)
         convolution_forward(&kernel, call->inputs[0], call->parameters[0],
@@ -209,8 +255,11 @@ DEFINE_PRODUCT(forward, PRODUCT_FORWARD)
 DEFINE_PRODUCT(weight_gradient, PRODUCT_WEIGHT_GRADIENT)
 DEFINE_PRODUCT(input_gradient, PRODUCT_INPUT_GRADIENT)
 
-#define FORWARD_STAGE(outputs) \
-    { "forward", .reads = INPUT | WEIGHTS, .writes = (outputs), PRODUCT_FUNCTIONS(forward) }
+#define FORWARD_STAGE(more, outputs)                                       \
+    {                                                                      \
+        "forward", .reads = INPUT | WEIGHTS | (more), .writes = (outputs), \
+                   PRODUCT_FUNCTIONS(forward)                              \
+    }
 
 // The weight gradient comes first, so that the input can be freed before its gradient is made.
 #define BACKWARD_STAGES(gradient, weight_reason, input_reason)          \
@@ -224,8 +273,12 @@ DEFINE_PRODUCT(input_gradient, PRODUCT_INPUT_GRADIENT)
     }
 
 static const char needs_input[] = "needs its input to compute the weight gradient";
-static const struct stage forward = FORWARD_STAGE(OUTPUT);
-static const struct stage forward_with_winners = FORWARD_STAGE(OUTPUT | NOTE);
+static const struct stage forward = FORWARD_STAGE(0, OUTPUT);
+static const struct stage forward_prepared = FORWARD_STAGE(PREPARED, OUTPUT);
+static const struct stage preparing = {
+    "prepare weights", WHOLE | EARLY | LASTING, WEIGHTS,
+    PREPARED,          .run = run_preparing,    .workspace = forward_workspace};
+static const struct stage forward_with_winners = FORWARD_STAGE(0, OUTPUT | NOTE);
 static const struct stage plain[] = BACKWARD_STAGES(OUTPUT_GRADIENT, needs_input, NULL);
 static const struct stage activated[] = BACKWARD_STAGES(INNER_GRADIENT, needs_input, NULL);
 static const struct stage pooled[] = BACKWARD_STAGES(
@@ -235,6 +288,8 @@ static const struct stage pooled[] = BACKWARD_STAGES(
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
     (void)node;
+    if (situation.fusion.prepared)
+        return LIST_STAGES(stages, &preparing, &forward_prepared);
     if (!situation.needs_backward)
         return LIST_STAGES(stages, &forward);
     if (situation.fusion.pools)
@@ -245,14 +300,15 @@ static int list(const struct node *node, struct situation situation, const struc
     return LIST_STAGES(stages, &forward, &plain[0], &plain[1]);
 }
 
-#define CONVOLUTION(name, takes, table, configuration)                          \
-    {                                                                           \
-        .kind = (name), .flags = (takes), .least_inputs = 1, .most_inputs = 1,  \
-        .attributes = (table), .settings_size = sizeof(struct settings),        \
-        .configure = (configuration), .stages = list, .choose = choose_methods, \
+#define CONVOLUTION(name, takes, table, configuration)                                        \
+    {                                                                                         \
+        .kind = (name), .flags = TAKES_NARROW | (takes), .least_inputs = 1, .most_inputs = 1, \
+        .attributes = (table), .settings_size = sizeof(struct settings),                      \
+        .configure = (configuration), .stages = list, .choose = choose_methods,               \
+        .prepared_bytes = prepared_bytes,                                                     \
     }
 
-enum { TAKES_ALL = TAKES_PIXELS | TAKES_POOL | TAKES_ACTIVATION };
+enum { TAKES_ALL = TAKES_PIXELS | TAKES_POOL | TAKES_ACTIVATION | TAKES_NORM };
 const struct operation conv_operation = CONVOLUTION("conv", TAKES_ALL, attributes, configure);
 const struct operation pointwise_operation =
     CONVOLUTION("pointwise", TAKES_ALL, pointwise_attributes, configure);

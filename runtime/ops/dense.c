@@ -50,20 +50,22 @@ static tly_status configure(struct node *node) {
     return TLY_OK;
 }
 
-static struct dense dense_of(const struct node *node) {
-    return (struct dense){shape_size(node->input_shapes[0]), node->shape.channels};
+static struct dense dense_of(const struct call *call) {
+    const struct node *node = call->node;
+    return (struct dense){shape_size(node->input_shapes[0]), node->shape.channels,
+                          call->narrow.inputs != 0};
 }
 
 static struct dense_call kernel_call(const struct call *call) {
-    return (struct dense_call){call->processor, dense_of(call->node), call->rows, call->workspace};
+    return (struct dense_call){call->processor, dense_of(call), call->rows, call->workspace};
 }
 
 static int64_t product_workspace(const struct call *call, enum convolution_product product) {
-    return dense_workspace(call->processor, dense_of(call->node), product, call->rows);
+    return dense_workspace(call->processor, dense_of(call), product, call->rows);
 }
 
 static struct cost product_cost(const struct call *call, enum convolution_product product) {
-    return dense_cost(call->processor, dense_of(call->node), product, call->rows);
+    return dense_cost(call->processor, dense_of(call), product, call->rows);
 }
 
 struct cost dense_cost(const struct processor *processor, struct dense shape,
@@ -143,6 +145,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation dense_operation = {
     .kind = "dense",
+    .flags = TAKES_NARROW,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

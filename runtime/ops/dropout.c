@@ -47,6 +47,8 @@ static void run_drawing(const struct call *call) {
         .result = backward ? call->input_gradient : call->output,
         .add = backward && call->add,
     };
+    job.narrow_values = is_narrow(call, job.values);
+    job.narrow_result = is_narrow(call, job.result);
     VARIANT_FOR(call->processor, elementwise)->dropout(call->processor, job);
 }
 
@@ -78,7 +80,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation dropout_operation = {
     .kind = "dropout",
-    .flags = BY_LINES,
+    .flags = BY_LINES | TAKES_NARROW,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

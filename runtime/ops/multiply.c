@@ -8,38 +8,52 @@ static bool fit(int64_t one, int64_t other) {
 
 static tly_status configure(struct node *node) {
     struct shape one = node->input_shapes[0], other = node->input_shapes[1];
-    if (!fit(one.height, other.height) || !fit(one.width, other.width) || !fit(one.channels, other.channels))
-        return FAIL(TLY_INVALID, "along each axis its inputs must be equal, or one of them 1, but they are %s and %s",
-                    shape_text(one).text, shape_text(other).text);
-    node->shape = (struct shape){size_max(one.height, other.height), size_max(one.width, other.width), size_max(one.channels, other.channels)};
+    if (!fit(one.height, other.height) || !fit(one.width, other.width) ||
+        !fit(one.channels, other.channels))
+        return FAIL(
+            TLY_INVALID,
+            "along each axis its inputs must be equal, or one of them 1, but they are %s and %s",
+            shape_text(one).text, shape_text(other).text);
+    node->shape =
+        (struct shape){size_max(one.height, other.height), size_max(one.width, other.width),
+                       size_max(one.channels, other.channels)};
     return TLY_OK;
 }
 
 static struct factor input_factor(const struct call *call, int input) {
-    return (struct factor){call->inputs[input], picture_of(call->node->input_shapes[input])};
+    return (struct factor){call->inputs[input], picture_of(call->node->input_shapes[input]),
+                           call->narrow.inputs >> input & 1};
 }
 
 static void run_forward(const struct call *call) {
-    struct multiplication job = {call->rows, input_factor(call, 0), input_factor(call, 1), call->output, picture_of(call->node->shape), false};
+    struct multiplication job = {
+        call->rows,         input_factor(call, 0),         input_factor(call, 1),
+        call->output,       picture_of(call->node->shape), false,
+        call->narrow.output};
     processor_run(call->processor, VARIANT_FOR(call->processor, multiplication)->run, &job);
 }
 
 static void run_backward(const struct call *call) {
     struct multiplication job = {
         .images = call->rows,
-        .left = {call->output_gradient, picture_of(call->node->shape)},
+        .left = {call->output_gradient, picture_of(call->node->shape), call->narrow.output},
         .right = input_factor(call, 1 - call->input_index),
         .result = call->input_gradient,
         .result_shape = input_factor(call, call->input_index).shape,
         .add = call->add,
+        .narrow_result = is_narrow(call, call->input_gradient),
     };
     processor_run(call->processor, VARIANT_FOR(call->processor, multiplication)->run, &job);
 }
 
 #define FORWARD_STAGE(in_place) \
     { "forward", .reads = INPUT, .writes = OUTPUT, .overwrites = (in_place), .run = run_forward }
-#define BACKWARD_STAGE(input, other, in_place) \
-    { "input gradient", BACKWARD, OUTPUT_GRADIENT | (other), INPUT_GRADIENT, .overwrites = (in_place), .input_index = (input), .why = "needs each factor to compute the gradient of the other", .run = run_backward }
+#define BACKWARD_STAGE(input, other, in_place)                                                   \
+    {                                                                                            \
+        "input gradient", BACKWARD, OUTPUT_GRADIENT | (other), INPUT_GRADIENT,                   \
+            .overwrites = (in_place), .input_index = (input),                                    \
+            .why = "needs each factor to compute the gradient of the other", .run = run_backward \
+    }
 
 // Only an input as large as the output can share its memory.
 static const struct stage forward[2][2] = {
@@ -58,12 +72,13 @@ static int list(const struct node *node, struct situation situation, const struc
     for (int input = 0; input < 2; input++)
         full[input] = shape_size(node->input_shapes[input]) == shape_size(node->shape);
     int first = full[0], last = !first;
-    return LIST_STAGES(stages, &forward[full[0]][full[1]], &backward[first][full[first]], &backward[last][full[last]]);
+    return LIST_STAGES(stages, &forward[full[0]][full[1]], &backward[first][full[first]],
+                       &backward[last][full[last]]);
 }
 
 const struct operation multiply_operation = {
     .kind = "multiply",
-.flags = BY_LINES,
+    .flags = BY_LINES | TAKES_NARROW,
     .least_inputs = 2,
     .most_inputs = 2,
     .configure = configure,

@@ -12,8 +12,8 @@ enum slot {
     SLOT_FED,   // what the caller feeds: an input's images or a loss's labels
     SLOT_INPUT, // all inputs, or with EACH_INPUT just call->input_index
     SLOT_OUTPUT,
-    SLOT_NOTE, // extras.note_bytes
-    SLOT_PART, // one float a row, which can be fetched by the operation's `part` name
+    SLOT_NOTE,     // extras.note_bytes
+    SLOT_PART,     // one float a row, which can be fetched by the operation's `part` name
     SLOT_ROW_SUMS, // extras.row_sum_count doubles; added to if call->add
     SLOT_ROW_GRADIENT_SUMS,
     SLOT_OUTPUT_GRADIENT,
@@ -23,6 +23,7 @@ enum slot {
     SLOT_SUMS,            // starts as zeros; rows add to it
     SLOT_STATISTICS,      // written by a WHOLE stage, and never computed twice
     SLOT_GRADIENT_SUMS,   // starts as zeros; rows add to it
+    SLOT_PREPARED,        // the weights, as the forward pass's method wants them
     SLOT_WEIGHT_GRADIENT, // starts as zeros; always added to
     SLOT_WEIGHTS,         // the node's parameters; a COMMIT stage writes those that are statistics
     SLOT_WORKSPACE,       // not named in masks: a stage has it if it has a `workspace` function
@@ -43,6 +44,7 @@ enum {
     SUMS = 1 << SLOT_SUMS,
     STATISTICS = 1 << SLOT_STATISTICS,
     GRADIENT_SUMS = 1 << SLOT_GRADIENT_SUMS,
+    PREPARED = 1 << SLOT_PREPARED,
     WEIGHT_GRADIENT = 1 << SLOT_WEIGHT_GRADIENT,
     WEIGHTS = 1 << SLOT_WEIGHTS,
     FIRST_INPUT = 1 << SLOT_COUNT, // instead of INPUT: only that one
@@ -59,7 +61,9 @@ enum stage_flag {
     WHOLE = 1 << 1,      // runs once a batch. Other stages treat rows apart, and run on any range
     EACH_INPUT = 1 << 2, // a backward stage that runs once for each input that needs a gradient
     COMMIT = 1 << 3,     // a WHOLE stage that updates running statistics, once the loss is known
-    EARLY = 1 << 4, // reads only labels, and runs before the forward pass, so as not to interrupt it
+    EARLY = 1 << 4, // reads only labels or weights, and runs before the forward pass, so as not to
+                    // interrupt it
+    LASTING = 1 << 5, // an EARLY stage whose result holds for as long as the weights do
 };
 
 enum { MOST_FUSED = 3 };
@@ -70,8 +74,22 @@ struct fusion {
     bool adds;                 // a second input is added, before the activation
     struct activation activation;
     bool pools; // 2x2 max-pool of stride 2; the node has the pool's shape and note
+    // A batch norm may lend its statistics to a convolution, and never make an output of its own.
+    // The convolution applies them as it reads the norm's input, or as it writes.
+    bool lends;
+    enum norm_place norm;
+    tly_node lender;                    // the handle of its block
+    struct activation input_activation; // the lender's
+    bool prepared;                      // its weights, by a stage that lasts
     const char *layers[1 + MOST_FUSED];
     int layer_count; // 0 if nothing was folded in
+};
+
+// Which of a layer's pictures, and their gradients, are held as bfloat16. See kernels/narrow.h.
+struct narrowness {
+    uint64_t inputs; // a bit for each
+    bool output;
+    bool rounds; // its products may be of bfloat16 too
 };
 
 // What decides an operation's stages.
@@ -100,12 +118,13 @@ struct call {
     bool training;
 
     struct band band;
+    struct narrowness narrow; // a narrow array's pointer below is for kernels that are told so
 
-    int64_t rows;       // in this call; for a WHOLE stage, the batch
-    int64_t batch_rows; // in the batch that batch norm and bags see
-    int64_t loss_rows;  // that share this update: the loss's divisor
+    int64_t rows;        // in this call; for a WHOLE stage, the batch
+    int64_t batch_rows;  // in the batch that batch norm and bags see
+    int64_t loss_rows;   // that share this update: the loss's divisor
     double label_weight; // of their labels, if the operation weighs them
-    int64_t first_row;  // within that batch; a bag sees its rows in order, from 0
+    int64_t first_row;   // within that batch; a bag sees its rows in order, from 0
     // Row r's random numbers follow from the step's key, the layer's name and the image's number,
     // which is first_image + r * image_stride.
     uint64_t step_key;
@@ -121,7 +140,7 @@ struct call {
     int input_index;
     bool add; // to the input gradient, or a row's sums
     double *sums, *gradient_sums, *row_sums, *row_gradient_sums;
-    float *statistics;
+    float *statistics, *prepared;
 
     float *parameters[MOST_PARAMETERS];
     float *parameter_gradients[MOST_PARAMETERS]; // NULL for those not wanted from this stage
@@ -168,6 +187,9 @@ enum operation_flag {
     TAKES_ADD = 1 << 8,
     TAKES_ACTIVATION = 1 << 9,
     REPEATS_FORWARD = 1 << 10, // backward, so that it can take an activation that needs its input
+    TAKES_NORM = 1 << 12,      // and then, when it is not training, an add
+    LENDS_NORM = 1 << 13,
+    TAKES_NARROW = 1 << 14, // its pictures may be bfloat16; another layer's are left as floats
 };
 
 struct operation {
@@ -193,6 +215,7 @@ struct operation {
     // Picks how each of its three products is computed.
     void (*choose)(const struct call *, struct convolution_limits,
                    struct convolution_method methods[PRODUCT_COUNT]);
+    int64_t (*prepared_bytes)(const struct call *);
     // Refuses training that would be silently wrong, or labels that it cannot take.
     tly_status (*check_training)(const struct node *, const struct node *input);
     tly_status (*check_labels)(const struct node *, const void *labels, int64_t count);

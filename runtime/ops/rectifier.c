@@ -87,7 +87,7 @@ static bool fold(const struct node *node, struct fusion *contribution) {
 
 const struct operation relu_operation = {
     .kind = "relu",
-    .flags = BY_LINES,
+    .flags = BY_LINES | TAKES_NARROW,
     .least_inputs = 1,
     .most_inputs = 1,
     .settings_size = sizeof(struct settings),
@@ -98,7 +98,7 @@ const struct operation relu_operation = {
 
 const struct operation leaky_relu_operation = {
     .kind = "leaky_relu",
-    .flags = BY_LINES,
+    .flags = BY_LINES | TAKES_NARROW,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = leaky_attributes,

@@ -42,7 +42,23 @@ const float *incoming_gradient(const struct call *call) {
     return call->inner_gradient ? call->inner_gradient : call->output_gradient;
 }
 
+bool is_narrow(const struct call *call, const void *array) {
+    if (!array)
+        return false;
+    if (array == call->input_gradient)
+        return call->narrow.inputs >> call->input_index & 1;
+    for (int input = 0; input < call->node->input_count; input++)
+        if (array == call->inputs[input])
+            return call->narrow.inputs >> input & 1;
+    return call->narrow.output && (array == call->output || array == call->output_gradient ||
+                                   array == call->inner_gradient);
+}
+
 void run_elementwise(const struct call *call, struct elementwise job) {
+    job.narrow_values = is_narrow(call, job.values);
+    job.narrow_reference = is_narrow(call, job.reference);
+    job.narrow_result = is_narrow(call, job.result);
+    job.narrow_terms = call->narrow.inputs;
     job.count = call->rows * shape_size(call->node->shape);
     VARIANT_FOR(call->processor, elementwise)->apply(call->processor, job);
 }
@@ -75,7 +91,8 @@ uint64_t image_key(const struct call *call, uint64_t layer_key, int64_t row) {
 
 double *row_sums_to_add_to(const struct call *call, double *sums, int64_t row) {
     int64_t count = call->node->extras.row_sum_count;
-    return call->add ? sums + row * count : memset(sums + row * count, 0, (size_t)count * sizeof *sums);
+    return call->add ? sums + row * count
+                     : memset(sums + row * count, 0, (size_t)count * sizeof *sums);
 }
 
 uint64_t row_random_key(const struct call *call, int64_t row) {

@@ -16,7 +16,7 @@
     .key = (name), .type = (kind), .offset = offsetof(settings, field)
 
 // The start of a descriptor, in a file that has a `struct settings`.
-#define ONE_INPUT(name, keys, configuration, list) \
+#define ONE_INPUT(name, keys, configuration, list)                             \
     .kind = (name), .least_inputs = 1, .most_inputs = 1, .attributes = (keys), \
     .settings_size = sizeof(struct settings), .configure = (configuration), .stages = (list)
 
@@ -59,6 +59,8 @@ struct extras byte_per_output(const struct node *node, const char *name);
 const float *incoming_gradient(const struct call *call);
 // Hands the incoming gradient to the input.
 void copy_gradient(const struct call *call);
+// Whether one of the call's arrays holds bfloat16.
+bool is_narrow(const struct call *call, const void *array);
 // Runs `job` on as many values as the call's rows of output have.
 void run_elementwise(const struct call *call, struct elementwise job);
 // Shares the call's rows among the threads.
@@ -69,6 +71,9 @@ uint64_t image_key(const struct call *call, uint64_t layer_key, int64_t row);
 uint64_t row_random_key(const struct call *call, int64_t row); // with the call's own layer's key
 // A row of ROW_SUMS or ROW_GRADIENT_SUMS, cleared unless an earlier band has begun it.
 double *row_sums_to_add_to(const struct call *call, double *sums, int64_t row);
+
+// What a batch norm lends is the first of its statistics.
+enum { LENT_MEAN, LENT_SCALE, LENT_SHIFT, LENT_COUNT };
 
 static inline struct picture picture_of(struct shape shape) {
     return (struct picture){shape.height, shape.width, shape.channels};

@@ -1,6 +1,8 @@
 // Writes the chosen timeline into the plan, with the reason why each buffer is kept.
 #include "plan/compiler.h"
 
+#define LEAST_SHARED_SECONDS 15e-6
+
 static bool from_forward_pass(const struct value *value) {
     return value->category == CATEGORY_INPUT || value->category == CATEGORY_ACTIVATION;
 }
@@ -32,6 +34,12 @@ static const char *reason(const struct plan *plan, const struct instruction *ins
         return region_format(region, "%s needs it to update its running statistics", layer);
     if (instruction->phase == PHASE_FORWARD)
         return region_format(region, "%s's forward step reads it", layer);
+    const struct fusion *fusion = &plan->blocks[instruction->block].fusion;
+    if (fusion->norm && (operand->slot == SLOT_INPUT || operand->slot == SLOT_STATISTICS))
+        return region_format(
+            region,
+            "%s's backward step works out its input from it, to compute the weight gradient",
+            layer);
     if (from_forward_pass(value) && instruction->stage->why)
         return region_format(region, "%s's backward step %s", layer, instruction->stage->why);
     return region_format(region, "%s's backward step needs it to apply the chain rule", layer);
@@ -40,10 +48,12 @@ static const char *reason(const struct plan *plan, const struct instruction *ins
 static void explain_buffer(const struct plan *plan, const struct instruction *instruction,
                            const struct operand *operand, const struct instance *home) {
     struct buffer *buffer = &plan->buffers[operand->buffer];
-    const char *why = buffer->whole_run
-                          ? "keep-all holds every tensor for the whole run, needed or not"
-                      : operand->why ? operand->why
-                                     : reason(plan, instruction, operand);
+    const char *why =
+        plan->values[home->value].lasts
+            ? "it follows from the weights alone, so it is worked out once and kept for every run"
+        : buffer->whole_run ? "keep-all holds every tensor for the whole run, needed or not"
+        : operand->why      ? operand->why
+                            : reason(plan, instruction, operand);
     if (home->table)
         why = region_format(plan->region, "%s; it holds a band of at most %d of the %lld lines",
                             why, home->most_lines, (long long)plan->values[home->value].lines);
@@ -80,6 +90,8 @@ static void add_instruction(const struct compiler *compiler, const struct timeli
     instruction->flops = task_flops(compiler, step->task) * step->share;
     instruction->seconds = step->price.seconds * step->share;
     instruction->operands = operands;
+    instruction->alone = !task->lasts && instruction->seconds * (double)pace.rows / pace.bands <
+                                             LEAST_SHARED_SECONDS * (double)plan->subdivision_rows;
 
     struct operand *operand = operands;
     for (int position = 0; position < step->task->made_count; position++) {

@@ -25,6 +25,8 @@ struct lines operand_lines(const struct plan *plan, const struct instruction *in
     if (height == 1)
         return (struct lines){0, 1};
     bool of_input = operand->slot == SLOT_INPUT || operand->slot == SLOT_INPUT_GRADIENT;
+    // A fused add's other term is line for line with the output.
+    of_input &= operand->index == 0 || !plan->blocks[instruction->block].fusion.adds;
     return of_input ? input_lines(&block_node(plan, instruction->block)->reach, lines, height)
                     : lines;
 }
@@ -34,7 +36,9 @@ void cut_call(struct call *call, struct lines lines, struct node *room) {
     *room = *whole;
     if (whole->shape.height > 1)
         room->shape.height = lines.end - lines.first;
-    for (int input = 0; input < whole->input_count; input++) {
+    if (call->fusion->adds)
+        room->input_shapes[1] = room->shape;
+    for (int input = 0; input < whole->input_count - call->fusion->adds; input++) {
         struct lines read = input_lines(&whole->reach, lines, whole->input_shapes[input].height);
         room->input_shapes[input].height = read.end - read.first;
         call->band.first_input_line = size_max(call->band.first_input_line, read.first);

@@ -57,6 +57,12 @@ tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) 
     if (plan->options.policy == POLICY_LEAN && !plan->options.no_fusion)
         fuse(compiler);
     assign_devices(compiler);
+    if (plan->options.narrow)
+        choose_precisions(compiler);
+    for (int thrifty = 0; thrifty < 2; thrifty++)
+        compiler->methods[thrifty] =
+            REGION_ARRAY(compiler->scratch, struct block_methods, plan->block_count);
+    choose_methods(compiler, false);
     TRY(lower(compiler, limits));
     set_prices(compiler, false);
     for (int task = 0; task < compiler->task_count; task++)

@@ -1,6 +1,7 @@
 // The phases that turn a graph into a plan, in the order that they run, and what they hand on.
 //
 //   prune -> fuse -> assign_devices    the plan's blocks
+//   choose_precisions                  which of their outputs are bfloat16
 //   lower                              tasks: the step, with each value computed once
 //   schedule                           steps: tasks in loops and replayed, as `choices` say
 //   find_bands                         the lines that each step of a loop over bands runs on
@@ -72,6 +73,10 @@ struct compiler {
     struct pace paces[MOST_PACES]; // the whole subdivision, ever fewer rows, ever more bands
     int pace_count, first_band_pace;
     struct price *prices[2][MOST_PACES]; // by thriftiness, pace and task
+    struct block_methods {
+        bool chosen;
+        struct convolution_method of[PRODUCT_COUNT];
+    } * methods[2]; // likewise, by block
 };
 
 struct step {
@@ -148,6 +153,7 @@ void remove_blocks(struct compiler *compiler, const bool *removed);
 void fuse(struct compiler *compiler);
 void assign_devices(struct compiler *compiler);
 extern const struct operation copy_operation;
+void choose_precisions(struct compiler *compiler);
 
 tly_status lower(struct compiler *compiler, const struct plan_limits *limits);
 // Removes the tasks whose results nothing needs, and notes what can be replayed or cut into bands.

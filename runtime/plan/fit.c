@@ -91,6 +91,8 @@ static tly_status fit(struct compiler *compiler, void *context) {
     make_room_for_buffers(compiler, &timeline);
     struct choices choices = plain_choices(compiler);
     TRY(try_candidate(compiler, &(struct candidate){.choices = choices}, &timeline, limits));
+    if (!plan->fits && plan->options.prepares)
+        return TLY_OK; // doing without them comes before any other saving
     if (!plan->fits) {
         int count;
         const struct candidate *candidates =
@@ -114,7 +116,15 @@ tly_status plan_compile(const tly_graph *graph, const struct plan_options *optio
                         const struct plan_request *request, const struct plan_limits *limits,
                         struct plan **plan) {
     struct plan_limits copy = *limits;
-    return with_compiler(graph, options, request, fit, &copy, plan);
+    struct plan_options chosen = *options;
+    chosen.prepares &= request->mode == TLY_INFER && options->policy == POLICY_LEAN;
+    TRY(with_compiler(graph, &chosen, request, fit, &copy, plan));
+    if ((*plan)->fits || !chosen.prepares)
+        return TLY_OK;
+    plan_free(*plan);
+    *plan = NULL;
+    chosen.prepares = false;
+    return with_compiler(graph, &chosen, request, fit, &copy, plan);
 }
 
 struct curve {
@@ -145,7 +155,9 @@ static tly_status trace_curve(struct compiler *compiler, void *context) {
 }
 
 tly_status plan_curve(const struct plan *plan, struct curve_point *points, int most, int *count) {
+    struct plan_options options = plan->options;
+    options.prepares = false;
     *count = 0;
-    return with_compiler(plan->graph, &plan->options, &plan->request, trace_curve,
+    return with_compiler(plan->graph, &options, &plan->request, trace_curve,
                          &(struct curve){points, most, count}, NULL);
 }

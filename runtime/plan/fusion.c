@@ -1,9 +1,15 @@
 // Folds light layers into the convolution or batch norm before them, so that what lay between
-// them is never stored.
+// them is never stored. A batch norm is itself applied by a convolution where it can be: in
+// inference by the one before it, and in training, which must first sum the batch, by those after.
+#include "ops/stages.h"
 #include "plan/compiler.h"
 
 static bool same_place(const struct node *left, const struct node *right) {
     return left->device == right->device && left->placed == right->placed;
+}
+
+static bool is_bare(const struct fusion *fusion) {
+    return !fusion->adds && !fusion->activation.kind && !fusion->pools;
 }
 
 // A pool commutes with a rectifier, which never falls; an add must come first. An activation whose
@@ -12,9 +18,12 @@ static bool can_take(const struct block *block, const struct fusion *more, bool 
     unsigned flags = block->node.operation->flags;
     const struct fusion *has = &block->fusion;
     if (more->pools)
-        return flags & TAKES_POOL && !has->pools && has->activation.kind <= ACTIVATION_RECTIFIER;
+        return flags & TAKES_POOL && !has->pools && !has->norm && !has->adds &&
+               has->activation.kind <= ACTIVATION_RECTIFIER;
     if (more->adds)
-        return flags & TAKES_ADD && !has->adds && !has->activation.kind;
+        return (flags & TAKES_ADD || (flags & TAKES_NORM && !training)) && is_bare(has);
+    if (more->norm)
+        return flags & TAKES_NORM && !has->norm && is_bare(has);
     if (has->pools && more->activation.kind != ACTIVATION_RECTIFIER)
         return false;
     bool has_slope = !training || !activation_needs_input(more->activation) ||
@@ -40,6 +49,10 @@ static void fold_into(const tly_graph *graph, struct block block, struct block *
     }
     if (more->activation.kind)
         fusion->activation = more->activation;
+    if (more->norm) {
+        fusion->norm = more->norm;
+        fusion->lender = block.handle;
+    }
     if (more->adds) {
         fusion->adds = true;
         node->input_shapes[node->input_count] = follower->node.input_shapes[1 - input];
@@ -63,7 +76,7 @@ static void keep_pixels(struct plan *plan, int source) {
     for (const struct block *block = input; block < end; block++)
         for (int index = 0; index < block->node.input_count; index++)
             if (block->node.inputs[index] == source &&
-                !(block->node.operation->flags & TAKES_PIXELS &&
+                !(index == 0 && block->node.operation->flags & TAKES_PIXELS &&
                   same_place(&block->node, &input->node)))
                 return;
     input->fusion.pixels = scaling.pixels;
@@ -72,8 +85,49 @@ static void keep_pixels(struct plan *plan, int source) {
             block->fusion.pixels = scaling.pixels;
 }
 
+static void make_lender(struct block *block, bool training) {
+    block->fusion.lends = true;
+    block->node.extras.statistic_count =
+        size_multiply(block->node.shape.channels, LENT_COUNT + training);
+}
+
+// In inference the norm reads nothing but its weights, and takes the convolution's place and
+// handle.
+static void fold_norm(const tly_graph *graph, struct block *convolution, struct block *norm) {
+    struct block lender = {norm->node, .handle = convolution->handle};
+    lender.node.input_count = 0;
+    make_lender(&lender, false);
+    fold_into(graph, *convolution, norm, 0, &(struct fusion){.norm = NORM_OF_OUTPUT});
+    *convolution = lender;
+}
+
+static void lend_to_readers(const struct compiler *compiler) {
+    struct plan *plan = compiler->plan;
+    struct block *blocks = plan->blocks, *end = blocks + plan->block_count;
+    bool *lends = REGION_ARRAY(compiler->scratch, bool, plan->block_count);
+    for (struct block *block = blocks; block < end; block++) {
+        const struct node *node = &block->node;
+        lends[block - blocks] = node->operation->flags & LENDS_NORM && !node->frozen &&
+                                !block->fusion.adds &&
+                                !request_fetches(&plan->request, block->handle);
+        for (int input = 0; input < node->input_count; input++)
+            lends[node->inputs[input]] &= node->operation->flags & TAKES_NORM &&
+                                          same_place(node, &blocks[node->inputs[input]].node);
+    }
+    for (struct block *block = blocks; block < end; block++) {
+        if (block->node.input_count == 0 || !lends[block->node.inputs[0]])
+            continue;
+        struct block *norm = &blocks[block->node.inputs[0]];
+        make_lender(norm, true);
+        block->fusion.norm = NORM_OF_INPUT;
+        block->fusion.lender = norm->handle;
+        block->fusion.input_activation = norm->fusion.activation;
+    }
+}
+
 void fuse(struct compiler *compiler) {
     struct plan *plan = compiler->plan;
+    bool training = plan->request.mode == TLY_TRAIN;
     int *readers = REGION_ARRAY(compiler->scratch, int, plan->block_count);
     bool *folded = REGION_ARRAY(compiler->scratch, bool, plan->block_count);
     for (int index = 0; index < plan->block_count; index++) {
@@ -84,20 +138,27 @@ void fuse(struct compiler *compiler) {
     }
     for (int index = 0; index < plan->block_count; index++) {
         const struct node *node = block_node(plan, index);
-        struct fusion more = {0};
-        if (!node->operation->fold || !node->operation->fold(node, &more))
+        struct fusion more = {.norm = !training && node->operation->flags & LENDS_NORM
+                                          ? NORM_OF_OUTPUT
+                                          : NORM_NOWHERE};
+        if (!more.norm && (!node->operation->fold || !node->operation->fold(node, &more)))
             continue;
         for (int input = 0; input < node->input_count; input++) {
             int before = node->inputs[input];
-            if (readers[before] == 1 && same_place(block_node(plan, before), node) &&
-                can_take(&plan->blocks[before], &more, plan->request.mode == TLY_TRAIN)) {
+            if (readers[before] != 1 || !same_place(block_node(plan, before), node) ||
+                !can_take(&plan->blocks[before], &more, training))
+                continue;
+            if (more.norm)
+                fold_norm(plan->graph, &plan->blocks[before], &plan->blocks[index]);
+            else
                 fold_into(plan->graph, plan->blocks[before], &plan->blocks[index], input, &more);
-                folded[before] = true;
-                break;
-            }
+            folded[before] = !more.norm;
+            break;
         }
     }
     remove_blocks(compiler, folded);
+    if (training)
+        lend_to_readers(compiler);
     for (int index = 0; index < plan->block_count; index++)
         if (block_node(plan, index)->operation->flags & IS_INPUT)
             keep_pixels(plan, index);

@@ -27,7 +27,7 @@ static void measure(const struct compiler *compiler, const struct timeline *time
         instance->first = 0;
         instance->last = (int)size_max(instance->last, timeline->repeated_end - 1);
     }
-    instance->whole_run = plan->options.policy == POLICY_KEEP_ALL && !workspace;
+    instance->whole_run = value->lasts || (plan->options.policy == POLICY_KEEP_ALL && !workspace);
     if (instance->whole_run) {
         instance->first = 0;
         instance->last = timeline->step_count - 1;

@@ -88,13 +88,15 @@ static void append(struct lowering *lowering, struct draft *draft) {
         struct value *value = &lowering->plan->values[operand->value];
         if (!operand->writes || operand->slot == SLOT_WORKSPACE)
             continue;
+        value->lasts = draft->task.instruction.lasts;
         // Whoever writes a value after the first adds to it.
         operand->reads = operand->adds = compiler->producer[operand->value] != NONE;
         if (!operand->reads)
             compiler->producer[operand->value] = compiler->task_count;
         if (value->accumulates && draft->task.instruction.device == TOWERS)
             value->device = TOWERS;
-        lowering->partial[operand->value] |= writes_a_part(lowering->plan, &draft->task.instruction, operand->slot);
+        lowering->partial[operand->value] |=
+            writes_a_part(lowering->plan, &draft->task.instruction, operand->slot);
     }
     compiler->tasks[compiler->task_count++] = finish(lowering, draft);
 }
@@ -136,6 +138,12 @@ static void add_reads(struct lowering *lowering, struct draft *draft) {
             add_operand(draft, slot, index, value, false);
         }
     }
+    const struct fusion *fusion = &lowering->plan->blocks[instruction->block].fusion;
+    if (fusion->norm && stage->reads & INPUT)
+        add_operand(draft, SLOT_STATISTICS, 0,
+                    value_for(&lowering->values, lowering->compiler->block_of[fusion->lender],
+                              SLOT_STATISTICS, 0),
+                    false);
     const int *weights = lowering->plan->blocks[instruction->block].variables;
     for (int index = 0; index < node->parameter_count; index++) {
         bool writes = stage->writes & WEIGHTS && node->parameters[index].statistic;
@@ -186,8 +194,8 @@ static void offer_slices(struct lowering *lowering, struct draft draft) {
     int weight = plan->blocks[instruction->block].variables[0];
     int64_t bytes = round_up(SLICE_BYTES, size_multiply(node->parameters[0].slice, sizeof(float)));
     if (!updates_early(plan) || lowering->learning.user_count[weight] > 1 ||
-        fetch_of_gradient(plan, weight, 0) != NONE || node->device == TOWERS || plan->request.shared ||
-        plan->variables[weight].bytes / 2 < bytes)
+        fetch_of_gradient(plan, weight, 0) != NONE || node->device == TOWERS ||
+        plan->request.shared || plan->variables[weight].bytes / 2 < bytes)
         return;
     for (int index = 0; index < instruction->operand_count; index++) {
         struct operand *operand = &draft.operands[index];
@@ -217,6 +225,7 @@ static void add_stage(struct lowering *lowering, int index, const struct stage *
         lowering->plan, node->operation == &copy_operation ? INSTRUCTION_COPY : INSTRUCTION_STAGE,
         phase, index, input);
     draft.task.instruction.stage = stage;
+    draft.task.instruction.lasts = stage->flags & LASTING && lowering->plan->options.prepares;
     if (!(stage->flags & (WHOLE | COMMIT)) && takes_rows(node))
         run_on_rows(lowering->plan, &draft);
     add_reads(lowering, &draft);
@@ -262,13 +271,14 @@ static bool add_load(struct lowering *lowering, int index) {
 
 static void add_forward(struct lowering *lowering) {
     const struct plan *plan = lowering->plan;
-    for (int index = 0; index < plan->block_count; index++)
-        if (block_node(plan, index)->extras.label_lines) {
+    for (int index = 0; index < plan->block_count; index++) {
+        if (block_node(plan, index)->extras.label_lines)
             add_load(lowering, index);
-            add_stages(lowering, index, EARLY);
-        }
+        add_stages(lowering, index, EARLY);
+    }
     for (int index = 0; index < plan->block_count; index++)
-        if (!(block_node(plan, index)->operation->flags & (IS_INPUT | IS_LOSS)) || !add_load(lowering, index))
+        if (!(block_node(plan, index)->operation->flags & (IS_INPUT | IS_LOSS)) ||
+            !add_load(lowering, index))
             add_stages(lowering, index, 0);
 }
 

@@ -29,6 +29,8 @@ struct plan_options {
     bool no_fusion;
     bool holds_all; // count every weight of the graph, as loading and saving allocate them
     bool no_split;  // meet a limit only by moves that change no bit
+    bool narrow;    // hold pictures and their gradients as bfloat16
+    bool prepares;  // keep what inference works out from the weights alone, if there is room
 };
 
 struct plan_request {
@@ -54,12 +56,19 @@ struct block {
     struct node node;
     tly_node handle; // the graph's node whose output it gives
     struct fusion fusion;
+    struct narrowness narrow;
     struct convolution_method methods[PRODUCT_COUNT];
     int variables[MOST_PARAMETERS]; // each parameter's weight in the plan; its slots follow it
 };
 
 // The types that a caller can feed, and those that only a plan holds.
-enum element { ELEMENT_F32 = TLY_F32, ELEMENT_U8 = TLY_U8, ELEMENT_I32 = TLY_I32, ELEMENT_F64 = TLY_F64 };
+enum element {
+    ELEMENT_F32 = TLY_F32,
+    ELEMENT_U8 = TLY_U8,
+    ELEMENT_I32 = TLY_I32,
+    ELEMENT_F64 = TLY_F64,
+    ELEMENT_BF16
+};
 extern const struct element_type {
     const char *name;
     int64_t bytes;
@@ -89,6 +98,7 @@ struct value {
     bool has_rows;    // one per image
     bool accumulates; // starts as zeros and is added to
     bool spans_step;  // accumulates over all the subdivisions
+    bool lasts;       // from run to run, until a weight changes
     int device;
     int variable; // for a weight gradient, the weight; else NONE
 };
@@ -149,6 +159,8 @@ struct instruction {
     int index; // the feed, the fetch, the variable updated, or the input that gets a gradient
     int device;
     bool on_rows; // runs on a range of images, rather than once
+    bool alone;   // each round of it is too little work to share among threads
+    bool lasts;   // so does what it writes
     const struct operand *operands;
     int operand_count;
     int loop;                    // the innermost that it is in, or NONE
@@ -206,6 +218,7 @@ static inline struct call block_call(const struct block *block, const struct pro
                          block->methods,
                          processor,
                          .band = {&block->node, .own = {0, block->node.reach.lines}},
+                         .narrow = block->narrow,
                          .rows = rows};
 }
 

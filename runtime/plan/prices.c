@@ -1,4 +1,6 @@
 // What each task costs in workspace and time. Estimates, never timings, so plans always repeat.
+#include <string.h>
+
 #include "plan/compiler.h"
 
 #define THRIFTY_WORKSPACE_BYTES (4 * MIB)
@@ -14,15 +16,21 @@ static int64_t rows_per_call(const struct plan *plan, int device, int64_t rows) 
 void choose_methods(const struct compiler *compiler, bool thrifty) {
     const struct plan *plan = compiler->plan;
     struct convolution_limits limits = {plan->options.general_convolution,
-                                        thrifty ? THRIFTY_WORKSPACE_BYTES : TOO_LARGE};
+                                        thrifty ? THRIFTY_WORKSPACE_BYTES : TOO_LARGE,
+                                        plan->options.prepares};
     for (struct block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
         const struct node *node = &block->node;
         struct processor processor = device_processor(&plan->options, node->device);
         struct call call = block_call(
             block, &processor,
             node->one_row ? 1 : rows_per_call(plan, node->device, plan->subdivision_rows));
-        if (node->operation->choose)
-            node->operation->choose(&call, limits, block->methods);
+        struct block_methods *methods = &compiler->methods[thrifty][block - plan->blocks];
+        call.training = plan->request.mode == TLY_TRAIN;
+        if (node->operation->choose && !methods->chosen)
+            node->operation->choose(&call, limits, methods->of);
+        methods->chosen = true;
+        memcpy(block->methods, methods->of, sizeof block->methods);
+        block->fusion.prepared = block->methods[PRODUCT_FORWARD].variation.prepared;
     }
 }
 
@@ -77,13 +85,16 @@ static struct price price_of(const struct plan *plan, const struct task *task, s
         0, SECONDS_PER_CALL + (stage && stage->cost ? stage->cost(&call).seconds : 0) +
                bytes * (instruction->kind == INSTRUCTION_LOAD ? SECONDS_PER_LOADED_BYTE
                                                               : SECONDS_PER_BYTE)};
+    if (instruction->lasts) // only the first run pays
+        price.seconds = 0;
     if (instruction->on_rows && (rows < plan->subdivision_rows || part < 1))
         price.seconds *= (double)plan->subdivision_rows / (double)rows / part *
                          (1 + SPLIT_PENALTY / (double)rows);
     call.rows = rows_per_call(plan, instruction->device, rows);
     if (stage && stage->workspace)
         price.workspace_bytes = stage->workspace(&call);
-    if (instruction->kind == INSTRUCTION_MERGE && plan->values[instruction->operands[0].value].device == TOWERS)
+    if (instruction->kind == INSTRUCTION_MERGE &&
+        plan->values[instruction->operands[0].value].device == TOWERS)
         price.workspace_bytes = plan->values[instruction->operands[0].value].bytes;
     return price;
 }

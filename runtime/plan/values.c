@@ -6,7 +6,8 @@
 const struct element_type element_types[] = {[ELEMENT_F32] = {"f32", 4},
                                              [ELEMENT_U8] = {"u8", 1},
                                              [ELEMENT_I32] = {"i32", 4},
-                                             [ELEMENT_F64] = {"f64", 8}};
+                                             [ELEMENT_F64] = {"f64", 8},
+                                             [ELEMENT_BF16] = {"bf16", 2}};
 
 struct variable variable_of(const tly_graph *graph, tly_node owner, int parameter, enum role role) {
     const struct node *node = graph->nodes[owner];
@@ -87,12 +88,19 @@ static bool fed_as_is(const struct plan *plan, const struct block *block) {
            (block->fusion.pixels.scale || fed_type(plan, block) == ELEMENT_F32);
 }
 
+static int64_t prepared_bytes(const struct plan *plan, const struct block *block) {
+    struct processor processor = device_processor(&plan->options, block->node.device);
+    struct call call = block_call(block, &processor, 1);
+    return block->node.operation->prepared_bytes(&call);
+}
+
 // Returns the name's suffix, and sets the rest.
 static const char *describe(const struct plan *plan, struct value *value) {
     const struct block *block = &plan->blocks[value->block];
     const struct node *node = &block->node;
     const struct extras *extras = &node->extras;
     unsigned flags = node->operation->flags;
+    enum element held = block->narrow.output ? ELEMENT_BF16 : ELEMENT_F32;
 
     switch (value->slot) {
     case SLOT_FED:
@@ -106,7 +114,7 @@ static const char *describe(const struct plan *plan, struct value *value) {
         return fed_as_is(plan, block) ? "" : ".pixels";
     case SLOT_OUTPUT:
         value->category = flags & IS_INPUT ? CATEGORY_INPUT : CATEGORY_ACTIVATION;
-        set_image(value, ELEMENT_F32, node->shape);
+        set_image(value, held, node->shape);
         if (flags & IS_LOSS) {
             set_list(value, ELEMENT_F32, 1);
             value->has_rows = false;
@@ -131,7 +139,7 @@ static const char *describe(const struct plan *plan, struct value *value) {
     case SLOT_OUTPUT_GRADIENT:
     case SLOT_INNER_GRADIENT:
         value->category = CATEGORY_GRADIENT;
-        set_image(value, ELEMENT_F32, node->shape);
+        set_image(value, held, node->shape);
         return value->slot == SLOT_OUTPUT_GRADIENT ? ".grad" : ".inner_grad";
     case SLOT_SUMS:
     case SLOT_GRADIENT_SUMS:
@@ -145,6 +153,12 @@ static const char *describe(const struct plan *plan, struct value *value) {
         value->device = node->device == TOWERS ? 0 : node->device;
         set_list(value, ELEMENT_F32, extras->statistic_count);
         return ".statistics";
+    case SLOT_PREPARED:
+        value->has_rows = false;
+        value->device = node->device == TOWERS ? 0 : node->device;
+        value->category = CATEGORY_WORKSPACE;
+        set_list(value, ELEMENT_U8, prepared_bytes(plan, block));
+        return ".prepared";
     default: // each buffer of workspace has a size of its own
         value->has_rows = false;
         value->category = CATEGORY_WORKSPACE;
@@ -195,6 +209,8 @@ int value_for(struct value_index *values, int node, enum slot slot, int index) {
         node = block_node(plan, node)->inputs[index];
         slot = slot == SLOT_INPUT ? SLOT_OUTPUT : SLOT_OUTPUT_GRADIENT;
     }
+    if (slot == SLOT_OUTPUT && plan->blocks[node].fusion.lends)
+        return value_for(values, node, SLOT_INPUT, 0);
     if (slot == SLOT_OUTPUT && fed_as_is(plan, &plan->blocks[node]))
         slot = SLOT_FED;
     if (values->of_node[node][slot] == NONE)

@@ -116,7 +116,8 @@ static void time_method(const struct processor *processor, const struct layer *l
                         bool chosen) {
     const struct convolution *shape = &layer->shape;
     int64_t bytes = convolution_workspace(processor, shape, product, method, layer->images);
-    struct convolution_call call = {processor, shape, method, layer->images, filled(bytes / 4)};
+    struct convolution_call call = {processor, shape, method, layer->images,
+                                    .workspace = filled(bytes / 4)};
     double seconds = best_seconds(layer, &call, product);
     int64_t depth = shape->kernel_height * shape->kernel_width * shape->channels / shape->groups;
     int64_t outputs = layer->images * shape->output_height * shape->output_width * shape->filters;
@@ -135,7 +136,7 @@ static void time_product(const struct options *options, const struct layer *laye
     const struct processor *processor = &options->processor;
     struct convolution_method chosen =
         convolution_choose(processor, &layer->shape, product, layer->images,
-                           (struct convolution_limits){false, INT64_MAX});
+                           (struct convolution_limits){.workspace_bytes = INT64_MAX});
     time_method(processor, layer, product, chosen, true);
     double limit =
         1.5 * convolution_seconds(processor, &layer->shape, product, chosen, layer->images);

@@ -208,7 +208,8 @@ static void check_method(const struct layer *layer, const struct processor *proc
     const struct convolution *shape = &layer->shape;
     int64_t bytes = convolution_workspace(processor, shape, product, method, layer->images);
     assert_true(bytes >= convolution_workspace(processor, shape, product, method, 1));
-    struct convolution_call call = {processor, shape, method, layer->images, exact_bytes(bytes)};
+    struct convolution_call call = {processor, shape, method, layer->images,
+                                    .workspace = exact_bytes(bytes)};
     double error = product == PRODUCT_FORWARD          ? forward_error(layer, call)
                    : product == PRODUCT_INPUT_GRADIENT ? input_gradient_error(layer, call)
                                                        : weight_gradient_error(layer, call);
@@ -401,8 +402,9 @@ static void a_tie_goes_to_the_first_and_nan_gets_through(void **state) {
             exact_bytes(convolution_workspace(&processor, &shape, PRODUCT_FORWARD, method, 1));
         float output[4];
         uint8_t winners[4];
-        convolution_forward(&(struct convolution_call){&processor, &shape, method, 1, workspace},
-                            input, &weight, NULL, output, winners);
+        convolution_forward(
+            &(struct convolution_call){&processor, &shape, method, 1, .workspace = workspace},
+            input, &weight, NULL, output, winners);
         assert_true(output[0] == 2 && output[1] == 0 && isnan(output[2]) && isnan(output[3]));
         assert_int_equal(winners[0], 1);
         assert_int_equal(winners[1], 4);
@@ -425,7 +427,7 @@ static void workspace_is_bounded_and_obeys_its_limit(void **state) {
                 struct processor processor = {instruction_set_best(), threads, NULL};
                 struct convolution_method method =
                     convolution_choose(&processor, shape, product, 4000000000,
-                                       (struct convolution_limits){false, INT64_MAX});
+                                       (struct convolution_limits){false, INT64_MAX, false});
                 assert_in_range(
                     convolution_workspace(&processor, shape, product, method, 4000000000), 1,
                     (20 + 2 * threads) * mebibyte);
@@ -434,12 +436,13 @@ static void workspace_is_bounded_and_obeys_its_limit(void **state) {
                 assert_true(seconds > 1 && isfinite(seconds));
             }
             struct processor processor = {instruction_set_best(), 2, NULL};
-            struct convolution_method method = convolution_choose(
-                &processor, shape, product, 16, (struct convolution_limits){false, 8 * mebibyte});
+            struct convolution_method method =
+                convolution_choose(&processor, shape, product, 16,
+                                   (struct convolution_limits){false, 8 * mebibyte, false});
             assert_in_range(convolution_workspace(&processor, shape, product, method, 16), 1,
                             8 * mebibyte);
             method = convolution_choose(&processor, shape, product, 16,
-                                        (struct convolution_limits){true, INT64_MAX});
+                                        (struct convolution_limits){true, INT64_MAX, false});
             assert_string_equal(convolution_method_name(method), "im2col");
         }
     }

@@ -5,6 +5,7 @@
 
 struct layer {
     struct dense_call call;
+    void *held_input;
     float *input, *weights, *bias, *gradient;
     double *output, *input_gradient, *weight_gradient, *bias_gradient;
 };
@@ -36,11 +37,12 @@ static void check_forward(const struct layer *layer) {
     struct dense_call call = call_for(layer, PRODUCT_FORWARD);
     int64_t rows = call.rows, outputs = call.shape.outputs;
     float *all = exact_bytes(4 * rows * outputs), *last = exact_bytes(4 * outputs);
-    dense_forward(&call, layer->input, layer->weights, layer->bias, all);
+    dense_forward(&call, layer->held_input, layer->weights, layer->bias, all);
     assert_true(relative_error(all, layer->output, 0, rows * outputs) <= TOLERANCE);
     call.rows = 1;
-    dense_forward(&call, layer->input + (rows - 1) * call.shape.inputs, layer->weights, layer->bias,
-                  last);
+    dense_forward(
+        &call, held_at(layer->held_input, (rows - 1) * call.shape.inputs, call.shape.narrow_input),
+        layer->weights, layer->bias, last);
     assert_memory_equal(last, all + (rows - 1) * outputs, (size_t)outputs * sizeof(float));
     free(all), free(last), free(call.workspace);
 }
@@ -48,10 +50,15 @@ static void check_forward(const struct layer *layer) {
 static void check_input_gradient(const struct layer *layer, bool add) {
     struct dense_call call = call_for(layer, PRODUCT_INPUT_GRADIENT);
     int64_t count = call.rows * call.shape.inputs;
+    bool narrow = call.shape.narrow_input;
     float *result = filled_floats(count, add ? START : NAN);
-    dense_input_gradient(&call, layer->gradient, layer->weights, result, add);
-    assert_true(relative_error(result, layer->input_gradient, add ? START : 0, count) <= TOLERANCE);
-    free(result), free(call.workspace);
+    void *held = held_copy(result, count, narrow);
+    dense_input_gradient(&call, layer->gradient, layer->weights, held, add);
+    for (int64_t index = 0; index < count; index++)
+        result[index] = held_value(held, index, narrow);
+    assert_true(relative_error(result, layer->input_gradient, add ? START : 0, count) <=
+                (narrow ? 1.0 / 128 : TOLERANCE));
+    free(held), free(result), free(call.workspace);
 }
 
 static void check_weight_gradient(const struct layer *layer, int64_t cut) {
@@ -59,11 +66,12 @@ static void check_weight_gradient(const struct layer *layer, int64_t cut) {
     int64_t inputs = call.shape.inputs, outputs = call.shape.outputs;
     float *whole = filled_floats(inputs * outputs, START);
     float *pieces = filled_floats(inputs * outputs, START), *bias = filled_floats(outputs, START);
-    dense_weight_gradient(&call, layer->input, layer->gradient, (struct span){0, inputs}, whole);
+    dense_weight_gradient(&call, layer->held_input, layer->gradient, (struct span){0, inputs},
+                          whole);
     assert_true(relative_error(whole, layer->weight_gradient, START, inputs * outputs) <=
                 TOLERANCE);
-    dense_weight_gradient(&call, layer->input, layer->gradient, (struct span){0, cut}, pieces);
-    dense_weight_gradient(&call, layer->input, layer->gradient, (struct span){cut, inputs},
+    dense_weight_gradient(&call, layer->held_input, layer->gradient, (struct span){0, cut}, pieces);
+    dense_weight_gradient(&call, layer->held_input, layer->gradient, (struct span){cut, inputs},
                           pieces + cut * outputs);
     assert_memory_equal(whole, pieces, (size_t)(inputs * outputs) * sizeof(float));
     dense_bias_gradient(&call, layer->gradient, bias);
@@ -76,6 +84,10 @@ static void check_shape(struct dense shape, int64_t rows, int threads, uint64_t 
     assert_true(processor_start(&processor));
     struct layer layer = {.call = {&processor, shape, rows, NULL}};
     layer.input = random_floats(rows * shape.inputs, seed);
+    void *halves = held_copy(layer.input, rows * shape.inputs, true);
+    for (int64_t index = 0; shape.narrow_input && index < rows * shape.inputs; index++)
+        layer.input[index] = held_value(halves, index, true);
+    layer.held_input = shape.narrow_input ? halves : layer.input;
     layer.weights = random_floats(shape.inputs * shape.outputs, seed);
     layer.bias = random_floats(shape.outputs, seed);
     layer.gradient = random_floats(rows * shape.outputs, seed);
@@ -94,27 +106,27 @@ static void check_shape(struct dense shape, int64_t rows, int threads, uint64_t 
     processor_stop(&processor);
     free(layer.input), free(layer.weights), free(layer.bias), free(layer.gradient);
     free(layer.output), free(layer.input_gradient), free(layer.weight_gradient);
-    free(layer.bias_gradient);
+    free(layer.bias_gradient), free(halves);
 }
 
 static void agrees_with_a_naive_loop(void **state) {
     (void)state;
     uint64_t seed = 1;
     for (int trial = 0; trial < 60; trial++) {
-        struct dense shape;
+        struct dense shape = {.narrow_input = trial % 3 == 1};
         shape.inputs = draw_integer(&seed, 1, trial % 2 ? 20 : 300);
         shape.outputs = draw_integer(&seed, 1, trial % 5 ? 40 : 300);
         check_shape(shape, draw_integer(&seed, 1, trial % 7 ? 14 : 420), 1 + trial % 3, &seed);
     }
-    check_shape((struct dense){1, 1}, 1, 3, &seed);
-    check_shape((struct dense){30000, 3}, 5, 2, &seed);
-    check_shape((struct dense){21, 4099}, 100, 2, &seed);
+    check_shape((struct dense){1, 1, false}, 1, 3, &seed);
+    check_shape((struct dense){30000, 3, false}, 5, 2, &seed);
+    check_shape((struct dense){21, 4099, false}, 100, 2, &seed);
 }
 
 static void workspace_is_small_for_any_layer(void **state) {
     (void)state;
     struct processor processor = {instruction_set_best(), 2, NULL};
-    struct dense shape = {INT64_MAX, INT64_MAX};
+    struct dense shape = {INT64_MAX, INT64_MAX, false};
     for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++) {
         assert_in_range(dense_workspace(&processor, shape, product, 4000000000), 1, 2 << 20);
         assert_true(dense_seconds(&processor, shape, product, 4000000000) > 1e30);

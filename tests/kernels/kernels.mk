@@ -1,5 +1,5 @@
 # Vector kernels are written once, so each width can be tested on a machine that lacks it.
-KERNEL_SUITES := $(addprefix kernels/,convolution dense update) \
+KERNEL_SUITES := $(addprefix kernels/,convolution dense fused update) \
                  $(addprefix ops/,bag batchnorm random values windows)
 
 # `make check-wide`: the portable kernels, compiled with AVX-512's 16 lanes and register blocks.

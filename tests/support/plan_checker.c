@@ -127,7 +127,7 @@ struct unit {
 static int64_t lines_of(const struct plan *plan, const struct instruction *instruction) {
     bool has_lines = false;
     EACH_OPERAND(operand, instruction)
- has_lines |= plan->values[operand->value].lines > 1;
+    has_lines |= plan->values[operand->value].lines > 1;
     return !instruction->on_rows || !has_lines || instruction->kind == INSTRUCTION_COPY ? 0
            : instruction->stage ? block_node(plan, instruction->block)->reach.lines
                                 : plan->values[instruction->operands->value].lines;
@@ -300,6 +300,7 @@ static void check_meaning(struct walk *walk, const struct operand *operand) {
     const struct instruction *instruction = &walk->plan->instructions[walk->at];
     const struct node *node = block_node(walk->plan, instruction->block);
     const struct value *value = &walk->plan->values[operand->value];
+    const struct fusion *fusion = &walk->plan->blocks[instruction->block].fusion;
     bool of_input = operand->slot == SLOT_INPUT || operand->slot == SLOT_INPUT_GRADIENT;
     enum slot slot = operand->slot == SLOT_INPUT            ? SLOT_OUTPUT
                      : operand->slot == SLOT_INPUT_GRADIENT ? SLOT_OUTPUT_GRADIENT
@@ -310,8 +311,14 @@ static void check_meaning(struct walk *walk, const struct operand *operand) {
             &walk->plan->variables[slot == SLOT_WEIGHTS ? operand->value : value->variable];
         right = variable->node == node->owner &&
                 (variable->role != ROLE_WEIGHT || variable->parameter == operand->index);
+    } else if (slot == SLOT_STATISTICS && fusion->norm) {
+        const struct block *lender = &walk->plan->blocks[value->block];
+        right &= lender->fusion.lends && lender->handle == fusion->lender;
     } else {
-        right &= value->block == (of_input ? node->inputs[operand->index] : instruction->block);
+        int block = of_input ? node->inputs[operand->index] : instruction->block;
+        if (operand->slot == SLOT_INPUT && fusion->norm == NORM_OF_INPUT)
+            block = block_node(walk->plan, block)->inputs[0];
+        right &= value->block == block;
     }
     REQUIRE(walk, right, "%s is given %s in error", node->name, value->name);
 

@@ -1,0 +1,29 @@
+// Decides which outputs, and with them their gradients, are held as bfloat16. Nothing is converted
+// between layers: an output stays as floats if its maker, one of its readers or the caller needs
+// that.
+#include "plan/compiler.h"
+
+static bool takes_narrow(const struct node *node) {
+    return node->operation->flags & TAKES_NARROW;
+}
+
+void choose_precisions(struct compiler *compiler) {
+    struct plan *plan = compiler->plan;
+    struct block *blocks = plan->blocks, *end = blocks + plan->block_count;
+    for (struct block *block = blocks; block < end; block++) {
+        const struct node *node = &block->node;
+        // What has one line is small, and bands may be adding to it.
+        block->narrow.output = takes_narrow(node) && node->shape.height > 1 &&
+                               !request_fetches(&plan->request, block->handle);
+        block->narrow.rounds = true;
+        for (int input = 0; input < node->input_count; input++)
+            blocks[node->inputs[input]].narrow.output &= takes_narrow(node);
+    }
+    for (struct block *block = blocks; block < end; block++) {
+        for (int input = 0; input < block->node.input_count; input++)
+            block->narrow.inputs |= (uint64_t)blocks[block->node.inputs[input]].narrow.output
+                                    << input;
+        if (block->fusion.lends) // its input stands in for its output
+            block->narrow.output = block->narrow.inputs != 0;
+    }
+}

@@ -1,0 +1,261 @@
+// Narrow arrays, products of pairs, fused norms and residuals, bundled groups and prepared weights,
+// against im2col on plain floats with the rest done here. Every factor is a small multiple of a
+// power of two, so bfloat16 holds it exactly and only a narrow result is rounded.
+#include "tests/support/test.h"
+
+#include "kernels/blas.h"
+#include "kernels/elementwise.h"
+#include "kernels/methods.h"
+#include "tests/kernels/arrays.h"
+
+struct layer {
+    struct convolution shape;
+    int64_t images, inputs, weight_count, outputs;
+    float *input, *weights, *bias, *gradient, *residual, *start, *norm;
+    uint8_t *winners;
+    bool adds, has_residual;
+    float *results[PRODUCT_COUNT]; // the right ones
+};
+
+static float *eighths(int64_t count, uint64_t *seed) {
+    float *values = exact_bytes(4 * count);
+    for (int64_t index = 0; index < count; index++)
+        values[index] = (float)draw_integer(seed, -8, 8) / 8;
+    return values;
+}
+
+static float activate(struct activation activation, float x) {
+    return activation.kind == ACTIVATION_CLIP ? fminf(fmaxf(x, activation.least), activation.most)
+           : activation.kind && x < 0         ? x * activation.slope
+                                              : x;
+}
+
+static int64_t norm_channels(const struct convolution *shape) {
+    return shape->norm == NORM_OF_INPUT ? shape->channels : shape->filters;
+}
+
+static float normalise(const struct layer *layer, int64_t index, float x) {
+    int64_t channels = norm_channels(&layer->shape);
+    const float *norm = layer->norm + index % channels;
+    return (x - norm[0]) * norm[channels] + norm[2 * channels];
+}
+
+static int64_t result_count(const struct layer *layer, enum convolution_product product) {
+    return product == PRODUCT_FORWARD          ? layer->outputs
+           : product == PRODUCT_INPUT_GRADIENT ? layer->inputs
+                                               : layer->weight_count;
+}
+
+static bool is_narrow(const struct convolution *shape, enum convolution_product product) {
+    return product == PRODUCT_FORWARD ? shape->narrow_output
+                                      : product == PRODUCT_INPUT_GRADIENT && shape->narrow_input;
+}
+
+static void *run(const struct layer *layer, const struct processor *processor,
+                 enum convolution_product product, struct convolution_method method) {
+    const struct convolution *shape = &layer->shape;
+    int64_t channels = norm_channels(shape), count = result_count(layer, product);
+    void *input = held_copy(layer->input, layer->inputs, shape->narrow_input);
+    void *gradient = held_copy(layer->gradient, layer->outputs, shape->narrow_output);
+    void *residual = held_copy(layer->residual, layer->outputs, shape->narrow_residual);
+    void *result = held_copy(layer->start, count, is_narrow(shape, product));
+    struct convolution_call call = {
+        processor,
+        shape,
+        method,
+        layer->images,
+        exact_bytes(convolution_workspace(processor, shape, product, method, layer->images)),
+        exact_bytes(convolution_prepared(processor, shape, method)),
+        {layer->norm, layer->norm + channels, layer->norm + 2 * channels},
+        layer->has_residual ? residual : NULL};
+    if (method.variation.prepared)
+        convolution_prepare(&call, layer->weights);
+    if (product == PRODUCT_FORWARD)
+        convolution_forward(&call, input, method.variation.prepared ? NULL : layer->weights,
+                            layer->bias, result, NULL);
+    else if (product == PRODUCT_INPUT_GRADIENT)
+        convolution_input_gradient(&call, gradient, layer->winners, layer->weights, result,
+                                   layer->adds);
+    else
+        convolution_weight_gradient(&call, input, gradient, layer->winners, result, NULL);
+    free(input), free(gradient), free(residual), free(call.workspace), free(call.prepared);
+    return result;
+}
+
+static void work_out(struct layer *layer) {
+    const struct convolution *shape = &layer->shape;
+    struct layer plain = *layer;
+    plain.shape.norm = NORM_NOWHERE;
+    plain.shape.narrow_input = plain.shape.narrow_output = plain.has_residual = false;
+    plain.shape.activation.kind = shape->pools ? shape->activation.kind : ACTIVATION_NONE;
+    plain.input = held_copy(layer->input, layer->inputs, false);
+    for (int64_t index = 0; shape->norm == NORM_OF_INPUT && index < layer->inputs; index++)
+        plain.input[index] =
+            activate(shape->input_activation, normalise(layer, index, plain.input[index]));
+    for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++)
+        layer->results[product] = run(&plain, &(struct processor){.threads = 1}, product,
+                                      (struct convolution_method){.algorithm = IM2COL});
+    float *output = layer->results[PRODUCT_FORWARD];
+    for (int64_t index = 0; !shape->pools && index < layer->outputs; index++) {
+        float value =
+            shape->norm == NORM_OF_OUTPUT ? normalise(layer, index, output[index]) : output[index];
+        output[index] =
+            activate(shape->activation, value + (layer->has_residual ? layer->residual[index] : 0));
+    }
+    free(plain.input);
+}
+
+static struct convolution random_shape(uint64_t *seed) {
+    static const int widths[][3] = {{1, 2, 5},   {1, 3, 16},    {1, 16, 24}, {1, 34, 70},
+                                    {1, 64, 32}, {1, 300, 150}, {8, 4, 4},   {6, 2, 6},
+                                    {3, 32, 16}, {37, 1, 1},    {80, 1, 1},  {10, 1, 2}};
+    static const struct activation activations[] = {{.kind = ACTIVATION_NONE},
+                                                    {.kind = ACTIVATION_RECTIFIER},
+                                                    {ACTIVATION_RECTIFIER, .slope = 0.25F},
+                                                    {ACTIVATION_CLIP, .most = 1.5F}};
+    const int *width = widths[draw_integer(seed, 0, 11)];
+    int64_t kernel = 1 + 2 * draw_integer(seed, 0, width[1] > 30 ? 1 : 3),
+            stride = draw_integer(seed, 0, 2) ? 1 : 2;
+    int64_t height = draw_integer(seed, 3, 10),
+            length = draw_integer(seed, 3, width[1] > 100 ? 8 : 23);
+    struct convolution shape = {height,
+                                length,
+                                width[0] * width[1],
+                                (height - 1) / stride + 1,
+                                (length - 1) / stride + 1,
+                                width[0] * width[2],
+                                kernel,
+                                kernel,
+                                stride,
+                                stride,
+                                kernel / 2,
+                                kernel / 2,
+                                width[0],
+                                1,
+                                1,
+                                .rounds = true};
+    shape.norm = (enum norm_place)draw_integer(seed, NORM_NOWHERE, NORM_OF_OUTPUT);
+    shape.pools = shape.norm != NORM_OF_OUTPUT && draw_integer(seed, 0, 3) == 0;
+    shape.activation = activations[draw_integer(seed, 0, shape.pools ? 2 : 3)];
+    shape.input_activation = activations[draw_integer(seed, 0, 3)];
+    shape.narrow_input = draw_integer(seed, 0, 2);
+    shape.narrow_output = draw_integer(seed, 0, 1);
+    shape.narrow_residual = draw_integer(seed, 0, 1);
+    return shape;
+}
+
+static struct layer make_layer(uint64_t *seed) {
+    struct convolution shape = random_shape(seed);
+    struct layer layer = {shape, .images = draw_integer(seed, 1, 5)};
+    int64_t shrink = shape.pools ? 2 : 1, channels = norm_channels(&shape);
+    layer.inputs = layer.images * shape.height * shape.width * shape.channels;
+    layer.outputs = layer.images * (shape.output_height / shrink) * (shape.output_width / shrink) *
+                    shape.filters;
+    layer.weight_count =
+        shape.kernel_height * shape.kernel_width * shape.channels / shape.groups * shape.filters;
+    layer.input = eighths(layer.inputs, seed);
+    layer.weights = eighths(layer.weight_count, seed);
+    layer.bias = draw_integer(seed, 0, 1) ? eighths(shape.filters, seed) : NULL;
+    layer.gradient = eighths(layer.outputs, seed);
+    layer.residual = eighths(layer.outputs, seed);
+    layer.start = eighths(layer.inputs + layer.outputs + layer.weight_count, seed);
+    layer.norm = eighths(3 * channels, seed);
+    layer.winners = exact_bytes(layer.outputs);
+    for (int64_t index = 0; index < layer.outputs; index++)
+        layer.winners[index] = (uint8_t)draw_integer(seed, 0, shape.activation.kind ? 7 : 3);
+    layer.adds = draw_integer(seed, 0, 1);
+    layer.has_residual = !shape.pools && draw_integer(seed, 0, 2) == 0;
+    work_out(&layer);
+    return layer;
+}
+
+static void check(const struct layer *layer, const struct processor *processor,
+                  enum convolution_product product, struct convolution_method method) {
+    void *result = run(layer, processor, product, method);
+    const float *right = layer->results[product];
+    bool narrow = is_narrow(&layer->shape, product);
+    // Only Winograd's sums are not exact.
+    double slack = method.algorithm == WINOGRAD ? 3e-3 : 0;
+    for (int64_t index = 0; index < result_count(layer, product); index++) {
+        double value = held_value(result, index, narrow);
+        if (!(fabs(value - right[index]) <= slack + (narrow ? fabsf(right[index]) / 256 : 0)))
+            fail_msg("%s, multiplier %d, product %d, %s: value %d is %g, not %g, with %d channels "
+                     "and %d filters of %d",
+                     convolution_method_name(method), method.variation.multiplier, product,
+                     instruction_set_names[processor->set], (int)index, value, right[index],
+                     (int)layer->shape.channels, (int)layer->shape.filters,
+                     (int)layer->shape.kernel_width);
+    }
+    free(result);
+}
+
+static bool same_kind(struct convolution_method one, struct convolution_method other) {
+    return one.algorithm == other.algorithm &&
+           one.variation.multiplier == other.variation.multiplier;
+}
+
+// A random variation of every algorithm and multiplier that applies.
+static void check_methods(const struct layer *layer, const struct processor *processor,
+                          uint64_t seed, int runs[MULTIPLIER_COUNT]) {
+    for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++) {
+        struct convolution_method methods[MOST_METHODS];
+        int count = convolution_methods(processor, &layer->shape, product, methods);
+        for (int first = 0, end = 0; first < count; first = end) {
+            while (end < count && same_kind(methods[end], methods[first]))
+                end++;
+            struct convolution_method method = methods[draw_integer(&seed, first, end - 1)];
+            method.variation.prepared =
+                product == PRODUCT_FORWARD &&
+                (method.algorithm == DIRECT || method.algorithm == WINOGRAD) &&
+                draw_integer(&seed, 0, 1);
+            check(layer, processor, product, method);
+            runs[method.variation.multiplier]++;
+        }
+    }
+}
+
+static void every_method_agrees_with_the_steps_done_apart(void **state) {
+    (void)state;
+    uint64_t seed = 11;
+    int runs[MULTIPLIER_COUNT] = {0};
+    for (int trial = 0; trial < 150; trial++) {
+        struct layer layer = make_layer(&seed);
+        for (enum instruction_set set = 0; set < SET_COUNT; set++)
+            if (instruction_set_runs_here(set))
+                check_methods(&layer, &(struct processor){set, 1 + trial % 3, NULL}, seed, runs);
+        void *arrays[] = {layer.input,      layer.weights,    layer.bias,      layer.gradient,
+                          layer.residual,   layer.start,      layer.norm,      layer.winners,
+                          layer.results[0], layer.results[1], layer.results[2]};
+        for (size_t index = 0; index < sizeof arrays / sizeof arrays[0]; index++)
+            free(arrays[index]);
+    }
+    assert_true(runs[MULTIPLIER_PAIRS] > 200);
+    assert_int_equal(runs[MULTIPLIER_TILES] > 200,
+                     multiplier_speed(instruction_set_best(), MULTIPLIER_TILES) > 0);
+}
+
+static void narrowing_goes_to_the_nearest_and_ties_to_even(void **state) {
+    (void)state;
+    const uint32_t bits[] = {0x3F807FFF, 0x3F808000, 0x3F808001, 0x3F818000, 0xBF818000,
+                             0x7F7FFFFF, 0xFF800000, 0xFFFFFFFF, 0x7FFFFFFF};
+    const uint16_t right[] = {0x3F80, 0x3F80, 0x3F81, 0x3F82, 0xBF82,
+                              0x7F80, 0xFF80, 0xFFFF, 0x7FFF};
+    for (struct processor processor = {.threads = 1}; processor.set < SET_COUNT; processor.set++) {
+        uint16_t halves[9];
+        if (!instruction_set_runs_here(processor.set))
+            continue;
+        VARIANT_FOR(&processor, elementwise)
+            ->apply(&processor, (struct elementwise){ELEMENTWISE_COPY, 9, bits, .result = halves,
+                                                     .narrow_result = true});
+        assert_memory_equal(halves, right, sizeof right);
+    }
+}
+
+int main(void) {
+    blas_prepare();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_method_agrees_with_the_steps_done_apart),
+        cmocka_unit_test(narrowing_goes_to_the_nearest_and_ties_to_even),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
