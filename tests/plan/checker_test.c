@@ -14,8 +14,7 @@ static struct plan *compile(const tly_graph *graph, int64_t limit) {
     tly_node loss = graph->node_count - 1;
     struct plan_request request = {TLY_TRAIN,
                                    ROWS,
-                                   0,
-                                   2,
+                                   .feed_count = 2,
                                    1,
                                    {{0, .type = TLY_U8}, {loss, .type = TLY_I32}},
                                    {{loss, .slot = SLOT_OUTPUT}}};
