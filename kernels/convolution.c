@@ -298,9 +298,6 @@ static int64_t workspace_of(const struct processor *processor, int64_t shared, i
     return (shared + each * processor->threads) << 18;
 }
 
-// Prepared weights take memory for as long as the session lasts, so they have to earn it.
-#define PREPARING_MUST_SAVE 0.05
-
 struct convolution_method convolution_choose(const struct processor *processor,
                                              const struct convolution *shape,
                                              enum convolution_product product, int64_t images,
@@ -326,7 +323,6 @@ struct convolution_method convolution_choose(const struct processor *processor,
         struct estimate estimate = estimate_product(processor, shape, product, method, images);
         if (!general && (limits.general_only || estimate.workspace_floats > tolerated))
             continue;
-        estimate.cycles /= method.variation.prepared ? 1 - PREPARING_MUST_SAVE : 1;
         int64_t excess = larger(estimate.workspace_floats - allowed, 0);
         if ((!general && best.algorithm == IM2COL) || excess < least_excess ||
             (excess == least_excess && estimate.cycles < least_cycles)) {

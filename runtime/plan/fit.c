@@ -112,19 +112,30 @@ static tly_status fit(struct compiler *compiler, void *context) {
     return TLY_OK;
 }
 
+// Prepared weights are several times the size of the model's, which only small batches repay.
+#define PREPARING_MUST_SAVE 0.15
+
 tly_status plan_compile(const tly_graph *graph, const struct plan_options *options,
                         const struct plan_request *request, const struct plan_limits *limits,
                         struct plan **plan) {
     struct plan_limits copy = *limits;
     struct plan_options chosen = *options;
-    chosen.prepares &= request->mode == TLY_INFER && options->policy == POLICY_LEAN;
-    TRY(with_compiler(graph, &chosen, request, fit, &copy, plan));
-    if ((*plan)->fits || !chosen.prepares)
-        return TLY_OK;
-    plan_free(*plan);
-    *plan = NULL;
     chosen.prepares = false;
-    return with_compiler(graph, &chosen, request, fit, &copy, plan);
+    TRY(with_compiler(graph, &chosen, request, fit, &copy, plan));
+    chosen.prepares =
+        options->prepares && request->mode == TLY_INFER && options->policy == POLICY_LEAN;
+    if (!chosen.prepares || !(*plan)->fits || (*plan)->fitted)
+        return TLY_OK;
+    struct plan *other = NULL;
+    tly_status status = with_compiler(graph, &chosen, request, fit, &copy, &other);
+    if (status != TLY_OK ||
+        (other->fits && other->seconds < (1 - PREPARING_MUST_SAVE) * (*plan)->seconds)) {
+        plan_free(*plan);
+        *plan = other;
+    } else {
+        plan_free(other);
+    }
+    return status;
 }
 
 struct curve {

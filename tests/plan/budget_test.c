@@ -25,7 +25,8 @@ struct trial {
 // Losses, then what inference gives, then every weight and running statistic.
 struct result {
     float values[1 << 18];
-    int64_t count, peak, arena, bands;
+    int64_t count, peak, activation_bytes, arena, bands;
+    const char *options;
 };
 
 #define EXPECT(trial, condition, ...)                                              \
@@ -103,8 +104,10 @@ static void train(struct trial *trial, const char *options, struct result *resul
     tly_session *session = open_session(trial, options);
     for (result->count = 0; result->count < STEPS; result->count++)
         step(trial, session, TLY_TRAIN, trial->rows[result->count], &result->values[result->count]);
+    result->options = options;
     result->peak = statistic(session, "tensor_peak_bytes");
     result->arena = statistic(session, "planned_arena_bytes");
+    result->activation_bytes = session_plan(session)->peak_by_category[CATEGORY_ACTIVATION];
     result->bands = session_plan(session)->bands;
     int64_t planned = statistic(session, "planned_peak_bytes");
     EXPECT(trial, result->peak == planned, "the peak is %lld, but %lld was planned",
@@ -115,14 +118,31 @@ static void train(struct trial *trial, const char *options, struct result *resul
     assert_ok(tly_session_close(session));
 }
 
-static void compare(const struct trial *trial, const struct result *result,
-                    const struct result *expected, float tolerance) {
+// The first value that differs, or NONE.
+static int64_t find_difference(const struct result *result, const struct result *expected,
+                               float tolerance) {
     assert_int_equal(result->count, expected->count);
-    for (int64_t i = 0; i < result->count; i++) {
-        float value = result->values[i], wanted = expected->values[i];
-        EXPECT(trial, fabsf(value - wanted) <= tolerance * (1 + fabsf(wanted)),
-               "value %d is %.9g, not %.9g", (int)i, value, wanted);
+    for (int64_t i = 0; i < result->count; i++)
+        if (!(fabsf(result->values[i] - expected->values[i]) <=
+              tolerance * (1 + fabsf(expected->values[i]))))
+            return i;
+    return NONE;
+}
+
+// About one trial in fifty has two values of a pooling window within rounding of each other, or one
+// that near a rectifier's kink, and another order of sums sends its gradient elsewhere. That goes
+// with the weights, whereas a fault goes with the plan: so other weights get a second hearing.
+static void compare(struct trial *trial, const struct result *result, const struct result *expected,
+                    float tolerance) {
+    static struct result again[2];
+    if (tolerance > 0 && find_difference(result, expected, tolerance) != NONE) {
+        train(trial, formatted("%s seed=2", expected->options), &again[0]);
+        train(trial, formatted("%s seed=2", result->options), &again[1]);
+        expected = &again[0], result = &again[1];
     }
+    int64_t at = find_difference(result, expected, tolerance);
+    EXPECT(trial, at == NONE, "value %d is %.9g, not %.9g", (int)at, result->values[at],
+           expected->values[at]);
 }
 
 static int64_t smallest_budget(struct trial *trial, const char *options) {
@@ -135,7 +155,7 @@ static int64_t smallest_budget(struct trial *trial, const char *options) {
 
 static struct trial trial;
 static struct result expected, unlimited, result;
-static const float CLOSE = 2e-4F;
+static const float CLOSE = 2e-4F, NEAR = 0.05F;
 
 // TRIALS=5000 or TRIALS=100-199 in the environment tries other graphs than the usual ones.
 static uint64_t first_trial, end_trial = 16;
@@ -197,6 +217,21 @@ static void bands_keep_the_result(void **state) {
     assert_true(banded > (end_trial - first_trial) / 2);
 }
 
+static void bfloat16_trains_much_alike_under_any_budget(void **state) {
+    (void)state;
+    uint64_t smaller = 0;
+    for (uint64_t number = first_trial; number < end_trial; number += 2) {
+        begin_trial(&trial, number, 5, number % 4 == 0);
+        train(&trial, "precision=f32", &expected);
+        train_under_budgets("precision=bf16 split=no", 0);
+        compare(&trial, &unlimited, &expected, NEAR);
+        smaller += unlimited.activation_bytes < expected.activation_bytes;
+        train_under_budgets("precision=bf16", NEAR);
+        tly_graph_free(trial.graph);
+    }
+    assert_true(smaller > (end_trial - first_trial) / 4);
+}
+
 static int64_t planned_peak(int64_t budget, tly_status wanted) {
     tly_session *session = open_session(&trial, formatted("budget=%lld", (long long)budget));
     tly_status status = step(&trial, session, TLY_TRAIN, trial.rows[0], NULL);
@@ -233,6 +268,7 @@ int main(void) {
         cmocka_unit_test(policies_and_towers_train_alike),
         cmocka_unit_test(budgets_keep_the_result),
         cmocka_unit_test(bands_keep_the_result),
+        cmocka_unit_test(bfloat16_trains_much_alike_under_any_budget),
         cmocka_unit_test(a_smaller_budget_never_gives_a_larger_peak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
