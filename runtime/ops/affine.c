@@ -68,6 +68,7 @@ static void run_weight_gradient(const struct call *call) {
     const struct settings *settings = call->node->settings;
     struct normalization job = job_of(call);
     job.input = settings->weight ? job.input : job.gradient; // whose products go unused
+    job.narrow.input = is_narrow(call, job.input);
     job.sums = memset(call->workspace, 0, 2 * (size_t)job.channels * sizeof(double));
     normalization_kernels(call)->sum_gradient(call->processor, job);
     for (int64_t channel = 0; channel < job.channels; channel++) {
@@ -120,4 +121,4 @@ static int list(const struct node *node, struct situation situation, const struc
 }
 
 const struct operation affine_operation = {ONE_INPUT("affine", attributes, configure, list),
-                                           .flags = BY_LINES};
+                                           .flags = BY_LINES | TAKES_NARROW};

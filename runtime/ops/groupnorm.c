@@ -1,5 +1,6 @@
 // groupnorm GROUPS, with an activation that may be fused into it. Each image's pixels add to its
-// sums, from which its coefficients follow, and batch norm's kernels apply them; and the same backward.
+// sums, from which its coefficients follow, and batch norm's kernels apply them; and the same
+// backward.
 #include <inttypes.h>
 #include <math.h>
 
@@ -15,7 +16,8 @@ struct settings {
 };
 
 static const struct attribute attributes[] = {
-    {SETTING("groups", ATTRIBUTE_INTEGER, struct settings, groups), NULL, 1, LARGEST_EXTENT, .bare = true},
+    {SETTING("groups", ATTRIBUTE_INTEGER, struct settings, groups), NULL, 1, LARGEST_EXTENT,
+     .bare = true},
     {SETTING("eps", ATTRIBUTE_NUMBER, struct settings, epsilon), "1e-5", 1e-30, 1e6},
     {SETTING("affine", ATTRIBUTE_FLAG, struct settings, affine), "yes"},
     {0},
@@ -25,7 +27,8 @@ static tly_status configure(struct node *node) {
     const struct settings *settings = node->settings;
     TRY(keep_shape(node));
     if (node->shape.channels % settings->groups != 0)
-        return FAIL(TLY_INVALID, "its %" PRId64 " groups must divide its %" PRId64 " channels", settings->groups, node->shape.channels);
+        return FAIL(TLY_INVALID, "its %" PRId64 " groups must divide its %" PRId64 " channels",
+                    settings->groups, node->shape.channels);
     if (settings->affine)
         add_scale_and_shift(node);
     node->extras.row_sum_count = size_multiply(node->shape.channels, 2);
@@ -68,17 +71,14 @@ static double weight_of(const struct call *call, int64_t channel) {
 }
 
 static struct normalization image_job(const struct call *call, int64_t row) {
-    struct normalization job = normalization_of(call, COEFFICIENT_COUNT);
-    int64_t start = row * shape_size(call->node->shape);
-    job.pixels /= call->rows;
-    job.input += start;
-    job.gradient = job.gradient ? job.gradient + start : NULL;
-    job.result = job.result ? job.result + start : NULL;
-    return job;
+    int64_t pixels = call->node->shape.height * call->node->shape.width;
+    return on_pixels(normalization_of(call, COEFFICIENT_COUNT),
+                     (struct span){row * pixels, (row + 1) * pixels});
 }
 
 static struct normalization normalizing_job(const struct call *call, int64_t row) {
-    float *mean = coefficients(call, MEAN), *scale = coefficients(call, SCALE), *shift = coefficients(call, SHIFT);
+    float *mean = coefficients(call, MEAN), *scale = coefficients(call, SCALE),
+          *shift = coefficients(call, SHIFT);
     for (struct group group = {0}; next_group(call, row, &group);) {
         for (int64_t channel = group.channels.first; channel < group.channels.end; channel++) {
             mean[channel] = (float)group.mean;
@@ -123,7 +123,8 @@ static void run_weight_gradient(const struct call *call) {
         const double *sums = call->row_gradient_sums + 2 * row * channels;
         for (struct group group = {0}; next_group(call, row, &group);) {
             for (int64_t channel = group.channels.first; channel < group.channels.end; channel++) {
-                call->parameter_gradients[WEIGHT][channel] += (float)(sums[channels + channel] / group.deviation);
+                call->parameter_gradients[WEIGHT][channel] +=
+                    (float)(sums[channels + channel] / group.deviation);
                 call->parameter_gradients[BIAS][channel] += (float)sums[channel];
             }
         }
@@ -162,8 +163,11 @@ static int64_t workspace(const struct call *call) {
     return summing_room(call, COEFFICIENT_COUNT);
 }
 
-static const struct stage sum = {"sums", .reads = INPUT, .writes = ROW_SUMS, .run = run_sum, .workspace = workspace};
-static const struct stage apply = {"forward", .reads = INPUT | ROW_SUMS | WEIGHTS, .writes = OUTPUT, .overwrites = INPUT, .run = run_apply, .workspace = workspace};
+static const struct stage sum = {"sums", .reads = INPUT, .writes = ROW_SUMS, .run = run_sum,
+                                 .workspace = workspace};
+static const struct stage apply = {"forward",        .reads = INPUT | ROW_SUMS | WEIGHTS,
+                                   .writes = OUTPUT, .overwrites = INPUT,
+                                   .run = run_apply, .workspace = workspace};
 
 static const struct stage sum_gradient = {
     .action = "gradient sums",
@@ -190,7 +194,8 @@ static const struct stage input_gradient = {
     .reads = OUTPUT_GRADIENT | INPUT | ROW_SUMS | ROW_GRADIENT_SUMS | WEIGHTS,
     .writes = INPUT_GRADIENT,
     .overwrites = OUTPUT_GRADIENT | INPUT,
-    .why = "needs its input and each image's sums, because every value moved its group's mean and variance",
+    .why = "needs its input and each image's sums, because every value moved its group's mean and "
+           "variance",
     .run = run_input_gradient,
     .workspace = workspace,
 };
@@ -202,7 +207,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation groupnorm_operation = {
     .kind = "groupnorm",
-    .flags = BY_LINES | TAKES_ACTIVATION | REPEATS_FORWARD,
+    .flags = BY_LINES | TAKES_NARROW | TAKES_ACTIVATION | REPEATS_FORWARD,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

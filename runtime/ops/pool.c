@@ -88,6 +88,8 @@ static void run(const struct call *call, thread_job *kernel) {
         .output_gradient = call->output_gradient,
         .input_gradient = call->input_gradient,
         .add = call->add,
+        .narrow_input = call->narrow.inputs != 0,
+        .narrow_output = call->narrow.output,
     };
     processor_run(call->processor, kernel, &job);
 }
@@ -158,6 +160,7 @@ static bool fold_max(const struct node *node, struct fusion *contribution) {
 
 const struct operation maxpool_operation = {
     .kind = "maxpool",
+    .flags = TAKES_NARROW,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes + 1,
@@ -196,6 +199,7 @@ static int list_average(const struct node *node, struct situation situation,
 
 const struct operation avgpool_operation = {
     .kind = "avgpool",
+    .flags = TAKES_NARROW,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

@@ -25,7 +25,8 @@ struct position {
     int64_t above, below;
 };
 
-static struct position position_of(const struct settings *settings, int64_t inputs, int64_t outputs, int64_t output) {
+static struct position position_of(const struct settings *settings, int64_t inputs, int64_t outputs,
+                                   int64_t output) {
     int usual = settings->mode == NEAREST ? ASYMMETRIC : HALF_PIXEL;
     switch (settings->coordinates == USUAL ? usual : settings->coordinates) {
     case HALF_PIXEL:
@@ -46,7 +47,10 @@ static struct blend upsample_blend(const struct node *node, bool across, int64_t
         return (struct blend){inputs - 1, 0};
     if (settings->mode == BILINEAR)
         return (struct blend){first, (float)rest / (float)at.below};
-    const bool rounds_up[] = {[FLOOR] = false, [CEIL] = rest > 0, [HALF_DOWN] = 2 * rest > at.below, [HALF_UP] = 2 * rest >= at.below};
+    const bool rounds_up[] = {[FLOOR] = false,
+                              [CEIL] = rest > 0,
+                              [HALF_DOWN] = 2 * rest > at.below,
+                              [HALF_UP] = 2 * rest >= at.below};
     return (struct blend){first + rounds_up[settings->rounding], 0};
 }
 
@@ -59,12 +63,17 @@ static tly_status configure_upsample(struct node *node) {
     if (settings->mode == BILINEAR && settings->rounding != FLOOR)
         return FAIL(TLY_INVALID, "round= means nothing for mode=bilinear");
     if (size.height == 0)
-        size = (struct pair){size_multiply(input.height, stride.height), size_multiply(input.width, stride.width)};
+        size = (struct pair){size_multiply(input.height, stride.height),
+                             size_multiply(input.width, stride.width)};
     node->shape = (struct shape){size.height, size.width, input.channels};
     // But for the plainest rule, a line may read one further each way.
-    int64_t spare = settings->mode == NEAREST && settings->coordinates == USUAL && settings->rounding == FLOOR ? 0 : size.height;
+    int64_t spare =
+        settings->mode == NEAREST && settings->coordinates == USUAL && settings->rounding == FLOOR
+            ? 0
+            : size.height;
     if (size_max(size.height, input.height) <= INT32_MAX)
-        node->reach = (struct reach){size.height, spare ? 2 * spare + input.height + 1 : 1, input.height, spare, size.height};
+        node->reach = (struct reach){size.height, spare ? 2 * spare + input.height + 1 : 1,
+                                     input.height, spare, size.height};
     return TLY_OK;
 }
 
@@ -84,14 +93,20 @@ static tly_status configure_pad(struct node *node) {
     const struct settings *settings = node->settings;
     struct shape input = node->input_shapes[0];
     struct sides pad = settings->pad;
-    node->shape = (struct shape){size_min(input.height + pad.top + pad.bottom, TOO_LARGE), size_min(input.width + pad.left + pad.right, TOO_LARGE), input.channels};
+    node->shape =
+        (struct shape){size_min(input.height + pad.top + pad.bottom, TOO_LARGE),
+                       size_min(input.width + pad.left + pad.right, TOO_LARGE), input.channels};
     if (node->shape.height < 1 || node->shape.width < 1)
-        return FAIL(TLY_INVALID, "it would crop away the whole of its %s input", shape_text(input).text);
+        return FAIL(TLY_INVALID, "it would crop away the whole of its %s input",
+                    shape_text(input).text);
     if (settings->mode != CONSTANT && settings->value != 0)
         return FAIL(TLY_INVALID, "value= goes with mode=constant");
-    if (settings->mode == REFLECT && (size_max(pad.top, pad.bottom) >= input.height || size_max(pad.left, pad.right) >= input.width))
-        return FAIL(TLY_INVALID, "a reflection must be narrower than its %s input", shape_text(input).text);
-    int64_t reflected = settings->mode == REFLECT ? 2 * size_max(size_max(pad.top, pad.bottom), 0) : 0;
+    if (settings->mode == REFLECT && (size_max(pad.top, pad.bottom) >= input.height ||
+                                      size_max(pad.left, pad.right) >= input.width))
+        return FAIL(TLY_INVALID, "a reflection must be narrower than its %s input",
+                    shape_text(input).text);
+    int64_t reflected =
+        settings->mode == REFLECT ? 2 * size_max(size_max(pad.top, pad.bottom), 0) : 0;
     node->reach = (struct reach){node->shape.height, 2 * reflected + 1, 1, pad.top + reflected, 1};
     return TLY_OK;
 }
@@ -100,8 +115,9 @@ static tly_status configure_pad(struct node *node) {
 
 static struct blend blend_in_band(const void *context, bool across, int64_t output) {
     const struct band *band = context;
-    struct blend blend = (band->whole->operation->configure == configure_pad ? pad_blend : upsample_blend)(
-        band->whole, across, output + (across ? 0 : band->first_line));
+    struct blend blend =
+        (band->whole->operation->configure == configure_pad ? pad_blend : upsample_blend)(
+            band->whole, across, output + (across ? 0 : band->first_line));
     blend.first -= across || blend.first < 0 ? 0 : band->first_input_line;
     return blend;
 }
@@ -120,6 +136,8 @@ static void run(const struct call *call) {
         .result = backward ? call->input_gradient : call->output,
         .add = call->add,
     };
+    job.narrow_values = is_narrow(call, job.values);
+    job.narrow_result = is_narrow(call, job.result);
     const struct resampling_kernels *kernels = VARIANT_FOR(call->processor, resampling);
     processor_run(call->processor, backward ? kernels->gradient : kernels->forward, &job);
 }
@@ -127,12 +145,14 @@ static void run(const struct call *call) {
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
     (void)node, (void)situation;
     static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT, .run = run};
-    static const struct stage backward = {"input gradient", BACKWARD, OUTPUT_GRADIENT, INPUT_GRADIENT, .run = run};
+    static const struct stage backward = {"input gradient", BACKWARD, OUTPUT_GRADIENT,
+                                          INPUT_GRADIENT, .run = run};
     return LIST_STAGES(stages, &forward, &backward);
 }
 
 static const char *const upsample_modes[] = {"nearest", "bilinear", NULL};
-static const char *const coordinate_words[] = {"usual", "half_pixel", "align_corners", "asymmetric", NULL};
+static const char *const coordinate_words[] = {"usual", "half_pixel", "align_corners", "asymmetric",
+                                               NULL};
 static const char *const rounding_words[] = {"floor", "ceil", "half_down", "half_up", NULL};
 static const char *const pad_modes[] = {"constant", "reflect", "replicate", NULL};
 
@@ -140,17 +160,22 @@ static const struct attribute upsample_attributes[] = {
     {SETTING("stride", ATTRIBUTE_PAIR, struct settings, stride), "2", 1, INT32_MAX},
     {SETTING("size", ATTRIBUTE_PAIR, struct settings, size), "", 1, INT32_MAX},
     {SETTING("mode", ATTRIBUTE_CHOICE, struct settings, mode), "nearest", .words = upsample_modes},
-    {SETTING("coordinates", ATTRIBUTE_CHOICE, struct settings, coordinates), "usual", .words = coordinate_words},
-    {SETTING("round", ATTRIBUTE_CHOICE, struct settings, rounding), "floor", .words = rounding_words},
+    {SETTING("coordinates", ATTRIBUTE_CHOICE, struct settings, coordinates), "usual",
+     .words = coordinate_words},
+    {SETTING("round", ATTRIBUTE_CHOICE, struct settings, rounding), "floor",
+     .words = rounding_words},
     {0},
 };
 
 static const struct attribute pad_attributes[] = {
-    {SETTING("sides", ATTRIBUTE_SIDES, struct settings, pad), NULL, -LARGEST_EXTENT, LARGEST_EXTENT, .bare = true},
+    {SETTING("sides", ATTRIBUTE_SIDES, struct settings, pad), NULL, -LARGEST_EXTENT, LARGEST_EXTENT,
+     .bare = true},
     {SETTING("mode", ATTRIBUTE_CHOICE, struct settings, mode), "constant", .words = pad_modes},
     {SETTING("value", ATTRIBUTE_NUMBER, struct settings, value), "0", -3.4028235e38, 3.4028235e38},
     {0},
 };
 
-const struct operation upsample_operation = {ONE_INPUT("upsample", upsample_attributes, configure_upsample, list)};
-const struct operation pad_operation = {ONE_INPUT("pad", pad_attributes, configure_pad, list)};
+const struct operation upsample_operation = {
+    ONE_INPUT("upsample", upsample_attributes, configure_upsample, list), .flags = TAKES_NARROW};
+const struct operation pad_operation = {ONE_INPUT("pad", pad_attributes, configure_pad, list),
+                                        .flags = TAKES_NARROW};
