@@ -135,7 +135,12 @@ static void describe_layer(FILE *text, const tly_graph *graph, tly_node handle) 
         inputs[index] = graph->nodes[node->inputs[index]]->name;
     bool follows = node->input_count == 1 && node->inputs[0] == handle - 1;
     fputs(node->operation->kind, text);
-    describe_settings(text, node->operation->attributes, node->settings, NULL);
+    const struct attribute *kind =
+        node_attribute(node, "kind"); // worth saying, even if it is the default
+    describe_settings(
+        text, node->operation->attributes, node->settings,
+        (struct override[]){
+            {"kind", kind ? kind->words[*(const int *)node_setting(node, "kind")] : NULL}, {0}});
     describe_links(text, graph, handle, follows ? NULL : inputs);
     if (node->placed)
         fprintf(text, " device=%s", device_names[node->device]);

@@ -4,18 +4,21 @@
 #include "ops/coefficients.h"
 
 // Two arrays of doubles, for the sums of the gradient, come first.
-enum { ZEROS = 4, SCALES, COEFFICIENT_COUNT };
+enum { ZEROS = 4, SCALES, BIASES, COEFFICIENT_COUNT };
 
 struct settings {
-    bool weight, bias, inverse;
+    bool weight, bias, inverse, shared;
     int64_t bare_rank;
 };
+
+static const char *const not_bare[] = {"no", NULL};
 
 static const struct attribute attributes[] = {
     {SETTING("weight", ATTRIBUTE_FLAG, struct settings, weight), "yes"},
     {SETTING("bias", ATTRIBUTE_FLAG, struct settings, bias), "yes"},
     {SETTING("inverse", ATTRIBUTE_FLAG, struct settings, inverse), "no"},
-    {SETTING("bare", ATTRIBUTE_INTEGER, struct settings, bare_rank), "", 1, 4},
+    {SETTING("shared", ATTRIBUTE_FLAG, struct settings, shared), "no"},
+    {SETTING("bare", ATTRIBUTE_INTEGER, struct settings, bare_rank), "no", 0, 4, not_bare},
     {0},
 };
 
@@ -23,33 +26,38 @@ static tly_status configure(struct node *node) {
     const struct settings *settings = node->settings;
     if (!settings->weight && !settings->bias)
         return FAIL(TLY_INVALID, "it would change nothing; give it a weight, a bias, or both");
-    if (settings->bare_rank && settings->weight && settings->bias)
+    if (settings->bare_rank == 0 && !settings->shared)
+        return FAIL(TLY_INVALID, "bare=0 is one number, so it needs shared=yes");
+    if (settings->bare_rank >= 0 && settings->weight && settings->bias)
         return FAIL(TLY_INVALID, "bare= names one tensor, so it needs weight=no or bias=no");
     TRY(keep_shape(node));
     add_scale_and_shift(node);
+    int64_t count = settings->shared ? 1 : node->shape.channels;
+    node->parameters[0].shape[0] = node->parameters[1].shape[0] = count;
     node->parameter_count = settings->weight + settings->bias;
     struct parameter *first = node->parameters;
     *first = node->parameters[!settings->weight];
-    if (settings->bare_rank) {
+    if (settings->bare_rank >= 0) {
         first->suffix = "";
         first->rank = (int)settings->bare_rank;
         for (int axis = 0; axis < first->rank; axis++)
-            first->shape[axis] = axis == (first->rank % 2 == 0) ? node->shape.channels : 1;
+            first->shape[axis] = axis == (first->rank % 2 == 0) ? count : 1;
     }
     return TLY_OK;
 }
 
 static struct normalization job_of(const struct call *call) {
     const struct settings *settings = call->node->settings;
-    float *zeros = coefficients(call, ZEROS), *scales = coefficients(call, SCALES);
+    float *zeros = coefficients(call, ZEROS), *scales = coefficients(call, SCALES),
+          *bias = coefficients(call, BIASES);
     for (int64_t channel = 0; channel < call->node->shape.channels; channel++) {
+        int64_t at = settings->shared ? 0 : channel;
+        float weight = settings->weight ? call->parameters[0][at] : 1;
         zeros[channel] = 0;
-        scales[channel] = !settings->weight   ? 1
-                          : settings->inverse ? 1 / call->parameters[0][channel]
-                                              : call->parameters[0][channel];
+        scales[channel] = settings->inverse ? 1 / weight : weight;
+        bias[channel] = settings->bias ? call->parameters[settings->weight][at] : 0;
     }
     struct normalization job = normalization_of(call, COEFFICIENT_COUNT);
-    const float *bias = settings->bias ? call->parameters[settings->weight] : zeros;
     job.mean = settings->inverse ? bias : zeros;
     job.scale = scales;
     job.shift = settings->inverse ? zeros : bias;
@@ -73,12 +81,12 @@ static void run_weight_gradient(const struct call *call) {
     normalization_kernels(call)->sum_gradient(call->processor, job);
     for (int64_t channel = 0; channel < job.channels; channel++) {
         double scale = job.scale[channel];
+        int64_t at = settings->shared ? 0 : channel;
         if (settings->weight)
-            call->parameter_gradients[0][channel] +=
-                (float)(job.sums[job.channels + channel] *
-                        (settings->inverse ? -scale * scale : 1));
+            call->parameter_gradients[0][at] += (float)(job.sums[job.channels + channel] *
+                                                        (settings->inverse ? -scale * scale : 1));
         if (settings->bias)
-            call->parameter_gradients[settings->weight][channel] +=
+            call->parameter_gradients[settings->weight][at] +=
                 (float)(job.sums[channel] * (settings->inverse ? -scale : 1));
     }
 }

@@ -201,7 +201,9 @@ static const struct stage input_gradient = {
 };
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
+    (void)situation;
+    if (node->parameter_count == 0)
+        return LIST_STAGES(stages, &sum, &apply, &sum_gradient, &input_gradient);
     return LIST_STAGES(stages, &sum, &apply, &sum_gradient, &weight_gradient, &input_gradient);
 }
 

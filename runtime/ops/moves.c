@@ -15,9 +15,11 @@ struct settings {
     bool flip;
 };
 
-static struct picture_map mirrored(struct picture_map map, struct shape input, bool down, bool across) {
-    return picture_map_then(map, (struct picture_map){down ? input.height - 1 : 0, across ? input.width - 1 : 0,
-                                                      down ? -1 : 1, 0, 0, across ? -1 : 1});
+static struct picture_map mirrored(struct picture_map map, struct shape input, bool down,
+                                   bool across) {
+    return picture_map_then(map, (struct picture_map){down ? input.height - 1 : 0,
+                                                      across ? input.width - 1 : 0, down ? -1 : 1,
+                                                      0, 0, across ? -1 : 1});
 }
 
 // Anywhere that it fits in the padded image, or in the middle.
@@ -29,9 +31,11 @@ static int64_t crop_start(bool training, uint64_t bits, int64_t spare, int64_t p
 static struct picture_map map_crop(const struct node *node, uint64_t key, bool training) {
     const struct settings *settings = node->settings;
     struct shape input = node->input_shapes[0];
-    struct picture_map map = picture_shift(
-        crop_start(training, random_mix(key, 0), input.height - node->shape.height, settings->pad.height),
-        crop_start(training, random_mix(key, 1), input.width - node->shape.width, settings->pad.width));
+    struct picture_map map =
+        picture_shift(crop_start(training, random_mix(key, 0), input.height - node->shape.height,
+                                 settings->pad.height),
+                      crop_start(training, random_mix(key, 1), input.width - node->shape.width,
+                                 settings->pad.width));
     return mirrored(map, input, false, training && settings->flip && random_mix(key, 2) % 2);
 }
 
@@ -77,13 +81,15 @@ bool lines_are_unmoved(const struct node *node) {
 static void move_row(const struct call *call, int64_t row) {
     const struct node *node = call->node;
     struct picture_map map = picture_map_then(
-        picture_map_then(picture_shift(call->band.first_line, 0),
-                         node->operation->map(call->band.whole, row_random_key(call, row), call->training)),
+        picture_map_then(
+            picture_shift(call->band.first_line, 0),
+            node->operation->map(call->band.whole, row_random_key(call, row), call->training)),
         picture_shift(-call->band.first_input_line, 0));
     struct shape input = node->input_shapes[0], output = node->shape;
     if (call->input_gradient)
-        picture_move(picture_map_inverse(map), picture_of(output), call->output_gradient + row * shape_size(output),
-                     picture_of(input), call->input_gradient + row * shape_size(input), call->add);
+        picture_move(picture_map_inverse(map), picture_of(output),
+                     call->output_gradient + row * shape_size(output), picture_of(input),
+                     call->input_gradient + row * shape_size(input), call->add);
     else
         picture_move(map, picture_of(input), call->inputs[0] + row * shape_size(input),
                      picture_of(output), call->output + row * shape_size(output), false);
@@ -95,8 +101,11 @@ static void run(const struct call *call) {
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
     static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT, .run = run};
-    static const struct stage backward = {"input gradient", BACKWARD, OUTPUT_GRADIENT, INPUT_GRADIENT, .run = run};
-    if (!situation.training && shape_size(node->shape) == shape_size(node->input_shapes[0]) &&
+    static const struct stage backward = {"input gradient", BACKWARD, OUTPUT_GRADIENT,
+                                          INPUT_GRADIENT, .run = run};
+    // A band of a padded crop reads more lines than it writes, so it cannot be its own input.
+    if (!situation.training && node->reach.size <= 1 &&
+        shape_size(node->shape) == shape_size(node->input_shapes[0]) &&
         node->shape.height == node->input_shapes[0].height)
         return LIST_STAGES(stages, &identity_forward);
     return LIST_STAGES(stages, &forward, &backward);
@@ -114,7 +123,8 @@ static tly_status configure_crop(struct node *node) {
         return FAIL(TLY_INVALID, "a %" PRId64 "x%" PRId64 " crop does not fit in its %s input",
                     size.height, size.width, shape_text(input).text);
     node->shape = (struct shape){size.height, size.width, input.channels};
-    node->reach = (struct reach){size.height, input.height - size.height + 2 * pad.height + 1, 1, pad.height, 1};
+    node->reach = (struct reach){size.height, input.height - size.height + 2 * pad.height + 1, 1,
+                                 pad.height, 1};
     return TLY_OK;
 }
 
@@ -126,7 +136,9 @@ static tly_status configure_flip(struct node *node) {
 
 static tly_status configure_turn(struct node *node) {
     if (node->input_shapes[0].height != node->input_shapes[0].width)
-        return FAIL(TLY_INVALID, "a quarter turn needs a square input, not %s; random_flip axis=both includes the half turn",
+        return FAIL(TLY_INVALID,
+                    "a quarter turn needs a square input, not %s; random_flip axis=both includes "
+                    "the half turn",
                     shape_text(node->input_shapes[0]).text);
     return keep_shape(node);
 }
@@ -150,9 +162,11 @@ static const struct attribute flip_attributes[] = {
 };
 
 #define MOVE(name, keys, configuration, mapping) \
-    {ONE_INPUT(name, keys, configuration, list), .map = (mapping)}
+    { ONE_INPUT(name, keys, configuration, list), .map = (mapping) }
 
-const struct operation random_crop_operation = MOVE("random_crop", random_crop_attributes, configure_crop, map_crop);
+const struct operation random_crop_operation =
+    MOVE("random_crop", random_crop_attributes, configure_crop, map_crop);
 const struct operation crop_operation = MOVE("crop", crop_attributes, configure_crop, map_crop);
-const struct operation random_flip_operation = MOVE("random_flip", flip_attributes, configure_flip, map_flip);
+const struct operation random_flip_operation =
+    MOVE("random_flip", flip_attributes, configure_flip, map_flip);
 const struct operation random_turn_operation = MOVE("random_turn", NULL, configure_turn, map_turn);

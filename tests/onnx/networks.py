@@ -56,6 +56,7 @@ class Oddments(nn.Module):
         self.twice = nn.Conv2d(8, 8, (1, 3), padding=(0, 1))
         self.gate = nn.Conv2d(2, 1, 3, padding=1)
         self.gain = nn.Parameter(torch.rand(1, 8, 1, 1))
+        self.gamma = nn.Parameter(torch.rand(1))
         self.mix = nn.Linear(8, 8)
         self.fc = nn.Linear(8 * 14, CLASSES)
 
@@ -65,7 +66,7 @@ class Oddments(nn.Module):
         x = self.twice(self.twice(self.stem(x)).tanh())
         x = x * self.gate(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], 1)).sigmoid()
         x = x * functional.relu6(x + 3) / 6 * self.gain + x.mean((2, 3), keepdim=True)
-        x = self.mix(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        x = x + self.gamma * self.mix(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         return self.fc(x[:, :, 1:-1, 2:].mean(3).flatten(1))
 
 

@@ -1,4 +1,4 @@
-"""Checks import and export against ONNX Runtime and PyTorch: peers.py TENSORTALLY [WORD|FILE.onnx ...]
+"""Checks import and export against ONNX Runtime and PyTorch: peers.py TENSORTALLY [WORD|MODEL ...]
 
 Each network is exported by both of PyTorch's exporters, and must predict what ONNX Runtime does, as
 it is and after each conversion. Exported for training, it must take the step that PyTorch takes in
@@ -158,18 +158,39 @@ def check_file(path: Path) -> bool:
     return error < TOLERANCE
 
 
+def check_lines(path: Path) -> bool:
+    """Our export of a .net or a .cfg, with new weights, under ONNX Runtime."""
+    tensortally(f"train {path} --data synthetic --steps 0 --batch 1 --save start.safetensors")
+    tensortally(f"convert {path} --weights start.safetensors -o ours.onnx")
+    onnx.checker.check_model("ours.onnx", full_check=True)
+    sides = onnx.load("ours.onnx").graph.input[0].type.tensor_type.shape.dim[1:]
+    images = torch.randn(3, *(side.dim_value for side in sides))
+    save_file({"images": images}, "data.safetensors")
+    ours, theirs = by_us(f"{path} --weights start.safetensors"), by_runtime("ours.onnx", images)
+    error = max(np.abs(one.ravel() - other.ravel()).max() / np.abs(one).max() for one, other in zip(ours, theirs, strict=True))
+    print(f"{path.name}: outputs {error:.0e}")
+    return error < TOLERANCE
+
+
+def check(case: Path | str) -> bool:
+    if isinstance(case, str):
+        return check_network(case)
+    return check_file(case) if case.suffix == ".onnx" else check_lines(case)
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
     words = sys.argv[2:]
-    cases: list[Path | str] = [Path(word).resolve() for word in words if word.endswith(".onnx")]
+    cases: list[Path | str] = [Path(word).resolve() for word in words if "." in word]
+    cases += [] if words else sorted(Path(__file__).resolve().parents[1].glob("*/fixtures/*.net"))
     cases += [name for name in NETWORKS if not words or any(word in name for word in words)]
     failed = []
     for case in cases:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             try:
-                passed = check_file(case) if isinstance(case, Path) else check_network(case)
+                passed = check(case)
             except RuntimeError as error:
                 print(f"{case}: {str(error)[:1000]}")
                 passed = False

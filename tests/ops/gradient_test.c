@@ -42,6 +42,16 @@ static const char *const layers[] = {
     "random_crop pad=1\nrandom_flip",
     "random_brightness\nrandom_contrast 0.5",
     "standardize",
+    "groupnorm 3\nsilu",
+    "groupnorm 1 name=main\nadd from=main,front\nrelu",
+    "layernorm eps=0.1\naffine",
+    "prelu",
+    "avgpool global\nsigmoid name=gate\nmultiply from=gate,front",
+    "multiply from=front,front",
+    "drop channels\ndrop images rate=0.2",
+    "upsample mode=bilinear\npad 1 mode=reflect",
+    "slice 2 step=2\nlog_softmax",
+    "bag attention hidden=4 gated=yes",
 };
 
 struct trial {

@@ -145,7 +145,8 @@ static void work_in_place(struct call *call, const struct stage *stage) {
     size_t bytes = (size_t)(4 * call->rows * shape_size(shape));
     unsigned gradients = stage->overwrites & (OUTPUT_GRADIENT | INNER_GRADIENT);
     bool takes_input = !gradients || (gradients != stage->overwrites && call->first_row % 2);
-    int input = stage->overwrites & INPUT ? (int)(call->first_row % call->node->input_count) : 0;
+    int input = stage->overwrites & INPUT ? (int)(call->first_row % call->node->input_count)
+                                          : (stage->overwrites & SECOND_INPUT) != 0;
     if (takes_input)
         call->inputs[input] = copied(target, call->inputs[input], bytes);
     else if (gradients == OUTPUT_GRADIENT)

@@ -67,10 +67,18 @@ static bool lacks_bias(const struct importer *importer, const struct draft *draf
                                        : !names_a_bare_parameter(importer, draft->weights[0]));
 }
 
+// PyTorch names a parameter by its path, and its newer exporter a constant by how it was made.
+static bool is_parameter(const struct importer *importer, const struct value *constant) {
+    return is_named_by_user(importer, constant) &&
+           (strchr(constant->weight_name, '.') ||
+            (!importer->node->module && constant->tensor->rank > 0));
+}
+
 static struct draft *by_channel(struct importer *importer, struct draft *input,
                                 const struct value *constant, enum arithmetic how) {
     struct draft *draft;
-    if (how == ADD && lacks_bias(importer, input, constant)) {
+    int64_t count = view_count(&constant->view);
+    if (how == ADD && count == input->shape.channels && lacks_bias(importer, input, constant)) {
         const struct draft *norm = input->inputs[0];
         bool completes_norm =
             input->form == FORM_AFFINE && norm->form == FORM_NORM && !norm->weights[0];
@@ -79,14 +87,17 @@ static struct draft *by_channel(struct importer *importer, struct draft *input,
         draft_take_weight(importer, draft, 0, input->weights[0],
                           view_count(&input->weights[0]->view));
     } else {
-        draft = DRAFT(importer, input, "affine", "%s",
-                      how == SUBTRACT || how == DIVIDE ? "inverse=yes" : "");
+        draft = DRAFT(importer, input, "affine", "%s%s",
+                      how == SUBTRACT || how == DIVIDE ? "inverse=yes" : "",
+                      count < input->shape.channels ? " shared=yes" : "");
         draft->form = FORM_AFFINE;
         // Before the first layer that learns, it normalises the picture.
-        draft->frozen = constant->fixed || !constant->weight_name ||
-                        !(input->learned || input->form == FORM_NORM);
+        draft->frozen =
+            constant->fixed || !constant->weight_name ||
+            (is_named_by_user(importer, constant) && !is_parameter(importer, constant)) ||
+            !(input->learned || input->form == FORM_NORM);
     }
-    draft_take_weight(importer, draft, how <= SUBTRACT, constant, input->shape.channels);
+    draft_take_weight(importer, draft, how <= SUBTRACT, constant, count);
     return draft;
 }
 
@@ -101,7 +112,7 @@ static const struct value *with_constant(struct importer *importer, const struct
         return value_moved(importer, expanded(importer, value, &whole),
                            by_channel(importer, value->draft, constant, ADD));
     value = expanded(importer, value, &whole);
-    if (view_count(&constant->view) == 1) {
+    if (view_count(&constant->view) == 1 && !is_parameter(importer, constant)) {
         double number = constant_scalar(importer, constant);
         return value_function(
             importer, value,
@@ -111,7 +122,8 @@ static const struct value *with_constant(struct importer *importer, const struct
     unsigned axes = 0;
     for (int axis = 0; axis < whole.rank; axis++)
         axes |= (unsigned)(constant->view.shape[axis] > 1) << axis;
-    struct layout layout = layout_along(importer, value, axes);
+    struct layout layout =
+        axes ? layout_along(importer, value, axes) : layout_natural(importer, value);
     return layout_place(
         importer, by_channel(importer, layout_arrange(importer, value, layout), constant, how),
         whole.rank, whole.shape, layout);
@@ -223,7 +235,7 @@ static const struct value *apply(struct importer *importer, enum arithmetic how,
         return norm;
     // A stored tensor stays as it is, so that it comes out as it went in.
     if ((how == SUBTRACT || how == DIVIDE) && right->kind == VALUE_CONSTANT &&
-        view_count(&right->view) > 1)
+        (view_count(&right->view) > 1 || is_parameter(importer, right)))
         return with_constant(importer, left, right, how);
     if (how == ADD || how == SUBTRACT)
         return value_add(importer, left, value_scale(importer, right, how == ADD ? 1 : -1));

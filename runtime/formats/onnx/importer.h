@@ -251,6 +251,8 @@ const struct value *spelled_layer_norm(struct importer *importer, const struct v
 
 // ---- names.c
 
+// Whether it has its name from a PyTorch state_dict, as far as the name tells.
+bool is_named_by_user(const struct importer *importer, const struct value *constant);
 bool names_a_bare_parameter(const struct importer *importer, const struct value *weight);
 void drafts_name(struct importer *importer);                            // those that are needed
 struct draft *draft_named(struct importer *importer, const char *name); // or NULL

@@ -21,12 +21,18 @@ static bool has_usual_ending(const char *name) {
     return text_ends_with(name, ".weight") || text_ends_with(name, ".bias");
 }
 
+bool is_named_by_user(const struct importer *importer, const struct value *constant) {
+    const char *producer = importer->file.producer;
+    return (strcmp(producer, "pytorch") == 0 || strcmp(producer, ONNX_PRODUCER) == 0) &&
+           is_own_name(constant->weight_name) && !constant->fixed;
+}
+
 // Such as ConvNeXt's `layer_scale`, which is a parameter of no layer of its own.
 bool names_a_bare_parameter(const struct importer *importer, const struct value *weight) {
-    const char *producer = importer->file.producer, *name = weight->weight_name;
-    return (strcmp(producer, "pytorch") == 0 || strcmp(producer, ONNX_PRODUCER) == 0) &&
-           is_own_name(name) && !weight->fixed && !text_ends_with(name, "weight") &&
-           !text_ends_with(name, "bias") && weight->tensor->rank > 0 && weight->tensor->rank <= 4;
+    const char *name = weight->weight_name;
+    return is_named_by_user(importer, weight) && weight->tensor->rank <= 4 &&
+           (weight->tensor->rank != 1 ||
+            !(text_ends_with(name, "weight") || text_ends_with(name, "bias")));
 }
 
 // PyTorch's older exporter calls a node of layer1.0.conv1 "/layer1/layer1.0/conv1/Conv".
@@ -129,7 +135,8 @@ static void take_name(struct importer *importer, struct draft *draft, const char
 }
 
 void drafts_name(struct importer *importer) {
-    take_name(importer, importer->drafts[0], "input", "_");
+    if (!importer->drafts[0]->name)
+        take_name(importer, importer->drafts[0], "input", "_");
     for (int round = 0; round < 2; round++) {
         for (int index = 1; index < importer->draft_count; index++) {
             struct draft *draft = importer->drafts[index];

@@ -146,7 +146,7 @@ static void add_outputs(struct importer *importer, tly_graph *graph, const struc
 void import_network(struct importer *importer, tly_graph *graph, struct model_request request) {
     struct onnx_file *file = &importer->file;
     onnx_read_model(file);
-    if (file->opset != 0 && (file->opset < LEAST_OPSET || file->opset > MOST_OPSET))
+    if (file->opset < LEAST_OPSET || file->opset > MOST_OPSET)
         refuse_node(importer,
                     "it has opset %" PRId64
                     ", and %d to %d are read; export it again, or use onnx.version_converter",

@@ -129,6 +129,10 @@ static const struct value *convolution(struct importer *importer, int transposed
         draft_window(importer, input, transposed ? "conv_transpose" : "conv", keys, more);
     draft->form = FORM_LINEAR;
     draft_take_weight(importer, draft, 0, weight, view_count(&weight->view));
+    if (bias && view_count(&bias->view) != filters) // a slip of PyTorch 2.10's newer exporter
+        refuse_node(importer,
+                    "its bias '%.60s' is another layer's; export the model with dynamo=False",
+                    importer->node->inputs[2]);
     if (bias)
         draft_take_weight(importer, draft, 1, bias, filters);
     return picture_like(importer, value, draft, layout_listed(rank));
