@@ -68,6 +68,7 @@ static void bind(struct call *call, const struct operand *operand, void *address
         break;
     case SLOT_INNER_GRADIENT:
         call->inner_gradient = address;
+        call->add |= operand->adds;
         break;
     case SLOT_INPUT_GRADIENT:
         call->input_gradient = address;

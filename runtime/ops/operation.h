@@ -138,7 +138,7 @@ struct call {
     const float *output_gradient;
     float *inner_gradient, *input_gradient;
     int input_index;
-    bool add; // to the input gradient, or a row's sums
+    bool add; // to the gradient that it writes, or a row's sums
     double *sums, *gradient_sums, *row_sums, *row_gradient_sums;
     float *statistics, *prepared;
 

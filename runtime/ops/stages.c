@@ -124,7 +124,7 @@ static void through_activation(const struct call *call) {
     run_elementwise(call, (struct elementwise){
                               ELEMENTWISE_ACTIVATION_GRADIENT, .values = call->output_gradient,
                               .reference = call->output, .activation = call->fusion->activation,
-                              .result = call->inner_gradient});
+                              .result = call->inner_gradient, .add = call->add});
 }
 
 const struct stage identity_forward = {

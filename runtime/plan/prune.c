@@ -61,8 +61,10 @@ tly_status prune(struct compiler *compiler) {
         plan->blocks[handle] = (struct block){*graph->nodes[handle], .handle = handle};
         struct node *node = &plan->blocks[handle].node;
         node->frozen |= graph->nodes[node->owner]->frozen;
-        if (plan->request.mode == TLY_INFER && node->operation->map && node->reach.lines == 0)
- node->reach = line_by_line(node->shape.height); // only training flips and turns
+        // Outside training, a move that keeps the height leaves each line where it is.
+        if (plan->request.mode == TLY_INFER && node->operation->map &&
+            node->shape.height == node->input_shapes[0].height)
+            node->reach = line_by_line(node->shape.height);
         for (int input = 0; input < node->input_count; input++)
             unneeded[node->inputs[input]] = false;
         int feed;

@@ -26,7 +26,6 @@ struct trial {
 struct result {
     float values[1 << 18];
     int64_t count, peak, activation_bytes, arena, bands;
-    const char *options;
 };
 
 #define EXPECT(trial, condition, ...)                                              \
@@ -104,7 +103,6 @@ static void train(struct trial *trial, const char *options, struct result *resul
     tly_session *session = open_session(trial, options);
     for (result->count = 0; result->count < STEPS; result->count++)
         step(trial, session, TLY_TRAIN, trial->rows[result->count], &result->values[result->count]);
-    result->options = options;
     result->peak = statistic(session, "tensor_peak_bytes");
     result->arena = statistic(session, "planned_arena_bytes");
     result->activation_bytes = session_plan(session)->peak_by_category[CATEGORY_ACTIVATION];
@@ -112,37 +110,26 @@ static void train(struct trial *trial, const char *options, struct result *resul
     int64_t planned = statistic(session, "planned_peak_bytes");
     EXPECT(trial, result->peak == planned, "the peak is %lld, but %lld was planned",
            (long long)result->peak, (long long)planned);
+    // Inference holds its batch norms' scales throughout, so it can need a little more.
+    if (step(trial, session, TLY_INFER, trial->rows[0], NULL) != TLY_OK) {
+        int64_t needed = statistic(session, "smallest_budget_bytes");
+        EXPECT(trial, needed < result->arena + 4 * KIB, "inference needs %lld", (long long)needed);
+        assert_ok(tly_session_set(session, "budget", formatted("%lld", (long long)needed)));
+    }
     step(trial, session, TLY_INFER, trial->rows[0], result->values + result->count);
     result->count += RANDOM_CLASSES * (trial->model.has_bag ? 1 : trial->rows[0]);
     copy_weights(trial, session, result);
     assert_ok(tly_session_close(session));
 }
 
-// The first value that differs, or NONE.
-static int64_t find_difference(const struct result *result, const struct result *expected,
-                               float tolerance) {
+static void compare(const struct trial *trial, const struct result *result,
+                    const struct result *expected, float tolerance) {
     assert_int_equal(result->count, expected->count);
-    for (int64_t i = 0; i < result->count; i++)
-        if (!(fabsf(result->values[i] - expected->values[i]) <=
-              tolerance * (1 + fabsf(expected->values[i]))))
-            return i;
-    return NONE;
-}
-
-// About one trial in fifty has two values of a pooling window within rounding of each other, or one
-// that near a rectifier's kink, and another order of sums sends its gradient elsewhere. That goes
-// with the weights, whereas a fault goes with the plan: so other weights get a second hearing.
-static void compare(struct trial *trial, const struct result *result, const struct result *expected,
-                    float tolerance) {
-    static struct result again[2];
-    if (tolerance > 0 && find_difference(result, expected, tolerance) != NONE) {
-        train(trial, formatted("%s seed=2", expected->options), &again[0]);
-        train(trial, formatted("%s seed=2", result->options), &again[1]);
-        expected = &again[0], result = &again[1];
+    for (int64_t i = 0; i < result->count; i++) {
+        float value = result->values[i], wanted = expected->values[i];
+        EXPECT(trial, fabsf(value - wanted) <= tolerance * (1 + fabsf(wanted)),
+               "value %d is %.9g, not %.9g", (int)i, value, wanted);
     }
-    int64_t at = find_difference(result, expected, tolerance);
-    EXPECT(trial, at == NONE, "value %d is %.9g, not %.9g", (int)at, result->values[at],
-           expected->values[at]);
 }
 
 static int64_t smallest_budget(struct trial *trial, const char *options) {
