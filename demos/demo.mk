@@ -11,6 +11,15 @@ demo:
 	    --save $(BUILD)/fashion.safetensors --trace $(BUILD)/fashion.jsonl
 	$(BUILD)/tensortally trace summary $(BUILD)/fashion.jsonl
 
+# A task that only the whole picture can solve, in less memory than its first layer's output.
+MARKS = $(BUILD)/tensortally train --data $(BUILD)/marks --validation 0.25 --epochs 8 --budget 30MiB
+
+.PHONY: demo-marks
+demo-marks: $(BUILD)/tensortally
+	python3 demos/marks/draw.py $(BUILD)/marks 160
+	$(MARKS) demos/marks/whole.net
+	$(MARKS) demos/marks/tiles.net --bags 4
+
 FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
 
 $(BUILD)/train_%: $(BUILD)/objects/demos/train_%.o $(BUILD)/libtensortally.a

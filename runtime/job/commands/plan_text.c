@@ -181,8 +181,8 @@ tly_status print_plan(const struct job *job) {
 tly_status print_curve(const struct job *job, const struct curve_point *points, int count) {
     const struct plan *plan = session_plan(job->session);
     struct table table = {.alignment = "r"};
-    table_row(&table, "budget\tbytes\textra FLOPs\texpected extra time\timages at a time%s",
-              points[count - 1].bands > 1 ? "\tbands" : "");
+    table_row(&table, "budget\tbytes\textra FLOPs\texpected extra time\timages at a time\t%s",
+              points[count - 1].bands > 1 ? "bands" : "");
     for (const struct curve_point *point = points; point < points + count; point++) {
         int64_t budget = size_add(point->arena_bytes, job->footprint.overhead_bytes);
         table_row(&table, "%s\t%" PRId64 "\t%.1f%%\t%.1f%%\t%" PRId64 "\t%s",
