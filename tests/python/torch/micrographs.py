@@ -23,7 +23,7 @@ def ours(folder, seed):
         options = f"--mask-values 0,127,255 --validation 0.2 --steps {STEPS} --seed {seed} --json"
         run = [os.environ["TENSORTALLY"], "train", "cells.net", "--data", folder, *options.split()]
         output = subprocess.check_output([*run, "--held-out", listed.name])
-        held = {Path(row["file"]).name for row in csv.DictReader(Path(listed.name).open())}
+        held = {Path(row["file"]).name for row in csv.DictReader(Path(listed.name).read_text().splitlines())}
     return json.loads(output.splitlines()[-1])["dice"], held
 
 
