@@ -27,8 +27,9 @@ struct tly_graph {
         bool channels_last;
     } output_forms[MOST_OUTPUTS];
 
-    char *until;       // where an ONNX model was cut, which finding its weights needs; or NULL
-    bool looks_folded; // its exporter seems to have folded batch norm into the convolutions
+    char *until;           // where an ONNX model was cut, which finding its weights needs; or NULL
+    int64_t reading_bytes; // what reading that file again, for its weights, holds for a moment
+    bool looks_folded;     // its exporter seems to have folded batch norm into the convolutions
 
     char *warnings; // lines for the user, each ending in a newline; or NULL
 };

@@ -234,6 +234,7 @@ static tly_status rebuild(struct shaping *shaping, const char *until) {
                          .schedule = old->schedule,
                          .path = strdup(old->path),
                          .until = old->until ? strdup(old->until) : NULL,
+                         .reading_bytes = old->reading_bytes,
                          .looks_folded = old->looks_folded};
     shaping->marks = calloc((size_t)old->node_count, sizeof *shaping->marks);
     shaping->line = fmemopen(shaping->text, sizeof shaping->text, "w");

@@ -87,6 +87,10 @@ static void an_argmax_costs_nothing(void **state) {
     assert_contains(output, "1 extension, 1 compilation\nrun 2 after the change: 0 extension, 0 "
                             "compilation\nrun 3 after the change: 0 extension, 0 compilation\n"
                             "the same label for 64 of 64");
+    output = demo(PROGRAMS "argmax demos/models/resnet18.net");
+    peak = after(&output, "training peak "), batch = after(&output, "GiB ");
+    assert_true(batch > 32 && after(&output, "training peak ") == peak &&
+                after(&output, "GiB ") == batch);
 }
 
 static void a_pools_share_is_not_the_whole_process(void **state) {

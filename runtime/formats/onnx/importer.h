@@ -265,6 +265,7 @@ bool looks_folded(const struct importer *importer);
 typedef void importer_work(struct importer *importer, void *context);
 tly_status importer_open(struct importer *importer, const char *path);
 tly_status importer_run(struct importer *importer, importer_work *work, void *context);
+void importer_forget(struct importer *importer); // all but the open file
 void importer_close(struct importer *importer);
 // Adds a layer to an empty graph for each draft that is needed, in their order.
 void import_network(struct importer *importer, tly_graph *graph, struct model_request request);

@@ -1,5 +1,6 @@
 // Writes the drafts as model lines.
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,6 +10,10 @@
 #include "formats/onnx/importer.h"
 
 #define FINE_TUNING_RATE 2e-4 // gentler than a new model's, since the file brings weights
+
+enum {
+    ITEM_BYTES = 2 * KIB
+}; // what a node, a tensor, a draft or a layer takes while a file is read
 
 tly_status importer_open(struct importer *importer, const char *path) {
     *importer = (struct importer){.file.wire = {path, .descriptor = -1},
@@ -31,13 +36,19 @@ tly_status importer_run(struct importer *importer, importer_work *work, void *co
     return TLY_OK;
 }
 
-void importer_close(struct importer *importer) {
-    if (importer->file.wire.descriptor >= 0)
-        close(importer->file.wire.descriptor);
+void importer_forget(struct importer *importer) {
     json_decref(importer->values);
     json_decref(importer->names);
     json_decref(importer->readers);
+    importer->values = importer->names = importer->readers = NULL;
     region_free(&importer->file.region);
+    malloc_trim(0); // or the pages of all those small blocks would count against the budget
+}
+
+void importer_close(struct importer *importer) {
+    if (importer->file.wire.descriptor >= 0)
+        close(importer->file.wire.descriptor);
+    importer_forget(importer);
 }
 
 // A line grows a piece at a time. One that is too long is cut, and then refused by its length.
@@ -172,6 +183,9 @@ void import_network(struct importer *importer, tly_graph *graph, struct model_re
                       memcmp(&shape, &exported, sizeof shape) != 0);
     add_loss(importer, graph, ends[0].draft);
     add_outputs(importer, graph, ends, count);
+    graph->reading_bytes = ITEM_BYTES * (importer->steps + file->graph.tensor_count +
+                                         importer->draft_count + graph->node_count) +
+                           importer->folded_values * (int64_t)sizeof(double);
     graph->looks_folded = looks_folded(importer);
 }
 

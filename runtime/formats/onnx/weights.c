@@ -7,14 +7,36 @@
 #include "formats/onnx/importer.h"
 #include "ops/file_order.h"
 
+struct source {
+    struct onnx_tensor tensor;
+    struct view view;
+};
+
 struct onnx_weights {
     struct importer importer;
     struct model_request request;
     tly_graph *graph;
+    struct region kept; // for these two, which outlast what the importer has made
     struct stored_tensor *tensors;
-    const struct value **values;
+    struct source *sources;
     int64_t count;
 };
+
+static struct source source_of(struct region *kept, const struct value *value,
+                               const struct source *before) {
+    struct source source = {*value->tensor, value->view};
+    struct onnx_tensor *tensor = &source.tensor;
+    tensor->name = NULL;
+    if (tensor->numbers)
+        tensor->numbers = region_copy(
+            kept, tensor->numbers, view_shape_count(tensor->rank, tensor->shape), sizeof(double));
+    if (tensor->path && before && before->tensor.path &&
+        strcmp(before->tensor.path, tensor->path) == 0)
+        tensor->path = before->tensor.path;
+    else if (tensor->path)
+        tensor->path = region_copy(kept, tensor->path, (int64_t)strlen(tensor->path) + 1, 1);
+    return source;
+}
 
 static void list_weights(struct importer *importer, void *context) {
     struct onnx_weights *weights = context;
@@ -23,8 +45,8 @@ static void list_weights(struct importer *importer, void *context) {
     int64_t room = 0;
     for (tly_node node = 0; node < graph->node_count; node++)
         room += graph->nodes[node]->parameter_count;
-    weights->tensors = NEW(importer, struct stored_tensor, room);
-    weights->values = NEW(importer, const struct value *, room);
+    weights->tensors = REGION_ARRAY(&weights->kept, struct stored_tensor, room);
+    weights->sources = REGION_ARRAY(&weights->kept, struct source, room);
     for (int index = 0, node = -1; index < importer->draft_count; index++) {
         const struct draft *draft = importer->drafts[index];
         node += draft->needed;
@@ -34,12 +56,14 @@ static void list_weights(struct importer *importer, void *context) {
                 continue;
             const struct parameter *parameter = &graph->nodes[node]->parameters[taken++];
             struct stored_tensor *tensor = &weights->tensors[weights->count];
-            *tensor = (struct stored_tensor){TEXT(importer, "%s%s%s", draft->name,
-                                                  *parameter->suffix ? "." : "", parameter->suffix),
-                                             STORED_F32, parameter->rank,
-                                             .count = parameter_size(parameter)};
+            *tensor = (struct stored_tensor){
+                region_format(&weights->kept, "%s%s%s", draft->name, *parameter->suffix ? "." : "",
+                              parameter->suffix),
+                STORED_F32, parameter->rank, .count = parameter_size(parameter)};
             memcpy(tensor->shape, parameter->shape, sizeof parameter->shape);
-            weights->values[weights->count++] = draft->weights[slot];
+            struct source *source = &weights->sources[weights->count++];
+            *source = source_of(&weights->kept, draft->weights[slot],
+                                source > weights->sources ? source - 1 : NULL);
         }
     }
 }
@@ -51,6 +75,7 @@ tly_status onnx_open_weights(const char *path, struct model_request request,
     if (!weights)
         return OUT_OF_MEMORY();
     weights->request = request;
+    weights->kept.on_failure = &weights->importer.file.wire.on_failure;
     TRY(importer_open(&weights->importer, path));
     TRY(tly_graph_create(&weights->graph));
     weights->graph->path = strdup(path);
@@ -59,6 +84,7 @@ tly_status onnx_open_weights(const char *path, struct model_request request,
                             : OUT_OF_MEMORY();
     tly_graph_free(weights->graph);
     weights->graph = NULL;
+    importer_forget(&weights->importer);
     *tensors = weights->tensors, *count = weights->count;
     return status;
 }
@@ -67,12 +93,13 @@ void onnx_close_weights(struct onnx_weights *weights) {
     if (!weights)
         return;
     tly_graph_free(weights->graph);
+    region_free(&weights->kept);
     importer_close(&weights->importer);
     free(weights);
 }
 
 struct transfer {
-    const struct value *value;
+    const struct source *source;
     const struct parameter *parameter;
     float *memory;
 };
@@ -90,11 +117,11 @@ static void place_number(void *context, int64_t index, double number) {
 
 static void read_weight(struct importer *importer, void *context) {
     const struct transfer *transfer = context;
-    const struct onnx_tensor *tensor = transfer->value->tensor;
+    const struct onnx_tensor *tensor = &transfer->source->tensor;
     struct view whole = view_whole(tensor->rank, tensor->shape);
     if (!tensor->raw || tensor->type != ONNX_F32 ||
-        !view_same_order(&transfer->value->view, &whole)) {
-        onnx_visit_values(&importer->file.wire, tensor, &transfer->value->view, place_number,
+        !view_same_order(&transfer->source->view, &whole)) {
+        onnx_visit_values(&importer->file.wire, tensor, &transfer->source->view, place_number,
                           context);
         return;
     }
@@ -111,7 +138,7 @@ tly_status onnx_read_weight(struct onnx_weights *weights, const struct stored_te
                             const struct parameter *parameter, float *memory) {
     return importer_run(
         &weights->importer, read_weight,
-        &(struct transfer){weights->values[tensor - weights->tensors], parameter, memory});
+        &(struct transfer){&weights->sources[tensor - weights->tensors], parameter, memory});
 }
 
 static void read_metadata(struct importer *importer, void *metadata) {
