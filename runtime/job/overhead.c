@@ -80,10 +80,12 @@ static int64_t page_bytes(const struct plan *plan) {
     return size_min(size_multiply(operations, PAGE_BYTES_PER_OPERATION), MOST_PAGE_BYTES);
 }
 
-// The planner's search ends before the arena is made, and the page is written after it is gone. So
+// The planner's search, and the reading of an ONNX file, end before the arena is made, and the page
+// is written after it is gone. So
 //
-//     process = overhead + the largest of (search, arena, page)
+//     process = overhead + the largest of (search, reading, arena, page)
 static int64_t process_bytes(const struct job *job, int64_t search, int64_t arena, int64_t page) {
+    arena = size_max(arena, job->graph->reading_bytes);
     return size_add(job->footprint.overhead_bytes, size_max(arena, size_max(search, page)));
 }
 
