@@ -24,22 +24,17 @@ struct picture_map picture_map_then(struct picture_map first, struct picture_map
 struct picture_map picture_map_inverse(struct picture_map);
 
 // The number of the pixel that (y, x) goes to, or -1 if that is outside the picture.
-static inline int64_t picture_map_find(struct picture_map map, struct picture picture, int64_t y, int64_t x) {
-    int64_t line = map.top + y * map.down + x * map.down_by_x, column = map.left + y * map.across_by_y + x * map.across;
+static inline int64_t picture_map_find(struct picture_map map, struct picture picture, int64_t y,
+                                       int64_t x) {
+    int64_t line = map.top + y * map.down + x * map.down_by_x,
+            column = map.left + y * map.across_by_y + x * map.across;
     bool inside = line >= 0 && line < picture.height && column >= 0 && column < picture.width;
     return inside ? line * picture.width + column : -1;
 }
 
 // Each target pixel is the source pixel that it maps to, or zero if there is none.
-void picture_move(struct picture_map, struct picture from, const float *source, struct picture to, float *target, bool add);
+void picture_move(struct picture_map, struct picture from, const float *source, struct picture to,
+                  float *target, bool add);
 
 void picture_brighten(struct picture, float amount, const float *source, float *target);
-// Scales each value's distance from its channel's mean. The map is its own transpose.
-void picture_contrast(struct picture, double factor, const float *source, float *target, bool add);
-
-// (x - mean) / max(deviation, 1 / sqrt(values)), over the whole picture.
-void picture_standardize(struct picture, const float *source, float *target);
-void picture_standardize_gradient(struct picture, const float *source, const float *gradient,
-                                  float *target, bool add);
-
 #endif

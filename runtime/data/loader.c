@@ -261,10 +261,6 @@ tly_status loader_read(struct loader *loader, enum part part, int64_t row, struc
 
 tly_status loader_read_label(struct loader *loader, int64_t position, void *label) {
     const struct order *order = &loader->request.orders[loader->current->order];
-    if (order->dataset->masks.classes)
-        return loader_read(loader, PART_MASK, position,
-                           (struct span){0, dataset_shape(order->dataset, PART_MASK).height},
-                           label);
     return dataset_read_label(order->dataset, order_example(order, loader->current->step, position),
                               label);
 }

@@ -28,7 +28,7 @@ void loader_close(struct loader *loader); // NULL is allowed
 void loader_begin(struct loader *loader, int order, int64_t step);
 tly_status loader_read(struct loader *loader, enum part part, int64_t row, struct span lines,
                        void *values);
-// The label of the step's example at `position`; a mask counts as one.
+// The label of the step's example at `position`, unless it is a mask.
 tly_status loader_read_label(struct loader *loader, int64_t position, void *label);
 
 #endif

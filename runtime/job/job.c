@@ -10,6 +10,7 @@
 #include "base/paths.h"
 #include "data/pictures/picture.h"
 #include "formats/checkpoint.h"
+#include "job/turning.h"
 
 int job_threads(const struct job *job) {
     return (int)(job->options.threads ? job->options.threads
@@ -92,6 +93,7 @@ tly_status job_open(struct job *job, tly_mode mode) {
         huge_pages_forbid(job->bans_huge_pages = true);
     TRY(open_model(job));
     TRY(job_agree_on_model(job));
+    TRY(turning_take_over(job));
     return job_open_data(job);
 }
 
@@ -155,6 +157,7 @@ tly_status job_start(struct job *job) {
         return OUT_OF_MEMORY();
     if (job->options.jitter > 0)
         TRY(room_reserve(job->datasets[0]->row_bytes, &job->jitter_room));
+    TRY(room_reserve(turning_bytes(job), &job->turning_room));
     return loader_open(&job->loading, job->footprint.loader_bytes, &job->loader);
 }
 
@@ -170,6 +173,7 @@ tly_status job_close(struct job *job, tly_status status) {
     loader_close(job->loader);
     room_release(&job->output_room);
     room_release(&job->jitter_room);
+    room_release(&job->turning_room);
     for (int index = MOST_ORDERS - 1; index >= 0; index--) {
         order_release(&job->loading.orders[index]);
         dataset_close(job->datasets[index]);

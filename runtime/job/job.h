@@ -53,6 +53,7 @@ struct job {
     json_t *recalled;       // the options that this file supplied, which point into it
     tly_graph *graph;
     tly_node input;
+    int turned_count;                    // layers after it, which turning.c stands in for
     tly_fetch outputs[MOST_OUTPUTS + 1]; // what inference fetches, then perhaps a bag's attention
     int output_count;
     bool has_attention, detects, bans_huge_pages;
@@ -76,7 +77,7 @@ struct job {
     struct footprint footprint;
     tly_session *session;
     struct loader *loader;
-    struct room output_room, jitter_room;
+    struct room output_room, jitter_room, turning_room;
     int64_t *bag_ends;
 };
 

@@ -3,6 +3,7 @@
 #include "base/machine.h"
 #include "job/scores.h"
 #include "job/stitching.h"
+#include "job/turning.h"
 #include "kernels/blas.h"
 
 // Measured against VmHWM; tests/cli/resident_test.c holds them to it.
@@ -57,8 +58,8 @@ int64_t overhead_bytes(const struct job *job, bool blas) {
         bytes = size_add(bytes, job->datasets[index]->index_bytes);
     for (int index = 0; index < job->loading.order_count; index++)
         bytes = size_add(bytes, order_bytes(&job->loading.orders[index]));
-    bytes = size_add(bytes + job->drawing_bytes,
-                     job->unlabelled ? stitching_bytes(job) : scores_bytes(job));
+    bytes = size_add(bytes, size_add(job->drawing_bytes, turning_bytes(job)));
+    bytes = size_add(bytes, job->unlabelled ? stitching_bytes(job) : scores_bytes(job));
     return size_add(bytes, size_add(loader_bytes(&job->loading, 0), job_output_bytes(job)));
 }
 

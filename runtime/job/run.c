@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "detection/jitter.h"
-#include "job/job.h"
+#include "job/turning.h"
 
 struct run {
     const struct job *job;
@@ -26,15 +26,22 @@ struct run {
 
 // ---- From the loader ----
 
+static tly_status read_part(const struct run *run, enum part part, int64_t row, struct span lines,
+                            void *values) {
+    if (run->job->turned_count && run->order->training)
+        return turning_read(run->job, part, run->step, run->question.share.rows.first + row, row,
+                            lines, values);
+    return loader_read(run->job->loader, part, run->first_row + row, lines, values);
+}
+
 static tly_status read_image_lines(const void *context, int64_t row, struct span lines,
                                    void *values) {
-    const struct run *run = context;
-    return loader_read(run->job->loader, PART_IMAGE, run->first_row + row, lines, values);
+    return read_part(context, PART_IMAGE, row, lines, values);
 }
 
 static tly_status read_mask_lines(const void *context, int64_t row, struct span lines,
                                   void *values) {
-    return loader_read(((const struct run *)context)->job->loader, PART_MASK, row, lines, values);
+    return read_part(context, PART_MASK, row, lines, values);
 }
 
 static tly_status read_images(const void *context, int64_t first, int64_t count, void *rows) {
@@ -47,9 +54,13 @@ static tly_status read_images(const void *context, int64_t first, int64_t count,
 
 static tly_status read_labels(const void *context, int64_t first, int64_t count, void *rows) {
     const struct run *run = context;
-    for (int64_t row = 0; row < count; row++)
-        TRY(loader_read_label(run->job->loader, first + row,
-                              (char *)rows + row * run->order->dataset->label_bytes));
+    const struct dataset *dataset = run->order->dataset;
+    struct span lines = {0, dataset->request.labels.mask_size.height};
+    for (int64_t row = 0; row < count; row++) {
+        char *label = (char *)rows + row * dataset->label_bytes;
+        TRY(dataset->masks.classes ? read_mask_lines(run, first + row, lines, label)
+                                   : loader_read_label(run->job->loader, first + row, label));
+    }
     return TLY_OK;
 }
 

@@ -1,7 +1,10 @@
 // Augmentation that changes a picture's values, and `standardize`. Each image draws from its own
 // key, so a replay and the backward pass repeat the draw without storing it.
+#include <math.h>
+
 #include "base/random.h"
 #include "kernels/picture.h"
+#include "kernels/scalar.h"
 #include "ops/stages.h"
 
 struct settings {
@@ -40,76 +43,141 @@ static void brighten_row(const struct call *call, int64_t row) {
     picture_brighten(flow.picture, (float)draw_amount(call, row), flow.source, flow.target);
 }
 
+// Of the whole picture, though a call may have only a band of it.
+static double pixel_count(const struct call *call) {
+    return (double)(call->band.whole->shape.height * call->node->shape.width);
+}
+
+static double *row_sums(const struct call *call, double *sums, int64_t row) {
+    return sums + row * call->node->extras.row_sum_count;
+}
+
+// ---- Contrast scales each value's distance from its channel's mean: a map that is its own
+// transpose
+
+static void sum_channels_row(const struct call *call, int64_t row) {
+    int64_t channels = call->node->shape.channels, size = shape_size(call->node->shape);
+    const float *values =
+        (call->output_gradient ? call->output_gradient : call->inputs[0]) + row * size;
+    double *sums = row_sums_to_add_to(
+        call, call->output_gradient ? call->row_gradient_sums : call->row_sums, row);
+    for (int64_t at = 0; at < size; at += channels)
+        for (int64_t channel = 0; channel < channels; channel++)
+            sums[channel] += values[at + channel];
+}
+
+// A band holds its share of a gradient, which may reach past its own lines. What is the same for
+// the whole picture must be added just once.
+static bool is_own(const struct call *call, int64_t at) {
+    int64_t line = at / (call->node->shape.width * call->node->shape.channels);
+    return !call->input_gradient || (line >= call->band.own.first && line < call->band.own.end);
+}
+
 static void contrast_row(const struct call *call, int64_t row) {
     struct flow flow = flow_of(call, row);
-    picture_contrast(flow.picture, 1 + draw_amount(call, row), flow.source, flow.target, flow.add);
+    const double *sums =
+        row_sums(call, flow.backward ? call->row_gradient_sums : call->row_sums, row);
+    double factor = 1 + draw_amount(call, row);
+    for (int64_t channel = 0; channel < flow.picture.channels; channel++) {
+        double mean = sums[channel] / pixel_count(call);
+        for (int64_t at = channel; at < shape_size(call->node->shape); at += flow.picture.channels)
+            put_value(flow.target + at,
+                      flow.source[at] * factor + (is_own(call, at) ? mean * (1 - factor) : 0),
+                      flow.add);
+    }
+}
+
+// ---- Standardizing: (x - mean) / max(deviation, 1 / sqrt(values)), over the whole picture
+
+// The values, or their gradients; and those times the values.
+static void sum_moments_row(const struct call *call, int64_t row) {
+    int64_t size = shape_size(call->node->shape);
+    const float *inputs = call->inputs[0] + row * size,
+                *values = call->output_gradient ? call->output_gradient + row * size : inputs;
+    double *sums = row_sums_to_add_to(
+        call, call->output_gradient ? call->row_gradient_sums : call->row_sums, row);
+    for (int64_t at = 0; at < size; at++)
+        sums[0] += values[at], sums[1] += (double)values[at] * inputs[at];
 }
 
 static void standardize_row(const struct call *call, int64_t row) {
     struct flow flow = flow_of(call, row);
-    if (flow.backward)
-        picture_standardize_gradient(flow.picture,
-                                     call->inputs[0] + row * shape_size(call->node->shape),
-                                     flow.source, flow.target, flow.add);
-    else
-        picture_standardize(flow.picture, flow.source, flow.target);
-}
-
-static void run_brighten(const struct call *call) {
-    for_each_row(call, brighten_row);
-}
-
-static void run_contrast(const struct call *call) {
-    for_each_row(call, contrast_row);
-}
-
-static void run_standardize(const struct call *call) {
-    for_each_row(call, standardize_row);
-}
-
-#define FORWARD_STAGE(function, in_place) \
-    { "forward", .reads = INPUT, .writes = OUTPUT, .overwrites = (in_place), .run = (function) }
-#define BACKWARD_STAGE(function, in_place)                                                     \
-    {                                                                                          \
-        "input gradient", BACKWARD, OUTPUT_GRADIENT, INPUT_GRADIENT, .overwrites = (in_place), \
-                                                                     .run = (function)         \
+    const float *inputs = call->inputs[0] + row * shape_size(call->node->shape);
+    const double *sums = row_sums(call, call->row_sums, row);
+    double count = pixel_count(call) * (double)flow.picture.channels, mean = sums[0] / count;
+    double squares = sums[1] - mean * sums[0], scale = sqrt(count / fmax(squares, 1)), shift = mean,
+           tilt = 0;
+    if (flow.backward) {
+        sums = row_sums(call, call->row_gradient_sums, row);
+        shift = sums[0] / count;
+        tilt = squares < 1 ? 0 : (sums[1] - mean * sums[0]) / squares;
     }
-
-static int while_training(struct situation situation, const struct stage **stages,
-                          const struct stage *forward, const struct stage *backward) {
-    return situation.training ? LIST_STAGES(stages, forward, backward)
-                              : LIST_STAGES(stages, &identity_forward);
+    for (int64_t at = 0; at < shape_size(call->node->shape); at++)
+        put_value(
+            flow.target + at,
+            scale * (flow.source[at] - (is_own(call, at) ? shift + tilt * (inputs[at] - mean) : 0)),
+            flow.add);
 }
+
+// ---- Stages
+
+#define DEFINE_RUN(name)                              \
+    static void run_##name(const struct call *call) { \
+        for_each_row(call, name##_row);               \
+    }
+DEFINE_RUN(brighten)
+DEFINE_RUN(sum_channels)
+DEFINE_RUN(contrast)
+DEFINE_RUN(sum_moments)
+DEFINE_RUN(standardize)
 
 static int list_brightness(const struct node *node, struct situation situation,
                            const struct stage **stages) {
     (void)node;
-    static const struct stage forward = FORWARD_STAGE(run_brighten, INPUT);
-    return while_training(situation, stages, &forward, &identity_gradient);
+    static const struct stage forward = {"forward",          0, INPUT, OUTPUT, .overwrites = INPUT,
+                                         .run = run_brighten};
+    return situation.training ? LIST_STAGES(stages, &forward, &identity_gradient)
+                              : LIST_STAGES(stages, &identity_forward);
 }
 
 static int list_contrast(const struct node *node, struct situation situation,
                          const struct stage **stages) {
     (void)node;
-    static const struct stage forward = FORWARD_STAGE(run_contrast, INPUT);
-    static const struct stage backward = BACKWARD_STAGE(run_contrast, OUTPUT_GRADIENT);
-    return while_training(situation, stages, &forward, &backward);
+    static const struct stage all[] = {
+        {"sums", 0, INPUT, ROW_SUMS, .run = run_sum_channels},
+        {"forward", 0, INPUT | ROW_SUMS, OUTPUT, .overwrites = INPUT, .run = run_contrast},
+        {"gradient sums", BACKWARD, OUTPUT_GRADIENT, ROW_GRADIENT_SUMS, .run = run_sum_channels},
+        {"input gradient", BACKWARD, OUTPUT_GRADIENT | ROW_GRADIENT_SUMS, INPUT_GRADIENT,
+         .overwrites = OUTPUT_GRADIENT, .run = run_contrast},
+    };
+    return situation.training ? LIST_STAGES(stages, &all[0], &all[1], &all[2], &all[3])
+                              : LIST_STAGES(stages, &identity_forward);
 }
 
 static int list_standardize(const struct node *node, struct situation situation,
                             const struct stage **stages) {
     (void)node, (void)situation;
-    static const struct stage forward = FORWARD_STAGE(run_standardize, INPUT);
-    static const struct stage backward = {
-        .action = "input gradient",
-        .flags = BACKWARD,
-        .reads = OUTPUT_GRADIENT | INPUT,
-        .writes = INPUT_GRADIENT,
-        .overwrites = OUTPUT_GRADIENT | INPUT,
-        .why = "needs its input, because every value moved the image's mean and deviation",
-        .run = run_standardize,
+    static const char why[] =
+        "needs its input, because every value moved the image's mean and deviation";
+    static const struct stage all[] = {
+        {"sums", 0, INPUT, ROW_SUMS, .run = run_sum_moments},
+        {"forward", 0, INPUT | ROW_SUMS, OUTPUT, .overwrites = INPUT, .run = run_standardize},
+        {"gradient sums", BACKWARD, OUTPUT_GRADIENT | INPUT, ROW_GRADIENT_SUMS, .why = why,
+         .run = run_sum_moments},
+        {"input gradient", BACKWARD, OUTPUT_GRADIENT | INPUT | ROW_SUMS | ROW_GRADIENT_SUMS,
+         INPUT_GRADIENT, .overwrites = OUTPUT_GRADIENT | INPUT, .why = why, .run = run_standardize},
     };
-    return LIST_STAGES(stages, &forward, &backward);
+    return LIST_STAGES(stages, &all[0], &all[1], &all[2], &all[3]);
+}
+
+static tly_status configure_contrast(struct node *node) {
+    node->extras.row_sum_count = node->input_shapes[0].channels;
+    return keep_shape(node);
+}
+
+static tly_status configure_standardize(struct node *node) {
+    node->extras.row_sum_count = 2;
+    return keep_shape(node);
 }
 
 static const struct attribute brightness_attributes[] = {
@@ -122,6 +190,11 @@ static const struct attribute contrast_attributes[] = {
     {0},
 };
 
-const struct operation random_brightness_operation = {ONE_INPUT("random_brightness", brightness_attributes, keep_shape, list_brightness), .flags = BY_LINES};
-const struct operation random_contrast_operation = {ONE_INPUT("random_contrast", contrast_attributes, keep_shape, list_contrast)};
-const struct operation standardize_operation = {ONE_INPUT("standardize", NULL, keep_shape, list_standardize)};
+const struct operation random_brightness_operation = {
+    ONE_INPUT("random_brightness", brightness_attributes, keep_shape, list_brightness),
+    .flags = BY_LINES};
+const struct operation random_contrast_operation = {
+    ONE_INPUT("random_contrast", contrast_attributes, configure_contrast, list_contrast),
+    .flags = BY_LINES};
+const struct operation standardize_operation = {
+    ONE_INPUT("standardize", NULL, configure_standardize, list_standardize), .flags = BY_LINES};

@@ -64,7 +64,8 @@ struct picture_map moves_before(const struct node *node, const struct call *call
     struct picture_map map = picture_shift(0, 0);
     for (const struct node *move = node->last_move; move; move = move->last_move) {
         uint64_t key = call ? image_key(call, random_mix_text(call->step_key, move->name), row) : 0;
-        map = picture_map_then(map, move->operation->map(move, key, call && call->training));
+        map = picture_map_then(
+            map, move->operation->map(move, key, call && call->training && !move->done_by_data));
     }
     return map;
 }
@@ -103,6 +104,8 @@ static int list(const struct node *node, struct situation situation, const struc
     static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT, .run = run};
     static const struct stage backward = {"input gradient", BACKWARD, OUTPUT_GRADIENT,
                                           INPUT_GRADIENT, .run = run};
+    if (node->done_by_data)
+        return LIST_STAGES(stages, &identity_forward, &identity_gradient);
     // A band of a padded crop reads more lines than it writes, so it cannot be its own input.
     if (!situation.training && node->reach.size <= 1 &&
         shape_size(node->shape) == shape_size(node->input_shapes[0]) &&
@@ -129,7 +132,7 @@ static tly_status configure_crop(struct node *node) {
 }
 
 static tly_status configure_flip(struct node *node) {
-    if (((const struct settings *)node->settings)->axis == AXIS_X)
+    if (((const struct settings *)node->settings)->axis == AXIS_X || node->done_by_data)
         node->reach = line_by_line(node->input_shapes[0].height);
     return keep_shape(node);
 }
@@ -140,6 +143,8 @@ static tly_status configure_turn(struct node *node) {
                     "a quarter turn needs a square input, not %s; random_flip axis=both includes "
                     "the half turn",
                     shape_text(node->input_shapes[0]).text);
+    if (node->done_by_data)
+        node->reach = line_by_line(node->input_shapes[0].height);
     return keep_shape(node);
 }
 

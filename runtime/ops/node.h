@@ -62,12 +62,13 @@ struct node {
     struct shape input_shapes[MOST_INPUTS];
 
     int device;
-    bool placed;     // by a device= key, rather than by default
-    bool frozen;     // its parameters do not learn
-    int owner;       // the node whose parameters it uses: itself, or the one named by share=
-    bool one_row;    // it is a bag, or follows one
+    bool placed;       // by a device= key, rather than by default
+    bool done_by_data; // a flip or turn that the reader of the images and masks makes instead
+    bool frozen;       // its parameters do not learn
+    int owner;         // the node whose parameters it uses: itself, or the one named by share=
+    bool one_row;      // it is a bag, or follows one
     const struct node *last_move; // the latest layer before it that moves pixels; or NULL
-    int64_t classes; // the graph's, for `dense classes`
+    int64_t classes;              // the graph's, for `dense classes`
 
     // Set by the operation's configure().
     struct shape shape;

@@ -169,6 +169,28 @@ static void a_picture_larger_than_the_budget_trains(void **state) {
                     "vips tiffsave 'large/b/a b.pgm' 'large/b/a b.tif' --tile");
 }
 
+// Under a budget the reader turns the picture. Behind a layer that does nothing, the model must.
+static void augmentation_draws_the_same_in_bands(void **state) {
+    (void)state;
+    write_tiff("turned/images/a.tif",
+               (struct form){"w", 512, 512, 3, 8, 64, COMPRESSION_LZW, false}, 1);
+    write_tiff("turned/images/b.tif", (struct form){"w", 512, 512, 3, 8, 0, COMPRESSION_LZW, false},
+               1);
+    write_tiff("turned/masks/a.tif", (struct form){"w", 512, 512, 1, 8, 64, COMPRESSION_LZW, false},
+               1);
+    write_tiff("turned/masks/b.tif", (struct form){"w", 512, 512, 1, 8, 0, COMPRESSION_LZW, false},
+               1);
+    const char *model = "batch 2\noptimizer sgd lr=0.05\ninput 512x512x3\n%srandom_flip "
+                        "axis=both\nrandom_turn\nrandom_contrast\nconv 4 pad=same\nstandardize\n"
+                        "random_contrast\ndropout\nconv classes pad=same\nloss pixel_softmax\n";
+    const char *train = "--data turned --mask-values 0,240 --steps 3 --seed 3 --threads 1";
+    scratch_text("turns.net", formatted(model, ""));
+    scratch_text("plain.net", formatted(model, "random_brightness 0\n"));
+    tensortally(0, "train plain.net %s --save plain", train);
+    tensortally(0, "train turns.net %s --save turns --pool-size 700KiB", train); // a picture is 768
+    assert_true(checkpoint_distance("plain", "turns") < 1e-5);
+}
+
 static void the_price_of_batch_norm_is_told(void **state) {
     (void)state;
     const char *block = "conv 16 pad=same\nbatchnorm\nrelu\n";
@@ -185,6 +207,7 @@ int main(void) {
         cmocka_unit_test(every_form_reads_back),
         cmocka_unit_test(a_slide_is_a_bag_of_its_tissue),
         cmocka_unit_test(a_picture_larger_than_the_budget_trains),
+        cmocka_unit_test(augmentation_draws_the_same_in_bands),
         cmocka_unit_test(the_price_of_batch_norm_is_told),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
