@@ -82,7 +82,7 @@ def recording(shape):
 
     compare(
         f"a step of PyTorch's ResNet-18 on {list(shape)}",
-        3,
+        2 if shape[0] * shape[2] > 4096 else 4,  # the largest takes seconds
         recorded=lambda: within(tly.record("run.jsonl", module, optimizer)),
         plain=lambda: within(contextlib.nullcontext()),
     )

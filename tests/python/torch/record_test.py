@@ -292,8 +292,11 @@ class Leaks(Recording):
 
     def test_sound_loops_have_none(self):
         with self.record() as trace:
-            for _ in range(4):
+            for step in range(4):
                 self.module.train()
+                if step == 0:
+                    seldom = self.module(self.images).sum()
+                    seldom.backward()
                 self.loss().backward()  # gradients that add up, and a loss of two passes
                 loss = self.loss() + self.loss()
                 self.update(loss)

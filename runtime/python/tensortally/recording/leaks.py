@@ -114,6 +114,7 @@ class Leaks:
         self._passes: list[Pass] = []
         self._pass_count = 0
         self._results: dict[int, Result] = {}
+        self._last_steps: dict[Line, int] = {}  # in which each line ran
 
     def add_pass(self, forward: Pass) -> None:
         self._passes.append(forward)
@@ -121,6 +122,7 @@ class Leaks:
 
     def add_results(self, results: list[Any], operands: list[Any], step: int) -> None:
         line = users_line()
+        self._last_steps[line] = step
         for operand in operands:
             earlier = self._results.get(id(operand))
             if earlier and earlier.tensor() is operand and operand.grad_fn is not None:
@@ -150,7 +152,9 @@ class Leaks:
     def _look_at_results(self, step: int) -> None:
         for key, result in list(self._results.items()):
             tensor = result.tensor()
-            is_stale = step - result.first_step >= STALE_STEPS
+            # A line that runs only now and then has not yet had its turn to replace the tensor.
+            has_run_since = self._last_steps[result.line] > result.first_step
+            is_stale = has_run_since and step - result.first_step >= STALE_STEPS
             if tensor is None or tensor.grad_fn is None:
                 del self._results[key]
             elif is_stale and ("graph", result.line) not in self.found:

@@ -178,8 +178,11 @@ class Recorder:
         action, is_view, mutates = traits_of(function)
         if is_view:
             return function(*arguments, **keywords)
-        operands = tensors_in((*arguments, *keywords.values()))
-        place, began = self._place(action), self.journal.now()
+        place = self._place(action)
+        if mutates and place.phase == "update":  # they are many, and allocate nothing
+            self._last_place = place
+            return function(*arguments, **keywords)
+        operands, began = tensors_in((*arguments, *keywords.values())), self.journal.now()
         reads = [block for each in operands for block in self._meet(each, place, began)]
         try:
             result = function(*arguments, **keywords)
@@ -196,29 +199,29 @@ class Recorder:
         last_id = self._last_id
         writes = [block for each in results for block in self._follow(each, place, category, began)]
         if place.phase == "backward":
-            self._name_gradients(place, reads, writes)
+            self._name_gradients(place, reads + writes, adds_up=action == "aten::add")
         if self._last_id != last_id or mutates:
             self._add_operation(place, Operation(action, reads, writes, duration), began)
+        self._last_place = place
         return result
 
     def _add_operation(self, place: Place, operation: Operation, began: int) -> None:
         if self.thread.calls:
             self._connect(self.thread.calls[-1], operation.reads, operation.writes)
-        self._last_place = place
         self.journal.add("op", place, operation, began)
         if self.journal.is_full():
             self.journal.write()
 
-    def _name_gradients(self, place: Place, reads: list[Block], writes: list[Block]) -> None:
+    def _name_gradients(self, place: Place, blocks: list[Block], adds_up: bool) -> None:
         node: Any = torch._C._current_autograd_node()
         weight = next(self._find(node.variable), None) if hasattr(node, "variable") else None
-        for block in reads + writes:
+        for block in blocks:
             if block.category != "gradient":
                 continue
             if weight and weight.category == "weight":
                 block.name, block.layer = f"{weight.name}.grad", weight.layer
                 block.category = "weight_gradient"
-            elif block.place.op != place.op and not block.is_named:
+            elif block.place.op != place.op and not block.is_named and not adds_up:
                 # As in our own traces, conv1.grad is the gradient that conv1's backward step takes.
                 block.name, block.layer, block.is_named = f"{place.op}.grad", place.op, True
 
