@@ -11,11 +11,13 @@
 
 static const char usage[] =
     "usage: layers [-t threads] [-p products] [-a] [-w] "
-    "IMAGESxSIDExCHANNELS:FILTERSxSIZE/STRIDE[bdp]...\n"
+    "IMAGESxSIDExCHANNELS:FILTERSxSIZE/STRIDE[bdgnhpr]...\n"
     "  -p  any of f (forward), i (input gradient), w (weight gradient)\n"
     "  -a  also time each method that is estimated within 1.5 times the chosen one\n"
     "  -w  with -a, try the smaller workspaces too\n"
-    "  b: the input is bytes; d: depthwise; p: fused activation and pool\n";
+    "  b: the input is bytes; d: depthwise; g: 32 groups; h: bfloat16; n: the input is "
+    "normalised;\n"
+    "  p: fused activation and pool; r: weights are prepared\n";
 
 struct options {
     struct processor processor;
@@ -28,6 +30,7 @@ struct layer {
     int64_t images;
     float *input, *output, *weights, *scales;
     uint8_t *winners;
+    bool prepares;
 };
 
 // One thread is timed by its own clock, which other programs disturb less.
@@ -42,7 +45,7 @@ static float *filled(int64_t count) {
     if (!values)
         abort();
     for (int64_t index = 0; index < count; index++)
-        values[index] = (float)(index * 37 % 101 - 50) / 100;
+        values[index] = (float)(index * 37 % 101 - 50) / 128; // a bfloat16 and a zero, too
     return values;
 }
 
@@ -57,7 +60,8 @@ static bool make_layer(const char *text, struct layer *layer) {
     int64_t side = numbers[1], channels = numbers[2], filters = numbers[3], size = numbers[4];
     int64_t stride = numbers[5], result = (side - 1) / stride + 1;
     bool pools = strchr(rest, 'p'), depthwise = strchr(rest, 'd');
-    if (depthwise && filters % channels != 0)
+    int64_t groups = depthwise ? channels : strchr(rest, 'g') ? 32 : 1;
+    if (filters % groups != 0 || channels % groups != 0)
         return false;
     layer->images = numbers[0];
     layer->shape =
@@ -73,11 +77,15 @@ static bool make_layer(const char *text, struct layer *layer) {
                              stride,
                              size / 2,
                              size / 2,
-                             depthwise ? channels : 1,
+                             groups,
                              1,
                              1,
                              .activation = {pools ? ACTIVATION_RECTIFIER : ACTIVATION_NONE, 0.1F},
                              .pools = pools};
+    layer->shape.narrow_input = layer->shape.narrow_output = layer->shape.rounds =
+        strchr(rest, 'h');
+    layer->shape.norm = strchr(rest, 'n') ? NORM_OF_INPUT : NORM_NOWHERE;
+    layer->prepares = strchr(rest, 'r');
     int64_t outputs = layer->images * result * result * filters / (pools ? 4 : 1);
     layer->input = filled(layer->images * side * side * channels);
     layer->output = filled(outputs);
@@ -88,6 +96,7 @@ static bool make_layer(const char *text, struct layer *layer) {
         layer->winners[index] = (uint8_t)((uint32_t)index * 2654435761U >> 29);
     if (strchr(rest, 'b'))
         layer->shape.pixels = (struct pixel_scale){layer->scales, layer->scales};
+    layer->shape.narrow_input &= !layer->shape.pixels.scale;
     return true;
 }
 
@@ -116,19 +125,27 @@ static void time_method(const struct processor *processor, const struct layer *l
                         bool chosen) {
     const struct convolution *shape = &layer->shape;
     int64_t bytes = convolution_workspace(processor, shape, product, method, layer->images);
-    struct convolution_call call = {processor, shape, method, layer->images,
-                                    .workspace = filled(bytes / 4)};
+    struct convolution_call call = {processor,
+                                    shape,
+                                    method,
+                                    layer->images,
+                                    filled(bytes / 4),
+                                    filled(convolution_prepared(processor, shape, method) / 4),
+                                    .norm = {layer->scales, layer->scales, layer->scales}};
+    if (method.variation.prepared)
+        convolution_prepare(&call, layer->weights);
     double seconds = best_seconds(layer, &call, product);
     int64_t depth = shape->kernel_height * shape->kernel_width * shape->channels / shape->groups;
     int64_t outputs = layer->images * shape->output_height * shape->output_width * shape->filters;
-    printf("  %c%c %-9s %2dx%-2d %d %8.2f ms, estimated %8.2f; %4.0f GFLOP/s; %5.1f MB\n",
+    printf("  %c%c %-9s %-6s %2dx%-2d %d %8.2f ms, estimated %8.2f; %4.0f GFLOP/s; %5.1f MB\n",
            "fiw"[product], chosen ? '*' : ' ', convolution_method_name(method),
+           (const char *[]){"floats", "pairs", "tiles"}[method.variation.multiplier],
            method.variation.vertical_points, method.variation.horizontal_points,
            method.variation.thrift, 1e3 * seconds,
            1e3 * convolution_seconds(processor, shape, product, method, layer->images) /
                processor->threads,
            2e-9 * (double)depth * (double)outputs / seconds, 1e-6 * (double)bytes);
-    free(call.workspace);
+    free(call.workspace), free(call.prepared);
 }
 
 static void time_product(const struct options *options, const struct layer *layer,
@@ -136,17 +153,20 @@ static void time_product(const struct options *options, const struct layer *laye
     const struct processor *processor = &options->processor;
     struct convolution_method chosen =
         convolution_choose(processor, &layer->shape, product, layer->images,
-                           (struct convolution_limits){.workspace_bytes = INT64_MAX});
+                           (struct convolution_limits){false, INT64_MAX, layer->prepares});
     time_method(processor, layer, product, chosen, true);
     double limit =
         1.5 * convolution_seconds(processor, &layer->shape, product, chosen, layer->images);
     struct convolution_method methods[MOST_METHODS];
     int count = options->all ? convolution_methods(processor, &layer->shape, product, methods) : 0;
-    for (int index = 0; index < count; index += options->thrifts ? 1 : THRIFTS)
-        if (memcmp(&methods[index], &chosen, sizeof chosen) != 0 &&
-            convolution_seconds(processor, &layer->shape, product, methods[index], layer->images) <
-                limit)
-            time_method(processor, layer, product, methods[index], false);
+    for (int index = 0; index < count; index += options->thrifts ? 1 : THRIFTS) {
+        struct convolution_method method = methods[index];
+        method.variation.prepared = chosen.variation.prepared &&
+                                    (method.algorithm == DIRECT || method.algorithm == WINOGRAD);
+        if (method.variation.multiplier ||
+            convolution_seconds(processor, &layer->shape, product, method, layer->images) < limit)
+            time_method(processor, layer, product, method, false);
+    }
 }
 
 int main(int count, char **arguments) {
