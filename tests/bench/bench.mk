@@ -1,20 +1,18 @@
-# `make bench` runs tensortally beside PyTorch. ROWS='speed/fashion budget' picks the rows whose
-# names contain those words, and ROWS=--help lists them. `make fixtures` writes the PyTorch fixtures
-# again. Both install PyTorch into the build folder unless PEER_PYTHON names a Python that has it.
+# `make bench` runs tensortally beside PyTorch and ONNX Runtime. ROWS='speed/fashion budget' picks the
+# rows whose names contain those words, and ROWS=--help lists them. BASELINE=path/to/tensortally times
+# another build beside this one. `make fixtures` writes the PyTorch fixtures again. Both install the
+# peers into the build folder unless PEER_PYTHON names a Python that has them.
 
-PEER        := $(abspath $(BUILD))/peer
-PEER_PYTHON ?= $(PEER)/bin/python
-PEER_NEEDED := $(filter $(PEER)/bin/python,$(PEER_PYTHON))
+BENCH_PYTHON = $(or $(PEER_PYTHON),$(PEERS_PYTHON)) -B
+BENCH_PEERS := $(if $(PEER_PYTHON),,peers)
 
-$(PEER)/bin/python:
-	@command -v micromamba >/dev/null || \
-	    { echo 'Install micromamba, or set PEER_PYTHON to a Python with PyTorch.' >&2; exit 1; }
-	micromamba create --quiet --yes --prefix $(PEER) --channel conda-forge \
-	    python=3.13 pytorch-cpu safetensors numpy
+$(BUILD)/infer $(BUILD)/layers: $(BUILD)/%: $(BUILD)/objects/tests/bench/%.o $(BUILD)/internal.a
+	@$(LINK) $^ $(LIBRARIES) -o $@
 
 .PHONY: bench fixtures
-bench: $(BUILD)/tensortally $(PEER_NEEDED)
-	@$(PEER_PYTHON) -B tests/bench/bench.py --tensortally $< --folder $(BUILD)/bench $(ROWS)
+bench: $(BUILD)/tensortally $(BUILD)/infer $(BENCH_PEERS)
+	@$(BENCH_PYTHON) tests/bench/bench.py --tensortally $< --folder $(BUILD)/bench \
+	    $(if $(BASELINE),--baseline $(BASELINE)) $(ROWS)
 
-fixtures: $(PEER_NEEDED)
-	$(PEER_PYTHON) -B tests/bench/make_fixture.py $(wildcard tests/ops/fixtures/*.net)
+fixtures: $(BENCH_PEERS)
+	$(BENCH_PYTHON) tests/bench/make_fixture.py $(wildcard tests/ops/fixtures/*.net)

@@ -14,6 +14,7 @@ from measure import HERE, Bench, Failure, Suite
 METHOD = (
     "A step's time is the median after a warm-up; peak RSS is the kernel's, for the whole process."
     " PyTorch runs channels last, with in-place activations and a fused optimizer."
+    " Speed is the peer's time over ours."
 )
 
 
@@ -30,7 +31,8 @@ def describe_machine(bench: Bench) -> None:
     named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"CPU: {named[1] if named else platform.machine()}, {bench.threads} threads")
     print(output_of(str(bench.tensortally), "--version"))
-    print("PyTorch", output_of(sys.executable, "-c", "import torch; print(torch.__version__)"))
+    for peer in ("torch", "onnxruntime"):
+        print(peer, output_of(sys.executable, "-c", f"import {peer}; print({peer}.__version__)"))
     print(METHOD)
 
 
@@ -63,20 +65,23 @@ def main() -> int:
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, epilog="rows: " + " ".join(every_row))
     parser.add_argument(
-        "rows", nargs="*", help="run only the rows whose names contain one of these"
+        "rows", nargs="*", help="run the rows whose names contain one of these; / is all"
     )
     parser.add_argument("--tensortally", type=Path, default=Path("build/tensortally"))
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for pictures")
+    parser.add_argument("--baseline", type=Path, help="another build, to time beside this one")
     parser.add_argument("--threads", type=int, default=len(cores))
     arguments = parser.parse_args()
     for word in arguments.rows:
         if not any(word in row for row in every_row):
             parser.error(f"no row's name contains '{word}'; the rows are {' '.join(every_row)}")
-    chosen = [row for row in every_row if any(word in row for word in arguments.rows or [""])]
+    chosen = [row for row in every_row if any(word in row for word in arguments.rows or ["speed/"])]
 
     os.sched_setaffinity(0, cores[: arguments.threads])
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    bench = Bench(arguments.tensortally.resolve(), arguments.threads, arguments.folder)
+    bench = Bench(
+        arguments.tensortally.resolve(), arguments.threads, arguments.folder, arguments.baseline
+    )
     describe_machine(bench)
     failures = 0
     for name, suite in suites.items():

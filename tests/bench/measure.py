@@ -19,17 +19,21 @@ MIB = 1 << 20
 class Model:
     path: Path
     steps: int  # of one run; the first fifth, and at least one of several, is a warm-up
-    pairs: int = 1  # of runs beside PyTorch; a short run can fall into one slow spell
+    pairs: int = 1  # of runs beside a peer; a short run can fall into one slow spell
 
 
 DEMOS = HERE.parent.parent / "demos" / "models"
 MODELS = {
-    "fashion": Model(DEMOS / "fashion.net", 100, pairs=7),
-    "vgg": Model(DEMOS / "vgg.net", 12, pairs=7),
-    "odd-grey": Model(HERE / "odd-grey.net", 40, pairs=7),
-    "odd-colour": Model(HERE / "odd-colour.net", 20, pairs=7),
-    "resnet18": Model(DEMOS / "resnet18.net", 5, pairs=3),
+    "fashion": Model(DEMOS / "fashion.net", 60, pairs=3),
+    "vgg": Model(DEMOS / "vgg.net", 12),
+    "odd-grey": Model(HERE / "odd-grey.net", 40),
+    "odd-colour": Model(HERE / "odd-colour.net", 20),
+    "resnet18": Model(DEMOS / "resnet18.net", 4),
     "resnet50": Model(DEMOS / "resnet50.net", 3),
+    "mobilenetv2": Model(HERE / "mobilenetv2.net", 4),
+    "unet": Model(HERE / "unet.net", 3),
+    "resnext26": Model(HERE / "resnext26.net", 3),
+    "efficientnet": Model(HERE / "efficientnet.net", 4),
     "patches": Model(DEMOS / "patches.net", 2),
 }
 
@@ -71,6 +75,7 @@ class Bench:
     tensortally: Path
     threads: int
     folder: Path  # for what a row writes
+    baseline: Path | None = None  # another build of the command
     runs: dict[tuple[str, ...], Run] = field(default_factory=dict)
 
     def once(self, command: list[str]) -> Run:
@@ -115,7 +120,7 @@ class Suite:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
 def size(count: float) -> str:

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 Pair = tuple[int, int]
 SETTINGS = ("batch", "optimizer", "classes", "loss")
 # Their backward passes do not read their outputs, which may therefore be overwritten.
-OVERWRITABLE = ("conv", "dense", "batchnorm", "maxpool", "avgpool", "add")
+OVERWRITABLE = ("conv", "dense", "batchnorm", "maxpool", "avgpool", "add", "conv_transpose")
 
 
 @dataclass
@@ -136,6 +136,15 @@ def build_layer(line: Line, example: Tensor, in_place: bool, classes: int) -> nn
         case "leaky_relu":
             slope = line.number("slope", 0.2)
             return nn.LeakyReLU(slope, in_place and slope > 0)
+        case "conv_transpose":
+            sizes = line.pair("size", "2"), line.pair("stride", "2")
+            return nn.ConvTranspose2d(example.shape[1], int(line.value), *sizes)
+        case "relu6":
+            return nn.ReLU6(in_place)
+        case "silu":
+            return nn.SiLU(in_place)
+        case "multiply":
+            return Function(torch.mul)
         case "sigmoid":
             return nn.Sigmoid()
         case "dense":
@@ -174,7 +183,10 @@ class Network(nn.Module):
             source: name for name, sources in self.sources.items() for source in sources
         }
         self.layers = nn.ModuleDict()
-        self.classes = self.build()
+        scores = self.build()
+        self.per_pixel = "loss" in self.settings and self.settings["loss"].value == "pixel_softmax"
+        self.classes = scores.shape[1] if self.per_pixel else scores.numel()
+        self.label_shape = scores.shape[2:] if self.per_pixel else ()
         self.train()
 
     def setting(self, kind: str, default: int) -> int:
@@ -190,8 +202,8 @@ class Network(nn.Module):
             self.sources[name] = line.keys.get("from", above).split(",")
             above = name
 
-    def build(self) -> int:
-        """Makes the layers, finding shapes by running one image. Returns the last one's size."""
+    def build(self) -> Tensor:
+        """Makes the layers, finding shapes by running one image. Returns the last one's output."""
         readers = Counter(source for sources in self.sources.values() for source in sources)
         values = {"input": torch.zeros(1, *self.image_shape)}
         for name, (first, *_) in self.sources.items():
@@ -204,7 +216,7 @@ class Network(nn.Module):
             self.layers[name] = layer.eval()
             with torch.no_grad():
                 self.run_layer(name, values)
-        return values[name].numel()
+        return values[name]
 
     def train(self, mode: bool = True) -> "Network":
         for name, layer in self.layers.items():
@@ -235,18 +247,17 @@ class Network(nn.Module):
         return blocks
 
     def forward(self, rows: Tensor, checkpointing: bool = False) -> Tensor:
-        if not checkpointing:
-            return self.run_block(list(self.sources), rows).flatten(1)
-        *early, last = self.blocks()
+        *early, last = self.blocks() if checkpointing else [list(self.sources)]
         for names in early:
             rows = checkpoint(self.run_block, names, rows, use_reentrant=False)
-        return self.run_block(last, rows).flatten(1)
+        scores = self.run_block(last, rows)
+        return scores if self.per_pixel else scores.flatten(1)
 
     def random_pixels(self, rows: int) -> Tensor:
         return torch.randint(256, (rows, *self.image_shape), dtype=torch.uint8)
 
     def random_labels(self, rows: int) -> Tensor:
-        return torch.randint(self.classes, (1 if self.joins_rows else rows,))
+        return torch.randint(self.classes, (1 if self.joins_rows else rows, *self.label_shape))
 
     def normalise(self, pixels: Tensor) -> Tensor:
         def per_channel(key: str, default: str) -> Tensor:
@@ -275,8 +286,10 @@ class Network(nn.Module):
         images: Tensor,
         labels: Tensor,
         checkpointing: bool = False,
+        bfloat16: bool = False,
     ) -> float:
-        loss = functional.cross_entropy(self(images, checkpointing), labels)
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            loss = functional.cross_entropy(self(images, checkpointing), labels)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

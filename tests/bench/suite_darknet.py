@@ -23,8 +23,8 @@ def beside_darknet(bench: Bench, ours: Run, mode: str, path: Path) -> list[str]:
 
 def forward(model: str, bench: Bench) -> list[str]:
     path = with_batch(bench, model, 1)
-    timer = bench.tensortally.with_name("time-forward")
-    ours = bench.once([str(timer), str(path), str(bench.threads)])
+    timer = bench.tensortally.with_name("infer")
+    ours = bench.once([str(timer), str(path), "1", "20", f"threads={bench.threads}"])
     return beside_darknet(bench, ours, "time-forward", path)
 
 

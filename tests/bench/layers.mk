@@ -1,2 +1,0 @@
-$(BUILD)/layers: $(BUILD)/objects/tests/bench/layers.o $(BUILD)/internal.a
-	@$(LINK) $^ $(LIBRARIES) -o $@
