@@ -11,10 +11,7 @@ $(BUILD)/darknet-reference: tests/darknet/reference.c tests/darknet/case.h
 	$(CC) $(LANGUAGE) -I. -Iruntime -isystem $(DARKNET_LIBRARY)/include -O2 $< \
 	    -L$(DARKNET_LIBRARY) -Wl,-rpath,$(DARKNET_LIBRARY) -ldarknet -lm -o $@
 
-$(BUILD)/time-forward: $(BUILD)/objects/tests/darknet/time_forward.o $(BUILD)/internal.a
-	@$(LINK) $^ $(LIBRARIES) -o $@
-
-bench: $(BUILD)/darknet-reference $(BUILD)/time-forward
+bench: $(BUILD)/darknet-reference
 bench: export DARKNET_MODELS := $(DARKNET_MODELS)
 
 tidy-tests/darknet/reference.c: TIDY_FLAGS = -isystem $(DARKNET_LIBRARY)/include
