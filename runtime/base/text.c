@@ -143,16 +143,22 @@ static struct short_text list_choices(const char *const *words) {
     return used < sizeof result.text ? result : (struct short_text){"no known one is like it"};
 }
 
+int text_nearest(const char *word, const char *const *words) {
+    size_t least = SIZE_MAX;
+    int nearest = -1;
+    for (int index = 0; words[index]; index++) {
+        size_t distance = distance_if_near(word, words[index]);
+        if (distance < least)
+            least = distance, nearest = index;
+    }
+    return nearest;
+}
+
 struct short_text text_suggest(const char *word, const char *const *words) {
     struct short_text result = list_choices(words);
-    size_t least = SIZE_MAX;
-    for (; *words; words++) {
-        size_t distance = distance_if_near(word, *words);
-        if (distance < least) {
-            least = distance;
-            snprintf(result.text, sizeof result.text, "did you mean '%s'?", *words);
-        }
-    }
+    int nearest = text_nearest(word, words);
+    if (nearest >= 0)
+        snprintf(result.text, sizeof result.text, "did you mean '%s'?", words[nearest]);
     return result;
 }
 

@@ -8,6 +8,19 @@
 
 enum { MOST_CLASSES_LISTED = 40 };
 
+// In a table, a slip of the hand makes a class of its own.
+static void warn_of_slips(const struct job *job, const struct dataset *dataset,
+                          const int64_t *counts) {
+    int64_t listed = size_min(dataset->classes, MOST_CLASSES_LISTED);
+    for (int64_t class = 0; class < listed; class ++)
+        for (int64_t other = 0; counts[class] == 1 && other < listed; other++) {
+            const char *name = dataset->class_names[class], *like = dataset->class_names[other];
+            if ((counts[other] > 1 || other < class) && !strpbrk(name, "0123456789") &&
+                text_nearest(name, (const char *const[]){like, NULL}) == 0)
+                job_warn(job, "the class '%s' has one example, and is much like '%s'", name, like);
+        }
+}
+
 static tly_status list_classes(const struct job *job, const struct dataset *dataset) {
     int64_t *counts = calloc((size_t)dataset->classes, sizeof *counts);
     if (!counts)
@@ -19,8 +32,11 @@ static tly_status list_classes(const struct job *job, const struct dataset *data
     if (dataset->classes > MOST_CLASSES_LISTED)
         table_row(&table, "and %s more",
                   text_of_count(dataset->classes - MOST_CLASSES_LISTED).text);
+    tly_status status = table_print(&table, job->notes);
+    if (dataset->unordered)
+        warn_of_slips(job, dataset, counts);
     free(counts);
-    return table_print(&table, job->notes);
+    return status;
 }
 
 static tly_status list_mask_values(const struct job *job, const struct dataset *dataset) {

@@ -87,6 +87,10 @@ static void a_fault_is_named_by_its_line(void **state) {
                     "table.csv:3: 'old' is not a number");
     assert_contains(train_on(2, "number", "file,age\n1,3\n2,\"1,500\"\n", "").errors,
                     "'1,500' is not a number");
+    assert_contains(train_on(2, "number", "file;age\n1.pgm;3,5\n2.pgm;1.500\n", "").errors,
+                    "'1.500' is not a number");
+    assert_contains(train_on(0, "class", "file,kind\n1,benign\n2,benign.\n3,benign\n", "").errors,
+                    "'benign.' has one example, and is much like 'benign'");
     assert_contains(train_on(2, "yes", "file,ill\n1.pgm,1\n2.pgm,2\n", "").errors,
                     "table.csv:3: '2' is not yes");
     assert_contains(train_on(2, "class", "file,age\n1,3\n2,4.5\n", "").errors, "--loss mse");

@@ -20,6 +20,15 @@ static tly_status count_delimiters(void *context, char *line, int number) {
     return TLY_OK;
 }
 
+// A number's one point or comma, and whether it could as well group thousands; or NULL.
+static const char *find_mark(const char *cell, bool *may_group) {
+    static const char digits[] = "0123456789";
+    const char *start = cell + (*cell == '-'), *mark = start + strspn(start, digits);
+    size_t after = *mark == '.' || *mark == ',' ? strspn(mark + 1, digits) : 0;
+    *may_group = after == 3 && mark > start && mark - start <= 3 && *start != '0' && !mark[4];
+    return after && !mark[1 + after] ? mark : NULL;
+}
+
 struct reading {
     struct sheet *sheet;
     struct csv_parser parser;
@@ -41,6 +50,10 @@ static void add_cell(void *bytes, size_t size, void *context) {
     char *cell = text + sheet->text_bytes;
     *(char *)mempcpy(cell, size ? bytes : "", size) = '\0';
     cell = text_trim(cell);
+    bool may_group;
+    const char *mark = find_mark(cell, &may_group);
+    if (mark && !may_group)
+        *(*mark == '.' ? &sheet->decimal_point : &sheet->decimal_comma) = true;
     cells[sheet->cell_count++] = (uint32_t)(cell - text);
     sheet->text_bytes += (int64_t)size + 1;
     reading->row.count =
@@ -111,8 +124,14 @@ const char *sheet_cell(const struct sheet *sheet, int64_t row, int64_t column) {
 bool sheet_number(const struct sheet *sheet, const char *cell, double *value) {
     struct short_text copy;
     snprintf(copy.text, sizeof copy.text, "%s", cell);
+    bool may_group;
+    const char *mark = find_mark(cell, &may_group);
+    if (may_group &&
+        (*mark == '.' ? sheet->decimal_comma && !sheet->decimal_point
+                      : !sheet->decimal_comma && (sheet->decimal_point || sheet->delimiter != ';')))
+        return false;
     char *comma = strchr(copy.text, ',');
-    if (comma && (sheet->delimiter != ',' || strlen(comma + 1) != 3))
+    if (comma)
         *comma = '.';
     return text_to_number(copy.text, value);
 }

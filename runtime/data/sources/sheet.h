@@ -16,6 +16,7 @@ struct sheet {
     int64_t text_bytes, cell_count, row_count, width;
     int64_t text_capacity, cell_capacity, row_capacity;
     unsigned char delimiter;
+    bool decimal_point, decimal_comma; // some number can only be read so
 };
 
 tly_status sheet_read(const char *path, struct sheet *sheet); // free it either way

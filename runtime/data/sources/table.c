@@ -78,9 +78,11 @@ static tly_status check_labels(const struct label_table *table, int64_t row) {
         if (is_missing(cell))
             return FAIL(TLY_INVALID, "its label is empty%s%s", *cell ? ": " : "", cell);
         if (!table->has_classes && !read_target(table, cell, &value))
-            return FAIL(TLY_INVALID, "'%.100s' is not %s", cell,
-                        table->dataset->request.labels.binary ? "yes, no, or a number from 0 to 1"
-                                                              : "a number");
+            return FAIL(
+                TLY_INVALID, "'%.100s' is not %s", cell,
+                table->dataset->request.labels.binary
+                    ? "yes, no, or a number from 0 to 1"
+                    : "a number, or could be either of two: write it without a mark for thousands");
     }
     return TLY_OK;
 }
@@ -131,7 +133,7 @@ static int compare_classes(const void *left, const void *right) {
     bool counts = text_to_integer(one, &first), other_counts = text_to_integer(other, &second);
     if (counts != other_counts)
         return other_counts - counts;
-    return counts ? (first > second) - (first < second) : strcmp(one, other);
+    return counts ? (first > second) - (first < second) : strcasecmp(one, other);
 }
 
 static tly_status keep_name(struct label_table *table, int64_t index, const char *name) {
