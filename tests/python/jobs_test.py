@@ -45,6 +45,15 @@ class Jobs(InScratch):
         self.assertEqual(model.evaluate("pictures")["accuracy"], 1)
         self.assertEqual(model.plan()["layers"][-2]["shape"], [1, 1, 3])
 
+    def test_keep_best_leaves_the_best_epoch_in_the_model(self):
+        options = {"epochs": 6, "eval": "pictures", "keep_best": "accuracy"}
+        model, twin = tly.Model("model.net"), tly.Model("model.net")
+        model.fit("pictures", **options)
+        twin.fit("pictures", save="run.safetensors", **options)
+        best, last = (tly.Model("model.net", f"run{end}.safetensors") for end in (".best", ""))
+        self.assert_same_state(model.state_dict(), best.state_dict())
+        self.assertNotEqual(*(each.predict(self.images).tolist() for each in (model, last)))
+
     def test_a_fit_starts_from_the_models_weights(self):
         model = tly.Model("model.net", classes=3)
         model.step(self.images, self.labels)
