@@ -13,6 +13,9 @@
 // rule.
 #define BOUNDLESS (INT64_C(1) << 60)
 
+// Fitting a deeper model to a budget takes too long to do it a dozen times.
+enum { MOST_LAYERS_TO_CHANGE = 1000 };
+
 struct comparison {
     struct job job;
     struct page *page;
@@ -132,6 +135,11 @@ static tly_status add_scenes(void *context, struct page *page) {
     TRY(add_mode(comparison, TLY_TRAIN));
     TRY(add_mode(comparison, TLY_INFER));
     comparison->opening = NULL;
+    if (job->graph->node_count > MOST_LAYERS_TO_CHANGE) {
+        job_note(job, "With over %d layers, the page offers no changes to try.",
+                 MOST_LAYERS_TO_CHANGE);
+        return TLY_OK;
+    }
 
     struct optimizer optimizer = job->graph->optimizer;
     job->graph->optimizer.kind = OPTIMIZER_SGD;

@@ -32,6 +32,17 @@ static void shows_inference_alone_for_a_model_that_cannot_be_trained(void **stat
     assert_null(strstr(page(), "\"mode\":\"train\""));
 }
 
+static void offers_other_batches_unless_the_model_is_very_deep(void **state) {
+    (void)state;
+    scratch_text("model.net", model);
+    run_in_scratch("$TENSORTALLY report model.net -o page.html");
+    assert_contains(page(), "\"batch\":8,");
+    run_in_scratch("yes tanh | head -n 1000 >>model.net");
+    run_in_scratch("$TENSORTALLY report model.net --budget 1GiB -o page.html");
+    assert_contains(page(), "\"batch\":4,");
+    assert_null(strstr(page(), "\"batch\":8,"));
+}
+
 static void reads_a_gzipped_trace_from_a_pipe(void **state) {
     (void)state;
     scratch_text("model.net", model);
@@ -82,6 +93,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shows_a_model_that_could_never_fit),
         cmocka_unit_test(shows_inference_alone_for_a_model_that_cannot_be_trained),
+        cmocka_unit_test(offers_other_batches_unless_the_model_is_very_deep),
         cmocka_unit_test(reads_a_gzipped_trace_from_a_pipe),
         cmocka_unit_test(a_run_needs_no_trace_of_its_own),
         cmocka_unit_test(a_failure_names_its_cause_and_loses_nothing),

@@ -47,7 +47,7 @@ function lessWork(scene, others) {
           ...changeName(scene, best),
           `, for ${extraWork(best) || "no extra arithmetic"}.`,
         ]
-      : ["None of the changes below makes it fit."];
+      : [];
   if (!extraPart(scene)) return ["Fitting takes no extra arithmetic."];
   const cost = ["Fitting takes ", strong(extraShare(scene)), " more arithmetic"];
   return best && extraPart(best) < extraPart(scene) - 0.001
@@ -59,7 +59,7 @@ function lessWork(scene, others) {
         strong(extraShare(best)),
         ".",
       ]
-    : [...cost, ", and none of the changes below lowers that."];
+    : [...cost, best ? ", and none of the changes below lowers that." : "."];
 }
 
 /**

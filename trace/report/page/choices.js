@@ -132,6 +132,7 @@ function drawChoices(scene) {
           "aria-pressed": String(differences(scene, other).length === 0),
         },
         choice.name(other),
+        " ",
         choice.trial && html("small", { class: "secret" }, outcome(other, isLimited(scene))),
       ),
     );

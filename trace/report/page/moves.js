@@ -18,7 +18,7 @@ function replays(scene) {
   const costliest = replayed
     .slice(0, 3)
     .filter(({ cost }) => cost > 0)
-    .map(({ value, cost }) => html("span", {}, tensorButton(value), costShare(scene, cost)));
+    .map(({ value, cost }) => html("span", {}, tensorButton(value), " ", costShare(scene, cost)));
   return (
     replayed.length > 0 && [
       html("b", {}, "Recomputed. "),
