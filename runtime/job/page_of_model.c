@@ -115,7 +115,9 @@ static tly_status add_mode(struct comparison *comparison, tly_mode mode) {
 static tly_status add_change(struct comparison *comparison, int64_t rows, const char *precision) {
     struct job *job = &comparison->job;
     int64_t subdivisions = job->graph->subdivisions;
-    job->graph->batch = job->trial_rows = job->loading.orders[0].batch = rows;
+    job->graph->batch = job->trial_rows = rows;
+    if (!job->datasets[0]->request.bags) // whose order counts bags, not their pictures
+        job->loading.orders[0].batch = rows;
     job->graph->subdivisions = size_min(subdivisions, rows);
     job->options.precision = precision;
     job->mode = comparison->trains ? TLY_TRAIN : TLY_INFER;

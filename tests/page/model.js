@@ -62,8 +62,8 @@ pageTest("every figure follows the changes that are tried, which add up", async 
     ["sgd", "--optimizer=sgd"],
     ["half", "--batch=64"],
     ["twice", "--batch=256"],
-    //BF ["bfloat16", "--batch=256", "--precision=bf16"],
-    //BF ["batch", "--precision=bf16"],
+    ["bfloat16", "--batch=256", "--precision=bf16"],
+    ["batch", "--precision=bf16"],
   ]) {
     await click(page, "#trials button", button);
     const peak = peakWords(FASHION, "--policy=last-use", "--trace", trace, ...options);
@@ -94,7 +94,7 @@ pageTest("under a budget, the advice is about extra work, and is a plan's", asyn
   const changes = {
     "half the batch": ["half", "--batch=28"],
     "a batch of 112": ["twice", "--batch=112"],
-    //BF bfloat16: ["bfloat16", "--precision=bf16"],
+    bfloat16: ["bfloat16", "--precision=bf16"],
     "the optimizer sgd": ["sgd", "--optimizer=sgd"],
   };
   const buttons = await texts(page, "#trials button");
@@ -110,6 +110,8 @@ pageTest("under a budget, the advice is about extra work, and is a plan's", asyn
     .map(({ words, cost }) => `${start}; with ${words} it would take ${cost}.`);
   const advice = await text(page, "#answer .remedy");
   assert.ok(right.includes(advice), advice);
+  await click(page, "#batches button", "half");
+  assert.equal(await bytesOf(page, "#live"), plan(...PATCHES, "--batch=28").tensor_peak_bytes);
 });
 
 pageTest(

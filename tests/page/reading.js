@@ -192,6 +192,18 @@ pageTest("what is made in place or fused away is found by its own name", async (
   assert.deepEqual(await column(page, "Bytes"), ["0"]);
 });
 
+pageTest(
+  "a batch norm that the next convolution applies is said to be fused into it",
+  async (open) => {
+    const page = await open(report("demos/lesson/residual.net", "--policy=lean"));
+    await click(page, '#network [data-layer="relu2"]');
+    assert.match(
+      await text(page, "#inspector"),
+      /conv3 applies batchnorm2 and relu2 to conv2 as it reads it.*Fused intoconv3's forward step/,
+    );
+  },
+);
+
 pageTest("it fits a phone and follows the system's dark mode", async (open) => {
   const page = await open(fashionPage, PHONE);
   assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= PHONE.width);

@@ -62,7 +62,7 @@ bool history_add_score(struct history *history, int64_t step, const char *name, 
         struct score *score = calloc(1, sizeof *score);
         if (!score)
             return false;
-        memcpy(score->name, name, strlen(name));
+        memcpy(score->name, name, strlen(name) + 1);
         history->scores[history->score_count++] = score;
     }
     curve_add(&history->scores[index]->curve, step, value);

@@ -81,23 +81,54 @@ function storedValues({ moments }, lives) {
 
 const BLANK = { index: 0, cost: 0, recomputed: false };
 
+/** @param {string[]} names */
+const inWords = (names) => listed(names).filter(Boolean).join("");
+
+/**
+ * The moment that stands in for a batch norm with no output of its own: it reads the norm's input
+ * and its statistics, and does the norm's work as it reads.
+ * @param {Step} step
+ * @param {Layer} norm
+ * @param {number} from
+ */
+function borrowerOf({ moments }, { name, inputs }, from) {
+  return moments.findIndex(
+    ({ op, reads = [] }, now) =>
+      now > from &&
+      op !== name &&
+      [`${name}.statistics`, inputs[0]].every((wanted) => reads.some((read) => read[1] === wanted)),
+  );
+}
+
 /**
  * @param {Step} step
  * @param {Set<string>} stored
  */
-function fusedValues({ moments, layers }, stored) {
-  const shapes = new Map(layers.map(({ name, shape }) => [name, shape]));
-  /** @type {Map<string, Value>} */
-  const values = new Map();
-  moments.forEach(({ fused = [] }, made) => {
-    for (const name of fused.length > 1 ? fused : []) {
-      if (stored.has(name) || values.has(name)) continue;
-      const why = `it is never stored: ${listed(fused).filter(Boolean).join("")} run as one fused step, with no tensor between them`;
-      const about = { category: "activation", shape: shapes.get(name) ?? [], bytes: 0 };
-      values.set(name, { name, why, made, first: made, last: made, ...about, ...BLANK });
-    }
+function fusedValues(step, stored) {
+  const layers = new Map(step.layers.map((layer) => [layer.name, layer]));
+  const seen = new Set();
+  return step.moments.flatMap(({ op, fused = [] }, now) => {
+    const layer = layers.get(op);
+    const together = fused.length > 1 ? fused : [op];
+    const missing = together.filter((name) => !stored.has(name) && !seen.has(name));
+    if (!layer || missing.length === 0) return [];
+    for (const name of missing) seen.add(name);
+    const lends = stored.has(`${op}.statistics`) && !stored.has(together[together.length - 1]);
+    const borrower = lends ? borrowerOf(step, layer, now) : -1;
+    if (borrower < 0 && together.length === 1) return [];
+    const made = borrower < 0 ? now : borrower;
+    const how =
+      borrower < 0
+        ? `${inWords(together)} run as one fused step, with no tensor between them`
+        : `${step.moments[made].op} applies ${inWords(together)} to ${layer.inputs[0]} as it reads it`;
+    const about = { category: "activation", bytes: 0, made, first: made, last: made, ...BLANK };
+    return missing.map((name) => ({
+      name,
+      shape: layers.get(name)?.shape ?? [],
+      why: `it is never stored: ${how}`,
+      ...about,
+    }));
   });
-  return [...values.values()];
 }
 
 /**
