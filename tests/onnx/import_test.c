@@ -64,6 +64,8 @@ static void pieces_are_joined(void **state) {
                  "back\nReshape t,back y",
          "shuffle 2 name=shuffle1"},
         {PICTURE "DepthToSpace x y blocksize=i2 mode=sCRD", "pixel_shuffle 2 name=pixel_shuffle1"},
+        {PICTURE "integers p 0,0,0,0,0,2,0,0\nPad x,p y",
+         "slice 2 name=slice1\nscale 0 name=scale1\nconcat name=concat1 from=input,scale1"},
         {PICTURE "Split x u,y axis=i1", "slice 2 first=2 name=slice1"},
         {"producer pytorch\n" PICTURE "floats 2 2\nfloats e 1e-6\nweight n.weight 4\nweight n.bias "
          "4\nTranspose x t perm=I0,2,3,1\n"

@@ -21,11 +21,13 @@ import onnx
 import onnxruntime
 import torch
 from networks import CLASSES, NETWORKS
+from random_graphs import Graph
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 TOLERANCE = 1e-3
 BATCH = 4
+RANDOM_GRAPHS = 1000
 COMMAND = Path(sys.argv[1]).resolve()
 
 
@@ -58,11 +60,13 @@ def by_us(model: str) -> list[np.ndarray]:
 def output_error(model: str, images: Tensor) -> float:
     """The worst of the file itself, its lines, and our export of it in either runtime."""
     save_file({"images": images}, "data.safetensors")
+    Path("ours.safetensors").unlink(missing_ok=True)
     tensortally(f"convert {model} -o ours.net")
+    weights = "--weights ours.safetensors" if Path("ours.safetensors").exists() else ""
     tensortally(f"convert {model} -o ours.onnx")
     onnx.checker.check_model("ours.onnx", full_check=True)
     wanted = by_runtime(model, images)
-    ways = [by_us(model), by_us("ours.net --weights ours.safetensors"), by_us("ours.onnx")]
+    ways = [by_us(model), by_us(f"ours.net {weights}"), by_us("ours.onnx")]
     return max(
         np.abs(found.ravel() - output.ravel()).max() / np.abs(output).max()
         for way in [*ways, by_runtime("ours.onnx", images)]
@@ -172,7 +176,27 @@ def check_lines(path: Path) -> bool:
     return error < TOLERANCE
 
 
+def check_random_graphs() -> bool:
+    errors = {}
+    for seed in range(RANDOM_GRAPHS):
+        graph = Graph(seed)
+        onnx.save(graph.model(), "model.onnx")
+        try:
+            tensortally("convert model.onnx -o ours.net")
+        except RuntimeError as refusal:
+            if "operators that are not supported" not in str(refusal):
+                raise
+            continue
+        images = torch.from_numpy(graph.images)
+        errors[seed] = output_error("model.onnx", images)
+    wrong = [seed for seed, error in errors.items() if not error < TOLERANCE]
+    print(f"{RANDOM_GRAPHS} random graphs: {RANDOM_GRAPHS - len(errors)} refused; wrong: {wrong}")
+    return not wrong and len(errors) > RANDOM_GRAPHS * 0.8
+
+
 def check(case: Path | str) -> bool:
+    if case == "random":
+        return check_random_graphs()
     if isinstance(case, str):
         return check_network(case)
     return check_file(case) if case.suffix == ".onnx" else check_lines(case)
@@ -185,7 +209,7 @@ def main() -> None:
     words = sys.argv[2:]
     cases: list[Path | str] = [Path(word).resolve() for word in words if "." in word]
     cases += [] if words else sorted(Path(__file__).resolve().parents[1].glob("*/fixtures/*.net"))
-    cases += [name for name in NETWORKS if not words or any(word in name for word in words)]
+    cases += [name for name in ["random", *NETWORKS] if not words or any(word in name for word in words)]
     failed = []
     for case in cases:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):

@@ -239,6 +239,8 @@ const struct value *value_function(struct importer *importer, const struct value
 struct draft *draft_simplified(struct importer *importer, struct draft *draft);
 const struct value *value_squeeze(struct importer *importer, const struct value *value,
                                   unsigned axes);
+const struct value *value_join(struct importer *importer, const struct value *pieces,
+                               int64_t along);
 const struct value *value_scale(struct importer *importer, const struct value *value,
                                 double factor);
 const struct value *value_add(struct importer *importer, const struct value *left,

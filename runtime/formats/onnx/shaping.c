@@ -183,11 +183,12 @@ static const struct value *join_constants(struct importer *importer, const struc
     return result;
 }
 
-static const struct value *join(struct importer *importer, const struct value *pieces) {
+const struct value *value_join(struct importer *importer, const struct value *pieces,
+                               int64_t along) {
     if (pieces->item_count == 0)
         refuse_node(importer, "it has no input");
     struct view whole = pieces->items[0]->view;
-    int axis = axis_from(importer, given_integer(importer, "axis", 0), whole.rank), count = 0;
+    int axis = axis_from(importer, along, whole.rank), count = 0;
     const struct value *computed = NULL;
     whole.shape[axis] = 0;
     for (int index = 0; index < pieces->item_count; index++) {
@@ -215,11 +216,11 @@ static const struct value *concat(struct importer *importer, int from_sequence) 
     if (given_integer(importer, "new_axis", 0))
         refuse_node(importer, "new_axis=1 is not supported");
     if (from_sequence)
-        return join(importer, sequence_operand(importer));
+        return value_join(importer, sequence_operand(importer), given_integer(importer, "axis", 0));
     struct value *pieces = sequence_new(importer, importer->node->input_count);
     for (int index = 0; index < pieces->item_count; index++)
         pieces->items[index] = operand(importer, index);
-    return join(importer, pieces);
+    return value_join(importer, pieces, given_integer(importer, "axis", 0));
 }
 
 // ---- Gather ----
@@ -253,6 +254,10 @@ static const struct value *gather_view(struct importer *importer, const struct v
     if (pattern.run_count <= 1)
         return value_slice(importer, input, 1, pattern.offset, count,
                            pattern.run_count ? pattern.runs[0].stride : 1);
+    if (input->view.shape[0] == importer->batch &&
+        (!view_cut(&input->view, &cut) || cut.first[2] - cut.first[1] > 1))
+        input = layout_place(importer, layout_arrange(importer, input, layout_listed(3)), 3,
+                             input->view.shape, layout_listed(3));
     bool fits = view_cut(&input->view, &cut) && cut.first[2] - cut.first[1] == 1;
     struct value *result = value_copy(importer, input);
     result->view.run_count = 0;

@@ -183,6 +183,20 @@ static struct integers listed_axes(struct importer *importer, int input, int ran
     return axes;
 }
 
+// As some shortcuts do, to match a wider branch. The new channels are old ones, times 0.
+static const struct value *pad_channels(struct importer *importer, const struct value *value,
+                                        int axis, const int64_t counts[2], double fill) {
+    struct value *pieces = sequence_new(importer, 3);
+    pieces->items[1] = value;
+    for (size_t end = 0; end < 2; end++) {
+        const struct value *some = value_slice(importer, value, axis, 0, counts[end],
+                                               counts[end] <= value->view.shape[axis]);
+        pieces->items[2 * end] =
+            value_function(importer, some, (struct function){FUNCTION_SCALE, 0, fill});
+    }
+    return value_join(importer, pieces, axis);
+}
+
 static const struct value *pad(struct importer *importer, int variant) {
     (void)variant;
     const struct value *value = operand(importer, 0), *given_fill = optional_operand(importer, 2);
@@ -193,6 +207,16 @@ static const struct value *pad(struct importer *importer, int variant) {
         given_word(importer, "mode", (const char *const[]){"constant", "reflect", "edge", NULL});
     double fill =
         given_fill ? constant_scalar(importer, given_fill) : given_float(importer, "value", 0);
+    struct layout natural = layout_natural(importer, value);
+    for (int index = 0; index < axes.count; index++) {
+        int axis = (int)axes.values[index];
+        int64_t counts[] = {pads.values[index], pads.values[axes.count + index]};
+        if (mode || natural.of[axis] != SIDE_CHANNELS || value->view.shape[axis] == 1 ||
+            size_min(counts[0], counts[1]) < 0 || size_max(counts[0], counts[1]) == 0)
+            continue;
+        value = pad_channels(importer, value, axis, counts, fill);
+        pads.values[index] = pads.values[axes.count + index] = 0;
+    }
     unsigned changed = 0;
     for (int index = 0; index < pads.count; index++)
         changed |= (unsigned)(pads.values[index] != 0) << axes.values[index % axes.count];

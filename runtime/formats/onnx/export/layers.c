@@ -114,6 +114,21 @@ static const char *convolution(struct exporter *exporter, const struct node *nod
                 weight(exporter, node, 1));
 }
 
+// Pads, and then crops where a side is negative.
+static const char *padded(struct exporter *exporter, const char *x, struct sides pad,
+                          const char *mode, double value) {
+    if (size_max(size_max(pad.top, pad.left), size_max(pad.bottom, pad.right)) > 0)
+        x = NODE(exporter, "Pad", TEXT(exporter, "mode=s%s", mode), x,
+                 INTEGERS(exporter, 0, 0, size_max(pad.top, 0), size_max(pad.left, 0), 0, 0,
+                          size_max(pad.bottom, 0), size_max(pad.right, 0)),
+                 NUMBER(exporter, value));
+    if (pad.top < 0 || pad.bottom < 0)
+        x = cut(exporter, x, 2, size_max(-pad.top, 0), pad.bottom < 0 ? pad.bottom : INT32_MAX, 1);
+    return pad.left < 0 || pad.right < 0 ? cut(exporter, x, 3, size_max(-pad.left, 0),
+                                               pad.right < 0 ? pad.right : INT32_MAX, 1)
+                                         : x;
+}
+
 static const char *pool(struct exporter *exporter, const struct node *node, const char *x) {
     bool averages = is_kind(node, "avgpool"), counts = averages && KEY(bool, "count_pad");
     if (KEY(int, "extent"))
@@ -121,12 +136,16 @@ static const char *pool(struct exporter *exporter, const struct node *node, cons
     struct window window = window_of(node);
     struct sides pad = window_place(window, node->input_shapes[0]).pad;
     struct pair over = overhang(window, pad, node->input_shapes[0], node->shape);
-    // Runtimes differ over ceil_mode's last window, so where padding can say the same, it does.
-    bool rounds_up = counts && (over.height > pad.bottom || over.width > pad.right);
-    if (!rounds_up)
-        pad.bottom = size_max(pad.bottom, over.height), pad.right = size_max(pad.right, over.width);
+    // Runtimes differ over ceil_mode's last window, so padding that is not counted says the same.
+    if (counts && (over.height > pad.bottom || over.width > pad.right)) {
+        x = padded(exporter, x, pad, "constant", 0);
+        over = (struct pair){over.height - pad.bottom, over.width - pad.right};
+        pad = (struct sides){0};
+        counts = false;
+    }
+    pad.bottom = size_max(pad.bottom, over.height), pad.right = size_max(pad.right, over.width);
     return NODE(exporter, averages ? "AveragePool" : "MaxPool",
-                TEXT(exporter, "%s ceil_mode=i%d %s", window_keys(exporter, window, pad), rounds_up,
+                TEXT(exporter, "%s %s", window_keys(exporter, window, pad),
                      counts ? "count_include_pad=i1" : ""),
                 x);
 }
@@ -150,21 +169,6 @@ static const char *upsample(struct exporter *exporter, const struct node *node, 
     const char *sizes = NODE(exporter, "Concat", "axis=i0", NODE(exporter, "Shape", "end=i2", x),
                              INTEGERS(exporter, node->shape.height, node->shape.width));
     return NODE(exporter, "Resize", keys, x, "", "", sizes);
-}
-
-// Pads, and then crops where a side is negative.
-static const char *padded(struct exporter *exporter, const char *x, struct sides pad,
-                          const char *mode, double value) {
-    if (size_max(size_max(pad.top, pad.left), size_max(pad.bottom, pad.right)) > 0)
-        x = NODE(exporter, "Pad", TEXT(exporter, "mode=s%s", mode), x,
-                 INTEGERS(exporter, 0, 0, size_max(pad.top, 0), size_max(pad.left, 0), 0, 0,
-                          size_max(pad.bottom, 0), size_max(pad.right, 0)),
-                 NUMBER(exporter, value));
-    if (pad.top < 0 || pad.bottom < 0)
-        x = cut(exporter, x, 2, size_max(-pad.top, 0), pad.bottom < 0 ? pad.bottom : INT32_MAX, 1);
-    return pad.left < 0 || pad.right < 0 ? cut(exporter, x, 3, size_max(-pad.left, 0),
-                                               pad.right < 0 ? pad.right : INT32_MAX, 1)
-                                         : x;
 }
 
 static const char *pad(struct exporter *exporter, const struct node *node, const char *x) {
