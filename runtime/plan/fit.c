@@ -96,19 +96,20 @@ static tly_status fit(struct compiler *compiler, void *context) {
     TRY(try_candidate(compiler, &(struct candidate){.choices = choices}, &timeline, limits));
     if (!plan->fits && plan->options.prepares)
         return TLY_OK; // doing without them comes before any other saving
-    if (!plan->fits) {
+    // Devices' arenas can add up to far more than the peak, so the search may have to go further.
+    for (int64_t enough = safe_peak(plan, limits); !plan->fits; enough = 0) {
         int count;
-        const struct candidate *candidates =
-            list_candidates(compiler, &timeline, safe_peak(plan, limits), &count);
+        const struct candidate *candidates = list_candidates(compiler, &timeline, enough, &count);
         for (int index = 1; index < count && !plan->fits; index++) {
             TRY(try_candidate(compiler, &candidates[index], &timeline, limits));
             if ((plan->fitted = plan->fits))
                 choices = candidates[index].choices;
         }
-        if (!plan->fits) {
+        if (!plan->fits && (enough <= 0 || plan->device_count == 1)) {
             TRY(find_smallest(compiler, candidates, count, &timeline, *limits));
             lay_out(compiler, &choices, &timeline);
             TRY(place_buffers(plan));
+            break;
         }
     }
     assemble(compiler, &choices, &timeline);

@@ -46,7 +46,7 @@ static int add_alike(struct builder *builder, const char *line) {
 
 static void add_activation(struct builder *builder) {
     add_alike(builder, ANY_OF(builder, "relu", "leaky_relu", "leaky_relu slope=0.1", "sigmoid",
-                              "silu", "relu6"));
+                              "silu", "relu6", "gelu", "hardswish", "mish", "tanh", "prelu"));
 }
 
 static int add_convolution(struct builder *builder, int filters, bool normalised) {
@@ -99,11 +99,67 @@ static void add_resizing(struct builder *builder, int filters) {
     builder->width = width;
 }
 
+// Layers that keep the picture's size, and most of them its channels.
+static void add_mixing(struct builder *builder) {
+    int last = builder->count - 1, channels = builder->channels[last], gate;
+    int groups = channels % 3 == 0 ? 3 : channels % 2 == 0 ? 2 : 1;
+    switch (draw_integer(builder->seed, 0, 5)) {
+    case 0: // squeeze and excite
+        add_alike(builder, "avgpool global");
+        add_alike(builder, formatted("pointwise %d", channels));
+        gate = add_alike(builder, "hardsigmoid");
+        builder->first_match = add_alike(builder, formatted("multiply from=n%d,n%d", last, gate));
+        break;
+    case 1: // a gate for each pixel
+        add_layer(builder, 1,
+                  ANY_OF(builder, "channel_pool mean", "channel_pool max", "conv 1 pad=1"));
+        gate = add_alike(builder, "sigmoid");
+        add_layer(builder, channels, formatted("multiply from=n%d,n%d", gate, last));
+        break;
+    case 2:
+        add_alike(builder, formatted("shuffle %d", groups));
+        add_layer(builder, (channels + 1) / 2,
+                  formatted("slice %d step=%d", (channels + 1) / 2, 1 + one_in(builder, 2)));
+        break;
+    case 3:
+        add_alike(builder, one_in(builder, 2) ? "layernorm eps=0.1"
+                                              : formatted("groupnorm %d eps=0.01", groups));
+        break;
+    default:
+        add_alike(builder, ANY_OF(builder, "affine", "affine inverse=yes", "affine weight=no",
+                                  "lrn size=3 alpha=1", "drop images rate=0.25",
+                                  "drop channels rate=0.25", "channel_softmax", "log_softmax"));
+    }
+}
+
+static void add_resampling(struct builder *builder) {
+    int64_t height = draw_integer(builder->seed, builder->height / 2 + 1, 2 * builder->height),
+            width = draw_integer(builder->seed, 2, builder->width + 3);
+    int channels = builder->channels[builder->count - 1];
+    const char *line =
+        formatted("upsample size=%dx%d %s", (int)height, (int)width,
+                  ANY_OF(builder, "", "mode=bilinear", "mode=bilinear coordinates=align_corners",
+                         "coordinates=half_pixel round=half_down"));
+    if (one_in(builder, 3) && builder->height > 3 && builder->width > 3) {
+        line =
+            formatted("pad 2,-1,1,2 mode=%s", ANY_OF(builder, "constant", "reflect", "replicate"));
+        height = builder->height + 3, width = builder->width + 1;
+    } else if (one_in(builder, 2) && builder->height % 2 == 0 && builder->width % 2 == 0 &&
+               channels <= 10) {
+        line = "pixel_shuffle 2 reverse=yes";
+        height = builder->height / 2, width = builder->width / 2, channels *= 4;
+    }
+    if (height > 48 || width > 48)
+        return;
+    builder->first_match = add_layer(builder, channels, line);
+    builder->height = height, builder->width = width;
+}
+
 static void add_block(struct builder *builder, bool normalised) {
     int last = builder->count - 1, channels = builder->channels[last];
     int earlier = (int)draw_integer(builder->seed, builder->first_match, last);
     int filters = (int)draw_integer(builder->seed, 2, 20), layer;
-    switch (draw_integer(builder->seed, 0, 8)) {
+    switch (draw_integer(builder->seed, 0, 11)) {
     case 0: // residual
         add_convolution(builder, filters, normalised);
         add_activation(builder);
@@ -132,6 +188,15 @@ static void add_block(struct builder *builder, bool normalised) {
     case 6:
         add_resizing(builder, filters);
         break;
+    case 7:
+    case 8:
+        add_convolution(builder, filters, normalised);
+        add_mixing(builder);
+        break;
+    case 9:
+        add_convolution(builder, filters, normalised);
+        add_resampling(builder);
+        break;
     default:
         add_convolution(builder, filters, normalised);
         if (one_in(builder, 2))
@@ -150,10 +215,11 @@ static void add_head(struct builder *builder, bool tall) {
     }
     if (builder->model->has_bag)
         add_alike(builder, ANY_OF(builder, "bag mean", "bag max", "bag logsumexp",
-                                  "bag attention hidden=5"));
+                                  "bag attention hidden=5", "bag attention hidden=5 gated=yes"));
     if (one_in(builder, 4))
         add_alike(builder, "dropout rate=0.25");
-    add_line(builder, formatted("dense %d name=logits\nloss softmax", RANDOM_CLASSES));
+    add_line(builder, formatted("dense %d name=logits\nloss softmax %s", RANDOM_CLASSES,
+                                ANY_OF(builder, "", "", "smoothing=0.1", "weights=1,0.5,2")));
 }
 
 struct random_model draw_model(uint64_t *seed, int most_blocks, bool tall) {
@@ -176,8 +242,10 @@ struct random_model draw_model(uint64_t *seed, int most_blocks, bool tall) {
               formatted("input %dx%dx%d mean=0.5 std=0.3", (int)builder.height, (int)builder.width,
                         channels));
     if (one_in(&builder, 3))
-        add_alike(&builder, ANY_OF(&builder, "random_flip", "random_crop pad=2",
-                                   "random_brightness", "random_contrast"));
+        add_alike(&builder,
+                  ANY_OF(&builder, "random_flip", "random_crop pad=2", "random_brightness",
+                         "random_contrast", "random_flip axis=both",
+                         builder.height == builder.width ? "random_turn" : "random_flip axis=y"));
     model.has_devices = one_in(&builder, 5);
     bool normalised = one_in(&builder, 3);
     for (int64_t blocks = draw_integer(seed, 1, most_blocks); blocks > 0; blocks--)
