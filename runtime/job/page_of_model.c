@@ -112,7 +112,8 @@ static tly_status add_mode(struct comparison *comparison, tly_mode mode) {
 }
 
 // A change that cannot be planned, such as a batch past the limit, is not offered.
-static tly_status add_change(struct comparison *comparison, int64_t rows, const char *precision) {
+static tly_status add_change(struct comparison *comparison, int64_t rows, const char *precision,
+                             bool infers) {
     struct job *job = &comparison->job;
     int64_t subdivisions = job->graph->subdivisions;
     job->graph->batch = job->trial_rows = rows;
@@ -124,7 +125,7 @@ static tly_status add_change(struct comparison *comparison, int64_t rows, const 
     tly_status status = TLY_OK;
     if (plan_anyway(job, POLICY_KEEP_ALL, BOUNDLESS) == TLY_OK) {
         status = add_mode(comparison, TLY_TRAIN);
-        status = status == TLY_OK ? add_mode(comparison, TLY_INFER) : status;
+        status = status == TLY_OK && infers ? add_mode(comparison, TLY_INFER) : status;
     }
     job->graph->subdivisions = subdivisions;
     return status;
@@ -143,20 +144,19 @@ static tly_status add_scenes(void *context, struct page *page) {
         return TLY_OK;
     }
 
-    struct optimizer optimizer = job->graph->optimizer;
-    job->graph->optimizer.kind = OPTIMIZER_SGD;
-    if (optimizer.kind != OPTIMIZER_SGD)
-        TRY(add_mode(comparison, TLY_TRAIN));
-    job->graph->optimizer = optimizer;
-
     int64_t rows = job_rows(job, 0), batches[] = {rows, rows / 2, size_multiply(rows, 2)};
     const char *precisions[] = {job->options.precision,
                                 strcmp(precision_of(job), "f32") == 0 ? "bf16" : "f32"};
     for (size_t batch = 0; batch < COUNT_OF(batches); batch++)
         for (size_t precision = batch == 0; precision < COUNT_OF(precisions); precision++)
             if (batches[batch] > 0)
-                TRY(add_change(comparison, batches[batch], precisions[precision]));
-    return TLY_OK;
+                TRY(add_change(comparison, batches[batch], precisions[precision], true));
+
+    // Last, since of two changes that gain the same the page advises the earlier.
+    if (job->graph->optimizer.kind == OPTIMIZER_SGD)
+        return TLY_OK;
+    job->graph->optimizer.kind = OPTIMIZER_SGD;
+    return add_change(comparison, rows, precisions[0], false);
 }
 
 // What the command was asked about, or else the policy that shows most plainly what is kept.

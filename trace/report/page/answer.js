@@ -19,7 +19,9 @@ function subject(scene) {
     variant?.label === "budget"
       ? `a budget of ${size(plan.budget)}`
       : html("code", {}, plan.policy);
-  return [`${modeName(scene)} on ${plural(plan.batch, "image")} under `, rule, " peaks at "];
+  const precision = variant?.precision === "bf16" ? ` in ${precisionName(scene)}` : "";
+  const work = `${modeName(scene)} on ${plural(plan.batch, "image")}${precision}`;
+  return [work, " under ", rule, " peaks at "];
 }
 
 /**

@@ -112,13 +112,14 @@ function alternatives(scene, choice) {
 }
 
 /**
- * Under a limit the peak stays just below it, and what changes is the extra work.
+ * What comes of a change. Under a limit the peak stays just below it, and the extra work moves.
  * @param {Scene} scene
- * @param {boolean} limited
+ * @param {Scene} changed
  */
-function outcome(scene, limited) {
-  if (!scene.variant?.fits) return "does not fit";
-  return limited ? `+${extraShare(scene)} work` : size(scene.peak);
+function outcome(scene, changed) {
+  if (differences(scene, changed).length > 1) return "with no other change";
+  if (!changed.variant?.fits) return "does not fit";
+  return isLimited(scene) ? `+${extraShare(changed)} work` : size(changed.peak);
 }
 
 /** @param {Scene} scene */
@@ -133,7 +134,7 @@ function drawChoices(scene) {
         },
         choice.name(other),
         " ",
-        choice.trial && html("small", { class: "secret" }, outcome(other, isLimited(scene))),
+        choice.trial && html("small", { class: "secret" }, outcome(scene, other)),
       ),
     );
     fill(byId(choice.id), buttons).hidden = buttons.length < 2;

@@ -5,15 +5,12 @@
 /** @param {Study} scene */
 function drawQuestion(scene) {
   const { layers, plan, variant } = scene;
-  const setting = [
-    variant && `activations in ${precisionName(scene)}`,
-    variant && plan?.mode === "train" && `the optimizer ${variant.optimizer}`,
-  ].filter(Boolean);
+  const optimizer = plan?.mode === "train" && variant?.optimizer;
   fill(
     byId("question"),
     subject(scene),
     "how much?",
-    setting.length > 0 && html("span", { class: "remedy" }, " With ", listed(setting), "."),
+    optimizer && html("span", { class: "remedy" }, ` The optimizer is ${optimizer}.`),
   );
   const rows = layers.map(({ name, kind, inputs, shape, parameters }) =>
     html(
