@@ -143,8 +143,14 @@ def check_network(name: str) -> bool:
     errors = [
         output_error(export(network, images[:1], dynamo=False, opset_version=11), images),
         output_error(export(network, images, dynamo=False, dynamic_axes={"images": {0: "batch"}}), images),
-        output_error(export(network, images[:2], dynamo=True), images),
     ]
+    try:
+        errors.append(output_error(export(network, images[:2], dynamo=True), images))
+    except RuntimeError as refusal:
+        if "is another layer's" not in str(refusal):
+            raise
+        name += " (whose folded file from the newer exporter is broken)"
+        errors.append(output_error(export(network, images[:2], dynamo=True, optimize=False), images))
     ours, single = update_errors(network, images)
     print(f"{name}: outputs {max(errors):.0e}, update {ours:.0e} (PyTorch's float32: {single:.0e})")
     # A rounding error that flips one ReLU changes a deep network's gradient in any runtime.

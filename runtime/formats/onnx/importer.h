@@ -259,6 +259,7 @@ bool names_a_bare_parameter(const struct importer *importer, const struct value 
 void drafts_name(struct importer *importer);                            // those that are needed
 struct draft *draft_named(struct importer *importer, const char *name); // or NULL
 const char *name_for_line(struct importer *importer, const char *name);
+bool has_lost_bias(struct importer *importer, const struct onnx_node *node);
 bool looks_folded(const struct importer *importer);
 
 // ---- network.c

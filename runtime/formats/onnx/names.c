@@ -157,6 +157,14 @@ void drafts_name(struct importer *importer) {
     }
 }
 
+// PyTorch 2.10's newer exporter names a folded bias after the convolution's input, so that several
+// convolutions of one input all get the last one's.
+bool has_lost_bias(struct importer *importer, const struct onnx_node *node) {
+    return node->input_count == 3 &&
+           strcmp(node->inputs[2], TEXT(importer, "%s_bias", node->inputs[0])) == 0 &&
+           json_integer_value(json_object_get(importer->readers, node->inputs[2])) > 1;
+}
+
 // Each exporter leaves its mark on a convolution that it has folded a batch norm into.
 bool looks_folded(const struct importer *importer) {
     for (int index = 0; index < importer->draft_count; index++) {

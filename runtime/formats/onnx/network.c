@@ -154,6 +154,22 @@ static void add_outputs(struct importer *importer, tly_graph *graph, const struc
     add_line(importer, graph, "output", &line);
 }
 
+static void warn_of_lost_biases(struct importer *importer, tly_graph *graph) {
+    for (int index = 1; index < importer->draft_count; index++) {
+        const struct draft *draft = importer->drafts[index];
+        if (!draft->needed || draft->form != FORM_LINEAR || !has_lost_bias(importer, draft->node))
+            continue;
+        wire_check(
+            &importer->file.wire,
+            graph_warn(
+                graph,
+                "%s: %s shares the bias '%.60s' with another layer, a slip of PyTorch's newer "
+                "exporter that changes the answers; export with dynamo=False or optimize=False",
+                graph->path, draft->name, draft->node->inputs[2]));
+        return;
+    }
+}
+
 void import_network(struct importer *importer, tly_graph *graph, struct model_request request) {
     struct onnx_file *file = &importer->file;
     onnx_read_model(file);
@@ -186,6 +202,7 @@ void import_network(struct importer *importer, tly_graph *graph, struct model_re
     graph->reading_bytes = ITEM_BYTES * (importer->steps + file->graph.tensor_count +
                                          importer->draft_count + graph->node_count) +
                            importer->folded_values * (int64_t)sizeof(double);
+    warn_of_lost_biases(importer, graph);
     graph->looks_folded = looks_folded(importer);
 }
 

@@ -129,9 +129,13 @@ static const struct value *convolution(struct importer *importer, int transposed
         draft_window(importer, input, transposed ? "conv_transpose" : "conv", keys, more);
     draft->form = FORM_LINEAR;
     draft_take_weight(importer, draft, 0, weight, view_count(&weight->view));
-    if (bias && view_count(&bias->view) != filters) // a slip of PyTorch 2.10's newer exporter
+    if (bias && bias->view.rank == 1 && bias->view.shape[0] > filters &&
+        has_lost_bias(importer, importer->node))
+        bias = value_slice(importer, bias, 0, 0, filters, 1); // as ONNX Runtime reads it
+    if (bias && view_count(&bias->view) != filters)
         refuse_node(importer,
-                    "its bias '%.60s' is another layer's; export the model with dynamo=False",
+                    "its bias '%.60s' is another layer's; export the model with dynamo=False or "
+                    "optimize=False",
                     importer->node->inputs[2]);
     if (bias)
         draft_take_weight(importer, draft, 1, bias, filters);
