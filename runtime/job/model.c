@@ -7,6 +7,7 @@
 #include "formats/checkpoint.h"
 #include "formats/onnx.h"
 #include "job/job.h"
+#include "ops/input.h"
 
 static bool freeze_kind(const tly_graph *graph, const char *kind) {
     bool found = false;
@@ -91,6 +92,26 @@ static tly_status recall_shaping(struct job *job) {
     return status;
 }
 
+static void tell_of_import(const struct job *job, const char *path) {
+    const struct options *options = &job->options;
+    if (job->mode != TLY_TRAIN)
+        return;
+    if (job->graph->looks_folded)
+        job_warn(job,
+                 "%s looks as if its batch norms were folded into its convolutions, so it trains "
+                 "without them, and keeps less than the original would. To export it unfolded: "
+                 "torch.onnx.export(model, (images,), \"model.onnx\", dynamo=False, "
+                 "training=torch.onnx.TrainingMode.TRAINING, do_constant_folding=False)",
+                 path);
+    struct pixel_scale pixels = input_scale(job->graph->nodes[0]);
+    if (options->data && dataset_is_pictures(options->data) && !options->mean &&
+        !options->deviation && pixels.shift[0] == 0)
+        job_note(job,
+                 "%s is given pixels from 0 to 1. If its weights were trained on normalised ones, "
+                 "give --mean and --std.",
+                 path);
+}
+
 static tly_status read_model(struct job *job, const char *path) {
     TRY(recall_shaping(job));
     struct options rest = job->options;
@@ -99,15 +120,10 @@ static tly_status read_model(struct job *job, const char *path) {
     TRY(model_file_load(path, request, &job->graph));
     for (char *line = job->graph->warnings; line && *line; line = strchr(line, '\n') + 1)
         job_warn(job, "%.*s", (int)strcspn(line, "\n"), line);
-    if (job->graph->looks_folded && job->mode == TLY_TRAIN)
-        job_warn(job,
-                 "%s looks as if its batch norms were folded into its convolutions, so it trains "
-                 "without them, and keeps less than the original would. To export it unfolded: "
-                 "torch.onnx.export(model, (images,), \"model.onnx\", dynamo=False, "
-                 "training=torch.onnx.TrainingMode.TRAINING, do_constant_folding=False)",
-                 path);
-    if (names_onnx(path))
+    if (names_onnx(path)) {
+        tell_of_import(job, path);
         rest.until = rest.input = NULL;
+    }
     return job_shape_model(job, &rest);
 }
 

@@ -119,14 +119,27 @@ static tly_status add_augmentation(struct shaping *shaping) {
     return TLY_OK;
 }
 
+// The losses of masks and of boxes fit only the layers that they were written for, and a head for
+// the data's classes overturns a guess that there are none.
+static bool outlives_options(const struct shaping *shaping, const struct node *loss) {
+    bool adds = wants_head(shaping->options, "add"),
+         is_flat = shape_size(loss->input_shapes[0]) == loss->input_shapes[0].channels;
+    switch (loss_kind_of(loss)) {
+    case LOSS_DETECTION:
+        return !shaping->cuts;
+    case LOSS_PIXELS:
+        return !adds;
+    default:
+        return !(loss->assumed && shaping->options->head && (adds || is_flat));
+    }
+}
+
 static tly_status add_loss(struct shaping *shaping, const char *from) {
     const struct node *old = shaping->loss;
     const char *given = shaping->options->loss;
-    // The losses of masks and of boxes fit only the layers that they were written for.
     if (given)
         fputs(given, shaping->line);
-    else if (old && !(loss_kind_of(old) == LOSS_DETECTION && shaping->cuts) &&
-             !(loss_kind_of(old) == LOSS_PIXELS && wants_head(shaping->options, "add")))
+    else if (old && outlives_options(shaping, old))
         describe_settings(shaping->line, old->operation->attributes, old->settings, NULL);
     fprintf(shaping->line, " from=%s", from);
     if (old && !given)
@@ -183,10 +196,11 @@ static tly_status add_head(struct shaping *shaping) {
 
 // A softmax or sigmoid that only the output reads shows the old loss's scores as probabilities.
 static bool suits_loss(const struct shaping *shaping, const struct node *output) {
-    if (!shaping->options->loss || !(output->operation->flags & SQUASHES) ||
-        output->inputs[0] != shaping->end)
+    const struct node *loss = graph_first(shaping->graph, "loss");
+    if (!loss || !shaping->loss || loss_kind_of(loss) == loss_kind_of(shaping->loss) ||
+        !(output->operation->flags & SQUASHES) || output->inputs[0] != shaping->end)
         return true;
-    enum loss_kind kind = loss_kind_of(graph_first(shaping->graph, "loss"));
+    enum loss_kind kind = loss_kind_of(loss);
     return is_kind(output, "sigmoid") ? kind == LOSS_BINARY
                                       : kind == LOSS_SOFTMAX || kind == LOSS_PIXELS;
 }

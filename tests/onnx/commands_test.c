@@ -97,6 +97,21 @@ static void a_new_head_leaves_the_other_weights(void **state) {
     }
 }
 
+static void a_head_for_classes_replaces_a_last_sigmoid(void **state) {
+    (void)state;
+    scratch_onnx(
+        "yes.onnx",
+        "input x 0,1,4,4\nweight w 16,1\nFlatten x f\nMatMul f,w s\nSigmoid s y\noutput y");
+    tensortally(0, "convert yes.onnx --head replace --classes 3 -o classes.net");
+    assert_contains(file_contents(scratch_path("classes.net"), NULL),
+                    "loss softmax name=loss1 from=w\noutput w as=y");
+    tensortally(0, "convert yes.onnx --head replace --classes 3 --loss bce -o labels.net");
+    assert_contains(file_contents(scratch_path("labels.net"), NULL),
+                    "loss bce name=loss1 from=w\noutput sigmoid1 as=y");
+    assert_contains(tensortally(0, "train yes.onnx --data pictures").errors,
+                    "give --mean and --std");
+}
+
 static void mistakes_are_named(void **state) {
     (void)state;
     scratch_text("sized.net", BODY "dense classes\n");
@@ -111,6 +126,7 @@ static void mistakes_are_named(void **state) {
         {"plan model.net --until norm --head replace", "--head add appends one"},
         {"plan sized.net --head add", "sized for the data's classes already"},
         {"predict model.onnx --head replace pictures", "needs --weights"},
+        {"train model.onnx --data pictures --save tuned.onnx", "`convert` that"},
         {"convert model.net -o out.onnx", "needs --weights"},
         {"convert model.onnx -o out.pt", "must end in .onnx, .net or .safetensors"},
     };
@@ -217,6 +233,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_checkpoint_remembers_what_shaped_its_model),
         cmocka_unit_test(a_new_head_leaves_the_other_weights),
+        cmocka_unit_test(a_head_for_classes_replaces_a_last_sigmoid),
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(convert_never_writes_over_an_input),
         cmocka_unit_test(outputs_are_printed_in_the_file_s_order),

@@ -62,9 +62,14 @@ class Oddments(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = (x - self.centre) / 0.25
-        x = torch.cat([x[..., ::2, ::2], x[..., 1::2, ::2], x[..., ::2, 1::2], x[..., 1::2, 1::2]], 1)
+        x = torch.cat(
+            [x[..., ::2, ::2], x[..., 1::2, ::2], x[..., ::2, 1::2], x[..., 1::2, 1::2]], 1
+        )
         x = self.twice(self.twice(self.stem(x)).tanh())
-        x = x * self.gate(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], 1)).sigmoid()
+        x = (
+            x
+            * self.gate(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], 1)).sigmoid()
+        )
         x = x * functional.relu6(x + 3) / 6 * self.gain + x.mean((2, 3), keepdim=True)
         x = x + self.gamma * self.mix(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         return self.fc(x[:, :, 1:-1, 2:].mean(3).flatten(1))
@@ -73,10 +78,19 @@ class Oddments(nn.Module):
 def layers() -> nn.Module:
     return nn.Sequential(
         *(nn.Conv2d(3, 8, 3), nn.GroupNorm(2, 8), nn.Mish(), nn.ReflectionPad2d((1, 2, 0, 1))),
-        *(nn.Conv2d(8, 16, 3, groups=2), nn.PReLU(16), nn.PixelShuffle(2), nn.ZeroPad2d((0, 1, 0, 1))),
+        *(
+            nn.Conv2d(8, 16, 3, groups=2),
+            nn.PReLU(16),
+            nn.PixelShuffle(2),
+            nn.ZeroPad2d((0, 1, 0, 1)),
+        ),
         *(nn.Conv2d(4, 6, 3, stride=2), nn.InstanceNorm2d(6, affine=True), nn.GELU("tanh")),
         *(nn.AvgPool2d(3, 2, 1), nn.ELU(), nn.ConvTranspose2d(6, 4, 3, 2, 1, 1), nn.Softplus()),
-        *(nn.MaxPool2d(3, 2, ceil_mode=True), nn.PReLU(), nn.Upsample(size=(12, 20), mode="bilinear")),
+        *(
+            nn.MaxPool2d(3, 2, ceil_mode=True),
+            nn.PReLU(),
+            nn.Upsample(size=(12, 20), mode="bilinear"),
+        ),
         *(nn.PixelUnshuffle(2), nn.Hardtanh(), nn.ReplicationPad2d(1), nn.Upsample(scale_factor=2)),
         *(nn.AvgPool2d((4, 6)), nn.Flatten(), nn.Linear(256, 9)),
         *(nn.LayerNorm(9), nn.SELU(), nn.Linear(9, CLASSES), nn.LogSoftmax(1)),

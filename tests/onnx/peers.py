@@ -41,19 +41,25 @@ def tensortally(arguments: str) -> str:
 def by_runtime(model: str, images: Tensor) -> list[np.ndarray]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
+    # Its optimiser takes a Pad of zeros into a MaxPool, where padding never wins.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model, options)
     port = session.get_inputs()[0]
     values = images.numpy().astype("float16" if "16" in port.type else "float32")
     if port.shape[1] != images.shape[1]:
         values = values.transpose(0, 2, 3, 1)
     step = port.shape[0] if isinstance(port.shape[0], int) else len(values)
-    runs = [session.run(None, {port.name: values[at : at + step]}) for at in range(0, len(values), step)]
+    runs = [
+        session.run(None, {port.name: values[at : at + step]}) for at in range(0, len(values), step)
+    ]
     return [np.concatenate(output) for output in zip(*runs, strict=True)]
 
 
 def by_us(model: str) -> list[np.ndarray]:
     lines = tensortally(f"predict {model} data.safetensors --json --threads 1").splitlines()
-    rows = [[row["output"], *row.get("other_outputs", {}).values()] for row in map(json.loads, lines)]
+    rows = [
+        [row["output"], *row.get("other_outputs", {}).values()] for row in map(json.loads, lines)
+    ]
     return [np.array(output) for output in zip(*rows, strict=True)]
 
 
@@ -105,7 +111,11 @@ def stepped(network: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Ten
 
 def update_errors(network: nn.Module, images: Tensor) -> tuple[float, float]:
     """Ours, and that of PyTorch itself in single precision."""
-    keys = {"dynamo": False, "training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
+    keys = {
+        "dynamo": False,
+        "training": torch.onnx.TrainingMode.TRAINING,
+        "do_constant_folding": False,
+    }
     scores = network.eval()(images)
     labels = torch.randint(CLASSES, scores[:, 0].shape)
     save_file({"images": images, "labels": labels}, "data.safetensors")
@@ -124,9 +134,16 @@ def update_errors(network: nn.Module, images: Tensor) -> tuple[float, float]:
     start, exact = network.state_dict(), stepped(network, images.double(), labels)
 
     def error(found: dict[str, Tensor]) -> float:
-        groups = [[name for name in start if ("running" in name) == kind and "num_b" not in name] for kind in (False, True)]
+        groups = [
+            [name for name in start if ("running" in name) == kind and "num_b" not in name]
+            for kind in (False, True)
+        ]
         return max(
-            float(sum((found[name] - exact[name]).square().sum() for name in names) / sum((start[name] - exact[name]).square().sum() for name in names)) ** 0.5
+            float(
+                sum((found[name] - exact[name]).square().sum() for name in names)
+                / sum((start[name] - exact[name]).square().sum() for name in names)
+            )
+            ** 0.5
             for names in groups
             if names
         )
@@ -142,7 +159,9 @@ def check_network(name: str) -> bool:
     network.eval()
     errors = [
         output_error(export(network, images[:1], dynamo=False, opset_version=11), images),
-        output_error(export(network, images, dynamo=False, dynamic_axes={"images": {0: "batch"}}), images),
+        output_error(
+            export(network, images, dynamo=False, dynamic_axes={"images": {0: "batch"}}), images
+        ),
     ]
     try:
         errors.append(output_error(export(network, images[:2], dynamo=True), images))
@@ -150,7 +169,9 @@ def check_network(name: str) -> bool:
         if "is another layer's" not in str(refusal):
             raise
         name += " (whose folded file from the newer exporter is broken)"
-        errors.append(output_error(export(network, images[:2], dynamo=True, optimize=False), images))
+        errors.append(
+            output_error(export(network, images[:2], dynamo=True, optimize=False), images)
+        )
     ours, single = update_errors(network, images)
     print(f"{name}: outputs {max(errors):.0e}, update {ours:.0e} (PyTorch's float32: {single:.0e})")
     # A rounding error that flips one ReLU changes a deep network's gradient in any runtime.
@@ -177,7 +198,10 @@ def check_lines(path: Path) -> bool:
     images = torch.randn(3, *(side.dim_value for side in sides))
     save_file({"images": images}, "data.safetensors")
     ours, theirs = by_us(f"{path} --weights start.safetensors"), by_runtime("ours.onnx", images)
-    error = max(np.abs(one.ravel() - other.ravel()).max() / np.abs(one).max() for one, other in zip(ours, theirs, strict=True))
+    error = max(
+        np.abs(one.ravel() - other.ravel()).max() / np.abs(one).max()
+        for one, other in zip(ours, theirs, strict=True)
+    )
     print(f"{path.name}: outputs {error:.0e}")
     return error < TOLERANCE
 
@@ -215,7 +239,9 @@ def main() -> None:
     words = sys.argv[2:]
     cases: list[Path | str] = [Path(word).resolve() for word in words if "." in word]
     cases += [] if words else sorted(Path(__file__).resolve().parents[1].glob("*/fixtures/*.net"))
-    cases += [name for name in ["random", *NETWORKS] if not words or any(word in name for word in words)]
+    cases += [
+        name for name in ["random", *NETWORKS] if not words or any(word in name for word in words)
+    ]
     failed = []
     for case in cases:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):

@@ -45,7 +45,12 @@ class Graph:
             step()
             session = onnxruntime.InferenceSession(self.model().SerializeToString(), options)
             output = session.run(None, {"x": self.images})[0]
-            if 1 < output.ndim < 7 and 0 < output.size < 20000 and np.abs(output).max() < 1e4 and output.std() > 1e-2:
+            if (
+                1 < output.ndim < 7
+                and 0 < output.size < 20000
+                and np.abs(output).max() < 1e4
+                and output.std() > 1e-2
+            ):
                 self.shape = list(output.shape)
                 return
         except Exception:  # noqa: BLE001, S110 (ONNX Runtime's errors share no other base)
@@ -55,7 +60,9 @@ class Graph:
 
     def model(self) -> onnx.ModelProto:
         nodes = [*self.nodes, helper.make_node("Identity", [self.last], ["y"])]
-        source = helper.make_tensor_value_info("x", TensorProto.FLOAT, [self.batch, *self.images.shape[1:]])
+        source = helper.make_tensor_value_info(
+            "x", TensorProto.FLOAT, [self.batch, *self.images.shape[1:]]
+        )
         target = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
         graph = helper.make_graph(nodes, "random", [source], [target], self.weights)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
@@ -81,11 +88,15 @@ class Graph:
 
     def broadcasting(self) -> list[int]:
         kept = self.axes()[: self.draw.randint(0, 3)]
-        return [side if axis in kept else 1 for axis, side in enumerate(self.shape)][self.draw.randint(0, 1) :]
+        return [side if axis in kept else 1 for axis, side in enumerate(self.shape)][
+            self.draw.randint(0, 1) :
+        ]
 
     def window(self) -> dict[str, Any]:
         count = len(self.shape) - 2
-        keys: dict[str, Any] = {key: self.draw.choices([1, 2, 3], k=count) for key in ("kernel_shape", "strides")}
+        keys: dict[str, Any] = {
+            key: self.draw.choices([1, 2, 3], k=count) for key in ("kernel_shape", "strides")
+        }
         if self.draw.random() < 0.7:
             return keys | {"pads": [self.draw.randrange(size) for size in keys["kernel_shape"] * 2]}
         keys["strides"] = list(map(min, keys["kernel_shape"], keys["strides"]))
@@ -115,7 +126,12 @@ class Graph:
 
     def reduce(self) -> None:
         kind = self.draw.choice(["Mean", "Mean", "Max", "Sum", "Min", "L2"])
-        self.add(f"Reduce{kind}", self.last, self.integers(*self.axes()), keepdims=self.draw.randint(0, 1))
+        self.add(
+            f"Reduce{kind}",
+            self.last,
+            self.integers(*self.axes()),
+            keepdims=self.draw.randint(0, 1),
+        )
 
     def softmax(self) -> None:
         self.add(self.draw.choice(["Softmax", "LogSoftmax"]), self.last, axis=self.axes(1)[0])
@@ -126,7 +142,9 @@ class Graph:
         self.add(kind, *inputs[:: 1 if kind in ("Div", "PRelu") else self.draw.choice([1, -1])])
 
     def with_earlier(self) -> None:
-        other = self.draw.choice([name for name, shape in self.earlier if len(shape) == len(self.shape)])
+        other = self.draw.choice(
+            [name for name, shape in self.earlier if len(shape) == len(self.shape)]
+        )
         kind = self.draw.choice(["Add", "Sub", "Mul", "Concat"])
         self.add(kind, other, self.last, **({"axis": self.axes(1)[0]} if kind == "Concat" else {}))
 
@@ -169,10 +187,20 @@ class Graph:
             self.add("AveragePool", self.last, count_include_pad=counts, **keys)
 
     def resize(self) -> None:
-        scales = self.draw.choices([1, 2, 4], k=2)
+        scales = self.draw.choices([1.0, 2.0, 4.0], k=2)
         scales = self.draw.choice([[1, 1, *scales], [1, *scales, 1], [1, 1, 0.5, 1.5]])
-        keys = {"coordinate_transformation_mode": self.draw.choice(RULES), "nearest_mode": self.draw.choice(ROUNDINGS)}
-        self.add("Resize", self.last, "", self.constant(np.array(scales, "float32")), mode=self.draw.choice(["nearest", "linear"]), **keys)
+        keys = {
+            "coordinate_transformation_mode": self.draw.choice(RULES),
+            "nearest_mode": self.draw.choice(ROUNDINGS),
+        }
+        self.add(
+            "Resize",
+            self.last,
+            "",
+            self.constant(np.array(scales, "float32")),
+            mode=self.draw.choice(["nearest", "linear"]),
+            **keys,
+        )
 
     def pad(self) -> None:
         mode, axes = self.draw.choice(["constant", "reflect", "edge"]), self.axes()[:2]

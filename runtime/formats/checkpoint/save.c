@@ -8,6 +8,7 @@
 #include "formats/checkpoint.h"
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"
+#include "formats/onnx.h"
 #include "ops/file_order.h"
 #include "trace/utf8.h"
 
@@ -147,6 +148,11 @@ tly_status checkpoint_save_weights(tly_session *session, const char *path) {
 }
 
 tly_status checkpoint_try_path(const char *path, const tly_graph *graph) {
+    if (names_onnx(path))
+        return FAIL(
+            TLY_INVALID,
+            "%s: a checkpoint is no ONNX file; save it as NAME.safetensors, and `convert` that",
+            path);
     if (names_darknet_weights(path))
         TRY(darknet_check_savable(graph));
     TRY(checkpoint_check_names(graph, path));

@@ -129,15 +129,15 @@ static void add_loss(struct importer *importer, tly_graph *graph, const struct d
     struct shape in = importer->drafts[0]->shape, out = last->shape;
     bool is_mask = in.height == out.height && in.width == out.width && out.height * out.width > 1 &&
                    out.channels > 1;
-    const char *stored = onnx_metadata(&importer->file, METADATA_LOSS);
+    const char *stored = graph->until ? NULL : onnx_metadata(&importer->file, METADATA_LOSS);
     struct line line = {""};
     append(&line, "",
-           stored && !graph->until              ? stored
+           stored                               ? stored
            : is_sigmoid || shape_size(out) == 1 ? "bce"
            : is_mask                            ? "pixel_softmax"
                                                 : "softmax");
     append(&line, " from=", scores->name);
-    add_line(importer, graph, "loss", &line)->assumed = true;
+    add_line(importer, graph, "loss", &line)->assumed = !stored;
 }
 
 // Our graph's main output is its last.
