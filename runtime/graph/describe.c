@@ -130,7 +130,7 @@ void describe_outputs(FILE *text, const tly_graph *graph) {
 
 static void describe_layer(FILE *text, const tly_graph *graph, tly_node handle) {
     const struct node *node = graph->nodes[handle];
-    const char *inputs[MOST_INPUTS];
+    const char *inputs[MOST_INPUTS] = {0};
     for (int index = 0; index < node->input_count; index++)
         inputs[index] = graph->nodes[node->inputs[index]]->name;
     bool follows = node->input_count == 1 && node->inputs[0] == handle - 1;

@@ -95,7 +95,7 @@ static bool gives_its_outputs(const char *folder, const tly_graph *graph) {
         struct array wanted = array_of(folder, "output", place);
         shape = graph->nodes[graph->outputs[index]]->shape;
         size = shape_size(shape);
-        float *found = calloc((size_t)(rows * size), sizeof(float));
+        float *found = calloc((size_t)(rows * size) + 1, sizeof(float));
         assert_ok(tly_session_run(session, TLY_INFER, &(tly_feed){0, TLY_F32, rows, images, NULL},
                                   1, &(tly_fetch){graph->outputs[index], found, NULL}, 1));
         right &= wanted.count == rows * size;

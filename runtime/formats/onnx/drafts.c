@@ -111,7 +111,8 @@ static bool runs_are(const struct view *view, const struct axis *runs) {
 static struct draft *as_pixel_shuffle(struct importer *importer, struct draft *input,
                                       const struct view *view, struct shape out) {
     struct shape in = input->shape;
-    int64_t area = in.height * in.width, up = out.height / in.height, down = in.height / out.height;
+    int64_t area = in.height * in.width, up = out.height / size_max(in.height, 1),
+            down = in.height / size_max(out.height, 1);
     if (up > 1 && out.height == in.height * up && out.width == in.width * up) {
         int64_t block = out.channels * area;
         if (RUNS_ARE(view, {out.channels, up * up * area}, {in.height, in.width}, {up, up * area},

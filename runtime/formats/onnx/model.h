@@ -58,7 +58,7 @@ struct onnx_file {
     struct region region; // jumps to wire.on_failure
     struct bytes whole;
     const char *producer;
-    int64_t opset; // 0 if it uses no standard operators
+    int64_t opset;
     struct onnx_graph graph;
 };
 

@@ -252,9 +252,9 @@ static struct view resized(struct importer *importer, const struct view *view, b
     const struct value *list = optional_operand(importer, is_old ? 1 : 2);
     bool has_scales = attribute || (list && view_count(&list->view) > 0);
     list = attribute ? NULL : operand(importer, !has_scales ? 3 : is_old ? 1 : 2);
-    struct integers axes =
-        listed_axes(importer, -1, view->rank, list ? view_count(&list->view) : attribute->count);
-    const double *numbers = list ? constant_numbers(importer, list) : attribute->numbers;
+    struct integers axes = listed_axes(importer, -1, view->rank,
+                                       attribute ? attribute->count : view_count(&list->view));
+    const double *numbers = attribute ? attribute->numbers : constant_numbers(importer, list);
     struct view result = *view;
     for (int index = 0; index < axes.count; index++) {
         int64_t *side = &result.shape[axes.values[index]];

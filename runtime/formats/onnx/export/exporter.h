@@ -3,9 +3,12 @@
 #ifndef FORMATS_ONNX_EXPORT_EXPORTER_H
 #define FORMATS_ONNX_EXPORT_EXPORTER_H
 
+#include <string.h>
+
 #include "base/region.h"
 #include "formats/onnx/schema.h"
 #include "graph/describe.h"
+#include "ops/operation.h"
 
 struct message {
     uint8_t *bytes;
@@ -55,8 +58,25 @@ const char *add_constant(struct exporter *exporter, enum onnx_type type, int ran
 
 // ---- layers.c
 
+#define KEY(type, key) (*(const type *)node_setting(node, key))
+
+// Takes the value that the node reads first, and returns the one that it makes; NULL if it cannot.
+typedef const char *layer_writer(struct exporter *exporter, const struct node *node, const char *x);
+
+static inline bool is_kind(const struct node *node, const char *kind) {
+    return strcmp(node->operation->kind, kind) == 0;
+}
+
 tly_status export_layer(struct exporter *exporter);
 const char *exported_value(struct exporter *exporter, tly_node layer, bool flat);
 const char *exported_weight(struct exporter *exporter, tly_node owner, int parameter);
+// NULL past the last, which ends a list of inputs.
+const char *layer_weight(struct exporter *exporter, const struct node *node, int parameter);
+const char *add_slice(struct exporter *exporter, const char *x, int axis, int64_t first,
+                      int64_t end, int64_t step);
+
+// ---- windows.c
+
+layer_writer export_convolution, export_pool, export_upsample, export_pad, export_crop;
 
 #endif

@@ -8,14 +8,6 @@
 #include "formats/onnx/export/exporter.h"
 #include "ops/darknet/heads.h"
 #include "ops/rearrange.h"
-#include "ops/window.h"
-
-#define TWO "I%" PRId64 ",%" PRId64
-#define FOUR TWO ",%" PRId64 ",%" PRId64
-#define KEY(type, key) (*(const type *)node_setting(node, key))
-
-// Takes the value that the node reads first, and returns the one that it makes; NULL if it cannot.
-typedef const char *layer_writer(struct exporter *exporter, const struct node *node, const char *x);
 
 const char *exported_value(struct exporter *exporter, tly_node layer, bool flat) {
     const struct exported *made = &exporter->layers[layer];
@@ -33,14 +25,13 @@ const char *exported_weight(struct exporter *exporter, tly_node owner, int param
                 node->parameters[parameter].suffix);
 }
 
-// NULL past the last, which ends a list of inputs.
-static const char *weight(struct exporter *exporter, const struct node *node, int parameter) {
+const char *layer_weight(struct exporter *exporter, const struct node *node, int parameter) {
     return parameter < node->parameter_count ? exported_weight(exporter, node->owner, parameter)
                                              : NULL;
 }
 
 static const char *by_channel(struct exporter *exporter, const struct node *node, int parameter) {
-    return NODE(exporter, "Reshape", "", weight(exporter, node, parameter),
+    return NODE(exporter, "Reshape", "", layer_weight(exporter, node, parameter),
                 INTEGERS(exporter, -1, 1, 1));
 }
 
@@ -53,8 +44,8 @@ static const char *in_shape(struct exporter *exporter, const char *x, struct sha
                 INTEGERS(exporter, 0, shape.channels, shape.height, shape.width));
 }
 
-static const char *cut(struct exporter *exporter, const char *x, int axis, int64_t first,
-                       int64_t end, int64_t step) {
+const char *add_slice(struct exporter *exporter, const char *x, int axis, int64_t first,
+                      int64_t end, int64_t step) {
     return NODE(exporter, "Slice", "", x, INTEGERS(exporter, first), INTEGERS(exporter, end),
                 INTEGERS(exporter, axis), INTEGERS(exporter, step));
 }
@@ -64,133 +55,11 @@ static const char *scaled(struct exporter *exporter, const char *x, double facto
     return shift == 0 ? x : NODE(exporter, "Add", "", x, NUMBER(exporter, shift));
 }
 
-static bool is_kind(const struct node *node, const char *kind) {
-    return strcmp(node->operation->kind, kind) == 0;
-}
-
-// ---- Windows ----
-
-static struct window window_of(const struct node *node) {
-    struct window window = {KEY(struct pair, "size"), KEY(struct pair, "stride"),
-                            KEY(struct sides, "pad"), .dilation = {1, 1}};
-    window.stride = window.stride.height ? window.stride : window.size;
-    if (node_setting(node, "dilation"))
-        window.dilation = KEY(struct pair, "dilation");
-    else
-        window.rounds_up = KEY(bool, "ceil");
-    return window;
-}
-
-static const char *window_keys(struct exporter *exporter, struct window window, struct sides pad) {
-    return TEXT(exporter, "kernel_shape=" TWO " strides=" TWO " pads=" FOUR, window.size.height,
-                window.size.width, window.stride.height, window.stride.width, pad.top, pad.left,
-                pad.bottom, pad.right);
-}
-
-// How far the last window reaches past the wide picture's end.
-static struct pair overhang(struct window window, struct sides pad, struct shape wide,
-                            struct shape narrow) {
-    struct pair reach = window_reach(window);
-    return (struct pair){
-        (narrow.height - 1) * window.stride.height + reach.height - pad.top - wide.height,
-        (narrow.width - 1) * window.stride.width + reach.width - pad.left - wide.width};
-}
-
-static const char *convolution(struct exporter *exporter, const struct node *node, const char *x) {
-    struct window window = window_of(node);
-    bool transposed = is_kind(node, "conv_transpose");
-    struct sides pad = window_place(window, transposed ? node->shape : node->input_shapes[0]).pad;
-    const char *more = "";
-    if (transposed) {
-        struct pair over = overhang(window, pad, node->shape, node->input_shapes[0]);
-        pad.bottom = size_max(over.height, 0), pad.right = size_max(over.width, 0);
-        more =
-            TEXT(exporter, "output_padding=" TWO, pad.bottom - over.height, pad.right - over.width);
-    }
-    const char *keys = TEXT(exporter, "%s dilations=" TWO " group=i%" PRId64 " %s",
-                            window_keys(exporter, window, pad), window.dilation.height,
-                            window.dilation.width, KEY(int64_t, "groups"), more);
-    return NODE(exporter, transposed ? "ConvTranspose" : "Conv", keys, x, weight(exporter, node, 0),
-                weight(exporter, node, 1));
-}
-
-// Pads, and then crops where a side is negative.
-static const char *padded(struct exporter *exporter, const char *x, struct sides pad,
-                          const char *mode, double value) {
-    if (size_max(size_max(pad.top, pad.left), size_max(pad.bottom, pad.right)) > 0)
-        x = NODE(exporter, "Pad", TEXT(exporter, "mode=s%s", mode), x,
-                 INTEGERS(exporter, 0, 0, size_max(pad.top, 0), size_max(pad.left, 0), 0, 0,
-                          size_max(pad.bottom, 0), size_max(pad.right, 0)),
-                 NUMBER(exporter, value));
-    if (pad.top < 0 || pad.bottom < 0)
-        x = cut(exporter, x, 2, size_max(-pad.top, 0), pad.bottom < 0 ? pad.bottom : INT32_MAX, 1);
-    return pad.left < 0 || pad.right < 0 ? cut(exporter, x, 3, size_max(-pad.left, 0),
-                                               pad.right < 0 ? pad.right : INT32_MAX, 1)
-                                         : x;
-}
-
-static const char *pool(struct exporter *exporter, const struct node *node, const char *x) {
-    bool averages = is_kind(node, "avgpool"), counts = averages && KEY(bool, "count_pad");
-    if (KEY(int, "extent"))
-        return NODE(exporter, averages ? "GlobalAveragePool" : "GlobalMaxPool", "", x);
-    struct window window = window_of(node);
-    struct sides pad = window_place(window, node->input_shapes[0]).pad;
-    struct pair over = overhang(window, pad, node->input_shapes[0], node->shape);
-    // Runtimes differ over ceil_mode's last window, so padding that is not counted says the same.
-    if (counts && (over.height > pad.bottom || over.width > pad.right)) {
-        x = padded(exporter, x, pad, "constant", 0);
-        over = (struct pair){over.height - pad.bottom, over.width - pad.right};
-        pad = (struct sides){0};
-        counts = false;
-    }
-    pad.bottom = size_max(pad.bottom, over.height), pad.right = size_max(pad.right, over.width);
-    return NODE(exporter, averages ? "AveragePool" : "MaxPool",
-                TEXT(exporter, "%s %s", window_keys(exporter, window, pad),
-                     counts ? "count_include_pad=i1" : ""),
-                x);
-}
-
-static const char *upsample(struct exporter *exporter, const struct node *node, const char *x) {
-    static const char *const roundings[] = {"floor", "ceil", "round_prefer_floor",
-                                            "round_prefer_ceil"};
-    bool linear = KEY(int, "mode");
-    const char *rule = KEY(int, "coordinates")
-                           ? node_attribute(node, "coordinates")->words[KEY(int, "coordinates")]
-                       : linear ? "half_pixel"
-                                : "asymmetric";
-    const char *keys =
-        TEXT(exporter, "mode=s%s coordinate_transformation_mode=s%s nearest_mode=s%s",
-             linear ? "linear" : "nearest", rule, roundings[KEY(int, "round")]);
-    struct pair stride = KEY(struct pair, "stride");
-    if (KEY(struct pair, "size").height == 0)
-        return NODE(exporter, "Resize", keys, x, "",
-                    add_constant(exporter, ONNX_F32, 1, 4,
-                                 (float[]){1, 1, (float)stride.height, (float)stride.width}));
-    const char *sizes = NODE(exporter, "Concat", "axis=i0", NODE(exporter, "Shape", "end=i2", x),
-                             INTEGERS(exporter, node->shape.height, node->shape.width));
-    return NODE(exporter, "Resize", keys, x, "", "", sizes);
-}
-
-static const char *pad(struct exporter *exporter, const struct node *node, const char *x) {
-    return padded(exporter, x, KEY(struct sides, "sides"),
-                  (const char *[]){"constant", "reflect", "edge"}[KEY(int, "mode")],
-                  KEY(double, "value"));
-}
-
-static const char *crop(struct exporter *exporter, const struct node *node, const char *x) {
-    struct picture_map map = node->operation->map(node, 0, false);
-    struct shape in = node->input_shapes[0];
-    return padded(exporter, x,
-                  (struct sides){-map.top, -map.left, map.top + node->shape.height - in.height,
-                                 map.left + node->shape.width - in.width},
-                  "constant", 0);
-}
-
 // ---- Weights ----
 
 static const char *dense(struct exporter *exporter, const struct node *node, const char *x) {
-    return NODE(exporter, "Gemm", "transB=i1", x, weight(exporter, node, 0),
-                weight(exporter, node, 1));
+    return NODE(exporter, "Gemm", "transB=i1", x, layer_weight(exporter, node, 0),
+                layer_weight(exporter, node, 1));
 }
 
 static const char *epsilon_key(struct exporter *exporter, const struct node *node) {
@@ -209,19 +78,21 @@ static const char *by_pixel(struct exporter *exporter, const struct node *node, 
     x = NODE(exporter, "Transpose", "perm=I0,2,3,1", x);
     if (is_kind(node, "layernorm")) {
         x = NODE(exporter, "LayerNormalization", epsilon_key(exporter, node), x,
-                 node->parameter_count ? weight(exporter, node, 0)
+                 node->parameter_count ? layer_weight(exporter, node, 0)
                                        : filled(exporter, node->shape.channels, 1),
-                 weight(exporter, node, 1));
+                 layer_weight(exporter, node, 1));
     } else {
         x = NODE(exporter, "MatMul", "", x,
-                 NODE(exporter, "Transpose", "", weight(exporter, node, 0)));
-        x = node->parameter_count > 1 ? NODE(exporter, "Add", "", x, weight(exporter, node, 1)) : x;
+                 NODE(exporter, "Transpose", "", layer_weight(exporter, node, 0)));
+        x = node->parameter_count > 1
+                ? NODE(exporter, "Add", "", x, layer_weight(exporter, node, 1))
+                : x;
     }
     return NODE(exporter, "Transpose", "perm=I0,3,1,2", x);
 }
 
 static const char *batch_norm(struct exporter *exporter, const struct node *node, const char *x) {
-    const char *variance = weight(exporter, node, 3), *epsilon = epsilon_key(exporter, node);
+    const char *variance = layer_weight(exporter, node, 3), *epsilon = epsilon_key(exporter, node);
     if (strcmp(node_attribute(node, "formula")->words[KEY(int, "formula")], "darknet") ==
         0) { // whose epsilon is outside the root
         variance = scaled(exporter, NODE(exporter, "Sqrt", "", variance), 1,
@@ -232,8 +103,8 @@ static const char *batch_norm(struct exporter *exporter, const struct node *node
     return NODE(exporter, "BatchNormalization",
                 TEXT(exporter, "%s %s", epsilon,
                      float_key(exporter, "momentum", 1 - KEY(double, "momentum"))),
-                x, weight(exporter, node, 0), weight(exporter, node, 1), weight(exporter, node, 2),
-                variance);
+                x, layer_weight(exporter, node, 0), layer_weight(exporter, node, 1),
+                layer_weight(exporter, node, 2), variance);
 }
 
 static const char *affine(struct exporter *exporter, const struct node *node, const char *x) {
@@ -275,11 +146,11 @@ static const char *bag(struct exporter *exporter, const struct node *node, const
     if (KEY(bool, "gated"))
         hidden = NODE(exporter, "Mul", "", hidden,
                       NODE(exporter, "Sigmoid", "",
-                           NODE(exporter, "Gemm", "transB=i1", rows, weight(exporter, node, 3),
-                                weight(exporter, node, 4))));
+                           NODE(exporter, "Gemm", "transB=i1", rows,
+                                layer_weight(exporter, node, 3), layer_weight(exporter, node, 4))));
     const char *shares =
         NODE(exporter, "Softmax", "axis=i0",
-             NODE(exporter, "Gemm", "transB=i1", hidden, weight(exporter, node, 2)));
+             NODE(exporter, "Gemm", "transB=i1", hidden, layer_weight(exporter, node, 2)));
     return in_shape(exporter, NODE(exporter, "Gemm", "transA=i1", shares, rows), node->shape);
 }
 
@@ -369,7 +240,7 @@ static const char *channel_pool(struct exporter *exporter, const struct node *no
 
 static const char *slice(struct exporter *exporter, const struct node *node, const char *x) {
     int64_t first = KEY(int64_t, "first"), step = KEY(int64_t, "step");
-    return cut(exporter, x, 1, first, first + (node->shape.channels - 1) * step + 1, step);
+    return add_slice(exporter, x, 1, first, first + (node->shape.channels - 1) * step + 1, step);
 }
 
 static const char *shuffle(struct exporter *exporter, const struct node *node, const char *x) {
@@ -446,16 +317,17 @@ static const char *shortcut(struct exporter *exporter, const struct node *node, 
         return NULL;
     const char *added = exported_value(exporter, node->inputs[1], false);
     if (second.height != first.height || second.width != first.width)
-        added = cut(exporter, cut(exporter, added, 2, 0, first.height * step, step), 3, 0,
-                    first.width * step, step);
-    added = scaled(exporter, second.channels > both ? cut(exporter, added, 1, 0, both, 1) : added,
-                   KEY(double, "beta"), 0);
+        added = add_slice(exporter, add_slice(exporter, added, 2, 0, first.height * step, step), 3,
+                          0, first.width * step, step);
+    added =
+        scaled(exporter, second.channels > both ? add_slice(exporter, added, 1, 0, both, 1) : added,
+               KEY(double, "beta"), 0);
     added = NODE(exporter, "Add", "",
-                 scaled(exporter, first.channels > both ? cut(exporter, x, 1, 0, both, 1) : x,
+                 scaled(exporter, first.channels > both ? add_slice(exporter, x, 1, 0, both, 1) : x,
                         KEY(double, "alpha"), 0),
                  added);
     return first.channels > both ? NODE(exporter, "Concat", "axis=i1", added,
-                                        cut(exporter, x, 1, both, first.channels, 1))
+                                        add_slice(exporter, x, 1, both, first.channels, 1))
                                  : added;
 }
 
@@ -465,13 +337,14 @@ static const char *anchors(struct exporter *exporter, const struct node *node, c
     const char *raw =
         NODE(exporter, "Reshape", "", x, INTEGERS(exporter, 0, head->anchors.count / 2, size, -1));
     const char *squashed = head->new_coords ? raw : NODE(exporter, "Sigmoid", "", raw);
-    const char *classes = cut(exporter, head->softmax ? raw : squashed, 2, ANCHOR_CLASSES, size, 1);
+    const char *classes =
+        add_slice(exporter, head->softmax ? raw : squashed, 2, ANCHOR_CLASSES, size, 1);
     const char *whole =
         NODE(exporter, "Concat", "axis=i2",
-             scaled(exporter, cut(exporter, squashed, 2, ANCHOR_X, ANCHOR_WIDTH, 1), head->scale_xy,
-                    (1 - head->scale_xy) / 2),
-             cut(exporter, raw, 2, ANCHOR_WIDTH, ANCHOR_OBJECTNESS, 1),
-             cut(exporter, squashed, 2, ANCHOR_OBJECTNESS, ANCHOR_CLASSES, 1),
+             scaled(exporter, add_slice(exporter, squashed, 2, ANCHOR_X, ANCHOR_WIDTH, 1),
+                    head->scale_xy, (1 - head->scale_xy) / 2),
+             add_slice(exporter, raw, 2, ANCHOR_WIDTH, ANCHOR_OBJECTNESS, 1),
+             add_slice(exporter, squashed, 2, ANCHOR_OBJECTNESS, ANCHOR_CLASSES, 1),
              head->softmax ? NODE(exporter, "Softmax", "axis=i2", classes) : classes);
     return in_shape(exporter, whole, node->shape);
 }
@@ -489,10 +362,10 @@ static const struct {
 } rows[] = {
 #define WRITTEN(kind, rank, write) {kind, rank, write, NULL, NULL}
 #define SIMPLY(kind, type, attributes) {kind, AS_GIVEN, NULL, type, attributes}
-    WRITTEN("conv", AS_PICTURE, convolution),     WRITTEN("conv_transpose", AS_PICTURE, convolution),
-    WRITTEN("maxpool", AS_PICTURE, pool),         WRITTEN("avgpool", AS_PICTURE, pool),
-    WRITTEN("upsample", AS_PICTURE, upsample),    WRITTEN("pad", AS_PICTURE, pad),
-    WRITTEN("crop", AS_PICTURE, crop),            WRITTEN("random_crop", AS_PICTURE, crop),
+    WRITTEN("conv", AS_PICTURE, export_convolution),     WRITTEN("conv_transpose", AS_PICTURE, export_convolution),
+    WRITTEN("maxpool", AS_PICTURE, export_pool),         WRITTEN("avgpool", AS_PICTURE, export_pool),
+    WRITTEN("upsample", AS_PICTURE, export_upsample),    WRITTEN("pad", AS_PICTURE, export_pad),
+    WRITTEN("crop", AS_PICTURE, export_crop),            WRITTEN("random_crop", AS_PICTURE, export_crop),
     WRITTEN("dense", AS_ROW, dense),              WRITTEN("pointwise", AS_PICTURE, by_pixel),
     WRITTEN("layernorm", AS_PICTURE, by_pixel),   WRITTEN("batchnorm", AS_GIVEN, batch_norm),
     WRITTEN("groupnorm", AS_PICTURE, group_norm), WRITTEN("affine", AS_PICTURE, affine),

@@ -14,6 +14,7 @@ enum { IR_VERSION = 8, OPSET = 18 };
 
 struct saving {
     struct exporter exporter;
+    jmp_buf on_failure;
     tly_session *session;
     struct message head; // the file, up to the weights
     struct weight {
@@ -198,9 +199,8 @@ static tly_status save(struct saving *saving, const char *path) {
 }
 
 static tly_status try_saving(struct saving *saving, const char *path) {
-    jmp_buf on_failure;
-    saving->exporter.region.on_failure = &on_failure;
-    if (setjmp(on_failure) != 0)
+    saving->exporter.region.on_failure = &saving->on_failure;
+    if (setjmp(saving->on_failure) != 0)
         return OUT_OF_MEMORY();
     return save(saving, path);
 }
