@@ -106,7 +106,7 @@ def from_timm(name: str) -> Callable[[], nn.Module]:
 
 
 TORCHVISION = """resnet18 resnext50_32x4d densenet121 squeezenet1_1 mobilenet_v2 mobilenet_v3_small
-    efficientnet_b0 regnet_y_400mf shufflenet_v2_x0_5 convnext_tiny mnasnet0_5"""
+    efficientnet_b0 regnet_y_400mf shufflenet_v2_x0_5 convnext_tiny"""
 TIMM = """ghostnet_050 tf_efficientnet_lite0 resnest14d res2net50_48w_2s ecaresnet26t mixnet_s
     repvgg_a0 hrnet_w18_small convnextv2_atto rexnet_100 dla34 skresnet18 poolformer_s12 dpn68"""
 

@@ -145,7 +145,7 @@ static struct draft *as_permutation(struct importer *importer, struct draft *inp
                           : draft_sized(DRAFT(importer, input, "reshape",
                                               "%" PRId64 "x%" PRId64 "x%" PRId64, out.height,
                                               out.width, out.channels));
-    int64_t members = view->runs[0].extent, groups = in.channels / members;
+    int64_t members = size_max(view->runs[0].extent, 1), groups = in.channels / members;
     if (same_shape && groups > 0 &&
         RUNS_ARE(view, {members, area}, {groups, members * area}, {area, 1}))
         return DRAFT(importer, input, "shuffle", "%" PRId64, groups);
