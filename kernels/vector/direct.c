@@ -92,8 +92,8 @@ static struct estimate estimate(const struct correlation *correlation) {
     int64_t floats_read = tap_count(correlation) *
                           (correlation->variation.prepared ? plan.steps : correlation->inputs) *
                           plan.filters;
-    double slab = block * sweep_length(&plan.sweep, threads) +
-                  slab_cycles(correlation, floats_read, sweep_blocks(&plan.sweep, threads));
+    double slab = slab_cycles(correlation, floats_read, sweep_blocks(&plan.sweep, threads),
+                              block * sweep_length(&plan.sweep, threads));
     return (struct estimate){slab * (double)plan.sweep.slabs,
                              plan.shared_floats + threads * plan.thread_floats};
 }

@@ -88,8 +88,29 @@ SPECIALISED void multiply_step(floats sums[BLOCK_ROWS][PANEL_VECTORS], const flo
     }
 }
 
+// A burst of requests for memory stalls the core. Where a step is long enough to hide it, the
+// microkernel asks for a line with each step instead.
+enum { TRICKLES = LANES == 16 };
+
+struct trickle {
+    uintptr_t next, step_bytes;
+};
+
+// Takes the next lines of a stream, and asks at once for those that a trickle will not reach.
+static inline struct trickle take_lines(uintptr_t *next, int64_t lines, int64_t steps,
+                                        uintptr_t step_bytes) {
+    int64_t slowly = TRICKLES ? smaller(lines, steps) : 0;
+    struct trickle trickle = {prefetch_lines(*next, lines - slowly), step_bytes};
+    *next += (uintptr_t)(lines * LINE_BYTES);
+    return trickle;
+}
+
+static inline uintptr_t trickle_step(int64_t lines, int64_t steps) {
+    return (uint32_t)(smaller(lines, steps) * LINE_BYTES + steps - 1) / (uint32_t)steps;
+}
+
 SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, int rows,
-                             int vectors, enum walk walk, bool pairs) {
+                             int vectors, enum walk walk, bool pairs, struct trickle trickle) {
     const struct gathered *left = &stretch->left;
 
     const float *starts[BLOCK_ROWS];
@@ -131,9 +152,12 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
         }
         __asm__("" : "+r"(walked), "+r"(right));
     }
-    for (; steps > 0; steps--, right += right_pitch, walked += step_pitch)
+    for (; steps > 0; steps--, right += right_pitch, walked += step_pitch) {
+        if (TRICKLES)
+            trickle.next = prefetch_lines(trickle.next, 1) - LINE_BYTES + trickle.step_bytes;
         multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors,
                       pairs);
+    }
 
     __asm__ volatile("" : "+r"(stretch)); // or the addresses below are found early, and spilled
     int64_t pitch = stretch->result_pitch;
@@ -155,26 +179,39 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
 // Fewer than four rows cannot keep the multipliers busy, so 7 is 4 + 3 and 8 is 4 + 4.
 SPECIALISED void run_rows(const struct stretch *stretch, int vectors, enum walk walk, bool pairs) {
     uintptr_t next = (uintptr_t)(stretch->right + stretch->steps * stretch->right_pitch);
+    struct lookahead *lookahead = stretch->lookahead;
+    int64_t panel_lines = stretch->next_panel_lines, steps = stretch->steps;
+    int64_t stream_lines = lookahead ? lookahead->lines_at_once : 0;
+    uintptr_t panel_step = trickle_step(panel_lines, steps),
+              stream_step = trickle_step(stream_lines, steps);
     for (int64_t row = 0; row < stretch->rows;) {
-        next = prefetch_lines(next, stretch->next_panel_lines);
-        look_ahead(stretch->lookahead);
+        struct trickle trickle;
+        if (lookahead && lookahead->count > 0 && stream_lines >= panel_lines / 4) {
+            struct stream *stream = &lookahead->streams[lookahead->count - 1];
+            next = prefetch_lines(next, panel_lines);
+            trickle = take_lines(&stream->next, stream_lines, steps, stream_step);
+            lookahead->count -= stream->next >= stream->end;
+        } else {
+            look_ahead(lookahead);
+            trickle = take_lines(&next, panel_lines, steps, panel_step);
+        }
         int64_t left = stretch->rows - row;
         int64_t rows = left <= BLOCK_ROWS ? left : left < 10 ? (left + 1) / 2 : BLOCK_ROWS;
 #if !defined(__AVX512F__)
         rows = pairs && rows < BLOCK_ROWS ? 1 : rows; // the stand-in needs no more copies
 #endif
         if (rows == 6)
-            microkernel(stretch, row, 6, vectors, walk, pairs);
+            microkernel(stretch, row, 6, vectors, walk, pairs, trickle);
         else if (rows == 5)
-            microkernel(stretch, row, 5, vectors, walk, pairs);
+            microkernel(stretch, row, 5, vectors, walk, pairs, trickle);
         else if (rows == 4)
-            microkernel(stretch, row, 4, vectors, walk, pairs);
+            microkernel(stretch, row, 4, vectors, walk, pairs, trickle);
         else if (rows == 3)
-            microkernel(stretch, row, 3, vectors, walk, pairs);
+            microkernel(stretch, row, 3, vectors, walk, pairs, trickle);
         else if (rows == 2)
-            microkernel(stretch, row, 2, vectors, walk, pairs);
+            microkernel(stretch, row, 2, vectors, walk, pairs, trickle);
         else
-            microkernel(stretch, row, 1, vectors, walk, pairs);
+            microkernel(stretch, row, 1, vectors, walk, pairs, trickle);
         if (stretch->ends)
             stretch->ends->end(stretch->ends->context, (struct span){row, row + rows},
                                stretch->columns, stretch->result + row * stretch->block_pitch,

@@ -87,17 +87,19 @@ static inline double moving_cycles(double pixels, int64_t channels) {
            (channels < LANES ? (double)channels / LANES * 1.5 : (double)pieces_of(channels, LANES));
 }
 
-// Cycles to prepare a slab of so many floats, and for each block to fetch it if it outgrows a
-// core's own cache. A prepared slab comes from memory instead, while the one before is multiplied.
+// The cycles of a slab of so many floats, given those of its blocks: it is prepared, and each block
+// fetches it if it outgrows a core's own cache. Prepared weights come from memory meanwhile.
 static inline double slab_cycles(const struct correlation *correlation, int64_t floats_held,
-                                 int64_t blocks) {
+                                 int64_t blocks, double work) {
     int threads = correlation->processor->threads;
     double vectors = (double)floats_held / 8;
     bool outgrows = floats_held * (int64_t)sizeof(float) > cache_bytes(2) / 2;
-    if (correlation->variation.prepared)
-        return vectors * (4 * (double)smaller(blocks, threads) + (outgrows ? (double)blocks : 0));
-    return vectors * (14 + (double)(outgrows ? larger(blocks, threads) : threads)) +
-           1500.0 * threads;
+    if (!correlation->variation.prepared)
+        return work + vectors * (14 + (double)(outgrows ? larger(blocks, threads) : threads)) +
+               1500.0 * threads;
+    double waiting =
+        vectors * (6 * (double)smaller(blocks, threads) + (outgrows ? (double)blocks : 0));
+    return waiting > work ? waiting + work / 4 : work + waiting / 4;
 }
 
 // Groups each read a little of every pixel. If all their weights can be held at once, a block of

@@ -34,9 +34,12 @@ static struct estimate estimate(const struct correlation *correlation) {
     // One thread stages and finishes, while the others wait.
     double alone = moving_cycles((double)(pixels * tap_count(correlation)), correlation->inputs) +
                    moving_cycles((double)pixels, correlation->outputs) + 5000;
-    return (struct estimate){(plan.product.cycles + alone * correlation->processor->threads) *
-                                 (double)correlation->images,
-                             plan.floats};
+    double weights = 0.75 * (double)(tap_count(correlation) * correlation->inputs *
+                                     correlation->outputs); // from memory
+    return (struct estimate){
+        (plan.product.cycles + weights + alone * correlation->processor->threads) *
+            (double)correlation->images,
+        plan.floats};
 }
 
 static void stage_patches(const struct correlation *correlation, int64_t image, float *patch) {

@@ -85,8 +85,8 @@ static struct estimate estimate(const struct correlation *correlation) {
                    transform_cycles(correlation, tiling->width, tiles, correlation->inputs) +
                    transform_cycles(correlation, tiling->width, tiles, plan.filters) +
                    moving_cycles((double)(tiles * tiling->height * tiling->width), plan.filters);
-    double slab = block * sweep_length(&plan.sweep, threads) +
-                  slab_cycles(correlation, plan.slab_floats, sweep_blocks(&plan.sweep, threads));
+    double slab = slab_cycles(correlation, plan.slab_floats, sweep_blocks(&plan.sweep, threads),
+                              block * sweep_length(&plan.sweep, threads));
     return (struct estimate){slab * (double)plan.sweep.slabs,
                              plan.shared_floats + threads * plan.thread_floats};
 }

@@ -79,7 +79,8 @@ static struct price price_of(const struct plan *plan, const struct task *task, s
     double bytes = 0;
     for (int index = 0; index < task->made_count; index++) {
         const struct value *value = &plan->values[instruction->operands[index].value];
-        bytes += (double)value->bytes * (value->has_rows ? (double)rows * part : 1);
+        if (value->slot != SLOT_PREPARED) // the stage counts its weights
+            bytes += (double)value->bytes * (value->has_rows ? (double)rows * part : 1);
     }
     struct price price = {
         0, SECONDS_PER_CALL + (stage && stage->cost ? stage->cost(&call).seconds : 0) +
