@@ -27,12 +27,16 @@ static struct span block_items(const struct sweep *sweep, int64_t block, int64_t
     return (struct span){first * sweep->granule, smaller(end * sweep->granule, sweep->items)};
 }
 
+struct counter {
+    _Alignas(64) atomic_llong count;
+};
+
 struct sweeping {
     const struct sweep *sweep;
     const void *context;
     struct span slabs;
     int64_t blocks;
-    atomic_llong taken;
+    struct counter *taken; // of each thread's share
 };
 
 static void prepare_share(void *argument, int thread, int threads) {
@@ -42,18 +46,21 @@ static void prepare_share(void *argument, int thread, int threads) {
         job->sweep->prepare(job->context, thread, slab);
 }
 
+// A thread goes through its own share in order, since it fetches ahead and may still hold what it
+// wrote there for the layer before. Then it helps the others.
 static void take_blocks(void *argument, int thread, int threads) {
-    (void)threads;
-    struct sweeping *job = argument;
+    const struct sweeping *job = argument;
     const struct sweep *sweep = job->sweep;
-    const void *context = job->context;
-    struct span slabs = job->slabs;
-    int64_t blocks = job->blocks, each = sweep->by_block ? span_length(slabs) : 1;
-    for (int64_t ticket;
-         (ticket = atomic_fetch_add(&job->taken, 1)) < span_length(slabs) / each * blocks;) {
-        struct span items = block_items(sweep, ticket % blocks, blocks);
-        for (int64_t slab = 0; slab < each; slab++)
-            sweep->work(context, thread, slabs.first + ticket / blocks + slab, items);
+    int64_t blocks = job->blocks, each = sweep->by_block ? span_length(job->slabs) : 1;
+    for (int turn = 0; turn < threads; turn++) {
+        int owner = (thread + turn) % threads;
+        struct span share = thread_share(span_length(job->slabs) / each * blocks, owner, threads);
+        for (int64_t ticket;
+             (ticket = share.first + atomic_fetch_add(&job->taken[owner].count, 1)) < share.end;) {
+            struct span items = block_items(sweep, ticket % blocks, blocks);
+            for (int64_t slab = 0; slab < each; slab++)
+                sweep->work(job->context, thread, job->slabs.first + ticket / blocks + slab, items);
+        }
     }
 }
 
@@ -68,7 +75,10 @@ void sweep_run(const struct sweep *sweep, const struct processor *processor, con
     int64_t together = prepares ? 1 : sweep->slabs,
             blocks = sweep_blocks(sweep, processor->threads);
     for (int64_t slab = 0; slab < sweep->slabs; slab += together) {
-        struct sweeping job = {sweep, context, {slab, slab + together}, blocks, 0};
+        struct counter taken[MOST_THREADS];
+        for (int thread = 0; thread < processor->threads; thread++)
+            atomic_init(&taken[thread].count, 0);
+        struct sweeping job = {sweep, context, {slab, slab + together}, blocks, taken};
         if (prepares)
             processor_run(processor, prepare_share, &job);
         processor_run(processor, take_blocks, &job);

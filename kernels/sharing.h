@@ -31,7 +31,7 @@ static inline struct span piece_at(int64_t size, int64_t piece, int64_t index) {
 }
 
 // Work whose items are independent. For each slab, the threads first prepare what they will all
-// read, then take blocks of items as they become free.
+// read, then take blocks of items.
 struct sweep {
     int64_t slabs, items;
     int64_t granule, capacity; // a block is whole granules, and at most `capacity` items

@@ -67,13 +67,14 @@ static struct direct lay_out(const struct correlation *correlation) {
     plan.pixel_offsets = reserve_offsets(&plan.thread_floats, pixels);
     plan.results = reserve(&plan.thread_floats, pixels * spread(plan.filters));
     plan.scratch = reserve(&plan.thread_floats, scratch_floats(multiplier, plan.depth));
+    bool few = plan.tiling.count <= threads_worth(correlation, plan.tiling.capacity);
     plan.sweep = (struct sweep){
         .slabs = slabs,
         .items = plan.tiling.count,
-        .granule = granule / (side * side),
+        .granule = few && multiplier != MULTIPLIER_TILES ? 1 : granule / (side * side),
         .capacity = plan.tiling.capacity,
         .ready = prepared || all,
-        .by_block = all && plan.tiling.count >= threads_worth(correlation, plan.tiling.capacity)};
+        .by_block = all && !few};
     return plan;
 }
 

@@ -5,68 +5,79 @@
 // So many pixels share each load of a channel's numbers.
 enum { PIXELS_AT_ONCE = 8 };
 
-struct column {
-    int64_t index, pixels, channel, left; // `left` channels remain
+struct pixels {
+    int64_t index, count;
+    struct span channels;
     const float *results;
     int64_t pitch;
 };
 
-SPECIALISED void finish_column(const struct sink *sink, struct column column, bool narrow,
-                               bool clips, bool adds) {
-    int64_t left = column.left;
+// What the loop needs of a sink, where its stores cannot be changing it.
+struct target {
+    void *values;
+    const void *residual;
+    int64_t pitch;
+    bool narrow, narrow_residual, clips, adds;
+    struct activation activation;
+};
+
+SPECIALISED void finish_column(const struct sink *sink, struct target target, struct pixels pixels,
+                               int64_t channel, int64_t left) {
     floats scale = broadcast(1),
-           shift = sink->bias ? load_some(sink->bias + column.channel, left) : (floats){0};
+           shift = sink->bias ? load_some(sink->bias + channel, left) : (floats){0};
     if (sink->norm.scale) {
-        scale = load_some(sink->norm.scale + column.channel, left);
-        shift = (shift - load_some(sink->norm.mean + column.channel, left)) * scale +
-                load_some(sink->norm.shift + column.channel, left);
+        scale = load_some(sink->norm.scale + channel, left);
+        shift = (shift - load_some(sink->norm.mean + channel, left)) * scale +
+                load_some(sink->norm.shift + channel, left);
     }
-    int64_t index = column.index + column.channel;
-    for (int64_t pixel = 0; pixel < column.pixels; pixel++, index += sink->pixel_pitch) {
-        floats value = load(column.results + pixel * column.pitch) * scale + shift;
-        if (adds)
-            value += load_held(sink->residual, index, left, sink->narrow_residual);
-        value = clips ? clipped(value, sink->activation.least, sink->activation.most)
-                      : activated(sink->activation, value);
-        store_held(sink->values, index, value, left, narrow);
-    }
-}
-
-SPECIALISED void finish_columns(const struct sink *sink, struct column all, bool narrow, bool clips,
-                                bool adds) {
-    for (int64_t pixel = 0; pixel < all.pixels; pixel += PIXELS_AT_ONCE) {
-        struct column column = {all.index + pixel * sink->pixel_pitch,
-                                smaller(all.pixels - pixel, PIXELS_AT_ONCE),
-                                all.channel,
-                                LANES,
-                                all.results + pixel * all.pitch,
-                                all.pitch};
-        int64_t left = all.left;
-        for (; left >= LANES; left -= LANES, column.channel += LANES, column.results += LANES)
-            finish_column(sink, column, narrow, clips, adds);
-        column.left = left;
-        if (left > 0)
-            finish_column(sink, column, narrow, clips, adds);
+    const float *result = pixels.results + channel - pixels.channels.first;
+    int64_t index = pixels.index + channel;
+    for (; pixels.count > 0; pixels.count--, index += target.pitch, result += pixels.pitch) {
+        floats value = load(result) * scale + shift;
+        if (target.adds)
+            value += load_held(target.residual, index, left, target.narrow_residual);
+        value = target.clips ? clipped(value, target.activation.least, target.activation.most)
+                             : activated(target.activation, value);
+        store_held(target.values, index, value, left, target.narrow);
     }
 }
 
-void finish_pixels(const struct sink *given, int64_t index, int64_t pixels, struct span channels,
+// Only gradients are added to, and they have no residual and no activation.
+SPECIALISED void finish_columns(const struct sink *sink, struct pixels pixels, bool narrow,
+                                bool clips, bool adds) {
+    struct target target = {
+        sink->values, sink->add ? sink->values : sink->residual,  sink->pixel_pitch,
+        narrow,       sink->add ? narrow : sink->narrow_residual, clips,
+        adds,         as_clip_if_possible(sink->activation)};
+    int64_t channel = pixels.channels.first;
+    for (; channel + LANES <= pixels.channels.end; channel += LANES)
+        finish_column(sink, target, pixels, channel, LANES);
+    if (channel < pixels.channels.end)
+        finish_column(sink, target, pixels, channel, pixels.channels.end - channel);
+}
+
+// A function each, so that the compiler gives every loop all the registers.
+#define DEFINE_FINISH(name, ...)                                             \
+    static void name(const struct sink *sink, const struct pixels *pixels) { \
+        finish_columns(sink, *pixels, __VA_ARGS__);                          \
+    }
+DEFINE_FINISH(clip_wide, false, true, false)
+DEFINE_FINISH(clip_narrow, true, true, false)
+DEFINE_FINISH(add_wide, false, true, true)
+DEFINE_FINISH(add_narrow, true, true, true)
+DEFINE_FINISH(finish_any, sink->narrow, false, sink->add || sink->residual)
+
+void finish_pixels(const struct sink *sink, int64_t index, int64_t count, struct span channels,
                    const float *results, int64_t pitch) {
-    struct sink sink = *given; // a copy, which the stores cannot be changing
-    sink.activation = as_clip_if_possible(sink.activation);
-    if (sink.add) { // only gradients are added to, and they have no activation
-        sink.residual = sink.values;
-        sink.narrow_residual = sink.narrow;
-    }
-    struct column all = {index, pixels, channels.first, span_length(channels), results, pitch};
-    if (sink.activation.kind != ACTIVATION_CLIP)
-        finish_columns(&sink, all, sink.narrow, false, sink.residual);
-    else if (sink.residual)
-        finish_columns(&sink, all, sink.narrow, true, true);
-    else if (sink.narrow)
-        finish_columns(&sink, all, true, true, false);
-    else
-        finish_columns(&sink, all, false, true, false);
+    typedef void finisher(const struct sink *, const struct pixels *);
+    static finisher *const clippers[2][2] = {{clip_wide, clip_narrow}, {add_wide, add_narrow}};
+    finisher *chosen = as_clip_if_possible(sink->activation).kind == ACTIVATION_CLIP
+                           ? clippers[sink->add || sink->residual][sink->narrow]
+                           : finish_any;
+    for (int64_t first = 0; first < count; first += PIXELS_AT_ONCE)
+        chosen(sink, &(struct pixels){index + first * sink->pixel_pitch,
+                                      smaller(count - first, PIXELS_AT_ONCE), channels,
+                                      results + first * pitch, pitch});
 }
 
 // A tie goes to the first, and NaN always wins.

@@ -1,4 +1,6 @@
 // Picks the fastest plan that fits the limits, or finds the smallest limit that would do.
+#include <math.h>
+
 #include "base/error.h"
 #include "plan/compiler.h"
 
@@ -116,8 +118,12 @@ static tly_status fit(struct compiler *compiler, void *context) {
     return TLY_OK;
 }
 
-// Prepared weights are several times the size of the model's, which only small batches repay.
-#define PREPARING_MUST_SAVE 0.15
+// Prepared weights are up to several times the size of the model's, which only small batches repay.
+// They must save a twentieth of the time, and a tenth for each time over that the memory grows.
+static bool earns_its_memory(const struct plan *prepared, const struct plan *plain) {
+    double growth = (double)prepared->arena_bytes / (double)plain->arena_bytes - 1;
+    return prepared->fits && prepared->seconds < plain->seconds * (1 - fmax(0.05, 0.1 * growth));
+}
 
 tly_status plan_compile(const tly_graph *graph, const struct plan_options *options,
                         const struct plan_request *request, const struct plan_limits *limits,
@@ -132,8 +138,7 @@ tly_status plan_compile(const tly_graph *graph, const struct plan_options *optio
         return TLY_OK;
     struct plan *other = NULL;
     tly_status status = with_compiler(graph, &chosen, request, fit, &copy, &other);
-    if (status != TLY_OK ||
-        (other->fits && other->seconds < (1 - PREPARING_MUST_SAVE) * (*plan)->seconds)) {
+    if (status != TLY_OK || earns_its_memory(other, *plan)) {
         plan_free(*plan);
         *plan = other;
     } else {
