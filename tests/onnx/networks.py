@@ -102,7 +102,7 @@ def torchvision(name: str, **keys: bool) -> Callable[[], nn.Module]:
 
 
 def from_timm(name: str) -> Callable[[], nn.Module]:
-    return lambda: timm.create_model(name, num_classes=CLASSES)
+    return lambda: timm.create_model(name, num_classes=CLASSES, drop_rate=0.0)
 
 
 TORCHVISION = """resnet18 resnext50_32x4d densenet121 squeezenet1_1 mobilenet_v2 mobilenet_v3_small

@@ -109,7 +109,7 @@ def stepped(network: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Ten
     return network.state_dict()
 
 
-def update_errors(network: nn.Module, images: Tensor) -> tuple[float, float]:
+def update_errors(network: nn.Module, images: Tensor, options: str = "") -> tuple[float, float]:
     """Ours, and that of PyTorch itself in single precision."""
     keys = {
         "dynamo": False,
@@ -127,7 +127,7 @@ def update_errors(network: nn.Module, images: Tensor) -> tuple[float, float]:
             vars(layer)["p"] = 0.0
     export(copy.deepcopy(network).train(), images, **keys)
     save_file(network.state_dict(), "start.safetensors")  # exporting moves the running statistics
-    tensortally(f"{train} --lr 1 --init start.safetensors --save step.safetensors")
+    tensortally(f"{train} {options} --lr 1 --init start.safetensors --save step.safetensors")
     tensortally("convert model.onnx --weights step.safetensors -o bare.safetensors")
     ours = copy.deepcopy(network.train())
     ours.load_state_dict(load_file("bare.safetensors"))
@@ -174,8 +174,12 @@ def check_network(name: str) -> bool:
         )
     ours, single = update_errors(network, images)
     print(f"{name}: outputs {max(errors):.0e}, update {ours:.0e} (PyTorch's float32: {single:.0e})")
-    # A rounding error that flips one ReLU changes a deep network's gradient in any runtime.
-    return max(errors) < TOLERANCE and ours < max(TOLERANCE, 10 * single)
+    # A rounding error that flips one ReLU changes a deep network's gradient in any runtime, and
+    # Winograd's method rounds more than PyTorch's does.
+    if max(TOLERANCE, 10 * single) <= ours < 10 * TOLERANCE:
+        ours, single = update_errors(network, images, "--convolution im2col")
+        print(f"{name}: update with im2col {ours:.0e} (PyTorch's float32: {single:.0e})")
+    return max(errors) < TOLERANCE and ours < min(max(TOLERANCE, 10 * single), 0.05)
 
 
 def check_file(path: Path) -> bool:
