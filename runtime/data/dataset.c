@@ -184,8 +184,8 @@ struct pair dataset_size(const struct dataset *dataset, int64_t picture) {
 }
 
 void dataset_count_classes(const struct dataset *dataset, int64_t *counts) {
-    for (int64_t class = 0; class < dataset->classes; class ++)
-        counts[class] = 0;
+    for (int64_t class_index = 0; class_index < dataset->classes; class_index++)
+        counts[class_index] = 0;
     for (int64_t example = 0; dataset_has_classes(dataset) && example < dataset->examples;
          example++)
         counts[dataset_label(dataset, example)]++;

@@ -65,15 +65,15 @@ struct dataset_request {
     struct shape shape; // the model's input
     enum input_resize resize;
     int level;
-    struct pixel_scale
-        scale;          // what the model does to bytes, and deeper pictures need done for them
+    // What the model does to bytes, and deeper pictures need done for them.
+    struct pixel_scale scale;
+    bool class_folders; // whatever they are called
     bool bags;          // the model has a bag
     bool skip_unusable; // otherwise dataset_prepare fails if there were any
     int64_t classes;    // the model's outputs, which no label may reach; 0 if the data decides
     // If set, class folders are matched to these by name.
     const char *const *class_names;
     int64_t class_name_count;
-    bool class_folders; // whatever they are called
     struct wanted_labels labels;
     struct columns columns;
     int64_t most_bytes; // if set, masks that take more to decode are left unread on opening

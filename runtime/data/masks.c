@@ -42,15 +42,15 @@ void masks_classify(const struct dataset *dataset, const struct picture_reader *
     const struct mask_classes *classes = dataset->masks.classes;
     uint8_t palette[256][3];
     bool to_colours = classes->by_colour && reader && picture_palette(reader, palette);
-    int32_t last = -1, class = -1;
-    for (int32_t *value = values; value < values + count; *value++ = class) {
+    int32_t last = -1, class_index = -1;
+    for (int32_t *value = values; value < values + count; *value++ = class_index) {
         if (*value == last)
             continue;
         last = *value;
-        class = is_ignored(dataset, last)
-                    ? -1
-                    : mask_nearest_class(classes,
-                                         to_colours ? mask_value_of_colour(palette[last]) : last);
+        class_index = is_ignored(dataset, last)
+                          ? -1
+                          : mask_nearest_class(
+                                classes, to_colours ? mask_value_of_colour(palette[last]) : last);
     }
 }
 
@@ -100,9 +100,9 @@ static tly_status count_run(struct survey *survey, int64_t picture, int32_t valu
     if (dataset->request.labels.known) {
         if (masks->classes->by_colour && reader && picture_palette(reader, palette))
             value = mask_value_of_colour(palette[value]);
-        int32_t class = mask_nearest_class(masks->classes, value);
-        masks->shares->by_class[class] += length;
-        masks->shares->moved += masks->classes->values[class] == value ? 0 : length;
+        int32_t class_index = mask_nearest_class(masks->classes, value);
+        masks->shares->by_class[class_index] += length;
+        masks->shares->moved += masks->classes->values[class_index] == value ? 0 : length;
         return TLY_OK;
     }
     struct tally *tally = find_tally(survey, value);

@@ -107,11 +107,12 @@ int64_t order_step_examples(const struct order *order, int64_t step) {
 
 // Draws take the classes in turn, and go through each in a fresh order before they repeat one.
 static int64_t balanced_example(const struct order *order, int64_t draw) {
-    int64_t class = draw % order->table.classes, turn = draw / order->table.classes;
-    int64_t first = order->table.class_starts[class],
-            count = order->table.class_starts[class + 1] - first;
-    uint64_t key = random_mix(random_mix(random_mix_text(order->seed, "balance"), (uint64_t) class),
-                              (uint64_t)(turn / count));
+    int64_t class_index = draw % order->table.classes, turn = draw / order->table.classes;
+    int64_t first = order->table.class_starts[class_index],
+            count = order->table.class_starts[class_index + 1] - first;
+    uint64_t key =
+        random_mix(random_mix(random_mix_text(order->seed, "balance"), (uint64_t)class_index),
+                   (uint64_t)(turn / count));
     return order->table.examples[first + permute(key, count, turn % count)];
 }
 

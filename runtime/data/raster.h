@@ -44,7 +44,7 @@ static inline bool has_alpha(int64_t channels) {
 }
 
 static inline float white_of(enum depth depth) {
-    return depth == DEPTH_8 ? UINT8_MAX : depth == DEPTH_16 ? UINT16_MAX : 1;
+    return depth == DEPTH_8 ? 255.0F : depth == DEPTH_16 ? 65535.0F : 1;
 }
 
 // Describes whole pixels of 1 to 4 channels.

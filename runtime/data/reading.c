@@ -69,6 +69,6 @@ tly_status dataset_read_label(const struct dataset *dataset, int64_t example, vo
         *(int32_t *)label = dataset->labels[example];
     else
         for (int64_t index = 0; index < count; index++)
-            ((float *)label)[index] = dataset->labels[example] == (count == 1 ? 1 : index);
+            ((float *)label)[index] = (float)(dataset->labels[example] == (count == 1 ? 1 : index));
     return TLY_OK;
 }

@@ -8,7 +8,7 @@
 
 struct entry {
     uint64_t key;
-    int32_t example, class;
+    int32_t example, class_index;
 };
 
 static bool splits_by_table(const struct order *order) {
@@ -25,18 +25,18 @@ int64_t order_bytes(const struct order *order) {
 // For several yes/no labels, the combination of the first few.
 static int32_t class_of(const struct dataset *dataset, int64_t example) {
     enum { MOST_COMBINED = 16 };
-    int32_t class = dataset_label(dataset, example);
+    int32_t class_index = dataset_label(dataset, example);
     for (int64_t index = 0; dataset->values && dataset->request.labels.binary &&
                             index < size_min(dataset->classes, MOST_COMBINED);
          index++)
-        class |= (dataset->values[example * dataset->classes + index] >= 0.5F) << index;
-    return class;
+        class_index |= (dataset->values[example * dataset->classes + index] >= 0.5F) << index;
+    return class_index;
 }
 
 static int compare_entries(const void *left, const void *right) {
     const struct entry *one = left, *other = right;
-    if (one->class != other->class)
-        return one->class < other->class ? -1 : 1;
+    if (one->class_index != other->class_index)
+        return one->class_index < other->class_index ? -1 : 1;
     if (one->key != other->key)
         return one->key < other->key ? -1 : 1;
     return (one->example > other->example) - (one->example < other->example);
@@ -61,12 +61,12 @@ static int64_t split(const struct order *order, struct entry *entries) {
             example, 0};
     qsort(entries, (size_t)count, sizeof *entries, compare_entries);
     for (int64_t first = 0, end = 0; first < count; first = end) {
-        int32_t class = 0; // a patient with one positive picture is a positive patient
+        int32_t class_index = 0; // a patient with one positive picture is a positive patient
         end = end_of_group(entries, count, first);
         for (int64_t at = first; at < end; at++)
-            class = (int32_t)size_max(class, class_of(dataset, entries[at].example));
+            class_index = (int32_t)size_max(class_index, class_of(dataset, entries[at].example));
         for (int64_t at = first; at < end; at++)
-            entries[at].class = class;
+            entries[at].class_index = class_index;
     }
     qsort(entries, (size_t)count, sizeof *entries, compare_entries);
     for (int64_t first = 0, end = 0; first < count; first = end) {
@@ -93,7 +93,7 @@ static void fill_table(struct order *order, struct entry *entries, struct order_
     qsort(entries, (size_t)table.count, sizeof *entries, compare_entries);
     for (int64_t at = 0; at < table.count; at++) {
         table.examples[at] = entries[at].example;
-        table.classes += at == 0 || entries[at].class != entries[at - 1].class;
+        table.classes += at == 0 || entries[at].class_index != entries[at - 1].class_index;
         table.class_starts[table.classes] = at + 1;
     }
     order->table = table;

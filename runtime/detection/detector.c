@@ -60,8 +60,10 @@ static void decode_anchors(const struct node *node, struct shape unit, const flo
                 struct detection detection = {
                     .box = {((float)x + values[ANCHOR_X]) / (float)node->shape.width,
                             ((float)y + values[ANCHOR_Y]) / (float)node->shape.height,
-                            side_of(head, values[ANCHOR_WIDTH]) * (float)anchor[0] / (float)unit.width,
-                            side_of(head, values[ANCHOR_HEIGHT]) * (float)anchor[1] / (float)unit.height}};
+                            side_of(head, values[ANCHOR_WIDTH]) * (float)anchor[0] /
+                                (float)unit.width,
+                            side_of(head, values[ANCHOR_HEIGHT]) * (float)anchor[1] /
+                                (float)unit.height}};
                 for (; detection.class_index < head->classes; detection.class_index++) {
                     detection.probability =
                         values[ANCHOR_OBJECTNESS] * values[ANCHOR_CLASSES + detection.class_index];

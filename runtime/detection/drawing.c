@@ -47,8 +47,7 @@ static int64_t pixel_at(float fraction, int64_t size) {
     return lroundf(fminf(fmaxf(fraction, 0), 1) * (float)size);
 }
 
-void draw_detection(struct bitmap picture, const struct detection *detection,
-                    const char *caption) {
+void draw_detection(struct bitmap picture, const struct detection *detection, const char *caption) {
     struct box box = detection->box;
     int64_t left = pixel_at(box.x - box.width / 2, picture.shape.width);
     int64_t right = pixel_at(box.x + box.width / 2, picture.shape.width);

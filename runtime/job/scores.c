@@ -100,28 +100,29 @@ static tly_status sum_over_ranks(struct scores *scores) {
                   scores->classes * (int64_t)(sizeof *scores->by_class / sizeof(double))));
     if (scores->confusion)
         TRY(ranks_sum(ranks, TLY_I32, scores->confusion, scores->classes * scores->classes));
-    for (int64_t class = 0; scores->scorer->ranks && class < scores->classes; class ++)
-        TRY(ranking_area(&scores->ranking, class, ranks, &scores->by_class[class].auc));
+    for (int64_t class_index = 0; scores->scorer->ranks && class_index < scores->classes;
+         class_index++)
+        TRY(ranking_area(&scores->ranking, class_index, ranks, &scores->by_class[class_index].auc));
     return TLY_OK;
 }
 
-double scores_f1(const struct scores *scores, int64_t class) {
-    const struct class_score *score = &scores->by_class[class];
+double scores_f1(const struct scores *scores, int64_t class_index) {
+    const struct class_score *score = &scores->by_class[class_index];
     return 2 * score->correct / (score->count + score->predicted);
 }
 
-double scores_auc(const struct scores *scores, int64_t class) {
-    return scores->by_class[class].auc;
+double scores_auc(const struct scores *scores, int64_t class_index) {
+    return scores->by_class[class_index].auc;
 }
 
 static double mean_of(const struct scores *scores, const struct score_column *column) {
     double sum = 0, count = 0;
-    for (int64_t class = 0; class < scores->classes; class ++) {
-        double value = column->of(scores, class);
+    for (int64_t class_index = 0; class_index < scores->classes; class_index++) {
+        double value = column->of(scores, class_index);
         if (!isnan(value))
             sum += value, count++;
     }
-    return count ? sum / count : NAN;
+    return count > 0 ? sum / count : NAN;
 }
 
 static tly_status work_out_figures(struct scores *scores) {
@@ -160,8 +161,9 @@ tly_status scores_gather(struct job *job, int order, struct scores *scores) {
         precision_finish(scores->precision);
     else
         TRY(sum_over_ranks(scores));
-    for (int64_t class = 0; scores->precision && class < scores->classes; class ++)
-        scores->by_class[class].count = (double)precision_of(scores->precision, class).labels;
+    for (int64_t class_index = 0; scores->precision && class_index < scores->classes; class_index++)
+        scores->by_class[class_index].count =
+            (double)precision_of(scores->precision, class_index).labels;
     ranking_close(&scores->ranking);
     return work_out_figures(scores);
 }

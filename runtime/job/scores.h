@@ -43,7 +43,7 @@ struct scorer {
     bool ranks, confuses;
     struct score_column {
         const char *key, *mean_key; // of each class's figure, and of their mean; NaNs are left out
-        double (*of)(const struct scores *scores, int64_t class);
+        double (*of)(const struct scores *scores, int64_t class_index);
     } columns[MOST_SCORE_COLUMNS];
     int64_t (*classes)(const struct job *job);
     int64_t (*work_bytes)(const struct job *job); // may be NULL
@@ -61,8 +61,8 @@ double scores_figure(const struct scores *scores, const char *key); // NaN if th
 bool scores_prefer_lower(const char *key);
 tly_status scores_fail_unless_finite(struct scores *scores, int64_t example);
 // For scorers' columns. F1 is NaN for a class that is neither true nor predicted anywhere.
-double scores_f1(const struct scores *scores, int64_t class);
-double scores_auc(const struct scores *scores, int64_t class);
+double scores_f1(const struct scores *scores, int64_t class_index);
+double scores_auc(const struct scores *scores, int64_t class_index);
 
 // scores/print.c
 void scores_warn_if_trivial(const struct scores *scores);

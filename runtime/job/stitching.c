@@ -93,9 +93,10 @@ static tly_status take(void *context, struct pixel_run run) {
     int64_t channels = output->shape.channels;
     float threshold = output->operation->flags & SQUASHES ? 0.5F : 0;
     for (int64_t index = 0; index < run.count; index++, run.scores += channels) {
-        uint16_t best = channels == 1 && run.scores[0] > threshold;
-        for (uint16_t class = 1; class < size_min(channels, stitching->classes); class ++)
-            best = run.scores[class] > run.scores[best] ? class : best;
+        int64_t best = channels == 1 && run.scores[0] > threshold;
+        for (int64_t class_index = 1; class_index < size_min(channels, stitching->classes);
+             class_index++)
+            best = run.scores[class_index] > run.scores[best] ? class_index : best;
         if (isnan(run.scores[0]))
             return FAIL(TLY_FAILED, "%s: the output, %s, is not a number",
                         dataset_example_name(
@@ -103,7 +104,7 @@ static tly_status take(void *context, struct pixel_run run) {
                             order_example(order_of(stitching->job), stitching->step, run.position))
                             .text,
                         output->name);
-        stitching->line[index] = best;
+        stitching->line[index] = (uint16_t)best;
         stitching->pixels[run.position * stitching->classes + best]++;
     }
     if (!stitching->job->options.masks)
@@ -122,11 +123,11 @@ struct pixel_listener stitching_listen(struct stitching *stitching, int64_t step
 
 // ---- Writing ----
 
-static int32_t value_of(const struct stitching *stitching, int64_t class) {
+static int32_t value_of(const struct stitching *stitching, int64_t class_index) {
     const struct job *job = stitching->job;
     return job->mask_classes
-               ? job->mask_classes->values[class]
-               : (int32_t) class * (job_output(job)->shape.channels == 1 ? UINT8_MAX : 1);
+               ? job->mask_classes->values[class_index]
+               : (int32_t)class_index * (job_output(job)->shape.channels == 1 ? UINT8_MAX : 1);
 }
 
 struct writing {
@@ -164,8 +165,8 @@ static tly_status write_mask(const struct stitching *stitching, int64_t position
                              const char *path) {
     const struct mask_classes *known = stitching->job->mask_classes;
     int32_t largest = 0;
-    for (int64_t class = 0; class < stitching->classes; class ++)
-        largest = (int32_t)size_max(largest, value_of(stitching, class));
+    for (int64_t class_index = 0; class_index < stitching->classes; class_index++)
+        largest = (int32_t)size_max(largest, value_of(stitching, class_index));
     struct pair size = picture_size(stitching, position);
     bool in_colour = largest & MASK_COLOUR;
     if (!in_colour && largest > UINT16_MAX)
@@ -197,20 +198,20 @@ tly_status stitching_print(const struct stitching *stitching, int64_t position) 
                                       *path.text ? json_name(path.text) : NULL)));
     else
         print_name(job->results, input.text);
-    for (int64_t class = 0; class < stitching->classes; class ++)
-        total += pixels[class];
-    for (int64_t class = 0, shown = 0; class < stitching->classes; class ++) {
-        double share = (double)pixels[class] / (double)total;
-        const char *name = job_class_name(job, class);
+    for (int64_t class_index = 0; class_index < stitching->classes; class_index++)
+        total += pixels[class_index];
+    for (int64_t class_index = 0, shown = 0; class_index < stitching->classes; class_index++) {
+        double share = (double)pixels[class_index] / (double)total;
+        const char *name = job_class_name(job, class_index);
         if (job->json) {
-            fprintf(job->results, "%s%.9g", class ? "," : ",\"shares\":[", share);
-        } else if (pixels[class]) {
+            fprintf(job->results, "%s%.9g", class_index ? "," : ",\"shares\":[", share);
+        } else if (pixels[class_index]) {
             fputs(shown++ ? ", " : ": ", job->results);
             print_name(job->results,
                        name ? name
                             : mask_value_text(job->mask_classes ? job->mask_classes
                                                                 : &(struct mask_classes){0},
-                                              value_of(stitching, class))
+                                              value_of(stitching, class_index))
                                   .text);
             fprintf(job->results, " (%.1f%%)", 100 * share);
         }

@@ -12,10 +12,11 @@ enum { MOST_CLASSES_LISTED = 40 };
 static void warn_of_slips(const struct job *job, const struct dataset *dataset,
                           const int64_t *counts) {
     int64_t listed = size_min(dataset->classes, MOST_CLASSES_LISTED);
-    for (int64_t class = 0; class < listed; class ++)
-        for (int64_t other = 0; counts[class] == 1 && other < listed; other++) {
-            const char *name = dataset->class_names[class], *like = dataset->class_names[other];
-            if ((counts[other] > 1 || other < class) && !strpbrk(name, "0123456789") &&
+    for (int64_t class_index = 0; class_index < listed; class_index++)
+        for (int64_t other = 0; counts[class_index] == 1 && other < listed; other++) {
+            const char *name = dataset->class_names[class_index],
+                       *like = dataset->class_names[other];
+            if ((counts[other] > 1 || other < class_index) && !strpbrk(name, "0123456789") &&
                 text_nearest(name, (const char *const[]){like, NULL}) == 0)
                 job_warn(job, "the class '%s' has one example, and is much like '%s'", name, like);
         }

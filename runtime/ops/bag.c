@@ -10,7 +10,8 @@ static const struct attribute attributes[] = {
      .bare = true},
     {SETTING("hidden", ATTRIBUTE_INTEGER, struct bag_settings, hidden), "128", 1, LARGEST_EXTENT,
      .only_with = 1 << BAG_ATTENTION},
-    {SETTING("gated", ATTRIBUTE_FLAG, struct bag_settings, gated), "no", .only_with = 1 << BAG_ATTENTION},
+    {SETTING("gated", ATTRIBUTE_FLAG, struct bag_settings, gated), "no",
+     .only_with = 1 << BAG_ATTENTION},
     {0},
 };
 

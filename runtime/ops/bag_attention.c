@@ -48,11 +48,13 @@ static float *note_of(const struct call *call, int64_t row) {
 }
 
 static float gate_of(const struct call *call, int64_t row, int64_t unit) {
-    return layer_count(call->node) > GATE ? note_of(call, row)[1 + hidden_layer(call->node).outputs + unit] : 1;
+    return layer_count(call->node) > GATE
+               ? note_of(call, row)[1 + hidden_layer(call->node).outputs + unit]
+               : 1;
 }
 
-// The workspace holds each layer's values for each row, or their gradients, then the gradient of each row's
-// score, then what the dense kernel needs.
+// The workspace holds each layer's values for each row, or their gradients, then the gradient of
+// each row's score, then what the dense kernel needs.
 static int64_t own_workspace(const struct node *node, int64_t rows) {
     return round_up(size_multiply(rows, node->extras.note_bytes), 64);
 }
@@ -90,7 +92,8 @@ static void score_row(const struct call *call, int64_t row) {
         note[1 + unit] = tanhf(hidden_of(call, HIDDEN, row)[unit]);
         if (layer_count(call->node) > GATE)
             note[1 + units + unit] = 1 / (1 + expf(-hidden_of(call, GATE, row)[unit]));
-        score += (double)(note[1 + unit] * gate_of(call, row, unit)) * call->parameters[SCORE_WEIGHT][unit];
+        score += (double)(note[1 + unit] * gate_of(call, row, unit)) *
+                 call->parameters[SCORE_WEIGHT][unit];
     }
     note[0] = (float)score;
 }
@@ -104,7 +107,8 @@ static void score_gradient_row(const struct call *call, int64_t row) {
         pull += call->output_gradient[at] * (image[at] - call->sums[at] * scale);
     float gradient = score_gradients(call)[row] = (float)(attention_of(call, row) * pull);
     for (int64_t unit = 0; unit < layer.outputs; unit++) {
-        float gate = gate_of(call, row, unit), share = gradient * call->parameters[SCORE_WEIGHT][unit] * gate;
+        float gate = gate_of(call, row, unit),
+              share = gradient * call->parameters[SCORE_WEIGHT][unit] * gate;
         hidden_of(call, HIDDEN, row)[unit] = share * (1 - hidden[unit] * hidden[unit]);
         if (layer_count(call->node) > GATE)
             hidden_of(call, GATE, row)[unit] = share * hidden[unit] * (1 - gate);
@@ -114,13 +118,15 @@ static void score_gradient_row(const struct call *call, int64_t row) {
 static void add_weight_gradients(const struct call *call, const struct dense_call *layer) {
     for (int index = 0; index < layer_count(call->node); index++) {
         float *const *gradients = call->parameter_gradients + layer_weights[index];
-        dense_weight_gradient(layer, call->inputs[0], hidden_of(call, index, 0), (struct span){0, layer->shape.inputs}, gradients[0]);
+        dense_weight_gradient(layer, call->inputs[0], hidden_of(call, index, 0),
+                              (struct span){0, layer->shape.inputs}, gradients[0]);
         dense_bias_gradient(layer, hidden_of(call, index, 0), gradients[1]);
     }
     for (int64_t row = 0; row < call->rows; row++)
         for (int64_t unit = 0; unit < layer->shape.outputs; unit++)
-            call->parameter_gradients[SCORE_WEIGHT][unit] +=
-                score_gradients(call)[row] * note_of(call, row)[1 + unit] * gate_of(call, row, unit);
+            call->parameter_gradients[SCORE_WEIGHT][unit] += score_gradients(call)[row] *
+                                                             note_of(call, row)[1 + unit] *
+                                                             gate_of(call, row, unit);
 }
 
 static void product_run(const struct call *call, enum convolution_product product) {
@@ -128,7 +134,8 @@ static void product_run(const struct call *call, enum convolution_product produc
     if (product == PRODUCT_FORWARD) {
         for (int index = 0; index < layer_count(call->node); index++) {
             float *const *weights = call->parameters + layer_weights[index];
-            dense_forward(&layer, call->inputs[0], weights[0], weights[1], hidden_of(call, index, 0));
+            dense_forward(&layer, call->inputs[0], weights[0], weights[1],
+                          hidden_of(call, index, 0));
         }
         for_each_row(call, score_row);
         return;
@@ -140,7 +147,8 @@ static void product_run(const struct call *call, enum convolution_product produc
     }
     VARIANT_FOR(call->processor, bag)->input_gradient(call->processor, scored_job(call));
     for (int index = 0; index < layer_count(call->node); index++)
- dense_input_gradient(&layer, hidden_of(call, index, 0), call->parameters[layer_weights[index]], call->input_gradient, true);
+        dense_input_gradient(&layer, hidden_of(call, index, 0),
+                             call->parameters[layer_weights[index]], call->input_gradient, true);
 }
 
 static int64_t product_workspace(const struct call *call, enum convolution_product product) {
@@ -150,7 +158,8 @@ static int64_t product_workspace(const struct call *call, enum convolution_produ
 }
 
 static struct cost product_cost(const struct call *call, enum convolution_product product) {
-    return dense_cost(call->processor, hidden_layer(call->node), product, layer_count(call->node) * call->rows);
+    return dense_cost(call->processor, hidden_layer(call->node), product,
+                      layer_count(call->node) * call->rows);
 }
 
 DEFINE_PRODUCT(scores, PRODUCT_FORWARD)

@@ -3,8 +3,10 @@
 
 #include "ops/stages.h"
 
-static const char *const kind_words[] = {"softmax", "sse", "detection", "bce", "mse", "pixel_softmax", NULL};
-static const struct operation *const kinds[] = {&softmax_loss, &squares_loss, &detection_loss, &binary_loss, &squares_loss, &pixel_loss};
+static const char *const kind_words[] = {"softmax", "sse",           "detection", "bce",
+                                         "mse",     "pixel_softmax", NULL};
+static const struct operation *const kinds[] = {&softmax_loss, &squares_loss, &detection_loss,
+                                                &binary_loss,  &squares_loss, &pixel_loss};
 static const char *const no_value[] = {"none", NULL};
 
 #define GRID_SETTING(key, type, field) \
@@ -15,10 +17,14 @@ static const struct attribute attributes[] = {
      .bare = true},
     {SETTING("scale", ATTRIBUTE_NUMBER, struct loss_settings, scale), "1", 0, 1e9,
      .only_with = 1 << LOSS_SQUARES},
-    {SETTING("smoothing", ATTRIBUTE_NUMBER, struct loss_settings, smoothing), "0", 0, 1, .only_with = 1 << LOSS_SOFTMAX},
-    {SETTING("weights", ATTRIBUTE_NUMBERS, struct loss_settings, weights), "", 0, 1e9, .only_with = 1 << LOSS_SOFTMAX | 1 << LOSS_PIXELS},
-    {SETTING("ignore", ATTRIBUTE_INTEGER, struct loss_settings, ignore), "none", 0, INT32_MAX, no_value, .only_with = 1 << LOSS_PIXELS},
-    {SETTING("dice", ATTRIBUTE_NUMBER, struct loss_settings, dice), "0", 0, 1e9, .only_with = 1 << LOSS_PIXELS},
+    {SETTING("smoothing", ATTRIBUTE_NUMBER, struct loss_settings, smoothing), "0", 0, 1,
+     .only_with = 1 << LOSS_SOFTMAX},
+    {SETTING("weights", ATTRIBUTE_NUMBERS, struct loss_settings, weights), "", 0, 1e9,
+     .only_with = 1 << LOSS_SOFTMAX | 1 << LOSS_PIXELS},
+    {SETTING("ignore", ATTRIBUTE_INTEGER, struct loss_settings, ignore), "none", 0, INT32_MAX,
+     no_value, .only_with = 1 << LOSS_PIXELS},
+    {SETTING("dice", ATTRIBUTE_NUMBER, struct loss_settings, dice), "0", 0, 1e9,
+     .only_with = 1 << LOSS_PIXELS},
     {GRID_SETTING("side", ATTRIBUTE_INTEGER, side), .fallback = "7", 1, 4096},
     {GRID_SETTING("boxes", ATTRIBUTE_INTEGER, boxes), .fallback = "1", 1, 4096},
     {GRID_SETTING("classes", ATTRIBUTE_INTEGER, classes), .fallback = "1", 1, MOST_HEAD_CLASSES},
@@ -45,7 +51,8 @@ tly_status loss_check_weights(const struct node *loss, int64_t classes) {
     int count = ((const struct loss_settings *)loss->settings)->weights.count;
     if (count == 0 || count == classes)
         return TLY_OK;
-    return FAIL(TLY_INVALID, "weights= has %d numbers, but there are %lld classes", count, (long long)classes);
+    return FAIL(TLY_INVALID, "weights= has %d numbers, but there are %lld classes", count,
+                (long long)classes);
 }
 
 tly_status loss_check_raw_scores(const struct node *loss, const struct node *input) {

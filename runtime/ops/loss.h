@@ -6,7 +6,14 @@
 #include "ops/darknet/heads.h"
 #include "ops/operation.h"
 
-enum loss_kind { LOSS_SOFTMAX, LOSS_SQUARES, LOSS_DETECTION, LOSS_BINARY, LOSS_MEAN_SQUARES, LOSS_PIXELS };
+enum loss_kind {
+    LOSS_SOFTMAX,
+    LOSS_SQUARES,
+    LOSS_DETECTION,
+    LOSS_BINARY,
+    LOSS_MEAN_SQUARES,
+    LOSS_PIXELS
+};
 
 // The keys of every kind.
 struct loss_settings {

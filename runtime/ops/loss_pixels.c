@@ -26,8 +26,10 @@ static tly_status configure(struct node *node) {
     if (node->one_row)
         return FAIL(TLY_INVALID, "a mask belongs to one picture, so it cannot follow a bag");
     if (move && (move->shape.height != scores.height || move->shape.width != scores.width))
-        return FAIL(TLY_INVALID, "%s moves the mask as %s, so the scores must have that size, not %s; upsample them",
-                    move->name, shape_text(move->shape).text, shape_text(scores).text);
+        return FAIL(
+            TLY_INVALID,
+            "%s moves the mask as %s, so the scores must have that size, not %s; upsample them",
+            move->name, shape_text(move->shape).text, shape_text(scores).text);
     node->reach = line_by_line(scores.height);
     node->extras = (struct extras){
         .sum_count = 1,
@@ -41,7 +43,10 @@ static tly_status configure(struct node *node) {
 
 static tly_status check_training(const struct node *node, const struct node *input) {
     if (classes_of(node) == 1)
-        return FAIL(TLY_INVALID, "a softmax over the one channel of %s is always 1; give it a channel for each class, the background too", input->name);
+        return FAIL(TLY_INVALID,
+                    "a softmax over the one channel of %s is always 1; give it a channel for each "
+                    "class, the background too",
+                    input->name);
     TRY(loss_check_weights(node, classes_of(node)));
     return loss_check_raw_scores(node, input);
 }
@@ -53,7 +58,9 @@ static bool is_ignored(const struct node *node, int32_t label) {
 static tly_status check_labels(const struct node *node, const void *labels, int64_t count) {
     for (const int32_t *label = labels; label < (const int32_t *)labels + count; label++)
         if (*label >= classes_of(node) && !is_ignored(node, *label))
-            return FAIL(TLY_INVALID, "a mask holds %" PRId32 ", but the model's classes run from 0 to %" PRId64 "; ignore=%" PRId32 " would leave it out",
+            return FAIL(TLY_INVALID,
+                        "a mask holds %" PRId32 ", but the model's classes run from 0 to %" PRId64
+                        "; ignore=%" PRId32 " would leave it out",
                         *label, classes_of(node) - 1, *label);
     return TLY_OK;
 }
@@ -90,13 +97,15 @@ static void visit_share(void *context, int thread, int threads) {
     pixels.probabilities = (float *)(pixels.sums + 1 + DICE_SUMS * scores.channels);
     const int32_t *labels = (const int32_t *)call->fed + pixels.row * node->extras.label_count;
     int64_t first_held = node->extras.label_lines > 1 ? call->band.first_line : 0;
-    struct picture_map map = picture_map_then(picture_shift(call->band.first_line, 0), moves_before(node, call, pixels.row));
+    struct picture_map map = picture_map_then(picture_shift(call->band.first_line, 0),
+                                              moves_before(node, call, pixels.row));
     struct span lines = thread_share(scores.height, thread, threads);
     for (int64_t y = lines.first; y < lines.end; y++)
         for (int64_t x = 0; x < scores.width; x++) {
             int64_t at = picture_map_find(map, picture_of(mask), y, x);
             int32_t label = at < 0 ? -1 : labels[at - first_held * mask.width];
-            pixels.visit(&pixels, ((pixels.row * scores.height + y) * scores.width + x) * scores.channels,
+            pixels.visit(&pixels,
+                         ((pixels.row * scores.height + y) * scores.width + x) * scores.channels,
                          is_ignored(node, label) ? -1 : label);
         }
 }
@@ -175,9 +184,11 @@ static double dice_share(const struct call *call) {
 static void run_dice(const struct call *call) {
     int64_t classes = classes_of(call->node);
     double total = 0;
-    for (const double *sums = call->row_sums; sums < call->row_sums + call->rows * DICE_SUMS * classes; sums += DICE_SUMS * classes)
+    for (const double *sums = call->row_sums;
+         sums < call->row_sums + call->rows * DICE_SUMS * classes; sums += DICE_SUMS * classes)
         for (int64_t index = 0; index < classes; index++)
-            total += 1 - (2 * sums[OVERLAP * classes + index] + 1) / (sums[EXTENT * classes + index] + 1);
+            total += 1 - (2 * sums[OVERLAP * classes + index] + 1) /
+                             (sums[EXTENT * classes + index] + 1);
     *call->output += (float)(dice_share(call) * total);
 }
 
@@ -191,7 +202,8 @@ static double dice_slope(const struct pixels *pixels, int64_t index, int32_t lab
     int64_t classes = classes_of(call->node);
     const double *sums = call->row_sums + pixels->row * DICE_SUMS * classes;
     double extent = sums[EXTENT * classes + index] + 1;
-    return dice_share(call) * ((2 * sums[OVERLAP * classes + index] + 1) / extent - 2 * (index == label)) / extent;
+    return dice_share(call) *
+           ((2 * sums[OVERLAP * classes + index] + 1) / extent - 2 * (index == label)) / extent;
 }
 
 static void pull_pixel(const struct pixels *pixels, int64_t start, int32_t label) {
@@ -207,7 +219,9 @@ static void pull_pixel(const struct pixels *pixels, int64_t start, int32_t label
     for (int64_t index = 0; index < classes; index++) {
         double probability = pixels->probabilities[index];
         put_value(call->input_gradient + start + index,
-                  label < 0 ? 0 : weight * (probability - (index == label)) + probability * (dice_slope(pixels, index, label) - expected),
+                  label < 0 ? 0
+                            : weight * (probability - (index == label)) +
+                                  probability * (dice_slope(pixels, index, label) - expected),
                   call->add);
     }
 }
@@ -219,13 +233,20 @@ static void run_backward(const struct call *call) {
 
 // ---- Stages ----
 
-#define BACKWARD_STAGE(sums) \
-    { "input gradient", BACKWARD, INPUT | FED | (sums), INPUT_GRADIENT, .overwrites = INPUT, \
-      .why = "needs the scores and the mask to see how far off each probability is", .run = run_backward, .workspace = workspace }
+#define BACKWARD_STAGE(sums)                                                               \
+    {                                                                                      \
+        "input gradient", BACKWARD, INPUT | FED | (sums), INPUT_GRADIENT,                  \
+            .overwrites = INPUT,                                                           \
+            .why = "needs the scores and the mask to see how far off each probability is", \
+            .run = run_backward, .workspace = workspace                                    \
+    }
 
-static const struct stage weigh = {"count labels", EARLY, FED, SUMS, .run = run_weigh, .workspace = workspace};
-static const struct stage forward = {"forward", 0, INPUT | FED | SUMS, OUTPUT, .run = run_forward, .workspace = workspace};
-static const struct stage overlaps = {"overlaps", 0, INPUT | FED, ROW_SUMS, .run = run_overlaps, .workspace = workspace};
+static const struct stage weigh = {"count labels",        EARLY, FED, SUMS, .run = run_weigh,
+                                   .workspace = workspace};
+static const struct stage forward = {
+    "forward", 0, INPUT | FED | SUMS, OUTPUT, .run = run_forward, .workspace = workspace};
+static const struct stage overlaps = {
+    "overlaps", 0, INPUT | FED, ROW_SUMS, .run = run_overlaps, .workspace = workspace};
 static const struct stage dice = {"Dice", 0, ROW_SUMS, OUTPUT, .run = run_dice};
 static const struct stage backward = BACKWARD_STAGE(SUMS);
 static const struct stage backward_with_dice = BACKWARD_STAGE(SUMS | ROW_SUMS);

@@ -1,4 +1,5 @@
-// loss softmax: cross-entropy against one class per row, averaged over the rows as they are weighted.
+// loss softmax: cross-entropy against one class per row, averaged over the rows as they are
+// weighted.
 #include <inttypes.h>
 
 #include "ops/loss.h"
@@ -52,14 +53,16 @@ static void run_forward(const struct call *call) {
     struct scores scores = input_scores(call->node);
     double total = 0;
     for (int64_t row = 0; row < call->rows; row++)
-        total += cross_entropy(&scores, call->inputs[0] + row * scores.span.end, wanted_for(call, row));
+        total +=
+            cross_entropy(&scores, call->inputs[0] + row * scores.span.end, wanted_for(call, row));
     *call->output += (float)(total / divisor(call));
 }
 
 static void backward_row(const struct call *call, int64_t row) {
     struct scores scores = input_scores(call->node);
     int64_t start = row * scores.span.end;
-    cross_entropy_gradient(&scores, call->inputs[0] + start, wanted_for(call, row), 1 / divisor(call), call->input_gradient + start, call->add);
+    cross_entropy_gradient(&scores, call->inputs[0] + start, wanted_for(call, row),
+                           1 / divisor(call), call->input_gradient + start, call->add);
 }
 
 static void run_backward(const struct call *call) {

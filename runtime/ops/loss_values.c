@@ -1,5 +1,5 @@
-// Losses that compare each output with a target of its own: `mse` and `bce`, the means over rows and
-// outputs; and Darknet's `sse`, half the scaled sum over outputs.
+// Losses that compare each output with a target of its own: `mse` and `bce`, the means over rows
+// and outputs; and Darknet's `sse`, half the scaled sum over outputs.
 #include <math.h>
 
 #include "kernels/scalar.h"
@@ -11,7 +11,8 @@ double value_loss(const struct node *node, double score, double target) {
     double outputs = (double)node->extras.label_count;
     if (settings->kind == LOSS_BINARY)
         return (fmax(score, 0) - score * target + log1p(exp(-fabs(score)))) / outputs;
-    return (score - target) * (score - target) * (settings->kind == LOSS_SQUARES ? settings->scale / 2 : 1 / outputs);
+    return (score - target) * (score - target) *
+           (settings->kind == LOSS_SQUARES ? settings->scale / 2 : 1 / outputs);
 }
 
 static double slope(const struct node *node, double score, double target) {
@@ -38,7 +39,8 @@ static void backward_row(const struct call *call, int64_t row) {
     int64_t size = call->node->extras.label_count;
     for (int64_t at = row * size; at < (row + 1) * size; at++)
         put_value(call->input_gradient + at,
-                  slope(call->node, call->inputs[0][at], targets[at]) / (double)call->loss_rows, call->add);
+                  slope(call->node, call->inputs[0][at], targets[at]) / (double)call->loss_rows,
+                  call->add);
 }
 
 static void backward(const struct call *call) {
@@ -65,10 +67,13 @@ static tly_status check_targets(const struct node *node, const void *labels, int
     (void)node;
     for (const float *target = labels; target < (const float *)labels + count; target++)
         if (!(*target >= 0 && *target <= 1))
-            return FAIL(TLY_INVALID, "a target of loss bce lies from 0 to 1, and %g does not", *target);
+            return FAIL(TLY_INVALID, "a target of loss bce lies from 0 to 1, and %g does not",
+                        *target);
     return TLY_OK;
 }
 
 const struct operation squares_loss = {.configure = configure, .stages = list};
-const struct operation binary_loss = {.configure = configure, .stages = list,
-                                      .check_training = loss_check_raw_scores, .check_labels = check_targets};
+const struct operation binary_loss = {.configure = configure,
+                                      .stages = list,
+                                      .check_training = loss_check_raw_scores,
+                                      .check_labels = check_targets};

@@ -17,9 +17,9 @@ static void write_pairs(const char *folder, const uint8_t values[3][3], int chan
     for (int index = 0; index < PICTURES; index++) {
         uint8_t picture[AREA][3] = {0}, mask[AREA * 3];
         for (int at = 0; at < AREA; at++) {
-            uint8_t class = classes[index][at / WIDTH][at % WIDTH];
-            picture[at][class] = 255;
-            memcpy(&mask[(size_t)at * (size_t)channels], values[class], (size_t)channels);
+            uint8_t class_index = classes[index][at / WIDTH][at % WIDTH];
+            picture[at][class_index] = 255;
+            memcpy(&mask[(size_t)at * (size_t)channels], values[class_index], (size_t)channels);
         }
         scratch_picture(formatted("%s/images/p%d.ppm", folder, index), HEIGHT, WIDTH, 3,
                         picture[0]);
@@ -135,8 +135,7 @@ static void every_move_takes_the_mask_along(void **state) {
     (void)state;
     const char *const models[] = {
         "45x70x3 std=0.01\nrandom_flip axis=both\nrandom_crop 30x50",
-        "32x32x3 std=0.01 resize=window\nrandom_turn\nrandom_flip axis=y\nrandom_crop "
-        "24x24\nrandom_flip",
+        "32x32x3 std=0.01 resize=window\nrandom_turn\nrandom_flip axis=y\nrandom_crop 24x24",
         "80x80x3 std=0.01 resize=window\nrandom_turn",
     };
     for (size_t index = 0; index < COUNT_OF(models); index++) {

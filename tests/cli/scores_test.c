@@ -17,10 +17,11 @@ static int set_up(void **state) {
     const char *table = "file,kind,a,b,c,x,y,z\n";
     for (int row = 0; row < COUNT; row++) {
         uint8_t pixel[CLASSES];
-        for (int class = 0; class < CLASSES; class ++) {
-            pixel[class] = (uint8_t)(draw_integer(&seed, 0, 3) * 60 + class); // so that many tie
-            scores[row][class] = (pixel[class] / 255.0 - 0.4) / 0.25;
-            targets[row][class] = 1000 + (double)draw_integer(&seed, 0, 16) / 4;
+        for (int class_index = 0; class_index < CLASSES; class_index++) {
+            pixel[class_index] =
+                (uint8_t)(draw_integer(&seed, 0, 3) * 60 + class_index); // so that many tie
+            scores[row][class_index] = (pixel[class_index] / 255.0 - 0.4) / 0.25;
+            targets[row][class_index] = 1000 + (double)draw_integer(&seed, 0, 16) / 4;
         }
         scratch_picture(formatted("%d.ppm", row), 1, 1, CLASSES, pixel);
         table = formatted("%s%d.ppm,%d,%d,%d,%d,%g,%g,%g\n", table, row, row % 7 % CLASSES,
@@ -51,8 +52,8 @@ static double area_by_pairs(const double *values, const bool *positive) {
     return wins / pairs;
 }
 
-static double probability(int row, int class) {
-    return exp(scores[row][class]) /
+static double probability(int row, int class_index) {
+    return exp(scores[row][class_index]) /
            (exp(scores[row][0]) + exp(scores[row][1]) + exp(scores[row][2]));
 }
 
@@ -60,23 +61,23 @@ static void classes(void **state) {
     (void)state;
     static const double weights[CLASSES] = {1, 2, 4};
     double auc = 0, f1 = 0, recall = 0, loss = 0, weight = 0;
-    for (int class = 0; class < CLASSES; class ++) {
+    for (int class_index = 0; class_index < CLASSES; class_index++) {
         double values[COUNT], hits = 0, said = 0, count = 0;
         bool positive[COUNT];
         for (int row = 0; row < COUNT; row++) {
             // Pixels that differ by a shift have one probability, but for rounding.
-            values[row] = round(probability(row, class) * 1e9);
-            positive[row] = row % 7 % CLASSES == class;
-            bool says =
-                scores[row][class] == fmax(scores[row][0], fmax(scores[row][1], scores[row][2]));
+            values[row] = round(probability(row, class_index) * 1e9);
+            positive[row] = row % 7 % CLASSES == class_index;
+            bool says = scores[row][class_index] ==
+                        fmax(scores[row][0], fmax(scores[row][1], scores[row][2]));
             hits += says && positive[row], said += says, count += positive[row];
-            loss -= weights[class] * log(probability(row, class)) *
+            loss -= weights[class_index] * log(probability(row, class_index)) *
                     (0.9 * positive[row] + 0.1 / CLASSES);
         }
         auc += area_by_pairs(values, positive) / CLASSES;
         f1 += 2 * hits / (said + count) / CLASSES;
         recall += hits / count / CLASSES;
-        weight += weights[class] * count;
+        weight += weights[class_index] * count;
     }
     const json_t *result = evaluate("softmax smoothing=0.1 weights=1,2,4", "kind");
     assert_true(fabs(number_at(result, "auc") - auc) < 0.005);
@@ -90,12 +91,12 @@ static void classes(void **state) {
 static void yes_or_no(void **state) {
     (void)state;
     double auc = 0, f1 = 0, loss = 0;
-    for (int class = 0; class < CLASSES; class ++) {
+    for (int class_index = 0; class_index < CLASSES; class_index++) {
         double values[COUNT], hits = 0, both = 0;
         bool positive[COUNT];
         for (int row = 0; row < COUNT; row++) {
-            values[row] = scores[row][class];
-            positive[row] = row % (class + 2) == 0;
+            values[row] = scores[row][class_index];
+            positive[row] = row % (class_index + 2) == 0;
             hits += positive[row] && values[row] > 0, both += positive[row] + (values[row] > 0);
             loss += log1p(exp(positive[row] ? -values[row] : values[row])) / (COUNT * CLASSES);
         }
@@ -111,14 +112,14 @@ static void yes_or_no(void **state) {
 static void numbers(void **state) {
     (void)state;
     double mae = 0, rmse = 0, r2 = 0, loss = 0;
-    for (int class = 0; class < CLASSES; class ++) {
+    for (int class_index = 0; class_index < CLASSES; class_index++) {
         double mean = 0, squares = 0, spread = 0;
         for (int row = 0; row < COUNT; row++)
-            mean += targets[row][class] / COUNT;
+            mean += targets[row][class_index] / COUNT;
         for (int row = 0; row < COUNT; row++) {
-            mae += fabs(scores[row][class] - targets[row][class]) / (COUNT * CLASSES);
-            squares += pow(scores[row][class] - targets[row][class], 2);
-            spread += pow(targets[row][class] - mean, 2);
+            mae += fabs(scores[row][class_index] - targets[row][class_index]) / (COUNT * CLASSES);
+            squares += pow(scores[row][class_index] - targets[row][class_index], 2);
+            spread += pow(targets[row][class_index] - mean, 2);
         }
         rmse += sqrt(squares / COUNT) / CLASSES, r2 += (1 - squares / spread) / CLASSES,
             loss += squares / (COUNT * CLASSES);

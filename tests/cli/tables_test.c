@@ -31,8 +31,7 @@ static void a_table_is_the_same_however_it_is_saved(void **state) {
     (void)state;
     double clean = loss_on("number", "file,age\n1.pgm,1.5\n2.pgm,20\n3.pgm,-3\n", "");
     const char *const forms[] = {
-        "\xEF\xBB\xBF"
-        "file,age\r\n1.pgm,1.5\r\n2.pgm,20\r\n3.pgm,-3",
+        "\357\273\277file,age\r\n1.pgm,1.5\r\n2.pgm,20\r\n3.pgm,-3",
         "file;age\n1.pgm;1,5\n2.pgm;20\n3.pgm;-3,0\n",
         "sep=;\nfile;age\n1.pgm;1,5\n2.pgm;20\n3.pgm;-3\n",
         "file\tage\n1.pgm\t1.5\n2.pgm\t20\n3.pgm\t-3\n",

@@ -152,8 +152,8 @@ static void synthetic_is_seeded_and_any_size(void **state) {
         read_into(dataset, 7, rows[index]);
         int64_t counts[4];
         dataset_count_classes(dataset, counts);
-        for (int class = 0; class < 4; class ++)
-            assert_in_range(counts[class], 90, 160);
+        for (int class_index = 0; class_index < 4; class_index++)
+            assert_in_range(counts[class_index], 90, 160);
         dataset_close(dataset);
     }
     assert_memory_equal(rows[0], rows[1], 27);

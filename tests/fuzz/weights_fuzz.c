@@ -2,6 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/arithmetic.h"
+#include "execution/session.h"
 #include "formats/darknet.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {

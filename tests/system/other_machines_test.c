@@ -35,7 +35,7 @@ static const char *machine_with(const char *const *files) {
 }
 #define MACHINE(...) machine_with((const char *const[]){__VA_ARGS__, NULL})
 #define GROUPS "proc/self/cgroup"
-#define IN "sys/fs/cgroup/"
+#define IN(file) ("sys/fs/cgroup/" file)
 
 static const char *mebibytes(int64_t count) {
     return formatted("%" PRId64 "\n", count * MIB);
@@ -60,25 +60,25 @@ static void check_available(const char *machine, int64_t expected) {
 
 static void a_cgroup_leaves_its_limit_less_what_it_cannot_reclaim(void **state) {
     (void)state;
-    check_available(MACHINE(GROUPS, "0::/\n", IN "memory.max", mebibytes(200), IN "memory.high",
-                            "max\n", IN "memory.current", mebibytes(150)),
+    check_available(MACHINE(GROUPS, "0::/\n", IN("memory.max"), mebibytes(200), IN("memory.high"),
+                            "max\n", IN("memory.current"), mebibytes(150)),
                     50);
-    check_available(MACHINE(GROUPS, "0::/a\n", IN "a/memory.max", mebibytes(200),
-                            IN "a/memory.high", mebibytes(90)),
+    check_available(MACHINE(GROUPS, "0::/a\n", IN("a/memory.max"), mebibytes(200),
+                            IN("a/memory.high"), mebibytes(90)),
                     90);
     const char *parts = formatted("anon 1\nfile %sinactive_file %sactive_file %s", mebibytes(70),
                                   mebibytes(40), mebibytes(20));
-    check_available(MACHINE(GROUPS, "0::/a/b\n", IN "a/b/memory.max", mebibytes(150),
-                            IN "a/memory.max", mebibytes(200), IN "a/memory.current",
-                            mebibytes(190), IN "a/memory.stat", parts),
+    check_available(MACHINE(GROUPS, "0::/a/b\n", IN("a/b/memory.max"), mebibytes(150),
+                            IN("a/memory.max"), mebibytes(200), IN("a/memory.current"),
+                            mebibytes(190), IN("a/memory.stat"), parts),
                     70);
     check_available(MACHINE(GROUPS, "5:cpu:/\n4:blkio,memory:/docker/id\n0::/\n",
-                            IN "memory/memory.limit_in_bytes", mebibytes(200),
-                            IN "memory/memory.usage_in_bytes", mebibytes(180),
-                            IN "memory/memory.stat",
+                            IN("memory/memory.limit_in_bytes"), mebibytes(200),
+                            IN("memory/memory.usage_in_bytes"), mebibytes(180),
+                            IN("memory/memory.stat"),
                             formatted("active_file 9\ntotal_active_file %s", mebibytes(60))),
                     80);
-    run_on(MACHINE(GROUPS, "0::/\n", IN "memory.high", mebibytes(99), IN "memory.current",
+    run_on(MACHINE(GROUPS, "0::/\n", IN("memory.high"), mebibytes(99), IN("memory.current"),
                    mebibytes(120)),
            3, "train " IM2COL);
 }
@@ -87,14 +87,14 @@ static void a_quota_of_time_lowers_the_cores(void **state) {
     (void)state;
     const char *all = run_on(MACHINE(GROUPS, "0::/\n"), 0, "--version").output;
     const char *const cases[][2] = {
-        {MACHINE(GROUPS, "0::/\n", IN "cpu.max", "max 100000\n"), all},
-        {MACHINE(GROUPS, "0::/\n", IN "cpu.max", "900000000 1000\n"), all},
-        {MACHINE(GROUPS, "0::/a/b\n", IN "a/cpu.max", "20000 50000\n"), "cores: 1\n"},
-        {MACHINE(GROUPS, "2:cpu,cpuacct:/\n", IN "cpu/cpu.cfs_quota_us", "-1\n",
-                 IN "cpu/cpu.cfs_period_us", "100000\n"),
+        {MACHINE(GROUPS, "0::/\n", IN("cpu.max"), "max 100000\n"), all},
+        {MACHINE(GROUPS, "0::/\n", IN("cpu.max"), "900000000 1000\n"), all},
+        {MACHINE(GROUPS, "0::/a/b\n", IN("a/cpu.max"), "20000 50000\n"), "cores: 1\n"},
+        {MACHINE(GROUPS, "2:cpu,cpuacct:/\n", IN("cpu/cpu.cfs_quota_us"), "-1\n",
+                 IN("cpu/cpu.cfs_period_us"), "100000\n"),
          all},
-        {MACHINE(GROUPS, "2:cpu,cpuacct:/\n", IN "cpu/cpu.cfs_quota_us", "100000\n",
-                 IN "cpu/cpu.cfs_period_us", "100000\n"),
+        {MACHINE(GROUPS, "2:cpu,cpuacct:/\n", IN("cpu/cpu.cfs_quota_us"), "100000\n",
+                 IN("cpu/cpu.cfs_period_us"), "100000\n"),
          "cores: 1\n"},
     };
     for (size_t index = 0; index < COUNT_OF(cases); index++)

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/atomic_file.h"
 #include "data/pictures/format.h"
 #include "data/pictures/picture.h"
-#include "base/atomic_file.h"
 
 // Mostly zlib's. The library also holds a few lines, of up to 8 bytes a pixel.
 enum { READER_BYTES = 64 * KIB, WRITER_BYTES = 384 * KIB, BYTES_PER_COLUMN = 24 };

@@ -69,7 +69,7 @@ static tly_status check_not_splits(const struct dataset *dataset) {
 }
 
 static bool is_among(const char *name, const struct dataset_request *request) {
-    for (int64_t index = 0; index < request->class_name_count; index++)
+    for (int64_t index = 0; name && index < request->class_name_count; index++)
         if (strcmp(name, request->class_names[index]) == 0)
             return true;
     return false;
@@ -81,8 +81,7 @@ static tly_status check_folders(const struct dataset *dataset, const struct list
     int depth = 0;
     for (int64_t picture = 0; picture < listing->picture_count; picture++)
         depth = (int)size_max(depth, listing->folders[listing->pictures[picture].folder].depth);
-    bool is_known = request->class_folders || (dataset->classes && request->class_name_count &&
-                                               is_among(dataset->class_names[0], request));
+    bool is_known = request->class_folders || is_among(dataset->class_names[0], request);
     if (*dataset->summary.table.text &&
         (dataset->classes == 0 ||
          (!is_known && (dataset->classes == 1 || (request->bags && depth == 1)))))

@@ -20,7 +20,7 @@ static bool is_example(const struct dataset *dataset, const char *path) {
 static struct data_name path_in(const char *folder, const char *cell, int (*change_case)(int)) {
     struct data_name path = name_format("%s%s", *cell == '/' ? "" : folder, cell);
     for (char *at = path.text + (*cell == '/' ? 0 : strlen(folder)); change_case && *at; at++)
-        *at = *at == '\\' ? '/' : (char)change_case((unsigned char)*at);
+        *at = (char)(*at == '\\' ? '/' : change_case((unsigned char)*at));
     return path;
 }
 

@@ -89,7 +89,7 @@ static tly_status index_pictures(struct dataset *dataset) {
         if (dataset->bag_starts && end < dataset->rows &&
             bag_of(dataset, end) == bag_of(dataset, start))
             continue;
-        if (pictures_of(dataset)->table)
+        if (pictures_of(dataset)->table && listing->details)
             table_give_label(pictures_of(dataset)->table, listing->details[start].partner, dataset,
                              dataset->examples);
         else if (dataset->labels)

@@ -161,13 +161,13 @@ static tly_status match_classes(struct label_table *table, int64_t named) {
     }
     const char *key;
     json_object_foreach(table->classes, key, row) {
-        int64_t class = look_up(table, known, key);
-        if (status == TLY_OK && class < 0 &&
-            (has_numbers || !text_to_integer(key, &class) || class < 0 ||
-             class >= (named ? named : request->classes)))
+        int64_t class_index = look_up(table, known, key);
+        if (status == TLY_OK && class_index < 0 &&
+            (has_numbers || !text_to_integer(key, &class_index) || class_index < 0 ||
+             class_index >= (named ? named : request->classes)))
             status =
                 refuse_class(table, json_integer_value(row), "is not one of the model's classes");
-        json_integer_set(row, class);
+        json_integer_set(row, class_index);
     }
     json_decref(known);
     return status;
@@ -201,9 +201,10 @@ static tly_status number_classes(struct label_table *table, struct dataset *data
         return match_classes(table, named);
     }
     qsort(table->name_list, (size_t)count, sizeof *table->name_list, compare_classes);
-    for (int64_t class = 0; class < count; class ++)
+    for (int64_t class_index = 0; class_index < count; class_index++)
         json_integer_set(
-            json_object_get(table->classes, key_of(table, table->name_list[class]).text), class);
+            json_object_get(table->classes, key_of(table, table->name_list[class_index]).text),
+            class_index);
     dataset->classes = count;
     if (count <= source_most_classes(dataset))
         return TLY_OK;

@@ -157,7 +157,7 @@ static tly_status describe_masks(struct dataset *dataset, struct tensors *tensor
 static tly_status describe_targets(struct dataset *dataset, const struct tensors *tensors,
                                    const struct stored_tensor *targets) {
     int64_t wanted = dataset->request.labels.count;
-    dataset->classes = targets->count / dataset->examples;
+    dataset->classes = targets->count / size_max(dataset->examples, 1);
     if (!stored_type_is_float(targets->type) || targets->rank == 0 || targets->rank > 2 ||
         targets->shape[0] != dataset->examples || dataset->classes == 0 ||
         (wanted && dataset->classes != wanted))

@@ -30,8 +30,8 @@ static tly_status score_step(struct scores *scores, int order, int64_t step) {
     return TLY_OK;
 }
 
-static double average_precision(const struct scores *scores, int64_t class) {
-    struct class_precision score = precision_of(scores->precision, class);
+static double average_precision(const struct scores *scores, int64_t class_index) {
+    struct class_precision score = precision_of(scores->precision, class_index);
     return score.labels ? score.average : NAN;
 }
 

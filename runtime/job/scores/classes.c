@@ -25,10 +25,10 @@ static void add_loss(struct scores *scores, struct answer answer, int32_t label,
     scores->totals.weight += weight;
     scores->totals.loss -=
         (1 - smoothing) * weight * answer_log_probability(answer, label, log_total);
-    for (int32_t class = 0; smoothing > 0 && class < scores->classes; class ++)
+    for (int32_t class_index = 0; smoothing > 0 && class_index < scores->classes; class_index++)
         scores->totals.loss -= smoothing / (double)scores->classes *
-                               loss_class_weight(loss, class) *
-                               answer_log_probability(answer, class, log_total);
+                               loss_class_weight(loss, class_index) *
+                               answer_log_probability(answer, class_index, log_total);
 }
 
 static tly_status score_example(struct scores *scores, int64_t step, int64_t position) {
@@ -59,20 +59,23 @@ static tly_status score_step(struct scores *scores, int order, int64_t step) {
     int64_t count = order_step_examples(scores->order, step);
     for (int64_t position = 0; position < count; position++)
         TRY(score_example(scores, step, position));
-    for (int64_t class = 0; scores->ranking.entries && class < scores->classes; class ++) {
+    for (int64_t class_index = 0; scores->ranking.entries && class_index < scores->classes;
+         class_index++) {
         for (int64_t position = 0; position < count; position++)
             scores->ranking.entries[position] = ranking_entry(
                 (float)answer_log_probability(job_answer(job, job->output_count - 1, position),
-                                              class, ((struct log_total *)scores->work)[position]),
+                                              class_index,
+                                              ((struct log_total *)scores->work)[position]),
                 dataset_label(scores->order->dataset,
-                              order_example(scores->order, step, position)) == class);
-        TRY(ranking_add(&scores->ranking, class, order_first_position(scores->order, step), count));
+                              order_example(scores->order, step, position)) == class_index);
+        TRY(ranking_add(&scores->ranking, class_index, order_first_position(scores->order, step),
+                        count));
     }
     return TLY_OK;
 }
 
-static double recall(const struct scores *scores, int64_t class) {
-    return scores->by_class[class].correct / scores->by_class[class].count;
+static double recall(const struct scores *scores, int64_t class_index) {
+    return scores->by_class[class_index].correct / scores->by_class[class_index].count;
 }
 
 const struct scorer class_scorer = {

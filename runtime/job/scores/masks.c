@@ -28,7 +28,7 @@ static double dice_weight(const struct node *loss) {
 static void end_example(struct scores *scores) {
     double *sums = ((struct work *)scores->work)->sums,
            weight = dice_weight(graph_first(scores->job->graph, "loss"));
-    for (int64_t class = 0; class < scores->classes; class ++, sums += 2) {
+    for (int64_t class_index = 0; class_index < scores->classes; class_index++, sums += 2) {
         scores->totals.example_loss +=
             weight * (1 - (2 * sums[0] + 1) / (sums[1] + 1)) / (double)scores->classes;
         sums[0] = sums[1] = 0;
@@ -41,12 +41,12 @@ static void score_pixel(struct scores *scores, const struct node *loss, struct a
     struct log_total log_total = answer_log_total(pixel);
     double weight = loss_class_weight(loss, label);
     int64_t predicted = 0;
-    for (int64_t class = 0; class < pixel.count; class ++) {
-        predicted = pixel.values[class] > pixel.values[predicted] ? class : predicted;
+    for (int64_t class_index = 0; class_index < pixel.count; class_index++) {
+        predicted = pixel.values[class_index] > pixel.values[predicted] ? class_index : predicted;
         double probability =
-            dice_weight(loss) > 0 ? exp(answer_log_probability(pixel, class, log_total)) : 0;
-        sums[2 * class] += class == label ? probability : 0;
-        sums[2 * class + 1] += probability + (class == label);
+            dice_weight(loss) > 0 ? exp(answer_log_probability(pixel, class_index, log_total)) : 0;
+        sums[2 * class_index] += class_index == label ? probability : 0;
+        sums[2 * class_index + 1] += probability + (class_index == label);
     }
     scores->totals.loss -= weight * answer_log_probability(pixel, label, log_total);
     scores->totals.weight += weight;
@@ -86,8 +86,8 @@ static tly_status score_step(struct scores *scores, int order, int64_t step) {
     return scores_fail_unless_finite(scores, order_example(scores->order, step, 0));
 }
 
-static double overlap(const struct scores *scores, int64_t class) {
-    const struct class_score *score = &scores->by_class[class];
+static double overlap(const struct scores *scores, int64_t class_index) {
+    const struct class_score *score = &scores->by_class[class_index];
     return score->correct / (score->count + score->predicted - score->correct);
 }
 

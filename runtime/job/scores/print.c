@@ -25,13 +25,15 @@ static struct short_text figure_text(double value) {
 }
 
 // One yes or no that was learnt from two classes is the second of them.
-static const char *name_of(const struct scores *scores, int64_t class) {
+static const char *name_of(const struct scores *scores, int64_t class_index) {
     const struct job *job = scores->job;
     const struct dataset *dataset = scores->order->dataset;
     if (dataset->masks.classes && !job->class_names)
-        return class < dataset->classes && dataset->class_names ? dataset->class_names[class]
-                                                                : NULL;
-    return job_class_name(job, scores->classes == 1 && job->class_name_count == 2 ? 1 : class);
+        return class_index < dataset->classes && dataset->class_names
+                   ? dataset->class_names[class_index]
+                   : NULL;
+    return job_class_name(job,
+                          scores->classes == 1 && job->class_name_count == 2 ? 1 : class_index);
 }
 
 void scores_warn_if_trivial(const struct scores *scores) {
@@ -95,9 +97,9 @@ static void print_confusion(const struct scores *scores) {
     fprintf(job->results, "\n");
 }
 
-static struct short_text cell_of(const struct scores *scores, int column, int64_t class) {
+static struct short_text cell_of(const struct scores *scores, int column, int64_t class_index) {
     const struct score_column *found = &scores->scorer->columns[column];
-    return found->key ? figure_text(found->of(scores, class)) : in_words(NULL);
+    return found->key ? figure_text(found->of(scores, class_index)) : in_words(NULL);
 }
 
 tly_status scores_print(const struct scores *scores) {
@@ -110,15 +112,16 @@ tly_status scores_print(const struct scores *scores) {
               name_of(scores, 0) ? "name" : "", scores->scorer->counted,
               in_words(columns[0].key).text, in_words(columns[1].key).text,
               in_words(columns[2].key).text);
-    for (int64_t class = 0;
-         class < (of_outputs ? size_min(scores->classes, MOST_OUTPUTS_LISTED) : scores->classes);
-         class ++) {
-        const char *name = name_of(scores, class);
-        if (of_outputs || scores->by_class[class].count > 0)
-            table_row(&table, "%" PRId64 "\t%s\t%s\t%s\t%s\t%s", class, name ? name : "",
-                      text_of_count((int64_t)scores->by_class[class].count).text,
-                      cell_of(scores, 0, class).text, cell_of(scores, 1, class).text,
-                      cell_of(scores, 2, class).text);
+    for (int64_t class_index = 0;
+         class_index <
+         (of_outputs ? size_min(scores->classes, MOST_OUTPUTS_LISTED) : scores->classes);
+         class_index++) {
+        const char *name = name_of(scores, class_index);
+        if (of_outputs || scores->by_class[class_index].count > 0)
+            table_row(&table, "%" PRId64 "\t%s\t%s\t%s\t%s\t%s", class_index, name ? name : "",
+                      text_of_count((int64_t)scores->by_class[class_index].count).text,
+                      cell_of(scores, 0, class_index).text, cell_of(scores, 1, class_index).text,
+                      cell_of(scores, 2, class_index).text);
     }
     TRY(table_print(&table, scores->job->results));
     if (scores->confusion && scores->classes <= MOST_MATRIX_COLUMNS)
@@ -132,14 +135,14 @@ tly_status scores_print_json(const struct scores *scores) {
     const struct score_column *columns = scores->scorer->columns;
     TRY(print_json_part(stream, "{", json_incref(scores->figures)));
     fprintf(stream, ",\"classes\":[");
-    for (int64_t class = 0; class < scores->classes; class ++) {
-        const char *name = name_of(scores, class);
+    for (int64_t class_index = 0; class_index < scores->classes; class_index++) {
+        const char *name = name_of(scores, class_index);
         json_t *object = json_pack("{so*sI}", "name", name ? json_name(name) : NULL, "count",
-                                   (json_int_t)scores->by_class[class].count);
+                                   (json_int_t)scores->by_class[class_index].count);
         for (const struct score_column *column = columns;
              column < columns + MOST_SCORE_COLUMNS && column->key; column++)
-            json_put(&object, column->key, json_figure(column->of(scores, class)));
-        TRY(print_json_part(stream, class ? ",{" : "{", object));
+            json_put(&object, column->key, json_figure(column->of(scores, class_index)));
+        TRY(print_json_part(stream, class_index ? ",{" : "{", object));
         fputc('}', stream);
     }
     for (int64_t cell = 0; scores->confusion && cell < scores->classes * scores->classes; cell++)

@@ -33,8 +33,9 @@ uint32_t ranking_entry(float score, bool is_positive) {
     return ((bits >> 31 ? ~bits : bits | 1U << 31) & ~1U) | is_positive;
 }
 
-tly_status ranking_add(const struct ranking *ranking, int64_t class, int64_t first, int64_t count) {
-    return spill_write(&ranking->spill, (class * ranking->examples + first) * ENTRY_BYTES,
+tly_status ranking_add(const struct ranking *ranking, int64_t class_index, int64_t first,
+                       int64_t count) {
+    return spill_write(&ranking->spill, (class_index * ranking->examples + first) * ENTRY_BYTES,
                        count * ENTRY_BYTES, ranking->entries);
 }
 
@@ -44,13 +45,13 @@ static int compare_entries(const void *left, const void *right) {
 }
 
 // The share of pairs in which the positive scores higher; a tie counts half.
-tly_status ranking_area(const struct ranking *ranking, int64_t class, struct ranks *ranks,
+tly_status ranking_area(const struct ranking *ranking, int64_t class_index, struct ranks *ranks,
                         double *area) {
     uint32_t *entries = ranking->entries;
     *area = NAN;
     if (!entries)
         return TLY_OK;
-    TRY(spill_read(&ranking->spill, class * ranking->examples * ENTRY_BYTES,
+    TRY(spill_read(&ranking->spill, class_index * ranking->examples * ENTRY_BYTES,
                    ranking->examples * ENTRY_BYTES, entries));
     TRY(ranks_sum(ranks, TLY_I32, entries, ranking->examples)); // all but one rank hold zero
     qsort(entries, (size_t)ranking->examples, ENTRY_BYTES, compare_entries);

@@ -15,9 +15,10 @@ int64_t ranking_bytes(int64_t classes, int64_t examples);
 tly_status ranking_open(struct ranking *ranking, int64_t classes, int64_t examples);
 uint32_t ranking_entry(float score, bool is_positive);
 // Files the first `count` of the entries as those of the examples from `first` on.
-tly_status ranking_add(const struct ranking *ranking, int64_t class, int64_t first, int64_t count);
+tly_status ranking_add(const struct ranking *ranking, int64_t class_index, int64_t first,
+                       int64_t count);
 // NaN unless the class has both positives and negatives.
-tly_status ranking_area(const struct ranking *ranking, int64_t class, struct ranks *ranks,
+tly_status ranking_area(const struct ranking *ranking, int64_t class_index, struct ranks *ranks,
                         double *area);
 void ranking_close(struct ranking *ranking);
 

@@ -50,7 +50,7 @@ struct search {
 
 // Goes to the directory at that offset, or the next for 0.
 static tly_status go_to(const struct search *search, uint64_t directory) {
-    search->file->bytes_read = search->file->complaint[0] = 0;
+    search->file->bytes_read = 0, search->file->complaint[0] = '\0';
     bool read = directory ? libtiff.SetSubDirectory(search->handle, directory)
                           : libtiff.ReadDirectory(search->handle);
     return read ? TLY_OK : tiff_file_failure(search->file);
@@ -66,7 +66,7 @@ static bool is_next_level(struct tiff_form above, struct tiff_form form) {
 
 // A pyramid's levels are the first directory's children, if it has any, or else its successors.
 static tly_status find_level(const struct search *search, int level) {
-    uint64_t children[MOST_LEVELS], *listed = NULL;
+    uint64_t children[MOST_LEVELS] = {0}, *listed = NULL;
     uint16_t count = 0;
     if (libtiff.GetField(search->handle, TIFFTAG_SUBIFD, &count, &listed) && count) {
         count = (uint16_t)size_min(count, MOST_LEVELS);

@@ -99,7 +99,7 @@ tly_status tiff_file_open(struct tiff_file *file, uint64_t directory, TIFF **han
     libtiff.OpenOptionsSetMaxSingleMemAlloc(options, file->most_allocation);
     libtiff.OpenOptionsSetErrorHandlerExtR(options, on_error, file);
     libtiff.OpenOptionsSetWarningHandlerExtR(options, on_warning, file);
-    file->position = errno = file->complaint[0] = 0;
+    file->position = errno = 0, file->complaint[0] = '\0';
     // With "h", only the header is read. Nothing is written, but a function must be given.
     *handle = libtiff.ClientOpenExt("TIFF", directory ? "rh" : "r", file, read_bytes, read_bytes,
                                     seek, leave_open, size_of, share_map, NULL, options);

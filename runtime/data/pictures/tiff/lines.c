@@ -106,7 +106,7 @@ static tly_status read_block(struct tiff *tiff, int64_t plane, int64_t row, int6
     memset(tiff->block, 0, (size_t)bytes);
     if (libtiff.GetStrileByteCount(handle, block) == 0)
         return TLY_OK;
-    errno = tiff->file.complaint[0] = 0;
+    errno = 0, tiff->file.complaint[0] = '\0';
     int64_t done = tiled ? libtiff.ReadEncodedTile(handle, block, tiff->block, bytes)
                          : libtiff.ReadScanline(handle, tiff->block, (uint32_t)row, sample);
     tiff->undropped_bytes += bytes;
