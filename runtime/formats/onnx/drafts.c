@@ -113,7 +113,7 @@ static struct draft *as_pixel_shuffle(struct importer *importer, struct draft *i
     struct shape in = input->shape;
     int64_t area = in.height * in.width, up = out.height / size_max(in.height, 1),
             down = in.height / size_max(out.height, 1);
-    if (up > 1 && out.height == in.height * up && out.width == in.width * up) {
+    if (up > 1 && out.height == in.height * up && out.width == size_multiply(in.width, up)) {
         int64_t block = out.channels * area;
         if (RUNS_ARE(view, {out.channels, up * up * area}, {in.height, in.width}, {up, up * area},
                      {in.width, 1}, {up, area}))
@@ -122,7 +122,7 @@ static struct draft *as_pixel_shuffle(struct importer *importer, struct draft *i
                      {in.width, 1}, {up, block}))
             return DRAFT(importer, input, "pixel_shuffle", "%" PRId64 " order=dcr", up);
     }
-    if (down > 1 && in.height == out.height * down && in.width == out.width * down) {
+    if (down > 1 && in.height == out.height * down && in.width == size_multiply(out.width, down)) {
         if (RUNS_ARE(view, {in.channels, area}, {down, in.width}, {down, 1},
                      {out.height, down * in.width}, {out.width, down}))
             return DRAFT(importer, input, "pixel_shuffle", "%" PRId64 " reverse=yes", down);
