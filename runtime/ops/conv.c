@@ -9,7 +9,7 @@
 extern const struct operation pointwise_operation, conv_transpose_operation;
 
 struct settings {
-    int64_t filters, groups;
+    int64_t filters, groups, dimensions;
     struct window window;
     struct pair output_pad;
     bool bias;
@@ -25,6 +25,7 @@ struct settings {
         KEY("stride", ATTRIBUTE_PAIR, window.stride, usual_stride, 1, LARGEST_EXTENT),  \
         KEY("pad", ATTRIBUTE_SIDES, window.pad, "valid", 0, LARGEST_EXTENT, pad_words), \
         KEY("dilation", ATTRIBUTE_PAIR, window.dilation, "1", 1, LARGEST_EXTENT),       \
+        KEY("dims", ATTRIBUTE_INTEGER, dimensions, "2", 1, 2),                          \
         KEY("groups", ATTRIBUTE_INTEGER, groups, "1", 1, LARGEST_EXTENT)
 
 static const struct attribute attributes[] = {
@@ -147,7 +148,11 @@ static tly_status configure_weights(struct node *node, struct pair output) {
                     "groups=%" PRId64 " must divide both its %" PRId64
                     " input channels and its %" PRId64 " filters",
                     shape.groups, node->input_shapes[0].channels, node->shape.channels);
+    if (settings->dimensions == 1 && shape.kernel_height > 1)
+        return FAIL(TLY_INVALID, "dims=1 needs a window of one row, such as size=1x3");
     describe_parameters(node, &shape, settings->bias);
+    if (settings->dimensions == 1) // in files, as PyTorch's Conv1d has it
+        node->parameters[0].shape[--node->parameters[0].rank - 1] = shape.kernel_width;
     return TLY_OK;
 }
 

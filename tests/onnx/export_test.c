@@ -105,6 +105,7 @@ static void every_kind_of_layer_comes_back(void **state) {
         "reshape 4x12x4\nreshape 12x4x4 order=hwc\npixel_shuffle 2 order=dcr\npixel_shuffle 2 "
         "order=dcr reverse=yes",
         "view 3x2x2 of=8x6x4 offset=9 extents=2,3,2 strides=48,-1,12",
+        "conv 3 size=1x3 dims=1\nconv_transpose 2 size=1x2 dims=1",
         "reorg\ncrop 3x2",
         "pad -1,2,1,-2 value=3\nsoftmax groups=2 temperature=0.5",
         "conv 2 size=2 stride=2 name=small\nshortcut from=small,conv1 alpha=2 beta=-1",

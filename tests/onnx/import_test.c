@@ -87,6 +87,8 @@ static void pieces_are_joined(void **state) {
 static void weights_keep_their_names_and_roles(void **state) {
     (void)state;
     static const char *const cases[][2] = {
+        {"input x 0,2,9\nweight c.weight 4,2,3\nConv x,c.weight y",
+         "conv 4 size=1x3 pad=0 dims=1 bias=no name=c"},
         {CONV "Conv a,c.weight y", CONV_LINE "conv 4 size=1 pad=0 bias=no name=c_2 share=c"},
         {CONV "Identity c.weight d.weight\nConv a,d.weight y",
          CONV_LINE "conv 4 size=1 pad=0 bias=no name=d"},

@@ -122,8 +122,8 @@ static const struct value *convolution(struct importer *importer, int transposed
         input = input->inputs[0];
     }
     int64_t filters = transposed ? size_multiply(shape[1], groups) : shape[0];
-    const char *more = TEXT(importer, "%" PRId64 " dilation=" PAIR " groups=%" PRId64 " %s",
-                            filters, keys.dilation.height, keys.dilation.width, groups,
+    const char *more = TEXT(importer, "%" PRId64 " dilation=" PAIR " groups=%" PRId64 " dims=%d %s",
+                            filters, keys.dilation.height, keys.dilation.width, groups, rank - 2,
                             transposed ? transposed_keys(importer, &keys, rank - 2) : "");
     struct draft *draft =
         draft_window(importer, input, transposed ? "conv_transpose" : "conv", keys, more);

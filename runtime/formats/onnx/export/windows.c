@@ -47,8 +47,11 @@ const char *export_convolution(struct exporter *exporter, const struct node *nod
     const char *keys = TEXT(exporter, "%s dilations=" TWO " group=i%" PRId64 " %s",
                             window_keys(exporter, window, pad), window.dilation.height,
                             window.dilation.width, KEY(int64_t, "groups"), more);
-    return NODE(exporter, transposed ? "ConvTranspose" : "Conv", keys, x,
-                layer_weight(exporter, node, 0), layer_weight(exporter, node, 1));
+    const char *weight = layer_weight(exporter, node, 0);
+    if (node->parameters->rank == 3)
+        weight = NODE(exporter, "Unsqueeze", "", weight, INTEGERS(exporter, 2));
+    return NODE(exporter, transposed ? "ConvTranspose" : "Conv", keys, x, weight,
+                layer_weight(exporter, node, 1));
 }
 
 // Pads, and then crops where a side is negative.
