@@ -49,6 +49,7 @@ pageTest("every policy and mode has the peak that `plan` gives", async (open) =>
     const peak = plan(FASHION, ...options).tensor_peak_bytes;
     const card = `#comparison button:nth-child(${index + 1})`;
     assert.equal(await bytesOf(page, `${card} strong`), peak);
+    await page.waitForSelector(`${card} .area`);
     await click(page, card);
     assert.equal(await bytesOf(page, "#live"), peak);
     await assertBarsAddUp(page);

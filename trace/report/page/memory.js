@@ -232,9 +232,12 @@ function drawMemory(scene, seek) {
 function drawComparison(open) {
   const scenes = peers(open);
   const most = Math.max(...scenes.map(({ peak }) => peak), 1);
+  // The rest of the page should not wait for these to be unpacked.
+  const painted = new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
   const cards = scenes.map((scene) => {
     const curve = svg("svg", { viewBox: "0 0 200 100", preserveAspectRatio: "none" });
-    unpack(scene).then((step) => {
+    painted.then(async () => {
+      const step = await unpack(scene);
       /** @param {number} moment */
       const x = (moment) => (200 * moment) / step.moments.length;
       fill(
