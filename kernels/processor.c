@@ -76,17 +76,17 @@ double multiplier_speed(enum instruction_set set, enum multiplier multiplier) {
     return 0;
 }
 
-int64_t cache_bytes(int level) {
-    static atomic_long sizes[2];
-    if (!sizes[level - 1]) {
+int64_t own_cache_bytes(void) {
+    enum { LEAST = 512 << 10, MOST = 2 << 20 };
+    static atomic_long known; // asking takes microseconds in a virtual machine
+    if (!known) {
         long size = 0;
 #if defined(_SC_LEVEL2_CACHE_SIZE)
-        size = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+        size = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-        long least = level == 1 ? 32 << 10 : 256 << 10;
-        sizes[level - 1] = size < least ? least : size > 8 * least ? 8 * least : size;
+        known = size < LEAST ? LEAST : size > MOST ? MOST : size;
     }
-    return sizes[level - 1];
+    return known;
 }
 
 #if defined(__x86_64__)

@@ -17,8 +17,8 @@ enum multiplier { MULTIPLIER_FLOATS, MULTIPLIER_PAIRS, MULTIPLIER_TILES, MULTIPL
 // slow stand-in for pairs, so that the code around them can be tested anywhere.
 double multiplier_speed(enum instruction_set, enum multiplier);
 
-// Of the data caches that a core has to itself, level 1 or 2.
-int64_t cache_bytes(int level);
+// The largest cache that a core has to itself, the second, as far as blocks should count on it.
+int64_t own_cache_bytes(void);
 
 enum { MOST_THREADS = 64 };
 

@@ -34,7 +34,7 @@ static struct depthwise lay_out(const struct correlation *correlation, bool of_w
     plan.pitch = spread(plan.channels);
     plan.slots =
         down.dilation > 1 ? plan.side * down.taps : down.taps + (plan.side - 1) * down.stride;
-    int64_t room = allowance(correlation, cache_bytes(2) / 4 / (int64_t)sizeof(float));
+    int64_t room = allowance(correlation, cache_floats() / 4);
     plan.columns =
         even_piece(across.outputs, room / (plan.slots * plan.pitch * across.stride), TILE);
     plan.pieces = pieces_of(across.outputs, plan.columns);
@@ -49,8 +49,7 @@ static struct depthwise lay_out(const struct correlation *correlation, bool of_w
     plan.by_tap =
         reserve(&plan.thread_floats, of_weights ? tap_count(correlation) * plan.channels : 0);
     plan.streams =
-        (double)plan.items * (double)(plan.columns * plan.channels * (int64_t)sizeof(float)) >
-        (double)cache_bytes(2) / 2;
+        (double)plan.items * (double)(plan.columns * plan.channels) > (double)cache_floats() / 2;
     return plan;
 }
 

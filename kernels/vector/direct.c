@@ -24,9 +24,8 @@ static bool reads_only_itself(struct axis axis, int64_t inputs) {
 
 static int64_t slab_filters(const struct correlation *correlation, int64_t depth) {
     // Tiles get through a slab so fast that it has to stay in the core's own cache.
-    int64_t room = correlation->variation.multiplier == MULTIPLIER_TILES
-                       ? cache_bytes(2) / 2 / (int64_t)sizeof(float)
-                       : SLAB_FLOATS;
+    int64_t room =
+        correlation->variation.multiplier == MULTIPLIER_TILES ? cache_floats() / 2 : SLAB_FLOATS;
     int64_t most = smaller(allowance(correlation, room) / depth,
                            MOST_FILTERS >> correlation->variation.thrift);
     return smaller(even_piece(correlation->outputs, most, PANEL),

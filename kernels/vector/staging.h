@@ -81,6 +81,12 @@ static inline int64_t tap_count(const struct correlation *correlation) {
     return correlation->vertical.taps * correlation->horizontal.taps;
 }
 
+// Blocks are sized by the core's own cache. The narrower sets keep to the 512 KiB that they were
+// tuned on, and so have the same plans on every machine.
+static inline int64_t cache_floats(void) {
+    return (LANES == 16 ? own_cache_bytes() : 512 << 10) / (int64_t)sizeof(float);
+}
+
 // Cycles to stage or finish so many pixels.
 static inline double moving_cycles(double pixels, int64_t channels) {
     return 2.5 * pixels *
@@ -93,7 +99,7 @@ static inline double slab_cycles(const struct correlation *correlation, int64_t 
                                  int64_t blocks, double work) {
     int threads = correlation->processor->threads;
     double vectors = (double)floats_held / 8;
-    bool outgrows = floats_held * (int64_t)sizeof(float) > cache_bytes(2) / 2;
+    bool outgrows = floats_held > cache_floats() / 2;
     if (!correlation->variation.prepared)
         return work + vectors * (14 + (double)(outgrows ? larger(blocks, threads) : threads)) +
                1500.0 * threads;
@@ -105,7 +111,7 @@ static inline double slab_cycles(const struct correlation *correlation, int64_t 
 // Groups each read a little of every pixel. If all their weights can be held at once, a block of
 // pixels goes through them all while it is in the cache.
 static inline bool holds_all_groups(const struct correlation *correlation, int64_t group_floats) {
-    int64_t room = cache_bytes(2) / (int64_t)sizeof(float) >> 2 * correlation->variation.thrift;
+    int64_t room = cache_floats() >> 2 * correlation->variation.thrift;
     return correlation->groups > 1 && group_floats <= room / correlation->groups;
 }
 

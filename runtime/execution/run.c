@@ -32,7 +32,7 @@ void stop_threads(tly_session *session) {
 }
 
 static tly_status start_once(struct processor *processor, struct processor wanted) {
-    if (processor_is_running(processor))
+    if (processor_is_running(processor) && processor->threads == wanted.threads)
         return TLY_OK;
     processor_stop(processor);
     if (!processor_start(&wanted))

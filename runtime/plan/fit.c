@@ -11,18 +11,22 @@ static void make_room_for_buffers(const struct compiler *compiler,
                                  plan->held_count + timeline->most_uses * plan->options.towers);
 }
 
-// Only lean adapts, and not to a batch so large that stepping through it is no answer either.
-static bool can_adapt(const struct plan *plan) {
-    return plan->options.policy == POLICY_LEAN && plan->subdivision_rows <= LARGEST_BATCH;
+// Only lean adapts, and not to a batch so large that stepping through it is no answer either. Nor
+// does a very deep model, whose search is long, under a limit that the search itself would break.
+static bool can_adapt(const struct plan *plan, int64_t limit) {
+    enum { VERY_DEEP = 4000 };
+    int layers = plan->graph->node_count;
+    return plan->options.policy == POLICY_LEAN && plan->subdivision_rows <= LARGEST_BATCH &&
+           (layers < VERY_DEEP || limit >= SEARCH_BYTES_PER_LAYER * layers);
 }
 
 // The plain plan, then those of the frontier that save enough to be worth placing.
 static struct candidate *list_candidates(struct compiler *compiler, struct timeline *timeline,
-                                         int64_t enough, int *count) {
+                                         int64_t limit, int64_t enough, int *count) {
     struct candidate plain = {plain_choices(compiler), 0, 0};
     int found = 0;
     const struct candidate *frontier =
-        can_adapt(compiler->plan) ? search(compiler, timeline, enough, &found) : NULL;
+        can_adapt(compiler->plan, limit) ? search(compiler, timeline, enough, &found) : NULL;
     make_room_for_buffers(compiler, timeline);
     schedule(compiler, &plain.choices, timeline);
     find_lifetimes(compiler, timeline);
@@ -77,9 +81,6 @@ static tly_status find_smallest(const struct compiler *compiler, const struct ca
 
 // A peak that is sure to fit, with the variables and the gaps that placing leaves.
 static int64_t safe_peak(const struct plan *plan, const struct plan_limits *limits) {
-    for (int block = 0; block < plan->block_count; block++)
-        if (block_node(plan, block)->placed)
-            return 0; // devices then peak at different times, and their arenas add up to more
     int64_t room = limits->arena_bytes;
     for (int device = 0; device < plan->device_count; device++)
         room = size_min(room, limits->device_bytes[device]);
@@ -101,7 +102,8 @@ static tly_status fit(struct compiler *compiler, void *context) {
     // Devices' arenas can add up to far more than the peak, so the search may have to go further.
     for (int64_t enough = safe_peak(plan, limits); !plan->fits; enough = 0) {
         int count;
-        const struct candidate *candidates = list_candidates(compiler, &timeline, enough, &count);
+        const struct candidate *candidates =
+            list_candidates(compiler, &timeline, limits->arena_bytes, enough, &count);
         for (int index = 1; index < count && !plan->fits; index++) {
             TRY(try_candidate(compiler, &candidates[index], &timeline, limits));
             if ((plan->fitted = plan->fits))
@@ -122,29 +124,60 @@ static tly_status fit(struct compiler *compiler, void *context) {
 // They must save a twentieth of the time, and a tenth for each time over that the memory grows.
 static bool earns_its_memory(const struct plan *prepared, const struct plan *plain) {
     double growth = (double)prepared->arena_bytes / (double)plain->arena_bytes - 1;
-    return prepared->fits && prepared->seconds < plain->seconds * (1 - fmax(0.05, 0.1 * growth));
+    return prepared->seconds < plain->seconds * (1 - fmax(0.05, 0.1 * growth));
+}
+
+// The cost model's time on the clock: of the work that threads share, and of the rest.
+static double wall_seconds(const struct plan *plan, int threads, bool with_lone_work) {
+    double seconds = 0;
+    for (const struct instruction *each = plan->instructions;
+         each < plan->instructions + plan->instruction_count; each++)
+        seconds += !each->alone ? each->seconds / threads : with_lone_work ? each->seconds : 0;
+    return seconds;
+}
+
+static bool is_quicker(const struct plan *one, const struct plan *other) {
+    return wall_seconds(one, one->options.processor.threads, true) <
+           wall_seconds(other, other->options.processor.threads, true);
+}
+
+// Each thread has a workspace, so under a tight limit more threads mean smaller rounds, and those
+// are soon too small to share. Fewer threads add up in another order, which `no_split` forbids.
+static bool may_want_fewer_threads(const struct plan *plan) {
+    int threads = plan->options.processor.threads;
+    return plan->fitted && !plan->options.no_split && threads > 1 &&
+           wall_seconds(plan, threads, true) > 2 * wall_seconds(plan, threads, false);
+}
+
+// Compiles again with other options, and keeps the better plan. On failure it keeps neither.
+static tly_status try_options(struct plan_options options, struct plan_limits limits,
+                              bool (*is_better)(const struct plan *, const struct plan *),
+                              struct plan **plan) {
+    struct plan *other = NULL;
+    tly_status status =
+        with_compiler((*plan)->graph, &options, &(*plan)->request, fit, &limits, &other);
+    bool replaces = status != TLY_OK || (other->fits && is_better(other, *plan));
+    plan_free(replaces ? *plan : other);
+    *plan = replaces ? other : *plan;
+    return status;
 }
 
 tly_status plan_compile(const tly_graph *graph, const struct plan_options *options,
                         const struct plan_request *request, const struct plan_limits *limits,
                         struct plan **plan) {
     struct plan_limits copy = *limits;
-    struct plan_options chosen = *options;
-    chosen.prepares = false;
-    TRY(with_compiler(graph, &chosen, request, fit, &copy, plan));
-    chosen.prepares =
-        options->prepares && request->mode == TLY_INFER && options->policy == POLICY_LEAN;
-    if (!chosen.prepares || !(*plan)->fits || (*plan)->fitted)
-        return TLY_OK;
-    struct plan *other = NULL;
-    tly_status status = with_compiler(graph, &chosen, request, fit, &copy, &other);
-    if (status != TLY_OK || earns_its_memory(other, *plan)) {
-        plan_free(*plan);
-        *plan = other;
-    } else {
-        plan_free(other);
+    struct plan_options trial = *options;
+    trial.prepares = false;
+    TRY(with_compiler(graph, &trial, request, fit, &copy, plan));
+    trial.prepares = options->prepares && request->mode == TLY_INFER &&
+                     options->policy == POLICY_LEAN && (*plan)->fits && !(*plan)->fitted;
+    if (trial.prepares)
+        return try_options(trial, copy, earns_its_memory, plan);
+    while (trial.processor.threads > 1 && may_want_fewer_threads(*plan)) {
+        trial.processor.threads /= 2;
+        TRY(try_options(trial, copy, is_quicker, plan));
     }
-    return status;
+    return TLY_OK;
 }
 
 struct curve {
@@ -158,7 +191,7 @@ static tly_status trace_curve(struct compiler *compiler, void *context) {
     TRY(prepare(compiler, &(struct plan_limits){0}));
     struct timeline timeline = timeline_create(compiler, compiler->task_count);
     int found;
-    const struct candidate *candidates = list_candidates(compiler, &timeline, 0, &found);
+    const struct candidate *candidates = list_candidates(compiler, &timeline, TOO_LARGE, 0, &found);
     int wanted = (int)size_min(found, curve->most);
     for (int index = 0; index < wanted; index++) {
         const struct choices *choices =

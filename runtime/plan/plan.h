@@ -19,6 +19,8 @@ enum {
 
 // The largest that is fitted to a limit, and so the largest that is searched for.
 enum { LARGEST_BATCH = 1 << 24 };
+// What the search for a smaller plan takes itself, for each of the graph's layers.
+#define SEARCH_BYTES_PER_LAYER (8 * KIB)
 
 struct plan_options {
     int policy;

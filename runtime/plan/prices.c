@@ -13,6 +13,26 @@ static int64_t rows_per_call(const struct plan *plan, int device, int64_t rows) 
     return device == TOWERS ? tower_rows(rows, 0, plan->options.towers) : rows;
 }
 
+static bool chooses_alike(const struct block *one, const struct block *other) {
+    const struct node *left = &one->node, *right = &other->node;
+    return left->operation == right->operation && left->device == right->device &&
+           left->one_row == right->one_row &&
+           memcmp(left->settings, right->settings, left->operation->settings_size) == 0 &&
+           memcmp(left->input_shapes, right->input_shapes, sizeof *left->input_shapes) == 0 &&
+           !one->fusion.pixels.scale == !other->fusion.pixels.scale &&
+           one->fusion.pools == other->fusion.pools && one->fusion.norm == other->fusion.norm &&
+           one->narrow.inputs == other->narrow.inputs && one->narrow.output == other->narrow.output;
+}
+
+// Choosing tries hundreds of methods, and networks repeat their layers.
+static const struct block *earlier_twin(const struct plan *plan, const struct block *block) {
+    enum { FURTHEST = 64 };
+    for (int back = 1; back <= size_min(FURTHEST, block - plan->blocks); back++)
+        if (chooses_alike(block, block - back))
+            return block - back;
+    return NULL;
+}
+
 void choose_methods(const struct compiler *compiler, bool thrifty) {
     const struct plan *plan = compiler->plan;
     struct convolution_limits limits = {plan->options.general_convolution,
@@ -26,8 +46,13 @@ void choose_methods(const struct compiler *compiler, bool thrifty) {
             node->one_row ? 1 : rows_per_call(plan, node->device, plan->subdivision_rows));
         struct block_methods *methods = &compiler->methods[thrifty][block - plan->blocks];
         call.training = plan->request.mode == TLY_TRAIN;
-        if (node->operation->choose && !methods->chosen)
-            node->operation->choose(&call, limits, methods->of);
+        if (node->operation->choose && !methods->chosen) {
+            const struct block *twin = earlier_twin(plan, block);
+            if (twin)
+                memcpy(methods->of, twin->methods, sizeof methods->of);
+            else
+                node->operation->choose(&call, limits, methods->of);
+        }
         methods->chosen = true;
         memcpy(block->methods, methods->of, sizeof block->methods);
         block->fusion.prepared = block->methods[PRODUCT_FORWARD].variation.prepared;

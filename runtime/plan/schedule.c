@@ -54,13 +54,25 @@ static bool can_replay_here(const struct scheduler *scheduler, const struct task
     return !scheduler->in_bands || (task->lines > 0 && !task->gathers);
 }
 
+// What follows from the weights alone is early only so as not to interrupt a loop. Past the last
+// stretch it can wait until it is read.
+static bool is_put_off(const struct scheduler *scheduler, const struct task *task) {
+    const struct instruction *instruction = &task->instruction;
+    if (!instruction->stage || !(instruction->stage->flags & LASTING) || instruction->lasts)
+        return false;
+    for (int index = 0; index < MOST_STRETCHES; index++)
+        if (instruction->block < scheduler->choices->stretches[index].end)
+            return false;
+    return true;
+}
+
 static bool is_available(const struct scheduler *scheduler, int value) {
     int producer = scheduler->compiler->producer[value];
+    if (scheduler->timeline->current[value] == NONE)
+        return false;
     enum keeping keeping = scheduler->choices->keeping[producer];
     if (keeping == KEEP)
         return true;
-    if (scheduler->timeline->current[value] == NONE)
-        return false;
     const struct task *task = &scheduler->compiler->tasks[producer];
     if (!can_replay_here(scheduler, task) && !is_backward(task))
         return true; // it is kept after all
@@ -181,7 +193,7 @@ static const struct stretch *stretch_of(const struct scheduler *scheduler,
 
 static void schedule_task(struct scheduler *scheduler, int index) {
     const struct task *task = &scheduler->compiler->tasks[index];
-    if (task->waits)
+    if (task->waits || is_put_off(scheduler, task))
         return;
     const struct stretch *stretch = stretch_of(scheduler, task);
     if (!stretch || stretch != scheduler->stretch || reads_open_sum(scheduler, task))

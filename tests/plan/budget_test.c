@@ -110,7 +110,7 @@ static void train(struct trial *trial, const char *options, struct result *resul
     int64_t planned = statistic(session, "planned_peak_bytes");
     EXPECT(trial, result->peak == planned, "the peak is %lld, but %lld was planned",
            (long long)result->peak, (long long)planned);
-    // Inference holds its batch norms' scales throughout, so it can need a little more.
+    // Inference holds a batch norm's scales beside its convolution, so it can need a little more.
     if (step(trial, session, TLY_INFER, trial->rows[0], NULL) != TLY_OK) {
         int64_t needed = statistic(session, "smallest_budget_bytes");
         EXPECT(trial, needed < result->arena + 4 * KIB, "inference needs %lld", (long long)needed);
