@@ -57,6 +57,7 @@ tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) 
     if (plan->options.policy == POLICY_LEAN && !plan->options.no_fusion)
         fuse(compiler);
     assign_devices(compiler);
+    region_free(compiler->drafts);
     if (plan->options.narrow)
         choose_precisions(compiler);
     for (int thrifty = 0; thrifty < 2; thrifty++)
@@ -64,6 +65,7 @@ tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) 
             REGION_ARRAY(compiler->scratch, struct block_methods, plan->block_count);
     choose_methods(compiler, false);
     TRY(lower(compiler, limits));
+    region_free(compiler->drafts);
     set_prices(compiler, false);
     for (int task = 0; task < compiler->task_count; task++)
         if (compiler->prices[false][0][task].workspace_bytes > MOST_BYTES / MOST_DEVICES)
@@ -75,15 +77,19 @@ tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) 
 // The plan and its region are one allocation.
 struct compiled {
     struct plan plan;
-    struct region region, scratch;
+    struct region region, scratch, drafts;
 };
 
 static tly_status run_guarded(struct compiled *compiled, compiler_job *job, void *context) {
     jmp_buf on_failure;
     if (setjmp(on_failure))
         return OUT_OF_MEMORY();
-    compiled->region.on_failure = compiled->scratch.on_failure = &on_failure;
-    return job(&(struct compiler){.plan = &compiled->plan, .scratch = &compiled->scratch}, context);
+    compiled->region.on_failure = compiled->scratch.on_failure = compiled->drafts.on_failure =
+        &on_failure;
+    return job(&(struct compiler){.plan = &compiled->plan,
+                                  .scratch = &compiled->scratch,
+                                  &compiled->drafts},
+               context);
 }
 
 tly_status with_compiler(const tly_graph *graph, const struct plan_options *options,
@@ -95,6 +101,7 @@ tly_status with_compiler(const tly_graph *graph, const struct plan_options *opti
     compiled->plan = (struct plan){&compiled->region, graph, *options, .request = *request};
     tly_status status = run_guarded(compiled, job, context);
     region_free(&compiled->scratch);
+    region_free(&compiled->drafts);
     if (status == TLY_OK && plan)
         *plan = &compiled->plan;
     else

@@ -63,6 +63,7 @@ struct choices {
 struct compiler {
     struct plan *plan;
     struct region *scratch; // freed when compiling ends
+    struct region *drafts;  // arrays of a generous size, freed once the plan has its exact copy
     int *block_of;          // for each handle, the block that gives its output, or NONE
 
     struct task *tasks;

@@ -11,22 +11,26 @@ static void make_room_for_buffers(const struct compiler *compiler,
                                  plan->held_count + timeline->most_uses * plan->options.towers);
 }
 
-// Only lean adapts, and not to a batch so large that stepping through it is no answer either. Nor
-// does a very deep model, whose search is long, under a limit that the search itself would break.
-static bool can_adapt(const struct plan *plan, int64_t limit) {
+// Only lean adapts, and not to a batch so large that stepping through it is no answer either.
+static bool can_adapt(const struct plan *plan) {
+    return plan->options.policy == POLICY_LEAN && plan->subdivision_rows <= LARGEST_BATCH &&
+           !plan->too_deep;
+}
+
+// Any other model's search is short and small enough to go ahead, and name the smallest budget.
+static bool is_too_deep(const struct plan *plan, int64_t limit) {
     enum { VERY_DEEP = 4000 };
     int layers = plan->graph->node_count;
-    return plan->options.policy == POLICY_LEAN && plan->subdivision_rows <= LARGEST_BATCH &&
-           (layers < VERY_DEEP || limit >= SEARCH_BYTES_PER_LAYER * layers);
+    return layers >= VERY_DEEP && limit < SEARCH_BYTES_PER_LAYER * layers;
 }
 
 // The plain plan, then those of the frontier that save enough to be worth placing.
 static struct candidate *list_candidates(struct compiler *compiler, struct timeline *timeline,
-                                         int64_t limit, int64_t enough, int *count) {
+                                         int64_t enough, int *count) {
     struct candidate plain = {plain_choices(compiler), 0, 0};
     int found = 0;
     const struct candidate *frontier =
-        can_adapt(compiler->plan, limit) ? search(compiler, timeline, enough, &found) : NULL;
+        can_adapt(compiler->plan) ? search(compiler, timeline, enough, &found) : NULL;
     make_room_for_buffers(compiler, timeline);
     schedule(compiler, &plain.choices, timeline);
     find_lifetimes(compiler, timeline);
@@ -93,6 +97,7 @@ static tly_status fit(struct compiler *compiler, void *context) {
     const struct plan_limits *limits = context;
     struct plan *plan = compiler->plan;
     TRY(prepare(compiler, limits));
+    plan->too_deep = is_too_deep(plan, limits->arena_bytes);
     struct timeline timeline = timeline_create(compiler, compiler->task_count);
     make_room_for_buffers(compiler, &timeline);
     struct choices choices = plain_choices(compiler);
@@ -102,8 +107,7 @@ static tly_status fit(struct compiler *compiler, void *context) {
     // Devices' arenas can add up to far more than the peak, so the search may have to go further.
     for (int64_t enough = safe_peak(plan, limits); !plan->fits; enough = 0) {
         int count;
-        const struct candidate *candidates =
-            list_candidates(compiler, &timeline, limits->arena_bytes, enough, &count);
+        const struct candidate *candidates = list_candidates(compiler, &timeline, enough, &count);
         for (int index = 1; index < count && !plan->fits; index++) {
             TRY(try_candidate(compiler, &candidates[index], &timeline, limits));
             if ((plan->fitted = plan->fits))
@@ -191,7 +195,7 @@ static tly_status trace_curve(struct compiler *compiler, void *context) {
     TRY(prepare(compiler, &(struct plan_limits){0}));
     struct timeline timeline = timeline_create(compiler, compiler->task_count);
     int found;
-    const struct candidate *candidates = list_candidates(compiler, &timeline, TOO_LARGE, 0, &found);
+    const struct candidate *candidates = list_candidates(compiler, &timeline, 0, &found);
     int wanted = (int)size_min(found, curve->most);
     for (int index = 0; index < wanted; index++) {
         const struct choices *choices =

@@ -206,6 +206,7 @@ struct plan {
     bool fitted;                    // the limit changed it
     bool fits;                      // if not, this is the plan with no limit, and
     int64_t smallest_arena_bytes;   // this is the least limit that would do
+    bool too_deep;                  // to be searched within the limit: a smaller one might do too
 };
 
 static inline const struct node *block_node(const struct plan *plan, int block) {

@@ -53,7 +53,7 @@ tly_status prune(struct compiler *compiler) {
     if (plan->request.mode == TLY_TRAIN && !trains)
         return FAIL(TLY_INVALID, "training needs a loss node that is fed its labels");
 
-    plan->blocks = REGION_ARRAY(compiler->scratch, struct block, graph->node_count);
+    plan->blocks = REGION_ARRAY(compiler->drafts, struct block, graph->node_count);
     plan->block_count = graph->node_count;
     for (tly_node handle = graph->node_count - 1; handle >= 0; handle--) {
         if (unneeded[handle])

@@ -49,7 +49,7 @@ struct value_index value_index_create(const struct compiler *compiler, int most_
         REGION_ARRAY(compiler->scratch, int, plan->variable_count)};
     memset(values.of_node, NONE, (size_t)plan->block_count * sizeof *values.of_node);
     memset(values.of_variable, NONE, (size_t)plan->variable_count * sizeof(int));
-    plan->values = REGION_ARRAY(compiler->scratch, struct value, most_values);
+    plan->values = REGION_ARRAY(compiler->drafts, struct value, most_values);
     for (; plan->value_count < plan->held_count; plan->value_count++) {
         const struct variable *variable = &plan->variables[plan->value_count];
         plan->values[plan->value_count] = variable_value(plan->graph, variable);
