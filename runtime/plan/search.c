@@ -16,6 +16,7 @@
 enum { FIRST_CANDIDATES = 256, MOST_CANDIDATES = 384, MOST_SPLITS = 24, MOST_TARGETS = 48 };
 #define MOST_TRIALS INT64_C(20000)
 #define MOST_STEPS INT64_C(300000000)
+#define QUICK_STEPS INT64_C(12000000) // within these, a search gets up to twice the trials
 
 // Replays make a step a few times as long; through many batch norms, many times.
 enum { STEPS_PER_TASK = 6, MOST_STEPS_PER_TASK = 64, LONGEST_TIMELINE = 32768, MOST_BANDS = 2048 };
@@ -298,7 +299,7 @@ static void sweep_targets(struct searcher *searcher) {
     double smallest = (double)searcher->frontier[searcher->count - 1].peak_bytes;
     int64_t per_target = 3 * (int64_t)searcher->move_count * searcher->compiler->task_count + 1;
     int64_t targets = size_max(2, size_min(MOST_TARGETS, searcher->effort / per_target / 2));
-    double ratio = fmin(pow(smallest / largest, 1 / (double)targets), 0.97),
+    double ratio = fmin(pow(smallest / largest, 1 / (double)targets), 0.985),
            target = largest * ratio;
     while (searcher->effort > 0 && aim_at(searcher, (int64_t)target))
         target *= ratio;
@@ -405,6 +406,7 @@ struct candidate *search(struct compiler *compiler, struct timeline *timeline, i
     struct region *scratch = compiler->scratch;
     bool splits = !compiler->plan->options.no_split;
     int64_t effort = size_min(MOST_STEPS, MOST_TRIALS * compiler->task_count);
+    effort = size_max(effort, size_min(2 * effort, QUICK_STEPS));
     struct searcher searcher = {
         compiler,
         timeline,
