@@ -16,7 +16,9 @@
 enum { FIRST_CANDIDATES = 256, MOST_CANDIDATES = 384, MOST_SPLITS = 24, MOST_TARGETS = 48 };
 #define MOST_TRIALS INT64_C(20000)
 #define MOST_STEPS INT64_C(300000000)
-#define QUICK_STEPS INT64_C(12000000) // within these, a search gets up to twice the trials
+// A graph with too many moves to try their pairs gets up to twice the trials, within these steps.
+#define QUICK_STEPS INT64_C(12000000)
+enum { MANY_TASKS = 200 };
 
 // Replays make a step a few times as long; through many batch norms, many times.
 enum { STEPS_PER_TASK = 6, MOST_STEPS_PER_TASK = 64, LONGEST_TIMELINE = 32768, MOST_BANDS = 2048 };
@@ -406,7 +408,8 @@ struct candidate *search(struct compiler *compiler, struct timeline *timeline, i
     struct region *scratch = compiler->scratch;
     bool splits = !compiler->plan->options.no_split;
     int64_t effort = size_min(MOST_STEPS, MOST_TRIALS * compiler->task_count);
-    effort = size_max(effort, size_min(2 * effort, QUICK_STEPS));
+    if (compiler->task_count >= MANY_TASKS)
+        effort = size_max(effort, size_min(2 * effort, QUICK_STEPS));
     struct searcher searcher = {
         compiler,
         timeline,
