@@ -13,7 +13,6 @@ enum {
     THREAD_BYTES = 64 * KIB,       // a stack, as far as it is used
     LAYER_BYTES = 6 * KIB,         // a node, and its part of a checkpoint's header
     PLANNED_LAYER_BYTES = 4 * KIB, // its part of each plan
-    SEARCH_LAYER_BYTES = 8 * KIB,  // its part of the planner's search
     SEARCH_SPARE_BYTES = MIB,      // of PROGRAM_BYTES, untouched until the search is over
     CLASS_BYTES = 256,             // a name in a checkpoint's header, and its scores
     HEADER_BYTES = 32 * KIB,       // of a weight file's header, what the figures above allow for
@@ -64,7 +63,7 @@ int64_t overhead_bytes(const struct job *job, bool blas) {
 }
 
 int64_t overhead_search_bytes(const struct job *job) {
-    return size_max((int64_t)SEARCH_LAYER_BYTES * job->graph->node_count - SEARCH_SPARE_BYTES, 0);
+    return size_max(SEARCH_BYTES_PER_LAYER * job->graph->node_count - SEARCH_SPARE_BYTES, 0);
 }
 
 static int64_t page_bytes(const struct plan *plan) {

@@ -171,6 +171,13 @@ static void share_the_rest(struct job *job) {
 tly_status job_plan(struct job *job) {
     const struct options *options = &job->options;
     TRY(plan_orders(job, options->profile, false));
+    // Threads that a tight plan does without need no stacks, which leaves it more room.
+    const struct plan *plan = session_plan(job->session);
+    int threads = plan->options.processor.threads * plan->options.towers;
+    if (job->footprint.fits && plan->fitted && threads <= job_threads(job) / 2) {
+        job->options.threads = threads;
+        TRY(plan_orders(job, options->profile, false));
+    }
     bool fits = job->footprint.fits, lacks_blas = job->footprint.calls_blas && !options->profile;
     if ((!fits && options->trace) || (lacks_blas && (fits || options_limit_pools(options))))
         TRY(plan_orders(job, options->profile || lacks_blas, true));

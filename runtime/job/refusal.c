@@ -116,7 +116,14 @@ static void advise(const struct job *job, int64_t fits, int64_t fails) {
                  "(--pool-size %" PRId64 ").",
                  text_of_bytes(plan->smallest_arena_bytes).text,
                  plan->device_count > 1 ? " over all devices" : "", plan->smallest_arena_bytes);
-    if (!job_outgrows_pool(job))
+    if (plan->too_deep)
+        job_note(job,
+                 "The budget leaves no room to search so deep a model for a smaller plan. One of "
+                 "%s does, and would name the smallest budget that works.",
+                 text_of_bytes(footprint->overhead_bytes +
+                               SEARCH_BYTES_PER_LAYER * job->graph->node_count + MIB)
+                     .text);
+    else if (!job_outgrows_pool(job))
         job_note(job, "The smallest budget that works is %s (smallest_budget_bytes %" PRId64 ").",
                  text_of_bytes(footprint->smallest_budget_bytes).text,
                  footprint->smallest_budget_bytes);
@@ -171,6 +178,8 @@ tly_status job_refuse(struct job *job, bool patient, json_t *figures) {
         TRY(make_room_for_page(job));
     int64_t fits, fails;
     int64_t probes = patient ? TOO_LARGE : 1 + PROBED_LAYERS / job->graph->node_count;
+    if (!patient && session_plan(job->session)->too_deep)
+        probes = 0; // a second plan beside this one would break the budget
     TRY(search_batches(job, probes, &fits, &fails));
     TRY(list_largest_tensors(job));
     name_first_past(job);
