@@ -46,6 +46,7 @@ struct wanted_labels {
 struct columns {
     const char *folder; // of the pictures
     const char *picture, *targets, *group;
+    const char *usual_targets; // serve instead of `targets` if the table has them
 };
 
 enum purpose {
@@ -107,8 +108,10 @@ struct dataset {
     const char *const *class_names; // `classes` of them, or NULL
 
     struct {
-        int64_t unusable;              // files that were left out
-        int64_t blank_tiles;           // likewise
+        int64_t unusable;        // files that were left out
+        int64_t blank_tiles;     // likewise
+        struct data_name caveat; // of the first file that is read in a way worth a warning
+        int64_t caveats;
         int64_t other_files;           // not pictures by their names, and ignored
         struct short_text other_file;  // the name of one of those
         struct short_text table;       // the name of one that is a table, at the top

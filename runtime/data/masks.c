@@ -47,10 +47,11 @@ void masks_classify(const struct dataset *dataset, const struct picture_reader *
         if (*value == last)
             continue;
         last = *value;
-        class_index = is_ignored(dataset, last)
+        int32_t whole = last & ~MASK_FRACTION;
+        class_index = is_ignored(dataset, whole)
                           ? -1
                           : mask_nearest_class(
-                                classes, to_colours ? mask_value_of_colour(palette[last]) : last);
+                                classes, to_colours ? mask_value_of_colour(palette[last]) : whole);
     }
 }
 
@@ -93,6 +94,12 @@ static tly_status count_run(struct survey *survey, int64_t picture, int32_t valu
     struct masks *masks = &dataset->masks;
     const struct picture_reader *reader = survey->cursor.parts[PART_MASK].reader;
     uint8_t palette[256][3];
+    if (value > 0 && value & MASK_FRACTION && !dataset->request.labels.known)
+        return FAIL(TLY_INVALID,
+                    "%s: holds fractions, but a class is a whole number; --mask-values 0,1 takes "
+                    "each to the nearest",
+                    source_name(dataset, PART_MASK, picture).text);
+    value &= ~MASK_FRACTION;
     if (is_ignored(dataset, value)) {
         masks->shares->ignored += length;
         return TLY_OK;
@@ -197,8 +204,8 @@ static tly_status refuse_strays(const struct survey *survey) {
         fprintf(stream, "%s%.100s", index ? ", " : "",
                 basename(source_name(dataset, PART_MASK, named[index]).text));
     fprintf(stream,
-            "%s, as smoothing or JPEG leaves them. Name the classes, and other values go to the "
-            "nearest: --mask-values %s",
+            "%s, as smoothing or JPEG leaves them. Name the classes, with any of these that is "
+            "one, and other values go to the nearest: --mask-values %s",
             files == FILES_NAMED ? " and perhaps others" : "", classes->by_colour ? "'" : "");
     mask_classes_print(stream, classes);
     fputs(classes->by_colour ? "'" : "", stream);
@@ -212,11 +219,22 @@ static tly_status choose_classes(struct survey *survey) {
     qsort(survey->tallies, TALLY_SLOTS, sizeof *survey->tallies, compare_tallies);
     // Numbered classes are neighbours by design. Of those, at most a void is near white.
     enum { LEAST_SHADE = 200, SPARSE = 8 };
-    bool strays = false, shaded = !classes->has_palette && survey->count > 2 &&
-                                  survey->tallies[survey->count - 2].value >=
-                                      size_min(LEAST_SHADE, SPARSE * survey->count);
-    for (struct tally *tally = survey->tallies; tally < survey->tallies + survey->count; tally++) {
-        strays |= tally->stray = !masks->numbered && is_stray(survey, tally, shaded);
+    struct tally *tallies = survey->tallies, *end = tallies + survey->count;
+    bool shaded = !classes->has_palette && survey->count > 2 &&
+                  end[-2].value >= size_min(LEAST_SHADE, SPARSE * survey->count);
+    // 0 and 255 in an array are shades, not the first and last of 256 classes.
+    masks->numbered &= survey->count == 0 ||
+                       end[-1].value < size_max(survey->dataset->request.classes,
+                                                size_max(LEAST_SHADE, SPARSE * survey->count));
+    int strays = 0;
+    for (struct tally *tally = tallies; tally < end; tally++)
+        strays += tally->stray = !masks->numbered && is_stray(survey, tally, shaded);
+    for (struct tally *tally = tallies; tally < end; tally++) {
+        // Vessels and dots are thin too; but smoothing leaves several values, between two classes.
+        bool is_everywhere =
+            tally->file_count > 1 && 2 * (int64_t)tally->file_count > survey->dataset->rows;
+        if (tally->stray && strays == 1 && (survey->count == 2 || is_everywhere))
+            tally->stray = false, strays = 0;
         if (tally->stray)
             continue;
         if ((masks->numbered ? tally->value : classes->count) >= MOST_MASK_CLASSES)

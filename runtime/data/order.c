@@ -133,6 +133,12 @@ int64_t order_example(const struct order *order, int64_t step, int64_t position)
 
 // ---- Rows ----
 
+static struct pair covered_size(const struct order *order, int64_t picture) {
+    struct pair size = dataset_size(order->dataset, picture);
+    int64_t grain = size_max(order->cover.grain, 1);
+    return (struct pair){round_up(size.height, grain), round_up(size.width, grain)};
+}
+
 static struct pair windows_of(const struct order *order, struct pair size) {
     return (struct pair){
         pieces_along(size.height, order->cover.size.height, order->cover.stride.height),
@@ -143,7 +149,7 @@ static int64_t example_rows(const struct order *order, int64_t example) {
     if (!order_covers(order))
         return dataset_first_row(order->dataset, example + 1) -
                dataset_first_row(order->dataset, example);
-    struct pair windows = windows_of(order, dataset_size(order->dataset, example));
+    struct pair windows = windows_of(order, covered_size(order, example));
     return windows.height * windows.width;
 }
 
@@ -184,6 +190,7 @@ struct piece order_piece(const struct order *order, int64_t step, int64_t positi
             (int64_t)(random_mix(key, 1) % (uint64_t)size_max(size.width - window.width + 1, 1));
         return piece;
     }
+    size = covered_size(order, piece.picture);
     int64_t across = windows_of(order, size).width;
     piece.top =
         piece_start(size.height, cover->size.height, cover->stride.height, position / across) -
@@ -204,12 +211,15 @@ static int64_t border(int64_t length, int64_t size, int64_t stride, int64_t inde
 }
 
 struct rectangle order_own_part(const struct order *order, int64_t step, int64_t position) {
-    struct pair size = dataset_size(order->dataset, order_example(order, step, 0));
+    int64_t picture = order_example(order, step, 0);
+    struct pair size = covered_size(order, picture), own = dataset_size(order->dataset, picture);
     struct pair window = order->cover.size, stride = order->cover.stride;
-    int64_t across = windows_of(order, size).width, down = position / across;
-    int64_t top = border(size.height, window.height, stride.height, down),
-            left = border(size.width, window.width, stride.width, position % across);
+    int64_t columns = windows_of(order, size).width, down = position / columns,
+            across = position % columns;
+    int64_t top = size_min(border(size.height, window.height, stride.height, down), own.height);
+    int64_t left = size_min(border(size.width, window.width, stride.width, across), own.width);
     return (struct rectangle){
-        top, left, border(size.height, window.height, stride.height, down + 1) - top,
-        border(size.width, window.width, stride.width, position % across + 1) - left};
+        top, left,
+        size_min(border(size.height, window.height, stride.height, down + 1), own.height) - top,
+        size_min(border(size.width, window.width, stride.width, across + 1), own.width) - left};
 }

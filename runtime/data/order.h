@@ -21,6 +21,7 @@ struct order {
     struct cover {
         struct pair offset, size; // of what the model shows of a window
         struct pair stride;
+        int64_t grain; // that they start on, even if the last must then overhang; or 0
     } cover;
     int rank, ranks; // this process's stretch of each step; 0 of 0 for all
 

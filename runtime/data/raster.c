@@ -81,10 +81,10 @@ void raster_show(const struct raster *raster, const uint8_t *line, int64_t count
 int32_t raster_mask_value(const struct raster *raster, const uint8_t *line, int64_t column) {
     int64_t at = column * raster->shape.channels;
     float first = sample_at(raster, line, at);
-    if (raster->tones != TONES_COLOUR)
-        return raster->depth == DEPTH_FLOAT
-                   ? (int32_t)lrintf(fminf(fmaxf(first, -MASK_COLOUR), MASK_COLOUR - 1))
-                   : (int32_t)first;
+    if (raster->tones != TONES_COLOUR) {
+        int32_t whole = (int32_t)lrintf(fminf(fmaxf(first, -MASK_COLOUR), MASK_COLOUR - 1));
+        return first > 0 && first != floorf(first) ? whole | MASK_FRACTION : whole;
+    }
     int32_t packed = 0;
     for (int colour = 0; colour < 3; colour++) {
         float level = sample_at(raster, line, at + colour) * UINT8_MAX / raster->white + 0.5F;

@@ -54,7 +54,7 @@ static tly_status cut_picture(struct dataset *dataset, int64_t picture, struct c
         struct piece tile = {picture,
                              piece_start(size.height, shape.height, shape.height, index / across),
                              piece_start(size.width, shape.width, shape.width, index % across)};
-        bool blank = pixels && (index + 1 < count || dataset->rows > first);
+        bool blank = pixels != NULL;
         if (blank)
             TRY(dataset->source->fetch(
                 dataset, PART_IMAGE, picture,
@@ -65,6 +65,11 @@ static tly_status cut_picture(struct dataset *dataset, int64_t picture, struct c
                                      (struct pair){size_min(size.height, shape.height),
                                                    size_min(size.width, shape.width)},
                                      channel);
+        if (blank && index + 1 == count && dataset->rows == first) {
+            source_note_caveat(dataset, source_name(dataset, PART_IMAGE, picture).text,
+                               "all of its tiles are blank, so one of those stands for it");
+            blank = false;
+        }
         if (!blank)
             dataset->tiles[dataset->rows++] = tile;
         dataset->summary.blank_tiles += blank;

@@ -10,7 +10,8 @@ enum depth { DEPTH_8 = 1, DEPTH_16 = 2, DEPTH_FLOAT = 4 };
 
 // A mask's pixel is an int32_t: a palette's index, a grey level, or MASK_COLOUR | 0xRRGGBB for a
 // colour that is not a grey.
-enum { MASK_COLOUR = 1 << 24 };
+// A float that is not whole is rounded, and marked.
+enum { MASK_COLOUR = 1 << 24, MASK_FRACTION = 1 << 25 };
 
 static inline int32_t mask_value_of_colour(const uint8_t colour[3]) {
     bool grey = colour[0] == colour[1] && colour[1] == colour[2];

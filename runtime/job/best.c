@@ -3,8 +3,12 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/file.h"
+#include "base/paths.h"
 #include "formats/checkpoint.h"
 
 struct best {
@@ -66,8 +70,51 @@ static tly_status remember(const struct job *job, struct best best) {
                                                                               : OUT_OF_MEMORY();
 }
 
+static tly_status copy_file(void *source_path, FILE *stream, const char *path) {
+    (void)path;
+    int descriptor = -1;
+    int64_t size = 0;
+    char piece[32 * KIB];
+    tly_status status = file_open(source_path, &descriptor, &size);
+    for (int64_t done = 0, count; status == TLY_OK && done < size; done += count) {
+        count = size_min(size - done, sizeof piece);
+        status = file_read_at(descriptor, source_path, done, count, piece);
+        fwrite(piece, 1, (size_t)count, stream);
+    }
+    if (descriptor >= 0)
+        close(descriptor);
+    return status;
+}
+
+static bool evaluates_one_class(const struct job *job) {
+    struct order order = order_whole(&job->loading.orders[1]);
+    bool same = dataset_has_classes(order.dataset);
+    for (int64_t step = 0; same && step < order_steps(&order); step++)
+        for (int64_t position = 0; position < order_step_examples(&order, step); position++)
+            same &= dataset_label(order.dataset, order_example(&order, step, position)) ==
+                    dataset_label(order.dataset, order_example(&order, 0, 0));
+    return same;
+}
+
 tly_status best_begin(const struct job *job) {
-    return best_key(&job->options) ? remember(job, recall(job)) : TLY_OK;
+    const struct options *options = &job->options;
+    if (!best_key(options))
+        return TLY_OK;
+    if (strcmp(best_key(options), "auc") == 0 && evaluates_one_class(job))
+        return FAIL(
+            TLY_INVALID,
+            "--keep-best auc: the examples to evaluate on are all of one class, which has no auc");
+    struct best best = recall(job);
+    if (best.step > 0 && options->keep_best && job_leads(job) &&
+        !same_file(options->resume, options->save)) {
+        struct data_name before = best_path(options->resume);
+        if (access(before.text, F_OK) == 0)
+            TRY(atomic_file_write(best_path(options->save).text, copy_file, before.text));
+        else
+            job_warn(job, "%s is gone, so the best epoch is kept only if a later one is better",
+                     before.text);
+    }
+    return remember(job, best); // now, so that the keys have one order, resumed or not
 }
 
 static bool ends_epoch(const struct job *job, int64_t step) {

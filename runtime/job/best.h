@@ -6,7 +6,7 @@
 
 const char *best_key(const struct options *options); // the score that counts; NULL if none does
 tly_status best_check(const struct job *job);        // before a long run
-tly_status best_begin(const struct job *job); // so that the keys have one order, resumed or not
+tly_status best_begin(const struct job *job);        // once it has started
 // A checkpoint is saved before its evaluation, so a resumed run may have that still to do.
 bool best_is_owed(const struct job *job, int64_t step);
 tly_status best_judge(const struct scores *scores, int64_t step);

@@ -49,6 +49,7 @@ struct cover job_cover(const struct job *job) {
     if (job->label_kind != LABEL_MASK)
         return cover;
     struct sight sight = measure_sight(job);
+    cover.grain = llround(sight.grain);
     cover.stride = (struct pair){stride_for(shape.height, sight), stride_for(shape.width, sight)};
     if (loss && loss_kind_of(loss) == LOSS_PIXELS) { // in inference, a crop takes the middle
         struct picture_map map = moves_before(loss, NULL, 0);

@@ -57,7 +57,8 @@ static struct dataset_request request_for(struct job *job, const char *path, enu
         .class_folders = options->class_folders || options->resume,
         .labels = job_wanted_labels(job),
         .columns = {options->pictures, options->picture_column, options->target,
-                    path == options->evaluation ? NULL : options->group},
+                    path == options->evaluation ? NULL : options->group,
+                    json_string_value(json_object_get(job->remembered, "target"))},
         .most_bytes = options->budget,
         .batch = job->graph->batch,
         .seed = (uint64_t)size_max(job->options.seed, 0),
@@ -142,8 +143,8 @@ static tly_status make_orders(struct job *job) {
     if (options->balance &&
         !(dataset->values && dataset->request.labels.binary && dataset->classes == 1) &&
         !dataset_has_classes(dataset))
-        return FAIL(TLY_INVALID,
-                    "--balance needs one class for each example; the loss's weights= serve masks");
+        return FAIL(TLY_INVALID, "--balance needs one class, or one yes or no, for each example%s",
+                    dataset->masks.classes ? "; the loss's weights= serve masks" : "");
     orders[0].batch = dataset->request.bags ? size_max(options->bags, 1) : job->graph->batch;
     orders[0].rank = job->ranks->rank, orders[0].ranks = ranks;
     orders[0].held = false, orders[0].training = true;

@@ -132,8 +132,9 @@ tly_status job_start(struct job *job) {
     TRY(job_check_weights(job));
     if (job->mode == TLY_TRAIN && job->datasets[0]->class_names && job_model_classes(job) == 1 &&
         job->datasets[0]->classes == 1)
-        return FAIL(TLY_INVALID, "%s: has one class, and a classifier needs at least two",
-                    job->options.data);
+        return FAIL(TLY_INVALID, "%s: has one class, and a classifier needs at least two%s",
+                    job->options.data,
+                    job->label_kind == LABEL_MASK ? "; a mask's transparency is not read" : "");
     job->runs = true;
     TRY(job_agree_on_machine(job));
     tly_status status = job_plan(job);

@@ -56,8 +56,7 @@ static tly_status recall(struct job *job) {
     struct options *options = &job->options;
     if (job->mode == TLY_INFER && options->weights)
         TRY(checkpoint_metadata(options->weights, &job->remembered));
-    if (!options->target && dataset_is_table(options->data))
-        options->target = remembered(job, "target");
+
     if (!options->group && dataset_is_table(options->data) && options->validation > 0)
         options->group = remembered(job, "group");
     if (options->seed < 0 && options->validation > 0 && remembered(job, "seed") &&

@@ -52,7 +52,12 @@ static tly_status list_mask_values(const struct job *job, const struct dataset *
     if (shares->ignored)
         table_row(&table, "ignored\t%.2f%%", 100.0 * (double)shares->ignored / (double)total);
     TRY(table_print(&table, job->notes));
-    if (shares->moved)
+    if (shares->moved > total / 200 && !job->options.mask_values)
+        job_warn(job,
+                 "%.1f%% of the pixels in %s have none of the training masks' values, and went to "
+                 "the nearest; --mask-values names these masks' own",
+                 100.0 * (double)shares->moved / (double)total, dataset->request.path);
+    else if (shares->moved)
         job_note(job, "  %s pixel%s had other values, and went to the nearest",
                  text_of_count(shares->moved).text, plural(shares->moved));
     return TLY_OK;
@@ -77,6 +82,9 @@ static tly_status sum_up(const struct job *job, const struct dataset *dataset) {
                      " (height x width)",
                      smallest->height, smallest->width, largest->height, largest->width);
     }
+    if (dataset->summary.caveats > 0)
+        job_warn(job, "%s%s", dataset->summary.caveat.text,
+                 dataset->summary.caveats > 1 ? ". It is not the only such file" : "");
     if (dataset->summary.blank_tiles > 0)
         job_note(job, "  left out %s blank tile%s",
                  text_of_count(dataset->summary.blank_tiles).text,
@@ -167,6 +175,18 @@ static void warn_of_steps(const struct job *job) {
     }
 }
 
+static void warn_of_other_targets(const struct job *job) {
+    const struct dataset *dataset = job->datasets[job->datasets[1] ? 1 : 0];
+    for (int64_t index = 0; dataset->values && dataset->class_names && !job->options.names &&
+                            index < size_min(dataset->classes, job->class_name_count);
+         index++)
+        if (!text_same_word(dataset->class_names[index], job->class_names[index])) {
+            job_warn(job, "the output that learnt '%s' is scored against the column '%s'",
+                     job->class_names[index], dataset->class_names[index]);
+            return;
+        }
+}
+
 tly_status job_check_data(struct job *job) {
     TRY(check_numbering(job));
     for (int index = 0; index < MOST_ORDERS && job->datasets[index]; index++) {
@@ -180,6 +200,7 @@ tly_status job_check_data(struct job *job) {
                  text_of_count(job_model_classes(job)).text, text_of_count(classes).text,
                  classes == 1 ? "" : "es");
     TRY(job_check_names(job));
+    warn_of_other_targets(job);
     TRY(job_arrange_orders(job));
     warn_of_steps(job);
     return job->mode == TLY_TRAIN && job->options.validation > 0 ? sum_up_split(job) : TLY_OK;

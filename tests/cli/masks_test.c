@@ -131,6 +131,18 @@ static void strays_are_named_and_settled(void **state) {
                     "pictures with masks");
 }
 
+static void thin_classes_are_not_strays(void **state) {
+    (void)state;
+    write_pairs("dots", greys, 1);
+    for (int index = 0; index < PICTURES; index++)
+        scratch_picture(formatted("dots/Masks/p%d.pnm", index), HEIGHT, WIDTH, 1,
+                        (const uint8_t[AREA]){[99] = 255});
+    assert_contains(tensortally(0, "train learns.net --data dots --save dots.safetensors").errors,
+                    "in 2 classes");
+    assert_contains(tensortally(0, "eval learns.net --weights dots.safetensors --data grey").errors,
+                    "none of the training masks' values");
+}
+
 static void every_move_takes_the_mask_along(void **state) {
     (void)state;
     const char *const models[] = {
@@ -224,6 +236,7 @@ int main(void) {
         cmocka_unit_test(masks_come_back_in_the_values_that_they_had),
         cmocka_unit_test(a_palette_is_kept),
         cmocka_unit_test(strays_are_named_and_settled),
+        cmocka_unit_test(thin_classes_are_not_strays),
         cmocka_unit_test(every_move_takes_the_mask_along),
         cmocka_unit_test(scores_are_over_all_pixels),
         cmocka_unit_test(windows_and_bands_leave_no_seams),

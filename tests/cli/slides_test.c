@@ -103,6 +103,20 @@ static void every_form_reads_back(void **state) {
     }
     assert_int_equal(shell("truncate -s -200 $SCRATCH/form.tif").status, 0);
     assert_contains(tensortally(2, "predict pixels.net form.tif").errors, "form.tif: ");
+    write_tiff("form.tif", forms[1], 1);
+    TIFF *stack = TIFFOpen(scratch_path("form.tif"), "a");
+    write_level(stack, forms[1]);
+    TIFFClose(stack);
+    scratch_text("pixels.net", "input 4x4x1\n");
+    assert_contains(tensortally(0, "predict pixels.net form.tif").errors,
+                    "only the first of its pages");
+    write_tiff("form.tif", (struct form){"w", 8, 8, 1, 32, 0, COMPRESSION_NONE, false}, 1);
+    assert_int_equal(shell("cd $SCRATCH && mkdir -p soft/images soft/masks && cp form.tif "
+                           "soft/images && cp form.tif soft/masks")
+                         .status,
+                     0);
+    scratch_text("soft.net", "input 8x8x1\nconv classes size=1\nloss pixel_softmax\n");
+    assert_contains(tensortally(2, "train soft.net --data soft").errors, "holds fractions");
     struct form pyramid = {"w", 160, 300, 1, 8, 32, COMPRESSION_LZW, false};
     write_tiff("form.tif", pyramid, 2);
     assert_reads_back(pyramid, 1);

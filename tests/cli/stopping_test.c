@@ -51,6 +51,10 @@ static void patience_ends_the_run_and_the_best_is_kept(void **state) {
                              .status,
                          0);
     }
+    tensortally(
+        0,
+        "train m.net --data train --eval test --epochs 50 --resume whole.safetensors --save moved");
+    assert_true(checkpoint_distance("whole.best.safetensors", "moved.best.safetensors") == 0);
     const char *again =
         tensortally(
             0, "train m.net --data train --eval test --epochs 50 --resume whole.safetensors --json")
@@ -60,6 +64,10 @@ static void patience_ends_the_run_and_the_best_is_kept(void **state) {
 
 static void what_cannot_be_judged_is_refused_first(void **state) {
     (void)state;
+    scratch_pictures("lone/a", 2, 4, 170);
+    assert_contains(
+        tensortally(2, "train m.net --data train --eval lone --keep-best auc --save x").errors,
+        "all of one class");
     assert_contains(tensortally(2, "train m.net --data train --patience 2").errors, "--validation");
     assert_contains(tensortally(2, "train m.net --data train --eval test --keep-best auc").errors,
                     "--save");

@@ -40,6 +40,7 @@ static void a_table_is_the_same_however_it_is_saved(void **state) {
         "index,age,file\n1,1.5,1.PGM\n2,20,2.PGM\n3,-3,3.Pgm\n",
         "\"file\", \"age, in\nyears\" ,\n\"1\", \"1,5\",\n2 , 20,\n3,-3,\n",
         "1.pgm,1.5\n2.pgm,20\n3.pgm,-3\n",
+        "file\tage\n1\t1.pgm\t1.5\n2\t2.pgm\t20\n3\t3.pgm\t-3\n",
         "file,age\n1.pgm,1.5\n2.pgm,20\n3.pgm,-3\n1.pgm,1.5\n",
     };
     for (size_t index = 0; index < COUNT_OF(forms); index++)
@@ -90,6 +91,14 @@ static void a_fault_is_named_by_its_line(void **state) {
                     "'1.500' is not a number");
     assert_contains(train_on(0, "class", "file,kind\n1,benign\n2,benign.\n3,benign\n", "").errors,
                     "'benign.' has one example, and is much like 'benign'");
+    assert_contains(train_on(2, "class", "file,kind\ngone,a\n1,a\n2,b\n", "").errors,
+                    "table.csv:2: there is no");
+    assert_contains(train_on(2, "class", "file,kind\n1,a\n./1,b\n2,b\n", "").errors,
+                    "another label on line 2");
+    assert_contains(
+        train_on(2, "class", "file,kind,note\n1,a,\"\n2,b,x\n3,a,\"\n4,b,y\n", "--target kind")
+            .errors,
+        "lone quotation mark on line 2");
     assert_contains(train_on(2, "yes", "file,ill\n1.pgm,1\n2.pgm,2\n", "").errors,
                     "table.csv:3: '2' is not yes");
     assert_contains(train_on(2, "class", "file,age\n1,3\n2,4.5\n", "").errors, "--loss mse");
@@ -127,6 +136,9 @@ static void outputs_keep_their_columns(void **state) {
     const char *scores = tensortally(0, "%s", eval).output;
     scratch_text("t/table.csv", "b,note,file,a\n1,x,1,0\n1,y,2,1\n0,z,3,1\n");
     assert_string_equal(tensortally(0, "%s", eval).output, scores);
+    assert_string_equal(tensortally(0, "%s --target b,a", eval).output, scores);
+    assert_contains(tensortally(0, "%s --target b,b", eval).errors,
+                    "learnt 'a' is scored against the column 'b'");
     assert_contains(tensortally(0, "predict yes.net --weights yes.safetensors t/1.pgm").output,
                     "%), b (");
 }

@@ -16,6 +16,7 @@ struct decoding {
 
     struct raster raster;
     bool in_pieces;
+    const char *caveat; // see picture_facts
     int64_t claimed_bytes, library_bytes;
     void (*release)(void *context); // of the raster's context, even after a failure
 };

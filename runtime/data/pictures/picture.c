@@ -138,6 +138,7 @@ tly_status picture_survey(const char *path, struct view view, struct picture_fac
         .decoder_bytes =
             size_add(size_add(decoding->claimed_bytes, room_needed(sizeof reader) + PATH_MAX),
                      resize_work_bytes(&decoding->raster, view)),
+        .caveat = decoding->caveat,
         .library_bytes = decoding->library_bytes,
     };
     return TLY_OK;

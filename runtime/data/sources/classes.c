@@ -97,8 +97,8 @@ static tly_status check_folders(const struct dataset *dataset, const struct list
     struct data_name folders[PART_COUNT];
     if (!is_known && dataset->classes <= 4 && pairs_find(request->path, folders))
         return FAIL(TLY_INVALID,
-                    "%s: holds pictures with masks, which take a model that ends in `loss "
-                    "pixel_softmax`; --class-folders takes the folders as classes",
+                    "%s: holds pictures with masks, which take an output channel for each class "
+                    "and --loss pixel_softmax; --class-folders takes the folders as classes",
                     request->path);
     return is_known ? TLY_OK : check_not_splits(dataset);
 }

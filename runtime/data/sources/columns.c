@@ -123,25 +123,54 @@ static int score_column(const struct search *search, const char *folder, int64_t
     return score;
 }
 
-// Rows that name missing pictures may stand between the header and the first that is found.
-static int64_t find_header(const struct sheet *sheet, int64_t column, int64_t first_found) {
-    int64_t row = first_found - 1;
-    for (; row >= 0; row--) {
-        const char *cell = sheet_cell(sheet, row, column);
-        bool is_file = strchr(cell, '.') && picture_is_likely(cell);
-        if (!is_file && (row == 0 || (*cell && !strpbrk(cell, "0123456789")) ||
-                         !*sheet_cell(sheet, row - 1, column)))
-            break;
+// Its picture's name has a digit or an extension, or a later row has one of its other values.
+static bool looks_like_data(const struct sheet *sheet, int64_t row, int64_t picture) {
+    const char *cell = sheet_cell(sheet, row, picture);
+    if (strchr(cell, '.') && picture_is_likely(cell))
+        return true;
+    if (row == 0 || !*sheet_cell(sheet, row - 1, picture))
+        return false;
+    bool is_like = !*cell || strpbrk(cell, "0123456789");
+    for (int64_t column = 0; column < sheet->rows[row].count; column++) {
+        double number;
+        cell = sheet_cell(sheet, row, column);
+        is_like |= sheet_number(sheet, cell, &number);
+        for (int64_t later = row + 1; *cell && later < size_min(sheet->row_count, ROWS_TRIED);
+             later++)
+            is_like |= strcmp(cell, sheet_cell(sheet, later, column)) == 0;
     }
-    return row;
+    return is_like;
+}
+
+// Rows that name missing pictures may stand between the header and the first that is found.
+static void find_header(const struct sheet *sheet, struct table_layout *layout,
+                        int64_t first_found) {
+    for (layout->header = first_found - 1;
+         layout->header >= 0 && looks_like_data(sheet, layout->header, layout->picture);)
+        layout->header--;
+    bool is_short = layout->header >= 0 && layout->picture > 0;
+    for (int64_t row = layout->header + 1; is_short && row < sheet->row_count; row++)
+        is_short = sheet->rows[row].count == sheet->rows[layout->header].count + 1;
+    layout->header_shift = is_short;
+}
+
+static const char *heading(const struct sheet *sheet, const struct table_layout *layout,
+                           int64_t column) {
+    return layout->header < 0 || column < layout->header_shift
+               ? ""
+               : sheet_cell(sheet, layout->header, column - layout->header_shift);
+}
+
+struct short_text columns_name(const struct sheet *sheet, const struct table_layout *layout,
+                               int64_t column) {
+    struct short_text name;
+    const char *cell = heading(sheet, layout, column);
+    snprintf(name.text, sizeof name.text, "%s", *cell ? cell : text_of_integer(column + 1).text);
+    return name;
 }
 
 static struct short_text column_name(const struct search *search, int64_t column) {
-    struct short_text name;
-    const char *cell =
-        search->layout->header < 0 ? "" : sheet_cell(search->sheet, search->layout->header, column);
-    snprintf(name.text, sizeof name.text, "%s", *cell ? cell : text_of_integer(column + 1).text);
-    return name;
+    return columns_name(search->sheet, search->layout, column);
 }
 
 static tly_status refuse_listing_columns(const struct search *search, const char *cause) {
@@ -195,7 +224,7 @@ static tly_status refuse_without_pictures(const struct search *search) {
 static bool counts_rows(const struct search *search, int64_t column) {
     int64_t first = search->layout->header + 1, start = 0, value = 0;
     if (search->layout->header >= 0 &&
-        (!*sheet_cell(search->sheet, first - 1, column) ||
+        (!*heading(search->sheet, search->layout, column) ||
          strncasecmp(column_name(search, column).text, "Unnamed:", 8) == 0))
         return column == 0;
     static const char *const names[] = {"index", "idx", "id",  "#", "no",
@@ -222,7 +251,7 @@ static tly_status find_pictures(const struct search *search) {
         }
     if (best == 0)
         return refuse_without_pictures(search);
-    layout->header = find_header(search->sheet, layout->picture, first_found);
+    find_header(search->sheet, layout, first_found);
     if (search->dataset->request.columns.picture)
         return find_named(search, "--picture-column", search->dataset->request.columns.picture,
                           &layout->picture);
@@ -274,24 +303,41 @@ static tly_status take_named_targets(const struct search *search, const char *na
     return TLY_OK;
 }
 
+// A trained model's outputs are in the order of its names, whatever this table's or --target's is.
+static bool take_trained_targets(const struct search *search) {
+    const struct dataset_request *request = &search->dataset->request;
+    struct table_layout *layout = search->layout;
+    int64_t count = request->class_name_count;
+    uint16_t found[MOST_COLUMNS];
+    if (request->labels.kind != LABEL_VALUES || count == 0 || count >= search->sheet->width ||
+        (layout->target_count && layout->target_count != count))
+        return false;
+    for (int64_t index = 0, column = 0; index < count; index++) {
+        if (find_named(search, "", request->class_names[index], &column) != TLY_OK)
+            return false;
+        bool is_given = layout->target_count == 0;
+        for (int64_t target = 0; target < layout->target_count; target++)
+            is_given |= layout->targets[target] == column;
+        if (!is_given)
+            return false;
+        found[index] = (uint16_t)column;
+    }
+    memcpy(layout->targets, found, (size_t)count * sizeof *found);
+    layout->target_count = count;
+    return true;
+}
+
 static tly_status find_targets(const struct search *search) {
     const struct dataset_request *request = &search->dataset->request;
     struct table_layout *layout = search->layout;
     if (request->columns.targets)
         TRY(take_named_targets(search, request->columns.targets));
-    // A trained model's outputs are in the order of its names, whatever this table's is.
-    bool by_name = !request->columns.targets && request->labels.kind == LABEL_VALUES &&
-                   request->class_name_count > 1 &&
-                   search->sheet->width > request->class_name_count;
-    for (int64_t index = 0, column = 0; by_name && index < request->class_name_count; index++) {
-        by_name = find_named(search, "", request->class_names[index], &column) == TLY_OK;
-        layout->targets[index] = (uint16_t)column;
-    }
-    if (by_name) {
-        layout->target_count = request->class_name_count;
+    else if (take_named_targets(search, request->columns.usual_targets) != TLY_OK)
+        layout->target_count = 0;
+    if (take_trained_targets(search))
         return TLY_OK;
-    }
-    for (int64_t column = 0; !request->columns.targets && column < search->sheet->width; column++)
+    bool are_named = layout->target_count > 0;
+    for (int64_t column = 0; !are_named && column < search->sheet->width; column++)
         if (column != layout->picture && column != layout->group && !counts_rows(search, column))
             layout->targets[layout->target_count++] = (uint16_t)column;
     if (layout->target_count == 1)
@@ -302,7 +348,7 @@ static tly_status find_targets(const struct search *search) {
     bool several_labels = are_yes_or_no(search),
          takes_values = request->labels.kind == LABEL_VALUES;
     if (takes_values &&
-        (request->columns.targets ||
+        (are_named ||
          (request->labels.binary ? several_labels : request->labels.count == layout->target_count)))
         return TLY_OK;
     return refuse_listing_columns(

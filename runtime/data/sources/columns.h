@@ -7,6 +7,7 @@
 struct table_layout {
     struct data_name folder; // of the pictures, ending with a slash; or empty
     int64_t header;          // its row, or -1
+    int64_t header_shift;    // 1 if the header has no cell over the index, as R writes it
     int64_t picture, group;  // columns; the second may be -1
     int64_t target_count;
     uint16_t targets[MOST_COLUMNS];
@@ -14,6 +15,8 @@ struct table_layout {
 
 tly_status columns_find(const struct dataset *dataset, const struct sheet *sheet,
                         struct table_layout *layout);
+struct short_text columns_name(const struct sheet *sheet, const struct table_layout *layout,
+                               int64_t column);
 // The picture, or the bag's folder, that a cell names. The error names neither table nor line.
 tly_status columns_resolve(const struct dataset *dataset, const char *folder, const char *cell,
                            struct data_name *path);

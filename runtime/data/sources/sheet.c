@@ -33,7 +33,7 @@ struct reading {
     struct sheet *sheet;
     struct csv_parser parser;
     struct sheet_row row; // so far
-    bool failed;
+    bool failed, has_ditto;
 };
 
 static void add_cell(void *bytes, size_t size, void *context) {
@@ -49,6 +49,9 @@ static void add_cell(void *bytes, size_t size, void *context) {
         return;
     char *cell = text + sheet->text_bytes;
     *(char *)mempcpy(cell, size ? bytes : "", size) = '\0';
+    // Two ditto marks would swallow the rows between them.
+    reading->has_ditto |= (*cell == '\n' || *cell == (char)sheet->delimiter) &&
+                          strchr(cell, '\n') && strchr(cell, sheet->delimiter);
     cell = text_trim(cell);
     bool may_group;
     const char *mark = find_mark(cell, &may_group);
@@ -79,9 +82,15 @@ static tly_status parse_line(void *context, char *line, int number) {
     size_t size = strlen(line);
     if (!reading->row.line && line[strspn(line, " \t")])
         reading->row.line = number;
+    int first_line = reading->row.line;
     if (csv_parse(&reading->parser, line, size, add_cell, end_row, reading) != size ||
         csv_parse(&reading->parser, "\n", 1, add_cell, end_row, reading) != 1 || reading->failed)
         return OUT_OF_MEMORY();
+    if (reading->has_ditto)
+        return FAIL(TLY_INVALID,
+                    "this ends a cell that a lone quotation mark on line %d began, and that holds "
+                    "the rows between",
+                    first_line);
     if (reading->sheet->width > MOST_COLUMNS)
         return FAIL(TLY_INVALID, "has more than the limit of %d columns", MOST_COLUMNS);
     return TLY_OK;

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/display.h"
 #include "data/sources/columns.h"
@@ -17,7 +18,7 @@ struct label_table {
     struct sheet sheet;
     struct table_layout layout;
     bool has_classes;                // otherwise numbers
-    json_t *rows, *classes, *groups; // by path; and by key_of() a cell
+    json_t *rows, *classes, *groups; // by file; and by key_of() a cell
     json_t *names;                   // what name_list points into
     const char **name_list;
 };
@@ -64,8 +65,8 @@ static bool is_missing(const char *cell) {
 
 static tly_status check_labels(const struct label_table *table, int64_t row) {
     const struct table_layout *layout = &table->layout;
-    if (layout->header >= 0 &&
-        table->sheet.rows[row].count > table->sheet.rows[layout->header].count)
+    if (layout->header >= 0 && table->sheet.rows[row].count >
+                                   table->sheet.rows[layout->header].count + layout->header_shift)
         return FAIL(
             TLY_INVALID,
             "it has more cells than the header; a cell with '%c' in it needs quotation marks",
@@ -80,9 +81,10 @@ static tly_status check_labels(const struct label_table *table, int64_t row) {
         if (!table->has_classes && !read_target(table, cell, &value))
             return FAIL(
                 TLY_INVALID, "'%.100s' is not %s", cell,
-                table->dataset->request.labels.binary
-                    ? "yes, no, or a number from 0 to 1"
-                    : "a number, or could be either of two: write it without a mark for thousands");
+                table->dataset->request.labels.binary ? "yes, no, or a number from 0 to 1"
+                : strpbrk(cell, ".,")
+                    ? "a number, or could be either of two: write it without a mark for thousands"
+                    : "a number");
     }
     return TLY_OK;
 }
@@ -103,13 +105,18 @@ static tly_status add_row(struct label_table *table, int64_t row, struct dataset
                         sheet_cell(&table->sheet, row, layout->picture), &path));
     if (dataset->request.purpose != FOR_PREDICTION) {
         TRY(check_labels(table, row));
-        const json_t *twin = json_object_get(table->rows, path.text);
+        struct stat file = {0}; // its folder, which may be spelt in several ways
+        const char *name = basename(path.text);
+        stat(name_format("%.*s.", (int)(name - path.text), path.text).text, &file);
+        struct data_name key =
+            name_format("%jx %jx %s", (uintmax_t)file.st_dev, (uintmax_t)file.st_ino, name);
+        const json_t *twin = json_object_get(table->rows, key.text);
         if (twin && !same_labels(table, row, json_integer_value(twin)))
             return FAIL(TLY_INVALID, "%s has another label on line %d", path.text,
                         table->sheet.rows[json_integer_value(twin)].line);
         if (twin) // a copy could fall on the other side of a split
             return TLY_OK;
-        TRY(enter(table->rows, path.text, row));
+        TRY(enter(table->rows, key.text, row));
     }
     int64_t before = listing->picture_count;
     TRY(dataset->request.bags ? listing_add_folder(listing, path.text, dataset)
@@ -229,8 +236,7 @@ static tly_status name_targets(struct label_table *table, struct dataset *datase
                     wanted, plural(wanted));
     for (int64_t target = 0; target < layout->target_count; target++)
         TRY(keep_name(table, target,
-                      layout->header < 0 ? text_of_integer(layout->targets[target] + 1).text
-                                         : target_cell(table, layout->header, target)));
+                      columns_name(&table->sheet, layout, layout->targets[target]).text));
     return TLY_OK;
 }
 

@@ -126,8 +126,6 @@ static tly_status find_pages(const struct search *search, int64_t channels) {
             break;
         TRY(add_page(search));
     }
-    if (layout->pages != channels)
-        layout->pages = 1;
     return TLY_OK;
 }
 
@@ -251,9 +249,19 @@ static tly_status search_file(struct decoding *decoding, const struct search *se
     TRY(check_form(layout->form));
     TRY(describe(decoding, search->handle, layout->form));
     TRY(add_page(search));
-    if (view.mask || view.shape.channels == 1 || layout->form.samples > 1)
-        return TLY_OK;
-    TRY(find_pages(search, view.shape.channels));
+    int64_t channels = view.mask || layout->form.samples > 1 ? 1 : view.shape.channels;
+    // A later page that is damaged matters only if it would be a channel.
+    tly_status status = find_pages(search, channels);
+    TRY(channels > 1 ? status : TLY_OK);
+    if (layout->pages > 1 && layout->pages != channels) {
+        layout->pages = 1;
+        decoding->caveat = "only the first of its pages is read; pages are channels if the model's "
+                           "input has as many";
+    } else if (!view.mask && decoding->raster.alpha && decoding->raster.depth != DEPTH_8 &&
+               !has_alpha(view.shape.channels)) {
+        decoding->caveat = "its last channel is marked as transparency, and so lays it on white; "
+                           "an input with one more channel takes it as it is";
+    }
     if (layout->pages > 1) {
         decoding->raster.shape.channels = layout->pages;
         decoding->raster.tones = TONES_BANDS;

@@ -14,8 +14,8 @@ enum {
     MOST_DIRECTORY_BYTES = 64 * MIB, // of one tag
     MOST_UNMAPPED_BYTES = 4 * MIB,   // of a strip, which libtiff reads whole unless it is mapped
     BYTES_BETWEEN_DROPS = MIB,       // decoded; what was read for them is at most twice as much
-    FAULT_BYTES = 256 * KIB,         // mapped around a page that is touched
-    MOST_WINDOW_BYTES = 128 * MIB,   // of Zstandard or LZMA at their highest settings
+    FAULT_BYTES = 4 * MIB, // a touch may map a huge page of the cache, and a line lie in two
+    MOST_WINDOW_BYTES = 128 * MIB, // of Zstandard or LZMA at their highest settings
 };
 
 struct tiff {
