@@ -1,6 +1,7 @@
 #include "base/spill.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -25,7 +26,8 @@ tly_status spill_open(int64_t bytes, struct spill *spill) {
         return (spill->memory = calloc(1, (size_t)bytes + 1)) ? TLY_OK : OUT_OF_MEMORY();
     TRY(file_open_scratch(&spill->descriptor));
     spill->has_file = true;
-    return ftruncate(spill->descriptor, bytes) == 0 ? TLY_OK : write_failure();
+    errno = posix_fallocate(spill->descriptor, 0, bytes); // so that a full disk shows now
+    return errno == 0 ? TLY_OK : write_failure();
 }
 
 tly_status spill_write(const struct spill *spill, int64_t offset, int64_t count,

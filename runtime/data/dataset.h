@@ -184,6 +184,7 @@ void cursor_close(struct cursor *cursor); // it can be used again
 tly_status dataset_read(const struct dataset *dataset, enum part part, struct piece piece,
                         struct span lines, struct cursor *cursor, void *values);
 struct shape dataset_shape(const struct dataset *dataset, enum part part);
+int64_t dataset_line_bytes(const struct dataset *dataset, enum part part);
 // label_bytes of any kind but a mask.
 tly_status dataset_read_label(const struct dataset *dataset, int64_t example, void *label);
 

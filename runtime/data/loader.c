@@ -137,8 +137,7 @@ struct loader {
     struct worker workers[MOST_WORKERS];
     int started;
 
-    pthread_mutex_t reading; // over own_cursor: a session's devices may read at once
-    pthread_mutex_t lock;    // over the slots' states and all below
+    pthread_mutex_t lock; // over the slots' states and all below
     pthread_cond_t changed;
     struct shelf shelves[SHELVES], *current, *following;
     bool closing;
@@ -224,8 +223,8 @@ static void *work(void *context) {
 
 // ---- Reading ----
 
-static tly_status read_lines(struct loader *loader, enum part part, int64_t position,
-                             struct span lines, void *values) {
+tly_status loader_read(struct loader *loader, enum part part, int64_t position, struct span lines,
+                       void *values) {
     struct shelf *shelf = loader->current;
     const struct order *order = &loader->request.orders[shelf->order];
     const struct dataset *dataset = order->dataset;
@@ -243,19 +242,10 @@ static tly_status read_lines(struct loader *loader, enum part part, int64_t posi
             pthread_cond_wait(&loader->changed, &loader->lock);
     }
     pthread_mutex_unlock(&loader->lock);
-    int64_t line_bytes = (part == PART_MASK ? dataset->label_bytes : dataset->row_bytes) /
-                         dataset_shape(dataset, part).height;
+    int64_t line_bytes = dataset_line_bytes(dataset, part);
     if (status == TLY_OK)
         memcpy(values, (uint8_t *)slot + part_offset(dataset, (int)part) + lines.first * line_bytes,
                (size_t)(span_length(lines) * line_bytes));
-    return status;
-}
-
-tly_status loader_read(struct loader *loader, enum part part, int64_t row, struct span lines,
-                       void *values) {
-    pthread_mutex_lock(&loader->reading);
-    tly_status status = read_lines(loader, part, row, lines, values);
-    pthread_mutex_unlock(&loader->reading);
     return status;
 }
 
@@ -356,7 +346,6 @@ tly_status loader_open(const struct loader_request *request, int64_t allowed,
     *made = (struct loader){
         .request = *request,
         .layout = lay_out(request, allowed),
-        .reading = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
         .shelves = {{.step = -1}, {.step = -1}},

@@ -24,9 +24,9 @@ tly_status loader_open(const struct loader_request *request, int64_t allowed,
                        struct loader **loader);
 void loader_close(struct loader *loader); // NULL is allowed
 
-// Makes that step the one that is read, in any ranges and any number of times.
+// Makes that step the one that is read, in any ranges and any number of times, by one thread.
 void loader_begin(struct loader *loader, int order, int64_t step);
-tly_status loader_read(struct loader *loader, enum part part, int64_t row, struct span lines,
+tly_status loader_read(struct loader *loader, enum part part, int64_t position, struct span lines,
                        void *values);
 // The label of the step's example at `position`, unless it is a mask.
 tly_status loader_read_label(struct loader *loader, int64_t position, void *label);

@@ -31,9 +31,14 @@ struct shape dataset_shape(const struct dataset *dataset, enum part part) {
     return part == PART_IMAGE ? dataset->request.shape : (struct shape){mask.height, mask.width, 1};
 }
 
+int64_t dataset_line_bytes(const struct dataset *dataset, enum part part) {
+    return (part == PART_MASK ? dataset->label_bytes : dataset->row_bytes) /
+           dataset_shape(dataset, part).height;
+}
+
 // A model takes floats as they are, so what it would do to bytes is done here.
 static void normalize(struct pixel_scale scale, int64_t pixels, int64_t channels, float *values) {
-    for (int64_t pixel = 0; scale.scale && pixel < pixels; pixel++)
+    for (int64_t pixel = 0; pixel < pixels; pixel++)
         for (int64_t channel = 0; channel < channels; channel++, values++) {
             int64_t own = channel < MOST_NUMBERS ? channel : 0;
             *values = *values * (UINT8_MAX * scale.scale[own]) + scale.shift[own];
@@ -46,15 +51,14 @@ tly_status dataset_read(const struct dataset *dataset, enum part part, struct pi
     struct rectangle rectangle = {piece.top + lines.first, piece.left, span_length(lines),
                                   shape.width};
     int64_t pixels = rectangle.height * rectangle.width;
-    int64_t line_bytes =
-        (part == PART_MASK ? dataset->label_bytes : dataset->row_bytes) / shape.height;
+    int64_t line_bytes = dataset_line_bytes(dataset, part);
     if (keeps_scale(dataset->request.resize))
         memset(values, part == PART_MASK ? -1 : 0, (size_t)(rectangle.height * line_bytes));
     struct opened *opened = cursor_part(cursor, dataset, part);
     TRY(dataset->source->fetch(dataset, part, piece.picture, rectangle, opened, values));
     if (part == PART_MASK)
         masks_classify(dataset, opened->reader, pixels, values);
-    else if (dataset->deep)
+    else if (dataset->deep && dataset->request.scale.scale)
         normalize(dataset->request.scale, pixels, shape.channels, values);
     return TLY_OK;
 }

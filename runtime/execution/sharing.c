@@ -8,7 +8,8 @@
 tly_status sum_over_processes(const struct run *run, tly_type type, void *values, int64_t count) {
     const struct share *share = &run->question->share;
     // Only the process that met a fault takes a second look.
-    return share->sum && !run->diagnosing ? share->sum(share->context, type, values, count) : TLY_OK;
+    return share->sum && !run->diagnosing ? share->sum(share->context, type, values, count)
+                                          : TLY_OK;
 }
 
 // Without rows, a process still follows the others' sums, and what is worked out from them.
@@ -18,18 +19,25 @@ bool has_nothing_for(const struct run *run, const struct instruction *instructio
     return run->rows == 0 && (instruction->on_rows || (is_own && run->question->bags));
 }
 
-// The share of a variable that outlasts one bag; negative if the step leaves it alone.
-static double retained(const struct run *run, int variable) {
+// Whether bags move a variable; and the share of it that outlasts each.
+static bool is_moved_by_bags(const struct run *run, int variable, double *retained) {
     const struct plan *plan = run->plan;
-    double share = -1;
+    bool moved = false;
+    *retained = 1;
     if (!run->question->share.sum || !run->question->bags)
-        return share;
+        return false;
     for (const struct instruction *each = plan->instructions;
-         each < plan->instructions + plan->instruction_count; each++)
-        for (int index = 0; each->stage && each->stage->flags & COMMIT && index < each->operand_count; index++)
-            if (each->operands[index].value == variable && each->operands[index].writes)
-                share = fabs(share) * block_node(plan, each->block)->parameters[each->operands[index].index].retained;
-    return share;
+         each < plan->instructions + plan->instruction_count; each++) {
+        if (!each->stage || !(each->stage->flags & COMMIT))
+            continue;
+        for (const struct operand *operand = each->operands;
+             operand < each->operands + each->operand_count; operand++)
+            if (operand->value == variable && operand->writes) {
+                *retained *= block_node(plan, each->block)->parameters[operand->index].retained;
+                moved = true;
+            }
+    }
+    return moved;
 }
 
 static float *values_of(const struct run *run, int variable) {
@@ -38,17 +46,17 @@ static float *values_of(const struct run *run, int variable) {
 
 // A running mean is a sum of its old value and each bag's, each faded by the bags that follow it.
 void split_statistics(const struct run *run) {
-    const struct share *share = &run->question->share;
-    for (int index = 0; share->bags.first > 0 && index < run->plan->variable_count; index++)
-        if (retained(run, index) >= 0)
+    double retained;
+    for (int index = 0; index < run->plan->variable_count; index++)
+        if (run->question->share.bags.first > 0 && is_moved_by_bags(run, index, &retained))
             memset(values_of(run, index), 0, (size_t)run->plan->variables[index].bytes);
 }
 
 tly_status join_statistics(const struct run *run) {
     const struct share *share = &run->question->share;
     for (int index = 0; index < run->plan->variable_count; index++) {
-        double each_bag = retained(run, index);
-        if (each_bag < 0)
+        double each_bag;
+        if (!is_moved_by_bags(run, index, &each_bag))
             continue;
         float fading = (float)pow(each_bag, (double)(share->all_bags - share->bags.end));
         int64_t count = run->plan->variables[index].bytes / (int64_t)sizeof(float);

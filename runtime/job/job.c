@@ -99,6 +99,7 @@ tly_status job_open(struct job *job, tly_mode mode) {
 
 tly_status job_open_without_data(struct job *job) {
     TRY(open_model(job));
+    TRY(job_recall_labels(job));
     TRY(job_settle_classes(job, false));
     TRY(job_open_session(job));
     if (job->options.trace)

@@ -108,6 +108,7 @@ tly_status job_arrange_orders(struct job *job); // again, when the examples have
 
 // Finds what the loss is fed, and refuses options and layers that do not go with it.
 tly_status job_choose_labels(struct job *job);
+tly_status job_recall_labels(struct job *job); // that alone, of what the weights remember
 struct wanted_labels job_wanted_labels(struct job *job);
 int64_t job_model_classes(const struct job *job); // that the model tells apart, once known; else 0
 bool job_has_loss(const struct job *job, enum loss_kind kind);
@@ -123,7 +124,8 @@ struct cover job_cover(const struct job *job);
 tly_status job_read_names(struct job *job, const char *weights_path);
 tly_status job_take_data_names(struct job *job, const struct dataset *dataset);
 tly_status job_check_names(const struct job *job); // warns of those that seem not to fit
-const char *job_class_name(const struct job *job, int64_t index); // or NULL
+tly_status job_store_classes(const struct job *job, json_t *metadata); // names, and masks' values
+const char *job_class_name(const struct job *job, int64_t index);      // or NULL
 
 // ---- summary.c
 

@@ -31,20 +31,20 @@ struct wanted_labels job_wanted_labels(struct job *job) {
     const struct node *loss = graph_first(job->graph, "loss");
     struct shape mask =
         job_has_loss(job, LOSS_PIXELS) ? unmoved_shape(loss) : job_output(job)->shape;
-    const struct dataset *first = job->datasets[0];
-    return (struct wanted_labels){
-        job->label_kind,
-        job->detects ? BOX_LABEL_COUNT
-        : job->label_kind == LABEL_VALUES && !graph_needs_classes(job->graph)
-            ? loss->extras.label_count
-            : 0,
-        job_has_loss(job, LOSS_BINARY),
-        {mask.height, mask.width},
-        job_has_loss(job, LOSS_PIXELS) ? ((const struct loss_settings *)loss->settings)->ignore
-                                       : -1,
-        first ? first->masks.classes : job->mask_classes,
-        &job->boxes.labeller,
+    struct wanted_labels wanted = {
+        .kind = job->label_kind,
+        .count = job->detects ? BOX_LABEL_COUNT : 0,
+        .binary = job_has_loss(job, LOSS_BINARY),
+        .mask_size = {mask.height, mask.width},
+        .ignored = -1,
+        .known = job->datasets[0] ? job->datasets[0]->masks.classes : job->mask_classes,
+        .labeller = &job->boxes.labeller,
     };
+    if (job->label_kind == LABEL_VALUES && !graph_needs_classes(job->graph))
+        wanted.count = loss->extras.label_count;
+    if (job_has_loss(job, LOSS_PIXELS))
+        wanted.ignored = ((const struct loss_settings *)loss->settings)->ignore;
+    return wanted;
 }
 
 static const char *remembered(const struct job *job, const char *key) {
@@ -52,10 +52,10 @@ static const char *remembered(const struct job *job, const char *key) {
 }
 
 // Labels mean in inference what they meant in training.
-static tly_status recall(struct job *job) {
+tly_status job_recall_labels(struct job *job) {
     struct options *options = &job->options;
-    if (job->mode == TLY_INFER && options->weights)
-        TRY(checkpoint_metadata(options->weights, &job->remembered));
+    if (job->mode == TLY_INFER && job_weights_path(job))
+        TRY(checkpoint_metadata(job_weights_path(job), &job->remembered));
 
     if (!options->group && dataset_is_table(options->data) && options->validation > 0)
         options->group = remembered(job, "group");
@@ -147,6 +147,6 @@ tly_status job_choose_labels(struct job *job) {
         if (job->graph->nodes[node]->operation->flags & IS_LOSS)
             ((struct loss_settings *)job->graph->nodes[node]->settings)->ignored_already = true;
     TRY(check_options(job));
-    TRY(recall(job));
+    TRY(job_recall_labels(job));
     return check_input(job);
 }

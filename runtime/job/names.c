@@ -8,6 +8,7 @@
 #include "formats/checkpoint.h"
 #include "formats/json_text.h"
 #include "job/job.h"
+#include "trace/json_build.h"
 
 enum { MOST_NAMES_BYTES = 4 << 20 };
 
@@ -121,4 +122,39 @@ tly_status job_check_names(const struct job *job) {
     warn_of_other_classes(job, stored);
     json_decref(stored);
     return TLY_OK;
+}
+
+// Frees the text, which is NULL if memory ran out.
+static tly_status store_text(json_t *metadata, const char *key, char *text) {
+    bool failed = !text || json_object_set_new(metadata, key, json_string(text)) != 0;
+    free(text);
+    return failed ? OUT_OF_MEMORY() : TLY_OK;
+}
+
+static char *text_of_mask_classes(const struct mask_classes *classes) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream)
+        return NULL;
+    mask_classes_print(stream, classes);
+    if (fclose(stream) == 0)
+        return text;
+    free(text);
+    return NULL;
+}
+
+tly_status job_store_classes(const struct job *job, json_t *metadata) {
+    const struct mask_classes *masks =
+        job->datasets[0] ? job->datasets[0]->masks.classes : job->mask_classes;
+    if (masks)
+        TRY(store_text(metadata, "mask_classes", text_of_mask_classes(masks)));
+    if (!job->class_names)
+        return TLY_OK;
+    json_t *names = json_array();
+    for (int64_t index = 0; index < job->class_name_count; index++)
+        json_push(&names, json_name(job->class_names[index]));
+    char *text = json_dumps(names, JSON_COMPACT);
+    json_decref(names);
+    return store_text(metadata, "class_names", text);
 }

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/paths.h"
 #include "data/pictures/thumbnail.h"
-#include "data/sources/source.h"
+#include "data/sources/pairs.h"
 
 static bool has_files(const struct dataset *dataset) {
     return dataset->source->name != NULL;
@@ -24,13 +24,21 @@ struct data_name job_picture_path(const struct job *job, const char *folder, int
                : name_format("%s/%.*s-%" PRId64 ".png", folder, length, name, example);
 }
 
-static tly_status claim_path(const struct job *job, const char *folder, int64_t example,
-                             json_t *taken) {
+static tly_status claim_path(const struct job *job, const char *folder,
+                             const struct data_name *pair, int64_t example, json_t *taken) {
     struct data_name path = job_picture_path(job, folder, example),
                      input = dataset_example_name(job->datasets[0], example);
     const json_t *other = json_object_get(taken, basename(path.text));
     if (same_file(path.text, input.text))
         return FAIL(TLY_INVALID, "%s is an input, and would be written over", input.text);
+    if (pair &&
+        same_file(name_format("%s/%s", pair[PART_IMAGE].text, basename(input.text)).text,
+                  input.text) &&
+        same_file(name_format("%s/%s", pair[PART_MASK].text, basename(path.text)).text, path.text))
+        return FAIL(
+            TLY_INVALID,
+            "%s holds the pictures' own masks, which would be written over; name another folder",
+            folder);
     if (other)
         return FAIL(TLY_INVALID, "%s and %s would both be written as %s",
                     dataset_example_name(job->datasets[0], json_integer_value(other)).text,
@@ -41,10 +49,12 @@ static tly_status claim_path(const struct job *job, const char *folder, int64_t 
 }
 
 tly_status job_prepare_folder(const struct job *job, const char *folder) {
+    struct data_name pair[PART_COUNT];
+    bool is_paired = pairs_find(name_format("%s/..", folder).text, pair);
     json_t *taken = json_object();
     tly_status status = taken ? TLY_OK : OUT_OF_MEMORY();
     for (int64_t example = 0; status == TLY_OK && example < job->datasets[0]->examples; example++)
-        status = claim_path(job, folder, example, taken);
+        status = claim_path(job, folder, is_paired ? pair : NULL, example, taken);
     json_decref(taken);
     if (status == TLY_OK && mkdir(folder, 0777) != 0 && !path_is_folder(folder))
         return FAIL(TLY_FAILED, "%s: the folder cannot be made, or a file has its name", folder);

@@ -148,6 +148,7 @@ tly_status tly_job_share(tly_job *job, int rank, int ranks, tly_summer *sum, voi
 
 // Call finish() even if this fails.
 static tly_status begin(tly_job *handle, struct job *job) {
+    handle->ranks.stopped = handle->ranks.another_failed = false;
     *job = (struct job){.options = handle->options,
                         .news = &handle->news,
                         .ranks = &handle->ranks,

@@ -13,8 +13,9 @@ tly_status ranks_sum(void *context, tly_type type, void *values, int64_t count) 
         return TLY_OK;
     ranks->bytes += count * element_types[type].bytes;
     ranks->exchanges++;
-    error_set("another rank has failed"); // unless the callback says more
-    return ranks->sum(ranks->context, type, values, count);
+    tly_status status = ranks->sum(ranks->context, type, values, count);
+    ranks->another_failed = status != TLY_OK;
+    return status == TLY_OK ? TLY_OK : FAIL(status, "another rank has failed");
 }
 
 bool job_leads(const struct job *job) {

@@ -14,8 +14,9 @@ struct ranks {
     tly_summer *sum;
     void *context;
     int64_t bytes, exchanges; // summed so far
-    bool stopped;             // some rank was asked to, as of the last step
-    char trace[PATH_MAX];     // this rank's
+    bool another_failed;
+    bool stopped;         // some rank was asked to, as of the last step
+    char trace[PATH_MAX]; // this rank's
 };
 
 tly_summer ranks_sum; // its context is the ranks

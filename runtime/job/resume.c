@@ -10,7 +10,8 @@
 
 // Options are stored under their own names, as they would be typed. These are stored beside them.
 // A difference in one of the first would lose the run's place in its data.
-static const char *const must_match[] = {"data", "data_fingerprint", "images_per_step", NULL};
+static const char *const must_match[] = {"data", "data_fingerprint", "images_per_step",
+                                         "mask_classes", NULL};
 static const char *const change_bits[] = {"split", "rates", "device_threads", NULL};
 // Which examples --validation sets aside.
 static const char *const fix_validation[] = {"validation",       "seed", "group", "data",
@@ -44,6 +45,7 @@ static struct options effective_options(const struct job *job, const struct plan
     options.devices = size_max(options.devices, 1);
     options.policy = policy_names[plan->options.policy];
     options.convolution = plan->options.general_convolution ? "im2col" : "auto";
+    options.bags = options.bags > 1 ? options.bags : 0;
     options.seed = size_max(options.seed, 0);
     if (plan->fitted)
         options.budget = job->footprint.limit_bytes;
@@ -74,32 +76,6 @@ static tly_status store(json_t *metadata, const char *key, const char *text) {
         return TLY_OK;
     }
     return json_object_set_new(metadata, key, json_name(text)) == 0 ? TLY_OK : OUT_OF_MEMORY();
-}
-
-static tly_status store_class_names(const struct job *job, json_t *metadata) {
-    json_t *names = json_array();
-    bool failed = false;
-    for (int64_t index = 0; index < job->class_name_count; index++)
-        failed |= json_array_append_new(names, json_name(job->class_names[index])) != 0;
-    char *text = failed ? NULL : json_dumps(names, JSON_COMPACT);
-    json_decref(names);
-    tly_status status = text ? store(metadata, "class_names", text) : OUT_OF_MEMORY();
-    free(text);
-    return status;
-}
-
-static tly_status store_mask_classes(const struct mask_classes *classes, json_t *metadata) {
-    if (!classes)
-        return TLY_OK;
-    char *text = NULL;
-    size_t size = 0;
-    FILE *stream = open_memstream(&text, &size);
-    if (stream)
-        mask_classes_print(stream, classes);
-    tly_status status =
-        stream && fclose(stream) == 0 ? store(metadata, "mask_classes", text) : OUT_OF_MEMORY();
-    free(text);
-    return status;
 }
 
 static tly_status store_rates(const tly_graph *graph, json_t *metadata) {
@@ -133,8 +109,7 @@ static tly_status store_run(const struct job *job, json_t *metadata) {
     TRY(store(metadata, "split", describe_split(plan).text));
     TRY(store(metadata, "device_threads", describe_device_threads(plan).text));
     TRY(store_rates(job->graph, metadata));
-    TRY(store_mask_classes(job->datasets[0]->masks.classes, metadata));
-    return job->class_names ? store_class_names(job, metadata) : TLY_OK;
+    return job_store_classes(job, metadata);
 }
 
 struct difference {

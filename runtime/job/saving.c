@@ -95,9 +95,11 @@ void saving_rescue(struct saving *saving, int64_t step) {
     if (!saving->job->options.save || saving->failed || saving->step == step ||
         !job_leads(saving->job))
         return;
+    // What failed on another rank may have been these weights.
     bool inexact = session_moved_statistics(saving->job->session);
-    tly_status status = inexact || holds_another_run(saving) ? write_beside(saving, step, inexact)
-                                                             : saving_write(saving, step);
+    tly_status status = inexact || holds_another_run(saving) || saving->job->ranks->another_failed
+                            ? write_beside(saving, step, inexact)
+                            : saving_write(saving, step);
     if (status != TLY_OK)
         job_note(saving->job, "%s", tly_error());
 }

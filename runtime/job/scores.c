@@ -87,9 +87,26 @@ static tly_status begin(struct scores *scores) {
         return OUT_OF_MEMORY();
     if (scorer == &box_scorer)
         return precision_create(scores->classes, order_examples(scores->order), &scores->precision);
-    if (scorer->ranks &&
-        ranking_open(&scores->ranking, scores->classes, order_examples(scores->order)) != TLY_OK)
+    if (!scorer->ranks)
+        return TLY_OK;
+    bool opened =
+        ranking_open(&scores->ranking, scores->classes, order_examples(scores->order)) == TLY_OK;
+    double failures = !opened;
+    if (!opened)
         job_warn(scores->job, "there will be no auc: %s", tly_error());
+    TRY(ranks_sum(scores->job->ranks, TLY_F64, &failures, 1));
+    if (failures > 0 && opened) {
+        job_warn(scores->job, "there will be no auc: another rank has no room for its scores");
+        ranking_close(&scores->ranking);
+    }
+    return TLY_OK;
+}
+
+static tly_status finish_boxes(struct scores *scores) {
+    precision_finish(scores->precision);
+    for (int64_t class_index = 0; class_index < scores->classes; class_index++)
+        scores->by_class[class_index].count =
+            (double)precision_of(scores->precision, class_index).labels;
     return TLY_OK;
 }
 
@@ -100,8 +117,7 @@ static tly_status sum_over_ranks(struct scores *scores) {
                   scores->classes * (int64_t)(sizeof *scores->by_class / sizeof(double))));
     if (scores->confusion)
         TRY(ranks_sum(ranks, TLY_I32, scores->confusion, scores->classes * scores->classes));
-    for (int64_t class_index = 0; scores->scorer->ranks && class_index < scores->classes;
-         class_index++)
+    for (int64_t class_index = 0; class_index < scores->classes; class_index++)
         TRY(ranking_area(&scores->ranking, class_index, ranks, &scores->by_class[class_index].auc));
     return TLY_OK;
 }
@@ -157,13 +173,7 @@ tly_status scores_gather(struct job *job, int order, struct scores *scores) {
     }
     if (job_stopped(job))
         return TLY_OK;
-    if (scores->precision)
-        precision_finish(scores->precision);
-    else
-        TRY(sum_over_ranks(scores));
-    for (int64_t class_index = 0; scores->precision && class_index < scores->classes; class_index++)
-        scores->by_class[class_index].count =
-            (double)precision_of(scores->precision, class_index).labels;
+    TRY(scores->precision ? finish_boxes(scores) : sum_over_ranks(scores));
     ranking_close(&scores->ranking);
     return work_out_figures(scores);
 }

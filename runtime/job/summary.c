@@ -152,6 +152,10 @@ static int64_t smallest_step(const struct job *job) {
 
 static void warn_of_steps(const struct job *job) {
     const struct dataset *dataset = job->datasets[0];
+    if (job->mode == TLY_TRAIN && job->loading.orders[0].batch < job->ranks->count)
+        job_warn(job, "a step has fewer %s than there are ranks, so some will idle; give %s %d",
+                 dataset->request.bags ? "bags" : "pictures",
+                 dataset->request.bags ? "--bags" : "--batch", job->ranks->count);
     if (dataset->request.bags && job->options.batch &&
         strcmp(dataset->request.path, "synthetic") != 0)
         job_warn(job, "--batch changes nothing here: a step is one whole bag%s",

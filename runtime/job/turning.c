@@ -73,8 +73,7 @@ tly_status turning_read(const struct job *job, enum part part, int64_t step, int
                            picture_map_then(picture_shift(band.height - 1, band.width - 1), map),
                        back = picture_map_inverse(map);
     struct span down = spanning(map.top, corner.top), across = spanning(map.left, corner.left);
-    int64_t pixel_bytes = (part == PART_MASK ? dataset->label_bytes : dataset->row_bytes) /
-                          (shape.height * shape.width);
+    int64_t pixel_bytes = dataset_line_bytes(dataset, part) / shape.width;
     for (int64_t y = down.first; y < down.end; y++) {
         TRY(loader_read(job->loader, part, row, (struct span){y, y + 1}, job->turning_room.start));
         for (int64_t x = across.first; x < across.end; x++)

@@ -79,15 +79,6 @@ tly_status job_load_weights(struct job *job) {
     return given_weights(job) ? load_given(job, has_own) : TLY_OK;
 }
 
-static tly_status store_class_names(const struct job *job, json_t *metadata) {
-    if (!job->stored_names)
-        return TLY_OK;
-    char *text = json_dumps(job->stored_names, JSON_COMPACT);
-    bool failed = !text || json_object_set_new(metadata, "class_names", json_string(text)) != 0;
-    free(text);
-    return failed ? OUT_OF_MEMORY() : TLY_OK;
-}
-
 // Weights that go on alone still need the options that shaped their model.
 static tly_status store_shaping(const struct job *job, json_t *metadata) {
     struct short_text room;
@@ -102,6 +93,6 @@ static tly_status store_shaping(const struct job *job, json_t *metadata) {
 
 tly_status job_store_origin(const struct job *job, bool with_shaping) {
     json_t *metadata = session_metadata(job->session);
-    TRY(store_class_names(job, metadata));
+    TRY(job_store_classes(job, metadata));
     return with_shaping ? store_shaping(job, metadata) : TLY_OK;
 }

@@ -3,7 +3,6 @@
 #include <mpi.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -19,8 +18,9 @@ enum { PIECE_BYTES = 512 * KIB };
 static struct {
     int rank, ranks;
     int neighbours, threads; // ranks on this machine, and this one's share of its cores
-    bool ended;              // some rank has, and so there are no more exchanges
-    int culprit;             // the first that failed
+    bool out_of_step;
+    bool ended;  // some rank has, and so there are no more exchanges
+    int culprit; // the first that failed
     tly_status status;
 } world;
 
@@ -52,7 +52,7 @@ static void call_roll(tly_status status, int64_t count) {
         world.culprit = world.ranks - (int)(largest[0] / STATUSES);
         world.status = (tly_status)(largest[0] % STATUSES);
     } else if (largest[1] != -largest[2]) {
-        world.status = FAIL(TLY_FAILED, "the ranks are out of step: give all the same command");
+        world.status = TLY_FAILED, world.out_of_step = true;
     }
     world.ended = world.status != TLY_OK;
 }
@@ -115,13 +115,16 @@ static FILE *fall_silent(int *errors) {
     return notes;
 }
 
+// Its last few, since the rest are rank 0's too.
 static void speak_up(FILE *notes, int errors) {
     char line[ERROR_MESSAGE_SIZE];
     dup2(errors, STDERR_FILENO);
-    for (bool more = notes && fseek(notes, 0, SEEK_SET) == 0;
-         more && fgets(line, sizeof line, notes);)
-        if (strncmp(line, "unusable: ", strlen("unusable: ")) == 0)
-            fputs(line, stderr);
+    if (!notes)
+        return;
+    if (fseek(notes, -(long)sizeof line, SEEK_END) != 0 || !fgets(line, sizeof line, notes))
+        rewind(notes);
+    while (fgets(line, sizeof line, notes))
+        fputs(line, stderr);
 }
 
 int main(int argc, char **argv) {
@@ -137,7 +140,9 @@ int main(int argc, char **argv) {
     fflush(stdout);
     if (world.status != TLY_OK && world.culprit == world.rank) {
         speak_up(notes, errors);
-        note("tensortally-mpi: rank %d: %s", world.rank, tly_error());
+        note("tensortally-mpi: rank %d: %s", world.rank,
+             world.out_of_step ? "the ranks are out of step: give all the same command"
+                               : tly_error());
     }
     if (notes)
         fclose(notes);

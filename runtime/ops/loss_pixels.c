@@ -30,6 +30,12 @@ static tly_status configure(struct node *node) {
             TLY_INVALID,
             "%s moves the mask as %s, so the scores must have that size, not %s; upsample them",
             move->name, shape_text(move->shape).text, shape_text(scores).text);
+    for (; move && move->last_move; move = move->last_move)
+        if (move->input_shapes[0].height != move->last_move->shape.height ||
+            move->input_shapes[0].width != move->last_move->shape.width)
+            return FAIL(TLY_INVALID,
+                        "%s and %s both move the mask, but at different sizes; put them together",
+                        move->last_move->name, move->name);
     node->reach = line_by_line(scores.height);
     node->extras = (struct extras){
         .sum_count = 1,

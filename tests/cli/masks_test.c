@@ -79,6 +79,25 @@ static void masks_come_back_in_the_values_that_they_had(void **state) {
         "would be written over");
 }
 
+static void masks_and_their_values_are_not_lost(void **state) {
+    (void)state;
+    assert_contains(
+        tensortally(2, "predict learns.net --weights grey.safetensors grey --masks grey/Masks")
+            .errors,
+        "own masks");
+    assert_contains(
+        tensortally(
+            2, "train learns.net --data grey --resume grey.safetensors --mask-values 255,127,0")
+            .errors,
+        "0,127,255");
+    tensortally(0, "convert learns.net --weights colour.safetensors -o colour.onnx");
+    tensortally(0, "predict colour.onnx colour --masks converted");
+    assert_written("converted/p0.png", 0, colours, 3);
+    scratch_text("apart.net",
+                 "input 16x16x3\nrandom_flip\nmaxpool\nrandom_crop 4\nloss pixel_softmax\n");
+    assert_contains(tensortally(2, "plan apart.net").errors, "at different sizes");
+}
+
 static tly_status fill_indices(void *context, int64_t row, void *line) {
     memcpy(line, classes[*(int *)context][row], WIDTH);
     return TLY_OK;
@@ -234,6 +253,7 @@ static void bands_of_a_mask_give_the_same_update(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(masks_come_back_in_the_values_that_they_had),
+        cmocka_unit_test(masks_and_their_values_are_not_lost),
         cmocka_unit_test(a_palette_is_kept),
         cmocka_unit_test(strays_are_named_and_settled),
         cmocka_unit_test(thin_classes_are_not_strays),

@@ -143,6 +143,16 @@ static void outputs_keep_their_columns(void **state) {
                     "%), b (");
 }
 
+static void names_in_mixed_case_are_found(void **state) {
+    (void)state;
+    scratch_picture("t/MiXed.Pgm", 1, 1, 1, (const uint8_t[]){1});
+    const char *table = "file,kind\n1.pgm,a\n";
+    for (int row = 0; row < 150; row++)
+        table = formatted("%sgone%d.pgm,a\n", table, row);
+    assert_contains(train_on(0, "class", formatted("%smIxed,b\n", table), "--skip-bad").errors,
+                    "2 images in 2 classes");
+}
+
 static void a_row_may_be_a_bag(void **state) {
     (void)state;
     scratch_pictures("bags/one", 3, 4, 50);
@@ -189,6 +199,7 @@ int main(void) {
         cmocka_unit_test(what_is_ambiguous_lists_the_columns),
         cmocka_unit_test(a_folder_with_a_table_says_what_to_type),
         cmocka_unit_test(outputs_keep_their_columns),
+        cmocka_unit_test(names_in_mixed_case_are_found),
         cmocka_unit_test(a_row_may_be_a_bag),
         cmocka_unit_test(a_group_stays_on_one_side),
     };

@@ -43,31 +43,49 @@ static int try_extensions(const char *stem, struct data_name *path) {
     return count;
 }
 
-// Goes through the whole folder, so it is the last resort.
-static int try_any_case(const struct dataset *dataset, const char *wanted, struct data_name *path) {
-    const char *name = basename(wanted);
-    struct data_name folder = name_format("%.*s", (int)(name - wanted), wanted);
-    DIR *stream = opendir(*folder.text ? folder.text : ".");
-    size_t length = strlen(name);
-    int count = 0;
+static struct data_name key_in(const char *folder, const char *name, size_t length) {
+    return path_in(folder, name_format("%.*s", (int)length, name).text, tolower);
+}
+
+// Enters each of a folder's names in small letters, with and without its extension. One that
+// several share leads to null.
+static void index_folder(const struct dataset *dataset, const char *folder, json_t *index) {
+    DIR *stream = opendir(*folder ? folder : ".");
+    json_object_set_new_nocheck(index, folder, json_null());
     for (const struct dirent *entry = NULL; stream && (entry = readdir(stream));) {
-        const char *rest = entry->d_name + length;
-        if (strncasecmp(entry->d_name, name, length) != 0 ||
-            (*rest && rest != strrchr(entry->d_name, '.')))
-            continue;
-        struct data_name tried = name_format("%s%s", folder.text, entry->d_name);
-        if (is_example(dataset, tried.text))
-            *path = tried, count++;
+        const char *name = entry->d_name, *dot = strrchr(name, '.');
+        struct data_name path = name_format("%s%s", folder, name);
+        int spellings = name[0] == '.' || !is_example(dataset, path.text) ? 0 : dot ? 2 : 1;
+        for (int spelling = 0; spelling < spellings; spelling++) {
+            struct data_name key =
+                key_in(folder, name, spelling ? (size_t)(dot - name) : strlen(name));
+            json_object_set_new_nocheck(
+                index, key.text,
+                json_object_get(index, key.text) ? json_null() : json_string_nocheck(name));
+        }
     }
     if (stream)
         closedir(stream);
-    return count;
+}
+
+// Takes an index of the whole folder, so it is the last resort.
+static int try_any_case(const struct dataset *dataset, const char *wanted, json_t *index,
+                        struct data_name *path) {
+    const char *name = basename(wanted);
+    struct data_name folder = name_format("%.*s", (int)(name - wanted), wanted);
+    if (!json_object_get(index, folder.text))
+        index_folder(dataset, folder.text, index);
+    const json_t *found =
+        *name ? json_object_get(index, key_in(folder.text, name, strlen(name)).text) : NULL;
+    if (json_is_string(found))
+        *path = name_format("%s%s", folder.text, json_string_value(found));
+    return !found ? 0 : json_is_string(found) ? 1 : 2;
 }
 
 enum match { MATCH_NONE, MATCH_SEVERAL, MATCH_STEM, MATCH_WHOLE };
 
 static enum match find_file(const struct dataset *dataset, const char *folder, const char *cell,
-                            bool thorough, struct data_name *path) {
+                            json_t *names, struct data_name *path) {
     int (*const cases[])(int) = {NULL, same_case, tolower, toupper};
     for (size_t index = 0; *cell && index < COUNT_OF(cases); index++) {
         struct data_name tried = *path = path_in(folder, cell, cases[index]);
@@ -77,16 +95,16 @@ static enum match find_file(const struct dataset *dataset, const char *folder, c
         if (count)
             return count > 1 ? MATCH_SEVERAL : MATCH_STEM;
     }
-    int count =
-        *cell && thorough ? try_any_case(dataset, path_in(folder, cell, same_case).text, path) : 0;
+    int count = *cell && names
+                    ? try_any_case(dataset, path_in(folder, cell, same_case).text, names, path)
+                    : 0;
     return count > 1 ? MATCH_SEVERAL : count ? MATCH_STEM : MATCH_NONE;
 }
 
-tly_status columns_resolve(const struct dataset *dataset, const char *folder, const char *cell,
-                           struct data_name *path) {
-    enum { MOST_SEARCHES_IN_VAIN = 100 };
-    enum match match =
-        find_file(dataset, folder, cell, dataset->summary.unusable < MOST_SEARCHES_IN_VAIN, path);
+tly_status columns_resolve(const struct dataset *dataset, const struct table_layout *layout,
+                           const char *cell, struct data_name *path) {
+    const char *folder = layout->folder.text;
+    enum match match = find_file(dataset, folder, cell, layout->names, path);
     if (match == MATCH_SEVERAL)
         return FAIL(TLY_INVALID, "several pictures are called '%s'; write its whole name", cell);
     if (match == MATCH_NONE)
@@ -113,7 +131,8 @@ static int score_column(const struct search *search, const char *folder, int64_t
     for (int64_t tried = size_min(sheet->row_count, ROWS_TRIED) - 1; tried >= 0; tried--) {
         struct data_name path;
         const char *cell = sheet_cell(sheet, tried, column);
-        enum match match = find_file(search->dataset, folder, cell, thorough, &path);
+        enum match match = find_file(search->dataset, folder, cell,
+                                     thorough ? search->layout->names : NULL, &path);
         bool repeated = false;
         for (int64_t earlier = 0; earlier < tried; earlier++)
             repeated |= strcmp(cell, sheet_cell(sheet, earlier, column)) == 0;
@@ -337,8 +356,9 @@ static tly_status find_targets(const struct search *search) {
     if (take_trained_targets(search))
         return TLY_OK;
     bool are_named = layout->target_count > 0;
-    for (int64_t column = 0; !are_named && column < search->sheet->width; column++)
-        if (column != layout->picture && column != layout->group && !counts_rows(search, column))
+    for (int64_t column = 0; column < search->sheet->width; column++)
+        if (!are_named && column != layout->picture && column != layout->group &&
+            !counts_rows(search, column))
             layout->targets[layout->target_count++] = (uint16_t)column;
     if (layout->target_count == 1)
         return TLY_OK;

@@ -11,7 +11,7 @@
 #include "base/display.h"
 #include "data/sources/columns.h"
 
-enum { ROW_BYTES = 320 }; // a row's part of the dictionaries below, at most
+enum { ENTRY_BYTES = 200 }; // of a dictionary below, beside its key
 
 struct label_table {
     const struct dataset *dataset;
@@ -48,6 +48,16 @@ static int64_t look_up(const struct label_table *table, const json_t *dictionary
 static tly_status enter(json_t *dictionary, const char *key, int64_t value) {
     return json_object_set_new_nocheck(dictionary, key, json_integer(value)) == 0 ? TLY_OK
                                                                                   : OUT_OF_MEMORY();
+}
+
+static int64_t dictionary_bytes(json_t *dictionary) {
+    int64_t bytes = 0;
+    const char *key;
+    json_t *value;
+    json_object_foreach(dictionary, key, value) {
+        bytes += ENTRY_BYTES + (int64_t)(strlen(key) + json_string_length(value));
+    }
+    return bytes;
 }
 
 static bool read_target(const struct label_table *table, const char *cell, double *value) {
@@ -101,8 +111,7 @@ static tly_status add_row(struct label_table *table, int64_t row, struct dataset
                           struct listing *listing) {
     const struct table_layout *layout = &table->layout;
     struct data_name path;
-    TRY(columns_resolve(dataset, layout->folder.text,
-                        sheet_cell(&table->sheet, row, layout->picture), &path));
+    TRY(columns_resolve(dataset, layout, sheet_cell(&table->sheet, row, layout->picture), &path));
     if (dataset->request.purpose != FOR_PREDICTION) {
         TRY(check_labels(table, row));
         struct stat file = {0}; // its folder, which may be spelt in several ways
@@ -260,12 +269,12 @@ tly_status table_list(struct dataset *dataset, struct listing *listing, struct l
     table->dataset = dataset;
     table->rows = json_object(), table->classes = json_object(), table->groups = json_object(),
     table->names = json_array();
-    if (!table->rows || !table->classes || !table->groups || !table->names)
+    table->layout.names = json_object();
+    if (!table->layout.names || !table->rows || !table->classes || !table->groups || !table->names)
         return OUT_OF_MEMORY();
     TRY(sheet_read(dataset->request.path, &table->sheet));
     TRY(columns_find(dataset, &table->sheet, &table->layout));
-    dataset->index_bytes +=
-        (int64_t)sizeof *table + sheet_bytes(&table->sheet) + table->sheet.row_count * ROW_BYTES;
+    dataset->index_bytes += (int64_t)sizeof *table + sheet_bytes(&table->sheet);
     dataset->unordered = true;
     table->has_classes = holds_classes(table);
     for (int64_t row = table->layout.header + 1; row < table->sheet.row_count; row++) {
@@ -277,6 +286,9 @@ tly_status table_list(struct dataset *dataset, struct listing *listing, struct l
         error_set("%s:%d: %s", dataset->request.path, table->sheet.rows[row].line, tly_error());
         report_unusable(dataset);
     }
+    json_t *dictionaries[] = {table->rows, table->classes, table->groups, table->layout.names};
+    for (size_t index = 0; index < COUNT_OF(dictionaries); index++)
+        dataset->index_bytes += dictionary_bytes(dictionaries[index]);
     if (dataset->request.purpose == FOR_PREDICTION || listing->picture_count == 0)
         return TLY_OK;
     table->name_list = calloc(json_object_size(table->classes) + (size_t)table->layout.target_count,
@@ -321,6 +333,7 @@ void table_free(struct label_table *table) {
     sheet_free(&table->sheet);
     json_decref(table->rows), json_decref(table->classes), json_decref(table->groups),
         json_decref(table->names);
+    json_decref(table->layout.names);
     free(table->name_list);
     free(table);
 }

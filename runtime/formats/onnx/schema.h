@@ -31,7 +31,9 @@ enum onnx_type { ONNX_F32 = 1, ONNX_U8, ONNX_I8, ONNX_U16, ONNX_I16, ONNX_I32, O
 #define METADATA_MEAN "mean"
 #define METADATA_DEVIATION "std"
 #define METADATA_RESIZE "resize"
-#define METADATA_CLASS_NAMES "class_names"
 #define METADATA_LOSS "loss"
+// These pass to and from a session's metadata as they are.
+#define METADATA_OF_CLASSES \
+    { "class_names", "mask_classes", NULL }
 
 #endif

@@ -142,10 +142,12 @@ tly_status onnx_read_weight(struct onnx_weights *weights, const struct stored_te
 }
 
 static void read_metadata(struct importer *importer, void *metadata) {
-    const char *names = onnx_metadata(&importer->file, METADATA_CLASS_NAMES);
-    if (names &&
-        json_object_set_new(metadata, METADATA_CLASS_NAMES, json_string_nocheck(names)) != 0)
-        wire_fail(&importer->file.wire, OUT_OF_MEMORY());
+    static const char *const keys[] = METADATA_OF_CLASSES;
+    for (const char *const *key = keys; *key; key++) {
+        const char *text = onnx_metadata(&importer->file, *key);
+        if (text && json_object_set_new(metadata, *key, json_string_nocheck(text)) != 0)
+            wire_fail(&importer->file.wire, OUT_OF_MEMORY());
+    }
 }
 
 tly_status onnx_read_metadata(const char *path, json_t *metadata) {

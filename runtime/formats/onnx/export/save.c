@@ -132,10 +132,13 @@ static tly_status put_setting(struct saving *saving, const struct node *node, co
 static tly_status put_metadata(struct saving *saving) {
     const tly_graph *graph = saving->exporter.graph;
     const struct node *input = graph_first(graph, "input"), *loss = graph_first(graph, "loss");
-    const char *names =
-        json_string_value(json_object_get(session_metadata(saving->session), METADATA_CLASS_NAMES));
-    if (names)
-        put_entry(saving, METADATA_CLASS_NAMES, names);
+    static const char *const keys[] = METADATA_OF_CLASSES;
+    for (const char *const *key = keys; *key; key++) {
+        const char *text =
+            json_string_value(json_object_get(session_metadata(saving->session), *key));
+        if (text)
+            put_entry(saving, *key, text);
+    }
     TRY(put_setting(saving, input, METADATA_MEAN));
     TRY(put_setting(saving, input, METADATA_DEVIATION));
     TRY(put_setting(saving, input, METADATA_RESIZE));
