@@ -118,22 +118,33 @@ SPECIALISED void sum_block(const struct normalization *job, struct place place, 
     }
 }
 
+SPECIALISED void sum_stretch(const struct normalization *job, struct span stretch, double *partials,
+                             term *first, term *second) {
+    const int64_t block = job->narrow.input ? 8 : 4, lead = block * job->channels;
+    for (int64_t pixel = stretch.first; pixel < stretch.end; pixel += block) {
+        int64_t channel = 0, at = pixel * job->channels, pixels = stretch.end - pixel;
+        for (; pixels >= block && channel + LANES <= job->channels; channel += LANES, at += LANES)
+            sum_block(job, (struct place){at, channel, LANES, lead}, block, partials, first,
+                      second);
+        for (; channel < job->channels; channel += LANES, at += LANES)
+            sum_block(job, (struct place){at, channel, job->channels - channel, lead},
+                      smaller(pixels, block), partials, first, second);
+    }
+}
+
+// Sums start from the end, which the layer before has left in the cache, and so leave the start
+// there for the loop that follows.
 SPECIALISED void sum_pixels(struct normalization job, int thread, int threads, term *first,
                             term *second) {
-    const int64_t block = job.narrow.input ? 8 : 4;
-    int64_t stride = normalization_stride(job.channels), lead = block * job.channels;
+    enum { STRETCH_VALUES = 1 << 17 };
+    int64_t stride = normalization_stride(job.channels),
+            length = padded(pieces_of(STRETCH_VALUES, job.channels), 64);
     double *partials = job.partials + thread * 2 * stride;
     memset(partials, 0, (size_t)(2 * stride) * sizeof(double));
     struct span share = thread_share(job.pixels, thread, threads);
-    for (int64_t pixel = share.first; pixel < share.end; pixel += block) {
-        int64_t channel = 0, at = pixel * job.channels, pixels = share.end - pixel;
-        for (; pixels >= block && channel + LANES <= job.channels; channel += LANES, at += LANES)
-            sum_block(&job, (struct place){at, channel, LANES, lead}, block, partials, first,
-                      second);
-        for (; channel < job.channels; channel += LANES, at += LANES)
-            sum_block(&job, (struct place){at, channel, job.channels - channel, lead},
-                      smaller(pixels, block), partials, first, second);
-    }
+    for (int64_t end = share.end; end > share.first; end -= length)
+        sum_stretch(&job, (struct span){larger(end - length, share.first), end}, partials, first,
+                    second);
 }
 
 // The usual jobs have a piecewise activation and arrays of one width. Each loop is compiled again
