@@ -64,24 +64,24 @@ static bool make_layer(const char *text, struct layer *layer) {
     if (filters % groups != 0 || channels % groups != 0)
         return false;
     layer->images = numbers[0];
-    layer->shape =
-        (struct convolution){side,
-                             side,
-                             channels,
-                             result,
-                             result,
-                             filters,
-                             size,
-                             size,
-                             stride,
-                             stride,
-                             size / 2,
-                             size / 2,
-                             groups,
-                             1,
-                             1,
-                             .activation = {pools ? ACTIVATION_RECTIFIER : ACTIVATION_NONE, 0.1F},
-                             .pools = pools};
+    layer->shape = (struct convolution){
+        side,
+        side,
+        channels,
+        result,
+        result,
+        filters,
+        size,
+        size,
+        stride,
+        stride,
+        size / 2,
+        size / 2,
+        groups,
+        1,
+        1,
+        .activation = {pools ? ACTIVATION_RECTIFIER : ACTIVATION_NONE, .slope = 0.1F},
+        .pools = pools};
     layer->shape.narrow_input = layer->shape.narrow_output = layer->shape.rounds =
         strchr(rest, 'h');
     layer->shape.norm = strchr(rest, 'n') ? NORM_OF_INPUT : NORM_NOWHERE;
