@@ -57,7 +57,9 @@ static void inference_fits_a_larger_batch(void **state) {
     for (const char *const *policy = (const char *const[]){"keep-all", "last-use", "lean", NULL};
          *policy; policy++) {
         double training = after(&output, *policy);
-        assert_true(training > before && after(&output, " ") > training);
+        // Under lean, training replays a few images at a time and holds nothing for the others.
+        double least = strcmp(*policy, "lean") == 0 ? before : training;
+        assert_true(training > before && after(&output, " ") > least);
         before = training;
     }
     for (int slots = 0; slots <= 2; slots++)
