@@ -20,6 +20,7 @@ class Model:
     path: Path
     steps: int  # of one run; the first fifth, and at least one of several, is a warm-up
     pairs: int = 1  # of runs beside a peer; a short run can fall into one slow spell
+    peer_steps: int = 0  # if PyTorch takes too long for as many
 
 
 DEMOS = HERE.parent.parent / "demos" / "models"
@@ -34,7 +35,7 @@ MODELS = {
     "unet": Model(HERE / "unet.net", 3),
     "resnext26": Model(HERE / "resnext26.net", 3),
     "efficientnet": Model(HERE / "efficientnet.net", 4),
-    "patches": Model(DEMOS / "patches.net", 2),
+    "patches": Model(DEMOS / "patches.net", 2, peer_steps=1),
 }
 
 
@@ -93,7 +94,7 @@ class Bench:
 
     def pytorch(self, name: str, *options: str) -> Run:
         model = MODELS[name]
-        common = ["--steps", str(model.steps), "--threads", str(self.threads)]
+        common = ["--steps", str(model.peer_steps or model.steps), "--threads", str(self.threads)]
         return self.once(
             [sys.executable, str(HERE / "peer.py"), str(model.path), *common, *options]
         )

@@ -40,6 +40,10 @@ def beside_baseline(bench: Bench, name: str, *options: str) -> str:
 
     if not bench.baseline:
         return ""
+    try:
+        replace(bench, tensortally=bench.baseline).plan(name)
+    except Failure:
+        return "it lacks a layer"
     ours, other = repeated(bench, MODELS[name].pairs, pair)
     return f"{ours.seconds / other.seconds:.2f}, {ours.peak_bytes / other.peak_bytes:.2f}"
 
