@@ -85,6 +85,9 @@ static tly_status find_smallest(const struct compiler *compiler, const struct ca
 
 // A peak that is sure to fit, with the variables and the gaps that placing leaves.
 static int64_t safe_peak(const struct plan *plan, const struct plan_limits *limits) {
+    for (int block = 0; block < plan->block_count; block++)
+        if (block_node(plan, block)->placed)
+            return 0; // none is: such devices peak at different times
     int64_t room = limits->arena_bytes;
     for (int device = 0; device < plan->device_count; device++)
         room = size_min(room, limits->device_bytes[device]);

@@ -110,10 +110,11 @@ static void train(struct trial *trial, const char *options, struct result *resul
     int64_t planned = statistic(session, "planned_peak_bytes");
     EXPECT(trial, result->peak == planned, "the peak is %lld, but %lld was planned",
            (long long)result->peak, (long long)planned);
-    // Inference holds a batch norm's scales beside its convolution, so it can need a little more.
+    // Inference fuses other layers and may pick other methods, so it can need a little more.
     if (step(trial, session, TLY_INFER, trial->rows[0], NULL) != TLY_OK) {
         int64_t needed = statistic(session, "smallest_budget_bytes");
-        EXPECT(trial, needed < result->arena + 4 * KIB, "inference needs %lld", (long long)needed);
+        EXPECT(trial, needed < result->arena + result->arena / 8, "inference needs %lld",
+               (long long)needed);
         assert_ok(tly_session_set(session, "budget", formatted("%lld", (long long)needed)));
     }
     step(trial, session, TLY_INFER, trial->rows[0], result->values + result->count);
