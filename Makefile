@@ -83,7 +83,8 @@ $(BUILD)/libtensortally.a: $(BUILD)/internal.a
 	$(AR) rcs $@ $(BUILD)/objects/tensortally.o
 
 $(BUILD)/libtensortally.so: $(BUILD)/internal.a
-	@$(LINK) -shared -Wl,-soname,$(SONAME) $(PUBLIC_PART) -Wl,--as-needed $(LIBRARIES) -o $@.$(VERSION)
+	@$(LINK) -shared -Wl,-soname,$(SONAME),--exclude-libs,libprotobuf-nanopb.a \
+	    $(PUBLIC_PART) -Wl,--as-needed $(LIBRARIES) -o $@.$(VERSION)
 	ln -sf libtensortally.so.$(VERSION) $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 

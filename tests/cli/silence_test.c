@@ -134,6 +134,12 @@ static void a_huge_value_stops_its_own_step(void **state) {
     assert_true(checkpoint_distance("stopped", "first") == 0);
 }
 
+static void a_norm_that_its_reader_applies_is_explained(void **state) {
+    (void)state;
+    tensortally(0, "plan residual.net --trace lent.jsonl");
+    assert_contains(tensortally(0, "trace why lent.jsonl relu2").output, "never stored: conv3 works it out");
+}
+
 static void closed_streams_leave_the_trace_alone(void **state) {
     (void)state;
     tensortally(0, "train m.net --data plain --trace closed.jsonl >&- 2>&- <&-");
@@ -161,6 +167,7 @@ int main(void) {
         cmocka_unit_test(one_mistake_gives_one_message),
         cmocka_unit_test(batch_norm_over_one_value_is_warned_of),
         cmocka_unit_test(a_huge_value_stops_its_own_step),
+        cmocka_unit_test(a_norm_that_its_reader_applies_is_explained),
         cmocka_unit_test(closed_streams_leave_the_trace_alone),
         cmocka_unit_test(an_error_names_no_descriptor),
     };

@@ -142,6 +142,23 @@ static bool is_fused_away(const char *name, const struct event *event) {
     return false;
 }
 
+// A batch norm may lend its statistics to a convolution, which applies them as it reads.
+static bool is_applied_by(struct why_query *query, const struct event *event) {
+    const struct event_operation *operation = &event->operation;
+    if (event->phase != PHASE_FORWARD)
+        return false;
+    const char *last = operation->layer_count ? operation->layers[operation->layer_count - 1] : event->op;
+    if (!strcmp(last, query->name)) {
+        if (operation->action && !strcmp(operation->action, "statistics") && operation->write_count)
+            query->statistics = operation->writes[0].id;
+        return false;
+    }
+    for (size_t i = 0; i < operation->read_count; i++)
+        if (query->statistics && operation->reads[i].id == query->statistics)
+            return true;
+    return false;
+}
+
 static bool follow_op(struct why_query *query, const struct ledger *ledger,
                       const struct event *event) {
     const struct event_operation *operation = &event->operation;
@@ -157,6 +174,8 @@ static bool follow_op(struct why_query *query, const struct ledger *ledger,
     for (size_t i = 0; i < operation->layer_count; i++)
         if (!learn_name(query, operation->layers[i]))
             return false;
+    if (is_applied_by(query, event))
+        return begin_life(query, LIFE_LENT, NULL, event);
     return !is_fused_away(query->name, event) || begin_life(query, LIFE_FUSED, NULL, event);
 }
 
@@ -233,6 +252,8 @@ struct sentence life_reason(const struct life *life) {
         sentence_add(&reason,
                      "it is never stored: %s run as one fused step, with no tensor between them",
                      life->layers);
+    else if (life->kind == LIFE_LENT)
+        sentence_add(&reason, "it is never stored: %s works it out as it reads, from the batch norm's input and statistics", life->made.op);
     else if (life->kind == LIFE_UNPAIRED)
         sentence_add(&reason, "the log gives it no id, so it cannot show how long it lives");
     else if (life->kind == LIFE_REFUSED && !life->buffer->about.limit_bytes)

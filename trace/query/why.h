@@ -10,6 +10,7 @@ enum life_kind {
     LIFE_ALLOCATED,
     LIFE_IN_PLACE, // computed in another value's buffer
     LIFE_FUSED,    // never stored
+    LIFE_LENT, // a batch norm's output, which its reader works out
     LIFE_UNPAIRED,
     LIFE_REFUSED,
 };
@@ -40,6 +41,7 @@ struct why_query {
         int64_t step;
     } run;
     size_t life_count;
+    int64_t statistics; // the id of those of a batch norm that ends in the name; or 0
 };
 
 // Comes after the ledger has taken in the event.

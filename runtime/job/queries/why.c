@@ -8,7 +8,7 @@
 
 static const char *const life_names[] = {[LIFE_ALLOCATED] = "allocated",
                                          [LIFE_IN_PLACE] = "in_place",
-                                         [LIFE_FUSED] = "fused",
+                                         [LIFE_FUSED] = "fused", [LIFE_LENT] = "fused",
                                          [LIFE_UNPAIRED] = "unpaired",
                                          [LIFE_REFUSED] = "refused"};
 
