@@ -1,4 +1,5 @@
-// Layer norm and PReLU on [pixels][channels]: each pixel stands alone, and each channel has weights.
+// Layer norm and PReLU on [pixels][channels]: each pixel stands alone, and each channel has
+// weights.
 #ifndef KERNELS_PIXELWISE_H
 #define KERNELS_PIXELWISE_H
 

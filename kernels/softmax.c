@@ -65,7 +65,8 @@ void softmax_gradient(const struct scores *scores, const float *output,
 }
 
 static double wanted_share(const struct scores *scores, struct wanted wanted, int64_t number) {
-    double share = (number == wanted.label) * (1 - wanted.smoothing) + wanted.smoothing / (double)span_length(scores->span);
+    double share = (number == wanted.label) * (1 - wanted.smoothing) +
+                   wanted.smoothing / (double)span_length(scores->span);
     return wanted.weights ? share * wanted.weights[number] : share;
 }
 
@@ -75,7 +76,9 @@ double cross_entropy(const struct scores *scores, const float *input, struct wan
     for (int64_t number = scores->span.first; number < scores->span.end; number++) {
         double share = wanted_share(scores, wanted, number);
         if (share > 0)
-            loss += share * ((distribution.largest - input[position(scores, number)]) / scores->temperature + log_total);
+            loss += share * ((distribution.largest - input[position(scores, number)]) /
+                                 scores->temperature +
+                             log_total);
     }
     return loss;
 }
@@ -88,7 +91,8 @@ void cross_entropy_gradient(const struct scores *scores, const float *input, str
         total += wanted_share(scores, wanted, number);
     for (int64_t number = scores->span.first; number < scores->span.end; number++) {
         int64_t at = position(scores, number);
-        double error = total * weight_of(distribution, input[at]) / distribution.total - wanted_share(scores, wanted, number);
+        double error = total * weight_of(distribution, input[at]) / distribution.total -
+                       wanted_share(scores, wanted, number);
         put_value(input_gradient + at, error * scale / scores->temperature, add);
     }
 }

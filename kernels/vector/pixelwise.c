@@ -12,11 +12,13 @@ struct place {
 };
 
 SPECIALISED floats value_at(const struct pixelwise *job, const float *values, struct place at) {
-    return load_streaming(values + at.pixel * job->channels + at.channel, job->channels - at.channel);
+    return load_streaming(values + at.pixel * job->channels + at.channel,
+                          job->channels - at.channel);
 }
 
 SPECIALISED void put_at(const struct pixelwise *job, struct place at, floats values) {
-    put_some(job->result + at.pixel * job->channels + at.channel, values, job->channels - at.channel, job->add);
+    put_some(job->result + at.pixel * job->channels + at.channel, values,
+             job->channels - at.channel, job->add);
 }
 
 SPECIALISED floats weights_at(const struct pixelwise *job, struct place at) {
@@ -34,7 +36,8 @@ struct moments {
     float mean, scale;
 };
 
-SPECIALISED floats normalised(const struct pixelwise *job, struct place at, struct moments moments) {
+SPECIALISED floats normalised(const struct pixelwise *job, struct place at,
+                              struct moments moments) {
     integers present = lane_numbers() < (int32_t)smaller(job->channels - at.channel, LANES);
     return keep_where(present, (value_at(job, job->input, at) - moments.mean) * moments.scale);
 }
@@ -63,7 +66,8 @@ SPECIALISED void layernorm_output(const struct pixelwise *job, struct place at, 
     }
 }
 
-SPECIALISED void layernorm_input_gradient(const struct pixelwise *job, struct place at, float *sums) {
+SPECIALISED void layernorm_input_gradient(const struct pixelwise *job, struct place at,
+                                          float *sums) {
     (void)sums;
     struct moments moments = moments_of(job, at.pixel);
     floats plain = {0}, product = {0};
@@ -80,7 +84,8 @@ SPECIALISED void layernorm_input_gradient(const struct pixelwise *job, struct pl
     }
 }
 
-SPECIALISED void layernorm_weight_gradient(const struct pixelwise *job, struct place at, float *sums) {
+SPECIALISED void layernorm_weight_gradient(const struct pixelwise *job, struct place at,
+                                           float *sums) {
     struct moments moments = moments_of(job, at.pixel);
     for (; at.channel < job->channels; at.channel += LANES) {
         floats gradient = value_at(job, job->gradient, at);
@@ -96,21 +101,24 @@ SPECIALISED void prelu(const struct pixelwise *job, struct place at, float *sums
     (void)sums;
     for (; at.channel < job->channels; at.channel += LANES) {
         floats values = value_at(job, job->gradient ? job->gradient : job->input, at);
-        put_at(job, at, choose(value_at(job, job->input, at) > 0, values, values * weights_at(job, at)));
+        put_at(job, at,
+               choose(value_at(job, job->input, at) > 0, values, values * weights_at(job, at)));
     }
 }
 
 SPECIALISED void prelu_weight_gradient(const struct pixelwise *job, struct place at, float *sums) {
     for (; at.channel < job->channels; at.channel += LANES) {
         floats input = value_at(job, job->input, at);
-        store_or_add(sums + at.channel, keep_where(input <= 0, input * value_at(job, job->gradient, at)), true);
+        store_or_add(sums + at.channel,
+                     keep_where(input <= 0, input * value_at(job, job->gradient, at)), true);
     }
 }
 
 // ---- Threads ----
 
 static double *totals_of(const struct pixelwise *job, int thread) {
-    return (double *)job->workspace + pixelwise_workspace(thread, job->channels) / (int64_t)sizeof(double);
+    return (double *)job->workspace +
+           pixelwise_workspace(thread, job->channels) / (int64_t)sizeof(double);
 }
 
 SPECIALISED void write_pixels(struct pixelwise job, struct span pixels, pixel_step *step) {
@@ -118,7 +126,8 @@ SPECIALISED void write_pixels(struct pixelwise job, struct span pixels, pixel_st
         step(&job, (struct place){pixel, 0}, NULL);
 }
 
-SPECIALISED void sum_pixels(struct pixelwise job, struct span pixels, int thread, pixel_step *step) {
+SPECIALISED void sum_pixels(struct pixelwise job, struct span pixels, int thread,
+                            pixel_step *step) {
     size_t count = 2 * (size_t)normalization_stride(job.channels);
     double *totals = memset(totals_of(&job, thread), 0, count * sizeof *totals);
     while (pixels.first < pixels.end) {
@@ -161,7 +170,8 @@ static void run(const struct processor *processor, struct pixelwise job) {
         for (int64_t channel = 0; channel < job.channels; channel++) {
             job.weight_gradient[job.one_weight ? 0 : channel] += (float)totals[channel];
             if (job.bias_gradient)
-                job.bias_gradient[channel] += (float)totals[normalization_stride(job.channels) + channel];
+                job.bias_gradient[channel] +=
+                    (float)totals[normalization_stride(job.channels) + channel];
         }
     }
 }

@@ -71,9 +71,12 @@ static void gather_across(struct gathered left, struct span rows, int64_t depth,
 // Tiles 0 to 3 are sums, 4 and 5 the left side, 6 and 7 the right.
 #define TILE_LOAD(tile, address, pitch) \
     __asm__ volatile("tileloadd (%0,%1,4), %%tmm" #tile : : "r"(address), "r"(pitch) : "memory")
-#define TILE_STORE(tile, address, pitch)                                                           \
-    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,4)" : : "r"(address), "r"(pitch) : "memor" \
-                                                                                           "y")
+#define TILE_STORE(tile, address, pitch)                    \
+    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,4)" \
+                     :                                      \
+                     : "r"(address), "r"(pitch)             \
+                     : "memor"                              \
+                       "y")
 #define TILE_MULTIPLY(sums, left, right) \
     __asm__ volatile("tdpbf16ps %tmm" #right ", %tmm" #left ", %tmm" #sums)
 

@@ -143,6 +143,7 @@ void announce_step(const struct run *run, int64_t duration_ns) {
 tly_status session_trace_score(tly_session *session, const char *name, double value) {
     struct journal *journal = &session->allocator.journal;
     if (journal_listens(journal))
-        journal_write(journal, &(struct event){EVENT_EVAL, .step = session->step, .score = {name, value}});
+        journal_write(journal,
+                      &(struct event){EVENT_EVAL, .step = session->step, .score = {name, value}});
     return journal_flush(journal);
 }

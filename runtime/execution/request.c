@@ -88,9 +88,9 @@ tly_status read_request(const tly_session *session, const struct question *quest
     if (question->feed_count > MOST_FEEDS || question->fetch_count > MOST_FETCHES)
         return FAIL(TLY_INVALID, "a run has at most %d feeds and %d fetches", MOST_FEEDS,
                     MOST_FETCHES);
-    *request = (struct plan_request){question->mode, .bags = question->bags, .shared = question->share.sum != NULL,
-                                     .feed_count = (int)question->feed_count,
-                                     .fetch_count = (int)question->fetch_count};
+    *request = (struct plan_request){
+        question->mode, .bags = question->bags, .shared = question->share.sum != NULL,
+        .feed_count = (int)question->feed_count, .fetch_count = (int)question->fetch_count};
     TRY(read_feeds(session->graph, question, request));
     return read_fetches(session->graph, question->fetches, request);
 }

@@ -20,11 +20,13 @@ static tly_status configure_layernorm(struct node *node) {
 static tly_status configure_prelu(struct node *node) {
     TRY(keep_shape(node));
     int64_t count = ((const struct settings *)node->settings)->shared ? 1 : node->shape.channels;
-    node->parameters[node->parameter_count++] = (struct parameter){"weight", 1, {count}, .centre = 0.25F, .bias = true};
+    node->parameters[node->parameter_count++] =
+        (struct parameter){"weight", 1, {count}, .centre = 0.25F, .bias = true};
     return TLY_OK;
 }
 
-static void run(const struct call *call, enum pixelwise_function layernorm, enum pixelwise_function prelu) {
+static void run(const struct call *call, enum pixelwise_function layernorm,
+                enum pixelwise_function prelu) {
     const struct node *node = call->node;
     const struct settings *settings = node->settings;
     struct pixelwise job = {
@@ -60,10 +62,13 @@ static void run_weight_gradient(const struct call *call) {
 
 static int64_t workspace(const struct call *call) {
     int64_t channels = call->node->shape.channels;
-    return channels > (int64_t)LARGEST_EXTENT ? TOO_LARGE : pixelwise_workspace(call->processor->threads, channels);
+    return channels > (int64_t)LARGEST_EXTENT
+               ? TOO_LARGE
+               : pixelwise_workspace(call->processor->threads, channels);
 }
 
-static const struct stage forward = {"forward", .reads = INPUT | WEIGHTS, .writes = OUTPUT, .overwrites = INPUT, .run = run_forward};
+static const struct stage forward = {"forward", .reads = INPUT | WEIGHTS, .writes = OUTPUT,
+                                     .overwrites = INPUT, .run = run_forward};
 
 static const struct stage weight_gradient = {
     .action = "weight gradient",
@@ -75,15 +80,21 @@ static const struct stage weight_gradient = {
     .workspace = workspace,
 };
 
-#define INPUT_STAGE(reason) \
-    { "input gradient", BACKWARD, OUTPUT_GRADIENT | INPUT | WEIGHTS, INPUT_GRADIENT, .overwrites = OUTPUT_GRADIENT | INPUT, .why = (reason), .run = run_input_gradient }
+#define INPUT_STAGE(reason)                                                                   \
+    {                                                                                         \
+        "input gradient", BACKWARD, OUTPUT_GRADIENT | INPUT | WEIGHTS, INPUT_GRADIENT,        \
+            .overwrites = OUTPUT_GRADIENT | INPUT, .why = (reason), .run = run_input_gradient \
+    }
 
-static const struct stage layernorm_gradient = INPUT_STAGE("needs its input, because every channel moved the pixel's mean and variance");
-static const struct stage prelu_gradient = INPUT_STAGE("needs its input to see which values were positive");
+static const struct stage layernorm_gradient =
+    INPUT_STAGE("needs its input, because every channel moved the pixel's mean and variance");
+static const struct stage prelu_gradient =
+    INPUT_STAGE("needs its input to see which values were positive");
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
     (void)situation;
-    return LIST_STAGES(stages, &forward, &weight_gradient, node->operation == &prelu_operation ? &prelu_gradient : &layernorm_gradient);
+    return LIST_STAGES(stages, &forward, &weight_gradient,
+                       node->operation == &prelu_operation ? &prelu_gradient : &layernorm_gradient);
 }
 
 static const struct attribute layernorm_attributes[] = {
@@ -97,5 +108,7 @@ static const struct attribute prelu_attributes[] = {
     {0},
 };
 
-const struct operation layernorm_operation = {ONE_INPUT("layernorm", layernorm_attributes, configure_layernorm, list), .flags = BY_LINES};
-const struct operation prelu_operation = {ONE_INPUT("prelu", prelu_attributes, configure_prelu, list), .flags = BY_LINES};
+const struct operation layernorm_operation = {
+    ONE_INPUT("layernorm", layernorm_attributes, configure_layernorm, list), .flags = BY_LINES};
+const struct operation prelu_operation = {
+    ONE_INPUT("prelu", prelu_attributes, configure_prelu, list), .flags = BY_LINES};

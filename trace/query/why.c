@@ -147,7 +147,8 @@ static bool is_applied_by(struct why_query *query, const struct event *event) {
     const struct event_operation *operation = &event->operation;
     if (event->phase != PHASE_FORWARD)
         return false;
-    const char *last = operation->layer_count ? operation->layers[operation->layer_count - 1] : event->op;
+    const char *last =
+        operation->layer_count ? operation->layers[operation->layer_count - 1] : event->op;
     if (!strcmp(last, query->name)) {
         if (operation->action && !strcmp(operation->action, "statistics") && operation->write_count)
             query->statistics = operation->writes[0].id;
@@ -253,7 +254,10 @@ struct sentence life_reason(const struct life *life) {
                      "it is never stored: %s run as one fused step, with no tensor between them",
                      life->layers);
     else if (life->kind == LIFE_LENT)
-        sentence_add(&reason, "it is never stored: %s works it out as it reads, from the batch norm's input and statistics", life->made.op);
+        sentence_add(&reason,
+                     "it is never stored: %s works it out as it reads, from the batch norm's input "
+                     "and statistics",
+                     life->made.op);
     else if (life->kind == LIFE_UNPAIRED)
         sentence_add(&reason, "the log gives it no id, so it cannot show how long it lives");
     else if (life->kind == LIFE_REFUSED && !life->buffer->about.limit_bytes)

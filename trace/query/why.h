@@ -10,7 +10,7 @@ enum life_kind {
     LIFE_ALLOCATED,
     LIFE_IN_PLACE, // computed in another value's buffer
     LIFE_FUSED,    // never stored
-    LIFE_LENT, // a batch norm's output, which its reader works out
+    LIFE_LENT,     // a batch norm's output, which its reader works out
     LIFE_UNPAIRED,
     LIFE_REFUSED,
 };

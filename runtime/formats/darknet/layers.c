@@ -29,11 +29,13 @@ static const struct node *node_of(const struct builder *builder, tly_node node) 
 #define NUMBER(cfg, key, fallback) text_of_number(cfg_number(cfg, key, fallback)).text
 
 enum { LINEAR, LOGISTIC };
-static const char *const activations[] = {"linear", "logistic", "relu", "leaky", "ramp", "mish", "swish", "relu6", "tanh", NULL};
+static const char *const activations[] = {"linear", "logistic", "relu",  "leaky", "ramp",
+                                          "mish",   "swish",    "relu6", "tanh",  NULL};
 static const struct {
     const char *kind, *attributes;
-} activation_lines[] = {
-    {NULL, NULL}, {"sigmoid", ""}, {"relu", ""}, {"leaky_relu", "slope=0.1"}, {"ramp", ""}, {"mish", ""}, {"silu", ""}, {"relu6", ""}, {"tanh", ""}};
+} activation_lines[] = {{NULL, NULL}, {"sigmoid", ""}, {"relu", ""}, {"leaky_relu", "slope=0.1"},
+                        {"ramp", ""}, {"mish", ""},    {"silu", ""}, {"relu6", ""},
+                        {"tanh", ""}};
 
 static void add_activation(struct builder *builder, int fallback) {
     int choice = cfg_choice(builder->cfg, "activation", fallback, activations);
@@ -48,7 +50,8 @@ static const char *own_bias(struct cfg *cfg) {
 
 static void add_normalisation_and_activation(struct builder *builder) {
     if (cfg_integer(builder->cfg, "batch_normalize", 0, 0))
-        STACK(builder, "batchnorm", "formula=%s momentum=0.01", builder->is_fork ? "darknet-v4" : "darknet");
+        STACK(builder, "batchnorm", "formula=%s momentum=0.01",
+              builder->is_fork ? "darknet-v4" : "darknet");
     add_activation(builder, LOGISTIC);
 }
 
@@ -121,7 +124,8 @@ static void add_avgpool(struct builder *builder) {
 }
 
 static void add_dropout(struct builder *builder) {
-    STACK(builder, "dropout", "rate=%s", NUMBER(builder->cfg, "probability", builder->is_fork ? 0.2 : 0.5));
+    STACK(builder, "dropout", "rate=%s",
+          NUMBER(builder->cfg, "probability", builder->is_fork ? 0.2 : 0.5));
 }
 
 static void add_crop(struct builder *builder) {
@@ -156,9 +160,11 @@ static void add_route(struct builder *builder) {
         builder->top = earlier_layer(builder, "layers", layers.values[i]);
         int64_t channels = node_of(builder, builder->top)->shape.channels;
         if (channels % groups != 0)
-            cfg_refuse(cfg, "groups", "groups must divide the layer's %" PRId64 " channels", channels);
+            cfg_refuse(cfg, "groups", "groups must divide the layer's %" PRId64 " channels",
+                       channels);
         if (groups > 1 && cfg->status == TLY_OK)
-            STACK(builder, "slice", "%" PRId64 " first=%" PRId64, channels / groups, group * (channels / groups));
+            STACK(builder, "slice", "%" PRId64 " first=%" PRId64, channels / groups,
+                  group * (channels / groups));
         list_append(&names, ",", node_of(builder, builder->top)->name);
     }
     if (layers.count > 1)
@@ -187,8 +193,9 @@ static void add_product(struct builder *builder) {
     cfg_flag(cfg, "scale_wh");
     tly_node other = earlier_layer(builder, "from", cfg_number(cfg, "from", 0));
     if (!cfg_text(cfg, "from"))
- cfg_refuse(cfg, NULL, "it needs from=");
-    builder->top = cfg_add(cfg, "multiply", "from=%s,%s", node_of(builder, other)->name, node_of(builder, builder->top)->name);
+        cfg_refuse(cfg, NULL, "it needs from=");
+    builder->top = cfg_add(cfg, "multiply", "from=%s,%s", node_of(builder, other)->name,
+                           node_of(builder, builder->top)->name);
     add_activation(builder, LINEAR);
 }
 
@@ -308,7 +315,8 @@ static void add_yolo(struct builder *builder) {
     struct cfg *cfg = builder->cfg;
     int64_t classes = cfg_integer(cfg, "classes", 20, 1);
     STACK(builder, "yolo", "classes=%" PRId64 " anchors=%s scale_x_y=%s new_coords=%s", classes,
-          read_anchors(cfg, cfg_numbers(cfg, "mask")).text, NUMBER(cfg, "scale_x_y", 1), cfg_flag(cfg, "new_coords"));
+          read_anchors(cfg, cfg_numbers(cfg, "mask")).text, NUMBER(cfg, "scale_x_y", 1),
+          cfg_flag(cfg, "new_coords"));
     show_top(builder);
 }
 
@@ -336,7 +344,9 @@ static const struct section_kind {
     {"region", "region", add_region,
      "jitter max random bias_match rescore absolute thresh map object_scale noobject_scale "
      "class_scale coord_scale"},
-    {"yolo", "yolo", add_yolo, "jitter max random ignore_thresh truth_thresh map beta_nms nms_kind cls_normalizer iou_normalizer obj_normalizer iou_loss iou_thresh max_delta objectness_smooth resize"},
+    {"yolo", "yolo", add_yolo,
+     "jitter max random ignore_thresh truth_thresh map beta_nms nms_kind cls_normalizer "
+     "iou_normalizer obj_normalizer iou_loss iou_thresh max_delta objectness_smooth resize"},
 };
 
 static const struct section_kind *find_kind(struct cfg *cfg) {
@@ -359,12 +369,12 @@ static const struct {
     const char *key;
     double neutral;
 } unsupported_keys[] = {
-    {"extra", 0},         {"spatial", 0},        {"binary", 0},        {"xnor", 0},
-    {"flipped", 0},       {"background", 0},     {"forced", 0},        {"noloss", 0},
-    {"truth", 0},         {"onlyforward", 0},    {"dontload", 0},      {"dontloadscales", 0},
-    {"dontsave", 0},      {"numload", 0},        {"learning_rate", 1}, {"dilation", 1},
-    {"antialiasing", 0},  {"maxpool_depth", 0},  {"dropblock", 0},      {"stride_x", NAN},    {"stride_y", NAN},
-    {"share_index", NAN}, {"weights_type", NAN}, {"tree", NAN},
+    {"extra", 0},        {"spatial", 0},       {"binary", 0},         {"xnor", 0},
+    {"flipped", 0},      {"background", 0},    {"forced", 0},         {"noloss", 0},
+    {"truth", 0},        {"onlyforward", 0},   {"dontload", 0},       {"dontloadscales", 0},
+    {"dontsave", 0},     {"numload", 0},       {"learning_rate", 1},  {"dilation", 1},
+    {"antialiasing", 0}, {"maxpool_depth", 0}, {"dropblock", 0},      {"stride_x", NAN},
+    {"stride_y", NAN},   {"share_index", NAN}, {"weights_type", NAN}, {"tree", NAN},
 };
 
 static void refuse_unsupported_keys(struct cfg *cfg) {
@@ -398,7 +408,8 @@ static bool is_for_fork(const struct cfg *cfg) {
         bool is_number = line->value && text_to_number(line->value, &value);
         if (text_find_word(line->value ? line->value : line->key, words) >= 0 ||
             (is_number && value != 1 && strcmp(line->key, "scale_x_y") == 0) ||
-            (value != 0 && (strcmp(line->key, "group_id") == 0 || strcmp(line->key, "new_coords") == 0)))
+            (value != 0 &&
+             (strcmp(line->key, "group_id") == 0 || strcmp(line->key, "new_coords") == 0)))
             return true;
     }
     return false;

@@ -6,11 +6,9 @@
 
 #include "job/queries/common.h"
 
-static const char *const life_names[] = {[LIFE_ALLOCATED] = "allocated",
-                                         [LIFE_IN_PLACE] = "in_place",
-                                         [LIFE_FUSED] = "fused", [LIFE_LENT] = "fused",
-                                         [LIFE_UNPAIRED] = "unpaired",
-                                         [LIFE_REFUSED] = "refused"};
+static const char *const life_names[] = {
+    [LIFE_ALLOCATED] = "allocated", [LIFE_IN_PLACE] = "in_place", [LIFE_FUSED] = "fused",
+    [LIFE_LENT] = "fused",          [LIFE_UNPAIRED] = "unpaired", [LIFE_REFUSED] = "refused"};
 
 static json_t *json_life(const struct life *life) {
     return json_pack("{ss ss sI so so ss? ss? so}", "kind", life_names[life->kind], "why",

@@ -12,9 +12,11 @@ static float logistic(float value) {
 
 static void activate_anchor(const struct anchor_head *head, const float *input, float *output) {
     for (int64_t i = 0; i < ANCHOR_CLASSES + (head->softmax ? 0 : head->classes); i++)
-        output[i] = i == ANCHOR_WIDTH || i == ANCHOR_HEIGHT || head->new_coords ? input[i] : logistic(input[i]);
+        output[i] = i == ANCHOR_WIDTH || i == ANCHOR_HEIGHT || head->new_coords
+                        ? input[i]
+                        : logistic(input[i]);
     for (int i = ANCHOR_X; i <= ANCHOR_Y; i++)
- output[i] = (float)(output[i] * head->scale_xy - (head->scale_xy - 1) / 2);
+        output[i] = (float)(output[i] * head->scale_xy - (head->scale_xy - 1) / 2);
     if (head->softmax)
         softmax_forward(&(struct scores){1, head->classes, {0, head->classes}, 1},
                         input + ANCHOR_CLASSES, output + ANCHOR_CLASSES);

@@ -4,8 +4,8 @@
 #include <math.h>
 
 #include "ops/darknet/heads.h"
-#include "ops/rows.h"
 #include "ops/loss.h"
+#include "ops/rows.h"
 #include "ops/softmax.h"
 
 static const struct grid_head *settings_of(const struct node *loss) {
@@ -45,8 +45,9 @@ struct grid_cell grid_cell_at(const struct node *loss, const float *values, int6
         struct scores scores = input_scores(loss);
         scores.span = (struct span){class_place(&cell, 0), class_place(&cell, cell.head->classes)};
         // A class's cross-entropy is that sum's logarithm less its score.
-        cell.log_sum = (float)cross_entropy(&scores, values, (struct wanted){.label = scores.span.first}) +
-                       value_at(&cell, scores.span.first);
+        cell.log_sum =
+            (float)cross_entropy(&scores, values, (struct wanted){.label = scores.span.first}) +
+            value_at(&cell, scores.span.first);
     }
     return cell;
 }

@@ -54,4 +54,5 @@ static const struct attribute attributes[] = {
     {0},
 };
 
-const struct operation reorg_operation = {ONE_INPUT("reorg", attributes, configure_reorg, rearrangement_stages)};
+const struct operation reorg_operation = {
+    ONE_INPUT("reorg", attributes, configure_reorg, rearrangement_stages)};
