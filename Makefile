@@ -88,7 +88,8 @@ $(BUILD)/libtensortally.so: $(BUILD)/internal.a
 	ln -sf libtensortally.so.$(VERSION) $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 
-$(BUILD)/tensortally: $(call objects,$(COMMAND_SOURCES)) $(BUILD)/internal.a
+# In this order each instruction set's code lies together, so the unused sets never become resident.
+$(BUILD)/tensortally: $(call objects,$(COMMAND_SOURCES)) $(LIBRARY_OBJECTS)
 	@$(LINK) $^ $(LIBRARIES) -o $@
 
 clean:
