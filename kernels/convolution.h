@@ -19,7 +19,7 @@ struct channel_norm {
 
 enum norm_place { NORM_NOWHERE, NORM_OF_INPUT, NORM_OF_OUTPUT };
 
-struct convolution {
+struct convolution { // NOLINT(clang-analyzer-optin.performance.Padding): ordered by meaning
     int64_t height, width, channels;
     int64_t output_height, output_width, filters; // before any pooling
     int64_t kernel_height, kernel_width, stride_height, stride_width;

@@ -37,7 +37,7 @@ static void take_buffer(struct run *run, const struct instruction *instruction, 
     int64_t *shape = event.tensor.shape + value->has_rows;
     for (int axis = 0; axis < value->rank; axis++)
         shape[axis] = value->bytes ? value->shape[axis] : buffer->bytes;
-    if (buffer->lines)
+    if (buffer->lines && value->bytes)
         shape[0] = shape[0] / value->lines * (buffer->bytes / (value->bytes / value->lines));
     allocator_take(allocator, allocation, &event);
 }

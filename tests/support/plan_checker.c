@@ -34,8 +34,8 @@ struct walk {
         if (!(condition) && !(walk)->fault)                                             \
             (walk)->fault = formatted("at %d: %s", (walk)->at, formatted(__VA_ARGS__)); \
     } while (0)
-#define EACH_OPERAND(name, instruction)                        \
-    for (const struct operand *name = (instruction)->operands; \
+#define EACH_OPERAND(name, instruction)                          \
+    for (const struct operand *(name) = (instruction)->operands; \
          (name) < (instruction)->operands + (instruction)->operand_count; (name)++)
 
 static const char *buffer_name(const struct walk *walk, int buffer) {

@@ -103,10 +103,11 @@ static void a_quota_of_time_lowers_the_cores(void **state) {
 
 static void strict_overcommit_refuses_before_openblas_can_hang(void **state) {
     (void)state;
-    const char *strict = MACHINE("proc/sys/vm/overcommit_memory", "2\n",
-                                 "proc/sys/vm/admin_reserve_kbytes", "8192\n", "proc/meminfo",
-                                 "MemTotal: 4000000 kB\nMemAvailable: 3000000 kB\n"
-                                 "CommitLimit: 2000000 kB\nCommitted_AS: 1700000 kB\n");
+    const char *memory = "MemTotal: 4000000 kB\nMemAvailable: 3000000 kB\n"
+                         "CommitLimit: 2000000 kB\nCommitted_AS: 1700000 kB\n";
+    const char *strict =
+        MACHINE("proc/sys/vm/overcommit_memory", "2\n", "proc/sys/vm/admin_reserve_kbytes",
+                "8192\n", "proc/meminfo", memory);
     run_on(strict, 0, "train " IM2COL " --threads 1");
     struct outcome refusal = run_on(strict, 3, "train " IM2COL " --threads 4");
     assert_contains(refusal.errors, "overcommit");

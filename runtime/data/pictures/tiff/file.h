@@ -9,16 +9,15 @@
 
 // The library is loaded when the first TIFF is met: with its codecs and their C++ runtime, it would
 // add over 1.5 MiB to every process.
-#define EACH_TIFF_FUNCTION(X)                                                                      \
-    X(OpenOptionsAlloc)                                                                            \
-    X(OpenOptionsFree)                                                                             \
-    X(OpenOptionsSetMaxSingleMemAlloc)                                                             \
-    X(OpenOptionsSetErrorHandlerExtR)                                                              \
-    X(OpenOptionsSetWarningHandlerExtR) X(ClientOpenExt) X(Close) X(ReadDirectory)                 \
-        X(SetSubDirectory) X(CurrentDirOffset) X(LastDirectory) X(GetField) X(SetField) X(IsTiled) \
-            X(IsCODECConfigured) X(NumberOfStrips) X(NumberOfTiles) X(GetStrileOffset)             \
-                X(GetStrileByteCount) X(ComputeTile) X(ComputeStrip) X(ScanlineSize) X(TileSize)   \
-                    X(ReadScanline) X(ReadEncodedTile)
+// clang-format off
+#define EACH_TIFF_FUNCTION(X) \
+    X(OpenOptionsAlloc) X(OpenOptionsFree) X(OpenOptionsSetMaxSingleMemAlloc) \
+    X(OpenOptionsSetErrorHandlerExtR) X(OpenOptionsSetWarningHandlerExtR) X(ClientOpenExt) \
+    X(Close) X(ReadDirectory) X(SetSubDirectory) X(CurrentDirOffset) X(LastDirectory) \
+    X(GetField) X(SetField) X(IsTiled) X(IsCODECConfigured) X(NumberOfStrips) X(NumberOfTiles) \
+    X(GetStrileOffset) X(GetStrileByteCount) X(ComputeTile) X(ComputeStrip) X(ScanlineSize) \
+    X(TileSize) X(ReadScanline) X(ReadEncodedTile)
+// clang-format on
 
 extern struct libtiff {
 #define DECLARE(name) __typeof__(TIFF##name) *name; // NOLINT(bugprone-macro-parentheses)
