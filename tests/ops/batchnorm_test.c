@@ -35,7 +35,7 @@ static void every_form_matches(void **state) {
     for (int trial = 0; trial < 24; trial++) {
         struct fusion fusion = {.adds = trial & 1,
                                 .activation = {trial & 2 ? ACTIVATION_RECTIFIER : ACTIVATION_NONE,
-                                               trial % 3 ? 0.1F : 0, 0}};
+                                               .slope = trial % 3 ? 0.1F : 0}};
         bool darknet = trial & 4;
         const char *line =
             formatted("batchnorm eps=0.01 formula=%s frozen=%s", darknet ? "darknet" : "pytorch",

@@ -183,7 +183,7 @@ static void convolutions_match(void **state) {
         struct shape shapes[] = {{8 + trial % 3, 8 + trial % 5, keys.groups * depth}, {0}};
         struct fusion fusion = {.pools = trial & 1,
                                 .activation = {trial & 2 ? ACTIVATION_RECTIFIER : ACTIVATION_NONE,
-                                               trial & 4 ? 0.25F : 0, 0}};
+                                               .slope = trial & 4 ? 0.25F : 0}};
         const char *line =
             formatted("conv %d %s dilation=%d groups=%d bias=%s", filters, keys_text(keys),
                       1 + keys.gap, keys.groups, trial % 5 ? "yes" : "no");
