@@ -136,7 +136,7 @@ static void a_huge_value_stops_its_own_step(void **state) {
 
 static void a_norm_that_its_reader_applies_is_explained(void **state) {
     (void)state;
-    tensortally(0, "plan residual.net --trace lent.jsonl");
+    tensortally(0, "plan $MODELS/../lesson/residual.net --trace lent.jsonl");
     assert_contains(tensortally(0, "trace why lent.jsonl relu2").output,
                     "never stored: conv3 works it out");
 }
