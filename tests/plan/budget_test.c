@@ -205,16 +205,27 @@ static void bands_keep_the_result(void **state) {
     assert_true(banded > (end_trial - first_trial) / 2);
 }
 
+// Rounding can give a global maximum, and with it a channel's whole gradient, to another pixel.
+static void average_instead(struct trial *trial) {
+    char *pool = strstr(trial->model.text, "maxpool global");
+    for (int letter = 0; pool && letter < 3; letter++)
+        pool[letter] = "avg"[letter];
+    tly_graph_free(trial->graph);
+    assert_ok(tly_graph_load(scratch_text("random.net", trial->model.text), &trial->graph));
+}
+
 static void bfloat16_trains_much_alike_under_any_budget(void **state) {
     (void)state;
     uint64_t smaller = 0;
     for (uint64_t number = first_trial; number < end_trial; number += 2) {
         begin_trial(&trial, number, 5, number % 4 == 0);
-        train(&trial, "precision=f32", &expected);
         train_under_budgets("precision=bf16 split=no", 0);
+        average_instead(&trial);
+        train(&trial, "precision=f32", &expected);
+        train_under_budgets("precision=bf16", NEAR);
+        trial.options = "precision=bf16, against f32";
         compare(&trial, &unlimited, &expected, NEAR);
         smaller += unlimited.activation_bytes < expected.activation_bytes;
-        train_under_budgets("precision=bf16", NEAR);
         tly_graph_free(trial.graph);
     }
     assert_true(smaller > (end_trial - first_trial) / 4);
