@@ -77,10 +77,9 @@ static void sum_inputs(const void *context, int thread, int64_t part, struct spa
     int64_t pitch = spread(job->outputs);
     // The next inputs' weights lie straight after these, and arrive while these are multiplied.
     uintptr_t next = (uintptr_t)(job->task->weights + inputs.end * shape.outputs);
-    struct lookahead lookahead = {
-        span_length(band) == shape.outputs,
-        .streams = {
-            {next, next + (uintptr_t)(span_length(inputs) * shape.outputs) * sizeof(float)}}};
+    int64_t bytes = span_length(inputs) * shape.outputs * (int64_t)sizeof(float);
+    struct lookahead lookahead = {span_length(band) == shape.outputs,
+                                  .streams = {stream_of(next, 1, bytes, bytes)}};
     pace_lookahead(&(struct product){span_length(job->batch), job->outputs, span_length(inputs),
                                      .lookahead = &lookahead},
                    pieces_of(span_length(band), job->outputs));

@@ -7,7 +7,7 @@
 #include "kernels/vector/streaming.h"
 
 enum { MOST_CHANNELS = 2048, MOST_TAPS = 32, BLOCK_LINES = 28, FINISHED_CHANNELS = 128 };
-enum { TILE = LANES == 16 ? 8 : 4 }; // neighbouring outputs, which share their loads
+enum { TILE = LANES >= 8 ? 8 : 4 }; // neighbouring outputs, which share their loads
 
 // An item is one line of outputs, or under a pool two, and at most `columns` of it.
 struct depthwise {
@@ -177,57 +177,92 @@ SPECIALISED void ask_for(const struct coming *coming, int64_t tile, int64_t chan
 
 // ---- Tiles ----
 
-// One vector of channels of a tile. `taps` neighbouring taps are done at once, at a stride that the
-// compiler knows unless there is only one.
+// A tile of a window. `taps` neighbouring taps are done at once, at a stride that the compiler
+// knows unless there is only one.
 struct tile {
     const float *const *lines;
-    int64_t column, columns, pitch; // its first input, of those that the lines have
+    int64_t column, columns, pitch;          // its first input, of those that the lines have
+    int64_t height, width, stride, dilation; // of the kernel; the last two across
+    uint32_t present;                        // for the first taps
+};
+
+// A bit for each input that `taps` taps from the `first` read, if it is not padding.
+SPECIALISED uint32_t present_inputs(const struct tile *tile, int64_t first, int taps, int stride) {
+    int64_t column = tile->column + first * tile->dilation;
+    uint32_t present = 0;
+    for (int input = 0; input < (TILE - 1) * stride + taps; input++) {
+        present |= (uint32_t)((uint64_t)column < (uint64_t)tile->columns) << input;
+        column += taps == 1 ? tile->stride : 1;
+    }
+    return present;
+}
+
+SPECIALISED struct tile tile_at(const struct correlation *correlation, const struct window *window,
+                                int64_t x, int taps, int stride) {
+    struct axis across = correlation->horizontal;
+    struct tile tile = {window->lines,
+                        across.origin + (window->outputs.left + x) * across.stride -
+                            window->columns.first,
+                        span_length(window->columns),
+                        window->pitch,
+                        correlation->vertical.taps,
+                        across.taps,
+                        across.stride,
+                        .dilation = across.dilation};
+    tile.present = present_inputs(&tile, 0, taps, stride);
+    return tile;
+}
+
+// One vector of channels, of which `left` exist.
+struct lanes {
     int64_t channel, left;
-    struct axis down, across;
 };
 
 // The forward pass adds to `by_pixel`, and the weight gradient to `by_tap`.
-SPECIALISED void slide(struct tile tile, const float *line, int taps, int stride,
-                       floats by_pixel[TILE], floats *by_tap, bool of_weights) {
-    int64_t step = taps == 1 ? tile.across.stride : 1,
-            offset = tile.column * tile.pitch + tile.channel;
-    UNROLLED for (int input = 0; input < (TILE - 1) * stride + taps;
-                  input++, offset += step * tile.pitch) {
-        if ((uint64_t)(tile.column + input * step) >= (uint64_t)tile.columns)
+SPECIALISED void slide(const struct tile *tile, struct lanes lanes, int64_t row, int64_t first,
+                       int taps, int stride, floats by_pixel[TILE], floats *by_tap,
+                       bool of_weights) {
+    uint32_t present = first == 0 ? tile->present : present_inputs(tile, first, taps, stride);
+    const float *line = tile->lines[row] + lanes.channel;
+    int64_t step = (taps == 1 ? tile->stride : 1) * tile->pitch,
+            offset = (tile->column + first * tile->dilation) * tile->pitch;
+    UNROLLED for (int input = 0; input < (TILE - 1) * stride + taps; input++, offset += step) {
+        // Or the compiler keeps an offset and a flag for each input, and spills them.
+        __asm__ volatile("" : "+r"(offset), "+r"(present));
+        if (__builtin_expect(!(present >> input & 1), 0))
             continue;
-        floats value = load_some(line + offset, tile.left);
+        floats value = load_some(line + offset, lanes.left);
         UNROLLED for (int tap = input % stride; tap < taps; tap += stride) {
             int output = (input - tap) / stride;
             if (tap > input || output >= TILE)
                 continue;
             if (of_weights)
-                by_tap[tap] += value * by_pixel[output];
+                by_tap[tap] = multiply_add(by_tap[tap], value, by_pixel[output]);
             else
-                by_pixel[output] += value * by_tap[tap];
+                by_pixel[output] = multiply_add(by_pixel[output], value, by_tap[tap]);
         }
     }
 }
 
 enum { MOST_AT_ONCE = 7 };
 
-SPECIALISED void correlate_tile(struct tile tile, const struct taps *weights, int taps, int stride,
-                                float *results) {
-    floats sums[TILE] = {0}, factors[MOST_AT_ONCE];
-    int64_t column = tile.column;
-    for (int64_t row = 0; row < tile.down.taps; row++) {
-        for (int64_t first = 0; tile.lines[row] && first < (taps > 1 ? taps : tile.across.taps);
+SPECIALISED void correlate_tile(const struct tile *tile, struct lanes lanes,
+                                const struct taps *weights, int taps, int stride,
+                                floats sums[TILE]) {
+    floats factors[MOST_AT_ONCE];
+    UNROLLED for (int output = 0; output < TILE; output++) {
+        sums[output] = (floats){0};
+    }
+    for (int64_t row = 0; row < tile->height; row++) {
+        for (int64_t first = 0; tile->lines[row] && first < (taps > 1 ? taps : tile->width);
              first += taps) {
             UNROLLED for (int tap = 0; tap < taps; tap++) {
                 factors[tap] = load_some(weights->values + row * weights->row_step +
-                                             (first + tap) * weights->column_step + tile.channel,
-                                         tile.left);
+                                             (first + tap) * weights->column_step + lanes.channel,
+                                         lanes.left);
             }
-            tile.column = column + first * tile.across.dilation;
-            slide(tile, tile.lines[row], taps, stride, sums, factors, false);
+            slide(tile, lanes, row, first, taps, stride, sums, factors, false);
         }
-    }
-    UNROLLED for (int output = 0; output < TILE; output++) {
-        store(results + output * FINISHED_CHANNELS, sums[output]);
     }
 }
 
@@ -236,81 +271,107 @@ struct gradients {
     int64_t pitch, count;
 };
 
-SPECIALISED void sum_tile(struct tile tile, struct gradients gradients, int taps, int stride,
-                          float *totals, int64_t pitch) {
+SPECIALISED void sum_tile(const struct tile *tile, struct lanes lanes, struct gradients gradients,
+                          int taps, int stride, float *totals, int64_t pitch) {
     floats by_pixel[TILE], sums[MOST_AT_ONCE];
     UNROLLED for (int output = 0; output < TILE; output++) {
         by_pixel[output] =
             output < gradients.count
-                ? load_some(gradients.values + output * gradients.pitch + tile.channel, tile.left)
+                ? load_some(gradients.values + output * gradients.pitch + lanes.channel, lanes.left)
                 : (floats){0};
     }
-    int64_t column = tile.column;
-    for (int64_t row = 0; row < tile.down.taps; row++) {
-        for (int64_t first = 0; tile.lines[row] && first < (taps > 1 ? taps : tile.across.taps);
+    for (int64_t row = 0; row < tile->height; row++) {
+        for (int64_t first = 0; tile->lines[row] && first < (taps > 1 ? taps : tile->width);
              first += taps) {
             UNROLLED for (int tap = 0; tap < taps; tap++) {
                 sums[tap] = (floats){0};
             }
-            tile.column = column + first * tile.across.dilation;
-            slide(tile, tile.lines[row], taps, stride, by_pixel, sums, true);
+            slide(tile, lanes, row, first, taps, stride, by_pixel, sums, true);
             UNROLLED for (int tap = 0; tap < taps; tap++) {
-                store_or_add(totals + (row * tile.across.taps + first + tap) * pitch + tile.channel,
+                store_or_add(totals + (row * tile->width + first + tap) * pitch + lanes.channel,
                              sums[tap], true);
             }
         }
     }
 }
 
-static struct tile tile_at(const struct correlation *correlation, const struct window *window,
-                           int64_t x) {
-    struct axis across = correlation->horizontal;
-    return (struct tile){window->lines,
-                         across.origin + (window->outputs.left + x) * across.stride -
-                             window->columns.first,
-                         span_length(window->columns),
-                         window->pitch,
-                         .left = LANES,
-                         correlation->vertical,
-                         across};
+// Where a tile's results go: straight to the sink, through its epilogue, or else to finish().
+struct outlet {
+    float *values;
+    int64_t pitch, count;
+    const struct sink *sink; // if they go there
+    int64_t first_channel;
+    float least, most;
+};
+
+SPECIALISED void let_out(struct outlet outlet, struct lanes lanes, floats sums[TILE]) {
+    if (outlet.sink) {
+        struct affine affine =
+            affine_of(outlet.sink, outlet.first_channel + lanes.channel, lanes.left);
+        UNROLLED for (int output = 0; output < TILE; output++) {
+            sums[output] =
+                clipped(sums[output] * affine.scale + affine.shift, outlet.least, outlet.most);
+        }
+    }
+    float *target = outlet.values + lanes.channel;
+    UNROLLED for (int output = 0; output < TILE; output++, target += outlet.pitch) {
+        __asm__("" : "+r"(target));
+        if (output < outlet.count)
+            store_some(target, sums[output], outlet.sink ? lanes.left : LANES);
+    }
 }
 
 SPECIALISED void correlate_item(const struct depthwise *plan, const struct window *window,
                                 float *own, int taps, int stride) {
     const struct correlation *correlation = plan->correlation;
+    const struct sink *sink = &correlation->output;
     struct region all = window->outputs;
     struct taps weights = correlation->weights;
     weights.values += all.channels.first;
     const struct coming coming[] = {
         coming_from(&correlation->input, window, correlation->vertical, correlation->horizontal),
-        coming_to(&correlation->output, window)};
+        coming_to(sink, window)};
     struct patch results = {own + plan->by_pixel, TILE * FINISHED_CHANNELS, FINISHED_CHANNELS};
+    bool direct = has_epilogue(sink) && !sink->add && !sink->residual;
+    struct activation clip = as_clip_if_possible(sink->activation);
+    int64_t channels = span_length(all.channels), piece = direct ? channels : FINISHED_CHANNELS;
     for (int64_t x = 0; x < all.columns; x += TILE) {
-        struct tile tile = tile_at(correlation, window, x);
-        for (int64_t first = 0, end; first < span_length(all.channels); first = end) {
-            end = smaller(first + FINISHED_CHANNELS, span_length(all.channels));
+        struct tile tile = tile_at(correlation, window, x, taps, stride);
+        struct region done = {all.image, all.top, all.left + x, all.rows,
+                              .columns = smaller(TILE, all.columns - x)};
+        for (int64_t first = 0; first < channels; first += piece) {
+            int64_t end = smaller(first + piece, channels), whole = end - (end - first) % LANES;
+            done.channels = (struct span){all.channels.first + first, all.channels.first + end};
             for (int64_t row = 0; row < all.rows; row++) {
-                tile.lines = window->lines + row * tile.down.taps;
-                for (tile.channel = first; tile.channel < end; tile.channel += LANES) {
-                    float *target = results.values + row * results.row_pitch + tile.channel - first;
+                struct outlet outlet = {results.values + row * results.row_pitch - first,
+                                        FINISHED_CHANNELS, .count = TILE};
+                if (direct)
+                    outlet = (struct outlet){(float *)sink->values + sink_index(sink, done) +
+                                                 all.channels.first,
+                                             sink->pixel_pitch,
+                                             done.columns,
+                                             sink,
+                                             all.channels.first,
+                                             clip.least,
+                                             clip.most};
+                floats sums[TILE];
+                tile.lines = window->lines + row * tile.height;
+                for (struct lanes lanes = {first, LANES}; lanes.channel < whole;
+                     lanes.channel += LANES) {
                     for (int array = 0; plan->streams && array < 2; array++)
-                        ask_for(&coming[array], x / TILE, tile.channel);
-                    struct tile tail = tile;
-                    tail.left = end - tile.channel;
-                    if (tail.left >= LANES)
-                        correlate_tile(tile, &weights, taps, stride, target);
-                    else
-                        correlate_tile(tail, &weights, 1, 1, target);
+                        ask_for(&coming[array], x / TILE, lanes.channel);
+                    correlate_tile(&tile, lanes, &weights, taps, stride, sums);
+                    let_out(outlet, lanes, sums);
+                }
+                if (whole < end) {
+                    struct tile tail = tile_at(correlation, window, x, 1, 1);
+                    tail.lines = tile.lines;
+                    correlate_tile(&tail, (struct lanes){whole, end - whole}, &weights, 1, 1, sums);
+                    let_out(outlet, (struct lanes){whole, end - whole}, sums);
                 }
             }
-            finish(&correlation->output,
-                   (struct region){all.image,
-                                   all.top,
-                                   all.left + x,
-                                   all.rows,
-                                   smaller(TILE, all.columns - x),
-                                   {all.channels.first + first, all.channels.first + end}},
-                   results);
+            if (!direct)
+                finish(sink, done, results);
         }
     }
 }
@@ -332,18 +393,19 @@ SPECIALISED void sum_item(const struct depthwise *plan, const struct window *win
     const struct coming coming[] = {
         coming_from(&correlation->input, window, correlation->vertical, correlation->horizontal),
         coming_from(source, window, itself, itself)};
+    int64_t end = span_length(all.channels), whole = end - end % LANES, pitch = plan->channels;
+    float *totals = own + plan->by_tap;
     for (int64_t x = 0; x < all.columns; x += TILE) {
-        struct tile tile = tile_at(correlation, window, x);
+        struct tile tile = tile_at(correlation, window, x, taps, stride);
         struct gradients gradients = {line.values + x * line.pitch, line.pitch, all.columns - x};
-        for (; tile.channel < span_length(all.channels); tile.channel += LANES) {
+        for (struct lanes lanes = {0, LANES}; lanes.channel < whole; lanes.channel += LANES) {
             for (int array = 0; plan->streams && array < 2; array++)
-                ask_for(&coming[array], x / TILE, tile.channel);
-            struct tile tail = tile;
-            tail.left = span_length(all.channels) - tile.channel;
-            if (tail.left >= LANES)
-                sum_tile(tile, gradients, taps, stride, own + plan->by_tap, plan->channels);
-            else
-                sum_tile(tail, gradients, 1, 1, own + plan->by_tap, plan->channels);
+                ask_for(&coming[array], x / TILE, lanes.channel);
+            sum_tile(&tile, lanes, gradients, taps, stride, totals, pitch);
+        }
+        if (whole < end) {
+            tile = tile_at(correlation, window, x, 1, 1);
+            sum_tile(&tile, (struct lanes){whole, end - whole}, gradients, 1, 1, totals, pitch);
         }
     }
 }

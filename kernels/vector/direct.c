@@ -163,6 +163,10 @@ static void list_pixels_in_place(const struct direct *plan, const struct block *
     }
 }
 
+static bool is_plain(const struct sink *sink) {
+    return !sink->bias && !sink->norm.scale && !sink->residual && !sink->activation.kind;
+}
+
 // Whether a block's results lie one after another in the output.
 static bool runs_on(const struct correlation *correlation) {
     const struct sink *sink = &correlation->output;
@@ -170,11 +174,24 @@ static bool runs_on(const struct correlation *correlation) {
            sink->image_pitch == correlation->vertical.outputs * sink->row_pitch;
 }
 
-// And whether they are the output as they stand.
-static bool needs_no_finish(const struct correlation *correlation) {
+// And whether the microkernel can leave them there itself.
+static bool writes_output(const struct correlation *correlation) {
     const struct sink *sink = &correlation->output;
-    return !sink->bias && !sink->norm.scale && !sink->residual && !sink->activation.kind &&
-           !sink->narrow && correlation->outputs % LANES == 0;
+    return has_epilogue(sink) && correlation->outputs % LANES == 0 &&
+           (correlation->variation.multiplier != MULTIPLIER_TILES || is_plain(sink));
+}
+
+static struct epilogue epilogue_of(const struct sink *sink, int64_t index, struct span filters,
+                                   float scale[MOST_FILTERS], float shift[MOST_FILTERS]) {
+    for (int64_t column = 0; column < span_length(filters); column += LANES) {
+        struct affine affine = affine_of(sink, filters.first + column, LANES);
+        store(scale + column, affine.scale);
+        store(shift + column, affine.shift);
+    }
+    struct activation clip = as_clip_if_possible(sink->activation);
+    return (struct epilogue){scale, shift,
+                             sink->residual ? (const float *)sink->residual + index : NULL,
+                             clip.least, clip.most};
 }
 
 struct corner {
@@ -237,10 +254,17 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
                               .multiplier = plan->tiling.multiplier,
                               .scratch = own + plan->scratch};
     pace_lookahead(&product, 1);
-    if (runs_on(correlation) && needs_no_finish(correlation)) {
-        product.result = (float *)sink->values + tiles.first * sink->pixel_pitch + filters.first;
+    float scale[MOST_FILTERS], shift[MOST_FILTERS];
+    struct epilogue epilogue;
+    if (runs_on(correlation) && writes_output(correlation)) {
+        int64_t index = tiles.first * sink->pixel_pitch + filters.first;
+        product.result = (float *)sink->values + index;
         product.result_pitch = sink->pixel_pitch;
         product.add = sink->add;
+        if (!is_plain(sink)) {
+            epilogue = epilogue_of(sink, index, filters, scale, shift);
+            product.epilogue = &epilogue;
+        }
     } else if (runs_on(correlation)) {
         product.result_pitch = smaller(plan->filters, PANEL);
         product.end = finish_block;

@@ -15,8 +15,12 @@ struct direct_gradient {
 static struct direct_gradient lay_out(const struct correlation *correlation) {
     struct direct_gradient plan = {.correlation = correlation};
     int thrift = correlation->variation.thrift;
-    int64_t taps = tap_count(correlation), room = allowance(correlation, SUMS_FLOATS) / taps;
-    int64_t most = MOST_CHANNELS >> (thrift + 1) / 2;
+    enum multiplier multiplier = correlation->variation.multiplier;
+    // Larger parts stage each pixel less often. Tiles are too quick to wait for a shared cache.
+    int64_t wider = thrift == 0 && multiplier != MULTIPLIER_TILES ? 2 : 1;
+    int64_t taps = tap_count(correlation),
+            room = allowance(correlation, wider * wider * SUMS_FLOATS) / taps;
+    int64_t most = wider * MOST_CHANNELS >> (thrift + 1) / 2;
     plan.outputs =
         smaller(even_piece(correlation->outputs,
                            smaller(most, room / smaller(correlation->inputs, 48)), PANEL),
@@ -26,9 +30,7 @@ static struct direct_gradient lay_out(const struct correlation *correlation) {
                 correlation->inputs);
 
     int64_t side = correlation->output_gradient.kind == SOURCE_POOLED ? 2 : 1;
-    enum multiplier multiplier = correlation->variation.multiplier;
-    int64_t pixels =
-        (multiplier == MULTIPLIER_TILES ? 2 * BLOCK_PIXELS : BLOCK_PIXELS) >> thrift / 2;
+    int64_t pixels = (multiplier == MULTIPLIER_TILES ? 2 : wider) * BLOCK_PIXELS >> thrift / 2;
     struct correlation lower = *correlation;
     lower.images = multiplier ? pieces_of(correlation->images, 2) : correlation->images;
     plan.tiling = tiling_of(&lower, side, side, pixels / (side * side), strip_pitch(plan.inputs));

@@ -23,17 +23,11 @@ struct target {
 
 SPECIALISED void finish_column(const struct sink *sink, struct target target, struct pixels pixels,
                                int64_t channel, int64_t left) {
-    floats scale = broadcast(1),
-           shift = sink->bias ? load_some(sink->bias + channel, left) : (floats){0};
-    if (sink->norm.scale) {
-        scale = load_some(sink->norm.scale + channel, left);
-        shift = (shift - load_some(sink->norm.mean + channel, left)) * scale +
-                load_some(sink->norm.shift + channel, left);
-    }
+    struct affine affine = affine_of(sink, channel, left);
     const float *result = pixels.results + channel - pixels.channels.first;
     int64_t index = pixels.index + channel;
     for (; pixels.count > 0; pixels.count--, index += target.pitch, result += pixels.pitch) {
-        floats value = load(result) * scale + shift;
+        floats value = load(result) * affine.scale + affine.shift;
         if (target.adds)
             value += load_held(target.residual, index, left, target.narrow_residual);
         value = target.clips ? clipped(value, target.activation.least, target.activation.most)
@@ -132,9 +126,7 @@ void finish(const struct sink *sink, struct region region, struct patch results)
         return;
     }
     for (int64_t row = 0; row < region.rows; row++)
-        finish_pixels(sink,
-                      region.image * sink->image_pitch + (region.top + row) * sink->row_pitch +
-                          region.left * sink->pixel_pitch,
-                      region.columns, region.channels, results.values + row * results.row_pitch,
+        finish_pixels(sink, sink_index(sink, region) + row * sink->row_pitch, region.columns,
+                      region.channels, results.values + row * results.row_pitch,
                       results.pixel_pitch);
 }

@@ -13,7 +13,7 @@
 
 // For a function whose constant arguments must unroll its loops.
 #define SPECIALISED static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 20")
+#define UNROLLED _Pragma("GCC unroll 24")
 
 enum { LINE_FLOATS = 16 };
 

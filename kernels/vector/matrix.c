@@ -1,6 +1,6 @@
 #include "kernels/vector/matrix.h"
 
-#include "kernels/vector/streaming.h"
+#include "kernels/vector/activations.h"
 
 // A panel this deep stays in the first-level cache while the rows pass it. Starting each stretch
 // from zero also keeps long sums accurate.
@@ -16,8 +16,9 @@ struct stretch {
     int64_t result_pitch;
     bool add;
     struct lookahead *lookahead;
-    int64_t next_panel_lines;   // to fetch with each block of rows
-    const struct product *ends; // if this is its last stretch, and it has an ending
+    int64_t next_panel_lines;        // to fetch with each block of rows
+    const struct product *ends;      // if this is its last stretch, and it has an ending
+    const struct epilogue *epilogue; // likewise
     struct span columns;
     int64_t block_pitch; // the result's pitch; or 0, if every block of rows can use the same room
 };
@@ -27,9 +28,11 @@ enum { MOST_LINES_AT_ONCE = 32, CACHED_FLOATS = 1024 };
 void pace_lookahead(const struct product *product, int64_t products) {
     struct lookahead *lookahead = product->lookahead;
     int64_t lines = 0;
-    for (int index = 0; index < lookahead->count; index++)
+    for (int index = 0; index < lookahead->count; index++) {
+        struct stream stream = lookahead->streams[index];
         lines +=
-            (int64_t)(lookahead->streams[index].end - lookahead->streams[index].next) / LINE_BYTES;
+            (int64_t)((stream.end - stream.next) / stream.pitch * stream.run_bytes) / LINE_BYTES;
+    }
     int64_t calls =
         product->multiplier == MULTIPLIER_TILES
             ? pieces_of(product->rows, TILE_ROWS) * pieces_of(product->columns, 2 * LANES) *
@@ -41,16 +44,6 @@ void pace_lookahead(const struct product *product, int64_t products) {
 
 // How the microkernel walks the depth. UNIT is PITCHED with a step of one float and a packed panel.
 enum walk { PITCHED, TABLED, UNIT };
-
-// With 15 of AVX2's 16 registers in use, GCC spills as soon as it is free to reorder these.
-SPECIALISED floats multiply_add(floats sum, floats left, floats right) {
-#if LANES == 8
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(left), "x"(right));
-    return sum;
-#else
-    return sum + left * right;
-#endif
-}
 
 // Without AVX-512 BF16 this is a stand-in, which only tests choose.
 SPECIALISED floats multiply_add_pairs(floats sum, floats left, floats right) {
@@ -88,25 +81,65 @@ SPECIALISED void multiply_step(floats sums[BLOCK_ROWS][PANEL_VECTORS], const flo
     }
 }
 
-// A burst of requests for memory stalls the core. Where a step is long enough to hide it, the
-// microkernel asks for a line with each step instead.
-enum { TRICKLES = LANES == 16 };
+// A burst of requests for memory stalls the core. So the microkernel asks for a line every few
+// steps: as often as hides behind the multiplying.
+enum { STEPS_TO_A_LINE = LANES == 16 ? 1 : 2, TRICKLES = LANES >= 8 };
 
 struct trickle {
     uintptr_t next, step_bytes;
 };
 
-// Takes the next lines of a stream, and asks at once for those that a trickle will not reach.
-static inline struct trickle take_lines(uintptr_t *next, int64_t lines, int64_t steps,
+// Asks at once for those of the lines that a trickle will not reach.
+static inline struct trickle trickle_of(uintptr_t first, int64_t lines, int64_t steps,
                                         uintptr_t step_bytes) {
-    int64_t slowly = TRICKLES ? smaller(lines, steps) : 0;
-    struct trickle trickle = {prefetch_lines(*next, lines - slowly), step_bytes};
-    *next += (uintptr_t)(lines * LINE_BYTES);
-    return trickle;
+    int64_t slowly = TRICKLES ? smaller(lines, steps / STEPS_TO_A_LINE) : 0;
+    return (struct trickle){prefetch_lines(first, lines - slowly), step_bytes};
 }
 
 static inline uintptr_t trickle_step(int64_t lines, int64_t steps) {
-    return (uint32_t)(smaller(lines, steps) * LINE_BYTES + steps - 1) / (uint32_t)steps;
+    int64_t turns = larger(steps / STEPS_TO_A_LINE, 1);
+    return (uint32_t)(smaller(lines, turns) * LINE_BYTES + turns - 1) / (uint32_t)turns;
+}
+
+SPECIALISED void drip(struct trickle *trickle) {
+    trickle->next = prefetch_lines(trickle->next, 1) - LINE_BYTES + trickle->step_bytes;
+}
+
+SPECIALISED void prefetch_block(const float *block, int64_t pitch, int rows, int vectors) {
+    UNROLLED for (int row = 0; row < rows; row++, block += pitch) {
+        UNROLLED for (int column = 0; column < vectors * LANES; column += LINE_FLOATS) {
+            __builtin_prefetch(block + column, 1);
+        }
+    }
+}
+
+SPECIALISED void add_block(floats sums[BLOCK_ROWS][PANEL_VECTORS], const float *block,
+                           int64_t pitch, int rows, int vectors) {
+    UNROLLED for (int row = 0; row < rows; row++, block += pitch) {
+        UNROLLED for (int vector = 0; vector < vectors; vector++) {
+            sums[row][vector] += load(block + vector * LANES);
+        }
+    }
+}
+
+SPECIALISED void apply_epilogue(floats sums[BLOCK_ROWS][PANEL_VECTORS],
+                                const struct stretch *stretch, int64_t first_row, int rows,
+                                int vectors) {
+    const struct epilogue *epilogue = stretch->epilogue;
+    int64_t column = stretch->columns.first, pitch = stretch->result_pitch;
+    UNROLLED for (int vector = 0; vector < vectors; vector++) {
+        floats scale = load(epilogue->scale + column + vector * LANES),
+               shift = load(epilogue->shift + column + vector * LANES);
+        UNROLLED for (int row = 0; row < rows; row++) {
+            sums[row][vector] = sums[row][vector] * scale + shift;
+        }
+    }
+    if (epilogue->residual)
+        add_block(sums, epilogue->residual + first_row * pitch + column, pitch, rows, vectors);
+    UNROLLED for (int index = 0; index < rows * vectors; index++) {
+        floats *sum = &sums[index / vectors][index % vectors];
+        *sum = clipped(*sum, epilogue->least, epilogue->most);
+    }
 }
 
 SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, int rows,
@@ -131,14 +164,12 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
             sums[row][vector] = (floats){0};
         }
     }
-    if (stretch->add) {
-        const float *result = stretch->result + first_row * stretch->result_pitch;
-        UNROLLED for (int row = 0; row < rows; row++, result += stretch->result_pitch) {
-            UNROLLED for (int column = 0; column < vectors * LANES; column += LINE_FLOATS) {
-                __builtin_prefetch(result + column, 1);
-            }
-        }
-    }
+    int64_t corner = first_row * stretch->result_pitch;
+    if (stretch->add)
+        prefetch_block(stretch->result + corner, stretch->result_pitch, rows, vectors);
+    if (walk != PITCHED && stretch->epilogue && stretch->epilogue->residual)
+        prefetch_block(stretch->epilogue->residual + corner + stretch->columns.first,
+                       stretch->result_pitch, rows, vectors);
 
     const float *right = stretch->right;
     const int64_t *table = left->step_offsets;
@@ -147,14 +178,16 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
     // With two vectors a step is so short that the loop's own instructions count.
     for (; LANES == 8 && rows == BLOCK_ROWS && steps >= 4; steps -= 4) {
         UNROLLED for (int step = 0; step < 4; step++, right += right_pitch, walked += step_pitch) {
+            if (step % STEPS_TO_A_LINE == 0)
+                drip(&trickle);
             multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors,
                           pairs);
         }
         __asm__("" : "+r"(walked), "+r"(right));
     }
     for (; steps > 0; steps--, right += right_pitch, walked += step_pitch) {
-        if (TRICKLES)
-            trickle.next = prefetch_lines(trickle.next, 1) - LINE_BYTES + trickle.step_bytes;
+        if (TRICKLES && steps % STEPS_TO_A_LINE == 0)
+            drip(&trickle);
         multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors,
                       pairs);
     }
@@ -162,13 +195,10 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
     __asm__ volatile("" : "+r"(stretch)); // or the addresses below are found early, and spilled
     int64_t pitch = stretch->result_pitch;
     float *result = stretch->result + first_row * stretch->block_pitch;
-    if (stretch->add) {
-        UNROLLED for (int row = 0; row < rows; row++) {
-            UNROLLED for (int vector = 0; vector < vectors; vector++) {
-                sums[row][vector] += load(result + row * pitch + vector * LANES);
-            }
-        }
-    }
+    if (stretch->add)
+        add_block(sums, result, pitch, rows, vectors);
+    if (walk != PITCHED && stretch->epilogue)
+        apply_epilogue(sums, stretch, first_row, rows, vectors);
     UNROLLED for (int row = 0; row < rows; row++, result += pitch) {
         UNROLLED for (int vector = 0; vector < vectors; vector++) {
             store(result + vector * LANES, sums[row][vector]);
@@ -187,14 +217,13 @@ SPECIALISED void run_rows(const struct stretch *stretch, int vectors, enum walk 
     for (int64_t row = 0; row < stretch->rows;) {
         struct trickle trickle;
         if (lookahead && lookahead->count > 0 && stream_lines >= panel_lines / 4) {
-            struct stream *stream = &lookahead->streams[lookahead->count - 1];
-            next = prefetch_lines(next, panel_lines);
-            trickle = take_lines(&stream->next, stream_lines, steps, stream_step);
-            lookahead->count -= stream->next >= stream->end;
+            prefetch_lines(next, panel_lines);
+            trickle = trickle_of(take_ahead(lookahead), stream_lines, steps, stream_step);
         } else {
             look_ahead(lookahead);
-            trickle = take_lines(&next, panel_lines, steps, panel_step);
+            trickle = trickle_of(next, panel_lines, steps, panel_step);
         }
+        next += (uintptr_t)(panel_lines * LINE_BYTES);
         int64_t left = stretch->rows - row;
         int64_t rows = left <= BLOCK_ROWS ? left : left < 10 ? (left + 1) / 2 : BLOCK_ROWS;
 #if !defined(__AVX512F__)
@@ -267,7 +296,9 @@ void multiply(const struct product *product) {
             stretch.steps = smaller(piece, product->depth - step);
             stretch.right = panel + step * stretch.right_pitch;
             stretch.add = product->add || step > 0;
-            stretch.ends = product->end && step + piece >= product->depth ? product : NULL;
+            bool last = step + piece >= product->depth;
+            stretch.ends = product->end && last ? product : NULL;
+            stretch.epilogue = last ? product->epilogue : NULL;
             if (tabled)
                 stretch.left.step_offsets = product->left.step_offsets + step;
             else

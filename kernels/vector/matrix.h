@@ -21,6 +21,16 @@ enum { PANEL_VECTORS = 2 };
 #endif
 enum { BLOCK_ROWS = 6, PANEL = PANEL_VECTORS * LANES };
 
+// With 15 of AVX2's 16 registers in use, GCC spills as soon as it is free to reorder these.
+SPECIALISED floats multiply_add(floats sum, floats left, floats right) {
+#if LANES == 8
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(left), "x"(right));
+    return sum;
+#else
+    return sum + left * right;
+#endif
+}
+
 // Element (row, step) is values[row's offset + step's offset]. Each offset comes from a table if
 // there is one, and otherwise from a pitch. Tables make a convolution's patches a matrix in place.
 struct gathered {
@@ -36,9 +46,16 @@ struct lookahead {
     int count;
     int64_t lines_at_once;
     struct stream {
-        uintptr_t next, end; // addresses that are only ever prefetched
+        uintptr_t next, end;                 // addresses that are only ever prefetched
+        uintptr_t run_end, run_bytes, pitch; // it is runs of so many bytes, that far apart
     } streams[6];
 };
+
+static inline struct stream stream_of(uintptr_t start, int64_t runs, int64_t run_bytes,
+                                      int64_t pitch) {
+    return (struct stream){start, start + (uintptr_t)(runs * pitch), start + (uintptr_t)run_bytes,
+                           (uintptr_t)run_bytes, (uintptr_t)pitch};
+}
 
 enum { LINE_BYTES = LINE_FLOATS * sizeof(float) };
 
@@ -48,13 +65,30 @@ static inline uintptr_t prefetch_lines(uintptr_t address, int64_t lines) {
     return address;
 }
 
-static inline void look_ahead(struct lookahead *lookahead) {
-    if (!lookahead || lookahead->count == 0)
-        return;
+// Moves past a few lines, and returns the first.
+static inline uintptr_t take_ahead(struct lookahead *lookahead) {
     struct stream *stream = &lookahead->streams[lookahead->count - 1];
-    stream->next = prefetch_lines(stream->next, lookahead->lines_at_once);
-    lookahead->count -= stream->next >= stream->end;
+    uintptr_t first = stream->next;
+    stream->next += (uintptr_t)(lookahead->lines_at_once * LINE_BYTES);
+    if (stream->next >= stream->run_end) {
+        stream->run_end += stream->pitch;
+        stream->next = stream->run_end - stream->run_bytes;
+        lookahead->count -= stream->next >= stream->end;
+    }
+    return first;
 }
+
+static inline void look_ahead(struct lookahead *lookahead) {
+    if (lookahead && lookahead->count > 0)
+        prefetch_lines(take_ahead(lookahead), lookahead->lines_at_once);
+}
+
+// What the microkernel can do to its sums before it stores them: scale and shift each column, add a
+// matrix that is laid out like the result, and clip.
+struct epilogue {
+    const float *scale, *shift, *residual; // the last is optional
+    float least, most;
+};
 
 // Takes each block of a result while it is in the nearest cache.
 typedef void ending(const void *context, struct span rows, struct span columns, const float *sums,
@@ -70,7 +104,8 @@ struct product {
     float *result;
     int64_t result_pitch;
     bool add;
-    struct lookahead *lookahead; // optional
+    struct lookahead *lookahead;     // optional
+    const struct epilogue *epilogue; // optional, for a packed `right`; tiles have none
     // If this is set, `result` is only room for one panel's sums.
     ending *end;
     const void *context;

@@ -3,6 +3,7 @@
 #define KERNELS_VECTOR_STAGING_H
 
 #include "kernels/correlation.h"
+#include "kernels/vector/activations.h"
 #include "kernels/vector/matrix.h"
 
 #define stage_as VARIANT(stage_as)
@@ -30,6 +31,12 @@ static inline int64_t stored_count(const struct source *source) {
 static inline int64_t stored_index(const struct source *source, int64_t image, int64_t row,
                                    int64_t column, int64_t channel) {
     return ((image * source->height + row) * source->width + column) * source->channels + channel;
+}
+
+// Of a region's first pixel.
+static inline int64_t sink_index(const struct sink *sink, struct region region) {
+    return region.image * sink->image_pitch + region.top * sink->row_pitch +
+           region.left * sink->pixel_pitch;
 }
 
 static inline void clear(float *target, int64_t count) {
@@ -68,6 +75,28 @@ void finish(const struct sink *, struct region, struct patch results);
 // The same without a pool, for pixels of which the first starts at `index` in the sink.
 void finish_pixels(const struct sink *, int64_t index, int64_t pixels, struct span channels,
                    const float *results, int64_t pitch);
+
+// A sink's bias and norm together, for a vector of channels.
+struct affine {
+    floats scale, shift;
+};
+
+SPECIALISED struct affine affine_of(const struct sink *sink, int64_t channel, int64_t left) {
+    struct affine affine = {broadcast(1),
+                            sink->bias ? load_some(sink->bias + channel, left) : (floats){0}};
+    if (sink->norm.scale) {
+        affine.scale = load_some(sink->norm.scale + channel, left);
+        affine.shift = (affine.shift - load_some(sink->norm.mean + channel, left)) * affine.scale +
+                       load_some(sink->norm.shift + channel, left);
+    }
+    return affine;
+}
+
+// Whether all that it asks is simple enough to be done in registers: see `struct epilogue`.
+static inline bool has_epilogue(const struct sink *sink) {
+    return !sink->pools && !sink->narrow && !(sink->residual && sink->narrow_residual) &&
+           as_clip_if_possible(sink->activation).kind == ACTIVATION_CLIP;
+}
 
 // Copies one tap's weights as a matrix [inputs][outputs], both counted within the group.
 void stage_weights(const struct correlation *, int64_t group, int64_t tap, struct span inputs,

@@ -126,7 +126,7 @@ void finish_runs(const struct correlation *correlation, const struct block *bloc
 }
 
 // Smaller arrays are likely to be in some cache already.
-enum { LEAST_STREAMED_BYTES = 1 << 19 };
+enum { LEAST_STREAMED_BYTES = 1 << 19, LEAST_RUN_BYTES = 4 * LINE_BYTES };
 
 // The part of the batch that comes next, in images.
 struct coming {
@@ -138,33 +138,42 @@ struct coming {
 // An array's images, of which a block uses `used` of the `channels`.
 struct images {
     const void *values;
-    int64_t count, bytes, channels;
+    int64_t count, pixels, channels, value_bytes;
     struct span used;
 };
 
 static void add_streams(struct lookahead *lookahead, struct coming coming, struct images images) {
-    bool all = span_length(images.used) == images.channels;
-    if (!images.values || images.count * images.bytes < LEAST_STREAMED_BYTES ||
-        (!all && !coming.in_turn))
+    int64_t pitch = images.channels * images.value_bytes, bytes = images.pixels * pitch,
+            run = span_length(images.used) * images.value_bytes,
+            skipped = images.used.first * images.value_bytes;
+    int64_t pixels = (int64_t)(coming.count * (double)images.pixels) + 1;
+    bool whole = run == pitch || coming.in_turn;
+    if (!images.values || images.count * bytes < LEAST_STREAMED_BYTES ||
+        (!whole && run < LEAST_RUN_BYTES))
         return;
-    double each = coming.count / (double)images.channels;
-    double first = coming.first + each * (double)images.used.first;
-    for (int half = 0; half <= (coming.partner > 0) && first < (double)images.count; half++) {
-        uintptr_t start = (uintptr_t)images.values + (uintptr_t)(first * (double)images.bytes);
-        lookahead->streams[lookahead->count++] = (struct stream){
-            start, start + (uintptr_t)(each * (double)(span_length(images.used) * images.bytes))};
-        first += (double)coming.partner;
+    int64_t first =
+        (int64_t)(coming.first * (double)images.pixels) * pitch + skipped * (whole ? pixels : 1);
+    if (whole) { // each turn asks for its share of all the bytes
+        run = pitch = run * pixels;
+        pixels = 1;
+    }
+    for (int half = 0; half <= (coming.partner > 0) && first < images.count * bytes; half++) {
+        lookahead->streams[lookahead->count++] =
+            stream_of((uintptr_t)images.values + (uintptr_t)first, pixels, run, pitch);
+        first += coming.partner * bytes;
     }
 }
 
 static void add_source(struct lookahead *lookahead, struct coming coming,
                        const struct source *source, struct span used) {
-    int64_t size = source->height * source->width * source->channels;
-    int64_t bytes = source->kind == SOURCE_BYTES ? size : size * held_bytes(source->narrow);
-    add_streams(lookahead, coming,
-                (struct images){source->values, source->images, bytes, source->channels, used});
-    add_streams(lookahead, coming,
-                (struct images){source->winners, source->images, size, source->channels, used});
+    int64_t pixels = source->height * source->width;
+    int64_t bytes = source->kind == SOURCE_BYTES ? 1 : held_bytes(source->narrow);
+    add_streams(
+        lookahead, coming,
+        (struct images){source->values, source->images, pixels, source->channels, bytes, used});
+    add_streams(
+        lookahead, coming,
+        (struct images){source->winners, source->images, pixels, source->channels, 1, used});
 }
 
 static void add_sink(struct lookahead *lookahead, struct coming coming,
@@ -177,7 +186,8 @@ static void add_sink(struct lookahead *lookahead, struct coming coming,
     for (int index = 0; index < 3; index++)
         add_streams(lookahead, coming,
                     (struct images){arrays[index], correlation->images,
-                                    bytes[index] * sink->image_pitch, sink->pixel_pitch, used});
+                                    sink->image_pitch / sink->pixel_pitch, sink->pixel_pitch,
+                                    bytes[index], used});
 }
 
 struct lookahead lookahead_from(const struct correlation *correlation, const struct tiling *tiling,

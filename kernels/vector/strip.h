@@ -85,7 +85,7 @@ void stage_gradients(const struct correlation *, const struct tiling *, const st
 void finish_runs(const struct correlation *, const struct block *, float *matrix, int64_t pitch);
 
 // What the blocks after this one will read and write, given that blocks walk through memory in
-// order. An array is left out unless the block uses all its channels, at once or `in_turn`.
+// order. With `in_turn`, each goes through all the channels, a few at a time.
 struct lookahead lookahead_from(const struct correlation *, const struct tiling *,
                                 struct span tiles, struct span inputs, struct span outputs,
                                 bool in_turn);
