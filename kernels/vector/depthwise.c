@@ -121,58 +121,50 @@ static void move_window(const struct depthwise *plan, float *own, int64_t item, 
     }
 }
 
-// What the next item will touch for the first time, for each tile of this one. Its addresses are
-// only ever prefetched.
-struct coming {
-    uintptr_t start;
-    int64_t lines, columns; // for a tile
-    int64_t line_bytes, pixel_bytes, value_bytes;
+// Lines of an array, in values. Only a window's channels of each pixel are wanted.
+struct lines {
+    const void *values;
+    bool narrow;
+    int64_t first, count, line_pitch, pixels, pixel_pitch;
 };
 
-static struct coming coming_from(const struct source *source, const struct window *window,
-                                 struct axis down, struct axis across) {
-    int64_t bytes = held_bytes(source->narrow), y = down.origin +
-                                                    window->outputs.top * down.stride +
-                                                    (down.taps - 1) * down.dilation + 1;
-    int64_t index =
-        stored_index(source, window->outputs.image, y, window->outputs.left * across.stride,
-                     window->outputs.channels.first);
-    return (struct coming){(uintptr_t)source->values + (uintptr_t)(index * bytes),
-                           source->kind == SOURCE_FLOATS ? down.stride : 0,
-                           TILE * across.stride,
-                           source->width * source->channels * bytes,
-                           source->channels * bytes,
-                           bytes};
+// What the next item will touch for the first time is asked for in the order of memory, a share
+// with each vector of each tile of this one.
+static struct lookahead coming(const struct depthwise *plan, const struct window *window,
+                               struct lines lines) {
+    int64_t bytes = held_bytes(lines.narrow), channels = span_length(window->outputs.channels);
+    int64_t turns = pieces_of(window->outputs.columns, TILE) * larger(channels / LANES, 1);
+    uintptr_t start = (uintptr_t)lines.values + (uintptr_t)(lines.first * bytes);
+    int64_t pixels = lines.count * lines.pixels, pitch = lines.pixel_pitch * bytes;
+    return (struct lookahead){plan->streams && pixels > 0,
+                              pieces_of(pixels * channels * bytes / LINE_BYTES, turns),
+                              .streams = {lines.pixel_pitch == channels
+                                              ? stream_of(start, lines.count, lines.pixels * pitch,
+                                                          lines.line_pitch * bytes)
+                                              : stream_of(start, pixels, channels * bytes, pitch)}};
 }
 
-static struct coming coming_to(const struct sink *sink, const struct window *window) {
-    int64_t bytes = held_bytes(sink->narrow);
-    struct region at = window->outputs;
-    int64_t index = at.image * sink->image_pitch + (at.top + 1) * sink->row_pitch +
-                    at.left * sink->pixel_pitch + at.channels.first;
-    return (struct coming){(uintptr_t)sink->values + (uintptr_t)(index * bytes),
-                           !sink->pools,
-                           TILE,
-                           0,
-                           sink->pixel_pitch * bytes,
-                           bytes};
+static struct lines next_read(const struct source *source, struct region at, struct axis down,
+                              struct axis across) {
+    int64_t y = down.origin + at.top * down.stride + (down.taps - 1) * down.dilation + 1;
+    return (struct lines){
+        source->values,
+        source->narrow,
+        stored_index(source, at.image, y, at.left * across.stride, at.channels.first),
+        source->kind == SOURCE_FLOATS ? down.stride : 0,
+        source->width * source->channels,
+        at.columns * across.stride,
+        source->channels};
 }
 
-SPECIALISED void ask_for(const struct coming *coming, int64_t tile, int64_t channel) {
-    int64_t offset = channel * coming->value_bytes;
-    if (offset % LINE_BYTES != 0)
-        return;
-    uintptr_t line =
-        coming->start + (uintptr_t)(tile * coming->columns * coming->pixel_bytes + offset);
-    for (int64_t lines = coming->lines; lines > 0; lines--, line += (uintptr_t)coming->line_bytes) {
-        uintptr_t place = line;
-        for (int64_t columns = coming->columns; columns > 0; columns -= TILE) {
-            UNROLLED for (int column = 0; column < TILE;
-                          column++, place += (uintptr_t)coming->pixel_bytes) {
-                prefetch_lines(place, 1);
-            }
-        }
-    }
+static struct lines next_written(const struct sink *sink, struct region at) {
+    return (struct lines){sink->values,
+                          sink->narrow,
+                          sink_index(sink, at) + sink->row_pitch + at.channels.first,
+                          !sink->pools,
+                          sink->row_pitch,
+                          at.columns,
+                          sink->pixel_pitch};
 }
 
 // ---- Tiles ----
@@ -328,9 +320,10 @@ SPECIALISED void correlate_item(const struct depthwise *plan, const struct windo
     struct region all = window->outputs;
     struct taps weights = correlation->weights;
     weights.values += all.channels.first;
-    const struct coming coming[] = {
-        coming_from(&correlation->input, window, correlation->vertical, correlation->horizontal),
-        coming_to(sink, window)};
+    struct lookahead inputs =
+        coming(plan, window,
+               next_read(&correlation->input, all, correlation->vertical, correlation->horizontal));
+    struct lookahead outputs = coming(plan, window, next_written(sink, all));
     struct patch results = {own + plan->by_pixel, TILE * FINISHED_CHANNELS, FINISHED_CHANNELS};
     bool direct = has_epilogue(sink) && !sink->add && !sink->residual;
     struct activation clip = as_clip_if_possible(sink->activation);
@@ -358,8 +351,8 @@ SPECIALISED void correlate_item(const struct depthwise *plan, const struct windo
                 tile.lines = window->lines + row * tile.height;
                 for (struct lanes lanes = {first, LANES}; lanes.channel < whole;
                      lanes.channel += LANES) {
-                    for (int array = 0; plan->streams && array < 2; array++)
-                        ask_for(&coming[array], x / TILE, lanes.channel);
+                    look_ahead(&inputs);
+                    look_ahead(&outputs);
                     correlate_tile(&tile, lanes, &weights, taps, stride, sums);
                     let_out(outlet, lanes, sums);
                 }
@@ -390,17 +383,18 @@ SPECIALISED void sum_item(const struct depthwise *plan, const struct window *win
     else
         stage(source, all, (struct patch){own + plan->by_pixel, 0, plan->pitch});
     const struct axis itself = {.taps = 1, .stride = 1};
-    const struct coming coming[] = {
-        coming_from(&correlation->input, window, correlation->vertical, correlation->horizontal),
-        coming_from(source, window, itself, itself)};
+    struct lookahead inputs =
+        coming(plan, window,
+               next_read(&correlation->input, all, correlation->vertical, correlation->horizontal));
+    struct lookahead outputs = coming(plan, window, next_read(source, all, itself, itself));
     int64_t end = span_length(all.channels), whole = end - end % LANES, pitch = plan->channels;
     float *totals = own + plan->by_tap;
     for (int64_t x = 0; x < all.columns; x += TILE) {
         struct tile tile = tile_at(correlation, window, x, taps, stride);
         struct gradients gradients = {line.values + x * line.pitch, line.pitch, all.columns - x};
         for (struct lanes lanes = {0, LANES}; lanes.channel < whole; lanes.channel += LANES) {
-            for (int array = 0; plan->streams && array < 2; array++)
-                ask_for(&coming[array], x / TILE, lanes.channel);
+            look_ahead(&inputs);
+            look_ahead(&outputs);
             sum_tile(&tile, lanes, gradients, taps, stride, totals, pitch);
         }
         if (whole < end) {
