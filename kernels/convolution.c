@@ -7,6 +7,7 @@
 #include "kernels/correlation.h"
 #include "kernels/elementwise.h"
 #include "kernels/methods.h"
+#include "kernels/normalization.h"
 
 // Larger shapes are left to im2col, whose blocks have a fixed size. No method's arithmetic can then
 // overflow, and the cost of more images is found by scaling.
@@ -106,6 +107,8 @@ static struct correlation forward_correlation(const struct convolution_call *cal
                   .pixels = shape->pixels,
                   .narrow = shape->transposed ? shape->narrow_output : shape->narrow_input,
                   .normalises = shape->norm == NORM_OF_INPUT,
+                  .gated = shape->gated,
+                  .gate = call->gate,
                   .norm = call->norm,
                   .activation = shape->input_activation},
         .output = {.activation = shape->activation,
@@ -435,10 +438,16 @@ void convolution_forward(const struct convolution_call *call, const void *input,
                         .narrow_residual = call->shape->narrow_residual};
     if (call->shape->norm == NORM_OF_OUTPUT)
         sink.norm = call->norm;
+    int threads = call->processor->threads;
+    if (call->sums)
+        sink.partials = memset(call->partials, 0,
+                               (size_t)normalization_partials(threads, call->shape->filters));
     if (call->shape->transposed)
         scatter(call, PRODUCT_FORWARD, gradient_source(call, input, NULL), weights, sink);
     else
         gather(call, PRODUCT_FORWARD, input, weights, sink);
+    if (call->sums)
+        add_partials(call->sums, call->partials, threads, call->shape->filters);
 }
 
 void convolution_input_gradient(const struct convolution_call *call, const void *output_gradient,

@@ -45,6 +45,7 @@ struct convolution { // NOLINT(clang-analyzer-optin.performance.Padding): ordere
     // gradient is that of their result. One of the output comes before any residual, and no pool.
     enum norm_place norm;
     struct activation input_activation;
+    bool gated; // or instead, each image's input is multiplied by a factor for each channel
 
     bool narrow_input, narrow_output, narrow_residual; // the layer's, and their gradients
     bool rounds; // what is multiplied may first be rounded to bfloat16, weights too
@@ -102,6 +103,10 @@ struct convolution_call {
     float *prepared;
     struct channel_norm norm;
     const void *residual; // optional; added to the output before the activation
+    const float *gate;    // [images][channels]
+    // Optional, and never with a pool: the forward pass adds up its output as batch norm's sum()
+    // would, with as many partials.
+    double *sums, *partials;
 };
 
 // Packs or transforms the weights once, for any number of forward passes.

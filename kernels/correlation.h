@@ -22,7 +22,8 @@ struct source {
     struct pixel_scale pixels;
     const uint8_t *winners;
     float slope;
-    bool narrow, normalises;
+    bool narrow, normalises, gated;
+    const float *gate;
     struct channel_norm norm;
     struct activation activation; // after the norm
 };
@@ -35,6 +36,7 @@ struct sink {
     const float *bias;
     struct channel_norm norm; // optional, as is
     const void *residual;
+    double *partials; // optional: the threads' sums of what they write, as batch norm's
     bool pools, add, narrow, narrow_residual;
     struct activation activation;
 };

@@ -27,13 +27,21 @@ struct normalization {
     double *partials; // normalization_partials() bytes of rubbish
 };
 
-// Each thread's two sums per channel, padded to whole vectors.
+// Each thread's two sums per channel, with room for a vector that starts at the last.
 static inline int64_t normalization_stride(int64_t channels) {
-    return (channels + 15) / 16 * 16;
+    return (channels + 15 + 7) / 8 * 8;
 }
 
 static inline int64_t normalization_partials(int threads, int64_t channels) {
     return threads * 2 * normalization_stride(channels) * (int64_t)sizeof(double);
+}
+
+static inline void add_partials(double *sums, const double *partials, int threads,
+                                int64_t channels) {
+    for (int row = 0; row < 2 * threads; row++)
+        for (int64_t channel = 0; channel < channels; channel++)
+            sums[row % 2 * channels + channel] +=
+                partials[row * normalization_stride(channels) + channel];
 }
 
 // The job on some of its pixels.

@@ -52,7 +52,7 @@ static void take_blocks(void *argument, int thread, int threads) {
     const struct sweeping *job = argument;
     const struct sweep *sweep = job->sweep;
     int64_t blocks = job->blocks, each = sweep->by_block ? span_length(job->slabs) : 1;
-    for (int turn = 0; turn < threads; turn++) {
+    for (int turn = 0; turn < (sweep->fixed ? 1 : threads); turn++) {
         int owner = (thread + turn) % threads;
         struct span share = thread_share(span_length(job->slabs) / each * blocks, owner, threads);
         for (int64_t ticket;

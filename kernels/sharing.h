@@ -38,6 +38,7 @@ struct sweep {
     void (*prepare)(const void *context, int thread, int64_t slab); // optional
     void (*work)(const void *context, int thread, int64_t slab, struct span items);
     bool ready;    // each slab has a place of its own, which sweep_prepare() has filled
+    bool fixed;    // threads keep to their own shares, as a sum that they take on the way needs
     bool by_block; // if they need no preparing, a thread takes a block through all the slabs
 };
 

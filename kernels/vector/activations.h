@@ -6,7 +6,15 @@
 #include "kernels/vector/streaming.h"
 
 #define raised VARIANT(raised)
+#define activate_few VARIANT(activate_few)
+#define slopes_of_few VARIANT(slopes_of_few)
+
 floats raised(floats x, float exponent); // a lane at a time
+
+// For a kernel's loop to hand over the kinds that are not piecewise. Both replace inputs.
+enum { FEW_VECTORS = 8 };
+void activate_few(const struct activation *, floats *values, int64_t count);
+void slopes_of_few(const struct activation *, floats *values, int64_t count);
 
 static inline floats magnitude(floats x) {
     return (floats)((integers)x & INT32_MAX);
@@ -28,23 +36,22 @@ struct exponential {
     floats power, excess;
 };
 
+// Few of the steps wait for each other, since their latency is what a loop of these costs.
 static inline struct exponential split_exponential(floats x) {
     const float log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
-    integers underflows = x < -87;
-    integers power = __builtin_convertvector(keep_where(x >= -87, x) * log2_e - 0.5F, integers);
-    floats whole = __builtin_convertvector(power, floats);
-    floats rest = keep_where(~underflows, x) - whole * ln2_high - whole * ln2_low;
-    floats series = broadcast(1);
-    for (int term = 7; term > 1; term--)
-        series = 1 + series * (rest * (1 / (float)term));
-    return (struct exponential){keep_where(~underflows, (floats)((power + 127) << 23)),
-                                series * rest};
+    const float rounder = 0x1.8p23F + 127; // adding it leaves the biased exponent in the low bits
+    floats held = clipped(x, -88, 0), sum = held * log2_e + rounder, whole = sum - rounder;
+    floats rest = held - whole * ln2_high - whole * ln2_low, square = rest * rest;
+    floats series = (0.5F + rest * (1.0F / 6)) + square * (1.0F / 24 + rest * (1.0F / 120)) +
+                    square * square * (1.0F / 720 + rest * (1.0F / 5040));
+    return (struct exponential){keep_where(x >= -87, (floats)((naturals)sum << 23)),
+                                rest + square * series};
 }
 
 // Both are for x <= 0.
 static inline floats exponential(floats x) {
     struct exponential parts = split_exponential(x);
-    return parts.power * (1 + parts.excess);
+    return parts.power + parts.power * parts.excess;
 }
 
 static inline floats exponential_less_one(floats x) {

@@ -444,6 +444,7 @@ static void do_items(const struct depthwise *plan, int thread, int64_t slab, str
     for (int64_t item = items.first; item < items.end; item++) {
         move_window(plan, own, item, item > items.first, &window);
         work(plan, &window, own);
+        sum_written(&correlation->output, thread, window.outputs);
     }
 }
 
@@ -459,7 +460,8 @@ static void correlate_block(const void *plan, int thread, int64_t slab, struct s
 
 static void correlate(const struct correlation *correlation) {
     struct depthwise plan = lay_out(correlation, false);
-    sweep_run(&(struct sweep){plan.slabs, plan.items, 1, BLOCK_LINES, .work = correlate_block},
+    sweep_run(&(struct sweep){plan.slabs, plan.items, 1, BLOCK_LINES, .work = correlate_block,
+                              .fixed = correlation->output.partials},
               correlation->processor, &plan);
 }
 

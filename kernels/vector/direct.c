@@ -73,6 +73,7 @@ static struct direct lay_out(const struct correlation *correlation) {
         .granule = few && multiplier != MULTIPLIER_TILES ? 1 : granule / (side * side),
         .capacity = plan.tiling.capacity,
         .ready = prepared || all,
+        .fixed = correlation->output.partials,
         .by_block = all && !few};
     return plan;
 }
@@ -273,6 +274,8 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
     multiply(&product);
     if (!runs_on(correlation))
         finish_runs(correlation, &block, product.result, product.result_pitch);
+    for (const struct run *run = block.runs; run < block.runs + block.count; run++)
+        sum_written(sink, thread, run->outputs);
 }
 
 static void prepare(const struct correlation *correlation) {

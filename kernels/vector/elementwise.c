@@ -1,7 +1,5 @@
 #include "kernels/elementwise.h"
 
-#include <math.h>
-
 #include "kernels/vector/activations.h"
 
 typedef floats vector_function(const struct elementwise *job, int64_t at, int64_t left);
@@ -38,16 +36,6 @@ static inline floats scale_by(integers set, floats values, float if_set, float i
 SPECIALISED floats masked(const struct elementwise *job, int64_t at, int64_t left) {
     return scale_by(load_bytes_up_to(job->mask + at, left) != 0, copied(job, at, left), job->if_set,
                     job->if_clear);
-}
-
-floats raised(floats x, float exponent) {
-    if (exponent == 1)
-        return x;
-    if (exponent == 2)
-        return x * x;
-    for (int lane = 0; lane < LANES; lane++)
-        x[lane] = powf(x[lane], exponent);
-    return x;
 }
 
 SPECIALISED floats activation(const struct elementwise *job, int64_t at, int64_t left) {
@@ -160,9 +148,11 @@ static void copy_share(void *context, int thread, int threads) {
     struct span share = thread_share(job.pixels, thread, threads);
     for (int64_t pixel = share.first; pixel < share.end; pixel++) {
         int64_t from = pixel * job.source_channels, to = pixel * job.target_channels;
-        for (int64_t left = job.width; left > 0; left -= LANES, from += LANES, to += LANES)
-            put_held(job.target, to, load_held(job.source, from, left, job.narrow_source), left,
+        for (int64_t left = job.width; left > 0; left -= LANES, from += LANES, to += LANES) {
+            prefetch_held(job.target, to, job.narrow_target);
+            put_held(job.target, to, stream_held(job.source, from, left, job.narrow_source), left,
                      job.narrow_target, job.add);
+        }
     }
 }
 

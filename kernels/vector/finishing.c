@@ -3,7 +3,7 @@
 #include "kernels/vector/staging.h"
 
 // So many pixels share each load of a channel's numbers.
-enum { PIXELS_AT_ONCE = 8 };
+enum { PIXELS_AT_ONCE = FEW_VECTORS };
 
 struct pixels {
     int64_t index, count;
@@ -26,14 +26,24 @@ SPECIALISED void finish_column(const struct sink *sink, struct target target, st
     struct affine affine = affine_of(sink, channel, left);
     const float *result = pixels.results + channel - pixels.channels.first;
     int64_t index = pixels.index + channel;
-    for (; pixels.count > 0; pixels.count--, index += target.pitch, result += pixels.pitch) {
+    floats values[FEW_VECTORS];
+    for (int64_t pixel = 0; pixel < pixels.count; pixel++, result += pixels.pitch) {
+        int64_t at = index + pixel * target.pitch;
         floats value = load(result) * affine.scale + affine.shift;
         if (target.adds)
-            value += load_held(target.residual, index, left, target.narrow_residual);
-        value = target.clips ? clipped(value, target.activation.least, target.activation.most)
-                             : activated(target.activation, value);
-        store_held(target.values, index, value, left, target.narrow);
+            value += load_held(target.residual, at, left, target.narrow_residual);
+        if (target.clips)
+            store_held(target.values, at,
+                       clipped(value, target.activation.least, target.activation.most), left,
+                       target.narrow);
+        else
+            values[pixel] = value;
     }
+    if (target.clips)
+        return;
+    activate_few(&sink->activation, values, pixels.count);
+    for (int64_t pixel = 0; pixel < pixels.count; pixel++, index += target.pitch)
+        store_held(target.values, index, values[pixel], left, target.narrow);
 }
 
 // Only gradients are added to, and they have no residual and no activation.

@@ -143,6 +143,7 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
     }
     finish(&correlation->output, block,
            (struct patch){own + plan->results, block.columns * plan->filters, plan->filters});
+    sum_written(&correlation->output, thread, block);
 }
 
 static void correlate(const struct correlation *correlation) {
@@ -151,7 +152,8 @@ static void correlate(const struct correlation *correlation) {
                           .items = correlation->images * plan.blocks_down * plan.blocks_across,
                           .granule = 1,
                           .capacity = 1,
-                          .work = correlate_block};
+                          .work = correlate_block,
+                          .fixed = correlation->output.partials};
     sweep_run(&sweep, correlation->processor, &plan);
 }
 

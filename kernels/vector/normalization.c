@@ -1,6 +1,6 @@
 #include "kernels/normalization.h"
 
-#include "kernels/vector/activations.h"
+#include "kernels/vector/staging.h"
 
 // Half of a vector of floats, widened.
 typedef double doubles __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
@@ -25,11 +25,14 @@ static inline doubles widen(floats values, int half) {
 // One vector of channels of one pixel.
 struct place {
     int64_t at, channel, left;
-    int64_t lead; // how far ahead the loop is already reading
+    int64_t lead;        // how far ahead the loop is already reading
+    const floats *ready; // from a slow activation: its output, or going backward its slope
 };
+enum { CACHED = -1 }; // as a lead: nothing needs fetching
 
 SPECIALISED floats value_at(const void *values, struct place place, bool narrow) {
-    prefetch_held(values, place.at + place.lead, narrow);
+    if (place.lead != CACHED)
+        prefetch_held(values, place.at + place.lead, narrow);
     return load_held(values, place.at, place.left, narrow);
 }
 
@@ -45,17 +48,37 @@ SPECIALISED floats normalised(const struct normalization *job, struct place plac
     return centred(job, place) * channel_at(job->scale, place) + channel_at(job->shift, place);
 }
 
-SPECIALISED floats output(const struct normalization *job, struct place place) {
+SPECIALISED floats unactivated(const struct normalization *job, struct place place) {
     floats values = normalised(job, place);
     if (job->residual)
         values += value_at(job->residual, place, job->narrow.residual);
-    return activated(job->activation, values);
+    return values;
+}
+
+// Takes a few pixels through an activation that is not piecewise. Returns NULL for one that is.
+SPECIALISED const floats *make_ready(const struct normalization *job, struct place place,
+                                     int64_t pixels, floats room[FEW_VECTORS]) {
+    struct activation activation = job->activation;
+    if (is_piecewise(activation))
+        return NULL;
+    for (int64_t pixel = 0; pixel < pixels; pixel++, place.at += job->channels)
+        room[pixel] = unactivated(job, place);
+    (job->gradient ? slopes_of_few : activate_few)(&activation, room, pixels);
+    return room;
+}
+
+SPECIALISED floats output(const struct normalization *job, struct place place) {
+    return place.ready ? *place.ready
+                       : activated(as_piecewise(job->activation), unactivated(job, place));
 }
 
 SPECIALISED floats inner_gradient(const struct normalization *job, struct place place) {
     floats gradient = value_at(job->gradient, place, job->narrow.gradient);
-    return job->activation.kind ? through_input(job->activation, gradient, normalised(job, place))
-                                : gradient;
+    if (place.ready)
+        return gradient * *place.ready;
+    return job->activation.kind
+               ? through(as_piecewise(job->activation), gradient, normalised(job, place))
+               : gradient;
 }
 
 SPECIALISED floats batch_gradient(const struct normalization *job, struct place place) {
@@ -79,12 +102,31 @@ SPECIALISED void write_pixels(struct normalization job, struct span pixels, term
         int64_t channel = 0, at = pixel * job.channels;
         for (; channel + LANES <= job.channels; channel += LANES, at += LANES) {
             prefetch_held(job.result, at, job.narrow.result);
-            put_held(job.result, at, result(&job, (struct place){at, channel, LANES, 0}), LANES,
-                     job.narrow.result, job.add);
+            put_held(job.result, at, result(&job, (struct place){at, channel, .left = LANES}),
+                     LANES, job.narrow.result, job.add);
         }
-        struct place tail = {at, channel, job.channels - channel, 0};
+        struct place tail = {at, channel, .left = job.channels - channel};
         if (tail.left > 0)
             put_held(job.result, at, result(&job, tail), tail.left, job.narrow.result, job.add);
+    }
+}
+
+// The same for any job, a few pixels of one vector at a time.
+SPECIALISED void write_blocks(struct normalization job, struct span pixels, term *result) {
+    for (int64_t first = pixels.first; first < pixels.end; first += FEW_VECTORS) {
+        int64_t count = smaller(pixels.end - first, FEW_VECTORS);
+        for (int64_t channel = 0; channel < job.channels; channel += LANES) {
+            struct place place = {first * job.channels + channel, channel, job.channels - channel,
+                                  .lead = FEW_VECTORS * job.channels};
+            floats room[FEW_VECTORS];
+            const floats *ready = make_ready(&job, place, count, room);
+            for (int64_t pixel = 0; pixel < count; pixel++, place.at += job.channels) {
+                place.ready = ready ? ready + pixel : NULL;
+                prefetch_held(job.result, place.at + place.lead, job.narrow.result);
+                put_held(job.result, place.at, result(&job, place), place.left, job.narrow.result,
+                         job.add);
+            }
+        }
     }
 }
 
@@ -95,8 +137,10 @@ SPECIALISED void sum_block(const struct normalization *job, struct place place, 
     doubles *plain = (doubles *)(partials + place.channel);
     doubles *product = (doubles *)(partials + normalization_stride(job->channels) + place.channel);
     doubles plain_sums[2] = {plain[0], plain[1]}, product_sums[2] = {product[0], product[1]};
-    floats few = {0}, few_products = {0};
+    floats few = {0}, few_products = {0}, room[FEW_VECTORS];
+    const floats *ready = make_ready(job, place, pixels, room);
     for (int64_t pixel = 0; pixel < pixels; pixel++, place.at += job->channels) {
+        place.ready = ready ? ready + pixel : NULL;
         floats one = first(job, place), other = second(job, place);
         if (job->narrow.input) {
             few += one;
@@ -118,16 +162,21 @@ SPECIALISED void sum_block(const struct normalization *job, struct place place, 
     }
 }
 
-SPECIALISED void sum_stretch(const struct normalization *job, struct span stretch, double *partials,
-                             term *first, term *second) {
-    const int64_t block = job->narrow.input ? 8 : 4, lead = block * job->channels;
+SPECIALISED void sum_stretch(const struct normalization *job, struct span stretch,
+                             struct span channels, bool cached, double *partials, term *first,
+                             term *second) {
+    const int64_t block = job->narrow.input || cached || !is_piecewise(job->activation)
+                              ? FEW_VECTORS
+                              : 4,
+                  lead = cached ? CACHED : block * job->channels;
     for (int64_t pixel = stretch.first; pixel < stretch.end; pixel += block) {
-        int64_t channel = 0, at = pixel * job->channels, pixels = stretch.end - pixel;
-        for (; pixels >= block && channel + LANES <= job->channels; channel += LANES, at += LANES)
-            sum_block(job, (struct place){at, channel, LANES, lead}, block, partials, first,
+        int64_t channel = channels.first, at = pixel * job->channels + channel,
+                pixels = stretch.end - pixel;
+        for (; pixels >= block && channel + LANES <= channels.end; channel += LANES, at += LANES)
+            sum_block(job, (struct place){at, channel, LANES, .lead = lead}, block, partials, first,
                       second);
-        for (; channel < job->channels; channel += LANES, at += LANES)
-            sum_block(job, (struct place){at, channel, job->channels - channel, lead},
+        for (; channel < channels.end; channel += LANES, at += LANES)
+            sum_block(job, (struct place){at, channel, channels.end - channel, .lead = lead},
                       smaller(pixels, block), partials, first, second);
     }
 }
@@ -143,8 +192,8 @@ SPECIALISED void sum_pixels(struct normalization job, int thread, int threads, t
     memset(partials, 0, (size_t)(2 * stride) * sizeof(double));
     struct span share = thread_share(job.pixels, thread, threads);
     for (int64_t end = share.end; end > share.first; end -= length)
-        sum_stretch(&job, (struct span){larger(end - length, share.first), end}, partials, first,
-                    second);
+        sum_stretch(&job, (struct span){larger(end - length, share.first), end},
+                    (struct span){0, job.channels}, false, partials, first, second);
 }
 
 // The usual jobs have a piecewise activation and arrays of one width. Each loop is compiled again
@@ -176,6 +225,22 @@ static void sum_share(void *job, int thread, int threads) {
     sum_terms(job, thread, threads, raw_input, raw_input);
 }
 
+void sum_written(const struct sink *sink, int thread, struct region region) {
+    if (!sink->partials)
+        return;
+    struct normalization job = {.channels = sink->pixel_pitch, .input = sink->values};
+    double *partials = sink->partials + thread * 2 * normalization_stride(job.channels);
+    for (int64_t row = 0; row < region.rows; row++) {
+        int64_t first = (sink_index(sink, region) + row * sink->row_pitch) / job.channels;
+        struct span pixels = {first, first + region.columns};
+        struct normalization wide = usual(job, false), narrow = usual(job, true);
+        if (sink->narrow)
+            sum_stretch(&narrow, pixels, region.channels, true, partials, raw_input, raw_input);
+        else
+            sum_stretch(&wide, pixels, region.channels, true, partials, raw_input, raw_input);
+    }
+}
+
 static void sum_gradient_share(void *job, int thread, int threads) {
     sum_terms(job, thread, threads, inner_gradient, centred);
 }
@@ -188,7 +253,7 @@ SPECIALISED void write_share(const struct normalization *job, int thread, int th
     else if (is_usual(job, true))
         write_pixels(usual(*job, true), pixels, result);
     else
-        write_pixels(*job, pixels, result);
+        write_blocks(*job, pixels, result);
 }
 
 static void apply_share(void *job, int thread, int threads) {
@@ -205,10 +270,7 @@ static void fixed_gradient_share(void *job, int thread, int threads) {
 
 static void reduce(const struct processor *processor, thread_job *share, struct normalization job) {
     processor_run(processor, share, &job);
-    int64_t stride = normalization_stride(job.channels);
-    for (int row = 0; row < 2 * processor->threads; row++)
-        for (int64_t channel = 0; channel < job.channels; channel++)
-            job.sums[row % 2 * job.channels + channel] += job.partials[row * stride + channel];
+    add_partials(job.sums, job.partials, processor->threads, job.channels);
 }
 
 static void sum(const struct processor *processor, struct normalization job) {

@@ -55,34 +55,62 @@ SPECIALISED void stage_plain(const struct source *source, struct row row, bool n
     }
 }
 
-// Out of line, since staging is compiled for many cases.
-static __attribute__((noinline)) floats activated_apart(const struct activation *activation,
-                                                        floats x) {
-    return activated(*activation, x);
-}
-
-SPECIALISED void normalise_vector(const struct source *source, struct row row, int64_t channel,
-                                  int64_t left, bool narrow, bool clips) {
+SPECIALISED floats normalised(const struct source *source, struct row row, int64_t channel,
+                              int64_t left, bool narrow) {
     int64_t at = row.first_channel + channel;
     floats value = load_held(source->values, row.index + channel, left, narrow);
-    value = (value - load_some(source->norm.mean + at, left)) *
-                load_some(source->norm.scale + at, left) +
-            load_some(source->norm.shift + at, left);
-    struct activation activation = source->activation;
-    value = clips ? clipped(value, activation.least, activation.most)
-                  : activated_apart(&activation, value);
-    put(row.form, row.target, channel, value, false);
+    return (value - load_some(source->norm.mean + at, left)) *
+               load_some(source->norm.scale + at, left) +
+           load_some(source->norm.shift + at, left);
 }
 
-SPECIALISED void stage_normalised(const struct source *source, struct row row, bool narrow,
-                                  bool clips) {
+SPECIALISED void clip_vector(const struct source *source, struct row row, int64_t channel,
+                             int64_t left, bool narrow) {
+    put(row.form, row.target, channel,
+        clipped(normalised(source, row, channel, left, narrow), source->activation.least,
+                source->activation.most),
+        false);
+}
+
+SPECIALISED void stage_clipped(const struct source *source, struct row row, bool narrow) {
     for (; row.pixels > 0; row.pixels--, row.target += row.pitch, row.index += source->channels) {
         int64_t channel = 0;
         for (; channel + LANES <= row.channels; channel += LANES)
-            normalise_vector(source, row, channel, LANES, narrow, clips);
+            clip_vector(source, row, channel, LANES, narrow);
         if (channel < row.channels)
-            normalise_vector(source, row, channel, row.channels - channel, narrow, clips);
+            clip_vector(source, row, channel, row.channels - channel, narrow);
     }
+}
+
+SPECIALISED void stage_activated(const struct source *source, struct row row, bool narrow) {
+    enum { MOST = 4 * FEW_VECTORS };
+    struct activation activation = source->activation;
+    floats values[MOST];
+    for (int64_t read = 0, written = 0; row.pixels > 0;) {
+        int count = 0;
+        for (; count < MOST && row.pixels > 0; count++) {
+            values[count] = normalised(source, row, read, row.channels - read, narrow);
+            if ((read += LANES) >= row.channels)
+                read = 0, row.pixels--, row.index += source->channels;
+        }
+        activate_few(&activation, values, count);
+        for (int index = 0; index < count; index++) {
+            put(row.form, row.target, written, values[index], false);
+            if ((written += LANES) >= row.channels)
+                written = 0, row.target += row.pitch;
+        }
+    }
+}
+
+SPECIALISED void stage_gated(const struct source *source, struct row row, int64_t image,
+                             bool narrow) {
+    const float *gate = source->gate + image * source->channels + row.first_channel;
+    for (; row.pixels > 0; row.pixels--, row.target += row.pitch, row.index += source->channels)
+        for (int64_t channel = 0, left = row.channels; left > 0; channel += LANES, left -= LANES)
+            put(row.form, row.target, channel,
+                load_held(source->values, row.index + channel, left, narrow) *
+                    load_some(gate + channel, left),
+                false);
 }
 
 // The scales of a vector's worth of whole pixels, when pixels are narrower than a vector.
@@ -185,9 +213,11 @@ SPECIALISED void stage_rows(enum form form, struct source source, struct region 
             start + before * pitch,
             pitch};
         if (source.normalises && source.activation.kind == ACTIVATION_CLIP)
-            stage_normalised(&source, row, narrow, true);
+            stage_clipped(&source, row, narrow);
         else if (source.normalises)
-            stage_normalised(&source, row, narrow, false);
+            stage_activated(&source, row, narrow);
+        else if (source.gated)
+            stage_gated(&source, row, region.image, narrow);
         else if (source.kind == SOURCE_FLOATS)
             stage_plain(&source, row, narrow);
         else if (source.kind == SOURCE_POOLED)

@@ -10,6 +10,7 @@
 #define stage_taps VARIANT(stage_taps)
 #define finish VARIANT(finish)
 #define finish_pixels VARIANT(finish_pixels)
+#define sum_written VARIANT(sum_written)
 #define add_to_tap VARIANT(add_to_tap)
 #define stage_weights VARIANT(stage_weights)
 
@@ -61,7 +62,7 @@ static inline void stage(const struct source *source, struct region region, stru
 
 // Whether it can be read where it lies, in that form.
 static inline bool is_held_as(enum form form, const struct source *source) {
-    return source->kind == SOURCE_FLOATS && !source->normalises &&
+    return source->kind == SOURCE_FLOATS && !source->normalises && !source->gated &&
            source->narrow == (form == FORM_PAIR);
 }
 
@@ -75,6 +76,10 @@ void finish(const struct sink *, struct region, struct patch results);
 // The same without a pool, for pixels of which the first starts at `index` in the sink.
 void finish_pixels(const struct sink *, int64_t index, int64_t pixels, struct span channels,
                    const float *results, int64_t pitch);
+
+// Adds a region that was just written to the thread's partial sums, if the sink has them. Whoever
+// calls this must give each thread the same regions on every run.
+void sum_written(const struct sink *, int thread, struct region);
 
 // A sink's bias and norm together, for a vector of channels.
 struct affine {

@@ -62,8 +62,10 @@ static void correlate(const struct correlation *correlation) {
     for (int64_t image = 0; image < correlation->images; image++) {
         stage_patches(correlation, image, correlation->workspace + plan.patches);
         VARIANT(dense).run(&plan.task);
-        finish(&correlation->output, (struct region){image, 0, 0, height, width, {0, filters}},
+        struct region all = {image, 0, 0, height, width, {0, filters}};
+        finish(&correlation->output, all,
                (struct patch){plan.task.result, width * filters, filters});
+        sum_written(&correlation->output, 0, all);
     }
 }
 

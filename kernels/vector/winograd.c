@@ -63,6 +63,7 @@ static struct winograd lay_out(const struct correlation *correlation) {
                        BLOCK_ROWS,
                        .capacity = tiles,
                        .ready = prepared || all,
+                       .fixed = correlation->output.partials,
                        .by_block = all && plan.tiling.count >= threads_worth(correlation, tiles)};
     return plan;
 }
@@ -227,8 +228,10 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
         multiply_rows(plan, &block, own, product);
     else
         multiply_points(plan, &block, own, product);
-    for (const struct run *run = block.runs; run < block.runs + block.count; run++)
+    for (const struct run *run = block.runs; run < block.runs + block.count; run++) {
         finish_run(plan, run, own + plan->halves);
+        sum_written(&correlation->output, thread, run->outputs);
+    }
 }
 
 static void prepare(const struct correlation *correlation) {

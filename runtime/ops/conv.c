@@ -1,8 +1,9 @@
-// conv, pointwise and conv_transpose. Into the first two may be fused byte pixels, a batch norm, an
-// add, a 2x2 max-pool and an activation.
+// conv, pointwise and conv_transpose. Into the first two may be fused byte pixels, a gate, a batch
+// norm, an add, a 2x2 max-pool and an activation.
 #include <inttypes.h>
 #include <math.h>
 
+#include "kernels/normalization.h"
 #include "ops/stages.h"
 #include "ops/window.h"
 
@@ -106,6 +107,7 @@ static struct convolution convolution_of(const struct call *call) {
     shape.activation = call->fusion->activation;
     shape.pools = call->fusion->pools;
     shape.norm = call->fusion->norm;
+    shape.gated = call->fusion->gated;
     shape.input_activation = call->fusion->input_activation;
     shape.narrow_input = call->narrow.inputs & 1;
     shape.narrow_residual = call->narrow.inputs & 2;
@@ -206,10 +208,17 @@ static int64_t prepared_bytes(const struct call *call) {
     return convolution_prepared(call->processor, &shape, call->methods[PRODUCT_FORWARD]);
 }
 
+// The threads' partial sums start the workspace.
+static int64_t partial_bytes(const struct call *call, enum convolution_product product) {
+    return call->fusion->sums && product == PRODUCT_FORWARD
+               ? normalization_partials(call->processor->threads, call->node->shape.channels)
+               : 0;
+}
+
 static int64_t product_workspace(const struct call *call, enum convolution_product product) {
     struct convolution shape = convolution_of(call);
-    return convolution_workspace(call->processor, &shape, product, call->methods[product],
-                                 call->rows);
+    return partial_bytes(call, product) + convolution_workspace(call->processor, &shape, product,
+                                                                call->methods[product], call->rows);
 }
 
 static struct cost product_cost(const struct call *call, enum convolution_product product) {
@@ -223,9 +232,16 @@ static struct cost product_cost(const struct call *call, enum convolution_produc
 
 static struct convolution_call kernel_call(const struct call *call, const struct convolution *shape,
                                            enum convolution_product product) {
-    struct convolution_call kernel = {
-        call->processor, shape,          call->methods[product],     call->rows,
-        call->workspace, call->prepared, .residual = call->inputs[1]};
+    struct convolution_call kernel = {call->processor,
+                                      shape,
+                                      call->methods[product],
+                                      call->rows,
+                                      (char *)call->workspace + partial_bytes(call, product),
+                                      call->prepared,
+                                      .residual = call->inputs[1],
+                                      call->inputs[GATE_INPUT],
+                                      call->sums,
+                                      call->workspace};
     int64_t channels = shape->norm == NORM_OF_INPUT ? shape->channels : shape->filters;
     if (call->statistics)
         kernel.norm = (struct channel_norm){call->statistics + LENT_MEAN * channels,

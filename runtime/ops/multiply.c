@@ -67,18 +67,19 @@ static const struct stage backward[2][2] = {
 
 // The smaller input's gradient comes first. The larger input is then free before its own is made.
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)situation;
     bool full[2];
     for (int input = 0; input < 2; input++)
         full[input] = shape_size(node->input_shapes[input]) == shape_size(node->shape);
     int first = full[0], last = !first;
+    if (situation.fusion.lends)
+        return LIST_STAGES(stages, &backward[first][full[first]], &backward[last][full[last]]);
     return LIST_STAGES(stages, &forward[full[0]][full[1]], &backward[first][full[first]],
                        &backward[last][full[last]]);
 }
 
 const struct operation multiply_operation = {
     .kind = "multiply",
-    .flags = BY_LINES | TAKES_NARROW,
+    .flags = BY_LINES | TAKES_NARROW | LENDS_GATE,
     .least_inputs = 2,
     .most_inputs = 2,
     .configure = configure,

@@ -66,7 +66,7 @@ enum stage_flag {
     LASTING = 1 << 5, // an EARLY stage whose result holds for as long as the weights do
 };
 
-enum { MOST_FUSED = 3 };
+enum { MOST_FUSED = 3, GATE_INPUT = 2 }; // a lent gate comes after any residual
 
 // What the compiler folded into a layer from those around it.
 struct fusion {
@@ -75,12 +75,14 @@ struct fusion {
     struct activation activation;
     bool pools; // 2x2 max-pool of stride 2; the node has the pool's shape and note
     // A batch norm may lend its statistics to a convolution, and never make an output of its own.
-    // The convolution applies them as it reads the norm's input, or as it writes.
-    bool lends;
+    // The convolution applies them as it reads the norm's input, or as it writes. A product may
+    // likewise lend its second factor, a gate, to convolutions that read its first.
+    bool lends, gated;
     enum norm_place norm;
     tly_node lender;                    // the handle of its block
     struct activation input_activation; // the lender's
-    bool prepared;                      // its weights, by a stage that lasts
+    bool sums;     // its output as it writes, if the call has a batch norm's sums
+    bool prepared; // its weights, by a stage that lasts
     const char *layers[1 + MOST_FUSED];
     int layer_count; // 0 if nothing was folded in
 };
@@ -187,8 +189,9 @@ enum operation_flag {
     TAKES_ADD = 1 << 8,
     TAKES_ACTIVATION = 1 << 9,
     REPEATS_FORWARD = 1 << 10, // backward, so that it can take an activation that needs its input
-    TAKES_NORM = 1 << 12,      // and then, when it is not training, an add
+    TAKES_NORM = 1 << 12,      // or its sums, or a gate; and when it is not training, an add
     LENDS_NORM = 1 << 13,
+    LENDS_GATE = 1 << 15,
     TAKES_NARROW = 1 << 14, // its pictures may be bfloat16; another layer's are left as floats
 };
 

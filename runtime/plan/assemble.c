@@ -35,7 +35,8 @@ static const char *reason(const struct plan *plan, const struct instruction *ins
     if (instruction->phase == PHASE_FORWARD)
         return region_format(region, "%s's forward step reads it", layer);
     const struct fusion *fusion = &plan->blocks[instruction->block].fusion;
-    if (fusion->norm && (operand->slot == SLOT_INPUT || operand->slot == SLOT_STATISTICS))
+    if ((fusion->norm || fusion->gated) &&
+        (operand->slot == SLOT_INPUT || operand->slot == SLOT_STATISTICS))
         return region_format(
             region,
             "%s's backward step works out its input from it, to compute the weight gradient",

@@ -27,8 +27,10 @@ struct task {
     int adds_to;  // the task that wrote them just before it, or NONE
     bool gathers; // from all of a picture's lines, so that bands can only add up its result
     bool replayable;
-    bool waits;                // an update: it does not end a loop, but follows it
-    const struct task *sliced; // does this task and the update of its weight, if not in a loop
+    bool waits;                 // an update: it does not end a loop, but follows it
+    const struct task *sliced;  // does this task and the update of its weight, if not in a loop
+    const struct task *summing; // does it and a batch norm's sums, if not in bands
+    int spares;                 // the task of those sums
 };
 
 // How a loop steps: so many images at a time, or one image in so many bands.

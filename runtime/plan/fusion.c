@@ -1,6 +1,7 @@
 // Folds light layers into the convolution or batch norm before them, so that what lay between
 // them is never stored. A batch norm is itself applied by a convolution where it can be: in
 // inference by the one before it, and in training, which must first sum the batch, by those after.
+// Those after a squeeze-and-excite likewise apply its gate.
 #include "ops/stages.h"
 #include "plan/compiler.h"
 
@@ -101,28 +102,65 @@ static void fold_norm(const tly_graph *graph, struct block *convolution, struct 
     *convolution = lender;
 }
 
+static bool is_gate(struct shape gate, struct shape picture) {
+    return gate.height == 1 && gate.width == 1 && gate.channels == picture.channels &&
+           picture.height * picture.width > 1;
+}
+
+// Puts a product's gate second, if it has one.
+static bool order_gate(struct node *node) {
+    if (is_gate(node->input_shapes[0], node->input_shapes[1])) {
+        struct node before = *node;
+        for (int input = 0; input < 2; input++) {
+            node->inputs[input] = before.inputs[1 - input];
+            node->input_shapes[input] = before.input_shapes[1 - input];
+        }
+    }
+    return is_gate(node->input_shapes[1], node->input_shapes[0]);
+}
+
+static bool learns_norm(const struct plan *plan, const struct node *node) {
+    return node->operation->flags & LENDS_NORM && plan->request.mode == TLY_TRAIN && !node->frozen;
+}
+
+static bool serves(const struct node *convolution, const struct node *other) {
+    return convolution->operation->flags & TAKES_NORM && same_place(convolution, other);
+}
+
 static void lend_to_readers(const struct compiler *compiler) {
     struct plan *plan = compiler->plan;
     struct block *blocks = plan->blocks, *end = blocks + plan->block_count;
     bool *lends = REGION_ARRAY(compiler->scratch, bool, plan->block_count);
     for (struct block *block = blocks; block < end; block++) {
-        const struct node *node = &block->node;
-        lends[block - blocks] = node->operation->flags & LENDS_NORM && !node->frozen &&
-                                !block->fusion.adds &&
-                                !request_fetches(&plan->request, block->handle);
+        struct node *node = &block->node;
+        lends[block - blocks] =
+            !request_fetches(&plan->request, block->handle) &&
+            (node->operation->flags & LENDS_GATE ? order_gate(node)
+                                                 : learns_norm(plan, node) && !block->fusion.adds);
         for (int input = 0; input < node->input_count; input++)
-            lends[node->inputs[input]] &= node->operation->flags & TAKES_NORM &&
-                                          same_place(node, &blocks[node->inputs[input]].node);
+            lends[node->inputs[input]] &=
+                input == 0 && serves(node, &blocks[node->inputs[input]].node);
     }
     for (struct block *block = blocks; block < end; block++) {
         if (block->node.input_count == 0 || !lends[block->node.inputs[0]])
             continue;
-        struct block *norm = &blocks[block->node.inputs[0]];
-        make_lender(norm, true);
+        struct block *lender = &blocks[block->node.inputs[0]];
+        if (lender->node.operation->flags & LENDS_GATE) {
+            lender->fusion.lends = block->fusion.gated = true;
+            continue;
+        }
+        make_lender(lender, true);
         block->fusion.norm = NORM_OF_INPUT;
-        block->fusion.lender = norm->handle;
-        block->fusion.input_activation = norm->fusion.activation;
+        block->fusion.lender = lender->handle;
+        block->fusion.input_activation = lender->fusion.activation;
     }
+}
+
+static void offer_sums(struct plan *plan, const struct node *node) {
+    if (!learns_norm(plan, node))
+        return;
+    struct block *before = &plan->blocks[node->inputs[0]];
+    before->fusion.sums = serves(&before->node, node) && !before->fusion.pools;
 }
 
 void fuse(struct compiler *compiler) {
@@ -157,9 +195,10 @@ void fuse(struct compiler *compiler) {
         }
     }
     remove_blocks(compiler, folded);
-    if (training)
-        lend_to_readers(compiler);
-    for (int index = 0; index < plan->block_count; index++)
+    lend_to_readers(compiler);
+    for (int index = 0; index < plan->block_count; index++) {
+        offer_sums(plan, block_node(plan, index));
         if (block_node(plan, index)->operation->flags & IS_INPUT)
             keep_pixels(plan, index);
+    }
 }

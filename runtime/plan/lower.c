@@ -144,6 +144,9 @@ static void add_reads(struct lowering *lowering, struct draft *draft) {
                     value_for(&lowering->values, lowering->compiler->block_of[fusion->lender],
                               SLOT_STATISTICS, 0),
                     false);
+    if (fusion->gated && stage->reads & INPUT)
+        add_operand(draft, SLOT_INPUT, GATE_INPUT,
+                    value_for(&lowering->values, node->inputs[0], SLOT_INPUT, 1), false);
     const int *weights = lowering->plan->blocks[instruction->block].variables;
     for (int index = 0; index < node->parameter_count; index++) {
         bool writes = stage->writes & WEIGHTS && node->parameters[index].statistic;
@@ -346,6 +349,29 @@ static void add_tasks(struct lowering *lowering) {
     add_fetches(lowering, true);
 }
 
+// A batch norm's sums stay a task of their own, since neither a replay nor overlapping bands may
+// add to them. The convolution before it gets a second form, which does both.
+static void join_sums(struct compiler *compiler, struct task *sums) {
+    const struct instruction *instruction = &sums->instruction;
+    if (instruction->kind != INSTRUCTION_STAGE || instruction->stage->writes != SUMS ||
+        !(block_node(compiler->plan, instruction->block)->operation->flags & LENDS_NORM))
+        return;
+    struct task *writer = &compiler->tasks[compiler->producer[instruction->operands[0].value]];
+    if (!compiler->plan->blocks[writer->instruction.block].fusion.sums || writer->summing)
+        return;
+    struct task *both = region_copy(compiler->scratch, writer, 1, sizeof *writer);
+    struct operand *operands =
+        REGION_ARRAY(compiler->scratch, struct operand, ++both->instruction.operand_count);
+    const struct operand *own = writer->instruction.operands;
+    for (int index = 0; index < both->instruction.operand_count; index++)
+        operands[index] = index == writer->made_count ? instruction->operands[1]
+                                                      : own[index - (index > writer->made_count)];
+    both->instruction.operands = operands;
+    both->made_count++;
+    both->spares = (int)(sums - compiler->tasks);
+    writer->summing = both;
+}
+
 tly_status lower(struct compiler *compiler, const struct plan_limits *limits) {
     struct plan *plan = compiler->plan;
     struct lowering lowering = {
@@ -365,5 +391,8 @@ tly_status lower(struct compiler *compiler, const struct plan_limits *limits) {
     lowering.values = value_index_create(compiler, most_values);
     add_tasks(&lowering);
     plan->values = region_copy(plan->region, plan->values, plan->value_count, sizeof *plan->values);
-    return drop_dead_tasks(compiler);
+    TRY(drop_dead_tasks(compiler));
+    for (int index = 0; index < compiler->forward_count; index++)
+        join_sums(compiler, &compiler->tasks[index]);
+    return TLY_OK;
 }

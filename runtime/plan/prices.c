@@ -21,7 +21,8 @@ static bool chooses_alike(const struct block *one, const struct block *other) {
            memcmp(left->input_shapes, right->input_shapes, sizeof *left->input_shapes) == 0 &&
            !one->fusion.pixels.scale == !other->fusion.pixels.scale &&
            one->fusion.pools == other->fusion.pools && one->fusion.norm == other->fusion.norm &&
-           one->narrow.inputs == other->narrow.inputs && one->narrow.output == other->narrow.output;
+           one->fusion.gated == other->fusion.gated && one->narrow.inputs == other->narrow.inputs &&
+           one->narrow.output == other->narrow.output;
 }
 
 // Choosing tries hundreds of methods, and networks repeat their layers.

@@ -193,7 +193,7 @@ static const struct stretch *stretch_of(const struct scheduler *scheduler,
 
 static void schedule_task(struct scheduler *scheduler, int index) {
     const struct task *task = &scheduler->compiler->tasks[index];
-    if (task->waits || is_put_off(scheduler, task))
+    if (task->waits || is_put_off(scheduler, task) || scheduler->timeline->emitted[index])
         return;
     const struct stretch *stretch = stretch_of(scheduler, task);
     if (!stretch || stretch != scheduler->stretch || reads_open_sum(scheduler, task))
@@ -209,8 +209,13 @@ static void schedule_task(struct scheduler *scheduler, int index) {
                task[-1].instruction.block != task->instruction.block) {
         scheduler->period++;
     }
-    bool slices = task->sliced && !stretch && task->instruction.block >= scheduler->held;
-    emit(scheduler, slices ? task->sliced : task, index);
+    if (task->sliced && !stretch && task->instruction.block >= scheduler->held) {
+        task = task->sliced;
+    } else if (task->summing && !scheduler->in_bands) {
+        task = task->summing;
+        scheduler->timeline->emitted[task->spares] = true;
+    }
+    emit(scheduler, task, index);
 }
 
 static int last_replayed_gradient(const struct compiler *compiler, const struct choices *choices) {

@@ -1,19 +1,20 @@
-// Narrow arrays, products of pairs, fused norms and residuals, bundled groups and prepared weights,
-// against im2col on plain floats with the rest done here. Every factor is a small multiple of a
-// power of two, so bfloat16 holds it exactly and only a narrow result is rounded.
+// Narrow arrays, products of pairs, fused norms, sums, gates and residuals, bundled groups and
+// prepared weights, against im2col on plain floats with the rest done here. Every factor is a small
+// multiple of a power of two, so bfloat16 holds it exactly and only a narrow result is rounded.
 #include "tests/support/test.h"
 
 #include "kernels/blas.h"
 #include "kernels/elementwise.h"
 #include "kernels/methods.h"
+#include "kernels/normalization.h"
 #include "tests/kernels/arrays.h"
 
 struct layer {
     struct convolution shape;
     int64_t images, inputs, weight_count, outputs;
-    float *input, *weights, *bias, *gradient, *residual, *start, *norm;
+    float *input, *weights, *bias, *gradient, *residual, *start, *norm, *gate;
     uint8_t *winners;
-    bool adds, has_residual;
+    bool adds, has_residual, sums;
     float *results[PRODUCT_COUNT]; // the right ones
 };
 
@@ -25,6 +26,8 @@ static float *eighths(int64_t count, uint64_t *seed) {
 }
 
 static float activate(struct activation activation, float x) {
+    if (activation.kind == ACTIVATION_ABS)
+        return fabsf(x);
     return activation.kind == ACTIVATION_CLIP ? fminf(fmaxf(x, activation.least), activation.most)
            : activation.kind && x < 0         ? x * activation.slope
                                               : x;
@@ -51,6 +54,21 @@ static bool is_narrow(const struct convolution *shape, enum convolution_product 
                                       : product == PRODUCT_INPUT_GRADIENT && shape->narrow_input;
 }
 
+// They are of the values as stored, and are added to what was there.
+static void check_sums(const struct layer *layer, const void *output, const double *sums) {
+    int64_t filters = layer->shape.filters;
+    for (int64_t filter = 0; filter < filters; filter++) {
+        double sum = 1, squares = 1;
+        for (int64_t index = filter; index < layer->outputs; index += filters) {
+            double value = held_value(output, index, layer->shape.narrow_output);
+            sum += value, squares += value * value;
+        }
+        double slack = (layer->shape.narrow_output ? 1e-6 : 1e-12) * squares;
+        assert_true(fabs(sums[filter] - sum) <= slack);
+        assert_true(fabs(sums[filters + filter] - squares) <= slack);
+    }
+}
+
 static void *run(const struct layer *layer, const struct processor *processor,
                  enum convolution_product product, struct convolution_method method) {
     const struct convolution *shape = &layer->shape;
@@ -67,7 +85,14 @@ static void *run(const struct layer *layer, const struct processor *processor,
         exact_bytes(convolution_workspace(processor, shape, product, method, layer->images)),
         exact_bytes(convolution_prepared(processor, shape, method)),
         {layer->norm, layer->norm + channels, layer->norm + 2 * channels},
-        layer->has_residual ? residual : NULL};
+        .residual = layer->has_residual ? residual : NULL,
+        .gate = layer->gate};
+    if (layer->sums && product == PRODUCT_FORWARD) {
+        call.partials = exact_bytes(normalization_partials(processor->threads, shape->filters));
+        call.sums = exact_bytes(16 * shape->filters);
+        for (int64_t index = 0; index < 2 * shape->filters; index++)
+            call.sums[index] = 1;
+    }
     if (method.variation.prepared)
         convolution_prepare(&call, layer->weights);
     if (product == PRODUCT_FORWARD)
@@ -78,6 +103,9 @@ static void *run(const struct layer *layer, const struct processor *processor,
                                    layer->adds);
     else
         convolution_weight_gradient(&call, input, gradient, layer->winners, result, NULL);
+    if (call.sums)
+        check_sums(layer, result, call.sums);
+    free(call.sums), free(call.partials);
     free(input), free(gradient), free(residual), free(call.workspace), free(call.prepared);
     return result;
 }
@@ -86,12 +114,17 @@ static void work_out(struct layer *layer) {
     const struct convolution *shape = &layer->shape;
     struct layer plain = *layer;
     plain.shape.norm = NORM_NOWHERE;
-    plain.shape.narrow_input = plain.shape.narrow_output = plain.has_residual = false;
+    plain.shape.narrow_input = plain.shape.narrow_output = plain.has_residual = plain.shape.gated =
+        false;
     plain.shape.activation.kind = shape->pools ? shape->activation.kind : ACTIVATION_NONE;
     plain.input = held_copy(layer->input, layer->inputs, false);
     for (int64_t index = 0; shape->norm == NORM_OF_INPUT && index < layer->inputs; index++)
         plain.input[index] =
             activate(shape->input_activation, normalise(layer, index, plain.input[index]));
+    int64_t image = layer->inputs / layer->images;
+    for (int64_t index = 0; shape->gated && index < layer->inputs; index++)
+        plain.input[index] *=
+            layer->gate[index / image * shape->channels + index % shape->channels];
     for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++)
         layer->results[product] = run(&plain, &(struct processor){.threads = 1}, product,
                                       (struct convolution_method){.algorithm = IM2COL});
@@ -112,7 +145,8 @@ static struct convolution random_shape(uint64_t *seed) {
     static const struct activation activations[] = {{.kind = ACTIVATION_NONE},
                                                     {.kind = ACTIVATION_RECTIFIER},
                                                     {ACTIVATION_RECTIFIER, .slope = 0.25F},
-                                                    {ACTIVATION_CLIP, .most = 1.5F}};
+                                                    {ACTIVATION_CLIP, .most = 1.5F},
+                                                    {.kind = ACTIVATION_ABS}};
     const int *width = widths[draw_integer(seed, 0, 11)];
     int64_t kernel = 1 + 2 * draw_integer(seed, 0, width[1] > 30 ? 1 : 3),
             stride = draw_integer(seed, 0, 2) ? 1 : 2;
@@ -136,8 +170,9 @@ static struct convolution random_shape(uint64_t *seed) {
                                 .rounds = true};
     shape.norm = (enum norm_place)draw_integer(seed, NORM_NOWHERE, NORM_OF_OUTPUT);
     shape.pools = shape.norm != NORM_OF_OUTPUT && draw_integer(seed, 0, 3) == 0;
-    shape.activation = activations[draw_integer(seed, 0, shape.pools ? 2 : 3)];
-    shape.input_activation = activations[draw_integer(seed, 0, 3)];
+    shape.activation = activations[draw_integer(seed, 0, shape.pools ? 2 : 4)];
+    shape.input_activation = activations[draw_integer(seed, 0, 4)];
+    shape.gated = shape.norm != NORM_OF_INPUT && draw_integer(seed, 0, 2) == 0;
     shape.narrow_input = draw_integer(seed, 0, 2);
     shape.narrow_output = draw_integer(seed, 0, 1);
     shape.narrow_residual = draw_integer(seed, 0, 1);
@@ -160,6 +195,8 @@ static struct layer make_layer(uint64_t *seed) {
     layer.residual = eighths(layer.outputs, seed);
     layer.start = eighths(layer.inputs + layer.outputs + layer.weight_count, seed);
     layer.norm = eighths(3 * channels, seed);
+    layer.gate = eighths(layer.images * shape.channels, seed);
+    layer.sums = !shape.pools && draw_integer(seed, 0, 1);
     layer.winners = exact_bytes(layer.outputs);
     for (int64_t index = 0; index < layer.outputs; index++)
         layer.winners[index] = (uint8_t)draw_integer(seed, 0, shape.activation.kind ? 7 : 3);
@@ -223,9 +260,9 @@ static void every_method_agrees_with_the_steps_done_apart(void **state) {
         for (enum instruction_set set = 0; set < SET_COUNT; set++)
             if (instruction_set_runs_here(set))
                 check_methods(&layer, &(struct processor){set, 1 + trial % 3, NULL}, seed, runs);
-        void *arrays[] = {layer.input,      layer.weights,    layer.bias,      layer.gradient,
-                          layer.residual,   layer.start,      layer.norm,      layer.winners,
-                          layer.results[0], layer.results[1], layer.results[2]};
+        void *arrays[] = {layer.input,      layer.weights,    layer.bias,       layer.gradient,
+                          layer.residual,   layer.start,      layer.norm,       layer.winners,
+                          layer.results[0], layer.results[1], layer.results[2], layer.gate};
         for (size_t index = 0; index < sizeof arrays / sizeof arrays[0]; index++)
             free(arrays[index]);
     }

@@ -314,9 +314,14 @@ static void check_meaning(struct walk *walk, const struct operand *operand) {
     } else if (slot == SLOT_STATISTICS && fusion->norm) {
         const struct block *lender = &walk->plan->blocks[value->block];
         right &= lender->fusion.lends && lender->handle == fusion->lender;
+    } else if (slot == SLOT_SUMS && fusion->sums) {
+        right &= block_node(walk->plan, value->block)->inputs[0] == instruction->block;
+    } else if (operand->slot == SLOT_INPUT && operand->index == GATE_INPUT && fusion->gated) {
+        right &= value->block == block_node(walk->plan, node->inputs[0])->inputs[1];
     } else {
         int block = of_input ? node->inputs[operand->index] : instruction->block;
-        if (operand->slot == SLOT_INPUT && fusion->norm == NORM_OF_INPUT)
+        if (operand->slot == SLOT_INPUT && operand->index == 0 &&
+            (fusion->norm == NORM_OF_INPUT || fusion->gated))
             block = block_node(walk->plan, block)->inputs[0];
         right &= value->block == block;
     }

@@ -109,6 +109,8 @@ static void add_mixing(struct builder *builder) {
         add_alike(builder, formatted("pointwise %d", channels));
         gate = add_alike(builder, "hardsigmoid");
         builder->first_match = add_alike(builder, formatted("multiply from=n%d,n%d", last, gate));
+        if (channels % 2 == 0) // which then applies the gate itself
+            add_convolution(builder, channels, channels % 4 == 0);
         break;
     case 1: // a gate for each pixel
         add_layer(builder, 1,
