@@ -23,7 +23,9 @@ SPECIALISED void each_of(struct activation activation, enum activation_kind kind
 }
 
 SPECIALISED void by_kind(struct activation activation, bool slopes, floats *values, int64_t count) {
-    if (activation.kind == ACTIVATION_SILU)
+    if (activation.kind == ACTIVATION_RECTIFIER)
+        each_of(activation, ACTIVATION_RECTIFIER, slopes, values, count);
+    else if (activation.kind == ACTIVATION_SILU)
         each_of(activation, ACTIVATION_SILU, slopes, values, count);
     else if (activation.kind == ACTIVATION_HARDSWISH)
         each_of(activation, ACTIVATION_HARDSWISH, slopes, values, count);
