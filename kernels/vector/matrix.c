@@ -83,7 +83,7 @@ SPECIALISED void multiply_step(floats sums[BLOCK_ROWS][PANEL_VECTORS], const flo
 
 // A burst of requests for memory stalls the core. So the microkernel asks for a line every few
 // steps: as often as hides behind the multiplying.
-enum { STEPS_TO_A_LINE = LANES == 16 ? 1 : 2, TRICKLES = LANES >= 8 };
+enum { STEPS_TO_A_LINE = LANES == 16 ? 1 : 4, TRICKLES = LANES >= 8 };
 
 struct trickle {
     uintptr_t next, step_bytes;
@@ -177,16 +177,15 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
     int64_t step_pitch = walk == UNIT ? 1 : left->step_pitch, walked = 0, steps = stretch->steps;
     // With two vectors a step is so short that the loop's own instructions count.
     for (; LANES == 8 && rows == BLOCK_ROWS && steps >= 4; steps -= 4) {
+        drip(&trickle);
         UNROLLED for (int step = 0; step < 4; step++, right += right_pitch, walked += step_pitch) {
-            if (step % STEPS_TO_A_LINE == 0)
-                drip(&trickle);
             multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors,
                           pairs);
         }
         __asm__("" : "+r"(walked), "+r"(right));
     }
     for (; steps > 0; steps--, right += right_pitch, walked += step_pitch) {
-        if (TRICKLES && steps % STEPS_TO_A_LINE == 0)
+        if (STEPS_TO_A_LINE == 1)
             drip(&trickle);
         multiply_step(sums, starts, walk == TABLED ? *table++ : walked, right, rows, vectors,
                       pairs);

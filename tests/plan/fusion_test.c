@@ -1,0 +1,84 @@
+// What a convolution does for the layers around it. budget_test.c checks that the results agree.
+#include "tests/support/test.h"
+
+#include <string.h>
+
+#include "plan/plan.h"
+#include "tests/support/plan_checker.h"
+
+static const char model[] = "input 48x48x3\nconv 16 pad=1 name=first\nbatchnorm\nsilu name=wide\n"
+                            "avgpool global\nconv 16 size=1\nsigmoid name=gate\n"
+                            "multiply from=gate,wide name=product\nconv 8 size=1\n"
+                            "avgpool global\ndense 3 name=logits\nloss softmax\n";
+
+static struct plan *compile(const tly_graph *graph, tly_mode mode, bool fuses, int64_t limit) {
+    struct plan_options options = {
+        POLICY_LEAN, {SET_PORTABLE, 1, NULL}, .towers = 1, .no_fusion = !fuses};
+    tly_node loss = graph->node_count - 1;
+    struct plan_request request = {mode,
+                                   1,
+                                   .feed_count = mode == TLY_TRAIN ? 2 : 1,
+                                   .fetch_count = 1,
+                                   .feeds = {{0, .type = TLY_U8}, {loss, .type = TLY_I32}},
+                                   .fetches = {{loss - (mode != TLY_TRAIN), .slot = SLOT_OUTPUT}}};
+    struct plan_limits limits = {.arena_bytes = limit};
+    for (int device = 0; device < MOST_DEVICES; device++)
+        limits.device_bytes[device] = TOO_LARGE;
+    struct plan *plan = NULL;
+    assert_ok(plan_compile(graph, &options, &request, &limits, &plan));
+    return plan;
+}
+
+// The layer whose step adds to the batch norm's sums. There must be just one.
+static const char *summer(const struct plan *plan) {
+    const char *kind = NULL;
+    for (int index = 0; index < plan->instruction_count; index++) {
+        const struct instruction *instruction = &plan->instructions[index];
+        for (int at = 0; at < instruction->operand_count; at++) {
+            if (instruction->operands[at].slot != SLOT_SUMS || !instruction->operands[at].writes)
+                continue;
+            assert_null(kind);
+            kind = block_node(plan, instruction->block)->operation->kind;
+        }
+    }
+    assert_null(plan_fault(plan, 1));
+    return kind;
+}
+
+static void a_convolution_takes_the_sums_unless_it_is_in_bands(void **state) {
+    (void)state;
+    tly_graph *graph = NULL;
+    assert_ok(tly_graph_load(scratch_text("model.net", model), &graph));
+    struct plan *whole = compile(graph, TLY_TRAIN, true, TOO_LARGE);
+    struct plan *refused = compile(graph, TLY_TRAIN, true, 1);
+    struct plan *banded = compile(graph, TLY_TRAIN, true, refused->smallest_arena_bytes);
+    assert_string_equal(summer(whole), "conv");
+    assert_true(banded->bands > 1);
+    assert_string_equal(summer(banded), "batchnorm");
+    plan_free(whole), plan_free(refused), plan_free(banded);
+    tly_graph_free(graph);
+}
+
+static void a_gated_picture_is_never_stored(void **state) {
+    (void)state;
+    tly_graph *graph = NULL;
+    assert_ok(tly_graph_load(scratch_text("model.net", model), &graph));
+    for (int trial = 0; trial < 4; trial++) {
+        bool fuses = trial % 2, stored = false;
+        struct plan *plan = compile(graph, trial < 2 ? TLY_TRAIN : TLY_INFER, fuses, TOO_LARGE);
+        for (int value = 0; value < plan->value_count; value++)
+            stored |= strcmp(plan->values[value].name, "product") == 0;
+        assert_int_equal(stored, !fuses);
+        assert_null(plan_fault(plan, 1));
+        plan_free(plan);
+    }
+    tly_graph_free(graph);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_convolution_takes_the_sums_unless_it_is_in_bands),
+        cmocka_unit_test(a_gated_picture_is_never_stored),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
