@@ -289,8 +289,8 @@ SPECIALISED void sum_tile(const struct tile *tile, struct lanes lanes, struct gr
 
 // Where a tile's results go: straight to the sink, through its epilogue, or else to finish().
 struct outlet {
-    float *values;
-    int64_t pitch, count;
+    float *values; // of the first pixel, at `start`
+    int64_t start, pitch, count;
     const struct sink *sink; // if they go there
     int64_t first_channel;
     float least, most;
@@ -305,7 +305,7 @@ SPECIALISED void let_out(struct outlet outlet, struct lanes lanes, floats sums[T
                 clipped(sums[output] * affine.scale + affine.shift, outlet.least, outlet.most);
         }
     }
-    float *target = outlet.values + lanes.channel;
+    float *target = outlet.values + (lanes.channel - outlet.start);
     UNROLLED for (int output = 0; output < TILE; output++, target += outlet.pitch) {
         __asm__("" : "+r"(target));
         if (output < outlet.count)
@@ -325,7 +325,7 @@ SPECIALISED void correlate_item(const struct depthwise *plan, const struct windo
                next_read(&correlation->input, all, correlation->vertical, correlation->horizontal));
     struct lookahead outputs = coming(plan, window, next_written(sink, all));
     struct patch results = {own + plan->by_pixel, TILE * FINISHED_CHANNELS, FINISHED_CHANNELS};
-    bool direct = has_epilogue(sink) && !sink->add && !sink->residual;
+    bool direct = fits_epilogue(sink) && !sink->add && !sink->residual;
     struct activation clip = as_clip_if_possible(sink->activation);
     int64_t channels = span_length(all.channels), piece = direct ? channels : FINISHED_CHANNELS;
     for (int64_t x = 0; x < all.columns; x += TILE) {
@@ -336,11 +336,12 @@ SPECIALISED void correlate_item(const struct depthwise *plan, const struct windo
             int64_t end = smaller(first + piece, channels), whole = end - (end - first) % LANES;
             done.channels = (struct span){all.channels.first + first, all.channels.first + end};
             for (int64_t row = 0; row < all.rows; row++) {
-                struct outlet outlet = {results.values + row * results.row_pitch - first,
+                struct outlet outlet = {results.values + row * results.row_pitch, first,
                                         FINISHED_CHANNELS, .count = TILE};
                 if (direct)
                     outlet = (struct outlet){(float *)sink->values + sink_index(sink, done) +
                                                  all.channels.first,
+                                             0,
                                              sink->pixel_pitch,
                                              done.columns,
                                              sink,

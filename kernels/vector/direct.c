@@ -178,7 +178,7 @@ static bool runs_on(const struct correlation *correlation) {
 // And whether the microkernel can leave them there itself.
 static bool writes_output(const struct correlation *correlation) {
     const struct sink *sink = &correlation->output;
-    return has_epilogue(sink) && correlation->outputs % LANES == 0 &&
+    return fits_epilogue(sink) && correlation->outputs % LANES == 0 &&
            (correlation->variation.multiplier != MULTIPLIER_TILES || is_plain(sink));
 }
 

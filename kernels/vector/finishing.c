@@ -1,10 +1,7 @@
 // How every method's results leave: through a bias, a norm, a residual, a pool and an activation.
-#include "kernels/vector/activations.h"
 #include "kernels/vector/staging.h"
 
-// So many pixels share each load of a channel's numbers.
-enum { PIXELS_AT_ONCE = FEW_VECTORS };
-
+// At most FEW_VECTORS, which share each load of a channel's numbers.
 struct pixels {
     int64_t index, count;
     struct span channels;
@@ -78,9 +75,9 @@ void finish_pixels(const struct sink *sink, int64_t index, int64_t count, struct
     finisher *chosen = as_clip_if_possible(sink->activation).kind == ACTIVATION_CLIP
                            ? clippers[sink->add || sink->residual][sink->narrow]
                            : finish_any;
-    for (int64_t first = 0; first < count; first += PIXELS_AT_ONCE)
+    for (int64_t first = 0; first < count; first += FEW_VECTORS)
         chosen(sink, &(struct pixels){index + first * sink->pixel_pitch,
-                                      smaller(count - first, PIXELS_AT_ONCE), channels,
+                                      smaller(count - first, FEW_VECTORS), channels,
                                       results + first * pitch, pitch});
 }
 

@@ -217,7 +217,9 @@ SPECIALISED void run_rows(const struct stretch *stretch, int vectors, enum walk 
         struct trickle trickle;
         if (lookahead && lookahead->count > 0 && stream_lines >= panel_lines / 4) {
             prefetch_lines(next, panel_lines);
-            trickle = trickle_of(take_ahead(lookahead), stream_lines, steps, stream_step);
+            struct lines_ahead lines = take_ahead(lookahead, stream_lines);
+            ask_ahead(lookahead, stream_lines - lines.count);
+            trickle = trickle_of(lines.first, lines.count, steps, stream_step);
         } else {
             look_ahead(lookahead);
             trickle = trickle_of(next, panel_lines, steps, panel_step);

@@ -65,22 +65,37 @@ static inline uintptr_t prefetch_lines(uintptr_t address, int64_t lines) {
     return address;
 }
 
-// Moves past a few lines, and returns the first.
-static inline uintptr_t take_ahead(struct lookahead *lookahead) {
+struct lines_ahead {
+    uintptr_t first;
+    int64_t count;
+};
+
+// Moves past so many lines, or to the end of a run.
+static inline struct lines_ahead take_ahead(struct lookahead *lookahead, int64_t count) {
     struct stream *stream = &lookahead->streams[lookahead->count - 1];
-    uintptr_t first = stream->next;
-    stream->next += (uintptr_t)(lookahead->lines_at_once * LINE_BYTES);
+    struct lines_ahead lines = {stream->next, count};
+    stream->next += (uintptr_t)(count * LINE_BYTES);
     if (stream->next >= stream->run_end) {
+        lines.count -= (int64_t)((stream->next - stream->run_end) / LINE_BYTES);
         stream->run_end += stream->pitch;
         stream->next = stream->run_end - stream->run_bytes;
         lookahead->count -= stream->next >= stream->end;
     }
-    return first;
+    return lines;
+}
+
+// Asks for that many, in as many runs as it takes.
+static inline void ask_ahead(struct lookahead *lookahead, int64_t count) {
+    while (count > 0 && lookahead->count > 0) {
+        struct lines_ahead lines = take_ahead(lookahead, count);
+        prefetch_lines(lines.first, lines.count);
+        count -= lines.count;
+    }
 }
 
 static inline void look_ahead(struct lookahead *lookahead) {
-    if (lookahead && lookahead->count > 0)
-        prefetch_lines(take_ahead(lookahead), lookahead->lines_at_once);
+    if (lookahead)
+        ask_ahead(lookahead, lookahead->lines_at_once);
 }
 
 // What the microkernel can do to its sums before it stores them: scale and shift each column, add a

@@ -25,8 +25,8 @@ static inline doubles widen(floats values, int half) {
 // One vector of channels of one pixel.
 struct place {
     int64_t at, channel, left;
-    int64_t lead;        // how far ahead the loop is already reading
-    const floats *ready; // from a slow activation: its output, or going backward its slope
+    int64_t lead;       // how far ahead the loop is already reading
+    const floats *slow; // from a slow activation: its output, or going backward its slope
 };
 enum { CACHED = -1 }; // as a lead: nothing needs fetching
 
@@ -56,8 +56,8 @@ SPECIALISED floats unactivated(const struct normalization *job, struct place pla
 }
 
 // Takes a few pixels through an activation that is not piecewise. Returns NULL for one that is.
-SPECIALISED const floats *make_ready(const struct normalization *job, struct place place,
-                                     int64_t pixels, floats room[FEW_VECTORS]) {
+SPECIALISED const floats *activate_apart(const struct normalization *job, struct place place,
+                                         int64_t pixels, floats room[FEW_VECTORS]) {
     struct activation activation = job->activation;
     if (is_piecewise(activation))
         return NULL;
@@ -68,14 +68,14 @@ SPECIALISED const floats *make_ready(const struct normalization *job, struct pla
 }
 
 SPECIALISED floats output(const struct normalization *job, struct place place) {
-    return place.ready ? *place.ready
-                       : activated(as_piecewise(job->activation), unactivated(job, place));
+    return place.slow ? *place.slow
+                      : activated(as_piecewise(job->activation), unactivated(job, place));
 }
 
 SPECIALISED floats inner_gradient(const struct normalization *job, struct place place) {
     floats gradient = value_at(job->gradient, place, job->narrow.gradient);
-    if (place.ready)
-        return gradient * *place.ready;
+    if (place.slow)
+        return gradient * *place.slow;
     return job->activation.kind
                ? through(as_piecewise(job->activation), gradient, normalised(job, place))
                : gradient;
@@ -119,9 +119,9 @@ SPECIALISED void write_blocks(struct normalization job, struct span pixels, term
             struct place place = {first * job.channels + channel, channel, job.channels - channel,
                                   .lead = FEW_VECTORS * job.channels};
             floats room[FEW_VECTORS];
-            const floats *ready = make_ready(&job, place, count, room);
+            const floats *slow = activate_apart(&job, place, count, room);
             for (int64_t pixel = 0; pixel < count; pixel++, place.at += job.channels) {
-                place.ready = ready ? ready + pixel : NULL;
+                place.slow = slow ? slow + pixel : NULL;
                 prefetch_held(job.result, place.at + place.lead, job.narrow.result);
                 put_held(job.result, place.at, result(&job, place), place.left, job.narrow.result,
                          job.add);
@@ -138,9 +138,9 @@ SPECIALISED void sum_block(const struct normalization *job, struct place place, 
     doubles *product = (doubles *)(partials + normalization_stride(job->channels) + place.channel);
     doubles plain_sums[2] = {plain[0], plain[1]}, product_sums[2] = {product[0], product[1]};
     floats few = {0}, few_products = {0}, room[FEW_VECTORS];
-    const floats *ready = make_ready(job, place, pixels, room);
+    const floats *slow = activate_apart(job, place, pixels, room);
     for (int64_t pixel = 0; pixel < pixels; pixel++, place.at += job->channels) {
-        place.ready = ready ? ready + pixel : NULL;
+        place.slow = slow ? slow + pixel : NULL;
         floats one = first(job, place), other = second(job, place);
         if (job->narrow.input) {
             few += one;
@@ -230,10 +230,10 @@ void sum_written(const struct sink *sink, int thread, struct region region) {
         return;
     struct normalization job = {.channels = sink->pixel_pitch, .input = sink->values};
     double *partials = sink->partials + thread * 2 * normalization_stride(job.channels);
+    struct normalization wide = usual(job, false), narrow = usual(job, true);
     for (int64_t row = 0; row < region.rows; row++) {
         int64_t first = (sink_index(sink, region) + row * sink->row_pitch) / job.channels;
         struct span pixels = {first, first + region.columns};
-        struct normalization wide = usual(job, false), narrow = usual(job, true);
         if (sink->narrow)
             sum_stretch(&narrow, pixels, region.channels, true, partials, raw_input, raw_input);
         else

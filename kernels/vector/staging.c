@@ -1,7 +1,5 @@
 #include "kernels/vector/staging.h"
 
-#include "kernels/vector/activations.h"
-
 // Pixels inside the image and in one row. Loads may run past a pixel, but not past the array.
 struct row {
     enum form form;

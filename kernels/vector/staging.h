@@ -98,7 +98,7 @@ SPECIALISED struct affine affine_of(const struct sink *sink, int64_t channel, in
 }
 
 // Whether all that it asks is simple enough to be done in registers: see `struct epilogue`.
-static inline bool has_epilogue(const struct sink *sink) {
+static inline bool fits_epilogue(const struct sink *sink) {
     return !sink->pools && !sink->narrow && !(sink->residual && sink->narrow_residual) &&
            as_clip_if_possible(sink->activation).kind == ACTIVATION_CLIP;
 }

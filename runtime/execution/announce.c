@@ -95,13 +95,30 @@ static void note_operands(const struct run *run, const struct instruction *instr
     }
 }
 
+// The layers that a step covers, if it is more than one. Applying a gate is its product's forward
+// step.
+static size_t list_layers(const struct plan *plan, const struct instruction *instruction,
+                          const char *layers[2 + MOST_FUSED]) {
+    const struct block *block = &plan->blocks[instruction->block];
+    size_t count = 0;
+    if (!instruction->stage)
+        return 0;
+    if (block->fusion.gated && instruction->stage->writes & OUTPUT)
+        layers[count++] = block_node(plan, block->node.inputs[0])->name;
+    layers[count++] = block->node.name;
+    for (int index = 1; index < block->fusion.layer_count; index++)
+        layers[count++] = block->fusion.layers[index];
+    return count > 1 ? count : 0;
+}
+
 void announce_operation(const struct run *run, const struct instruction *instruction) {
     const struct journal *journal = &run->session->allocator.journal;
     const struct plan *plan = run->plan;
     const struct node *node = block_node(plan, instruction->block);
-    const struct fusion *fusion = &plan->blocks[instruction->block].fusion;
     if (!journal_listens(journal))
         return;
+    const char *layers[2 + MOST_FUSED];
+    size_t layer_count = list_layers(plan, instruction, layers);
     int towers = instruction->device == TOWERS ? plan->options.towers : 1;
     struct span rows = run->round->rows;
     int bands = instruction->lines ? plan->loops[instruction->loop].bands : 0;
@@ -114,16 +131,16 @@ void announce_operation(const struct run *run, const struct instruction *instruc
         accesses.read_count = accesses.write_count = 0;
         note_operands(run, instruction, towers > 1 ? tower : NONE, &accesses);
         journal_write(
-            journal, &(struct event){
-                         EVENT_OP, .step = run->step, .op = node->name, .phase = instruction->phase,
-                         .operation = {
-                             instruction_action(instruction),
-                             device_names[towers > 1 ? tower : instruction->device], fusion->layers,
-                             instruction->stage ? (size_t)fusion->layer_count : 0, accesses.reads,
-                             accesses.writes, accesses.read_count, accesses.write_count,
-                             rows.first + tower, own_rows, bands ? run->round->band + 1 : 0, bands,
-                             .recomputed_flops = size_of_double(
-                                 replayed_per_row * (double)own_rows / (bands ? bands : 1))}});
+            journal,
+            &(struct event){
+                EVENT_OP, .step = run->step, .op = node->name, .phase = instruction->phase,
+                .operation = {instruction_action(instruction),
+                              device_names[towers > 1 ? tower : instruction->device], layers,
+                              layer_count, accesses.reads, accesses.writes, accesses.read_count,
+                              accesses.write_count, rows.first + tower, own_rows,
+                              bands ? run->round->band + 1 : 0, bands,
+                              .recomputed_flops = size_of_double(
+                                  replayed_per_row * (double)own_rows / (bands ? bands : 1))}});
     }
 }
 

@@ -239,9 +239,9 @@ static struct convolution_call kernel_call(const struct call *call, const struct
                                       (char *)call->workspace + partial_bytes(call, product),
                                       call->prepared,
                                       .residual = call->inputs[1],
-                                      call->inputs[GATE_INPUT],
-                                      call->sums,
-                                      call->workspace};
+                                      .gate = call->inputs[GATE_INPUT],
+                                      .sums = call->sums,
+                                      .partials = call->workspace};
     int64_t channels = shape->norm == NORM_OF_INPUT ? shape->channels : shape->filters;
     if (call->statistics)
         kernel.norm = (struct channel_norm){call->statistics + LENT_MEAN * channels,

@@ -81,7 +81,7 @@ struct fusion {
     enum norm_place norm;
     tly_node lender;                    // the handle of its block
     struct activation input_activation; // the lender's
-    bool sums;     // its output as it writes, if the call has a batch norm's sums
+    bool sums;     // it adds up its output for a batch norm, in calls that have the sums
     bool prepared; // its weights, by a stage that lasts
     const char *layers[1 + MOST_FUSED];
     int layer_count; // 0 if nothing was folded in
@@ -191,8 +191,8 @@ enum operation_flag {
     REPEATS_FORWARD = 1 << 10, // backward, so that it can take an activation that needs its input
     TAKES_NORM = 1 << 12,      // or its sums, or a gate; and when it is not training, an add
     LENDS_NORM = 1 << 13,
-    LENDS_GATE = 1 << 15,
-    TAKES_NARROW = 1 << 14, // its pictures may be bfloat16; another layer's are left as floats
+    LENDS_GATE = 1 << 14,
+    TAKES_NARROW = 1 << 15, // its pictures may be bfloat16; another layer's are left as floats
 };
 
 struct operation {

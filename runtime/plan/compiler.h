@@ -30,7 +30,7 @@ struct task {
     bool waits;                 // an update: it does not end a loop, but follows it
     const struct task *sliced;  // does this task and the update of its weight, if not in a loop
     const struct task *summing; // does it and a batch norm's sums, if not in bands
-    int spares;                 // the task of those sums
+    int sums_task;              // in that form: the task that it makes needless
 };
 
 // How a loop steps: so many images at a time, or one image in so many bands.

@@ -107,8 +107,8 @@ static bool is_gate(struct shape gate, struct shape picture) {
            picture.height * picture.width > 1;
 }
 
-// Puts a product's gate second, if it has one.
-static bool order_gate(struct node *node) {
+// Returns whether the product has one.
+static bool put_gate_second(struct node *node) {
     if (is_gate(node->input_shapes[0], node->input_shapes[1])) {
         struct node before = *node;
         for (int input = 0; input < 2; input++) {
@@ -123,7 +123,7 @@ static bool learns_norm(const struct plan *plan, const struct node *node) {
     return node->operation->flags & LENDS_NORM && plan->request.mode == TLY_TRAIN && !node->frozen;
 }
 
-static bool serves(const struct node *convolution, const struct node *other) {
+static bool can_work_for(const struct node *convolution, const struct node *other) {
     return convolution->operation->flags & TAKES_NORM && same_place(convolution, other);
 }
 
@@ -135,11 +135,11 @@ static void lend_to_readers(const struct compiler *compiler) {
         struct node *node = &block->node;
         lends[block - blocks] =
             !request_fetches(&plan->request, block->handle) &&
-            (node->operation->flags & LENDS_GATE ? order_gate(node)
+            (node->operation->flags & LENDS_GATE ? put_gate_second(node)
                                                  : learns_norm(plan, node) && !block->fusion.adds);
         for (int input = 0; input < node->input_count; input++)
             lends[node->inputs[input]] &=
-                input == 0 && serves(node, &blocks[node->inputs[input]].node);
+                input == 0 && can_work_for(node, &blocks[node->inputs[input]].node);
     }
     for (struct block *block = blocks; block < end; block++) {
         if (block->node.input_count == 0 || !lends[block->node.inputs[0]])
@@ -160,7 +160,7 @@ static void offer_sums(struct plan *plan, const struct node *node) {
     if (!learns_norm(plan, node))
         return;
     struct block *before = &plan->blocks[node->inputs[0]];
-    before->fusion.sums = serves(&before->node, node) && !before->fusion.pools;
+    before->fusion.sums = can_work_for(&before->node, node) && !before->fusion.pools;
 }
 
 void fuse(struct compiler *compiler) {

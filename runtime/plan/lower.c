@@ -356,7 +356,8 @@ static void join_sums(struct compiler *compiler, struct task *sums) {
     if (instruction->kind != INSTRUCTION_STAGE || instruction->stage->writes != SUMS ||
         !(block_node(compiler->plan, instruction->block)->operation->flags & LENDS_NORM))
         return;
-    struct task *writer = &compiler->tasks[compiler->producer[instruction->operands[0].value]];
+    struct operand input = instruction->operands[0], total = instruction->operands[1];
+    struct task *writer = &compiler->tasks[compiler->producer[input.value]];
     if (!compiler->plan->blocks[writer->instruction.block].fusion.sums || writer->summing)
         return;
     struct task *both = region_copy(compiler->scratch, writer, 1, sizeof *writer);
@@ -364,11 +365,11 @@ static void join_sums(struct compiler *compiler, struct task *sums) {
         REGION_ARRAY(compiler->scratch, struct operand, ++both->instruction.operand_count);
     const struct operand *own = writer->instruction.operands;
     for (int index = 0; index < both->instruction.operand_count; index++)
-        operands[index] = index == writer->made_count ? instruction->operands[1]
-                                                      : own[index - (index > writer->made_count)];
+        operands[index] =
+            index == writer->made_count ? total : own[index - (index > writer->made_count)];
     both->instruction.operands = operands;
     both->made_count++;
-    both->spares = (int)(sums - compiler->tasks);
+    both->sums_task = (int)(sums - compiler->tasks);
     writer->summing = both;
 }
 

@@ -193,7 +193,8 @@ static const struct stretch *stretch_of(const struct scheduler *scheduler,
 
 static void schedule_task(struct scheduler *scheduler, int index) {
     const struct task *task = &scheduler->compiler->tasks[index];
-    if (task->waits || is_put_off(scheduler, task) || scheduler->timeline->emitted[index])
+    bool is_done = scheduler->timeline->emitted[index]; // sums that a convolution has taken
+    if (task->waits || is_done || is_put_off(scheduler, task))
         return;
     const struct stretch *stretch = stretch_of(scheduler, task);
     if (!stretch || stretch != scheduler->stretch || reads_open_sum(scheduler, task))
@@ -213,7 +214,7 @@ static void schedule_task(struct scheduler *scheduler, int index) {
         task = task->sliced;
     } else if (task->summing && !scheduler->in_bands) {
         task = task->summing;
-        scheduler->timeline->emitted[task->spares] = true;
+        scheduler->timeline->emitted[task->sums_task] = true;
     }
     emit(scheduler, task, index);
 }

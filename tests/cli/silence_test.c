@@ -134,11 +134,18 @@ static void a_huge_value_stops_its_own_step(void **state) {
     assert_true(checkpoint_distance("stopped", "first") == 0);
 }
 
-static void a_norm_that_its_reader_applies_is_explained(void **state) {
+static void what_a_reader_applies_is_explained(void **state) {
     (void)state;
     tensortally(0, "plan $MODELS/../lesson/residual.net --trace lent.jsonl");
     assert_contains(tensortally(0, "trace why lent.jsonl relu2").output,
                     "never stored: conv3 works it out");
+    scratch_text("gated.net", "input 8x8x3\nconv 4 name=wide\navgpool global\nsigmoid name=gate\n"
+                              "multiply from=wide,gate name=product\nconv 2 name=next\ndense 2\n");
+    tensortally(0, "plan gated.net --trace gated.jsonl");
+    assert_contains(tensortally(0, "trace why gated.jsonl product").output,
+                    "never stored: product, next run as one");
+    assert_contains(tensortally(0, "trace why gated.jsonl product.grad").output,
+                    "product's backward step needs it");
 }
 
 static void closed_streams_leave_the_trace_alone(void **state) {
@@ -168,7 +175,7 @@ int main(void) {
         cmocka_unit_test(one_mistake_gives_one_message),
         cmocka_unit_test(batch_norm_over_one_value_is_warned_of),
         cmocka_unit_test(a_huge_value_stops_its_own_step),
-        cmocka_unit_test(a_norm_that_its_reader_applies_is_explained),
+        cmocka_unit_test(what_a_reader_applies_is_explained),
         cmocka_unit_test(closed_streams_leave_the_trace_alone),
         cmocka_unit_test(an_error_names_no_descriptor),
     };
