@@ -145,7 +145,7 @@ static void what_a_reader_applies_is_explained(void **state) {
     assert_contains(tensortally(0, "trace why gated.jsonl product").output,
                     "never stored: product, next run as one");
     assert_contains(tensortally(0, "trace why gated.jsonl product.grad").output,
-                    "product's backward step needs it");
+                    "made by         next's backward step");
 }
 
 static void closed_streams_leave_the_trace_alone(void **state) {
