@@ -87,8 +87,8 @@ static tly_status unpack(const struct tiff *tiff, const uint8_t *from, int64_t p
         uint32_t white = raster->tones == TONES_PALETTE ? UINT8_MAX : (1U << bits) - 1;
         for (int64_t index = 0; index < count; index++)
             to[index * stride] =
-                bits == 8 ? from[index]
-                          : (uint8_t)(packed_sample(from, index, bits) * UINT8_MAX / white);
+                (uint8_t)(bits == 8 ? from[index]
+                                    : packed_sample(from, index, bits) * UINT8_MAX / white);
     }
     return TLY_OK;
 }
