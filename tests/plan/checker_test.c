@@ -2,6 +2,7 @@
 #include "tests/support/test.h"
 
 #include "tests/support/plan_checker.h"
+#include "tests/support/planning.h"
 
 enum { ROWS = 12 };
 static const char *const MODEL =
@@ -18,12 +19,7 @@ static struct plan *compile(const tly_graph *graph, int64_t limit) {
                                    1,
                                    {{0, .type = TLY_U8}, {loss, .type = TLY_I32}},
                                    {{loss, .slot = SLOT_OUTPUT}}};
-    struct plan_limits limits = {.arena_bytes = limit};
-    for (int device = 0; device < MOST_DEVICES; device++)
-        limits.device_bytes[device] = TOO_LARGE;
-    struct plan *plan;
-    assert_ok(plan_compile(graph, &options, &request, &limits, &plan));
-    return plan;
+    return plan_within(graph, &options, &request, limit);
 }
 
 static tly_graph *graph;

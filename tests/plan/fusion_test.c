@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "plan/plan.h"
 #include "tests/support/plan_checker.h"
+#include "tests/support/planning.h"
 
 static const char model[] = "input 48x48x3\nconv 16 pad=1 name=first\nbatchnorm\nsilu name=wide\n"
                             "avgpool global\nconv 16 size=1\nsigmoid name=gate\n"
@@ -21,12 +21,7 @@ static struct plan *compile(const tly_graph *graph, tly_mode mode, bool fuses, i
                                    .fetch_count = 1,
                                    .feeds = {{0, .type = TLY_U8}, {loss, .type = TLY_I32}},
                                    .fetches = {{loss - (mode != TLY_TRAIN), .slot = SLOT_OUTPUT}}};
-    struct plan_limits limits = {.arena_bytes = limit};
-    for (int device = 0; device < MOST_DEVICES; device++)
-        limits.device_bytes[device] = TOO_LARGE;
-    struct plan *plan = NULL;
-    assert_ok(plan_compile(graph, &options, &request, &limits, &plan));
-    return plan;
+    return plan_within(graph, &options, &request, limit);
 }
 
 // The layer whose step adds to the batch norm's sums. There must be just one.

@@ -1,7 +1,7 @@
 // Limits under which the planner gives something up: threads, or its own search.
 #include "tests/support/test.h"
 
-#include "plan/plan.h"
+#include "tests/support/planning.h"
 
 static struct plan *compile(const tly_graph *graph, int threads, bool no_split, int64_t limit) {
     struct plan_options options = {
@@ -9,12 +9,7 @@ static struct plan *compile(const tly_graph *graph, int threads, bool no_split, 
     struct plan_request request = {
         TLY_TRAIN, 64, .feed_count = 2,
         .feeds = {{0, .type = TLY_U8}, {graph->node_count - 1, .type = TLY_I32}}};
-    struct plan_limits limits = {.arena_bytes = limit};
-    for (int device = 0; device < MOST_DEVICES; device++)
-        limits.device_bytes[device] = TOO_LARGE;
-    struct plan *plan = NULL;
-    assert_ok(plan_compile(graph, &options, &request, &limits, &plan));
-    return plan;
+    return plan_within(graph, &options, &request, limit);
 }
 
 static void threads_give_way_to_larger_rounds(void **state) {
