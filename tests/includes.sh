@@ -10,8 +10,8 @@ while read -r folder allowed; do
         failed=1
     fi
 done <<END
-kernels kernels
-trace trace
+kernels base
+trace base
 runtime/base trace
 runtime/ops base kernels
 runtime/graph base kernels ops
