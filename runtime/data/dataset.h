@@ -13,7 +13,8 @@
 
 enum { MOST_CLASSES = 1 << 20, MOST_ROWS = 1 << 28 };
 enum { SYNTHETIC_STEPS = 10, SYNTHETIC_CLASSES = 10 };
-// What a thread that reads rows makes resident beside its room: its stack and its part of the heap.
+// What a thread that reads rows makes resident beside its buffer: its stack and its part of the
+// heap.
 enum { READER_THREAD_BYTES = 384 * KIB };
 
 // What the model's loss is fed.
@@ -121,7 +122,7 @@ struct dataset {
     } summary;
 
     int64_t index_bytes;                       // resident while the dataset is open
-    int64_t decoder_bytes, mask_decoder_bytes; // the room that reading one row takes
+    int64_t decoder_bytes, mask_decoder_bytes; // the buffer that reading one row takes
     bool slow;            // rows are decoded or resized: worth prefetching and caching
     bool deep;            // some picture has more than 8 bits, so rows are floats
     bool unordered;       // the examples are in no order of class
@@ -166,13 +167,13 @@ struct data_name dataset_row_name(const struct dataset *dataset, int64_t row);
 struct data_name dataset_example_name(const struct dataset *dataset, int64_t example);
 
 // Keeps the last picture and mask open, so that their other pieces and lines come quickly. Several
-// threads may read at once, each with a cursor of its own. It starts as zeros and a room.
+// threads may read at once, each with a cursor of its own. It starts as zeros and a buffer.
 enum part { PART_IMAGE, PART_MASK, PART_COUNT };
 struct cursor {
-    struct room room; // of cursor_bytes()
+    struct work_buffer buffer; // of cursor_bytes()
     const struct dataset *dataset;
     struct opened {
-        struct room room;
+        struct work_buffer buffer;
         int64_t picture;
         struct picture_reader *reader;
     } parts[PART_COUNT];

@@ -50,7 +50,7 @@ static int64_t part_offset(const struct dataset *dataset, int part) {
 }
 
 static int64_t open_picture_bytes(const struct dataset *dataset) {
-    return size_add(room_needed(sizeof(struct open_picture)), cursor_bytes(dataset));
+    return size_add(work_buffer_needed(sizeof(struct open_picture)), cursor_bytes(dataset));
 }
 
 static int64_t afford(struct layout *layout, int64_t allowed, int64_t wanted, int64_t each) {
@@ -131,7 +131,7 @@ struct worker {
 struct loader {
     struct loader_request request;
     struct layout layout;
-    struct room reservation;
+    struct work_buffer reservation;
     struct cursor own_cursor;
     uint8_t *caches[MOST_ORDERS], *open_pictures[MOST_ORDERS];
     struct worker workers[MOST_WORKERS];
@@ -297,23 +297,24 @@ static uint8_t *cut(uint8_t **next, int64_t bytes) {
 // Decoders come first, as they alone need to be aligned.
 static tly_status reserve(struct loader *loader) {
     const struct layout *layout = &loader->layout;
-    TRY(room_reserve(layout->bytes - layout->workers * READER_THREAD_BYTES, &loader->reservation));
+    TRY(work_buffer_reserve(layout->bytes - layout->workers * READER_THREAD_BYTES,
+                            &loader->reservation));
     uint8_t *next = loader->reservation.start;
     if (!next)
         return TLY_OK;
-    loader->own_cursor.room =
-        (struct room){cut(&next, layout->decoder_bytes), layout->decoder_bytes};
+    loader->own_cursor.buffer =
+        (struct work_buffer){cut(&next, layout->decoder_bytes), layout->decoder_bytes};
     for (int index = 0; index < layout->workers; index++)
         loader->workers[index] = (struct worker){
             .loader = loader,
-            .cursor.room = {cut(&next, layout->decoder_bytes), layout->decoder_bytes}};
+            .cursor.buffer = {cut(&next, layout->decoder_bytes), layout->decoder_bytes}};
     for (int owner = 0; owner < MOST_ORDERS; owner++) {
         loader->open_pictures[owner] = next;
         for (int64_t picture = 0; picture < layout->open_pictures[owner]; picture++) {
-            struct open_picture *open = (void *)cut(&next, room_needed(sizeof *open));
+            struct open_picture *open = (void *)cut(&next, work_buffer_needed(sizeof *open));
             int64_t bytes = cursor_bytes(loader->request.orders[owner].dataset);
             *open = (struct open_picture){PTHREAD_MUTEX_INITIALIZER,
-                                          {.room = {cut(&next, bytes), bytes}}};
+                                          {.buffer = {cut(&next, bytes), bytes}}};
         }
     }
     for (int index = 0; index < SHELVES; index++)
@@ -377,6 +378,6 @@ void loader_close(struct loader *loader) {
     for (int owner = 0; owner < MOST_ORDERS; owner++)
         for (int64_t picture = 0; picture < loader->layout.open_pictures[owner]; picture++)
             cursor_close(&open_picture_at(loader, owner, picture)->cursor);
-    room_release(&loader->reservation);
+    work_buffer_release(&loader->reservation);
     free(loader);
 }

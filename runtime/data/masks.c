@@ -292,11 +292,12 @@ tly_status masks_survey(struct dataset *dataset) {
         take_known_classes(dataset);
     if (dataset->request.labels.known && dataset->masks.classes->count == 0)
         return FAIL(TLY_INVALID, "--mask-values names only the value that is ignored");
-    struct room room;
-    TRY(room_reserve(size_add(room_needed(survey_bytes(dataset)), cursor_bytes(dataset)), &room));
-    struct room rest = room;
-    struct survey *survey = room_take(&rest, survey_bytes(dataset));
-    survey->dataset = dataset, survey->unscaled = *dataset, survey->cursor.room = rest;
+    struct work_buffer buffer;
+    TRY(work_buffer_reserve(
+        size_add(work_buffer_needed(survey_bytes(dataset)), cursor_bytes(dataset)), &buffer));
+    struct work_buffer rest = buffer;
+    struct survey *survey = work_buffer_take(&rest, survey_bytes(dataset));
+    survey->dataset = dataset, survey->unscaled = *dataset, survey->cursor.buffer = rest;
     if (!dataset->masks.numbered)
         survey->unscaled.request.resize = INPUT_WINDOW;
     tly_status status = TLY_OK;
@@ -308,7 +309,7 @@ tly_status masks_survey(struct dataset *dataset) {
     if (status == TLY_OK && !dataset->request.labels.known)
         status = choose_classes(survey);
     cursor_close(&survey->cursor);
-    room_release(&room);
+    work_buffer_release(&buffer);
     return status == TLY_OK ? name_classes(dataset) : status;
 }
 

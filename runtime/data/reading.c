@@ -5,23 +5,24 @@
 #include "data/sources/source.h"
 
 int64_t cursor_bytes(const struct dataset *dataset) {
-    return size_add(room_needed(dataset->decoder_bytes), room_needed(dataset->mask_decoder_bytes));
+    return size_add(work_buffer_needed(dataset->decoder_bytes),
+                    work_buffer_needed(dataset->mask_decoder_bytes));
 }
 
 void cursor_close(struct cursor *cursor) {
     for (int part = 0; part < PART_COUNT; part++)
         picture_close(cursor->parts[part].reader);
-    *cursor = (struct cursor){.room = cursor->room};
+    *cursor = (struct cursor){.buffer = cursor->buffer};
 }
 
 struct opened *cursor_part(struct cursor *cursor, const struct dataset *dataset, enum part part) {
     if (cursor->dataset != dataset) {
         cursor_close(cursor);
         cursor->dataset = dataset;
-        struct room rest = cursor->room;
-        cursor->parts[PART_IMAGE].room =
-            (struct room){room_take(&rest, dataset->decoder_bytes), dataset->decoder_bytes};
-        cursor->parts[PART_MASK].room = rest;
+        struct work_buffer rest = cursor->buffer;
+        cursor->parts[PART_IMAGE].buffer = (struct work_buffer){
+            work_buffer_take(&rest, dataset->decoder_bytes), dataset->decoder_bytes};
+        cursor->parts[PART_MASK].buffer = rest;
     }
     return &cursor->parts[part];
 }

@@ -220,10 +220,10 @@ static struct sizes size_work(const struct raster *source, struct view view) {
     int64_t span = span_of(scales.columns, positions);
     int64_t channels = size_max(source->shape.channels, LANES);
     return (struct sizes){
-        room_needed((span * channels + LANES) * (int64_t)sizeof(float)),
-        room_needed((span_of(scales.rows, 1) + 1) * (int64_t)sizeof(float)),
-        room_needed(size_multiply(size_add(2 * span, 3 * positions), sizeof(float))),
-        room_needed(size_multiply(positions, sizeof(struct taps))),
+        work_buffer_needed((span * channels + LANES) * (int64_t)sizeof(float)),
+        work_buffer_needed((span_of(scales.rows, 1) + 1) * (int64_t)sizeof(float)),
+        work_buffer_needed(size_multiply(size_add(2 * span, 3 * positions), sizeof(float))),
+        work_buffer_needed(size_multiply(positions, sizeof(struct taps))),
     };
 }
 
@@ -236,13 +236,14 @@ int64_t resize_work_bytes(const struct raster *source, struct view view) {
 
 // Neighbouring rows share stored lines, so each line goes into two rows' sums while it is at hand:
 // a file may be unable to go back.
-static tly_status resample(struct work *work, struct room room) {
+static tly_status resample(struct work *work, struct work_buffer buffer) {
     struct sizes sizes = size_work(work->source, work->view);
-    float *sums[] = {room_take(&room, sizes.line), room_take(&room, sizes.line)};
-    float *weights[] = {room_take(&room, sizes.row_weights), room_take(&room, sizes.row_weights)};
-    float *shown = room_take(&room, sizes.line);
-    float *column_weights = room_take(&room, sizes.column_weights);
-    struct taps *across = room_take(&room, sizes.taps);
+    float *sums[] = {work_buffer_take(&buffer, sizes.line), work_buffer_take(&buffer, sizes.line)};
+    float *weights[] = {work_buffer_take(&buffer, sizes.row_weights),
+                        work_buffer_take(&buffer, sizes.row_weights)};
+    float *shown = work_buffer_take(&buffer, sizes.line);
+    float *column_weights = work_buffer_take(&buffer, sizes.column_weights);
+    struct taps *across = work_buffer_take(&buffer, sizes.taps);
     int64_t right = 0;
     for (int64_t column = 0; column < work->across.count; column++) {
         struct taps taps =
@@ -285,8 +286,8 @@ static int64_t nearest(struct scale scale, int64_t position) {
     return size_min((int64_t)centre_of(scale, position), scale.stored - 1);
 }
 
-static tly_status pick_nearest(const struct work *work, struct room room) {
-    int64_t *columns = room_take(&room, work->across.count * (int64_t)sizeof *columns);
+static tly_status pick_nearest(const struct work *work, struct work_buffer buffer) {
+    int64_t *columns = work_buffer_take(&buffer, work->across.count * (int64_t)sizeof *columns);
     for (int64_t column = 0; column < work->across.count; column++)
         columns[column] = nearest(work->scales.columns, work->across.first + column);
     int64_t left = columns[0], width = columns[work->across.count - 1] + 1 - left;
@@ -322,8 +323,8 @@ static bool is_unchanged(const struct work *work) {
 }
 
 tly_status resize_part(const struct raster *source, struct view view, struct rectangle part,
-                       struct room room, void *pixels) {
-    if (room.bytes < resize_work_bytes(source, view))
+                       struct work_buffer buffer, void *pixels) {
+    if (buffer.bytes < resize_work_bytes(source, view))
         return OUT_OF_MEMORY();
     struct work work = {source, view, find_scales(source, view), .corner = pixels};
     struct shape shape = resize_shape(source, view);
@@ -340,14 +341,14 @@ tly_status resize_part(const struct raster *source, struct view view, struct rec
     if (work.across.count > most_positions(source, view, work.scales.columns))
         return FAIL(TLY_INVALID, "a rectangle is wider than the view allows");
     if (view.mask)
-        return pick_nearest(&work, room);
+        return pick_nearest(&work, buffer);
 
     work.plain = raster_is_plain(source, shape.channels);
     work.alpha = has_alpha(shape.channels);
     work.channels = work.plain ? source->shape.channels : raster_shown_colours(source) + work.alpha;
     work.gain = white_of(view.depth) / source->white;
     work.bias = view.depth == DEPTH_FLOAT ? 0 : 0.5F / work.gain;
-    return is_unchanged(&work) ? copy_lines(&work) : resample(&work, room);
+    return is_unchanged(&work) ? copy_lines(&work) : resample(&work, buffer);
 }
 
 // ---- Checks ----

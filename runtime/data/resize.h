@@ -3,7 +3,7 @@
 #define DATA_RESIZE_H
 
 #include "data/raster.h"
-#include "data/room.h"
+#include "data/work_buffer.h"
 
 // Successive rectangles may share this many of the view's lines without a file being read again.
 enum { OVERLAP_LINES = 128 };
@@ -17,6 +17,6 @@ struct pair resize_reach(const struct raster *source, struct view view);
 int64_t resize_work_bytes(const struct raster *source, struct view view);
 // Leaves `pixels` as it was where `part` overhangs the view.
 tly_status resize_part(const struct raster *source, struct view view, struct rectangle part,
-                       struct room room, void *pixels);
+                       struct work_buffer buffer, void *pixels);
 
 #endif

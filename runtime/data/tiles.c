@@ -66,8 +66,8 @@ static tly_status cut_picture(struct dataset *dataset, int64_t picture, struct c
                                                    size_min(size.width, shape.width)},
                                      channel);
         if (blank && index + 1 == count && dataset->rows == first) {
-            source_note_caveat(dataset, source_name(dataset, PART_IMAGE, picture).text,
-                               "all of its tiles are blank, so one of those stands for it");
+            source_add_caveat(dataset, source_name(dataset, PART_IMAGE, picture).text,
+                              "all of its tiles are blank, so one of those stands for it");
             blank = false;
         }
         if (!blank)
@@ -90,20 +90,21 @@ tly_status tiles_cut(struct dataset *dataset, bool leave_out_blank) {
     dataset->bag_starts = calloc((size_t)dataset->examples + 1, sizeof *dataset->bag_starts);
     if (!dataset->tiles || !dataset->bag_starts)
         return OUT_OF_MEMORY();
-    struct room room = {0};
+    struct work_buffer buffer = {0};
     if (leave_out_blank)
-        TRY(room_reserve(size_add(cursor_bytes(dataset), room_needed(dataset->row_bytes)), &room));
+        TRY(work_buffer_reserve(
+            size_add(cursor_bytes(dataset), work_buffer_needed(dataset->row_bytes)), &buffer));
     else // with the tile that is looked at
         dataset->index_bytes += count * (int64_t)sizeof *dataset->tiles +
                                 dataset->examples * (int64_t)sizeof(int64_t) + dataset->row_bytes;
-    struct cursor cursor = {.room = room};
-    void *pixels = room_take(&cursor.room, dataset->row_bytes);
+    struct cursor cursor = {.buffer = buffer};
+    void *pixels = work_buffer_take(&cursor.buffer, dataset->row_bytes);
     tly_status status = TLY_OK;
     dataset->rows = 0;
     dataset->request.bags = true;
     for (int64_t picture = 0; status == TLY_OK && picture < dataset->examples; picture++)
         status = cut_picture(dataset, picture, &cursor, pixels);
     cursor_close(&cursor);
-    room_release(&room);
+    work_buffer_release(&buffer);
     return status;
 }

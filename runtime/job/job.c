@@ -158,8 +158,8 @@ tly_status job_start(struct job *job) {
     if (job->detects && !(job->found = calloc(1, sizeof *job->found)))
         return OUT_OF_MEMORY();
     if (job->options.jitter > 0)
-        TRY(room_reserve(job->datasets[0]->row_bytes, &job->jitter_room));
-    TRY(room_reserve(turning_bytes(job), &job->turning_room));
+        TRY(work_buffer_reserve(job->datasets[0]->row_bytes, &job->jitter_buffer));
+    TRY(work_buffer_reserve(turning_bytes(job), &job->turning_buffer));
     return loader_open(&job->loading, job->footprint.loader_bytes, &job->loader);
 }
 
@@ -173,9 +173,9 @@ tly_status job_close(struct job *job, tly_status status) {
     struct failure failure = failure_keep(status);
     tly_status closed = job_close_session(job);
     loader_close(job->loader);
-    room_release(&job->output_room);
-    room_release(&job->jitter_room);
-    room_release(&job->turning_room);
+    work_buffer_release(&job->output_buffer);
+    work_buffer_release(&job->jitter_buffer);
+    work_buffer_release(&job->turning_buffer);
     for (int index = MOST_ORDERS - 1; index >= 0; index--) {
         order_release(&job->loading.orders[index]);
         dataset_close(job->datasets[index]);

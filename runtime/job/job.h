@@ -77,7 +77,7 @@ struct job {
     struct footprint footprint;
     tly_session *session;
     struct loader *loader;
-    struct room output_room, jitter_room, turning_room;
+    struct work_buffer output_buffer, jitter_buffer, turning_buffer;
     int64_t *bag_ends;
 };
 

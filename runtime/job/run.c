@@ -157,7 +157,7 @@ static void ask(struct run *run, int64_t rows) {
         uint64_t key = random_mix(random_mix_text(order->seed, "jitter"), (uint64_t)run->step);
         run->jitter = (struct jitter){
             batch, order->dataset->request.shape, (float)job->options.jitter,
-            key,   job->jitter_room.start,        order_share(order, run->step).first};
+            key,   job->jitter_buffer.start,      order_share(order, run->step).first};
         batch = jitter_batch(&run->jitter);
     }
     run->feeds[0] = batch.images;
@@ -225,7 +225,7 @@ static int64_t fetch_bytes(const struct job *job, int index) {
     int64_t values = job->outputs[index].part
                          ? rows
                          : size_multiply(shape_size(node->shape), node->one_row ? 1 : rows);
-    return room_needed(size_multiply(values, sizeof(float)));
+    return work_buffer_needed(size_multiply(values, sizeof(float)));
 }
 
 int64_t job_output_bytes(const struct job *job) {
@@ -242,10 +242,10 @@ tly_status job_reserve_outputs(struct job *job) {
         return OUT_OF_MEMORY();
     if (job_output_bytes(job) == 0)
         return TLY_OK;
-    TRY(room_reserve(job_output_bytes(job), &job->output_room));
-    struct room rest = job->output_room;
+    TRY(work_buffer_reserve(job_output_bytes(job), &job->output_buffer));
+    struct work_buffer rest = job->output_buffer;
     for (int index = 0; index < job->output_count + job->has_attention; index++)
-        job->outputs[index].data = room_take(&rest, fetch_bytes(job, index));
+        job->outputs[index].data = work_buffer_take(&rest, fetch_bytes(job, index));
     return TLY_OK;
 }
 

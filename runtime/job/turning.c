@@ -75,10 +75,11 @@ tly_status turning_read(const struct job *job, enum part part, int64_t step, int
     struct span down = spanning(map.top, corner.top), across = spanning(map.left, corner.left);
     int64_t pixel_bytes = dataset_line_bytes(dataset, part) / shape.width;
     for (int64_t y = down.first; y < down.end; y++) {
-        TRY(loader_read(job->loader, part, row, (struct span){y, y + 1}, job->turning_room.start));
+        TRY(loader_read(job->loader, part, row, (struct span){y, y + 1},
+                        job->turning_buffer.start));
         for (int64_t x = across.first; x < across.end; x++)
             memcpy((char *)values + picture_map_find(back, band, y, x) * pixel_bytes,
-                   job->turning_room.start + x * pixel_bytes, (size_t)pixel_bytes);
+                   job->turning_buffer.start + x * pixel_bytes, (size_t)pixel_bytes);
     }
     return TLY_OK;
 }

@@ -6,7 +6,7 @@
 #include "job/job.h"
 
 tly_status turning_take_over(struct job *job); // sets job->turned_count, and the layers' flags
-int64_t turning_bytes(const struct job *job);  // of job->turning_room
+int64_t turning_bytes(const struct job *job);  // of job->turning_buffer
 // loader_read, for a training step. `image` is the row's number among all processes'.
 tly_status turning_read(const struct job *job, enum part part, int64_t step, int64_t image,
                         int64_t row, struct span lines, void *values);

@@ -33,11 +33,11 @@ static inline void assert_data_refused(struct dataset_request request, const cha
 
 static inline void read_into(const struct dataset *dataset, int64_t row, void *values) {
     struct cursor cursor = {0};
-    assert_ok(room_reserve(cursor_bytes(dataset), &cursor.room));
+    assert_ok(work_buffer_reserve(cursor_bytes(dataset), &cursor.buffer));
     assert_ok(dataset_read(dataset, PART_IMAGE, dataset_piece(dataset, row),
                            (struct span){0, dataset->request.shape.height}, &cursor, values));
     cursor_close(&cursor);
-    room_release(&cursor.room);
+    work_buffer_release(&cursor.buffer);
 }
 
 static inline uint64_t fingerprint_of(struct dataset_request request) {

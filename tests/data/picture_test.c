@@ -80,12 +80,12 @@ static void assert_resized(struct shape shape, enum input_resize resize, const c
     assert_contains(tly_error(), "is 18x11");
     view.resize = resize;
     assert_ok(picture_survey(fixture("turned6.png"), view, &facts));
-    struct room room;
-    assert_ok(room_reserve(facts.decoder_bytes, &room));
+    struct work_buffer buffer;
+    assert_ok(work_buffer_reserve(facts.decoder_bytes, &buffer));
     uint8_t pixels[1024];
-    assert_ok(picture_decode(fixture("turned6.png"), view, room, pixels));
+    assert_ok(picture_decode(fixture("turned6.png"), view, buffer, pixels));
     assert_pixels(pixels, shape, expected, 1);
-    room_release(&room);
+    work_buffer_release(&buffer);
 }
 
 static void resizes_as_pillow_does(void **state) {

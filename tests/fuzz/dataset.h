@@ -29,14 +29,14 @@ static inline void fuzz_dataset(const char *name, bool bags, enum label_kind kin
     struct dataset *dataset = NULL;
     if (dataset_open(&request, &dataset) == TLY_OK && dataset_prepare(dataset, 0, 1) == TLY_OK) {
         struct cursor cursor = {
-            .room = {malloc((size_t)cursor_bytes(dataset)), cursor_bytes(dataset)}};
+            .buffer = {malloc((size_t)cursor_bytes(dataset)), cursor_bytes(dataset)}};
         float values[HEIGHT * WIDTH * CHANNELS];
         for (enum part part = 0; part <= (kind == LABEL_MASK ? PART_MASK : PART_IMAGE); part++)
             if (dataset_read(dataset, part, dataset_piece(dataset, dataset->rows - 1),
                              (struct span){0, HEIGHT}, &cursor, values) != TLY_OK)
                 abort(); // what passed the check must be readable
         cursor_close(&cursor);
-        free(cursor.room.start);
+        free(cursor.buffer.start);
     }
     dataset_close(dataset);
 }

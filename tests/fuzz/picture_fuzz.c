@@ -34,9 +34,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         return 0;
     float pixels[5 * 7 * MOST_PICTURE_CHANNELS];
     // From malloc, so that the sanitizer watches its ends.
-    struct room room = {malloc((size_t)facts.decoder_bytes), facts.decoder_bytes};
-    if (picture_decode(path, view, room, pixels) == TLY_NO_MEMORY)
+    struct work_buffer buffer = {malloc((size_t)facts.decoder_bytes), facts.decoder_bytes};
+    if (picture_decode(path, view, buffer, pixels) == TLY_NO_MEMORY)
         abort(); // the header's figure must be enough
-    free(room.start);
+    free(buffer.start);
     return 0;
 }

@@ -139,11 +139,11 @@ tly_status decode_bmp(struct decoding *decoding) {
     if (bmp.pixels_start + (runs ? 0 : padded * (shape.height - 1) + length) > decoding->file_bytes)
         return CUT_SHORT();
     TRY(decoding_claim(decoding, shape_size(shape) + padded, 0));
-    if (!decoding->room)
+    if (!decoding->buffer)
         return TLY_OK;
 
-    decoding->raster.pixels = room_take(decoding->room, shape_size(shape));
-    uint8_t *line = room_take(decoding->room, padded);
+    decoding->raster.pixels = work_buffer_take(decoding->buffer, shape_size(shape));
+    uint8_t *line = work_buffer_take(decoding->buffer, padded);
     fseeko(decoding->file, bmp.pixels_start, SEEK_SET);
     if (runs)
         return read_runs(&bmp);

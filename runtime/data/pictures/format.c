@@ -5,7 +5,7 @@
 
 #include "data/pictures/picture.h"
 
-enum { ROUNDING_BYTES = 8 * ROOM_ALIGNMENT };
+enum { ROUNDING_BYTES = 8 * WORK_BUFFER_ALIGNMENT };
 
 tly_status decoding_set_shape(struct decoding *decoding, struct shape shape, enum depth depth) {
     if (shape.height <= 0 || shape.width <= 0)
@@ -21,13 +21,14 @@ tly_status decoding_set_shape(struct decoding *decoding, struct shape shape, enu
     return TLY_OK;
 }
 
-tly_status decoding_claim(struct decoding *decoding, int64_t room_bytes, int64_t heap_bytes) {
-    heap_bytes = room_needed(heap_bytes);
+tly_status decoding_claim(struct decoding *decoding, int64_t buffer_bytes, int64_t heap_bytes) {
+    heap_bytes = work_buffer_needed(heap_bytes);
     decoding->claimed_bytes =
-        size_add(room_needed(size_add(room_bytes, ROUNDING_BYTES)), heap_bytes);
-    if (!decoding->room)
+        size_add(work_buffer_needed(size_add(buffer_bytes, ROUNDING_BYTES)), heap_bytes);
+    if (!decoding->buffer)
         return TLY_OK;
-    if (decoding->claimed_bytes > decoding->room->bytes || !room_lend(decoding->room, heap_bytes))
+    if (decoding->claimed_bytes > decoding->buffer->bytes ||
+        !work_buffer_give_back(decoding->buffer, heap_bytes))
         return FAIL(TLY_INVALID, "the file has changed since it was checked");
     return TLY_OK;
 }
@@ -36,8 +37,8 @@ tly_status decoding_claim_pixels(struct decoding *decoding, int64_t heap_bytes) 
     struct raster *raster = &decoding->raster;
     int64_t bytes = shape_size(raster->shape) * raster->depth;
     TRY(decoding_claim(decoding, bytes, heap_bytes));
-    if (decoding->room)
-        raster->pixels = room_take(decoding->room, bytes);
+    if (decoding->buffer)
+        raster->pixels = work_buffer_take(decoding->buffer, bytes);
     return TLY_OK;
 }
 

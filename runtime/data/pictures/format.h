@@ -1,5 +1,5 @@
 // What each picture format provides: one function, which reads the header, claims its memory and,
-// if there is a room, goes on to the pixels.
+// if there is a buffer, goes on to the pixels.
 #ifndef DATA_PICTURES_FORMAT_H
 #define DATA_PICTURES_FORMAT_H
 
@@ -12,7 +12,7 @@ struct decoding {
     FILE *file; // at its start
     int64_t file_bytes;
     struct view view;
-    struct room *room; // NULL to read the header alone
+    struct work_buffer *buffer; // NULL to read the header alone
 
     struct raster raster;
     bool in_pieces;
@@ -30,8 +30,9 @@ picture_decoder decode_jpeg, decode_png, decode_bmp, decode_gif, decode_pnm, dec
 
 // Describes the raster as grey or colour, if its size is within the limits.
 tly_status decoding_set_shape(struct decoding *decoding, struct shape shape, enum depth depth);
-// Counts what will be taken from the room, in a few blocks, and what a library takes from the heap.
-tly_status decoding_claim(struct decoding *decoding, int64_t room_bytes, int64_t heap_bytes);
+// Counts what will be taken from the buffer, in a few blocks, and what a library takes from the
+// heap.
+tly_status decoding_claim(struct decoding *decoding, int64_t buffer_bytes, int64_t heap_bytes);
 // The same, and takes the raster's pixels.
 tly_status decoding_claim_pixels(struct decoding *decoding, int64_t heap_bytes);
 

@@ -1,12 +1,12 @@
 // A GIF's first frame, by stb_image, compiled from its header so that it takes its memory from a
-// room. It reads zeros past the end of a file, so the frame is walked first.
+// buffer. It reads zeros past the end of a file, so the frame is walked first.
 #include <string.h>
 
 #include "data/pictures/format.h"
 
-static _Thread_local struct room *heap;
+static _Thread_local struct work_buffer *heap;
 
-#define STBI_MALLOC(bytes) room_take(heap, (int64_t)(bytes))
+#define STBI_MALLOC(bytes) work_buffer_take(heap, (int64_t)(bytes))
 #define STBI_REALLOC(block, bytes) NULL // for animations only
 #define STBI_FREE(block) ((void)(block))
 #define STBI_ASSERT(condition) ((void)0)
@@ -69,12 +69,12 @@ tly_status decode_gif(struct decoding *decoding) {
     uint8_t frame[9];
     TRY(decoding_read(decoding, frame, sizeof frame));
     TRY(decoding_skip(decoding, palette_bytes(frame[8])));
-    if (!decoding->room)
+    if (!decoding->buffer)
         return TLY_OK;
     TRY(skip_blocks(decoding, start));
 
     rewind(decoding->file);
-    heap = decoding->room;
+    heap = decoding->buffer;
     int size[3];
     decoding->raster.pixels = stbi_load_from_file(decoding->file, size, size + 1, size + 2, 0);
     if (!decoding->raster.pixels)

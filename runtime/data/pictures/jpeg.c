@@ -124,7 +124,7 @@ static tly_status read_file(struct jpeg *jpeg) {
         raster->alpha = ALPHA_NONE;
     }
     TRY(decoding_claim_pixels(decoding, heap_bytes(library)));
-    if (!decoding->room)
+    if (!decoding->buffer)
         return TLY_OK;
 
     jpeg_start_decompress(library);

@@ -52,7 +52,7 @@ static const char *const extensions[] = {
 struct picture_reader {
     const char *path;
     struct decoding decoding;
-    struct room room; // what is left of it
+    struct work_buffer buffer; // what is left of it
 };
 
 static tly_status find_format(FILE *file, const struct format **found) {
@@ -135,26 +135,26 @@ tly_status picture_survey(const char *path, struct view view, struct picture_fac
         .width = own.width,
         .depth = decoding->raster.depth,
         .whole = !decoding->in_pieces,
-        .decoder_bytes =
-            size_add(size_add(decoding->claimed_bytes, room_needed(sizeof reader) + PATH_MAX),
-                     resize_work_bytes(&decoding->raster, view)),
+        .decoder_bytes = size_add(
+            size_add(decoding->claimed_bytes, work_buffer_needed(sizeof reader) + PATH_MAX),
+            resize_work_bytes(&decoding->raster, view)),
         .caveat = decoding->caveat,
         .library_bytes = decoding->library_bytes,
     };
     return TLY_OK;
 }
 
-tly_status picture_open(const char *path, struct view view, struct room room,
+tly_status picture_open(const char *path, struct view view, struct work_buffer buffer,
                         struct picture_reader **reader) {
     *reader = NULL;
-    struct picture_reader *made = room_take(&room, sizeof *made);
-    char *copy = room_take(&room, PATH_MAX);
+    struct picture_reader *made = work_buffer_take(&buffer, sizeof *made);
+    char *copy = work_buffer_take(&buffer, PATH_MAX);
     if (!made || !copy)
         return OUT_OF_MEMORY();
     TRY(open_file(path, view, made));
     made->path = strcpy(copy, path); // NOLINT(*insecureAPI*): a longer one could not be opened
-    made->room = room;
-    made->decoding.room = &made->room;
+    made->buffer = buffer;
+    made->decoding.buffer = &made->buffer;
     tly_status status = name_file(made, decode(&made->decoding));
     if (status == TLY_OK)
         *reader = made;
@@ -166,7 +166,7 @@ tly_status picture_open(const char *path, struct view view, struct room room,
 tly_status picture_fetch(struct picture_reader *reader, struct rectangle part, void *pixels) {
     const struct decoding *decoding = &reader->decoding;
     return name_file(reader,
-                     resize_part(&decoding->raster, decoding->view, part, reader->room, pixels));
+                     resize_part(&decoding->raster, decoding->view, part, reader->buffer, pixels));
 }
 
 bool picture_palette(const struct picture_reader *reader, uint8_t colours[256][3]) {
@@ -187,9 +187,10 @@ static tly_status visit_every_line(const struct raster *raster) {
     return TLY_OK;
 }
 
-tly_status picture_decode(const char *path, struct view view, struct room room, void *pixels) {
+tly_status picture_decode(const char *path, struct view view, struct work_buffer buffer,
+                          void *pixels) {
     struct picture_reader *reader = NULL;
-    TRY(picture_open(path, view, room, &reader));
+    TRY(picture_open(path, view, buffer, &reader));
     const struct raster *raster = &reader->decoding.raster;
     struct shape shape = resize_shape(raster, view);
     tly_status status =
@@ -217,12 +218,12 @@ tly_status picture_load(const char *path, struct bitmap *picture) {
     struct view view = {.shape.channels = 3, .depth = DEPTH_8};
     struct picture_facts facts;
     TRY(picture_survey(path, view, &facts));
-    struct room room;
-    TRY(room_reserve(facts.decoder_bytes, &room));
+    struct work_buffer buffer;
+    TRY(work_buffer_reserve(facts.decoder_bytes, &buffer));
     view.shape = (struct shape){facts.height, facts.width, 3};
     uint8_t *pixels = malloc((size_t)shape_size(view.shape));
-    tly_status status = pixels ? picture_decode(path, view, room, pixels) : OUT_OF_MEMORY();
-    room_release(&room);
+    tly_status status = pixels ? picture_decode(path, view, buffer, pixels) : OUT_OF_MEMORY();
+    work_buffer_release(&buffer);
     if (status == TLY_OK)
         *picture = (struct bitmap){view.shape, pixels};
     else

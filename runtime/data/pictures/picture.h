@@ -18,15 +18,15 @@ struct picture_facts {
     int64_t height, width; // upright, at the view's level, before resizing
     enum depth depth;      // the least that loses nothing
     bool whole;            // all of it is decoded on opening
-    int64_t decoder_bytes; // the room that opening takes, at any depth
+    int64_t decoder_bytes; // the buffer that opening takes, at any depth
     int64_t library_bytes; // of a decoder's code, resident from the survey on, once in a process
     const char *caveat;    // what a user may not expect of how it is read; or NULL
 };
 tly_status picture_survey(const char *path, struct view view, struct picture_facts *facts);
 
-// The reader lives in `room`, and serves one thread at a time.
+// The reader lives in `buffer`, and serves one thread at a time.
 struct picture_reader;
-tly_status picture_open(const char *path, struct view view, struct room room,
+tly_status picture_open(const char *path, struct view view, struct work_buffer buffer,
                         struct picture_reader **reader);
 // Writes a rectangle of the view, channels last. Where it overhangs the picture, `pixels` is left
 // as it was. Going down the picture is quickest, and may overlap by 128 lines at no cost.
@@ -36,7 +36,8 @@ bool picture_palette(const struct picture_reader *reader, uint8_t colours[256][3
 void picture_close(struct picture_reader *reader); // NULL is allowed
 
 // Opens, fetches the whole view and closes. With NULL for `pixels`, only decodes all of the file.
-tly_status picture_decode(const char *path, struct view view, struct room room, void *pixels);
+tly_status picture_decode(const char *path, struct view view, struct work_buffer buffer,
+                          void *pixels);
 
 // "a tiled TIFF is read in pieces; make one with: ...", for a picture too large to decode whole.
 struct picture_advice {

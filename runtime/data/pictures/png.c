@@ -78,7 +78,7 @@ static tly_status read_file(struct decoding *decoding, png_structp png, png_info
         TRY(read_exif(decoding, exif, exif_bytes));
     TRY(decoding_claim_pixels(decoding, READER_BYTES + BYTES_PER_COLUMN * shape.width +
                                             2 * (int64_t)exif_bytes));
-    if (!decoding->room)
+    if (!decoding->buffer)
         return TLY_OK;
 
     (indexed ? png_set_packing : png_set_expand)(png);

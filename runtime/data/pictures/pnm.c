@@ -31,7 +31,7 @@ tly_status decode_pnm(struct decoding *decoding) {
     raster->white = (float)white;
     TRY(decoding_claim_pixels(decoding, 0));
     int64_t count = shape_size(shape);
-    if (!decoding->room)
+    if (!decoding->buffer)
         return decoding_skip(decoding, count * raster->depth);
 
     uint8_t *bytes = raster->pixels;

@@ -34,8 +34,8 @@ static tly_status plan_canvas(const char *slide, struct view tiles, struct canva
     view.depth = facts.depth == DEPTH_8 ? DEPTH_8 : DEPTH_FLOAT;
     do {
         canvas->view = view;
-        canvas->bytes = size_add(room_needed(shape_size(view.shape) * view.depth) +
-                                     room_needed(3 * view.shape.height * view.shape.width),
+        canvas->bytes = size_add(work_buffer_needed(shape_size(view.shape) * view.depth) +
+                                     work_buffer_needed(3 * view.shape.height * view.shape.width),
                                  facts.decoder_bytes);
         view.level++;
     } while (picture_survey(slide, view, &facts) == TLY_OK && facts.width >= view.shape.width);
@@ -86,12 +86,12 @@ static void tint(struct bitmap picture, const struct canvas *canvas, struct rect
 }
 
 static tly_status draw(const char *path, const struct thumbnail_request *request,
-                       const struct canvas *canvas, struct room room) {
+                       const struct canvas *canvas, struct work_buffer buffer) {
     struct view view = canvas->view;
     struct bitmap picture = {{view.shape.height, view.shape.width, 3}, NULL};
-    picture.pixels = room_take(&room, shape_size(picture.shape));
-    void *samples = room_take(&room, shape_size(view.shape) * view.depth);
-    TRY(picture_decode(request->slide, view, room, samples));
+    picture.pixels = work_buffer_take(&buffer, shape_size(picture.shape));
+    void *samples = work_buffer_take(&buffer, shape_size(view.shape) * view.depth);
+    TRY(picture_decode(request->slide, view, buffer, samples));
     develop(samples, view, picture.pixels);
 
     struct rectangle place;
@@ -108,9 +108,9 @@ static tly_status draw(const char *path, const struct thumbnail_request *request
 tly_status thumbnail_write(const char *path, const struct thumbnail_request *request) {
     struct canvas canvas;
     TRY(plan_canvas(request->slide, request->view, &canvas));
-    struct room room;
-    TRY(room_reserve(canvas.bytes, &room));
-    tly_status status = draw(path, request, &canvas, room);
-    room_release(&room);
+    struct work_buffer buffer;
+    TRY(work_buffer_reserve(canvas.bytes, &buffer));
+    tly_status status = draw(path, request, &canvas, buffer);
+    work_buffer_release(&buffer);
     return status;
 }

@@ -184,7 +184,7 @@ static tly_status fetch(const struct dataset *dataset, enum part part, int64_t p
     while (picture >= cifar->batches[index].rows)
         picture -= cifar->batches[index++].rows;
     return records_fetch(&cifar->batches[index].records, picture, source_view(dataset, part),
-                         rectangle, opened->room, values);
+                         rectangle, opened->buffer, values);
 }
 
 static void release(void *state) {

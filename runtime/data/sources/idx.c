@@ -204,8 +204,8 @@ static tly_status unpack(struct idx *idx, int64_t bytes) {
     return stream_finish(&idx->images);
 }
 
-static tly_status prepare(struct dataset *dataset, int64_t room_bytes, int threads) {
-    (void)room_bytes, (void)threads;
+static tly_status prepare(struct dataset *dataset, int64_t buffer_bytes, int threads) {
+    (void)buffer_bytes, (void)threads;
     struct idx *idx = dataset->state;
     int64_t bytes = size_multiply(dataset->rows, idx->records.stride);
     if (gzdirect(idx->images.stream))
@@ -220,7 +220,7 @@ static tly_status fetch(const struct dataset *dataset, enum part part, int64_t p
                         struct rectangle rectangle, struct opened *opened, void *values) {
     const struct idx *idx = dataset->state;
     return records_fetch(&idx->records, picture, source_view(dataset, part), rectangle,
-                         opened->room, values);
+                         opened->buffer, values);
 }
 
 static void release(void *state) {

@@ -126,7 +126,7 @@ static tly_status inspect_mask(struct dataset *dataset, int64_t picture,
     view = (struct view){{0, 0, 1}, INPUT_WINDOW, view.depth,
                          true,      view.level,   dataset->request.labels.mask_size.width};
     TRY(survey_file(dataset, PART_MASK, path.text, view, &facts));
-    source_note_caveat(dataset, path.text, facts.caveat);
+    source_add_caveat(dataset, path.text, facts.caveat);
     if (facts.height == image->height && facts.width == image->width)
         return TLY_OK;
     return FAIL(TLY_INVALID,
@@ -146,7 +146,7 @@ static tly_status inspect_picture(struct dataset *dataset, int64_t picture) {
     TRY(survey_file(dataset, PART_IMAGE, path.text, source_view(dataset, PART_IMAGE), &facts));
     if (source_wants(dataset, LABEL_MASK))
         TRY(inspect_mask(dataset, picture, &facts));
-    source_note_caveat(dataset, path.text, facts.caveat);
+    source_add_caveat(dataset, path.text, facts.caveat);
     dataset->deep |= facts.depth != DEPTH_8;
     struct picture_details *details = listing_of(dataset)->details;
     if (details)
@@ -195,7 +195,7 @@ static tly_status list_pictures(struct dataset *dataset) {
 
 struct check {
     struct dataset *dataset;
-    struct room room;
+    struct work_buffer buffer;
     atomic_int_fast64_t next;
     atomic_uint_fast64_t fingerprint; // a sum, so that the threads' order does not matter
 };
@@ -203,7 +203,8 @@ struct check {
 static tly_status check_file(const struct check *check, const char *path, struct view view,
                              int thread, uint32_t *checksum) {
     int64_t share = cursor_bytes(check->dataset), size = 0;
-    TRY(picture_decode(path, view, (struct room){check->room.start + thread * share, share}, NULL));
+    TRY(picture_decode(path, view,
+                       (struct work_buffer){check->buffer.start + thread * share, share}, NULL));
     int descriptor = -1;
     TRY(file_open(path, &descriptor, &size));
     tly_status status = file_checksum(descriptor, path, 0, size, checksum);
@@ -266,9 +267,9 @@ static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
         (bytes - cursor_bytes(dataset)) / size_add(cursor_bytes(dataset), READER_THREAD_BYTES);
     threads = (int)size_min(size_min(threads, dataset->rows), 1 + size_max(others, 0));
     struct check check = {.dataset = dataset};
-    TRY(room_reserve(size_multiply(threads, cursor_bytes(dataset)), &check.room));
+    TRY(work_buffer_reserve(size_multiply(threads, cursor_bytes(dataset)), &check.buffer));
     tly_status status = decode_all(&check, threads);
-    room_release(&check.room);
+    work_buffer_release(&check.buffer);
     TRY(status);
     TRY(index_pictures(dataset));
 
@@ -303,7 +304,7 @@ static tly_status fetch(const struct dataset *dataset, enum part part, int64_t p
         picture_close(opened->reader);
         opened->picture = picture;
         status = picture_open(name(dataset, part, picture).text, source_view(dataset, part),
-                              opened->room, &opened->reader);
+                              opened->buffer, &opened->reader);
     }
     if (status == TLY_OK)
         status = picture_fetch(opened->reader, rectangle, values);

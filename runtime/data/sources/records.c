@@ -11,7 +11,7 @@
 enum { BLOCK_BYTES = 256 * KIB, PIECE_VALUES = 4096 };
 
 // Some lines of one image, read at a time and held channels-last.
-struct block {
+struct cached_lines {
     const struct records *records;
     int64_t index, last_line; // the image's, and the last that will be asked for
     struct span lines;
@@ -68,7 +68,7 @@ static tly_status read_lines(const struct records *records, int64_t index, struc
 static tly_status find_line(void *context, int64_t row, int64_t left, int64_t count,
                             const uint8_t **line) {
     (void)count;
-    struct block *block = context;
+    struct cached_lines *block = context;
     const struct records *records = block->records;
     if (row < block->lines.first || row >= block->lines.end) {
         block->lines =
@@ -80,7 +80,7 @@ static tly_status find_line(void *context, int64_t row, int64_t left, int64_t co
     return TLY_OK;
 }
 
-static struct raster raster_of(const struct records *records, struct block *block) {
+static struct raster raster_of(const struct records *records, struct cached_lines *block) {
     struct raster raster = {.orientation = 1,
                             .find_line = find_line,
                             .context = block,
@@ -118,24 +118,25 @@ tly_status records_adapt(const struct records *records, enum part part, struct d
     struct raster raster = raster_of(records, NULL);
     if (resize_check(&raster, view) != TLY_OK)
         return FAIL(TLY_INVALID, "%s: each image %s", records->path, tly_error());
-    *(part == PART_MASK ? &dataset->mask_decoder_bytes : &dataset->decoder_bytes) = size_add(
-        room_needed(block_lines(records) * line_bytes(records)), resize_work_bytes(&raster, view));
+    *(part == PART_MASK ? &dataset->mask_decoder_bytes : &dataset->decoder_bytes) =
+        size_add(work_buffer_needed(block_lines(records) * line_bytes(records)),
+                 resize_work_bytes(&raster, view));
     dataset->slow |= part == PART_IMAGE && !keeps_scale(view.resize);
     return TLY_OK;
 }
 
 tly_status records_fetch(const struct records *records, int64_t index, struct view view,
-                         struct rectangle rectangle, struct room room, void *values) {
+                         struct rectangle rectangle, struct work_buffer buffer, void *values) {
     struct span lines = {rectangle.top, rectangle.top + rectangle.height};
     if (is_as_wanted(records, view))
         return read_lines(records, index, lines, values);
     bool own_scale = !view.shape.height || (view.shape.height == records->shape.height &&
                                             view.shape.width == records->shape.width);
-    struct block block = {records, index,
-                          size_min(own_scale ? lines.end : TOO_LARGE, records->shape.height - 1),
-                          .values = room_take(&room, block_lines(records) * line_bytes(records))};
+    struct cached_lines block = {
+        records, index, size_min(own_scale ? lines.end : TOO_LARGE, records->shape.height - 1),
+        .values = work_buffer_take(&buffer, block_lines(records) * line_bytes(records))};
     struct raster raster = raster_of(records, &block);
-    return block.values ? resize_part(&raster, view, rectangle, room, values) : OUT_OF_MEMORY();
+    return block.values ? resize_part(&raster, view, rectangle, buffer, values) : OUT_OF_MEMORY();
 }
 
 tly_status records_fingerprint(const struct records *records, int64_t bytes,

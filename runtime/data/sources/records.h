@@ -19,7 +19,7 @@ struct records {
 // Checks that the images can become that part of a row, and sets what that takes.
 tly_status records_adapt(const struct records *records, enum part part, struct dataset *dataset);
 tly_status records_fetch(const struct records *records, int64_t index, struct view view,
-                         struct rectangle rectangle, struct room room, void *values);
+                         struct rectangle rectangle, struct work_buffer buffer, void *values);
 tly_status records_fingerprint(const struct records *records, int64_t bytes,
                                struct dataset *dataset);
 

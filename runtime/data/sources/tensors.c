@@ -186,7 +186,7 @@ static tly_status fetch(const struct dataset *dataset, enum part part, int64_t p
                         struct rectangle rectangle, struct opened *opened, void *values) {
     const struct tensors *tensors = dataset->state;
     return records_fetch(&tensors->records[part], picture, source_view(dataset, part), rectangle,
-                         opened->room, values);
+                         opened->buffer, values);
 }
 
 static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {

@@ -244,14 +244,14 @@ tly_status decode_tiff(struct decoding *decoding) {
     if (tiff.file.mapped)
         heap = size_add(heap, 2 * (BYTES_BETWEEN_DROPS + tiff.block_line_bytes));
     TRY(decoding_claim(decoding, sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4], heap));
-    if (!decoding->room)
+    if (!decoding->buffer)
         return TLY_OK;
 
-    struct tiff *kept = room_take(decoding->room, sizes[0]);
-    tiff.handles = memset(room_take(decoding->room, sizes[1]), 0, (size_t)sizes[1]);
-    tiff.rows = room_take(decoding->room, sizes[2]);
-    tiff.ring = room_take(decoding->room, sizes[3]);
-    tiff.block = room_take(decoding->room, sizes[4]);
+    struct tiff *kept = work_buffer_take(decoding->buffer, sizes[0]);
+    tiff.handles = memset(work_buffer_take(decoding->buffer, sizes[1]), 0, (size_t)sizes[1]);
+    tiff.rows = work_buffer_take(decoding->buffer, sizes[2]);
+    tiff.ring = work_buffer_take(decoding->buffer, sizes[3]);
+    tiff.block = work_buffer_take(decoding->buffer, sizes[4]);
     tiff.file.most_allocation = heap;
     *kept = tiff;
     raster->find_line = find_line;
