@@ -11,23 +11,12 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..library import FAILED, Error, FilePath
 from ..trace import Trace
+from ..tracker import observing
 from .journal import Journal
 from .recorder import Recorder
-
-
-class Dispatch(TorchDispatchMode):
-    supports_higher_order_operators = True
-
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self.recorder = recorder
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.recorder.run(func, args, kwargs or {})
 
 
 @contextmanager
@@ -41,16 +30,14 @@ def recording(path: FilePath, module: torch.nn.Module, optimizer: Any) -> Iterat
         except OSError as error:
             raise Error(f"cannot write {path}: {error.strerror}", FAILED) from error
         recorder = Recorder(Journal(file), module, [each for each in optimizers if each])
+        stack.enter_context(observing(recorder))
+        recorder.start()
         stack.push(lambda kind, *_: recorder.finish(failed=kind is not None))
         for hook in (
             register_module_forward_pre_hook(recorder.enter_module),
             register_module_forward_hook(recorder.leave_module, always_call=True),
             register_optimizer_step_pre_hook(recorder.enter_optimizer),
             register_optimizer_step_post_hook(recorder.leave_optimizer),
-            torch.autograd.graph.saved_tensors_hooks(recorder.save, recorder.restore),
-            # Else torch.compile gives up for good on whatever it first meets under a dispatch mode.
-            torch.compiler.set_stance("force_eager"),
-            Dispatch(recorder),
         ):
             stack.enter_context(hook)
         yield Trace(path)

@@ -52,7 +52,6 @@ class Block:
     claims: list[Claim] = field(default_factory=list)
     is_named: bool = False  # as a module's output, a weight or the like
     writer: str | None = None  # the layer that wrote it last
-    watcher: Any = None  # the weak reference that reports its end
 
     def reason(self) -> str | None:
         if self.why or not self.claims:
@@ -129,7 +128,7 @@ class Journal:
             event, ns, step, place, about = self._waiting.popleft()
             self._ns = max(self._ns, ns)
             if event == "alloc":
-                fields = about.fields()
+                fields, place = about.fields(), about.place
             elif event == "free":
                 fields = f'"id":{about.id},"name":{quote(about.name)},"device":"{about.device}"'
             elif event == "op" and place:

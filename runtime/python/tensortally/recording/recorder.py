@@ -3,16 +3,15 @@
 import bisect
 import re
 import threading
-import weakref
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from .. import tracker
+from ..tensors import device_name, dtype_name, shape_of, tensors_in
 from .journal import Block, Claim, Journal, Operation, Place
 from .leaks import Leaks, Pass, users_line
-from .tensors import device_name, dtype_name, parts_of, shape_of, tensors_in, traits_of
 
 MOST_MARKS = 1 << 16
 MOST_CLAIMS = 8
@@ -29,7 +28,7 @@ REASONS = {
     "weight_gradient": "it is a weight's gradient, which stays until zero_grad() clears it",
 }
 
-Saved = tuple[torch.Tensor, int, Claim, Pass | None]  # with its version
+Saved = tuple[Claim, Pass | None]
 
 
 @dataclass
@@ -48,10 +47,11 @@ class Thread(threading.local):
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.forward: Pass | None = None
+        self.place, self.began = OUTSIDE, 0  # of the operator that is running
         self.updates = 0  # the optimizers' steps that are running
 
 
-class Recorder:
+class Recorder(tracker.Observer):
     def __init__(self, journal: Journal, module: torch.nn.Module, optimizers: list[Any]) -> None:
         self.journal, self.module, self.optimizers = journal, module, optimizers
         self.leaks = Leaks()
@@ -59,7 +59,7 @@ class Recorder:
         self._stepper = optimizers[-1] if optimizers else None
         self._paths = {id(each): path for path, each in module.named_modules() if path}
         self._called: set[str] = set()
-        self._blocks: dict[int, Block] = {}  # by the id of their storage
+        self._blocks: dict[tracker.Storage, Block] = {}
         self._last_id = 0
         self._last_place = OUTSIDE
         self._step_ns = 0
@@ -67,72 +67,51 @@ class Recorder:
         # Autograd numbers its functions as they are made: from each number on, which layer's are.
         self._marks: list[tuple[int, str]] = []
         journal.add("note", None, {"text": SCRATCH_NOTE})
-        self._name_state(setup=True)
-        journal.step = 1
+
+    def start(self) -> None:
+        self._name_state()
+        self.journal.step = 1
 
     # ---- Storages
 
-    def _find(self, tensor: torch.Tensor) -> Iterator[Block]:
-        for part in parts_of(tensor):
-            if block := self._blocks.get(id(part.untyped_storage())):
-                yield block
+    def _find(self, tensor: torch.Tensor) -> list[Block]:
+        return [self._blocks[storage] for storage in self.tracker.follow(tensor)]
 
-    def _follow(self, tensor: torch.Tensor, place: Place, category: str, ns: int) -> list[Block]:
-        """The tensor's blocks. Any that are new, or have been resized, are allocated now."""
-        blocks = []
-        for part in parts_of(tensor):
-            storage = part.untyped_storage()
-            key, size = id(storage), storage.nbytes()
-            block = self._blocks.get(key)
-            if block and block.bytes != size:
-                self._free(key)
-                block = None
-            if not block and size:
-                block = self._blocks[key] = self._describe(part, size, place, category)
-                block.watcher = weakref.ref(storage, lambda _, key=key: self._free(key))  # type: ignore[misc]
-                self.journal.add("alloc", place, block, ns)
-            if block:
-                blocks.append(block)
-        return blocks
-
-    def _meet(self, tensor: torch.Tensor, place: Place, ns: int) -> list[Block]:
-        """Follows a tensor that is handed in, and so may be one that we did not see made."""
-        if type(tensor) is torch.nn.Parameter:
-            return self._follow(tensor, Place(place.op, None, "load"), "weight", ns)
-        if place.phase in ("backward", "update"):
-            return self._follow(tensor, place, CATEGORIES[place.phase], ns)
-        return self._follow(tensor, OUTSIDE, "input", ns)
-
-    def _describe(self, part: torch.Tensor, size: int, place: Place, category: str) -> Block:
-        self._last_id += 1
+    def born(self, storage: tracker.Storage, call: tracker.Call | None) -> None:
+        place = self.thread.place if call else self._place(None)
+        if not call and place.phase not in ("backward", "update"):
+            place = OUTSIDE
+        category = "weight" if storage.is_parameter else CATEGORIES.get(place.phase, "activation")
         name = place.op or category
         if place.operator and place.operator != place.op:
             name += "." + place.operator.rpartition("::")[2]
-        return Block(
+        self._last_id += 1
+        block = self._blocks[storage] = Block(
             self._last_id,
-            int(size),
-            shape_of(part, size),
-            dtype_name(part.dtype),
-            device_name(part.device),
+            storage.bytes,
+            storage.shape,
+            dtype_name(storage.dtype),
+            device_name(storage.device),
             place,
             name,
             place.op or category,
             category,
         )
+        self.journal.add("alloc", None, block, self.thread.began if call else None)
 
-    def _free(self, key: int) -> None:
-        if block := self._blocks.pop(key, None):
-            block.watcher = None
+    def died(self, storage: tracker.Storage) -> None:
+        if block := self._blocks.pop(storage, None):
             self.journal.add("free", self._last_place, block)
 
-    def _name(self, tensor: Any, name: str, layer: str, category: str, setup: bool) -> None:
-        place = Place(layer, None, "setup" if setup else "load")
-        for block in self._follow(tensor, place, category, self.journal.now()):
+    def _name(self, tensor: Any, name: str, layer: str, category: str) -> None:
+        for block in self._find(tensor):
+            if block.place is OUTSIDE:
+                block.place = Place(layer, None, "load" if self.journal.step else "setup")
             if not block.is_named or block.category != category:
                 block.name, block.layer, block.category = name, layer, category
                 block.why, block.is_named = REASONS[category], True
 
-    def _name_state(self, setup: bool = False) -> None:
+    def _name_state(self) -> None:
         """Weights, their gradients and the optimizers' state are found where they are kept."""
         root = type(self.module).__name__
         owned = [*self.module.named_parameters(), *self.module.named_buffers()]
@@ -141,13 +120,13 @@ class Recorder:
         owned += [(f"parameter{i}", p) for i, p in enumerate(stepped) if id(p) not in known]
         for name, tensor in owned:
             layer = name.rpartition(".")[0] or root
-            self._name(tensor, name, layer, "weight", setup)
+            self._name(tensor, name, layer, "weight")
             if tensor.is_leaf and tensor.grad is not None:
-                self._name(tensor.grad, f"{name}.grad", layer, "weight_gradient", setup)
+                self._name(tensor.grad, f"{name}.grad", layer, "weight_gradient")
             for optimizer in self.optimizers:
                 for key, value in optimizer.state.get(tensor, {}).items():
                     for slot in tensors_in([value]):
-                        self._name(slot, f"{name}.{key}", layer, "optimizer", setup)
+                        self._name(slot, f"{name}.{key}", layer, "optimizer")
 
     # ---- Operators
 
@@ -174,36 +153,29 @@ class Recorder:
         if len(self._marks) > 2 * MOST_MARKS:
             del self._marks[:MOST_MARKS]
 
-    def run(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        action, is_view, mutates = traits_of(function)
-        if is_view:
-            return function(*arguments, **keywords)
-        place = self._place(action)
-        if mutates and place.phase == "update":  # they are many, and allocate nothing
-            self._last_place = place
-            return function(*arguments, **keywords)
-        operands, began = tensors_in((*arguments, *keywords.values())), self.journal.now()
-        reads = [block for each in operands for block in self._meet(each, place, began)]
-        try:
-            result = function(*arguments, **keywords)
-        except RuntimeError as error:
-            self._note_refusal(str(error), place, reads)
-            raise
-        duration, results = self.journal.now() - began, tensors_in([result])
-        if place.phase == "forward" and not self.thread.calls:
-            if all(block.category == "input" for block in reads):
-                place = place._replace(phase="load")
-            if torch.is_grad_enabled():
-                self.leaks.add_results(results, operands, self.journal.step)
-        category = CATEGORIES.get(place.phase, "activation")
-        last_id = self._last_id
-        writes = [block for each in results for block in self._follow(each, place, category, began)]
+    def before(self, call: tracker.Call) -> None:
+        place = self._place(call.traits.name)
+        if call.is_replay:
+            place = Place(place.op, call.traits.name, "recompute")
+        is_outside = place.phase == "forward" and not self.thread.calls
+        if is_outside and all(self._blocks[each].category == "input" for each in call.reads):
+            place = place._replace(phase="load")
+        self.thread.place, self.thread.began = place, self.journal.now()
+
+    def after(self, call: tracker.Call) -> None:
+        place, began, action = self.thread.place, self.thread.began, call.traits.name
+        self._last_place = place
+        if call.traits.mutates and place.phase == "update":  # they are many, and allocate nothing
+            return
+        reads = [self._blocks[storage] for storage in call.reads if storage in self._blocks]
+        writes = [self._blocks[storage] for storage in call.writes]
+        if place.phase in ("forward", "load") and not self.thread.calls and torch.is_grad_enabled():
+            self.leaks.add_results(call.results, call.operands, self.journal.step)
         if place.phase == "backward":
             self._name_gradients(place, reads + writes, adds_up=action == "aten::add")
-        if self._last_id != last_id or mutates:
+        if writes or call.traits.mutates:
+            duration = self.journal.now() - began
             self._add_operation(place, Operation(action, reads, writes, duration), began)
-        self._last_place = place
-        return result
 
     def _add_operation(self, place: Place, operation: Operation, began: int) -> None:
         if self.thread.calls:
@@ -214,7 +186,7 @@ class Recorder:
 
     def _name_gradients(self, place: Place, blocks: list[Block], adds_up: bool) -> None:
         node: Any = torch._C._current_autograd_node()
-        weight = next(self._find(node.variable), None) if hasattr(node, "variable") else None
+        weight = next(iter(self._find(node.variable)), None) if hasattr(node, "variable") else None
         for block in blocks:
             if block.category != "gradient":
                 continue
@@ -225,10 +197,11 @@ class Recorder:
                 # As in our own traces, conv1.grad is the gradient that conv1's backward step takes.
                 block.name, block.layer, block.is_named = f"{place.op}.grad", place.op, True
 
-    def _note_refusal(self, message: str, place: Place, reads: list[Block]) -> None:
-        if found := re.search(r"ried to allocate ([\d.]+) (bytes|KiB|MiB|GiB)", message):
+    def failed(self, call: tracker.Call, error: Exception) -> None:
+        place = self._place(call.traits.name)
+        if found := re.search(r"ried to allocate ([\d.]+) (bytes|KiB|MiB|GiB)", str(error)):
             size = float(found[1]) * 1024 ** ["bytes", "KiB", "MiB", "GiB"].index(found[2])
-            devices = (block.device for block in reads)
+            devices = (device_name(storage.device) for storage in call.reads)
             about = {"name": place.op, "bytes": int(size), "device": next(devices, None)}
             category = CATEGORIES.get(place.phase, "activation")
             self.journal.add("refused", place, {**about, "category": category})
@@ -238,29 +211,20 @@ class Recorder:
     def save(self, tensor: torch.Tensor) -> Saved:
         thread = self.thread
         claim = Claim(thread.calls[-1].layer if thread.calls else "the loss")
-        for block in self._meet(tensor, self._place(None), self.journal.now()):
+        for block in self._find(tensor):
             if block.category in ("activation", "input"):
                 if thread.forward and not block.claims:
                     thread.forward.saved_bytes += block.bytes
                 if len(block.claims) < MOST_CLAIMS:
                     block.claims.append(claim)
-        # An output that held its own graph would never be freed.
-        saved = tensor if type(tensor) is torch.nn.Parameter else tensor.detach()
-        return saved, tensor._version, claim, thread.forward
+        return claim, thread.forward
 
-    @staticmethod
-    def restore(packed: Saved) -> torch.Tensor:
-        tensor, version, claim, forward = packed
+    def load(self, saved: Saved) -> None:
+        claim, forward = saved
         node = torch._C._current_autograd_node()
         claim.function = node.name() if node is not None else claim.function
-        if tensor._version != version:  # PyTorch leaves this check to whoever sets such hooks
-            raise RuntimeError(
-                "one of the variables needed for gradient computation has been modified by an "
-                f"inplace operation: {claim} needs version {version}, not {tensor._version}"
-            )
         if forward:
             forward.went_backward = True
-        return tensor
 
     # ---- Modules
 
@@ -285,7 +249,7 @@ class Recorder:
         )
         self.leaks.add_pass(self._last_pass)
         for tensor in tensors_in(arguments):
-            for block in self._follow(tensor, OUTSIDE, "input", self.journal.now()):
+            for block in self._find(tensor):
                 if block.category == "input":
                     block.name = block.layer = block.writer = "input"
                     self._declare("input", "input", tensor, [], 0)
@@ -364,8 +328,7 @@ class Recorder:
         if not self._stepper and self._last_pass and not failed:
             self.end_step()
         self._review(is_end=not failed)
-        while self._blocks:
-            self._blocks.popitem()[1].watcher = None
+        self._blocks.clear()
         self.journal.step -= 1  # the last whole one
         self.journal.add("stop", None, {})
         self.journal.write()
