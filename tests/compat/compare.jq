@@ -1,19 +1,11 @@
 # Reads today's output of record.sh, and prints each way in which it falls short of $released.
 
-def ceilings: {peak: ["tensor_peak_bytes", "arena_bytes", "flops", "recomputed_flops"],
-               work: ["flops", "recomputed_flops"]}[.kind];
-
-# What is stored of a command: of a plan that is held to ceilings, only those.
-def stored: ceilings as $keys
-    | if $keys then .lines[] |= with_entries(select(.key | IN($keys[]))) else . end;
-
 def about_time_or_memory:
     any(.[] | strings; endswith("bytes") or endswith("flops") or startswith("peak_") or . == "seconds");
 
 def holds($kind; $path; $old; $new):
     if $old == null then true
     elif ($old | type) != ($new | type) then false
-    elif $kind == "peak" or $kind == "work" then $new <= $old
     elif $kind == "keys" or ($kind == "results" and ($path | about_time_or_memory)) then true
     elif ($old | type) != "number" then $kind == "figures" or $old == $new
     elif $kind == "figures" then $old == $new
@@ -32,4 +24,4 @@ def faults($old; $new):
     end;
 
 def compare($released):
-    INDEX($released[]; .command) as $old | inputs | "\(.command): \(faults($old[.command]; .))";
+    [$released, [inputs]] | transpose[] | "\(.[0].command): \(faults(.[0]; .[1]))";

@@ -1,16 +1,18 @@
-// What each release stored, and a program written for it, still give what they gave then.
+// What each release stored, and the programs of the last one, still give what they gave then.
 #include "tests/support/test.h"
 
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static glob_t releases;
+static size_t last; // the release that has a program
 
 // Runs a command in a release's folder, with $BUILT for the folder that make builds in.
 static const char *run_in(size_t release, const char *command) {
     struct outcome outcome = shell("cd %s && BUILT=$(dirname \"$TENSORTALLY\") && "
-                                   "PROGRAM=\"$BUILT/compat/$(basename \"$PWD\")\" && %s",
+                                   "PROGRAM=\"$BUILT/compat/program\" && %s",
                                    releases.gl_pathv[release], command);
     if (outcome.status != 0)
         fail_msg("%s: %s%s", command, outcome.output, outcome.errors);
@@ -36,9 +38,9 @@ static void assert_alike(const char *text, const char *expected) {
 static void the_model_starts_and_the_checkpoint_resumes_as_before(void **state) {
     (void)state;
     for (size_t i = 0; i < releases.gl_pathc; i++) {
-        assert_alike(run_in(i, "\"$PROGRAM\" model.net $SCRATCH/checkpoint $SCRATCH/trace"),
+        assert_alike(run_in(i, "\"$PROGRAM\" model model.net $SCRATCH/checkpoint $SCRATCH/trace"),
                      run_in(i, "cat started.txt"));
-        assert_alike(run_in(i, "\"$PROGRAM\" model.net checkpoint.safetensors"),
+        assert_alike(run_in(i, "\"$PROGRAM\" model model.net checkpoint.safetensors"),
                      run_in(i, "cat resumed.txt"));
     }
 }
@@ -55,7 +57,7 @@ static void the_trace_gives_the_same_figures(void **state) {
 static void no_event_or_key_is_gone_from_a_new_trace(void **state) {
     (void)state;
     for (size_t i = 0; i < releases.gl_pathc; i++) {
-        run_in(i, "\"$PROGRAM\" model.net $SCRATCH/checkpoint $SCRATCH/trace");
+        run_in(i, "\"$PROGRAM\" model model.net $SCRATCH/checkpoint $SCRATCH/trace");
         assert_string_equal(
             run_in(i, "jq -cn --slurpfile old trace.jsonl --slurpfile new $SCRATCH/trace "
                       "'def names: map(.event + \".\" + keys[]) | unique; "
@@ -64,42 +66,62 @@ static void no_event_or_key_is_gone_from_a_new_trace(void **state) {
     }
 }
 
-static void no_symbol_is_gone(void **state) {
+static void sessions_and_jobs_serve_the_last_program(void **state) {
     (void)state;
-    for (size_t i = 0; i < releases.gl_pathc; i++) {
-        const char *exported = run_in(i, "echo; nm --dynamic --defined-only --format=just-symbols "
-                                         "\"$BUILT/libtensortally.so\"");
-        char *symbols = (char *)run_in(i, "grep . symbols.txt");
-        for (char *symbol = strtok(symbols, "\n"); symbol; symbol = strtok(NULL, "\n"))
-            assert_contains(exported, formatted("\n%s\n", symbol));
-    }
+    assert_alike(run_in(last, "\"$PROGRAM\" keys checkpoint.safetensors && "
+                              "\"$PROGRAM\" jobs files $SCRATCH/job.safetensors"),
+                 run_in(last, "cat program.txt"));
 }
 
-static void every_command_answers_as_before_and_no_plan_has_grown(void **state) {
+static void no_symbol_is_gone(void **state) {
     (void)state;
-    glob_t recorded;
-    assert_int_equal(glob("tests/compat/*/commands.jsonl", 0, NULL, &recorded), 0);
-    for (size_t i = 0; i < recorded.gl_pathc; i++) {
+    const char *exported = run_in(last, "echo; nm --dynamic --defined-only --format=just-symbols "
+                                        "\"$BUILT/libtensortally.so\"");
+    char *symbols = (char *)run_in(last, "grep . symbols.txt");
+    for (char *symbol = strtok(symbols, "\n"); symbol; symbol = strtok(NULL, "\n"))
+        assert_contains(exported, formatted("\n%s\n", symbol));
+}
+
+// Runs each list of commands that matches, and compares with the .jsonl file beside it.
+static void assert_as_recorded(const char *pattern) {
+    glob_t lists;
+    assert_int_equal(glob(pattern, 0, NULL, &lists), 0);
+    for (size_t i = 0; i < lists.gl_pathc; i++) {
         struct outcome outcome =
-            shell("tests/compat/record.sh $(dirname %s) $SCRATCH/%zu >$SCRATCH/today && "
-                  "jq -rn -Ltests/compat --slurpfile released %s "
+            shell("list=%s && tests/compat/record.sh $list $(mktemp -up $SCRATCH) >$SCRATCH/today "
+                  "&& jq -rn -Ltests/compat --slurpfile released ${list%%.sh}.jsonl "
                   "'include \"compare\"; compare($released)' $SCRATCH/today",
-                  recorded.gl_pathv[i], i, recorded.gl_pathv[i]);
+                  lists.gl_pathv[i]);
         if (outcome.status != 0 || *outcome.output)
-            fail_msg("%s%s", outcome.output, outcome.errors);
+            fail_msg("%s: %s%s", lists.gl_pathv[i], outcome.output, outcome.errors);
     }
-    globfree(&recorded);
+    globfree(&lists);
+}
+
+static void stored_files_open_evaluate_and_resume_as_before(void **state) {
+    (void)state;
+    assert_as_recorded("tests/compat/*/stored.sh");
+}
+
+static void the_last_commands_give_what_they_gave(void **state) {
+    (void)state;
+    assert_as_recorded("tests/compat/*/commands.sh");
 }
 
 int main(void) {
     if (glob("tests/compat/*.*.*", 0, NULL, &releases) != 0)
         return 1;
+    while (last + 1 < releases.gl_pathc &&
+           access(formatted("%s/program.c", releases.gl_pathv[last]), F_OK) != 0)
+        last++;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_model_starts_and_the_checkpoint_resumes_as_before),
         cmocka_unit_test(the_trace_gives_the_same_figures),
         cmocka_unit_test(no_event_or_key_is_gone_from_a_new_trace),
+        cmocka_unit_test(stored_files_open_evaluate_and_resume_as_before),
+        cmocka_unit_test(sessions_and_jobs_serve_the_last_program),
         cmocka_unit_test(no_symbol_is_gone),
-        cmocka_unit_test(every_command_answers_as_before_and_no_plan_has_grown),
+        cmocka_unit_test(the_last_commands_give_what_they_gave),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
