@@ -12,7 +12,7 @@ while read -r folder allowed; do
 done <<END
 kernels base
 trace base
-runtime/base trace
+runtime/base base
 runtime/ops base kernels
 runtime/graph base kernels ops
 runtime/plan base kernels trace ops graph

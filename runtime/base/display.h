@@ -46,7 +46,8 @@ struct table {
     size_t count, capacity;
     bool failed;
 };
-// Cells are parted by tabs in `format`. They are printed as print_name() does.
+enum { TABLE_SEPARATOR = 0x1F }; // what a tab in `format` becomes
+// Cells are separated by tabs in `format`. They are printed as print_name() does.
 void table_row(struct table *table, const char *format, ...) __attribute__((format(printf, 2, 3)));
 // Prints the table and frees its rows.
 tly_status table_print(struct table *table, FILE *stream);

@@ -4,7 +4,7 @@
 #include "base/display.h"
 #include "base/error.h"
 
-enum { MOST_COLUMNS = 64, GAP = 2, SEPARATOR = 0x1F };
+enum { MOST_COLUMNS = 64, GAP = 2 };
 
 static bool table_grow(struct table *table) {
     if (table->count < table->capacity)
@@ -17,27 +17,27 @@ static bool table_grow(struct table *table) {
 }
 
 void table_row(struct table *table, const char *format, ...) {
-    // Only the format's tabs part cells: one in a name must not shift the columns.
-    char *parted = strdup(format);
-    for (char *tab = parted; tab && (tab = strchr(tab, '\t'));)
-        *tab = SEPARATOR;
+    // Only the format's tabs separate cells: one in a name must not shift the columns.
+    char *marked = strdup(format);
+    for (char *tab = marked; tab && (tab = strchr(tab, '\t'));)
+        *tab = TABLE_SEPARATOR;
     va_list arguments;
     va_start(arguments, format);
-    if (parted && table_grow(table) &&
-        vasprintf(&table->rows[table->count], parted, arguments) >= 0)
+    if (marked && table_grow(table) &&
+        vasprintf(&table->rows[table->count], marked, arguments) >= 0)
         table->count++;
     else
         table->failed = true;
     va_end(arguments);
-    free(parted);
+    free(marked);
 }
 
 static size_t cell_size(const char *cell) {
-    return (size_t)(strchrnul(cell, SEPARATOR) - cell);
+    return (size_t)(strchrnul(cell, TABLE_SEPARATOR) - cell);
 }
 
 static const char *next_cell(const char *cell) {
-    const char *end = strchr(cell, SEPARATOR);
+    const char *end = strchr(cell, TABLE_SEPARATOR);
     return end ? end + 1 : NULL;
 }
 

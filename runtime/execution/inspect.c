@@ -4,9 +4,9 @@
 
 #include "base/display.h"
 #include "base/error.h"
+#include "base/json_build.h"
 #include "execution/state.h"
 #include "ops/moves.h"
-#include "trace/json_build.h"
 
 // ---- Weights ----
 

@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/json_build.h"
 #include "formats/checkpoint.h"
 #include "formats/json_text.h"
 #include "job/job.h"
-#include "trace/json_build.h"
 
 enum { MOST_NAMES_BYTES = 4 << 20 };
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/json_build.h"
 #include "ops/loss.h"
-#include "trace/json_build.h"
 
 static const struct scorer *scorer_for(const struct job *job) {
     static const struct scorer *const scorers[] = {[LABEL_CLASS] = &class_scorer,

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "trace/utf8.h"
+#include "base/utf8.h"
 
 void sentence_add(struct sentence *sentence, const char *format, ...) {
     char *end = sentence->text + strlen(sentence->text);

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <yajl/yajl_parse.h>
 
-#include "trace/utf8.h"
+#include "base/utf8.h"
 
 enum { MOST_DEPTH = 2048, MOST_TEXT = 32 << 20, MOST_ITEMS = 1 << 20, YAJL_BLOCKS = 16 };
 

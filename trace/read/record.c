@@ -3,8 +3,8 @@
 
 #include <string.h>
 
+#include "base/utf8.h"
 #include "trace/dtype.h"
-#include "trace/utf8.h"
 
 #define BLANKS " \t\r"
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "trace/json_build.h"
+#include "base/json_build.h"
 #include "trace/query/reason.h"
 #include "trace/report/page.h"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "trace/json_build.h"
+#include "base/json_build.h"
 
 // Both arrays are allocated at their limit, so that tensors can point into them. Only the pages
 // that are used become resident.

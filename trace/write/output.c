@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "trace/utf8.h"
+#include "base/utf8.h"
 
 static bool may_write(struct output *output) {
     if (!output->exclusive)

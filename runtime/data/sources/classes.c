@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/display.h"
+#include "base/utf8.h"
 #include "data/sources/pairs.h"
-#include "trace/utf8.h"
 
 // ---- Folders that are not classes ----
 

@@ -5,12 +5,12 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/utf8.h"
 #include "formats/checkpoint.h"
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"
 #include "formats/onnx.h"
 #include "ops/file_order.h"
-#include "trace/utf8.h"
 
 // A checkpoint's header is JSON, and holds every layer's name.
 tly_status checkpoint_check_names(const tly_graph *graph, const char *path) {

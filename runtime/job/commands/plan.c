@@ -4,11 +4,11 @@
 
 #include "base/error.h"
 #include "base/failure.h"
+#include "base/json_build.h"
 #include "job/commands/commands.h"
 #include "job/commands/plan_text.h"
 #include "job/overhead.h"
 #include "job/page.h"
-#include "trace/json_build.h"
 
 enum { CURVE_POINTS = 24 };
 

@@ -6,6 +6,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/failure.h"
+#include "base/json_build.h"
 #include "base/machine.h"
 #include "base/paths.h"
 #include "formats/checkpoint.h"
@@ -15,7 +16,6 @@
 #include "job/profile.h"
 #include "job/resume.h"
 #include "job/saving.h"
-#include "trace/json_build.h"
 
 struct training {
     struct job *job;

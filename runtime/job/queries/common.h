@@ -5,8 +5,8 @@
 #include <inttypes.h>
 
 #include "base/error.h"
+#include "base/json_build.h"
 #include "job/commands/commands.h"
-#include "trace/json_build.h"
 #include "trace/query/reason.h"
 #include "trace/query/summary.h"
 

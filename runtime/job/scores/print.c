@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/json_build.h"
 #include "job/scores.h"
-#include "trace/json_build.h"
 
 enum { MOST_MATRIX_COLUMNS = 40, MOST_OUTPUTS_LISTED = 1000 };
 

@@ -1,7 +1,7 @@
 // Builds JSON without a check at every step. Each function takes its value over. On failure the
 // container is released and becomes NULL, which json_pack's "o" refuses in turn.
-#ifndef TRACE_JSON_BUILD_H
-#define TRACE_JSON_BUILD_H
+#ifndef BASE_JSON_BUILD_H
+#define BASE_JSON_BUILD_H
 
 #include <jansson.h>
 
