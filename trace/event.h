@@ -52,6 +52,10 @@ enum event_kind {
     EVENT_DAMAGED, // a record that other output broke into
     EVENT_NOTE,    // what the recording cannot show, or a leak that it found
     EVENT_STOP,    // the recording ends, and its program goes on; `step` is the last whole one
+    // Only from recordings of other frameworks.
+    EVENT_START,     // a recording begins. If no STOP follows, its process was killed
+    EVENT_MODULE,    // a module of the user's, told once, by the end of its first call
+    EVENT_OPTIMIZER, // an optimizer, told once, by the end of its first step
 };
 
 struct event_tensor { // ALLOC and REFUSED; FREE has only id, name and device
@@ -64,7 +68,11 @@ struct event_tensor { // ALLOC and REFUSED; FREE has only id, name and device
     enum category category;
     const char *kept_for; // the layer that reads it last, or NULL
     const char *why;      // "conv2's backward step needs its input to compute the weight gradient"
-    int64_t limit_bytes;  // REFUSED: what it ran into
+    const char *source;   // the user's line that made it, "train.py:12", or NULL
+    const char *variable; // the user's variable that holds it, or NULL
+    // REFUSED, each 0 if unknown: the limit that it ran into, what the allocator held then, and
+    // what the device still had free.
+    int64_t limit_bytes, reserved_bytes, device_free_bytes;
 };
 
 // Work in place shows as a write to an id that is also read, under a new name.
@@ -104,13 +112,22 @@ struct event_plan { // PLAN; EXTEND has graph_version, nodes_added and duration_
     int64_t overhead_bytes; // the part of the process that is not tensors, as predicted
 };
 
-struct event_usage { // POOL (one device) and STEP (all devices)
+struct event_usage { // POOL (one device), STEP (all devices) and START
     const char *device, *mode;
     int64_t in_use_bytes, reserved_bytes;
-    int64_t
-        resident_bytes;  // measured, for the process: less reserved_bytes, the overhead; 0 if dry
-    double loss;         // STEP; NaN if there is none
-    int64_t duration_ns; // STEP
+    int64_t resident_bytes;      // measured, for the whole process; 0 if it was not
+    double loss;                 // STEP; NaN if there is none
+    int64_t duration_ns;         // STEP
+    int64_t peak_resident_bytes; // the most so far; 0 if it was not measured
+};
+
+struct event_module {    // MODULE and OPTIMIZER
+    const char *name;    // a module's path, as the `op` of its operations has it
+    const char *kind;    // its class
+    const char *source;  // the user's line that first called it, or NULL
+    bool root;           // MODULE: no other module called it
+    bool compiled;       // MODULE: by torch.compile, but it was recorded uncompiled
+    bool foreach, fused; // OPTIMIZER: how its step really ran
 };
 
 struct event_score {
@@ -137,6 +154,7 @@ struct event {
         struct event_layer layer;
         struct event_plan plan;
         struct event_usage usage;
+        struct event_module module;
         struct event_score score;
         struct event_note note;
     };

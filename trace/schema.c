@@ -16,7 +16,7 @@
 #define TENSOR \
     FIELD(tensor, name, TEXT), FIELD(tensor, shape, TENSOR_SHAPE), FIELD(tensor, dtype, TEXT), \
     FIELD(tensor, bytes, REQUIRED), FIELD(tensor, category, CATEGORY), WHERE, \
-    FIELD(tensor, device, TEXT), FIELD(tensor, layer, TEXT)
+    FIELD(tensor, device, TEXT), FIELD(tensor, layer, TEXT), FIELD(tensor, source, TEXT)
 
 static const struct field layer_fields[] = {
     FIELD(layer, name, TEXT), FIELD(layer, kind, TEXT), LIST(layer, inputs, input_count, NAMES),
@@ -38,14 +38,14 @@ static const struct field extend_fields[] = {
 static const struct field pool_fields[] = {
     FIELD(usage, device, TEXT), FIELD(usage, in_use_bytes, INTEGER),
     FIELD(usage, reserved_bytes, INTEGER), FIELD(usage, resident_bytes, NONZERO),
-    OWN(step, INTEGER), END};
+    FIELD(usage, peak_resident_bytes, NONZERO), OWN(step, INTEGER), END};
 
 static const struct field run_fields[] = {
     FIELD(plan, mode, TEXT), FIELD(plan, batch, NONZERO), OWN(step, INTEGER), END};
 
 static const struct field alloc_fields[] = {
     FIELD(tensor, id, REQUIRED), TENSOR, FIELD(tensor, offset, OFFSET),
-    FIELD(tensor, kept_for, TEXT), FIELD(tensor, why, TEXT), END};
+    FIELD(tensor, kept_for, TEXT), FIELD(tensor, why, TEXT), FIELD(tensor, variable, TEXT), END};
 
 static const struct field op_fields[] = {
     WHERE, FIELD(operation, action, TEXT), FIELD(operation, device, TEXT),
@@ -61,13 +61,15 @@ static const struct field free_fields[] = {
 static const struct field step_fields[] = {
     OWN(step, INTEGER), FIELD(usage, mode, TEXT), FIELD(usage, loss, NUMBER),
     FIELD(usage, in_use_bytes, INTEGER), FIELD(usage, reserved_bytes, INTEGER),
-    FIELD(usage, resident_bytes, NONZERO), FIELD(usage, duration_ns, INTEGER), END};
+    FIELD(usage, resident_bytes, NONZERO), FIELD(usage, peak_resident_bytes, NONZERO),
+    FIELD(usage, duration_ns, INTEGER), END};
 
 static const struct field eval_fields[] = {
     OWN(step, INTEGER), FIELD(score, name, TEXT), FIELD(score, value, NUMBER), END};
 
 static const struct field refused_fields[] = {
-    TENSOR, FIELD(tensor, limit_bytes, INTEGER), FIELD(tensor, why, TEXT), END};
+    TENSOR, FIELD(tensor, limit_bytes, INTEGER), FIELD(tensor, reserved_bytes, NONZERO),
+    FIELD(tensor, device_free_bytes, NONZERO), FIELD(tensor, why, TEXT), END};
 
 static const struct field unpaired_alloc_fields[] = {TENSOR, END};
 
@@ -78,6 +80,18 @@ static const struct field mark_fields[] = {OWN(step, INTEGER), END};
 
 static const struct field note_fields[] = {
     FIELD(note, text, TEXT), FIELD(note, leak, FLAG), OWN(step, INTEGER), END};
+
+static const struct field start_fields[] = {
+    FIELD(usage, resident_bytes, NONZERO), FIELD(usage, peak_resident_bytes, NONZERO),
+    OWN(step, INTEGER), END};
+
+static const struct field module_fields[] = {
+    FIELD(module, name, TEXT), FIELD(module, kind, TEXT), FIELD(module, source, TEXT),
+    FIELD(module, root, FLAG), FIELD(module, compiled, FLAG), OWN(step, INTEGER), END};
+
+static const struct field optimizer_fields[] = {
+    FIELD(module, kind, TEXT), FIELD(module, source, TEXT), FIELD(module, foreach, FLAG),
+    FIELD(module, fused, FLAG), OWN(step, INTEGER), END};
 // clang-format on
 
 const struct event_schema event_schemas[EVENT_KIND_COUNT] = {
@@ -97,4 +111,7 @@ const struct event_schema event_schemas[EVENT_KIND_COUNT] = {
     [EVENT_DAMAGED] = {"damaged", mark_fields},
     [EVENT_NOTE] = {"note", note_fields},
     [EVENT_STOP] = {"stop", mark_fields},
+    [EVENT_START] = {"start", start_fields},
+    [EVENT_MODULE] = {"module", module_fields},
+    [EVENT_OPTIMIZER] = {"optimizer", optimizer_fields},
 };

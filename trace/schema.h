@@ -6,7 +6,7 @@
 #include "trace/snippet.h"
 
 #define TRACE_FORMAT "tensortally-trace"
-enum { TRACE_VERSION = 1, EVENT_KIND_COUNT = EVENT_STOP + 1 };
+enum { TRACE_VERSION = 1, EVENT_KIND_COUNT = EVENT_OPTIMIZER + 1 };
 
 enum field_type {
     FIELD_TEXT,     // left out if NULL

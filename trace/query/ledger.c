@@ -59,9 +59,9 @@ struct tensor *tensor_create(const struct ledger *ledger, const struct event *ev
                            .session = event->session,
                            .order = ledger->allocations,
                            .references = 1};
-    const char **texts[] = {&draft.about.name,     &draft.about.dtype, &draft.about.device,
-                            &draft.about.kept_for, &draft.about.why,   &draft.maker,
-                            &draft.layer};
+    const char **texts[] = {&draft.about.name,     &draft.about.dtype,    &draft.about.device,
+                            &draft.about.kept_for, &draft.about.why,      &draft.maker,
+                            &draft.about.source,   &draft.about.variable, &draft.layer};
     size_t size = sizeof draft;
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
         size += *texts[i] ? strlen(*texts[i]) + 1 : 0;

@@ -136,10 +136,12 @@ static struct event blank_event(enum event_kind kind) {
     event.kind = kind;
     event.op = "";
     event.phase = PHASE_UNKNOWN;
-    if (kind == EVENT_STEP || kind == EVENT_POOL)
+    if (kind == EVENT_STEP || kind == EVENT_POOL || kind == EVENT_START)
         event.usage.loss = NAN;
     else if (kind == EVENT_LAYER)
         event.layer.name = "";
+    else if (kind == EVENT_MODULE || kind == EVENT_OPTIMIZER)
+        event.module = (struct event_module){.name = "", .kind = ""};
     else if (kind == EVENT_NOTE)
         event.note.text = "";
     else if (kind == EVENT_ALLOC || kind == EVENT_FREE || kind >= EVENT_REFUSED)
