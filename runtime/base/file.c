@@ -54,13 +54,19 @@ tly_status file_read_at(int descriptor, const char *path, int64_t offset, int64_
     return TLY_OK;
 }
 
+// Among a million pictures, 32 bits would take about a hundred pairs for copies.
+uint64_t checksum_add(uint64_t checksum, const void *bytes, int64_t count) {
+    return (uint64_t)adler32_z(checksum >> 32, bytes, (size_t)count) << 32 |
+           crc32_z((uint32_t)checksum, bytes, (size_t)count);
+}
+
 tly_status file_checksum(int descriptor, const char *path, int64_t offset, int64_t count,
-                         uint32_t *checksum) {
+                         uint64_t *checksum) {
     uint8_t piece[32 * KIB];
     for (int64_t done = 0; done < count; done += (int64_t)sizeof piece) {
         int64_t length = size_min(count - done, sizeof piece);
         TRY(file_read_at(descriptor, path, offset + done, length, piece));
-        *checksum = (uint32_t)crc32_z(*checksum, piece, (size_t)length);
+        *checksum = checksum_add(*checksum, piece, length);
     }
     return TLY_OK;
 }

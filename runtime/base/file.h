@@ -11,8 +11,9 @@ tly_status file_open(const char *path, int *descriptor, int64_t *size);
 tly_status file_open_scratch(int *descriptor);
 tly_status file_read_at(int descriptor, const char *path, int64_t offset, int64_t count,
                         void *bytes);
-// Carries a CRC-32 on over `count` bytes.
+// Carries a checksum on over `count` bytes. It starts at 0; its low half is their CRC-32.
+uint64_t checksum_add(uint64_t checksum, const void *bytes, int64_t count);
 tly_status file_checksum(int descriptor, const char *path, int64_t offset, int64_t count,
-                         uint32_t *checksum);
+                         uint64_t *checksum);
 
 #endif

@@ -87,6 +87,10 @@ static tly_status size_labels(struct dataset *dataset) {
     return TLY_OK;
 }
 
+static bool has_hashes(const struct dataset *dataset) {
+    return dataset->source->prepare && dataset->request.purpose != FOR_PREDICTION;
+}
+
 static tly_status open_dataset(struct dataset *dataset) {
     const struct dataset_request *request = &dataset->request;
     // Synthetic pictures have the input's size, so tiles would make bags of one.
@@ -100,6 +104,8 @@ static tly_status open_dataset(struct dataset *dataset) {
     if (source_wants(dataset, LABEL_MASK))
         TRY(masks_open(dataset));
     TRY(size_labels(dataset));
+    if (has_hashes(dataset))
+        dataset->index_bytes += dataset->rows * (int64_t)sizeof *dataset->hashes;
     return request->resize == INPUT_TILES ? tiles_cut(dataset, false) : TLY_OK;
 }
 
@@ -122,6 +128,10 @@ tly_status dataset_open(const struct dataset_request *request, struct dataset **
 
 tly_status dataset_prepare(struct dataset *dataset, int64_t bytes, int threads) {
     put_tiles_away(dataset);
+    free(dataset->hashes);
+    dataset->hashes = has_hashes(dataset) ? calloc((size_t)dataset->rows, sizeof(uint64_t)) : NULL;
+    if (has_hashes(dataset) && !dataset->hashes)
+        return OUT_OF_MEMORY();
     if (dataset->source->prepare)
         TRY(dataset->source->prepare(dataset, bytes, threads));
     if (source_wants(dataset, LABEL_MASK))
@@ -151,6 +161,7 @@ void dataset_close(struct dataset *dataset) {
     free(dataset->labels);
     free(dataset->values);
     free(dataset->groups);
+    free(dataset->hashes);
     free(dataset->tiles);
     free(dataset->bag_starts);
     free(dataset);
@@ -159,6 +170,22 @@ void dataset_close(struct dataset *dataset) {
 int64_t dataset_first_row(const struct dataset *dataset, int64_t example) {
     return dataset->bag_starts ? dataset->bag_starts[example]
                                : size_multiply(example, dataset->largest_example);
+}
+
+struct span dataset_pictures(const struct dataset *dataset, int64_t example) {
+    if (dataset->tiles)
+        return (struct span){example, example + 1};
+    return (struct span){dataset_first_row(dataset, example),
+                         dataset_first_row(dataset, example + 1)};
+}
+
+// One blank picture that many bags share does not make them the same bag.
+bool dataset_example_in(const struct dataset *dataset, int64_t example, struct hash_set *set) {
+    struct span pictures = dataset_pictures(dataset, example);
+    int64_t found = 0;
+    for (int64_t picture = pictures.first; dataset->hashes && picture < pictures.end; picture++)
+        found += hash_set_has(set, dataset->hashes[picture]);
+    return 2 * found >= span_length(pictures);
 }
 
 bool dataset_has_classes(const struct dataset *dataset) {

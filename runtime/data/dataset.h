@@ -6,6 +6,7 @@
 #ifndef DATA_DATASET_H
 #define DATA_DATASET_H
 
+#include "base/hash_set.h"
 #include "base/text.h"
 #include "data/masks.h"
 #include "data/resize.h"
@@ -76,6 +77,9 @@ struct dataset_request {
     // If set, class folders are matched to these by name.
     const char *const *class_names;
     int64_t class_name_count;
+    // The classes of the weights that training starts from. The same folders keep their order.
+    const char *const *earlier_names;
+    int64_t earlier_name_count;
     struct wanted_labels labels;
     struct columns columns;
     int64_t most_bytes; // if set, masks that take more to decode are left unread on opening
@@ -133,6 +137,7 @@ struct dataset {
     int32_t *labels;     // each example's class, or NULL
     float *values;       // each example's `classes` targets, or NULL
     int32_t *groups;     // each example's group, numbered from 0; or NULL
+    uint64_t *hashes;    // of each picture's bytes, once prepared; NULL if synthetic or unlabelled
     int64_t *bag_starts; // each bag's first row, then `rows`; or NULL if all have one size
     struct piece *tiles; // each row's, or NULL
     struct masks masks;
@@ -150,6 +155,9 @@ void dataset_close(struct dataset *dataset); // NULL is allowed
 
 // An example's first row; `examples` gives `rows`.
 int64_t dataset_first_row(const struct dataset *dataset, int64_t example);
+struct span dataset_pictures(const struct dataset *dataset, int64_t example); // one, or a bag's
+// Whether the set has the example's hash; or for a bag, those of at least half of its pictures.
+bool dataset_example_in(const struct dataset *dataset, int64_t example, struct hash_set *set);
 bool dataset_has_classes(const struct dataset *dataset); // one for each example
 int32_t dataset_label(const struct dataset *dataset, int64_t example);
 struct piece dataset_piece(const struct dataset *dataset, int64_t row);   // a window's is at 0, 0

@@ -48,7 +48,7 @@ static tly_status settle(const struct job *job, int64_t (*choose)(int64_t, int64
 }
 
 static tly_status agree_on_file(const struct job *job, const char *what, const char *path) {
-    uint32_t checksum = 0;
+    uint64_t checksum = 0;
     int descriptor = -1;
     int64_t size = 0;
     if (path) {

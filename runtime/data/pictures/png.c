@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/atomic_file.h"
+#include "base/output.h"
 #include "data/pictures/format.h"
 #include "data/pictures/picture.h"
 
@@ -136,6 +136,7 @@ static tly_status write_lines(const struct writing *writing, FILE *stream) {
     if (request->palette)
         png_set_PLTE(png, writing->info, (png_const_colorp)request->palette, 256);
     png_write_info(png, writing->info);
+    png_write_chunk(png, (png_const_bytep)PNG_MARK, (png_const_bytep) "tensortally", 11);
     use_own_byte_order(png);
     for (int64_t row = 0; row < request->shape.height; row++) {
         TRY(request->fill_line(request->context, row, writing->line));

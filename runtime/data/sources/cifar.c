@@ -169,10 +169,11 @@ static tly_status read_classes(struct dataset *dataset) {
 static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
     (void)bytes, (void)threads;
     const struct cifar *cifar = dataset->state;
-    for (int index = 0; index < cifar->batch_count; index++) {
-        const struct records *records = &cifar->batches[index].records;
-        TRY(records_fingerprint(
-            records, cifar->batches[index].rows * records->stride - records->offset, dataset));
+    for (int64_t index = 0, first = 0; index < cifar->batch_count; index++) {
+        int64_t count = cifar->batches[index].rows;
+        TRY(records_fingerprint(&cifar->batches[index].records, count,
+                                dataset->hashes ? dataset->hashes + first : NULL, dataset));
+        first += count;
     }
     return TLY_OK;
 }

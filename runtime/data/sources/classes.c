@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,7 +12,7 @@
 
 // ---- Folders that are not classes ----
 
-// A word of the name, parted from others by anything but letters or by a capital.
+// A word of the name, which ends at a capital or at anything but a letter.
 static bool has_word(const char *name, const char *const *words) {
     while (*name) {
         char word[16];
@@ -110,11 +111,9 @@ static tly_status find_classes(struct dataset *dataset, struct listing *listing)
     if (!listing->class_names)
         return OUT_OF_MEMORY();
     for (int64_t index = 0; index < listing->folder_count; index++) {
-        struct listed_folder *folder = &listing->folders[index];
-        if (folder->depth != 1)
-            continue;
-        folder->label = (int32_t)dataset->classes;
-        listing->class_names[dataset->classes++] = listing->text + folder->name;
+        const struct listed_folder *folder = &listing->folders[index];
+        if (folder->depth == 1)
+            listing->class_names[dataset->classes++] = listing->text + folder->name;
     }
     dataset->class_names = listing->class_names;
     dataset->index_bytes += dataset->classes * (int64_t)sizeof(char *);
@@ -122,7 +121,7 @@ static tly_status find_classes(struct dataset *dataset, struct listing *listing)
 }
 
 // A name that has been through a checkpoint has U+FFFD for each byte that was not UTF-8.
-static bool is_named(const char *folder, const char *name) {
+static bool is_spelt(const char *folder, const char *name) {
     static const char replacement[] = "\xEF\xBF\xBD";
     while (*folder) {
         size_t length = utf8_character_length(folder);
@@ -137,36 +136,111 @@ static bool is_named(const char *folder, const char *name) {
     return !*name;
 }
 
-static tly_status match_classes(struct dataset *dataset, struct listing *listing) {
-    const struct dataset_request *request = &dataset->request;
-    int64_t label = 0; // each search starts after the last match, as both lists are usually sorted
+static bool is_same_number(const char *one, const char *other) {
+    int64_t value, other_value;
+    return text_to_integer(one, &value) && text_to_integer(other, &other_value) &&
+           value == other_value;
+}
+
+// The search begins at `start`, as both lists are usually sorted. `7` is `007` if nothing else is.
+static int64_t find_name(const char *folder, const char *const *names, int64_t count,
+                         int64_t start) {
+    int64_t first, value;
+    if (text_to_integer(folder, &value) && text_to_integer(names[0], &first) && first >= 0 &&
+        value >= first && value - first < count)
+        start = value - first;
+    for (int64_t tries = 0; tries < count; tries++)
+        if (is_spelt(folder, names[(start + tries) % count]))
+            return (start + tries) % count;
+    for (int64_t index = 0; index < count; index++)
+        if (is_same_number(folder, names[index]))
+            return index;
+    return -1;
+}
+
+// Labels the folders by their places among the names. Returns one that has no place, or NULL.
+static const char *label_folders(struct listing *listing, const char *const *names, int64_t count) {
+    int64_t label = -1;
     for (int64_t index = 0; index < listing->folder_count; index++) {
         struct listed_folder *folder = &listing->folders[index];
         if (folder->depth != 1)
             continue;
-        const char *name = listing->text + folder->name;
-        for (int64_t tries = 1; !is_named(name, request->class_names[label]); tries++) {
-            if (tries == request->class_name_count)
-                return FAIL(TLY_INVALID,
-                            "%s: '%s' is not one of the model's %" PRId64 " classes, such as '%s'",
-                            request->path, name, request->class_name_count,
-                            request->class_names[0]);
-            label = (label + 1) % request->class_name_count;
-        }
+        label = find_name(listing->text + folder->name, names, count, label + 1);
+        if (label < 0)
+            return listing->text + folder->name;
         folder->label = (int32_t)label;
-        label = (label + 1) % request->class_name_count;
     }
-    dataset->classes = request->class_name_count;
-    dataset->class_names = request->class_names;
+    return NULL;
+}
+
+static int compare_numbers(const void *left, const void *right) {
+    const char *one = *(const char *const *)left, *other = *(const char *const *)right;
+    int64_t value = 0, other_value = 0;
+    text_to_integer(one, &value);
+    text_to_integer(other, &other_value);
+    return value == other_value ? strcmp(one, other) : value < other_value ? -1 : 1;
+}
+
+// Calls the model's outputs 0, 1 and so on. The names' text lies after their pointers.
+static tly_status name_outputs(struct dataset *dataset, struct listing *listing) {
+    enum { DIGITS = 12 };
+    int32_t count = (int32_t)dataset->request.classes;
+    const char **names = calloc((size_t)count + 1, sizeof *names + DIGITS);
+    if (!names)
+        return OUT_OF_MEMORY();
+    char *text = (char *)(names + count + 1);
+    for (int32_t index = 0; index < count; index++, text += DIGITS) {
+        snprintf(text, DIGITS, "%d", index);
+        names[index] = text;
+    }
+    free(listing->class_names);
+    dataset->class_names = listing->class_names = names;
+    dataset->classes = count;
+    dataset->index_bytes += count * (int64_t)(sizeof *names + DIGITS);
     return TLY_OK;
+}
+
+static tly_status order_numbers(struct dataset *dataset, struct listing *listing) {
+    int64_t outputs = dataset->request.classes, value;
+    bool are_outputs = dataset->classes < outputs && outputs <= MOST_CLASSES;
+    for (int64_t index = 0; index < dataset->classes; index++) {
+        if (!text_to_integer(listing->class_names[index], &value))
+            return TLY_OK;
+        are_outputs &= value >= 0 && value < outputs;
+    }
+    qsort(listing->class_names, (size_t)dataset->classes, sizeof(char *), compare_numbers);
+    return are_outputs ? name_outputs(dataset, listing) : TLY_OK;
+}
+
+bool classes_match_number(const struct dataset_request *request, int64_t *label) {
+    int64_t count = request->class_name_count, value;
+    if (count < 2 || *label < 0 || !text_to_integer(request->class_names[0], &value) ||
+        !text_to_integer(request->class_names[count - 1], &value))
+        return true;
+    int64_t found = find_name(text_of_integer(*label).text, request->class_names, count, 0);
+    *label = found < 0 ? *label : found;
+    return found >= 0;
 }
 
 tly_status classes_number(struct dataset *dataset, struct listing *listing) {
     const struct dataset_request *request = &dataset->request;
     TRY(find_classes(dataset, listing));
-    // One yes or no has one name, but two folders.
-    if (request->class_name_count > (request->labels.kind == LABEL_VALUES))
-        TRY(match_classes(dataset, listing));
+    if (request->class_name_count > (request->labels.kind == LABEL_VALUES)) {
+        // One yes or no has one name, but two folders, and is not matched.
+        dataset->classes = request->class_name_count;
+        dataset->class_names = request->class_names;
+    } else if (request->earlier_name_count == dataset->classes &&
+               !label_folders(listing, request->earlier_names, dataset->classes)) {
+        memcpy(listing->class_names, request->earlier_names,
+               (size_t)dataset->classes * sizeof(char *));
+    } else if (request->purpose != FOR_TRAINING) {
+        TRY(order_numbers(dataset, listing));
+    }
+    const char *stray = label_folders(listing, dataset->class_names, dataset->classes);
+    if (stray)
+        return FAIL(TLY_INVALID,
+                    "%s: '%s' is not one of the model's %" PRId64 " classes, such as '%s'",
+                    request->path, stray, dataset->classes, dataset->class_names[0]);
     int64_t most = source_most_classes(dataset);
     if (dataset->classes > most)
         return FAIL(TLY_INVALID,
@@ -176,12 +250,18 @@ tly_status classes_number(struct dataset *dataset, struct listing *listing) {
     return TLY_OK;
 }
 
-tly_status classes_check_none_empty(const struct dataset *dataset) {
-    int64_t next = 0; // labels ascend, as the pictures do
-    for (int64_t example = 0; example < dataset->examples; example++)
-        next += dataset->labels[example] == next;
-    if (next == dataset->classes)
-        return TLY_OK;
-    return FAIL(TLY_INVALID, "%s: the class folder '%s' has no usable pictures",
-                dataset->request.path, dataset->class_names[next]);
+tly_status classes_check_none_empty(const struct dataset *dataset, const struct listing *listing) {
+    int64_t example = 0; // they are in the order of their folders
+    for (int64_t index = 0; index < listing->folder_count; index++) {
+        const struct listed_folder *folder = &listing->folders[index];
+        int64_t first = example;
+        if (folder->depth != 1)
+            continue;
+        while (example < dataset->examples && dataset->labels[example] == folder->label)
+            example++;
+        if (example == first)
+            return FAIL(TLY_INVALID, "%s: the class folder '%s' has no usable pictures",
+                        dataset->request.path, listing->text + folder->name);
+    }
+    return TLY_OK;
 }

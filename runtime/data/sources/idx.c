@@ -213,7 +213,7 @@ static tly_status prepare(struct dataset *dataset, int64_t buffer_bytes, int thr
     else
         TRY(unpack(idx, bytes));
     stream_close(&idx->images);
-    return records_fingerprint(&idx->records, bytes, dataset);
+    return records_fingerprint(&idx->records, dataset->rows, dataset->hashes, dataset);
 }
 
 static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,

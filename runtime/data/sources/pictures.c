@@ -74,6 +74,8 @@ static tly_status index_pictures(struct dataset *dataset) {
         if (!listing->pictures[index].failed) {
             if (listing->details)
                 listing->details[dataset->rows] = listing->details[index];
+            if (dataset->hashes)
+                dataset->hashes[dataset->rows] = dataset->hashes[index];
             listing->pictures[dataset->rows++] = listing->pictures[index];
         }
     listing->picture_count = dataset->rows;
@@ -201,7 +203,7 @@ struct check {
 };
 
 static tly_status check_file(const struct check *check, const char *path, struct view view,
-                             int thread, uint32_t *checksum) {
+                             int thread, uint64_t *checksum) {
     int64_t share = cursor_bytes(check->dataset), size = 0;
     TRY(picture_decode(path, view,
                        (struct work_buffer){check->buffer.start + thread * share, share}, NULL));
@@ -215,12 +217,16 @@ static tly_status check_file(const struct check *check, const char *path, struct
 static tly_status check_picture(struct check *check, int64_t picture, int thread) {
     const struct dataset *dataset = check->dataset;
     const struct listing *listing = listing_of(dataset);
-    uint32_t checksum = 0;
-    for (enum part part = 0; (int)part < part_count(dataset); part++)
+    uint64_t checksum = 0;
+    for (enum part part = 0; (int)part < part_count(dataset); part++) {
         TRY(check_file(check, name(dataset, part, picture).text, source_view(dataset, part), thread,
                        &checksum));
+        if (part == PART_IMAGE && dataset->hashes)
+            dataset->hashes[picture] = checksum;
+    }
     const struct listed_folder *folder = folder_of(listing, picture);
-    uint64_t key = random_mix_text(checksum, folder->depth ? listing->text + folder->name : "");
+    uint64_t key =
+        random_mix_text((uint32_t)checksum, folder->depth ? listing->text + folder->name : "");
     check->fingerprint += random_mix_text(key, listing->text + listing->pictures[picture].name);
     return TLY_OK;
 }
@@ -279,7 +285,7 @@ static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
         return check_labeller(dataset);
     if (has_class_folders(dataset) && request->purpose == FOR_TRAINING && !request->skip_unusable &&
         !request->class_name_count)
-        return classes_check_none_empty(dataset);
+        return classes_check_none_empty(dataset, listing_of(dataset));
     return TLY_OK;
 }
 
@@ -295,6 +301,18 @@ static struct data_name name_bag(const struct dataset *dataset, int64_t bag) {
         listing_of(dataset)->text + bag_of(dataset, dataset->bag_starts[bag])->prefix;
     return prefix[0] ? name_format("%.*s", (int)size_max((int64_t)strlen(prefix) - 1, 1), prefix)
                      : name_format(".");
+}
+
+static const char *related_folder(const struct dataset *dataset, int64_t example) {
+    if (dataset->bag_starts && !dataset->tiles)
+        return "";
+    const struct listing *listing = listing_of(dataset);
+    const struct listed_folder *folder = folder_of(listing, example);
+    if (has_class_folders(dataset))
+        return folder->depth < 2 ? "" : listing->text + listing->folders[folder->bag_folder].name;
+    if (source_wants(dataset, LABEL_MASK))
+        return folder->depth < 1 ? "" : listing->text + listing->folders[folder->class_folder].name;
+    return listing->text + folder->prefix;
 }
 
 static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,
@@ -349,7 +367,8 @@ static tly_status make_tables(struct dataset *dataset) {
 }
 
 tly_status open_pictures(struct dataset *dataset) {
-    static const struct source source = {fetch, size, read_label, name, name_bag, prepare, release};
+    static const struct source source = {fetch,    size,    read_label, name,
+                                         name_bag, prepare, release,    related_folder};
     dataset->source = &source;
     dataset->slow = true;
     dataset->state = calloc(1, sizeof(struct pictures));

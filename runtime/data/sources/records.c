@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <zlib.h>
 
 #include "base/file.h"
 #include "base/random.h"
@@ -139,10 +140,25 @@ tly_status records_fetch(const struct records *records, int64_t index, struct vi
     return block.values ? resize_part(&raster, view, rectangle, buffer, values) : OUT_OF_MEMORY();
 }
 
-tly_status records_fingerprint(const struct records *records, int64_t bytes,
+tly_status records_fingerprint(const struct records *records, int64_t count, uint64_t *hashes,
                                struct dataset *dataset) {
+    int64_t stride = records->tensor ? stored_bytes(records->tensor) / count : records->stride;
+    int64_t image_bytes = records->tensor ? stride : shape_size(records->shape);
+    int64_t bytes = (count - 1) * stride + image_bytes;
+    uint8_t piece[32 * KIB];
     uint32_t checksum = 0;
-    TRY(file_checksum(records->descriptor, records->path, records->offset, bytes, &checksum));
+    for (int64_t start = 0; start < bytes; start += (int64_t)sizeof piece) {
+        int64_t end = size_min(start + (int64_t)sizeof piece, bytes);
+        TRY(file_read_at(records->descriptor, records->path, records->offset + start, end - start,
+                         piece));
+        checksum = (uint32_t)crc32_z(checksum, piece, (size_t)(end - start));
+        for (int64_t image = start / stride; hashes && image * stride < end; image++) {
+            int64_t first = size_max(image * stride, start);
+            int64_t length = size_min(image * stride + image_bytes, end) - first;
+            if (length > 0)
+                hashes[image] = checksum_add(hashes[image], piece + first - start, length);
+        }
+    }
     dataset->fingerprint = random_mix(dataset->fingerprint, checksum);
     return TLY_OK;
 }

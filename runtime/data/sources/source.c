@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "data/sources/classes.h"
+
 struct view source_view(const struct dataset *dataset, enum part part) {
     const struct dataset_request *request = &dataset->request;
     struct view view = {dataset_shape(dataset, part), request->resize,
@@ -54,6 +56,11 @@ tly_status source_make_labels(struct dataset *dataset) {
 tly_status source_set_label(struct dataset *dataset, int64_t example, int64_t label,
                             const char *path, int64_t record) {
     int64_t classes = source_most_classes(dataset);
+    if (!classes_match_number(&dataset->request, &label))
+        return FAIL(TLY_INVALID,
+                    "%s: record %" PRId64 " (counting from 0) has label %" PRId64
+                    ", which is not one of the model's classes, such as '%s'",
+                    path, record, label, dataset->request.class_names[0]);
     if (label < 0)
         return FAIL(TLY_INVALID,
                     "%s: record %" PRId64 " (counting from 0) has label %" PRId64

@@ -14,9 +14,11 @@ struct source {
     tly_status (*read_label)(const struct dataset *dataset, int64_t example, void *label);
     struct data_name (*name)(const struct dataset *dataset, enum part part, int64_t picture);
     struct data_name (*name_bag)(const struct dataset *dataset, int64_t bag);
-    // Reads every row once, and mixes them into the fingerprint.
+    // Reads every row once, and mixes them into the fingerprint and any `hashes`.
     tly_status (*prepare)(struct dataset *dataset, int64_t bytes, int threads);
     void (*release)(void *state);
+    // The folder whose examples a split keeps together, such as a patient's in a class; or "".
+    const char *(*folder)(const struct dataset *dataset, int64_t example);
 };
 
 // Each fills in a dataset that has its request, U8 rows and no bags. dataset_close cleans up

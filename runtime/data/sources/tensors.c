@@ -193,8 +193,8 @@ static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
     (void)bytes, (void)threads;
     const struct tensors *tensors = dataset->state;
     for (int part = 0; part < PART_COUNT && tensors->stored[part]; part++)
-        TRY(records_fingerprint(&tensors->records[part], stored_bytes(tensors->stored[part]),
-                                dataset));
+        TRY(records_fingerprint(&tensors->records[part], dataset->rows,
+                                part == PART_IMAGE ? dataset->hashes : NULL, dataset));
     return TLY_OK;
 }
 

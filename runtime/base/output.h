@@ -1,0 +1,41 @@
+// Whether a file may be written. Every output of every command is checked here before work starts.
+#ifndef BASE_OUTPUT_H
+#define BASE_OUTPUT_H
+
+#include <limits.h>
+
+#include "base/atomic_file.h"
+#include "base/hash_set.h"
+
+// Each kind carries a mark near its start, which says that we wrote it and which readers ignore.
+enum output_kind {
+    OUTPUT_WEIGHTS, // safetensors, or Darknet's format
+    OUTPUT_NET,
+    OUTPUT_ONNX,
+    OUTPUT_TRACE,
+    OUTPUT_EXPORT, // of a trace, as CSV or for Perfetto
+    OUTPUT_PAGE,
+    OUTPUT_PNG,
+    OUTPUT_TABLE,
+};
+#define NET_MARK "# Written by tensortally convert.\n"
+// A private chunk whose name tells an editor to drop it when the pixels change.
+#define PNG_MARK "ttLY"
+// Our tables end their header so, end each row with "\n", and quote each row's first cell. A
+// spreadsheet reads that like any table, and saves it otherwise.
+#define TABLE_HEADER_END "\r\n"
+
+// A path may be written if it is free, an empty file, a pipe, a device, or a file of that kind that
+// we wrote; with `overwrite`, any file. A file in `inputs`, which may be NULL, is never written.
+tly_status output_check(const char *path, enum output_kind kind, bool overwrite,
+                        struct hash_set *inputs);
+
+// Tells one regular file, as it is now, from any other, by whatever name. 0 if it is empty or none.
+uint64_t output_identity(const char *path);
+
+// Writes as atomic_file_write does, but keeps the file that was there as NAME.earlier-N.EXTENSION.
+// `earlier` gets that name, or is empty if there was nothing to keep.
+tly_status output_write_keeping(const char *path, file_writer *writer, void *context,
+                                char earlier[PATH_MAX]);
+
+#endif
