@@ -6,16 +6,16 @@
 #include <time.h>
 
 // One at a time, as OpenBLAS asks: the system may refuse their sum as a single mapping.
-bool blas_has_room(int threads) {
+bool blas_can_map(int threads) {
     if (threads == 0)
         return true;
     void *buffer = mmap(NULL, BLAS_MAPPED_BYTES_PER_THREAD, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (buffer == MAP_FAILED)
         return false;
-    bool room = blas_has_room(threads - 1);
+    bool mapped = blas_can_map(threads - 1);
     munmap(buffer, BLAS_MAPPED_BYTES_PER_THREAD);
-    return room;
+    return mapped;
 }
 
 // A serial build hands out its buffers without a lock, so two threads may get the same one.

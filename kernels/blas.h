@@ -14,7 +14,7 @@ enum { BLAS_LONGEST_SIDE = 256 };
 enum { BLAS_MAPPED_BYTES_PER_THREAD = 129 << 20, BLAS_RESIDENT_BYTES_PER_THREAD = 768 << 10 };
 
 // Whether the system would grant those mappings now.
-bool blas_has_room(int threads);
+bool blas_can_map(int threads);
 // False for a serial build of OpenBLAS, whose products must take turns.
 bool blas_is_thread_safe(void);
 

@@ -60,8 +60,7 @@ static struct source gradient_source(const struct convolution_call *call, const 
                            .channels = shape->filters,
                            .winners = winners,
                            .slope = shape->activation.kind ? shape->activation.slope : 1,
-                           .narrow =
-                               shape->transposed ? shape->narrow_input : shape->narrow_output};
+                           .bf16 = shape->transposed ? shape->bf16_input : shape->bf16_output};
 }
 
 static int64_t bundle_of(const struct convolution_call *call) {
@@ -105,7 +104,7 @@ static struct correlation forward_correlation(const struct convolution_call *cal
                   .width = shape->width,
                   .channels = shape->channels,
                   .pixels = shape->pixels,
-                  .narrow = shape->transposed ? shape->narrow_output : shape->narrow_input,
+                  .bf16 = shape->transposed ? shape->bf16_output : shape->bf16_input,
                   .normalises = shape->norm == NORM_OF_INPUT,
                   .gated = shape->gated,
                   .gate = call->gate,
@@ -260,7 +259,7 @@ static bool suits_fast_methods(const struct convolution *shape) {
            larger(shape->stride_height, shape->stride_width) <= LONGEST_FAST_STRIDE;
 }
 
-// An algorithm's variations, but for thrift. Returns false for a number that has none.
+// An algorithm's variations, but for tier. Returns false for a number that has none.
 static bool variation_at(const struct processor *processor, const struct convolution *shape,
                          int algorithm, int number, struct variation *variation) {
     *variation = (struct variation){.vertical_points = 1, .horizontal_points = 1};
@@ -289,7 +288,7 @@ int convolution_methods(const struct processor *processor, const struct convolut
             if (!variation_at(processor, shape, algorithm, number, &method.variation) ||
                 isinf(estimate_product(processor, shape, product, method, 1).cycles))
                 continue;
-            for (; method.variation.thrift < THRIFTS; method.variation.thrift++)
+            for (; method.variation.tier < WORKSPACE_TIERS; method.variation.tier++)
                 methods[count++] = method;
         }
     }
@@ -373,17 +372,16 @@ static void write_blank(void *context, int thread, int threads) {
     const struct blank *blank = context;
     struct span share = thread_share(blank->pixels, thread, threads);
     const struct sink *sink = &blank->sink;
-    void *target = held_at(sink->values, share.first * blank->channels, sink->narrow);
+    void *target = held_at(sink->values, share.first * blank->channels, sink->bf16);
     if (!sink->bias) {
-        memset(target, 0,
-               (size_t)(span_length(share) * blank->channels * held_bytes(sink->narrow)));
+        memset(target, 0, (size_t)(span_length(share) * blank->channels * held_bytes(sink->bf16)));
         return;
     }
     struct processor alone = {.set = blank->set, .threads = 1};
     VARIANT_FOR(&alone, elementwise)
-        ->copy_channels(&alone, (struct channel_copy){span_length(share), blank->channels,
-                                                      sink->bias, 0, target, blank->channels,
-                                                      .narrow_target = sink->narrow});
+        ->copy_channels(&alone,
+                        (struct channel_copy){span_length(share), blank->channels, sink->bias, 0,
+                                              target, blank->channels, .bf16_target = sink->bf16});
 }
 
 // The other way.
@@ -414,9 +412,9 @@ static void scatter(const struct convolution_call *call, enum convolution_produc
             weights + down.last_tap * taps.row_step + across.last_tap * taps.column_step,
             -taps.row_step * rows, -taps.column_step * columns, taps.pitch, true};
         backward.output = sink;
-        backward.output.values = held_at(
-            sink.values, down.first_input * row_pitch + across.first_input * shape->channels,
-            sink.narrow);
+        backward.output.values =
+            held_at(sink.values,
+                    down.first_input * row_pitch + across.first_input * shape->channels, sink.bf16);
         run(call, product, &backward);
     }
 }
@@ -434,8 +432,8 @@ void convolution_forward(const struct convolution_call *call, const void *input,
                         .winners = winners,
                         .bias = bias,
                         .residual = call->residual,
-                        .narrow = call->shape->narrow_output,
-                        .narrow_residual = call->shape->narrow_residual};
+                        .bf16 = call->shape->bf16_output,
+                        .bf16_residual = call->shape->bf16_residual};
     if (call->shape->norm == NORM_OF_OUTPUT)
         sink.norm = call->norm;
     int threads = call->processor->threads;
@@ -453,7 +451,7 @@ void convolution_forward(const struct convolution_call *call, const void *input,
 void convolution_input_gradient(const struct convolution_call *call, const void *output_gradient,
                                 const uint8_t *winners, const float *weights, void *input_gradient,
                                 bool add) {
-    struct sink sink = {.values = input_gradient, .add = add, .narrow = call->shape->narrow_input};
+    struct sink sink = {.values = input_gradient, .add = add, .bf16 = call->shape->bf16_input};
     if (call->shape->transposed)
         gather(call, PRODUCT_INPUT_GRADIENT, output_gradient, weights, sink);
     else

@@ -4,7 +4,7 @@
 #define KERNELS_CONVOLUTION_H
 
 #include "kernels/activation.h"
-#include "kernels/narrow.h"
+#include "kernels/bf16.h"
 #include "kernels/processor.h"
 
 // Turns a stored byte into the value that a layer sees: byte * scale[channel] + shift[channel].
@@ -47,7 +47,7 @@ struct convolution { // NOLINT(clang-analyzer-optin.performance.Padding): ordere
     struct activation input_activation;
     bool gated; // or instead, each image's input is multiplied by a factor for each channel
 
-    bool narrow_input, narrow_output, narrow_residual; // the layer's, and their gradients
+    bool bf16_input, bf16_output, bf16_residual; // the layer's, and their gradients
     bool rounds; // what is multiplied may first be rounded to bfloat16, weights too
 };
 
@@ -59,9 +59,9 @@ enum convolution_product {
     PRODUCT_COUNT
 };
 
-// A method's free choices. Each step of thrift asks for about a third of the workspace.
+// A method's free choices. Each step of tier asks for about a third of the workspace.
 struct variation {
-    int thrift;
+    int tier;
     int vertical_points, horizontal_points; // Winograd's
     enum multiplier multiplier;
     bool prepared; // the forward pass takes its weights as convolution_prepare() left them

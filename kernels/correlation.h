@@ -22,7 +22,7 @@ struct source {
     struct pixel_scale pixels;
     const uint8_t *winners;
     float slope;
-    bool narrow, normalises, gated;
+    bool bf16, normalises, gated;
     const float *gate;
     struct channel_norm norm;
     struct activation activation; // after the norm
@@ -37,7 +37,7 @@ struct sink {
     struct channel_norm norm; // optional, as is
     const void *residual;
     double *partials; // optional: the threads' sums of what they write, as batch norm's
-    bool pools, add, narrow, narrow_residual;
+    bool pools, add, bf16, bf16_residual;
     struct activation activation;
 };
 

@@ -8,10 +8,10 @@ static struct estimate estimate(const struct processor *processor, struct dense 
                                 enum convolution_product product, int64_t rows) {
     const int64_t longest = INT64_MAX / 2; // leaves room to round up
     shape = (struct dense){smaller(shape.inputs, longest), smaller(shape.outputs, longest),
-                           shape.narrow_input};
-    struct dense_task task = {.call = {processor, shape, larger(rows, 1), NULL},
-                              .product = product};
-    return VARIANT_FOR(processor, dense)->estimate(&task);
+                           shape.bf16_input};
+    struct dense_problem action = {.call = {processor, shape, larger(rows, 1), NULL},
+                                   .product = product};
+    return VARIANT_FOR(processor, dense)->estimate(&action);
 }
 
 int64_t dense_workspace(const struct processor *processor, struct dense shape,
@@ -24,17 +24,17 @@ double dense_seconds(const struct processor *processor, struct dense shape,
     return estimate(processor, shape, product, rows).cycles / CYCLES_PER_SECOND;
 }
 
-static void run(const struct dense_call *call, struct dense_task task, void *result) {
-    task.call = *call;
-    task.result = result;
+static void run(const struct dense_call *call, struct dense_problem action, void *result) {
+    action.call = *call;
+    action.result = result;
     if (call->rows > 0)
-        VARIANT_FOR(call->processor, dense)->run(&task);
+        VARIANT_FOR(call->processor, dense)->run(&action);
 }
 
 void dense_forward(const struct dense_call *call, const void *input, const float *weights,
                    const float *bias, float *output) {
     run(call,
-        (struct dense_task){
+        (struct dense_problem){
             .product = PRODUCT_FORWARD, .input = input, .weights = weights, .bias = bias},
         output);
 }
@@ -42,11 +42,11 @@ void dense_forward(const struct dense_call *call, const void *input, const float
 void dense_input_gradient(const struct dense_call *call, const float *output_gradient,
                           const float *weights, void *input_gradient, bool add) {
     run(call,
-        (struct dense_task){.product = PRODUCT_INPUT_GRADIENT,
-                            .output_gradient = output_gradient,
-                            .weights = weights,
-                            .inputs = {0, call->shape.inputs},
-                            .add = add},
+        (struct dense_problem){.product = PRODUCT_INPUT_GRADIENT,
+                               .output_gradient = output_gradient,
+                               .weights = weights,
+                               .inputs = {0, call->shape.inputs},
+                               .add = add},
         input_gradient);
 }
 
@@ -54,28 +54,28 @@ void dense_weight_gradient(const struct dense_call *call, const void *input,
                            const float *output_gradient, struct span inputs,
                            float *weight_gradient) {
     run(call,
-        (struct dense_task){.product = PRODUCT_WEIGHT_GRADIENT,
-                            .input = input,
-                            .output_gradient = output_gradient,
-                            .inputs = inputs},
+        (struct dense_problem){.product = PRODUCT_WEIGHT_GRADIENT,
+                               .input = input,
+                               .output_gradient = output_gradient,
+                               .inputs = inputs},
         weight_gradient);
 }
 
 static void sum_columns(void *context, int thread, int threads) {
-    const struct dense_task *task = context;
-    int64_t outputs = task->call.shape.outputs;
+    const struct dense_problem *action = context;
+    int64_t outputs = action->call.shape.outputs;
     struct span share = thread_share(outputs, thread, threads);
     for (int64_t output = share.first; output < share.end; output++) {
         double sum = 0;
-        for (int64_t row = 0; row < task->call.rows; row++)
-            sum += task->output_gradient[row * outputs + output];
-        task->result[output] += (float)sum;
+        for (int64_t row = 0; row < action->call.rows; row++)
+            sum += action->output_gradient[row * outputs + output];
+        action->result[output] += (float)sum;
     }
 }
 
 void dense_bias_gradient(const struct dense_call *call, const float *output_gradient,
                          float *bias_gradient) {
-    struct dense_task task = {.call = *call, .output_gradient = output_gradient};
-    task.result = bias_gradient;
-    processor_run(call->processor, sum_columns, &task);
+    struct dense_problem action = {.call = *call, .output_gradient = output_gradient};
+    action.result = bias_gradient;
+    processor_run(call->processor, sum_columns, &action);
 }

@@ -7,7 +7,7 @@
 
 struct dense {
     int64_t inputs, outputs;
-    bool narrow_input; // and its gradient
+    bool bf16_input; // and its gradient
 };
 
 // These two are pure arithmetic, safe for shapes far too large to run. The workspace is never less

@@ -5,19 +5,19 @@
 #include "kernels/correlation.h"
 #include "kernels/dense.h"
 
-struct dense_task {
+struct dense_problem {
     struct dense_call call;
     enum convolution_product product;
     const void *input;
     const float *weights, *bias, *output_gradient;
     struct span inputs; // of a gradient
-    float *result;      // narrow if it is the gradient of a narrow input
+    float *result;      // bf16 if it is the gradient of a bf16 input
     bool add;
 };
 
 struct dense_kernel {
-    struct estimate (*estimate)(const struct dense_task *);
-    void (*run)(const struct dense_task *);
+    struct estimate (*estimate)(const struct dense_problem *);
+    void (*run)(const struct dense_problem *);
 };
 
 DECLARE_VARIANTS(struct dense_kernel, dense);

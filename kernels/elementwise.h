@@ -28,8 +28,8 @@ struct elementwise {
     struct activation activation;
     void *result;
     bool add;
-    bool narrow_values, narrow_reference, narrow_result;
-    uint64_t narrow_terms; // a bit for each
+    bool bf16_values, bf16_reference, bf16_result;
+    uint64_t bf16_terms; // a bit for each
 };
 
 // Zeroes each value with probability `rate` and scales the rest by `scale`.
@@ -42,7 +42,7 @@ struct dropout {
     const void *values;
     uint8_t *mask; // written, unless NULL
     void *result;
-    bool add, narrow_values, narrow_result;
+    bool add, bf16_values, bf16_result;
 };
 
 // result = byte * scale[channel] + shift[channel]
@@ -60,7 +60,7 @@ struct channel_copy {
     int64_t source_channels;
     void *target;
     int64_t target_channels;
-    bool add, narrow_source, narrow_target;
+    bool add, bf16_source, bf16_target;
 };
 
 struct elementwise_kernels {

@@ -9,7 +9,7 @@
 struct factor {
     const void *values;
     struct picture shape;
-    bool narrow;
+    bool bf16;
 };
 
 struct multiplication {
@@ -17,7 +17,7 @@ struct multiplication {
     struct factor left, right;
     void *result; // may be the array of a factor, if it sums along no axis
     struct picture result_shape;
-    bool add, narrow_result;
+    bool add, bf16_result;
 };
 
 struct multiplication_kernels {

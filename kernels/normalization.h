@@ -3,7 +3,7 @@
 #define KERNELS_NORMALIZATION_H
 
 #include "kernels/activation.h"
-#include "kernels/narrow.h"
+#include "kernels/bf16.h"
 #include "kernels/variants.h"
 
 struct normalization {
@@ -21,7 +21,7 @@ struct normalization {
     bool add;
     struct {
         bool input, residual, gradient, result;
-    } narrow; // such an array holds bfloat16, whatever its pointer's type
+    } bf16; // such an array holds bfloat16, whatever its pointer's type
 
     double *sums;     // [2][channels], added to
     double *partials; // normalization_partials() bytes of rubbish
@@ -48,9 +48,9 @@ static inline void add_partials(double *sums, const double *partials, int thread
 static inline struct normalization on_pixels(struct normalization job, struct span pixels) {
     int64_t skipped = pixels.first * job.channels;
     job.pixels = span_length(pixels);
-    job.input = job.input ? held_at(job.input, skipped, job.narrow.input) : NULL;
-    job.gradient = job.gradient ? held_at(job.gradient, skipped, job.narrow.gradient) : NULL;
-    job.result = job.result ? held_at(job.result, skipped, job.narrow.result) : NULL;
+    job.input = job.input ? held_at(job.input, skipped, job.bf16.input) : NULL;
+    job.gradient = job.gradient ? held_at(job.gradient, skipped, job.bf16.gradient) : NULL;
+    job.result = job.result ? held_at(job.result, skipped, job.bf16.result) : NULL;
     return job;
 }
 

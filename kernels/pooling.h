@@ -27,7 +27,7 @@ struct pooling {
     const void *output_gradient;
     void *input_gradient;
     bool add;
-    bool narrow_input, narrow_output; // and their gradients
+    bool bf16_input, bf16_output; // and their gradients
 };
 
 // Each is run on a struct pooling. The first maximum wins, and NaN beats any number.

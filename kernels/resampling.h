@@ -22,7 +22,7 @@ struct resampling {
     const void *values; // the input, or the output's gradient
     void *result;       // the output, or the input's gradient
     bool add;           // to the gradient
-    bool narrow_values, narrow_result;
+    bool bf16_values, bf16_result;
 };
 
 // Each is run on a struct resampling.

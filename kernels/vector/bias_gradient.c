@@ -26,8 +26,8 @@ static void sum_block(const void *context, int thread, int64_t part, struct span
         floats sum = {0};
         for (int64_t pixel = pixels.first; pixel < pixels.end; pixel++) {
             int64_t index = pixel * source.channels + channel;
-            floats value = load_held(source.values, index, count - index, source.narrow);
-            __builtin_prefetch(held_at(source.values, index + BLOCK_FLOATS, source.narrow), 0, 2);
+            floats value = load_held(source.values, index, count - index, source.bf16);
+            __builtin_prefetch(held_at(source.values, index + BLOCK_FLOATS, source.bf16), 0, 2);
             if (source.kind == SOURCE_POOLED) {
                 integers winner = load_bytes_up_to(source.winners + index, count - index);
                 value = choose(winner >= WINNER_SLOPED, value * source.slope, value);

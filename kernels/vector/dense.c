@@ -8,61 +8,57 @@ enum { MOST_ROWS = 192, MOST_OUTPUTS = 128, MOST_INPUTS = 96 };
 // every step. The forward pass therefore keeps sums for a wide band of outputs.
 enum { MOST_BAND = 2048, BAND_FLOATS = 1 << 17 };
 
-struct job {
-    const struct dense_task *task;
+struct dense_job {
+    const struct dense_problem *action;
     int64_t rows, inputs, outputs; // of a block
     int64_t band;
     int64_t left, right, result, thread_floats;
     struct span batch; // the rows that the forward pass is on
 };
 
-static struct job lay_out(const struct dense_task *task) {
-    struct job job = {.task = task,
-                      .rows = smaller(task->call.rows, MOST_ROWS),
-                      .inputs = smaller(padded(task->call.shape.inputs, BLOCK_ROWS), MOST_INPUTS),
-                      .outputs = even_piece(task->call.shape.outputs, MOST_OUTPUTS, LANES)};
-    job.band = even_piece(task->call.shape.outputs, MOST_BAND, LANES);
-    if (task->product == PRODUCT_FORWARD)
+static struct dense_job lay_out(const struct dense_problem *action) {
+    struct dense_job job = {.action = action,
+                            .rows = smaller(action->call.rows, MOST_ROWS),
+                            .inputs =
+                                smaller(padded(action->call.shape.inputs, BLOCK_ROWS), MOST_INPUTS),
+                            .outputs = even_piece(action->call.shape.outputs, MOST_OUTPUTS, LANES)};
+    job.band = even_piece(action->call.shape.outputs, MOST_BAND, LANES);
+    if (action->product == PRODUCT_FORWARD)
         job.rows = smaller(job.rows, BAND_FLOATS / job.band);
     int64_t rows_by_inputs = job.rows * spread(job.inputs);
     int64_t rows_by_outputs = job.rows * spread(job.outputs);
     int64_t weights = larger(job.inputs * spread(job.outputs), job.outputs * spread(job.inputs));
-    bool sums_rows = task->product == PRODUCT_WEIGHT_GRADIENT;
-    bool widens = task->product == PRODUCT_FORWARD && task->call.shape.narrow_input;
+    bool sums_rows = action->product == PRODUCT_WEIGHT_GRADIENT;
+    bool widens = action->product == PRODUCT_FORWARD && action->call.shape.bf16_input;
     job.left = reserve(&job.thread_floats, sums_rows || widens ? rows_by_inputs : 0);
     job.right = reserve(&job.thread_floats, sums_rows ? rows_by_outputs : weights);
-    job.result =
-        reserve(&job.thread_floats, sums_rows                          ? weights
-                                    : task->product == PRODUCT_FORWARD ? job.rows * spread(job.band)
-                                                                       : rows_by_inputs);
+    job.result = reserve(&job.thread_floats, sums_rows ? weights
+                                             : action->product == PRODUCT_FORWARD
+                                                 ? job.rows * spread(job.band)
+                                                 : rows_by_inputs);
     return job;
 }
 
-static struct estimate estimate(const struct dense_task *task) {
-    struct job job = lay_out(task);
-    double blocks = (double)task->call.rows / (double)job.rows *
-                    ((double)task->call.shape.inputs / (double)job.inputs) *
-                    (double)pieces_of(task->call.shape.outputs, job.outputs);
+static struct estimate estimate(const struct dense_problem *action) {
+    struct dense_job job = lay_out(action);
+    double blocks = (double)action->call.rows / (double)job.rows *
+                    ((double)action->call.shape.inputs / (double)job.inputs) *
+                    (double)pieces_of(action->call.shape.outputs, job.outputs);
     double block = multiply_cycles(job.rows, job.outputs, job.inputs) +
                    2 * moving_cycles((double)job.inputs, job.outputs);
-    return (struct estimate){blocks * block, job.thread_floats * task->call.processor->threads};
+    return (struct estimate){blocks * block, job.thread_floats * action->call.processor->threads};
 }
 
-static float *own_workspace(const struct job *job, int thread) {
-    return (float *)job->task->call.workspace + thread * job->thread_floats;
+static float *own_workspace(const struct dense_job *job, int thread) {
+    return (float *)job->action->call.workspace + thread * job->thread_floats;
 }
 
 // Copies some rows of the input, as floats.
-static void stage_inputs(const struct job *job, struct span rows, struct span inputs,
+static void stage_inputs(const struct dense_job *job, struct span rows, struct span inputs,
                          float *target) {
-    struct dense shape = job->task->call.shape;
-    struct source source = {SOURCE_FLOATS,
-                            job->task->input,
-                            1,
-                            1,
-                            job->task->call.rows,
-                            shape.inputs,
-                            .narrow = shape.narrow_input};
+    struct dense shape = job->action->call.shape;
+    struct source source = {SOURCE_FLOATS, job->action->input,      1, 1, job->action->call.rows,
+                            shape.inputs,  .bf16 = shape.bf16_input};
     stage(&source, (struct region){0, 0, rows.first, 1, span_length(rows), inputs},
           (struct patch){target, .pixel_pitch = spread(job->inputs)});
 }
@@ -70,31 +66,31 @@ static void stage_inputs(const struct job *job, struct span rows, struct span in
 // The forward pass is a sum over inputs, so that threads share even a layer with few outputs.
 static void sum_inputs(const void *context, int thread, int64_t part, struct span inputs,
                        bool add) {
-    const struct job *job = context;
-    struct dense shape = job->task->call.shape;
+    const struct dense_job *job = context;
+    struct dense shape = job->action->call.shape;
     struct span band = piece_at(shape.outputs, job->band, part);
     float *own = own_workspace(job, thread);
     int64_t pitch = spread(job->outputs);
     // The next inputs' weights lie straight after these, and arrive while these are multiplied.
-    uintptr_t next = (uintptr_t)(job->task->weights + inputs.end * shape.outputs);
+    uintptr_t next = (uintptr_t)(job->action->weights + inputs.end * shape.outputs);
     int64_t bytes = span_length(inputs) * shape.outputs * (int64_t)sizeof(float);
     struct lookahead lookahead = {span_length(band) == shape.outputs,
                                   .streams = {stream_of(next, 1, bytes, bytes)}};
-    pace_lookahead(&(struct product){span_length(job->batch), job->outputs, span_length(inputs),
-                                     .lookahead = &lookahead},
-                   pieces_of(span_length(band), job->outputs));
+    advance_lookahead(&(struct product){span_length(job->batch), job->outputs, span_length(inputs),
+                                        .lookahead = &lookahead},
+                      pieces_of(span_length(band), job->outputs));
     struct gathered left = {own + job->left, spread(job->inputs), .step_pitch = 1};
-    if (shape.narrow_input) {
+    if (shape.bf16_input) {
         stage_inputs(job, job->batch, inputs, own + job->left);
     } else {
         left.values =
-            held_at(job->task->input, job->batch.first * shape.inputs + inputs.first, false);
+            held_at(job->action->input, job->batch.first * shape.inputs + inputs.first, false);
         left.row_pitch = shape.inputs;
     }
     for (int64_t output = band.first; output < band.end; output += job->outputs) {
         int64_t width = smaller(job->outputs, band.end - output);
         copy_matrix(own + job->right, pitch,
-                    job->task->weights + inputs.first * shape.outputs + output, shape.outputs,
+                    job->action->weights + inputs.first * shape.outputs + output, shape.outputs,
                     span_length(inputs), width, false);
         multiply(&(struct product){span_length(job->batch), width, span_length(inputs),
                                    .left = left, own + job->right, pitch,
@@ -104,21 +100,22 @@ static void sum_inputs(const void *context, int thread, int64_t part, struct spa
 }
 
 static void flush_outputs(const void *context, int64_t part, float *sums, int member, int members) {
-    const struct job *job = context;
-    int64_t width = job->task->call.shape.outputs, pitch = spread(job->band);
+    const struct dense_job *job = context;
+    int64_t width = job->action->call.shape.outputs, pitch = spread(job->band);
     struct span outputs = piece_at(width, job->band, part);
     struct span share = thread_share(span_length(job->batch), member, members);
-    copy_matrix(job->task->result + (job->batch.first + share.first) * width + outputs.first, width,
-                sums + share.first * pitch, pitch, span_length(share), span_length(outputs), true);
+    copy_matrix(job->action->result + (job->batch.first + share.first) * width + outputs.first,
+                width, sums + share.first * pitch, pitch, span_length(share), span_length(outputs),
+                true);
 }
 
-static void forward(struct job *job) {
-    const struct dense_task *task = job->task;
-    struct dense shape = task->call.shape;
-    for (int64_t row = 0; row < task->call.rows; row++) {
-        float *output = task->result + row * shape.outputs;
-        if (task->bias)
-            memcpy(output, task->bias, (size_t)shape.outputs * sizeof(float));
+static void forward(struct dense_job *job) {
+    const struct dense_problem *action = job->action;
+    struct dense shape = action->call.shape;
+    for (int64_t row = 0; row < action->call.rows; row++) {
+        float *output = action->result + row * shape.outputs;
+        if (action->bias)
+            memcpy(output, action->bias, (size_t)shape.outputs * sizeof(float));
         else
             memset(output, 0, (size_t)shape.outputs * sizeof(float));
     }
@@ -130,90 +127,90 @@ static void forward(struct job *job) {
                                   .thread_pitch = job->thread_floats,
                                   .work = sum_inputs,
                                   .flush = flush_outputs};
-    for (int64_t block = 0; block * job->rows < task->call.rows; block++) {
-        job->batch = piece_at(task->call.rows, job->rows, block);
-        reduction_run(&reduction, task->call.processor, job);
+    for (int64_t block = 0; block * job->rows < action->call.rows; block++) {
+        job->batch = piece_at(action->call.rows, job->rows, block);
+        reduction_run(&reduction, action->call.processor, job);
     }
 }
 
 static void input_gradient_block(const void *context, int thread, int64_t slab,
                                  struct span inputs) {
-    const struct job *job = context;
-    const struct dense_task *task = job->task;
-    struct dense shape = task->call.shape;
-    struct span rows = piece_at(task->call.rows, job->rows, slab);
+    const struct dense_job *job = context;
+    const struct dense_problem *action = job->action;
+    struct dense shape = action->call.shape;
+    struct span rows = piece_at(action->call.rows, job->rows, slab);
     float *own = own_workspace(job, thread);
     int64_t pitch = spread(job->inputs);
     for (int64_t output = 0; output < shape.outputs; output += job->outputs) {
         int64_t depth = smaller(job->outputs, shape.outputs - output);
         transpose_matrix(own + job->right, pitch,
-                         task->weights + inputs.first * shape.outputs + output, shape.outputs,
+                         action->weights + inputs.first * shape.outputs + output, shape.outputs,
                          span_length(inputs), depth);
         multiply(&(struct product){
             span_length(rows), span_length(inputs), depth,
-            .left = {.values = task->output_gradient + rows.first * shape.outputs + output,
+            .left = {.values = action->output_gradient + rows.first * shape.outputs + output,
                      .row_pitch = shape.outputs,
                      .step_pitch = 1},
             own + job->right, pitch, own + job->result, pitch, .add = output > 0});
     }
-    struct sink sink = {task->result, .pixel_pitch = shape.inputs, .narrow = shape.narrow_input,
-                        .add = task->add};
+    struct sink sink = {action->result, .pixel_pitch = shape.inputs, .bf16 = shape.bf16_input,
+                        .add = action->add};
     finish_pixels(&sink, rows.first * shape.inputs, span_length(rows), inputs, own + job->result,
                   pitch);
 }
 
-// `inputs` are counted from the first of the task's.
-static void add_weight_gradient(const struct job *job, int thread, struct span inputs,
+// `inputs` are counted from the first of the action's.
+static void add_weight_gradient(const struct dense_job *job, int thread, struct span inputs,
                                 struct span outputs) {
-    const struct dense_task *task = job->task;
-    struct dense shape = task->call.shape;
+    const struct dense_problem *action = job->action;
+    struct dense shape = action->call.shape;
 
     float *own = own_workspace(job, thread);
     int64_t left_pitch = spread(job->inputs), pitch = spread(job->outputs);
-    for (int64_t row = 0; row < task->call.rows; row += job->rows) {
-        int64_t depth = smaller(job->rows, task->call.rows - row);
+    for (int64_t row = 0; row < action->call.rows; row += job->rows) {
+        int64_t depth = smaller(job->rows, action->call.rows - row);
         stage_inputs(
             job, (struct span){row, row + depth},
-            (struct span){task->inputs.first + inputs.first, task->inputs.first + inputs.end},
+            (struct span){action->inputs.first + inputs.first, action->inputs.first + inputs.end},
             own + job->left);
         copy_matrix(own + job->right, pitch,
-                    task->output_gradient + row * shape.outputs + outputs.first, shape.outputs,
+                    action->output_gradient + row * shape.outputs + outputs.first, shape.outputs,
                     depth, span_length(outputs), false);
         multiply(&(struct product){
             span_length(inputs), span_length(outputs), depth,
             .left = {.values = own + job->left, .row_pitch = 1, .step_pitch = left_pitch},
             own + job->right, pitch, own + job->result, pitch, .add = row > 0});
     }
-    copy_matrix(task->result + inputs.first * shape.outputs + outputs.first, shape.outputs,
+    copy_matrix(action->result + inputs.first * shape.outputs + outputs.first, shape.outputs,
                 own + job->result, pitch, span_length(inputs), span_length(outputs), true);
 }
 
 static void weight_gradient_block(const void *context, int thread, int64_t slab,
                                   struct span inputs) {
-    const struct job *job = context;
-    struct span band = piece_at(job->task->call.shape.outputs, job->band, slab);
+    const struct dense_job *job = context;
+    struct span band = piece_at(job->action->call.shape.outputs, job->band, slab);
     for (int64_t output = band.first; output < band.end; output += job->outputs)
         add_weight_gradient(job, thread, inputs,
                             (struct span){output, smaller(output + job->outputs, band.end)});
 }
 
-static void run(const struct dense_task *task) {
-    struct job job = lay_out(task);
-    if (task->product == PRODUCT_FORWARD) {
+static void run(const struct dense_problem *action) {
+    struct dense_job job = lay_out(action);
+    if (action->product == PRODUCT_FORWARD) {
         forward(&job);
         return;
     }
-    struct sweep sweep = {.items = span_length(task->inputs), .capacity = job.inputs};
-    if (task->product == PRODUCT_INPUT_GRADIENT) {
-        sweep.slabs = pieces_of(task->call.rows, job.rows);
+    struct sweep sweep = {.items = span_length(action->inputs), .capacity = job.inputs};
+    if (action->product == PRODUCT_INPUT_GRADIENT) {
+        sweep.slabs = pieces_of(action->call.rows, job.rows);
         sweep.granule = LINE_FLOATS;
         sweep.work = input_gradient_block;
     } else {
-        sweep.slabs = pieces_of(task->call.shape.outputs, job.band);
+        sweep.slabs = pieces_of(action->call.shape.outputs, job.band);
         sweep.granule = BLOCK_ROWS;
         sweep.work = weight_gradient_block;
     }
-    sweep_run(&sweep, task->call.processor, &job);
+    sweep_run(&sweep, action->call.processor, &job);
 }
 
 const struct dense_kernel VARIANT(dense) = {estimate, run};

@@ -28,14 +28,14 @@ static struct depthwise lay_out(const struct correlation *correlation, bool of_w
     struct axis down = correlation->vertical, across = correlation->horizontal;
     struct depthwise plan = {correlation, .side = correlation->output.pools ? 2 : 1};
     plan.channels =
-        even_piece(correlation->groups, MOST_CHANNELS >> 2 * correlation->variation.thrift, LANES);
+        even_piece(correlation->groups, MOST_CHANNELS >> 2 * correlation->variation.tier, LANES);
     plan.slabs = pieces_of(correlation->groups, plan.channels);
     plan.pitch = spread(plan.channels);
     plan.slots =
         down.dilation > 1 ? plan.side * down.taps : down.taps + (plan.side - 1) * down.stride;
-    int64_t room = allowance(correlation, cache_floats() / 4);
+    int64_t available = allowance(correlation, cache_floats() / 4);
     plan.columns =
-        even_piece(across.outputs, room / (plan.slots * plan.pitch * across.stride), TILE);
+        even_piece(across.outputs, available / (plan.slots * plan.pitch * across.stride), TILE);
     plan.pieces = pieces_of(across.outputs, plan.columns);
     plan.lines = down.outputs / plan.side;
     plan.items = correlation->images * plan.pieces * plan.lines;
@@ -67,7 +67,7 @@ static struct estimate estimate(const struct correlation *correlation, bool of_w
 // ---- Lines ----
 
 // What an item reads. A line's pointer is at `columns.first`, and is NULL in the padding.
-struct window {
+struct input_patch {
     struct region outputs;
     struct span columns;
     int64_t pitch;
@@ -76,7 +76,7 @@ struct window {
 };
 
 static void move_window(const struct depthwise *plan, float *own, int64_t item, bool follows,
-                        struct window *window) {
+                        struct input_patch *window) {
     const struct correlation *correlation = plan->correlation;
     const struct source *source = &correlation->input;
     struct axis down = correlation->vertical, across = correlation->horizontal;
@@ -121,17 +121,17 @@ static void move_window(const struct depthwise *plan, float *own, int64_t item, 
 }
 
 // Lines of an array, in values. Only a window's channels of each pixel are wanted.
-struct lines {
+struct array_lines {
     const void *values;
-    bool narrow;
+    bool bf16;
     int64_t first, count, line_pitch, pixels, pixel_pitch;
 };
 
 // What the next item will touch for the first time is asked for in the order of memory, a share
 // with each vector of each tile of this one.
-static struct lookahead coming(const struct depthwise *plan, const struct window *window,
-                               struct lines lines) {
-    int64_t bytes = held_bytes(lines.narrow), channels = span_length(window->outputs.channels);
+static struct lookahead coming(const struct depthwise *plan, const struct input_patch *window,
+                               struct array_lines lines) {
+    int64_t bytes = held_bytes(lines.bf16), channels = span_length(window->outputs.channels);
     int64_t turns = pieces_of(window->outputs.columns, TILE) * larger(channels / LANES, 1);
     uintptr_t start = (uintptr_t)lines.values + (uintptr_t)(lines.first * bytes);
     int64_t pixels = lines.count * lines.pixels, pitch = lines.pixel_pitch * bytes;
@@ -143,12 +143,12 @@ static struct lookahead coming(const struct depthwise *plan, const struct window
                                               : stream_of(start, pixels, channels * bytes, pitch)}};
 }
 
-static struct lines next_read(const struct source *source, struct region at, struct axis down,
-                              struct axis across) {
+static struct array_lines next_read(const struct source *source, struct region at, struct axis down,
+                                    struct axis across) {
     int64_t y = down.origin + at.top * down.stride + (down.taps - 1) * down.dilation + 1;
-    return (struct lines){
+    return (struct array_lines){
         source->values,
-        source->narrow,
+        source->bf16,
         stored_index(source, at.image, y, at.left * across.stride, at.channels.first),
         source->kind == SOURCE_FLOATS ? down.stride : 0,
         source->width * source->channels,
@@ -156,20 +156,20 @@ static struct lines next_read(const struct source *source, struct region at, str
         source->channels};
 }
 
-static struct lines next_written(const struct sink *sink, struct region at) {
-    return (struct lines){sink->values,
-                          sink->narrow,
-                          sink_index(sink, at) + sink->row_pitch + at.channels.first,
-                          !sink->pools,
-                          sink->row_pitch,
-                          at.columns,
-                          sink->pixel_pitch};
+static struct array_lines next_written(const struct sink *sink, struct region at) {
+    return (struct array_lines){sink->values,
+                                sink->bf16,
+                                sink_index(sink, at) + sink->row_pitch + at.channels.first,
+                                !sink->pools,
+                                sink->row_pitch,
+                                at.columns,
+                                sink->pixel_pitch};
 }
 
 // ---- Items ----
 
-SPECIALISED struct tile tile_at(const struct correlation *correlation, const struct window *window,
-                                int64_t x, int taps, int stride) {
+SPECIALISED struct tile tile_at(const struct correlation *correlation,
+                                const struct input_patch *window, int64_t x, int taps, int stride) {
     struct axis across = correlation->horizontal;
     struct tile tile = {window->lines,
                         across.origin + (window->outputs.left + x) * across.stride -
@@ -210,7 +210,7 @@ SPECIALISED void let_out(struct outlet outlet, struct lanes lanes, floats sums[T
     }
 }
 
-SPECIALISED void correlate_item(const struct depthwise *plan, const struct window *window,
+SPECIALISED void correlate_item(const struct depthwise *plan, const struct input_patch *window,
                                 float *own, int taps, int stride) {
     const struct correlation *correlation = plan->correlation;
     const struct sink *sink = &correlation->output;
@@ -267,8 +267,8 @@ SPECIALISED void correlate_item(const struct depthwise *plan, const struct windo
     }
 }
 
-SPECIALISED void sum_item(const struct depthwise *plan, const struct window *window, float *own,
-                          int taps, int stride) {
+SPECIALISED void sum_item(const struct depthwise *plan, const struct input_patch *window,
+                          float *own, int taps, int stride) {
     const struct correlation *correlation = plan->correlation;
     const struct source *source = &correlation->output_gradient;
     struct region all = window->outputs;
@@ -302,19 +302,19 @@ SPECIALISED void sum_item(const struct depthwise *plan, const struct window *win
     }
 }
 
-typedef void item_work(const struct depthwise *, const struct window *, float *own);
+typedef void item_work(const struct depthwise *, const struct input_patch *, float *own);
 
 // A function each, so that the compiler gives every loop all the registers. Two taps are a phase
 // of an input gradient.
 #define EACH_CASE(X) X(2, 1) X(3, 1) X(5, 1) X(7, 1) X(3, 2) X(5, 2) X(1, 1)
-#define DEFINE_CASE(taps, stride)                                                                \
-    static void correlate_##taps##_##stride(const struct depthwise *plan,                        \
-                                            const struct window *window, float *own) {           \
-        correlate_item(plan, window, own, taps, stride);                                         \
-    }                                                                                            \
-    static void sum_##taps##_##stride(const struct depthwise *plan, const struct window *window, \
-                                      float *own) {                                              \
-        sum_item(plan, window, own, taps, stride);                                               \
+#define DEFINE_CASE(taps, stride)                                                           \
+    static void correlate_##taps##_##stride(const struct depthwise *plan,                   \
+                                            const struct input_patch *window, float *own) { \
+        correlate_item(plan, window, own, taps, stride);                                    \
+    }                                                                                       \
+    static void sum_##taps##_##stride(const struct depthwise *plan,                         \
+                                      const struct input_patch *window, float *own) {       \
+        sum_item(plan, window, own, taps, stride);                                          \
     }
 #define LIST_CASE(taps, stride) \
     {taps, stride, {correlate_##taps##_##stride, sum_##taps##_##stride}},
@@ -337,7 +337,7 @@ static void do_items(const struct depthwise *plan, int thread, int64_t slab, str
     const struct correlation *correlation = plan->correlation;
     float *own = correlation->workspace + thread * plan->thread_floats;
     item_work *work = work_for(correlation->horizontal, of_weights);
-    struct window window;
+    struct input_patch window;
     window.outputs.channels = piece_at(correlation->groups, plan->channels, slab);
     for (int64_t item = items.first; item < items.end; item++) {
         move_window(plan, own, item, item > items.first, &window);

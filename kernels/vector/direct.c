@@ -24,10 +24,10 @@ static bool reads_only_itself(struct axis axis, int64_t inputs) {
 
 static int64_t slab_filters(const struct correlation *correlation, int64_t depth) {
     // Tiles get through a slab so fast that it has to stay in the core's own cache.
-    int64_t room =
+    int64_t available =
         correlation->variation.multiplier == MULTIPLIER_TILES ? cache_floats() / 2 : SLAB_FLOATS;
-    int64_t most = smaller(allowance(correlation, room) / depth,
-                           MOST_FILTERS >> correlation->variation.thrift);
+    int64_t most = smaller(allowance(correlation, available) / depth,
+                           MOST_FILTERS >> correlation->variation.tier);
     return smaller(even_piece(correlation->outputs, most, PANEL),
                    padded(correlation->outputs, LANES));
 }
@@ -147,13 +147,13 @@ static void pack_slab(const void *context, int thread, int64_t slab) {
     }
 }
 
-static void list_pixels_in_place(const struct direct *plan, const struct block *block,
+static void list_pixels_in_place(const struct direct *plan, const struct strip_block *block,
                                  int64_t *offsets) {
     const struct correlation *correlation = plan->correlation;
     const struct source *input = &correlation->input;
     int64_t pitch = plan->steps * correlation->groups,
             step = correlation->horizontal.stride * pitch;
-    for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
+    for (const struct pixel_run *run = block->runs; run < block->runs + block->count; run++) {
         const struct region at = run->outputs;
         for (int64_t y = at.top; y < at.top + at.rows; y++) {
             int64_t start = (at.image * input->height + y * correlation->vertical.stride) *
@@ -208,7 +208,7 @@ static void finish_block(const void *context, struct span rows, struct span colu
         (struct span){corner->filter + columns.first, corner->filter + columns.end}, sums, pitch);
 }
 
-static struct gathered patches_of(const struct direct *plan, const struct block *block,
+static struct gathered patches_of(const struct direct *plan, const struct strip_block *block,
                                   int64_t group, float *own) {
     const struct correlation *correlation = plan->correlation;
     int64_t *offsets = (int64_t *)(own + plan->pixel_offsets);
@@ -239,7 +239,7 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
     struct span filters =
         in_group(piece_at(correlation->outputs, plan->filters, slab % plan->slabs), group,
                  correlation->outputs);
-    struct block block;
+    struct strip_block block;
     find_runs(correlation, &plan->tiling, tiles, filters, &block);
     struct lookahead lookahead =
         lookahead_from(correlation, &plan->tiling, tiles, inputs, filters, plan->sweep.by_block);
@@ -254,7 +254,7 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
                               .lookahead = &lookahead,
                               .multiplier = plan->tiling.multiplier,
                               .scratch = own + plan->scratch};
-    pace_lookahead(&product, 1);
+    advance_lookahead(&product, 1);
     float scale[MOST_FILTERS], shift[MOST_FILTERS];
     struct epilogue epilogue;
     if (runs_on(correlation) && writes_output(correlation)) {
@@ -274,7 +274,7 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
     multiply(&product);
     if (!runs_on(correlation))
         finish_runs(correlation, &block, product.result, product.result_pitch);
-    for (const struct run *run = block.runs; run < block.runs + block.count; run++)
+    for (const struct pixel_run *run = block.runs; run < block.runs + block.count; run++)
         sum_written(sink, thread, run->outputs);
 }
 

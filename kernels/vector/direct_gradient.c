@@ -14,23 +14,23 @@ struct direct_gradient {
 
 static struct direct_gradient lay_out(const struct correlation *correlation) {
     struct direct_gradient plan = {.correlation = correlation};
-    int thrift = correlation->variation.thrift;
+    int tier = correlation->variation.tier;
     enum multiplier multiplier = correlation->variation.multiplier;
     // Larger parts stage each pixel less often. Tiles are too quick to wait for a shared cache.
-    int64_t wider = thrift == 0 && multiplier != MULTIPLIER_TILES ? 2 : 1;
+    int64_t wider = tier == 0 && multiplier != MULTIPLIER_TILES ? 2 : 1;
     int64_t taps = tap_count(correlation),
-            room = allowance(correlation, wider * wider * SUMS_FLOATS) / taps;
-    int64_t most = wider * MOST_CHANNELS >> (thrift + 1) / 2;
+            available = allowance(correlation, wider * wider * SUMS_FLOATS) / taps;
+    int64_t most = wider * MOST_CHANNELS >> (tier + 1) / 2;
     plan.outputs =
         smaller(even_piece(correlation->outputs,
-                           smaller(most, room / smaller(correlation->inputs, 48)), PANEL),
+                           smaller(most, available / smaller(correlation->inputs, 48)), PANEL),
                 padded(correlation->outputs, LANES));
-    plan.inputs =
-        smaller(even_piece(correlation->inputs, smaller(most, room / plan.outputs), LINE_FLOATS),
-                correlation->inputs);
+    plan.inputs = smaller(
+        even_piece(correlation->inputs, smaller(most, available / plan.outputs), LINE_FLOATS),
+        correlation->inputs);
 
     int64_t side = correlation->output_gradient.kind == SOURCE_POOLED ? 2 : 1;
-    int64_t pixels = (multiplier == MULTIPLIER_TILES ? 2 : wider) * BLOCK_PIXELS >> thrift / 2;
+    int64_t pixels = (multiplier == MULTIPLIER_TILES ? 2 : wider) * BLOCK_PIXELS >> tier / 2;
     struct correlation lower = *correlation;
     lower.images = multiplier ? pieces_of(correlation->images, 2) : correlation->images;
     plan.tiling = tiling_of(&lower, side, side, pixels / (side * side), strip_pitch(plan.inputs));
@@ -78,7 +78,7 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
         list_taps(correlation, &plan->tiling, span_length(part.inputs), tap_offsets);
     struct span inputs = in_group(part.inputs, part.group, correlation->inputs);
     struct span outputs = in_group(part.outputs, part.group, correlation->outputs);
-    struct block block;
+    struct strip_block block;
     find_runs(correlation, &plan->tiling, tiles, outputs, &block);
     stage_strip(correlation, &plan->tiling, &block, inputs, own + plan->strip, pixel_offsets);
     int64_t pitch = spread(plan->outputs);
@@ -101,7 +101,7 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
         &lookahead,
         .multiplier = plan->tiling.multiplier,
         own + plan->scratch};
-    pace_lookahead(&product, 1);
+    advance_lookahead(&product, 1);
     multiply(&product);
 }
 

@@ -5,17 +5,17 @@
 typedef floats vector_function(const struct elementwise *job, int64_t at, int64_t left);
 
 SPECIALISED floats copied(const struct elementwise *job, int64_t at, int64_t left) {
-    return stream_held(job->values, at, left, job->narrow_values);
+    return stream_held(job->values, at, left, job->bf16_values);
 }
 
 SPECIALISED floats referred(const struct elementwise *job, int64_t at, int64_t left) {
-    return stream_held(job->reference, at, left, job->narrow_reference);
+    return stream_held(job->reference, at, left, job->bf16_reference);
 }
 
 SPECIALISED floats summed(const struct elementwise *job, int64_t at, int64_t left) {
-    floats sum = stream_held(job->terms[0], at, left, job->narrow_terms & 1);
+    floats sum = stream_held(job->terms[0], at, left, job->bf16_terms & 1);
     for (int term = 1; term < job->term_count; term++)
-        sum += stream_held(job->terms[term], at, left, job->narrow_terms >> term & 1);
+        sum += stream_held(job->terms[term], at, left, job->bf16_terms >> term & 1);
     return sum;
 }
 
@@ -49,7 +49,7 @@ SPECIALISED floats activation_gradient(const struct elementwise *job, int64_t at
 SPECIALISED void each_vector(struct elementwise job, struct span share, vector_function *function) {
     for (int64_t at = share.first; at < share.end; at += LANES)
         put_held(job.result, at, function(&job, at, share.end - at), share.end - at,
-                 job.narrow_result, job.add);
+                 job.bf16_result, job.add);
 }
 
 static void apply_share(void *context, int thread, int threads) {
@@ -102,9 +102,9 @@ static void dropout_share(void *context, int thread, int threads) {
         int64_t end = start + job.size < share.end ? start + job.size : share.end;
         for (int64_t at = start > share.first ? start : share.first; at < end; at += LANES) {
             integers kept = draw_24_bits(key, job.first_position + at - start) >= threshold;
-            floats values = scale_by(kept, load_held(job.values, at, end - at, job.narrow_values),
-                                     job.scale, 0);
-            put_held(job.result, at, values, end - at, job.narrow_result, job.add);
+            floats values =
+                scale_by(kept, load_held(job.values, at, end - at, job.bf16_values), job.scale, 0);
+            put_held(job.result, at, values, end - at, job.bf16_result, job.add);
             if (job.mask)
                 store_bytes_up_to(job.mask + at, kept & 1, end - at);
         }
@@ -149,9 +149,9 @@ static void copy_share(void *context, int thread, int threads) {
     for (int64_t pixel = share.first; pixel < share.end; pixel++) {
         int64_t from = pixel * job.source_channels, to = pixel * job.target_channels;
         for (int64_t left = job.width; left > 0; left -= LANES, from += LANES, to += LANES) {
-            prefetch_held(job.target, to, job.narrow_target);
-            put_held(job.target, to, stream_held(job.source, from, left, job.narrow_source), left,
-                     job.narrow_target, job.add);
+            prefetch_held(job.target, to, job.bf16_target);
+            put_held(job.target, to, stream_held(job.source, from, left, job.bf16_source), left,
+                     job.bf16_target, job.add);
         }
     }
 }

@@ -14,7 +14,7 @@ struct target {
     void *values;
     const void *residual;
     int64_t pitch;
-    bool narrow, narrow_residual, clips, adds;
+    bool bf16, bf16_residual, clips, adds;
     struct activation activation;
 };
 
@@ -28,11 +28,11 @@ SPECIALISED void finish_column(const struct sink *sink, struct target target, st
         int64_t at = index + pixel * target.pitch;
         floats value = load(result) * affine.scale + affine.shift;
         if (target.adds)
-            value += load_held(target.residual, at, left, target.narrow_residual);
+            value += load_held(target.residual, at, left, target.bf16_residual);
         if (target.clips)
             store_held(target.values, at,
                        clipped(value, target.activation.least, target.activation.most), left,
-                       target.narrow);
+                       target.bf16);
         else
             values[pixel] = value;
     }
@@ -40,15 +40,15 @@ SPECIALISED void finish_column(const struct sink *sink, struct target target, st
         return;
     activate_few(&sink->activation, values, pixels.count);
     for (int64_t pixel = 0; pixel < pixels.count; pixel++, index += target.pitch)
-        store_held(target.values, index, values[pixel], left, target.narrow);
+        store_held(target.values, index, values[pixel], left, target.bf16);
 }
 
 // Only gradients are added to, and they have no residual and no activation.
-SPECIALISED void finish_columns(const struct sink *sink, struct pixels pixels, bool narrow,
+SPECIALISED void finish_columns(const struct sink *sink, struct pixels pixels, bool bf16,
                                 bool clips, bool adds) {
     struct target target = {
-        sink->values, sink->add ? sink->values : sink->residual,  sink->pixel_pitch,
-        narrow,       sink->add ? narrow : sink->narrow_residual, clips,
+        sink->values, sink->add ? sink->values : sink->residual, sink->pixel_pitch,
+        bf16,         sink->add ? bf16 : sink->bf16_residual,    clips,
         adds,         as_clip_if_possible(sink->activation)};
     int64_t channel = pixels.channels.first;
     for (; channel + LANES <= pixels.channels.end; channel += LANES)
@@ -62,18 +62,18 @@ SPECIALISED void finish_columns(const struct sink *sink, struct pixels pixels, b
     static void name(const struct sink *sink, const struct pixels *pixels) { \
         finish_columns(sink, *pixels, __VA_ARGS__);                          \
     }
-DEFINE_FINISH(clip_wide, false, true, false)
-DEFINE_FINISH(clip_narrow, true, true, false)
-DEFINE_FINISH(add_wide, false, true, true)
-DEFINE_FINISH(add_narrow, true, true, true)
-DEFINE_FINISH(finish_any, sink->narrow, false, sink->add || sink->residual)
+DEFINE_FINISH(clip_f32, false, true, false)
+DEFINE_FINISH(clip_bf16, true, true, false)
+DEFINE_FINISH(add_f32, false, true, true)
+DEFINE_FINISH(add_bf16, true, true, true)
+DEFINE_FINISH(finish_any, sink->bf16, false, sink->add || sink->residual)
 
 void finish_pixels(const struct sink *sink, int64_t index, int64_t count, struct span channels,
                    const float *results, int64_t pitch) {
     typedef void finisher(const struct sink *, const struct pixels *);
-    static finisher *const clippers[2][2] = {{clip_wide, clip_narrow}, {add_wide, add_narrow}};
+    static finisher *const clippers[2][2] = {{clip_f32, clip_bf16}, {add_f32, add_bf16}};
     finisher *chosen = as_clip_if_possible(sink->activation).kind == ACTIVATION_CLIP
-                           ? clippers[sink->add || sink->residual][sink->narrow]
+                           ? clippers[sink->add || sink->residual][sink->bf16]
                            : finish_any;
     for (int64_t first = 0; first < count; first += FEW_VECTORS)
         chosen(sink, &(struct pixels){index + first * sink->pixel_pitch,
@@ -104,7 +104,7 @@ SPECIALISED void finish_window(const struct sink *sink, int64_t index, const flo
         value = choose(positive, value, value * sink->activation.slope);
         winner |= ~positive & WINNER_SLOPED;
     }
-    store_held(sink->values, index + channel, value, left, sink->narrow);
+    store_held(sink->values, index + channel, value, left, sink->bf16);
     if (sink->winners)
         store_bytes_up_to(sink->winners + index + channel, winner, left);
 }

@@ -15,7 +15,7 @@ struct im2col {
 static struct im2col lay_out(const struct correlation *correlation) {
     struct im2col plan = {.correlation = correlation};
     struct axis down = correlation->vertical, across = correlation->horizontal;
-    int64_t side = BLAS_LONGEST_SIDE >> correlation->variation.thrift;
+    int64_t side = BLAS_LONGEST_SIDE >> correlation->variation.tier;
     plan.block_columns = even_piece(across.outputs, side / 2, 2);
     plan.block_rows = even_piece(down.outputs, side / plan.block_columns, 2);
     plan.blocks_down = pieces_of(down.outputs, plan.block_rows);

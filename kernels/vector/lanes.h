@@ -74,7 +74,7 @@ static inline integers widen_bytes(const uint8_t *source) {
 #endif
 }
 
-static inline void narrow_to_bytes(uint8_t *target, integers values) {
+static inline void round_to_bytes(uint8_t *target, integers values) {
 #if LANES == 8
     __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
                                      _mm256_extracti128_si256((__m256i)values, 1));
@@ -94,11 +94,11 @@ static inline integers load_bytes_up_to(const uint8_t *source, int64_t count) {
 
 static inline void store_bytes_up_to(uint8_t *target, integers values, int64_t count) {
     if (__builtin_expect(count >= LANES, 1)) {
-        narrow_to_bytes(target, values);
+        round_to_bytes(target, values);
         return;
     }
     uint8_t lanes[LANES];
-    narrow_to_bytes(lanes, values);
+    round_to_bytes(lanes, values);
     copy_few(target, lanes, count, 1);
 }
 

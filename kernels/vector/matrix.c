@@ -20,12 +20,12 @@ struct stretch {
     const struct product *ends;      // if this is its last stretch, and it has an ending
     const struct epilogue *epilogue; // likewise
     struct span columns;
-    int64_t block_pitch; // the result's pitch; or 0, if every block of rows can use the same room
+    int64_t block_pitch; // the result's pitch; or 0, if every block of rows can use the same buffer
 };
 
 enum { MOST_LINES_AT_ONCE = 32, CACHED_FLOATS = 1024 };
 
-void pace_lookahead(const struct product *product, int64_t products) {
+void advance_lookahead(const struct product *product, int64_t products) {
     struct lookahead *lookahead = product->lookahead;
     int64_t lines = 0;
     for (int index = 0; index < lookahead->count; index++) {
@@ -325,7 +325,7 @@ double multiplier_cycles(enum instruction_set set, const struct product *product
     return product->multiplier ? 2 * cycles / multiplier_speed(set, product->multiplier) : cycles;
 }
 
-// The hardware does not foresee a walk down a narrow strip of a wide matrix.
+// The hardware does not foresee a walk down a thin strip of a wide matrix.
 static inline void prefetch_below(const float *row, int64_t pitch, int64_t columns) {
     enum { ROWS_AHEAD = 16, FAR_FLOATS = 256 };
     if (pitch >= FAR_FLOATS && pitch > columns)

@@ -10,7 +10,7 @@
 #define multiply_tiles VARIANT(multiply_tiles)
 #define tile_cycles VARIANT(tile_cycles)
 #define multiplier_cycles VARIANT(multiplier_cycles)
-#define pace_lookahead VARIANT(pace_lookahead)
+#define advance_lookahead VARIANT(advance_lookahead)
 #define copy_matrix VARIANT(copy_matrix)
 #define transpose_matrix VARIANT(transpose_matrix)
 
@@ -64,7 +64,7 @@ struct product {
     bool add;
     struct lookahead *lookahead;     // optional
     const struct epilogue *epilogue; // optional, for a packed `right`; tiles have none
-    // If this is set, `result` is only room for one panel's sums.
+    // If this is set, `result` is only a buffer for one panel's sums.
     ending *end;
     const void *context;
     // With pairs, each element of both sides is two bfloat16, whose two products are added.
@@ -92,7 +92,7 @@ void multiply_tiles(const struct product *);
 double tile_cycles(const struct product *);
 
 // Spreads a product's lookahead over so many like it.
-void pace_lookahead(const struct product *, int64_t products);
+void advance_lookahead(const struct product *, int64_t products);
 
 // The width of the packed panel that starts at `column`.
 static inline int64_t panel_width(int64_t columns, int64_t column) {

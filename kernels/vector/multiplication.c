@@ -7,19 +7,19 @@ struct line {
     const void *values;
     int64_t step; // between pixels
     bool repeats; // its one channel
-    bool narrow;
+    bool bf16;
 };
 
 static inline struct line line_of(struct factor factor, int64_t image, int64_t y) {
     struct picture shape = factor.shape;
     int64_t line = image * shape.height + y % shape.height;
-    return (struct line){held_at(factor.values, line * shape.width * shape.channels, factor.narrow),
-                         shape.width > 1 ? shape.channels : 0, shape.channels == 1, factor.narrow};
+    return (struct line){held_at(factor.values, line * shape.width * shape.channels, factor.bf16),
+                         shape.width > 1 ? shape.channels : 0, shape.channels == 1, factor.bf16};
 }
 
 SPECIALISED floats factor_at(struct line line, int64_t x, int64_t channel, int64_t left) {
-    return line.repeats ? broadcast(held_value(line.values, x * line.step, line.narrow))
-                        : stream_held(line.values, x * line.step + channel, left, line.narrow);
+    return line.repeats ? broadcast(held_value(line.values, x * line.step, line.bf16))
+                        : stream_held(line.values, x * line.step + channel, left, line.bf16);
 }
 
 SPECIALISED floats product_at(const struct line lines[2], int64_t x, int64_t channel, int64_t end) {
@@ -28,13 +28,13 @@ SPECIALISED floats product_at(const struct line lines[2], int64_t x, int64_t cha
 }
 
 static inline void multiply_line(const struct line lines[2], int64_t width, struct span channels,
-                                 void *target, struct picture shape, bool narrow, bool add) {
+                                 void *target, struct picture shape, bool bf16, bool add) {
     if (shape.channels < channels.end) {
         for (int64_t x = 0; x < width; x++) {
             floats sum = {0};
             for (int64_t at = 0; at < channels.end; at += LANES)
                 sum += product_at(lines, x, at, channels.end);
-            put_held(target, x % shape.width, broadcast(sum_of_lanes(sum)), 1, narrow,
+            put_held(target, x % shape.width, broadcast(sum_of_lanes(sum)), 1, bf16,
                      add || x >= shape.width);
         }
     } else if (shape.width < width) {
@@ -42,13 +42,13 @@ static inline void multiply_line(const struct line lines[2], int64_t width, stru
             floats sum = {0};
             for (int64_t x = 0; x < width; x++)
                 sum += product_at(lines, x, at, channels.end);
-            put_held(target, at, sum, channels.end - at, narrow, add);
+            put_held(target, at, sum, channels.end - at, bf16, add);
         }
     } else {
         for (int64_t x = 0; x < width; x++)
             for (int64_t at = channels.first; at < channels.end; at += LANES)
                 put_held(target, x * shape.channels + at, product_at(lines, x, at, channels.end),
-                         channels.end - at, narrow, add);
+                         channels.end - at, bf16, add);
     }
 }
 
@@ -67,8 +67,8 @@ static void run(void *context, int thread, int threads) {
             const struct line lines[] = {line_of(job.left, image, y), line_of(job.right, image, y)};
             multiply_line(
                 lines, width, channels,
-                held_at(job.result, piece.index * shape.width * shape.channels, job.narrow_result),
-                shape, job.narrow_result, job.add || y > first);
+                held_at(job.result, piece.index * shape.width * shape.channels, job.bf16_result),
+                shape, job.bf16_result, job.add || y > first);
         }
     }
 }

@@ -30,10 +30,10 @@ struct place {
 };
 enum { CACHED = -1 }; // as a lead: nothing needs fetching
 
-SPECIALISED floats value_at(const void *values, struct place place, bool narrow) {
+SPECIALISED floats value_at(const void *values, struct place place, bool bf16) {
     if (place.lead != CACHED)
-        prefetch_held(values, place.at + place.lead, narrow);
-    return load_held(values, place.at, place.left, narrow);
+        prefetch_held(values, place.at + place.lead, bf16);
+    return load_held(values, place.at, place.left, bf16);
 }
 
 SPECIALISED floats channel_at(const float *values, struct place place) {
@@ -41,7 +41,7 @@ SPECIALISED floats channel_at(const float *values, struct place place) {
 }
 
 SPECIALISED floats centred(const struct normalization *job, struct place place) {
-    return value_at(job->input, place, job->narrow.input) - channel_at(job->mean, place);
+    return value_at(job->input, place, job->bf16.input) - channel_at(job->mean, place);
 }
 
 SPECIALISED floats normalised(const struct normalization *job, struct place place) {
@@ -51,20 +51,20 @@ SPECIALISED floats normalised(const struct normalization *job, struct place plac
 SPECIALISED floats unactivated(const struct normalization *job, struct place place) {
     floats values = normalised(job, place);
     if (job->residual)
-        values += value_at(job->residual, place, job->narrow.residual);
+        values += value_at(job->residual, place, job->bf16.residual);
     return values;
 }
 
 // Takes a few pixels through an activation that is not piecewise. Returns NULL for one that is.
 SPECIALISED const floats *activate_apart(const struct normalization *job, struct place place,
-                                         int64_t pixels, floats room[FEW_VECTORS]) {
+                                         int64_t pixels, floats buffer[FEW_VECTORS]) {
     struct activation activation = job->activation;
     if (is_piecewise(activation))
         return NULL;
     for (int64_t pixel = 0; pixel < pixels; pixel++, place.at += job->channels)
-        room[pixel] = unactivated(job, place);
-    (job->gradient ? slopes_of_few : activate_few)(&activation, room, pixels);
-    return room;
+        buffer[pixel] = unactivated(job, place);
+    (job->gradient ? slopes_of_few : activate_few)(&activation, buffer, pixels);
+    return buffer;
 }
 
 SPECIALISED floats output(const struct normalization *job, struct place place) {
@@ -73,7 +73,7 @@ SPECIALISED floats output(const struct normalization *job, struct place place) {
 }
 
 SPECIALISED floats inner_gradient(const struct normalization *job, struct place place) {
-    floats gradient = value_at(job->gradient, place, job->narrow.gradient);
+    floats gradient = value_at(job->gradient, place, job->bf16.gradient);
     if (place.slow)
         return gradient * *place.slow;
     return job->activation.kind
@@ -92,7 +92,7 @@ SPECIALISED floats fixed_gradient(const struct normalization *job, struct place 
 }
 
 SPECIALISED floats raw_input(const struct normalization *job, struct place place) {
-    return value_at(job->input, place, job->narrow.input);
+    return value_at(job->input, place, job->bf16.input);
 }
 
 typedef floats term(const struct normalization *job, struct place place);
@@ -101,13 +101,13 @@ SPECIALISED void write_pixels(struct normalization job, struct span pixels, term
     for (int64_t pixel = pixels.first; pixel < pixels.end; pixel++) {
         int64_t channel = 0, at = pixel * job.channels;
         for (; channel + LANES <= job.channels; channel += LANES, at += LANES) {
-            prefetch_held(job.result, at, job.narrow.result);
+            prefetch_held(job.result, at, job.bf16.result);
             put_held(job.result, at, result(&job, (struct place){at, channel, .left = LANES}),
-                     LANES, job.narrow.result, job.add);
+                     LANES, job.bf16.result, job.add);
         }
         struct place tail = {at, channel, .left = job.channels - channel};
         if (tail.left > 0)
-            put_held(job.result, at, result(&job, tail), tail.left, job.narrow.result, job.add);
+            put_held(job.result, at, result(&job, tail), tail.left, job.bf16.result, job.add);
     }
 }
 
@@ -118,31 +118,31 @@ SPECIALISED void write_blocks(struct normalization job, struct span pixels, term
         for (int64_t channel = 0; channel < job.channels; channel += LANES) {
             struct place place = {first * job.channels + channel, channel, job.channels - channel,
                                   .lead = FEW_VECTORS * job.channels};
-            floats room[FEW_VECTORS];
-            const floats *slow = activate_apart(&job, place, count, room);
+            floats buffer[FEW_VECTORS];
+            const floats *slow = activate_apart(&job, place, count, buffer);
             for (int64_t pixel = 0; pixel < count; pixel++, place.at += job.channels) {
                 place.slow = slow ? slow + pixel : NULL;
-                prefetch_held(job.result, place.at + place.lead, job.narrow.result);
-                put_held(job.result, place.at, result(&job, place), place.left, job.narrow.result,
+                prefetch_held(job.result, place.at + place.lead, job.bf16.result);
+                put_held(job.result, place.at, result(&job, place), place.left, job.bf16.result,
                          job.add);
             }
         }
     }
 }
 
-// Adds `first` and `first * second` over a few pixels, holding the sums in registers. So few narrow
+// Adds `first` and `first * second` over a few pixels, holding the sums in registers. So few bf16
 // values lose nothing that matters if they are first added as floats.
 SPECIALISED void sum_block(const struct normalization *job, struct place place, int64_t pixels,
                            double *partials, term *first, term *second) {
     doubles *plain = (doubles *)(partials + place.channel);
     doubles *product = (doubles *)(partials + normalization_stride(job->channels) + place.channel);
     doubles plain_sums[2] = {plain[0], plain[1]}, product_sums[2] = {product[0], product[1]};
-    floats few = {0}, few_products = {0}, room[FEW_VECTORS];
-    const floats *slow = activate_apart(job, place, pixels, room);
+    floats few = {0}, few_products = {0}, buffer[FEW_VECTORS];
+    const floats *slow = activate_apart(job, place, pixels, buffer);
     for (int64_t pixel = 0; pixel < pixels; pixel++, place.at += job->channels) {
         place.slow = slow ? slow + pixel : NULL;
         floats one = first(job, place), other = second(job, place);
-        if (job->narrow.input) {
+        if (job->bf16.input) {
             few += one;
             few_products += one * other;
             continue;
@@ -153,7 +153,7 @@ SPECIALISED void sum_block(const struct normalization *job, struct place place, 
         }
     }
     for (int half = 0; half < 2; half++) {
-        if (job->narrow.input) {
+        if (job->bf16.input) {
             plain_sums[half] += widen(few, half);
             product_sums[half] += widen(few_products, half);
         }
@@ -165,9 +165,8 @@ SPECIALISED void sum_block(const struct normalization *job, struct place place, 
 SPECIALISED void sum_stretch(const struct normalization *job, struct span stretch,
                              struct span channels, bool cached, double *partials, term *first,
                              term *second) {
-    const int64_t block = job->narrow.input || cached || !is_piecewise(job->activation)
-                              ? FEW_VECTORS
-                              : 4,
+    const int64_t block =
+                      job->bf16.input || cached || !is_piecewise(job->activation) ? FEW_VECTORS : 4,
                   lead = cached ? CACHED : block * job->channels;
     for (int64_t pixel = stretch.first; pixel < stretch.end; pixel += block) {
         int64_t channel = channels.first, at = pixel * job->channels + channel,
@@ -198,16 +197,16 @@ SPECIALISED void sum_pixels(struct normalization job, int thread, int threads, t
 
 // The usual jobs have a piecewise activation and arrays of one width. Each loop is compiled again
 // for these, with what usual() tells the compiler.
-static bool is_usual(const struct normalization *job, bool narrow) {
-    return is_piecewise(job->activation) && (!job->input || job->narrow.input == narrow) &&
-           (!job->residual || job->narrow.residual == narrow) &&
-           (!job->gradient || job->narrow.gradient == narrow) &&
-           (!job->result || job->narrow.result == narrow);
+static bool is_usual(const struct normalization *job, bool bf16) {
+    return is_piecewise(job->activation) && (!job->input || job->bf16.input == bf16) &&
+           (!job->residual || job->bf16.residual == bf16) &&
+           (!job->gradient || job->bf16.gradient == bf16) &&
+           (!job->result || job->bf16.result == bf16);
 }
 
-SPECIALISED struct normalization usual(struct normalization job, bool narrow) {
+SPECIALISED struct normalization usual(struct normalization job, bool bf16) {
     job.activation = as_piecewise(job.activation);
-    job.narrow.input = job.narrow.residual = job.narrow.gradient = job.narrow.result = narrow;
+    job.bf16.input = job.bf16.residual = job.bf16.gradient = job.bf16.result = bf16;
     return job;
 }
 
@@ -230,12 +229,12 @@ void sum_written(const struct sink *sink, int thread, struct region region) {
         return;
     struct normalization job = {.channels = sink->pixel_pitch, .input = sink->values};
     double *partials = sink->partials + thread * 2 * normalization_stride(job.channels);
-    struct normalization wide = usual(job, false), narrow = usual(job, true);
+    struct normalization wide = usual(job, false), bf16 = usual(job, true);
     for (int64_t row = 0; row < region.rows; row++) {
         int64_t first = (sink_index(sink, region) + row * sink->row_pitch) / job.channels;
         struct span pixels = {first, first + region.columns};
-        if (sink->narrow)
-            sum_stretch(&narrow, pixels, region.channels, true, partials, raw_input, raw_input);
+        if (sink->bf16)
+            sum_stretch(&bf16, pixels, region.channels, true, partials, raw_input, raw_input);
         else
             sum_stretch(&wide, pixels, region.channels, true, partials, raw_input, raw_input);
     }

@@ -3,13 +3,13 @@
 #include "kernels/vector/streaming.h"
 
 // The input positions that a window covers along one axis, and where it would start if unclipped.
-struct reach {
+struct coverage {
     int64_t origin, first, end;
 };
 
-static inline struct reach reach_of(struct pooling_axis axis, int64_t output) {
+static inline struct coverage reach_of(struct pooling_axis axis, int64_t output) {
     int64_t origin = output * axis.stride - axis.pad, end = origin + axis.size;
-    return (struct reach){origin, origin > 0 ? origin : 0, end < axis.input ? end : axis.input};
+    return (struct coverage){origin, origin > 0 ? origin : 0, end < axis.input ? end : axis.input};
 }
 
 // The windows that cover an input position.
@@ -19,43 +19,43 @@ static inline struct span windows_over(struct pooling_axis axis, int64_t input) 
                          end < axis.output ? end : axis.output};
 }
 
-struct window {
+struct pool_window {
     int64_t image_start; // in the input
     int64_t output_start;
-    struct reach down, across;
+    struct coverage down, across;
 };
 
-static inline struct window window_at(const struct pooling *job, int64_t image, int64_t y,
-                                      int64_t x) {
-    return (struct window){image * job->down.input * job->across.input * job->channels,
-                           ((image * job->down.output + y) * job->across.output + x) *
-                               job->channels,
-                           reach_of(job->down, y), reach_of(job->across, x)};
+static inline struct pool_window window_at(const struct pooling *job, int64_t image, int64_t y,
+                                           int64_t x) {
+    return (struct pool_window){image * job->down.input * job->across.input * job->channels,
+                                ((image * job->down.output + y) * job->across.output + x) *
+                                    job->channels,
+                                reach_of(job->down, y), reach_of(job->across, x)};
 }
 
-static inline int64_t cell_start(const struct pooling *job, struct window window, int64_t y,
+static inline int64_t cell_start(const struct pooling *job, struct pool_window window, int64_t y,
                                  int64_t x) {
     return window.image_start + (y * job->across.input + x) * job->channels;
 }
 
-static inline int32_t cell_number(const struct pooling *job, struct window window, int64_t y,
+static inline int32_t cell_number(const struct pooling *job, struct pool_window window, int64_t y,
                                   int64_t x) {
     return (int32_t)((y - window.down.origin) * job->across.size + x - window.across.origin);
 }
 
 static inline int64_t counted(const struct pooling *job, struct pooling_axis axis,
-                              struct reach reach) {
+                              struct coverage reach) {
     return job->counts_padding ? smaller(axis.size, axis.input + axis.end_pad - reach.origin)
                                : reach.end - reach.first;
 }
 
-static inline float cell_count(const struct pooling *job, struct window window) {
+static inline float cell_count(const struct pooling *job, struct pool_window window) {
     if (job->all_cells)
         return (float)job->all_cells;
     return (float)(counted(job, job->down, window.down) * counted(job, job->across, window.across));
 }
 
-SPECIALISED floats largest(const struct pooling *job, struct window window, int64_t channel,
+SPECIALISED floats largest(const struct pooling *job, struct pool_window window, int64_t channel,
                            int64_t left, integers *winner) {
     floats best = broadcast(-__builtin_inff());
     *winner = (integers){0} + cell_number(job, window, window.down.first, window.across.first);
@@ -63,7 +63,7 @@ SPECIALISED floats largest(const struct pooling *job, struct window window, int6
         int64_t cell = cell_start(job, window, y, window.across.first) + channel;
         integers number = (integers){0} + cell_number(job, window, y, window.across.first);
         for (int64_t x = 0; x < window.across.end - window.across.first; x++) {
-            floats value = load_held(job->input, cell, left, job->narrow_input);
+            floats value = load_held(job->input, cell, left, job->bf16_input);
             // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
             integers wins = (value > best) | (value != value);
             best = choose(wins, value, best);
@@ -76,25 +76,25 @@ SPECIALISED floats largest(const struct pooling *job, struct window window, int6
 }
 
 // One vector of a window's channels. Its first `done` lanes overlap the vector before it.
-struct lanes {
+struct pool_lanes {
     int64_t channel, count;
     int32_t done;
 };
 
 // The gradients do only input row `y` of the window.
-typedef void window_step(const struct pooling *, struct window, int64_t y, struct lanes);
+typedef void window_step(const struct pooling *, struct pool_window, int64_t y, struct pool_lanes);
 
-SPECIALISED void take_max(const struct pooling *job, struct window window, int64_t y,
-                          struct lanes lanes) {
+SPECIALISED void take_max(const struct pooling *job, struct pool_window window, int64_t y,
+                          struct pool_lanes lanes) {
     (void)y;
     integers winner;
     floats best = largest(job, window, lanes.channel, lanes.count, &winner);
     prefetch_held(job->input,
                   cell_start(job, window, window.down.end - 1, window.across.first) + lanes.channel,
-                  job->narrow_input);
+                  job->bf16_input);
     int64_t at = window.output_start + lanes.channel;
     if (job->cells_before) {
-        floats before = load_held(job->output, at, lanes.count, job->narrow_output);
+        floats before = load_held(job->output, at, lanes.count, job->bf16_output);
         // NOLINTNEXTLINE(misc-redundant-expression)
         integers wins = (best > before) | (best != best);
         best = choose(wins, best, before);
@@ -102,91 +102,91 @@ SPECIALISED void take_max(const struct pooling *job, struct window window, int64
             winner = (wins & (winner + (int32_t)job->cells_before)) |
                      (~wins & (integers)load_some((float *)job->positions + at, lanes.count));
     }
-    store_held(job->output, at, best, lanes.count, job->narrow_output);
+    store_held(job->output, at, best, lanes.count, job->bf16_output);
     if (job->positions)
         store_some((float *)job->positions + at, (floats)winner, lanes.count);
     if (job->winners)
         store_bytes_up_to(job->winners + at, winner, lanes.count);
 }
 
-SPECIALISED void take_average(const struct pooling *job, struct window window, int64_t first_y,
-                              struct lanes lanes) {
+SPECIALISED void take_average(const struct pooling *job, struct pool_window window, int64_t first_y,
+                              struct pool_lanes lanes) {
     (void)first_y;
     floats total = {0};
     for (int64_t y = window.down.first; y < window.down.end; y++) {
         floats row = {0}; // summed apart, which keeps a global pool accurate
         for (int64_t x = window.across.first; x < window.across.end; x++)
             row += load_held(job->input, cell_start(job, window, y, x) + lanes.channel, lanes.count,
-                             job->narrow_input);
+                             job->bf16_input);
         total += row;
     }
     floats mean = total / cell_count(job, window);
     put_held(job->output, window.output_start + lanes.channel,
              job->cells_before ? keep_where(lane_numbers() >= lanes.done, mean) : mean, lanes.count,
-             job->narrow_output, job->cells_before > 0);
+             job->bf16_output, job->cells_before > 0);
 }
 
-SPECIALISED floats gradient_to_give(const struct pooling *job, struct window window,
-                                    struct lanes lanes) {
+SPECIALISED floats gradient_to_give(const struct pooling *job, struct pool_window window,
+                                    struct pool_lanes lanes) {
     return keep_where(lane_numbers() >= lanes.done,
                       stream_held(job->output_gradient, window.output_start + lanes.channel,
-                                  lanes.count, job->narrow_output));
+                                  lanes.count, job->bf16_output));
 }
 
-SPECIALISED void give_to(integers winner, const struct pooling *job, struct window window,
-                         int64_t y, struct lanes lanes) {
+SPECIALISED void give_to(integers winner, const struct pooling *job, struct pool_window window,
+                         int64_t y, struct pool_lanes lanes) {
     floats gradient = gradient_to_give(job, window, lanes);
     int64_t cell = cell_start(job, window, y, window.across.first) + lanes.channel;
-    prefetch_held(job->input_gradient, cell + job->across.input * job->channels, job->narrow_input);
+    prefetch_held(job->input_gradient, cell + job->across.input * job->channels, job->bf16_input);
     winner -= cell_number(job, window, y, window.across.first);
     for (int32_t x = 0; x < window.across.end - window.across.first; x++)
         put_held(job->input_gradient, cell + x * job->channels, keep_where(winner == x, gradient),
-                 lanes.count, job->narrow_input, true);
+                 lanes.count, job->bf16_input, true);
 }
 
-SPECIALISED void give_to_noted(const struct pooling *job, struct window window, int64_t y,
-                               struct lanes lanes) {
+SPECIALISED void give_to_winner(const struct pooling *job, struct pool_window window, int64_t y,
+                                struct pool_lanes lanes) {
     give_to(load_bytes_up_to(job->winners + window.output_start + lanes.channel, lanes.count), job,
             window, y, lanes);
 }
 
-SPECIALISED void give_to_position(const struct pooling *job, struct window window, int64_t y,
-                                  struct lanes lanes) {
+SPECIALISED void give_to_position(const struct pooling *job, struct pool_window window, int64_t y,
+                                  struct pool_lanes lanes) {
     const float *bits = (const float *)job->positions + window.output_start + lanes.channel;
     give_to((integers)load_some(bits, lanes.count) - (int32_t)job->cells_before, job, window, y,
             lanes);
 }
 
-SPECIALISED void give_to_largest(const struct pooling *job, struct window window, int64_t y,
-                                 struct lanes lanes) {
+SPECIALISED void give_to_largest(const struct pooling *job, struct pool_window window, int64_t y,
+                                 struct pool_lanes lanes) {
     integers winner;
     largest(job, window, lanes.channel, lanes.count, &winner);
     give_to(winner, job, window, y, lanes);
 }
 
-SPECIALISED void give_evenly(const struct pooling *job, struct window window, int64_t y,
-                             struct lanes lanes) {
+SPECIALISED void give_evenly(const struct pooling *job, struct pool_window window, int64_t y,
+                             struct pool_lanes lanes) {
     floats share = gradient_to_give(job, window, lanes) / cell_count(job, window);
     for (int64_t x = window.across.first; x < window.across.end; x++)
         put_held(job->input_gradient, cell_start(job, window, y, x) + lanes.channel, share,
-                 lanes.count, job->narrow_input, true);
+                 lanes.count, job->bf16_input, true);
 }
 
-SPECIALISED void each_vector(const struct pooling *job, struct window window, int64_t y,
+SPECIALISED void each_vector(const struct pooling *job, struct pool_window window, int64_t y,
                              window_step *step) {
     int64_t channel = 0, last = job->channels - LANES;
     for (; channel <= last; channel += LANES)
-        step(job, window, y, (struct lanes){channel, LANES, 0});
+        step(job, window, y, (struct pool_lanes){channel, LANES, 0});
     if (last < 0)
-        step(job, window, y, (struct lanes){0, job->channels, 0});
+        step(job, window, y, (struct pool_lanes){0, job->channels, 0});
     else if (channel < job->channels)
-        step(job, window, y, (struct lanes){last, LANES, (int32_t)(channel - last)});
+        step(job, window, y, (struct pool_lanes){last, LANES, (int32_t)(channel - last)});
 }
 
 SPECIALISED void each_window(const struct pooling *job, int64_t image, int64_t output_y,
                              int64_t input_y, window_step *step) {
     for (int64_t x = 0; x < job->across.output; x++) {
-        struct window window = window_at(job, image, output_y, x);
+        struct pool_window window = window_at(job, image, output_y, x);
         if (window.across.end - window.across.first == 3) { // the usual width, unrolled
             window.across.end = window.across.first + 3;
             each_vector(job, window, input_y, step);
@@ -208,8 +208,8 @@ SPECIALISED void backward(struct pooling job, int thread, int threads, window_st
     int64_t row_size = job.across.input * job.channels;
     for (int64_t row = rows.first; row < rows.end; row++) {
         if (!job.add)
-            memset(held_at(job.input_gradient, row * row_size, job.narrow_input), 0,
-                   (size_t)(row_size * held_bytes(job.narrow_input)));
+            memset(held_at(job.input_gradient, row * row_size, job.bf16_input), 0,
+                   (size_t)(row_size * held_bytes(job.bf16_input)));
         struct span over = windows_over(job.down, row % job.down.input);
         for (int64_t y = over.first; y < over.end; y++)
             each_window(&job, row / job.down.input, y, row % job.down.input, step);
@@ -222,7 +222,7 @@ static void max(void *job, int thread, int threads) {
 
 static void max_gradient(void *job, int thread, int threads) {
     if (((struct pooling *)job)->winners)
-        backward(*(struct pooling *)job, thread, threads, give_to_noted);
+        backward(*(struct pooling *)job, thread, threads, give_to_winner);
     else if (((struct pooling *)job)->positions)
         backward(*(struct pooling *)job, thread, threads, give_to_position);
     else

@@ -38,18 +38,18 @@ SPECIALISED void take(const struct resampling *job, const struct corners *corner
         floats sum = broadcast(corners->count > 0 ? 0 : job->fill);
         for (int corner = 0; corner < corners->count; corner++)
             sum += corners->shares[corner] * load_held(job->values, corners->offsets[corner] + at,
-                                                       channels.end - at, job->narrow_values);
-        store_held(job->result, pixel + at, sum, channels.end - at, job->narrow_result);
+                                                       channels.end - at, job->bf16_values);
+        store_held(job->result, pixel + at, sum, channels.end - at, job->bf16_result);
     }
 }
 
 SPECIALISED void give(const struct resampling *job, const struct corners *corners, int64_t pixel,
                       struct span channels) {
     for (int64_t at = channels.first; at < channels.end; at += LANES) {
-        floats gradient = load_held(job->values, pixel + at, channels.end - at, job->narrow_values);
+        floats gradient = load_held(job->values, pixel + at, channels.end - at, job->bf16_values);
         for (int corner = 0; corner < corners->count; corner++)
             put_held(job->result, corners->offsets[corner] + at, corners->shares[corner] * gradient,
-                     channels.end - at, job->narrow_result, true);
+                     channels.end - at, job->bf16_result, true);
     }
 }
 
@@ -89,7 +89,7 @@ static void gradient(void *context, int thread, int threads) {
         for (int64_t pixel = 0; pixel < pixels && !job.add; pixel++, target += job.input.channels)
             for (int64_t at = piece.channels.first; at < piece.channels.end; at += LANES)
                 store_held(job.result, target + at, (floats){0}, piece.channels.end - at,
-                           job.narrow_result);
+                           job.bf16_result);
         each_pixel(&job, (struct span){piece.index * height, (piece.index + 1) * height},
                    piece.channels, give);
     }

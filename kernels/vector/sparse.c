@@ -52,7 +52,7 @@ static struct estimate estimate(const struct correlation *correlation) {
                              correlation->processor->threads * plan.thread_floats};
 }
 
-static void stack_segments(const struct sparse *plan, const struct run *run, float *own) {
+static void stack_segments(const struct sparse *plan, const struct pixel_run *run, float *own) {
     const struct tiling tiling = plan->tiling;
     int64_t step = plan->correlation->horizontal.stride * tiling.pixel_pitch;
     int64_t segment = plan->segment, pitch = plan->segment_pitch, stack = plan->stack;
@@ -82,8 +82,8 @@ static void choose_patches(const struct sparse *plan, struct span windows, struc
         for (int64_t filter = 0; filter < span_length(filters); filter += LANES) {
             int64_t index = (windows.first + window) * source.channels + filters.first + filter;
             integers winner = load_bytes_up_to(source.winners + index, count - index);
-            floats value = load_held(source.values, index, count - index, source.narrow);
-            __builtin_prefetch(held_at(source.values, index + 1024, source.narrow), 0, 2);
+            floats value = load_held(source.values, index, count - index, source.bf16);
+            __builtin_prefetch(held_at(source.values, index + 1024, source.bf16), 0, 2);
             store(gradients + window * pitch + filter,
                   choose(winner >= WINNER_SLOPED, value * source.slope, value));
             integers start = (int32_t)window * 2 * right + (((winner & 1) != 0) & right) +
@@ -127,13 +127,13 @@ static void sum_block(const void *context, int thread, int64_t part, struct span
     const struct correlation *correlation = plan->correlation;
     float *own = correlation->workspace + thread * plan->thread_floats;
     struct span filters = piece_at(correlation->outputs, plan->filters, part);
-    struct block block;
+    struct strip_block block;
     find_runs(correlation, &plan->tiling, tiles, filters, &block);
-    for (const struct run *run = block.runs; run < block.runs + block.count; run++)
+    for (const struct pixel_run *run = block.runs; run < block.runs + block.count; run++)
         stage_run(correlation, &plan->tiling, run, (struct span){0, correlation->inputs},
                   own + plan->strip);
     choose_patches(plan, tiles, filters, own);
-    for (const struct run *run = block.runs; run < block.runs + block.count; run++)
+    for (const struct pixel_run *run = block.runs; run < block.runs + block.count; run++)
         stack_segments(plan, run, own);
 
     int64_t piece = even_piece(plan->vectors, MOST_VECTORS, 1);

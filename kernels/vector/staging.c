@@ -18,7 +18,7 @@ SPECIALISED void put(enum form form, float *pixel, int64_t channel, floats value
     if (form == FORM_FLOAT)
         store(pixel + channel, values);
     else if (form == FORM_PAIR)
-        store_narrow((uint16_t *)pixel + channel, values, LANES);
+        store_bf16((uint16_t *)pixel + channel, values, LANES);
     else if (form == FORM_LOWER)
         store(pixel + channel, (floats)(bits >> 16));
     else
@@ -33,8 +33,8 @@ SPECIALISED void put_zeros(enum form form, float *target, int64_t count) {
         put(form, target, index, (floats){0}, true);
 }
 
-SPECIALISED void stage_plain(const struct source *source, struct row row, bool narrow) {
-    const void *values = held_at(source->values, row.index, narrow);
+SPECIALISED void stage_plain(const struct source *source, struct row row, bool bf16) {
+    const void *values = held_at(source->values, row.index, bf16);
     int64_t remaining = stored_count(source) - row.index, source_pitch = source->channels;
     if (row.channels == source_pitch && row.channels == values_in_pitch(row.form, row.pitch)) {
         row.channels *= row.pixels;
@@ -43,51 +43,51 @@ SPECIALISED void stage_plain(const struct source *source, struct row row, bool n
     for (int64_t pixel = 0; pixel < row.pixels; pixel++, row.target += row.pitch) {
         for (int64_t channel = 0; channel < row.channels; channel += LANES) {
             int64_t index = pixel * source_pitch + channel;
-            if (narrow && row.form == FORM_PAIR)
+            if (bf16 && row.form == FORM_PAIR)
                 *(half_lanes *)(row.target + channel / 2) =
                     load_halves((const uint16_t *)values + index, remaining - index);
             else
                 put(row.form, row.target, channel,
-                    load_held(values, index, remaining - index, narrow), narrow);
+                    load_held(values, index, remaining - index, bf16), bf16);
         }
     }
 }
 
 SPECIALISED floats normalised(const struct source *source, struct row row, int64_t channel,
-                              int64_t left, bool narrow) {
+                              int64_t left, bool bf16) {
     int64_t at = row.first_channel + channel;
-    floats value = load_held(source->values, row.index + channel, left, narrow);
+    floats value = load_held(source->values, row.index + channel, left, bf16);
     return (value - load_some(source->norm.mean + at, left)) *
                load_some(source->norm.scale + at, left) +
            load_some(source->norm.shift + at, left);
 }
 
 SPECIALISED void clip_vector(const struct source *source, struct row row, int64_t channel,
-                             int64_t left, bool narrow) {
+                             int64_t left, bool bf16) {
     put(row.form, row.target, channel,
-        clipped(normalised(source, row, channel, left, narrow), source->activation.least,
+        clipped(normalised(source, row, channel, left, bf16), source->activation.least,
                 source->activation.most),
         false);
 }
 
-SPECIALISED void stage_clipped(const struct source *source, struct row row, bool narrow) {
+SPECIALISED void stage_clipped(const struct source *source, struct row row, bool bf16) {
     for (; row.pixels > 0; row.pixels--, row.target += row.pitch, row.index += source->channels) {
         int64_t channel = 0;
         for (; channel + LANES <= row.channels; channel += LANES)
-            clip_vector(source, row, channel, LANES, narrow);
+            clip_vector(source, row, channel, LANES, bf16);
         if (channel < row.channels)
-            clip_vector(source, row, channel, row.channels - channel, narrow);
+            clip_vector(source, row, channel, row.channels - channel, bf16);
     }
 }
 
-SPECIALISED void stage_activated(const struct source *source, struct row row, bool narrow) {
+SPECIALISED void stage_activated(const struct source *source, struct row row, bool bf16) {
     enum { MOST = 4 * FEW_VECTORS };
     struct activation activation = source->activation;
     floats values[MOST];
     for (int64_t read = 0, written = 0; row.pixels > 0;) {
         int count = 0;
         for (; count < MOST && row.pixels > 0; count++) {
-            values[count] = normalised(source, row, read, row.channels - read, narrow);
+            values[count] = normalised(source, row, read, row.channels - read, bf16);
             if ((read += LANES) >= row.channels)
                 read = 0, row.pixels--, row.index += source->channels;
         }
@@ -101,12 +101,12 @@ SPECIALISED void stage_activated(const struct source *source, struct row row, bo
 }
 
 SPECIALISED void stage_gated(const struct source *source, struct row row, int64_t image,
-                             bool narrow) {
+                             bool bf16) {
     const float *gate = source->gate + image * source->channels + row.first_channel;
     for (; row.pixels > 0; row.pixels--, row.target += row.pitch, row.index += source->channels)
         for (int64_t channel = 0, left = row.channels; left > 0; channel += LANES, left -= LANES)
             put(row.form, row.target, channel,
-                load_held(source->values, row.index + channel, left, narrow) *
+                load_held(source->values, row.index + channel, left, bf16) *
                     load_some(gate + channel, left),
                 false);
 }
@@ -157,8 +157,8 @@ SPECIALISED void stage_bytes(const struct source *source, struct row row, struct
 }
 
 // `place` is the first pixel's within its window.
-SPECIALISED void stage_pooled(const struct source *source, struct row row, int place, bool narrow) {
-    const void *values = held_at(source->values, row.index, narrow);
+SPECIALISED void stage_pooled(const struct source *source, struct row row, int place, bool bf16) {
+    const void *values = held_at(source->values, row.index, bf16);
     const uint8_t *winners = source->winners + row.index;
     int64_t remaining = stored_count(source) - row.index, source_pitch = source->channels;
     floats slope = broadcast(source->slope);
@@ -170,7 +170,7 @@ SPECIALISED void stage_pooled(const struct source *source, struct row row, int p
         for (int64_t channel = 0; channel < row.channels; channel += LANES) {
             int64_t index = window + channel;
             integers winner = load_bytes_up_to(winners + index, remaining - index);
-            floats gradient = load_held(values, index, remaining - index, narrow);
+            floats gradient = load_held(values, index, remaining - index, bf16);
             floats value = choose(winner >= WINNER_SLOPED, gradient * slope, gradient);
             winner &= WINNER_SLOPED - 1;
             put(row.form, target, channel, keep_where(winner == place, value), false);
@@ -188,7 +188,7 @@ SPECIALISED void stage_pooled(const struct source *source, struct row row, int p
 
 // The source is a copy, which the stores below cannot be changing.
 SPECIALISED void stage_rows(enum form form, struct source source, struct region region,
-                            struct patch target, bool narrow) {
+                            struct patch target, bool bf16) {
     source.activation = as_clip_if_possible(source.activation);
     int shift = source.kind == SOURCE_POOLED ? 1 : 0;
     int64_t channels = span_length(region.channels), pitch = target.pixel_pitch;
@@ -211,43 +211,43 @@ SPECIALISED void stage_rows(enum form form, struct source source, struct region 
             start + before * pitch,
             pitch};
         if (source.normalises && source.activation.kind == ACTIVATION_CLIP)
-            stage_clipped(&source, row, narrow);
+            stage_clipped(&source, row, bf16);
         else if (source.normalises)
-            stage_activated(&source, row, narrow);
+            stage_activated(&source, row, bf16);
         else if (source.gated)
-            stage_gated(&source, row, region.image, narrow);
+            stage_gated(&source, row, region.image, bf16);
         else if (source.kind == SOURCE_FLOATS)
-            stage_plain(&source, row, narrow);
+            stage_plain(&source, row, bf16);
         else if (source.kind == SOURCE_POOLED)
-            stage_pooled(&source, row, (int)(y % 2 * 2 + left % 2), narrow);
-        else if (!narrow)
+            stage_pooled(&source, row, (int)(y % 2 * 2 + left % 2), bf16);
+        else if (!bf16)
             stage_bytes(&source, row, pattern);
         put_zeros(form, row.target + inside * pitch, (region.columns - before - inside) * pitch);
     }
 }
 
 // A function each, so that the compiler gives every loop all the registers.
-#define DEFINE_STAGING(name, form, narrow)                                     \
+#define DEFINE_STAGING(name, form, bf16)                                       \
     static void name(const struct source *source, const struct region *region, \
                      const struct patch *target) {                             \
-        stage_rows(form, *source, *region, *target, narrow);                   \
+        stage_rows(form, *source, *region, *target, bf16);                     \
     }
 DEFINE_STAGING(wide_as_floats, FORM_FLOAT, false)
 DEFINE_STAGING(wide_as_pairs, FORM_PAIR, false)
 DEFINE_STAGING(wide_as_lower, FORM_LOWER, false)
 DEFINE_STAGING(wide_as_upper, FORM_UPPER, false)
-DEFINE_STAGING(narrow_as_floats, FORM_FLOAT, true)
-DEFINE_STAGING(narrow_as_pairs, FORM_PAIR, true)
-DEFINE_STAGING(narrow_as_lower, FORM_LOWER, true)
-DEFINE_STAGING(narrow_as_upper, FORM_UPPER, true)
+DEFINE_STAGING(bf16_as_floats, FORM_FLOAT, true)
+DEFINE_STAGING(bf16_as_pairs, FORM_PAIR, true)
+DEFINE_STAGING(bf16_as_lower, FORM_LOWER, true)
+DEFINE_STAGING(bf16_as_upper, FORM_UPPER, true)
 
 void stage_as(enum form form, const struct source *source, struct region region,
               struct patch target) {
     static void (*const cases[2][4])(const struct source *, const struct region *,
                                      const struct patch *) = {
         {wide_as_floats, wide_as_pairs, wide_as_lower, wide_as_upper},
-        {narrow_as_floats, narrow_as_pairs, narrow_as_lower, narrow_as_upper}};
-    cases[source->narrow][form](source, &region, &target);
+        {bf16_as_floats, bf16_as_pairs, bf16_as_lower, bf16_as_upper}};
+    cases[source->bf16][form](source, &region, &target);
 }
 
 void stage_taps(const struct correlation *correlation, int64_t y, int64_t x, struct region taps,

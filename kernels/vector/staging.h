@@ -63,7 +63,7 @@ static inline void stage(const struct source *source, struct region region, stru
 // Whether it can be read where it lies, in that form.
 static inline bool is_held_as(enum form form, const struct source *source) {
     return source->kind == SOURCE_FLOATS && !source->normalises && !source->gated &&
-           source->narrow == (form == FORM_PAIR);
+           source->bf16 == (form == FORM_PAIR);
 }
 
 // Copies what a region of the taps reads for output (y, x), with no gaps.
@@ -99,7 +99,7 @@ SPECIALISED struct affine affine_of(const struct sink *sink, int64_t channel, in
 
 // Whether all that it asks is simple enough to be done in registers: see `struct epilogue`.
 static inline bool fits_epilogue(const struct sink *sink) {
-    return !sink->pools && !sink->narrow && !(sink->residual && sink->narrow_residual) &&
+    return !sink->pools && !sink->bf16 && !(sink->residual && sink->bf16_residual) &&
            as_clip_if_possible(sink->activation).kind == ACTIVATION_CLIP;
 }
 
@@ -145,8 +145,8 @@ static inline double slab_cycles(const struct correlation *correlation, int64_t 
 // Groups each read a little of every pixel. If all their weights can be held at once, a block of
 // pixels goes through them all while it is in the cache.
 static inline bool holds_all_groups(const struct correlation *correlation, int64_t group_floats) {
-    int64_t room = cache_floats() >> 2 * correlation->variation.thrift;
-    return correlation->groups > 1 && group_floats <= room / correlation->groups;
+    int64_t available = cache_floats() >> 2 * correlation->variation.tier;
+    return correlation->groups > 1 && group_floats <= available / correlation->groups;
 }
 
 // The tiles that give each thread a block or so.
@@ -196,7 +196,7 @@ static inline int64_t reserve_offsets(int64_t *used, int64_t count) {
 
 // The floats that a method should spend on a buffer, of `generous` when memory is no object.
 static inline int64_t allowance(const struct correlation *correlation, int64_t generous) {
-    for (int step = 0; step < correlation->variation.thrift; step++)
+    for (int step = 0; step < correlation->variation.tier; step++)
         generous /= 3;
     return generous;
 }

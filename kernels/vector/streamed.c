@@ -8,7 +8,7 @@
 enum { MOST_PIXELS = 192 };
 
 struct streamed {
-    struct dense_task task;
+    struct dense_problem action;
     struct estimate product;
     int64_t patches, results, dense, floats;
 };
@@ -18,8 +18,8 @@ static struct streamed lay_out(const struct correlation *correlation) {
                           false};
     int64_t pixels = correlation->vertical.outputs * correlation->horizontal.outputs;
     struct streamed plan = {
-        .task = {{correlation->processor, shape, pixels, NULL}, .product = PRODUCT_FORWARD}};
-    plan.product = VARIANT(dense).estimate(&plan.task);
+        .action = {{correlation->processor, shape, pixels, NULL}, .product = PRODUCT_FORWARD}};
+    plan.product = VARIANT(dense).estimate(&plan.action);
     plan.patches = reserve(&plan.floats, pixels * shape.inputs + LANES);
     plan.results = reserve(&plan.floats, pixels * shape.outputs + LANES);
     plan.dense = reserve(&plan.floats, plan.product.workspace_floats);
@@ -55,16 +55,16 @@ static void correlate(const struct correlation *correlation) {
     struct streamed plan = lay_out(correlation);
     int64_t height = correlation->vertical.outputs, width = correlation->horizontal.outputs,
             filters = correlation->outputs;
-    plan.task.call.workspace = correlation->workspace + plan.dense;
-    plan.task.input = correlation->workspace + plan.patches;
-    plan.task.weights = correlation->weights.values;
-    plan.task.result = correlation->workspace + plan.results;
+    plan.action.call.workspace = correlation->workspace + plan.dense;
+    plan.action.input = correlation->workspace + plan.patches;
+    plan.action.weights = correlation->weights.values;
+    plan.action.result = correlation->workspace + plan.results;
     for (int64_t image = 0; image < correlation->images; image++) {
         stage_patches(correlation, image, correlation->workspace + plan.patches);
-        VARIANT(dense).run(&plan.task);
+        VARIANT(dense).run(&plan.action);
         struct region all = {image, 0, 0, height, width, {0, filters}};
         finish(&correlation->output, all,
-               (struct patch){plan.task.result, width * filters, filters});
+               (struct patch){plan.action.result, width * filters, filters});
         sum_written(&correlation->output, 0, all);
     }
 }

@@ -4,7 +4,7 @@
 #ifndef KERNELS_VECTOR_STREAMING_H
 #define KERNELS_VECTOR_STREAMING_H
 
-#include "kernels/narrow.h"
+#include "kernels/bf16.h"
 #include "kernels/vector/lanes.h"
 
 static inline integers lane_numbers(void) {
@@ -71,7 +71,7 @@ SPECIALISED half_lanes load_halves(const uint16_t *source, int64_t left) {
 #endif
 }
 
-SPECIALISED floats load_narrow(const uint16_t *source, int64_t left) {
+SPECIALISED floats load_bf16(const uint16_t *source, int64_t left) {
     half_lanes halves = load_halves(source, left);
 #if defined(__AVX512F__)
     return (floats)((naturals)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
@@ -82,7 +82,7 @@ SPECIALISED floats load_narrow(const uint16_t *source, int64_t left) {
 #endif
 }
 
-SPECIALISED void store_narrow(uint16_t *target, floats values, int64_t left) {
+SPECIALISED void store_bf16(uint16_t *target, floats values, int64_t left) {
     naturals upper = rounded(values) >> 16;
 #if defined(__AVX512F__)
     half_lanes halves = (half_lanes)_mm512_cvtepi32_epi16((__m512i)upper);
@@ -102,31 +102,31 @@ SPECIALISED void store_narrow(uint16_t *target, floats values, int64_t left) {
 #endif
 }
 
-// The same three for an array that may be narrow.
-SPECIALISED floats load_held(const void *values, int64_t index, int64_t left, bool narrow) {
-    return narrow ? load_narrow((const uint16_t *)values + index, left)
-                  : load_some((const float *)values + index, left);
+// The same three for an array that may be bf16.
+SPECIALISED floats load_held(const void *values, int64_t index, int64_t left, bool bf16) {
+    return bf16 ? load_bf16((const uint16_t *)values + index, left)
+                : load_some((const float *)values + index, left);
 }
 
-SPECIALISED void store_held(void *values, int64_t index, floats held, int64_t left, bool narrow) {
-    if (narrow)
-        store_narrow((uint16_t *)values + index, held, left);
+SPECIALISED void store_held(void *values, int64_t index, floats held, int64_t left, bool bf16) {
+    if (bf16)
+        store_bf16((uint16_t *)values + index, held, left);
     else
         store_some((float *)values + index, held, left);
 }
 
-SPECIALISED void put_held(void *values, int64_t index, floats held, int64_t left, bool narrow,
+SPECIALISED void put_held(void *values, int64_t index, floats held, int64_t left, bool bf16,
                           bool add) {
     if (add)
-        held += load_held(values, index, left, narrow);
-    store_held(values, index, held, left, narrow);
+        held += load_held(values, index, left, bf16);
+    store_held(values, index, held, left, bf16);
 }
 
 // The hardware's own prefetching stops at each page, which leaves a streaming loop waiting. The
 // address is an integer because it may lie past the array.
-SPECIALISED void prefetch_held(const void *values, int64_t index, bool narrow) {
+SPECIALISED void prefetch_held(const void *values, int64_t index, bool bf16) {
     enum { DISTANCE = 2048 };
-    uintptr_t ahead = (uintptr_t)values + (uintptr_t)(index * held_bytes(narrow)) + DISTANCE;
+    uintptr_t ahead = (uintptr_t)values + (uintptr_t)(index * held_bytes(bf16)) + DISTANCE;
     __builtin_prefetch((const void *)ahead); // NOLINT(performance-no-int-to-ptr)
 }
 
@@ -134,9 +134,9 @@ SPECIALISED void prefetch_ahead(const float *place, int64_t at_least) {
     prefetch_held(place, at_least, false);
 }
 
-SPECIALISED floats stream_held(const void *values, int64_t index, int64_t left, bool narrow) {
-    prefetch_held(values, index, narrow);
-    return load_held(values, index, left, narrow);
+SPECIALISED floats stream_held(const void *values, int64_t index, int64_t left, bool bf16) {
+    prefetch_held(values, index, bf16);
+    return load_held(values, index, left, bf16);
 }
 
 SPECIALISED floats load_streaming(const float *source, int64_t left) {

@@ -25,7 +25,7 @@ struct tiling tiling_of(const struct correlation *correlation, int64_t height, i
 }
 
 void find_runs(const struct correlation *correlation, const struct tiling *tiling,
-               struct span tiles, struct span outputs, struct block *block) {
+               struct span tiles, struct span outputs, struct strip_block *block) {
     int64_t band = tiles.first / tiling->across, column = tiles.first % tiling->across;
     int64_t image = band / tiling->down, row = band % tiling->down, offset = 0;
     block->count = block->tiles = block->pixels = 0;
@@ -38,7 +38,7 @@ void find_runs(const struct correlation *correlation, const struct tiling *tilin
             smaller(count * tiling->width, correlation->horizontal.outputs - region.left);
         int64_t columns = inputs_read(correlation->horizontal, count * tiling->width);
         block->runs[block->count++] =
-            (struct run){region, block->tiles, count, block->pixels, offset, columns};
+            (struct pixel_run){region, block->tiles, count, block->pixels, offset, columns};
         block->tiles += count;
         block->pixels += region.rows * region.columns;
         offset += columns * tiling->pixel_pitch;
@@ -51,8 +51,8 @@ void find_runs(const struct correlation *correlation, const struct tiling *tilin
 }
 
 static void stage_run_as(enum form form, const struct correlation *correlation,
-                         const struct tiling *tiling, const struct run *run, struct span inputs,
-                         float *strip) {
+                         const struct tiling *tiling, const struct pixel_run *run,
+                         struct span inputs, float *strip) {
     struct region region = read_by(correlation, tiling, run, inputs);
     region.image += form == FORM_UPPER ? tiling->partner : 0;
     if (tiling->tap_rows < correlation->vertical.dilation)
@@ -66,7 +66,7 @@ static void stage_run_as(enum form form, const struct correlation *correlation,
 }
 
 void stage_run(const struct correlation *correlation, const struct tiling *tiling,
-               const struct run *run, struct span inputs, float *strip) {
+               const struct pixel_run *run, struct span inputs, float *strip) {
     stage_run_as(FORM_FLOAT, correlation, tiling, run, inputs, strip);
 }
 
@@ -75,12 +75,12 @@ static enum form first_form(const struct tiling *tiling) {
 }
 
 void stage_strip(const struct correlation *correlation, const struct tiling *tiling,
-                 const struct block *block, struct span inputs, float *strip,
+                 const struct strip_block *block, struct span inputs, float *strip,
                  int64_t *pixel_offsets) {
     int64_t row_step = correlation->vertical.stride * tiling->row_pitch;
     int64_t column_step = correlation->horizontal.stride * tiling->pixel_pitch;
     for (int64_t index = 0; index < block->count; index++) {
-        const struct run run = block->runs[index];
+        const struct pixel_run run = block->runs[index];
         stage_run_as(first_form(tiling), correlation, tiling, &run, inputs, strip);
         if (tiling->partner)
             stage_run_as(FORM_UPPER, correlation, tiling, &run, inputs, strip);
@@ -102,13 +102,13 @@ void list_taps(const struct correlation *correlation, const struct tiling *tilin
     }
 }
 
-static struct patch rows_of(const struct run *run, float *matrix, int64_t pitch) {
+static struct patch rows_of(const struct pixel_run *run, float *matrix, int64_t pitch) {
     return (struct patch){matrix + run->first_pixel * pitch, run->outputs.columns * pitch, pitch};
 }
 
 void stage_gradients(const struct correlation *correlation, const struct tiling *tiling,
-                     const struct block *block, float *matrix, int64_t pitch) {
-    for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
+                     const struct strip_block *block, float *matrix, int64_t pitch) {
+    for (const struct pixel_run *run = block->runs; run < block->runs + block->count; run++) {
         struct region region = run->outputs;
         stage_as(first_form(tiling), &correlation->output_gradient, region,
                  rows_of(run, matrix, pitch));
@@ -119,9 +119,9 @@ void stage_gradients(const struct correlation *correlation, const struct tiling 
     }
 }
 
-void finish_runs(const struct correlation *correlation, const struct block *block, float *matrix,
-                 int64_t pitch) {
-    for (const struct run *run = block->runs; run < block->runs + block->count; run++)
+void finish_runs(const struct correlation *correlation, const struct strip_block *block,
+                 float *matrix, int64_t pitch) {
+    for (const struct pixel_run *run = block->runs; run < block->runs + block->count; run++)
         finish(&correlation->output, run->outputs, rows_of(run, matrix, pitch));
 }
 
@@ -167,7 +167,7 @@ static void add_streams(struct lookahead *lookahead, struct coming coming, struc
 static void add_source(struct lookahead *lookahead, struct coming coming,
                        const struct source *source, struct span used) {
     int64_t pixels = source->height * source->width;
-    int64_t bytes = source->kind == SOURCE_BYTES ? 1 : held_bytes(source->narrow);
+    int64_t bytes = source->kind == SOURCE_BYTES ? 1 : held_bytes(source->bf16);
     add_streams(
         lookahead, coming,
         (struct images){source->values, source->images, pixels, source->channels, bytes, used});
@@ -182,7 +182,7 @@ static void add_sink(struct lookahead *lookahead, struct coming coming,
     if (sink->pixel_pitch != correlation->groups * correlation->outputs)
         return; // one phase of a stride
     const void *arrays[] = {sink->values, sink->winners, sink->residual};
-    const int64_t bytes[] = {held_bytes(sink->narrow), 1, held_bytes(sink->narrow_residual)};
+    const int64_t bytes[] = {held_bytes(sink->bf16), 1, held_bytes(sink->bf16_residual)};
     for (int index = 0; index < 3; index++)
         add_streams(lookahead, coming,
                     (struct images){arrays[index], correlation->images,

@@ -40,21 +40,21 @@ static inline int64_t strip_pitch(int64_t channels) {
     return channels < LANES ? channels : spread(channels);
 }
 
-struct run {
+struct pixel_run {
     struct region outputs;     // cut off at the image's edge
     int64_t first_tile, tiles; // within the block
     int64_t first_pixel;       // within the block, counting each run's outputs by rows
     int64_t offset, columns;   // within the strip
 };
 
-struct block {
+struct strip_block {
     int64_t count, tiles, pixels;
-    struct run runs[MOST_TILES];
+    struct pixel_run runs[MOST_TILES];
 };
 
 // The inputs that a run reads, padding included.
 static inline struct region read_by(const struct correlation *correlation,
-                                    const struct tiling *tiling, const struct run *run,
+                                    const struct tiling *tiling, const struct pixel_run *run,
                                     struct span inputs) {
     struct axis down = correlation->vertical, across = correlation->horizontal;
     return (struct region){run->outputs.image,
@@ -67,22 +67,23 @@ static inline struct region read_by(const struct correlation *correlation,
 
 // `outputs` are the channels that the block is to produce.
 void find_runs(const struct correlation *, const struct tiling *, struct span tiles,
-               struct span outputs, struct block *);
-void stage_run(const struct correlation *, const struct tiling *, const struct run *,
+               struct span outputs, struct strip_block *);
+void stage_run(const struct correlation *, const struct tiling *, const struct pixel_run *,
                struct span inputs, float *strip);
 
 // Stages every run, in the form that the tiling's multiplier takes, and lists where each output
 // pixel's patch starts.
-void stage_strip(const struct correlation *, const struct tiling *, const struct block *,
+void stage_strip(const struct correlation *, const struct tiling *, const struct strip_block *,
                  struct span inputs, float *strip, int64_t *pixel_offsets);
 // Lists the offsets within a patch, by tap and then by channel.
 void list_taps(const struct correlation *, const struct tiling *, int64_t channels,
                int64_t *offsets);
 
 // These two move a matrix with a row for each of the block's pixels.
-void stage_gradients(const struct correlation *, const struct tiling *, const struct block *,
+void stage_gradients(const struct correlation *, const struct tiling *, const struct strip_block *,
                      float *matrix, int64_t pitch);
-void finish_runs(const struct correlation *, const struct block *, float *matrix, int64_t pitch);
+void finish_runs(const struct correlation *, const struct strip_block *, float *matrix,
+                 int64_t pitch);
 
 // What the blocks after this one will read and write, given that blocks walk through memory in
 // order. With `in_turn`, each goes through all the channels, a few at a time.

@@ -89,7 +89,7 @@ static void configure_tiles(void) {
     __asm__ volatile("ldtilecfg %0" : : "m"(shapes));
 }
 
-struct operand {
+struct tile_operand {
     const float *values;
     int64_t pitch;
 };
@@ -97,8 +97,8 @@ struct operand {
 enum { SUMS_PITCH = 2 * LANES };
 
 // Up to 32 rows by 32 columns.
-SPECIALISED void multiply_block(const struct product *product, struct operand left,
-                                struct operand right, bool tall, bool wide, float *sums) {
+SPECIALISED void multiply_block(const struct product *product, struct tile_operand left,
+                                struct tile_operand right, bool tall, bool wide, float *sums) {
     __asm__ volatile("tilezero %tmm0\n\ttilezero %tmm1\n\ttilezero %tmm2\n\ttilezero %tmm3");
     for (int64_t step = 0; step < product->depth; step += TILE_STEPS) {
         TILE_LOAD(4, left.values + step, left.pitch);
@@ -139,7 +139,7 @@ static void hand_over(const struct product *product, struct span rows, struct sp
 
 void multiply_tiles(const struct product *product) {
     _Alignas(LINE_BYTES) float sums[TILE_ROWS * SUMS_PITCH];
-    struct operand left = {product->scratch, spread(product->depth + LANES)};
+    struct tile_operand left = {product->scratch, spread(product->depth + LANES)};
     configure_tiles();
     for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
         struct span rows = {row, smaller(row + TILE_ROWS, product->rows)};
@@ -147,7 +147,7 @@ void multiply_tiles(const struct product *product) {
                                                                 product->scratch, left.pitch);
         for (int64_t column = 0; column < product->columns; column += SUMS_PITCH) {
             struct span columns = {column, smaller(column + SUMS_PITCH, product->columns)};
-            struct operand right = {product->right + column, product->right_pitch};
+            struct tile_operand right = {product->right + column, product->right_pitch};
             if (right.pitch == 0) {
                 int64_t panel = column - column % PANEL;
                 right.values =

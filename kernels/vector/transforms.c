@@ -269,7 +269,7 @@ struct scales scales_of(const struct correlation *correlation) {
 
 // Plain floats need no staging: the transform is the copy. Returns false if they are not so.
 static bool transform_in_place(const struct correlation *correlation, const struct tiling *tiling,
-                               const struct run *run, struct span inputs, float *strip) {
+                               const struct pixel_run *run, struct span inputs, float *strip) {
     const struct source *source = &correlation->input;
     struct region read = read_by(correlation, tiling, run, inputs);
     int64_t top = read.top, left = read.left, pitch = tiling->pixel_pitch;
@@ -292,9 +292,9 @@ static bool transform_in_place(const struct correlation *correlation, const stru
 }
 
 void transform_strip(const struct correlation *correlation, const struct tiling *tiling,
-                     const struct block *block, struct span inputs, float *strip) {
+                     const struct strip_block *block, struct span inputs, float *strip) {
     int points = correlation->variation.vertical_points;
-    for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
+    for (const struct pixel_run *run = block->runs; run < block->runs + block->count; run++) {
         if (transform_in_place(correlation, tiling, run, inputs, strip))
             continue;
         stage_run(correlation, tiling, run, inputs, strip);
@@ -305,9 +305,9 @@ void transform_strip(const struct correlation *correlation, const struct tiling 
 }
 
 void transform_strip_row(const struct correlation *correlation, const struct tiling *tiling,
-                         const struct block *block, int64_t channels, float *row,
+                         const struct strip_block *block, int64_t channels, float *row,
                          struct sequence matrices) {
-    for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
+    for (const struct pixel_run *run = block->runs; run < block->runs + block->count; run++) {
         struct sequence pixels = {row + run->offset, tiling->pixel_pitch,
                                   tiling->width * tiling->pixel_pitch};
         int points = correlation->variation.horizontal_points;

@@ -60,9 +60,9 @@ static inline struct tiling winograd_tiling(const struct correlation *correlatio
 
 // Where each output column's row of taps starts, within a row of such a strip.
 static inline void list_columns(const struct correlation *correlation, const struct tiling *tiling,
-                                const struct block *block, int64_t *offsets) {
+                                const struct strip_block *block, int64_t *offsets) {
     int64_t step = correlation->horizontal.stride * tiling->pixel_pitch;
-    for (const struct run *run = block->runs; run < block->runs + block->count; run++)
+    for (const struct pixel_run *run = block->runs; run < block->runs + block->count; run++)
         for (int64_t column = 0; column < run->tiles * tiling->width; column++)
             *offsets++ = run->offset + column * step;
 }
@@ -80,11 +80,12 @@ static inline struct sequence rows_from(const struct source *source, int64_t ima
 }
 
 // Stages a block's strip and transforms it downwards, once for all the tiles that share a column.
-void transform_strip(const struct correlation *, const struct tiling *, const struct block *,
+void transform_strip(const struct correlation *, const struct tiling *, const struct strip_block *,
                      struct span inputs, float *strip);
 // Transforms one row of that strip across, into a matrix [tiles][channels] for each point.
-void transform_strip_row(const struct correlation *, const struct tiling *, const struct block *,
-                         int64_t channels, float *row, struct sequence matrices);
+void transform_strip_row(const struct correlation *, const struct tiling *,
+                         const struct strip_block *, int64_t channels, float *row,
+                         struct sequence matrices);
 
 // The cycles of both traversals of so many tiles, of which the second sees every point.
 static inline double transform_cycles(const struct correlation *correlation, int64_t tile_width,

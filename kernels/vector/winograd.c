@@ -30,7 +30,7 @@ static struct winograd lay_out(const struct correlation *correlation) {
     plan.depth = correlation->inputs * (plan.across == 1 ? correlation->horizontal.taps : 1);
     int64_t most = allowance(correlation, SLAB_FLOATS) / (points * plan.depth);
     bool prepared = correlation->variation.prepared;
-    most = prepared ? MOST_FILTERS >> correlation->variation.thrift : most;
+    most = prepared ? MOST_FILTERS >> correlation->variation.tier : most;
     plan.filters = smaller(even_piece(correlation->outputs, smaller(most, MOST_FILTERS), 2 * LANES),
                            padded(correlation->outputs, LANES));
     plan.slabs = pieces_of(correlation->outputs, plan.filters);
@@ -40,9 +40,9 @@ static struct winograd lay_out(const struct correlation *correlation) {
     plan.shared_floats =
         prepared ? 0 : plan.slab_floats * (all ? correlation->groups * plan.slabs : 1);
 
-    static const int capacities[THRIFTS] = {48, 36, 24, 12};
-    plan.tiling = winograd_tiling(correlation, capacities[correlation->variation.thrift],
-                                  correlation->inputs);
+    static const int capacities[WORKSPACE_TIERS] = {48, 36, 24, 12};
+    plan.tiling =
+        winograd_tiling(correlation, capacities[correlation->variation.tier], correlation->inputs);
     int64_t tiles = plan.tiling.capacity, columns = tiles * plan.tiling.width;
     plan.halves_step = spread(columns * plan.filters);
     // Weights pass through the strip on their way to the slab.
@@ -147,7 +147,7 @@ static void transform_slab(const void *context, int thread, int64_t slab) {
 }
 
 // A few columns at a time, so that they are finished while they are in the cache.
-static void finish_run(const struct winograd *plan, const struct run *run, float *halves) {
+static void finish_run(const struct winograd *plan, const struct pixel_run *run, float *halves) {
     int64_t piece = larger(FINISHED_FLOATS / plan->filters / 2, 1) * 2;
     for (int64_t column = 0; column < run->outputs.columns; column += piece) {
         struct region region = run->outputs;
@@ -164,8 +164,8 @@ static void finish_run(const struct winograd *plan, const struct run *run, float
 
 // Both of these turn each row of the strip into a row of `halves`. `product` is the first point's,
 // less its left side and its result.
-static void multiply_points(const struct winograd *plan, const struct block *block, float *own,
-                            struct product product) {
+static void multiply_points(const struct winograd *plan, const struct strip_block *block,
+                            float *own, struct product product) {
     const struct tiling *tiling = &plan->tiling;
     struct sequence inputs = {own + plan->inputs, plan->inputs_step, spread(plan->depth)};
     struct sequence products = {own + plan->products, plan->products_step, plan->filters};
@@ -186,7 +186,7 @@ static void multiply_points(const struct winograd *plan, const struct block *blo
     }
 }
 
-static void multiply_rows(const struct winograd *plan, const struct block *block, float *own,
+static void multiply_rows(const struct winograd *plan, const struct strip_block *block, float *own,
                           struct product product) {
     const struct tiling tiling = plan->tiling;
     int64_t *offsets = (int64_t *)(own + plan->offsets);
@@ -210,7 +210,7 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
     struct span filters =
         in_group(piece_at(correlation->outputs, plan->filters, slab % plan->slabs), group,
                  correlation->outputs);
-    struct block block;
+    struct strip_block block;
     find_runs(correlation, tiling, tiles, filters, &block);
     transform_strip(correlation, tiling, &block, channels, own + plan->strip);
 
@@ -223,12 +223,12 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
                               .right = slab_at(plan, slab),
                               .result_pitch = plan->filters,
                               .lookahead = &lookahead};
-    pace_lookahead(&product, plan->down * plan->across);
+    advance_lookahead(&product, plan->down * plan->across);
     if (plan->across == 1)
         multiply_rows(plan, &block, own, product);
     else
         multiply_points(plan, &block, own, product);
-    for (const struct run *run = block.runs; run < block.runs + block.count; run++) {
+    for (const struct pixel_run *run = block.runs; run < block.runs + block.count; run++) {
         finish_run(plan, run, own + plan->halves);
         sum_written(&correlation->output, thread, run->outputs);
     }

@@ -22,17 +22,17 @@ struct winograd_gradient {
 static struct winograd_gradient lay_out(const struct correlation *correlation) {
     static const struct {
         int inputs, outputs, tiles;
-    } limits[THRIFTS] = {{128, 128, 64}, {96, 96, 64}, {64, 64, 48}, {32, 32, 32}};
-    int thrift = correlation->variation.thrift, across = correlation->variation.horizontal_points;
+    } limits[WORKSPACE_TIERS] = {{128, 128, 64}, {96, 96, 64}, {64, 64, 48}, {32, 32, 32}};
+    int tier = correlation->variation.tier, across = correlation->variation.horizontal_points;
     struct winograd_gradient plan = {
         .correlation = correlation,
         .down = correlation->variation.vertical_points,
         .across = across,
         .columns = across == 1 ? correlation->horizontal.taps : across,
-        .inputs = smaller(even_piece(correlation->inputs, limits[thrift].inputs, LINE_FLOATS),
+        .inputs = smaller(even_piece(correlation->inputs, limits[tier].inputs, LINE_FLOATS),
                           correlation->inputs),
-        .outputs = even_piece(correlation->outputs, limits[thrift].outputs, LANES)};
-    plan.tiling = winograd_tiling(correlation, limits[thrift].tiles, plan.inputs);
+        .outputs = even_piece(correlation->outputs, limits[tier].outputs, LANES)};
+    plan.tiling = winograd_tiling(correlation, limits[tier].tiles, plan.inputs);
     int64_t tiles = plan.tiling.capacity;
     plan.halves_step = spread(tiles * plan.tiling.width * plan.outputs);
 
@@ -77,10 +77,10 @@ static struct estimate estimate(const struct correlation *correlation) {
 }
 
 // Whole tiles are staged, so that what hangs over the edge is zero.
-static void transform_gradients(const struct winograd_gradient *plan, const struct block *block,
-                                float *halves) {
+static void transform_gradients(const struct winograd_gradient *plan,
+                                const struct strip_block *block, float *halves) {
     const struct tiling *tiling = &plan->tiling;
-    for (const struct run *run = block->runs; run < block->runs + block->count; run++) {
+    for (const struct pixel_run *run = block->runs; run < block->runs + block->count; run++) {
         struct region region = run->outputs;
         region.rows = tiling->height;
         region.columns = run->tiles * tiling->width;
@@ -103,8 +103,8 @@ static void transform_gradients(const struct winograd_gradient *plan, const stru
 }
 
 // Both of these add a block to each row of sums. `product` has the part's sizes.
-static void sum_points(const struct winograd_gradient *plan, const struct block *block, float *own,
-                       struct product product) {
+static void sum_points(const struct winograd_gradient *plan, const struct strip_block *block,
+                       float *own, struct product product) {
     const struct tiling *tiling = &plan->tiling;
     struct sequence left = {own + plan->left, plan->left_step, spread(plan->inputs)};
     struct sequence right = {own + plan->right, plan->right_step, spread(plan->outputs)};
@@ -126,8 +126,8 @@ static void sum_points(const struct winograd_gradient *plan, const struct block 
     }
 }
 
-static void sum_rows(const struct winograd_gradient *plan, const struct block *block, float *own,
-                     struct product product) {
+static void sum_rows(const struct winograd_gradient *plan, const struct strip_block *block,
+                     float *own, struct product product) {
     int64_t *offsets = (int64_t *)(own + plan->offsets);
     list_columns(plan->correlation, &plan->tiling, block, offsets);
     product.left.step_offsets = offsets;
@@ -149,7 +149,7 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
     int64_t inputs = span_length(part.inputs), outputs = span_length(part.outputs);
     struct span channels = in_group(part.inputs, part.group, correlation->inputs);
     struct span filters = in_group(part.outputs, part.group, correlation->outputs);
-    struct block block;
+    struct strip_block block;
     find_runs(correlation, tiling, tiles, filters, &block);
     transform_strip(correlation, tiling, &block, channels, own + plan->strip);
     transform_gradients(plan, &block, own + plan->halves);
@@ -167,7 +167,7 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
         product.rows += (plan->columns - 1) * plan->inputs;
         product.depth *= tiling->width;
     }
-    pace_lookahead(&product, plan->down * plan->across);
+    advance_lookahead(&product, plan->down * plan->across);
     if (plan->across == 1)
         sum_rows(plan, &block, own, product);
     else

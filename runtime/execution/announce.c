@@ -75,8 +75,8 @@ struct accesses {
 };
 
 // With `tower` NONE, every tower's share of each operand.
-static void note_operands(const struct run *run, const struct instruction *instruction, int tower,
-                          struct accesses *accesses) {
+static void add_operands(const struct run *run, const struct instruction *instruction, int tower,
+                         struct accesses *accesses) {
     const struct plan *plan = run->plan;
     for (const struct operand *operand = instruction->operands;
          operand < instruction->operands + instruction->operand_count; operand++) {
@@ -129,7 +129,7 @@ void announce_operation(const struct run *run, const struct instruction *instruc
         int64_t own_rows = tower_rows(span_length(rows), tower, towers);
         struct accesses accesses;
         accesses.read_count = accesses.write_count = 0;
-        note_operands(run, instruction, towers > 1 ? tower : NONE, &accesses);
+        add_operands(run, instruction, towers > 1 ? tower : NONE, &accesses);
         journal_write(
             journal,
             &(struct event){

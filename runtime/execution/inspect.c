@@ -173,7 +173,7 @@ tly_status tly_session_describe(tly_session *session, const char *key, const cha
     static const char *const keys[] = {"weights", "ends",       "metadata", "layers",
                                        "tensors", "operations", NULL};
     if (!session || !key || !json)
-        return FAIL(TLY_INVALID, "describing takes a session, a key and room for the result");
+        return FAIL(TLY_INVALID, "describing takes a session, a key and a place for the result");
     int found = text_find_word(key, keys);
     const struct plan *plan = session_plan(session);
     if (found < 0)

@@ -52,8 +52,8 @@ static void bind(struct call *call, const struct operand *operand, void *address
     case SLOT_OUTPUT:
         call->output = address;
         break;
-    case SLOT_NOTE:
-        call->note = address;
+    case SLOT_SAVED:
+        call->saved = address;
         break;
     case SLOT_PART:
         call->part = address;
@@ -99,7 +99,7 @@ static void bind(struct call *call, const struct operand *operand, void *address
 }
 
 struct call call_for(const struct run *run, const struct instruction *instruction, int tower,
-                     struct node *room) {
+                     struct node *band_node) {
     const struct plan *plan = run->plan;
     const struct block *block = &plan->blocks[instruction->block];
     const struct node *node = &block->node;
@@ -131,7 +131,7 @@ struct call call_for(const struct run *run, const struct instruction *instructio
         struct lines lines = instruction->lines[round->band],
                      own =
                          own_lines(node->reach.lines, round->band, plan->loops[round->loop].bands);
-        cut_call(&call, lines, room);
+        cut_call(&call, lines, band_node);
         call.band.own = (struct span){own.first - lines.first, own.end - lines.first};
     }
     for (int index = 0; index < instruction->operand_count; index++)

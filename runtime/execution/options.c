@@ -147,7 +147,7 @@ static tly_status set_option(tly_session *session, struct settings *settings, en
     case OPTION_HOLD:
         return read_switch(text, "needed", "all", &plan->holds_all);
     case OPTION_PRECISION:
-        return read_switch(text, "f32", "bf16", &plan->narrow);
+        return read_switch(text, "f32", "bf16", &plan->bf16);
     case OPTION_SEED:
         return read_count(text, INT64_MIN, INT64_MAX, &settings->seed);
     case OPTION_LEARNING_RATE:

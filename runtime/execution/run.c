@@ -36,7 +36,7 @@ static tly_status start_once(struct processor *processor, struct processor wante
         return TLY_OK;
     processor_stop(processor);
     if (!processor_start(&wanted))
-        return FAIL(TLY_NO_MEMORY, "there is no room for %d threads", wanted.threads);
+        return FAIL(TLY_NO_MEMORY, "there is no memory for %d threads", wanted.threads);
     *processor = wanted;
     return TLY_OK;
 }
@@ -59,7 +59,7 @@ static tly_status start_blas(tly_session *session, const struct plan *plan) {
         return TLY_OK;
     // OpenBLAS would wait for this room for ever.
     int64_t bytes = (int64_t)threads * BLAS_MAPPED_BYTES_PER_THREAD;
-    if (machine_commit_left() < bytes || !blas_has_room(threads))
+    if (machine_commit_left() < bytes || !blas_can_map(threads))
         return FAIL(TLY_NO_MEMORY,
                     "OpenBLAS needs %lld bytes of address space for %d threads, which `ulimit -v` "
                     "or strict overcommit does not leave",

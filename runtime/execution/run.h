@@ -58,8 +58,9 @@ struct extent extent_of(const struct run *, const struct instruction *, const st
 // `row` counts within the round, so each tower's first has the tower's number.
 void *address_of(const struct run *, const struct instruction *, const struct operand *,
                  int64_t row);
-// What a tower's stage is called with. A band's node is put in `room`.
-struct call call_for(const struct run *, const struct instruction *, int tower, struct node *room);
+// What a tower's stage is called with. A band's node is put in `band_node`.
+struct call call_for(const struct run *, const struct instruction *, int tower,
+                     struct node *band_node);
 
 // instructions.c
 tly_status perform(struct run *run, const struct instruction *instruction);

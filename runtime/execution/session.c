@@ -9,7 +9,7 @@
 
 tly_status tly_session_open(const tly_graph *graph, tly_session **result) {
     if (!graph || !result)
-        return FAIL(TLY_INVALID, "opening a session takes a graph and room for the result");
+        return FAIL(TLY_INVALID, "opening a session takes a graph and a place for the result");
     tly_session *session = calloc(1, sizeof *session);
     json_t *metadata = json_object();
     *result = NULL;
@@ -110,7 +110,7 @@ static tly_status look_up(const struct statistic *statistics, size_t count, cons
 
 tly_status tly_session_statistic(const tly_session *session, const char *key, int64_t *value) {
     if (!session || !key || !value)
-        return FAIL(TLY_INVALID, "a statistic takes a session, a key and room for the value");
+        return FAIL(TLY_INVALID, "a statistic takes a session, a key and a place for the value");
     static const struct plan no_plan;
     const struct plan *plan = session->last ? session->last->plan : &no_plan;
     const struct allocator *allocator = &session->allocator;

@@ -16,7 +16,7 @@ bool holds_variable(const tly_session *session, const struct variable *variable)
     return index_of(session, variable) != NONE;
 }
 
-static tly_status make_room(tly_session *session) {
+static tly_status grow_variables(tly_session *session) {
     size_t nodes = (size_t)session->graph->node_count, indexed = (size_t)session->indexed_nodes;
     if (indexed < nodes) {
         void *index = realloc(session->parameters, nodes * sizeof *session->parameters);
@@ -76,7 +76,7 @@ static tly_status add_variable(tly_session *session, const struct variable *vari
     struct allocator *allocator = &session->allocator;
     struct tensor_name name = variable_name(session->graph, variable);
     TRY(journal_join_environment(&allocator->journal));
-    TRY(make_room(session));
+    TRY(grow_variables(session));
     release_resident(session); // the arena is about to move
 
     int64_t bytes[MOST_DEVICES], offset = allocator->devices[variable->device].variable_bytes;

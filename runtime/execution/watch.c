@@ -11,10 +11,10 @@
 
 // Not a number, if any value is not.
 static float largest_of(const struct value *of, const void *values, int64_t bytes) {
-    bool narrow = of->element == ELEMENT_BF16;
+    bool bf16 = of->element == ELEMENT_BF16;
     float largest = 0;
-    for (int64_t index = 0; index < bytes / held_bytes(narrow); index++) {
-        float size = fabsf(held_value(values, index, narrow));
+    for (int64_t index = 0; index < bytes / held_bytes(bf16); index++) {
+        float size = fabsf(held_value(values, index, bf16));
         largest = size > largest || isnan(size) ? size : largest;
     }
     return largest;

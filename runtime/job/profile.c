@@ -13,7 +13,7 @@ struct line {
 };
 
 tly_status profile_measure_sgemm(double *gigaflops) {
-    if (machine_commit_left() < BLAS_MAPPED_BYTES_PER_THREAD || !blas_has_room(1))
+    if (machine_commit_left() < BLAS_MAPPED_BYTES_PER_THREAD || !blas_can_map(1))
         return FAIL(
             TLY_NO_MEMORY,
             "--profile times OpenBLAS, for which `ulimit -v` or strict overcommit leaves no room");

@@ -98,7 +98,7 @@ static tly_status configure_pool(struct node *node) {
     node->shape.channels = 1;
     if (takes_max(node))
         node->extras = (struct extras){size_multiply(shape_size(node->shape), sizeof(int32_t)),
-                                       "winners", .note_type = TLY_I32};
+                                       "winners", .saved_type = TLY_I32};
     return TLY_OK;
 }
 
@@ -108,8 +108,8 @@ static void pool_pixel(const struct call *call, int64_t pixel) {
     if (takes_max(call->node)) {
         int64_t winner = scores_argmax(&(struct scores){1, channels, {0, channels}, 1}, input);
         call->output[pixel] = input[winner];
-        if (call->note)
-            ((int32_t *)call->note)[pixel] = (int32_t)winner;
+        if (call->saved)
+            ((int32_t *)call->saved)[pixel] = (int32_t)winner;
         return;
     }
     double total = 0;
@@ -120,7 +120,7 @@ static void pool_pixel(const struct call *call, int64_t pixel) {
 
 static void pool_gradient_pixel(const struct call *call, int64_t pixel) {
     int64_t channels = call->node->input_shapes[0].channels;
-    const int32_t *winners = call->note;
+    const int32_t *winners = call->saved;
     float gradient = call->output_gradient[pixel] / (winners ? 1 : (float)channels);
     for (int64_t channel = 0; channel < channels; channel++)
         put_value(call->input_gradient + pixel * channels + channel,
@@ -138,8 +138,8 @@ static int list_pool(const struct node *node, struct situation situation,
         {"input gradient", BACKWARD, OUTPUT_GRADIENT, INPUT_GRADIENT, .run = run_pool},
     };
     static const struct stage by_winners[] = {
-        {"forward", .reads = INPUT, .writes = OUTPUT | NOTE, .run = run_pool},
-        {"input gradient", BACKWARD, OUTPUT_GRADIENT | NOTE, INPUT_GRADIENT,
+        {"forward", .reads = INPUT, .writes = OUTPUT | SAVED, .run = run_pool},
+        {"input gradient", BACKWARD, OUTPUT_GRADIENT | SAVED, INPUT_GRADIENT,
          .why = "needs each pixel's winner to send the gradient back to it", .run = run_pool},
     };
     const struct stage *pair = takes_max(node) && situation.needs_backward ? by_winners : plain;

@@ -83,7 +83,7 @@ static bool fold(const struct node *node, struct fusion *contribution) {
 #define ROW(name, keys, ...)      \
     {                             \
         {name,                    \
-         BY_LINES | TAKES_NARROW, \
+         BY_LINES | TAKES_BF16,   \
          1,                       \
          1,                       \
          keys,                    \

@@ -34,7 +34,7 @@ static bool fold(const struct node *node, struct fusion *contribution) {
 
 const struct operation add_operation = {
     .kind = "add",
-    .flags = BY_LINES | TAKES_NARROW,
+    .flags = BY_LINES | TAKES_BF16,
     .least_inputs = 2,
     .most_inputs = MOST_INPUTS,
     .configure = configure,

@@ -76,7 +76,7 @@ static void run_weight_gradient(const struct call *call) {
     const struct settings *settings = call->node->settings;
     struct normalization job = job_of(call);
     job.input = settings->weight ? job.input : job.gradient; // whose products go unused
-    job.narrow.input = is_narrow(call, job.input);
+    job.bf16.input = is_bf16(call, job.input);
     job.sums = memset(call->workspace, 0, 2 * (size_t)job.channels * sizeof(double));
     normalization_kernels(call)->sum_gradient(call->processor, job);
     for (int64_t channel = 0; channel < job.channels; channel++) {
@@ -92,11 +92,11 @@ static void run_weight_gradient(const struct call *call) {
 }
 
 static int64_t coefficient_bytes(const struct call *call) {
-    return coefficient_room(call, COEFFICIENT_COUNT);
+    return coefficient_workspace(call, COEFFICIENT_COUNT);
 }
 
 static int64_t summing_bytes(const struct call *call) {
-    return summing_room(call, COEFFICIENT_COUNT);
+    return summing_workspace(call, COEFFICIENT_COUNT);
 }
 
 #define WEIGHT_STAGE(kept, reason)                                                        \
@@ -129,4 +129,4 @@ static int list(const struct node *node, struct situation situation, const struc
 }
 
 const struct operation affine_operation = {ONE_INPUT("affine", attributes, configure, list),
-                                           .flags = BY_LINES | TAKES_NARROW};
+                                           .flags = BY_LINES | TAKES_BF16};

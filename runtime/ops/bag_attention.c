@@ -31,32 +31,32 @@ void attention_configure(struct node *node) {
     node->parameters[GATE_BIAS] = dense_bias("gate.bias", node->shape, layer.outputs);
     node->parameter_count = 1 + 2 * layer_count(node);
     node->extras = (struct extras){
-        .note_bytes = (layer_count(node) * layer.outputs + 1) * (int64_t)sizeof(float),
-        .note_name = "scores",
-        .note_type = TLY_F32,
+        .saved_bytes = (layer_count(node) * layer.outputs + 1) * (int64_t)sizeof(float),
+        .saved_name = "scores",
+        .saved_type = TLY_F32,
         .sum_count = size_add(layer.inputs, 2),
     };
 }
 
-// A row's note is its score, and then each layer's values.
-static int64_t note_size(const struct call *call) {
-    return call->node->extras.note_bytes / (int64_t)sizeof(float);
+// A row's saved tensor is its score, and then each layer's values.
+static int64_t saved_size(const struct call *call) {
+    return call->node->extras.saved_bytes / (int64_t)sizeof(float);
 }
 
-static float *note_of(const struct call *call, int64_t row) {
-    return (float *)call->note + row * note_size(call);
+static float *saved_of(const struct call *call, int64_t row) {
+    return (float *)call->saved + row * saved_size(call);
 }
 
 static float gate_of(const struct call *call, int64_t row, int64_t unit) {
     return layer_count(call->node) > GATE
-               ? note_of(call, row)[1 + hidden_layer(call->node).outputs + unit]
+               ? saved_of(call, row)[1 + hidden_layer(call->node).outputs + unit]
                : 1;
 }
 
 // The workspace holds each layer's values for each row, or their gradients, then the gradient of
 // each row's score, then what the dense kernel needs.
 static int64_t own_workspace(const struct node *node, int64_t rows) {
-    return round_up(size_multiply(rows, node->extras.note_bytes), 64);
+    return round_up(size_multiply(rows, node->extras.saved_bytes), 64);
 }
 
 static float *hidden_of(const struct call *call, int layer, int64_t row) {
@@ -74,34 +74,34 @@ static struct dense_call dense_call_of(const struct call *call) {
 
 static struct bag scored_job(const struct call *call) {
     struct bag job = bag_job(call);
-    job.scores = call->note;
-    job.score_stride = note_size(call);
+    job.scores = call->saved;
+    job.score_stride = saved_size(call);
     return job;
 }
 
 static double attention_of(const struct call *call, int64_t row) {
     return VARIANT_FOR(call->processor, bag)
-        ->attention(call->sums, shape_size(call->node->shape), *note_of(call, row));
+        ->attention(call->sums, shape_size(call->node->shape), *saved_of(call, row));
 }
 
 static void score_row(const struct call *call, int64_t row) {
-    float *note = note_of(call, row);
+    float *saved = saved_of(call, row);
     double score = 0;
     int64_t units = hidden_layer(call->node).outputs;
     for (int64_t unit = 0; unit < units; unit++) {
-        note[1 + unit] = tanhf(hidden_of(call, HIDDEN, row)[unit]);
+        saved[1 + unit] = tanhf(hidden_of(call, HIDDEN, row)[unit]);
         if (layer_count(call->node) > GATE)
-            note[1 + units + unit] = 1 / (1 + expf(-hidden_of(call, GATE, row)[unit]));
-        score += (double)(note[1 + unit] * gate_of(call, row, unit)) *
+            saved[1 + units + unit] = 1 / (1 + expf(-hidden_of(call, GATE, row)[unit]));
+        score += (double)(saved[1 + unit] * gate_of(call, row, unit)) *
                  call->parameters[SCORE_WEIGHT][unit];
     }
-    note[0] = (float)score;
+    saved[0] = (float)score;
 }
 
 // Raising a score pulls the output from where it is towards that image.
 static void score_gradient_row(const struct call *call, int64_t row) {
     struct dense layer = hidden_layer(call->node);
-    const float *image = call->inputs[0] + row * layer.inputs, *hidden = note_of(call, row) + 1;
+    const float *image = call->inputs[0] + row * layer.inputs, *hidden = saved_of(call, row) + 1;
     double pull = 0, scale = 1 / call->sums[layer.inputs + 1];
     for (int64_t at = 0; at < layer.inputs; at++)
         pull += call->output_gradient[at] * (image[at] - call->sums[at] * scale);
@@ -125,7 +125,7 @@ static void add_weight_gradients(const struct call *call, const struct dense_cal
     for (int64_t row = 0; row < call->rows; row++)
         for (int64_t unit = 0; unit < layer->shape.outputs; unit++)
             call->parameter_gradients[SCORE_WEIGHT][unit] += score_gradients(call)[row] *
-                                                             note_of(call, row)[1 + unit] *
+                                                             saved_of(call, row)[1 + unit] *
                                                              gate_of(call, row, unit);
 }
 
@@ -175,16 +175,16 @@ static void run_shares(const struct call *call) {
         call->part[row] = (float)attention_of(call, row);
 }
 
-static const struct stage scores = {"scores", .reads = INPUT | WEIGHTS, .writes = NOTE,
+static const struct stage scores = {"scores", .reads = INPUT | WEIGHTS, .writes = SAVED,
                                     PRODUCT_FUNCTIONS(scores)};
-static const struct stage take = {"sums", .reads = INPUT | NOTE, .writes = SUMS, .run = run_take};
-static const struct stage shares = {"attention", .reads = NOTE | SUMS, .writes = PART,
+static const struct stage take = {"sums", .reads = INPUT | SAVED, .writes = SUMS, .run = run_take};
+static const struct stage shares = {"attention", .reads = SAVED | SUMS, .writes = PART,
                                     .run = run_shares};
 
 static const struct stage weight_gradient = {
     .action = "weight gradient",
     .flags = BACKWARD,
-    .reads = OUTPUT_GRADIENT | INPUT | NOTE | SUMS | WEIGHTS,
+    .reads = OUTPUT_GRADIENT | INPUT | SAVED | SUMS | WEIGHTS,
     .writes = WEIGHT_GRADIENT,
     .why = "needs each image's features and score to learn which images to attend to",
     PRODUCT_FUNCTIONS(weight_gradient),
@@ -193,7 +193,7 @@ static const struct stage weight_gradient = {
 static const struct stage input_gradient = {
     .action = "input gradient",
     .flags = BACKWARD,
-    .reads = OUTPUT_GRADIENT | INPUT | NOTE | SUMS | WEIGHTS,
+    .reads = OUTPUT_GRADIENT | INPUT | SAVED | SUMS | WEIGHTS,
     .writes = INPUT_GRADIENT,
     .overwrites = INPUT,
     .why = "needs each image's features and score, because the features also set its attention",

@@ -146,11 +146,11 @@ static void run_weight_gradient(const struct call *call) {
 // ---- Loops over rows ----
 
 static int64_t coefficient_bytes(const struct call *call) {
-    return coefficient_room(call, COEFFICIENT_COUNT);
+    return coefficient_workspace(call, COEFFICIENT_COUNT);
 }
 
 static int64_t summing_bytes(const struct call *call) {
-    return summing_room(call, COEFFICIENT_COUNT);
+    return summing_workspace(call, COEFFICIENT_COUNT);
 }
 
 static struct normalization normalizing_job(const struct call *call) {
@@ -312,7 +312,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation batchnorm_operation = {
     .kind = "batchnorm",
-    .flags = BY_LINES | TAKES_NARROW | TAKES_ADD | TAKES_ACTIVATION | REPEATS_FORWARD | LENDS_NORM,
+    .flags = BY_LINES | TAKES_BF16 | TAKES_ADD | TAKES_ACTIVATION | REPEATS_FORWARD | LENDS_NORM,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

@@ -7,15 +7,15 @@
 #include "ops/stages.h"
 
 // Room for `count` arrays of floats.
-static inline int64_t coefficient_room(const struct call *call, int count) {
+static inline int64_t coefficient_workspace(const struct call *call, int count) {
     return round_up(size_multiply(call->node->shape.channels, count * (int64_t)sizeof(float)), 64);
 }
 
-static inline int64_t summing_room(const struct call *call, int count) {
+static inline int64_t summing_workspace(const struct call *call, int count) {
     int64_t channels = call->node->shape.channels;
     if (channels > (int64_t)LARGEST_EXTENT)
         return TOO_LARGE;
-    return coefficient_room(call, count) +
+    return coefficient_workspace(call, count) +
            normalization_partials(call->processor->threads, channels);
 }
 
@@ -34,10 +34,10 @@ static inline struct normalization normalization_of(const struct call *call, int
         .gradient = incoming_gradient(call),
         .result = result,
         .add = call->input_gradient && call->add,
-        .narrow = {is_narrow(call, call->inputs[0]), is_narrow(call, call->inputs[1]),
-                   call->narrow.output, is_narrow(call, result)},
-        .partials =
-            (double *)call->workspace + coefficient_room(call, count) / (int64_t)sizeof(double),
+        .bf16 = {is_bf16(call, call->inputs[0]), is_bf16(call, call->inputs[1]), call->bf16.output,
+                 is_bf16(call, result)},
+        .partials = (double *)call->workspace +
+                    coefficient_workspace(call, count) / (int64_t)sizeof(double),
     };
 }
 

@@ -34,9 +34,9 @@ static void run_forward(const struct call *call) {
                                          .source = call->inputs[input],
                                          .source_channels = width,
                                          .target = held_at(call->output, first_channel(node, input),
-                                                           call->narrow.output),
-                                         .narrow_source = is_narrow(call, call->inputs[input]),
-                                         .narrow_target = call->narrow.output,
+                                                           call->bf16.output),
+                                         .bf16_source = is_bf16(call, call->inputs[input]),
+                                         .bf16_target = call->bf16.output,
                                          .target_channels = node->shape.channels});
     }
 }
@@ -45,15 +45,15 @@ static void run_backward(const struct call *call) {
     const struct node *node = call->node;
     int64_t width = node->input_shapes[call->input_index].channels;
     const void *source =
-        held_at(call->output_gradient, first_channel(node, call->input_index), call->narrow.output);
+        held_at(call->output_gradient, first_channel(node, call->input_index), call->bf16.output);
     copy(call, (struct channel_copy){.width = width,
                                      .source = source,
                                      .source_channels = node->shape.channels,
                                      .target = call->input_gradient,
                                      .target_channels = width,
                                      .add = call->add,
-                                     .narrow_source = call->narrow.output,
-                                     .narrow_target = is_narrow(call, call->input_gradient)});
+                                     .bf16_source = call->bf16.output,
+                                     .bf16_target = is_bf16(call, call->input_gradient)});
 }
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
@@ -67,7 +67,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation concat_operation = {
     .kind = "concat",
-    .flags = BY_LINES | TAKES_NARROW,
+    .flags = BY_LINES | TAKES_BF16,
     .least_inputs = 1,
     .most_inputs = MOST_INPUTS,
     .configure = configure,

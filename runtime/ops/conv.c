@@ -109,10 +109,10 @@ static struct convolution convolution_of(const struct call *call) {
     shape.norm = call->fusion->norm;
     shape.gated = call->fusion->gated;
     shape.input_activation = call->fusion->input_activation;
-    shape.narrow_input = call->narrow.inputs & 1;
-    shape.narrow_residual = call->narrow.inputs & 2;
-    shape.narrow_output = call->narrow.output;
-    shape.rounds = call->narrow.rounds;
+    shape.bf16_input = call->bf16.inputs & 1;
+    shape.bf16_residual = call->bf16.inputs & 2;
+    shape.bf16_output = call->bf16.output;
+    shape.rounds = call->bf16.rounds;
     straighten(&shape);
     return shape;
 }
@@ -262,12 +262,12 @@ static void product_run(const struct call *call, enum convolution_product produc
     bool bias = call->node->parameter_count > 1;
     if (product == PRODUCT_FORWARD)
         convolution_forward(&kernel, call->inputs[0], call->parameters[0],
-                            bias ? call->parameters[1] : NULL, call->output, call->note);
+                            bias ? call->parameters[1] : NULL, call->output, call->saved);
     else if (product == PRODUCT_INPUT_GRADIENT)
-        convolution_input_gradient(&kernel, incoming_gradient(call), call->note,
+        convolution_input_gradient(&kernel, incoming_gradient(call), call->saved,
                                    call->parameters[0], call->input_gradient, call->add);
     else
-        convolution_weight_gradient(&kernel, call->inputs[0], incoming_gradient(call), call->note,
+        convolution_weight_gradient(&kernel, call->inputs[0], incoming_gradient(call), call->saved,
                                     call->parameter_gradients[0],
                                     bias ? call->parameter_gradients[1] : NULL);
 }
@@ -299,11 +299,11 @@ static const struct stage forward_prepared = FORWARD_STAGE(PREPARED, OUTPUT);
 static const struct stage preparing = {
     "prepare weights", WHOLE | EARLY | LASTING, WEIGHTS,
     PREPARED,          .run = run_preparing,    .workspace = forward_workspace};
-static const struct stage forward_with_winners = FORWARD_STAGE(0, OUTPUT | NOTE);
+static const struct stage forward_with_winners = FORWARD_STAGE(0, OUTPUT | SAVED);
 static const struct stage plain[] = BACKWARD_STAGES(OUTPUT_GRADIENT, needs_input, NULL);
 static const struct stage activated[] = BACKWARD_STAGES(INNER_GRADIENT, needs_input, NULL);
 static const struct stage pooled[] = BACKWARD_STAGES(
-    OUTPUT_GRADIENT | NOTE,
+    OUTPUT_GRADIENT | SAVED,
     "needs its input, and each pooling window's winner, to compute the weight gradient",
     "needs each pooling window's winner to send the gradient back to it");
 
@@ -321,12 +321,12 @@ static int list(const struct node *node, struct situation situation, const struc
     return LIST_STAGES(stages, &forward, &plain[0], &plain[1]);
 }
 
-#define CONVOLUTION(name, takes, table, configuration)                                        \
-    {                                                                                         \
-        .kind = (name), .flags = TAKES_NARROW | (takes), .least_inputs = 1, .most_inputs = 1, \
-        .attributes = (table), .settings_size = sizeof(struct settings),                      \
-        .configure = (configuration), .stages = list, .choose = choose_methods,               \
-        .prepared_bytes = prepared_bytes,                                                     \
+#define CONVOLUTION(name, takes, table, configuration)                                      \
+    {                                                                                       \
+        .kind = (name), .flags = TAKES_BF16 | (takes), .least_inputs = 1, .most_inputs = 1, \
+        .attributes = (table), .settings_size = sizeof(struct settings),                    \
+        .configure = (configuration), .stages = list, .choose = choose_methods,             \
+        .prepared_bytes = prepared_bytes,                                                   \
     }
 
 enum { TAKES_ALL = TAKES_PIXELS | TAKES_POOL | TAKES_ACTIVATION | TAKES_NORM };

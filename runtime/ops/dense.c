@@ -53,7 +53,7 @@ static tly_status configure(struct node *node) {
 static struct dense dense_of(const struct call *call) {
     const struct node *node = call->node;
     return (struct dense){shape_size(node->input_shapes[0]), node->shape.channels,
-                          call->narrow.inputs != 0};
+                          call->bf16.inputs != 0};
 }
 
 static struct dense_call kernel_call(const struct call *call) {
@@ -145,7 +145,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation dense_operation = {
     .kind = "dense",
-    .flags = TAKES_NARROW,
+    .flags = TAKES_BF16,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

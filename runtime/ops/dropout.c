@@ -43,18 +43,18 @@ static void run_drawing(const struct call *call) {
         .rate = (float)rate_of(call->node),
         .scale = scale_of(call->node),
         .values = backward ? call->output_gradient : call->inputs[0],
-        .mask = call->note,
+        .mask = call->saved,
         .result = backward ? call->input_gradient : call->output,
         .add = backward && call->add,
     };
-    job.narrow_values = is_narrow(call, job.values);
-    job.narrow_result = is_narrow(call, job.result);
+    job.bf16_values = is_bf16(call, job.values);
+    job.bf16_result = is_bf16(call, job.result);
     VARIANT_FOR(call->processor, elementwise)->dropout(call->processor, job);
 }
 
 static void run_masking(const struct call *call) {
     run_elementwise(call, (struct elementwise){ELEMENTWISE_MASK, .values = call->output_gradient,
-                                               .mask = call->note, .if_set = scale_of(call->node),
+                                               .mask = call->saved, .if_set = scale_of(call->node),
                                                .result = call->input_gradient, .add = call->add});
 }
 
@@ -65,8 +65,8 @@ static const struct stage redrawn[] = {
 };
 
 static const struct stage masked[] = {
-    {"forward", .reads = INPUT, .writes = OUTPUT | NOTE, .run = run_drawing},
-    {"input gradient", BACKWARD, OUTPUT_GRADIENT | NOTE, INPUT_GRADIENT,
+    {"forward", .reads = INPUT, .writes = OUTPUT | SAVED, .run = run_drawing},
+    {"input gradient", BACKWARD, OUTPUT_GRADIENT | SAVED, INPUT_GRADIENT,
      .why = "needs its mask to drop the same values from the gradient", .run = run_masking},
 };
 
@@ -80,7 +80,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation dropout_operation = {
     .kind = "dropout",
-    .flags = BY_LINES | TAKES_NARROW,
+    .flags = BY_LINES | TAKES_BF16,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

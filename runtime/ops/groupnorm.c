@@ -160,7 +160,7 @@ static void run_input_gradient(const struct call *call) {
 // ---- Stages ----
 
 static int64_t workspace(const struct call *call) {
-    return summing_room(call, COEFFICIENT_COUNT);
+    return summing_workspace(call, COEFFICIENT_COUNT);
 }
 
 static const struct stage sum = {"sums", .reads = INPUT, .writes = ROW_SUMS, .run = run_sum,
@@ -209,7 +209,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation groupnorm_operation = {
     .kind = "groupnorm",
-    .flags = BY_LINES | TAKES_NARROW | TAKES_ACTIVATION | REPEATS_FORWARD,
+    .flags = BY_LINES | TAKES_BF16 | TAKES_ACTIVATION | REPEATS_FORWARD,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

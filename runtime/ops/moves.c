@@ -24,8 +24,8 @@ static struct picture_map mirrored(struct picture_map map, struct shape input, b
 
 // Anywhere that it fits in the padded image, or in the middle.
 static int64_t crop_start(bool training, uint64_t bits, int64_t spare, int64_t pad) {
-    int64_t room = spare + 2 * pad;
-    return (training ? (int64_t)(bits % (uint64_t)(room + 1)) : room / 2) - pad;
+    int64_t slack = spare + 2 * pad;
+    return (training ? (int64_t)(bits % (uint64_t)(slack + 1)) : slack / 2) - pad;
 }
 
 static struct picture_map map_crop(const struct node *node, uint64_t key, bool training) {

@@ -22,26 +22,26 @@ static tly_status configure(struct node *node) {
 
 static struct factor input_factor(const struct call *call, int input) {
     return (struct factor){call->inputs[input], picture_of(call->node->input_shapes[input]),
-                           call->narrow.inputs >> input & 1};
+                           call->bf16.inputs >> input & 1};
 }
 
 static void run_forward(const struct call *call) {
     struct multiplication job = {
-        call->rows,         input_factor(call, 0),         input_factor(call, 1),
-        call->output,       picture_of(call->node->shape), false,
-        call->narrow.output};
+        call->rows,       input_factor(call, 0),         input_factor(call, 1),
+        call->output,     picture_of(call->node->shape), false,
+        call->bf16.output};
     processor_run(call->processor, VARIANT_FOR(call->processor, multiplication)->run, &job);
 }
 
 static void run_backward(const struct call *call) {
     struct multiplication job = {
         .images = call->rows,
-        .left = {call->output_gradient, picture_of(call->node->shape), call->narrow.output},
+        .left = {call->output_gradient, picture_of(call->node->shape), call->bf16.output},
         .right = input_factor(call, 1 - call->input_index),
         .result = call->input_gradient,
         .result_shape = input_factor(call, call->input_index).shape,
         .add = call->add,
-        .narrow_result = is_narrow(call, call->input_gradient),
+        .bf16_result = is_bf16(call, call->input_gradient),
     };
     processor_run(call->processor, VARIANT_FOR(call->processor, multiplication)->run, &job);
 }
@@ -79,7 +79,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation multiply_operation = {
     .kind = "multiply",
-    .flags = BY_LINES | TAKES_NARROW | LENDS_GATE,
+    .flags = BY_LINES | TAKES_BF16 | LENDS_GATE,
     .least_inputs = 2,
     .most_inputs = 2,
     .configure = configure,

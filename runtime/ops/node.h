@@ -38,9 +38,9 @@ static inline struct reach line_by_line(int64_t lines) {
 
 // What a training step passes between a node's stages, beside its input and output.
 struct extras {
-    int64_t note_bytes; // per row: winners, a mask, attention scores
-    const char *note_name;
-    tly_type note_type;
+    int64_t saved_bytes; // per row: winners, a mask, attention scores
+    const char *saved_name;
+    tly_type saved_type;
     int64_t sum_count;       // doubles that forward rows add into; backward has as many of its own
     int64_t row_sum_count;   // likewise, for each image apart
     int64_t statistic_count; // floats worked out from the sums

@@ -12,7 +12,7 @@ enum slot {
     SLOT_FED,   // what the caller feeds: an input's images or a loss's labels
     SLOT_INPUT, // all inputs, or with EACH_INPUT just call->input_index
     SLOT_OUTPUT,
-    SLOT_NOTE,     // extras.note_bytes
+    SLOT_SAVED,    // extras.saved_bytes
     SLOT_PART,     // one float a row, which can be fetched by the operation's `part` name
     SLOT_ROW_SUMS, // extras.row_sum_count doubles; added to if call->add
     SLOT_ROW_GRADIENT_SUMS,
@@ -34,7 +34,7 @@ enum {
     FED = 1 << SLOT_FED,
     INPUT = 1 << SLOT_INPUT,
     OUTPUT = 1 << SLOT_OUTPUT,
-    NOTE = 1 << SLOT_NOTE,
+    SAVED = 1 << SLOT_SAVED,
     PART = 1 << SLOT_PART,
     ROW_SUMS = 1 << SLOT_ROW_SUMS,
     ROW_GRADIENT_SUMS = 1 << SLOT_ROW_GRADIENT_SUMS,
@@ -73,7 +73,7 @@ struct fusion {
     struct pixel_scale pixels; // reads the input as bytes
     bool adds;                 // a second input is added, before the activation
     struct activation activation;
-    bool pools; // 2x2 max-pool of stride 2; the node has the pool's shape and note
+    bool pools; // 2x2 max-pool of stride 2; the node has the pool's shape and winners
     // A batch norm may lend its statistics to a convolution, and never make an output of its own.
     // The convolution applies them as it reads the norm's input, or as it writes. A product may
     // likewise lend its second factor, a gate, to convolutions that read its first.
@@ -87,8 +87,8 @@ struct fusion {
     int layer_count; // 0 if nothing was folded in
 };
 
-// Which of a layer's pictures, and their gradients, are held as bfloat16. See kernels/narrow.h.
-struct narrowness {
+// Which of a layer's pictures, and their gradients, are held as bfloat16. See kernels/bf16.h.
+struct precisions {
     uint64_t inputs; // a bit for each
     bool output;
     bool rounds; // its products may be of bfloat16 too
@@ -120,7 +120,7 @@ struct call {
     bool training;
 
     struct band band;
-    struct narrowness narrow; // a narrow array's pointer below is for kernels that are told so
+    struct precisions bf16; // a bf16 array's pointer below is for kernels that are told so
 
     int64_t rows;        // in this call; for a WHOLE stage, the batch
     int64_t batch_rows;  // in the batch that batch norm and bags see
@@ -135,7 +135,7 @@ struct call {
     const void *fed;
     const float *inputs[MOST_INPUTS]; // bytes, if fusion->pixels is set
     float *output;                    // a loss's is one value that starts as zero and is added to
-    void *note;
+    void *saved;
     float *part;
     const float *output_gradient;
     float *inner_gradient, *input_gradient;
@@ -192,7 +192,7 @@ enum operation_flag {
     TAKES_NORM = 1 << 12,      // or its sums, or a gate; and when it is not training, an add
     LENDS_NORM = 1 << 13,
     LENDS_GATE = 1 << 14,
-    TAKES_NARROW = 1 << 15, // its pictures may be bfloat16; another layer's are left as floats
+    TAKES_BF16 = 1 << 15, // its pictures may be bfloat16; another layer's are left as floats
 };
 
 struct operation {

@@ -70,7 +70,7 @@ static void run(const struct call *call, thread_job *kernel) {
     struct shape input = node->input_shapes[0], output = node->shape,
                  whole = call->band.whole->input_shapes[0];
     struct sides pad = window_place(window, whole).pad;
-    bool has_positions = node->extras.note_type == TLY_I32;
+    bool has_positions = node->extras.saved_type == TLY_I32;
     struct pooling job = {
         .images = call->rows,
         .channels = input.channels,
@@ -81,15 +81,15 @@ static void run(const struct call *call, thread_job *kernel) {
         .counts_padding = ((const struct settings *)call->node->settings)->counts_padding,
         .input = call->inputs[0],
         .output = call->output,
-        .winners = has_positions ? NULL : call->note,
-        .positions = has_positions ? call->note : NULL,
+        .winners = has_positions ? NULL : call->saved,
+        .positions = has_positions ? call->saved : NULL,
         .cells_before = is_global(node) ? call->band.first_line * whole.width : 0,
         .all_cells = is_global(node) ? whole.height * whole.width : 0,
         .output_gradient = call->output_gradient,
         .input_gradient = call->input_gradient,
         .add = call->add,
-        .narrow_input = call->narrow.inputs != 0,
-        .narrow_output = call->narrow.output,
+        .bf16_input = call->bf16.inputs != 0,
+        .bf16_output = call->bf16.output,
     };
     processor_run(call->processor, kernel, &job);
 }
@@ -104,7 +104,7 @@ static tly_status configure_max(struct node *node) {
         node->extras = byte_per_output(node, "winners");
     } else if (is_global(node) && cells <= INT32_MAX) {
         node->extras = (struct extras){size_multiply(node->shape.channels, sizeof(int32_t)),
-                                       "winners", .note_type = TLY_I32};
+                                       "winners", .saved_type = TLY_I32};
         node->reach = line_by_line(size.height);
     }
     return TLY_OK;
@@ -131,15 +131,15 @@ static int list_max(const struct node *node, struct situation situation,
         MAX_STAGES(OUTPUT, INPUT | OUTPUT,
                    "needs its input and its output to find which value won each window");
     static const struct stage by_winners[] = MAX_STAGES(
-        OUTPUT | NOTE, NOTE, "needs each window's winner to send the gradient back to it");
+        OUTPUT | SAVED, SAVED, "needs each window's winner to send the gradient back to it");
     static const struct stage by_input[] =
         MAX_STAGES(OUTPUT, INPUT, "needs its input to find which value won each window");
 
     if (!situation.needs_backward)
         return LIST_STAGES(stages, &by_input[0]);
-    const struct stage *pair = !situation.lean               ? as_tensorflow
-                               : node->extras.note_bytes > 0 ? by_winners
-                                                             : by_input;
+    const struct stage *pair = !situation.lean                ? as_tensorflow
+                               : node->extras.saved_bytes > 0 ? by_winners
+                                                              : by_input;
     return LIST_STAGES(stages, &pair[0], &pair[1]);
 }
 
@@ -160,7 +160,7 @@ static bool fold_max(const struct node *node, struct fusion *contribution) {
 
 const struct operation maxpool_operation = {
     .kind = "maxpool",
-    .flags = TAKES_NARROW,
+    .flags = TAKES_BF16,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes + 1,
@@ -199,7 +199,7 @@ static int list_average(const struct node *node, struct situation situation,
 
 const struct operation avgpool_operation = {
     .kind = "avgpool",
-    .flags = TAKES_NARROW,
+    .flags = TAKES_BF16,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,

@@ -23,10 +23,10 @@ static tly_status configure(struct node *node) {
 
 static void run_forward(const struct call *call) {
     run_elementwise(call, (struct elementwise){
-                              call->note ? ELEMENTWISE_RECTIFY_AND_MARK : ELEMENTWISE_RECTIFY,
+                              call->saved ? ELEMENTWISE_RECTIFY_AND_MARK : ELEMENTWISE_RECTIFY,
                               .values = call->inputs[0],
                               .reference = call->inputs[0],
-                              .mask = call->note,
+                              .mask = call->saved,
                               .if_clear = slope_of(call->node),
                               .result = call->output,
                           });
@@ -34,10 +34,10 @@ static void run_forward(const struct call *call) {
 
 static void run_backward(const struct call *call) {
     run_elementwise(call, (struct elementwise){
-                              call->note ? ELEMENTWISE_MASK : ELEMENTWISE_RECTIFY,
+                              call->saved ? ELEMENTWISE_MASK : ELEMENTWISE_RECTIFY,
                               .values = call->output_gradient,
                               .reference = call->output ? call->output : call->inputs[0],
-                              .mask = call->note,
+                              .mask = call->saved,
                               .if_set = 1,
                               .if_clear = slope_of(call->node),
                               .result = call->input_gradient,
@@ -54,13 +54,13 @@ static void run_backward(const struct call *call) {
     }
 
 static const struct stage forward = FORWARD_STAGE(OUTPUT);
-static const struct stage forward_with_mask = FORWARD_STAGE(OUTPUT | NOTE);
+static const struct stage forward_with_mask = FORWARD_STAGE(OUTPUT | SAVED);
 static const struct stage by_input =
     BACKWARD_STAGE(INPUT, "needs its input to see which values were positive");
 static const struct stage by_output =
     BACKWARD_STAGE(OUTPUT, "needs its output to see which values were positive");
 static const struct stage by_mask =
-    BACKWARD_STAGE(NOTE, "needs its mask to see which values were positive");
+    BACKWARD_STAGE(SAVED, "needs its mask to see which values were positive");
 
 static int list_relu(const struct node *node, struct situation situation,
                      const struct stage **stages) {
@@ -87,7 +87,7 @@ static bool fold(const struct node *node, struct fusion *contribution) {
 
 const struct operation relu_operation = {
     .kind = "relu",
-    .flags = BY_LINES | TAKES_NARROW,
+    .flags = BY_LINES | TAKES_BF16,
     .least_inputs = 1,
     .most_inputs = 1,
     .settings_size = sizeof(struct settings),
@@ -98,7 +98,7 @@ const struct operation relu_operation = {
 
 const struct operation leaky_relu_operation = {
     .kind = "leaky_relu",
-    .flags = BY_LINES | TAKES_NARROW,
+    .flags = BY_LINES | TAKES_BF16,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = leaky_attributes,

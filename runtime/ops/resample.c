@@ -136,8 +136,8 @@ static void run(const struct call *call) {
         .result = backward ? call->input_gradient : call->output,
         .add = call->add,
     };
-    job.narrow_values = is_narrow(call, job.values);
-    job.narrow_result = is_narrow(call, job.result);
+    job.bf16_values = is_bf16(call, job.values);
+    job.bf16_result = is_bf16(call, job.result);
     const struct resampling_kernels *kernels = VARIANT_FOR(call->processor, resampling);
     processor_run(call->processor, backward ? kernels->gradient : kernels->forward, &job);
 }
@@ -176,6 +176,6 @@ static const struct attribute pad_attributes[] = {
 };
 
 const struct operation upsample_operation = {
-    ONE_INPUT("upsample", upsample_attributes, configure_upsample, list), .flags = TAKES_NARROW};
+    ONE_INPUT("upsample", upsample_attributes, configure_upsample, list), .flags = TAKES_BF16};
 const struct operation pad_operation = {ONE_INPUT("pad", pad_attributes, configure_pad, list),
-                                        .flags = TAKES_NARROW};
+                                        .flags = TAKES_BF16};

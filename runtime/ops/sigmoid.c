@@ -40,7 +40,7 @@ static int list(const struct node *node, struct situation situation, const struc
 
 const struct operation sigmoid_operation = {
     .kind = "sigmoid",
-    .flags = SQUASHES | BY_LINES | TAKES_NARROW,
+    .flags = SQUASHES | BY_LINES | TAKES_BF16,
     .least_inputs = 1,
     .most_inputs = 1,
     .configure = keep_shape,

@@ -35,30 +35,30 @@ void add_scale_and_shift(struct node *node) {
 
 struct extras byte_per_output(const struct node *node, const char *name) {
     return (struct extras){
-        .note_bytes = shape_size(node->shape), .note_name = name, .note_type = TLY_U8};
+        .saved_bytes = shape_size(node->shape), .saved_name = name, .saved_type = TLY_U8};
 }
 
 const float *incoming_gradient(const struct call *call) {
     return call->inner_gradient ? call->inner_gradient : call->output_gradient;
 }
 
-bool is_narrow(const struct call *call, const void *array) {
+bool is_bf16(const struct call *call, const void *array) {
     if (!array)
         return false;
     if (array == call->input_gradient)
-        return call->narrow.inputs >> call->input_index & 1;
+        return call->bf16.inputs >> call->input_index & 1;
     for (int input = 0; input < call->node->input_count; input++)
         if (array == call->inputs[input])
-            return call->narrow.inputs >> input & 1;
-    return call->narrow.output && (array == call->output || array == call->output_gradient ||
-                                   array == call->inner_gradient);
+            return call->bf16.inputs >> input & 1;
+    return call->bf16.output && (array == call->output || array == call->output_gradient ||
+                                 array == call->inner_gradient);
 }
 
 void run_elementwise(const struct call *call, struct elementwise job) {
-    job.narrow_values = is_narrow(call, job.values);
-    job.narrow_reference = is_narrow(call, job.reference);
-    job.narrow_result = is_narrow(call, job.result);
-    job.narrow_terms = call->narrow.inputs;
+    job.bf16_values = is_bf16(call, job.values);
+    job.bf16_reference = is_bf16(call, job.reference);
+    job.bf16_result = is_bf16(call, job.result);
+    job.bf16_terms = call->bf16.inputs;
     job.count = call->rows * shape_size(call->node->shape);
     VARIANT_FOR(call->processor, elementwise)->apply(call->processor, job);
 }

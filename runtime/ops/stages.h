@@ -52,7 +52,7 @@ extern const char *const unit_words[];
 int64_t units_of(struct node *node, int64_t given);
 // A `weight` of ones and a `bias` of zeros, over the channels.
 void add_scale_and_shift(struct node *node);
-// A note of one byte for each value of the output.
+// A saved tensor of one byte for each value of the output.
 struct extras byte_per_output(const struct node *node, const char *name);
 
 // The inner gradient if the stage reads one, or else the output's.
@@ -60,7 +60,7 @@ const float *incoming_gradient(const struct call *call);
 // Hands the incoming gradient to the input.
 void copy_gradient(const struct call *call);
 // Whether one of the call's arrays holds bfloat16.
-bool is_narrow(const struct call *call, const void *array);
+bool is_bf16(const struct call *call, const void *array);
 // Runs `job` on as many values as the call's rows of output have.
 void run_elementwise(const struct call *call, struct elementwise job);
 // Shares the call's rows among the threads.

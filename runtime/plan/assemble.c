@@ -74,43 +74,44 @@ static void add_instruction(const struct compiler *compiler, const struct timeli
                             int index) {
     struct plan *plan = compiler->plan;
     const struct step *step = &timeline->steps[index];
-    const struct instruction *task = &step->task->instruction;
+    const struct instruction *action = &step->action->instruction;
     struct instruction *instruction = &plan->instructions[index];
-    struct operand *operands = REGION_ARRAY(plan->region, struct operand, task->operand_count);
-    struct pace pace = compiler->paces[step->pace];
+    struct operand *operands = REGION_ARRAY(plan->region, struct operand, action->operand_count);
+    struct chunking chunking = compiler->chunkings[step->chunking];
     if (step->loop == index)
         plan->loops[plan->loop_count++] =
-            (struct loop){index, step->loop_last, SUBDIVISIONS, pace.rows, pace.bands};
-    *instruction = *task;
-    instruction->phase = step->replay ? PHASE_RECOMPUTE : task->phase;
+            (struct loop){index, step->loop_last, SUBDIVISIONS, chunking.rows, chunking.bands};
+    *instruction = *action;
+    instruction->phase = step->replay ? PHASE_RECOMPUTE : action->phase;
     instruction->loop = step->loop != NONE               ? plan->loop_count - 1
                         : index < timeline->repeated_end ? SUBDIVISIONS
                                                          : NONE;
     instruction->lines = step->table;
     instruction->first_born = instruction->first_dying = NONE;
-    instruction->flops = task_flops(compiler, step->task) * step->share;
+    instruction->flops = action_flops(compiler, step->action) * step->share;
     instruction->seconds = step->price.seconds * step->share;
     instruction->operands = operands;
-    instruction->alone = !task->lasts && instruction->seconds * (double)pace.rows / pace.bands <
-                                             LEAST_SHARED_SECONDS * (double)plan->subdivision_rows;
+    instruction->alone =
+        !action->lasts && instruction->seconds * (double)chunking.rows / chunking.bands <
+                              LEAST_SHARED_SECONDS * (double)plan->subdivision_rows;
 
     struct operand *operand = operands;
-    for (int position = 0; position < step->task->made_count; position++) {
+    for (int position = 0; position < step->action->made_count; position++) {
         const struct instance *instance = &timeline->instances[step->uses[position]];
         if (instance->buffer == NONE)
             continue;
-        *operand = task->operands[position];
+        *operand = action->operands[position];
         operand->buffer = instance->buffer;
         operand->adds |= operand->writes && instance->zeroed;
-        bool held_for_this = step->replay || is_backward(step->task);
+        bool held_for_this = step->replay || is_backward(step->action);
         if (held_for_this && !operand->writes && from_forward_pass(&plan->values[operand->value]))
             operand->why = reason(plan, instruction, operand);
         if (timeline->instances[instance->home].last_reader == index)
             explain_buffer(plan, instruction, operand, &timeline->instances[instance->home]);
         operand++;
     }
-    for (int position = step->task->made_count; position < task->operand_count; position++)
-        *operand++ = task->operands[position];
+    for (int position = step->action->made_count; position < action->operand_count; position++)
+        *operand++ = action->operands[position];
     instruction->operand_count = (int)(operand - operands);
 }
 
@@ -124,10 +125,10 @@ void count_work(const struct compiler *compiler, const struct timeline *timeline
     plan->flops = plan->recomputed_flops = 0;
     for (const struct step *step = timeline->steps; step < timeline->steps + timeline->step_count;
          step++) {
-        double flops = times * task_flops(compiler, step->task);
+        double flops = times * action_flops(compiler, step->action);
         plan->flops += step->replay ? 0 : flops;
         plan->recomputed_flops += flops * (step->replay ? step->share : step->share - 1);
-        plan->chunk_rows = size_min(plan->chunk_rows, compiler->paces[step->pace].rows);
+        plan->chunk_rows = size_min(plan->chunk_rows, compiler->chunkings[step->chunking].rows);
         plan->bands = (int)size_max(plan->bands, step_bands(compiler, step));
     }
     plan->recomputed_flops = plan->recomputed_flops > 0 ? plan->recomputed_flops : 0;
@@ -136,8 +137,8 @@ void count_work(const struct compiler *compiler, const struct timeline *timeline
 void assemble(const struct compiler *compiler, const struct choices *choices,
               struct timeline *timeline) {
     struct plan *plan = compiler->plan;
-    plan->small_workspaces = choices->thrifty;
-    choose_methods(compiler, choices->thrifty);
+    plan->small_workspaces = choices->small_workspaces;
+    choose_methods(compiler, choices->small_workspaces);
     find_bands(compiler, timeline, BAND_TABLES);
     count_work(compiler, timeline);
     plan->buffers =

@@ -31,19 +31,19 @@ struct lines operand_lines(const struct plan *plan, const struct instruction *in
                     : lines;
 }
 
-void cut_call(struct call *call, struct lines lines, struct node *room) {
+void cut_call(struct call *call, struct lines lines, struct node *band_node) {
     const struct node *whole = call->node;
-    *room = *whole;
+    *band_node = *whole;
     if (whole->shape.height > 1)
-        room->shape.height = lines.end - lines.first;
+        band_node->shape.height = lines.end - lines.first;
     if (call->fusion->adds)
-        room->input_shapes[1] = room->shape;
+        band_node->input_shapes[1] = band_node->shape;
     for (int input = 0; input < whole->input_count - call->fusion->adds; input++) {
         struct lines read = input_lines(&whole->reach, lines, whole->input_shapes[input].height);
-        room->input_shapes[input].height = read.end - read.first;
+        band_node->input_shapes[input].height = read.end - read.first;
         call->band.first_input_line = size_max(call->band.first_input_line, read.first);
     }
-    call->node = room;
+    call->node = band_node;
     call->band.first_line = lines.first;
 }
 
@@ -54,7 +54,7 @@ static struct lines hull(struct lines one, struct lines other) {
                           one.end > other.end ? one.end : other.end};
 }
 
-struct sweep {
+struct band_pass {
     const struct plan *plan;
     struct timeline *timeline;
     struct step *first, *end;         // the loop's steps
@@ -64,7 +64,7 @@ struct sweep {
 };
 
 // The typical band is in the middle, and as tall as any.
-static struct lines own(const struct sweep *sweep, int64_t height) {
+static struct lines own(const struct band_pass *sweep, int64_t height) {
     struct lines lines = own_lines(height, sweep->band, sweep->bands);
     if (sweep->typical)
         lines.end = (int32_t)size_min(height, lines.first + divide_up(height, sweep->bands));
@@ -72,18 +72,19 @@ static struct lines own(const struct sweep *sweep, int64_t height) {
 }
 
 // The instance of an operand, if it is a picture that this loop makes.
-static struct instance *picture_of(const struct sweep *sweep, const struct step *step, int index) {
+static struct instance *picture_of(const struct band_pass *sweep, const struct step *step,
+                                   int index) {
     struct instance *instance = &sweep->timeline->instances[step->uses[index]];
     return instance >= sweep->born && sweep->plan->values[instance->value].lines > 1 ? instance
                                                                                      : NULL;
 }
 
-static bool is_gradient(const struct sweep *sweep, const struct instance *instance) {
+static bool is_gradient(const struct band_pass *sweep, const struct instance *instance) {
     return sweep->plan->values[instance->value].category == CATEGORY_GRADIENT;
 }
 
-static struct lines touched(const struct sweep *sweep, const struct step *step, int index) {
-    const struct instruction *instruction = &step->task->instruction;
+static struct lines touched(const struct band_pass *sweep, const struct step *step, int index) {
+    const struct instruction *instruction = &step->action->instruction;
     return step->lines.first == step->lines.end
                ? (struct lines){0}
                : operand_lines(sweep->plan, instruction, &instruction->operands[index],
@@ -91,17 +92,17 @@ static struct lines touched(const struct sweep *sweep, const struct step *step, 
 }
 
 // A gradient's band takes in its own lines, for the terms that batch norm adds once to each.
-static void begin_band(const struct sweep *sweep) {
+static void begin_band(const struct band_pass *sweep) {
     for (struct instance *instance = sweep->born; instance < sweep->end_born; instance++)
         instance->lines = instance->looped && !is_gradient(sweep, instance)
                               ? (struct lines){0}
                               : own(sweep, sweep->plan->values[instance->value].lines);
 }
 
-static void spread_gradients(const struct sweep *sweep, struct step *step) {
-    const struct operand *operands = step->task->instruction.operands;
-    step->lines = own(sweep, step->task->lines);
-    for (int index = 0; index < step->task->made_count; index++) { // those read come first
+static void spread_gradients(const struct band_pass *sweep, struct step *step) {
+    const struct operand *operands = step->action->instruction.operands;
+    step->lines = own(sweep, step->action->lines);
+    for (int index = 0; index < step->action->made_count; index++) { // those read come first
         struct instance *instance = picture_of(sweep, step, index);
         if (!instance || !is_gradient(sweep, instance))
             continue;
@@ -112,41 +113,42 @@ static void spread_gradients(const struct sweep *sweep, struct step *step) {
     }
 }
 
-static void gather_needs(const struct sweep *sweep, struct step *step) {
-    const struct operand *operands = step->task->instruction.operands;
-    if (!is_backward(step->task)) {
+static void gather_needs(const struct band_pass *sweep, struct step *step) {
+    const struct operand *operands = step->action->instruction.operands;
+    if (!is_backward(step->action)) {
         bool fills = false;
         step->lines = (struct lines){0};
-        for (int index = 0; index < step->task->made_count; index++) {
+        for (int index = 0; index < step->action->made_count; index++) {
             const struct instance *instance = picture_of(sweep, step, index);
             if (instance && operands[index].writes) {
                 step->lines = hull(step->lines, instance->lines);
                 fills = true;
             }
         }
-        step->lines = fills ? step->lines : own(sweep, step->task->lines);
+        step->lines = fills ? step->lines : own(sweep, step->action->lines);
     }
-    for (int index = 0; index < step->task->made_count; index++) {
+    for (int index = 0; index < step->action->made_count; index++) {
         struct instance *instance = picture_of(sweep, step, index);
         if (instance && !is_gradient(sweep, instance))
             instance->lines = hull(instance->lines, touched(sweep, step, index));
     }
 }
 
-static void measure_band(const struct sweep *sweep) {
+static void measure_band(const struct band_pass *sweep) {
     for (struct step *step = sweep->first; step < sweep->end; step++) {
         int count = step->lines.end - step->lines.first;
         step->share +=
-            (float)count * (float)(sweep->typical ? sweep->bands : 1) / (float)step->task->lines;
-        for (int index = 0; index < step->task->made_count; index++) {
+            (float)count * (float)(sweep->typical ? sweep->bands : 1) / (float)step->action->lines;
+        for (int index = 0; index < step->action->made_count; index++) {
             const struct instance *instance = picture_of(sweep, step, index);
             struct lines lines = instance ? touched(sweep, step, index) : (struct lines){0};
             if (instance && lines.end - lines.first != instance->lines.end - instance->lines.first)
                 step->partial |= UINT64_C(1) << size_min(index, 63);
         }
         if (!sweep->typical && count > 0)
-            step->price.workspace_bytes = size_max(
-                step->price.workspace_bytes, band_workspace(sweep->plan, step->task, step->lines));
+            step->price.workspace_bytes =
+                size_max(step->price.workspace_bytes,
+                         band_workspace(sweep->plan, step->action, step->lines));
         if (step->table)
             step->table[sweep->band] = step->lines;
     }
@@ -158,7 +160,7 @@ static void measure_band(const struct sweep *sweep) {
     }
 }
 
-static void sweep_loop(struct sweep sweep, bool tables) {
+static void sweep_loop(struct band_pass sweep, bool tables) {
     struct region *region = sweep.plan->region;
     for (struct step *step = sweep.first; step < sweep.end; step++) {
         step->share = 0;
@@ -174,7 +176,7 @@ static void sweep_loop(struct sweep sweep, bool tables) {
     for (sweep.band = sweep.typical ? end - 1 : 0; sweep.band < end; sweep.band++) {
         begin_band(&sweep);
         for (struct step *step = sweep.first; step < sweep.end; step++)
-            if (is_backward(step->task))
+            if (is_backward(step->action))
                 spread_gradients(&sweep, step);
         for (struct step *step = sweep.end; step > sweep.first; step--)
             gather_needs(&sweep, step - 1);
@@ -194,10 +196,10 @@ void find_bands(const struct compiler *compiler, struct timeline *timeline,
         struct instance *end = born;
         while (end < last && end->born <= step->loop_last)
             end++;
-        sweep_loop((struct sweep){compiler->plan, timeline, step,
-                                  &timeline->steps[step->loop_last + 1], born, end,
-                                  .bands = step_bands(compiler, step),
-                                  .typical = precision == TYPICAL_BAND},
+        sweep_loop((struct band_pass){compiler->plan, timeline, step,
+                                      &timeline->steps[step->loop_last + 1], born, end,
+                                      .bands = step_bands(compiler, step),
+                                      .typical = precision == TYPICAL_BAND},
                    precision == BAND_TABLES);
     }
 }

@@ -50,7 +50,7 @@ tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) 
             size_min(plan->subdivision_rows, graph->batch / graph->subdivisions);
     plan->subdivisions =
         size_max(plan->request.bags, divide_up(plan->request.rows, plan->subdivision_rows));
-    compiler->paces[compiler->pace_count++] = (struct pace){plan->subdivision_rows, 1};
+    compiler->chunkings[compiler->chunking_count++] = (struct chunking){plan->subdivision_rows, 1};
 
     TRY(prune(compiler));
     TRY(check_sizes(compiler));
@@ -58,19 +58,19 @@ tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) 
         fuse(compiler);
     assign_devices(compiler);
     region_free(compiler->drafts);
-    if (plan->options.narrow)
+    if (plan->options.bf16)
         choose_precisions(compiler);
-    for (int thrifty = 0; thrifty < 2; thrifty++)
-        compiler->methods[thrifty] =
+    for (int small_workspaces = 0; small_workspaces < 2; small_workspaces++)
+        compiler->methods[small_workspaces] =
             REGION_ARRAY(compiler->scratch, struct block_methods, plan->block_count);
     choose_methods(compiler, false);
     TRY(lower(compiler, limits));
     region_free(compiler->drafts);
     set_prices(compiler, false);
-    for (int task = 0; task < compiler->task_count; task++)
-        if (compiler->prices[false][0][task].workspace_bytes > MOST_BYTES / MOST_DEVICES)
+    for (int action = 0; action < compiler->action_count; action++)
+        if (compiler->prices[false][0][action].workspace_bytes > MOST_BYTES / MOST_DEVICES)
             return too_large(plan->graph,
-                             block_node(plan, compiler->tasks[task].instruction.block));
+                             block_node(plan, compiler->actions[action].instruction.block));
     return TLY_OK;
 }
 

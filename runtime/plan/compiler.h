@@ -2,8 +2,8 @@
 //
 //   prune -> fuse -> assign_devices    the plan's blocks
 //   choose_precisions                  which of their outputs are bfloat16
-//   lower                              tasks: the step, with each value computed once
-//   schedule                           steps: tasks in loops and replayed, as `choices` say
+//   lower                              actions: the step, with each value computed once
+//   schedule                           steps: actions in loops and replayed, as `choices` say
 //   find_bands                         the lines that each step of a loop over bands runs on
 //   find_lifetimes                     the buffers of those steps, and their peak
 //   search                             the choices worth having, from fastest to smallest
@@ -18,28 +18,28 @@
 enum { MOST_OPERANDS = MOST_INPUTS + SLOT_COUNT + 2 * MOST_PARAMETERS + ROLE_COUNT };
 
 // An instruction before it is scheduled. Its operands name values, but no buffers yet.
-struct task {
+struct action {
     struct instruction instruction;
     int made_count;        // of its operands, those that a run makes; the variables come after them
     uint64_t overwritable; // a bit for each of the first 64 operands that its output may replace
     int64_t lines;         // that it can run on in bands; else 0
-    int producer; // the first task to write the rows that it writes: itself, unless it adds
-    int adds_to;  // the task that wrote them just before it, or NONE
+    int producer; // the first action to write the rows that it writes: itself, unless it adds
+    int adds_to;  // the action that wrote them just before it, or NONE
     bool gathers; // from all of a picture's lines, so that bands can only add up its result
     bool replayable;
-    bool waits;                 // an update: it does not end a loop, but follows it
-    const struct task *sliced;  // does this task and the update of its weight, if not in a loop
-    const struct task *summing; // does it and a batch norm's sums, if not in bands
-    int sums_task;              // in that form: the task that it makes needless
+    bool waits;                   // an update: it does not end a loop, but follows it
+    const struct action *sliced;  // does this action and the update of its weight, if not in a loop
+    const struct action *summing; // does it and a batch norm's sums, if not in bands
+    int sums_action;              // in that form: the action that it makes needless
 };
 
 // How a loop steps: so many images at a time, or one image in so many bands.
-struct pace {
+struct chunking {
     int64_t rows;
     int bands;
 };
 
-// What a task takes at some pace, if its bands do not overlap.
+// What an action takes at some chunking, if its bands do not overlap.
 struct price {
     int64_t workspace_bytes; // for one tower
     double seconds;          // for the whole subdivision
@@ -51,15 +51,15 @@ enum keeping {
     REPLAY_EACH, // computed again for each loop, or each layer's backward step, that needs it
 };
 
-enum { MOST_STRETCHES = 4, MOST_PACES = 48 };
+enum { MOST_STRETCHES = 4, MOST_CHUNKINGS = 48 };
 
 struct choices {
-    uint8_t *keeping; // for each task that repeats with the subdivisions
+    uint8_t *keeping; // for each action that repeats with the subdivisions
     // A block runs in the loops of the first stretch that ends after it, if there is one.
     struct stretch {
-        int end, pace;
+        int end, chunking;
     } stretches[MOST_STRETCHES];
-    bool thrifty; // with small workspaces
+    bool small_workspaces; // with small workspaces
 };
 
 struct compiler {
@@ -68,14 +68,16 @@ struct compiler {
     struct region *drafts;  // arrays of a generous size, freed once the plan has its exact copy
     int *block_of;          // for each handle, the block that gives its output, or NONE
 
-    struct task *tasks;
-    int task_count, forward_count, repeated_count; // the forward pass; all that subdivisions repeat
-    int *producer, *finisher; // for each value, the tasks that write it first and last
-    bool *saved;              // for each task: the backward pass reads its result
+    struct action *actions;
+    int action_count, forward_count,
+        repeated_count;       // the forward pass; all that subdivisions repeat
+    int *producer, *finisher; // for each value, the actions that write it first and last
+    bool *read_backward;      // for each action: the backward pass reads its result
 
-    struct pace paces[MOST_PACES]; // the whole subdivision, ever fewer rows, ever more bands
-    int pace_count, first_band_pace;
-    struct price *prices[2][MOST_PACES]; // by thriftiness, pace and task
+    struct chunking
+        chunkings[MOST_CHUNKINGS]; // the whole subdivision, ever fewer rows, ever more bands
+    int chunking_count, first_band_chunking;
+    struct price *prices[2][MOST_CHUNKINGS]; // by workspace size, chunking and action
     struct block_methods {
         bool chosen;
         struct convolution_method of[PRODUCT_COUNT];
@@ -83,9 +85,9 @@ struct compiler {
 };
 
 struct step {
-    const struct task *task;
+    const struct action *action;
     int loop; // its first step, or NONE
-    int loop_last, pace;
+    int loop_last, chunking;
     bool replay;
     int *uses; // for each operand that a run makes, the instance
     struct price price;
@@ -122,7 +124,7 @@ struct timeline {
 
     int most_steps, most_uses, *uses;
     int *current;  // for each value, its latest instance
-    bool *emitted; // for each task
+    bool *emitted; // for each action
 };
 
 struct candidate {
@@ -131,12 +133,12 @@ struct candidate {
     double seconds;
 };
 
-static inline bool is_backward(const struct task *task) {
-    return task->instruction.phase == PHASE_BACKWARD;
+static inline bool is_backward(const struct action *action) {
+    return action->instruction.phase == PHASE_BACKWARD;
 }
 
 static inline int step_bands(const struct compiler *compiler, const struct step *step) {
-    return compiler->paces[step->pace].bands;
+    return compiler->chunkings[step->chunking].bands;
 }
 
 // Such an instance holds one round's rows or lines.
@@ -159,14 +161,15 @@ extern const struct operation copy_operation;
 void choose_precisions(struct compiler *compiler);
 
 tly_status lower(struct compiler *compiler, const struct plan_limits *limits);
-// Removes the tasks whose results nothing needs, and notes what can be replayed or cut into bands.
-tly_status drop_dead_tasks(struct compiler *compiler);
+// Removes the actions whose results nothing needs, and finds what can be replayed or cut into
+// bands.
+tly_status drop_dead_actions(struct compiler *compiler);
 
-// Sets the blocks' methods for that thriftiness; and fills in prices for the paces so far.
-void choose_methods(const struct compiler *compiler, bool thrifty);
-void set_prices(struct compiler *compiler, bool thrifty);
-double task_flops(const struct compiler *compiler, const struct task *task);
-int64_t band_workspace(const struct plan *plan, const struct task *task, struct lines lines);
+// Sets the blocks' methods for that workspace size; and fills in prices for the chunkings so far.
+void choose_methods(const struct compiler *compiler, bool small_workspaces);
+void set_prices(struct compiler *compiler, bool small_workspaces);
+double action_flops(const struct compiler *compiler, const struct action *action);
+int64_t band_workspace(const struct plan *plan, const struct action *action, struct lines lines);
 
 struct timeline timeline_create(const struct compiler *compiler, int most_steps);
 // Everything kept that the backward pass reads; nothing split.
@@ -208,7 +211,7 @@ typedef tly_status compiler_job(struct compiler *compiler, void *context);
 tly_status with_compiler(const tly_graph *graph, const struct plan_options *options,
                          const struct plan_request *request, compiler_job *job, void *context,
                          struct plan **plan);
-// All the phases up to the tasks and their prices.
+// All the phases up to the actions and their prices.
 tly_status prepare(struct compiler *compiler, const struct plan_limits *limits);
 
 #endif

@@ -4,8 +4,7 @@
 #include "base/error.h"
 #include "plan/compiler.h"
 
-static void make_room_for_buffers(const struct compiler *compiler,
-                                  const struct timeline *timeline) {
+static void allocate_buffers(const struct compiler *compiler, const struct timeline *timeline) {
     struct plan *plan = compiler->plan;
     plan->buffers = REGION_ARRAY(compiler->scratch, struct buffer,
                                  plan->held_count + timeline->most_uses * plan->options.towers);
@@ -31,7 +30,7 @@ static struct candidate *list_candidates(struct compiler *compiler, struct timel
     int found = 0;
     const struct candidate *frontier =
         can_adapt(compiler->plan) ? search(compiler, timeline, enough, &found) : NULL;
-    make_room_for_buffers(compiler, timeline);
+    allocate_buffers(compiler, timeline);
     schedule(compiler, &plain.choices, timeline);
     find_lifetimes(compiler, timeline);
     plain.peak_bytes = timeline->peak_bytes;
@@ -88,12 +87,12 @@ static int64_t safe_peak(const struct plan *plan, const struct plan_limits *limi
     for (int block = 0; block < plan->block_count; block++)
         if (block_node(plan, block)->placed)
             return 0; // none is: such devices peak at different times
-    int64_t room = limits->arena_bytes;
+    int64_t available = limits->arena_bytes;
     for (int device = 0; device < plan->device_count; device++)
-        room = size_min(room, limits->device_bytes[device]);
+        available = size_min(available, limits->device_bytes[device]);
     for (int index = 0; index < plan->held_count; index++)
-        room -= round_up(plan->variables[index].bytes, ALIGNMENT);
-    return room - room / 8;
+        available -= round_up(plan->variables[index].bytes, ALIGNMENT);
+    return available - available / 8;
 }
 
 static tly_status fit(struct compiler *compiler, void *context) {
@@ -101,8 +100,8 @@ static tly_status fit(struct compiler *compiler, void *context) {
     struct plan *plan = compiler->plan;
     TRY(prepare(compiler, limits));
     plan->too_deep = is_too_deep(plan, limits->arena_bytes);
-    struct timeline timeline = timeline_create(compiler, compiler->task_count);
-    make_room_for_buffers(compiler, &timeline);
+    struct timeline timeline = timeline_create(compiler, compiler->action_count);
+    allocate_buffers(compiler, &timeline);
     struct choices choices = plain_choices(compiler);
     TRY(try_candidate(compiler, &(struct candidate){.choices = choices}, &timeline, limits));
     if (!plan->fits && plan->options.prepares)
@@ -196,7 +195,7 @@ static tly_status trace_curve(struct compiler *compiler, void *context) {
     const struct curve *curve = context;
     struct plan *plan = compiler->plan;
     TRY(prepare(compiler, &(struct plan_limits){0}));
-    struct timeline timeline = timeline_create(compiler, compiler->task_count);
+    struct timeline timeline = timeline_create(compiler, compiler->action_count);
     int found;
     const struct candidate *candidates = list_candidates(compiler, &timeline, 0, &found);
     int wanted = (int)size_min(found, curve->most);

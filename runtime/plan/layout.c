@@ -9,7 +9,7 @@
 #define PLACING_EFFORT INT64_C(40000000)
 
 // A plan with few replays and no bands is part of the process's overhead.
-enum { FREE_STEPS_PER_TASK = 6, STEP_BYTES = 640, BAND_STEP_BYTES = 3 * sizeof(struct lines) };
+enum { FREE_STEPS_PER_ACTION = 6, STEP_BYTES = 640, BAND_STEP_BYTES = 3 * sizeof(struct lines) };
 
 static void list_buffers(const struct compiler *compiler, struct timeline *timeline) {
     struct plan *plan = compiler->plan;
@@ -39,7 +39,8 @@ static void list_buffers(const struct compiler *compiler, struct timeline *timel
         bool shared_out = value->device == TOWERS;
         int towers = shared_out ? plan->options.towers : 1;
         int64_t all_rows =
-            compiler->paces[instance->looped ? timeline->steps[instance->born].pace : 0].rows;
+            compiler->chunkings[instance->looped ? timeline->steps[instance->born].chunking : 0]
+                .rows;
         for (int tower = 0; tower < towers; tower++) {
             int64_t rows = value->has_rows ? tower_rows(all_rows, tower, towers) : 1;
             plan->buffers[plan->buffer_count++] = (struct buffer){
@@ -91,13 +92,13 @@ void lay_out(const struct compiler *compiler, const struct choices *choices,
     struct plan *plan = compiler->plan;
     schedule(compiler, choices, timeline);
     if (timeline->band_steps > 0) // their workspaces are sized anew
-        choose_methods(compiler, choices->thrifty);
+        choose_methods(compiler, choices->small_workspaces);
     find_bands(compiler, timeline, EVERY_BAND);
     find_lifetimes(compiler, timeline);
     list_buffers(compiler, timeline);
     find_peak(plan, timeline);
     plan->own_bytes =
-        size_max(timeline->step_count - FREE_STEPS_PER_TASK * compiler->task_count, 0) *
+        size_max(timeline->step_count - FREE_STEPS_PER_ACTION * compiler->action_count, 0) *
             STEP_BYTES +
         timeline->band_steps * BAND_STEP_BYTES;
 

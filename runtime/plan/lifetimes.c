@@ -43,7 +43,8 @@ static void measure(const struct compiler *compiler, const struct timeline *time
     else if (instance->looped && banded)
         instance->bytes = value->bytes / value->lines * instance->most_lines;
     else
-        instance->bytes = value->bytes * compiler->paces[instance->looped ? born->pace : 0].rows;
+        instance->bytes =
+            value->bytes * compiler->chunkings[instance->looped ? born->chunking : 0].rows;
 }
 
 // A new value takes over the buffer of one that the same step reads for the last time.
@@ -51,11 +52,11 @@ static int find_home(const struct compiler *compiler, const struct timeline *tim
     const struct instance *instance = &timeline->instances[index];
     const struct step *step = &timeline->steps[instance->born];
     const struct value *value = &compiler->plan->values[instance->value];
-    if (!step->task->overwritable || instance->zeroed ||
+    if (!step->action->overwritable || instance->zeroed ||
         (value->slot != SLOT_OUTPUT && value->category != CATEGORY_GRADIENT) ||
         (step_bands(compiler, step) > 1 && !instance->looped))
         return index;
-    for (uint64_t options = step->task->overwritable & ~step->partial; options;
+    for (uint64_t options = step->action->overwritable & ~step->partial; options;
          options &= options - 1) {
         const struct instance *old = &timeline->instances[step->uses[__builtin_ctzll(options)]];
         const struct value *old_value = &compiler->plan->values[old->value];

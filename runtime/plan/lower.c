@@ -1,4 +1,4 @@
-// Writes out one step as tasks: the forward pass, the backward pass and the updates.
+// Writes out one step as actions: the forward pass, the backward pass and the updates.
 #include <string.h>
 
 #include "base/error.h"
@@ -21,29 +21,29 @@ static bool is_lean(const struct plan *plan) {
 }
 
 struct draft {
-    struct task task;
+    struct action action;
     struct operand operands[MOST_OPERANDS], variables[MOST_PARAMETERS + ROLE_COUNT];
     int variable_count;
 };
 
-static struct draft draft_task(const struct plan *plan, enum instruction_kind kind,
-                               enum phase phase, int node, int index) {
+static struct draft draft_action(const struct plan *plan, enum instruction_kind kind,
+                                 enum phase phase, int node, int index) {
     int device = block_node(plan, node)->device;
-    return (struct draft){.task.instruction = {.kind = kind,
-                                               .phase = phase,
-                                               .block = node,
-                                               .index = index,
-                                               .device = device == TOWERS ? 0 : device}};
+    return (struct draft){.action.instruction = {.kind = kind,
+                                                 .phase = phase,
+                                                 .block = node,
+                                                 .index = index,
+                                                 .device = device == TOWERS ? 0 : device}};
 }
 
 static void run_on_rows(const struct plan *plan, struct draft *draft) {
-    struct instruction *instruction = &draft->task.instruction;
+    struct instruction *instruction = &draft->action.instruction;
     instruction->on_rows = true;
     instruction->device = block_node(plan, instruction->block)->device;
 }
 
 static void add_operand(struct draft *draft, enum slot slot, int index, int value, bool writes) {
-    draft->operands[draft->task.instruction.operand_count++] =
+    draft->operands[draft->action.instruction.operand_count++] =
         (struct operand){slot, index, value, NONE, .reads = !writes, .writes = writes};
 }
 
@@ -61,15 +61,15 @@ static void add_updated(const struct plan *plan, struct draft *draft, int weight
         add_variable(draft, NONE, slot, true);
 }
 
-static struct task finish(const struct lowering *lowering, struct draft *draft) {
-    struct task task = draft->task;
-    struct instruction *instruction = &task.instruction;
-    task.made_count = instruction->operand_count;
+static struct action finish(const struct lowering *lowering, struct draft *draft) {
+    struct action action = draft->action;
+    struct instruction *instruction = &action.instruction;
+    action.made_count = instruction->operand_count;
     for (int index = 0; index < draft->variable_count; index++)
         draft->operands[instruction->operand_count++] = draft->variables[index];
     instruction->operands = region_copy(lowering->compiler->scratch, draft->operands,
                                         instruction->operand_count, sizeof *draft->operands);
-    return task;
+    return action;
 }
 
 // Each process has rows of its own. If it has whole bags, only the weights are common ground.
@@ -83,22 +83,22 @@ static bool writes_a_part(const struct plan *plan, const struct instruction *ins
 
 static void append(struct lowering *lowering, struct draft *draft) {
     struct compiler *compiler = lowering->compiler;
-    for (int index = 0; index < draft->task.instruction.operand_count; index++) {
+    for (int index = 0; index < draft->action.instruction.operand_count; index++) {
         struct operand *operand = &draft->operands[index];
         struct value *value = &lowering->plan->values[operand->value];
         if (!operand->writes || operand->slot == SLOT_WORKSPACE)
             continue;
-        value->lasts = draft->task.instruction.lasts;
+        value->lasts = draft->action.instruction.lasts;
         // Whoever writes a value after the first adds to it.
         operand->reads = operand->adds = compiler->producer[operand->value] != NONE;
         if (!operand->reads)
-            compiler->producer[operand->value] = compiler->task_count;
-        if (value->accumulates && draft->task.instruction.device == TOWERS)
+            compiler->producer[operand->value] = compiler->action_count;
+        if (value->accumulates && draft->action.instruction.device == TOWERS)
             value->device = TOWERS;
         lowering->partial[operand->value] |=
-            writes_a_part(lowering->plan, &draft->task.instruction, operand->slot);
+            writes_a_part(lowering->plan, &draft->action.instruction, operand->slot);
     }
-    compiler->tasks[compiler->task_count++] = finish(lowering, draft);
+    compiler->actions[compiler->action_count++] = finish(lowering, draft);
 }
 
 // Each tower has added up its own rows; a reader needs the total.
@@ -111,16 +111,17 @@ static void merge_towers(struct lowering *lowering, int node, int value, enum ph
     int copy = value_like(plan, value, ".copy");
     plan->values[copy].device = 0;
     plan->values[copy].slot = SLOT_WORKSPACE;
-    struct draft draft = draft_task(plan, INSTRUCTION_MERGE, phase, node, lowering->partial[value]);
-    draft.task.instruction.device = 0;
-    draft.task.waits = phase == PHASE_UPDATE;
+    struct draft draft =
+        draft_action(plan, INSTRUCTION_MERGE, phase, node, lowering->partial[value]);
+    draft.action.instruction.device = 0;
+    draft.action.waits = phase == PHASE_UPDATE;
     add_operand(&draft, plan->values[value].slot, 0, value, true);
     add_operand(&draft, SLOT_WORKSPACE, 0, copy, true);
     append(lowering, &draft);
 }
 
 static void add_reads(struct lowering *lowering, struct draft *draft) {
-    const struct instruction *instruction = &draft->task.instruction;
+    const struct instruction *instruction = &draft->action.instruction;
     const struct stage *stage = instruction->stage;
     const struct node *node = block_node(lowering->plan, instruction->block);
     for (enum slot slot = 0; slot < SLOT_WEIGHT_GRADIENT; slot++) {
@@ -134,7 +135,7 @@ static void add_reads(struct lowering *lowering, struct draft *draft) {
             merge_towers(lowering, instruction->block, value, instruction->phase);
             if (is_lean(lowering->plan) && stage->overwrites & mask &&
                 instruction->operand_count < 64)
-                draft->task.overwritable |= UINT64_C(1) << instruction->operand_count;
+                draft->action.overwritable |= UINT64_C(1) << instruction->operand_count;
             add_operand(draft, slot, index, value, false);
         }
     }
@@ -156,7 +157,7 @@ static void add_reads(struct lowering *lowering, struct draft *draft) {
 }
 
 static void add_writes(struct lowering *lowering, struct draft *draft) {
-    const struct instruction *instruction = &draft->task.instruction;
+    const struct instruction *instruction = &draft->action.instruction;
     const struct stage *stage = instruction->stage;
     const struct node *node = block_node(lowering->plan, instruction->block);
     for (enum slot slot = 0; slot < SLOT_WEIGHT_GRADIENT; slot++) {
@@ -192,7 +193,7 @@ static int fetch_of_gradient(const struct plan *plan, int weight, int from) {
 
 static void offer_slices(struct lowering *lowering, struct draft draft) {
     struct plan *plan = lowering->plan;
-    struct instruction *instruction = &draft.task.instruction;
+    struct instruction *instruction = &draft.action.instruction;
     const struct node *node = block_node(plan, instruction->block);
     int weight = plan->blocks[instruction->block].variables[0];
     int64_t bytes = round_up(SLICE_BYTES, size_multiply(node->parameters[0].slice, sizeof(float)));
@@ -212,9 +213,9 @@ static void offer_slices(struct lowering *lowering, struct draft draft) {
         instruction->kind = INSTRUCTION_SLICED_UPDATE;
         instruction->index = weight;
         add_updated(plan, &draft, weight);
-        struct task sliced = finish(lowering, &draft);
+        struct action sliced = finish(lowering, &draft);
         struct compiler *compiler = lowering->compiler;
-        compiler->tasks[compiler->task_count - 1].sliced =
+        compiler->actions[compiler->action_count - 1].sliced =
             region_copy(compiler->scratch, &sliced, 1, sizeof sliced);
     }
 }
@@ -224,11 +225,11 @@ static void add_stage(struct lowering *lowering, int index, const struct stage *
     enum phase phase = stage->flags & COMMIT     ? PHASE_UPDATE
                        : stage->flags & BACKWARD ? PHASE_BACKWARD
                                                  : PHASE_FORWARD;
-    struct draft draft = draft_task(
+    struct draft draft = draft_action(
         lowering->plan, node->operation == &copy_operation ? INSTRUCTION_COPY : INSTRUCTION_STAGE,
         phase, index, input);
-    draft.task.instruction.stage = stage;
-    draft.task.instruction.lasts = stage->flags & LASTING && lowering->plan->options.prepares;
+    draft.action.instruction.stage = stage;
+    draft.action.instruction.lasts = stage->flags & LASTING && lowering->plan->options.prepares;
     if (!(stage->flags & (WHOLE | COMMIT)) && takes_rows(node))
         run_on_rows(lowering->plan, &draft);
     add_reads(lowering, &draft);
@@ -263,7 +264,7 @@ static bool add_load(struct lowering *lowering, int index) {
     const struct node *node = block_node(lowering->plan, index);
     int feed, fed = value_for(&lowering->values, index, SLOT_FED, 0);
     request_feeds(&lowering->plan->request, lowering->plan->blocks[index].handle, &feed);
-    struct draft draft = draft_task(lowering->plan, INSTRUCTION_LOAD, PHASE_LOAD, index, feed);
+    struct draft draft = draft_action(lowering->plan, INSTRUCTION_LOAD, PHASE_LOAD, index, feed);
     if (!node->one_row)
         run_on_rows(lowering->plan, &draft);
     add_operand(&draft, SLOT_FED, 0, fed, true);
@@ -295,16 +296,16 @@ static void add_updates(struct lowering *lowering, int index) {
             continue;
         int gradient = value_for(&lowering->values, index, SLOT_WEIGHT_GRADIENT, parameter);
         merge_towers(lowering, index, gradient, PHASE_UPDATE);
-        struct draft draft = draft_task(plan, INSTRUCTION_FETCH, PHASE_UPDATE, index, 0);
-        draft.task.waits = true;
+        struct draft draft = draft_action(plan, INSTRUCTION_FETCH, PHASE_UPDATE, index, 0);
+        draft.action.waits = true;
         add_operand(&draft, SLOT_WEIGHT_GRADIENT, parameter, gradient, false);
         for (int fetch = fetch_of_gradient(plan, weight, 0); fetch != NONE;
              fetch = fetch_of_gradient(plan, weight, fetch + 1)) {
-            draft.task.instruction.index = fetch;
+            draft.action.instruction.index = fetch;
             append(lowering, &draft);
         }
-        draft.task.instruction.kind = INSTRUCTION_UPDATE;
-        draft.task.instruction.index = weight;
+        draft.action.instruction.kind = INSTRUCTION_UPDATE;
+        draft.action.instruction.index = weight;
         add_updated(plan, &draft, weight);
         append(lowering, &draft);
     }
@@ -321,19 +322,19 @@ static void add_fetches(struct lowering *lowering, bool after_subdivisions) {
         int value = value_for(&lowering->values, block, fetch->slot, 0);
         if (plan->values[value].spans_step != after_subdivisions)
             continue;
-        struct draft draft = draft_task(plan, INSTRUCTION_FETCH,
-                                        trains ? PHASE_UPDATE : PHASE_FORWARD, block, index);
-        draft.task.instruction.on_rows = !trains && plan->values[value].has_rows;
+        struct draft draft = draft_action(plan, INSTRUCTION_FETCH,
+                                          trains ? PHASE_UPDATE : PHASE_FORWARD, block, index);
+        draft.action.instruction.on_rows = !trains && plan->values[value].has_rows;
         add_operand(&draft, fetch->slot, 0, value, false);
         append(lowering, &draft);
     }
 }
 
-static void add_tasks(struct lowering *lowering) {
+static void add_actions(struct lowering *lowering) {
     struct compiler *compiler = lowering->compiler;
     const struct plan *plan = lowering->plan;
     add_forward(lowering);
-    compiler->forward_count = compiler->task_count;
+    compiler->forward_count = compiler->action_count;
     for (int node = plan->block_count - 1; node >= 0; node--) {
         if (lowering->learning.needs_backward[node])
             add_stages(lowering, node, BACKWARD);
@@ -343,24 +344,24 @@ static void add_tasks(struct lowering *lowering) {
     for (int node = 0; plan->request.mode == TLY_TRAIN && node < plan->block_count; node++)
         add_stages(lowering, node, COMMIT);
     add_fetches(lowering, false);
-    compiler->repeated_count = compiler->task_count;
+    compiler->repeated_count = compiler->action_count;
     for (int node = 0; !updates_early(plan) && node < plan->block_count; node++)
         add_updates(lowering, node);
     add_fetches(lowering, true);
 }
 
-// A batch norm's sums stay a task of their own, since neither a replay nor overlapping bands may
+// A batch norm's sums stay an action of their own, since neither a replay nor overlapping bands may
 // add to them. The convolution before it gets a second form, which does both.
-static void join_sums(struct compiler *compiler, struct task *sums) {
+static void join_sums(struct compiler *compiler, struct action *sums) {
     const struct instruction *instruction = &sums->instruction;
     if (instruction->kind != INSTRUCTION_STAGE || instruction->stage->writes != SUMS ||
         !(block_node(compiler->plan, instruction->block)->operation->flags & LENDS_NORM))
         return;
     struct operand input = instruction->operands[0], total = instruction->operands[1];
-    struct task *writer = &compiler->tasks[compiler->producer[input.value]];
+    struct action *writer = &compiler->actions[compiler->producer[input.value]];
     if (!compiler->plan->blocks[writer->instruction.block].fusion.sums || writer->summing)
         return;
-    struct task *both = region_copy(compiler->scratch, writer, 1, sizeof *writer);
+    struct action *both = region_copy(compiler->scratch, writer, 1, sizeof *writer);
     struct operand *operands =
         REGION_ARRAY(compiler->scratch, struct operand, ++both->instruction.operand_count);
     const struct operand *own = writer->instruction.operands;
@@ -369,7 +370,7 @@ static void join_sums(struct compiler *compiler, struct task *sums) {
             index == writer->made_count ? total : own[index - (index > writer->made_count)];
     both->instruction.operands = operands;
     both->made_count++;
-    both->sums_task = (int)(sums - compiler->tasks);
+    both->sums_action = (int)(sums - compiler->actions);
     writer->summing = both;
 }
 
@@ -379,21 +380,21 @@ tly_status lower(struct compiler *compiler, const struct plan_limits *limits) {
         .compiler = compiler, .plan = plan, .learning = find_learning(compiler, limits)};
 
     // Bounds: the scratch pages beyond what is used are never touched.
-    int most_tasks = plan->request.fetch_count;
+    int most_actions = plan->request.fetch_count;
     for (int block = 0; block < plan->block_count; block++)
-        most_tasks += MOST_STAGES * (1 + block_node(plan, block)->input_count) +
-                      2 * block_node(plan, block)->parameter_count + 3;
+        most_actions += MOST_STAGES * (1 + block_node(plan, block)->input_count) +
+                        2 * block_node(plan, block)->parameter_count + 3;
     int most_values = plan->held_count + plan->block_count * (SLOT_COUNT + 3 * MOST_PARAMETERS);
-    compiler->tasks = REGION_ARRAY(compiler->scratch, struct task, most_tasks);
+    compiler->actions = REGION_ARRAY(compiler->scratch, struct action, most_actions);
     compiler->producer = REGION_ARRAY(compiler->scratch, int, most_values);
     memset(compiler->producer, NONE, (size_t)most_values * sizeof(int));
     lowering.merged = REGION_ARRAY(compiler->scratch, bool, most_values);
     lowering.partial = REGION_ARRAY(compiler->scratch, bool, most_values);
     lowering.values = value_index_create(compiler, most_values);
-    add_tasks(&lowering);
+    add_actions(&lowering);
     plan->values = region_copy(plan->region, plan->values, plan->value_count, sizeof *plan->values);
-    TRY(drop_dead_tasks(compiler));
+    TRY(drop_dead_actions(compiler));
     for (int index = 0; index < compiler->forward_count; index++)
-        join_sums(compiler, &compiler->tasks[index]);
+        join_sums(compiler, &compiler->actions[index]);
     return TLY_OK;
 }

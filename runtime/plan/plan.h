@@ -31,8 +31,8 @@ struct plan_options {
     bool no_fusion;
     bool holds_all; // count every weight of the graph, as loading and saving allocate them
     bool no_split;  // meet a limit only by moves that change no bit
-    bool narrow;    // hold pictures and their gradients as bfloat16
-    bool prepares;  // keep what inference works out from the weights alone, if there is room
+    bool bf16;      // hold pictures and their gradients as bfloat16
+    bool prepares;  // keep what inference works out from the weights alone, if it fits
 };
 
 struct plan_request {
@@ -58,7 +58,7 @@ struct block {
     struct node node;
     tly_node handle; // the graph's node whose output it gives
     struct fusion fusion;
-    struct narrowness narrow;
+    struct precisions bf16;
     struct convolution_method methods[PRODUCT_COUNT];
     int variables[MOST_PARAMETERS]; // each parameter's weight in the plan; its slots follow it
 };
@@ -221,12 +221,12 @@ static inline struct call block_call(const struct block *block, const struct pro
                          block->methods,
                          processor,
                          .band = {&block->node, .own = {0, block->node.reach.lines}},
-                         .narrow = block->narrow,
+                         .bf16 = block->bf16,
                          .rows = rows};
 }
 
-// Narrows a call to some lines; its node is then the copy in `room`.
-void cut_call(struct call *call, struct lines lines, struct node *room);
+// Restricts a call to some lines; its node is then the copy in `band_node`.
+void cut_call(struct call *call, struct lines lines, struct node *band_node);
 // The lines of a value that an instruction touches when it runs on `lines`.
 struct lines operand_lines(const struct plan *plan, const struct instruction *instruction,
                            const struct operand *operand, struct lines lines);

@@ -3,8 +3,8 @@
 // that.
 #include "plan/compiler.h"
 
-static bool takes_narrow(const struct node *node) {
-    return node->operation->flags & TAKES_NARROW;
+static bool takes_bf16(const struct node *node) {
+    return node->operation->flags & TAKES_BF16;
 }
 
 void choose_precisions(struct compiler *compiler) {
@@ -13,17 +13,16 @@ void choose_precisions(struct compiler *compiler) {
     for (struct block *block = blocks; block < end; block++) {
         const struct node *node = &block->node;
         // What has one line is small, and bands may be adding to it.
-        block->narrow.output = takes_narrow(node) && node->shape.height > 1 &&
-                               !request_fetches(&plan->request, block->handle);
-        block->narrow.rounds = true;
+        block->bf16.output = takes_bf16(node) && node->shape.height > 1 &&
+                             !request_fetches(&plan->request, block->handle);
+        block->bf16.rounds = true;
         for (int input = 0; input < node->input_count; input++)
-            blocks[node->inputs[input]].narrow.output &= takes_narrow(node);
+            blocks[node->inputs[input]].bf16.output &= takes_bf16(node);
     }
     for (struct block *block = blocks; block < end; block++) {
         for (int input = 0; input < block->node.input_count; input++)
-            block->narrow.inputs |= (uint64_t)blocks[block->node.inputs[input]].narrow.output
-                                    << input;
+            block->bf16.inputs |= (uint64_t)blocks[block->node.inputs[input]].bf16.output << input;
         if (block->fusion.lends) // its input stands in for its output
-            block->narrow.output = block->narrow.inputs != 0;
+            block->bf16.output = block->bf16.inputs != 0;
     }
 }

@@ -1,9 +1,9 @@
-// What each task costs in workspace and time. Estimates, never timings, so plans always repeat.
+// What each action costs in workspace and time. Estimates, never timings, so plans always repeat.
 #include <string.h>
 
 #include "plan/compiler.h"
 
-#define THRIFTY_WORKSPACE_BYTES (4 * MIB)
+#define SMALL_WORKSPACE_BYTES (4 * MIB)
 #define SECONDS_PER_BYTE 1e-10
 #define SECONDS_PER_LOADED_BYTE 2e-9 // it may have to be decoded again
 #define SECONDS_PER_CALL 5e-6
@@ -21,8 +21,8 @@ static bool chooses_alike(const struct block *one, const struct block *other) {
            memcmp(left->input_shapes, right->input_shapes, sizeof *left->input_shapes) == 0 &&
            !one->fusion.pixels.scale == !other->fusion.pixels.scale &&
            one->fusion.pools == other->fusion.pools && one->fusion.norm == other->fusion.norm &&
-           one->fusion.gated == other->fusion.gated && one->narrow.inputs == other->narrow.inputs &&
-           one->narrow.output == other->narrow.output;
+           one->fusion.gated == other->fusion.gated && one->bf16.inputs == other->bf16.inputs &&
+           one->bf16.output == other->bf16.output;
 }
 
 // Choosing tries hundreds of methods, and networks repeat their layers.
@@ -34,10 +34,10 @@ static const struct block *earlier_twin(const struct plan *plan, const struct bl
     return NULL;
 }
 
-void choose_methods(const struct compiler *compiler, bool thrifty) {
+void choose_methods(const struct compiler *compiler, bool small_workspaces) {
     const struct plan *plan = compiler->plan;
     struct convolution_limits limits = {plan->options.general_convolution,
-                                        thrifty ? THRIFTY_WORKSPACE_BYTES : TOO_LARGE,
+                                        small_workspaces ? SMALL_WORKSPACE_BYTES : TOO_LARGE,
                                         plan->options.prepares};
     for (struct block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
         const struct node *node = &block->node;
@@ -45,7 +45,7 @@ void choose_methods(const struct compiler *compiler, bool thrifty) {
         struct call call = block_call(
             block, &processor,
             node->one_row ? 1 : rows_per_call(plan, node->device, plan->subdivision_rows));
-        struct block_methods *methods = &compiler->methods[thrifty][block - plan->blocks];
+        struct block_methods *methods = &compiler->methods[small_workspaces][block - plan->blocks];
         call.training = plan->request.mode == TLY_TRAIN;
         if (node->operation->choose && !methods->chosen) {
             const struct block *twin = earlier_twin(plan, block);
@@ -66,9 +66,9 @@ static int64_t stage_rows(const struct plan *plan, const struct instruction *ins
     return instruction->on_rows ? rows : !takes_rows(node) ? 1 : plan->subdivision_rows;
 }
 
-double task_flops(const struct compiler *compiler, const struct task *task) {
+double action_flops(const struct compiler *compiler, const struct action *action) {
     const struct plan *plan = compiler->plan;
-    const struct instruction *instruction = &task->instruction;
+    const struct instruction *instruction = &action->instruction;
     struct processor processor = device_processor(&plan->options, instruction->device);
     struct call call = block_call(&plan->blocks[instruction->block], &processor,
                                   stage_rows(plan, instruction, plan->subdivision_rows));
@@ -76,8 +76,8 @@ double task_flops(const struct compiler *compiler, const struct task *task) {
                                                           : 0;
 }
 
-int64_t band_workspace(const struct plan *plan, const struct task *task, struct lines lines) {
-    const struct instruction *instruction = &task->instruction;
+int64_t band_workspace(const struct plan *plan, const struct action *action, struct lines lines) {
+    const struct instruction *instruction = &action->instruction;
     if (!instruction->stage || !instruction->stage->workspace)
         return 0;
     struct processor processor = device_processor(&plan->options, instruction->device);
@@ -87,23 +87,24 @@ int64_t band_workspace(const struct plan *plan, const struct task *task, struct 
     return instruction->stage->workspace(&call);
 }
 
-static struct price price_of(const struct plan *plan, const struct task *task, struct pace pace) {
-    const struct instruction *instruction = &task->instruction;
+static struct price price_of(const struct plan *plan, const struct action *action,
+                             struct chunking chunking) {
+    const struct instruction *instruction = &action->instruction;
     const struct stage *stage = instruction->stage;
-    int64_t rows = stage_rows(plan, instruction, pace.rows);
+    int64_t rows = stage_rows(plan, instruction, chunking.rows);
     struct processor processor = device_processor(&plan->options, instruction->device);
     struct call call = block_call(&plan->blocks[instruction->block], &processor, rows);
     struct node cut;
     double part = 1; // of a picture, in one call
-    if (pace.bands > 1 && task->lines > 0) {
-        int32_t lines = (int32_t)divide_up(task->lines, pace.bands);
-        part = (double)lines / (double)task->lines;
+    if (chunking.bands > 1 && action->lines > 0) {
+        int32_t lines = (int32_t)divide_up(action->lines, chunking.bands);
+        part = (double)lines / (double)action->lines;
         if (stage)
             cut_call(&call, (struct lines){0, lines}, &cut);
     }
 
     double bytes = 0;
-    for (int index = 0; index < task->made_count; index++) {
+    for (int index = 0; index < action->made_count; index++) {
         const struct value *value = &plan->values[instruction->operands[index].value];
         if (value->slot != SLOT_PREPARED) // the stage counts its weights
             bytes += (double)value->bytes * (value->has_rows ? (double)rows * part : 1);
@@ -126,14 +127,16 @@ static struct price price_of(const struct plan *plan, const struct task *task, s
     return price;
 }
 
-void set_prices(struct compiler *compiler, bool thrifty) {
-    choose_methods(compiler, thrifty);
-    for (int pace = 0; pace < compiler->pace_count; pace++) {
-        if (compiler->prices[thrifty][pace])
+void set_prices(struct compiler *compiler, bool small_workspaces) {
+    choose_methods(compiler, small_workspaces);
+    for (int chunking = 0; chunking < compiler->chunking_count; chunking++) {
+        if (compiler->prices[small_workspaces][chunking])
             continue;
-        struct price *prices = REGION_ARRAY(compiler->scratch, struct price, compiler->task_count);
-        for (int task = 0; task < compiler->task_count; task++)
-            prices[task] = price_of(compiler->plan, &compiler->tasks[task], compiler->paces[pace]);
-        compiler->prices[thrifty][pace] = prices;
+        struct price *prices =
+            REGION_ARRAY(compiler->scratch, struct price, compiler->action_count);
+        for (int action = 0; action < compiler->action_count; action++)
+            prices[action] =
+                price_of(compiler->plan, &compiler->actions[action], compiler->chunkings[chunking]);
+        compiler->prices[small_workspaces][chunking] = prices;
     }
 }

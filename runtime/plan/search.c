@@ -18,10 +18,15 @@ enum { FIRST_CANDIDATES = 256, MOST_CANDIDATES = 384, MOST_SPLITS = 24, MOST_TAR
 #define MOST_STEPS INT64_C(300000000)
 // A graph with too many moves to try their pairs gets up to twice the trials, within these steps.
 #define QUICK_STEPS INT64_C(12000000)
-enum { MANY_TASKS = 200 };
+enum { MANY_ACTIONS = 200 };
 
 // Replays make a step a few times as long; through many batch norms, many times.
-enum { STEPS_PER_TASK = 6, MOST_STEPS_PER_TASK = 64, LONGEST_TIMELINE = 32768, MOST_BANDS = 2048 };
+enum {
+    STEPS_PER_ACTION = 6,
+    MOST_STEPS_PER_ACTION = 64,
+    LONGEST_TIMELINE = 32768,
+    MOST_BANDS = 2048
+};
 // A simple plan gives way only to one that is clearly faster.
 #define SIMPLE_DISCOUNT 0.95
 // And never while it takes no more than this, against the fastest.
@@ -29,8 +34,8 @@ enum { STEPS_PER_TASK = 6, MOST_STEPS_PER_TASK = 64, LONGEST_TIMELINE = 32768, M
 
 // One change to a set of choices.
 struct move {
-    enum { MOVE_KEEPING, MOVE_SPLIT, MOVE_PACE, MOVE_THRIFT } kind;
-    int which, value; // a task or a stretch
+    enum { MOVE_KEEPING, MOVE_SPLIT, MOVE_CHUNKING, MOVE_WORKSPACES } kind;
+    int which, value; // an action or a stretch
     double gain;      // in the latest scan
 };
 
@@ -155,23 +160,24 @@ static void add_stretch_moves(struct searcher *searcher, int stretch) {
     }
     add_move(searcher, (struct move){MOVE_SPLIT, stretch, .value = plan->block_count});
     add_move(searcher, (struct move){MOVE_SPLIT, stretch, .value = 0});
-    for (int pace = 1; pace < searcher->compiler->pace_count; pace++)
-        add_move(searcher, (struct move){MOVE_PACE, stretch, .value = pace});
+    for (int chunking = 1; chunking < searcher->compiler->chunking_count; chunking++)
+        add_move(searcher, (struct move){MOVE_CHUNKING, stretch, .value = chunking});
 }
 
-// Changes to the keeping of the first tasks, and to the first stretches.
-static void list_moves(struct searcher *searcher, int tasks, int stretches) {
+// Changes to the keeping of the first actions, and to the first stretches.
+static void list_moves(struct searcher *searcher, int actions, int stretches) {
     const struct compiler *compiler = searcher->compiler;
     searcher->move_count = 0;
-    for (int task = 0; task < tasks; task++)
-        for (int keeping = KEEP; compiler->tasks[task].replayable && keeping <= REPLAY_EACH;
+    for (int action = 0; action < actions; action++)
+        for (int keeping = KEEP; compiler->actions[action].replayable && keeping <= REPLAY_EACH;
              keeping++)
-            if (keeping != REPLAY_ONCE || !is_backward(&compiler->tasks[task]))
-                add_move(searcher, (struct move){MOVE_KEEPING, task, .value = keeping});
-    for (int stretch = 0; compiler->pace_count > 1 && stretch < stretches; stretch++)
+            if (keeping != REPLAY_ONCE || !is_backward(&compiler->actions[action]))
+                add_move(searcher, (struct move){MOVE_KEEPING, action, .value = keeping});
+    for (int stretch = 0; compiler->chunking_count > 1 && stretch < stretches; stretch++)
         add_stretch_moves(searcher, stretch);
-    for (int thrifty = 0; compiler->prices[true][0] && thrifty <= 1; thrifty++)
-        add_move(searcher, (struct move){MOVE_THRIFT, .value = thrifty});
+    for (int small_workspaces = 0; compiler->prices[true][0] && small_workspaces <= 1;
+         small_workspaces++)
+        add_move(searcher, (struct move){MOVE_WORKSPACES, .value = small_workspaces});
 }
 
 // Sets `trial` to `current` after a move. False if that changes nothing.
@@ -183,17 +189,19 @@ static bool try_move(struct searcher *searcher, const struct move *move) {
         trial->keeping[move->which] = (uint8_t)move->value;
         return current->keeping[move->which] != move->value;
     }
-    if (move->kind == MOVE_THRIFT) {
-        trial->thrifty = move->value;
-        return current->thrifty != move->value;
+    if (move->kind == MOVE_WORKSPACES) {
+        trial->small_workspaces = move->value;
+        return current->small_workspaces != move->value;
     }
     struct stretch *stretch = &trial->stretches[move->which], before = *stretch;
     int start = move->which > 0 ? stretch[-1].end : 0;
-    if (move->kind == MOVE_PACE) {
-        stretch->pace = move->value;
-        return before.end > start && before.pace != move->value;
+    if (move->kind == MOVE_CHUNKING) {
+        stretch->chunking = move->value;
+        return before.end > start && before.chunking != move->value;
     }
-    *stretch = (struct stretch){move->value, move->value == 0 ? 0 : before.pace ? before.pace : 1};
+    *stretch = (struct stretch){move->value, move->value == 0  ? 0
+                                             : before.chunking ? before.chunking
+                                                               : 1};
     return before.end != move->value && (move->value == 0 || move->value > start) &&
            (move->which == 0 || start > 0);
 }
@@ -212,11 +220,12 @@ static void seed_splits(struct searcher *searcher) {
             copy_choices(searcher, trial, &plain);
             stretch->end = move->value;
             // The last block's output leaves the loop, so it stays as it is.
-            for (int task = 0; keeping != KEEP && task < compiler->forward_count; task++)
-                if (compiler->tasks[task].replayable &&
-                    compiler->tasks[task].instruction.block + 1 < stretch->end)
-                    trial->keeping[task] = (uint8_t)keeping;
-            for (stretch->pace = 1; stretch->pace < compiler->pace_count; stretch->pace++)
+            for (int action = 0; keeping != KEEP && action < compiler->forward_count; action++)
+                if (compiler->actions[action].replayable &&
+                    compiler->actions[action].instruction.block + 1 < stretch->end)
+                    trial->keeping[action] = (uint8_t)keeping;
+            for (stretch->chunking = 1; stretch->chunking < compiler->chunking_count;
+                 stretch->chunking++)
                 offer(searcher, trial);
         }
 }
@@ -299,7 +308,7 @@ static bool aim_at(struct searcher *searcher, int64_t target) {
 static void sweep_targets(struct searcher *searcher) {
     double largest = (double)size_min(searcher->frontier[0].peak_bytes, searcher->ceiling);
     double smallest = (double)searcher->frontier[searcher->count - 1].peak_bytes;
-    int64_t per_target = 3 * (int64_t)searcher->move_count * searcher->compiler->task_count + 1;
+    int64_t per_target = 3 * (int64_t)searcher->move_count * searcher->compiler->action_count + 1;
     int64_t targets = size_max(2, size_min(MOST_TARGETS, searcher->effort / per_target / 2));
     double ratio = fmin(pow(smallest / largest, 1 / (double)targets), 0.985),
            target = largest * ratio;
@@ -336,26 +345,26 @@ static void explore(struct searcher *searcher, bool pairs) {
 }
 
 // Largest first, since the first is what a new split starts with.
-static void add_row_paces(struct compiler *compiler) {
+static void add_row_chunkings(struct compiler *compiler) {
     const struct plan *plan = compiler->plan;
     int64_t rows = plan->options.towers;
     while (2 * rows < plan->subdivision_rows)
         rows *= 2;
     for (; rows >= plan->options.towers && rows < plan->subdivision_rows; rows /= 2)
-        compiler->paces[compiler->pace_count++] = (struct pace){rows, 1};
+        compiler->chunkings[compiler->chunking_count++] = (struct chunking){rows, 1};
 }
 
 // 2, 3, 4, 6, 8, 12 and so on. A round has one image, so there is nothing for towers to share.
-static void add_band_paces(struct compiler *compiler) {
+static void add_band_chunkings(struct compiler *compiler) {
     const struct plan *plan = compiler->plan;
     int64_t tallest = 0;
     for (int value = 0; value < plan->value_count; value++)
         tallest = size_max(tallest, plan->values[value].lines);
     int64_t most = plan->options.towers > 1 || tallest > INT32_MAX / 4 ? 0 : tallest / 2;
-    compiler->first_band_pace = compiler->pace_count;
+    compiler->first_band_chunking = compiler->chunking_count;
     for (int bands = 2; bands <= size_min(most, MOST_BANDS);
          bands += bands & (bands - 1) ? bands / 3 : bands / 2)
-        compiler->paces[compiler->pace_count++] = (struct pace){1, bands};
+        compiler->chunkings[compiler->chunking_count++] = (struct chunking){1, bands};
 }
 
 static void search_simply(struct searcher *searcher) {
@@ -398,24 +407,25 @@ static int64_t least_cheap_peak(const struct searcher *searcher) {
 
 // The timeline must stay small beside the memory that there is to save.
 static int longer_timeline(const struct compiler *compiler, int64_t bytes_to_save) {
-    int64_t steps = size_min((int64_t)MOST_STEPS_PER_TASK * compiler->task_count,
+    int64_t steps = size_min((int64_t)MOST_STEPS_PER_ACTION * compiler->action_count,
                              size_min(LONGEST_TIMELINE, KIB + bytes_to_save / (2 * KIB)));
-    return (int)size_max(steps, (int64_t)STEPS_PER_TASK * compiler->task_count);
+    return (int)size_max(steps, (int64_t)STEPS_PER_ACTION * compiler->action_count);
 }
 
 struct candidate *search(struct compiler *compiler, struct timeline *timeline, int64_t enough,
                          int *count) {
     struct region *scratch = compiler->scratch;
     bool splits = !compiler->plan->options.no_split;
-    int64_t effort = size_min(MOST_STEPS, MOST_TRIALS * compiler->task_count);
-    if (compiler->task_count >= MANY_TASKS)
+    int64_t effort = size_min(MOST_STEPS, MOST_TRIALS * compiler->action_count);
+    if (compiler->action_count >= MANY_ACTIONS)
         effort = size_max(effort, size_min(2 * effort, QUICK_STEPS));
     struct searcher searcher = {
         compiler,
         timeline,
         effort,
         REGION_ARRAY(scratch, struct move,
-                     3 * compiler->task_count + MOST_STRETCHES * (MOST_SPLITS + MOST_PACES + 4)),
+                     3 * compiler->action_count +
+                         MOST_STRETCHES * (MOST_SPLITS + MOST_CHUNKINGS + 4)),
         .frontier = REGION_ARRAY(scratch, struct candidate, MOST_CANDIDATES + 1),
         .most = FIRST_CANDIDATES,
         .ceiling = TOO_LARGE,
@@ -423,10 +433,10 @@ struct candidate *search(struct compiler *compiler, struct timeline *timeline, i
         .trial = plain_choices(compiler)};
     for (int index = 0; index <= MOST_CANDIDATES; index++)
         searcher.frontier[index].choices.keeping =
-            REGION_ARRAY(scratch, uint8_t, compiler->task_count);
-    *timeline = timeline_create(compiler, STEPS_PER_TASK * compiler->task_count);
+            REGION_ARRAY(scratch, uint8_t, compiler->action_count);
+    *timeline = timeline_create(compiler, STEPS_PER_ACTION * compiler->action_count);
     if (splits) {
-        add_row_paces(compiler);
+        add_row_chunkings(compiler);
         set_prices(compiler, true);
     }
     set_prices(compiler, false);
@@ -437,7 +447,7 @@ struct candidate *search(struct compiler *compiler, struct timeline *timeline, i
         int steps = longer_timeline(compiler, searcher.frontier[searcher.count - 1].peak_bytes);
         if (steps > timeline->most_steps)
             *timeline = timeline_create(compiler, steps);
-        add_band_paces(compiler);
+        add_band_chunkings(compiler);
         set_prices(compiler, true);
         set_prices(compiler, false);
         search_further(&searcher, effort / 2);

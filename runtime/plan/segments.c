@@ -1,5 +1,5 @@
 // Dynamic programming over the forward pass. It is cut into segments, each either kept or replayed
-// from the values that cross its edges; the best (peak, time) pairs for the tasks from i onwards
+// from the values that cross its edges; the best (peak, time) pairs for the actions from i onwards
 // follow from those for each later cut. Peaks here are estimates: the search measures each result.
 #include <math.h>
 #include <string.h>
@@ -8,9 +8,9 @@
 
 enum { LONGEST_SEGMENT = 256, LEVELS = 48, LEVELS_PER_OCTAVE = 8 };
 
-struct link { // a replayable task
-    int task;
-    int last_reader; // the first link at or after the last forward task that reads it
+struct link { // a replayable action
+    int action;
+    int last_reader; // the first link at or after the last forward action that reads it
     float bytes, seconds;
     bool saved;
 };
@@ -28,21 +28,21 @@ static struct link *find_links(const struct compiler *compiler, int *count) {
     struct link *links = REGION_ARRAY(compiler->scratch, struct link, compiler->forward_count);
     int *link_of = REGION_ARRAY(compiler->scratch, int, compiler->forward_count);
     *count = 0;
-    for (int task = 0; task < compiler->forward_count; task++) {
-        const struct instruction *instruction = &compiler->tasks[task].instruction;
-        struct link link = {task, *count, 0, (float)compiler->prices[0][0][task].seconds,
-                            compiler->saved[task]};
-        for (int index = 0; index < compiler->tasks[task].made_count; index++) {
+    for (int action = 0; action < compiler->forward_count; action++) {
+        const struct instruction *instruction = &compiler->actions[action].instruction;
+        struct link link = {action, *count, 0, (float)compiler->prices[0][0][action].seconds,
+                            compiler->read_backward[action]};
+        for (int index = 0; index < compiler->actions[action].made_count; index++) {
             const struct operand *operand = &instruction->operands[index];
             int producer = compiler->producer[operand->value];
             if (operand->writes)
                 link.bytes += (float)compiler->plan->values[operand->value].bytes *
                               (float)compiler->plan->subdivision_rows;
-            else if (compiler->tasks[producer].replayable)
+            else if (compiler->actions[producer].replayable)
                 links[link_of[producer]].last_reader = *count;
         }
-        link_of[task] = *count;
-        if (compiler->tasks[task].replayable)
+        link_of[action] = *count;
+        if (compiler->actions[action].replayable)
             links[(*count)++] = link;
     }
     return links;
@@ -125,7 +125,7 @@ void segment_forward_pass(const struct compiler *compiler, choice_taker *offer, 
                 bool dropped = solution->replayed
                                    ? links[first].last_reader < end && first + 1 < end
                                    : !links[first].saved;
-                choices.keeping[links[first].task] = dropped ? REPLAY_ONCE : KEEP;
+                choices.keeping[links[first].action] = dropped ? REPLAY_ONCE : KEEP;
             }
             level = solution->next_level;
         }

@@ -51,7 +51,7 @@ static bool is_streamed(const struct seeder *seeder, const struct value *value) 
         struct stretch stretch = seeder->choices.stretches[index];
         if (value->block >= stretch.end)
             continue;
-        if (seeder->compiler->paces[stretch.pace].bands > 1 && value->lines == 1)
+        if (seeder->compiler->chunkings[stretch.chunking].bands > 1 && value->lines == 1)
             return false;
         bool of_output = value->slot == SLOT_OUTPUT || value->slot == SLOT_OUTPUT_GRADIENT;
         return !of_output || seeder->last_reader[value->block] < stretch.end ||
@@ -63,25 +63,26 @@ static bool is_streamed(const struct seeder *seeder, const struct value *value) 
 static void choose_keeping(struct seeder *seeder, const struct choices *plain) {
     const struct compiler *compiler = seeder->compiler;
     for (int index = 0; index < compiler->repeated_count; index++) {
-        const struct task *task = &compiler->tasks[index];
-        const struct operand *result = task->instruction.operands;
-        while (task->replayable && !result->writes)
+        const struct action *action = &compiler->actions[index];
+        const struct operand *result = action->instruction.operands;
+        while (action->replayable && !result->writes)
             result++;
         bool streamed =
-            task->replayable && is_streamed(seeder, &compiler->plan->values[result->value]);
+            action->replayable && is_streamed(seeder, &compiler->plan->values[result->value]);
         seeder->choices.keeping[index] = streamed ? REPLAY_EACH : plain->keeping[index];
     }
 }
 
 // Later stretches have smaller pictures and reach further into them, so they take fewer bands.
-static bool offer_paces(struct seeder *seeder, const struct choices *plain, int first, int second) {
+static bool offer_chunkings(struct seeder *seeder, const struct choices *plain, int first,
+                            int second) {
     const struct compiler *compiler = seeder->compiler;
-    int bands = compiler->first_band_pace;
-    for (int pace = 1; pace < compiler->pace_count; pace++) {
-        seeder->choices.stretches[0] = (struct stretch){first, pace};
-        seeder->choices.stretches[1] =
-            (struct stretch){second, pace < bands ? pace : (int)size_max(bands, pace - 3)};
-        if (pace == 1 || pace == bands)
+    int bands = compiler->first_band_chunking;
+    for (int chunking = 1; chunking < compiler->chunking_count; chunking++) {
+        seeder->choices.stretches[0] = (struct stretch){first, chunking};
+        seeder->choices.stretches[1] = (struct stretch){
+            second, chunking < bands ? chunking : (int)size_max(bands, chunking - 3)};
+        if (chunking == 1 || chunking == bands)
             choose_keeping(seeder, plain);
         if (!seeder->offer(seeder->context, &seeder->choices))
             return false;
@@ -96,10 +97,10 @@ void stream_stretches(const struct compiler *compiler, choice_taker *offer, void
     struct choices plain = plain_choices(compiler);
     find_cuts(&seeder);
     for (int last = seeder.cut_count - 1; last >= 0; last--)
-        if (!offer_paces(&seeder, &plain, seeder.cuts[last], 0))
+        if (!offer_chunkings(&seeder, &plain, seeder.cuts[last], 0))
             return;
     for (int last = seeder.cut_count - 1; last > 0; last--)
         for (int middle = 0; middle < last; middle++)
-            if (!offer_paces(&seeder, &plain, seeder.cuts[middle], seeder.cuts[last]))
+            if (!offer_chunkings(&seeder, &plain, seeder.cuts[middle], seeder.cuts[last]))
                 return;
 }

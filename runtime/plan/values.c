@@ -100,7 +100,7 @@ static const char *describe(const struct plan *plan, struct value *value) {
     const struct node *node = &block->node;
     const struct extras *extras = &node->extras;
     unsigned flags = node->operation->flags;
-    enum element held = block->narrow.output ? ELEMENT_BF16 : ELEMENT_F32;
+    enum element held = block->bf16.output ? ELEMENT_BF16 : ELEMENT_F32;
 
     switch (value->slot) {
     case SLOT_FED:
@@ -121,12 +121,12 @@ static const char *describe(const struct plan *plan, struct value *value) {
             value->accumulates = value->spans_step = true;
         }
         return "";
-    case SLOT_NOTE:
+    case SLOT_SAVED:
         value->has_rows = takes_rows(node);
-        set_list(value, (enum element)extras->note_type,
-                 divide_up(extras->note_bytes, element_types[extras->note_type].bytes));
+        set_list(value, (enum element)extras->saved_type,
+                 divide_up(extras->saved_bytes, element_types[extras->saved_type].bytes));
         value->lines = node->reach.lines == node->shape.height ? node->shape.height : 1;
-        return region_format(plan->region, ".%s", extras->note_name);
+        return region_format(plan->region, ".%s", extras->saved_name);
     case SLOT_PART:
         value->has_rows = takes_rows(node);
         set_list(value, ELEMENT_F32, 1);

@@ -1,4 +1,4 @@
-// Names and sizes what a step computes. Each value is made when a task first mentions it.
+// Names and sizes what a step computes. Each value is made when an action first mentions it.
 #ifndef PLAN_VALUES_H
 #define PLAN_VALUES_H
 

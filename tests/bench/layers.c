@@ -22,7 +22,7 @@ static const char usage[] =
 struct options {
     struct processor processor;
     const char *products;
-    bool all, thrifts;
+    bool all, tiers;
 };
 
 struct layer {
@@ -82,8 +82,7 @@ static bool make_layer(const char *text, struct layer *layer) {
         1,
         .activation = {pools ? ACTIVATION_RECTIFIER : ACTIVATION_NONE, .slope = 0.1F},
         .pools = pools};
-    layer->shape.narrow_input = layer->shape.narrow_output = layer->shape.rounds =
-        strchr(rest, 'h');
+    layer->shape.bf16_input = layer->shape.bf16_output = layer->shape.rounds = strchr(rest, 'h');
     layer->shape.norm = strchr(rest, 'n') ? NORM_OF_INPUT : NORM_NOWHERE;
     layer->prepares = strchr(rest, 'r');
     int64_t outputs = layer->images * result * result * filters / (pools ? 4 : 1);
@@ -96,7 +95,7 @@ static bool make_layer(const char *text, struct layer *layer) {
         layer->winners[index] = (uint8_t)((uint32_t)index * 2654435761U >> 29);
     if (strchr(rest, 'b'))
         layer->shape.pixels = (struct pixel_scale){layer->scales, layer->scales};
-    layer->shape.narrow_input &= !layer->shape.pixels.scale;
+    layer->shape.bf16_input &= !layer->shape.pixels.scale;
     return true;
 }
 
@@ -141,7 +140,7 @@ static void time_method(const struct processor *processor, const struct layer *l
            "fiw"[product], chosen ? '*' : ' ', convolution_method_name(method),
            (const char *[]){"floats", "pairs", "tiles"}[method.variation.multiplier],
            method.variation.vertical_points, method.variation.horizontal_points,
-           method.variation.thrift, 1e3 * seconds,
+           method.variation.tier, 1e3 * seconds,
            1e3 * convolution_seconds(processor, shape, product, method, layer->images) /
                processor->threads,
            2e-9 * (double)depth * (double)outputs / seconds, 1e-6 * (double)bytes);
@@ -159,7 +158,7 @@ static void time_product(const struct options *options, const struct layer *laye
         1.5 * convolution_seconds(processor, &layer->shape, product, chosen, layer->images);
     struct convolution_method methods[MOST_METHODS];
     int count = options->all ? convolution_methods(processor, &layer->shape, product, methods) : 0;
-    for (int index = 0; index < count; index += options->thrifts ? 1 : THRIFTS) {
+    for (int index = 0; index < count; index += options->tiers ? 1 : WORKSPACE_TIERS) {
         struct convolution_method method = methods[index];
         method.variation.prepared = chosen.variation.prepared &&
                                     (method.algorithm == DIRECT || method.algorithm == WINOGRAD);
@@ -176,7 +175,7 @@ int main(int count, char **arguments) {
             options.processor.threads = (int)strtol(optarg, NULL, 10);
         options.products = option == 'p' ? optarg : options.products;
         options.all |= option == 'a';
-        options.thrifts |= option == 'w';
+        options.tiers |= option == 'w';
     }
     int threads = options.processor.threads;
     bool valid = optind < count && threads >= 1 && threads <= MOST_THREADS &&

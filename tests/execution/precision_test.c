@@ -45,15 +45,15 @@ static void every_kind_of_layer_trains_alike_in_bfloat16(void **state) {
     for (size_t tail = 0; tail < sizeof tails / sizeof *tails; tail++) {
         const char *model =
             formatted(BLOCKS "%savgpool global\ndense 3 name=logits\n", tails[tail]);
-        struct trainer narrow, plain;
-        trainer_open(&narrow, model, "precision=bf16");
+        struct trainer bf16, plain;
+        trainer_open(&bf16, model, "precision=bf16");
         trainer_open(&plain, model, "fusion=no convolution=im2col");
         for (int step = 0; step < 4; step++) {
-            float loss = trainer_step(&narrow, 5), expected = trainer_step(&plain, 5);
+            float loss = trainer_step(&bf16, 5), expected = trainer_step(&plain, 5);
             assert_true(fabsf(loss - expected) < 0.01F && loss != expected);
         }
-        assert_same_scores(&narrow, &plain, 5, 0.01F);
-        trainer_close(&narrow), trainer_close(&plain);
+        assert_same_scores(&bf16, &plain, 5, 0.01F);
+        trainer_close(&bf16), trainer_close(&plain);
     }
 }
 

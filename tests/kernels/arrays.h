@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/narrow.h"
+#include "kernels/bf16.h"
 #include "tests/support/test.h"
 
 #define TOLERANCE 2e-5
@@ -39,15 +39,14 @@ static inline float *random_floats(int64_t count, uint64_t *seed) {
     return values;
 }
 
-// A copy, as floats or narrow. The values must be bfloat16 already.
-static inline void *held_copy(const float *values, int64_t count, bool narrow) {
-    char *copy = exact_bytes(count * held_bytes(narrow));
+// A copy, as floats or bf16. The values must be bfloat16 already.
+static inline void *held_copy(const float *values, int64_t count, bool bf16) {
+    char *copy = exact_bytes(count * held_bytes(bf16));
     for (int64_t index = 0; index < count; index++) {
         uint32_t bits;
         memcpy(&bits, &values[index], sizeof bits);
         uint16_t upper = (uint16_t)(bits >> 16);
-        memcpy(held_at(copy, index, narrow), narrow ? (void *)&upper : &bits,
-               (size_t)held_bytes(narrow));
+        memcpy(held_at(copy, index, bf16), bf16 ? (void *)&upper : &bits, (size_t)held_bytes(bf16));
     }
     return copy;
 }

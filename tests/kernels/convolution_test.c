@@ -215,10 +215,10 @@ static void check_method(const struct layer *layer, const struct processor *proc
                                                        : weight_gradient_error(layer, call);
     free(call.workspace);
     if (!(error <= TOLERANCE))
-        fail_msg("%s %dx%d, thrift %d, product %d, %s, %d threads: error %g on %dx%dx%dx%d, %d "
+        fail_msg("%s %dx%d, tier %d, product %d, %s, %d threads: error %g on %dx%dx%dx%d, %d "
                  "filters of %dx%d",
                  convolution_method_name(method), method.variation.vertical_points,
-                 method.variation.horizontal_points, method.variation.thrift, product,
+                 method.variation.horizontal_points, method.variation.tier, product,
                  instruction_set_names[processor->set], processor->threads, error,
                  (int)layer->images, (int)shape->height, (int)shape->width, (int)shape->channels,
                  (int)shape->filters, (int)shape->kernel_height, (int)shape->kernel_width);
@@ -249,7 +249,7 @@ static void check_every_method(const struct layer *layer, const struct processor
     for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++) {
         struct convolution_method methods[MOST_METHODS];
         int count = convolution_methods(processor, &layer->shape, product, methods);
-        for (int index = 0; index < count; index += THRIFTS)
+        for (int index = 0; index < count; index += WORKSPACE_TIERS)
             check_method(layer, processor, product, methods[index]);
     }
 }

@@ -40,9 +40,9 @@ static void check_forward(const struct layer *layer) {
     dense_forward(&call, layer->held_input, layer->weights, layer->bias, all);
     assert_true(relative_error(all, layer->output, 0, rows * outputs) <= TOLERANCE);
     call.rows = 1;
-    dense_forward(
-        &call, held_at(layer->held_input, (rows - 1) * call.shape.inputs, call.shape.narrow_input),
-        layer->weights, layer->bias, last);
+    dense_forward(&call,
+                  held_at(layer->held_input, (rows - 1) * call.shape.inputs, call.shape.bf16_input),
+                  layer->weights, layer->bias, last);
     assert_memory_equal(last, all + (rows - 1) * outputs, (size_t)outputs * sizeof(float));
     free(all), free(last), free(call.workspace);
 }
@@ -50,14 +50,14 @@ static void check_forward(const struct layer *layer) {
 static void check_input_gradient(const struct layer *layer, bool add) {
     struct dense_call call = call_for(layer, PRODUCT_INPUT_GRADIENT);
     int64_t count = call.rows * call.shape.inputs;
-    bool narrow = call.shape.narrow_input;
+    bool bf16 = call.shape.bf16_input;
     float *result = filled_floats(count, add ? START : NAN);
-    void *held = held_copy(result, count, narrow);
+    void *held = held_copy(result, count, bf16);
     dense_input_gradient(&call, layer->gradient, layer->weights, held, add);
     for (int64_t index = 0; index < count; index++)
-        result[index] = held_value(held, index, narrow);
+        result[index] = held_value(held, index, bf16);
     assert_true(relative_error(result, layer->input_gradient, add ? START : 0, count) <=
-                (narrow ? 1.0 / 128 : TOLERANCE));
+                (bf16 ? 1.0 / 128 : TOLERANCE));
     free(held), free(result), free(call.workspace);
 }
 
@@ -85,9 +85,9 @@ static void check_shape(struct dense shape, int64_t rows, int threads, uint64_t 
     struct layer layer = {.call = {&processor, shape, rows, NULL}};
     layer.input = random_floats(rows * shape.inputs, seed);
     void *halves = held_copy(layer.input, rows * shape.inputs, true);
-    for (int64_t index = 0; shape.narrow_input && index < rows * shape.inputs; index++)
+    for (int64_t index = 0; shape.bf16_input && index < rows * shape.inputs; index++)
         layer.input[index] = held_value(halves, index, true);
-    layer.held_input = shape.narrow_input ? halves : layer.input;
+    layer.held_input = shape.bf16_input ? halves : layer.input;
     layer.weights = random_floats(shape.inputs * shape.outputs, seed);
     layer.bias = random_floats(shape.outputs, seed);
     layer.gradient = random_floats(rows * shape.outputs, seed);
@@ -113,7 +113,7 @@ static void agrees_with_a_naive_loop(void **state) {
     (void)state;
     uint64_t seed = 1;
     for (int trial = 0; trial < 60; trial++) {
-        struct dense shape = {.narrow_input = trial % 3 == 1};
+        struct dense shape = {.bf16_input = trial % 3 == 1};
         shape.inputs = draw_integer(&seed, 1, trial % 2 ? 20 : 300);
         shape.outputs = draw_integer(&seed, 1, trial % 5 ? 40 : 300);
         check_shape(shape, draw_integer(&seed, 1, trial % 7 ? 14 : 420), 1 + trial % 3, &seed);

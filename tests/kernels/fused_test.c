@@ -1,6 +1,6 @@
 // Narrow arrays, products of pairs, fused norms, sums, gates and residuals, bundled groups and
 // prepared weights, against im2col on plain floats with the rest done here. Every factor is a small
-// multiple of a power of two, so bfloat16 holds it exactly and only a narrow result is rounded.
+// multiple of a power of two, so bfloat16 holds it exactly and only a bf16 result is rounded.
 #include "tests/support/test.h"
 
 #include "kernels/blas.h"
@@ -49,9 +49,9 @@ static int64_t result_count(const struct layer *layer, enum convolution_product 
                                                : layer->weight_count;
 }
 
-static bool is_narrow(const struct convolution *shape, enum convolution_product product) {
-    return product == PRODUCT_FORWARD ? shape->narrow_output
-                                      : product == PRODUCT_INPUT_GRADIENT && shape->narrow_input;
+static bool is_bf16(const struct convolution *shape, enum convolution_product product) {
+    return product == PRODUCT_FORWARD ? shape->bf16_output
+                                      : product == PRODUCT_INPUT_GRADIENT && shape->bf16_input;
 }
 
 // They are of the values as stored, and are added to what was there.
@@ -60,10 +60,10 @@ static void check_sums(const struct layer *layer, const void *output, const doub
     for (int64_t filter = 0; filter < filters; filter++) {
         double sum = 1, squares = 1;
         for (int64_t index = filter; index < layer->outputs; index += filters) {
-            double value = held_value(output, index, layer->shape.narrow_output);
+            double value = held_value(output, index, layer->shape.bf16_output);
             sum += value, squares += value * value;
         }
-        double slack = (layer->shape.narrow_output ? 1e-6 : 1e-12) * squares;
+        double slack = (layer->shape.bf16_output ? 1e-6 : 1e-12) * squares;
         assert_true(fabs(sums[filter] - sum) <= slack);
         assert_true(fabs(sums[filters + filter] - squares) <= slack);
     }
@@ -73,10 +73,10 @@ static void *run(const struct layer *layer, const struct processor *processor,
                  enum convolution_product product, struct convolution_method method) {
     const struct convolution *shape = &layer->shape;
     int64_t channels = norm_channels(shape), count = result_count(layer, product);
-    void *input = held_copy(layer->input, layer->inputs, shape->narrow_input);
-    void *gradient = held_copy(layer->gradient, layer->outputs, shape->narrow_output);
-    void *residual = held_copy(layer->residual, layer->outputs, shape->narrow_residual);
-    void *result = held_copy(layer->start, count, is_narrow(shape, product));
+    void *input = held_copy(layer->input, layer->inputs, shape->bf16_input);
+    void *gradient = held_copy(layer->gradient, layer->outputs, shape->bf16_output);
+    void *residual = held_copy(layer->residual, layer->outputs, shape->bf16_residual);
+    void *result = held_copy(layer->start, count, is_bf16(shape, product));
     struct convolution_call call = {
         processor,
         shape,
@@ -114,7 +114,7 @@ static void work_out(struct layer *layer) {
     const struct convolution *shape = &layer->shape;
     struct layer plain = *layer;
     plain.shape.norm = NORM_NOWHERE;
-    plain.shape.narrow_input = plain.shape.narrow_output = plain.has_residual = plain.shape.gated =
+    plain.shape.bf16_input = plain.shape.bf16_output = plain.has_residual = plain.shape.gated =
         false;
     plain.shape.activation.kind = shape->pools ? shape->activation.kind : ACTIVATION_NONE;
     plain.input = held_copy(layer->input, layer->inputs, false);
@@ -173,9 +173,9 @@ static struct convolution random_shape(uint64_t *seed) {
     shape.activation = activations[draw_integer(seed, 0, shape.pools ? 2 : 4)];
     shape.input_activation = activations[draw_integer(seed, 0, 4)];
     shape.gated = shape.norm != NORM_OF_INPUT && draw_integer(seed, 0, 2) == 0;
-    shape.narrow_input = draw_integer(seed, 0, 2);
-    shape.narrow_output = draw_integer(seed, 0, 1);
-    shape.narrow_residual = draw_integer(seed, 0, 1);
+    shape.bf16_input = draw_integer(seed, 0, 2);
+    shape.bf16_output = draw_integer(seed, 0, 1);
+    shape.bf16_residual = draw_integer(seed, 0, 1);
     return shape;
 }
 
@@ -210,12 +210,12 @@ static void check(const struct layer *layer, const struct processor *processor,
                   enum convolution_product product, struct convolution_method method) {
     void *result = run(layer, processor, product, method);
     const float *right = layer->results[product];
-    bool narrow = is_narrow(&layer->shape, product);
+    bool bf16 = is_bf16(&layer->shape, product);
     // Only Winograd's sums are not exact.
     double slack = method.algorithm == WINOGRAD ? 3e-3 : 0;
     for (int64_t index = 0; index < result_count(layer, product); index++) {
-        double value = held_value(result, index, narrow);
-        if (!(fabs(value - right[index]) <= slack + (narrow ? fabsf(right[index]) / 256 : 0)))
+        double value = held_value(result, index, bf16);
+        if (!(fabs(value - right[index]) <= slack + (bf16 ? fabsf(right[index]) / 256 : 0)))
             fail_msg("%s, multiplier %d, product %d, %s: value %d is %g, not %g, with %d channels "
                      "and %d filters of %d",
                      convolution_method_name(method), method.variation.multiplier, product,
@@ -271,7 +271,7 @@ static void every_method_agrees_with_the_steps_done_apart(void **state) {
                      multiplier_speed(instruction_set_best(), MULTIPLIER_TILES) > 0);
 }
 
-static void narrowing_goes_to_the_nearest_and_ties_to_even(void **state) {
+static void rounding_goes_to_the_nearest_and_ties_to_even(void **state) {
     (void)state;
     const uint32_t bits[] = {0x3F807FFF, 0x3F808000, 0x3F808001, 0x3F818000, 0xBF818000,
                              0x7F7FFFFF, 0xFF800000, 0xFFFFFFFF, 0x7FFFFFFF};
@@ -283,7 +283,7 @@ static void narrowing_goes_to_the_nearest_and_ties_to_even(void **state) {
             continue;
         VARIANT_FOR(&processor, elementwise)
             ->apply(&processor, (struct elementwise){ELEMENTWISE_COPY, 9, bits, .result = halves,
-                                                     .narrow_result = true});
+                                                     .bf16_result = true});
         assert_memory_equal(halves, right, sizeof right);
     }
 }
@@ -292,7 +292,7 @@ int main(void) {
     blas_prepare();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_method_agrees_with_the_steps_done_apart),
-        cmocka_unit_test(narrowing_goes_to_the_nearest_and_ties_to_even),
+        cmocka_unit_test(rounding_goes_to_the_nearest_and_ties_to_even),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

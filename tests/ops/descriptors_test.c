@@ -88,7 +88,7 @@ static unsigned kept_for_backward(const struct node *node, bool lean) {
         node, (struct situation){true, lean, .needs_backward = true}, stages);
     unsigned kept = 0;
     for (int index = 0; index < count; index++) {
-        unsigned reads = stages[index]->reads & (INPUT | FIRST_INPUT | OUTPUT | NOTE);
+        unsigned reads = stages[index]->reads & (INPUT | FIRST_INPUT | OUTPUT | SAVED);
         if (stages[index]->flags & BACKWARD && reads) {
             assert_non_null(stages[index]->why);
             kept |= reads;
@@ -106,17 +106,17 @@ static void layers_keep_and_fold_what_they_should(void **state) {
     } cases[] = {
         {"conv 2", INPUT, INPUT, false},
         {"dense 2", INPUT, INPUT, false},
-        {"maxpool", INPUT | OUTPUT, NOTE, true},
-        {"maxpool pad=same", INPUT | OUTPUT, NOTE, false},
-        {"maxpool pad=1", INPUT | OUTPUT, NOTE, false},
-        {"maxpool stride=1", INPUT | OUTPUT, NOTE, false},
+        {"maxpool", INPUT | OUTPUT, SAVED, true},
+        {"maxpool pad=same", INPUT | OUTPUT, SAVED, false},
+        {"maxpool pad=1", INPUT | OUTPUT, SAVED, false},
+        {"maxpool stride=1", INPUT | OUTPUT, SAVED, false},
         {"maxpool size=17", INPUT | OUTPUT, INPUT, false},
         {"avgpool", 0, 0, false},
         {"relu", OUTPUT, OUTPUT, true},
         {"leaky_relu", INPUT, OUTPUT, true},
         {"leaky_relu slope=2", INPUT, OUTPUT, false},
-        {"leaky_relu slope=-1", INPUT, NOTE, false},
-        {"dropout", NOTE, 0, false},
+        {"leaky_relu slope=-1", INPUT, SAVED, false},
+        {"dropout", SAVED, 0, false},
         {"batchnorm", FIRST_INPUT, FIRST_INPUT, false},
         {"batchnorm frozen=yes", 0, 0, false},
         {"bag mean", 0, 0, false},

@@ -7,17 +7,18 @@
 #include "plan/compiler.h"
 
 struct comparison {
-    int64_t combinations, thrifty_best; // of those, the ones that small workspaces made smaller
+    int64_t combinations,
+        small_workspace_best; // of those, the ones that small workspaces made smaller
     double worst_time;  // ours over the best, at the memory of any combination that ours can meet
     double least_bytes; // our smallest peak over the smallest
 };
 
 // Counts through the keepings in base three.
 static bool next_keeping(const struct compiler *compiler, struct choices *choices) {
-    for (int task = 0; task < compiler->forward_count; task++)
-        if (compiler->tasks[task].replayable) {
-            choices->keeping[task] = (uint8_t)((choices->keeping[task] + 1) % 3);
-            if (choices->keeping[task] != KEEP)
+    for (int action = 0; action < compiler->forward_count; action++)
+        if (compiler->actions[action].replayable) {
+            choices->keeping[action] = (uint8_t)((choices->keeping[action] + 1) % 3);
+            if (choices->keeping[action] != KEEP)
                 return true;
         }
     return false;
@@ -49,22 +50,24 @@ static tly_status compare(struct compiler *compiler, void *context) {
                     frontier[index].seconds > frontier[index - 1].seconds);
 
     struct choices choices = {.keeping =
-                                  REGION_ARRAY(compiler->scratch, uint8_t, compiler->task_count)};
+                                  REGION_ARRAY(compiler->scratch, uint8_t, compiler->action_count)};
     struct stretch *stretch = choices.stretches;
-    for (stretch->pace = 0;
-         stretch->pace < compiler->pace_count && compiler->paces[stretch->pace].bands == 1;
-         stretch->pace++)
-        for (stretch->end = stretch->pace > 0;
-             stretch->end <= (stretch->pace > 0 ? compiler->plan->block_count : 0); stretch->end++)
+    for (stretch->chunking = 0; stretch->chunking < compiler->chunking_count &&
+                                compiler->chunkings[stretch->chunking].bands == 1;
+         stretch->chunking++)
+        for (stretch->end = stretch->chunking > 0;
+             stretch->end <= (stretch->chunking > 0 ? compiler->plan->block_count : 0);
+             stretch->end++)
             do {
                 int64_t peaks[2] = {0};
-                for (int thrifty = 0; thrifty <= !compiler->plan->options.no_split; thrifty++) {
-                    choices.thrifty = thrifty;
+                for (int small_workspaces = 0;
+                     small_workspaces <= !compiler->plan->options.no_split; small_workspaces++) {
+                    choices.small_workspaces = small_workspaces;
                     if (schedule(compiler, &choices, &timeline))
-                        peaks[thrifty] =
+                        peaks[small_workspaces] =
                             hold_to_frontier(compiler, &timeline, frontier, count, result);
                 }
-                result->thrifty_best += peaks[1] > 0 && peaks[1] < peaks[0];
+                result->small_workspace_best += peaks[1] > 0 && peaks[1] < peaks[0];
             } while (next_keeping(compiler, &choices));
     return TLY_OK;
 }
@@ -103,7 +106,8 @@ static void compare_on_random_graphs(bool splits, int layers, int trials) {
     print_message("%lld combinations: time at most %.4f of the best, smallest peak at most %.4f\n",
                   (long long)result.combinations, result.worst_time, result.least_bytes);
     assert_true(result.combinations > 10000);
-    assert_true(!splits || result.thrifty_best > 1000); // many threads make workspaces large
+    assert_true(!splits ||
+                result.small_workspace_best > 1000); // many threads make workspaces large
     assert_true(result.worst_time < 1.02);
     assert_true(result.least_bytes < 1.01);
 }

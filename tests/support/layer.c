@@ -48,7 +48,7 @@ static struct node create_node(tly_graph *graph, const struct shape *shapes, str
     if (fusion.pools) {
         node.shape =
             (struct shape){node.shape.height / 2, node.shape.width / 2, node.shape.channels};
-        node.extras = (struct extras){.note_bytes = shape_size(node.shape)};
+        node.extras = (struct extras){.saved_bytes = shape_size(node.shape)};
     }
     return node;
 }
@@ -106,7 +106,7 @@ struct arrays {
     struct layer_result result;
     float *parameters[MOST_PARAMETERS], *parameter_gradients[MOST_PARAMETERS]; // in memory order
     float *inner_gradient, *statistics;
-    char *note;
+    char *saved;
     double *sums, *gradient_sums, *row_sums, *row_gradient_sums;
 };
 
@@ -122,7 +122,7 @@ static void set_row_arrays(struct call *call, const struct arrays *arrays, unsig
                 layer->operands[input] + row * shape_size(node->input_shapes[input]);
     call->fed = slots & FED ? layer->labels + row : NULL;
     call->output = slots & OUTPUT ? arrays->result.output + output : NULL;
-    call->note = slots & NOTE ? arrays->note + row * node->extras.note_bytes : NULL;
+    call->saved = slots & SAVED ? arrays->saved + row * node->extras.saved_bytes : NULL;
     int64_t sums = row * node->extras.row_sum_count;
     call->row_sums = slots & ROW_SUMS ? arrays->row_sums + sums : NULL;
     call->row_gradient_sums = slots & ROW_GRADIENT_SUMS ? arrays->row_gradient_sums + sums : NULL;
@@ -210,7 +210,7 @@ static void open_arrays(struct arrays *arrays) {
     arrays->result.part = unwritten(layer->rows);
     arrays->inner_gradient = unwritten(layer->output_count);
     arrays->statistics = unwritten(node->extras.statistic_count);
-    arrays->note = filled(layer->rows * node->extras.note_bytes, 0xFF);
+    arrays->saved = filled(layer->rows * node->extras.saved_bytes, 0xFF);
     arrays->row_sums = filled(8 * layer->rows * node->extras.row_sum_count, 0xFF);
     arrays->row_gradient_sums = filled(8 * layer->rows * node->extras.row_sum_count, 0xFF);
     arrays->sums = filled(8 * node->extras.sum_count, 0);
@@ -247,7 +247,7 @@ static void close_arrays(struct arrays *arrays) {
     }
     free(arrays->inner_gradient);
     free(arrays->statistics);
-    free(arrays->note);
+    free(arrays->saved);
     free(arrays->row_sums);
     free(arrays->row_gradient_sums);
     free(arrays->sums);

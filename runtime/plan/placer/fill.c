@@ -113,7 +113,7 @@ static void fill(struct packing *packing, struct waiting *waiting, struct skylin
             put_back(skyline, valley.first, valley.last, rim);
             continue;
         }
-        struct block *block = &packing->blocks[query.found];
+        struct item *block = &packing->blocks[query.found];
         take(waiting, query.found);
         block->offset = valley.height;
         put_back(skyline, block->last + 1, valley.last, valley.height);

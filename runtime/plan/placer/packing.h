@@ -10,7 +10,7 @@
 
 #include "plan/placer.h"
 
-struct block {
+struct item {
     int first, last; // moments, both included
     int64_t bytes;
     int64_t offset;  // in the attempt under way
@@ -20,7 +20,7 @@ struct block {
 
 // Time is cut down to the moments when a largest set of blocks is live together.
 struct packing {
-    struct block *blocks; // in order of `first`
+    struct item *blocks; // in order of `first`
     int block_count, moment_count;
     int *starts;         // for each moment and one more: the first block that starts then or later
     int64_t *live_bytes; // for each moment

@@ -22,7 +22,7 @@ struct moment {
     double trouble;
 };
 
-struct window {
+struct time_range {
     int first, last;
 };
 
@@ -30,8 +30,8 @@ struct move {
     enum { PLACE, BAR, RAISE } kind;
     int block;
     int64_t height, barred_before;
-    struct window changed; // the moments whose future it decides
-    struct window causes;  // the moments that led to it
+    struct time_range changed; // the moments whose future it decides
+    struct time_range causes;  // the moments that led to it
 };
 
 struct search {
@@ -66,7 +66,7 @@ static int64_t rim(const struct search *search, struct stretch valley) {
 }
 
 static bool is_candidate(const struct search *search, int block, struct stretch valley) {
-    const struct block *blocks = search->packing->blocks;
+    const struct item *blocks = search->packing->blocks;
     return blocks[block].offset == NOT_PLACED && blocks[block].last <= valley.last &&
            search->barred[block] != valley.height;
 }
@@ -119,7 +119,7 @@ static int best_candidate(const struct search *search, struct stretch valley, in
     int best = 0;
     double best_score = 0;
     for (int i = packing->starts[valley.first]; i < packing->starts[moment + 1]; i++) {
-        const struct block *block = &packing->blocks[i];
+        const struct item *block = &packing->blocks[i];
         if (block->last < moment || !is_candidate(search, i, valley))
             continue;
         int64_t top = valley.height + block->bytes;
@@ -133,7 +133,7 @@ static int best_candidate(const struct search *search, struct stretch valley, in
     return best;
 }
 
-static void set_height(struct search *search, struct window window, int64_t height,
+static void set_height(struct search *search, struct time_range window, int64_t height,
                        int64_t placed_bytes) {
     for (int i = window.first; i <= window.last; i++) {
         struct moment *moment = &search->moments[i];
@@ -153,8 +153,8 @@ static bool advance(struct search *search, struct stretch valley) {
     } else {
         move.kind = PLACE;
         move.block = best_candidate(search, valley, tightest);
-        struct block *block = &search->packing->blocks[move.block];
-        move.changed = (struct window){block->first, block->last};
+        struct item *block = &search->packing->blocks[move.block];
+        move.changed = (struct time_range){block->first, block->last};
         block->offset = valley.height;
         set_height(search, move.changed, valley.height + block->bytes, block->bytes);
     }
@@ -163,7 +163,7 @@ static bool advance(struct search *search, struct stretch valley) {
 }
 
 static void undo(struct search *search, const struct move *move) {
-    struct block *block = &search->packing->blocks[move->block];
+    struct item *block = &search->packing->blocks[move->block];
     if (move->kind == BAR)
         search->barred[move->block] = move->barred_before;
     else
@@ -173,14 +173,14 @@ static void undo(struct search *search, const struct move *move) {
 }
 
 // Undoes moves up to the last placement that had a part in the failure, and bars it.
-static bool retreat(struct search *search, struct window failure) {
+static bool retreat(struct search *search, struct time_range failure) {
     for (; search->depth > 0; search->depth--) {
         struct move *move = &search->moves[search->depth - 1];
         undo(search, move);
         if (failure.first > move->changed.last || failure.last < move->changed.first)
             continue;
-        failure = (struct window){(int)size_min(failure.first, move->causes.first),
-                                  (int)size_max(failure.last, move->causes.last)};
+        failure = (struct time_range){(int)size_min(failure.first, move->causes.first),
+                                      (int)size_max(failure.last, move->causes.last)};
         if (move->kind == PLACE) {
             move->kind = BAR;
             move->causes = failure;
@@ -198,7 +198,7 @@ static void restart(struct search *search) {
     search->ceiling = packing->lower_bound + (int64_t)((double)gap * draw(search));
     search->depth = 0;
     for (int i = 0; i < packing->block_count; i++) {
-        struct block *block = &packing->blocks[i];
+        struct item *block = &packing->blocks[i];
         block->offset = search->barred[i] = NOT_PLACED;
         block->priority = (block->last - block->first + 1) * sqrt((double)block->bytes) *
                           (1 + 0.65 * draw(search));
@@ -222,7 +222,7 @@ static void search_once(struct search *search) {
         if (search->work_left <= 0)
             return;
         if (!advance(search, valley) &&
-            !retreat(search, (struct window){valley.first - 1, valley.last + 1}))
+            !retreat(search, (struct time_range){valley.first - 1, valley.last + 1}))
             return;
     }
 }
