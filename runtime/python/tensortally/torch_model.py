@@ -12,8 +12,8 @@ import torch
 
 from .library import Error
 from .model import Model
-from .recording.tensors import tensors_in
 from .session import Floats, as_array
+from .tensors import tensors_in
 
 BatchNorm = torch.nn.modules.batchnorm._BatchNorm
 TOLERANCE = 1e-3  # of the largest output
