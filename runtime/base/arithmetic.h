@@ -20,6 +20,13 @@ static inline int64_t size_multiply(int64_t left, int64_t right) {
     return __builtin_mul_overflow(left, right, &product) ? TOO_LARGE : product;
 }
 
+static inline int64_t size_product(int count, const int64_t *sizes) {
+    int64_t product = 1;
+    for (int index = 0; index < count; index++)
+        product = size_multiply(product, sizes[index]);
+    return product;
+}
+
 static inline int64_t size_of_double(double value) {
     return value < 0x1p63 ? (int64_t)value : TOO_LARGE;
 }

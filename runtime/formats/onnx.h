@@ -15,15 +15,15 @@ tly_status onnx_read_network(tly_graph *graph, struct model_request request);
 // Adds "class_names" and "mask_classes" to the object, if the file has them.
 tly_status onnx_read_metadata(const char *path, json_t *metadata);
 
-// Lists the weights of the layers that onnx_read_network makes. Close them even if this fails.
+// Lists the weights of the layers that onnx_read_network makes, as if they were a safetensors
+// file's. Unless `*weights` is NULL, close them even if this fails; that frees the list too.
 struct onnx_weights;
 tly_status onnx_open_weights(const char *path, struct model_request request,
-                             struct onnx_weights **weights, struct stored_tensor **tensors,
-                             int64_t *count);
+                             struct onnx_weights **weights, struct safetensors *list);
 // Reads one of those into the memory of a parameter of its shape.
 tly_status onnx_read_weight(struct onnx_weights *weights, const struct stored_tensor *tensor,
                             const struct parameter *parameter, float *memory);
-void onnx_close_weights(struct onnx_weights *weights);           // NULL is allowed
+void onnx_close_weights(struct onnx_weights *weights);
 bool onnx_keeps_weights_in(const char *path, const char *other); // as its external data
 
 // All or nothing. The class names come from the session's metadata.

@@ -8,10 +8,12 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
+#include "base/array.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/json_build.h"
 #include "formats/foreign.h"
-#include "formats/json_text.h"
+#include "trace/read/items.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "values are stored as they are in memory");
@@ -38,6 +40,10 @@ bool stored_type_is_float(enum stored_type type) {
     return type >= STORED_F16 && type <= STORED_F64;
 }
 
+int64_t stored_type_bytes(enum stored_type type) {
+    return types[type].bits / 8;
+}
+
 struct short_text stored_shape_text(int rank, const int64_t *shape) {
     struct short_text result = {"["};
     char *end = result.text + 1;
@@ -47,90 +53,130 @@ struct short_text stored_shape_text(int rank, const int64_t *shape) {
     return result;
 }
 
-static int64_t count_values(const struct stored_tensor *tensor) {
-    int64_t count = 1;
-    for (int axis = 0; axis < tensor->rank; axis++)
-        count = size_multiply(count, tensor->shape[axis]);
-    return count;
-}
-
 int64_t stored_bytes(const struct stored_tensor *tensor) {
-    return divide_up(size_multiply(count_values(tensor), types[tensor->type].bits), 8);
+    return divide_up(
+        size_multiply(size_product(tensor->rank, tensor->shape), types[tensor->type].bits), 8);
 }
 
 // ---- The header ----
 
+// Visits each member of a JSON array or object. Jansson's parser may abort when memory runs out, so
+// this is the streaming one. A visitor that returns false has set the error and `*status`.
+static tly_status visit_members(const char *text, size_t length, item_visitor *visit, void *context,
+                                const tly_status *status) {
+    struct parser *parser = parser_create(1, NULL, visit, context);
+    enum parser_status parsed = parser ? parser_feed(parser, text, length) : PARSER_NO_MEMORY;
+    if (parsed == PARSER_OK)
+        parsed = parser_feed(parser, NULL, 0);
+    if (parsed == PARSER_INVALID)
+        error_set("is not valid JSON: %s", parser_error(parser, &(size_t){0}));
+    parser_free(parser);
+    if (parsed == PARSER_NO_MEMORY)
+        return OUT_OF_MEMORY();
+    return parsed == PARSER_INVALID ? TLY_INVALID : *status;
+}
+
+struct name_list {
+    json_t *names;
+    tly_status status;
+};
+
+static bool visit_name(void *context, const struct item *name) {
+    struct name_list *list = context;
+    if (name->type != ITEM_STRING)
+        list->status = FAIL(TLY_INVALID, "is not a list of names");
+    else if (json_array_append_new(list->names, json_string(name->text)) != 0)
+        list->status = OUT_OF_MEMORY();
+    return list->status == TLY_OK;
+}
+
+tly_status metadata_parse_names(const char *text, json_t **names) {
+    struct name_list list = { *names = json_array(), TLY_OK};
+    return *names ? visit_members(text, strlen(text), visit_name, &list, &list.status)
+                  : OUT_OF_MEMORY();
+}
+
 // No layer has more than MOST_STORED_AXES, so any further ones are folded into the last.
-static tly_status parse_shape(const json_t *shape, struct stored_tensor *tensor) {
-    for (size_t axis = 0; axis < json_array_size(shape); axis++) {
-        const json_t *extent = json_array_get(shape, axis);
-        if (!json_is_integer(extent) || json_integer_value(extent) < 0)
+static tly_status parse_shape(const struct item *shape, struct stored_tensor *tensor) {
+    for (const struct item *side = NULL; (side = item_next(shape, side));) {
+        int64_t extent;
+        if (!item_integer(side, &extent) || extent < 0)
             return FAIL(TLY_INVALID, "has a dimension that is not a count");
         if (tensor->rank < MOST_STORED_AXES)
             tensor->shape[tensor->rank++] = 1;
-        int64_t *last = &tensor->shape[tensor->rank - 1];
-        *last = size_multiply(*last, json_integer_value(extent));
+        tensor->shape[tensor->rank - 1] = size_multiply(tensor->shape[tensor->rank - 1], extent);
     }
+    tensor->count = size_product(tensor->rank, tensor->shape);
     return TLY_OK;
 }
 
-static tly_status parse_tensor(json_t *entry, int64_t data_start, struct stored_tensor *tensor) {
-    const char *type_name = NULL;
-    json_t *shape = NULL;
-    json_int_t begin = 0;
-    json_int_t end = 0;
-    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type_name, "shape", &shape,
-                    "data_offsets", &begin, &end) != 0 ||
-        !json_is_array(shape))
+static tly_status parse_tensor(const struct item *entry, int64_t data_start,
+                               struct stored_tensor *tensor) {
+    const char *type_name = item_string(item_member(entry, "dtype"));
+    const struct item *shape = item_member(entry, "shape");
+    const struct item *offsets = item_member(entry, "data_offsets");
+    int64_t begin, end;
+    if (!type_name || !shape || shape->type != ITEM_ARRAY || item_at(offsets, 2) ||
+        !item_integer(item_at(offsets, 0), &begin) || !item_integer(item_at(offsets, 1), &end))
         return FAIL(TLY_INVALID, "needs a dtype, a shape and two data_offsets");
 
     size_t type = 0;
     while (type < COUNT_OF(types) && strcmp(types[type].name, type_name) != 0)
         type++;
     if (type == COUNT_OF(types))
-        return FAIL(TLY_INVALID, "has the unknown dtype '%s'", type_name);
+        return FAIL(TLY_INVALID, "has the unknown dtype '%.60s'", type_name);
     tensor->type = (enum stored_type)type;
 
     TRY(parse_shape(shape, tensor));
-    tensor->count = count_values(tensor);
     if (begin < 0 || end < begin || end - begin != stored_bytes(tensor))
-        return FAIL(TLY_INVALID, "is %s %s, which does not fill bytes %lld to %lld", type_name,
-                    stored_shape_text(tensor->rank, tensor->shape).text, begin, end);
+        return FAIL(TLY_INVALID, "is %s %s, which does not fill bytes %" PRId64 " to %" PRId64,
+                    type_name, stored_shape_text(tensor->rank, tensor->shape).text, begin, end);
     tensor->offset = size_add(data_start, begin);
     return TLY_OK;
 }
 
-static tly_status parse_metadata(json_t *metadata) {
-    const char *key = NULL;
-    json_t *value = NULL;
-    if (!json_is_object(metadata) && !json_is_null(metadata))
+struct header {
+    struct safetensors *file;
+    int64_t data_start;
+    ARRAY(struct stored_tensor) tensors;
+    tly_status status;
+};
+
+// A name that is repeated has its last entry, as in the format's own library.
+static tly_status add_tensor(struct header *header, const struct item *entry) {
+    bool is_new;
+    int64_t *index =
+        map_insert(&header->file->indices, text_key(entry->key), sizeof *index, &is_new);
+    if (!index || !ARRAY_RESERVE(&header->tensors, header->tensors.count + 1))
+        return OUT_OF_MEMORY();
+    if (is_new)
+        *index = (int64_t)header->tensors.count++;
+    header->tensors.items[*index] = (struct stored_tensor){.name = map_key_of(index)};
+    return parse_tensor(entry, header->data_start, &header->tensors.items[*index]);
+}
+
+static tly_status add_metadata(struct safetensors *file, const struct item *object) {
+    if (object->type != ITEM_OBJECT && object->type != ITEM_NULL)
         return FAIL(TLY_INVALID, "is not an object");
-    json_object_foreach(metadata, key, value) {
-        if (!json_is_string(value))
-            return FAIL(TLY_INVALID, "has a value that is not a string, '%s'", key);
+    if (!file->metadata && !(file->metadata = json_object()))
+        return OUT_OF_MEMORY();
+    for (const struct item *entry = NULL; (entry = item_next(object, entry));) {
+        if (entry->type != ITEM_STRING)
+            return FAIL(TLY_INVALID, "has a value that is not a string, '%.60s'", entry->key);
+        errno = 0;
+        if (json_object_set_new(file->metadata, entry->key, json_string(entry->text)) != 0)
+            return errno ? OUT_OF_MEMORY() : FAIL(TLY_INVALID, "has a key that is not UTF-8");
     }
     return TLY_OK;
 }
 
-static tly_status parse_entries(struct safetensors *file, int64_t data_start) {
-    file->tensors = calloc(json_object_size(file->header) + 1, sizeof *file->tensors);
-    if (!file->tensors)
-        return OUT_OF_MEMORY();
-    const char *name = NULL;
-    json_t *entry = NULL;
-    json_object_foreach(file->header, name, entry) {
-        tly_status status = TLY_OK;
-        if (strcmp(name, METADATA_KEY) == 0) {
-            file->metadata = json_is_object(entry) ? entry : NULL;
-            status = parse_metadata(entry);
-        } else {
-            file->tensors[file->tensor_count].name = name;
-            status = parse_tensor(entry, data_start, &file->tensors[file->tensor_count++]);
-        }
-        if (status != TLY_OK)
-            return FAIL(status, "%s: '%s' %s", file->path, name, tly_error());
-    }
-    return TLY_OK;
+static bool visit_entry(void *context, const struct item *entry) {
+    struct header *header = context;
+    header->status = strcmp(entry->key, METADATA_KEY) == 0 ? add_metadata(header->file, entry)
+                                                           : add_tensor(header, entry);
+    if (header->status == TLY_INVALID)
+        error_set("entry '%.200s' %s", entry->key, tly_error());
+    return header->status == TLY_OK;
 }
 
 static int compare_places(const void *first, const void *second) {
@@ -142,7 +188,8 @@ static int compare_places(const void *first, const void *second) {
 }
 
 static tly_status check_packing(struct safetensors *file, int64_t data_start, int64_t size) {
-    qsort(file->tensors, (size_t)file->tensor_count, sizeof *file->tensors, compare_places);
+    if (file->tensors)
+        qsort(file->tensors, (size_t)file->tensor_count, sizeof *file->tensors, compare_places);
     int64_t end = data_start;
     for (int64_t index = 0; index < file->tensor_count; index++) {
         const struct stored_tensor *tensor = &file->tensors[index];
@@ -150,6 +197,7 @@ static tly_status check_packing(struct safetensors *file, int64_t data_start, in
             return FAIL(TLY_INVALID, "%s: '%s' %s", file->path, tensor->name,
                         tensor->offset < end ? "overlaps another tensor" : "follows a gap");
         end = size_add(end, stored_bytes(tensor));
+        *(int64_t *)map_find(&file->indices, text_key(tensor->name)) = index;
     }
     if (end != size)
         return FAIL(TLY_INVALID,
@@ -170,10 +218,13 @@ static void replace_nuls(char *text, int64_t length) {
 static tly_status parse_json(struct safetensors *file, char *text, int64_t length) {
     TRY(file_read_at(file->descriptor, file->path, LENGTH_BYTES, length, text));
     replace_nuls(text, length);
-    tly_status status = json_text_parse(text, (size_t)length, &file->header);
-    return status == TLY_INVALID
-               ? FAIL(status, "%s: the header is not valid JSON: %s", file->path, tly_error())
-               : status;
+    if (text[strspn(text, " \t\r\n")] != '{')
+        return FAIL(TLY_INVALID, "%s: the header is not a JSON object", file->path);
+    struct header header = {file, .data_start = LENGTH_BYTES + length};
+    tly_status status = visit_members(text, (size_t)length, visit_entry, &header, &header.status);
+    file->tensors = header.tensors.items;
+    file->tensor_count = (int64_t)header.tensors.count;
+    return status == TLY_INVALID ? FAIL(status, "%s: header %s", file->path, tly_error()) : status;
 }
 
 int64_t safetensors_header_bytes(const void *opening) {
@@ -200,11 +251,10 @@ static tly_status read_header(struct safetensors *file) {
         return FAIL(TLY_INVALID, "%s: the header is larger than the limit of %d MiB", file->path,
                     MOST_HEADER_BYTES >> 20);
 
-    char *text = malloc((size_t)length);
+    char *text = calloc((size_t)length + 1, 1);
     tly_status status = text ? parse_json(file, text, length) : OUT_OF_MEMORY();
     free(text);
     TRY(status);
-    TRY(parse_entries(file, LENGTH_BYTES + length));
     return check_packing(file, LENGTH_BYTES + length, size);
 }
 
@@ -219,38 +269,19 @@ tly_status safetensors_open(const char *path, struct safetensors *file) {
 void safetensors_close(struct safetensors *file) {
     if (file->path && file->descriptor >= 0)
         close(file->descriptor);
-    json_decref(file->header);
+    json_decref(file->metadata);
+    map_free(&file->indices);
     free(file->tensors);
     free(file->path);
     *file = (struct safetensors){0};
 }
 
 const struct stored_tensor *safetensors_find(const struct safetensors *file, const char *name) {
-    for (int64_t index = 0; index < file->tensor_count; index++)
-        if (strcmp(file->tensors[index].name, name) == 0)
-            return &file->tensors[index];
-    return NULL;
+    const int64_t *index = map_find(&file->indices, text_key(name));
+    return index ? &file->tensors[*index] : NULL;
 }
 
 // ---- Values ----
-
-union piece {
-    uint8_t u8[PIECE_VALUES];
-    int8_t i8[PIECE_VALUES];
-    uint16_t u16[PIECE_VALUES];
-    int16_t i16[PIECE_VALUES];
-    uint32_t u32[PIECE_VALUES];
-    int32_t i32[PIECE_VALUES];
-    int64_t i64[PIECE_VALUES];
-    double f64[PIECE_VALUES];
-};
-
-static tly_status read_values(const struct safetensors *file, const struct stored_tensor *tensor,
-                              int64_t first, int64_t count, void *values) {
-    int64_t width = types[tensor->type].bits / 8;
-    return file_read_at(file->descriptor, file->path, tensor->offset + first * width, count * width,
-                        values);
-}
 
 float float_of_half(uint16_t bits) {
     int exponent = bits >> 10 & 31;
@@ -261,49 +292,48 @@ float float_of_half(uint16_t bits) {
     return bits >> 15 ? -size : size;
 }
 
-static float float_at(const union piece *piece, enum stored_type type, int64_t index) {
-    if (type == STORED_F64)
-        return (float)piece->f64[index];
-    if (type == STORED_F16)
-        return float_of_half(piece->u16[index]);
+double stored_number(enum stored_type type, const void *value) {
     union {
-        uint32_t bits;
-        float value;
-    } widened = {(uint32_t)piece->u16[index] << 16};
-    return widened.value;
-}
-
-static int64_t integer_at(const union piece *piece, enum stored_type type, int64_t index) {
+        uint64_t bits;
+        float single;
+        double twice;
+    } number = {0};
+    for (int byte = 0; byte < stored_type_bytes(type); byte++)
+        number.bits |= (uint64_t)((const uint8_t *)value)[byte] << 8 * byte;
+    number.bits <<= type == STORED_BF16 ? 16 : 0; // it is the upper half of a float
+    // clang-format off
     switch (type) {
-    case STORED_U8:
-        return piece->u8[index];
-    case STORED_I8:
-        return piece->i8[index];
-    case STORED_U16:
-        return piece->u16[index];
-    case STORED_I16:
-        return piece->i16[index];
-    case STORED_U32:
-        return piece->u32[index];
-    case STORED_I32:
-        return piece->i32[index];
-    default:
-        return piece->i64[index];
+    case STORED_I8:   return (int8_t)number.bits;
+    case STORED_I16:  return (int16_t)number.bits;
+    case STORED_I32:  return (int32_t)number.bits;
+    case STORED_I64:  return (double)(int64_t)number.bits;
+    case STORED_F16:  return float_of_half((uint16_t)number.bits);
+    case STORED_BF16:
+    case STORED_F32:  return number.single;
+    case STORED_F64:  return number.twice;
+    default:          return (double)number.bits;
     }
+    // clang-format on
 }
 
 // Into floats or 64-bit integers, whichever kind the tensor holds.
-static tly_status read_converted(const struct safetensors *file, const struct stored_tensor *tensor,
-                                 int64_t first, int64_t count, void *values) {
-    union piece piece;
+static tly_status read_values(const struct safetensors *file, const struct stored_tensor *tensor,
+                              int64_t first, int64_t count, void *values) {
+    int64_t width = stored_type_bytes(tensor->type), offset = tensor->offset + first * width;
+    if (tensor->type == STORED_F32 || tensor->type == STORED_I64)
+        return file_read_at(file->descriptor, file->path, offset, count * width, values);
+    char piece[PIECE_VALUES * sizeof(double)];
     for (int64_t done = 0; done < count; done += PIECE_VALUES) {
         int64_t length = size_min(count - done, PIECE_VALUES);
-        TRY(read_values(file, tensor, first + done, length, &piece));
-        for (int64_t index = 0; index < length; index++)
+        TRY(file_read_at(file->descriptor, file->path, offset + done * width, length * width,
+                         piece));
+        for (int64_t index = 0; index < length; index++) {
+            double number = stored_number(tensor->type, piece + index * width);
             if (stored_type_is_float(tensor->type))
-                ((float *)values)[done + index] = float_at(&piece, tensor->type, index);
+                ((float *)values)[done + index] = (float)number;
             else
-                ((int64_t *)values)[done + index] = integer_at(&piece, tensor->type, index);
+                ((int64_t *)values)[done + index] = (int64_t)number;
+        }
     }
     return TLY_OK;
 }
@@ -314,8 +344,7 @@ tly_status safetensors_read_floats(const struct safetensors *file,
     if (!stored_type_is_float(tensor->type))
         return FAIL(TLY_INVALID, "%s: '%s' is %s, not F32, F16, BF16 or F64", file->path,
                     tensor->name, stored_type_name(tensor->type));
-    return tensor->type == STORED_F32 ? read_values(file, tensor, first, count, values)
-                                      : read_converted(file, tensor, first, count, values);
+    return read_values(file, tensor, first, count, values);
 }
 
 tly_status safetensors_read_integers(const struct safetensors *file,
@@ -324,7 +353,7 @@ tly_status safetensors_read_integers(const struct safetensors *file,
     if (tensor->type > STORED_I64)
         return FAIL(TLY_INVALID, "%s: '%s' is %s, not integers such as I64", file->path,
                     tensor->name, stored_type_name(tensor->type));
-    return read_converted(file, tensor, first, count, values);
+    return read_values(file, tensor, first, count, values);
 }
 
 // ---- Writing ----
@@ -332,10 +361,7 @@ tly_status safetensors_read_integers(const struct safetensors *file,
 static json_t *describe_tensor(const struct stored_tensor *tensor, int64_t offset) {
     json_t *shape = json_array();
     for (int axis = 0; axis < tensor->rank; axis++)
-        if (json_array_append_new(shape, json_integer(tensor->shape[axis])) != 0) {
-            json_decref(shape);
-            return NULL;
-        }
+        json_push(&shape, json_integer(tensor->shape[axis]));
     return json_pack("{s:s, s:o, s:[II]}", "dtype", stored_type_name(tensor->type), "shape", shape,
                      "data_offsets", (json_int_t)offset, (json_int_t)offset + stored_bytes(tensor));
 }
@@ -360,14 +386,12 @@ tly_status safetensors_write_header(FILE *stream, const char *path,
                                     const struct stored_tensor *tensors, int64_t tensor_count,
                                     json_t *metadata) {
     json_t *header = json_pack("{s:O*}", METADATA_KEY, metadata);
-    bool whole = header != NULL;
     int64_t offset = 0;
-    for (int64_t index = 0; whole && index < tensor_count; index++) {
-        const struct stored_tensor *tensor = &tensors[index];
-        whole = json_object_set_new(header, tensor->name, describe_tensor(tensor, offset)) == 0;
-        offset += stored_bytes(tensor);
+    for (int64_t index = 0; index < tensor_count; index++) {
+        json_put(&header, tensors[index].name, describe_tensor(&tensors[index], offset));
+        offset += stored_bytes(&tensors[index]);
     }
-    tly_status status = whole ? write_header(stream, path, header) : OUT_OF_MEMORY();
+    tly_status status = header ? write_header(stream, path, header) : OUT_OF_MEMORY();
     json_decref(header);
     return status;
 }

@@ -7,11 +7,12 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "base/map.h"
 #include "base/text.h"
 
 enum { MOST_STORED_AXES = 8, MOST_HEADER_BYTES = 16 << 20 };
 
-// The types after STORED_F64 are allowed in a file but cannot be read as numbers.
+// Of a safetensors file, only the types up to STORED_F64 are read; others are allowed in it.
 enum stored_type {
     STORED_U8,
     STORED_I8,
@@ -24,9 +25,12 @@ enum stored_type {
     STORED_BF16,
     STORED_F32,
     STORED_F64,
+    STORED_U64,
 };
 const char *stored_type_name(enum stored_type type);
 bool stored_type_is_float(enum stored_type type);
+int64_t stored_type_bytes(enum stored_type type);
+double stored_number(enum stored_type type, const void *value); // which need not be aligned
 float float_of_half(uint16_t bits);
 
 struct stored_tensor {
@@ -42,7 +46,7 @@ struct short_text stored_shape_text(int rank, const int64_t *shape); // "[32, 1,
 struct safetensors {
     char *path;
     int descriptor;
-    json_t *header;
+    struct map indices;            // from a name to its int64_t index in `tensors`
     json_t *metadata;              // an object of strings, or NULL
     struct stored_tensor *tensors; // in file order
     int64_t tensor_count;
@@ -54,6 +58,8 @@ int64_t safetensors_header_bytes(const void *opening);
 tly_status safetensors_open(const char *path, struct safetensors *file);
 void safetensors_close(struct safetensors *file); // harmless if zeroed, or if opening failed
 const struct stored_tensor *safetensors_find(const struct safetensors *file, const char *name);
+// A metadata value that is a JSON list of strings, such as "class_names".
+tly_status metadata_parse_names(const char *text, json_t **names);
 
 // Values [first, first + count) of a tensor of any floating-point type, or of any integer type.
 tly_status safetensors_read_floats(const struct safetensors *file,

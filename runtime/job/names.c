@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/json_build.h"
 #include "formats/checkpoint.h"
-#include "formats/json_text.h"
+#include "formats/safetensors.h"
 #include "job/job.h"
 
 enum { MOST_NAMES_BYTES = 4 << 20 };
@@ -25,9 +25,9 @@ static tly_status read_stored_names(const char *path, json_t **names) {
     json_t *metadata;
     TRY(checkpoint_metadata(path, &metadata));
     const char *text = json_string_value(json_object_get(metadata, "class_names"));
-    tly_status status = text ? json_text_parse(text, strlen(text), names) : TLY_OK;
+    tly_status status = text ? metadata_parse_names(text, names) : TLY_OK;
     json_decref(metadata);
-    return status == TLY_OK ? TLY_OK : FAIL(status, "%s: class_names: %s", path, tly_error());
+    return status == TLY_OK ? TLY_OK : FAIL(status, "%s: class_names %s", path, tly_error());
 }
 
 static tly_status read_name(void *names, char *line, int number) {

@@ -32,16 +32,10 @@ static void read_array(struct importer *importer, void *context) {
     onnx_visit_values(&importer->file.wire, &array->tensor, &whole, store, array->values);
 }
 
-static void work_on(const char *path, importer_work *work, void *context) {
-    struct importer importer;
-    assert_ok(importer_open(&importer, path));
-    assert_ok(importer_run(&importer, work, context));
-    importer_close(&importer);
-}
-
 static struct array array_of(const char *folder, const char *kind, int index) {
     struct array array = {0};
-    work_on(formatted("%s/test_data_set_0/%s_%d.pb", folder, kind, index), read_array, &array);
+    assert_ok(importer_run(formatted("%s/test_data_set_0/%s_%d.pb", folder, kind, index),
+                           read_array, &array));
     return array;
 }
 
@@ -120,11 +114,8 @@ static void none_is_wrong(void **state) {
     assert_int_equal(glob("/usr/share/libonnx-testdata/data/*/*/model.onnx", 0, NULL, &models), 0);
     for (char **path = models.gl_pathv; *path; path++) {
         const char *folder = formatted("%.*s", (int)(strrchr(*path, '/') - *path), *path);
-        struct importer importer;
         tly_graph *graph = NULL;
-        assert_ok(importer_open(&importer, *path));
-        tly_status status = importer_run(&importer, write_with_weights, (void *)folder);
-        importer_close(&importer);
+        tly_status status = importer_run(*path, write_with_weights, (void *)folder);
         if (status == TLY_OK)
             status = tly_graph_load(scratch_path("model.onnx"), &graph);
         if (status != TLY_OK) {

@@ -220,10 +220,7 @@ static tly_status open_by_name(struct loading *loading, const tly_graph *graph, 
     struct model_request request = {.until = same_file(path, graph->path) ? graph->until : NULL};
     if (input)
         request.size = (struct pair){input->shape.height, input->shape.width};
-    TRY(onnx_open_weights(path, request, &loading->onnx, &loading->file.tensors,
-                          &loading->file.tensor_count));
-    loading->file.path = (char *)path;
-    return TLY_OK;
+    return onnx_open_weights(path, request, &loading->onnx, &loading->file);
 }
 
 static void close_by_name(struct loading *loading) {

@@ -1,4 +1,4 @@
-#include "formats/darknet/layers.h"
+#include "formats/darknet/sections.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -26,21 +26,17 @@ static const struct node *node_of(const struct builder *builder, tly_node node) 
 #define STACK(builder, kind, format, ...)                                           \
     ((builder)->top = cfg_add((builder)->cfg, kind, format " from=%s", __VA_ARGS__, \
                               node_of(builder, (builder)->top)->name))
-#define NUMBER(cfg, key, fallback) text_of_number(cfg_number(cfg, key, fallback)).text
 
-enum { LINEAR, LOGISTIC };
-static const char *const activations[] = {"linear", "logistic", "relu",  "leaky", "ramp",
-                                          "mish",   "swish",    "relu6", "tanh",  NULL};
-static const struct {
-    const char *kind, *attributes;
-} activation_lines[] = {{NULL, NULL}, {"sigmoid", ""}, {"relu", ""}, {"leaky_relu", "slope=0.1"},
-                        {"ramp", ""}, {"mish", ""},    {"silu", ""}, {"relu6", ""},
-                        {"tanh", ""}};
+enum { LINEAR, LOGISTIC, RELU, LEAKY };
 
 static void add_activation(struct builder *builder, int fallback) {
-    int choice = cfg_choice(builder->cfg, "activation", fallback, activations);
+    static const char *const theirs[] = {"linear", "logistic", "relu",  "leaky", "ramp",
+                                         "mish",   "swish",    "relu6", "tanh",  NULL};
+    static const char *const ours[] = {NULL,   "sigmoid", "relu",  "leaky_relu", "ramp",
+                                       "mish", "silu",    "relu6", "tanh"};
+    int choice = cfg_choice(builder->cfg, "activation", fallback, theirs);
     if (choice != LINEAR)
-        STACK(builder, activation_lines[choice].kind, "%s", activation_lines[choice].attributes);
+        STACK(builder, ours[choice], "%s", choice == LEAKY ? "slope=0.1" : "");
 }
 
 // Darknet adds a normalised layer's bias after normalising, which makes it batch norm's own.
@@ -86,27 +82,27 @@ static void add_local(struct builder *builder) {
     add_activation(builder, LOGISTIC);
 }
 
-// Darknet's padding is a total, with the odd cell after the picture. Both functions ask whether
-// one of our paddings gives the same windows along a side.
-struct pool {
+// Darknet's padding is the total for both ends, and an odd cell goes after the picture. These two
+// functions ask whether our `pad=N` or `pad=same` places the same windows along one side.
+struct darknet_pool {
     int64_t size, stride, padding;
 };
 
-static bool pads_evenly(struct pool pool, int64_t side) {
-    int64_t room = side + pool.padding - pool.size;
-    return pool.padding % 2 == 0 || room % pool.stride != 0;
+static bool pads_evenly(struct darknet_pool pool, int64_t side) {
+    int64_t slack = side + pool.padding - pool.size;
+    return pool.padding % 2 == 0 || slack % pool.stride != 0;
 }
 
-static bool pads_as_same(struct pool pool, int64_t side) {
-    int64_t windows = divide_up(side, pool.stride), room = side + pool.padding - pool.size;
+static bool pads_as_same(struct darknet_pool pool, int64_t side) {
+    int64_t windows = divide_up(side, pool.stride), slack = side + pool.padding - pool.size;
     int64_t total = size_max((windows - 1) * pool.stride + pool.size - side, 0);
-    return room >= 0 && room / pool.stride + 1 == windows && total / 2 == pool.padding / 2;
+    return slack >= 0 && slack / pool.stride + 1 == windows && total / 2 == pool.padding / 2;
 }
 
 static void add_maxpool(struct builder *builder) {
     struct cfg *cfg = builder->cfg;
     struct shape shape = node_of(builder, builder->top)->shape;
-    struct pool pool = {.stride = cfg_integer(cfg, "stride", 1, 1)};
+    struct darknet_pool pool = {.stride = cfg_integer(cfg, "stride", 1, 1)};
     pool.size = cfg_integer(cfg, "size", pool.stride, 1);
     pool.padding = cfg_integer(cfg, "padding", pool.size - 1, 0);
 
@@ -125,7 +121,7 @@ static void add_avgpool(struct builder *builder) {
 
 static void add_dropout(struct builder *builder) {
     STACK(builder, "dropout", "rate=%s",
-          NUMBER(builder->cfg, "probability", builder->is_fork ? 0.2 : 0.5));
+          CFG_NUMBER(builder->cfg, "probability", builder->is_fork ? 0.2 : 0.5));
 }
 
 static void add_crop(struct builder *builder) {
@@ -221,8 +217,8 @@ static void show_top(struct builder *builder) {
 
 // Whether the current section is the last, a [cost] aside.
 static bool ends_network(const struct cfg *cfg) {
-    int next = cfg_next_heading(cfg);
-    return next == cfg->line_count || strcmp(cfg->lines[next].key, "cost") == 0;
+    size_t next = cfg_next_heading(cfg);
+    return next == cfg->lines.count || strcmp(cfg->lines.items[next].key, "cost") == 0;
 }
 
 static void add_softmax(struct builder *builder) {
@@ -275,9 +271,9 @@ static void add_detection(struct builder *builder) {
             " sqrt=%s rescore=%s softmax=%s object_scale=%s noobject_scale=%s class_scale=%s"
             " coord_scale=%s from=%s",
             side, boxes, classes, cfg_flag(cfg, "sqrt"), cfg_flag(cfg, "rescore"),
-            cfg_flag(cfg, "softmax"), NUMBER(cfg, "object_scale", 1),
-            NUMBER(cfg, "noobject_scale", 1), NUMBER(cfg, "class_scale", 1),
-            NUMBER(cfg, "coord_scale", 1), node_of(builder, builder->top)->name);
+            cfg_flag(cfg, "softmax"), CFG_NUMBER(cfg, "object_scale", 1),
+            CFG_NUMBER(cfg, "noobject_scale", 1), CFG_NUMBER(cfg, "class_scale", 1),
+            CFG_NUMBER(cfg, "coord_scale", 1), node_of(builder, builder->top)->name);
     builder->has_loss = true;
 }
 
@@ -315,7 +311,7 @@ static void add_yolo(struct builder *builder) {
     struct cfg *cfg = builder->cfg;
     int64_t classes = cfg_integer(cfg, "classes", 20, 1);
     STACK(builder, "yolo", "classes=%" PRId64 " anchors=%s scale_x_y=%s new_coords=%s", classes,
-          read_anchors(cfg, cfg_numbers(cfg, "mask")).text, NUMBER(cfg, "scale_x_y", 1),
+          read_anchors(cfg, cfg_numbers(cfg, "mask")).text, CFG_NUMBER(cfg, "scale_x_y", 1),
           cfg_flag(cfg, "new_coords"));
     show_top(builder);
 }
@@ -323,8 +319,7 @@ static void add_yolo(struct builder *builder) {
 static const struct section_kind {
     const char *name, *alias;
     void (*add)(struct builder *);
-    const char
-        *harmless; // keys for Darknet's augmentation, or for losses that are not trained here
+    const char *harmless; // keys for Darknet's augmentation, or for losses not trained here
 } section_kinds[] = {
     {"convolutional", "conv", add_convolutional, ""},
     {"connected", "conn", add_connected, ""},
@@ -350,7 +345,7 @@ static const struct section_kind {
 };
 
 static const struct section_kind *find_kind(struct cfg *cfg) {
-    const char *name = cfg->lines[cfg->heading].key;
+    const char *name = cfg->lines.items[cfg->heading].key;
     struct list_text known = {""};
     for (size_t i = 0; i < COUNT_OF(section_kinds); i++) {
         if (strcmp(name, section_kinds[i].name) == 0 || strcmp(name, section_kinds[i].alias) == 0)
@@ -400,10 +395,11 @@ static void add_section(struct builder *builder) {
     cfg_warn_unused(cfg, kind->harmless);
 }
 
-// Nothing in a file says that it is for the fork that made YOLOv4, but for what only the fork has.
+// A file is taken to be for the fork that made YOLOv4 if it uses something that only the fork has.
 static bool is_for_fork(const struct cfg *cfg) {
     static const char *const words[] = {"mish", "swish", "relu6", "scale_channels", "sam", NULL};
-    for (const struct cfg_line *line = cfg->lines; line < cfg->lines + cfg->line_count; line++) {
+    for (size_t index = 0; index < cfg->lines.count; index++) {
+        const struct cfg_line *line = &cfg->lines.items[index];
         double value = 0;
         bool is_number = line->value && text_to_number(line->value, &value);
         if (text_find_word(line->value ? line->value : line->key, words) >= 0 ||
@@ -416,15 +412,15 @@ static bool is_for_fork(const struct cfg *cfg) {
 }
 
 void cfg_add_layers(struct cfg *cfg, tly_node input) {
-    if (cfg_next_heading(cfg) == cfg->line_count)
+    if (cfg_next_heading(cfg) == cfg->lines.count)
         cfg_refuse(cfg, NULL, "no layers follow it");
     if (cfg->status != TLY_OK)
         return;
     struct builder builder = {.cfg = cfg, .top = input, .is_fork = is_for_fork(cfg)};
-    builder.layers = calloc((size_t)cfg->line_count, sizeof *builder.layers);
+    builder.layers = calloc(cfg->lines.count, sizeof *builder.layers);
     if (!builder.layers)
         cfg->status = OUT_OF_MEMORY();
-    while (cfg->status == TLY_OK && cfg_next_heading(cfg) < cfg->line_count) {
+    while (cfg->status == TLY_OK && cfg_next_heading(cfg) < cfg->lines.count) {
         cfg->heading = cfg_next_heading(cfg);
         add_section(&builder);
     }

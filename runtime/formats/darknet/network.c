@@ -5,15 +5,11 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "formats/darknet/layers.h"
+#include "formats/darknet/sections.h"
 
 enum { CONSTANT, STEP, STEPS, POLY, EXP, SIGMOID, RANDOM };
 static const char *const policies[] = {"constant", "step",    "steps",  "poly",
                                        "exp",      "sigmoid", "random", NULL};
-
-static struct short_text number(struct cfg *cfg, const char *key, double fallback) {
-    return text_of_number(cfg_number(cfg, key, fallback));
-}
 
 static void add_batch(struct cfg *cfg) {
     int64_t batch = cfg_integer(cfg, "batch", 1, 1);
@@ -36,12 +32,12 @@ static void add_batch(struct cfg *cfg) {
 static void add_optimizer(struct cfg *cfg) {
     char kind[640];
     if (cfg_integer(cfg, "adam", 0, 0))
-        snprintf(kind, sizeof kind, "adam beta1=%s beta2=%s eps=%s", number(cfg, "b1", 0.9).text,
-                 number(cfg, "b2", 0.999).text, number(cfg, "eps", 1e-7).text);
+        snprintf(kind, sizeof kind, "adam beta1=%s beta2=%s eps=%s", CFG_NUMBER(cfg, "b1", 0.9),
+                 CFG_NUMBER(cfg, "b2", 0.999), CFG_NUMBER(cfg, "eps", 1e-7));
     else
-        snprintf(kind, sizeof kind, "momentum momentum=%s", number(cfg, "momentum", 0.9).text);
+        snprintf(kind, sizeof kind, "momentum momentum=%s", CFG_NUMBER(cfg, "momentum", 0.9));
     cfg_add(cfg, "optimizer", "%s lr=%s weight_decay=%s decay_biases=no", kind,
-            number(cfg, "learning_rate", 0.001).text, number(cfg, "decay", 0.0001).text);
+            CFG_NUMBER(cfg, "learning_rate", 0.001), CFG_NUMBER(cfg, "decay", 0.0001));
 }
 
 static void add_steps_schedule(struct cfg *cfg, const char *warmup) {
@@ -54,7 +50,8 @@ static void add_steps_schedule(struct cfg *cfg, const char *warmup) {
 }
 
 static void add_schedule(struct cfg *cfg) {
-    struct short_text power = number(cfg, "power", 4), gamma = number(cfg, "gamma", 1);
+    struct short_text power = text_of_number(cfg_number(cfg, "power", 4));
+    struct short_text gamma = text_of_number(cfg_number(cfg, "gamma", 1));
     int64_t step = cfg_integer(cfg, "step", 1, 1), last = cfg_integer(cfg, "max_batches", 0, 0);
     char warmup[256];
     snprintf(warmup, sizeof warmup, "warmup=%" PRId64 " warmup_power=%s",
@@ -63,7 +60,7 @@ static void add_schedule(struct cfg *cfg) {
     switch (cfg_choice(cfg, "policy", CONSTANT, policies)) {
     case STEP:
         cfg_add(cfg, "schedule", "every steps=%" PRId64 " scale=%s %s", step,
-                number(cfg, "scale", 1).text, warmup);
+                CFG_NUMBER(cfg, "scale", 1), warmup);
         break;
     case STEPS:
         add_steps_schedule(cfg, warmup);
@@ -99,7 +96,7 @@ static tly_node add_input(struct cfg *cfg) {
 }
 
 static tly_node add_net(struct cfg *cfg) {
-    const char *heading = cfg->lines[0].key;
+    const char *heading = cfg->lines.items[0].key;
     if (strcmp(heading, "net") != 0 && strcmp(heading, "network") != 0)
         cfg_refuse(cfg, NULL, "a Darknet model begins with [net]");
     add_batch(cfg);

@@ -9,28 +9,23 @@
 #include "base/text.h"
 
 static struct cfg_line *find_key(const struct cfg *cfg, const char *key) {
-    for (int i = cfg->heading + 1; key && i < cfg->line_count && cfg->lines[i].value; i++)
-        if (strcmp(cfg->lines[i].key, key) == 0)
-            return &cfg->lines[i];
+    for (size_t i = cfg->heading + 1; key && i < cfg->lines.count && cfg->lines.items[i].value; i++)
+        if (strcmp(cfg->lines.items[i].key, key) == 0)
+            return &cfg->lines.items[i];
     return NULL;
 }
 
 static tly_status keep_line(struct cfg *cfg, const char *key, const char *value, int number) {
-    if (cfg->line_count == cfg->capacity) {
-        int capacity = 2 * cfg->capacity + 256;
-        struct cfg_line *lines = realloc(cfg->lines, (size_t)capacity * sizeof *lines);
-        if (!lines)
-            return OUT_OF_MEMORY();
-        cfg->lines = lines;
-        cfg->capacity = capacity;
-    }
     char *copy = malloc(strlen(key) + (value ? strlen(value) : 0) + 2);
-    if (!copy)
+    if (!copy || !ARRAY_RESERVE(&cfg->lines, cfg->lines.count + 1)) {
+        free(copy);
         return OUT_OF_MEMORY();
+    }
     char *rest = stpcpy(copy, key) + 1;
     if (value)
         stpcpy(rest, value);
-    cfg->lines[cfg->line_count++] = (struct cfg_line){copy, value ? rest : NULL, number, false};
+    cfg->lines.items[cfg->lines.count++] =
+        (struct cfg_line){copy, value ? rest : NULL, number, false};
     return TLY_OK;
 }
 
@@ -39,13 +34,13 @@ static tly_status read_heading(struct cfg *cfg, char *line, int number) {
     if (!end || end[1])
         return FAIL(TLY_INVALID, "expected a section such as [convolutional], not '%.60s'", line);
     *end = '\0';
-    cfg->heading = cfg->line_count;
+    cfg->heading = cfg->lines.count;
     return keep_line(cfg, text_trim(line + 1), NULL, number);
 }
 
 static tly_status read_key(struct cfg *cfg, char *line, int number) {
     char *equals = strchr(line, '=');
-    if (cfg->line_count == 0)
+    if (cfg->lines.count == 0)
         return FAIL(TLY_INVALID, "a Darknet model begins with [net], not '%.60s'", line);
     if (!equals)
         return FAIL(TLY_INVALID, "expected key=value or a [section], not '%.60s'", line);
@@ -57,7 +52,7 @@ static tly_status read_key(struct cfg *cfg, char *line, int number) {
                           "%s:%d: '%.60s' is repeated from line %d; as in Darknet, the first "
                           "value is used: %.60s",
                           cfg->path, number, key, first->number, first->value);
-    if (cfg->line_count - cfg->heading > MOST_SECTION_KEYS)
+    if (cfg->lines.count - cfg->heading > MOST_SECTION_KEYS)
         return FAIL(TLY_INVALID, "a section may have at most %d keys", MOST_SECTION_KEYS);
     return keep_line(cfg, key, value, number);
 }
@@ -76,27 +71,27 @@ static tly_status read_line(void *context, char *line, int number) {
 tly_status cfg_read(struct cfg *cfg) {
     TRY(text_read_lines(cfg->path, MOST_CFG_BYTES, read_line, cfg));
     cfg->heading = 0;
-    if (cfg->line_count == 0)
+    if (cfg->lines.count == 0)
         return FAIL(TLY_INVALID, "%s: it is empty; a Darknet model begins with [net]", cfg->path);
     return TLY_OK;
 }
 
 void cfg_free(struct cfg *cfg) {
-    for (int i = 0; i < cfg->line_count; i++)
-        free(cfg->lines[i].key);
-    free(cfg->lines);
+    for (size_t i = 0; i < cfg->lines.count; i++)
+        free(cfg->lines.items[i].key);
+    free(cfg->lines.items);
 }
 
-int cfg_next_heading(const struct cfg *cfg) {
-    int next = cfg->heading + 1;
-    while (next < cfg->line_count && cfg->lines[next].value)
+size_t cfg_next_heading(const struct cfg *cfg) {
+    size_t next = cfg->heading + 1;
+    while (next < cfg->lines.count && cfg->lines.items[next].value)
         next++;
     return next;
 }
 
 static int line_of(const struct cfg *cfg, const char *key) {
     const struct cfg_line *line = find_key(cfg, key);
-    return line ? line->number : cfg->lines[cfg->heading].number;
+    return line ? line->number : cfg->lines.items[cfg->heading].number;
 }
 
 void cfg_refuse(struct cfg *cfg, const char *key, const char *format, ...) {
@@ -108,29 +103,28 @@ void cfg_refuse(struct cfg *cfg, const char *key, const char *format, ...) {
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     cfg->status = FAIL(TLY_INVALID, "%s:%d: [%.60s]: %s", cfg->path, line_of(cfg, key),
-                       cfg->lines[cfg->heading].key, cause);
+                       cfg->lines.items[cfg->heading].key, cause);
 }
 
 void cfg_warn(struct cfg *cfg, const char *key, const char *message) {
     if (cfg->status == TLY_OK)
-        cfg->status = graph_warn(cfg->graph, "%s:%d: [%s]: '%.60s' %s", cfg->path,
-                                 line_of(cfg, key), cfg->lines[cfg->heading].key, key, message);
+        cfg->status =
+            graph_warn(cfg->graph, "%s:%d: [%s]: '%.60s' %s", cfg->path, line_of(cfg, key),
+                       cfg->lines.items[cfg->heading].key, key, message);
 }
 
 static bool has_word(const char *words, const char *word) {
-    while (*words) {
-        size_t length = strcspn(words, " ");
-        if (length == strlen(word) && memcmp(words, word, length) == 0)
+    size_t length = strlen(word);
+    for (const char *at = words; length > 0 && (at = strstr(at, word)); at++)
+        if ((at == words || at[-1] == ' ') && (at[length] == ' ' || !at[length]))
             return true;
-        words += length + (words[length] == ' ');
-    }
     return false;
 }
 
 void cfg_warn_unused(struct cfg *cfg, const char *harmless) {
-    for (int i = cfg->heading + 1; i < cfg->line_count && cfg->lines[i].value; i++)
-        if (!cfg->lines[i].used && !has_word(harmless, cfg->lines[i].key))
-            cfg_warn(cfg, cfg->lines[i].key, "is not a known key here, and is ignored");
+    for (size_t i = cfg->heading + 1; i < cfg->lines.count && cfg->lines.items[i].value; i++)
+        if (!cfg->lines.items[i].used && !has_word(harmless, cfg->lines.items[i].key))
+            cfg_warn(cfg, cfg->lines.items[i].key, "is not a known key here, and is ignored");
 }
 
 const char *cfg_text(struct cfg *cfg, const char *key) {
@@ -185,20 +179,16 @@ struct numbers cfg_numbers(struct cfg *cfg, const char *key) {
     return numbers;
 }
 
-static struct list_text list_of_words(const char *const *words) {
-    struct list_text list = {""};
-    for (; *words; words++)
-        list_append(&list, ", ", *words);
-    return list;
-}
-
 int cfg_choice(struct cfg *cfg, const char *key, int fallback, const char *const *words) {
     const char *text = cfg_text(cfg, key);
     int choice = text ? text_find_word(text, words) : fallback;
     if (choice >= 0)
         return choice;
+    struct list_text known = {""};
+    for (; *words; words++)
+        list_append(&known, ", ", *words);
     cfg_refuse(cfg, key, "unknown %s '%.60s'; the known ones are %s", key, text ? text : "",
-               list_of_words(words).text);
+               known.text);
     return fallback;
 }
 

@@ -1,7 +1,8 @@
-// The syntax of a .cfg file: [sections] of key=value lines.
+// A .cfg file, which is [sections] of key=value lines, as it is turned into a graph.
 #ifndef FORMATS_DARKNET_SECTIONS_H
 #define FORMATS_DARKNET_SECTIONS_H
 
+#include "base/array.h"
 #include "graph/graph.h"
 
 enum { MOST_CFG_BYTES = 1 << 20, MOST_SECTION_KEYS = 64 };
@@ -17,9 +18,8 @@ struct cfg_line {
 struct cfg {
     tly_graph *graph;
     const char *path;
-    struct cfg_line *lines;
-    int line_count, capacity;
-    int heading; // of the section being read
+    ARRAY(struct cfg_line) lines;
+    size_t heading; // of the section being read
     // The first failure. After it the functions below do nothing, so callers check only once.
     tly_status status;
 };
@@ -27,12 +27,13 @@ struct cfg {
 tly_status cfg_read(struct cfg *cfg);
 void cfg_free(struct cfg *cfg);
 
-// The heading after the current section's keys, or line_count.
-int cfg_next_heading(const struct cfg *cfg);
+// The heading after the current section's keys, or the count of lines.
+size_t cfg_next_heading(const struct cfg *cfg);
 
 // These read a key of the current section and mark it as used.
 const char *cfg_text(struct cfg *cfg, const char *key); // NULL if absent
 double cfg_number(struct cfg *cfg, const char *key, double fallback);
+#define CFG_NUMBER(cfg, key, fallback) text_of_number(cfg_number(cfg, key, fallback)).text
 int64_t cfg_integer(struct cfg *cfg, const char *key, int64_t fallback, int64_t least);
 const char *cfg_flag(struct cfg *cfg, const char *key); // "yes" or "no", as a model line has it
 struct numbers cfg_numbers(struct cfg *cfg, const char *key);
@@ -48,6 +49,9 @@ void cfg_warn_unused(struct cfg *cfg, const char *harmless);
 // Adds a model line to the graph, on behalf of the current section.
 tly_node cfg_add(struct cfg *cfg, const char *kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+// Adds the sections after [net], which read `input`.
+void cfg_add_layers(struct cfg *cfg, tly_node input);
 
 struct list_text {
     char text[MOST_INPUTS * NAME_SIZE];

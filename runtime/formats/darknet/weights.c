@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "execution/session.h"
+#include "formats/checkpoint.h"
 #include "ops/file_order.h"
 
 enum { MOST_ARRAYS = 5, SHORT_HEADER = 16, LONG_HEADER = 20 };
@@ -28,10 +29,6 @@ struct stored_layer {
 
 static bool is_kind(const struct node *node, const char *kind) {
     return strcmp(node->operation->kind, kind) == 0;
-}
-
-static const struct parameter *parameter_of(const tly_graph *graph, struct stored_array array) {
-    return &graph->nodes[array.node]->parameters[array.parameter];
 }
 
 static tly_status refuse_node(const tly_graph *graph, const struct node *node, const char *cause) {
@@ -67,7 +64,8 @@ static tly_status find_layer(const tly_graph *graph, tly_node first, struct stor
     else
         *layer = (struct stored_layer){5, {bias, scale, mean, variance, weights}, .end = next + 1};
     for (int i = 0; i < layer->array_count; i++) {
-        int64_t count = parameter_size(parameter_of(graph, layer->arrays[i]));
+        struct stored_array array = layer->arrays[i];
+        int64_t count = parameter_size(&graph->nodes[array.node]->parameters[array.parameter]);
         layer->bytes = size_add(layer->bytes, size_multiply(count, sizeof(float)));
     }
     return TLY_OK;
@@ -85,6 +83,7 @@ struct stream {
     FILE *file;
     const char *path;
     bool transposed; // the oldest files store dense weights as [in][out]
+    bool is_checked; // every value has been read once, and is sound
 };
 
 typedef tly_status array_visitor(const struct stream *, struct stored_array);
@@ -101,23 +100,9 @@ static tly_status visit_arrays(const struct stream *stream, tly_node end, array_
 
 // ---- Saving ----
 
-static tly_status write_bytes(const struct stream *stream, const void *bytes, size_t size) {
-    if (fwrite(bytes, 1, size, stream->file) != size)
-        return FAIL(TLY_FAILED, "%s: %s", stream->path, strerror(errno));
-    return TLY_OK;
-}
-
 static tly_status save_array(const struct stream *stream, struct stored_array array) {
-    const struct parameter *parameter = parameter_of(session_graph(stream->session), array);
-    float *values, run[RUN_VALUES];
-    TRY(session_variable(stream->session, array.node, array.parameter, ROLE_WEIGHT, &values));
-    struct file_order order = file_order_begin(parameter);
-    for (int64_t left = parameter_size(parameter); left > 0; left -= RUN_VALUES) {
-        int64_t count = size_min(RUN_VALUES, left);
-        file_order_gather(&order, values, run, count);
-        TRY(write_bytes(stream, run, (size_t)count * sizeof run[0]));
-    }
-    return TLY_OK;
+    return checkpoint_write_weight(stream->session, array.node, array.parameter, stream->file,
+                                   stream->path);
 }
 
 tly_status darknet_save_weights(tly_session *session, FILE *file, const char *path) {
@@ -128,39 +113,14 @@ tly_status darknet_save_weights(tly_session *session, FILE *file, const char *pa
     TRY(tly_session_statistic(session, "step", &step));
     const int32_t version[3] = {0, 2, 0};
     int64_t seen = size_multiply(step, graph->batch);
-    TRY(write_bytes(&stream, version, sizeof version));
-    TRY(write_bytes(&stream, &seen, sizeof seen));
+    if (fwrite(version, sizeof version, 1, file) != 1 || fwrite(&seen, sizeof seen, 1, file) != 1)
+        return FAIL(TLY_FAILED, "%s: %s", path, strerror(errno));
     return visit_arrays(&stream, graph->node_count, save_array);
 }
 
 // ---- Loading ----
 
-static tly_status read_run(const struct stream *stream, float *run, int64_t count) {
-    if (fread(run, sizeof *run, (size_t)count, stream->file) != (size_t)count)
-        return FAIL(TLY_FAILED, "%s: %s", stream->path,
-                    ferror(stream->file) ? strerror(errno) : "it was cut while being read");
-    return TLY_OK;
-}
-
-static tly_status check_array(const struct stream *stream, struct stored_array array) {
-    const tly_graph *graph = session_graph(stream->session);
-    const struct parameter *parameter = parameter_of(graph, array);
-    float run[RUN_VALUES];
-    for (int64_t left = parameter_size(parameter); left > 0; left -= RUN_VALUES) {
-        int64_t count = size_min(RUN_VALUES, left);
-        TRY(read_run(stream, run, count));
-        for (int64_t i = 0; i < count; i++)
-            if (!isfinite(run[i]) || (array.parameter == VARIANCE && run[i] < 0))
-                return FAIL(TLY_INVALID,
-                            "%s: %s.%s would be %s: the file is another model's, or its "
-                            "training diverged",
-                            stream->path, graph->nodes[array.node]->name, parameter->suffix,
-                            isfinite(run[i]) ? "negative" : "infinite or not a number");
-    }
-    float *values; // allocated now, so that running out of memory changes no weight either
-    return session_variable(stream->session, array.node, array.parameter, ROLE_WEIGHT, &values);
-}
-
+// The file is read twice, so that a bad value or a lack of memory is met before any weight changes.
 static tly_status load_array(const struct stream *stream, struct stored_array array) {
     const struct node *node = session_graph(stream->session)->nodes[array.node];
     struct parameter parameter = node->parameters[array.parameter];
@@ -168,13 +128,23 @@ static tly_status load_array(const struct stream *stream, struct stored_array ar
         for (int axis = 0; axis < parameter.axis_count; axis++) // the outputs' axis goes last
             parameter.axes[axis] = node->parameters[WEIGHT].axes[(axis + 1) % parameter.axis_count];
 
-    float *values, run[RUN_VALUES];
+    float *values, chunk[RUN_VALUES];
     TRY(session_variable(stream->session, array.node, array.parameter, ROLE_WEIGHT, &values));
     struct file_order order = file_order_begin(&parameter);
     for (int64_t left = parameter_size(&parameter); left > 0; left -= RUN_VALUES) {
         int64_t count = size_min(RUN_VALUES, left);
-        TRY(read_run(stream, run, count));
-        file_order_scatter(&order, values, run, count);
+        if (fread(chunk, sizeof *chunk, (size_t)count, stream->file) != (size_t)count)
+            return FAIL(TLY_FAILED, "%s: %s", stream->path,
+                        ferror(stream->file) ? strerror(errno) : "it was cut while being read");
+        for (int64_t i = 0; !stream->is_checked && i < count; i++)
+            if (!isfinite(chunk[i]) || (array.parameter == VARIANCE && chunk[i] < 0))
+                return FAIL(TLY_INVALID,
+                            "%s: %s.%s would be %s: the file is another model's, or its "
+                            "training diverged",
+                            stream->path, node->name, parameter.suffix,
+                            isfinite(chunk[i]) ? "negative" : "infinite or not a number");
+        if (stream->is_checked)
+            file_order_scatter(&order, values, chunk, count);
     }
     return TLY_OK;
 }
@@ -195,54 +165,42 @@ static int64_t read_header(struct stream *stream, int64_t *seen) {
     return wide ? LONG_HEADER : SHORT_HEADER;
 }
 
-// Where a file of some size ends among the graph's layers.
-struct extent {
-    int64_t needed;         // by the whole model
-    int64_t covered;        // by the layers that the file holds whole
-    tly_node first_missing; // or the node count
-};
-
-static tly_status measure(const tly_graph *graph, tly_node end, int64_t header, int64_t size,
-                          struct extent *extent) {
-    *extent = (struct extent){header, header, end};
-    struct stored_layer layer;
-    for (tly_node node = 0; node < end; node = layer.end) {
-        TRY(find_layer(graph, node, &layer));
-        extent->needed = size_add(extent->needed, layer.bytes);
-        if (extent->needed <= size)
-            extent->covered = extent->needed;
-        else if (node < extent->first_missing)
-            extent->first_missing = node;
-    }
-    return TLY_OK;
-}
-
 static tly_status load_file(struct stream *stream, int64_t size, struct darknet_request request,
                             struct darknet_weights *loaded) {
     const tly_graph *graph = session_graph(stream->session);
     int64_t header = read_header(stream, &loaded->seen);
-    struct extent extent;
-    TRY(measure(graph, request.end, header ? header : LONG_HEADER, size, &extent));
+    int64_t needed = header ? header : LONG_HEADER; // by the whole model
+    int64_t covered = needed;                       // by the layers that the file holds whole
+    struct stored_layer layer;
+    loaded->first_missing = request.end;
+    for (tly_node node = 0; node < request.end; node = layer.end) {
+        TRY(find_layer(graph, node, &layer));
+        needed = size_add(needed, layer.bytes);
+        if (needed <= size)
+            covered = needed;
+        else if (node < loaded->first_missing)
+            loaded->first_missing = node;
+    }
 
-    size = request.spare ? size_min(size, extent.needed) : size;
-    bool whole_layers = header && size > header && size == extent.covered;
-    const char *fault = !header                 ? "it is not a Darknet weights file"
-                        : size > extent.needed  ? "it is too long"
-                        : size == extent.needed ? NULL
-                        : !whole_layers         ? "it is too short, and ends inside a layer"
-                        : request.backbone      ? NULL
-                                                : "it is too short, and holds only the first "
-                                                  "layers; ask for a partial load if it is a backbone";
+    size = request.spare ? size_min(size, needed) : size;
+    bool whole_layers = header && size > header && size == covered;
+    const char *fault = !header            ? "it is not a Darknet weights file"
+                        : size > needed    ? "it is too long"
+                        : size == needed   ? NULL
+                        : !whole_layers    ? "it is too short, and ends inside a layer"
+                        : request.backbone ? NULL
+                                           : "it is too short, and holds only the first "
+                                             "layers; ask for a partial load if it is a backbone";
     if (fault)
         return FAIL(TLY_INVALID,
                     "%s: %s: the model needs %" PRId64 " bytes and the file has %" PRId64,
-                    stream->path, fault, extent.needed, size);
+                    stream->path, fault, needed, size);
 
-    loaded->first_missing = extent.first_missing;
-    TRY(visit_arrays(stream, extent.first_missing, check_array));
+    TRY(visit_arrays(stream, loaded->first_missing, load_array));
+    stream->is_checked = true;
     if (fseek(stream->file, header, SEEK_SET) != 0)
         return FAIL(TLY_FAILED, "%s: %s", stream->path, strerror(errno));
-    return visit_arrays(stream, extent.first_missing, load_array);
+    return visit_arrays(stream, loaded->first_missing, load_array);
 }
 
 tly_status darknet_load_weights(tly_session *session, const char *path,

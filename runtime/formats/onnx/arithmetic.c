@@ -6,10 +6,7 @@
 #include "formats/onnx/importer.h"
 
 // clang-format off
-enum arithmetic { ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, LEAST, GREATEST, MODULO, REMAINDER,
-                  EQUAL, LESS, GREATER, AT_MOST, AT_LEAST, AND, OR };
-
-static double combine(enum arithmetic how, double left, double right) {
+double number_combine(enum arithmetic how, double left, double right) {
     switch (how) {
     case ADD:       return left + right;
     case SUBTRACT:  return left - right;
@@ -31,7 +28,7 @@ static double combine(enum arithmetic how, double left, double right) {
 }
 // clang-format on
 
-// A view of which only the shape counts.
+// The shape that both broadcast to. Only the shape of the result is meaningful.
 static struct view broadcast(struct importer *importer, struct view view,
                              const struct value *other) {
     view.rank = shape_broadcast(importer, view.rank, view.shape, &other->view);
@@ -46,13 +43,13 @@ static const struct value *expanded(struct importer *importer, const struct valu
 static const struct value *fold(struct importer *importer, enum arithmetic how,
                                 const struct value *left, const struct value *right) {
     struct view whole = broadcast(importer, left->view, right);
-    const double *lefts = constant_numbers(importer, expanded(importer, left, &whole));
     const double *rights = constant_numbers(importer, expanded(importer, right, &whole));
     double *numbers;
-    struct value *result = constant_new(importer, how >= EQUAL ? ONNX_BOOL : left->type, whole.rank,
-                                        whole.shape, &numbers);
+    struct value *result = constant_copy(importer, expanded(importer, left, &whole),
+                                         how >= EQUAL ? ONNX_BOOL : left->type, &numbers);
     for (int64_t index = view_count(&whole) - 1; index >= 0; index--)
-        numbers[index] = number_as(result->type, combine(how, lefts[index], rights[index]));
+        numbers[index] =
+            number_as(result->type, number_combine(how, numbers[index], rights[index]));
     return result;
 }
 
@@ -162,27 +159,14 @@ static const struct value *with_layer(struct importer *importer, const struct va
                         layout);
 }
 
-static const struct value *add_or_multiply(struct importer *importer, const struct value *left,
-                                           const struct value *right, bool adds) {
-    if (left->kind == VALUE_CONSTANT && right->kind == VALUE_CONSTANT)
-        return fold(importer, adds ? ADD : MULTIPLY, left, right);
+static const struct value *add_or_multiply(struct importer *importer, enum arithmetic how,
+                                           const struct value *left, const struct value *right) {
     if (view_count(&left->view) == 0 || view_count(&right->view) == 0)
         refuse_node(importer, "one of its inputs is empty");
-    return left->kind == VALUE_CONSTANT
-               ? with_constant(importer, right, left, adds ? ADD : MULTIPLY)
-           : right->kind == VALUE_CONSTANT
-               ? with_constant(importer, left, right, adds ? ADD : MULTIPLY)
-               : with_layer(importer, left, right, adds);
-}
-
-const struct value *value_add(struct importer *importer, const struct value *left,
-                              const struct value *right) {
-    return add_or_multiply(importer, left, right, true);
-}
-
-const struct value *value_multiply(struct importer *importer, const struct value *left,
-                                   const struct value *right) {
-    return add_or_multiply(importer, left, right, false);
+    if (left->kind == VALUE_CONSTANT)
+        return with_constant(importer, right, left, how);
+    return right->kind == VALUE_CONSTANT ? with_constant(importer, left, right, how)
+                                         : with_layer(importer, left, right, how == ADD);
 }
 
 // ---- Noise, as PyTorch exports stochastic depth: x * (noise < kept) / kept ----
@@ -218,7 +202,7 @@ static const struct value *with_noise(struct importer *importer, enum arithmetic
         if (constant_is_all(importer, other, mask->kept))
             return mask;
     } else if ((how == MULTIPLY || how == DIVIDE) && noise->kept > 0) {
-        mask->gain = combine(how, noise->gain, constant_scalar(importer, other));
+        mask->gain = number_combine(how, noise->gain, constant_scalar(importer, other));
         return mask;
     }
     refuse_node(importer, "noise is supported only for dropping whole images or channels");
@@ -226,8 +210,8 @@ static const struct value *with_noise(struct importer *importer, enum arithmetic
 
 // ---- Operators ----
 
-static const struct value *apply(struct importer *importer, enum arithmetic how,
-                                 const struct value *left, const struct value *right) {
+const struct value *value_combine(struct importer *importer, enum arithmetic how,
+                                  const struct value *left, const struct value *right) {
     if (left->kind == VALUE_CONSTANT && right->kind == VALUE_CONSTANT)
         return fold(importer, how, left, right);
     const struct value *norm = how == DIVIDE ? spelled_layer_norm(importer, left, right) : NULL;
@@ -237,21 +221,19 @@ static const struct value *apply(struct importer *importer, enum arithmetic how,
     if ((how == SUBTRACT || how == DIVIDE) && right->kind == VALUE_CONSTANT &&
         (view_count(&right->view) > 1 || is_parameter(importer, right)))
         return with_constant(importer, left, right, how);
-    if (how == ADD || how == SUBTRACT)
-        return value_add(importer, left, value_scale(importer, right, how == ADD ? 1 : -1));
-    if (how == MULTIPLY || how == DIVIDE)
-        return value_multiply(
-            importer, left,
-            how == MULTIPLY
-                ? right
-                : value_function(importer, right, (struct function){FUNCTION_POWER, -1, 0}));
+    if (how == SUBTRACT)
+        return add_or_multiply(importer, ADD, left, value_scale(importer, right, -1));
+    if (how == DIVIDE)
+        right = value_function(importer, right, (struct function){FUNCTION_POWER, -1, 0});
+    if (how <= DIVIDE)
+        return add_or_multiply(importer, how == ADD ? ADD : MULTIPLY, left, right);
     if (how == GREATER && right->kind == VALUE_CONSTANT && right->view.rank == 0)
         return value_function(
             importer, left, (struct function){FUNCTION_ABOVE, constant_scalar(importer, right), 0});
     if (how > GREATEST)
         refuse_node(importer, "it is supported on constants only");
     if (left->kind == VALUE_CONSTANT && how != POWER)
-        return apply(importer, how, right, left);
+        return value_combine(importer, how, right, left);
     double number = constant_scalar(importer, right);
     struct view whole = broadcast(importer, left->view, right);
     return value_function(importer, expanded(importer, left, &whole),
@@ -265,41 +247,38 @@ static bool is_noise(struct importer *importer, int index) {
     return value && value->kind == VALUE_RANDOM;
 }
 
-static const struct value *binary(struct importer *importer, int variant) {
-    enum arithmetic how = variant == MODULO && given_integer(importer, "fmod", 0)
-                              ? REMAINDER
-                              : (enum arithmetic)variant;
+static const struct value *binary(struct importer *importer) {
+    enum arithmetic how = importer->variant;
+    if (how == MODULO && given_integer(importer, "fmod", 0))
+        how = REMAINDER;
     if (importer->node->input_count != 2)
         refuse_node(importer, "it takes two inputs");
     for (int index = 0; index < (how == MULTIPLY ? 2 : 1); index++)
         if (is_noise(importer, index))
             return with_noise(importer, how, optional_operand(importer, index),
                               operand(importer, 1 - index));
-    return apply(importer, how, operand(importer, 0), operand(importer, 1));
+    return value_combine(importer, how, operand(importer, 0), operand(importer, 1));
 }
 
-static const struct value *variadic(struct importer *importer, int how) {
+static const struct value *variadic(struct importer *importer) {
     const struct value *result = operand(importer, 0);
     for (int index = 1; index < importer->node->input_count; index++)
-        result = apply(importer, (enum arithmetic)how, result, operand(importer, index));
+        result = value_combine(importer, importer->variant, result, operand(importer, index));
     return result;
 }
 
-static const struct value *mean(struct importer *importer, int variant) {
-    (void)variant;
-    const struct value *sum = variadic(importer, ADD);
-    return value_scale(importer, sum, 1.0 / importer->node->input_count);
+static const struct value *mean(struct importer *importer) {
+    return value_scale(importer, variadic(importer), 1.0 / importer->node->input_count);
 }
 
-static const struct value *where(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *where(struct importer *importer) {
     const struct value *holds = operand(importer, 0);
     if (holds->kind == VALUE_COMPUTED) { // as PyTorch exports softplus; a comparison is no layer
         const struct value *fails =
             value_function(importer, holds, (struct function){FUNCTION_SCALE, -1, 1});
-        const struct value *chosen = value_multiply(importer, holds, operand(importer, 1));
-        const struct value *result =
-            value_add(importer, chosen, value_multiply(importer, fails, operand(importer, 2)));
+        const struct value *chosen = value_combine(importer, MULTIPLY, holds, operand(importer, 1));
+        const struct value *result = value_combine(
+            importer, ADD, chosen, value_combine(importer, MULTIPLY, fails, operand(importer, 2)));
         if (result->draft->form != FORM_FUNCTION ||
             result->draft->function.kind != FUNCTION_SOFTPLUS)
             refuse_node(importer, "it is supported on constants only");
@@ -338,6 +317,6 @@ const struct onnx_operator arithmetic_operators[] = {
     {"Sum", variadic, .variant = ADD},
     {"Min", variadic, .variant = LEAST},
     {"Max", variadic, .variant = GREATEST},
-    {"Mean", .translate = mean},
+    {"Mean", mean, .variant = ADD},
     {0},
 };

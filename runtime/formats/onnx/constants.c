@@ -22,43 +22,41 @@ const struct value *constant_of(struct importer *importer, const struct onnx_ten
     return value;
 }
 
-static double *room_for(struct importer *importer, int64_t count) {
-    if (count > MOST_FOLDED_VALUES - importer->folded_values)
-        refuse_node(importer, "it works out weights or constants past the limit of %d values",
-                    MOST_FOLDED_VALUES);
-    importer->folded_values += count;
-    return NEW(importer, double, count);
-}
-
 struct value *constant_new(struct importer *importer, int type, int rank, const int64_t *shape,
                            double **numbers) {
     if (!view_shape_is_sound(rank, shape))
         refuse_node(importer, "its result has an impossible shape");
-    int64_t count = view_shape_count(rank, shape);
+    int64_t count = size_product(rank, shape);
     struct onnx_tensor *tensor = NEW(importer, struct onnx_tensor, 1);
     struct value *value = NEW(importer, struct value, 1);
-    *numbers = room_for(importer, count);
+    if (count > MOST_FOLDED_VALUES - importer->folded_values)
+        refuse_node(importer, "it works out weights or constants past the limit of %d values",
+                    MOST_FOLDED_VALUES);
+    importer->folded_values += count;
+    *numbers = NEW(importer, double, count);
     *tensor = (struct onnx_tensor){.type = type, .rank = 1, .shape = {count}, .numbers = *numbers};
     *value = (struct value){VALUE_CONSTANT, type, view_whole(rank, shape), .tensor = tensor};
     return value;
-}
-
-static void visit_numbers(struct importer *importer, const struct value *value,
-                          number_visitor *visit, void *context) {
-    if (value->kind != VALUE_CONSTANT)
-        refuse_node(importer, "it needs a constant where it has none");
-    if (!onnx_is_number(value->tensor->type))
-        refuse_node(importer, "its constant has a type (%d) that is not read", value->tensor->type);
-    onnx_visit_values(&importer->file.wire, value->tensor, &value->view, visit, context);
 }
 
 static void store_number(void *numbers, int64_t index, double number) {
     ((double *)numbers)[index] = number;
 }
 
+struct value *constant_copy(struct importer *importer, const struct value *value, int type,
+                            double **numbers) {
+    if (value->kind != VALUE_CONSTANT)
+        refuse_node(importer, "it needs a constant where it has none");
+    if (!onnx_is_number(value->tensor->type))
+        refuse_node(importer, "its constant has a type (%d) that is not read", value->tensor->type);
+    struct value *copy = constant_new(importer, type, value->view.rank, value->view.shape, numbers);
+    onnx_visit_values(&importer->file.wire, value->tensor, &value->view, store_number, *numbers);
+    return copy;
+}
+
 const double *constant_numbers(struct importer *importer, const struct value *value) {
-    double *numbers = room_for(importer, view_count(&value->view));
-    visit_numbers(importer, value, store_number, numbers);
+    double *numbers;
+    constant_copy(importer, value, value->type, &numbers);
     return numbers;
 }
 
@@ -107,20 +105,16 @@ static const struct value *listed_constant(struct importer *importer) {
 }
 
 // Paddle keeps its weights in these nodes. PyTorch keeps in them what is not a parameter.
-static const struct value *constant(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *constant(struct importer *importer) {
     const struct value *stored = given_tensor(importer, "value");
     struct value *value = value_copy(importer, stored ? stored : listed_constant(importer));
     const char *name = importer->node->output_count > 0 ? importer->node->outputs[0] : "";
     value->weight_name = name;
-    value->fixed =
-        strstr(name, "Constant") && (strcmp(importer->file.producer, "pytorch") == 0 ||
-                                     strcmp(importer->file.producer, ONNX_PRODUCER) == 0);
+    value->fixed = strstr(name, "Constant") && has_pytorch_names(importer);
     return value;
 }
 
-static const struct value *constant_of_shape(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *constant_of_shape(struct importer *importer) {
     struct integers shape = given_integers(importer, "sides", 0);
     const struct value *fill = given_tensor(importer, "value");
     double *number;
@@ -129,8 +123,7 @@ static const struct value *constant_of_shape(struct importer *importer, int vari
     return value_expand(importer, value, shape.count, shape.values);
 }
 
-static const struct value *range(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *range(struct importer *importer) {
     double first = constant_scalar(importer, operand(importer, 0)), *numbers;
     double limit = constant_scalar(importer, operand(importer, 1));
     double step = constant_scalar(importer, operand(importer, 2));
@@ -141,7 +134,8 @@ static const struct value *range(struct importer *importer, int variant) {
     return value;
 }
 
-static const struct value *shape_of(struct importer *importer, int only_size) {
+static const struct value *shape_of(struct importer *importer) {
+    bool only_size = importer->variant;
     const struct view *view = &operand(importer, 0)->view;
     int64_t ends[] = {given_integer(importer, "start", 0),
                       given_integer(importer, "end", view->rank)};
@@ -157,7 +151,8 @@ static const struct value *shape_of(struct importer *importer, int only_size) {
 
 // All floats are computed as float32, so a cast between them changes nothing, unless it would round
 // as coarsely as bfloat16 does.
-static const struct value *cast(struct importer *importer, int like) {
+static const struct value *cast(struct importer *importer) {
+    bool like = importer->variant;
     const struct value *input = optional_operand(importer, 0);
     const struct value *model = optional_operand(importer, 1);
     int type = like && model ? model->type : (int)(given_integer(importer, "to", 0) & 0xFFFF);
@@ -174,18 +169,15 @@ static const struct value *cast(struct importer *importer, int like) {
     bool wide = onnx_is_float(type) || type == ONNX_I32 || type == ONNX_I64 || type == ONNX_BOOL;
     if (input->kind != VALUE_CONSTANT || !wide)
         refuse_node(importer, "a cast to integers is supported on shapes only");
-    const double *from = constant_numbers(importer, input);
     double *numbers;
-    struct value *value =
-        constant_new(importer, type, input->view.rank, input->view.shape, &numbers);
+    struct value *value = constant_copy(importer, input, type, &numbers);
     for (int64_t index = view_count(&value->view) - 1; index >= 0; index--)
-        numbers[index] = number_as(type, from[index]);
+        numbers[index] = number_as(type, numbers[index]);
     return value;
 }
 
 // PyTorch stores equal tensors once, and gives the others their own names by this operator.
-static const struct value *identity(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *identity(struct importer *importer) {
     const struct value *input = optional_operand(importer, 0);
     struct value *value = value_copy(importer, input ? input : operand(importer, 0));
     if (value->weight_name && importer->node->output_count > 0)
@@ -194,7 +186,8 @@ static const struct value *identity(struct importer *importer, int variant) {
 }
 
 // The start of a mask for stochastic depth; see arithmetic.c.
-static const struct value *noise(struct importer *importer, int is_mask) {
+static const struct value *noise(struct importer *importer) {
+    bool is_mask = importer->variant;
     const struct value *like = operand(importer, 0);
     given_integer(importer, "dtype", 0);
     if (given_float(importer, "low", 0) != 0 || given_float(importer, "high", 1) != 1)

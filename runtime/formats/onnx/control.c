@@ -36,7 +36,7 @@ static const struct value *run_graph(struct importer *importer, const char *name
     if (graph->input_count != inputs->item_count)
         refuse_node(importer, "its %s has the wrong number of inputs", name);
     for (int index = 0; index < graph->input_count; index++)
-        table_put(importer, importer->values, graph->inputs[index].name, inputs->items[index]);
+        symbol_of(importer, graph->inputs[index].name)->value = inputs->items[index];
     importer->depth++;
     translate_graph(importer, graph);
     importer->depth--;
@@ -47,27 +47,25 @@ static const struct value *run_graph(struct importer *importer, const char *name
     return outputs;
 }
 
-static const struct value *branch(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *branch(struct importer *importer) {
     bool holds = constant_scalar(importer, operand(importer, 0)) != 0;
     given(importer, holds ? "else_branch" : "then_branch", GIVEN_GRAPH);
     return run_graph(importer, holds ? "then_branch" : "else_branch", sequence_new(importer, 0));
 }
 
 static const struct value *scalar(struct importer *importer, int type, double number) {
-    double *room;
-    const struct value *value = constant_new(importer, type, 0, NULL, &room);
-    *room = number;
+    double *numbers;
+    const struct value *value = constant_new(importer, type, 0, NULL, &numbers);
+    *numbers = number;
     return value;
 }
 
 // Its body takes the round, the condition and what is carried, and gives the last two back.
-static const struct value *loop(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *loop(struct importer *importer) {
     const struct value *rounds = optional_operand(importer, 0);
     const struct value *condition = optional_operand(importer, 1);
     double most = rounds ? constant_scalar(importer, rounds) : MOST_ROUNDS + 1;
-    int draft_count = importer->draft_count;
+    size_t draft_count = importer->drafts.count;
     struct value *state = sequence_new(importer, size_max(importer->node->input_count, 2));
     state->items[1] = condition ? condition : scalar(importer, ONNX_BOOL, 1);
     for (int index = 2; index < state->item_count; index++)
@@ -77,7 +75,7 @@ static const struct value *loop(struct importer *importer, int variant) {
     for (int round = 0; round < most && constant_scalar(importer, state->items[1]) != 0; round++) {
         state->items[0] = scalar(importer, ONNX_I64, round);
         const struct value *results = run_graph(importer, "body", state);
-        if (round == MOST_ROUNDS || importer->draft_count > draft_count ||
+        if (round == MOST_ROUNDS || importer->drafts.count > draft_count ||
             results->item_count != state->item_count - 1)
             refuse_node(importer, "only a short loop that works out constants is supported");
         for (int index = condition ? 1 : 2; index < state->item_count; index++)
@@ -88,8 +86,7 @@ static const struct value *loop(struct importer *importer, int variant) {
     return state;
 }
 
-static const struct value *sequence_construct(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *sequence_construct(struct importer *importer) {
     given_integer(importer, "dtype", 0);
     struct value *sequence = sequence_new(importer, importer->node->input_count);
     for (int index = 0; index < sequence->item_count; index++)
@@ -97,8 +94,7 @@ static const struct value *sequence_construct(struct importer *importer, int var
     return sequence;
 }
 
-static const struct value *sequence_insert(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *sequence_insert(struct importer *importer) {
     const struct value *before = sequence_operand(importer);
     if (optional_operand(importer, 2))
         refuse_node(importer, "only inserting at the end is supported");
@@ -109,8 +105,7 @@ static const struct value *sequence_insert(struct importer *importer, int varian
     return after;
 }
 
-static const struct value *sequence_at(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *sequence_at(struct importer *importer) {
     const struct value *sequence = sequence_operand(importer);
     int64_t position = integer_of(constant_scalar(importer, operand(importer, 1)));
     return sequence->items[axis_from(importer, position, sequence->item_count)];

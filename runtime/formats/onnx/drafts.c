@@ -21,7 +21,7 @@ struct short_text text_of_float(double number) {
 }
 
 struct draft *draft_blank(struct importer *importer, struct draft *const *inputs, int input_count) {
-    if (importer->draft_count == MOST_DRAFTS)
+    if (importer->drafts.count == MOST_DRAFTS)
         wire_fail(&importer->file.wire, FAIL(TLY_INVALID, "%s: a model has at most %d layers",
                                              importer->file.wire.path, MOST_NODES));
     struct draft *draft = NEW(importer, struct draft, 1);
@@ -32,7 +32,9 @@ struct draft *draft_blank(struct importer *importer, struct draft *const *inputs
         draft->inputs[index] = inputs[index];
         draft->learned |= inputs[index]->learned;
     }
-    return importer->drafts[importer->draft_count++] = draft;
+    if (!ARRAY_PUSH(&importer->drafts, draft))
+        wire_fail(&importer->file.wire, OUT_OF_MEMORY());
+    return draft;
 }
 
 static tly_status configure(struct node *node, const char *settings) {

@@ -14,10 +14,11 @@ static const struct onnx_port *find_input(struct importer *importer) {
     const struct onnx_graph *graph = &importer->file.graph;
     const struct onnx_port *input = NULL;
     for (int index = 0; index < graph->tensor_count; index++) // older files list weights as inputs
-        table_put(importer, importer->values, graph->tensors[index].name, graph);
+        symbol_of(importer, graph->tensors[index].name)->value =
+            constant_of(importer, &graph->tensors[index]);
     for (const struct onnx_port *port = graph->inputs; port < graph->inputs + graph->input_count;
          port++) {
-        if (table_find(importer->values, port->name))
+        if (value_find(importer, port->name))
             continue;
         if (input)
             refuse_node(importer,
@@ -82,22 +83,22 @@ void begin_at_input(struct importer *importer, struct pair size) {
     struct draft *draft = draft_blank(importer, NULL, 0);
     draft->kind = "input";
     draft->shape = (struct shape){sides[SIDE_ROWS], sides[SIDE_COLUMNS], sides[SIDE_CHANNELS]};
-    table_put(importer, importer->values, port->name,
-              layout_place(importer, draft, port->rank, shape, layout));
+    symbol_of(importer, port->name)->value =
+        layout_place(importer, draft, port->rank, shape, layout);
 }
 
 // ---- What cannot be computed ----
 
 static void mark_needed(struct importer *importer, const struct end *ends, int count) {
-    for (int index = 0; index < importer->draft_count; index++)
-        importer->drafts[index]->needed = index == 0;
+    for (size_t index = 0; index < importer->drafts.count; index++)
+        importer->drafts.items[index]->needed = index == 0;
     for (int index = 0; index < count; index++)
         ends[index].draft->needed = true;
-    for (int index = importer->draft_count - 1; index >= 0; index--)
-        for (int input = 0;
-             importer->drafts[index]->needed && input < importer->drafts[index]->input_count;
-             input++)
-            importer->drafts[index]->inputs[input]->needed = true;
+    for (size_t index = importer->drafts.count; index-- > 0;) {
+        const struct draft *draft = importer->drafts.items[index];
+        for (int input = 0; draft->needed && input < draft->input_count; input++)
+            draft->inputs[input]->needed = true;
+    }
 }
 
 // The last one in the file that is a whole layer and leads on to an output.
@@ -106,39 +107,39 @@ static const char *last_computed(struct importer *importer) {
     for (int index = graph->node_count - 1; index >= 0; index--) {
         const char *name =
             graph->nodes[index].output_count > 0 ? graph->nodes[index].outputs[0] : "";
-        const struct value *value = table_find(importer->values, name);
+        const struct value *value = value_find(importer, name);
         if (value && value_covers_layer(importer, value) && value->draft->needed &&
-            !value->draft->lost && value->view.rank > 0 && value->view.shape[0] == importer->batch)
+            !value->draft->blocked && value->view.rank > 0 &&
+            value->view.shape[0] == importer->batch)
             return name;
     }
     return NULL;
 }
 
 static void refuse_problems(struct importer *importer) {
-    enum { ROOM_FOR_REASONS = 1000, ROOM_FOR_NAMES = 1600 };
-    char list[ERROR_MESSAGE_SIZE] = "";
-    size_t used = 0;
-    for (int index = 0; index < importer->draft_count; index++) {
-        struct draft *draft = importer->drafts[index];
-        draft->lost = draft->problem != NULL;
+    enum { BYTES_FOR_REASONS = 1000, BYTES_FOR_NAMES = 1600 };
+    char list[ERROR_MESSAGE_SIZE] = "\n"; // a line for each type of operator
+    size_t used = 1;
+    for (size_t index = 0; index < importer->drafts.count; index++) {
+        struct draft *draft = importer->drafts.items[index];
+        draft->blocked = draft->problem != NULL;
         for (int input = 0; input < draft->input_count; input++)
-            draft->lost |= draft->inputs[input]->lost;
-        if (!draft->needed || !draft->problem || used > ROOM_FOR_NAMES)
+            draft->blocked |= draft->inputs[input]->blocked;
+        if (!draft->needed || !draft->problem || used > BYTES_FOR_NAMES)
             continue;
-        const char *key = TEXT(importer, ",%s", draft->node->type); // which no layer can be called
-        if (table_find(importer->names, key))
+        if (strstr(list, TEXT(importer, "\n  %.60s:", draft->node->type)) ||
+            strstr(list, TEXT(importer, "\n  %.60s\n", draft->node->type)))
             continue;
-        table_put(importer, importer->names, key, draft);
-        bool explains = *draft->problem && used < ROOM_FOR_REASONS;
+        bool explains = *draft->problem && used < BYTES_FOR_REASONS;
         used +=
-            (size_t)snprintf(list + used, sizeof list - used, "\n  %.60s%s%s", draft->node->type,
+            (size_t)snprintf(list + used, sizeof list - used, "  %.60s%s%s\n", draft->node->type,
                              explains ? ": " : "", explains ? draft->problem : "");
     }
-    if (used == 0)
+    if (used == 1)
         return;
     const char *last = last_computed(importer);
     wire_fail(&importer->file.wire,
-              FAIL(TLY_INVALID, "%s: has operators that are not supported:%s\n%s",
+              FAIL(TLY_INVALID, "%s: has operators that are not supported:%s%s",
                    importer->file.wire.path, list,
                    last ? TEXT(importer,
                                "The last value that can be computed is '%.150s'; --until '%.150s' "
@@ -179,7 +180,7 @@ static struct end end_at(struct importer *importer, const char *name) {
 // The value of that name, or else the first that a node of that name makes; or NULL.
 static const char *value_called(const struct importer *importer, const char *name) {
     const struct onnx_graph *graph = &importer->file.graph;
-    if (table_find(importer->values, name))
+    if (value_find(importer, name))
         return name;
     for (const struct onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count;
          node++)
@@ -194,7 +195,7 @@ static struct end end_until(struct importer *importer, const char *until) {
     struct end *whole = NEW(importer, struct end, graph->output_count);
     int count = 0;
     for (int index = 0; index < graph->output_count; index++) {
-        const struct value *value = table_find(importer->values, graph->outputs[index].name);
+        const struct value *value = value_find(importer, graph->outputs[index].name);
         if (value && value->draft)
             whole[count++].draft = value->draft;
     }
@@ -206,10 +207,11 @@ static struct end end_until(struct importer *importer, const char *until) {
         return end_at(importer, name);
     if (layer)
         return (struct end){layer, layer->name, false};
-    const char **names = NEW(importer, const char *, graph->node_count + importer->draft_count + 1),
+    const char **names = NEW(importer, const char *,
+                             graph->node_count + (int64_t)importer->drafts.count + 1),
                **next = names;
-    for (int index = 0; index < importer->draft_count; index++)
-        next += (*next = importer->drafts[index]->name) != NULL;
+    for (size_t index = 0; index < importer->drafts.count; index++)
+        next += (*next = importer->drafts.items[index]->name) != NULL;
     for (int index = 0; index < graph->node_count; index++)
         next += (*next = graph->nodes[index].output_count ? graph->nodes[index].outputs[0]
                                                           : NULL) != NULL;

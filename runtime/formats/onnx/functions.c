@@ -159,12 +159,10 @@ const struct value *value_function(struct importer *importer, const struct value
     if (function.kind == FUNCTION_SCALE && function.first == 1 && function.second == 0)
         return value;
     if (value->kind == VALUE_CONSTANT) {
-        const double *from = constant_numbers(importer, value);
         double *numbers;
-        struct value *result =
-            constant_new(importer, value->type, value->view.rank, value->view.shape, &numbers);
+        struct value *result = constant_copy(importer, value, value->type, &numbers);
         for (int64_t index = view_count(&value->view) - 1; index >= 0; index--)
-            numbers[index] = number_as(value->type, function_at(function, from[index]));
+            numbers[index] = number_as(value->type, function_at(function, numbers[index]));
         return result;
     }
     value = value_whole(importer, value);
@@ -188,7 +186,8 @@ const struct value *value_scale(struct importer *importer, const struct value *v
 
 // ---- Operators ----
 
-static const struct value *plain(struct importer *importer, int kind) {
+static const struct value *plain(struct importer *importer) {
+    int kind = importer->variant;
     struct function function = {.kind = (enum function_kind)kind};
     if (kind == FUNCTION_LEAKY_RELU || kind == FUNCTION_ELU || kind == FUNCTION_HARDSIGMOID)
         function.first = given_float(importer, "alpha",
@@ -203,25 +202,22 @@ static const struct value *plain(struct importer *importer, int kind) {
     return value_function(importer, operand(importer, 0), function);
 }
 
-static const struct value *power(struct importer *importer, int halves) {
+static const struct value *power(struct importer *importer) {
     return value_function(importer, operand(importer, 0),
-                          (struct function){FUNCTION_POWER, halves / 2.0, 0});
+                          (struct function){FUNCTION_POWER, importer->variant / 2.0, 0});
 }
 
-static const struct value *negate(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *negate(struct importer *importer) {
     return value_scale(importer, operand(importer, 0), -1);
 }
 
-static const struct value *selu(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *selu(struct importer *importer) {
     struct function elu = {FUNCTION_ELU, given_float(importer, "alpha", 1.6732632423543772), 0};
     return value_scale(importer, value_function(importer, operand(importer, 0), elu),
                        given_float(importer, "gamma", 1.0507009873554805));
 }
 
-static const struct value *clip(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *clip(struct importer *importer) {
     const struct value *least = optional_operand(importer, 1),
                        *most = optional_operand(importer, 2);
     return value_function(importer, operand(importer, 0),

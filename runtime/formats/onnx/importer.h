@@ -4,8 +4,8 @@
 #ifndef FORMATS_ONNX_IMPORTER_H
 #define FORMATS_ONNX_IMPORTER_H
 
-#include <jansson.h>
-
+#include "base/array.h"
+#include "base/map.h"
 #include "base/text.h"
 #include "formats/onnx.h"
 #include "formats/onnx/model.h"
@@ -65,11 +65,12 @@ struct draft {
     bool learned; // it, or a layer before it, has weights that learn
     bool sized;   // its line is right only for pictures of this size
 
-    struct draft *rearranged, *sibling; // lists the layers that only put its values in other orders
-    const struct view *order;           // in such a layer: that order
-    bool forks;                         // the file reads its output more than once
+    // The drafts that only reorder this one's values are listed, so that each order is made once.
+    struct draft *rearranged, *sibling;
+    const struct view *order; // in such a layer: that order
+    bool forks;               // the file reads its output more than once
     bool needed;
-    bool lost; // it has a problem, or reads a layer that is lost
+    bool blocked; // it has a problem, or reads a layer that is blocked
     const char *name;
     const struct draft *owner; // whose weights it shares; or NULL
 };
@@ -100,17 +101,28 @@ struct value {
     unsigned averaged; // a bit for each axis that its maker averaged over, and kept
 };
 
+// What is known of one of the file's names.
+struct symbol {
+    const struct value *value; // NULL until a node has made it
+    int readers;               // how many nodes read it
+};
+
+// What is known of a layer's name, in lower case.
+struct layer_name {
+    struct draft *draft; // NULL while the name is free
+    int last_number;     // that was put after it to make a new name
+};
+
 struct importer {
     struct onnx_file file;
-    json_t *values, *names; // tables from names, to values and to drafts
-    json_t *readers;        // and to how many nodes read them
-    int64_t batch;          // at which the file is read; every layer keeps its images apart
-    struct draft **drafts;  // each after its inputs
-    int draft_count;
+    struct map symbols, layer_names;
+    int64_t batch;                // at which the file is read; every layer keeps its images apart
+    ARRAY(struct draft *) drafts; // each after its inputs
     int64_t folded_values, steps;
     int depth; // of graphs within graphs
 
     const struct onnx_node *node; // the one being translated
+    int variant;                  // from its operator's row, for translators that serve several
     jmp_buf *on_refusal;
 };
 #define NEW(importer, type, count) REGION_ARRAY(&(importer)->file.region, type, count)
@@ -119,7 +131,7 @@ struct importer {
 // An operator's translator returns its first output, or with SEVERAL a sequence of them all.
 struct onnx_operator {
     const char *type;
-    const struct value *(*translate)(struct importer *importer, int variant);
+    const struct value *(*translate)(struct importer *importer);
     int variant;
     unsigned constants; // a bit for each input that must be a constant
     enum { ONE, SEVERAL, SIZES } gives;
@@ -135,18 +147,18 @@ extern const struct onnx_operator constant_operators[], control_operators[], sha
 _Noreturn void refuse_node(struct importer *importer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 void translate_graph(struct importer *importer, const struct onnx_graph *graph);
-void *table_find(const json_t *table, const char *name); // or NULL
-void table_put(struct importer *importer, json_t *table, const char *name, const void *item);
-const struct value *value_named(struct importer *importer, const char *name);
+struct symbol *symbol_of(struct importer *importer, const char *name); // adds it if it is new
+const struct value *value_find(const struct importer *importer, const char *name); // or NULL
+const struct value *value_named(struct importer *importer, const char *name);      // or refuses
 
 const struct value *optional_operand(struct importer *importer, int index); // or NULL
 const struct value *operand(struct importer *importer, int index);          // constant or computed
-// Asking for an attribute honours it. One that a translator never asks for refuses its node.
+// An attribute that the translator never asks for is not understood, so it refuses its node.
 struct onnx_attribute *given(struct importer *importer, const char *name, enum given_kind kind);
-int64_t given_integer(struct importer *importer, const char *name, int64_t usual);
-double given_float(struct importer *importer, const char *name, double usual);
-int given_word(struct importer *importer, const char *name,
-               const char *const *words); // first: usual
+int64_t given_integer(struct importer *importer, const char *name, int64_t fallback);
+double given_float(struct importer *importer, const char *name, double fallback);
+// The index in `words`, of which the first is the default.
+int given_word(struct importer *importer, const char *name, const char *const *words);
 
 struct integers {
     bool given;
@@ -161,9 +173,11 @@ unsigned axes_from(struct importer *importer, const struct integers *axes, int r
 // ---- constants.c
 
 const struct value *constant_of(struct importer *importer, const struct onnx_tensor *tensor);
-// With room for its numbers, for the caller to fill.
+// The caller fills in its numbers.
 struct value *constant_new(struct importer *importer, int type, int rank, const int64_t *shape,
                            double **numbers);
+struct value *constant_copy(struct importer *importer, const struct value *value, int type,
+                            double **numbers); // in memory and in order, for the caller to change
 const double *constant_numbers(struct importer *importer, const struct value *value);
 double constant_scalar(struct importer *importer, const struct value *value);
 bool constant_is_all(struct importer *importer, const struct value *value, double number);
@@ -197,12 +211,14 @@ struct layout {
     enum side of[MOST_RANK];
 };
 struct layout layout_listed(int rank); // batch, channels, then rows and columns
+// The layout in which the value already lies, as nearly as can be.
 struct layout layout_natural(const struct importer *importer, const struct value *value);
-// The nearest to the natural one in which just those axes are the channels.
+// The natural layout, changed so that exactly those axes are the channels.
 struct layout layout_along(struct importer *importer, const struct value *value, unsigned axes);
-// A layer whose output is the value in that layout, and the value that a layer is in that layout.
+// A layer whose output holds the value in that layout. It is a new one only if values must move.
 struct draft *layout_arrange(struct importer *importer, const struct value *value,
                              struct layout layout);
+// The reverse: the value of that shape which the layer's output holds in that layout.
 struct value *layout_place(struct importer *importer, struct draft *draft, int rank,
                            const int64_t *shape, struct layout layout);
 // Whether it lists all of its layer's values, image by image, with the channels first or last.
@@ -216,22 +232,22 @@ struct value *value_moved(struct importer *importer, const struct value *value,
 
 // ---- drafts.c
 
-// Its shape is the runtime's own answer; a line that the runtime refuses refuses the node.
+// The layer's own operation works out its shape. If that rejects the line, the node is refused.
 struct draft *draft_line(struct importer *importer, struct draft *const *inputs, int input_count,
                          const char *kind, const char *settings);
 #define DRAFT(importer, input, kind, ...) \
     draft_line(importer, (struct draft *[]){input}, 1, kind, TEXT(importer, __VA_ARGS__))
 struct draft *draft_blank(struct importer *importer, struct draft *const *inputs, int input_count);
-// A layer that gives a view, of shape [batch, the rest], of another layer.
+// A layer that copies out a view of another. The view has the shape [batch, all the rest].
 struct draft *draft_rearranged(struct importer *importer, struct draft *input, struct view view,
                                struct shape shape);
 struct draft *draft_copy(struct importer *importer, const struct draft *draft);
-struct draft *draft_sized(struct draft *draft); // marks it
+struct draft *draft_sized(struct draft *draft); // marks it as right for one size only
 void draft_take_weight(struct importer *importer, struct draft *draft, int index,
                        const struct value *weight, int64_t count);
 struct short_text text_of_float(double number); // the shortest that is the same float
 
-// ---- What one operator borrows from another
+// ---- Parts of translators that others use too
 
 const struct value *value_function(struct importer *importer, const struct value *value,
                                    struct function function);
@@ -243,16 +259,20 @@ const struct value *value_join(struct importer *importer, const struct value *pi
                                int64_t along);
 const struct value *value_scale(struct importer *importer, const struct value *value,
                                 double factor);
-const struct value *value_add(struct importer *importer, const struct value *left,
-                              const struct value *right);
-const struct value *value_multiply(struct importer *importer, const struct value *left,
-                                   const struct value *right);
+// clang-format off
+enum arithmetic { ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, LEAST, GREATEST, MODULO, REMAINDER,
+                  EQUAL, LESS, GREATER, AT_MOST, AT_LEAST, AND, OR };
+// clang-format on
+double number_combine(enum arithmetic how, double left, double right);
+const struct value *value_combine(struct importer *importer, enum arithmetic how,
+                                  const struct value *left, const struct value *right);
 // The layer norm that a division completes, or NULL.
 const struct value *spelled_layer_norm(struct importer *importer, const struct value *above,
                                        const struct value *below);
 
 // ---- names.c
 
+bool has_pytorch_names(const struct importer *importer); // PyTorch wrote the file, or we did
 // Whether it has its name from a PyTorch state_dict, as far as the name tells.
 bool is_named_by_user(const struct importer *importer, const struct value *constant);
 bool names_a_bare_parameter(const struct importer *importer, const struct value *weight);
@@ -264,12 +284,9 @@ bool looks_folded(const struct importer *importer);
 
 // ---- network.c
 
-// Runs `work` on the opened file, and returns how it ended. Call importer_close even if it fails.
+// Opens the file, runs `work` on it, and closes it. The work may end early by wire_fail.
 typedef void importer_work(struct importer *importer, void *context);
-tly_status importer_open(struct importer *importer, const char *path);
-tly_status importer_run(struct importer *importer, importer_work *work, void *context);
-void importer_forget(struct importer *importer); // all but the open file
-void importer_close(struct importer *importer);
+tly_status importer_run(const char *path, importer_work *work, void *context);
 // Adds a layer to an empty graph for each draft that is needed, in their order.
 void import_network(struct importer *importer, tly_graph *graph, struct model_request request);
 

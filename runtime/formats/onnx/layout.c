@@ -126,7 +126,7 @@ struct value *layout_place(struct importer *importer, struct draft *draft, int r
     int order[MOST_RANK], back[MOST_RANK];
     int64_t extents[SIDE_COUNT], sorted[MOST_RANK];
     sort_axes(rank, shape, layout, order, extents);
-    if (view_shape_count(rank, shape) != importer->batch * shape_size(draft->shape))
+    if (size_product(rank, shape) != importer->batch * shape_size(draft->shape))
         refuse_node(importer, "the size of its result differs from the layer's");
     for (int axis = 0; axis < rank; axis++) {
         sorted[axis] = shape[order[axis]];
@@ -140,16 +140,14 @@ struct value *layout_place(struct importer *importer, struct draft *draft, int r
 
 // ---- Views ----
 
-// The same values, moved so that each axis is one run, which any view can then be taken of.
-static struct value *settle(struct importer *importer, const struct value *value) {
+// Copies the values so that each axis has one stride. Any view can be taken of the copy.
+static struct value *materialize(struct importer *importer, const struct value *value) {
     const struct view *view = &value->view;
     int64_t count = view_count(view);
     struct layout layout;
     if (value->kind == VALUE_CONSTANT) {
         double *numbers;
-        const double *from = constant_numbers(importer, value);
-        struct value *copy = constant_new(importer, value->type, view->rank, view->shape, &numbers);
-        memcpy(numbers, from, (size_t)count * sizeof *numbers);
+        struct value *copy = constant_copy(importer, value, value->type, &numbers);
         copy->weight_name = value->weight_name;
         copy->fixed = value->fixed;
         return copy;
@@ -164,20 +162,14 @@ static struct value *settle(struct importer *importer, const struct value *value
 }
 
 const struct value *value_whole(struct importer *importer, const struct value *value) {
-    return value_covers_layer(importer, value) ? value : settle(importer, value);
-}
-
-static const struct value *empty(struct importer *importer, int type, int rank,
-                                 const int64_t *shape) {
-    return constant_new(importer, type, rank, shape, &(double *){NULL});
+    return value_covers_layer(importer, value) ? value : materialize(importer, value);
 }
 
 const struct value *value_reshape(struct importer *importer, const struct value *value, int rank,
                                   const int64_t *shape) {
     if (rank > MOST_RANK)
         refuse_node(importer, "its result has more than %d axes", MOST_RANK);
-    if (!view_shape_is_sound(rank, shape) ||
-        view_shape_count(rank, shape) != view_count(&value->view))
+    if (!view_shape_is_sound(rank, shape) || size_product(rank, shape) != view_count(&value->view))
         refuse_node(importer, "the shape that it asks for does not hold its input's values");
     struct value *result = value_copy(importer, value);
     result->view.rank = rank;
@@ -200,7 +192,7 @@ const struct value *value_transpose(struct importer *importer, const struct valu
         return value_reshape(importer, value, value->view.rank, shape);
     struct value *result = value_copy(importer, value);
     if (!view_transpose(&result->view, order)) {
-        result = settle(importer, value);
+        result = materialize(importer, value);
         view_transpose(&result->view, order);
     }
     return result;
@@ -213,12 +205,12 @@ const struct value *value_slice(struct importer *importer, const struct value *v
     if (!view_shape_is_sound(sliced.rank, sliced.shape))
         refuse_node(importer, "its result has an impossible shape");
     if (view_count(&sliced) == 0)
-        return empty(importer, value->type, sliced.rank, sliced.shape);
+        return constant_new(importer, value->type, sliced.rank, sliced.shape, &(double *){NULL});
     if (first == 0 && count == value->view.shape[axis] && (step == 1 || count == 1))
         return value;
     struct value *result = value_copy(importer, value);
     if (!view_slice(&result->view, axis, first, count, step)) {
-        result = settle(importer, value);
+        result = materialize(importer, value);
         view_slice(&result->view, axis, first, count, step);
     }
     return result;

@@ -53,16 +53,23 @@ const char *onnx_metadata(struct onnx_file *file, const char *key) {
     return ours ? onnx_entry(file, file->whole, MODEL_METADATA, key) : NULL;
 }
 
+static int64_t count_fields(struct onnx_file *file, struct bytes message, uint32_t number) {
+    int64_t count = 0;
+    for (struct field field; wire_find(&file->wire, &message, number, &field);)
+        count++;
+    return count;
+}
+
 // An array of what `read` makes of each field with that number.
 typedef void item_reader(struct onnx_file *file, struct bytes bytes, void *item);
 static void *read_list(struct onnx_file *file, struct bytes message, uint32_t number, size_t size,
                        item_reader *read, int *count) {
-    int64_t room = wire_count(&file->wire, message, number);
-    if (room > MOST_ONNX_ITEMS)
+    int64_t total = count_fields(file, message, number);
+    if (total > MOST_ONNX_ITEMS)
         past_limit(file, "the number of nodes, tensors, inputs or outputs", MOST_ONNX_ITEMS);
-    char *items = region_allocate(&file->region, room, size);
+    char *items = region_allocate(&file->region, total, size);
     struct field field;
-    for (*count = 0; *count < room && wire_find(&file->wire, &message, number, &field); ++*count)
+    for (*count = 0; *count < total && wire_find(&file->wire, &message, number, &field); ++*count)
         read(file, field.bytes, items + (size_t)*count * size);
     return items;
 }
@@ -113,7 +120,7 @@ static void read_attribute(struct onnx_file *file, struct bytes message, void *i
     }
 }
 
-// The last but one of "['', 'layer1', 'layer1.bn', 'batch_norm']".
+// The module is the last name but one of a list such as "['', 'layer1.bn', 'batch_norm']".
 static const char *module_in(struct onnx_file *file, const char *scopes) {
     const char *last = NULL, *before = NULL;
     for (const char *next = scopes; next && (next = strstr(next, ", '")); next += 3) {
@@ -188,7 +195,7 @@ struct onnx_graph onnx_read_graph(struct onnx_file *file, struct bytes message) 
 
 void onnx_read_model(struct onnx_file *file) {
     struct bytes rest = file->whole;
-    if (wire_count(&file->wire, rest, MODEL_GRAPH) != 1)
+    if (count_fields(file, rest, MODEL_GRAPH) != 1)
         wire_damaged(&file->wire, rest.end, "the file ends without having held one graph");
     for (struct field opset; wire_find(&file->wire, &rest, MODEL_OPSET, &opset);) {
         struct bytes domain = field_of(file, opset.bytes, OPSET_DOMAIN).bytes;

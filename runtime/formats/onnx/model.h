@@ -17,7 +17,7 @@ struct onnx_tensor {
     const double *numbers; // in memory
     bool raw;              // or `bytes` is an array, in the file `path` if that is set
     const char *path;
-    struct bytes bytes; // or else it is a message that lists them
+    struct bytes bytes; // or else `bytes` is a message that lists them
 };
 
 struct onnx_attribute {
@@ -28,7 +28,7 @@ struct onnx_attribute {
     const char *text;
     struct bytes message;     // a tensor or a graph
     struct onnx_graph *graph; // once it has been read
-    bool honoured;
+    bool was_read;            // by the translator
 };
 
 struct onnx_node {
@@ -68,8 +68,7 @@ struct onnx_tensor onnx_read_tensor(struct onnx_file *file, struct bytes message
 // The value of an entry in a list of keys and values, or NULL.
 const char *onnx_entry(struct onnx_file *file, struct bytes message, uint32_t list,
                        const char *key);
-// What `convert` stored in the model's metadata; NULL if that is missing or another program wrote
-// it.
+// A value that `convert` stored in the metadata; NULL in a file from another program.
 const char *onnx_metadata(struct onnx_file *file, const char *key);
 
 // ---- tensor.c

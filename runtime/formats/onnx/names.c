@@ -21,10 +21,13 @@ static bool has_usual_ending(const char *name) {
     return text_ends_with(name, ".weight") || text_ends_with(name, ".bias");
 }
 
-bool is_named_by_user(const struct importer *importer, const struct value *constant) {
+bool has_pytorch_names(const struct importer *importer) {
     const char *producer = importer->file.producer;
-    return (strcmp(producer, "pytorch") == 0 || strcmp(producer, ONNX_PRODUCER) == 0) &&
-           is_own_name(constant->weight_name) && !constant->fixed;
+    return strcmp(producer, "pytorch") == 0 || strcmp(producer, ONNX_PRODUCER) == 0;
+}
+
+bool is_named_by_user(const struct importer *importer, const struct value *constant) {
+    return has_pytorch_names(importer) && is_own_name(constant->weight_name) && !constant->fixed;
 }
 
 // Such as ConvNeXt's `layer_scale`, which is a parameter of no layer of its own.
@@ -82,13 +85,10 @@ static const char *name_by_weights(struct importer *importer, const struct draft
 static const char *fit_for_line(struct importer *importer, const char *name, size_t most) {
     size_t length = strlen(name);
     name += length > most ? length - most : 0;
-    char *fit = region_copy(&importer->file.region, name, (int64_t)strlen(name) + 1, 1);
-    while (*name) {
-        size_t bytes = (size_t)utf8_character_length(name);
-        if (bytes == 0 || (unsigned char)*name <= ' ' || strchr(",=#\x7F", *name))
-            fit[strlen(fit) - strlen(name)] = '_';
-        name += bytes ? bytes : 1;
-    }
+    char *fit = (char *)TEXT(importer, "%s", name);
+    for (char *next = fit; *next; next += utf8_character_length(next))
+        if (!utf8_character_length(next) || (unsigned char)*next <= ' ' || strchr(",=#\x7F", *next))
+            *next = '_';
     return fit;
 }
 
@@ -97,15 +97,20 @@ const char *name_for_line(struct importer *importer, const char *name) {
 }
 
 // Letter case does not tell layers apart.
-static const char *key_of(struct importer *importer, const char *name) {
-    char *key = region_copy(&importer->file.region, name, (int64_t)strlen(name) + 1, 1);
-    for (char *letter = key; *letter; letter++)
-        *letter = (char)(*letter >= 'A' && *letter <= 'Z' ? *letter - 'A' + 'a' : *letter);
-    return key;
+static struct layer_name *layer_name(struct importer *importer, const char *name) {
+    char key[NAME_SIZE];
+    size_t length = strnlen(name, sizeof key);
+    for (size_t at = 0; at < length; at++)
+        key[at] = (char)(name[at] >= 'A' && name[at] <= 'Z' ? name[at] - 'A' + 'a' : name[at]);
+    struct layer_name *entry =
+        map_insert(&importer->layer_names, (struct map_key){key, length}, sizeof *entry, NULL);
+    if (!entry)
+        wire_fail(&importer->file.wire, OUT_OF_MEMORY());
+    return entry;
 }
 
 struct draft *draft_named(struct importer *importer, const char *name) {
-    return table_find(importer->names, key_of(importer, name));
+    return layer_name(importer, name)->draft;
 }
 
 static bool same_weights(const struct draft *one, const struct draft *other) {
@@ -122,24 +127,21 @@ static bool same_weights(const struct draft *one, const struct draft *other) {
                     one->inputs[0]->shape.channels == other->inputs[0]->shape.channels);
 }
 
-// The first free name of those that count on from the stem.
+// The first free name of fc, fc_2, fc_3 if `joint` is "_", or of relu1, relu2 if it is "".
 static void take_name(struct importer *importer, struct draft *draft, const char *stem,
                       const char *joint) {
-    const char *counter = TEXT(importer, "=%s%s", stem, joint); // which no layer can be called
-    json_int_t number = json_integer_value(json_object_get(importer->names, counter));
+    int *number = &layer_name(importer, TEXT(importer, "%s%s", stem, joint))->last_number;
     for (draft->name = *joint ? stem : NULL; !draft->name || draft_named(importer, draft->name);)
-        draft->name = TEXT(importer, "%s%s%lld", stem, joint, (long long)++number + (*joint != 0));
-    if (json_object_set_new_nocheck(importer->names, counter, json_integer(number)) != 0)
-        wire_fail(&importer->file.wire, OUT_OF_MEMORY());
-    table_put(importer, importer->names, key_of(importer, draft->name), draft);
+        draft->name = TEXT(importer, "%s%s%d", stem, joint, ++*number + (*joint != 0));
+    layer_name(importer, draft->name)->draft = draft;
 }
 
 void drafts_name(struct importer *importer) {
-    if (!importer->drafts[0]->name)
-        take_name(importer, importer->drafts[0], "input", "_");
+    if (!importer->drafts.items[0]->name)
+        take_name(importer, importer->drafts.items[0], "input", "_");
     for (int round = 0; round < 2; round++) {
-        for (int index = 1; index < importer->draft_count; index++) {
-            struct draft *draft = importer->drafts[index];
+        for (size_t index = 1; index < importer->drafts.count; index++) {
+            struct draft *draft = importer->drafts.items[index];
             if (!draft->needed || !draft->kind || draft->name)
                 continue;
             const char *stem = round == 0 && (draft->weights[0] || draft->weights[1])
@@ -162,13 +164,13 @@ void drafts_name(struct importer *importer) {
 bool has_lost_bias(struct importer *importer, const struct onnx_node *node) {
     return node->input_count == 3 &&
            strcmp(node->inputs[2], TEXT(importer, "%s_bias", node->inputs[0])) == 0 &&
-           json_integer_value(json_object_get(importer->readers, node->inputs[2])) > 1;
+           symbol_of(importer, node->inputs[2])->readers > 1;
 }
 
 // Each exporter leaves its mark on a convolution that it has folded a batch norm into.
 bool looks_folded(const struct importer *importer) {
-    for (int index = 0; index < importer->draft_count; index++) {
-        const struct draft *draft = importer->drafts[index];
+    for (size_t index = 0; index < importer->drafts.count; index++) {
+        const struct draft *draft = importer->drafts.items[index];
         const char *name =
             draft->needed && draft->weights[0] ? draft->weights[0]->weight_name : NULL;
         if (!name || strcmp(draft->node->type, "Conv") != 0)

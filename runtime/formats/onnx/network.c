@@ -11,44 +11,28 @@
 
 #define FINE_TUNING_RATE 2e-4 // gentler than a new model's, since the file brings weights
 
-enum {
-    ITEM_BYTES = 2 * KIB
-}; // what a node, a tensor, a draft or a layer takes while a file is read
+// What a node, a tensor, a draft or a layer takes while a file is read.
+#define ITEM_BYTES (2 * KIB)
 
-tly_status importer_open(struct importer *importer, const char *path) {
-    *importer = (struct importer){.file.wire = {path, .descriptor = -1},
-                                  .values = json_object(),
-                                  .names = json_object(),
-                                  .readers = json_object()};
+static tly_status try_work(struct importer *importer, importer_work *work, void *context) {
     importer->file.region.on_failure = &importer->file.wire.on_failure;
-    if (!importer->values || !importer->names || !importer->readers)
-        return OUT_OF_MEMORY();
-    int descriptor;
-    TRY(file_open(path, &descriptor, &importer->file.whole.end));
-    importer->file.wire.descriptor = descriptor;
-    return TLY_OK;
-}
-
-tly_status importer_run(struct importer *importer, importer_work *work, void *context) {
     if (setjmp(importer->file.wire.on_failure) != 0) // the region leaves no status
         return importer->file.wire.status != TLY_OK ? importer->file.wire.status : OUT_OF_MEMORY();
     work(importer, context);
     return TLY_OK;
 }
 
-void importer_forget(struct importer *importer) {
-    json_decref(importer->values);
-    json_decref(importer->names);
-    json_decref(importer->readers);
-    importer->values = importer->names = importer->readers = NULL;
-    region_free(&importer->file.region);
+tly_status importer_run(const char *path, importer_work *work, void *context) {
+    struct importer importer = {.file.wire.path = path};
+    TRY(file_open(path, &importer.file.wire.descriptor, &importer.file.whole.end));
+    tly_status status = try_work(&importer, work, context);
+    close(importer.file.wire.descriptor);
+    map_free(&importer.symbols);
+    map_free(&importer.layer_names);
+    free(importer.drafts.items);
+    region_free(&importer.file.region);
     malloc_trim(0); // or the pages of all those small blocks would count against the budget
-}
-
-void importer_close(struct importer *importer) {
-    if (importer->file.wire.descriptor >= 0)
-        close(importer->file.wire.descriptor);
-    importer_forget(importer);
+    return status;
 }
 
 // A line grows a piece at a time. One that is too long is cut, and then refused by its length.
@@ -66,7 +50,8 @@ static struct node *add_line(struct importer *importer, tly_graph *graph, const 
     tly_node node;
     tly_status status = graph_add(graph, 0, kind, line->text, &node);
     if (status != TLY_OK)
-        wire_fail(&importer->file.wire, FAIL(status, "%s: %s", graph->path, tly_error()));
+        wire_fail(&importer->file.wire,
+                  FAIL(status, "%s: %s", importer->file.wire.path, tly_error()));
     return node >= 0 ? graph->nodes[node] : NULL;
 }
 
@@ -126,7 +111,7 @@ static void add_layer(struct importer *importer, tly_graph *graph, const struct 
 static void add_loss(struct importer *importer, tly_graph *graph, const struct draft *last) {
     bool is_sigmoid = last->form == FORM_FUNCTION && last->function.kind == FUNCTION_SIGMOID;
     const struct draft *scores = is_sigmoid || last->form == FORM_SOFTMAX ? last->inputs[0] : last;
-    struct shape in = importer->drafts[0]->shape, out = last->shape;
+    struct shape in = importer->drafts.items[0]->shape, out = last->shape;
     bool is_mask = in.height == out.height && in.width == out.width && out.height * out.width > 1 &&
                    out.channels > 1;
     const char *stored = graph->until ? NULL : onnx_metadata(&importer->file, METADATA_LOSS);
@@ -155,8 +140,8 @@ static void add_outputs(struct importer *importer, tly_graph *graph, const struc
 }
 
 static void warn_of_lost_biases(struct importer *importer, tly_graph *graph) {
-    for (int index = 1; index < importer->draft_count; index++) {
-        const struct draft *draft = importer->drafts[index];
+    for (size_t index = 1; index < importer->drafts.count; index++) {
+        const struct draft *draft = importer->drafts.items[index];
         if (!draft->needed || draft->form != FORM_LINEAR || !has_lost_bias(importer, draft->node))
             continue;
         wire_check(
@@ -165,7 +150,7 @@ static void warn_of_lost_biases(struct importer *importer, tly_graph *graph) {
                 graph,
                 "%s: %s shares the bias '%.60s' with another layer, a slip of PyTorch's newer "
                 "exporter that changes the answers; export with dynamo=False or optimize=False",
-                graph->path, draft->name, draft->node->inputs[2]));
+                importer->file.wire.path, draft->name, draft->node->inputs[2]));
         return;
     }
 }
@@ -180,7 +165,6 @@ void import_network(struct importer *importer, tly_graph *graph, struct model_re
                     file->opset, LEAST_OPSET, MOST_OPSET);
     if (request.until && !(graph->until = strdup(request.until)))
         wire_fail(&file->wire, OUT_OF_MEMORY());
-    importer->drafts = NEW(importer, struct draft *, MOST_DRAFTS);
     begin_at_input(importer, request.size);
     translate_graph(importer, &file->graph);
     importer->node = NULL;
@@ -188,39 +172,34 @@ void import_network(struct importer *importer, tly_graph *graph, struct model_re
     int count = find_ends(importer, request.until, ends);
 
     // A size that was fixed at export is changed in the lines, which do not depend on it.
-    struct shape exported = importer->drafts[0]->shape, shape = exported;
+    struct shape exported = importer->drafts.items[0]->shape, shape = exported;
     if (request.size.height > 0)
         shape = (struct shape){request.size.height, request.size.width, shape.channels};
     graph->optimizer.learning_rate = FINE_TUNING_RATE;
     add_input(importer, graph, shape);
-    for (int index = 1; index < importer->draft_count; index++)
-        if (importer->drafts[index]->needed)
-            add_layer(importer, graph, importer->drafts[index],
+    for (size_t index = 1; index < importer->drafts.count; index++)
+        if (importer->drafts.items[index]->needed)
+            add_layer(importer, graph, importer->drafts.items[index],
                       memcmp(&shape, &exported, sizeof shape) != 0);
     add_loss(importer, graph, ends[0].draft);
     add_outputs(importer, graph, ends, count);
     graph->reading_bytes = ITEM_BYTES * (importer->steps + file->graph.tensor_count +
-                                         importer->draft_count + graph->node_count) +
+                                         (int64_t)importer->drafts.count + graph->node_count) +
                            importer->folded_values * (int64_t)sizeof(double);
     warn_of_lost_biases(importer, graph);
     graph->looks_folded = looks_folded(importer);
 }
 
-struct reading {
+struct network_reading {
     tly_graph *graph;
     struct model_request request;
 };
 
 static void read_network(struct importer *importer, void *context) {
-    const struct reading *reading = context;
+    const struct network_reading *reading = context;
     import_network(importer, reading->graph, reading->request);
 }
 
 tly_status onnx_read_network(tly_graph *graph, struct model_request request) {
-    struct importer importer;
-    tly_status status = importer_open(&importer, graph->path);
-    if (status == TLY_OK)
-        status = importer_run(&importer, read_network, &(struct reading){graph, request});
-    importer_close(&importer);
-    return status;
+    return importer_run(graph->path, read_network, &(struct network_reading){graph, request});
 }

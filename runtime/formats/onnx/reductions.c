@@ -6,14 +6,15 @@
 
 #include "formats/onnx/importer.h"
 
-enum reduction { MEAN, SUM, GREATEST, LEAST, PRODUCT, LENGTH };
+// A reduction is the arithmetic that it repeats, or one of these.
+enum { MEAN = -1, LENGTH = -2 };
 
 static unsigned axes_between(int first, int rank) {
     return (1U << rank) - (1U << first);
 }
 
 static const struct value *reduce_constant(struct importer *importer, const struct value *value,
-                                           enum reduction how, const struct view *kept) {
+                                           int how, const struct view *kept) {
     const double *from = constant_numbers(importer, value);
     int64_t count = view_count(&value->view);
     if (view_count(kept) != 1 || count == 0 || how == MEAN || how == LENGTH)
@@ -22,14 +23,11 @@ static const struct value *reduce_constant(struct importer *importer, const stru
     struct value *result = constant_new(importer, value->type, kept->rank, kept->shape, &number);
     *number = from[0];
     for (int64_t index = 1; index < count; index++)
-        *number = how == SUM       ? *number + from[index]
-                  : how == PRODUCT ? *number * from[index]
-                  : how == LEAST   ? fmin(*number, from[index])
-                                   : fmax(*number, from[index]);
+        *number = number_combine(how, *number, from[index]);
     return result;
 }
 
-// The mean or the greatest, by a pool over the sides that those axes are, or else over channels.
+// A mean or a maximum over rows and columns is a pool. Any other axes are first made the channels.
 static struct value *pool(struct importer *importer, const struct value *value, unsigned axes,
                           bool greatest, const struct view *kept) {
     struct layout layout = layout_natural(importer, value);
@@ -55,7 +53,7 @@ static struct value *pool(struct importer *importer, const struct value *value, 
 }
 
 static const struct value *value_reduce(struct importer *importer, const struct value *value,
-                                        enum reduction how, unsigned axes) {
+                                        int how, unsigned axes) {
     struct view kept = value->view;
     for (int axis = 0; axis < kept.rank; axis++)
         kept.shape[axis] = axes >> axis & 1 ? 1 : kept.shape[axis];
@@ -66,19 +64,20 @@ static const struct value *value_reduce(struct importer *importer, const struct 
             importer, value_reduce(importer, value_scale(importer, value, -1), GREATEST, axes), -1);
     if (how == LENGTH) {
         value = value_function(importer, value, (struct function){FUNCTION_POWER, 2, 0});
-        return value_function(importer, value_reduce(importer, value, SUM, axes),
+        return value_function(importer, value_reduce(importer, value, ADD, axes),
                               (struct function){FUNCTION_POWER, 0.5, 0});
     }
     struct value *pooled = pool(importer, value, axes, how == GREATEST, &kept);
     pooled->averaged = how == MEAN ? axes : 0;
-    if (how != SUM)
+    if (how != ADD)
         return pooled;
     pooled->draft->sized |= strcmp(pooled->draft->kind, "avgpool") == 0; // the factor counts pixels
     return value_scale(importer, pooled,
                        (double)view_count(&value->view) / (double)view_count(&kept));
 }
 
-static const struct value *reduce(struct importer *importer, int how) {
+static const struct value *reduce(struct importer *importer) {
+    int how = importer->variant;
     const struct value *value = operand(importer, 0);
     struct integers listed = given_integers(importer, "axes", 1);
     bool keeps = given_integer(importer, "keepdims", 1);
@@ -86,14 +85,15 @@ static const struct value *reduce(struct importer *importer, int how) {
         return value;
     unsigned axes = listed.count > 0 ? axes_from(importer, &listed, value->view.rank)
                                      : axes_between(0, value->view.rank);
-    value = value_reduce(importer, value, (enum reduction)how, axes);
+    value = value_reduce(importer, value, how, axes);
     return keeps ? value : value_squeeze(importer, value, axes);
 }
 
-static const struct value *global_pool(struct importer *importer, int how) {
+static const struct value *global_pool(struct importer *importer) {
+    int how = importer->variant;
     const struct value *value = operand(importer, 0);
     axis_from(importer, 2, value->view.rank);
-    return value_reduce(importer, value, (enum reduction)how, axes_between(2, value->view.rank));
+    return value_reduce(importer, value, how, axes_between(2, value->view.rank));
 }
 
 // A layer that keeps its input's shape, and takes those axes as its channels.
@@ -107,13 +107,14 @@ static const struct value *along(struct importer *importer, const struct value *
     return layout_place(importer, draft, value->view.rank, value->view.shape, layout);
 }
 
-static const struct value *softmax(struct importer *importer, int takes_log) {
+static const struct value *softmax(struct importer *importer) {
+    bool takes_log = importer->variant;
     const struct value *value = operand(importer, 0);
     bool flattens = importer->file.opset < 13;
     int axis =
         axis_from(importer, given_integer(importer, "axis", flattens ? 1 : -1), value->view.rank);
     unsigned axes = flattens ? axes_between(axis, value->view.rank) : 1U << axis;
-    int64_t count = flattens ? view_shape_count(value->view.rank - axis, value->view.shape + axis)
+    int64_t count = flattens ? size_product(value->view.rank - axis, value->view.shape + axis)
                              : value->view.shape[axis];
     bool whole = count * importer->batch == view_count(&value->view);
     return along(importer, value, axes, takes_log ? FORM_OTHER : FORM_SOFTMAX,
@@ -129,15 +130,15 @@ static const char *epsilon_key(struct importer *importer, double epsilon) {
     return TEXT(importer, "eps=%s", text_of_float(fmax(epsilon, 1e-30)).text);
 }
 
-static const struct value *layer_norm(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *layer_norm(struct importer *importer) {
     const struct value *value = operand(importer, 0);
     int axis = axis_from(importer, given_integer(importer, "axis", -1), value->view.rank);
     given_integer(importer, "stash_type", 1);
     value = along(importer, value, axes_between(axis, value->view.rank), FORM_NORM, "layernorm",
                   epsilon_key(importer, given_float(importer, "epsilon", 1e-5)));
-    value = value_multiply(importer, value, operand(importer, 1));
-    return optional_operand(importer, 2) ? value_add(importer, value, operand(importer, 2)) : value;
+    value = value_combine(importer, MULTIPLY, value, operand(importer, 1));
+    return optional_operand(importer, 2) ? value_combine(importer, ADD, value, operand(importer, 2))
+                                         : value;
 }
 
 // An input of the node that made the value, if that is of this type.
@@ -145,7 +146,7 @@ static const struct value *made_from(const struct importer *importer, const stru
                                      const char *type, int index) {
     const struct onnx_node *maker = value ? value->maker : NULL;
     return maker && strcmp(maker->type, type) == 0 && index < maker->input_count
-               ? table_find(importer->values, maker->inputs[index])
+               ? value_find(importer, maker->inputs[index])
                : NULL;
 }
 
@@ -215,7 +216,8 @@ static bool is_group_norm(struct importer *importer, const struct value *value) 
            constant_is_all(importer, operand(importer, 2), 0);
 }
 
-static const struct value *group_norm(struct importer *importer, int has_groups) {
+static const struct value *group_norm(struct importer *importer) {
+    bool has_groups = importer->variant;
     const struct value *value = operand(importer, 0);
     const struct view *view = &value->view;
     axis_from(importer, 2, view->rank);
@@ -232,8 +234,7 @@ static const struct value *group_norm(struct importer *importer, int has_groups)
     return layout_place(importer, draft, view->rank, view->shape, layout);
 }
 
-static const struct value *response_norm(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *response_norm(struct importer *importer) {
     const struct value *value = operand(importer, 0);
     return along(importer, value, 1U << axis_from(importer, 1, value->view.rank), FORM_OTHER, "lrn",
                  TEXT(importer, "size=%" PRId64 " alpha=%s beta=%s k=%s",
@@ -245,11 +246,11 @@ static const struct value *response_norm(struct importer *importer, int variant)
 
 const struct onnx_operator reduction_operators[] = {
     {"ReduceMean", reduce, MEAN, .constants = LATER_INPUTS},
-    {"ReduceSum", reduce, SUM, .constants = LATER_INPUTS},
+    {"ReduceSum", reduce, ADD, .constants = LATER_INPUTS},
     {"ReduceMax", reduce, GREATEST, .constants = LATER_INPUTS},
     {"ReduceMin", reduce, LEAST, .constants = LATER_INPUTS},
     {"ReduceL2", reduce, LENGTH, .constants = LATER_INPUTS},
-    {"ReduceProd", reduce, PRODUCT, .constants = ALL_INPUTS},
+    {"ReduceProd", reduce, MULTIPLY, .constants = ALL_INPUTS},
     {"GlobalAveragePool", global_pool, .variant = MEAN},
     {"GlobalMaxPool", global_pool, .variant = GREATEST},
     {"Softmax", softmax, .variant = false},

@@ -3,8 +3,7 @@
 
 #include "formats/onnx/importer.h"
 
-static const struct value *reshape(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *reshape(struct importer *importer) {
     const struct value *input = operand(importer, 0);
     struct integers shape = given_integers(importer, "sides", 1);
     bool zero_copies = !given_integer(importer, "allowzero", 0);
@@ -23,14 +22,13 @@ static const struct value *reshape(struct importer *importer, int variant) {
     return value_reshape(importer, input, shape.count, shape.values);
 }
 
-static const struct value *flatten(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *flatten(struct importer *importer) {
     const struct value *input = operand(importer, 0);
     const struct view *view = &input->view;
     int64_t asked = given_integer(importer, "axis", 1);
     int axis = asked == view->rank ? view->rank : axis_from(importer, asked, view->rank);
-    int64_t shape[] = {view_shape_count(axis, view->shape),
-                       view_shape_count(view->rank - axis, view->shape + axis)};
+    int64_t shape[] = {size_product(axis, view->shape),
+                       size_product(view->rank - axis, view->shape + axis)};
     return value_reshape(importer, input, 2, shape);
 }
 
@@ -44,8 +42,7 @@ const struct value *value_squeeze(struct importer *importer, const struct value 
     return value_reshape(importer, value, rank, shape);
 }
 
-static const struct value *squeeze(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *squeeze(struct importer *importer) {
     const struct value *input = operand(importer, 0);
     struct integers listed = given_integers(importer, "axes", 1);
     unsigned axes = axes_from(importer, &listed, input->view.rank);
@@ -54,8 +51,7 @@ static const struct value *squeeze(struct importer *importer, int variant) {
     return value_squeeze(importer, input, axes);
 }
 
-static const struct value *unsqueeze(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *unsqueeze(struct importer *importer) {
     const struct value *input = operand(importer, 0);
     struct integers listed = given_integers(importer, "axes", 1);
     int rank = input->view.rank + listed.count;
@@ -66,8 +62,7 @@ static const struct value *unsqueeze(struct importer *importer, int variant) {
     return value_reshape(importer, input, rank, shape);
 }
 
-static const struct value *transpose(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *transpose(struct importer *importer) {
     const struct value *input = operand(importer, 0);
     struct integers listed = given_integers(importer, "perm", -1);
     int rank = input->view.rank, order[MOST_RANK];
@@ -79,22 +74,20 @@ static const struct value *transpose(struct importer *importer, int variant) {
     return value_transpose(importer, input, order);
 }
 
-static const struct value *expand(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *expand(struct importer *importer) {
     struct integers shape = given_integers(importer, "sides", 1);
     return value_expand(importer, operand(importer, 0), shape.count, shape.values);
 }
 
-static const struct value *tile(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *tile(struct importer *importer) {
     const struct value *value = operand(importer, 0);
     struct integers repeats = given_integers(importer, "repeats", 1);
     if (repeats.count != value->view.rank)
         refuse_node(importer, "it needs a count for each axis");
     for (int axis = 0; axis < repeats.count; axis++) {
         struct view view = value->view;
-        int64_t apart[] = {view_shape_count(axis, view.shape), 1,
-                           view_shape_count(view.rank - axis, view.shape + axis)};
+        int64_t apart[] = {size_product(axis, view.shape), 1,
+                           size_product(view.rank - axis, view.shape + axis)};
         value = value_reshape(importer, value, 3, apart);
         value = value_slice(importer, value, 1, 0, repeats.values[axis], 0);
         view.shape[axis] = size_multiply(view.shape[axis], repeats.values[axis]);
@@ -107,8 +100,7 @@ static int64_t clamp_index(int64_t index, int64_t extent, int64_t least, int64_t
     return size_min(size_max(index < 0 ? index + extent : index, least), most);
 }
 
-static const struct value *slice(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *slice(struct importer *importer) {
     const struct value *value = operand(importer, 0);
     struct integers starts = given_integers(importer, "starts", 1),
                     ends = given_integers(importer, "ends", 2),
@@ -133,7 +125,8 @@ static const struct value *slice(struct importer *importer, int variant) {
     return value;
 }
 
-static const struct value *split(struct importer *importer, int into_sequence) {
+static const struct value *split(struct importer *importer) {
+    bool into_sequence = importer->variant;
     const struct value *input = operand(importer, 0), *list = optional_operand(importer, 1);
     const struct onnx_attribute *attribute = given(importer, "split", GIVEN_INTEGERS);
     int axis = axis_from(importer, given_integer(importer, "axis", 0), input->view.rank);
@@ -171,7 +164,7 @@ static const struct value *join_constants(struct importer *importer, const struc
     double *numbers;
     struct value *result =
         constant_new(importer, pieces->items[0]->type, whole->rank, whole->shape, &numbers);
-    int64_t rows = view_shape_count(axis, whole->shape), column = 0;
+    int64_t rows = size_product(axis, whole->shape), column = 0;
     for (int index = 0; index < pieces->item_count && view_count(whole) > 0; index++) {
         const double *from = constant_numbers(importer, pieces->items[index]);
         int64_t width = view_count(&pieces->items[index]->view) / rows;
@@ -212,7 +205,8 @@ const struct value *value_join(struct importer *importer, const struct value *pi
     return layout_place(importer, draft, whole.rank, whole.shape, layout);
 }
 
-static const struct value *concat(struct importer *importer, int from_sequence) {
+static const struct value *concat(struct importer *importer) {
+    bool from_sequence = importer->variant;
     if (given_integer(importer, "new_axis", 0))
         refuse_node(importer, "new_axis=1 is not supported");
     if (from_sequence)
@@ -289,8 +283,7 @@ static const struct value *gather_constant(struct importer *importer, const stru
     return result;
 }
 
-static const struct value *gather(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *gather(struct importer *importer) {
     const struct value *input = operand(importer, 0), *list = operand(importer, 1);
     const struct view *view = &input->view;
     int axis = axis_from(importer, given_integer(importer, "axis", 0), view->rank), rank = 0;
@@ -309,8 +302,8 @@ static const struct value *gather(struct importer *importer, int variant) {
         if (each != axis)
             shape[rank++] = view->shape[each];
     }
-    int64_t apart[] = {view_shape_count(axis, view->shape), extent,
-                       view_shape_count(view->rank - axis - 1, view->shape + axis + 1)};
+    int64_t apart[] = {size_product(axis, view->shape), extent,
+                       size_product(view->rank - axis - 1, view->shape + axis + 1)};
     const struct value *result;
     if (count <= 1)
         result = value_slice(importer, input, axis, count ? integer_of(*indices) : 0, count, 1);
@@ -321,7 +314,8 @@ static const struct value *gather(struct importer *importer, int variant) {
 }
 
 // DepthToSpace and SpaceToDepth, as the standard defines them.
-static const struct value *move_blocks(struct importer *importer, int to_depth) {
+static const struct value *move_blocks(struct importer *importer) {
+    bool to_depth = importer->variant;
     const struct value *value = operand(importer, 0);
     int64_t side = given_integer(importer, "blocksize", 0);
     bool channels_first = given_word(importer, "mode", (const char *const[]){"DCR", "CRD", NULL});

@@ -12,27 +12,31 @@
 #include "formats/safetensors.h"
 
 static const struct {
-    int64_t width;
+    enum stored_type stored;
     uint32_t list; // the field that holds its values, if they are not raw
     pb_wire_type_t listed_as;
 } types[ONNX_TYPE_COUNT] = {
-    [ONNX_F32] = {4, TENSOR_FLOATS, PB_WT_32BIT},
-    [ONNX_F64] = {8, TENSOR_DOUBLES, PB_WT_64BIT},
-    [ONNX_F16] = {2, TENSOR_INTEGERS, PB_WT_VARINT},
-    [ONNX_BF16] = {2, TENSOR_INTEGERS, PB_WT_VARINT},
-    [ONNX_U8] = {1, TENSOR_INTEGERS, PB_WT_VARINT},
-    [ONNX_I8] = {1, TENSOR_INTEGERS, PB_WT_VARINT},
-    [ONNX_U16] = {2, TENSOR_INTEGERS, PB_WT_VARINT},
-    [ONNX_I16] = {2, TENSOR_INTEGERS, PB_WT_VARINT},
-    [ONNX_U32] = {4, TENSOR_UNSIGNED, PB_WT_VARINT},
-    [ONNX_I32] = {4, TENSOR_INTEGERS, PB_WT_VARINT},
-    [ONNX_U64] = {8, TENSOR_UNSIGNED, PB_WT_VARINT},
-    [ONNX_I64] = {8, TENSOR_LONGS, PB_WT_VARINT},
-    [ONNX_BOOL] = {1, TENSOR_INTEGERS, PB_WT_VARINT},
+    [ONNX_F32] = {STORED_F32, TENSOR_FLOATS, PB_WT_32BIT},
+    [ONNX_F64] = {STORED_F64, TENSOR_DOUBLES, PB_WT_64BIT},
+    [ONNX_F16] = {STORED_F16, TENSOR_INTEGERS, PB_WT_VARINT},
+    [ONNX_BF16] = {STORED_BF16, TENSOR_INTEGERS, PB_WT_VARINT},
+    [ONNX_U8] = {STORED_U8, TENSOR_INTEGERS, PB_WT_VARINT},
+    [ONNX_I8] = {STORED_I8, TENSOR_INTEGERS, PB_WT_VARINT},
+    [ONNX_U16] = {STORED_U16, TENSOR_INTEGERS, PB_WT_VARINT},
+    [ONNX_I16] = {STORED_I16, TENSOR_INTEGERS, PB_WT_VARINT},
+    [ONNX_U32] = {STORED_U32, TENSOR_UNSIGNED, PB_WT_VARINT},
+    [ONNX_I32] = {STORED_I32, TENSOR_INTEGERS, PB_WT_VARINT},
+    [ONNX_U64] = {STORED_U64, TENSOR_UNSIGNED, PB_WT_VARINT},
+    [ONNX_I64] = {STORED_I64, TENSOR_LONGS, PB_WT_VARINT},
+    [ONNX_BOOL] = {STORED_U8, TENSOR_INTEGERS, PB_WT_VARINT},
 };
 
 bool onnx_is_number(int type) {
-    return type >= 0 && type < ONNX_TYPE_COUNT && types[type].width > 0;
+    return type >= 0 && type < ONNX_TYPE_COUNT && types[type].list != 0;
+}
+
+static int64_t value_bytes(const struct onnx_tensor *tensor) {
+    return stored_type_bytes(types[tensor->type].stored);
 }
 
 bool onnx_is_float(int type) {
@@ -96,8 +100,8 @@ static bool locate_external(struct onnx_file *file, struct bytes message, int64_
 }
 
 void onnx_locate_values(struct onnx_file *file, struct bytes message, struct onnx_tensor *tensor) {
-    int64_t count = view_shape_count(tensor->rank, tensor->shape);
-    int64_t bytes = count * types[tensor->type].width, listed = 0;
+    int64_t count = size_product(tensor->rank, tensor->shape);
+    int64_t bytes = count * value_bytes(tensor), listed = 0;
     bool external = false, fixed_width = types[tensor->type].listed_as != PB_WT_VARINT;
     struct bytes rest = message, raw = {0}, list = {0};
     for (struct field field; wire_next(&file->wire, &rest, &field);) {
@@ -122,45 +126,15 @@ void onnx_locate_values(struct onnx_file *file, struct bytes message, struct onn
 
 // ---- Reading ----
 
-enum { WINDOW_VALUES = 1024 };
+enum { BUFFER_VALUES = 1024 };
 
 struct cursor {
     struct wire *wire;
     const struct onnx_tensor *tensor;
-    int64_t count, first, end; // the tensor's values, and which of them the window has
+    int64_t count, first, end; // the tensor's values, and which of them the buffer has
     struct repeated list;
-    double window[WINDOW_VALUES];
+    double buffer[BUFFER_VALUES];
 };
-
-static double number_of(int type, uint64_t bits) {
-    union {
-        uint64_t bits;
-        double value;
-    } wide = {bits};
-    union {
-        uint32_t bits;
-        float value;
-    } narrow = {(uint32_t)(type == ONNX_BF16 ? bits << 16 : bits)};
-    switch (type) {
-    case ONNX_F32:
-    case ONNX_BF16:
-        return narrow.value;
-    case ONNX_F16:
-        return float_of_half((uint16_t)bits);
-    case ONNX_F64:
-        return wide.value;
-    case ONNX_I8:
-        return (int8_t)bits;
-    case ONNX_I16:
-        return (int16_t)bits;
-    case ONNX_I32:
-        return (int32_t)bits;
-    case ONNX_I64:
-        return (double)(int64_t)bits;
-    default:
-        return (double)bits;
-    }
-}
 
 // Opened for each read, since a model may have a file for each of its tensors.
 static tly_status read_external(const char *path, struct bytes bytes, void *target) {
@@ -175,7 +149,7 @@ static tly_status read_external(const char *path, struct bytes bytes, void *targ
 
 void onnx_read_raw(struct wire *wire, const struct onnx_tensor *tensor, int64_t first,
                    int64_t count, void *target) {
-    int64_t width = types[tensor->type].width, offset = tensor->bytes.first + first * width;
+    int64_t width = value_bytes(tensor), offset = tensor->bytes.first + first * width;
     struct bytes bytes = {offset, offset + count * width};
     if (tensor->path)
         wire_check(wire, read_external(tensor->path, bytes, target));
@@ -183,26 +157,25 @@ void onnx_read_raw(struct wire *wire, const struct onnx_tensor *tensor, int64_t 
         wire_copy(wire, bytes, target);
 }
 
-static void move_window(struct cursor *cursor, int64_t index) {
+static void fill_buffer(struct cursor *cursor, int64_t index) {
     const struct onnx_tensor *tensor = cursor->tensor;
-    int64_t width = types[tensor->type].width;
-    uint8_t raw[WINDOW_VALUES * sizeof(uint64_t)];
+    int64_t width = value_bytes(tensor);
+    uint8_t raw[BUFFER_VALUES * sizeof(uint64_t)];
     if (!tensor->raw && (index < cursor->first || cursor->end == 0)) {
         cursor->list = (struct repeated){tensor->bytes, types[tensor->type].list,
                                          .type = types[tensor->type].listed_as};
         cursor->end = 0;
     }
     cursor->first = tensor->raw ? index : cursor->end; // a list can only be read in order
-    cursor->end = size_min(cursor->first + WINDOW_VALUES, cursor->count);
+    cursor->end = size_min(cursor->first + BUFFER_VALUES, cursor->count);
     if (tensor->raw)
         onnx_read_raw(cursor->wire, tensor, index, cursor->end - index, raw);
     for (int64_t each = 0; each < cursor->end - cursor->first; each++) {
         uint64_t bits = 0;
-        if (tensor->raw)
-            memcpy(&bits, raw + each * width, (size_t)width);
-        else if (!wire_next_number(cursor->wire, &cursor->list, &bits))
+        if (!tensor->raw && !wire_next_number(cursor->wire, &cursor->list, &bits))
             wire_damaged(cursor->wire, tensor->bytes.first, "a tensor has too few values");
-        cursor->window[each] = number_of(tensor->type, bits);
+        const void *value = tensor->raw ? (void *)(raw + each * width) : &bits;
+        cursor->buffer[each] = stored_number(types[tensor->type].stored, value);
     }
 }
 
@@ -210,8 +183,8 @@ static double number_at(struct cursor *cursor, int64_t index) {
     if (cursor->tensor->numbers)
         return cursor->tensor->numbers[index];
     while (index < cursor->first || index >= cursor->end)
-        move_window(cursor, index);
-    return cursor->window[index - cursor->first];
+        fill_buffer(cursor, index);
+    return cursor->buffer[index - cursor->first];
 }
 
 struct stride {
@@ -226,7 +199,7 @@ static int by_stride_in_file(const void *left, const void *right) {
 
 void onnx_visit_values(struct wire *wire, const struct onnx_tensor *tensor, const struct view *view,
                        number_visitor *visit, void *context) {
-    struct cursor cursor = {wire, tensor, .count = view_shape_count(tensor->rank, tensor->shape)};
+    struct cursor cursor = {wire, tensor, .count = size_product(tensor->rank, tensor->shape)};
     struct stride strides[MOST_RUNS];
     int64_t source = view->offset, target = 0, count = 1;
     for (int index = view->run_count - 1; index >= 0; index--) {

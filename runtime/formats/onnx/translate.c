@@ -20,20 +20,22 @@ void refuse_node(struct importer *importer, const char *format, ...) {
     wire_fail(&importer->file.wire, FAIL(TLY_INVALID, "%s: %s", importer->file.wire.path, reason));
 }
 
-void *table_find(const json_t *table, const char *name) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): Jansson's object is our hash table
-    return (void *)(intptr_t)json_integer_value(json_object_get(table, name));
+struct symbol *symbol_of(struct importer *importer, const char *name) {
+    struct symbol *symbol = map_insert(&importer->symbols, text_key(name), sizeof *symbol, NULL);
+    if (!symbol)
+        wire_fail(&importer->file.wire, OUT_OF_MEMORY());
+    return symbol;
 }
 
-void table_put(struct importer *importer, json_t *table, const char *name, const void *item) {
-    if (json_object_set_new_nocheck(table, name, json_integer((intptr_t)item)) != 0)
-        wire_fail(&importer->file.wire, OUT_OF_MEMORY());
+const struct value *value_find(const struct importer *importer, const char *name) {
+    const struct symbol *symbol = map_find(&importer->symbols, text_key(name));
+    return symbol ? symbol->value : NULL;
 }
 
 // ---- What the current node is given ----
 
 const struct value *value_named(struct importer *importer, const char *name) {
-    const struct value *value = table_find(importer->values, name);
+    const struct value *value = value_find(importer, name);
     if (!value)
         refuse_node(importer, "nothing before it makes '%.100s'", name);
     return value;
@@ -61,21 +63,21 @@ struct onnx_attribute *given(struct importer *importer, const char *name, enum g
     for (int index = 0; index < node->attribute_count; index++) {
         struct onnx_attribute *attribute = &node->attributes[index];
         if (attribute->kind == kind && strcmp(attribute->name, name) == 0) {
-            attribute->honoured = true;
+            attribute->was_read = true;
             return attribute;
         }
     }
     return NULL;
 }
 
-int64_t given_integer(struct importer *importer, const char *name, int64_t usual) {
+int64_t given_integer(struct importer *importer, const char *name, int64_t fallback) {
     const struct onnx_attribute *attribute = given(importer, name, GIVEN_INTEGER);
-    return attribute ? integer_of(attribute->numbers[0]) : usual;
+    return attribute ? integer_of(attribute->numbers[0]) : fallback;
 }
 
-double given_float(struct importer *importer, const char *name, double usual) {
+double given_float(struct importer *importer, const char *name, double fallback) {
     const struct onnx_attribute *attribute = given(importer, name, GIVEN_FLOAT);
-    return attribute ? attribute->numbers[0] : usual;
+    return attribute ? attribute->numbers[0] : fallback;
 }
 
 int given_word(struct importer *importer, const char *name, const char *const *words) {
@@ -137,7 +139,7 @@ static void leave_unknown(struct importer *importer, int first, const char *prob
     int count = 0;
     bool only_sizes = !problem;
     for (int index = 0; index < node->input_count; index++) {
-        const struct value *input = table_find(importer->values, node->inputs[index]);
+        const struct value *input = value_find(importer, node->inputs[index]);
         if (input && input->draft) {
             inputs[count++] = input->draft;
             only_sizes &= input->only_sizes;
@@ -148,7 +150,7 @@ static void leave_unknown(struct importer *importer, int first, const char *prob
     unknown->draft->problem = problem;
     for (int index = first; index < node->output_count; index++)
         if (*node->outputs[index])
-            table_put(importer, importer->values, node->outputs[index], unknown);
+            symbol_of(importer, node->outputs[index])->value = unknown;
 }
 
 // Whether all of the node's inputs are known.
@@ -179,10 +181,11 @@ static void translate_node(struct importer *importer, const struct onnx_node *no
         leave_unknown(importer, 0, NULL, row->gives == SIZES);
         return;
     }
-    const struct value *result = row->translate(importer, row->variant);
+    importer->variant = row->variant;
+    const struct value *result = row->translate(importer);
     importer->node = node; // it may have had graphs of its own
     for (int index = 0; index < node->attribute_count; index++)
-        if (!node->attributes[index].honoured)
+        if (!node->attributes[index].was_read)
             refuse_node(importer, "its attribute '%.60s' is not supported",
                         node->attributes[index].name);
     int count = row->gives == SEVERAL ? result->item_count : 1;
@@ -190,11 +193,10 @@ static void translate_node(struct importer *importer, const struct onnx_node *no
         struct value *output =
             value_copy(importer, row->gives == SEVERAL ? result->items[index] : result);
         output->maker = node;
-        if (output->draft &&
-            json_integer_value(json_object_get(importer->readers, node->outputs[index])) > 1)
+        if (output->draft && symbol_of(importer, node->outputs[index])->readers > 1)
             output->draft->forks = true;
         if (*node->outputs[index])
-            table_put(importer, importer->values, node->outputs[index], output);
+            symbol_of(importer, node->outputs[index])->value = output;
     }
     if (node->output_count > count)
         leave_unknown(importer, count, "only its first output is supported", false);
@@ -214,22 +216,16 @@ static void try_node(struct importer *importer, const struct onnx_node *node) {
     leave_unknown(importer, 0, TEXT(importer, "%s", tly_error()), false);
 }
 
-static void count_reader(struct importer *importer, const char *name) {
-    json_int_t count = json_integer_value(json_object_get(importer->readers, name));
-    if (json_object_set_new_nocheck(importer->readers, name, json_integer(count + 1)) != 0)
-        wire_fail(&importer->file.wire, OUT_OF_MEMORY());
-}
-
 void translate_graph(struct importer *importer, const struct onnx_graph *graph) {
     for (const struct onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count;
          node++)
         for (int index = 0; index < node->input_count && strcmp(node->type, "Shape") != 0; index++)
-            count_reader(importer, node->inputs[index]);
+            symbol_of(importer, node->inputs[index])->readers++;
     for (int index = 0; index < graph->output_count; index++)
-        count_reader(importer, graph->outputs[index].name);
+        symbol_of(importer, graph->outputs[index].name)->readers++;
     for (const struct onnx_tensor *each = graph->tensors;
          each < graph->tensors + graph->tensor_count; each++)
-        table_put(importer, importer->values, each->name, constant_of(importer, each));
+        symbol_of(importer, each->name)->value = constant_of(importer, each);
     importer->steps += importer->depth > 0 ? graph->tensor_count : 0;
     for (int index = 0; index < graph->node_count; index++)
         (importer->depth > 0 ? translate_node : try_node)(importer, &graph->nodes[index]);

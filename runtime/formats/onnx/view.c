@@ -12,15 +12,8 @@ bool view_shape_is_sound(int rank, const int64_t *shape) {
     return count <= MOST_VIEW_VALUES;
 }
 
-int64_t view_shape_count(int rank, const int64_t *shape) {
-    int64_t count = 1;
-    for (int axis = 0; axis < rank; axis++)
-        count = size_multiply(count, shape[axis]);
-    return count;
-}
-
 int64_t view_count(const struct view *view) {
-    return view_shape_count(view->rank, view->shape);
+    return size_product(view->rank, view->shape);
 }
 
 struct view view_whole(int rank, const int64_t *shape) {

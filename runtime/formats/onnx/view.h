@@ -17,15 +17,13 @@ struct view {
     struct axis runs[MOST_RUNS];
 };
 
-// The same runs, cut where the shape's axes meet: axis A has runs[first[A]] up to runs[first[A +
-// 1]].
+// The same runs, split where the shape's axes meet. Those of axis A begin at runs[first[A]].
 struct cut {
     int first[MOST_RANK + 1];
     struct axis runs[MOST_RUNS + MOST_RANK];
 };
 
 bool view_shape_is_sound(int rank, const int64_t *shape); // no negative side, and not too large
-int64_t view_shape_count(int rank, const int64_t *shape);
 int64_t view_count(const struct view *view);
 struct view view_whole(int rank, const int64_t *shape);
 bool view_same_order(const struct view *left, const struct view *right);

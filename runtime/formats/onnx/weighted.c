@@ -39,13 +39,11 @@ static const struct value *linear(struct importer *importer, const struct value 
     return layout_place(importer, draft, shape.rank, shape.shape, layout);
 }
 
-static const struct value *matrix_product(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *matrix_product(struct importer *importer) {
     return linear(importer, operand(importer, 0), transposed(importer, operand(importer, 1)));
 }
 
-static const struct value *general_product(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *general_product(struct importer *importer) {
     const struct value *value = operand(importer, 0),
                        *weight = transposed(importer, operand(importer, 1));
     value = given_integer(importer, "transA", 0) ? transposed(importer, value) : value;
@@ -54,13 +52,13 @@ static const struct value *general_product(struct importer *importer, int varian
     value = value_scale(importer, value, given_float(importer, "alpha", 1));
     double beta = given_float(importer, "beta", 1);
     return optional_operand(importer, 2)
-               ? value_add(importer, value, value_scale(importer, operand(importer, 2), beta))
+               ? value_combine(importer, ADD, value,
+                               value_scale(importer, operand(importer, 2), beta))
                : value;
 }
 
 // Whichever mode it was exported in, it uses the batch's statistics in training alone.
-static const struct value *batch_norm(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *batch_norm(struct importer *importer) {
     const struct value *value = operand(importer, 0);
     struct layout layout =
         layout_along(importer, value, 1U << axis_from(importer, 1, value->view.rank));
@@ -78,8 +76,7 @@ static const struct value *batch_norm(struct importer *importer, int variant) {
     return layout_place(importer, draft, value->view.rank, value->view.shape, layout);
 }
 
-static const struct value *prelu(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *prelu(struct importer *importer) {
     const struct value *value = operand(importer, 0),
                        *slope = value_raise(importer, operand(importer, 1), value->view.rank);
     unsigned axes = 0;
@@ -97,8 +94,7 @@ static const struct value *prelu(struct importer *importer, int variant) {
     return layout_place(importer, draft, value->view.rank, value->view.shape, layout);
 }
 
-static const struct value *dropout(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *dropout(struct importer *importer) {
     const struct value *value = operand(importer, 0), *ratio = optional_operand(importer, 1),
                        *trains = optional_operand(importer, 2);
     double rate = ratio ? constant_scalar(importer, ratio) : given_float(importer, "ratio", 0.5);

@@ -29,28 +29,28 @@ static const struct value *picture_like(struct importer *importer, const struct 
 // ---- Windows ----
 
 static struct pair given_pair(struct importer *importer, const char *name, int axes,
-                              int64_t usual) {
+                              int64_t fallback) {
     struct integers list = given_integers(importer, name, -1);
     if (list.given && list.count != axes)
         refuse_node(importer, "its %s need a number for each dimension", name);
-    return (struct pair){list.given && axes == 2 ? list.values[0] : usual,
-                         list.given ? list.values[axes - 1] : usual};
+    return (struct pair){list.given && axes == 2 ? list.values[0] : fallback,
+                         list.given ? list.values[axes - 1] : fallback};
 }
 
 enum { PADS_LISTED, PADS_NONE, PADS_SAME_UPPER, PADS_SAME_LOWER };
 
-struct window_keys {
+struct window_attributes {
     struct pair size, stride, dilation;
     int rule;
     int64_t pads[4]; // top, left, bottom, right
 };
 
-static struct window_keys given_window(struct importer *importer, int axes) {
+static struct window_attributes given_window(struct importer *importer, int axes) {
     static const char *const rules[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", NULL};
-    struct window_keys keys = {given_pair(importer, "kernel_shape", axes, 1),
-                               given_pair(importer, "strides", axes, 1),
-                               given_pair(importer, "dilations", axes, 1),
-                               .rule = given_word(importer, "auto_pad", rules)};
+    struct window_attributes keys = {given_pair(importer, "kernel_shape", axes, 1),
+                                     given_pair(importer, "strides", axes, 1),
+                                     given_pair(importer, "dilations", axes, 1),
+                                     .rule = given_word(importer, "auto_pad", rules)};
     struct integers pads = given_integers(importer, "pads", -1);
     if (pads.given && pads.count != 2 * axes)
         refuse_node(importer, "its pads need two numbers for each dimension");
@@ -59,7 +59,7 @@ static struct window_keys given_window(struct importer *importer, int axes) {
     return keys;
 }
 
-static void share_padding(struct window_keys *keys, int axis, int64_t total) {
+static void share_padding(struct window_attributes *keys, int axis, int64_t total) {
     keys->pads[axis] = keys->rule == PADS_SAME_UPPER ? total / 2 : total - total / 2;
     keys->pads[axis + 2] = total - keys->pads[axis];
 }
@@ -69,7 +69,7 @@ static int64_t window_span(int64_t size, int64_t dilation) {
 }
 
 static struct draft *draft_window(struct importer *importer, struct draft *input, const char *kind,
-                                  struct window_keys keys, const char *more) {
+                                  struct window_attributes keys, const char *more) {
     const int64_t in[] = {input->shape.height, input->shape.width},
                   strides[] = {keys.stride.height, keys.stride.width};
     const int64_t spans[] = {window_span(keys.size.height, keys.dilation.height),
@@ -88,7 +88,8 @@ static struct draft *draft_window(struct importer *importer, struct draft *input
 }
 
 // A transposed convolution cuts off what a convolution would have padded.
-static const char *transposed_keys(struct importer *importer, struct window_keys *keys, int axes) {
+static const char *transposed_keys(struct importer *importer, struct window_attributes *keys,
+                                   int axes) {
     struct pair extra = given_pair(importer, "output_padding", axes, 0);
     const int64_t totals[] = {size_add(window_span(keys->size.height, keys->dilation.height),
                                        extra.height - keys->stride.height),
@@ -100,7 +101,8 @@ static const char *transposed_keys(struct importer *importer, struct window_keys
     return TEXT(importer, "output_pad=" PAIR, extra.height, extra.width);
 }
 
-static const struct value *convolution(struct importer *importer, int transposed) {
+static const struct value *convolution(struct importer *importer) {
+    bool transposed = importer->variant;
     const struct value *value = operand(importer, 0), *weight = operand(importer, 1),
                        *bias = optional_operand(importer, 2);
     int rank = value->view.rank;
@@ -110,7 +112,7 @@ static const struct value *convolution(struct importer *importer, int transposed
         input->shape.channels != (transposed ? shape[0] : size_multiply(shape[1], groups)))
         refuse_node(importer, "its weights do not fit its input's %" PRId64 " channels",
                     input->shape.channels);
-    struct window_keys keys = given_window(importer, rank - 2);
+    struct window_attributes keys = given_window(importer, rank - 2);
     struct pair size = {rank == 4 ? shape[2] : 1, shape[rank - 1]};
     if (given(importer, "kernel_shape", GIVEN_INTEGERS) &&
         memcmp(&size, &keys.size, sizeof size) != 0)
@@ -142,11 +144,12 @@ static const struct value *convolution(struct importer *importer, int transposed
     return picture_like(importer, value, draft, layout_listed(rank));
 }
 
-static const struct value *pool(struct importer *importer, int averages) {
+static const struct value *pool(struct importer *importer) {
+    bool averages = importer->variant;
     const struct value *value = operand(importer, 0);
     struct layout layout = layout_listed(value->view.rank);
     struct draft *input = picture_of(importer, value, layout);
-    struct window_keys keys = given_window(importer, value->view.rank - 2);
+    struct window_attributes keys = given_window(importer, value->view.rank - 2);
     if (keys.dilation.height != 1 || keys.dilation.width != 1)
         refuse_node(importer, "dilations are not supported");
     given_integer(importer, "storage_order", 0); // of a second output, which is refused
@@ -201,8 +204,7 @@ static const struct value *pad_channels(struct importer *importer, const struct 
     return value_join(importer, pieces, axis);
 }
 
-static const struct value *pad(struct importer *importer, int variant) {
-    (void)variant;
+static const struct value *pad(struct importer *importer) {
     const struct value *value = operand(importer, 0), *given_fill = optional_operand(importer, 2);
     struct integers pads = given_integers(importer, "pads", 1);
     struct integers axes =
@@ -302,7 +304,8 @@ static const char *resize_keys(struct importer *importer, struct shape in, struc
                : (const char *[]){"round=half_down", "round=half_up", "", "round=ceil"}[rounding]);
 }
 
-static const struct value *resize(struct importer *importer, int is_upsample) {
+static const struct value *resize(struct importer *importer) {
+    bool is_upsample = importer->variant;
     const struct value *value = operand(importer, 0);
     bool is_old = is_upsample || importer->file.opset < 11;
     struct view wanted = resized(importer, &value->view, is_old);

@@ -53,13 +53,13 @@ static void give_back(struct bytes *bytes, const pb_istream_t *stream) {
 }
 
 static bool decode_number(pb_istream_t *stream, pb_wire_type_t type, uint64_t *bits) {
-    uint32_t narrow = 0;
+    uint32_t word = 0;
     if (type == PB_WT_VARINT || type == PB_WT_STRING)
         return pb_decode_varint(stream, bits);
     if (type == PB_WT_64BIT)
         return pb_decode_fixed64(stream, bits);
-    bool decoded = type == PB_WT_32BIT && pb_decode_fixed32(stream, &narrow);
-    *bits = narrow;
+    bool decoded = type == PB_WT_32BIT && pb_decode_fixed32(stream, &word);
+    *bits = word;
     return decoded;
 }
 
@@ -86,13 +86,6 @@ bool wire_find(struct wire *wire, struct bytes *message, uint32_t number, struct
         if (field->number == number)
             return true;
     return false;
-}
-
-int64_t wire_count(struct wire *wire, struct bytes message, uint32_t number) {
-    int64_t count = 0;
-    for (struct field field; wire_find(wire, &message, number, &field);)
-        count++;
-    return count;
 }
 
 bool wire_next_number(struct wire *wire, struct repeated *list, uint64_t *bits) {

@@ -34,7 +34,6 @@ struct field {
 bool wire_next(struct wire *wire, struct bytes *message, struct field *field);
 // Skips to the next field with that number.
 bool wire_find(struct wire *wire, struct bytes *message, uint32_t number, struct field *field);
-int64_t wire_count(struct wire *wire, struct bytes message, uint32_t number);
 void wire_copy(struct wire *wire, struct bytes bytes, void *target);
 
 // The numbers of a repeated field, whether packed or not.

@@ -12,7 +12,7 @@
 
 struct message {
     uint8_t *bytes;
-    size_t size, room;
+    size_t size, capacity;
 };
 
 struct exporter {
@@ -43,7 +43,8 @@ struct message tensor_head(struct exporter *exporter, const char *name, enum onn
                            int rank, const int64_t *shape);
 
 // Adds a node, and returns its output, which is named `output` unless that is NULL. `attributes` is
-// such as "group=i2 pads=I1,1,1,1 alpha=f0.5 mode=slinear". `inputs` ends with NULL.
+// such as "group=i2 pads=I1,1,1,1 alpha=f$slope mode=slinear", where a letter gives the type and
+// $slope is that key of the current layer. `inputs` ends with NULL.
 const char *add_node(struct exporter *exporter, const char *type, const char *attributes,
                      const char *const *inputs, const char *output);
 #define NODE(exporter, type, attributes, ...) \
@@ -59,6 +60,7 @@ const char *add_constant(struct exporter *exporter, enum onnx_type type, int ran
 // ---- layers.c
 
 #define KEY(type, key) (*(const type *)node_setting(node, key))
+#define WORD(key) (node_attribute(node, key)->words[KEY(int, key)])
 
 // Takes the value that the node reads first, and returns the one that it makes; NULL if it cannot.
 typedef const char *layer_writer(struct exporter *exporter, const struct node *node, const char *x);

@@ -35,10 +35,6 @@ static const char *by_channel(struct exporter *exporter, const struct node *node
                 INTEGERS(exporter, -1, 1, 1));
 }
 
-static const char *float_key(struct exporter *exporter, const char *key, double number) {
-    return TEXT(exporter, "%s=f%s", key, text_of_number(number).text);
-}
-
 static const char *in_shape(struct exporter *exporter, const char *x, struct shape shape) {
     return NODE(exporter, "Reshape", "", x,
                 INTEGERS(exporter, 0, shape.channels, shape.height, shape.width));
@@ -63,7 +59,8 @@ static const char *dense(struct exporter *exporter, const struct node *node, con
 }
 
 static const char *epsilon_key(struct exporter *exporter, const struct node *node) {
-    return float_key(exporter, "epsilon", KEY(double, "eps") > 0 ? KEY(double, "eps") : 1e-5);
+    return TEXT(exporter, "epsilon=f%s",
+                text_of_number(KEY(double, "eps") > 0 ? KEY(double, "eps") : 1e-5).text);
 }
 
 static const char *filled(struct exporter *exporter, int64_t count, float value) {
@@ -93,16 +90,15 @@ static const char *by_pixel(struct exporter *exporter, const struct node *node, 
 
 static const char *batch_norm(struct exporter *exporter, const struct node *node, const char *x) {
     const char *variance = layer_weight(exporter, node, 3), *epsilon = epsilon_key(exporter, node);
-    if (strcmp(node_attribute(node, "formula")->words[KEY(int, "formula")], "darknet") ==
-        0) { // whose epsilon is outside the root
+    if (strcmp(WORD("formula"), "darknet") == 0) { // its epsilon is outside the root
         variance = scaled(exporter, NODE(exporter, "Sqrt", "", variance), 1,
                           KEY(double, "eps") > 0 ? KEY(double, "eps") : 1e-6);
         variance = NODE(exporter, "Mul", "", variance, variance);
         epsilon = "epsilon=f0";
     }
     return NODE(exporter, "BatchNormalization",
-                TEXT(exporter, "%s %s", epsilon,
-                     float_key(exporter, "momentum", 1 - KEY(double, "momentum"))),
+                TEXT(exporter, "%s momentum=f%s", epsilon,
+                     text_of_number(1 - KEY(double, "momentum")).text),
                 x, layer_weight(exporter, node, 0), layer_weight(exporter, node, 1),
                 layer_weight(exporter, node, 2), variance);
 }
@@ -134,7 +130,7 @@ static const char *prelu(struct exporter *exporter, const struct node *node, con
 // The images of a batch are one bag.
 static const char *bag(struct exporter *exporter, const struct node *node, const char *x) {
     if (node->parameter_count == 0) {
-        const char *kind = node_attribute(node, "kind")->words[KEY(int, "kind")];
+        const char *kind = WORD("kind");
         return NODE(exporter,
                     strcmp(kind, "mean") == 0  ? "ReduceMean"
                     : strcmp(kind, "max") == 0 ? "ReduceMax"
@@ -156,15 +152,7 @@ static const char *bag(struct exporter *exporter, const struct node *node, const
 
 // ---- Functions ----
 
-static const char *function(struct exporter *exporter, const struct node *node, const char *x) {
-    if (is_kind(node, "leaky_relu") || is_kind(node, "elu"))
-        return NODE(exporter, is_kind(node, "elu") ? "Elu" : "LeakyRelu",
-                    float_key(exporter, "alpha", KEY(double, node->operation->attributes->key)), x);
-    if (is_kind(node, "hardsigmoid"))
-        return NODE(exporter, "HardSigmoid",
-                    TEXT(exporter, "%s %s", float_key(exporter, "alpha", KEY(double, "slope")),
-                         float_key(exporter, "beta", KEY(double, "shift"))),
-                    x);
+static const char *activation(struct exporter *exporter, const struct node *node, const char *x) {
     if (is_kind(node, "relu6"))
         return NODE(exporter, "Clip", "", x, NUMBER(exporter, 0), NUMBER(exporter, 6));
     if (is_kind(node, "clip"))
@@ -222,16 +210,6 @@ static const char *standardize(struct exporter *exporter, const struct node *nod
 }
 
 // ---- Channels ----
-
-static const char *response_norm(struct exporter *exporter, const struct node *node,
-                                 const char *x) {
-    return NODE(exporter, "LRN",
-                TEXT(exporter, "size=i%" PRId64 " %s %s %s", KEY(int64_t, "size"),
-                     float_key(exporter, "alpha", KEY(double, "alpha")),
-                     float_key(exporter, "beta", KEY(double, "beta")),
-                     float_key(exporter, "bias", KEY(double, "k"))),
-                x);
-}
 
 static const char *channel_pool(struct exporter *exporter, const struct node *node, const char *x) {
     return NODE(exporter, KEY(int, "kind") ? "ReduceMax" : "ReduceMean", "", x,
@@ -370,14 +348,12 @@ static const struct {
     WRITTEN("layernorm", AS_PICTURE, by_pixel),   WRITTEN("batchnorm", AS_GIVEN, batch_norm),
     WRITTEN("groupnorm", AS_PICTURE, group_norm), WRITTEN("affine", AS_PICTURE, affine),
     WRITTEN("prelu", AS_PICTURE, prelu),          WRITTEN("bag", AS_PICTURE, bag),
-    WRITTEN("leaky_relu", AS_GIVEN, function),    WRITTEN("elu", AS_GIVEN, function),
-    WRITTEN("hardsigmoid", AS_GIVEN, function),   WRITTEN("relu6", AS_GIVEN, function),
-    WRITTEN("clip", AS_GIVEN, function),          WRITTEN("silu", AS_GIVEN, function),
-    WRITTEN("ramp", AS_GIVEN, function),          WRITTEN("power", AS_GIVEN, function),
-    WRITTEN("dropout", AS_GIVEN, function),       WRITTEN("scale", AS_GIVEN, function),
+    WRITTEN("relu6", AS_GIVEN, activation),       WRITTEN("channel_pool", AS_GIVEN, channel_pool),
+    WRITTEN("clip", AS_GIVEN, activation),        WRITTEN("silu", AS_GIVEN, activation),
+    WRITTEN("ramp", AS_GIVEN, activation),        WRITTEN("power", AS_GIVEN, activation),
+    WRITTEN("dropout", AS_GIVEN, activation),     WRITTEN("scale", AS_GIVEN, activation),
     WRITTEN("gelu", AS_GIVEN, gelu),              WRITTEN("softmax", AS_GIVEN, softmax),
     WRITTEN("argmax", AS_ROW, argmax),            WRITTEN("standardize", AS_PICTURE, standardize),
-    WRITTEN("lrn", AS_PICTURE, response_norm),    WRITTEN("channel_pool", AS_GIVEN, channel_pool),
     WRITTEN("slice", AS_GIVEN, slice),            WRITTEN("shuffle", AS_PICTURE, shuffle),
     WRITTEN("reshape", AS_PICTURE, reshape),      WRITTEN("view", AS_PICTURE, gathered),
     WRITTEN("reorg", AS_PICTURE, gathered),       WRITTEN("pixel_shuffle", AS_PICTURE, pixel_shuffle),
@@ -391,7 +367,10 @@ static const struct {
     SIMPLY("channel_softmax", "Softmax", "axis=i1"), SIMPLY("log_softmax", "LogSoftmax", "axis=i1"),
     SIMPLY("random_flip", NULL, NULL),            SIMPLY("random_turn", NULL, NULL),
     SIMPLY("random_brightness", NULL, NULL),      SIMPLY("random_contrast", NULL, NULL),
-    SIMPLY("drop", NULL, NULL),
+    SIMPLY("drop", NULL, NULL),                   SIMPLY("elu", "Elu", "alpha=f$alpha"),
+    SIMPLY("leaky_relu", "LeakyRelu", "alpha=f$slope"),
+    SIMPLY("hardsigmoid", "HardSigmoid", "alpha=f$slope beta=f$shift"),
+    {"lrn", AS_PICTURE, NULL, "LRN", "size=i$size alpha=f$alpha beta=f$beta bias=f$k"},
 };
 // clang-format on
 

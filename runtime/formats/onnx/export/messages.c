@@ -9,9 +9,9 @@ static void put_bytes(struct exporter *exporter, struct message *message, const 
                       size_t count) {
     if (count == 0)
         return;
-    if (message->size + count > message->room) {
-        message->room = 2 * message->room + count + 32;
-        uint8_t *larger = region_allocate(&exporter->region, (int64_t)message->room, 1);
+    if (message->size + count > message->capacity) {
+        message->capacity = 2 * message->capacity + count + 32;
+        uint8_t *larger = region_allocate(&exporter->region, (int64_t)message->capacity, 1);
         message->bytes = message->size ? memcpy(larger, message->bytes, message->size) : larger;
     }
     memcpy(message->bytes + message->size, bytes, count);
@@ -76,15 +76,19 @@ static struct message attribute_of(struct exporter *exporter, char *word) {
     message_number(exporter, &attribute, GIVEN_KIND, kind);
     for (double number = 0; word;) {
         const char *item = strsep(&word, ",");
-        text_to_number(item, &number);
+        const struct node *node = exporter->graph->nodes[exporter->layer];
+        if (*item == '$')
+            number = kind == GIVEN_FLOAT ? KEY(double, item + 1) : (double)KEY(int64_t, item + 1);
+        else
+            text_to_number(item, &number);
         union {
             float value;
             uint32_t bits;
-        } narrow = {(float)number};
+        } single = {(float)number};
         if (kind == GIVEN_TEXT)
             message_text(exporter, &attribute, kind + 1, item);
         else if (kind == GIVEN_FLOAT)
-            put_head(exporter, &attribute, kind + 1, PB_WT_32BIT, narrow.bits);
+            put_head(exporter, &attribute, kind + 1, PB_WT_32BIT, single.bits);
         else
             message_number(exporter, &attribute, kind + 1, (int64_t)number);
     }

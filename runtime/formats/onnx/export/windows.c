@@ -24,13 +24,13 @@ static const char *window_keys(struct exporter *exporter, struct window window, 
                 pad.bottom, pad.right);
 }
 
-// How far the last window reaches past the wide picture's end.
-static struct pair overhang(struct window window, struct sides pad, struct shape wide,
-                            struct shape narrow) {
+// How far the last window reaches past the large picture's end.
+static struct pair overhang(struct window window, struct sides pad, struct shape large,
+                            struct shape small) {
     struct pair reach = window_reach(window);
     return (struct pair){
-        (narrow.height - 1) * window.stride.height + reach.height - pad.top - wide.height,
-        (narrow.width - 1) * window.stride.width + reach.width - pad.left - wide.width};
+        (small.height - 1) * window.stride.height + reach.height - pad.top - large.height,
+        (small.width - 1) * window.stride.width + reach.width - pad.left - large.width};
 }
 
 const char *export_convolution(struct exporter *exporter, const struct node *node, const char *x) {
@@ -95,10 +95,9 @@ const char *export_upsample(struct exporter *exporter, const struct node *node, 
     static const char *const roundings[] = {"floor", "ceil", "round_prefer_floor",
                                             "round_prefer_ceil"};
     bool linear = KEY(int, "mode");
-    const char *rule = KEY(int, "coordinates")
-                           ? node_attribute(node, "coordinates")->words[KEY(int, "coordinates")]
-                       : linear ? "half_pixel"
-                                : "asymmetric";
+    const char *rule = KEY(int, "coordinates") ? WORD("coordinates")
+                       : linear                ? "half_pixel"
+                                               : "asymmetric";
     const char *keys =
         TEXT(exporter, "mode=s%s coordinate_transformation_mode=s%s nearest_mode=s%s",
              linear ? "linear" : "nearest", rule, roundings[KEY(int, "round")]);
