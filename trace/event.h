@@ -35,7 +35,7 @@ extern const char *const category_names[CATEGORY_COUNT + 2];
 extern const char *const phase_names[PHASE_COUNT + 2];
 
 enum event_kind {
-    EVENT_LAYER,   // a node of the graph, told once before its first use
+    EVENT_LAYER,   // a node of the graph, announced once before its first use
     EVENT_PLAN,    // a plan was compiled
     EVENT_EXTEND,  // the session took in nodes added since its last run
     EVENT_POOL,    // a device's pool took memory from the system
@@ -54,8 +54,8 @@ enum event_kind {
     EVENT_STOP,    // the recording ends, and its program goes on; `step` is the last whole one
     // Only from recordings of other frameworks.
     EVENT_START,     // a recording begins. If no STOP follows, its process was killed
-    EVENT_MODULE,    // a module of the user's, told once, by the end of its first call
-    EVENT_OPTIMIZER, // an optimizer, told once, by the end of its first step
+    EVENT_MODULE,    // a module of the user's, announced once, by the end of its first call
+    EVENT_OPTIMIZER, // an optimizer, announced once, by the end of its first step
 };
 
 struct event_tensor { // ALLOC and REFUSED; FREE has only id, name and device

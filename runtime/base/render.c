@@ -221,6 +221,8 @@ static void print_layout(struct printer *printer, const struct scope *scope,
         }
         if (entry->each)
             print_items(printer, scope, entry);
+        else if (entry->within)
+            print_item(printer, &(struct scope){look_up(scope, entry->within), NULL, scope}, entry);
         else
             print_item(printer, scope, entry);
     }

@@ -28,6 +28,7 @@ struct layout {
     const struct layout *lines; // printed after the text
     const char *when;           // "key" or "!key": a condition for the whole entry
     const char *align;          // starts a table: 'l' or 'r' a column, and the last serves the rest
+    const char *within;         // an object that becomes the current item, if it is there
     const char *each; // a list or an object: the text and lines are printed for each of its items
     int limit;        // the most items to print; 0 for all
     const char *limit_key; // or the key that holds that number

@@ -1,20 +1,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/display.h"
 #include "base/error.h"
 
 enum { MOST_COLUMNS = 64, GAP = 2 };
-
-static bool table_grow(struct table *table) {
-    if (table->count < table->capacity)
-        return true;
-    size_t capacity = 2 * table->capacity + 16;
-    char **rows = reallocarray(table->rows, capacity, sizeof *rows);
-    if (rows)
-        table->rows = rows, table->capacity = capacity;
-    return rows;
-}
 
 void table_row(struct table *table, const char *format, ...) {
     // Only the format's tabs separate cells: one in a name must not shift the columns.
@@ -23,7 +14,7 @@ void table_row(struct table *table, const char *format, ...) {
         *tab = TABLE_SEPARATOR;
     va_list arguments;
     va_start(arguments, format);
-    if (marked && table_grow(table) &&
+    if (marked && array_reserve(&table->rows, &table->capacity, table->count + 1, sizeof(char *)) &&
         vasprintf(&table->rows[table->count], marked, arguments) >= 0)
         table->count++;
     else

@@ -4,7 +4,8 @@
 #define JOB_OPTIONS_H
 
 #include "job/option_row.h"
-#include "trace/query/top.h"
+#include "trace/event.h"
+#include "trace/query/query.h"
 
 // Zero or NULL means "not given".
 struct options {
@@ -31,12 +32,7 @@ struct options {
     const char *names, *draw;
     double threshold, overlap, jitter;
 
-    struct { // for the `trace` commands
-        const char *step, *op, *phase, *time, *ranking, *format;
-        int64_t limit;
-        bool each;
-        struct top_filter filter;
-    } query;
+    struct trace_query_options query;
 
     const char *mode, *results;
     bool max_batch, curve, exclude_host;

@@ -13,21 +13,22 @@ static const struct command {
     unsigned bit;
     tly_status (*run)(struct job *job);
     int least_inputs, most_inputs;
+    trace_query_function *query;
 } commands[] = {
-    {"plan", PLAN, run_plan, 0, 0},
-    {"train", TRAIN, run_train, 0, 0},
-    {"eval", EVAL, run_eval, 0, 0},
-    {"predict", PREDICT, run_predict, 1, INT32_MAX},
-    {"report", REPORT, run_report, 0, 0},
-    {"convert", CONVERT, run_convert, 0, 0},
-    {"trace summary", SUMMARY, run_summary, 1, 1},
-    {"trace live", LIVE, run_live, 1, 1},
-    {"trace top", TOP, run_top, 1, 1},
-    {"trace why", WHY, run_why, 2, 2},
-    {"trace diff", DIFF, run_diff, 2, 2},
-    {"trace check", CHECK, run_check, 1, 1},
-    {"trace export", EXPORT, run_export, 1, 1},
-    {"trace import", IMPORT, run_import, 1, 1},
+    {"plan", PLAN, run_plan, 0, 0, NULL},
+    {"train", TRAIN, run_train, 0, 0, NULL},
+    {"eval", EVAL, run_eval, 0, 0, NULL},
+    {"predict", PREDICT, run_predict, 1, INT32_MAX, NULL},
+    {"report", REPORT, run_report, 0, 0, NULL},
+    {"convert", CONVERT, run_convert, 0, 0, NULL},
+    {"trace summary", SUMMARY, NULL, 1, 1, query_summary},
+    {"trace live", LIVE, NULL, 1, 1, query_live},
+    {"trace top", TOP, NULL, 1, 1, query_top},
+    {"trace why", WHY, NULL, 2, 2, query_why},
+    {"trace diff", DIFF, NULL, 2, 2, query_diff},
+    {"trace check", CHECK, NULL, 1, 1, query_check},
+    {"trace export", EXPORT, NULL, 1, 1, query_export},
+    {"trace import", IMPORT, NULL, 1, 1, query_import},
 };
 
 struct tly_job {
@@ -175,7 +176,7 @@ static tly_status run(const tly_job *handle, struct job *job) {
         return FAIL(TLY_INVALID, "%s takes %s%d input%s, not %d", command->name,
                     command->most_inputs > command->least_inputs ? "at least " : "",
                     command->least_inputs, plural(command->least_inputs), job->input_count);
-    return handle->command->run(job);
+    return command->query ? run_trace(job, command->query) : command->run(job);
 }
 
 tly_status tly_job_run(tly_job *job, const char *const *inputs, int input_count) {

@@ -3,72 +3,35 @@
 #define TESTS_FUZZ_TRACE_QUERIES_H
 
 #include "tests/fuzz/fuzz.h"
-#include "trace/query/check.h"
-#include "trace/query/live.h"
-#include "trace/query/summary.h"
-#include "trace/query/top.h"
-#include "trace/query/why.h"
-#include "trace/write/chrome.h"
-#include "trace/write/csv.h"
-#include "trace/write/syntaxes.h"
+#include "trace/query/query.h"
 
-struct queries {
-    struct summary summary;
-    struct live_query live;
-    struct top_query top;
-    struct check_query check;
-    struct ledger why_ledger; // `check` and `why` each use the tensors' one `user` field
-    struct why_query why;
-    struct chrome chrome;
-    struct output discarded;
-};
-
-static bool ask_all(void *context, const struct event *event) {
-    struct queries *all = context;
-    const struct ledger *ledger = &all->summary.ledger;
-    if (!summary_add(&all->summary, event) || !ledger_apply(&all->why_ledger, event))
-        return false;
-    top_add(&all->top, ledger, event);
-    csv_add(&all->discarded, ledger, event);
-    put_native_event(&all->discarded, event);
-    return live_add(&all->live, event) && check_add(&all->check, ledger, event) &&
-           why_add(&all->why, &all->why_ledger, event) && chrome_add(&all->chrome, ledger, event);
+// Returns the result's value of `key`, or -1 if it has none.
+static json_int_t fuzz_query(trace_query_function *run, struct trace_query query, const char *key) {
+    run(&query);
+    json_t *value = json_object_get(query.result, key);
+    json_int_t figure = json_is_integer(value) ? json_integer_value(value) : -1;
+    if (query.result)
+        render(query.notes, query.result, query.layout);
+    return figure;
 }
 
 static void fuzz_queries(const char *path, const char *name) {
-    static struct queries all;
-    all = (struct queries){.live = {.ns = -1, .step = -1},
-                           .top = {.filter = {.step = -1}, .by_lifetime = true, .limit = 3},
-                           .check = {.limit = 3},
-                           .why = {.name = name, .step = -1},
-                           .chrome = {.output = &all.discarded},
-                           .discarded = {.descriptor = -1}};
-    struct trace_source source;
-    if (!top_begin(&all.top))
-        return;
-    trace_read(path, ask_all, &all, &source);
-    const struct ledger *ledger = &all.summary.ledger;
-    summary_finish(&all.summary, &source);
-    top_finish(&all.top, ledger);
-    check_finish(&all.check, &all.summary);
-    why_finish(&all.why, &all.why_ledger);
-    for (const struct life *life = all.why.lives; life; life = life->next)
-        put_json_string(&all.discarded, life_reason(life).text);
-    chrome_end(&all.chrome, ledger, all.summary.complete);
-    csv_end(&all.discarded, ledger);
-
-    int64_t listed = 0;
-    for (size_t i = 0; i < all.summary.at_peak.count; i++)
-        listed += all.summary.at_peak.tensors[i]->about.bytes;
-    if (listed != ledger->marked_bytes || listed != all.live.ledger.marked_bytes)
+    static FILE *discarded;
+    if (!discarded)
+        discarded = fopen("/dev/null", "w");
+    struct trace_query query = {.options = {.ranking = "lifetime", .limit = 3},
+                                .inputs = (const char *[]){path, name},
+                                .output = "/dev/null",
+                                .notes = discarded};
+    json_int_t peak = fuzz_query(query_summary, query, "tensor_peak_bytes");
+    if (fuzz_query(query_live, query, "live_bytes") != peak && peak >= 0)
         abort();
-
-    why_free(&all.why);
-    check_free(&all.check);
-    top_free(&all.top);
-    ledger_free(&all.why_ledger);
-    ledger_free(&all.live.ledger);
-    summary_free(&all.summary);
+    trace_query_function *const others[] = {query_top, query_check, query_why, query_import,
+                                            query_export};
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+        fuzz_query(others[i], query, "");
+    query.options.format = "csv";
+    fuzz_query(query_export, query, "");
 }
 
 #endif

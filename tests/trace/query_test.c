@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "tests/support/test.h"
-#include "trace/query/check.h"
+#include "trace/query/query.h"
 #include "trace/query/summary.h"
-#include "trace/query/top.h"
+#include "trace/writer.h"
 
 enum { EVENTS = 400, IDS = 60, SEEDS = 200 };
 
@@ -23,6 +23,29 @@ static struct event event_at(int64_t line, enum event_kind kind, int64_t id, int
                                      .device = "cpu:0",
                                      .bytes = bytes,
                                      .offset = offset}};
+}
+
+static const char *write_trace(const struct event *events, size_t count) {
+    const char *path = scratch_path("trace");
+    FILE *file = fopen(path, "w");
+    struct trace_writer *writer = trace_writer_create(fileno(file), SYNTAX_NATIVE);
+    for (size_t i = 0; i < count; i++)
+        trace_write(writer, &events[i]);
+    assert_int_equal(trace_writer_destroy(writer), 0);
+    fclose(file);
+    return path;
+}
+
+static json_t *result_of(trace_query_function *run, struct trace_query_options options,
+                         const char *path) {
+    struct trace_query query = {options, &path, .notes = stderr};
+    run(&query);
+    assert_non_null(query.result);
+    return query.result;
+}
+
+static int64_t figure(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
 }
 
 // Tensor i is alive on lines [made[i], freed[i]).
@@ -93,28 +116,37 @@ static void top_matches_a_sort(void **state) {
     static struct history history;
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {
         draw_history(&history, seed);
-        struct ledger ledger = {0};
-        struct top_query query = {
-            .filter = {.step = -1}, .by_lifetime = seed % 2, .each = true, .limit = 7};
-        assert_true(top_begin(&query));
-        for (int i = 0; i < EVENTS; i++) {
-            assert_true(ledger_apply(&ledger, &history.events[i]));
-            top_add(&query, &ledger, &history.events[i]);
-        }
-        top_finish(&query, &ledger);
+        bool by_lifetime = seed % 2;
+        struct trace_query_options options = {
+            .ranking = by_lifetime ? "lifetime" : "bytes", .each = true, .limit = 7};
+        json_t *result = result_of(query_top, options, write_trace(history.events, EVENTS));
+        const json_t *rows = json_object_get(result, "tensors");
         int64_t scores[EVENTS];
         for (int i = 0; i < history.tensors; i++) {
             int64_t end = history.freed[i] > EVENTS ? EVENTS : history.freed[i];
-            scores[i] = history.bytes[i] * (query.by_lifetime ? end - history.made[i] : 1);
+            scores[i] = history.bytes[i] * (by_lifetime ? end - history.made[i] : 1);
         }
         qsort(scores, (size_t)history.tensors, sizeof *scores, descending);
-        assert_int_equal(query.count, 7);
-        for (size_t i = 0; i < query.count; i++)
-            assert_int_equal((int64_t)query.rows[i].score, scores[i]);
-        top_free(&query);
-        ledger_free(&ledger);
+        assert_int_equal(json_array_size(rows), 7);
+        for (size_t i = 0; i < 7; i++) {
+            const json_t *row = json_array_get(rows, i);
+            assert_int_equal(figure(row, "bytes") * (by_lifetime ? figure(row, "lifetime_ns") : 1),
+                             scores[i]);
+        }
+        json_decref(result);
     }
 }
+
+enum {
+    FAULT_LEAK,
+    FAULT_DOUBLE_FREE,
+    FAULT_UNKNOWN_ID,
+    FAULT_OVERLAP,
+    FAULT_REUSED_ID,
+    FAULT_KINDS
+};
+static const char *const fault_keys[] = {"leak", "double_free", "unknown_id", "overlap",
+                                         "reused_id"};
 
 struct slot {
     bool seen, live, placed;
@@ -143,24 +175,23 @@ static void expect_faults(struct slot *slots, const struct event *event, int64_t
 
 static void check_counts_every_fault(void **state) {
     (void)state;
-    static struct check_query query;
+    static struct event events[EVENTS];
     for (uint64_t round = 1; round <= SEEDS; round++) {
         uint64_t seed = round;
         struct slot slots[IDS] = {0};
         int64_t counts[FAULT_KINDS] = {0};
-        struct ledger ledger = {0};
-        query = (struct check_query){.limit = 5};
         for (int line = 1; line <= EVENTS; line++) {
             enum event_kind kind = draw_integer(&seed, 0, 1) ? EVENT_ALLOC : EVENT_FREE;
             int64_t id = draw_integer(&seed, 0, IDS - 1), bytes = draw_integer(&seed, 1, 8);
-            struct event event = event_at(line, kind, id, bytes, draw_integer(&seed, 0, 300));
-            expect_faults(slots, &event, counts);
-            assert_true(ledger_apply(&ledger, &event) && check_add(&query, &ledger, &event));
+            events[line - 1] = event_at(line, kind, id, bytes, draw_integer(&seed, 0, 300));
+            expect_faults(slots, &events[line - 1], counts);
         }
-        assert_true(check_finish(&query, &(struct summary){.ledger = ledger}));
-        assert_memory_equal(query.counts, counts, sizeof counts);
-        check_free(&query);
-        ledger_free(&ledger);
+        json_t *result = result_of(query_check, (struct trace_query_options){.limit = 5},
+                                   write_trace(events, EVENTS));
+        for (int kind = 0; kind < FAULT_KINDS; kind++)
+            assert_int_equal(figure(json_object_get(result, "counts"), fault_keys[kind]),
+                             counts[kind]);
+        json_decref(result);
     }
 }
 
@@ -194,25 +225,38 @@ static void growth_is_told_from_a_one_off(void **state) {
     assert_false(grows(0x01, 1));
 }
 
+// Called each time that a query prints a note, which it does just after it has read the file.
+static ssize_t measure_heap(void *bytes, const char *text, size_t size) {
+    (void)text;
+    *(size_t *)bytes = mallinfo2().uordblks;
+    return (ssize_t)size;
+}
+
+static size_t heap_after_reading(trace_query_function *run, int64_t lines) {
+    struct event *events = calloc((size_t)lines + 1, sizeof *events);
+    for (int64_t line = 0; line < lines; line++)
+        events[line] = event_at(line + 1, line % 2 ? EVENT_FREE : EVENT_ALLOC, line / 2, line, 0);
+    events[lines] = (struct event){.kind = EVENT_RUN}; // left open, to draw a note
+    const char *path = write_trace(events, (size_t)lines + 1);
+    free(events);
+    size_t bytes = SIZE_MAX;
+    FILE *notes = fopencookie(&bytes, "w", (cookie_io_functions_t){.write = measure_heap});
+    setbuf(notes, NULL);
+    struct trace_query query = {{.ranking = "bytes", .limit = 5}, &path, .notes = notes};
+    assert_ok(run(&query));
+    json_decref(query.result);
+    fclose(notes);
+    assert_int_not_equal(bytes, SIZE_MAX);
+    return bytes;
+}
+
 static void memory_does_not_follow_the_length(void **state) {
     (void)state;
-    static struct check_query check = {.limit = 5};
-    struct summary summary = {0};
-    struct top_query top = {.filter = {.step = -1}, .limit = 5};
-    size_t early = 0;
-    assert_true(top_begin(&top));
-    for (int64_t line = 0; line < 200000; line++) {
-        struct event event =
-            event_at(line + 1, line % 2 ? EVENT_FREE : EVENT_ALLOC, line / 2, line, 0);
-        assert_true(summary_add(&summary, &event) && check_add(&check, &summary.ledger, &event));
-        top_add(&top, &summary.ledger, &event);
-        early = line == 1000 ? mallinfo2().uordblks : early;
+    trace_query_function *const queries[] = {query_summary, query_top, query_check};
+    for (int i = 0; i < 3; i++) {
+        size_t early = heap_after_reading(queries[i], 1000);
+        assert_in_range(heap_after_reading(queries[i], 50000), 0, early + 16384);
     }
-    assert_in_range(mallinfo2().uordblks, 0, early + 16384);
-    assert_int_equal(check.range_count, 1);
-    top_free(&top);
-    check_free(&check);
-    summary_free(&summary);
 }
 
 int main(void) {

@@ -1,29 +1,69 @@
-#include "trace/query/check.h"
-
-#include <inttypes.h>
+// trace check: finds leaks, and the faults of the allocator that wrote a trace.
 #include <search.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-const char *const fault_names[FAULT_KINDS] = {"leak", "double_free", "unknown_id", "overlap",
-                                              "reused_id"};
+#include "trace/query/reading.h"
+
+static const struct layout layout[] = {
+    {.each = "faults", .text = "{file}:{line:integer}: {words}: {message}"},
+    {.text = "{file}: no faults in {allocations} [{!complete}paired ]allocations", .when = "ok"},
+    {0}};
+
+enum fault_kind {
+    FAULT_LEAK,
+    FAULT_DOUBLE_FREE,
+    FAULT_UNKNOWN_ID,
+    FAULT_OVERLAP,
+    FAULT_REUSED_ID,
+    FAULT_KINDS
+};
+static const char *const fault_keys[FAULT_KINDS] = {"leak", "double_free", "unknown_id", "overlap",
+                                                    "reused_id"};
+static const char *const fault_words[FAULT_KINDS] = {"leak", "double free", "unknown id", "overlap",
+                                                     "reused id"};
+
+struct fault {
+    enum fault_kind kind;
+    int64_t line, id;
+    int64_t other_line; // the first free, or the other tensor's allocation; or 0
+};
+
+enum { MOST_ID_RANGES = 16384, REMEMBERED_FREES = 4096 };
+
+struct check_query {
+    const struct summary *summary;
+    size_t limit;   // faults past it are only counted
+    json_t *faults; // NULL once memory has run out
+    int64_t counts[FAULT_KINDS];
+
+    bool has_unpaired; // then a free of an unknown id may belong to an allocation without one
+    void *placed;      // a search tree of the live tensors that have an address
+    // The ids allocated so far. They mostly count up, so a few ranges hold them all.
+    struct id_range {
+        int64_t first, last;
+    } ranges[MOST_ID_RANGES];
+    size_t range_count;
+    bool ranges_overflowed;
+    struct {
+        int64_t id, line;
+    } recent_frees[REMEMBERED_FREES];
+};
 
 __attribute__((format(printf, 3, 4))) static void
 report(struct check_query *query, struct fault fault, const char *format, ...) {
     query->counts[fault.kind]++;
-    if (query->count == query->limit)
+    if (json_array_size(query->faults) == query->limit)
         return;
-    if (!query->faults)
-        query->faults = calloc(query->limit, sizeof *query->faults);
     va_list arguments;
     va_start(arguments, format);
-    if (query->faults && vasprintf(&fault.message, format, arguments) >= 0)
-        query->faults[query->count++] = fault;
-    else
-        query->failed = true;
+    json_t *message = json_vsprintf(format, arguments);
     va_end(arguments);
+    json_push(&query->faults,
+              json_pack("{ss ss sI sI so so}", "kind", fault_keys[fault.kind], "words",
+                        fault_words[fault.kind], "line", (json_int_t)fault.line, "id",
+                        (json_int_t)fault.id, "other_line", json_unless_zero(fault.other_line),
+                        "message", message));
 }
 
 // The first range that does not end before `id`.
@@ -84,13 +124,12 @@ static void check_place(struct check_query *query, struct tensor *tensor) {
         return;
     struct tensor **node = tsearch(tensor, &query->placed, compare_places);
     if (!node) {
-        query->failed = true;
+        json_push(&query->faults, NULL); // out of memory
     } else if (*node == tensor) {
         tensor->user = query;
     } else {
         const struct tensor *other = *node;
-        report(query,
-               (struct fault){FAULT_OVERLAP, tensor->made.line, about->id, other->made.line, NULL},
+        report(query, (struct fault){FAULT_OVERLAP, tensor->made.line, about->id, other->made.line},
                "%s (%" PRId64 " bytes at %" PRId64 " on %s) overlaps %s (%" PRId64
                " bytes at %" PRId64 "), allocated on line %" PRId64,
                about->name, about->bytes, about->offset, about->device, other->about.name,
@@ -103,7 +142,7 @@ static void check_alloc(struct check_query *query, const struct ledger *ledger,
     int64_t id = event->tensor.id;
     int64_t first_line = ledger->touched ? 0 : ledger_find(ledger, id)->made.line;
     if (first_line || was_allocated(query, id))
-        report(query, (struct fault){FAULT_REUSED_ID, event->line, id, first_line, NULL},
+        report(query, (struct fault){FAULT_REUSED_ID, event->line, id, first_line},
                "%s is given id %" PRId64 ", which %s", event->tensor.name, id,
                first_line ? "is still live" : "was used before");
     else
@@ -117,7 +156,7 @@ static void check_release(struct check_query *query, struct tensor *tensor,
     int64_t id = event->tensor.id;
     size_t slot = (uint64_t)id % REMEMBERED_FREES;
     int64_t first_line = query->recent_frees[slot].id == id ? query->recent_frees[slot].line : 0;
-    struct fault fault = {FAULT_DOUBLE_FREE, event->line, id, first_line, NULL};
+    struct fault fault = {FAULT_DOUBLE_FREE, event->line, id, first_line};
     if (tensor) {
         if (tensor->user)
             tdelete(tensor, &query->placed, compare_places);
@@ -134,19 +173,20 @@ static void check_release(struct check_query *query, struct tensor *tensor,
     }
 }
 
-bool check_add(struct check_query *query, const struct ledger *ledger, const struct event *event) {
+static bool visit(void *context, const struct ledger *ledger, const struct event *event) {
+    struct check_query *query = context;
     query->has_unpaired |= event->kind == EVENT_UNPAIRED_ALLOC || event->kind == EVENT_DAMAGED;
     if (event->kind == EVENT_ALLOC)
         check_alloc(query, ledger, event);
     else if (event->kind == EVENT_FREE)
         check_release(query, ledger->touched, event);
     else if (event->kind == EVENT_NOTE && event->note.leak)
-        report(query, (struct fault){FAULT_LEAK, event->line, 0, 0, NULL}, "%s", event->note.text);
+        report(query, (struct fault){FAULT_LEAK, event->line, 0, 0}, "%s", event->note.text);
     else if (event->kind == EVENT_UNPAIRED_FREE && event->tensor.id && !query->has_unpaired)
-        report(query, (struct fault){FAULT_UNKNOWN_ID, event->line, event->tensor.id, 0, NULL},
+        report(query, (struct fault){FAULT_UNKNOWN_ID, event->line, event->tensor.id, 0},
                "allocation_id %" PRId64 " is freed, but the log shows no live allocation with it",
                event->tensor.id);
-    return !query->failed;
+    return query->faults;
 }
 
 // A program that goes on rightly holds its model, its data and the last step's results. What it
@@ -160,33 +200,58 @@ static bool is_left_behind(const struct tensor *tensor, const struct growth *gro
            category != CATEGORY_WEIGHT_GRADIENT;
 }
 
-struct ending {
-    struct check_query *query;
-    const struct summary *summary;
-};
-
 static void report_leak(struct tensor *tensor, void *context) {
-    const struct ending *ending = context;
+    struct check_query *query = context;
     const struct event_tensor *about = &tensor->about;
     if (strcmp(about->name, STAND_IN_NAME) != 0 &&
-        (!ending->summary->stopped || is_left_behind(tensor, &ending->summary->growth)))
-        report(ending->query, (struct fault){FAULT_LEAK, tensor->made.line, about->id, 0, NULL},
+        (!query->summary->stopped || is_left_behind(tensor, &query->summary->growth)))
+        report(query, (struct fault){FAULT_LEAK, tensor->made.line, about->id, 0},
                "%s (id %" PRId64 ", %" PRId64 " bytes) is never freed", about->name, about->id,
                about->bytes);
 }
 
-bool check_finish(struct check_query *query, const struct summary *summary) {
-    ledger_visit_live(&summary->ledger, report_leak, &(struct ending){query, summary});
-    return !query->failed;
+static tly_status conclude(struct trace_query *query, struct check_query *check) {
+    const struct summary *summary = check->summary;
+    ledger_visit_live(&summary->ledger, report_leak, check);
+    json_t *counts = json_object();
+    struct sentence tally = {""};
+    int64_t total = 0;
+    for (int kind = 0; kind < FAULT_KINDS; kind++) {
+        int64_t count = check->counts[kind];
+        json_put(&counts, fault_keys[kind], json_integer(count));
+        if (count)
+            sentence_add(&tally, "%s%s %s%s", total ? ", " : "", text_of_count(count).text,
+                         fault_words[kind], plural(count));
+        total += count;
+    }
+    if (total > (int64_t)check->limit)
+        sentence_add(&tally, " (the first %zu are listed)", check->limit);
+    json_t *result = json_pack("{sb sb so sI so sO}", "ok", !total, "complete", summary->complete,
+                               "file", json_name(query->inputs[0]), "allocations",
+                               (json_int_t)(summary->allocations - summary->unpaired_allocations),
+                               "counts", counts, "faults", check->faults);
+    TRY(query_return(query, result, layout));
+    return total ? FAIL(TLY_FAILED, "%s: %s", query->inputs[0], tally.text) : TLY_OK;
 }
 
 static void leave_to_ledger(void *tensor) {
     (void)tensor;
 }
 
-void check_free(struct check_query *query) {
-    tdestroy(query->placed, leave_to_ledger);
-    for (size_t i = 0; i < query->count; i++)
-        free(query->faults[i].message);
-    free(query->faults);
+tly_status query_check(struct trace_query *query) {
+    struct check_query *check = calloc(1, sizeof *check);
+    if (!check)
+        return OUT_OF_MEMORY();
+    struct reading reading = {query->inputs[0], visit, .context = check};
+    check->summary = &reading.summary;
+    check->limit = (size_t)query->options.limit;
+    check->faults = json_array();
+    tly_status status = query_read(query, &reading);
+    if (status == TLY_OK)
+        status = conclude(query, check);
+    tdestroy(check->placed, leave_to_ledger);
+    json_decref(check->faults);
+    free(check);
+    summary_free(&reading.summary);
+    return status;
 }

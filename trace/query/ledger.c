@@ -1,6 +1,5 @@
 #include "trace/query/ledger.h"
 
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -86,17 +85,9 @@ struct tensor *tensor_create(const struct ledger *ledger, const struct event *ev
     return NULL;
 }
 
-// A tensor begins with its id, so an id alone serves as the key.
-_Static_assert(offsetof(struct tensor, about.id) == 0, "the id comes first");
-
-static int compare_ids(const void *left, const void *right) {
-    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
-    return a < b ? -1 : a > b;
-}
-
 struct tensor *ledger_find(const struct ledger *ledger, int64_t id) {
-    struct tensor **node = tfind(&id, &ledger->live, compare_ids);
-    return node ? *node : NULL;
+    struct tensor **entry = map_find(&ledger->live, INTEGER_KEY(id));
+    return entry ? *entry : NULL;
 }
 
 static void count(struct ledger *ledger, const struct tensor *tensor, int sign) {
@@ -112,17 +103,21 @@ static bool apply_alloc(struct ledger *ledger, const struct event *event) {
     struct tensor *tensor = ledger->touched = tensor_create(ledger, event);
     if (!tensor || event->kind == EVENT_UNPAIRED_ALLOC)
         return tensor;
-    if (!tsearch(tensor, &ledger->live, compare_ids))
+    struct tensor **entry =
+        map_insert(&ledger->live, INTEGER_KEY(tensor->about.id), sizeof *entry, NULL);
+    if (!entry)
         return false;
-    count(ledger, tensor_keep(tensor), 1);
+    *entry = tensor_keep(tensor);
+    count(ledger, tensor, 1);
     return true;
 }
 
 static bool apply_free(struct ledger *ledger, const struct event *event) {
-    struct tensor *tensor = ledger->touched = ledger_find(ledger, event->tensor.id);
-    if (!tensor)
+    struct tensor **entry = map_find(&ledger->live, INTEGER_KEY(event->tensor.id));
+    if (!entry)
         return true;
-    tdelete(tensor, &ledger->live, compare_ids);
+    struct tensor *tensor = ledger->touched = *entry;
+    map_remove(&ledger->live, entry);
     count(ledger, tensor, -1);
     if (tensor->order <= ledger->marked_allocations) {
         tensor->next_marked = ledger->freed_since_mark;
@@ -178,37 +173,16 @@ bool ledger_mark(struct ledger *ledger, const struct event *event) {
     return moment_set(&ledger->mark, event);
 }
 
-struct walk {
-    tensor_visitor *visit;
-    void *context;
-};
-
-static void visit_node(const void *node, VISIT order, void *context) {
-    const struct walk *walk = context;
-    if (order == postorder || order == leaf)
-        walk->visit(*(struct tensor *const *)node, walk->context);
-}
-
 void ledger_visit_live(const struct ledger *ledger, tensor_visitor *visit, void *context) {
-    twalk_r(ledger->live, visit_node, &(struct walk){visit, context});
-}
-
-struct gathering {
-    struct tensor_list *list;
-    int64_t last_order;
-};
-
-static void gather(struct tensor *tensor, void *context) {
-    const struct gathering *gathering = context;
-    if (tensor->order <= gathering->last_order)
-        gathering->list->tensors[gathering->list->count++] = tensor;
+    for (struct tensor **entry = map_first(&ledger->live); entry; entry = map_next(entry))
+        visit(*entry, context);
 }
 
 static int compare_sizes(const void *left, const void *right) {
     const struct tensor *a = *(struct tensor *const *)left, *b = *(struct tensor *const *)right;
     if (a->about.bytes != b->about.bytes)
         return a->about.bytes > b->about.bytes ? -1 : 1;
-    return compare_ids(&a->order, &b->order);
+    return a->order < b->order ? -1 : 1;
 }
 
 static bool list_tensors(const struct ledger *ledger, int64_t last_order, struct tensor *freed,
@@ -221,7 +195,9 @@ static bool list_tensors(const struct ledger *ledger, int64_t last_order, struct
         return false;
     for (struct tensor *tensor = freed; tensor; tensor = tensor->next_marked)
         list->tensors[list->count++] = tensor;
-    ledger_visit_live(ledger, gather, &(struct gathering){list, last_order});
+    for (struct tensor **entry = map_first(&ledger->live); entry; entry = map_next(entry))
+        if ((*entry)->order <= last_order)
+            list->tensors[list->count++] = *entry;
     qsort(list->tensors, list->count, sizeof *list->tensors, compare_sizes);
     return true;
 }
@@ -234,14 +210,12 @@ bool ledger_list_live(const struct ledger *ledger, struct tensor_list *list) {
     return list_tensors(ledger, INT64_MAX, NULL, list);
 }
 
-static void release_node(void *tensor) {
-    tensor_release(tensor);
-}
-
 void ledger_free(struct ledger *ledger) {
     tensor_release(ledger->touched);
     drop_freed_since_mark(ledger);
-    tdestroy(ledger->live, release_node);
+    for (struct tensor **entry = map_first(&ledger->live); entry; entry = map_next(entry))
+        tensor_release(*entry);
+    map_free(&ledger->live);
     totals_free(&ledger->layers);
     free(ledger->mark.op);
     *ledger = (struct ledger){0};

@@ -46,7 +46,7 @@ struct ledger {
     struct moment mark;
     int64_t marked_bytes;
 
-    void *live; // a search tree
+    struct map live; // from ids to tensors, oldest first
     struct totals layers;
     int64_t allocations, marked_allocations;
     struct tensor *freed_since_mark;
@@ -55,7 +55,7 @@ struct ledger {
 bool ledger_apply(struct ledger *ledger, const struct event *event); // false if memory ran out
 struct tensor *ledger_find(const struct ledger *ledger, int64_t id); // NULL unless it is live
 typedef void tensor_visitor(struct tensor *tensor, void *context);
-void ledger_visit_live(const struct ledger *ledger, tensor_visitor *visit, void *context); // by id
+void ledger_visit_live(const struct ledger *ledger, tensor_visitor *visit, void *context);
 void ledger_free(struct ledger *ledger);
 
 // The tensor of an event, outside the ledger, for the caller to release. NULL if memory ran out.

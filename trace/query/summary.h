@@ -32,7 +32,7 @@ struct summary {
     int64_t refusals;
     struct tensor *refused;                                     // the last one, or NULL
     int64_t refused_beside_bytes;                               // what its device held then
-    int64_t planned_peak_bytes, reserved_bytes, resident_bytes; // the largest told; else 0
+    int64_t planned_peak_bytes, reserved_bytes, resident_bytes; // the largest given; else 0
     struct totals devices; // most_bytes is each device's own peak
     struct growth growth;
     int64_t open_runs; // begun and not ended: the process died, or is still running

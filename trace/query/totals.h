@@ -2,8 +2,7 @@
 #ifndef TRACE_QUERY_TOTALS_H
 #define TRACE_QUERY_TOTALS_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "base/map.h"
 
 struct total {
     const char *name;
@@ -15,7 +14,7 @@ struct total {
 struct totals {
     struct total **rows; // in order of first use, until sorted
     size_t count, capacity;
-    void *index;
+    struct map by_name;
 };
 
 // `bytes` may be negative. NULL if memory ran out.

@@ -1,16 +1,78 @@
+// trace why: each time that a run makes a value of one name, who reads it, and how it ends.
 // While a value is in a live buffer, its life hangs from that tensor's `user`.
-#include "trace/query/why.h"
-
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "trace/query/reading.h"
+
+static const struct layout buffer_rows[] = {
+    {.text = "  size\t" EXACT_SIZE("bytes")},
+    {.text = "  shape\t[{?shape}{shape}|scalar{shape}] {dtype}"},
+    {.text = "  category\t{category}, on {device}"},
+    {.text = "  source\t{source}"},
+    {0}};
+
+static const struct layout life_rows[] = {
+    {.text = "[{?number}\n]{name}: {why}."},
+    {.lines = buffer_rows, .within = "buffer"},
+    {.text = "  [{?buffer}{!stored}asked for|made] by\t" MOMENT("made")},
+    {.text = "  operator\t{operator}"},
+    {.text = "  fused from\t{fused_layers}", .when = "buffer"},
+    {.text = "  last read by\t" MOMENT("last_read")},
+    {.text = "  kept for\t{buffer.kept_for}{!last_read}{!overwritten}"},
+    {.text = "  overwritten by\t{overwritten_by}, in " MOMENT("overwritten")},
+    {.text = "  freed after\t" MOMENT("buffer.freed")},
+    {.text = "  [{?buffer.freed}held for\t{held_ns}|freed\tnot in this trace]", .when = "stored"},
+    {.text = "  repeated\t{times} times in this step", .when = "repeated"},
+    {0}};
+
+static const struct layout layout[] = {{.each = "lives", .lines = life_rows}, {0}};
+
+enum { MOST_LIVES = 16, MOST_NAMES = 20000 };
+
+enum life_kind {
+    LIFE_ALLOCATED,
+    LIFE_IN_PLACE,  // computed in another value's buffer
+    LIFE_FUSED,     // never stored
+    LIFE_IN_READER, // a batch norm's output, which its reader works out
+    LIFE_UNPAIRED,
+    LIFE_REFUSED,
+};
+
+struct life {
+    enum life_kind kind;
+    struct tensor *buffer; // NULL if fused
+    struct moment made, last_read, overwritten;
+    char *successor; // the value that overwrites it in place, or NULL
+    char *layers;    // if a fused step made it: what that covers; else NULL
+    int64_t times;   // how often the run repeats this life, as over ranges of rows
+    struct life *next;
+};
+
+struct why_query {
+    const char *name;
+    int64_t step; // -1: the first run that has the name
+
+    struct life *lives;  // in the order that they begin
+    int64_t occurrences; // in the whole trace
+    struct totals names; // the first MOST_NAMES, to suggest from
+
+    struct {
+        bool chosen, over;
+        int session;
+        int64_t step;
+    } run;
+    size_t life_count;
+    int64_t statistics; // the id of those of a batch norm that ends in the name; or 0
+};
 
 static void life_free(struct life *life) {
     tensor_release(life->buffer);
     free(life->made.op);
     free(life->last_read.op);
     free(life->overwritten.op);
-    free(life->read_why);
     free(life->successor);
     free(life->layers);
     free(life);
@@ -62,7 +124,7 @@ static bool is_in_chosen_run(struct why_query *query, const struct event *event)
            event->step == query->run.step;
 }
 
-static bool note_fusion(struct life *life, const struct event *event) {
+static bool record_fusion(struct life *life, const struct event *event) {
     bool fused = event->kind == EVENT_OP && event->operation.layer_count > 1;
     return !fused || replace_text(&life->layers, layer_words(&event->operation).text);
 }
@@ -76,7 +138,7 @@ static bool begin_life(struct why_query *query, enum life_kind kind, struct tens
     if (!life)
         return false;
     *life = (struct life){.kind = kind, .buffer = buffer ? tensor_keep(buffer) : NULL, .times = 1};
-    if (!moment_set(&life->made, event) || !note_fusion(life, event)) {
+    if (!moment_set(&life->made, event) || !record_fusion(life, event)) {
         life_free(life);
         return false;
     }
@@ -96,8 +158,7 @@ static bool follow_reads(const struct ledger *ledger, const struct event *event)
         const struct event_access *read = &event->operation.reads[i];
         const struct tensor *tensor = ledger_find(ledger, read->id);
         struct life *life = tensor ? tensor->user : NULL;
-        if (life && !life->successor &&
-            !(moment_set(&life->last_read, event) && replace_text(&life->read_why, read->why)))
+        if (life && !life->successor && !moment_set(&life->last_read, event))
             return false;
     }
     return true;
@@ -115,7 +176,7 @@ static bool follow_write(struct why_query *query, struct tensor *tensor, const c
             return false;
         bool by_maker = life->made.phase == event->phase && !strcmp(life->made.op, event->op);
         if (by_maker)
-            return note_fusion(life, event);
+            return record_fusion(life, event);
         return ours || !*name ||
                (moment_set(&life->overwritten, event) && replace_text(&life->successor, name));
     }
@@ -142,7 +203,7 @@ static bool is_fused_away(const char *name, const struct event *event) {
     return false;
 }
 
-// A batch norm may lend its statistics to a convolution, which applies them as it reads.
+// A convolution may apply a batch norm's statistics itself, as it reads its input.
 static bool is_applied_by(struct why_query *query, const struct event *event) {
     const struct event_operation *operation = &event->operation;
     if (event->phase != PHASE_FORWARD)
@@ -176,7 +237,7 @@ static bool follow_op(struct why_query *query, const struct ledger *ledger,
         if (!learn_name(query, operation->layers[i]))
             return false;
     if (is_applied_by(query, event))
-        return begin_life(query, LIFE_LENT, NULL, event);
+        return begin_life(query, LIFE_IN_READER, NULL, event);
     return !is_fused_away(query->name, event) || begin_life(query, LIFE_FUSED, NULL, event);
 }
 
@@ -195,7 +256,8 @@ static bool follow_refusal(struct why_query *query, const struct ledger *ledger,
     return ok;
 }
 
-bool why_add(struct why_query *query, const struct ledger *ledger, const struct event *event) {
+static bool visit(void *context, const struct ledger *ledger, const struct event *event) {
+    struct why_query *query = context;
     struct tensor *tensor = ledger->touched;
     if (event->kind == EVENT_OP)
         return follow_op(query, ledger, event);
@@ -218,19 +280,6 @@ static void end_life_in(struct tensor *tensor, void *query) {
         end_life(query, tensor->user);
 }
 
-void why_finish(struct why_query *query, const struct ledger *ledger) {
-    ledger_visit_live(ledger, end_life_in, query);
-}
-
-void why_free(struct why_query *query) {
-    while (query->lives) {
-        struct life *life = query->lives;
-        query->lives = life->next;
-        life_free(life);
-    }
-    totals_free(&query->names);
-}
-
 static void add_stored_reason(struct sentence *reason, const struct life *life) {
     if (life->made.phase == PHASE_RECOMPUTE)
         sentence_add(reason, "it is computed again instead of being kept from the forward pass; ");
@@ -247,13 +296,13 @@ static void add_stored_reason(struct sentence *reason, const struct life *life) 
     sentence_add(reason, "%s", tensor_reason(life->buffer).text);
 }
 
-struct sentence life_reason(const struct life *life) {
+static struct sentence life_reason(const struct life *life) {
     struct sentence reason = {""};
     if (life->kind == LIFE_FUSED)
         sentence_add(&reason,
                      "it is never stored: %s run as one fused step, with no tensor between them",
                      life->layers);
-    else if (life->kind == LIFE_LENT)
+    else if (life->kind == LIFE_IN_READER)
         sentence_add(&reason,
                      "it is never stored: %s works it out as it reads, from the batch norm's input "
                      "and statistics",
@@ -270,4 +319,82 @@ struct sentence life_reason(const struct life *life) {
     else
         add_stored_reason(&reason, life);
     return reason;
+}
+
+static const char *const life_names[] = {
+    [LIFE_ALLOCATED] = "allocated", [LIFE_IN_PLACE] = "in_place", [LIFE_FUSED] = "fused",
+    [LIFE_IN_READER] = "fused",     [LIFE_UNPAIRED] = "unpaired", [LIFE_REFUSED] = "refused"};
+
+static json_t *json_life(const struct life *life, size_t number) {
+    const struct tensor *buffer = life->buffer;
+    bool allocated = buffer && life->kind == LIFE_ALLOCATED;
+    json_t *object =
+        json_pack("{ss ss* ss sI sI sb sb so so so ss? ss? so}", "kind", life_names[life->kind],
+                  "name", allocated ? buffer->about.name : NULL, "why", life_reason(life).text,
+                  "number", (json_int_t)number, "times", (json_int_t)life->times, "repeated",
+                  life->times > 1, "stored", allocated || life->kind == LIFE_IN_PLACE, "made",
+                  json_moment(&life->made), "last_read", json_moment(&life->last_read),
+                  "overwritten", json_moment(&life->overwritten), "overwritten_by", life->successor,
+                  "fused_layers", life->layers, "buffer", json_tensor(buffer));
+    if (allocated && buffer->maker)
+        json_put(&object, "operator", json_string(buffer->maker));
+    if (buffer && buffer->freed.line)
+        json_put(&object, "held_ns", json_integer(size_max(buffer->freed.ns - life->made.ns, 0)));
+    return object;
+}
+
+static json_t *json_why(const struct why_query *query) {
+    json_t *lives = json_array();
+    struct sentence story = {""};
+    for (const struct life *life = query->lives; life; life = life->next) {
+        struct sentence reason = life_reason(life);
+        if (!strstr(story.text, reason.text))
+            sentence_add(&story, "%s%s", *story.text ? "; later, " : "", reason.text);
+        json_push(&lives, json_life(life, json_array_size(lives)));
+    }
+    return json_pack("{so ss sI so}", "name", json_name(query->name), "why", story.text,
+                     "occurrences", (json_int_t)query->occurrences, "lives", lives);
+}
+
+static tly_status explain_absence(const struct why_query *query, const struct reading *reading) {
+    if (query->occurrences)
+        return FAIL(TLY_INVALID, "%s: step %" PRId64 " does not make '%s'; other steps do",
+                    reading->path, query->step, query->name);
+    if (totals_find(&reading->summary.ledger.layers, query->name))
+        return FAIL(TLY_INVALID,
+                    "%s: '%s' is a layer, but no traced step makes a tensor of that name",
+                    reading->path, query->name);
+    const char **names = calloc(query->names.count + 1, sizeof *names);
+    if (!names)
+        return OUT_OF_MEMORY();
+    for (size_t i = 0; i < query->names.count; i++)
+        names[i] = query->names.rows[i]->name;
+    struct short_text suggestion = text_suggest(query->name, names);
+    free(names);
+    return FAIL(TLY_INVALID, "%s has no tensor named '%s'; %s", reading->path, query->name,
+                suggestion.text);
+}
+
+static bool is_file(const char *path) {
+    return !strcmp(path, "-") || !access(path, F_OK);
+}
+
+tly_status query_why(struct trace_query *query) {
+    bool name_first = !is_file(query->inputs[0]) && is_file(query->inputs[1]);
+    struct why_query why = {.name = query->inputs[!name_first]};
+    TRY(query_step(query, &why.step));
+    struct reading reading = {query->inputs[name_first], visit, .context = &why};
+    tly_status status = query_read(query, &reading);
+    ledger_visit_live(&reading.summary.ledger, end_life_in, &why);
+    if (status == TLY_OK)
+        status = why.lives ? query_return(query, json_why(&why), layout)
+                           : explain_absence(&why, &reading);
+    while (why.lives) {
+        struct life *life = why.lives;
+        why.lives = life->next;
+        life_free(life);
+    }
+    totals_free(&why.names);
+    summary_free(&reading.summary);
+    return status;
 }

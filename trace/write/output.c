@@ -31,12 +31,12 @@ int flush_output(struct output *output) {
 
 void put_bytes_in_pieces(struct output *output, const char *bytes, size_t count) {
     while (count > sizeof output->buffer - output->used) {
-        size_t room = sizeof output->buffer - output->used;
-        memcpy(output->buffer + output->used, bytes, room);
-        output->used += room;
+        size_t space = sizeof output->buffer - output->used;
+        memcpy(output->buffer + output->used, bytes, space);
+        output->used += space;
         flush_output(output);
-        bytes += room;
-        count -= room;
+        bytes += space;
+        count -= space;
     }
     memcpy(output->buffer + output->used, bytes, count);
     output->used += count;
@@ -57,7 +57,7 @@ void put_integer(struct output *output, int64_t value) {
     while (rest /= 10);
     if (value < 0)
         *--first = '-';
-    memcpy(output_room(output, MOST_DIGITS), first, MOST_DIGITS); // a fixed size needs no call
+    memcpy(output_space(output, MOST_DIGITS), first, MOST_DIGITS); // a fixed size needs no call
     output->used += (size_t)(end - first);
 }
 
@@ -72,7 +72,7 @@ void put_number(struct output *output, double value) {
     }
 }
 
-// Returns the first character that is not plain ASCII, or for which the buffer has no room.
+// Returns the first character that is not plain ASCII, or for which the buffer has no space.
 static const char *put_plain_start(struct output *output, const char *text) {
     char *next = output->buffer + output->used, *end = output->buffer + sizeof output->buffer;
     for (signed char byte;

@@ -23,14 +23,14 @@ struct output {
 int flush_output(struct output *output); // returns output->error
 
 // Where the next `count` bytes may go. The caller adds those that it keeps to `used`.
-static inline char *output_room(struct output *output, size_t count) {
+static inline char *output_space(struct output *output, size_t count) {
     if (count > sizeof output->buffer - output->used)
         flush_output(output);
     return output->buffer + output->used;
 }
 
 static inline void put_snippet(struct output *output, const struct snippet *snippet) {
-    memcpy(output_room(output, sizeof *snippet), snippet, sizeof *snippet);
+    memcpy(output_space(output, sizeof *snippet), snippet, sizeof *snippet);
     output->used += snippet->length;
 }
 

@@ -11,15 +11,6 @@ tly_status run_eval(struct job *job);
 tly_status run_predict(struct job *job);
 tly_status run_report(struct job *job);
 tly_status run_convert(struct job *job);
-
-// The `trace` commands, in job/queries.
-tly_status run_summary(struct job *job);
-tly_status run_live(struct job *job);
-tly_status run_top(struct job *job);
-tly_status run_why(struct job *job);
-tly_status run_diff(struct job *job);
-tly_status run_check(struct job *job);
-tly_status run_export(struct job *job);
-tly_status run_import(struct job *job);
+tly_status run_trace(struct job *job, trace_query_function *run);
 
 #endif
