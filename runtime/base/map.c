@@ -109,6 +109,10 @@ void *map_next(const void *value) {
     return newer ? newer->value : NULL;
 }
 
+void *map_last(const struct map *map) {
+    return map->newest ? map->newest->value : NULL;
+}
+
 void map_remove(struct map *map, void *value) {
     struct map_entry *entry = entry_of(value), **link = bucket_of(map, entry->hash);
     while (*link != entry)

@@ -44,6 +44,7 @@ const char *map_intern(struct map *map, const char *text);
 // for (struct row *row = map_first(&map); row; row = map_next(row))
 void *map_first(const struct map *map);
 void *map_next(const void *value);
+void *map_last(const struct map *map);
 
 void map_remove(struct map *map, void *value);
 void map_free(struct map *map); // leaves it empty and usable

@@ -23,4 +23,11 @@ static inline size_t utf8_character_length(const char *text) {
     return length;
 }
 
+// Puts a question mark in place of each byte that is not valid UTF-8.
+static inline void utf8_repair(char *text) {
+    for (; *text; text += utf8_character_length(text))
+        if (!utf8_character_length(text))
+            *text = '?';
+}
+
 #endif

@@ -210,7 +210,7 @@ static void a_long_profile_has_the_peak_of_a_running_sum(void **state) {
     struct outcome outcome =
         shell("TMPDIR=$SCRATCH/absent $TENSORTALLY trace summary $SCRATCH/profile");
     assert_int_equal(outcome.status, 1);
-    assert_contains(outcome.errors, "needs a scratch file in");
+    assert_contains(outcome.errors, "cannot make a temporary file in");
 }
 
 static void exported_slices_nest_though_threads_overlap(void **state) {

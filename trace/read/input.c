@@ -8,6 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/array.h"
+#include "base/file.h"
+
 enum { CHUNK_BYTES = 1 << 16 };
 
 bool input_reject(struct input *input, const char *format, ...) {
@@ -47,26 +50,35 @@ void input_close(struct input *input) {
     free(input->buffer);
 }
 
-static bool make_room(struct input *input) {
+FILE *input_open_scratch(struct input *input) {
+    int descriptor;
+    if (file_open_scratch(&descriptor) != TLY_OK) {
+        input_reject(input, "%s", tly_error());
+        input->status = TRACE_FAILED;
+        return NULL;
+    }
+    FILE *file = fdopen(descriptor, "w+b");
+    if (!file) {
+        close(descriptor);
+        input_out_of_memory(input);
+    }
+    return file;
+}
+
+bool input_scratch_failed(struct input *input) {
+    input_reject(input, "reading it needs a temporary file in TMPDIR: %s", strerror(errno));
+    input->status = TRACE_FAILED;
+    return false;
+}
+
+static bool read_chunk(struct input *input) {
     if (input->start) {
         memmove(input->buffer, input->buffer + input->start, input->end - input->start);
         input->end -= input->start;
         input->start = 0;
     }
-    if (input->capacity - input->end > CHUNK_BYTES)
-        return true;
-    size_t capacity = input->capacity + input->capacity / 2 + 2 * (size_t)CHUNK_BYTES;
-    char *buffer = realloc(input->buffer, capacity);
-    if (!buffer)
+    if (!array_reserve(&input->buffer, &input->capacity, input->end + CHUNK_BYTES + 1, 1))
         return input_out_of_memory(input);
-    input->buffer = buffer;
-    input->capacity = capacity;
-    return true;
-}
-
-static bool read_chunk(struct input *input) {
-    if (!make_room(input))
-        return false;
     int count = gzread(input->file, input->buffer + input->end, CHUNK_BYTES);
     int error = Z_OK;
     gzerror(input->file, &error);
@@ -109,8 +121,7 @@ char *input_line(struct input *input, size_t *length) {
     *length = newline ? (size_t)(newline - line) : input->end - input->start;
     input->line++;
     if (*length > MOST_LINE_BYTES) {
-        input_reject(input, "the line is longer than the limit of %d MiB",
-                     MOST_LINE_BYTES / MEBIBYTE);
+        input_reject(input, "the line is longer than the limit of %d MiB", MOST_LINE_BYTES >> 20);
         return NULL;
     }
     input->line_is_whole = newline != NULL;

@@ -2,13 +2,13 @@
 #ifndef TRACE_READ_INPUT_H
 #define TRACE_READ_INPUT_H
 
+#include <stdio.h>
 #include <zlib.h>
 
+#include "base/arithmetic.h"
 #include "trace/reader.h"
 
-enum { MEBIBYTE = 1 << 20, MOST_LINE_BYTES = 16 * MEBIBYTE };
-
-#define LENGTH_OF(array) (sizeof(array) / sizeof *(array))
+enum { MOST_LINE_BYTES = 16 * MIB };
 
 struct input {
     const char *path;
@@ -39,6 +39,10 @@ char *input_line(struct input *input, size_t *length);
 bool input_reject(struct input *input, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 bool input_out_of_memory(struct input *input);
+
+// A temporary file, for what may not fit in memory. NULL after a failure.
+FILE *input_open_scratch(struct input *input);
+bool input_scratch_failed(struct input *input); // reports errno, and returns false
 
 #define TENSORFLOW_LABEL "__LOG_MEMORY__"
 

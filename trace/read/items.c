@@ -8,6 +8,7 @@
 #include <string.h>
 #include <yajl/yajl_parse.h>
 
+#include "base/array.h"
 #include "base/utf8.h"
 
 enum { MOST_DEPTH = 2048, MOST_TEXT = 32 << 20, MOST_ITEMS = 1 << 20, YAJL_BLOCKS = 16 };
@@ -117,21 +118,11 @@ static inline size_t keep_text(struct parser *parser, const void *text, size_t l
     return at;
 }
 
-static bool grow_items(struct parser *parser) {
-    if (parser->capacity == MOST_ITEMS)
-        return is_too_large(parser);
-    size_t capacity = parser->capacity ? 2 * parser->capacity : 64;
-    struct item *items = realloc(parser->items, capacity * sizeof *items);
-    if (!items)
-        return fail(parser, PARSER_NO_MEMORY, "");
-    parser->items = items;
-    parser->capacity = capacity;
-    return true;
-}
-
 static inline bool add_item(struct parser *parser, enum item_type type, size_t text) {
-    if (parser->count == parser->capacity && !grow_items(parser))
-        return false;
+    if (parser->count == MOST_ITEMS)
+        return is_too_large(parser);
+    if (!array_reserve(&parser->items, &parser->capacity, parser->count + 1, sizeof(struct item)))
+        return fail(parser, PARSER_NO_MEMORY, "");
     if (parser->depth > parser->visited_depth)
         parser->items[parser->open[parser->depth - 1]].count++;
     parser->items[parser->count++] = (struct item){.key = parser->text + parser->key,
@@ -171,12 +162,7 @@ static int on_number(void *parser, const char *text, size_t length) {
 static int on_string(void *context, const unsigned char *text, size_t length) {
     struct parser *parser = context;
     size_t at = keep_text(parser, text, length);
-    unsigned bits = 0;
-    for (size_t i = 0; i < length; i++)
-        bits |= text[i];
-    for (char *next = parser->text + at; bits > 0x7F && *next; next += utf8_character_length(next))
-        if (!utf8_character_length(next))
-            *next = '?';
+    utf8_repair(parser->text + at);
     return at && add_item(parser, ITEM_STRING, at) && end_item(parser);
 }
 

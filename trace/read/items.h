@@ -54,7 +54,7 @@ enum parser_status parser_feed(struct parser *parser, const char *text, size_t s
 bool parser_is_within_value(const struct parser *parser);
 
 // After PARSER_INVALID: the cause, how far into the last text it lies, and whether a key or a
-// string of the value in hand holds `words`.
+// string of the current value holds `words`.
 const char *parser_error(const struct parser *parser, size_t *offset);
 bool parser_has_read(const struct parser *parser, const char *words);
 

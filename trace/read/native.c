@@ -69,7 +69,7 @@ static bool read_field(struct parse *parse, const struct field *field, const str
     struct event *event = &parse->event;
     void *place = (char *)event + field->at;
     const char *text = item_string(value);
-    const size_t most_rank = LENGTH_OF(event->tensor.shape);
+    const size_t most_rank = COUNT_OF(event->tensor.shape);
     int64_t session = 0;
     switch (field->type) {
     case FIELD_TEXT:

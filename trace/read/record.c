@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "base/utf8.h"
 #include "trace/dtype.h"
 
@@ -31,15 +32,6 @@ static char unescape(char **cursor) {
     for (int digits = 0; digits < 3 && is_octal(**cursor); digits++)
         byte = byte * 8 + *(*cursor)++ - '0';
     return (char)byte;
-}
-
-static void replace_stray_bytes(char *text) {
-    while (*text) {
-        size_t length = utf8_character_length(text);
-        if (!length)
-            *text = '?';
-        text += length;
-    }
 }
 
 // Both end their token in place and move the cursor past it. NULL if the line ends too soon.
@@ -83,7 +75,7 @@ static bool to_integer(const char *text, int64_t *value) {
 }
 
 static void open_message(struct event_tensor *tensor, const char *key) {
-    const int most_rank = sizeof tensor->shape / sizeof *tensor->shape;
+    const int most_rank = COUNT_OF(tensor->shape);
     if (!strcmp(key, "shape"))
         tensor->rank = 0;
     else if (!strcmp(key, "dim") && tensor->rank >= 0)
@@ -92,7 +84,7 @@ static void open_message(struct event_tensor *tensor, const char *key) {
 
 static bool set_field(struct record *record, const char *key, char *value) {
     struct event_tensor *tensor = &record->tensor;
-    replace_stray_bytes(value);
+    utf8_repair(value);
     if (!strcmp(key, "size:"))
         return tensor->rank < 1 || to_integer(value, &tensor->shape[tensor->rank - 1]);
     if (!strcmp(key, "step_id:"))

@@ -4,14 +4,20 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "trace/read/blocks.h"
+#include "base/map.h"
+#include "base/random.h"
 #include "trace/read/input.h"
 #include "trace/read/record.h"
 
+// A buffer that is live, under TensorFlow's id for it.
+struct buffer {
+    int64_t id, address;
+};
+
 struct log {
     struct input *input;
-    struct blocks blocks;
-    int64_t records, step;
+    struct map buffers;
+    int64_t last_id, records, step;
     int64_t dump_line;       // where the allocator first says that it ran out of memory, or 0
     int64_t time_of_day, ns; // time_of_day is -1 before the first stamp
 };
@@ -28,6 +34,10 @@ static void advance_clock(struct log *log, int64_t time_of_day) {
     log->time_of_day = time_of_day;
 }
 
+// Each allocator numbers its own buffers.
+#define BUFFER_KEY(tensor) \
+    INTEGER_KEY((int64_t)random_mix(random_mix_text(0, (tensor)->device), (uint64_t)(tensor)->id))
+
 static void import_allocation(struct log *log, const struct record *record, struct event *event) {
     struct event_tensor *tensor = &event->tensor;
     if (!tensor->id && !tensor->bytes && !record->address)
@@ -35,37 +45,37 @@ static void import_allocation(struct log *log, const struct record *record, stru
     if (record->kind == RECORD_RAW_ALLOCATION)
         tensor->category = CATEGORY_WORKSPACE;
     tensor->offset = record->address > 0 ? record->address : -1;
-    struct block *block = blocks_find(&log->blocks, tensor->device, tensor->id);
-    if (block && block->address == record->address)
+    struct buffer *buffer = map_find(&log->buffers, BUFFER_KEY(tensor));
+    if (buffer && buffer->address == record->address)
         return; // one buffer, logged again
     event->kind = EVENT_UNPAIRED_ALLOC;
-    if (tensor->id && !block) {
-        if (!(block = blocks_add(&log->blocks, tensor->device, tensor->id))) {
+    if (tensor->id && !buffer) {
+        if (!(buffer = map_insert(&log->buffers, BUFFER_KEY(tensor), sizeof *buffer, NULL))) {
             input_out_of_memory(log->input);
             return;
         }
-        block->address = record->address;
-        tensor->id = block->id;
+        *buffer = (struct buffer){++log->last_id, record->address};
+        tensor->id = buffer->id;
         event->kind = EVENT_ALLOC;
     }
     input_emit(log->input, event);
 }
 
 static void import_deallocation(struct log *log, struct event *event) {
-    struct block *block = blocks_find(&log->blocks, event->tensor.device, event->tensor.id);
-    event->kind = block ? EVENT_FREE : EVENT_UNPAIRED_FREE;
-    if (block) {
-        event->tensor.id = block->id;
-        blocks_remove(&log->blocks, block);
+    struct buffer *buffer = map_find(&log->buffers, BUFFER_KEY(&event->tensor));
+    event->kind = buffer ? EVENT_FREE : EVENT_UNPAIRED_FREE;
+    if (buffer) {
+        event->tensor.id = buffer->id;
+        map_remove(&log->buffers, buffer);
     }
     input_emit(log->input, event);
 }
 
 // An output allocates nothing: it names a buffer, which may be one of the kernel's inputs.
 static void import_output(struct log *log, const struct record *record, struct event *event) {
-    const struct block *block = blocks_find(&log->blocks, record->tensor.device, record->tensor.id);
+    const struct buffer *buffer = map_find(&log->buffers, BUFFER_KEY(&record->tensor));
     char name[1024];
-    struct event_access write = {.id = block ? block->id : -1, .name = record->maker};
+    struct event_access write = {.id = buffer ? buffer->id : -1, .name = record->maker};
     if (record->index &&
         snprintf(name, sizeof name, "%s:%" PRId64, record->maker, record->index) < (int)sizeof name)
         write.name = name;
@@ -73,7 +83,7 @@ static void import_output(struct log *log, const struct record *record, struct e
     event->operation = (struct event_operation){.action = "output",
                                                 .device = record->tensor.device,
                                                 .writes = &write,
-                                                .write_count = block != NULL};
+                                                .write_count = buffer != NULL};
     input_emit(log->input, event);
 }
 
@@ -143,7 +153,7 @@ void read_tensorflow(struct input *input) {
     size_t length;
     for (char *line; (line = input_line(input, &length));)
         import_line(&log, line, length);
-    blocks_free(&log.blocks);
+    map_free(&log.buffers);
     if (input->status || log.records)
         return;
     bool empty = !input->line;

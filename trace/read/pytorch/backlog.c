@@ -1,8 +1,9 @@
-// What a tensor is shows in who frees it, so events are given out a long way behind the replay.
+// A tensor's category depends on who frees it, so events wait in a queue before they are emitted.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/display.h"
 #include "trace/query/reason.h"
 #include "trace/read/pytorch/replay.h"
 
@@ -101,8 +102,8 @@ static const char *reason_of(const struct backlog *backlog, const struct pending
 
 static void count_weights(struct backlog *backlog, const struct pending *made,
                           enum category category) {
-    if (made->stands_in && made->bytes > backlog->stand_in_bytes)
-        backlog->stand_in_bytes = made->bytes;
+    if (made->stands_in)
+        backlog->stand_in_bytes = size_max(backlog->stand_in_bytes, made->bytes);
     if (category == CATEGORY_WEIGHT)
         backlog->weight_bytes += made->bytes;
     if (category != CATEGORY_WEIGHT_GRADIENT || accumulates(&made->place))
@@ -111,8 +112,7 @@ static void count_weights(struct backlog *backlog, const struct pending *made,
         backlog->pass_gradient_bytes = 0;
     backlog->pass = made->place.pass;
     backlog->pass_gradient_bytes += made->bytes;
-    if (backlog->pass_gradient_bytes > backlog->gradient_bytes)
-        backlog->gradient_bytes = backlog->pass_gradient_bytes;
+    backlog->gradient_bytes = size_max(backlog->gradient_bytes, backlog->pass_gradient_bytes);
 }
 
 static bool emit_tensor(struct backlog *backlog, const struct pending *made, struct event *event) {
@@ -186,12 +186,6 @@ struct pending *backlog_find(const struct backlog *backlog, int64_t serial) {
     return is_held ? &backlog->ring[serial % MOST_PENDING] : NULL;
 }
 
-static struct sentence count_words(int64_t count) {
-    struct sentence words = count < 1000 ? (struct sentence){""} : count_words(count / 1000);
-    sentence_add(&words, count < 1000 ? "%d" : ",%03d", (int)(count % 1000));
-    return words;
-}
-
 static struct sentence missing_weights(const struct backlog *backlog) {
     struct sentence note = {""};
     int64_t weights = backlog->gradient_bytes, seen = backlog->weight_bytes;
@@ -199,7 +193,7 @@ static struct sentence missing_weights(const struct backlog *backlog) {
         sentence_add(&note,
                      "The peak leaves out the weights, which were made before profiling: %s bytes, "
                      "going by their gradients.",
-                     count_words(weights - seen).text);
+                     text_of_count(weights - seen).text);
     else if (!seen && !backlog->stand_in_bytes)
         sentence_add(&note, "The peak leaves out whatever was made before profiling, such as the "
                             "weights.");
@@ -229,14 +223,14 @@ bool backlog_finish(struct backlog *backlog, int64_t ns, int64_t last_whole_step
     const char *const notes[] = {
         profile->lacks_addresses
             ? "This profile's events have no addresses. The curve and the peak are exact, but "
-              "which "
-              "tensor a free ends cannot be known: the newest of its size is assumed, so lifetimes "
+              "which tensor a free ends cannot be known: the newest of its size is assumed, so "
+              "lifetimes "
               "and what the peak is made of are guesses. A newer PyTorch records addresses."
             : "",
         weights.text, inferred.text};
     struct event event = {
         .kind = EVENT_NOTE, .ns = ns, .op = "", .phase = PHASE_UNKNOWN, .line = profile->events};
-    for (size_t i = 0; i < sizeof notes / sizeof *notes; i++) {
+    for (size_t i = 0; i < COUNT_OF(notes); i++) {
         event.note = (struct event_note){.text = notes[i]};
         if (*notes[i] && !input_emit(profile->input, &event))
             return false;

@@ -1,15 +1,8 @@
 #include "trace/read/pytorch/entries.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
 enum { MOST_HELD = 1 << 19, RUN_BUFFER = 256 };
 
-struct run {
+struct sorted_run {
     int64_t first, end; // what is still in the file, counted in entries
     size_t next, count;
     struct profile_entry buffer[RUN_BUFFER];
@@ -28,47 +21,21 @@ static int compare_entries(const void *left, const void *right) {
     return a->position < b->position ? -1 : a->position > b->position;
 }
 
-static const char *scratch_folder(void) {
-    const char *folder = getenv("TMPDIR");
-    return folder && *folder ? folder : "/tmp";
-}
-
-static bool scratch_failed(struct entries *entries) {
-    input_reject(entries->input, "a profile this large needs a scratch file in %.200s: %s",
-                 scratch_folder(), strerror(errno));
-    entries->input->status = TRACE_FAILED;
-    return false;
-}
-
-static bool open_scratch(struct entries *entries) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/tensortally-XXXXXX", scratch_folder());
-    int descriptor = mkostemp(path, O_CLOEXEC);
-    if (descriptor < 0)
-        return false;
-    unlink(path);
-    entries->file = fdopen(descriptor, "w+b");
-    if (!entries->file)
-        close(descriptor);
-    return entries->file;
-}
-
 static bool spill(struct entries *entries) {
-    struct run **runs = realloc(entries->runs, (entries->run_count + 1) * sizeof *runs);
-    if (runs)
-        entries->runs = runs;
-    struct run *run = runs ? calloc(1, sizeof *run) : NULL;
-    if (!run)
-        return input_out_of_memory(entries->input);
     size_t count = entries->count;
-    run->first = (int64_t)entries->run_count * MOST_HELD;
-    run->end = run->first + (int64_t)count;
-    runs[entries->run_count++] = run;
+    int64_t first = (int64_t)entries->runs.count * MOST_HELD;
+    struct sorted_run *run = malloc(sizeof *run);
+    if (!run || !ARRAY_PUSH(&entries->runs, run)) {
+        free(run);
+        return input_out_of_memory(entries->input);
+    }
+    *run = (struct sorted_run){.first = first, .end = first + (int64_t)count};
     qsort(entries->held, count, sizeof *entries->held, compare_entries);
     entries->count = 0;
-    return ((entries->file || open_scratch(entries)) &&
-            fwrite(entries->held, sizeof *entries->held, count, entries->file) == count) ||
-           scratch_failed(entries);
+    if (!entries->file && !(entries->file = input_open_scratch(entries->input)))
+        return false;
+    return fwrite(entries->held, sizeof *entries->held, count, entries->file) == count ||
+           input_scratch_failed(entries->input);
 }
 
 bool entries_add(struct entries *entries, const struct profile_entry *entry) {
@@ -81,23 +48,23 @@ bool entries_add(struct entries *entries, const struct profile_entry *entry) {
     return true;
 }
 
-static const struct profile_entry *head_of(const struct run *run) {
+static const struct profile_entry *head_of(const struct sorted_run *run) {
     return &run->buffer[run->next];
 }
 
-// Moves a run back to its place among those after it. Few overlap in time, so that is not far.
-static bool settle(struct entries *entries, size_t at) {
-    struct run **runs = entries->runs, *run = runs[at];
+// Refills a run's buffer if need be, and moves the run to its place in the order. Few runs overlap
+// in time, so it seldom moves far.
+static bool reorder(struct entries *entries, size_t at) {
+    struct sorted_run **runs = entries->runs.items, *run = runs[at];
     if (run->next == run->count) {
         run->next = 0;
-        run->count =
-            run->end - run->first < RUN_BUFFER ? (size_t)(run->end - run->first) : RUN_BUFFER;
+        run->count = (size_t)size_min(run->end - run->first, RUN_BUFFER);
         if (fseeko(entries->file, run->first * (off_t)sizeof *run->buffer, SEEK_SET) != 0 ||
             fread(run->buffer, sizeof *run->buffer, run->count, entries->file) != run->count)
-            return scratch_failed(entries);
+            return input_scratch_failed(entries->input);
         run->first += (int64_t)run->count;
     }
-    for (; at + 1 < entries->run_count && compare_entries(head_of(runs[at + 1]), head_of(run)) < 0;
+    for (; at + 1 < entries->runs.count && compare_entries(head_of(runs[at + 1]), head_of(run)) < 0;
          at++)
         runs[at] = runs[at + 1];
     runs[at] = run;
@@ -105,29 +72,29 @@ static bool settle(struct entries *entries, size_t at) {
 }
 
 bool entries_sort(struct entries *entries) {
-    if (!entries->run_count) {
+    if (!entries->runs.count) {
         qsort(entries->held, entries->count, sizeof *entries->held, compare_entries);
         return true;
     }
     bool sorted = spill(entries);
     free(entries->held);
     entries->held = NULL;
-    for (size_t at = entries->run_count; sorted && at-- > 0;)
-        sorted = settle(entries, at);
+    for (size_t at = entries->runs.count; sorted && at-- > 0;)
+        sorted = reorder(entries, at);
     return sorted;
 }
 
 bool entries_take(struct entries *entries, struct profile_entry *entry) {
-    if (entries->ended_runs == entries->run_count) {
+    if (entries->ended_runs == entries->runs.count) {
         if (entries->taken == entries->count)
             return false;
         *entry = entries->held[entries->taken++];
         return true;
     }
-    struct run *run = entries->runs[entries->ended_runs];
+    struct sorted_run *run = entries->runs.items[entries->ended_runs];
     *entry = run->buffer[run->next++];
     if (run->next < run->count || run->first < run->end)
-        return settle(entries, entries->ended_runs);
+        return reorder(entries, entries->ended_runs);
     entries->ended_runs++;
     return true;
 }
@@ -135,8 +102,8 @@ bool entries_take(struct entries *entries, struct profile_entry *entry) {
 void entries_free(struct entries *entries) {
     if (entries->file)
         fclose(entries->file);
-    for (size_t i = 0; i < entries->run_count; i++)
-        free(entries->runs[i]);
-    free(entries->runs);
+    for (size_t i = 0; i < entries->runs.count; i++)
+        free(entries->runs.items[i]);
+    free(entries->runs.items);
     free(entries->held);
 }

@@ -1,11 +1,11 @@
-// What matters to us in a profile, put in order of time. The profiler writes each kind of event
-// apart, so nothing can be told before the end: what does not fit in memory waits in a scratch
-// file.
+// The spans and memory events of a profile, sorted by time. The profiler groups its events by kind,
+// so all must be read first. Those that do not fit in memory are merge-sorted in a temporary file.
 #ifndef TRACE_READ_PYTORCH_ENTRIES_H
 #define TRACE_READ_PYTORCH_ENTRIES_H
 
 #include <stdio.h>
 
+#include "base/array.h"
 #include "trace/read/input.h"
 #include "trace/read/pytorch/shapes.h"
 
@@ -50,11 +50,11 @@ struct entries {
     size_t count, taken;
 
     FILE *file;
-    struct run **runs; // sorted stretches of the scratch file, by their next entry
-    size_t run_count, ended_runs;
+    ARRAY(struct sorted_run *) runs; // stretches of the file, in order of their next entries
+    size_t ended_runs;
 };
 
-// Each returns false after a failure, which is in the input. Taking does so at the end, too.
+// Each returns false after a failure, which is in the input. entries_take is also false at the end.
 bool entries_add(struct entries *entries, const struct profile_entry *entry);
 bool entries_sort(struct entries *entries); // once, after adding at least one
 bool entries_take(struct entries *entries, struct profile_entry *entry);

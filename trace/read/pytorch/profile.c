@@ -2,11 +2,10 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_STORED_BYTES = 16 * MEBIBYTE };
+enum { MOST_STORED_BYTES = 16 * MIB };
 
 // By its category, or any, and how its name begins. The first row that fits counts.
 static const struct {
@@ -26,34 +25,16 @@ static const struct {
     {"Operator", "", ENTRY_OPERATOR, false},
 };
 
-struct stored {
-    size_t size;
-    const void *bytes;
-};
-
-static int compare_stored(const void *left, const void *right) {
-    const struct stored *a = left, *b = right;
-    return a->size != b->size ? (a->size < b->size ? -1 : 1) : memcmp(a->bytes, b->bytes, a->size);
-}
-
 // The store's own copy; `fallback` if it is full, or if memory ran out.
 static const void *store(struct profile *profile, struct store *store, const void *bytes,
                          size_t size, const void *fallback) {
-    struct stored **node = tfind(&(struct stored){size, bytes}, &store->tree, compare_stored);
-    if (node)
-        return (*node)->bytes;
-    if (store->bytes > MOST_STORED_BYTES)
-        return fallback;
-    struct stored *copy = malloc(sizeof *copy + size);
-    if (copy)
-        *copy = (struct stored){size, memcpy(copy + 1, bytes, size)};
-    if (!copy || !tsearch(copy, &store->tree, compare_stored)) {
-        free(copy);
+    struct map_key key = {bytes, size};
+    bool added = false, is_full = store->bytes > MOST_STORED_BYTES;
+    void *stored = is_full ? map_find(&store->map, key) : map_insert(&store->map, key, 0, &added);
+    if (!stored && !is_full)
         input_out_of_memory(profile->input);
-        return fallback;
-    }
-    store->bytes += size + 64; // with what the tree and malloc add
-    return copy->bytes;
+    store->bytes += added ? size + 64 : 0; // with what the map adds
+    return stored ? map_key_of(stored) : fallback;
 }
 
 static int64_t integer_or(const struct item *object, const char *key, int64_t fallback) {
@@ -118,12 +99,12 @@ static const char *classify(const struct item *event, const char *name, enum ent
     // A GPU's timeline repeats the annotations, later.
     if (!type || strcmp(type, "X") != 0 || !strcmp(category, "gpu_user_annotation"))
         return NULL;
-    for (size_t i = 0; i < LENGTH_OF(spans); i++) {
+    for (size_t i = 0; i < COUNT_OF(spans); i++) {
         size_t length = strlen(spans[i].prefix);
         if (strncmp(name, spans[i].prefix, length) != 0 ||
             (spans[i].category && strcmp(category, spans[i].category) != 0))
             continue;
-        *kind = i + 1 < LENGTH_OF(spans) ? spans[i].kind : kind_of_old_operator(name);
+        *kind = i + 1 < COUNT_OF(spans) ? spans[i].kind : kind_of_old_operator(name);
         return name + (spans[i].drops_prefix ? length : 0);
     }
     return NULL;
@@ -187,7 +168,7 @@ static bool reject_syntax(struct input *input, const struct parser *parser, cons
 }
 
 static bool parse(struct input *input, struct parser *parser) {
-    for (int64_t line = 1; input_fill(input, MEBIBYTE); input->start = input->end) {
+    for (int64_t line = 1; input_fill(input, MIB); input->start = input->end) {
         size_t size = input->end - input->start;
         const char *text = size ? input->buffer + input->start : NULL;
         enum parser_status status = parser_feed(parser, text, size);
@@ -219,6 +200,6 @@ bool profile_load(struct profile *profile) {
 
 void profile_free(struct profile *profile) {
     entries_free(&profile->entries);
-    tdestroy(profile->names.tree, free);
-    tdestroy(profile->shapes.tree, free);
+    map_free(&profile->names.map);
+    map_free(&profile->shapes.map);
 }

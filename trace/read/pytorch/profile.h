@@ -2,6 +2,7 @@
 #ifndef TRACE_READ_PYTORCH_PROFILE_H
 #define TRACE_READ_PYTORCH_PROFILE_H
 
+#include "base/map.h"
 #include "trace/read/input.h"
 #include "trace/read/pytorch/entries.h"
 
@@ -13,7 +14,7 @@ struct profile {
     bool has_shapes, lacks_addresses;
 
     struct store { // each name, or list of shapes, once
-        void *tree;
+        struct map map;
         size_t bytes;
     } names, shapes;
 };

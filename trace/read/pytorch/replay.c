@@ -6,7 +6,7 @@
 // Past these limits a tensor only lacks a layer, an operator or a shape.
 enum { MOST_THREADS = 1024, MOST_SPANS = 64, MOST_LINKS = 1 << 16, MOST_RESULTS = 8, NONE = -1 };
 
-struct span {
+struct open_span {
     struct profile_entry entry;
     struct place place;
     int64_t output; // a layer's: the allocation that it seems to return
@@ -19,9 +19,8 @@ struct results {
 };
 
 struct thread {
-    int64_t id;
     int depth;
-    struct span spans[MOST_SPANS];
+    struct open_span spans[MOST_SPANS];
     struct results results, previous_results;
     const char *backward_layer;
 };
@@ -30,14 +29,13 @@ struct replay {
     struct profile profile;
     struct backlog backlog;
     struct memory memory;
-    struct thread *threads[MOST_THREADS];
-    size_t thread_count;
-    struct link { // from a backward function to the layer whose operator asked for it
+    struct map threads; // by id
+    struct link {       // from a backward function to the layer whose operator asked for it
         int64_t number;
         const char *layer;
     } links[MOST_LINKS];
 
-    struct profile_entry entry; // in hand
+    struct profile_entry entry; // the current one
     int64_t origin_ns, calls, passes;
     bool in_backward;
     int64_t step, step_ns, last_whole_step;
@@ -46,18 +44,13 @@ struct replay {
 };
 
 static struct thread *thread_of(struct replay *replay) {
-    for (size_t i = 0; i < replay->thread_count; i++)
-        if (replay->threads[i]->id == replay->entry.thread)
-            return replay->threads[i];
-    if (replay->thread_count == MOST_THREADS)
-        return NULL;
-    struct thread *thread = calloc(1, sizeof *thread);
-    if (!thread) {
+    struct map_key id = INTEGER_KEY(replay->entry.thread);
+    struct thread *thread = map_find(&replay->threads, id);
+    if (thread || replay->threads.count == MOST_THREADS)
+        return thread;
+    if (!(thread = map_insert(&replay->threads, id, sizeof *thread, NULL)))
         input_out_of_memory(replay->profile.input);
-        return NULL;
-    }
-    thread->id = replay->entry.thread;
-    return replay->threads[replay->thread_count++] = thread;
+    return thread;
 }
 
 static struct place place_of(const struct thread *thread) {
@@ -112,8 +105,8 @@ static int64_t largest_result(const struct replay *replay, const struct results 
 }
 
 static void leave_span(struct replay *replay, struct thread *thread) {
-    const struct span *span = &thread->spans[--thread->depth];
-    struct span *parent = thread->depth ? &thread->spans[thread->depth - 1] : NULL;
+    const struct open_span *span = &thread->spans[--thread->depth];
+    struct open_span *parent = thread->depth ? &thread->spans[thread->depth - 1] : NULL;
     struct pending *output = backlog_find(&replay->backlog, span->output);
     if (output && !output->is_freed &&
         (span->entry.kind == ENTRY_MODULE || output->place.phase != PHASE_UPDATE))
@@ -221,7 +214,7 @@ static bool enter_span(struct replay *replay, struct thread *thread) {
         return false;
     shape_inputs(replay, &thread->previous_results);
     if (thread->depth < MOST_SPANS)
-        thread->spans[thread->depth++] = (struct span){*entry, place, NONE};
+        thread->spans[thread->depth++] = (struct open_span){*entry, place, NONE};
     return true;
 }
 
@@ -267,11 +260,10 @@ static bool replay_entry(struct replay *replay) {
 }
 
 static bool finish(struct replay *replay) {
-    for (size_t i = 0; i < replay->thread_count; i++)
-        while (replay->threads[i]->depth)
-            leave_span(replay, replay->threads[i]);
-    int64_t ns =
-        replay->optimizer_end_ns > replay->entry.ns ? replay->optimizer_end_ns : replay->entry.ns;
+    for (struct thread *thread = map_first(&replay->threads); thread; thread = map_next(thread))
+        while (thread->depth)
+            leave_span(replay, thread);
+    int64_t ns = size_max(replay->optimizer_end_ns, replay->entry.ns);
     if (replay->optimizer_end_ns != NONE && !leave_optimizer(replay))
         return false;
     // A last profiler.step() begins a step in which nothing happens.
@@ -307,8 +299,7 @@ void read_pytorch(struct input *input) {
     replay->backlog.profile = &replay->profile;
     if (profile_load(&replay->profile))
         replay_all(replay);
-    for (size_t i = 0; i < replay->thread_count; i++)
-        free(replay->threads[i]);
+    map_free(&replay->threads);
     free(replay->backlog.ring);
     memory_free(&replay->memory);
     profile_free(&replay->profile);

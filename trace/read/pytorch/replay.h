@@ -1,6 +1,6 @@
-// A profile's entries, gone through in order of time. replay.c follows what is running, memory.c
-// pairs allocations with frees, and backlog.c holds the events until it can tell what each tensor
-// is.
+// Turns a profile's entries into events, in order of time. replay.c follows what is running,
+// memory.c pairs allocations with frees, and backlog.c delays each allocation until its free shows
+// what the tensor was for.
 #ifndef TRACE_READ_PYTORCH_REPLAY_H
 #define TRACE_READ_PYTORCH_REPLAY_H
 
@@ -11,11 +11,11 @@ struct place {
     enum phase phase;
     const char *layer;         // the innermost module or label, or NULL
     const char *operator_name; // the outermost operator or the backward function, or NULL
-    int64_t call;              // counts those from 1; 0 outside any
-    int64_t pass;              // counts backward passes likewise, up to the latest
+    int64_t call;              // numbers those calls from 1; 0 outside any
+    int64_t pass;              // the number of the latest backward pass
 };
 
-// An event that has not been given out.
+// An event that has not been emitted yet.
 struct pending {
     enum event_kind kind;
     int64_t ns, step, line, duration_ns;
@@ -35,7 +35,7 @@ struct backlog {
     int64_t first, end; // serial numbers
     int64_t failed_pass;
 
-    // Of the events that have been given out.
+    // Of the events that have been emitted.
     int64_t pass, pass_gradient_bytes;
     int64_t gradient_bytes; // the most that one backward pass made for the weights
     int64_t weight_bytes, stand_in_bytes;
@@ -43,13 +43,13 @@ struct backlog {
 
 // Adds an event as number `end`. False after a failure, which is in the input.
 bool backlog_add(struct backlog *backlog, const struct pending *event);
-struct pending *backlog_find(const struct backlog *backlog, int64_t serial); // NULL once given out
-// Gives out the rest, and notes on what the profile does not show.
+struct pending *backlog_find(const struct backlog *backlog, int64_t serial); // NULL once emitted
+// Emits the rest, and notes on what the profile does not show.
 bool backlog_finish(struct backlog *backlog, int64_t ns, int64_t last_whole_step);
 
 // Begins as all zeros.
 struct memory {
-    struct device *devices;
+    struct map devices;
     int64_t last_id;
 };
 

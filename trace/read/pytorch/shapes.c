@@ -20,14 +20,14 @@ static const struct element {
 
 static const struct element *find_element(const struct item *item) {
     const char *name = item_string(item);
-    for (size_t i = 0; name && i < LENGTH_OF(elements); i++)
+    for (size_t i = 0; name && i < COUNT_OF(elements); i++)
         if (!strcmp(name, elements[i].profiler) || !strcmp(name, elements[i].code))
             return &elements[i];
     return NULL;
 }
 
 static bool add_size(struct shape *shape, int64_t size) {
-    if (shape->rank == LENGTH_OF(shape->sizes) || size < 1)
+    if (shape->rank == COUNT_OF(shape->sizes) || size < 1)
         return false;
     shape->sizes[shape->rank++] = size;
     return !__builtin_mul_overflow(shape->bytes, size, &shape->bytes);
@@ -97,7 +97,7 @@ size_t shapes_read(struct shapes *shapes, const char *operator_name, const struc
 // PyTorch's GPU allocator counts in 512 bytes, and leaves up to a mebibyte on a large block.
 const struct shape *shapes_find(const struct shapes *shapes, int64_t first, int64_t bytes,
                                 bool rounded) {
-    int64_t slack = !rounded ? 0 : bytes < INT64_C(10) * MEBIBYTE ? 511 : MEBIBYTE;
+    int64_t slack = !rounded ? 0 : bytes < 10 * MIB ? 511 : MIB;
     for (int64_t i = first; shapes && i < shapes->count; i++)
         if (shapes->items[i].bytes <= bytes && bytes - shapes->items[i].bytes <= slack)
             return &shapes->items[i];

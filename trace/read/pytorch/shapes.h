@@ -1,5 +1,5 @@
 // The profiler gives the shapes of an operator's inputs, and none for an allocation. An allocation
-// takes the shape of its own size from the operators round it.
+// takes the shape of its own size from the operators around it.
 #ifndef TRACE_READ_PYTORCH_SHAPES_H
 #define TRACE_READ_PYTORCH_SHAPES_H
 
