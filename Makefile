@@ -6,7 +6,7 @@ CFLAGS ?= -O2 -g
 
 VERSION  := $(shell sed -n 's/^\#define TLY_VERSION "\(.*\)"/\1/p' runtime/tensortally.h)
 SONAME   := libtensortally.so.$(firstword $(subst ., ,$(VERSION)))
-PACKAGES := openblas jansson zlib libexif libjpeg libpng yajl
+PACKAGES := openblas jansson zlib libexif libjpeg libpng yajl libutf8proc
 # stb_image is compiled from its header, and libtiff is loaded when the first TIFF is met.
 HEADERS  := stb libtiff-4
 

@@ -9,7 +9,8 @@
 #include <zlib.h>
 
 #include "base/random.h"
-#include "data/sources/source.h"
+#include "data/sources/pairs.h"
+#include "data/sources/table.h"
 #include "ops/node.h"
 
 // NULL for a path that is none of the formats, and so can only be a picture.
@@ -39,7 +40,8 @@ static tly_status open_source(struct dataset *dataset) {
         return opener ? opener(dataset) : open_pictures(dataset);
     if (access(request->path, R_OK) != 0)
         return FAIL(TLY_INVALID, "%s: %s", request->path, strerror(errno));
-    if (source_wants(dataset, LABEL_FILES) && !dataset_is_pictures(request->path))
+    if (source_wants(dataset, LABEL_FILES) && !dataset_is_pictures(request->path) &&
+        !text_ends_with(request->path, ".txt"))
         return FAIL(TLY_INVALID, "%s: has classes, but the model needs pictures with label files",
                     request->path);
     if (source_wants(dataset, LABEL_FILES))
@@ -48,7 +50,7 @@ static tly_status open_source(struct dataset *dataset) {
         !(opener == open_pictures && path_is_folder(request->path)))
         return FAIL(TLY_INVALID,
                     "%s: has no masks, which the model needs: give a folder with images/ and "
-                    "masks/, or a .safetensors file",
+                    "masks/, or a .safetensors file. " MASKS_ARE_PICTURES,
                     request->path);
     if (!opener)
         return FAIL(
@@ -157,6 +159,7 @@ void dataset_close(struct dataset *dataset) {
         return;
     if (dataset->state)
         dataset->source->release(dataset->state);
+    table_free(dataset->table);
     masks_close(&dataset->masks);
     free(dataset->labels);
     free(dataset->values);

@@ -44,11 +44,12 @@ struct wanted_labels {
     const struct labeller *labeller;
 };
 
-// How to read a table. Each may be NULL.
+// How to read a table, or where to find masks. Each may be NULL.
 struct columns {
     const char *folder; // of the pictures
     const char *picture, *targets, *group;
     const char *usual_targets; // serve instead of `targets` if the table has them
+    const char *encoding, *label_values, *tag_separator, *mask_folder; // as their options take them
 };
 
 enum purpose {
@@ -64,6 +65,7 @@ struct dataset_request {
     const char *const *more_paths;
     int more_path_count;
     enum purpose purpose;
+    bool is_second; // it is evaluated beside a training set, whose options it shares
 
     struct shape shape; // the model's input
     enum input_resize resize;
@@ -82,13 +84,16 @@ struct dataset_request {
     int64_t earlier_name_count;
     struct wanted_labels labels;
     struct columns columns;
-    int64_t most_bytes; // if set, masks that take more to decode are left unread on opening
+    // The budget, or 0. An index that outgrows it is refused, and masks that take more to decode
+    // are left unread on opening.
+    int64_t most_bytes;
 
     int64_t batch; // these two only shape `synthetic`
     uint64_t seed;
 
     // Told "path: reason" for each unusable file, in order and on the caller's thread. May be NULL.
     void (*on_unusable)(void *context, const char *message);
+    bool (*is_stopped)(void *context); // asked as a table is read. May be NULL.
     void *context;
 };
 
@@ -115,6 +120,7 @@ struct dataset {
     struct {
         int64_t unusable;        // files that were left out
         int64_t blank_tiles;     // likewise
+        int64_t unlabelled;      // likewise: rows whose label is ignored, or pictures with no mask
         struct data_name caveat; // of the first file that is read in a way worth a warning
         int64_t caveats;
         int64_t other_files;           // not pictures by their names, and ignored
@@ -134,9 +140,10 @@ struct dataset {
 
     const struct source *source;
     void *state;
-    int32_t *labels;     // each example's class, or NULL
-    float *values;       // each example's `classes` targets, or NULL
-    int32_t *groups;     // each example's group, numbered from 0; or NULL
+    struct label_table *table; // that lists the examples, or NULL
+    int32_t *labels;           // each example's class, or NULL
+    float *values;             // each example's `classes` targets, or NULL
+    int32_t *groups;           // each example's group, numbered from 0; or NULL
     uint64_t *hashes;    // of each picture's bytes, once prepared; NULL if synthetic or unlabelled
     int64_t *bag_starts; // each bag's first row, then `rows`; or NULL if all have one size
     struct piece *tiles; // each row's, or NULL
@@ -173,6 +180,14 @@ struct short_text dataset_describe(const struct dataset *dataset);
 // A picture's path or a bag's folder; for the other formats, "path[index]".
 struct data_name dataset_row_name(const struct dataset *dataset, int64_t row);
 struct data_name dataset_example_name(const struct dataset *dataset, int64_t example);
+
+// The table that the examples come from. Without one, there are no columns.
+int64_t dataset_column_count(const struct dataset *dataset);
+struct short_text dataset_column_name(const struct dataset *dataset, int64_t column);
+bool dataset_column_is_used(const struct dataset *dataset, int64_t column); // for picture or label
+// Reads the example's row from the file, unless it was the last. The cell lasts until another is.
+tly_status dataset_cell(const struct dataset *dataset, int64_t example, int64_t column,
+                        const char **cell);
 
 // Keeps the last picture and mask open, so that their other pieces and lines come quickly. Several
 // threads may read at once, each with a cursor of its own. It starts as zeros and a buffer.

@@ -95,10 +95,6 @@ static void a_fault_is_named_by_its_line(void **state) {
                     "table.csv:2: there is no");
     assert_contains(train_on(2, "class", "file,kind\n1,a\n./1,b\n2,b\n", "").errors,
                     "another label on line 2");
-    assert_contains(
-        train_on(2, "class", "file,kind,note\n1,a,\"\n2,b,x\n3,a,\"\n4,b,y\n", "--target kind")
-            .errors,
-        "lone quotation mark on line 2");
     assert_contains(train_on(2, "yes", "file,ill\n1.pgm,1\n2.pgm,2\n", "").errors,
                     "table.csv:3: '2' is not yes");
     assert_contains(train_on(2, "class", "file,age\n1,3\n2,4.5\n", "").errors, "--loss mse");
@@ -191,6 +187,82 @@ static void a_group_stays_on_one_side(void **state) {
     }
 }
 
+static void marks_inside_quotes_are_text(void **state) {
+    (void)state;
+    double clean = loss_on("class", "file,kind\n1,a\n2,b\n3,a\n", "");
+    const char *const forms[] = {
+        "file,kind,note\n1,a,\"x; y\"\n2,b,\"x; y\"\n3,a,\"x; y\"\n",
+        "file,kind,note\n1,a,x;y;z\n2,b,x;y\n3,a,x;y\n",
+        "file,kind,note\r\n1,a,\"\nx, y\"\r\n2,b,\"\nx, y\"\r\n3,a,\"\"\"\"\r\n",
+        "file\tkind\tnote\n1\ta\t\"x, y\nx, y\"\n2\tb\t\"x, y\nx, y\"\n3\ta\n",
+        "file,kind\r1,a\r2,b\r3,a\r",
+    };
+    for (size_t index = 0; index < COUNT_OF(forms); index++)
+        if (loss_on("class", forms[index], "--target kind") != clean)
+            fail_msg("%s", forms[index]);
+    assert_contains(train_on(0, "class", "file,code\n1,1E2\n2,100\n3,0x10\n4,16\n", "").errors,
+                    "in 4 classes");
+    assert_contains(train_on(0, "class", "file,y\n1,1.0e+00\n2,1\n3,0.0e+00\n", "").errors,
+                    "in 2 classes");
+}
+
+static void one_hot_columns_are_classes(void **state) {
+    (void)state;
+    const char *table = "file,a,b,c\n1,0.0,1.0,0.0\n2,1,0,0\n3,no,no,yes\n";
+    double named = loss_on("class", "file,kind\n1,b\n2,a\n3,c\n", "");
+    assert_true(loss_on("class", table, "") == named);
+    assert_true(loss_on("class", table, "--target a,b,c") == named);
+    assert_true(loss_on("class", table, "--target b,a,c") != named);
+}
+
+static void each_tag_is_an_output(void **state) {
+    (void)state;
+    double columns = loss_on("yes", "file,a,b,c\n1,1,1,0\n2,0,1,1\n3,1,0,0\n4,0,1,0\n", "");
+    const char *const forms[] = {
+        "file,y\n1,b a\n2,b c\n3,a\n4,b\n",
+        "file,y\n1,a x|b\n2,c | b\n3,A X\n4,b\n",
+        "file,y\n1,a; b\n2,b;c\n3,a\n4,b\n",
+        "file,y\n1,\"['a', 'b']\"\n2,\"['b', 'c']\"\n3,['a']\n4,['b']\n",
+        "file,y\n1,1 2\n2,10 2\n3,1\n4,2\n",
+    };
+    for (size_t index = 0; index < COUNT_OF(forms); index++) {
+        if (loss_on("yes", forms[index], "--save tags.safetensors") != columns)
+            fail_msg("%s", forms[index]);
+        assert_contains(train_on(2, "class", forms[index], "").errors, "--loss bce");
+    }
+    scratch_text("t/test.csv", "file,y\n1,10 1\n");
+    tensortally(0, "eval yes.net --weights tags.safetensors --data t/test.csv");
+    scratch_text("t/test.csv", "file,y\n1,10 3\n");
+    assert_contains(
+        tensortally(2, "eval yes.net --weights tags.safetensors --data t/test.csv").errors,
+        "'3' is not one of");
+    const char *names = "file,y\n1,mild case\n2,very mild case\n3,no case\n4,\"case, other\"\n";
+    assert_contains(train_on(0, "class", names, "").errors, "in 4 classes");
+}
+
+static void names_match_in_any_unicode_form(void **state) {
+    (void)state;
+    scratch_picture("t/Zu\314\210rich/be\314\201nin.pgm", 1, 1, 1, (const uint8_t[]){1});
+    scratch_picture("t/\303\251t\303\251.pgm", 1, 1, 1, (const uint8_t[]){2});
+    const char *table = "file,kind\nZ\303\274rich/b\303\251nin.pgm,\303\226dem\n"
+                        "E\314\201te\314\201,o\314\210dem\n1,b\n";
+    assert_contains(train_on(0, "class", table, "").errors, "3 images in 2 classes");
+}
+
+static void other_files_are_named_for_what_they_are(void **state) {
+    (void)state;
+    assert_contains(train_on(2, "class", "file,kind\n1,a\n2,b\351nin\n", "").errors,
+                    "table.csv:3: is not UTF-8");
+    scratch_text("t/book.xlsx", "PK");
+    assert_contains(tensortally(2, "train class.net --data t/book.xlsx --pictures t").errors,
+                    "CSV UTF-8");
+    assert_int_equal(shell("cd $SCRATCH && truncate -s 270M big.csv").status, 0);
+    assert_contains(tensortally(2, "train class.net --data big.csv").errors, "size of 270");
+    scratch_pictures("high/photos/a", 2, 4, 50);
+    scratch_pictures("high/photos/b", 2, 4, 200);
+    assert_contains(tensortally(2, "train class.net --data high").errors, "--data high/photos");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_table_is_the_same_however_it_is_saved),
@@ -202,6 +274,11 @@ int main(void) {
         cmocka_unit_test(names_in_mixed_case_are_found),
         cmocka_unit_test(a_row_may_be_a_bag),
         cmocka_unit_test(a_group_stays_on_one_side),
+        cmocka_unit_test(marks_inside_quotes_are_text),
+        cmocka_unit_test(one_hot_columns_are_classes),
+        cmocka_unit_test(each_tag_is_an_output),
+        cmocka_unit_test(names_match_in_any_unicode_form),
+        cmocka_unit_test(other_files_are_named_for_what_they_are),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

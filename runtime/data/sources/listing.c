@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/array.h"
 #include "data/pictures/picture.h"
 
 void report_unusable(struct dataset *dataset) {
@@ -16,28 +17,17 @@ void report_unusable(struct dataset *dataset) {
         dataset->request.on_unusable(dataset->request.context, tly_error());
 }
 
-// ---- The tables ----
-
-void *with_room(void *array, int64_t *capacity, int64_t count, size_t item_bytes) {
-    int64_t needed = count * (int64_t)item_bytes;
-    if (needed <= *capacity)
-        return array;
-    void *larger = realloc(array, (size_t)(2 * needed));
-    if (larger)
-        *capacity = 2 * needed;
-    return larger;
-}
+// ---- The arrays ----
 
 static tly_status add_text(struct listing *listing, const char *text, uint32_t *offset) {
     int64_t bytes = (int64_t)strlen(text) + 1;
     if (listing->text_bytes + bytes > UINT32_MAX)
         return FAIL(TLY_INVALID, "%s: the files' names take more than the limit of 4 GiB", text);
-    char *all = with_room(listing->text, &listing->text_capacity, listing->text_bytes + bytes, 1);
-    if (!all)
+    if (!array_reserve(&listing->text, &listing->text_capacity,
+                       (size_t)(listing->text_bytes + bytes), 1))
         return OUT_OF_MEMORY();
-    listing->text = all;
     *offset = (uint32_t)listing->text_bytes;
-    memcpy(all + *offset, text, (size_t)bytes);
+    memcpy(listing->text + *offset, text, (size_t)bytes);
     listing->text_bytes += bytes;
     return TLY_OK;
 }
@@ -47,16 +37,14 @@ static tly_status add_folder(struct listing *listing, const char *prefix,
     if (listing->folder_count == MOST_FOLDERS)
         return FAIL(TLY_INVALID, "%s: is past the limit of %d folders", prefix, MOST_FOLDERS);
     TRY(add_text(listing, prefix, &folder.prefix));
-    struct listed_folder *all = with_room(listing->folders, &listing->folder_capacity,
-                                          listing->folder_count + 1, sizeof *all);
-    if (!all)
+    if (!array_reserve(&listing->folders, &listing->folder_capacity,
+                       (size_t)listing->folder_count + 1, sizeof folder))
         return OUT_OF_MEMORY();
     if (folder.depth == 1)
         folder.class_folder = (uint32_t)listing->folder_count;
     if (folder.depth == 2)
         folder.bag_folder = (uint32_t)listing->folder_count;
-    listing->folders = all;
-    all[listing->folder_count++] = folder;
+    listing->folders[listing->folder_count++] = folder;
     return TLY_OK;
 }
 
@@ -66,22 +54,19 @@ static tly_status add_picture(struct listing *listing, const char *name) {
         return FAIL(TLY_INVALID, "%s: is past the limit of %d pictures", name, MOST_ROWS);
     struct listed_picture picture = {.folder = (uint32_t)(listing->folder_count - 1) & INT32_MAX};
     TRY(add_text(listing, name, &picture.name));
-    struct listed_picture *all = with_room(listing->pictures, &listing->picture_capacity,
-                                           listing->picture_count + 1, sizeof *all);
-    if (!all)
+    if (!array_reserve(&listing->pictures, &listing->picture_capacity,
+                       (size_t)listing->picture_count + 1, sizeof picture))
         return OUT_OF_MEMORY();
-    listing->pictures = all;
-    all[listing->picture_count++] = picture;
+    listing->pictures[listing->picture_count++] = picture;
     return TLY_OK;
 }
 
 tly_status listing_add_details(struct listing *listing, struct picture_details details) {
-    struct picture_details *all = with_room(listing->details, &listing->detail_capacity,
-                                            listing->picture_count + 1, sizeof *all);
-    if (!all)
+    if (!array_reserve(&listing->details, &listing->detail_capacity, (size_t)listing->picture_count,
+                       sizeof details))
         return OUT_OF_MEMORY();
-    for (listing->details = all; listing->detail_count < listing->picture_count;)
-        all[listing->detail_count++] = details;
+    while (listing->detail_count < listing->picture_count)
+        listing->details[listing->detail_count++] = details;
     return TLY_OK;
 }
 
@@ -147,8 +132,7 @@ struct walk {
     struct listed_folder folder;
     struct data_name prefix;
     char real_path[PATH_MAX];
-    uint32_t *subfolders; // their names
-    int64_t subfolder_count, subfolder_capacity;
+    ARRAY(uint32_t) subfolders; // their names
 };
 
 static bool lies_within(const char *path, const char *folder) {
@@ -172,12 +156,9 @@ static bool is_detour(const struct walk *walk) {
 static tly_status add_entry(struct walk *walk, const struct dirent *entry) {
     struct data_name path = name_format("%s%s", walk->prefix.text, entry->d_name);
     if (entry->d_type != DT_REG && path_is_folder(path.text)) {
-        uint32_t *all = with_room(walk->subfolders, &walk->subfolder_capacity,
-                                  walk->subfolder_count + 1, sizeof *all);
-        if (!all)
-            return OUT_OF_MEMORY();
-        walk->subfolders = all;
-        return add_text(walk->listing, entry->d_name, &all[walk->subfolder_count++]);
+        uint32_t name = 0;
+        TRY(add_text(walk->listing, entry->d_name, &name));
+        return ARRAY_PUSH(&walk->subfolders, name) ? TLY_OK : OUT_OF_MEMORY();
     }
     if (picture_is_likely(path.text))
         return add_picture(walk->listing, entry->d_name);
@@ -185,7 +166,7 @@ static tly_status add_entry(struct walk *walk, const struct dirent *entry) {
                       *table = &walk->dataset->summary.table;
     // Of several, as Kaggle has them, the one to train on sorts last.
     if (walk->folder.depth == 0 && dataset_is_table(path.text) &&
-        strcmp(entry->d_name, table->text) > 0)
+        !text_ends_with(path.text, ".txt") && strcmp(entry->d_name, table->text) > 0)
         snprintf(table->text, sizeof table->text, "%.*s", (int)sizeof table->text - 1,
                  entry->d_name);
     if (walk->dataset->summary.other_files++ == 0)
@@ -246,24 +227,24 @@ static tly_status walk_folder(struct walk *walk) {
     if (listing->picture_count > first)
         qsort_r(listing->pictures + first, (size_t)(listing->picture_count - first),
                 sizeof *listing->pictures, compare_pictures, listing->text);
-    if (!walk->subfolders)
+    if (!walk->subfolders.items)
         return status;
-    qsort_r(walk->subfolders, (size_t)walk->subfolder_count, sizeof *walk->subfolders,
-            compare_names, listing->text);
-    for (int64_t index = 0; status == TLY_OK && index < walk->subfolder_count; index++) {
+    qsort_r(walk->subfolders.items, walk->subfolders.count, sizeof(uint32_t), compare_names,
+            listing->text);
+    for (size_t index = 0; status == TLY_OK && index < walk->subfolders.count; index++) {
         struct walk inner = {
             .listing = listing, .dataset = walk->dataset, .parent = walk, .folder = walk->folder};
-        inner.folder.name = walk->subfolders[index];
+        inner.folder.name = walk->subfolders.items[index];
         inner.folder.depth++;
         inner.prefix = name_format("%s%s/", walk->prefix.text, listing->text + inner.folder.name);
         status = walk_folder(&inner);
     }
-    free(walk->subfolders);
+    free(walk->subfolders.items);
     return status;
 }
 
 tly_status listing_add_folder(struct listing *listing, const char *path, struct dataset *dataset) {
     struct walk walk = {.listing = listing, .dataset = dataset};
-    walk.prefix = name_format("%s%s", path, text_ends_with(path, "/") ? "" : "/");
+    walk.prefix = path_join(path, "");
     return walk_folder(&walk);
 }

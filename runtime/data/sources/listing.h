@@ -22,7 +22,7 @@ struct listed_picture {
 // What some kinds of data know of a picture besides.
 struct picture_details {
     int32_t height, width;
-    uint32_t partner; // its mask, among the masks' pictures; or its record, in a table
+    uint32_t partner; // its mask, among the masks' pictures; or its row's offset in a table
 };
 
 struct listing {
@@ -32,7 +32,7 @@ struct listing {
     struct picture_details *details; // one for each picture, or NULL
     const char **class_names;        // in the text, once it is complete
     int64_t text_bytes, folder_count, picture_count, detail_count;
-    int64_t text_capacity, folder_capacity, picture_capacity, detail_capacity; // bytes
+    size_t text_capacity, folder_capacity, picture_capacity, detail_capacity;
 };
 
 // A folder's own pictures come first, then its folders', each in byte order of their names. What
@@ -47,9 +47,6 @@ void listing_free(struct listing *listing);
 
 struct data_name listing_path(const struct listing *listing, int64_t picture);
 int64_t listing_bytes(const struct listing *listing);
-
-// For a growing array. NULL if there is no memory, and the array is then as it was.
-void *with_room(void *array, int64_t *capacity, int64_t count, size_t item_bytes);
 
 // Counts the file that the current error names, and tells the request's listener.
 void report_unusable(struct dataset *dataset);

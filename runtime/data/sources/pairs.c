@@ -1,8 +1,9 @@
 #include "data/sources/pairs.h"
 
+#include <ctype.h>
 #include <dirent.h>
-#include <stdlib.h>
-#include <string.h>
+
+enum { NAMES_TRIED = 16 };
 
 bool pairs_find(const char *path, struct data_name folders[PART_COUNT]) {
     static const char *const names[] = {"images", "masks", NULL};
@@ -11,15 +12,64 @@ bool pairs_find(const char *path, struct data_name folders[PART_COUNT]) {
     for (const struct dirent *entry = NULL; stream && (entry = readdir(stream));) {
         int part = text_find_word(entry->d_name, names);
         if (part >= 0)
-            folders[part] =
-                name_format("%s%s%s", path, text_ends_with(path, "/") ? "" : "/", entry->d_name);
+            folders[part] = path_join(path, entry->d_name);
     }
     if (stream)
         closedir(stream);
     return path_is_folder(folders[PART_IMAGE].text) && path_is_folder(folders[PART_MASK].text);
 }
 
-// The path below images/ or masks/, less its extension.
+static tly_status choose_folders(const struct dataset_request *request,
+                                 struct data_name folders[PART_COUNT]) {
+    static const char *const options[] = {"--pictures", "--mask-folder"};
+    const char *given[] = {request->columns.folder, request->columns.mask_folder};
+    pairs_find(request->path, folders);
+    for (int part = 0; part < PART_COUNT; part++) {
+        if (!given[part])
+            continue;
+        struct data_name inside = path_join(request->path, given[part]);
+        // A folder that does not start from the data's own would give --eval the training pictures.
+        if (*given[part] != '/' && path_is_folder(inside.text))
+            folders[part] = inside;
+        else if (!request->is_second && path_is_folder(given[part]))
+            folders[part] = name_format("%s", given[part]);
+        else if (!request->is_second)
+            return FAIL(TLY_INVALID, "%s %s: there is no such folder, here or in %s", options[part],
+                        given[part], request->path);
+    }
+    if (!*folders[PART_IMAGE].text && given[PART_MASK])
+        folders[PART_IMAGE] = name_format("%s", request->path);
+    if (!path_is_folder(folders[PART_IMAGE].text) || !path_is_folder(folders[PART_MASK].text))
+        return FAIL(TLY_INVALID,
+                    "%s: the model needs masks. Give a folder with images/ and masks/, or name the "
+                    "two with --pictures and --mask-folder. " MASKS_ARE_PICTURES,
+                    request->path);
+    if (same_folder(folders[PART_IMAGE].text, folders[PART_MASK].text))
+        return FAIL(TLY_INVALID,
+                    "%s: pictures and masks in one folder cannot be told apart; move the masks "
+                    "into a folder of their own",
+                    folders[PART_MASK].text);
+    return TLY_OK;
+}
+
+// ---- Names ----
+
+struct pairing {
+    struct dataset *dataset;
+    struct listing *images, *masks;
+    struct map stems; // of the masks, by name_key
+};
+
+struct named_mask {
+    uint32_t mask, count;
+};
+
+// What follows the shared part of a picture's name and its mask's, such as "" and "_mask".
+struct endings {
+    struct short_text image, mask;
+};
+
+// The path below the listing's folder, less its extension.
 static struct data_name stem_of(const struct listing *listing, int64_t picture) {
     struct data_name path = listing_path(listing, picture);
     const char *start = path.text + strlen(listing->text + listing->folders[0].prefix);
@@ -27,47 +77,108 @@ static struct data_name stem_of(const struct listing *listing, int64_t picture) 
     return name_format("%.*s", (int)(dot ? (size_t)(dot - start) : strlen(start)), start);
 }
 
-static int compare_stems(const void *left, const void *right, void *listing) {
-    return strcasecmp(stem_of(listing, *(const uint32_t *)left).text,
-                      stem_of(listing, *(const uint32_t *)right).text);
+// Masks with one key are linked through their `partner`, which is the next one's number plus 1.
+static tly_status index_masks(struct pairing *pairing) {
+    for (uint32_t mask = 0; mask < pairing->masks->picture_count; mask++) {
+        struct data_name stem = stem_of(pairing->masks, mask), key = name_key(stem.text);
+        struct named_mask *named = source_insert(pairing->dataset, &pairing->stems, key.text,
+                                                 sizeof *named, &(bool){false});
+        if (!named)
+            return TLY_NO_MEMORY;
+        pairing->masks->details[mask].partner = named->count++ ? named->mask + 1 : 0;
+        named->mask = mask;
+    }
+    return TLY_OK;
 }
 
-// How many of the masks, in the order `sorted`, go by that name; and the last of them.
-static int find_masks(const struct listing *masks, const uint32_t *sorted, const char *stem,
-                      uint32_t *found) {
-    int64_t low = 0;
-    for (int64_t high = masks->picture_count; low < high;) {
-        int64_t middle = low + (high - low) / 2;
-        if (strcasecmp(stem_of(masks, sorted[middle]).text, stem) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    int count = 0, exact = 0;
-    for (; low < masks->picture_count && strcasecmp(stem_of(masks, sorted[low]).text, stem) == 0;
-         low++, count++) {
-        bool same = strcmp(stem_of(masks, sorted[low]).text, stem) == 0;
-        *found = same || !exact ? sorted[low] : *found;
-        exact += same;
-    }
-    return exact ? exact : count;
+// Returns how many masks go by the picture's name, and finds one of them.
+static uint32_t find_mask(const struct pairing *pairing, const struct endings *endings,
+                          int64_t picture, uint32_t *found) {
+    struct data_name stem = stem_of(pairing->images, picture);
+    if (!text_ends_with(stem.text, endings->image.text))
+        return 0;
+    stem = name_format("%.*s%s", (int)(strlen(stem.text) - strlen(endings->image.text)), stem.text,
+                       endings->mask.text);
+    const struct named_mask *named = map_find(&pairing->stems, text_key(name_key(stem.text).text));
+    if (!named)
+        return 0;
+    *found = named->mask;
+    // Among names that differ only in case, the exact spelling wins.
+    uint32_t exact = 0;
+    for (uint32_t link = named->mask + 1; named->count > 1 && link;
+         link = pairing->masks->details[link - 1].partner)
+        if (strcmp(stem_of(pairing->masks, link - 1).text, stem.text) == 0) {
+            *found = link - 1;
+            exact++;
+        }
+    return exact ? exact : named->count;
 }
 
-static void match(struct dataset *dataset, struct listing *images, struct listing *masks,
-                  const uint32_t *sorted) {
+static int64_t count_pairs(const struct pairing *pairing, const struct endings *endings) {
+    int64_t count = 0;
+    uint32_t mask;
+    for (int64_t picture = 0; picture < pairing->images->picture_count; picture++)
+        count += find_mask(pairing, endings, picture, &mask) > 0;
+    return count;
+}
+
+// Takes the endings from the picture whose name begins most like this mask's. Names that part at a
+// digit, as img1 and img12_mask do, are of different pictures.
+static struct endings guess_endings(const struct pairing *pairing, int64_t mask) {
+    struct data_name name = stem_of(pairing->masks, mask);
+    struct endings endings = {0};
+    size_t longest = 0;
+    for (int64_t picture = 0; picture < pairing->images->picture_count; picture++) {
+        struct data_name other = stem_of(pairing->images, picture);
+        size_t shared = 0;
+        while (name.text[shared] && name.text[shared] == other.text[shared])
+            shared++;
+        if (shared <= longest || isdigit((unsigned char)name.text[shared]) ||
+            isdigit((unsigned char)other.text[shared]) || strchr(name.text + shared, '/'))
+            continue;
+        longest = shared;
+        snprintf(endings.image.text, sizeof endings.image.text, "%.100s", other.text + shared);
+        snprintf(endings.mask.text, sizeof endings.mask.text, "%.100s", name.text + shared);
+    }
+    return endings;
+}
+
+// Names are the same unless that pairs at most half of the masks, and some endings pair more than
+// half.
+static struct endings choose_endings(const struct pairing *pairing) {
+    int64_t masks = pairing->masks->picture_count, tries = size_min(masks, NAMES_TRIED);
+    int64_t possible = size_min(masks, pairing->images->picture_count);
+    struct endings endings = {0};
+    for (int64_t tried = 0; 2 * count_pairs(pairing, &endings) <= possible; tried++) {
+        if (tried == tries)
+            return (struct endings){0};
+        endings = guess_endings(pairing, tried * masks / tries);
+    }
+    return endings;
+}
+
+// ---- Pairs ----
+
+static void pair_up(const struct pairing *pairing) {
+    struct dataset *dataset = pairing->dataset;
+    struct listing *images = pairing->images, *masks = pairing->masks;
+    struct endings endings = choose_endings(pairing);
     for (int64_t mask = 0; mask < masks->picture_count; mask++)
         masks->pictures[mask].failed = true;
     for (int64_t picture = 0; picture < images->picture_count; picture++) {
         uint32_t *partner = &images->details[picture].partner;
-        int count = find_masks(masks, sorted, stem_of(images, picture).text, partner);
+        uint32_t count = find_mask(pairing, &endings, picture, partner);
         if (count > 0)
             masks->pictures[*partner].failed = false;
-        if (count == 1)
-            continue;
-        error_set("%s: has %s of the same name in %s", listing_path(images, picture).text,
-                  count ? "several masks" : "no mask", masks->text + masks->folders[0].prefix);
-        images->pictures[picture].failed = true;
-        report_unusable(dataset);
+        images->pictures[picture].failed = count != 1;
+        // Sets such as Pascal VOC keep all their pictures in one folder, and have masks for some.
+        if (count == 0 && dataset->request.columns.mask_folder) {
+            dataset->summary.unlabelled++;
+        } else if (count != 1) {
+            error_set("%s: has %s of the same name in %s", listing_path(images, picture).text,
+                      count ? "several masks" : "no mask", masks->text + masks->folders[0].prefix);
+            report_unusable(dataset);
+        }
     }
     for (int64_t mask = 0; mask < masks->picture_count; mask++)
         if (masks->pictures[mask].failed) {
@@ -78,25 +189,17 @@ static void match(struct dataset *dataset, struct listing *images, struct listin
 
 tly_status pairs_list(struct dataset *dataset, struct listing listings[PART_COUNT]) {
     struct data_name folders[PART_COUNT];
-    if (!pairs_find(dataset->request.path, folders))
-        return FAIL(TLY_INVALID,
-                    "%s: the model needs masks, so the folder must hold images/ and masks/, with a "
-                    "mask named as each picture is",
-                    dataset->request.path);
+    TRY(choose_folders(&dataset->request, folders));
     for (int part = 0; part < PART_COUNT; part++) {
         TRY(listing_add_folder(&listings[part], folders[part].text, dataset));
         if (listings[part].picture_count == 0)
             return FAIL(TLY_INVALID, "%s: has no pictures", folders[part].text);
+        TRY(listing_add_details(&listings[part], (struct picture_details){0}));
     }
-    struct listing *masks = &listings[PART_MASK];
-    TRY(listing_add_details(&listings[PART_IMAGE], (struct picture_details){0}));
-    uint32_t *sorted = calloc((size_t)masks->picture_count, sizeof *sorted);
-    if (!sorted)
-        return OUT_OF_MEMORY();
-    for (uint32_t mask = 0; mask < masks->picture_count; mask++)
-        sorted[mask] = mask;
-    qsort_r(sorted, (size_t)masks->picture_count, sizeof *sorted, compare_stems, masks);
-    match(dataset, &listings[PART_IMAGE], masks, sorted);
-    free(sorted);
-    return TLY_OK;
+    struct pairing pairing = {dataset, &listings[PART_IMAGE], .masks = &listings[PART_MASK]};
+    tly_status status = index_masks(&pairing);
+    if (status == TLY_OK)
+        pair_up(&pairing);
+    map_free(&pairing.stems);
+    return status;
 }

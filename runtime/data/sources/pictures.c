@@ -17,7 +17,6 @@
 
 struct pictures {
     struct listing listings[PART_COUNT];
-    struct label_table *table;
     int64_t library_bytes;
 };
 
@@ -31,7 +30,7 @@ static struct listing *listing_of(const struct dataset *dataset) {
 
 static bool has_class_folders(const struct dataset *dataset) {
     return (source_wants(dataset, LABEL_CLASS) || source_wants(dataset, LABEL_VALUES)) &&
-           !pictures_of(dataset)->table;
+           !dataset->table;
 }
 
 static int part_count(const struct dataset *dataset) {
@@ -51,7 +50,7 @@ static const struct listed_folder *folder_of(const struct listing *listing, int6
 static const struct listed_folder *bag_of(const struct dataset *dataset, int64_t picture) {
     const struct listing *listing = listing_of(dataset);
     const struct listed_folder *folder = folder_of(listing, picture);
-    while (pictures_of(dataset)->table && folder->depth > 0)
+    while (dataset->table && folder->depth > 0)
         folder--;
     return has_class_folders(dataset) ? &listing->folders[folder->bag_folder] : folder;
 }
@@ -62,7 +61,7 @@ static tly_status unusable_files(const struct dataset *dataset) {
     int64_t count = dataset->summary.unusable;
     return FAIL(TLY_INVALID, "%s: %" PRId64 " %s%s cannot be used%s",
                 dataset->request.more_path_count ? "of the inputs" : dataset->request.path, count,
-                pictures_of(dataset)->table ? "line" : "file", plural(count),
+                dataset->table ? "line" : "file", plural(count),
                 dataset->rows ? "; --skip-bad leaves them out" : ", which leaves no pictures");
 }
 
@@ -91,9 +90,9 @@ static tly_status index_pictures(struct dataset *dataset) {
         if (dataset->bag_starts && end < dataset->rows &&
             bag_of(dataset, end) == bag_of(dataset, start))
             continue;
-        if (pictures_of(dataset)->table && listing->details)
-            table_give_label(pictures_of(dataset)->table, listing->details[start].partner, dataset,
-                             dataset->examples);
+        if (dataset->table && listing->details)
+            TRY(table_give_label(dataset->table, listing->details[start].partner,
+                                 dataset->examples));
         else if (dataset->labels)
             dataset->labels[dataset->examples] =
                 listing->folders[folder_of(listing, start)->class_folder].label;
@@ -174,8 +173,8 @@ static tly_status judge(struct dataset *dataset, int64_t picture, tly_status sta
 
 static tly_status list_pictures(struct dataset *dataset) {
     const struct dataset_request *request = &dataset->request;
-    if (dataset_is_table(request->path))
-        return table_list(dataset, listing_of(dataset), &pictures_of(dataset)->table);
+    if (dataset_is_table(request->path) && !source_wants(dataset, LABEL_FILES))
+        return table_list(dataset, listing_of(dataset));
     if (source_wants(dataset, LABEL_MASK))
         return pairs_list(dataset, pictures_of(dataset)->listings);
     for (int index = 0; index <= request->more_path_count; index++) {
@@ -344,8 +343,34 @@ static void release(void *state) {
     struct pictures *pictures = state;
     for (int part = 0; part < PART_COUNT; part++)
         listing_free(&pictures->listings[part]);
-    table_free(pictures->table);
     free(state);
+}
+
+// An archive often unpacks into a folder that only holds the folder with the classes.
+static tly_status check_not_too_high(const struct dataset *dataset) {
+    const struct dataset_request *request = &dataset->request;
+    const struct listing *listing = listing_of(dataset);
+    if (listing->picture_count == 0 || request->class_folders || *dataset->summary.table.text)
+        return TLY_OK;
+    const struct listed_folder *last = folder_of(listing, listing->picture_count - 1);
+    bool has_several = false;
+    for (int64_t picture = 0; picture < listing->picture_count; picture++) {
+        const struct listed_folder *folder = folder_of(listing, picture);
+        if (folder->depth > 0 &&
+            (folder->class_folder != last->class_folder || folder->depth < (request->bags ? 3 : 2)))
+            return TLY_OK;
+        has_several |= folder->depth > 0 && folder->bag_folder != last->bag_folder;
+    }
+    const char *only = listing->text + listing->folders[last->class_folder].name;
+    for (int64_t index = 0; index < request->class_name_count; index++)
+        has_several &= strcmp(only, request->class_names[index]) != 0;
+    if (!has_several)
+        return TLY_OK;
+    return FAIL(TLY_INVALID,
+                "%s: all its pictures are under '%s', which would be the only class; the classes "
+                "seem to lie one folder down, so give %s %s",
+                request->path, only, request->is_second ? "--eval" : "--data",
+                text_for_shell(path_join(request->path, only).text).text);
 }
 
 // Sized for every picture, or every folder, being an example.
@@ -357,8 +382,8 @@ static tly_status make_tables(struct dataset *dataset) {
     dataset->examples = dataset->request.bags ? listing->folder_count : listing->picture_count;
     if (has_class_folders(dataset) && dataset->examples > 0)
         TRY(source_make_labels(dataset));
-    if (pictures_of(dataset)->table)
-        TRY(table_make_labels(pictures_of(dataset)->table, dataset));
+    if (dataset->table)
+        TRY(table_make_labels(dataset->table));
     if (!dataset->request.bags)
         return TLY_OK;
     dataset->bag_starts = calloc((size_t)dataset->examples + 1, sizeof *dataset->bag_starts);
@@ -376,8 +401,10 @@ tly_status open_pictures(struct dataset *dataset) {
         return OUT_OF_MEMORY();
     struct listing *listing = listing_of(dataset);
     TRY(list_pictures(dataset));
-    if (has_class_folders(dataset))
+    if (has_class_folders(dataset)) {
+        TRY(check_not_too_high(dataset));
         TRY(classes_number(dataset, listing));
+    }
     if (keeps_scale(dataset->request.resize) || dataset->request.labels.kind == LABEL_MASK)
         TRY(listing_add_details(listing, (struct picture_details){0}));
     for (int64_t picture = 0; picture < listing->picture_count; picture++)

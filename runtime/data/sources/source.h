@@ -3,6 +3,7 @@
 #define DATA_SOURCES_SOURCE_H
 
 #include "base/error.h"
+#include "base/map.h"
 #include "data/dataset.h"
 
 // All but `fetch` may be NULL.
@@ -40,6 +41,14 @@ int64_t source_most_classes(const struct dataset *dataset);
 // tiles.c: makes each picture a bag of its tiles, all or just those that are not blank.
 tly_status tiles_cut(struct dataset *dataset, bool leave_out_blank);
 
+// Fails if the index, with `more` bytes, would take the process past its budget.
+tly_status source_check_budget(const struct dataset *dataset, int64_t more);
+tly_status source_check_stop(const struct dataset_request *request);
+// These two count what they take in the index. On failure they return NULL and set the error.
+void *source_allocate(struct dataset *dataset, int64_t bytes_per_example);
+void *source_insert(struct dataset *dataset, struct map *map, const char *key, size_t value_size,
+                    bool *added);
+
 // Allocates `examples` labels, unless they are not wanted.
 tly_status source_make_labels(struct dataset *dataset);
 tly_status source_set_label(struct dataset *dataset, int64_t example, int64_t label,
@@ -47,6 +56,10 @@ tly_status source_set_label(struct dataset *dataset, int64_t example, int64_t la
 
 bool path_is_folder(const char *path);
 bool path_is_file(const char *path);
+bool same_folder(const char *path, const char *other);
+struct data_name path_join(const char *folder, const char *name);
+// The same for names that differ only in letter case or in Unicode form, as a Mac's files do.
+struct data_name name_key(const char *name);
 // Too long a result is cut, to a length that no system call accepts.
 struct data_name name_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
