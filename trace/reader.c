@@ -5,7 +5,7 @@
 #include "trace/read/input.h"
 #include "trace/schema.h"
 
-const char *const trace_format_names[3] = {"tensortally", "tensorflow", "pytorch"};
+const char *const trace_format_names[4] = {"tensortally", "tensorflow", "pytorch", "snapshot"};
 
 enum { OPENING_BYTES = 1 << 16 };
 
@@ -13,6 +13,8 @@ enum { OPENING_BYTES = 1 << 16 };
 
 // A TensorFlow log has no fixed beginning, and the program's other output may look like JSON.
 static enum trace_format format_of(const char *opening) {
+    if (opening[0] == '\x80' && opening[1] >= 2 && opening[1] <= 5) // a pickle, and its protocol
+        return FORMAT_SNAPSHOT;
     const char *text = opening + strspn(opening, BLANKS);
     const char *line_end = text + strcspn(text, "\n");
     const char *header = strstr(text, "\"" TRACE_FORMAT "\"");
@@ -43,6 +45,8 @@ static void read_any(struct input *input) {
         read_native(input);
     else if (input->source->format == FORMAT_PYTORCH)
         read_pytorch(input);
+    else if (input->source->format == FORMAT_SNAPSHOT)
+        read_snapshot(input);
     else
         read_tensorflow(input);
     if (input->truncated && !input->source->cut_line)

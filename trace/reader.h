@@ -1,11 +1,13 @@
-// Reads a trace, a TensorFlow memory log or a PyTorch profile as one stream of events.
+// Reads a trace, a TensorFlow memory log a PyTorch profile or a CUDA memory snapshot as one stream
+// of events.
 #ifndef TRACE_READER_H
 #define TRACE_READER_H
 
 #include "trace/event.h"
 
-enum trace_format { FORMAT_NATIVE, FORMAT_TENSORFLOW, FORMAT_PYTORCH };
-extern const char *const trace_format_names[3]; // "tensortally", "tensorflow", "pytorch"
+enum trace_format { FORMAT_NATIVE, FORMAT_TENSORFLOW, FORMAT_PYTORCH, FORMAT_SNAPSHOT };
+extern const char
+    *const trace_format_names[4]; // "tensortally", "tensorflow", "pytorch", "snapshot"
 
 // The tensor that makes up the part of PyTorch's total that its profile does not itemise.
 #define STAND_IN_NAME "(held before profiling)"

@@ -77,7 +77,7 @@ static bool read_chunk(struct input *input) {
         input->end -= input->start;
         input->start = 0;
     }
-    if (!array_reserve(&input->buffer, &input->capacity, input->end + CHUNK_BYTES + 1, 1))
+    if (!array_reserve(&input->buffer, &input->capacity, input->end + CHUNK_BYTES + 8, 1))
         return input_out_of_memory(input);
     int count = gzread(input->file, input->buffer + input->end, CHUNK_BYTES);
     int error = Z_OK;
@@ -100,6 +100,32 @@ bool input_fill(struct input *input, size_t wanted) {
         if (!read_chunk(input))
             return false;
     return true;
+}
+
+bool input_make_seekable(struct input *input) {
+    if (gzoffset(input->file) >= 0)
+        return true;
+    FILE *copy = input_open_scratch(input);
+    if (!copy)
+        return false;
+    for (; input_fill(input, 1) && input->start < input->end; input->start = input->end)
+        fwrite(input->buffer + input->start, 1, input->end - input->start, copy);
+    if (fseek(copy, 0, SEEK_SET) != 0 || ferror(copy))
+        input_scratch_failed(input);
+    gzclose(input->file);
+    input->file = gzdopen(dup(fileno(copy)), "rb");
+    fclose(copy);
+    return !input->status && (input->file ? input_rewind(input) : input_out_of_memory(input));
+}
+
+bool input_rewind(struct input *input) {
+    input->start = input->end = 0;
+    input->ended = false;
+    return gzrewind(input->file) == 0 || input_reject(input, "cannot read it a second time");
+}
+
+int64_t input_offset(const struct input *input) {
+    return gztell(input->file) - (int64_t)(input->end - input->start);
 }
 
 char *input_line(struct input *input, size_t *length) {

@@ -13,7 +13,7 @@ enum { MOST_LINE_BYTES = 16 * MIB };
 struct input {
     const char *path;
     gzFile file;
-    char *buffer; // unread bytes lie in [start, end), with a NUL after them
+    char *buffer; // unread bytes lie in [start, end), with a NUL and 7 spare bytes after them
     size_t start, end, capacity;
     bool ended, truncated; // truncated: the gzip stream stops short
     int64_t line;
@@ -32,6 +32,11 @@ bool input_fill(struct input *input, size_t wanted); // until that many are unre
 bool input_emit(struct input *input, struct event *event);
 void input_close(struct input *input);
 
+// For a second pass. Before the first, a pipe must be copied into a temporary file.
+bool input_make_seekable(struct input *input);
+bool input_rewind(struct input *input);
+int64_t input_offset(const struct input *input); // of the next unread byte
+
 // Without its newline, and the caller's to change. NULL at the end and after a failure.
 char *input_line(struct input *input, size_t *length);
 
@@ -49,5 +54,6 @@ bool input_scratch_failed(struct input *input); // reports errno, and returns fa
 void read_native(struct input *input);
 void read_tensorflow(struct input *input);
 void read_pytorch(struct input *input);
+void read_snapshot(struct input *input);
 
 #endif

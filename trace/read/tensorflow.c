@@ -170,5 +170,5 @@ void read_tensorflow(struct input *input) {
     input->source->unrecognised = true;
     input_reject(input, empty ? "the file is empty"
                               : "not a tensortally trace, a TensorFlow log with " TENSORFLOW_LABEL
-                                " lines, or a PyTorch profile");
+                                " lines, a PyTorch profile or a CUDA memory snapshot");
 }

@@ -1,0 +1,357 @@
+#include "trace/read/snapshot/pickle.h"
+
+#include <endian.h>
+#include <inttypes.h>
+
+#include "base/arithmetic.h"
+#include "base/utf8.h"
+
+enum { MOST_VALUES = 1 << 23, MOST_TEXT_BYTES = 16 * MIB, MOST_KEPT_BYTES = 256 * MIB };
+
+// What the opcodes that we accept do. Their names are those of Python's pickletools.
+enum action { REFUSE, SKIP, STOP, MARK, PUT, GET, OPEN, ADD, TUPLE, TEXT, INTEGER, LONG, OTHER };
+enum { TO_MARK = 4 };
+
+static const struct opcode {
+    uint8_t action, operand_bytes;
+    uint8_t detail; // OPEN: the type. ADD and TUPLE: how many values it takes from the stack
+} opcodes[256] = {
+    [0x80] = {SKIP, 1, 0},          // PROTO
+    [0x95] = {SKIP, 8, 0},          // FRAME
+    ['.'] = {STOP, 0, 0},           // STOP
+    ['('] = {MARK, 0, 0},           // MARK
+    [0x94] = {PUT, 0, 0},           // MEMOIZE
+    ['q'] = {PUT, 1, 0},            // BINPUT
+    ['r'] = {PUT, 4, 0},            // LONG_BINPUT
+    ['h'] = {GET, 1, 0},            // BINGET
+    ['j'] = {GET, 4, 0},            // LONG_BINGET
+    [']'] = {OPEN, 0, PICKLE_LIST}, // EMPTY_LIST
+    ['}'] = {OPEN, 0, PICKLE_DICT}, // EMPTY_DICT
+    ['a'] = {ADD, 0, 1},            // APPEND
+    ['s'] = {ADD, 0, 2},            // SETITEM
+    ['e'] = {ADD, 0, TO_MARK},      // APPENDS
+    ['u'] = {ADD, 0, TO_MARK},      // SETITEMS
+    [')'] = {TUPLE, 0, 0},          // EMPTY_TUPLE
+    [0x85] = {TUPLE, 0, 1},         // TUPLE1
+    [0x86] = {TUPLE, 0, 2},         // TUPLE2
+    [0x87] = {TUPLE, 0, 3},         // TUPLE3
+    ['t'] = {TUPLE, 0, TO_MARK},    // TUPLE
+    [0x8C] = {TEXT, 1, 0},          // SHORT_BINUNICODE
+    ['X'] = {TEXT, 4, 0},           // BINUNICODE
+    ['K'] = {INTEGER, 1, 0},        // BININT1
+    ['M'] = {INTEGER, 2, 0},        // BININT2
+    ['J'] = {INTEGER, 4, 0},        // BININT
+    [0x8A] = {LONG, 1, 0},          // LONG1
+    ['G'] = {OTHER, 8, 0},          // BINFLOAT
+    ['N'] = {OTHER, 0, 0},          // NONE
+    [0x88] = {OTHER, 0, 0},         // NEWTRUE
+    [0x89] = {OTHER, 0, 0},         // NEWFALSE
+};
+
+struct instruction {
+    struct opcode opcode;
+    uint64_t operand;
+    const char *bytes; // TEXT and LONG: `operand` of them
+};
+
+struct memo_word {
+    uint64_t bits;
+    size_t bits_before;
+};
+
+static bool reject(struct pickle *pickle, const char *cause) {
+    return input_reject(pickle->input, "this pickle %s, at byte %" PRId64, cause,
+                        input_offset(pickle->input));
+}
+
+static bool is_damaged(struct pickle *pickle) {
+    return reject(pickle, "is damaged");
+}
+
+static inline bool needs_bytes(struct pickle *pickle, size_t count) {
+    struct input *input = pickle->input;
+    return input->end - input->start >= count ||
+           (input_fill(input, count) &&
+            (input->end - input->start >= count || reject(pickle, "is cut short")));
+}
+
+static inline bool next_instruction(struct pickle *pickle, struct instruction *next) {
+    struct input *input = pickle->input;
+    if (!needs_bytes(pickle, 1))
+        return false;
+    next->opcode = opcodes[(uint8_t)input->buffer[input->start]];
+    size_t size = next->opcode.operand_bytes;
+    if (next->opcode.action == REFUSE)
+        return reject(pickle, "is no CUDA memory snapshot: it has an opcode that is not plain "
+                              "data, and could run code");
+    if (!needs_bytes(pickle, 1 + size))
+        return false;
+    memcpy(&next->operand, input->buffer + input->start + 1, sizeof next->operand);
+    next->operand = le64toh(next->operand) & ((UINT64_C(1) << 8 * size % 64) - 1);
+    input->start += 1 + size;
+    if (next->opcode.action != TEXT && next->opcode.action != LONG)
+        return true;
+    if (next->operand > MOST_TEXT_BYTES)
+        return reject(pickle, "has a string over the limit of 16 MiB");
+    if (!needs_bytes(pickle, next->operand))
+        return false;
+    next->bytes = input->buffer + input->start;
+    input->start += next->operand;
+    return true;
+}
+
+// Every container enters the memo, and few are fetched again. The first pass finds which.
+static bool find_fetched(struct pickle *pickle) {
+    struct instruction next = {0};
+    for (uint64_t puts = 0; next_instruction(pickle, &next) && next.opcode.action != STOP;) {
+        if (next.opcode.action == PUT && puts++ % 64 == 0 &&
+            !ARRAY_PUSH(&pickle->fetched, (struct memo_word){0}))
+            return input_out_of_memory(pickle->input);
+        if (next.opcode.action != GET)
+            continue;
+        if (next.operand >= puts)
+            return is_damaged(pickle);
+        pickle->fetched.items[next.operand / 64].bits |= UINT64_C(1) << next.operand % 64;
+    }
+    size_t slots = 1; // slot 0 stands for none
+    for (size_t i = 0; i < pickle->fetched.count; i++) {
+        pickle->fetched.items[i].bits_before = slots;
+        slots += (size_t)__builtin_popcountll(pickle->fetched.items[i].bits);
+    }
+    if (slots > MOST_VALUES)
+        return reject(pickle, "shares more values than the limit of 8 million");
+    pickle->file_bytes = input_offset(pickle->input);
+    pickle->memo = calloc(slots, sizeof *pickle->memo);
+    return !pickle->input->status && (pickle->memo || input_out_of_memory(pickle->input));
+}
+
+static inline uint32_t memo_slot(const struct pickle *pickle, uint64_t index) {
+    if (index / 64 >= pickle->fetched.count)
+        return 0;
+    struct memo_word word = pickle->fetched.items[index / 64];
+    uint64_t bit = UINT64_C(1) << index % 64;
+    if (!(word.bits & bit))
+        return 0;
+    return (uint32_t)word.bits_before + (uint32_t)__builtin_popcountll(word.bits & (bit - 1));
+}
+
+void *pickle_insert(struct pickle *pickle, struct map *map, struct map_key key, size_t value_size,
+                    bool *added) {
+    void *value = map_insert(map, key, value_size, added);
+    if (!value)
+        input_out_of_memory(pickle->input);
+    else if (*added && (pickle->kept_bytes += key.size + value_size + 80) > MOST_KEPT_BYTES)
+        reject(pickle, "has stacks and blocks over the limit of 256 MiB");
+    return pickle->input->status ? NULL : value;
+}
+
+const void *pickle_keep(struct pickle *pickle, const void *bytes, size_t size) {
+    void *kept = pickle_insert(pickle, &pickle->kept, (struct map_key){bytes, size}, 0, &(bool){0});
+    return kept ? map_key_of(kept) : NULL;
+}
+
+static void free_text(struct pickle_value *value) {
+    if (value->type == PICKLE_TEXT && value->temporary) {
+        free((char *)value->text);
+        *value = (struct pickle_value){0};
+    }
+}
+
+static bool keep_text(struct pickle *pickle, struct pickle_value *value) {
+    if (value->type != PICKLE_TEXT || !value->temporary)
+        return true;
+    const char *kept = pickle_keep(pickle, value->text, strlen(value->text));
+    free_text(value);
+    if (kept)
+        *value = (struct pickle_value){PICKLE_TEXT, .text = kept};
+    return kept;
+}
+
+static inline bool is_open(const struct pickle_value *value) {
+    return value->temporary && value->type != PICKLE_TEXT;
+}
+
+// A container is complete once it is put into another or fetched from the memo.
+static bool close_container(struct pickle *pickle, struct pickle_value *container) {
+    struct pickle_value *members = pickle->members.items + container->first_member;
+    struct pickle_value result = {container->type, false, container->count, .members = members};
+    if (!pickle->reduce(pickle->context, &result))
+        return false;
+    bool is_kept = result.type == container->type;
+    for (uint32_t i = 0; i < container->count; i++)
+        if (!is_kept)
+            free_text(&members[i]);
+        else if (!keep_text(pickle, &members[i]))
+            return false;
+    if (is_kept && !(result.members = pickle_keep(pickle, members, result.count * sizeof result)))
+        return false;
+    pickle->memo[container->memo_slot] = result;
+    *container = result;
+    return true;
+}
+
+static inline bool push(struct pickle *pickle, struct pickle_value value) {
+    if (pickle->stack.count + pickle->members.count + pickle->marks.count >= MOST_VALUES)
+        return reject(pickle, "has more unfinished values than the limit of 8 million");
+    return ARRAY_PUSH(&pickle->stack, value) || input_out_of_memory(pickle->input);
+}
+
+// Moves the values from `first` to the top of the stack into `container`. Its members are the last
+// that are in use, once those values are closed.
+static bool add_members(struct pickle *pickle, struct pickle_value *container, size_t first) {
+    struct pickle_value *values = pickle->stack.items + first;
+    size_t count = pickle->stack.count - first;
+    for (size_t i = 0; i < count; i++)
+        if (is_open(&values[i]) && !close_container(pickle, &values[i]))
+            return false;
+    size_t end = container->first_member + container->count;
+    if (!ARRAY_RESERVE(&pickle->members, end + count))
+        return input_out_of_memory(pickle->input);
+    struct pickle_value *members = pickle->members.items;
+    for (const struct pickle_value *value = values; value < values + count; value++) {
+        bool may_shrink = container->type == PICKLE_LIST && value->type >= PICKLE_RANGE;
+        if (may_shrink && value->type == PICKLE_OMITTED)
+            continue;
+        if (may_shrink && end > container->first_member && members[end - 1].type == PICKLE_RANGE &&
+            members[end - 1].integer + members[end - 1].count == value->integer)
+            members[end - 1].count += value->count;
+        else
+            members[end++] = *value;
+    }
+    container->count = (uint32_t)end - container->first_member;
+    pickle->members.count = end;
+    pickle->stack.count = first;
+    return true;
+}
+
+static struct pickle_value open_container(const struct pickle *pickle, uint16_t type) {
+    return (struct pickle_value){type, true, .first_member = (uint32_t)pickle->members.count};
+}
+
+static bool fill_container(struct pickle *pickle, struct opcode opcode) {
+    size_t first = pickle->stack.count - opcode.detail;
+    if (opcode.detail == TO_MARK)
+        first = pickle->marks.count ? pickle->marks.items[--pickle->marks.count] : SIZE_MAX;
+    if (first > pickle->stack.count)
+        return is_damaged(pickle);
+    if (opcode.action == TUPLE) {
+        struct pickle_value tuple = open_container(pickle, PICKLE_LIST);
+        return add_members(pickle, &tuple, first) && push(pickle, tuple);
+    }
+    if (!first || !is_open(&pickle->stack.items[first - 1]))
+        return reject(pickle, "is damaged, or has a value that contains itself");
+    return add_members(pickle, &pickle->stack.items[first - 1], first);
+}
+
+// The memo holds an open container as its place on the stack.
+static bool put(struct pickle *pickle, uint32_t slot) {
+    if (!pickle->stack.count)
+        return is_damaged(pickle);
+    size_t place = pickle->stack.count - 1;
+    struct pickle_value *top = &pickle->stack.items[place];
+    if (!slot || !keep_text(pickle, top))
+        return !slot;
+    if (is_open(top) && top->memo_slot)
+        return is_damaged(pickle);
+    pickle->memo[slot] = *top;
+    if (is_open(top)) {
+        top->memo_slot = slot;
+        pickle->memo[slot].integer = (int64_t)place;
+    }
+    return true;
+}
+
+static inline bool get(struct pickle *pickle, uint32_t slot) {
+    const struct pickle_value *value = &pickle->memo[slot];
+    if (value->temporary && !close_container(pickle, &pickle->stack.items[value->integer]))
+        return false;
+    return push(pickle, *value);
+}
+
+static bool push_text(struct pickle *pickle, const struct instruction *next) {
+    char *text = strndup(next->bytes, next->operand);
+    if (!text)
+        return input_out_of_memory(pickle->input);
+    utf8_repair(text);
+    if (push(pickle, (struct pickle_value){PICKLE_TEXT, true, .text = text}))
+        return true;
+    free(text);
+    return false;
+}
+
+// Little-endian two's complement. Only the low 64 bits count, which hold any address.
+static int64_t long_value(const struct instruction *next) {
+    uint64_t bits = next->operand && next->bytes[next->operand - 1] & 0x80 ? UINT64_MAX : 0;
+    for (size_t i = next->operand; i-- > 0;)
+        bits = bits << 8 | (uint8_t)next->bytes[i];
+    return (int64_t)bits;
+}
+
+static inline bool execute(struct pickle *pickle, const struct instruction *next, uint64_t *puts) {
+    switch (next->opcode.action) {
+    case GET:
+        return get(pickle, memo_slot(pickle, next->operand));
+    case PUT:
+        return put(pickle,
+                   memo_slot(pickle, next->opcode.operand_bytes ? next->operand : (*puts)++));
+    case MARK:
+        if (pickle->marks.count == MOST_VALUES)
+            return is_damaged(pickle);
+        return ARRAY_PUSH(&pickle->marks, pickle->stack.count) ||
+               input_out_of_memory(pickle->input);
+    case OPEN:
+        return push(pickle, open_container(pickle, next->opcode.detail));
+    case ADD:
+    case TUPLE:
+        return fill_container(pickle, next->opcode);
+    case TEXT:
+        return push_text(pickle, next);
+    case INTEGER:
+        return push(pickle,
+                    (struct pickle_value){PICKLE_INTEGER, .integer = (int32_t)next->operand});
+    case LONG:
+        return push(pickle, (struct pickle_value){PICKLE_INTEGER, .integer = long_value(next)});
+    default:
+        return next->opcode.action == SKIP || push(pickle, (struct pickle_value){0});
+    }
+}
+
+const struct pickle_value *pickle_read(struct pickle *pickle) {
+    if (!input_make_seekable(pickle->input) || !find_fetched(pickle) ||
+        !input_rewind(pickle->input))
+        return NULL;
+    if (!ARRAY_RESERVE(&pickle->members, 1) || !ARRAY_RESERVE(&pickle->stack, 1))
+        input_out_of_memory(pickle->input);
+    struct instruction next = {0};
+    uint64_t puts = 0;
+    while (!pickle->input->status && next_instruction(pickle, &next) && next.opcode.action != STOP)
+        execute(pickle, &next, &puts);
+    if (pickle->input->status || (pickle->stack.count != 1 && !is_damaged(pickle)))
+        return NULL;
+    struct pickle_value *root = pickle->stack.items;
+    return !is_open(root) || close_container(pickle, root) ? root : NULL;
+}
+
+void pickle_free(struct pickle *pickle) {
+    for (size_t i = 0; i < pickle->stack.count; i++)
+        free_text(&pickle->stack.items[i]);
+    for (size_t i = 0; i < pickle->members.count; i++)
+        free_text(&pickle->members.items[i]);
+    free(pickle->stack.items);
+    free(pickle->members.items);
+    free(pickle->marks.items);
+    free(pickle->fetched.items);
+    free(pickle->memo);
+    map_free(&pickle->kept);
+}
+
+struct pickle_value pickle_member(struct pickle_value dict, const char *key,
+                                  enum pickle_type type) {
+    for (uint32_t i = 0; dict.type == PICKLE_DICT && i + 1 < dict.count; i += 2) {
+        const struct pickle_value *pair = &dict.members[i];
+        if (pair[1].type == type && pair->type == PICKLE_TEXT && *pair->text == *key &&
+            !strcmp(pair->text, key))
+            return pair[1];
+    }
+    return (struct pickle_value){0};
+}
