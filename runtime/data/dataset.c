@@ -9,6 +9,7 @@
 #include <zlib.h>
 
 #include "base/random.h"
+#include "data/ranges.h"
 #include "data/sources/pairs.h"
 #include "data/sources/table.h"
 #include "ops/node.h"
@@ -99,6 +100,7 @@ static tly_status open_dataset(struct dataset *dataset) {
     if (recognise(request->path) == open_synthetic && request->resize == INPUT_TILES)
         dataset->request.resize = INPUT_STRETCH;
     put_tiles_away(dataset);
+    TRY(ranges_read(dataset));
     TRY(open_source(dataset));
     dataset->summary.widest = size_max(dataset->summary.widest, dataset->summary.largest.width);
     dataset->row_bytes =
@@ -136,6 +138,7 @@ tly_status dataset_prepare(struct dataset *dataset, int64_t bytes, int threads) 
         return OUT_OF_MEMORY();
     if (dataset->source->prepare)
         TRY(dataset->source->prepare(dataset, bytes, threads));
+    TRY(ranges_measure(dataset));
     if (source_wants(dataset, LABEL_MASK))
         TRY(masks_survey(dataset));
     if (dataset->request.resize == INPUT_TILES)
@@ -165,6 +168,7 @@ void dataset_close(struct dataset *dataset) {
     free(dataset->values);
     free(dataset->groups);
     free(dataset->hashes);
+    free(dataset->ranges);
     free(dataset->tiles);
     free(dataset->bag_starts);
     free(dataset);

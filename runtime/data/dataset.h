@@ -65,11 +65,15 @@ struct dataset_request {
     const char *const *more_paths;
     int more_path_count;
     enum purpose purpose;
-    bool is_second; // it is evaluated beside a training set, whose options it shares
+    const struct dataset *training_set; // that this is evaluated beside, or NULL
 
     struct shape shape; // the model's input
     enum input_resize resize;
     int level;
+    int64_t page; // see struct view
+    // How pictures of more than 8 bits are scaled: "LOW:HIGH,...", or "auto" to measure that on a
+    // training set. With "none" or NULL, by the range of their type.
+    const char *pixel_range;
     // What the model does to bytes, and deeper pictures need done for them.
     struct pixel_scale scale;
     bool class_folders; // whatever they are called
@@ -148,6 +152,7 @@ struct dataset {
     int64_t *bag_starts; // each bag's first row, then `rows`; or NULL if all have one size
     struct piece *tiles; // each row's, or NULL
     struct masks masks;
+    struct pixel_range *ranges; // each channel's, or NULL; measured by dataset_prepare if need be
 };
 
 // False for `synthetic` and for the files and folders of the other formats.
@@ -199,6 +204,7 @@ struct cursor {
         struct work_buffer buffer;
         int64_t picture;
         struct picture_reader *reader;
+        struct span rows; // of an array, that the buffer holds
     } parts[PART_COUNT];
 };
 int64_t cursor_bytes(const struct dataset *dataset);

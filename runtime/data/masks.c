@@ -37,6 +37,17 @@ static bool is_ignored(const struct dataset *dataset, int32_t value) {
     return value < 0 || value == dataset->request.labels.ignored;
 }
 
+// Takes the marks off; -1 if it is ignored. A file's no-data value is, unless it names a class.
+static int32_t plain_value(const struct dataset *dataset, int32_t marked) {
+    const struct mask_classes *known = dataset->request.labels.known;
+    int32_t value = marked & ~(MASK_FRACTION | MASK_NO_DATA);
+    if (is_ignored(dataset, value) ||
+        (marked & MASK_NO_DATA &&
+         !(known && known->count && known->values[mask_nearest_class(known, value)] == value)))
+        return -1;
+    return value;
+}
+
 void masks_classify(const struct dataset *dataset, const struct picture_reader *reader,
                     int64_t count, int32_t *values) {
     const struct mask_classes *classes = dataset->masks.classes;
@@ -47,11 +58,10 @@ void masks_classify(const struct dataset *dataset, const struct picture_reader *
         if (*value == last)
             continue;
         last = *value;
-        int32_t whole = last & ~MASK_FRACTION;
-        class_index = is_ignored(dataset, whole)
-                          ? -1
-                          : mask_nearest_class(
-                                classes, to_colours ? mask_value_of_colour(palette[last]) : whole);
+        int32_t plain = plain_value(dataset, last);
+        if (plain >= 0 && to_colours)
+            plain = mask_value_of_colour(palette[plain]);
+        class_index = plain < 0 ? -1 : mask_nearest_class(classes, plain);
     }
 }
 
@@ -94,13 +104,14 @@ static tly_status count_run(struct survey *survey, int64_t picture, int32_t valu
     struct masks *masks = &dataset->masks;
     const struct picture_reader *reader = survey->cursor.parts[PART_MASK].reader;
     uint8_t palette[256][3];
-    if (value > 0 && value & MASK_FRACTION && !dataset->request.labels.known)
+    bool is_fraction = value & MASK_FRACTION;
+    value = plain_value(dataset, value);
+    if (value >= 0 && is_fraction && !dataset->request.labels.known)
         return FAIL(TLY_INVALID,
                     "%s: holds fractions, but a class is a whole number; --mask-values 0,1 takes "
                     "each to the nearest",
                     source_name(dataset, PART_MASK, picture).text);
-    value &= ~MASK_FRACTION;
-    if (is_ignored(dataset, value)) {
+    if (value < 0) {
         masks->shares->ignored += length;
         return TLY_OK;
     }

@@ -82,8 +82,11 @@ int32_t raster_mask_value(const struct raster *raster, const uint8_t *line, int6
     int64_t at = column * raster->shape.channels;
     float first = sample_at(raster, line, at);
     if (raster->tones != TONES_COLOUR) {
-        int32_t whole = (int32_t)lrintf(fminf(fmaxf(first, -MASK_COLOUR), MASK_COLOUR - 1));
-        return first > 0 && first != floorf(first) ? whole | MASK_FRACTION : whole;
+        int32_t mark = raster->has_no_data && first == raster->no_data ? MASK_NO_DATA : 0;
+        if (raster->tones == TONES_NEGATIVE)
+            first = raster->white - first;
+        mark |= first > 0 && first != floorf(first) ? MASK_FRACTION : 0;
+        return mark | (int32_t)lrintf(fminf(fmaxf(first, -MASK_COLOUR), MASK_COLOUR - 1));
     }
     int32_t packed = 0;
     for (int colour = 0; colour < 3; colour++) {

@@ -25,6 +25,8 @@ struct raster {
     enum tones tones;
     enum alpha alpha;
     uint8_t palette[256][4];
+    bool has_no_data;
+    float no_data; // the sample that stands for a missing one
 
     // Either all the pixels, or a function that finds up to `most_columns` of a line. What it
     // points to lasts until its next call.

@@ -78,7 +78,8 @@ static int64_t most_positions(const struct raster *source, struct view view, str
 struct pair resize_reach(const struct raster *source, struct view view) {
     struct scales scales = find_scales(source, view);
     int64_t positions = most_positions(source, view, scales.columns);
-    // Narrow rectangles are taken for square tiles, whose neighbours read the same lines.
+    // Rectangles narrower than the view are taken for square tiles, whose neighbours read the same
+    // lines.
     int64_t lines = size_max(OVERLAP_LINES, positions < scales.columns.wanted ? positions : 0);
     return (struct pair){size_min(span_of(scales.rows, lines), MOST_KEPT_SHRINKING * lines),
                          span_of(scales.columns, positions)};
@@ -120,9 +121,10 @@ struct work {
     uint8_t *corner;
 
     bool plain, alpha;
-    int64_t channels;    // of the lines that are summed
-    int64_t left, width; // the stored columns that they cover
-    float gain, bias;    // to the view's white, and for rounding
+    int64_t channels;                 // of the lines that are summed
+    int64_t left, width;              // the stored columns that they cover
+    float gain, bias;                 // to the view's white, and for rounding
+    const struct pixel_range *ranges; // if they apply to this raster
 };
 
 // A fixed count is what compilers vectorise at -O2.
@@ -202,8 +204,11 @@ static void write_line(const struct work *work, const float *sums, const struct 
             sum *= work->gain;
             if (channels != wanted)
                 sum = convert(sum, channels, wanted, depth);
-            for (int64_t lane = 0; lane < size_min(LANES, wanted - first); lane++)
-                store(pixel + column * work->across.stride, depth, first + lane, sum[lane]);
+            for (int64_t lane = 0; lane < size_min(LANES, wanted - first); lane++) {
+                const struct pixel_range *range = work->ranges ? &work->ranges[first + lane] : NULL;
+                store(pixel + column * work->across.stride, depth, first + lane,
+                      range ? (sum[lane] - range->low) / (range->high - range->low) : sum[lane]);
+            }
         }
     }
 }
@@ -317,8 +322,8 @@ static tly_status copy_lines(const struct work *work) {
 static bool is_unchanged(const struct work *work) {
     const struct raster *source = work->source;
     return work->plain && work->channels == work->view.shape.channels &&
-           source->depth == work->view.depth && work->gain == 1 && source->orientation == 1 &&
-           work->scales.rows.stored == work->scales.rows.wanted &&
+           source->depth == work->view.depth && work->gain == 1 && !work->ranges &&
+           source->orientation == 1 && work->scales.rows.stored == work->scales.rows.wanted &&
            work->scales.columns.stored == work->scales.columns.wanted;
 }
 
@@ -346,7 +351,8 @@ tly_status resize_part(const struct raster *source, struct view view, struct rec
     work.plain = raster_is_plain(source, shape.channels);
     work.alpha = has_alpha(shape.channels);
     work.channels = work.plain ? source->shape.channels : raster_shown_colours(source) + work.alpha;
-    work.gain = white_of(view.depth) / source->white;
+    work.ranges = source->depth == DEPTH_8 ? NULL : view.ranges;
+    work.gain = work.ranges ? 1 : white_of(view.depth) / source->white;
     work.bias = view.depth == DEPTH_FLOAT ? 0 : 0.5F / work.gain;
     return is_unchanged(&work) ? copy_lines(&work) : resample(&work, buffer);
 }

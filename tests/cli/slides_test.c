@@ -108,8 +108,7 @@ static void every_form_reads_back(void **state) {
     write_level(stack, forms[1]);
     TIFFClose(stack);
     scratch_text("pixels.net", "input 4x4x1\n");
-    assert_contains(tensortally(0, "predict pixels.net form.tif").errors,
-                    "only the first of its pages");
+    assert_contains(tensortally(2, "predict pixels.net form.tif").errors, "--page");
     write_tiff("form.tif", (struct form){"w", 8, 8, 1, 32, 0, COMPRESSION_NONE, false}, 1);
     assert_int_equal(shell("cd $SCRATCH && mkdir -p soft/images soft/masks && cp form.tif "
                            "soft/images && cp form.tif soft/masks")

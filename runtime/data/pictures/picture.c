@@ -105,6 +105,8 @@ static tly_status decode(struct decoding *decoding) {
     if (decoding->view.level && format->decode != decode_tiff)
         return FAIL(TLY_INVALID, "has no level %d: only a TIFF has a pyramid",
                     decoding->view.level);
+    if (decoding->view.page > 1 && !decoding->view.mask && format->decode != decode_tiff)
+        return FAIL(TLY_INVALID, "has only page 0: only a TIFF can be a stack");
     TRY(format->decode(decoding));
     return resize_check(&decoding->raster, decoding->view);
 }
@@ -134,6 +136,7 @@ tly_status picture_survey(const char *path, struct view view, struct picture_fac
         .height = own.height,
         .width = own.width,
         .depth = decoding->raster.depth,
+        .white = decoding->raster.white,
         .whole = !decoding->in_pieces,
         .decoder_bytes = size_add(
             size_add(decoding->claimed_bytes, work_buffer_needed(sizeof reader) + PATH_MAX),

@@ -17,6 +17,7 @@ bool picture_is_likely(const char *path);
 struct picture_facts {
     int64_t height, width; // upright, at the view's level, before resizing
     enum depth depth;      // the least that loses nothing
+    float white;           // the sample that becomes 1
     bool whole;            // all of it is decoded on opening
     int64_t decoder_bytes; // the buffer that opening takes, at any depth
     int64_t library_bytes; // of a decoder's code, resident from the survey on, once in a process

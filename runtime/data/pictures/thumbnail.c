@@ -25,6 +25,7 @@ static tly_status plan_canvas(const char *slide, struct view tiles, struct canva
         tiles.resize == INPUT_CROP ? INPUT_CROP : INPUT_STRETCH,
         DEPTH_FLOAT,
         .level = tiles.level,
+        .page = tiles.page,
     };
     // In colour if it can be, whatever the model sees.
     view.shape.channels = 3;

@@ -184,8 +184,8 @@ static tly_status fetch(const struct dataset *dataset, enum part part, int64_t p
     int index = 0;
     while (picture >= cifar->batches[index].rows)
         picture -= cifar->batches[index++].rows;
-    return records_fetch(&cifar->batches[index].records, picture, source_view(dataset, part),
-                         rectangle, opened->buffer, values);
+    return records_fetch(&cifar->batches[index].records, dataset, part, picture, rectangle, opened,
+                         values);
 }
 
 static void release(void *state) {

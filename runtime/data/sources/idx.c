@@ -219,8 +219,7 @@ static tly_status prepare(struct dataset *dataset, int64_t buffer_bytes, int thr
 static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,
                         struct rectangle rectangle, struct opened *opened, void *values) {
     const struct idx *idx = dataset->state;
-    return records_fetch(&idx->records, picture, source_view(dataset, part), rectangle,
-                         opened->buffer, values);
+    return records_fetch(&idx->records, dataset, part, picture, rectangle, opened, values);
 }
 
 static void release(void *state) {

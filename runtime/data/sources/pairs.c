@@ -31,9 +31,9 @@ static tly_status choose_folders(const struct dataset_request *request,
         // A folder that does not start from the data's own would give --eval the training pictures.
         if (*given[part] != '/' && path_is_folder(inside.text))
             folders[part] = inside;
-        else if (!request->is_second && path_is_folder(given[part]))
+        else if (!request->training_set && path_is_folder(given[part]))
             folders[part] = name_format("%s", given[part]);
-        else if (!request->is_second)
+        else if (!request->training_set)
             return FAIL(TLY_INVALID, "%s %s: there is no such folder, here or in %s", options[part],
                         given[part], request->path);
     }

@@ -124,8 +124,9 @@ static tly_status inspect_mask(struct dataset *dataset, int64_t picture,
     struct view view = source_view(dataset, PART_MASK);
     struct picture_facts facts;
     TRY(survey_file(dataset, PART_MASK, path.text, view, &facts));
-    view = (struct view){{0, 0, 1}, INPUT_WINDOW, view.depth,
-                         true,      view.level,   dataset->request.labels.mask_size.width};
+    view.shape = (struct shape){0, 0, 1};
+    view.resize = INPUT_WINDOW;
+    view.widest = dataset->request.labels.mask_size.width;
     TRY(survey_file(dataset, PART_MASK, path.text, view, &facts));
     source_add_caveat(dataset, path.text, facts.caveat);
     if (facts.height == image->height && facts.width == image->width)
@@ -369,7 +370,7 @@ static tly_status check_not_too_high(const struct dataset *dataset) {
     return FAIL(TLY_INVALID,
                 "%s: all its pictures are under '%s', which would be the only class; the classes "
                 "seem to lie one folder down, so give %s %s",
-                request->path, only, request->is_second ? "--eval" : "--data",
+                request->path, only, request->training_set ? "--eval" : "--data",
                 text_for_shell(path_join(request->path, only).text).text);
 }
 

@@ -9,7 +9,7 @@
 #include "data/pictures/picture.h"
 #include "ops/node.h"
 
-enum { BLOCK_BYTES = 256 * KIB, PIECE_VALUES = 4096 };
+enum { BLOCK_BYTES = 256 * KIB, PIECE_VALUES = 4096, READ_AHEAD_BYTES = 2 * MIB };
 
 // Some lines of one image, read at a time and held channels-last.
 struct cached_lines {
@@ -21,6 +21,10 @@ struct cached_lines {
 
 static enum depth depth_of(const struct records *records) {
     return records->tensor ? DEPTH_FLOAT : DEPTH_8;
+}
+
+static bool is_planar(const struct records *records) {
+    return records->planar && records->shape.height * records->shape.width > 1;
 }
 
 static int64_t line_bytes(const struct records *records) {
@@ -39,29 +43,40 @@ static tly_status read_values(const struct records *records, int64_t first, int6
     if (stored_type_is_float(records->tensor->type))
         return safetensors_read_floats(records->file, records->tensor, first, count, values);
     int64_t integers[PIECE_VALUES];
-    TRY(safetensors_read_integers(records->file, records->tensor, first, count, integers));
-    for (int64_t index = 0; index < count; index++)
-        ((float *)values)[index] = (float)integers[index];
+    for (int64_t done = 0; done < count; done += PIECE_VALUES) {
+        int64_t length = size_min(count - done, PIECE_VALUES);
+        TRY(safetensors_read_integers(records->file, records->tensor, first + done, length,
+                                      integers));
+        for (int64_t index = 0; index < length; index++)
+            ((float *)values)[done + index] = (float)integers[index];
+    }
     return TLY_OK;
 }
 
 static tly_status read_lines(const struct records *records, int64_t index, struct span lines,
                              uint8_t *values) {
-    int64_t planes = records->planar ? records->shape.channels : 1;
-    int64_t per_line = records->shape.width * records->shape.channels / planes,
-            count = span_length(lines) * per_line;
+    struct shape shape = records->shape;
+    int64_t planes = is_planar(records) ? shape.channels : 1;
+    int64_t per_line = shape.width * shape.channels / planes, count = span_length(lines) * per_line;
     int64_t first = index * records->stride + lines.first * per_line;
-    if (planes == 1 && !records->tensor)
+    if (planes == 1)
         return read_values(records, first, count, values);
+    // The planes of a whole image follow one another, so small ones are read several at a time.
+    int64_t together = span_length(lines) == shape.height ? size_max(PIECE_VALUES / count, 1) : 1;
     float piece[PIECE_VALUES];
-    for (int64_t plane = 0; plane < planes; plane++, first += records->shape.height * per_line)
+    for (int64_t plane = 0; plane < planes; plane += together)
         for (int64_t done = 0; done < count; done += PIECE_VALUES) {
-            int64_t length = size_min(count - done, PIECE_VALUES), start = done * planes + plane;
-            TRY(read_values(records, first + done, length, piece));
-            for (int64_t at = 0; records->tensor && at < length; at++)
-                ((float *)values)[start + at * planes] = piece[at];
-            for (int64_t at = 0; !records->tensor && at < length; at++)
-                values[start + at * planes] = ((const uint8_t *)piece)[at];
+            int64_t length = size_min(count - done, PIECE_VALUES);
+            int64_t read_planes = size_min(together, planes - plane);
+            TRY(read_values(records, first + plane * shape.height * per_line + done,
+                            read_planes * length, piece));
+            for (int64_t own = 0; own < read_planes; own++) {
+                int64_t start = done * planes + plane + own;
+                for (int64_t at = 0; records->tensor && at < length; at++)
+                    ((float *)values)[start + at * planes] = piece[own * length + at];
+                for (int64_t at = 0; !records->tensor && at < length; at++)
+                    values[start + at * planes] = ((const uint8_t *)piece)[own * length + at];
+            }
         }
     return TLY_OK;
 }
@@ -106,8 +121,13 @@ tly_status records_adapt(const struct records *records, enum part part, struct d
     if (part == PART_IMAGE)
         dataset->summary.smallest = dataset->summary.largest =
             (struct pair){stored.height, stored.width};
-    if (is_as_wanted(records, view))
+    if (is_as_wanted(records, view)) {
+        // A bag of feature vectors is many small rows that are wanted in order.
+        if (dataset->request.bags && stored.height * stored.width == 1)
+            dataset->decoder_bytes =
+                size_min(dataset->rows * line_bytes(records), READ_AHEAD_BYTES);
         return TLY_OK;
+    }
     bool converts = is_grey_or_colour(stored.channels) && is_grey_or_colour(wanted.channels);
     if ((!converts && stored.channels != wanted.channels) ||
         size_max(stored.height, stored.width) > MOST_PICTURE_SIDE)
@@ -126,9 +146,35 @@ tly_status records_adapt(const struct records *records, enum part part, struct d
     return TLY_OK;
 }
 
-tly_status records_fetch(const struct records *records, int64_t index, struct view view,
-                         struct rectangle rectangle, struct work_buffer buffer, void *values) {
+// Reads on to the end of the row's bag, as far as the buffer holds.
+static tly_status fetch_ahead(const struct records *records, const struct dataset *dataset,
+                              int64_t row, struct opened *opened, void *values) {
+    int64_t bytes = line_bytes(records);
+    if (row < opened->rows.first || row >= opened->rows.end) {
+        int64_t bag = 0;
+        for (int64_t past = dataset->examples; past - bag > 1;) {
+            int64_t middle = (bag + past) / 2;
+            *(dataset_first_row(dataset, middle) <= row ? &bag : &past) = middle;
+        }
+        int64_t count =
+            size_min(dataset_first_row(dataset, bag + 1) - row, opened->buffer.bytes / bytes);
+        opened->rows = (struct span){0};
+        TRY(read_values(records, row * records->stride, count * records->stride,
+                        opened->buffer.start));
+        opened->rows = (struct span){row, row + count};
+    }
+    memcpy(values, opened->buffer.start + (row - opened->rows.first) * bytes, (size_t)bytes);
+    return TLY_OK;
+}
+
+tly_status records_fetch(const struct records *records, const struct dataset *dataset,
+                         enum part part, int64_t index, struct rectangle rectangle,
+                         struct opened *opened, void *values) {
+    struct view view = source_view(dataset, part);
+    struct work_buffer buffer = opened->buffer;
     struct span lines = {rectangle.top, rectangle.top + rectangle.height};
+    if (is_as_wanted(records, view) && buffer.bytes >= line_bytes(records))
+        return fetch_ahead(records, dataset, index, opened, values);
     if (is_as_wanted(records, view))
         return read_lines(records, index, lines, values);
     bool own_scale = !view.shape.height || (view.shape.height == records->shape.height &&

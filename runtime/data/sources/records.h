@@ -18,8 +18,9 @@ struct records {
 
 // Checks that the images can become that part of a row, and sets what that takes.
 tly_status records_adapt(const struct records *records, enum part part, struct dataset *dataset);
-tly_status records_fetch(const struct records *records, int64_t index, struct view view,
-                         struct rectangle rectangle, struct work_buffer buffer, void *values);
+tly_status records_fetch(const struct records *records, const struct dataset *dataset,
+                         enum part part, int64_t index, struct rectangle rectangle,
+                         struct opened *opened, void *values);
 // Reads `count` images into the fingerprint, and unless `hashes` is NULL, each into its own hash.
 tly_status records_fingerprint(const struct records *records, int64_t count, uint64_t *hashes,
                                struct dataset *dataset);

@@ -13,9 +13,13 @@
 
 struct view source_view(const struct dataset *dataset, enum part part) {
     const struct dataset_request *request = &dataset->request;
-    struct view view = {dataset_shape(dataset, part), request->resize,
-                        dataset->type == TLY_F32 ? DEPTH_FLOAT : DEPTH_8, part == PART_MASK,
-                        .level = request->level};
+    struct view view = {dataset_shape(dataset, part),
+                        request->resize,
+                        dataset->type == TLY_F32 ? DEPTH_FLOAT : DEPTH_8,
+                        part == PART_MASK,
+                        .level = request->level,
+                        .page = request->page,
+                        .ranges = dataset->ranges};
     if (keeps_scale(request->resize)) {
         view.widest = view.shape.width;
         view.shape.height = view.shape.width = 0;

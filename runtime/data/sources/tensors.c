@@ -185,8 +185,8 @@ static tly_status describe_targets(struct dataset *dataset, const struct tensors
 static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,
                         struct rectangle rectangle, struct opened *opened, void *values) {
     const struct tensors *tensors = dataset->state;
-    return records_fetch(&tensors->records[part], picture, source_view(dataset, part), rectangle,
-                         opened->buffer, values);
+    return records_fetch(&tensors->records[part], dataset, part, picture, rectangle, opened,
+                         values);
 }
 
 static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {

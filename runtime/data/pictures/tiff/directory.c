@@ -2,8 +2,11 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "base/text.h"
 
 enum { MOST_LEVELS = 32, MOST_DIRECTORIES = 64, MOST_BLOCKS = 1 << 22 };
 enum { COMPRESSION_APERIO_YCBCR = 33003, COMPRESSION_APERIO_RGB = 33005 };
@@ -46,6 +49,9 @@ struct search {
     struct tiff_file *file;
     TIFF *handle;
     struct tiff_layout *layout;
+    // What the first page's description says, or 0.
+    int64_t declared_channels, declared_pages;
+    bool is_microscopy;
 };
 
 // Goes to the directory at that offset, or the next for 0.
@@ -56,30 +62,57 @@ static tly_status go_to(const struct search *search, uint64_t directory) {
     return read ? TLY_OK : tiff_file_failure(search->file);
 }
 
-// A slide's file also holds a thumbnail in strips, and photographs of other proportions.
-static bool is_next_level(struct tiff_form above, struct tiff_form form) {
-    double height = (double)above.height * form.width / above.width;
-    return form.width < above.width && form.samples == above.samples &&
-           (form.tile_width || !above.tile_width) &&
-           fabs(height - form.height) <= 2 + 2.0 * above.height / above.width;
+// Philips's scanners pad each level to whole tiles. Returns by how much such a level is smaller
+// than the one above, or 0 if it is not one.
+static int64_t padded_ratio(struct pair above, struct tiff_form form) {
+    if (!form.tile_width || !form.tile_height || form.width % form.tile_width ||
+        form.height % form.tile_height)
+        return 0;
+    for (int64_t ratio = 2; ratio <= 4; ratio *= 2)
+        if (llabs(form.width - above.width / ratio) < form.tile_width &&
+            llabs(form.height - above.height / ratio) < form.tile_height)
+            return ratio;
+    return 0;
 }
 
-// A pyramid's levels are the first directory's children, if it has any, or else its successors.
-static tly_status find_level(const struct search *search, int level) {
-    uint64_t children[MOST_LEVELS] = {0}, *listed = NULL;
+// Moves `size` down to that level, if `form` is the next. A slide's file also holds a thumbnail in
+// strips, and photographs of other proportions.
+static bool is_next_level(struct tiff_form above, struct tiff_form form, struct pair *size) {
+    if (!above.width || form.samples != above.samples || (above.tile_width && !form.tile_width) ||
+        (uint64_t)form.width * form.height >= (uint64_t)above.width * above.height)
+        return false;
+    int64_t ratio = padded_ratio(*size, form);
+    double slope = (double)above.height / above.width;
+    if (!ratio && fabs(slope * form.width - form.height) > 2 + 2 * slope)
+        return false;
+    *size = (struct pair){size_min(form.height, ratio ? divide_up(size->height, ratio) : TOO_LARGE),
+                          size_min(form.width, ratio ? divide_up(size->width, ratio) : TOO_LARGE)};
+    return true;
+}
+
+static int list_children(TIFF *handle, uint64_t children[MOST_LEVELS]) {
+    uint64_t *listed = NULL;
     uint16_t count = 0;
-    if (libtiff.GetField(search->handle, TIFFTAG_SUBIFD, &count, &listed) && count) {
-        count = (uint16_t)size_min(count, MOST_LEVELS);
-        memcpy(children, listed, count * sizeof *children);
-    }
+    if (!libtiff.GetField(handle, TIFFTAG_SUBIFD, &count, &listed) || !count)
+        return 0;
+    count = (uint16_t)size_min(count, MOST_LEVELS);
+    memcpy(children, listed, count * sizeof *children);
+    return count;
+}
+
+// A pyramid's levels are the directory's children, if it has any, or else its successors.
+static tly_status find_level(const struct search *search, int level) {
+    uint64_t children[MOST_LEVELS] = {0};
+    int count = list_children(search->handle, children), found = 0;
     struct tiff_form above = tiff_prepare(search->handle);
-    int found = 0;
+    struct pair *size = &search->layout->size;
+    *size = (struct pair){above.height, above.width};
     for (int index = 0; found < level && index < (count ? count : MOST_DIRECTORIES); index++) {
         if (!count && libtiff.LastDirectory(search->handle))
             break;
         TRY(go_to(search, count ? children[index] : 0));
         struct tiff_form form = tiff_prepare(search->handle);
-        if (above.width && is_next_level(above, form)) {
+        if (is_next_level(above, form, size)) {
             above = form;
             found++;
         }
@@ -90,10 +123,9 @@ static tly_status find_level(const struct search *search, int level) {
     return TLY_OK;
 }
 
-static tly_status add_page(const struct search *search) {
+static tly_status measure_page(const struct search *search) {
     struct tiff_layout *layout = search->layout;
     TIFF *handle = search->handle;
-    layout->directories[layout->pages++] = libtiff.CurrentDirOffset(handle);
     layout->directory_bytes = size_max(layout->directory_bytes, search->file->bytes_read);
     layout->reversed_bits |= short_field(handle, TIFFTAG_FILLORDER, 0) == FILLORDER_LSB2MSB;
     layout->strip_lines =
@@ -115,18 +147,67 @@ static tly_status add_page(const struct search *search) {
     return layout->largest_block ? TLY_OK : DAMAGED("it has no pixels");
 }
 
-// Microscopes save a grey page for each channel. Any other stack is taken for its first page.
-static tly_status find_pages(const struct search *search, int64_t channels) {
-    struct tiff_layout *layout = search->layout;
-    while (layout->pages <= channels && layout->pages < MOST_BANDS &&
-           !libtiff.LastDirectory(search->handle)) {
+static int64_t number_after(const char *text, const char *key, int64_t otherwise) {
+    const char *found = strstr(text, key);
+    return found ? strtoll(found + strlen(key), NULL, 10) : otherwise;
+}
+
+// ImageJ, OME-TIFF and tifffile each say there what a stack's pages are.
+static void read_description(struct search *search) {
+    const char *text = "";
+    libtiff.GetField(search->handle, TIFFTAG_IMAGEDESCRIPTION, &text);
+    const char *axes = strstr(text, "\"axes\": \"");
+    bool imagej = strncmp(text, "ImageJ=", 7) == 0;
+    search->is_microscopy = imagej || strstr(text, "<OME") || strstr(text, ":OME");
+    search->declared_pages = imagej ? number_after(text, "images=", 0) : 0;
+    if (search->is_microscopy)
+        search->declared_channels = number_after(text, imagej ? "channels=" : "SizeC=\"", 1);
+    else if (axes && axes[9 + strcspn(axes + 9, "ZT\"")] != '"')
+        search->declared_channels = 1;
+}
+
+// Goes through the pages of the first one's size, until it has seen `most` or they end, and returns
+// how many it saw. It keeps the offset of each, or with `only`, of that one.
+static tly_status list_pages(const struct search *search, int64_t most, int64_t only,
+                             int64_t *count) {
+    struct tiff_form first = tiff_prepare(search->handle);
+    for (*count = 1;; ++*count) {
+        if (*count <= (only ? only : MOST_BANDS))
+            search->layout->directories[only ? 0 : *count - 1] =
+                libtiff.CurrentDirOffset(search->handle);
+        if (*count == most || libtiff.LastDirectory(search->handle))
+            return TLY_OK;
         TRY(go_to(search, 0));
         struct tiff_form form = tiff_prepare(search->handle);
-        if (memcmp(&form, &layout->form, sizeof form) != 0)
-            break;
-        TRY(add_page(search));
+        if (form.height != first.height || form.width != first.width ||
+            long_field(search->handle, TIFFTAG_SUBFILETYPE, 0) & FILETYPE_MASK)
+            return TLY_OK;
     }
-    return TLY_OK;
+}
+
+// Microscopes save a grey page for each channel. Of any other stack, the user must choose a page.
+static tly_status choose_pages(const struct search *search, struct view view) {
+    int64_t channels =
+        view.mask || tiff_prepare(search->handle).samples > 1 ? 1 : view.shape.channels;
+    int64_t count = 0;
+    tly_status status = list_pages(search, view.page ? view.page : channels + 1, view.page, &count);
+    TRY(channels > 1 || view.page ? status : TLY_OK); // a damaged directory may not be a page
+    search->layout->pages = view.page ? 1 : count;
+    if (count == 1 && search->declared_pages > 1 && view.page != 1)
+        return FAIL(TLY_INVALID,
+                    "is a stack of %" PRId64
+                    " pages in ImageJ's own layout, of which only --page 0 "
+                    "can be read; save it as OME-TIFF",
+                    search->declared_pages);
+    if (view.page > count && !(view.mask && count == 1)) // one mask may serve every page
+        return FAIL(TLY_INVALID, "has no page %" PRId64 ": its last is page %" PRId64,
+                    view.page - 1, count - 1);
+    if (view.page || count == 1 ||
+        (count == channels && count <= MOST_BANDS &&
+         (!search->declared_channels || search->declared_channels == count)))
+        return TLY_OK;
+    return FAIL(TLY_INVALID, "is a stack whose pages are not the model's channels; --page N says "
+                             "which page to read, counting from 0");
 }
 
 // ---- What the samples mean ----
@@ -182,13 +263,42 @@ static tly_status read_palette(TIFF *handle, int bits, struct raster *raster) {
     return TLY_OK;
 }
 
-static tly_status describe(struct decoding *decoding, TIFF *handle, struct tiff_form form) {
+// Whether the palette only shows intensities, each colour rising with the index.
+static bool is_ramp(const struct raster *raster) {
+    for (int index = 1; index < 256; index++)
+        for (int colour = 0; colour < 3; colour++)
+            if (raster->palette[index][colour] < raster->palette[index - 1][colour])
+                return false;
+    return true;
+}
+
+// GDAL's tag holds a number as text. libtiff gives its length too, unless it knows the tag.
+static void read_no_data(TIFF *handle, struct raster *raster) {
+    const TIFFField *field = libtiff.FindField(handle, TIFFTAG_GDAL_NODATA, TIFF_ASCII);
+    uint32_t length = sizeof(struct short_text);
+    const char *text = NULL;
+    if (field && libtiff.FieldPassCount(field))
+        libtiff.GetField(handle, TIFFTAG_GDAL_NODATA, &length, &text);
+    else if (field)
+        libtiff.GetField(handle, TIFFTAG_GDAL_NODATA, &text);
+    struct short_text copy;
+    snprintf(copy.text, sizeof copy.text, "%.*s", (int)size_min(length, 100), text ? text : "");
+    double value = NAN; // which stands for any that is not finite
+    raster->has_no_data = text && *text;
+    raster->no_data = text_to_number(text_trim(copy.text), &value) ? (float)value : NAN;
+}
+
+static tly_status describe(struct decoding *decoding, const struct search *search) {
     struct raster *raster = &decoding->raster;
+    struct tiff_form form = search->layout->form;
+    struct pair size = search->layout->size;
+    TIFF *handle = search->handle;
     enum depth depth = form.bits <= 8 ? DEPTH_8 : DEPTH_16;
-    if (form.number_format != SAMPLEFORMAT_UINT || form.bits > 16)
+    bool has_white = form.number_format == SAMPLEFORMAT_UINT && form.bits <= 16;
+    if (!has_white || (form.bits == 16 && raster->has_no_data)) // a float can hold the filling
         depth = DEPTH_FLOAT;
-    TRY(decoding_set_shape(decoding, (struct shape){form.height, form.width, form.samples}, depth));
-    if (depth == DEPTH_16)
+    TRY(decoding_set_shape(decoding, (struct shape){size.height, size.width, form.samples}, depth));
+    if (has_white && form.bits > 8)
         raster->white = (float)((1 << form.bits) - 1);
     int orientation = short_field(handle, TIFFTAG_ORIENTATION, 1);
     raster->orientation = orientation >= 1 && orientation <= 8 ? orientation : 1;
@@ -200,7 +310,11 @@ static tly_status describe(struct decoding *decoding, TIFF *handle, struct tiff_
         raster->tones = TONES_INK, colours = 4;
     } else if (form.photometric == PHOTOMETRIC_PALETTE && depth == DEPTH_8) {
         TRY(read_palette(handle, form.bits, raster));
-    } else if (form.photometric == PHOTOMETRIC_MINISWHITE && depth != DEPTH_FLOAT) {
+        // A lookup table for display is no part of the measurement.
+        if (!decoding->view.mask && decoding->view.shape.channels == 1 && form.bits == 8 &&
+            (search->is_microscopy || is_ramp(raster)))
+            raster->tones = TONES_GREY;
+    } else if (form.photometric == PHOTOMETRIC_MINISWHITE && (has_white || !decoding->view.mask)) {
         raster->tones = TONES_NEGATIVE;
     } else if (form.photometric <= PHOTOMETRIC_PALETTE) {
         raster->tones = TONES_GREY;
@@ -227,41 +341,46 @@ static tly_status describe(struct decoding *decoding, TIFF *handle, struct tiff_
 // A camera's raw file is a TIFF whose first picture is only a preview.
 static bool is_camera_raw(const struct search *search) {
     uint8_t start[10] = {0}, *version = NULL;
-    uint16_t children = 0;
-    uint64_t *listed = NULL;
+    uint64_t children[MOST_LEVELS];
     const char *maker = NULL;
     if (pread(search->file->descriptor, start, sizeof start, 0) > 0 && !memcmp(start + 8, "CR", 2))
         return libtiff.CurrentDirOffset(search->handle) != 8;
     return libtiff.GetField(search->handle, TIFFTAG_DNGVERSION, &version) ||
            (long_field(search->handle, TIFFTAG_SUBFILETYPE, 0) & FILETYPE_REDUCEDIMAGE &&
             libtiff.GetField(search->handle, TIFFTAG_MAKE, &maker) &&
-            libtiff.GetField(search->handle, TIFFTAG_SUBIFD, &children, &listed));
+            list_children(search->handle, children));
 }
 
-static tly_status search_file(struct decoding *decoding, const struct search *search) {
+static tly_status search_file(struct decoding *decoding, struct search *search) {
     struct tiff_layout *layout = search->layout;
     struct view view = decoding->view;
     if (is_camera_raw(search))
         return FAIL(TLY_INVALID,
                     "camera raw pictures are not supported; convert it to JPEG or PNG");
-    TRY(find_level(search, view.level));
-    layout->form = tiff_prepare(search->handle);
-    TRY(check_form(layout->form));
-    TRY(describe(decoding, search->handle, layout->form));
-    TRY(add_page(search));
-    int64_t channels = view.mask || layout->form.samples > 1 ? 1 : view.shape.channels;
-    // A later page that is damaged matters only if it would be a channel.
-    tly_status status = find_pages(search, channels);
-    TRY(channels > 1 ? status : TLY_OK);
-    if (layout->pages > 1 && layout->pages != channels) {
-        layout->pages = 1;
-        decoding->caveat = "only the first of its pages is read; pages are channels if the model's "
-                           "input has as many";
-    } else if (!view.mask && decoding->raster.alpha && decoding->raster.depth != DEPTH_8 &&
-               !has_alpha(view.shape.channels)) {
+    read_description(search);
+    read_no_data(search->handle, &decoding->raster);
+    // Either each page has its own levels as children, or each level has its own pages.
+    uint64_t children[MOST_LEVELS];
+    bool nested = list_children(search->handle, children) > 0;
+    TRY(find_level(search, nested ? 0 : view.level));
+    TRY(choose_pages(search, view));
+    for (int64_t page = 0; page < layout->pages; page++) {
+        if (layout->directories[page] != libtiff.CurrentDirOffset(search->handle))
+            TRY(go_to(search, layout->directories[page]));
+        TRY(nested ? find_level(search, view.level) : TLY_OK);
+        layout->directories[page] = libtiff.CurrentDirOffset(search->handle);
+        struct tiff_form form = tiff_prepare(search->handle);
+        if (page > 0 && memcmp(&form, &layout->form, sizeof form) != 0)
+            return FAIL(TLY_INVALID, "its pages are not stored alike; --page N reads one");
+        layout->form = form;
+        TRY(check_form(form));
+        TRY(measure_page(search));
+    }
+    TRY(describe(decoding, search));
+    if (!view.mask && decoding->raster.alpha && decoding->raster.depth != DEPTH_8 &&
+        !has_alpha(view.shape.channels))
         decoding->caveat = "its last channel is marked as transparency, and so lays it on white; "
                            "an input with one more channel takes it as it is";
-    }
     if (layout->pages > 1) {
         decoding->raster.shape.channels = layout->pages;
         decoding->raster.tones = TONES_BANDS;
@@ -272,7 +391,7 @@ static tly_status search_file(struct decoding *decoding, const struct search *se
 tly_status tiff_find_layout(struct decoding *decoding, struct tiff_file *file,
                             struct tiff_layout *layout) {
     *layout = (struct tiff_layout){0};
-    struct search search = {file, NULL, layout};
+    struct search search = {file, .layout = layout};
     tly_status status = tiff_file_open(file, 0, &search.handle);
     if (status == TLY_OK)
         status = search_file(decoding, &search);

@@ -16,7 +16,8 @@ struct tiff_form {
 // A block is a strip or a tile. A plane is one channel, stored apart.
 struct tiff_layout {
     struct tiff_form form;
-    int64_t pages; // 1, or one for each channel
+    struct pair size; // of the picture, without the padding that a level may have
+    int64_t pages;    // 1, or one for each channel
     uint64_t directories[MOST_BANDS];
 
     // The most of any page.

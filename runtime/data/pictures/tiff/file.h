@@ -16,7 +16,7 @@
     X(Close) X(ReadDirectory) X(SetSubDirectory) X(CurrentDirOffset) X(LastDirectory) \
     X(GetField) X(SetField) X(IsTiled) X(IsCODECConfigured) X(NumberOfStrips) X(NumberOfTiles) \
     X(GetStrileOffset) X(GetStrileByteCount) X(ComputeTile) X(ComputeStrip) X(ScanlineSize) \
-    X(TileSize) X(ReadScanline) X(ReadEncodedTile)
+    X(TileSize) X(ReadScanline) X(ReadEncodedTile) X(FindField) X(FieldPassCount)
 // clang-format on
 
 extern struct libtiff {

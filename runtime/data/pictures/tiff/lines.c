@@ -4,7 +4,9 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/file.h"
 #include "data/pictures/tiff/directory.h"
 
 // Measured against VmHWM.
@@ -15,6 +17,7 @@ enum {
     MOST_UNMAPPED_BYTES = 4 * MIB,   // of a strip, which libtiff reads whole unless it is mapped
     BYTES_BETWEEN_DROPS = MIB,       // decoded; what was read for them is at most twice as much
     FAULT_BYTES = 4 * MIB, // a touch may map a huge page of the cache, and a line lie in two
+    MOST_SKIPPED_BYTES = 32 * MIB, // before a copy is worth its file
     MOST_WINDOW_BYTES = 128 * MIB, // of Zstandard or LZMA at their highest settings
 };
 
@@ -22,12 +25,15 @@ struct tiff {
     struct tiff_file file;
     struct tiff_form form;
     const struct raster *raster;
+    const struct view *view;
     int64_t planes, handle_count;
     TIFF **handles; // one for each plane that has a page or a place in a strip to keep
 
     uint8_t *block; // a tile or a line as libtiff gives it
     int64_t block_line_bytes, undropped_bytes;
-    int64_t next_row; // of the strips
+    int64_t next_row;      // of the strips
+    int64_t skipped_bytes; // decoded only to reach a later line
+    int copy;              // a scratch file of decoded lines, or -1
 
     uint8_t *ring;
     int64_t *rows; // the one that each of its lines holds, or -1
@@ -51,17 +57,31 @@ static float read_number(struct tiff_form form, const void *line, int64_t index)
                : form.bits == 32 ? ((const float *)line)[index]
                                  : (float)((const double *)line)[index];
     if (form.number_format == SAMPLEFORMAT_UINT)
-        return form.bits == 32 ? (float)((const uint32_t *)line)[index]
-                               : (float)((const uint64_t *)line)[index];
+        return form.bits == 16   ? (float)((const uint16_t *)line)[index]
+               : form.bits == 32 ? (float)((const uint32_t *)line)[index]
+                                 : (float)((const uint64_t *)line)[index];
     return form.bits == 8    ? (float)((const int8_t *)line)[index]
            : form.bits == 16 ? (float)((const int16_t *)line)[index]
            : form.bits == 32 ? (float)((const int32_t *)line)[index]
                              : (float)((const int64_t *)line)[index];
 }
 
-// Spreads `count` pixels of one plane over the ring's line for `row`, from column `left` on.
+// What stands in for a sample without data. A mask keeps its own value, if that is a number.
+static float filling(const struct tiff *tiff, int64_t channel) {
+    const struct view *view = tiff->view;
+    if (view->mask)
+        return isfinite(tiff->raster->no_data) ? tiff->raster->no_data : -1;
+    if (tiff->raster->depth != DEPTH_FLOAT)
+        return 0;
+    return view->no_data_is_nan ? NAN
+           : view->ranges       ? view->ranges[channel % view->shape.channels].low
+                                : 0;
+}
+
+// Spreads `count` pixels of one plane over the ring's line for `row`, from column `left` on. A
+// block that the writer left out is `absent`.
 static tly_status unpack(const struct tiff *tiff, const uint8_t *from, int64_t plane, int64_t row,
-                         int64_t left, int64_t count) {
+                         int64_t left, int64_t count, bool absent) {
     const struct raster *raster = tiff->raster;
     int64_t channels = raster->shape.channels, stride = tiff->planes;
     int bits = tiff->form.bits;
@@ -70,11 +90,15 @@ static tly_status unpack(const struct tiff *tiff, const uint8_t *from, int64_t p
     count *= channels / stride;
     if (raster->depth == DEPTH_FLOAT) {
         for (int64_t index = 0; index < count; index++) {
-            float value = ((float *)to)[index * stride] = read_number(tiff->form, from, index);
-            if (!isfinite(value))
+            float value = read_number(tiff->form, from, index);
+            if (raster->has_no_data && (absent || value == raster->no_data || !isfinite(value)))
+                value = filling(tiff, (plane + index * stride) % channels);
+            else if (!isfinite(value))
                 return FAIL(TLY_INVALID,
-                            "has a value that is not finite, at row %" PRId64 ", column %" PRId64,
+                            "has a value that is not finite, at row %" PRId64 ", column %" PRId64
+                            ", and declares no no-data value",
                             row, left + index * stride / channels);
+            ((float *)to)[index * stride] = value;
         }
     } else if (stride == 1 && bits == 8 * (int)raster->depth) {
         memcpy(to, from, (size_t)(count * raster->depth));
@@ -90,13 +114,19 @@ static tly_status unpack(const struct tiff *tiff, const uint8_t *from, int64_t p
                 (uint8_t)(bits == 8 ? from[index]
                                     : packed_sample(from, index, bits) * UINT8_MAX / white);
     }
+    // In an 8-bit colour picture, the same value is just as likely a saturated channel.
+    bool fills = raster->has_no_data && bits == 8 && raster->depth == DEPTH_8 &&
+                 (tiff->view->mask || raster->tones == TONES_GREY || raster->tones == TONES_BANDS);
+    for (int64_t index = 0; fills && index < count; index++)
+        if (absent || to[index * stride] == raster->no_data)
+            to[index * stride] = (uint8_t)fminf(fmaxf(filling(tiff, 0), 0), UINT8_MAX);
     return TLY_OK;
 }
 
 // ---- Filling the ring ----
 
-// A block that the writer left out is zeros.
-static tly_status read_block(struct tiff *tiff, int64_t plane, int64_t row, int64_t left) {
+static tly_status read_block(struct tiff *tiff, int64_t plane, int64_t row, int64_t left,
+                             bool *absent) {
     TIFF *handle = tiff->handles[plane % tiff->handle_count];
     uint16_t sample = tiff->form.samples > 1 ? (uint16_t)plane : 0;
     bool tiled = tiff->form.tile_width;
@@ -104,7 +134,8 @@ static tly_status read_block(struct tiff *tiff, int64_t plane, int64_t row, int6
                            : libtiff.ComputeStrip(handle, (uint32_t)row, sample);
     int64_t bytes = tiff->block_line_bytes * size_max(tiff->form.tile_height, 1);
     memset(tiff->block, 0, (size_t)bytes);
-    if (libtiff.GetStrileByteCount(handle, block) == 0)
+    *absent = libtiff.GetStrileByteCount(handle, block) == 0;
+    if (*absent)
         return TLY_OK;
     errno = 0, tiff->file.complaint[0] = '\0';
     int64_t done = tiled ? libtiff.ReadEncodedTile(handle, block, tiff->block, bytes)
@@ -126,26 +157,56 @@ static tly_status read_blocks(struct tiff *tiff, int64_t top) {
         tiff->rows[row % tiff->lines] = -1;
     for (int64_t left = tiff->left; left < tiff->right; left += width)
         for (int64_t plane = 0; plane < tiff->planes; plane++) {
-            TRY(read_block(tiff, plane, top, left));
+            bool absent;
+            TRY(read_block(tiff, plane, top, left, &absent));
             for (int64_t row = top; row < bottom; row++)
                 TRY(unpack(tiff, tiff->block + (row - top) * tiff->block_line_bytes, plane, row,
-                           left, size_min(width, tiff->right - left)));
+                           left, size_min(width, tiff->right - left), absent));
         }
     for (int64_t row = top; row < bottom; row++)
         tiff->rows[row % tiff->lines] = row;
     return TLY_OK;
 }
 
-// A compressed strip can only be read on from its start.
+// In the copy, each line is followed by a byte that says that it is there.
+static bool read_from_copy(struct tiff *tiff, int64_t row) {
+    int64_t bytes = tiff->line_bytes, start = row * (bytes + 1);
+    char is_there = 0;
+    if (tiff->copy < 0 || pread(tiff->copy, &is_there, 1, start + bytes) != 1 || !is_there)
+        return false;
+    bool read =
+        pread(tiff->copy, tiff->ring + row % tiff->lines * bytes, (size_t)bytes, start) == bytes;
+    tiff->rows[row % tiff->lines] = read ? row : -1;
+    return read;
+}
+
+static bool write_to_copy(const struct tiff *tiff, int64_t row) {
+    int64_t bytes = tiff->line_bytes, start = row * (bytes + 1);
+    return pwrite(tiff->copy, tiff->ring + row % tiff->lines * bytes, (size_t)bytes, start) ==
+               bytes &&
+           pwrite(tiff->copy, "1", 1, start + bytes) == 1;
+}
+
+// A compressed strip can only be read on from its start, so going up a long one would take
+// quadratic time. Once as much has been decoded in vain as the picture holds, its lines are also
+// kept in a scratch file. If that cannot be written, reading is slow but still right.
 static tly_status read_down_to(struct tiff *tiff, int64_t row) {
+    if (read_from_copy(tiff, row))
+        return TLY_OK;
     uint32_t strip_lines = UINT32_MAX;
     libtiff.GetField(tiff->handles[0], TIFFTAG_ROWSPERSTRIP, &strip_lines);
     int64_t top = tiff->form.compression == COMPRESSION_NONE ? row : row - row % strip_lines;
     if (tiff->next_row > top && tiff->next_row <= row)
         top = tiff->next_row;
+    tiff->skipped_bytes += row - top > OVERLAP_LINES ? (row - top) * tiff->line_bytes : 0;
+    if (tiff->copy < 0 &&
+        tiff->skipped_bytes > size_max(tiff->form.height * tiff->line_bytes, MOST_SKIPPED_BYTES))
+        file_open_scratch(&tiff->copy);
     tiff->next_row = 0;
-    for (; top <= row; top++)
+    for (bool copying = tiff->copy >= 0; top <= row; top++) {
         TRY(read_blocks(tiff, top));
+        copying = copying && write_to_copy(tiff, top);
+    }
     tiff->next_row = top;
     return TLY_OK;
 }
@@ -195,6 +256,8 @@ static void release(void *context) {
     for (int64_t index = 0; index < tiff->handle_count && tiff->handles[index]; index++)
         libtiff.Close(tiff->handles[index]);
     tiff_file_unmap(&tiff->file);
+    if (tiff->copy >= 0)
+        close(tiff->copy);
 }
 
 static tly_status open_handles(struct tiff *tiff, const struct tiff_layout *layout) {
@@ -217,6 +280,8 @@ tly_status decode_tiff(struct decoding *decoding) {
         .file = {fileno(decoding->file), decoding->file_bytes,
                  .most_allocation = MOST_DIRECTORY_BYTES},
         .raster = raster,
+        .view = &decoding->view,
+        .copy = -1,
     };
     decoding->in_pieces = true;
     decoding->library_bytes = LIBRARY_BYTES;
