@@ -13,8 +13,11 @@ enum { SCALE, GRADIENT_MEAN, GRADIENT_TILT, COEFFICIENT_COUNT };
 
 struct settings {
     double epsilon, momentum;
-    int formula;
+    int formula, affine;
 };
+
+enum { AFFINE_LEARNS, AFFINE_FIXED, AFFINE_NONE };
+static const char *const affine_words[] = {"yes", "fixed", "no", NULL};
 
 static const char *const formula_words[] = {"pytorch", "darknet", "darknet-v4", NULL};
 
@@ -23,6 +26,7 @@ static const struct attribute attributes[] = {
     {SETTING("momentum", ATTRIBUTE_NUMBER, struct settings, momentum), "0.1", 0, 1},
     {SETTING("formula", ATTRIBUTE_CHOICE, struct settings, formula), "pytorch",
      .words = formula_words},
+    {SETTING("affine", ATTRIBUTE_CHOICE, struct settings, affine), "yes", .words = affine_words},
     {0},
 };
 
@@ -39,6 +43,13 @@ static tly_status configure(struct node *node) {
         (struct parameter){"running_var", 1, {channels}, .centre = 1, .statistic = true};
     parameters[RUNNING_MEAN].retained = parameters[RUNNING_VARIANCE].retained =
         (float)(1 - ((const struct settings *)node->settings)->momentum);
+    // A scale and a shift that do not learn are held like statistics that no batch moves.
+    int affine = ((const struct settings *)node->settings)->affine;
+    for (int index = WEIGHT; affine != AFFINE_LEARNS && index <= BIAS; index++) {
+        parameters[index].statistic = true;
+        parameters[index].retained = 1;
+        parameters[index].implied = affine == AFFINE_NONE;
+    }
     node->parameter_count = PARAMETER_COUNT;
     node->extras.sum_count = size_multiply(channels, 2);
     node->extras.statistic_count = size_multiply(channels, STATISTIC_COUNT);
@@ -305,7 +316,7 @@ static int list(const struct node *node, struct situation situation, const struc
     stages[count++] = learns ? &backward->input : &backward->fixed_input;
     if (situation.fusion.adds)
         stages[count++] = &backward->residual;
-    if (learns)
+    if (learns && !node->parameters[WEIGHT].statistic)
         stages[count++] = &weight_gradient;
     return count;
 }

@@ -8,12 +8,17 @@
 struct settings {
     int64_t units;
     bool bias;
+    int order; // in which files list the weights of an input picture
 };
+
+enum { CHANNELS_FIRST, CHANNELS_LAST };
+static const char *const orders[] = {"chw", "hwc", NULL};
 
 static const struct attribute attributes[] = {
     {SETTING("units", ATTRIBUTE_INTEGER, struct settings, units), NULL, 1, LARGEST_EXTENT,
      unit_words, .bare = true},
     {SETTING("bias", ATTRIBUTE_FLAG, struct settings, bias), "yes"},
+    {SETTING("order", ATTRIBUTE_CHOICE, struct settings, order), "chw", .words = orders},
     {0},
 };
 
@@ -42,7 +47,9 @@ static tly_status configure(struct node *node) {
     const struct settings *settings = node->settings;
     int64_t units = units_of(node, settings->units);
     node->shape = (struct shape){1, 1, units};
-    node->parameters[0] = dense_weight("weight", node->input_shapes[0], units);
+    struct shape input = node->input_shapes[0], flat = {1, 1, shape_size(input)};
+    node->parameters[0] =
+        dense_weight("weight", settings->order == CHANNELS_LAST ? flat : input, units);
     node->parameters[0].slice = units;
     if (settings->bias)
         node->parameters[1] = dense_bias("bias", node->input_shapes[0], units);

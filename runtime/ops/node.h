@@ -21,6 +21,7 @@ struct parameter {
     float centre, spread; // starts uniform in centre +- spread
     bool statistic;       // kept up by the layer itself: no gradient, not counted as trainable
     float retained;       // of a statistic: the share of its value that outlasts a batch
+    bool implied;         // it always has its first value, so a file of weights need not hold it
     bool bias;            // spared from weight decay under decay_biases=no
     int64_t slice;        // if set, its gradient can be computed in runs of this many values
 };

@@ -173,14 +173,14 @@ static void a_folded_model_is_told_of(void **state) {
     assert_null(strstr(tensortally(0, "plan model.onnx").errors, "folded into"));
 }
 
-static void a_bias_that_an_exporter_lost_is_told_of(void **state) {
+static void a_file_whose_exporter_lost_a_bias_is_refused(void **state) {
     (void)state;
     scratch_onnx(
         "slip.onnx",
         "input x 1,1,10,10\nweight a.weight 1,1,3,3\nweight b.weight 2,1,3,3\nweight x_bias "
         "2\nConv x,a.weight,x_bias a\nConv x,b.weight,x_bias b\nAdd a,b y\noutput y");
-    assert_contains(tensortally(0, "predict slip.onnx pictures").errors,
-                    "a shares the bias 'x_bias'");
+    assert_contains(tensortally(2, "convert slip.onnx -o slip.net").errors,
+                    "its bias 'x_bias' is another layer's too");
 }
 
 static void frozen_layers_must_be_loaded(void **state) {
@@ -238,7 +238,7 @@ int main(void) {
         cmocka_unit_test(convert_never_writes_over_an_input),
         cmocka_unit_test(outputs_are_printed_in_the_file_s_order),
         cmocka_unit_test(a_folded_model_is_told_of),
-        cmocka_unit_test(a_bias_that_an_exporter_lost_is_told_of),
+        cmocka_unit_test(a_file_whose_exporter_lost_a_bias_is_refused),
         cmocka_unit_test(frozen_layers_must_be_loaded),
         cmocka_unit_test(a_kind_of_layer_can_be_frozen),
         cmocka_unit_test(slips_in_a_model_file_are_caught_early),

@@ -54,6 +54,14 @@ static void pieces_are_joined(void **state) {
         {PICTURE "floats k 1.01\nMul x,k m\nSigmoid m s\nMul s,x y",
          "scale 1.01 name=scale1\nsigmoid name=sigmoid1\nmultiply name=multiply1 "
          "from=sigmoid1,input"},
+        {PICTURE "floats k 1.0001\nMul x,k m\nSigmoid m s\nMul s,x y",
+         "scale 1.0001 name=scale1\nsigmoid name=sigmoid1\nmultiply name=multiply1 "
+         "from=sigmoid1,input"},
+        {PICTURE "floats 0 0\nfloats 6 6\nfloats c 0.05\nfloats w 0.01\nSub x,c d\nAbs d a\nSub "
+                 "w,a s\nRelu s spike\nClip x,0,6 r\nAdd r,spike y",
+         "scale 1 shift=-0.05 name=scale1\nabs name=abs1\nscale -1 shift=0.01 name=scale2\nrelu "
+         "name=relu1\nrelu6 name=relu61 from=input\nadd name=add1 from=relu61,relu1"},
+        {PICTURE "Shape x s start=i3\nCast s n to=i1\nMul x,n y", "scale 6 name=scale1"},
         {PICTURE "ReduceMean x y axes=I3,2 keepdims=i0", "avgpool global name=avgpool1"},
         {PICTURE "weight w 144,5\nweight fc.bias 5\nFlatten x f\nMatMul f,w m\nAdd m,fc.bias y",
          "dense 5 name=w"},
@@ -187,7 +195,15 @@ static void what_is_not_honoured_is_refused(void **state) {
         {"input x 1,4,6,6\nReduceMean x y axes=I0,2,3", "mixes the images"},
         {PICTURE "Transpose x y perm=I1,0,2,3", "mixes the images"},
         {PICTURE "Erf x y", "only as part of a GELU"},
-        {PICTURE "weight w 2,4,1,1\nweight b 8\nConv x,w,b y", "its bias 'b' is another layer's"},
+        {PICTURE "weight w 2,4,1,1\nweight b 8\nConv x,w,b y",
+         "it has 8 weights where its input needs 2"},
+        {PICTURE "Shape x s end=i1\nCast s n to=i1\nDiv x,n y",
+         "Div: its result depends on how many images"},
+        {PICTURE "weight w 4,1,1\nSize x s\nCast s n to=i1\nMul w,n v\nAdd x,v y",
+         "Add: its result depends on how many images"},
+        // Between any two evenly spaced samples, this is relu6.
+        {PICTURE "floats t 0.1\nfloats 6 6\nGreater x,t g\nCast g c to=i1\nMul x,c m\nClip m,,6 y",
+         "Greater: it is supported on constants only"},
         {PICTURE "input w 4,4,1,1\nConv x,w y", "a model takes one input"},
         {"input x 0,3,0,0\nRelu x y", "--input HxW"},
         {"opset 6\n" PICTURE "Relu x y", "opset 6"},

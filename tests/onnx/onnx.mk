@@ -4,6 +4,6 @@
 
 .PHONY: test-onnx-peers
 test-onnx-peers: $(BUILD)/tensortally peers
-	$(PEERS_PYTHON) -B tests/onnx/peers.py $< $(ONLY) $(FILES)
+	TENSORTALLY=$< $(PEERS_PYTHON) -B tests/onnx/peers.py $(ONLY) $(FILES)
 
 $(filter check-onnx/%,$(TEST_SOURCES:tests/%_test.c=check-%)): $(BUILD)/tensortally

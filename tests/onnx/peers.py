@@ -1,13 +1,15 @@
-"""Checks import and export against ONNX Runtime and PyTorch: peers.py TENSORTALLY [WORD|MODEL ...]
+"""Checks import and export against ONNX Runtime and PyTorch: peers.py [WORD|MODEL ...]
 
 Each network is exported by both of PyTorch's exporters, and must predict what ONNX Runtime does, as
 it is and after each conversion. Exported for training, it must take the step that PyTorch takes in
 double precision. Errors are relative to the largest output, or to the length of the whole update.
+The command is $TENSORTALLY. tests/python/torch/onnx_test.py runs a part of this in CI.
 """
 
 import copy
 import json
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,8 +29,7 @@ from torch import Tensor, nn
 
 TOLERANCE = 1e-3
 BATCH = 4
-RANDOM_GRAPHS = 1000
-COMMAND = Path(sys.argv[1]).resolve()
+COMMAND = Path(os.environ["TENSORTALLY"]).resolve()
 
 
 def tensortally(arguments: str) -> str:
@@ -46,7 +47,9 @@ def by_runtime(model: str, images: Tensor) -> list[np.ndarray]:
     session = onnxruntime.InferenceSession(model, options)
     port = session.get_inputs()[0]
     values = images.numpy().astype("float16" if "16" in port.type else "float32")
-    if port.shape[1] != images.shape[1]:
+    if len(port.shape) == 3:  # a line of values, which is a picture of one row
+        values = values[:, :, 0]
+    elif port.shape[1] != images.shape[1]:
         values = values.transpose(0, 2, 3, 1)
     step = port.shape[0] if isinstance(port.shape[0], int) else len(values)
     runs = [
@@ -80,7 +83,7 @@ def output_error(model: str, images: Tensor) -> float:
     )
 
 
-def unsettle(network: nn.Module, images: Tensor) -> None:
+def vary_weights(network: nn.Module, images: Tensor) -> None:
     """Equal weights would hide a mix-up, and unfitted running statistics would drown the input."""
     for values in network.parameters():
         if values.squeeze().dim() <= 1:
@@ -109,7 +112,7 @@ def stepped(network: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Ten
     return network.state_dict()
 
 
-def update_errors(network: nn.Module, images: Tensor, options: str = "") -> tuple[float, float]:
+def update_errors(network: nn.Module, images: Tensor) -> tuple[float, float]:
     """Ours, and that of PyTorch itself in single precision."""
     keys = {
         "dynamo": False,
@@ -127,7 +130,7 @@ def update_errors(network: nn.Module, images: Tensor, options: str = "") -> tupl
             vars(layer)["p"] = 0.0
     export(copy.deepcopy(network).train(), images, **keys)
     save_file(network.state_dict(), "start.safetensors")  # exporting moves the running statistics
-    tensortally(f"{train} {options} --lr 1 --init start.safetensors --save step.safetensors")
+    tensortally(f"{train} --lr 1 --init start.safetensors --save step.safetensors")
     tensortally("convert model.onnx --weights step.safetensors -o bare.safetensors")
     ours = copy.deepcopy(network.train())
     ours.load_state_dict(load_file("bare.safetensors"))
@@ -151,11 +154,21 @@ def update_errors(network: nn.Module, images: Tensor, options: str = "") -> tupl
     return error(ours.state_dict()), error(stepped(network, images, labels))
 
 
-def check_network(name: str) -> bool:
+def newer_exporter_error(network: nn.Module, images: Tensor) -> float:
+    """Where its folding of batch norm loses a bias, the file must be refused."""
+    try:
+        return output_error(export(network, images[:2], dynamo=True), images)
+    except RuntimeError as refusal:
+        if "is another layer's" not in str(refusal):
+            raise
+    return output_error(export(network, images[:2], dynamo=True, optimize=False), images)
+
+
+def check_network(name: str, newer_exporter: bool = True) -> bool:
     torch.manual_seed(1)
     make, side = NETWORKS[name]
     network, images = make(), torch.randn(BATCH, 3, side, side)
-    unsettle(network, images)
+    vary_weights(network, images)
     network.eval()
     errors = [
         output_error(export(network, images[:1], dynamo=False, opset_version=11), images),
@@ -163,22 +176,11 @@ def check_network(name: str) -> bool:
             export(network, images, dynamo=False, dynamic_axes={"images": {0: "batch"}}), images
         ),
     ]
-    try:
-        errors.append(output_error(export(network, images[:2], dynamo=True), images))
-    except RuntimeError as refusal:
-        if "is another layer's" not in str(refusal):
-            raise
-        name += " (whose folded file from the newer exporter is broken)"
-        errors.append(
-            output_error(export(network, images[:2], dynamo=True, optimize=False), images)
-        )
+    if newer_exporter:
+        errors.append(newer_exporter_error(network, images))
     ours, single = update_errors(network, images)
     print(f"{name}: outputs {max(errors):.0e}, update {ours:.0e} (PyTorch's float32: {single:.0e})")
-    # A rounding error that flips one ReLU changes a deep network's gradient in any runtime, and
-    # Winograd's method rounds more than PyTorch's does.
-    if max(TOLERANCE, 10 * single) <= ours < 10 * TOLERANCE:
-        ours, single = update_errors(network, images, "--convolution im2col")
-        print(f"{name}: update with im2col {ours:.0e} (PyTorch's float32: {single:.0e})")
+    # A rounding error that flips one ReLU changes a deep network's gradient in any runtime.
     return max(errors) < TOLERANCE and ours < min(max(TOLERANCE, 10 * single), 0.05)
 
 
@@ -210,9 +212,9 @@ def check_lines(path: Path) -> bool:
     return error < TOLERANCE
 
 
-def check_random_graphs() -> bool:
+def check_random_graphs(count: int = 1000) -> bool:
     errors = {}
-    for seed in range(RANDOM_GRAPHS):
+    for seed in range(count):
         graph = Graph(seed)
         onnx.save(graph.model(), "model.onnx")
         try:
@@ -224,8 +226,8 @@ def check_random_graphs() -> bool:
         images = torch.from_numpy(graph.images)
         errors[seed] = output_error("model.onnx", images)
     wrong = [seed for seed, error in errors.items() if not error < TOLERANCE]
-    print(f"{RANDOM_GRAPHS} random graphs: {RANDOM_GRAPHS - len(errors)} refused; wrong: {wrong}")
-    return not wrong and len(errors) > RANDOM_GRAPHS * 0.8
+    print(f"{count} random graphs: {count - len(errors)} refused; wrong: {wrong}")
+    return not wrong and len(errors) > count * 0.8
 
 
 def check(case: Path | str) -> bool:
@@ -240,7 +242,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
-    words = sys.argv[2:]
+    words = sys.argv[1:]
     cases: list[Path | str] = [Path(word).resolve() for word in words if "." in word]
     cases += [] if words else sorted(Path(__file__).resolve().parents[1].glob("*/fixtures/*.net"))
     cases += [

@@ -177,15 +177,36 @@ static tly_status compare_texts(const char *saved, const char *given, bool only_
     return TLY_OK;
 }
 
-static tly_status compare_models(const char *saved, const tly_graph *graph, bool only_layers) {
+bool checkpoint_predates_order(const struct safetensors *file) {
+    return checkpoint_is_ours(file->metadata) && !*stored_text(file, "producer_version");
+}
+
+// The first release imported the same layers from ONNX without these keys.
+static void remove_later_keys(char *model) {
+    for (char *line = model; *line; line += strcspn(line, "\n") + 1) {
+        const char *key = strncmp(line, "dense ", strlen("dense ")) == 0           ? " order="
+                          : strncmp(line, "batchnorm ", strlen("batchnorm ")) == 0 ? " affine="
+                                                                                   : NULL;
+        char *found = key ? memmem(line, strcspn(line, "\n"), key, strlen(key)) : NULL;
+        const char *rest = found ? strchr(found + 1, ' ') : NULL;
+        if (rest)
+            memmove(found, rest, strlen(rest) + 1);
+    }
+}
+
+static tly_status compare_models(const struct safetensors *file, const tly_graph *graph,
+                                 bool only_layers) {
     char *model = text_of(describe_model, graph);
-    tly_status status = model ? compare_texts(saved, model, only_layers) : OUT_OF_MEMORY();
+    if (model && checkpoint_predates_order(file))
+        remove_later_keys(model);
+    tly_status status =
+        model ? compare_texts(stored_text(file, "model"), model, only_layers) : OUT_OF_MEMORY();
     free(model);
     return status;
 }
 
 tly_status checkpoint_compare_layers(const struct safetensors *file, const tly_graph *graph) {
-    return is_ours(file) ? compare_models(stored_text(file, "model"), graph, true) : TLY_OK;
+    return is_ours(file) ? compare_models(file, graph, true) : TLY_OK;
 }
 
 tly_status checkpoint_check_resumable(const struct safetensors *file, const tly_graph *graph) {
@@ -195,7 +216,7 @@ tly_status checkpoint_check_resumable(const struct safetensors *file, const tly_
                     "%s: cannot resume, since it holds weights but no step or optimizer state; a "
                     "new run can start from them",
                     file->path);
-    tly_status status = compare_models(stored_text(file, "model"), graph, false);
+    tly_status status = compare_models(file, graph, false);
     return status == TLY_INVALID
                ? FAIL(status, "%s: cannot resume, since %s", file->path, tly_error())
                : status;

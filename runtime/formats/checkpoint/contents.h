@@ -30,6 +30,8 @@ void checkpoint_restore_slot(tly_session *session, const struct checkpoint_entry
 tly_status checkpoint_check_version(const struct safetensors *file);
 // Refuses plain weights, and a checkpoint of another model with the first difference.
 tly_status checkpoint_check_resumable(const struct safetensors *file, const tly_graph *graph);
+// Whether the first release wrote it, which listed every dense weight channels first.
+bool checkpoint_predates_order(const struct safetensors *file);
 // TLY_INVALID, with the first difference, if the file says that it came from other layers.
 tly_status checkpoint_compare_layers(const struct safetensors *file, const tly_graph *graph);
 // Gives the session the file's step and metadata.

@@ -10,6 +10,7 @@
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"
 #include "formats/onnx.h"
+#include "ops/dense.h"
 #include "ops/file_order.h"
 
 struct loading {
@@ -97,7 +98,8 @@ static void match_entry(struct loading *loading, struct checkpoint_entry *entry)
     const struct stored_tensor *stored = entry->stored;
     char reason[2 * sizeof(struct short_text) + 64];
     entry->stored = NULL;
-    if (is_passed_over(loading, entry->node) || (!stored && entry->role != ROLE_WEIGHT))
+    if (is_passed_over(loading, entry->node) ||
+        (!stored && (entry->role != ROLE_WEIGHT || wanted->implied)))
         return;
     if (!stored) {
         const char *nearest =
@@ -146,6 +148,8 @@ static void count_loaded(const struct loading *loading) {
     double values = 0;
     for (const struct checkpoint_entry *entry = loading->entries;
          entry < loading->entries + loading->count && entry->role == ROLE_WEIGHT; entry++) {
+        if (entry->parameter->implied)
+            continue;
         left_out->wanted++;
         left_out->loaded += entry->stored != NULL;
         left_out->loaded_share += entry->stored ? (double)parameter_size(entry->parameter) : 0;
@@ -184,7 +188,12 @@ static tly_status read_values(const struct loading *loading, const struct checkp
     TRY(session_variable(loading->session, entry->node, entry->index, entry->role, &values));
     if (loading->onnx)
         return onnx_read_weight(loading->onnx, entry->stored, entry->parameter, values);
-    struct file_order order = file_order_begin(entry->parameter);
+    const struct node *node = session_graph(loading->session)->nodes[entry->node];
+    struct parameter layout = *entry->parameter;
+    if (entry->index == 0 && strcmp(node->operation->kind, "dense") == 0 &&
+        checkpoint_predates_order(&loading->file))
+        layout = dense_weight(layout.suffix, node->input_shapes[0], node->shape.channels);
+    struct file_order order = file_order_begin(&layout);
     for (int64_t first = 0; first < entry->stored->count; first += RUN_VALUES) {
         int64_t count = size_min(entry->stored->count - first, RUN_VALUES);
         TRY(safetensors_read_floats(&loading->file, entry->stored, first, count, run));

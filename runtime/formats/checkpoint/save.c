@@ -84,6 +84,9 @@ static tly_status write_header(const struct saving *saving, FILE *stream, const 
     }
     json_t *metadata = saving->bare ? json_incref(session_metadata(saving->session)) : NULL;
     tly_status status = saving->bare ? TLY_OK : checkpoint_describe(saving->session, &metadata);
+    if (status == TLY_OK &&
+        json_object_set_new(metadata, "producer_version", json_string(TLY_VERSION)) != 0)
+        status = OUT_OF_MEMORY();
     for (int i = 0; status == TLY_OK && i < saving->count; i++)
         status = checkpoint_describe_slot(saving->session, &saving->entries[i], metadata);
     if (status == TLY_OK)
@@ -110,6 +113,8 @@ static tly_status save(struct saving *saving, const char *path) {
     int kept = 0;
     for (int i = 0; i < saving->count; i++) {
         const struct checkpoint_entry *entry = &saving->entries[i];
+        if (saving->bare && entry->parameter->implied)
+            continue;
         if (entry->role == ROLE_WEIGHT)
             TRY(check_finite(saving->session, entry, path));
         if (entry->role == ROLE_WEIGHT ||

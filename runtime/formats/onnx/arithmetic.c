@@ -58,6 +58,8 @@ static const struct value *fold(struct importer *importer, enum arithmetic how,
 // Whether a bias after the layer can become its own.
 static bool lacks_bias(const struct importer *importer, const struct draft *draft,
                        const struct value *bias) {
+    if (importer->file.from_torch && bias->tensor->trained == draft->frozen)
+        return false; // a layer learns or is frozen as a whole
     return (draft->form == FORM_LINEAR || (draft->form == FORM_AFFINE && !*draft->settings)) &&
            !draft->weights[1] && !draft->forks && !names_a_bare_parameter(importer, bias) &&
            (draft->form == FORM_LINEAR ? !bias->fixed
@@ -66,6 +68,8 @@ static bool lacks_bias(const struct importer *importer, const struct draft *draf
 
 // PyTorch names a parameter by its path, and its newer exporter a constant by how it was made.
 static bool is_parameter(const struct importer *importer, const struct value *constant) {
+    if (constant->tensor->trained)
+        return true;
     return is_named_by_user(importer, constant) &&
            (strchr(constant->weight_name, '.') ||
             (!importer->node->module && constant->tensor->rank > 0));
@@ -185,6 +189,8 @@ static const struct value *drop(struct importer *importer, const struct value *v
             (layout.of[axis] <= (by_channel ? SIDE_CHANNELS : SIDE_BATCH) ? view->shape[axis] : 1);
     if (!fits)
         refuse_node(importer, "noise is supported only for dropping whole images or channels");
+    if (importer->file.no_dropout)
+        return value;
     return layout_place(importer,
                         DRAFT(importer, input, "drop", "%s rate=%s",
                               by_channel ? "channels" : "images",

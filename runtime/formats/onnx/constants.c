@@ -39,6 +39,13 @@ struct value *constant_new(struct importer *importer, int type, int rank, const 
     return value;
 }
 
+const struct value *constant_number(struct importer *importer, int type, double number) {
+    double *numbers;
+    const struct value *value = constant_new(importer, type, 0, NULL, &numbers);
+    *numbers = number;
+    return value;
+}
+
 static void store_number(void *numbers, int64_t index, double number) {
     ((double *)numbers)[index] = number;
 }
@@ -49,6 +56,7 @@ struct value *constant_copy(struct importer *importer, const struct value *value
         refuse_node(importer, "it needs a constant where it has none");
     if (!onnx_is_number(value->tensor->type))
         refuse_node(importer, "its constant has a type (%d) that is not read", value->tensor->type);
+    importer->read_halves |= value->tensor->type == ONNX_F16 || value->type == ONNX_F16;
     struct value *copy = constant_new(importer, type, value->view.rank, value->view.shape, numbers);
     onnx_visit_values(&importer->file.wire, value->tensor, &value->view, store_number, *numbers);
     return copy;
@@ -117,9 +125,8 @@ static const struct value *constant(struct importer *importer) {
 static const struct value *constant_of_shape(struct importer *importer) {
     struct integers shape = given_integers(importer, "sides", 0);
     const struct value *fill = given_tensor(importer, "value");
-    double *number;
-    struct value *value = constant_new(importer, fill ? fill->type : ONNX_F32, 0, NULL, &number);
-    *number = fill ? constant_scalar(importer, fill) : 0;
+    const struct value *value = constant_number(importer, fill ? fill->type : ONNX_F32,
+                                                fill ? constant_scalar(importer, fill) : 0);
     return value_expand(importer, value, shape.count, shape.values);
 }
 
@@ -137,6 +144,7 @@ static const struct value *range(struct importer *importer) {
 static const struct value *shape_of(struct importer *importer) {
     bool only_size = importer->variant;
     const struct view *view = &operand(importer, 0)->view;
+    importer->read_shape |= operand(importer, 0)->kind == VALUE_COMPUTED;
     int64_t ends[] = {given_integer(importer, "start", 0),
                       given_integer(importer, "end", view->rank)};
     for (int end = 0; end < 2; end++)

@@ -53,13 +53,6 @@ static const struct value *branch(struct importer *importer) {
     return run_graph(importer, holds ? "then_branch" : "else_branch", sequence_new(importer, 0));
 }
 
-static const struct value *scalar(struct importer *importer, int type, double number) {
-    double *numbers;
-    const struct value *value = constant_new(importer, type, 0, NULL, &numbers);
-    *numbers = number;
-    return value;
-}
-
 // Its body takes the round, the condition and what is carried, and gives the last two back.
 static const struct value *loop(struct importer *importer) {
     const struct value *rounds = optional_operand(importer, 0);
@@ -67,13 +60,13 @@ static const struct value *loop(struct importer *importer) {
     double most = rounds ? constant_scalar(importer, rounds) : MOST_ROUNDS + 1;
     size_t draft_count = importer->drafts.count;
     struct value *state = sequence_new(importer, size_max(importer->node->input_count, 2));
-    state->items[1] = condition ? condition : scalar(importer, ONNX_BOOL, 1);
+    state->items[1] = condition ? condition : constant_number(importer, ONNX_BOOL, 1);
     for (int index = 2; index < state->item_count; index++)
         if (!(state->items[index] = optional_operand(importer, index)))
             refuse_node(importer, "input %d is missing", index + 1);
     given(importer, "body", GIVEN_GRAPH);
     for (int round = 0; round < most && constant_scalar(importer, state->items[1]) != 0; round++) {
-        state->items[0] = scalar(importer, ONNX_I64, round);
+        state->items[0] = constant_number(importer, ONNX_I64, round);
         const struct value *results = run_graph(importer, "body", state);
         if (round == MOST_ROUNDS || importer->drafts.count > draft_count ||
             results->item_count != state->item_count - 1)

@@ -83,6 +83,11 @@ void draft_take_weight(struct importer *importer, struct draft *draft, int index
                     view_count(&weight->view), count);
     draft->weights[index] = weight;
     draft->frozen |= index == 0 && weight->fixed;
+    if (importer->file.from_torch) {
+        draft->frozen = true;
+        for (int each = 0; each < MOST_PARAMETERS; each++)
+            draft->frozen &= !draft->weights[each] || !draft->weights[each]->tensor->trained;
+    }
     draft->learned |= !draft->frozen;
 }
 

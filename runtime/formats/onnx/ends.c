@@ -6,7 +6,7 @@
 #include "formats/onnx/importer.h"
 
 // A free batch is read as a number that no other side is likely to be.
-enum { FREE_BATCH = 13, MOST_PICTURE_CHANNELS = 4 };
+enum { FREE_BATCH = 13, OTHER_FREE_BATCH = 31, MOST_PICTURE_CHANNELS = 4 };
 
 // ---- The input ----
 
@@ -61,12 +61,12 @@ static bool takes_channels_last(struct importer *importer, const struct onnx_por
     return false;
 }
 
-void begin_at_input(struct importer *importer, struct pair size) {
-    const struct onnx_port *port = find_input(importer);
+static void translate_at_batch(struct importer *importer, const struct onnx_port *port,
+                               struct pair size, int64_t batch) {
     struct layout layout = layout_listed(port->rank);
     if (port->rank == 4 && takes_channels_last(importer, port))
         layout = (struct layout){{SIDE_BATCH, SIDE_ROWS, SIDE_COLUMNS, SIDE_CHANNELS}};
-    const int64_t if_free[SIDE_COUNT] = {FREE_BATCH, 0, size.height, size.width};
+    const int64_t if_free[SIDE_COUNT] = {batch, 0, size.height, size.width};
     int64_t sides[SIDE_COUNT] = {1, 1, 1, 1}, shape[MOST_RANK];
     for (int axis = 0; axis < port->rank; axis++) {
         enum side side = layout.of[axis];
@@ -85,6 +85,44 @@ void begin_at_input(struct importer *importer, struct pair size) {
     draft->shape = (struct shape){sides[SIDE_ROWS], sides[SIDE_COLUMNS], sides[SIDE_CHANNELS]};
     symbol_of(importer, port->name)->value =
         layout_place(importer, draft, port->rank, shape, layout);
+    translate_graph(importer, &importer->file.graph);
+    importer->node = NULL;
+}
+
+static bool same_draft(const struct draft *one, const struct draft *other) {
+    if (one->node != other->node || !one->settings != !other->settings ||
+        (one->settings && strcmp(one->settings, other->settings) != 0))
+        return false;
+    for (int index = 0; index < MOST_PARAMETERS; index++) {
+        const struct onnx_tensor *left = one->weights[index] ? one->weights[index]->tensor : NULL;
+        const struct onnx_tensor *right =
+            other->weights[index] ? other->weights[index]->tensor : NULL;
+        if (left && right && left->numbers && right->numbers &&
+            (left->shape[0] != right->shape[0] ||
+             memcmp(left->numbers, right->numbers, (size_t)left->shape[0] * sizeof(double)) != 0))
+            return false;
+    }
+    return true;
+}
+
+// A file can read its batch's size and compute with it. Such a file translates differently at
+// another batch, so if it reads any shape at all, it is translated twice.
+void translate_model(struct importer *importer, struct pair size) {
+    const struct onnx_port *input = find_input(importer);
+    translate_at_batch(importer, input, size, FREE_BATCH);
+    if (input->shape[0] != 0 || !importer->read_shape)
+        return;
+    size_t count = importer->drafts.count;
+    struct draft **first = region_copy(&importer->file.region, importer->drafts.items,
+                                       (int64_t)count, sizeof(struct draft *));
+    importer->drafts.count = 0;
+    map_free(&importer->symbols);
+    translate_at_batch(importer, input, size, OTHER_FREE_BATCH);
+    for (size_t index = 1; index < importer->drafts.count; index++) {
+        struct draft *draft = importer->drafts.items[index];
+        if (!draft->problem && (index >= count || !same_draft(draft, first[index])))
+            draft->problem = "its result depends on how many images the batch has";
+    }
 }
 
 // ---- What cannot be computed ----

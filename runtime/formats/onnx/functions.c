@@ -99,31 +99,72 @@ static struct draft *draft_function(struct importer *importer, struct draft *inp
 
 enum { MOST_PIECES = 32 };
 
-// What the draft gives where `source` gives x; NaN if it depends on anything else.
-static double draft_at(const struct draft *draft, const struct draft *source, double x,
-                       int *pieces) {
+// One point at which the pieces are tried.
+struct sample {
+    double x;
+    uint64_t branches; // a hash of the side of each piece's corners and steps that x lies on
+    int pieces;
+};
+
+// What the draft gives where `source` gives sample->x; NaN if it depends on anything else.
+static double draft_at(const struct draft *draft, const struct draft *source,
+                       struct sample *sample) {
     if (draft == source)
-        return x;
-    if (++*pieces > MOST_PIECES ||
+        return sample->x;
+    if (++sample->pieces > MOST_PIECES ||
         (draft->form != FORM_FUNCTION && draft->form != FORM_SUM && draft->form != FORM_PRODUCT))
         return NAN;
-    double first = draft_at(draft->inputs[0], source, x, pieces);
-    if (isnan(first) || draft->form == FORM_FUNCTION)
-        return isnan(first) ? NAN : function_at(draft->function, first);
-    double second = draft_at(draft->inputs[1], source, x, pieces);
-    return draft->form == FORM_SUM ? first + second : first * second;
+    double x = draft_at(draft->inputs[0], source, sample);
+    if (isnan(x))
+        return NAN;
+    if (draft->form != FORM_FUNCTION)
+        return number_combine(draft->form == FORM_SUM ? ADD : MULTIPLY, x,
+                              draft_at(draft->inputs[1], source, sample));
+    struct function function = draft->function;
+    double y = function_at(function, x);
+    const bool sides[] = {x > 0, x > 6, x > function.first, x > function.second, y > 0, y < 1};
+    for (size_t index = 0; index < COUNT_OF(sides); index++)
+        sample->branches = sample->branches * 3 + sides[index];
+    return y;
 }
 
-// The tolerance is for constants that were rounded to float16. GELU's two forms are further apart.
-static bool computes(const struct draft *draft, const struct draft *source,
-                     struct function function) {
+struct candidate {
+    const struct draft *draft, *source;
+    struct function function;
+    double tolerance;
+    int samples_left;
+};
+
+static bool agrees_at(struct candidate *candidate, struct sample *sample) {
+    double wanted = function_at(candidate->function, sample->x);
+    double error = fabs(draft_at(candidate->draft, candidate->source, sample) - wanted);
+    return candidate->samples_left-- > 0 &&
+           error <= (sample->x == 0 ? 1e-7 : candidate->tolerance * fmax(fabs(wanted), 0.5));
+}
+
+// A step or a spike can hide between two samples, but only where some piece changes its branch.
+// So each such place is closed in on from both sides.
+static bool agrees_between(struct candidate *candidate, struct sample low, struct sample high) {
+    struct sample middle = {.x = (low.x + high.x) / 2};
+    if (low.branches == high.branches || high.x - low.x < 1e-7 * fmax(fabs(middle.x), 1))
+        return true;
+    return agrees_at(candidate, &middle) && agrees_between(candidate, low, middle) &&
+           agrees_between(candidate, middle, high);
+}
+
+// The tolerance is for the rounding of constants. GELU's two forms are further apart than either.
+static bool computes(const struct importer *importer, const struct draft *draft,
+                     const struct draft *source, struct function function) {
+    struct candidate candidate = {draft, source, function, importer->read_halves ? 1e-4 : 1e-5,
+                                  4096};
+    struct sample before = {0};
     for (int step = -80; step <= 80; step++) {
-        double x = step == 0
-                       ? 0
-                       : copysign(abs(step) <= 56 ? abs(step) / 7.0 : exp2(abs(step) - 53), step);
-        double wanted = function_at(function, x), found = draft_at(draft, source, x, &(int){0});
-        if (!(fabs(found - wanted) <= (step == 0 ? 1e-7 : 1e-4 * fmax(fabs(wanted), 0.5))))
+        double distance = abs(step) <= 56 ? abs(step) / 7.0 : exp2(abs(step) - 53);
+        struct sample sample = {.x = copysign(distance, step)};
+        if (!agrees_at(&candidate, &sample) ||
+            (step > -80 && !agrees_between(&candidate, before, sample)))
             return false;
+        before = sample;
     }
     return true;
 }
@@ -140,7 +181,7 @@ static struct draft *recognise(struct importer *importer, struct draft *draft, s
         source->form == FORM_FUNCTION || source->form == FORM_SUM || source->form == FORM_PRODUCT;
     for (size_t index = 0; source != draft && index < COUNT_OF(known); index++)
         if (shape_size(source->shape) == shape_size(draft->shape) &&
-            computes(draft, source, known[index]))
+            computes(importer, draft, source, known[index]))
             return draft_function(importer, source, known[index]);
     struct draft *found = NULL;
     for (int index = 0;

@@ -119,7 +119,9 @@ struct importer {
     int64_t batch;                // at which the file is read; every layer keeps its images apart
     ARRAY(struct draft *) drafts; // each after its inputs
     int64_t folded_values, steps;
-    int depth; // of graphs within graphs
+    int depth;        // of graphs within graphs
+    bool read_shape;  // some node has asked for the shape of a computed value
+    bool read_halves; // some constant was rounded to float16
 
     const struct onnx_node *node; // the one being translated
     int variant;                  // from its operator's row, for translators that serve several
@@ -179,6 +181,7 @@ struct value *constant_new(struct importer *importer, int type, int rank, const 
 struct value *constant_copy(struct importer *importer, const struct value *value, int type,
                             double **numbers); // in memory and in order, for the caller to change
 const double *constant_numbers(struct importer *importer, const struct value *value);
+const struct value *constant_number(struct importer *importer, int type, double number);
 double constant_scalar(struct importer *importer, const struct value *value);
 bool constant_is_all(struct importer *importer, const struct value *value, double number);
 double number_as(int type, double number);
@@ -266,6 +269,7 @@ enum arithmetic { ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, LEAST, GREATEST, MODUL
 double number_combine(enum arithmetic how, double left, double right);
 const struct value *value_combine(struct importer *importer, enum arithmetic how,
                                   const struct value *left, const struct value *right);
+void refuse_lost_bias(struct importer *importer); // if the current node has one
 // The layer norm that a division completes, or NULL.
 const struct value *spelled_layer_norm(struct importer *importer, const struct value *above,
                                        const struct value *below);
@@ -279,7 +283,6 @@ bool names_a_bare_parameter(const struct importer *importer, const struct value 
 void drafts_name(struct importer *importer);                            // those that are needed
 struct draft *draft_named(struct importer *importer, const char *name); // or NULL
 const char *name_for_line(struct importer *importer, const char *name);
-bool has_lost_bias(struct importer *importer, const struct onnx_node *node);
 bool looks_folded(const struct importer *importer);
 
 // ---- network.c
@@ -297,7 +300,8 @@ struct end {
     const char *name;
     bool channels_last;
 };
-void begin_at_input(struct importer *importer, struct pair size); // makes the first draft
+// Makes the drafts of the whole file. `size` is for an input whose height and width are free.
+void translate_model(struct importer *importer, struct pair size);
 // Leaves needed just the drafts that lead to the outputs or to `until`.
 int find_ends(struct importer *importer, const char *until, struct end ends[MOST_OUTPUTS]);
 

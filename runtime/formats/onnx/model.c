@@ -152,6 +152,7 @@ static void read_node(struct onnx_file *file, struct bytes message, void *item) 
 struct onnx_tensor onnx_read_tensor(struct onnx_file *file, struct bytes message) {
     struct onnx_tensor tensor = {.name = name_of(file, message, TENSOR_NAME),
                                  .type = (int)(field_of(file, message, TENSOR_TYPE).bits & 0xFFFF)};
+    tensor.trained = says(file, field_of(file, message, TENSOR_DOC).bytes, "trained");
     struct repeated sides = {message, TENSOR_SHAPE, .type = PB_WT_VARINT};
     for (uint64_t side; wire_next_number(&file->wire, &sides, &side);) {
         if (tensor.rank == MOST_RANK)
@@ -203,5 +204,8 @@ void onnx_read_model(struct onnx_file *file) {
             file->opset = (int64_t)field_of(file, opset.bytes, OPSET_VERSION).bits;
     }
     file->producer = name_of(file, file->whole, MODEL_PRODUCER);
+    const char *purpose = onnx_entry(file, file->whole, MODEL_METADATA, "from_torch");
+    file->from_torch = purpose != NULL;
+    file->no_dropout = purpose && strcmp(purpose, "check") == 0;
     file->graph = onnx_read_graph(file, field_of(file, file->whole, MODEL_GRAPH).bytes);
 }

@@ -13,6 +13,7 @@ struct onnx_tensor {
     const char *name;
     int type, rank;
     int64_t shape[MOST_RANK];
+    bool trained; // from_torch saw a training step change it
     // The values are in one of three places.
     const double *numbers; // in memory
     bool raw;              // or `bytes` is an array, in the file `path` if that is set
@@ -59,6 +60,8 @@ struct onnx_file {
     struct bytes whole;
     const char *producer;
     int64_t opset;
+    bool from_torch; // Python's from_torch wrote it, and marked the tensors that are trained
+    bool no_dropout; // and this is the copy that it compares with the module
     struct onnx_graph graph;
 };
 

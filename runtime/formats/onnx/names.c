@@ -53,9 +53,9 @@ static const char *module_in_path(struct importer *importer, const char *path) {
 }
 
 static const char *without_ending(struct importer *importer, const char *name) {
-    static const char *const endings[] = {".weight", ".bias",     "_weight",
-                                          "_bias",   "_gamma",    ".w_0",
-                                          "_w_0",    "/kernel:0", "/ReadVariableOp:0"};
+    static const char *const endings[] = {
+        ".weight", ".bias",     "_weight",           "_bias",        "_gamma", ".w_0",
+        "_w_0",    "/kernel:0", "/ReadVariableOp:0", ".running_mean"};
     for (size_t index = 0; index < COUNT_OF(endings); index++)
         if (text_ends_with(name, endings[index]) && strlen(name) > strlen(endings[index]))
             return TEXT(importer, "%.*s", (int)(strlen(name) - strlen(endings[index])), name);
@@ -64,7 +64,7 @@ static const char *without_ending(struct importer *importer, const char *name) {
 
 static const char *name_by_weights(struct importer *importer, const struct draft *draft) {
     const char *module = draft->node->module;
-    for (int index = 0; index < 2; index++) {
+    for (int index = 0; index < (importer->file.from_torch ? 3 : 2); index++) {
         const struct value *weight = draft->weights[index];
         const char *name = weight ? weight->weight_name : NULL;
         if (!is_own_name(name))
@@ -157,14 +157,6 @@ void drafts_name(struct importer *importer) {
             }
         }
     }
-}
-
-// PyTorch 2.10's newer exporter names a folded bias after the convolution's input, so that several
-// convolutions of one input all get the last one's.
-bool has_lost_bias(struct importer *importer, const struct onnx_node *node) {
-    return node->input_count == 3 &&
-           strcmp(node->inputs[2], TEXT(importer, "%s_bias", node->inputs[0])) == 0 &&
-           symbol_of(importer, node->inputs[2])->readers > 1;
 }
 
 // Each exporter leaves its mark on a convolution that it has folded a batch norm into.

@@ -139,22 +139,6 @@ static void add_outputs(struct importer *importer, tly_graph *graph, const struc
     add_line(importer, graph, "output", &line);
 }
 
-static void warn_of_lost_biases(struct importer *importer, tly_graph *graph) {
-    for (size_t index = 1; index < importer->drafts.count; index++) {
-        const struct draft *draft = importer->drafts.items[index];
-        if (!draft->needed || draft->form != FORM_LINEAR || !has_lost_bias(importer, draft->node))
-            continue;
-        wire_check(
-            &importer->file.wire,
-            graph_warn(
-                graph,
-                "%s: %s shares the bias '%.60s' with another layer, a slip of PyTorch's newer "
-                "exporter that changes the answers; export with dynamo=False or optimize=False",
-                importer->file.wire.path, draft->name, draft->node->inputs[2]));
-        return;
-    }
-}
-
 void import_network(struct importer *importer, tly_graph *graph, struct model_request request) {
     struct onnx_file *file = &importer->file;
     onnx_read_model(file);
@@ -165,9 +149,7 @@ void import_network(struct importer *importer, tly_graph *graph, struct model_re
                     file->opset, LEAST_OPSET, MOST_OPSET);
     if (request.until && !(graph->until = strdup(request.until)))
         wire_fail(&file->wire, OUT_OF_MEMORY());
-    begin_at_input(importer, request.size);
-    translate_graph(importer, &file->graph);
-    importer->node = NULL;
+    translate_model(importer, request.size);
     struct end ends[MOST_OUTPUTS];
     int count = find_ends(importer, request.until, ends);
 
@@ -186,7 +168,6 @@ void import_network(struct importer *importer, tly_graph *graph, struct model_re
     graph->reading_bytes = ITEM_BYTES * (importer->steps + file->graph.tensor_count +
                                          (int64_t)importer->drafts.count + graph->node_count) +
                            importer->folded_values * (int64_t)sizeof(double);
-    warn_of_lost_biases(importer, graph);
     graph->looks_folded = looks_folded(importer);
 }
 

@@ -207,11 +207,14 @@ static struct draft *draft_group_norm(struct importer *importer, struct draft *i
 // reshaped to have a channel for each group.
 static bool is_group_norm(struct importer *importer, const struct value *value) {
     const struct value *weight = operand(importer, 1);
+    const char *name = weight->weight_name, *module = importer->node->module;
+    // A new instance norm has the same weights, under its own name. The newer exporter may give a
+    // group norm's constants the name of some other layer's equal weights.
+    bool has_own_weights = name && text_ends_with(name, "weight") &&
+                           (value->view.rank == 4 || !module || strstr(name, module) == name);
     return value->kind == VALUE_COMPUTED && value_is_in_order(importer, value, false) &&
            value->view.shape[0] == importer->batch &&
-           value->draft->shape.channels % value->view.shape[1] == 0 &&
-           !(value->view.rank == 4 && weight->weight_name &&
-             text_ends_with(weight->weight_name, "weight")) &&
+           value->draft->shape.channels % value->view.shape[1] == 0 && !has_own_weights &&
            constant_is_all(importer, weight, 1) &&
            constant_is_all(importer, operand(importer, 2), 0);
 }
@@ -226,9 +229,21 @@ static const struct value *group_norm(struct importer *importer) {
         return value_moved(importer, value,
                            draft_group_norm(importer, value->draft, view->shape[1]));
     struct layout layout = layout_listed(view->rank);
+    int64_t groups = has_groups ? given_integer(importer, "num_groups", 0) : view->shape[1];
     struct draft *draft =
-        draft_group_norm(importer, layout_arrange(importer, value, layout),
-                         has_groups ? given_integer(importer, "num_groups", 0) : view->shape[1]);
+        draft_group_norm(importer, layout_arrange(importer, value, layout), groups);
+    // Before opset 21, the weights were those of whole groups.
+    if (groups < view->shape[1] && view_count(&operand(importer, 1)->view) == groups) {
+        const int64_t grouped[] = {view->shape[0], groups,
+                                   view_count(view) / view->shape[0] / groups};
+        value = layout_place(importer, draft, view->rank, view->shape, layout);
+        value = value_reshape(importer, value, 3, grouped);
+        for (int input = 1; input <= 2; input++)
+            value = value_combine(
+                importer, input == 1 ? MULTIPLY : ADD, value,
+                value_reshape(importer, operand(importer, input), 2, (int64_t[]){groups, 1}));
+        return value_reshape(importer, value, view->rank, view->shape);
+    }
     for (int index = 0; index < 2; index++)
         draft_take_weight(importer, draft, index, operand(importer, index + 1), view->shape[1]);
     return layout_place(importer, draft, view->rank, view->shape, layout);

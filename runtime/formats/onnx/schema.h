@@ -16,7 +16,7 @@ enum given_kind { GIVEN_FLOAT = 1, GIVEN_INTEGER, GIVEN_TEXT, GIVEN_TENSOR, GIVE
                   GIVEN_FLOATS, GIVEN_INTEGERS };
 enum { TENSOR_SHAPE = 1, TENSOR_TYPE = 2, TENSOR_FLOATS = 4, TENSOR_INTEGERS = 5, TENSOR_LONGS = 7,
        TENSOR_NAME = 8, TENSOR_RAW = 9, TENSOR_DOUBLES = 10, TENSOR_UNSIGNED = 11,
-       TENSOR_EXTERNAL = 13, TENSOR_LOCATION = 14 };
+       TENSOR_DOC = 12, TENSOR_EXTERNAL = 13, TENSOR_LOCATION = 14 };
 // A graph's input or output: its type holds a tensor type, which holds a shape, which holds sides.
 enum { PORT_NAME = 1, PORT_TYPE = 2, TYPE_TENSOR = 1, TYPE_ELEMENT = 1, TYPE_SHAPE = 2,
        SHAPE_SIDE = 1, SIDE_NUMBER = 1, SIDE_NAME = 2 };

@@ -2,6 +2,7 @@
 // one-dimensional convolution has, is a picture of one row.
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "formats/onnx/importer.h"
@@ -89,16 +90,29 @@ static struct draft *draft_window(struct importer *importer, struct draft *input
 
 // A transposed convolution cuts off what a convolution would have padded.
 static const char *transposed_keys(struct importer *importer, struct window_attributes *keys,
-                                   int axes) {
-    struct pair extra = given_pair(importer, "output_padding", axes, 0);
-    const int64_t totals[] = {size_add(window_span(keys->size.height, keys->dilation.height),
-                                       extra.height - keys->stride.height),
-                              size_add(window_span(keys->size.width, keys->dilation.width),
-                                       extra.width - keys->stride.width)};
-    for (int axis = 0; keys->rule >= PADS_SAME_UPPER && axis < 2; axis++)
-        share_padding(keys, axis, totals[axis]);
+                                   struct shape in, int axes) {
+    struct pair listed = given_pair(importer, "output_padding", axes, 0);
+    struct integers shape = given_integers(importer, "output_shape", -1);
+    if (shape.given && shape.count != axes && shape.count != axes + 2)
+        refuse_node(importer, "its output_shape needs a number for each dimension");
+    int64_t extra[] = {listed.height, listed.width};
+    const int64_t sides[] = {in.height, in.width},
+                  strides[] = {keys->stride.height, keys->stride.width},
+                  spans[] = {window_span(keys->size.height, keys->dilation.height),
+                             window_span(keys->size.width, keys->dilation.width)};
+    for (int axis = 2 - axes; axis < 2 && (shape.given || keys->rule >= PADS_SAME_UPPER); axis++) {
+        if (size_max(size_max(llabs(strides[axis]), llabs(spans[axis])), llabs(extra[axis])) >
+                INT32_MAX ||
+            sides[axis] > INT32_MAX)
+            refuse_node(importer, "its window is too large");
+        int64_t wanted =
+            shape.given ? shape.values[shape.count - 2 + axis] : sides[axis] * strides[axis];
+        int64_t total = (sides[axis] - 1) * strides[axis] + spans[axis] + extra[axis] - wanted;
+        share_padding(keys, axis, shape.given ? size_max(total, 0) : total);
+        extra[axis] -= shape.given ? size_min(total, 0) : 0;
+    }
     keys->rule = PADS_LISTED;
-    return TEXT(importer, "output_pad=" PAIR, extra.height, extra.width);
+    return TEXT(importer, "output_pad=" PAIR, extra[0], extra[1]);
 }
 
 static const struct value *convolution(struct importer *importer) {
@@ -124,21 +138,16 @@ static const struct value *convolution(struct importer *importer) {
         input = input->inputs[0];
     }
     int64_t filters = transposed ? size_multiply(shape[1], groups) : shape[0];
-    const char *more = TEXT(importer, "%" PRId64 " dilation=" PAIR " groups=%" PRId64 " dims=%d %s",
-                            filters, keys.dilation.height, keys.dilation.width, groups, rank - 2,
-                            transposed ? transposed_keys(importer, &keys, rank - 2) : "");
+    const char *more =
+        TEXT(importer, "%" PRId64 " dilation=" PAIR " groups=%" PRId64 " dims=%d %s", filters,
+             keys.dilation.height, keys.dilation.width, groups, rank - 2,
+             transposed ? transposed_keys(importer, &keys, input->shape, rank - 2) : "");
     struct draft *draft =
         draft_window(importer, input, transposed ? "conv_transpose" : "conv", keys, more);
     draft->form = FORM_LINEAR;
+    draft->sized |= transposed && given(importer, "output_shape", GIVEN_INTEGERS);
     draft_take_weight(importer, draft, 0, weight, view_count(&weight->view));
-    if (bias && bias->view.rank == 1 && bias->view.shape[0] > filters &&
-        has_lost_bias(importer, importer->node))
-        bias = value_slice(importer, bias, 0, 0, filters, 1); // as ONNX Runtime reads it
-    if (bias && view_count(&bias->view) != filters)
-        refuse_node(importer,
-                    "its bias '%.60s' is another layer's; export the model with dynamo=False or "
-                    "optimize=False",
-                    importer->node->inputs[2]);
+    refuse_lost_bias(importer);
     if (bias)
         draft_take_weight(importer, draft, 1, bias, filters);
     return picture_like(importer, value, draft, layout_listed(rank));
@@ -285,14 +294,14 @@ static const char *resize_keys(struct importer *importer, struct shape in, struc
                                     (const char *const[]){"round_prefer_floor", "round_prefer_ceil",
                                                           "floor", "ceil", NULL});
     bool shrinks = out.height < in.height || out.width < in.width;
+    bool to_one_pixel = (out.height == 1 && in.height > 1) || (out.width == 1 && in.width > 1);
     // These concern other modes.
     given_float(importer, "cubic_coeff_a", 0), given_float(importer, "extrapolation_value", 0);
     given_integer(importer, "exclude_outside", 0);
     given_word(importer, "keep_aspect_ratio_policy", (const char *const[]){"stretch", NULL});
     if (given_integer(importer, "antialias", 0))
         refuse_node(importer, "antialias=1 is not supported");
-    if ((is_old && shrinks && !linear) ||
-        (rule == PYTORCH && shrinks && size_min(out.height, out.width) == 1) ||
+    if ((is_old && shrinks && !linear) || (rule == PYTORCH && to_one_pixel) ||
         (rule == FOR_NEAREST && (linear || rounding != 2)))
         refuse_node(importer, "its coordinates are not supported with this mode and size");
     rounding = rule == FOR_NEAREST ? 1 : rounding; // half a pixel on, and then down

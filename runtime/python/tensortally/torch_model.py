@@ -1,120 +1,129 @@
 """A PyTorch module as a model, by way of ONNX."""
 
 import copy
-import os
-import tempfile
-import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+import difflib
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .library import Error
 from .model import Model
 from .session import Floats, as_array
 from .tensors import tensors_in
-
-BatchNorm = torch.nn.modules.batchnorm._BatchNorm
-TOLERANCE = 1e-3  # of the largest output
-
-
-class Exported(os.PathLike[str]):
-    """The ONNX file, which lasts for as long as a model or a plan refers to it."""
-
-    def __init__(self, module: torch.nn.Module) -> None:
-        self._folder = tempfile.TemporaryDirectory()
-        self._name = f"{type(module).__name__}.onnx"
-
-    def __fspath__(self) -> str:
-        return os.path.join(self._folder.name, self._name)
+from .torch_check import RATE, TOLERANCE, Trial, differs, make_trial, vary
+from .torch_export import BatchNorm, Exported, blaming_pytorch, export, mark_trained, transposed_in
 
 
-def export(module: torch.nn.Module, images: torch.Tensor, path: Exported) -> Floats:
-    """Exports a copy as it trains, and returns what that infers for the images."""
-    twin = copy.deepcopy(module).to("cpu", torch.float32)
-    modes = {part: part.training or not module.training for part in twin.modules()}
-    with torch.no_grad():
-        expected = tensors_in([twin.eval()(images)])[0].numpy()
-    for part, training in modes.items():
-        # Whatever its mode, a batch norm must be exported apart from its convolution.
-        part.training = training or isinstance(part, BatchNorm)
-    statistics = [(buffer.numpy(), buffer.numpy().copy()) for buffer in twin.buffers()]
+class Place(NamedTuple):
+    """Where one of the module's tensors is among the model's weights."""
 
-    def finish(_: Any, __: Any, output: Any) -> torch.Tensor:
-        for moved, before in statistics:  # through NumPy, which the tracer does not see
-            moved[...] = before
-        return tensors_in([output])[0]
+    name: str
+    shape: tuple[int, ...]  # the module's
+    transposed: bool
 
-    twin.register_forward_hook(finish)
-    # The newer exporter folds batch norm away, and merges weights that happen to be equal.
-    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            twin,
-            (images,),
-            os.fspath(path),
-            dynamo=False,
-            training=torch.onnx.TrainingMode.PRESERVE,
-            do_constant_folding=False,
-            opset_version=17,
-            input_names=["images"],
-            dynamic_axes={"images": [0]},
-        )
-    return expected
+    def to_module(self, array: Floats) -> Floats:
+        fits = array.size == np.prod(self.shape)  # a new head may not
+        return (array.T if self.transposed else array).reshape(self.shape) if fits else array
+
+    def to_model(self, array: Floats, shape: tuple[int, ...]) -> Floats:
+        fits = array.shape == self.shape and array.size == np.prod(shape)
+        return (array.T if self.transposed else array).reshape(shape) if fits else array
 
 
-def layer_of(weight: str) -> str:
-    return weight.removesuffix(".weight").removesuffix(".bias")
+def find_places(
+    state: Mapping[str, Tensor], trained: set[str], transposed: set[str], model: Model
+) -> dict[str, Place]:
+    """By name; or for a trained tensor by its values, since a layer's name may have had to change."""
+    free, places = model.state_dict(), {}
+    with model._use() as session:
+        learning = set(session.learning)
 
+    def claim(name: str, ours: str) -> bool:
+        learns = name in trained and isinstance(state[name], torch.nn.Parameter)
+        if ours not in free or free[ours].size != state[name].numel():
+            return False
+        place = Place(ours, tuple(state[name].shape), name in transposed)
+        same = np.array_equal(place.to_module(free[ours]), state[name].numpy(force=True))
+        if same and (ours in learning or not learns):
+            places[name] = place
+            del free[ours]
+        return name in places
 
-def differences(module: torch.nn.Module, frozen: set[str]) -> Iterator[str]:
-    """A layer of ours learns or is frozen as a whole, and a batch norm's statistics go with it."""
-    for name, part in module.named_modules():
-        if name in frozen and any(each.requires_grad for each in part.parameters(recurse=False)):
-            yield f"{name} is frozen whole, though the module freezes only part of it"
-        elif isinstance(part, BatchNorm) and module.training and part.training == (name in frozen):
-            yield (
-                f"{name} is frozen, so it trains by its running statistics, as in eval()"
-                if part.training
-                else f"{name} learns, so it trains by each batch's statistics, unlike in eval()"
+    for name in state:  # the second is for a module that is one layer
+        _ = claim(name, re.sub(r"[\0- ,=#\x7f]", "_", name)) or claim(name, f"weight.{name}")
+    for name in [name for name in state if name in trained and name not in places]:
+        fitting = [ours for ours in free if free[ours].size == state[name].numel()]
+        alike = difflib.get_close_matches(name, fitting, len(fitting) + 1, 0)
+        if not any(claim(name, ours) for ours in alike):
+            raise differs(
+                name, "changes, but a layer can train only a weight that it uses as it is"
             )
+    return places
+
+
+def training_copy(module: torch.nn.Module) -> torch.nn.Module:
+    """Parts keep their own modes, unless the whole module is in eval()."""
+    twin = copy.deepcopy(module).to("cpu", torch.float32)
+    twin.zero_grad()
+    for name, part in twin.named_modules():
+        part.training |= not module.training
+        if isinstance(part, BatchNorm) and part.training and part.momentum is None:
+            raise differs(f"{name}.running_mean", "is a cumulative average; give it a momentum")
+    return twin
 
 
 class TorchModel(Model):
     """Its state has the module's names and shapes, those of the parts that it does not use too."""
 
     def __init__(self, module: torch.nn.Module, example: Any, options: dict[str, Any]) -> None:
-        path = Exported(module)
         rows = as_array(example.cpu() if hasattr(example, "cpu") else example, "example_images")
         if rows.ndim < 2 or not len(rows):
             raise Error(f"example_images are [N, C, H, W], not {list(rows.shape)}")
         rows = rows[[0, -1]].astype(np.float32) / (255 if rows.dtype == np.uint8 else 1)
-        try:
-            expected = export(module, torch.from_numpy(rows), path)
-        except Exception as error:
-            raise Error(f"PyTorch cannot export {type(module).__name__}: {error}") from error
-        with Model(path) as plain, plain._use() as session:
-            self._check(session.predict(rows, 0), expected)
-            learning, shapes = session.learning, session.shapes
-        self._output_shape = expected.shape[1:]
-        self._read_state(module, shapes)
-        parameters = dict(module.named_parameters(remove_duplicate=False))
-        trained = {self._homes.get(name) for name, each in parameters.items() if each.requires_grad}
-        frozen = {layer_of(name) for name in learning if name not in trained}
-        self._warn(module, frozen, [name for name in learning if name not in self._homes.values()])
-        if options.get("until"):
-            with Model(path, until=options["until"]) as cut, cut._use() as session:
-                frozen &= set(map(layer_of, session.learning))
-        given = options.get("freeze") or []
-        options["freeze"] = [
-            *sorted(frozen),
-            *([given] if isinstance(given, str) else given),
-        ] or None
+        with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
+            torch.default_generator.manual_seed(0)
+            path = self._import(training_copy(module), torch.from_numpy(rows))
         super().__init__(path, **options)
 
+    def _import(self, twin: torch.nn.Module, images: Tensor) -> Exported:
+        with blaming_pytorch(twin):
+            with torch.no_grad():
+                expected = tensors_in([copy.deepcopy(twin).eval()(images.clone())])[0]
+            graph = export(twin, images.clone())
+            trial = make_trial(images, expected)
+            trained = set(trial.step(twin)) - {"loss"}
+        state = twin.state_dict(keep_vars=True)
+        self._used = {tensor.name for tensor in graph.graph.initializer}
+        # The batch norms of a second output do not run here.
+        trained -= {name for name in trained - self._used if ".running_" in name}
+        mark_trained(graph, trained)
+        path = Exported(graph, type(twin).__name__)
+        with Model(path) as plain:
+            self._check_output(plain.predict(images), expected.numpy())
+            used = {name: each for name, each in state.items() if name in self._used | trained}
+            places = find_places(used, trained, transposed_in(graph), plain)
+            self._imported = set(plain.state_dict())  # those with no place are constants
+        shared = {id(state[name]): place for name, place in places.items()}
+        self._places = {
+            name: shared[id(each)] for name, each in state.items() if id(each) in shared
+        }
+        self._rest = {
+            name: each.numpy(force=True).copy()
+            for name, each in state.items()
+            if name not in self._places and not name.endswith("num_batches_tracked")
+        }
+        self._output_shape = expected.shape[1:]
+        if any(state[name].requires_grad for name in trained):
+            trial.add_loss(graph)
+            self._check_step(twin, trial, Exported(graph, type(twin).__name__), places, trained)
+        return path
+
     @staticmethod
-    def _check(found: Floats, expected: Floats) -> None:
+    def _check_output(found: Floats, expected: Floats) -> None:
         same_size = found.size == expected.size
         error = np.abs(found.ravel() - expected.ravel()).max() if same_size else np.inf
         if not error <= TOLERANCE * np.abs(expected).max() + 1e-6:
@@ -123,33 +132,37 @@ class TorchModel(Model):
                 "example; the module may compute something else in train() than in eval()"
             )
 
-    def _read_state(self, module: torch.nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> None:
-        state = module.state_dict(keep_vars=True)
-        ours = {}
-        for name, tensor in state.items():
-            home = name if name in shapes else f"weight.{name}"  # a module that is one layer
-            is_variable = isinstance(tensor, torch.nn.Parameter) or "running_" in name
-            if home in shapes and is_variable and np.prod(shapes[home]) == tensor.numel():
-                ours[id(tensor)] = home
-        self._homes = {name: ours[id(each)] for name, each in state.items() if id(each) in ours}
-        self._shapes = {name: tuple(state[name].shape) for name in self._homes}
-        self._imported = set(shapes)  # those with no name in the module are its constants
-        self._rest = {
-            name: (each.float() if each.is_floating_point() else each).numpy(force=True).copy()
-            for name, each in state.items()
-            if name not in self._homes and not name.endswith("num_batches_tracked")
-        }
-
-    def _warn(self, module: torch.nn.Module, frozen: set[str], nameless: list[str]) -> None:
-        notes = list(differences(module, frozen))
-        notes += [
-            f"{name} is computed from the module's tensors, so it is frozen"
-            for name in nameless
-            if name not in self._rest
-        ]
-        if notes:
-            more = f" (and {len(notes) - 1} more like it)" if len(notes) > 1 else ""
-            warnings.warn(notes[0] + more, stacklevel=4)
+    @staticmethod
+    def _check_step(
+        twin: torch.nn.Module,
+        trial: Trial,
+        path: Exported,
+        places: dict[str, Place],
+        trained: set[str],
+    ) -> None:
+        """Weights go in and come back by their places, so that those are checked too."""
+        state = twin.state_dict(keep_vars=True)
+        vary({name: state[name] for name in places if name in trained})
+        with Model(path, loss="sse", optimizer=f"sgd lr={RATE}") as model:
+            before = model.state_dict()
+            for name, place in places.items():
+                values = state[name].numpy(force=True)
+                before[place.name] = place.to_model(values, before[place.name].shape)
+            model.load_state_dict(before)
+            found = {"loss": torch.tensor(model.step(trial.images, trial.targets))}
+            after = model.state_dict()
+        names = {place.name: name for name, place in places.items()}
+        for ours in after:
+            if names.get(ours) not in trained and not np.array_equal(after[ours], before[ours]):
+                if ours in names:
+                    raise differs(names[ours], "changes, though PyTorch leaves it as it is")
+                raise differs(ours, "learns apart from the weight that it is tied to")
+        for name, place in places.items():
+            found[name] = torch.from_numpy(place.to_module(after[place.name]))
+            if state[name].requires_grad:
+                found[name] = (state[name].detach() - found[name]) / RATE
+        wanted = {name: each for name, each in trial.step(twin).items() if name in found}
+        trial.compare(twin, wanted, found)
 
     def predict(self, images: Any, output: int = 0) -> Floats:
         scores = super().predict(images, output)
@@ -159,22 +172,29 @@ class TorchModel(Model):
     def state_dict(self) -> dict[str, Floats]:
         own = super().state_dict()
         state = {name: each.copy() for name, each in self._rest.items()}
-        for name, home in self._homes.items():
-            if home in own:
-                fits = own[home].size == np.prod(self._shapes[name])  # a new head may not
-                state[name] = own[home].reshape(self._shapes[name]) if fits else own[home]
+        for name, place in self._places.items():
+            if place.name in own:
+                state[name] = place.to_module(own[place.name]).copy()
         return state | {name: own[name] for name in own if name not in self._imported}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         with self._use() as session:
-            constants = self._imported.intersection(session.shapes) - set(self._homes.values())
+            placed = {place.name for place in self._places.values()}
+            constants = self._imported.intersection(session.shapes) - placed
             own = {name: session.read(name) for name in constants}
-            for name in state.keys() - self._rest.keys():
-                home, array = self._homes.get(name, name), as_array(state[name], name)
-                shape = session.shapes.get(home, ())
-                fits = array.shape == self._shapes.get(name) and array.size == np.prod(shape)
-                if home in session.shapes or name not in self._homes:
-                    own[home] = array.reshape(shape) if fits else array
+            rest = {
+                name: as_array(state[name], name).copy() for name in state if name in self._rest
+            }
+            for name in self._used.intersection(rest):
+                if not np.array_equal(rest[name], self._rest[name]):
+                    raise Error(
+                        f"{name} became a constant; load it into the module, and import that"
+                    )
+            for name in state.keys() - rest.keys():
+                array, place = as_array(state[name], name), self._places.get(name)
+                if not place:
+                    own[name] = array
+                elif place.name in session.shapes:
+                    own[place.name] = place.to_model(array, session.shapes[place.name])
             super().load_state_dict(own, strict)
-            for name in state.keys() & self._rest.keys():
-                self._rest[name] = as_array(state[name], name).copy()
+            self._rest |= rest

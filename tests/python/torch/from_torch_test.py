@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+import os
 import tempfile
 import unittest
 import warnings
@@ -13,7 +14,7 @@ import tensortally as tly
 import torch
 import torchvision
 from torch import nn
-from torch.nn.functional import cross_entropy, dropout
+from torch.nn.functional import conv2d, conv_transpose2d, cross_entropy, dropout
 
 
 class Network(nn.Module):
@@ -35,6 +36,48 @@ class Network(nn.Module):
 class Moody(nn.Conv2d):
     def forward(self, images):
         return super().forward(images) + float(self.training)
+
+
+class Custom(nn.Module):
+    def __init__(self, body, parts=None, **named):
+        super().__init__()
+        self.body, self.conv = body, nn.Conv2d(3, 3, 3)
+        for name, part in (parts or named).items():
+            setattr(self, name, part)
+
+    def forward(self, images):
+        return self.body(self, images)
+
+
+class Weaken(torch.autograd.Function):
+    forward = staticmethod(lambda _, values: values.view_as(values))
+    backward = staticmethod(lambda _, gradient: 0.98 * gradient)
+
+
+def pool(maps):
+    return maps.mean((2, 3))
+
+
+def after_conv(*layers):
+    return nn.Sequential(nn.Conv2d(3, 4, 3), *layers, nn.Flatten(), nn.Linear(144, 3))
+
+
+def without_gradient(module, images):
+    with torch.no_grad():
+        features = module.norm(module.conv(images)).relu().flatten(1)
+    return module.fc(features)
+
+
+def oddly_named():
+    names = ["stage 1", "stage_1", "Stage_1", "a,b=c#d/e", "val_3", "x" * 120]
+    stages = {name: nn.Sequential(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3)) for name in names}
+
+    def body(module, maps):
+        for name in names:
+            maps = getattr(module, name)(maps).tanh()
+        return pool(module.conv(maps))
+
+    return Custom(body, stages)
 
 
 def as_tensors(model):
@@ -80,8 +123,74 @@ class FromTorch(unittest.TestCase):
         before = module.stem[0].weight.numpy().copy()
         model = self.assert_steps_agree(module, self.images)
         np.testing.assert_array_equal(model.state_dict()["stem.0.weight"], before)
-        with self.assertWarnsRegex(UserWarning, "stem.1 is frozen, so it trains by its running"):
-            tly.from_torch(module.train(), self.images)
+        self.assert_steps_agree(module.train(), self.images)  # its statistics move again
+        module.requires_grad_(True).stem[1].eval()
+        self.assert_steps_agree(module, self.images)
+
+    def test_less_usual_modules_train(self):
+        def heat():
+            return nn.Parameter(torch.tensor(1.5))
+
+        modules = [
+            after_conv(nn.BatchNorm2d(4, affine=False)),
+            after_conv(nn.Dropout2d(0)),
+            after_conv(nn.Flatten(2), nn.InstanceNorm1d(4, affine=True)),
+            Custom(
+                lambda m, x: m.fc(m.conv(x).permute(0, 2, 3, 1).flatten(1)), fc=nn.Linear(108, 3)
+            ),
+            Custom(lambda m, x: m.fc(pool(m.conv(x)).detach()), fc=nn.Linear(3, 3)),
+            Custom(without_gradient, norm=nn.BatchNorm2d(3), fc=nn.Linear(108, 3)),
+            Custom(lambda m, x: pool(m.conv(x)) / m.heat, heat=heat()),
+            Custom(lambda m, x: pool(m.conv(x * m.gain)), gain=heat()),
+            Custom(lambda m, x: pool(m.conv(x)) @ m.mix, mix=nn.Parameter(torch.eye(3))),
+            oddly_named(),
+        ]
+        for index, module in enumerate(modules):
+            with self.subTest(index):
+                self.assert_steps_agree(module, self.images)
+
+    def test_random_layers_stay_random(self):
+        depth = torchvision.ops.StochasticDepth(0.3, "row")
+        model = tly.from_torch(after_conv(nn.Dropout2d(0.3), depth, nn.Dropout(0.3)), self.images)
+        kinds = [layer["kind"] for layer in model.plan()["layers"]]
+        self.assertEqual((kinds.count("drop"), kinds.count("dropout")), (2, 1))
+
+    def test_a_module_that_would_train_otherwise_is_refused(self):
+        def counting(module, images):
+            module.calls += module.training
+            return pool(module.conv(images))
+
+        def half_detached(module, images):
+            scores = pool(module.conv(images))
+            return scores * scores.detach().sigmoid()
+
+        only_bias = after_conv()
+        only_bias[0].weight.requires_grad_(False)
+        cases = [
+            (Custom(lambda m, x: Weaken.apply(pool(m.conv(x)))), "conv.weight is 2.0% away"),
+            (Custom(half_detached), "conv.weight is .* away"),
+            (Custom(lambda m, x: pool(conv_transpose2d(m.conv(x), m.conv.weight))), "conv.*weight"),
+            (Custom(lambda m, x: pool(conv2d(x, m.conv.weight.flip(3)))), "conv.weight changes"),
+            (Custom(counting, calls=nn.Buffer(torch.zeros(()))), "calls changes"),
+            (after_conv(nn.BatchNorm2d(4, momentum=None)), "1.running_mean is a cumulative"),
+            (only_bias, "0.weight changes, though PyTorch leaves it"),
+        ]
+        for module, message in cases:
+            with self.subTest(message):
+                blank = torch.zeros(1, 3, 8, 8)
+                self.assertRaisesRegex(tly.Error, message, tly.from_torch, module, blank)
+
+    def test_the_exporter_prints_nothing(self):
+        with tempfile.TemporaryFile() as terminal:
+            output = os.dup(1)
+            os.dup2(terminal.fileno(), 1)
+            try:
+                with self.assertRaisesRegex(tly.Error, "^PyTorch cannot export[^\n]*$"):
+                    tly.from_torch(after_conv(nn.AlphaDropout(0.5)), self.images)
+            finally:
+                os.dup2(output, 1)
+                os.close(output)
+            self.assertEqual(os.fstat(terminal.fileno()).st_size, 0)
 
     def test_the_module_is_left_as_it_was(self):
         for module in (Network(0.5), Network(0.5).eval()):

@@ -54,6 +54,10 @@ static const char *scaled(struct exporter *exporter, const char *x, double facto
 // ---- Weights ----
 
 static const char *dense(struct exporter *exporter, const struct node *node, const char *x) {
+    if (node_setting(node, "order") && KEY(int, "order")) {
+        x = exported_value(exporter, node->inputs[0], false);
+        x = NODE(exporter, "Flatten", "", NODE(exporter, "Transpose", "perm=I0,2,3,1", x));
+    }
     return NODE(exporter, "Gemm", "transB=i1", x, layer_weight(exporter, node, 0),
                 layer_weight(exporter, node, 1));
 }
@@ -96,10 +100,13 @@ static const char *batch_norm(struct exporter *exporter, const struct node *node
         variance = NODE(exporter, "Mul", "", variance, variance);
         epsilon = "epsilon=f0";
     }
+    bool plain = node->parameters->implied;
     return NODE(exporter, "BatchNormalization",
                 TEXT(exporter, "%s momentum=f%s", epsilon,
                      text_of_number(1 - KEY(double, "momentum")).text),
-                x, layer_weight(exporter, node, 0), layer_weight(exporter, node, 1),
+                x,
+                plain ? filled(exporter, node->shape.channels, 1) : layer_weight(exporter, node, 0),
+                plain ? filled(exporter, node->shape.channels, 0) : layer_weight(exporter, node, 1),
                 layer_weight(exporter, node, 2), variance);
 }
 

@@ -157,6 +157,8 @@ static int64_t list_weights(struct saving *saving) {
              exporter->layers[node].has_weights && index < graph->nodes[node]->parameter_count;
              index++) {
             const struct parameter *parameter = &graph->nodes[node]->parameters[index];
+            if (parameter->implied)
+                continue;
             struct weight *weight = &saving->weights[saving->weight_count++];
             int64_t values = parameter_size(parameter) * (int64_t)sizeof(float);
             *weight = (struct weight){.node = node, .parameter = index};
