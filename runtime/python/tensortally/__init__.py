@@ -36,14 +36,17 @@ def from_torch(module: Module, example_images: Any, **options: Any) -> Model:
 
 def record(
     path: FilePath,
-    module: Module,
+    module: Module | None = None,
     optimizer: Optimizer | Sequence[Optimizer] | None = None,
+    *,
+    overwrite: bool = False,
 ) -> AbstractContextManager[Trace]:
     """Writes a trace of the PyTorch code in a `with` block, and warns of the leaks in it.
 
-    Tensors are named after the parts of `module`. Each `optimizer.step()` ends a step; of several
-    optimizers, the last one's does. The `Trace` can be asked once the block has ended.
+    Modules and optimizers are found as they run. Given ones count from the start of the block, and
+    of several optimizers the last ends each step. A file that is not a trace is replaced only with
+    `overwrite`. The `Trace` can be asked once the block has ended.
     """
     from .recording.hooks import recording
 
-    return recording(path, module, optimizer)
+    return recording(path, module, optimizer, overwrite)

@@ -4,6 +4,7 @@ A `Tracker` follows every storage that an operator reads or makes, and reports t
 Blocks that are nested share a tracker, so their order does not matter.
 """
 
+import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._higher_order_ops.cond import CondOp
+from torch._higher_order_ops.while_loop import WhileLoopOp
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 from .tensors import Traits, parts_of, shape_of, tensors_in, traits_of
@@ -55,6 +58,9 @@ class Observer:
 
     def before(self, call: Call) -> None:
         """An operator is about to run. Those that only make a view are left out."""
+
+    def viewing(self) -> None:
+        """An operator is about to make a view."""
 
     def after(self, call: Call) -> None:
         """It has run, and its new storages have been born."""
@@ -125,9 +131,12 @@ class Tracker(TorchDispatchMode):
                 observer.died(storage)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if traits_of(func).is_view or self._thread.is_in_observer:
-            return func(*args, **(kwargs or {}))
-        return self.run(func, args, kwargs or {})
+        if not self._thread.is_in_observer:
+            if not traits_of(func).is_view:
+                return self.run(func, args, kwargs or {})
+            for observer in self.observers:
+                observer.viewing()
+        return func(*args, **(kwargs or {}))
 
     def run(self, function: Any, arguments: Any, keywords: Any, **replay: Any) -> Any:
         """Runs an operator and reports it. To recompute, pass `Call`'s fields of a replay."""
@@ -194,6 +203,39 @@ def current_tracker() -> Tracker | None:
     return next((mode for mode in modes if isinstance(mode, Tracker)), None)
 
 
+def stop_observing() -> None:
+    if tracker := current_tracker():
+        tracker.observers = []
+
+
+os.register_at_fork(after_in_child=stop_observing)  # in a data loader's worker
+
+
+def eager_cond(_: Any, predicate: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
+    return (if_true if predicate else if_false)(*operands)
+
+
+def eager_while(_: Any, condition: Any, body: Any, carried: Any, constants: Any) -> Any:
+    while condition(*carried, *constants):
+        carried = body(*carried, *constants)
+    return carried
+
+
+@contextmanager
+def running_eagerly() -> Iterator[None]:
+    """Else torch.compile gives up for good on whatever it first meets under a dispatch mode.
+
+    Without the compiler, torch.cond and torch.while_loop would lose the gradients of the weights
+    that their functions use, so they become Python's own `if` and `while`.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        for operator, eager in ((CondOp, eager_cond), (WhileLoopOp, eager_while)):
+            stack.callback(setattr, operator, "__call__", operator.__call__)
+            setattr(operator, "__call__", eager)  # noqa: B010
+        yield
+
+
 @contextmanager
 def observing(observer: Observer) -> Iterator[None]:
     """Reports to the observer, beginning with the storages that an outer block follows."""
@@ -202,8 +244,7 @@ def observing(observer: Observer) -> Iterator[None]:
         if not tracker:
             tracker = Tracker()
             stack.callback(tracker.storages.clear)
-            # Else torch.compile gives up for good on whatever it first meets under a dispatch mode.
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(running_eagerly())
             stack.enter_context(
                 torch.autograd.graph.saved_tensors_hooks(tracker.pack, tracker.unpack)
             )

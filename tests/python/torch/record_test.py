@@ -246,6 +246,57 @@ class Tensors(Recording):
         module(self.images)
         self.assertEqual(len(graphs), 1)
 
+    def test_what_was_compiled_is_said_first(self):
+        in_place = copy.deepcopy(self.module)
+        in_place.compile()
+        for run in (torch.compile(self.module), in_place, torch.compile(lambda x: self.module(x))):
+            with tly.record("run.jsonl") as trace:
+                run(self.images)
+            self.assertIn("compile", trace.summary().text().splitlines()[0])
+
+    def test_control_flow_operators_give_their_gradients(self):
+        layer = nn.Linear(4, 4)
+
+        def branch(x):
+            return torch.cond(x.sum() > 0, lambda x: layer(x).sin(), lambda x: x.cos(), (x,))
+
+        def repeat(x):
+            body = lambda count, x: (count + 1, layer(x))
+            return torch.while_loop(lambda count, _: count < 2, body, (torch.tensor(0), x))[1]
+
+        x = torch.ones(2, 4)
+        for run, plain in ((branch, layer(x).sin()), (repeat, layer(layer(x)))):
+            with tly.record("run.jsonl"):
+                found = torch.autograd.grad(run(x).sum(), layer.weight)
+            torch.testing.assert_close(found, torch.autograd.grad(plain.sum(), layer.weight))
+
+    def test_modules_and_optimizers_are_found(self):
+        self.update(self.loss())
+        peaks = []
+        for given in ((self.module, self.optimizer), ()):
+            with tly.record("run.jsonl", *given) as trace:
+                self.update(self.loss() + self.loss())
+            peaks.append(trace.summary()["tensor_peak_bytes"])
+            self.assertLessEqual({"0", "0.weight", "5.bias.exp_avg"}, self.allocations().keys())
+        self.assertEqual(*peaks)
+
+    def test_a_second_model_is_named_after_its_variable_and_may_die(self):
+        teacher = copy.deepcopy(self.module).requires_grad_(False)
+        with self.record() as trace:
+            self.update((self.module(self.images) * teacher(self.images)).sum())
+            del teacher
+        self.assertEqual(self.allocations()["teacher.0.weight"]["category"], "weight")
+        self.assertRegex(Path(trace).read_text(), r'"free","id":\d+,"name":"teacher.0.weight"')
+
+    def test_optimizers_in_a_row_make_one_step(self):
+        optimizers = [torch.optim.Adam([each]) for each in self.module.parameters()]
+        with tly.record("run.jsonl") as trace:
+            for _ in range(3):
+                self.loss().backward()
+                for each in optimizers:
+                    each.step()
+        self.assertEqual(trace.summary()["steps"], 3)
+
     def test_a_forked_loader_writes_nothing(self):
         data = torch.utils.data.TensorDataset(self.images, self.labels)
         with self.record() as trace:

@@ -1,166 +1,354 @@
-"""The two classic leaks: a tensor kept with its graph, and a graph made for no backward pass."""
+"""Finds memory that a loop keeps by mistake.
 
-import dis
-import functools
+The rule is that a leak is something that keeps growing. At each iteration we count the graphs that
+have outlived their backward pass, and the bytes that each line has left alive. Apart from that, a
+forward pass whose graph no backward pass reads has saved its tensors for nothing.
+"""
+
+import gc
 import itertools
-import os
-import sys
-import sysconfig
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from types import CodeType, FrameType
-from typing import Any, NamedTuple
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdRef
 
-LIBRARIES = (
-    os.path.dirname(torch.__file__) + os.sep,
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    sysconfig.get_path("stdlib") + os.sep,
-    "<frozen",
-)
-# A loop's variables rightly hold the last step's results until the next step replaces them.
-STALE_STEPS = 2
-MOST_SEARCHED = 1000
+from .frames import Line, next_use, variables
+from .journal import Block
 
-
-class Line(NamedTuple):
-    file: str
-    number: int
-
-    def __str__(self) -> str:
-        inside = self.file.startswith(os.getcwd() + os.sep)
-        return f"{os.path.relpath(self.file) if inside else self.file}:{self.number}"
+SEARCH_DEPTH = 8
+# Growth matters from 1% of the peak in each iteration, within these bounds.
+SMALLEST_LEAK, LARGEST_IGNORED = 4 << 10, 256 << 10
+FEWEST_RISES = 3
+LONG_CLIMB = 16  # rises that are a leak even if the memory is then released, as after each epoch
+OLD = 3  # iterations, after which a module that reads a tensor shows that it is kept on purpose
 
 
-@functools.lru_cache(maxsize=4096)
-def is_users(file: str) -> bool:
-    return not file.startswith(LIBRARIES) and "-packages" + os.sep not in file
+@dataclass
+class Trend:
+    """A quantity, sampled once in each iteration."""
+
+    first: int = 0
+    high: int = 0
+    rises: int = -1  # to a new high; the first sample is none
+    since_rise: int = 0
+    longest_wait: int = 0
+    has_fallen: bool = False
+
+    def add(self, value: int) -> bool:
+        if value <= self.high:
+            self.since_rise += 1
+            self.has_fallen |= 2 * value <= self.high
+            return False
+        self.first, self.high, self.rises = self.first or value, value, self.rises + 1
+        self.longest_wait, self.since_rise = max(self.longest_wait, self.since_rise), 0
+        self.has_fallen = False
+        return True
+
+    def is_growing(self) -> bool:
+        return self.since_rise <= self.longest_wait
 
 
-def users_frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if is_users(frame.f_code.co_filename):
-            yield frame
-        frame = frame.f_back
+@dataclass(eq=False)
+class Site:
+    """The tensors that one line makes in one layer, each with the iteration that made it."""
 
-
-def users_line() -> Line:
-    for frame in users_frames():
-        return Line(frame.f_code.co_filename, frame.f_lineno)
-    return Line("(a library)", 0)
-
-
-def holds(value: object, tensor: object, depth: int = 2) -> bool:
-    if value is tensor or not depth or not isinstance(value, list | tuple | deque | dict):
-        return value is tensor
-    members: Iterable[object] = value.values() if isinstance(value, dict) else value
-    return any(holds(each, tensor, depth - 1) for each in itertools.islice(members, MOST_SEARCHED))
-
-
-def next_use(code: CodeType, name: str, after: int) -> int | None:
-    lines, number = [], 0
-    starts = dict(dis.findlinestarts(code))
-    for instruction in dis.get_instructions(code):
-        number = starts.get(instruction.offset) or number
-        names = (
-            instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval]
-        )
-        if "LOAD_" in instruction.opname and "CONST" not in instruction.opname and name in names:
-            lines.append(number)
-    return min((number for number in lines if number >= after), default=None)
-
-
-def find_holder(tensor: torch.Tensor, made: Line) -> str:
-    """Nothing reports a `list.append`, so look for the tensor among the user's variables."""
-    for frame in users_frames():
-        scopes = [frame.f_locals, frame.f_globals]
-        scopes.append(getattr(scopes[0].get("self"), "__dict__", {}))
-        for name, value in itertools.chain.from_iterable(list(scope.items()) for scope in scopes):
-            if value is tensor:
-                return f" in `{name}`"
-            if holds(value, tensor):
-                file = frame.f_code.co_filename
-                use = next_use(frame.f_code, name, made.number if file == made.file else 0)
-                return f" in `{name}`" + (f" ({Line(file, use)})" if use else "")
-    return ""
+    line: Line
+    layer: str
+    blocks: dict[Block, int] = field(default_factory=dict)
+    iteration: int = 0  # counting those in which it ran
+    bytes: Trend = field(default_factory=Trend)
+    most_blocks: int = 0
+    extends_itself: bool = False  # as `kept = torch.cat([kept, new])` does
+    is_cache: bool = False
+    holder: str = ""
+    garbage: Counter[int] = field(default_factory=Counter)  # bytes, by the iteration that made them
 
 
 @dataclass(eq=False)
 class Pass:
-    """An outermost call of the recorded module."""
+    """An outermost call of a module. Its saved tensors hold it, so it lives as its graph does."""
 
-    line: Line
-    step: int
-    training: bool
+    outcome: "Outcome"
+
+
+@dataclass(eq=False)
+class Outcome:
+    caller: "Caller"
     saved_bytes: int = 0
     went_backward: bool = False
+    outlived_next: bool = False
 
 
-class Result(NamedTuple):
-    """A tensor that the user's own code was handed."""
+@dataclass(eq=False)
+class Caller:
+    """The passes that one chain of the user's lines starts."""
 
-    tensor: WeakIdRef
     line: Line
-    first_step: int  # that its graph reaches back to
+    is_training: bool
+    is_before_training: bool
+    last: Callable[[], Pass | None] = lambda: None
+    used: int = 0
+    unused: int = 0
+    unused_bytes: int = 0
+    overlapped_bytes: int = 0
+
+
+@dataclass(eq=False)
+class Backward:
+    """A backward pass. Each node that it ran holds it, so it lives as long as any of them."""
+
+    step: int
 
 
 class Leaks:
-    def __init__(self) -> None:
-        self.found: dict[tuple[str, Line], str] = {}
-        self._passes: list[Pass] = []
-        self._pass_count = 0
-        self._results: dict[int, Result] = {}
-        self._last_steps: dict[Line, int] = {}  # in which each line ran
+    def __init__(self, line_of: Callable[[Any], Line], find: Callable[[Any], list[Block]]) -> None:
+        self.hooks: dict[str, CodeType] = {}  # the user's forward hooks, by layer
+        self.peak_bytes = 0
+        self._line_of, self._find = line_of, find
+        self._sites: dict[tuple[Line, str], Site] = {}
+        self._active: set[Site] = set()
+        self._callers: dict[Any, Caller] = {}
+        self._passes: weakref.WeakKeyDictionary[Pass, Any] = weakref.WeakKeyDictionary()
+        self._backwards: weakref.WeakValueDictionary[int, Backward] = weakref.WeakValueDictionary()
+        self._backward_count = 0
+        self._graphs = Trend()
+        self._graph_holders: dict[Line, tuple[list[int], str]] = {}
+        self._is_collecting = False
 
-    def add_pass(self, forward: Pass) -> None:
-        self._passes.append(forward)
-        self._pass_count += 1
+    # ---- What the recorder reports
 
-    def add_results(self, results: list[Any], operands: list[Any], step: int) -> None:
-        line = users_line()
-        self._last_steps[line] = step
-        for operand in operands:
-            earlier = self._results.get(id(operand))
-            if earlier and earlier.tensor() is operand and operand.grad_fn is not None:
-                step = min(step, earlier.first_step)
-        for tensor in results:
-            self._results[id(tensor)] = Result(WeakIdRef(tensor), line, step)
+    def add_block(self, block: Block, line: Line) -> None:
+        key = line, block.place.op
+        site = block.site = self._sites.get(key) or self._sites.setdefault(key, Site(*key))
+        site.blocks[block] = site.iteration
+        self._active.add(site)
 
-    def look(self, step: int, is_end: bool) -> list[str]:
-        """Returns the findings that are new."""
-        known = len(self.found)
-        self._look_at_passes(step, is_end)
-        self._look_at_results(step)
-        return list(self.found.values())[known:]
+    def remove_block(self, block: Block) -> None:
+        site, block.site = block.site, None
+        if site:
+            made = site.blocks.pop(block)
+            if self._is_collecting and site.iteration - made > 1 and len(site.garbage) < 1000:
+                site.garbage[made] += block.bytes
 
-    def _look_at_passes(self, step: int, is_end: bool) -> None:
-        waiting = [each for each in self._passes if each.saved_bytes and not each.went_backward]
-        self._passes = [each for each in waiting if not is_end and step - each.step < STALE_STEPS]
-        for each in waiting[: len(waiting) - len(self._passes)]:
-            if self._pass_count > 1 or not each.training:  # one alone shows what training keeps
-                self.found.setdefault(
-                    ("pass", each.line),
+    def on_collection(self, phase: str, _: Any) -> None:
+        self._is_collecting = phase == "start"
+
+    def add_operation(self, reads: list[Block], writes: list[Block], is_in_module: bool) -> None:
+        """What has piled up and then goes into the model is a cache or a replay buffer."""
+        piles: frozenset[Site] = frozenset()
+        for block in reads:
+            piles |= block.made_from
+            if site := block.site:
+                age = site.iteration - site.blocks.get(block, 0)
+                if age and any(each.site is site and each is not block for each in writes):
+                    site.extends_itself = True
+                elif age >= OLD or (site.extends_itself and 3 * block.bytes > site.bytes.high):
+                    piles |= {site}
+        if is_in_module:
+            for site in piles:
+                site.is_cache = True
+        else:
+            for block in writes:
+                block.made_from = piles
+
+    def add_pass(self, lines: tuple[Line, ...], module: torch.nn.Module) -> Pass:
+        key = lines, module.training
+        caller = self._callers.setdefault(
+            key, Caller(lines[0], module.training, not self._backward_count)
+        )
+        if (last := caller.last()) and not last.outcome.went_backward:
+            last.outcome.outlived_next = True
+        forward = Pass(Outcome(caller))
+        caller.last = weakref.ref(forward)
+        self._passes[forward] = weakref.finalize(forward, self._count, forward.outcome)
+        return forward
+
+    @staticmethod
+    def _count(outcome: Outcome) -> None:
+        caller = outcome.caller
+        if outcome.went_backward:
+            caller.used += 1
+        elif outcome.saved_bytes:
+            caller.unused, caller.unused_bytes = caller.unused + 1, outcome.saved_bytes
+            if outcome.outlived_next:
+                caller.overlapped_bytes = outcome.saved_bytes
+
+    def add_node(self, node: Any, task: int, step: int) -> None:
+        """Marks a node that a backward pass is running."""
+        if not hasattr(node, "variable") and not torch.is_grad_enabled():  # else it is still of use
+            if task not in self._backwards:
+                self._backward_count += 1
+            node.metadata.setdefault(
+                "tensortally", self._backwards.setdefault(task, Backward(step))
+            )
+
+    # ---- Each iteration
+
+    def sample(self) -> None:
+        count = len(self._backwards)
+        if self._graphs.add(count) and (1 < count < 5 or is_worth_a_search(count - 1)):
+            self._graph_holders = self._find_graph_holders()
+        active, self._active, rising = self._active, set(), []
+        for site in active:
+            blocks = list(site.blocks)
+            # A larger batch is no growth: there must be more tensors, or one that is being extended.
+            has_more = len(blocks) > site.most_blocks or site.extends_itself
+            held = sum(block.bytes for block in blocks)
+            if site.bytes.add(held if has_more else min(held, site.bytes.high)):
+                site.most_blocks = len(blocks)
+                if is_worth_a_search(site.bytes.rises - 1) and self._rate(site):
+                    rising.append(site)
+            site.iteration += 1
+        if rising := [site for site in rising if not site.holder and not site.is_cache]:
+            oldest = {next(iter(site.blocks), None): site for site in rising}
+            for name, tensor, code in variables(torch.Tensor, SEARCH_DEPTH, attributes=True):
+                for block in self._find(tensor):
+                    if found := oldest.pop(block, None):
+                        found.holder = self._describe_holder(name, code, found.line, block.layer)
+
+    def _describe_holder(self, name: str, code: CodeType, made: Line, layer: str) -> str:
+        variable = name.rpartition(".")[2]
+        if hook := self.hooks.get(layer):
+            first = Line(hook.co_filename, hook.co_firstlineno)
+            return f" in `{name}`, by the hook at {next_use(hook, variable, first) or first}"
+        use = next_use(code, variable, made)
+        return f" in `{name}`" + (f" ({use})" if use and use != made else "")
+
+    def _find_graph_holders(self) -> dict[Line, tuple[list[int], str]]:
+        """By the line that made them, the variables that hold graphs, and the steps of those."""
+        found = variables(torch.Tensor, SEARCH_DEPTH, attributes=True)
+        held = {each[1].grad_fn: each for each in found if each[1].grad_fn is not None}
+        backwards: dict[Line, set[Backward | None]] = defaultdict(set)
+        holders: dict[Line, dict[str, str]] = defaultdict(dict)
+        seen, carriers = set(), []
+        roots = sorted(held, key=lambda node: node._sequence_nr())
+        for root in roots:
+            line, waiting = self._line_of(root), [root]
+            name, tensor, code = held[root]
+            layer = next((block.layer for block in self._find(tensor)), "")
+            holders[line].setdefault(name, self._describe_holder(name, code, line, layer))
+            while waiting:
+                node = waiting.pop()
+                if node is not None and (line, node) not in seen:
+                    seen.add((line, node))
+                    waiting += [each for each, _ in node.next_functions]
+                    backwards[line].add(node.metadata.get("tensortally"))
+                    is_old = node._sequence_nr() < roots[0]._sequence_nr()
+                    carriers += [line] if is_old and self._line_of(node) == line else []
+        # First the last line whose result goes into the next iteration, then the oldest tensors.
+        return {
+            line: (
+                [each.step for each in backwards[line] if each],
+                " or".join([*holders[line].values()][:3]),
+            )
+            for line in (*carriers[-1:], *backwards)
+        }
+
+    def _rate(self, site: Site) -> int:
+        """The bytes that a site adds in each iteration, or 0 if they are too few to matter."""
+        growth = site.bytes.high - site.bytes.first
+        rate = growth // max(site.bytes.rises, 1)
+        return rate if rate >= self._threshold(growth) else 0
+
+    def _threshold(self, growth: int) -> int:
+        return max(SMALLEST_LEAK, min((self.peak_bytes - growth) // 100, LARGEST_IGNORED))
+
+    # ---- Findings
+
+    def finish(self, failed: bool) -> None:
+        for finalizer in list(self._passes.values()):
+            finalizer.detach() if failed else finalizer()
+        if any(
+            self._rate(site) and len(site.blocks) > 2 and not site.holder
+            for site in self._sites.values()
+        ):
+            gc.collect()  # which shows what was garbage
+
+    def findings(self, steps: int) -> list[str]:
+        garbage, graphs = self._garbage(), self._kept_graph(steps)
+        if (
+            not graphs
+            and not garbage
+            and self._graphs.is_growing()
+            and self._graphs.rises >= LONG_CLIMB
+        ):
+            graphs = [f"{self._graphs.high} graphs are kept after their backward passes."]
+        others = [*graphs, *garbage, *self._unused_passes()]
+        return others + self._growth(steps, others)
+
+    def _kept_graph(self, step_count: int) -> list[str]:
+        is_short = self._backward_count <= min(step_count, FEWEST_RISES)
+        for line, (steps, holder) in self._graph_holders.items():
+            is_growing = self._graphs.is_growing() and len(steps) >= (
+                2 if is_short else FEWEST_RISES
+            )
+            if is_growing or (self._graphs.has_fallen and len(set(steps)) >= FEWEST_RISES):
+                text = f"{line} makes a tensor that is kept with its graph from step to step"
+                return [f"{text}{holder}. Keep its .item() or .detach() instead."]
+        return []
+
+    def _garbage(self) -> list[str]:
+        sites = [site for site in self._sites.values() if len(site.garbage) >= FEWEST_RISES]
+        sizes = {
+            site.line: max(site.garbage.values())
+            for site in sorted(sites, key=lambda site: max(site.garbage.values()))
+        }
+        return [
+            f"{line} makes {size_text(size)} in each iteration that becomes garbage in a reference "
+            "cycle, and so stays until Python's collector runs. Break the cycle, or clear it by hand."
+            for line, size in sizes.items()
+            if size >= self._threshold(0)
+        ]
+
+    def _unused_passes(self) -> list[str]:
+        found = {}
+        for each in self._callers.values():
+            is_dry_run = each.unused == 1 and each.is_training and each.is_before_training
+            if each.used and each.overlapped_bytes and each.unused <= 2 * each.used:
+                found[each.line] = (
+                    f"{each.line} runs while the graph of an earlier batch, whose backward pass was "
+                    f"skipped, still holds {size_text(each.overlapped_bytes)}: two graphs at once. "
+                    "Drop the loss and the outputs (`del loss`) before going on to the next batch."
+                )
+            elif each.unused and not each.used and not is_dry_run:
+                found[each.line] = (
                     f"{each.line} runs the module with gradients on, and no backward pass follows, "
-                    f"so {each.saved_bytes:,} bytes are kept for nothing. "
-                    "Evaluate under torch.no_grad().",
+                    f"so {size_text(each.unused_bytes)} is kept for nothing. "
+                    "Evaluate under torch.no_grad()."
                 )
+        return list(found.values())
 
-    def _look_at_results(self, step: int) -> None:
-        for key, result in list(self._results.items()):
-            tensor = result.tensor()
-            # A line that runs only now and then has not yet had its turn to replace the tensor.
-            has_run_since = self._last_steps[result.line] > result.first_step
-            is_stale = has_run_since and step - result.first_step >= STALE_STEPS
-            if tensor is None or tensor.grad_fn is None:
-                del self._results[key]
-            elif is_stale and ("graph", result.line) not in self.found:
-                self.found["graph", result.line] = (
-                    f"{result.line} makes a tensor that is kept with its graph from step to step"
-                    f"{find_holder(tensor, result.line)}. Keep its .item() or .detach() instead."
-                )
-            elif is_stale:
-                del self._results[key]
+    def _growth(self, steps: int, others: list[str]) -> list[str]:
+        rates: Counter[tuple[Line, str]] = Counter()
+        for site in self._sites.values():
+            trend = site.bytes
+            is_steady = trend.rises >= FEWEST_RISES or 1 < trend.rises == steps - 1
+            is_leak = (
+                is_steady and trend.is_growing() or trend.has_fallen and trend.rises >= LONG_CLIMB
+            )
+            # Graphs and garbage grow too, and have been reported with their cause.
+            is_explained = others and (
+                not site.holder or any(site.holder in each for each in others)
+            )
+            if is_leak and not site.is_cache and not is_explained:
+                rates[site.line, site.holder] += self._rate(site)
+        return [
+            f"{line} adds {size_text(rate)} in each iteration to what is kept{holder}. Unless all of "
+            "it is needed, keep only what is computed from it."
+            for (line, holder), rate in itertools.islice(rates.most_common(), 8)
+            if rate
+        ]
+
+
+def is_worth_a_search(number: int) -> bool:
+    """A search of the user's variables is slow, so it is made at 1, 2, 4, 8 and so on."""
+    return number > 0 and number.bit_count() == 1
+
+
+def size_text(size: int) -> str:
+    power = min((size.bit_length() - 1) // 10, 3)
+    return f"{size / 1024**power:.4g} {['bytes', 'KiB', 'MiB', 'GiB'][power]}"

@@ -1,17 +1,24 @@
 """Follows a loop's storages, and works out whose each is and why it is kept."""
 
 import bisect
+import contextlib
+import functools
 import re
 import threading
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.nn import Module
 
-from .. import tracker
 from ..tensors import device_name, dtype_name, shape_of, tensors_in
-from .journal import Block, Claim, Journal, Operation, Place
-from .leaks import Leaks, Pass, users_line
+from ..tracker import Call, Observer, Storage, current_tracker
+from .frames import Line, compiled_function, origin_of, users_lines, variables
+from .journal import Block, Claim, Event, Journal, Operation, Place
+from .leaks import Leaks, Outcome, Pass
+from .models import Models
 
 MOST_MARKS = 1 << 16
 MOST_CLAIMS = 8
@@ -27,16 +34,15 @@ REASONS = {
     "optimizer": "the optimizer keeps it from step to step",
     "weight_gradient": "it is a weight's gradient, which stays until zero_grad() clears it",
 }
-
-Saved = tuple[Claim, Pass | None]
+next_node_number = torch._C._autograd._get_sequence_nr
 
 
 @dataclass
-class Call:
+class ModuleCall:
     """A module's forward, while it runs."""
 
     layer: str
-    module: torch.nn.Module
+    module: Module
     first_id: int
     is_first: bool
     inputs: dict[str, None] = field(default_factory=dict)
@@ -45,148 +51,240 @@ class Call:
 
 class Thread(threading.local):
     def __init__(self) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[ModuleCall] = []
         self.forward: Pass | None = None
-        self.place, self.began = OUTSIDE, 0  # of the operator that is running
         self.updates = 0  # the optimizers' steps that are running
+        self.place, self.line, self.began = OUTSIDE, Line("", 0), 0  # of the running operator
 
 
-class Recorder(tracker.Observer):
-    def __init__(self, journal: Journal, module: torch.nn.Module, optimizers: list[Any]) -> None:
-        self.journal, self.module, self.optimizers = journal, module, optimizers
-        self.leaks = Leaks()
-        self.thread = Thread()
-        self._stepper = optimizers[-1] if optimizers else None
-        self._paths = {id(each): path for path, each in module.named_modules() if path}
-        self._called: set[str] = set()
-        self._blocks: dict[tracker.Storage, Block] = {}
-        self._last_id = 0
-        self._last_place = OUTSIDE
-        self._step_ns = 0
-        self._last_pass: Pass | None = None
-        # Autograd numbers its functions as they are made: from each number on, which layer's are.
-        self._marks: list[tuple[int, str]] = []
+class Marks:
+    """Autograd numbers its nodes as they are made. This says what held from each number on."""
+
+    def __init__(self, first: Any) -> None:
+        self._marks: list[tuple[int, Any]] = [(-1, first)]
+
+    def add(self, number: int, value: Any) -> None:
+        last_number, last_value = self._marks[-1]
+        if number >= last_number and value != last_value:  # each thread has its own count
+            self._marks.append((number, value))
+        if len(self._marks) > 2 * MOST_MARKS:
+            del self._marks[1:MOST_MARKS]
+
+    def of(self, node: Any) -> Any:
+        index = bisect.bisect_right(self._marks, node._sequence_nr(), key=lambda mark: mark[0])
+        return self._marks[index - 1][1]
+
+
+def resident_memory() -> dict[str, int]:
+    """Fake tensors take no memory, so then the process's says nothing about them."""
+    keys = {"VmRSS": "resident_bytes", "VmHWM": "peak_resident_bytes"}
+    with contextlib.suppress(OSError), open("/proc/self/status", encoding="latin-1") as file:
+        if not torch._guards.active_fake_mode():
+            found = re.findall(r"(VmRSS|VmHWM):\s*(\d+)", file.read())
+            return {keys[key]: int(kibibytes) << 10 for key, kibibytes in found}
+    return {}
+
+
+class Recorder(Observer):
+    def __init__(self, journal: Journal, module: Module | None, optimizers: list[Any]) -> None:
+        self.journal, self.models, self.thread = journal, Models(module, optimizers), Thread()
+        #: Called after each optimizer's step that ends a step, with the count of those.
+        self.on_update: Callable[[int], object] = lambda _: None
+        self.findings: list[str] = []
+        self.writes_if_empty = True
+        self.last_id = 0
+        self._layers, self._lines = Marks(""), Marks(next(users_lines()))
+        self.leaks = Leaks(self._lines.of, self._find)
+        self._given = module
+        # Elsewhere the meta device stands for weights that are not loaded yet.
+        self._counts_meta = module is not None and any(p.is_meta for p in module.parameters())
+        self._stepper: Any = weakref.ref(optimizers[-1]) if optimizers else None
+        self._chooses_stepper = not optimizers
+        self._stepped: set[int] = set()  # the other optimizers that have stepped in this step
+        self._declared: set[Any] = set()
+        self._source = functools.cache(self._add_line)
+        self._blocks: dict[Storage, Block] = {}
+        self._dropped: weakref.WeakKeyDictionary[Storage, Block] = weakref.WeakKeyDictionary()
+        self._bytes = self._bytes_at_resident = 0
+        self._last_place, self._step_ns, self._updates = OUTSIDE, 0, 0
+        self._last_task = self._last_node = -1
+        self._update_operators: set[str] = set()
+        self._last_pass: Outcome | None = None  # in this step
+        journal.add("start", None, resident_memory())
         journal.add("note", None, {"text": SCRATCH_NOTE})
 
     def start(self) -> None:
         self._name_state()
         self.journal.step = 1
 
+    def _is_watching(self) -> bool:
+        """The hooks of modules and optimizers are global, but a recording is of one thread."""
+        tracker = current_tracker()
+        return tracker is not None and self in tracker.observers
+
+    def _declare_once(self, kind: str, key: Any, about: dict[str, Any]) -> None:
+        if (kind, key) not in self._declared:
+            self._declared.add((kind, key))
+            self.journal.add(kind, None, about)
+
+    def _add_line(self, line: Line) -> str:
+        if name := compiled_function():
+            about = {"name": name, "kind": "function", "source": str(line), "compiled": True}
+            self._declare_once("module", name, about)
+        return str(line)
+
     # ---- Storages
 
-    def _find(self, tensor: torch.Tensor) -> list[Block]:
-        return [self._blocks[storage] for storage in self.tracker.follow(tensor)]
+    def _known(self, storages: list[Storage]) -> list[Block]:
+        return [block for storage in storages if (block := self._blocks.get(storage))]
 
-    def born(self, storage: tracker.Storage, call: tracker.Call | None) -> None:
-        place = self.thread.place if call else self._place(None)
+    def _find(self, tensor: torch.Tensor) -> list[Block]:
+        return self._known(self.tracker.find(tensor))
+
+    def born(self, storage: Storage, call: Call | None) -> None:
+        if storage.device.type == "meta" and not self._counts_meta:
+            return
+        thread = self.thread
+        place, line = (thread.place, thread.line) if call else self._locate(None)
         if not call and place.phase not in ("backward", "update"):
             place = OUTSIDE
         category = "weight" if storage.is_parameter else CATEGORIES.get(place.phase, "activation")
-        name = place.op or category
+        name = layer = place.op or category
         if place.operator and place.operator != place.op:
             name += "." + place.operator.rpartition("::")[2]
-        self._last_id += 1
+        self.last_id += 1
+        dtype, device = dtype_name(storage.dtype), device_name(storage.device)
         block = self._blocks[storage] = Block(
-            self._last_id,
+            self.last_id,
             storage.bytes,
             storage.shape,
-            dtype_name(storage.dtype),
-            device_name(storage.device),
+            dtype,
+            device,
             place,
             name,
-            place.op or category,
+            layer,
             category,
+            self._source(line),
         )
-        self.journal.add("alloc", None, block, self.thread.began if call else None)
+        self._bytes += block.bytes
+        self.leaks.peak_bytes = max(self.leaks.peak_bytes, self._bytes)
+        if call and not call.is_replay:
+            self.leaks.add_block(block, line)
+        self.journal.add("alloc", None, block, thread.began if call else None)
 
-    def died(self, storage: tracker.Storage) -> None:
+    def died(self, storage: Storage) -> None:
         if block := self._blocks.pop(storage, None):
+            self._bytes -= block.bytes
+            self.leaks.remove_block(block)
             self.journal.add("free", self._last_place, block)
-
-    def _name(self, tensor: Any, name: str, layer: str, category: str) -> None:
-        for block in self._find(tensor):
-            if block.place is OUTSIDE:
-                block.place = Place(layer, None, "load" if self.journal.step else "setup")
-            if not block.is_named or block.category != category:
-                block.name, block.layer, block.category = name, layer, category
-                block.why, block.is_named = REASONS[category], True
+            if block.claims or block.is_named:  # a budget may compute it again
+                self._dropped[storage] = block
 
     def _name_state(self) -> None:
-        """Weights, their gradients and the optimizers' state are found where they are kept."""
-        root = type(self.module).__name__
-        owned = [*self.module.named_parameters(), *self.module.named_buffers()]
-        known = {id(tensor) for _, tensor in owned}
-        stepped = (p for each in self.optimizers for g in each.param_groups for p in g["params"])
-        owned += [(f"parameter{i}", p) for i, p in enumerate(stepped) if id(p) not in known]
-        for name, tensor in owned:
-            layer = name.rpartition(".")[0] or root
-            self._name(tensor, name, layer, "weight")
-            if tensor.is_leaf and tensor.grad is not None:
-                self._name(tensor.grad, f"{name}.grad", layer, "weight_gradient")
-            for optimizer in self.optimizers:
-                for key, value in optimizer.state.get(tensor, {}).items():
-                    for slot in tensors_in([value]):
-                        self._name(slot, f"{name}.{key}", layer, "optimizer")
+        for tensor, name, layer, category in self.models.state():
+            for block in self._known(self.tracker.follow(tensor)):
+                if block.is_named and block.category == category:
+                    continue
+                if block.category == "input" or block.place is OUTSIDE:
+                    block.place = Place(layer, None, "setup" if self.journal.step <= 1 else "load")
+                block.name, block.layer, block.category = name, layer, category
+                block.why, block.is_named = REASONS[category], True
+                self.leaks.remove_block(block)
+
+    def _name_variables(self) -> None:
+        for name, tensor, _ in variables(torch.Tensor, depth=2):
+            for block in self._find(tensor):
+                block.variable = block.variable or name
 
     # ---- Operators
 
-    def _place(self, operator: str | None) -> Place:
+    def _locate(self, operator: str | None) -> tuple[Place, Line]:
         thread, node = self.thread, torch._C._current_autograd_node()
         if thread.calls:
-            return Place(thread.calls[-1].layer, operator, "recompute" if node else "forward")
-        if node is not None:
-            return Place(self._layer_of(node) or node.name(), node.name(), "backward")
-        if thread.updates and not torch.is_grad_enabled():
-            return Place("optimizer", operator, "update")
-        return Place(operator or "", operator, "forward")
+            place = Place(thread.calls[-1].layer, operator, "recompute" if node else "forward")
+        elif node is not None and (weight := self._leaf_of(node)):
+            place = Place(weight.layer, node.name(), "backward")
+        elif node is not None:
+            layer = self._layers.of(node) or node.name()
+            return Place(layer, node.name(), "backward"), self._lines.of(node)
+        elif thread.updates and not torch.is_grad_enabled():
+            place = Place("optimizer", operator, "update")
+        else:
+            place = Place(operator or "", operator, "forward")
+        return place, next(users_lines())
 
-    def _layer_of(self, node: Any) -> str:
-        if hasattr(node, "variable"):  # it accumulates a leaf's gradient
-            return next((block.layer for block in self._find(node.variable)), "")
-        index = bisect.bisect_right(self._marks, node._sequence_nr(), key=lambda mark: mark[0])
-        return self._marks[index - 1][1] if index else ""
+    def _leaf_of(self, node: Any) -> Block | None:
+        """The tensor whose gradient this node accumulates."""
+        return next(iter(self._find(node.variable)), None) if hasattr(node, "variable") else None
 
-    def _mark(self) -> None:
-        number, calls = torch._C._autograd._get_sequence_nr(), self.thread.calls
-        if not self._marks or number >= self._marks[-1][0]:  # each thread has its own count
-            self._marks.append((number, calls[-1].layer if calls else ""))
-        if len(self._marks) > 2 * MOST_MARKS:
-            del self._marks[:MOST_MARKS]
+    def _mark_line(self) -> None:
+        """If the running operator has a node, it is the last one that was made."""
+        number = next_node_number() - 1
+        if number != self._last_node:
+            self._last_node = number
+            self._lines.add(number, next(users_lines()))
 
-    def before(self, call: tracker.Call) -> None:
-        place = self._place(call.traits.name)
+    viewing = _mark_line
+
+    def before(self, call: Call) -> None:
+        thread, (place, line) = self.thread, self._locate(call.traits.name)
         if call.is_replay:
-            place = Place(place.op, call.traits.name, "recompute")
-        is_outside = place.phase == "forward" and not self.thread.calls
-        if is_outside and all(self._blocks[each].category == "input" for each in call.reads):
-            place = place._replace(phase="load")
-        self.thread.place, self.thread.began = place, self.journal.now()
+            first = next(filter(None, map(self._dropped.get, call.replaces)), None)
+            place = Place(first.place.op if first else place.op, call.traits.name, "recompute")
+        elif place.phase == "forward":
+            self._mark_line()
+            is_loading = all(block.category == "input" for block in self._known(call.reads))
+            if not thread.calls and is_loading:
+                place = place._replace(phase="load")
+        elif place.phase == "backward":
+            task = torch._C._current_graph_task_id()
+            if task > self._last_task:
+                self._last_task = task
+                self._name_variables()
+                if not self._last_pass:  # a loop without modules
+                    self.leaks.sample()
+            self.leaks.add_node(torch._C._current_autograd_node(), task, self.journal.step)
+        elif place.phase == "update":
+            self._update_operators.add(call.traits.name)
+        thread.place, thread.line, thread.began = place, line, self.journal.now()
+        if not call.traits.mutates:
+            about = {"action": call.traits.name}
+            self.journal.draft(Event("op", thread.began, self.journal.step, place, about))
 
-    def after(self, call: tracker.Call) -> None:
-        place, began, action = self.thread.place, self.thread.began, call.traits.name
-        self._last_place = place
+    def after(self, call: Call) -> None:
+        thread, action = self.thread, call.traits.name
+        place = self._last_place = thread.place
         if call.traits.mutates and place.phase == "update":  # they are many, and allocate nothing
             return
-        reads = [self._blocks[storage] for storage in call.reads if storage in self._blocks]
-        writes = [self._blocks[storage] for storage in call.writes]
-        if place.phase in ("forward", "load") and not self.thread.calls and torch.is_grad_enabled():
-            self.leaks.add_results(call.results, call.operands, self.journal.step)
+        duration = self.journal.now() - thread.began
+        reads, writes = self._known(call.reads), self._known(call.writes)
+        for old, new in zip(map(self._dropped.get, call.replaces), writes, strict=False):
+            if old:
+                new.name, new.layer, new.source, new.is_named = (
+                    old.name,
+                    old.layer,
+                    old.source,
+                    True,
+                )
+                new.why = "it was dropped to stay within the budget, and is computed again"
         if place.phase == "backward":
             self._name_gradients(place, reads + writes, adds_up=action == "aten::add")
-        if writes or call.traits.mutates:
-            duration = self.journal.now() - began
-            self._add_operation(place, Operation(action, reads, writes, duration), began)
-
-    def _add_operation(self, place: Place, operation: Operation, began: int) -> None:
-        if self.thread.calls:
-            self._connect(self.thread.calls[-1], operation.reads, operation.writes)
-        self.journal.add("op", place, operation, began)
-        if self.journal.is_full():
-            self.journal.write()
+        elif not call.is_replay:
+            self.leaks.add_operation(reads, writes, bool(thread.calls))
+        if not writes:
+            return
+        if thread.calls and not call.is_replay:
+            self._connect(thread.calls[-1], reads, writes)
+        operation = Operation(action, reads, writes, duration, call.flops)
+        self.journal.add("op", place, operation, thread.began)
+        if self._bytes > 1.05 * self._bytes_at_resident + (1 << 20):  # in case we are killed
+            self._bytes_at_resident = self._bytes
+            if resident := resident_memory():
+                self.journal.add("pool", None, {"device": "cpu:0", **resident})
+        self.journal.draft()
 
     def _name_gradients(self, place: Place, blocks: list[Block], adds_up: bool) -> None:
-        node: Any = torch._C._current_autograd_node()
-        weight = next(iter(self._find(node.variable)), None) if hasattr(node, "variable") else None
+        weight = self._leaf_of(torch._C._current_autograd_node())
         for block in blocks:
             if block.category != "gradient":
                 continue
@@ -197,88 +295,105 @@ class Recorder(tracker.Observer):
                 # As in our own traces, conv1.grad is the gradient that conv1's backward step takes.
                 block.name, block.layer, block.is_named = f"{place.op}.grad", place.op, True
 
-    def failed(self, call: tracker.Call, error: Exception) -> None:
-        place = self._place(call.traits.name)
+    def failed(self, call: Call, error: Exception) -> None:
+        about = dict(getattr(error, "result", {}))  # a budget's refusal has the figures
         if found := re.search(r"ried to allocate ([\d.]+) (bytes|KiB|MiB|GiB)", str(error)):
-            size = float(found[1]) * 1024 ** ["bytes", "KiB", "MiB", "GiB"].index(found[2])
-            devices = (device_name(storage.device) for storage in call.reads)
-            about = {"name": place.op, "bytes": int(size), "device": next(devices, None)}
-            category = CATEGORIES.get(place.phase, "activation")
-            self.journal.add("refused", place, {**about, "category": category})
+            about["bytes"] = int(
+                float(found[1]) * 1024 ** ["bytes", "KiB", "MiB", "GiB"].index(found[2])
+            )
+        if "bytes" in about and not call.is_replay:
+            place, line = self._locate(call.traits.name)
+            about["device"] = next((device_name(each.device) for each in call.reads), None)
+            about["category"] = CATEGORIES.get(place.phase, "activation")
+            self.journal.add("refused", place, {**about, "name": place.op, "source": str(line)})
 
     # ---- What backward steps wait for
 
-    def save(self, tensor: torch.Tensor) -> Saved:
+    def save(self, tensor: torch.Tensor) -> tuple[Claim, Pass | None]:
         thread = self.thread
         claim = Claim(thread.calls[-1].layer if thread.calls else "the loss")
         for block in self._find(tensor):
             if block.category in ("activation", "input"):
                 if thread.forward and not block.claims:
-                    thread.forward.saved_bytes += block.bytes
+                    thread.forward.outcome.saved_bytes += block.bytes
                 if len(block.claims) < MOST_CLAIMS:
                     block.claims.append(claim)
         return claim, thread.forward
 
-    def load(self, saved: Saved) -> None:
+    def load(self, saved: tuple[Claim, Pass | None]) -> None:
         claim, forward = saved
         node = torch._C._current_autograd_node()
         claim.function = node.name() if node is not None else claim.function
         if forward:
-            forward.went_backward = True
+            forward.outcome.went_backward = True
 
     # ---- Modules
 
-    def enter_module(self, module: torch.nn.Module, arguments: tuple[Any, ...]) -> None:
-        thread = self.thread
-        layer = self._paths.get(id(module))
-        is_ours = layer is not None or module is self.module
-        if is_ours and not thread.forward and torch._C._current_autograd_node() is None:
+    def enter_module(self, module: Module, arguments: tuple[Any, ...]) -> None:
+        if not self._is_watching():
+            return
+        thread, kind = self.thread, type(module).__name__
+        if module not in self.models.paths and self.models.adopt(module):
+            self._name_state()
+            self.journal.revise()
+        path = self.models.paths.get(module)
+        if path and not thread.forward and torch._C._current_autograd_node() is None:
             self._begin_pass(module, arguments)
-        layer = layer or type(module).__name__
-        thread.calls.append(Call(layer, module, self._last_id + 1, layer not in self._called))
-        self._called.add(layer)
-        self._mark()
+        layer = path or kind
+        is_first = ("module", layer) not in self._declared
+        if is_first:
+            is_compiled = kind == "OptimizedModule" or module._compiled_call_impl is not None
+            about = {"name": layer, "kind": kind, "source": str(next(users_lines()))}
+            self._declare_once(
+                "module", layer, {**about, "root": not thread.calls, "compiled": is_compiled}
+            )
+        for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values()):
+            if hasattr(hook, "__code__") and origin_of(hook.__code__.co_filename) == "user":
+                self.leaks.hooks[layer] = hook.__code__
+        thread.calls.append(ModuleCall(layer, module, self.last_id + 1, is_first))
+        self._layers.add(next_node_number(), layer)
 
-    def _begin_pass(self, module: torch.nn.Module, arguments: tuple[Any, ...]) -> None:
+    def _begin_pass(self, module: Module, arguments: tuple[Any, ...]) -> None:
         last = self._last_pass
-        is_over = last and (last.went_backward or not last.saved_bytes or not last.training)
-        if not self._stepper and module is self.module and is_over:
-            self.end_step()
-        self._last_pass = self.thread.forward = Pass(
-            users_line(), self.journal.step, module.training
-        )
-        self.leaks.add_pass(self._last_pass)
+        if not last or last.went_backward or not last.saved_bytes or not last.caller.is_training:
+            # Without an optimizer, each pass is a step.
+            is_inferring = module is self._given and not torch.is_grad_enabled()
+            if last and not self._stepper and (is_inferring or not self.models.optimizers):
+                self._end_step()
+            else:
+                self._name_variables()
+                self.leaks.sample()
+        self.thread.forward = self.leaks.add_pass(tuple(users_lines()), module)
+        self._last_pass = self.thread.forward.outcome
         for tensor in tensors_in(arguments):
-            for block in self._find(tensor):
+            for block in self._known(self.tracker.follow(tensor)):
                 if block.category == "input":
                     block.name = block.layer = block.writer = "input"
-                    self._declare("input", "input", tensor, [], 0)
+                    self._declare_layer("input", "input", tensor, [], 0)
 
-    def leave_module(self, module: torch.nn.Module, _: Any, output: Any) -> None:
+    def leave_module(self, module: Module, _: Any, output: Any) -> None:
         thread = self.thread
         if not thread.calls or thread.calls[-1].module is not module:
             return  # it was entered before the recording was
         call, outputs = thread.calls.pop(), tensors_in([output])
-        self._mark()
+        self._layers.add(next_node_number(), thread.calls[-1].layer if thread.calls else "")
         for tensor in outputs:
             for block in self._find(tensor):
-                if (
-                    block.id >= call.first_id
-                    and not block.is_named
-                    and block.category == "activation"
-                ):
+                is_new = block.id >= call.first_id and not block.is_named
+                if is_new and block.category == "activation":
                     block.name = block.layer = call.layer
                     block.shape = shape_of(tensor, block.bytes) or block.shape
                     block.is_named = True
         if call.is_first and call.computes and outputs:
             count = sum(each.numel() for each in module.parameters(recurse=False))
-            self._declare(call.layer, type(module).__name__, outputs[0], list(call.inputs), count)
+            self._declare_layer(
+                call.layer, type(module).__name__, outputs[0], list(call.inputs), count
+            )
         if not thread.calls:
             thread.forward = None
-            self.leaks.add_results(outputs, [], self.journal.step)
 
     @staticmethod
-    def _connect(call: Call, reads: list[Block], writes: list[Block]) -> None:
+    def _connect(call: ModuleCall, reads: list[Block], writes: list[Block]) -> None:
         """For the page's drawing of the network, in which a module appears once."""
         sources = [block.writer for block in reads if block.writer]
         call.computes = True
@@ -287,48 +402,78 @@ class Recorder(tracker.Observer):
             if block.category == "activation":
                 block.writer = call.layer if call.is_first else next(iter(sources), None)
 
-    def _declare(self, name: str, kind: str, output: Any, inputs: list[str], count: int) -> None:
-        if name == "input" and name in self._called:
-            return
-        self._called.add(name)
+    def _declare_layer(
+        self, name: str, kind: str, output: Any, inputs: list[str], count: int
+    ) -> None:
         sides = [] if output.is_nested else [int(side) for side in output.shape[1:]]
         shape = [*sides[1:], sides[0]] if len(sides) == 3 else [1, 1, 1, *sides][-3:]
         about = {"name": name, "kind": kind, "inputs": inputs, "shape": shape, "parameters": count}
-        self.journal.add("layer", None, about)
+        self._declare_once("layer", name, about)
 
     # ---- Steps
 
     def enter_optimizer(self, optimizer: Any, *_: Any) -> None:
-        self.thread.updates += 1
-        if all(optimizer is not each for each in self.optimizers):
-            self.optimizers.append(optimizer)
-            self._stepper = self._stepper or optimizer
+        if self._is_watching():
+            self.thread.updates += 1
+            self._update_operators.clear()
+            if optimizer not in self.models.optimizers:
+                self.models.optimizers.add(optimizer)
+                self._name_state()
 
     def leave_optimizer(self, optimizer: Any, *_: Any) -> None:
+        if not self._is_watching() or not self.thread.updates:
+            return
         self.thread.updates -= 1
-        if optimizer is self._stepper and not self.thread.updates:
-            self.end_step()
+        if self.thread.updates:
+            return
+        kind, operators = type(optimizer).__name__, " ".join(self._update_operators)
+        flags = {"foreach": "::_foreach_" in operators, "fused": "::_fused_" in operators}
+        self._declare_once(
+            "optimizer", kind, {"kind": kind, "source": str(next(users_lines())), **flags}
+        )
+        stepper = self._stepper and self._stepper()
+        if self._chooses_stepper and optimizer is not stepper:
+            # Of optimizers that take turns, the first ends the step. Of those in a row, the last.
+            if not stepper or not self._last_pass or id(optimizer) in self._stepped:
+                self._stepper, self._stepped = weakref.ref(optimizer), set()
+            else:
+                self._stepped.add(id(optimizer))
+        if optimizer is (stepper or optimizer):
+            self._end_step()
+            self._updates, self._stepped = self._updates + 1, set()
+            self.on_update(self._updates)
 
-    def _review(self, is_end: bool) -> None:
+    def _end_step(self) -> None:
         self._name_state()
-        for finding in self.leaks.look(self.journal.step, is_end):
-            self.journal.add("note", None, {"text": finding, "leak": True})
-
-    def end_step(self) -> None:
-        self._review(is_end=False)
-        now, in_use = self.journal.now(), sum(block.bytes for block in list(self._blocks.values()))
-        mode = "train" if self.module.training else "infer"
-        about = {"mode": mode, "in_use_bytes": in_use, "duration_ns": now - self._step_ns}
-        self.journal.add("step", None, about)
-        self.journal.write()
-        self.journal.step += 1
+        self._name_variables()
+        self.leaks.sample()
+        journal, now, last = self.journal, self.journal.now(), self._last_pass
+        for index in range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0):  # type: ignore[no-untyped-call]
+            if reserved := torch.cuda.memory_reserved(index):
+                about = {
+                    "in_use_bytes": torch.cuda.memory_allocated(index),
+                    "reserved_bytes": reserved,
+                }
+                journal.add("pool", None, {"device": f"cuda:{index}", **about})
+        mode = "train" if self._stepper or not last or last.caller.is_training else "infer"
+        about = {"in_use_bytes": self._bytes, "duration_ns": now - self._step_ns}
+        journal.add("step", None, {"mode": mode, **about, **resident_memory()})
+        journal.commit()
+        for finding in self.leaks.findings(journal.step):  # so far, in case we are killed
+            journal.add("draft note", None, {"text": finding, "leak": True})
+        journal.step += 1
         self._step_ns, self._last_pass = now, None
 
     def finish(self, failed: bool) -> None:
-        if not self._stepper and self._last_pass and not failed:
-            self.end_step()
-        self._review(is_end=not failed)
-        self._blocks.clear()
+        if not self._updates and self._last_pass and not failed:
+            self._end_step()
+        self._name_state()
+        self.leaks.finish(failed)
         self.journal.step -= 1  # the last whole one
+        self.findings = self.leaks.findings(self.journal.step)
+        for finding in self.findings:
+            self.journal.add("note", None, {"text": finding, "leak": True})
+        self._blocks.clear()
         self.journal.add("stop", None, {})
-        self.journal.write()
+        if self.last_id or self.writes_if_empty:
+            self.journal.commit()
