@@ -16,7 +16,7 @@
 extern "C" {
 #endif
 
-#define TLY_VERSION "0.1.0"
+#define TLY_VERSION "0.2.0"
 #define TLY_API __attribute__((visibility("default")))
 
 /* The values are the command's exit statuses. */
@@ -41,7 +41,7 @@ typedef struct tly_graph tly_graph;
 typedef int32_t tly_node;
 
 TLY_API tly_status tly_graph_create(tly_graph **graph);
-/* Reads a .net or a Darknet .cfg file. */
+/* Reads a .net, an .onnx or a Darknet .cfg file. */
 TLY_API tly_status tly_graph_load(const char *path, tly_graph **graph);
 /* Close the graph's sessions first. NULL is allowed. */
 TLY_API void tly_graph_free(tly_graph *graph);
@@ -58,6 +58,13 @@ TLY_API int32_t tly_graph_node_count(const tly_graph *graph);
 TLY_API const char *tly_node_text(const tly_graph *graph, tly_node node, const char *key);
 /* Height, width and channels of one row of the node's output. */
 TLY_API tly_status tly_node_shape(const tly_graph *graph, tly_node node, int64_t shape[3]);
+
+/* A loss of your own. It sets `*loss` to the mean over `rows` of scores and labels, and unless
+ * `gradient` is NULL, fills that with the mean's derivative by each score. */
+typedef tly_status tly_loss(void *context, int64_t rows, const float *scores, const void *labels,
+                            float *loss, float *gradient);
+/* Gives the graph's `loss callback` lines their function. */
+TLY_API tly_status tly_graph_set_loss(tly_graph *graph, tly_loss *loss, void *context);
 
 /* ---- Sessions ---- */
 
@@ -79,7 +86,7 @@ typedef struct {
     tly_reader *read;
 } tly_feed;
 
-/* Room for a node's output: a row per image, or one row after a bag, or one value for a loss.
+/* A place for a node's output: a row per image, or one row after a bag, or one value for a loss.
  * `part` is NULL; "attention" for the weight that a bag gave each image; or in training "grad" for
  * the output's gradient, and such as "weight.grad" for a weight's, in PyTorch's layout. */
 typedef struct {
@@ -107,15 +114,42 @@ TLY_API tly_status tly_session_plan(tly_session *session, tly_mode mode, const t
                                     size_t feed_count, const tly_fetch *fetches,
                                     size_t fetch_count);
 
+/* For a picture that is never whole in memory: lines [first, first + count) of one row. The context
+ * is the feed's or the fetch's `data`. */
+typedef tly_status tly_line_reader(const void *context, int64_t row, int64_t first, int64_t count,
+                                   void *values);
+typedef tly_status tly_line_writer(void *context, int64_t row, int64_t first, int64_t count,
+                                   const float *values);
+
+enum { TLY_MOST_FEEDS = 16, TLY_MOST_FETCHES = 64 };
+
+/* The arguments of tly_session_run, and more. Leave what you do not use zero. */
+typedef struct {
+    tly_mode mode;
+    const tly_feed *feeds;
+    size_t feed_count;
+    const tly_fetch *fetches;
+    size_t fetch_count;
+    /* By the index of the feed or fetch. A feed with one needs its `read` as well. */
+    tly_line_reader *line_readers[TLY_MOST_FEEDS];
+    tly_line_writer *line_writers[TLY_MOST_FETCHES];
+    /* Several bags that share an update: the images of bag N end at row bag_ends[N]. The images'
+     * `rows` are then the largest bag's, and the labels' are 1, though each bag has its own. */
+    int64_t bags;
+    const int64_t *bag_ends;
+} tly_request;
+TLY_API tly_status tly_session_run_request(tly_session *session, const tly_request *request);
+TLY_API tly_status tly_session_plan_request(tly_session *session, const tly_request *request);
+
 /* A weight, running statistic or optimizer slot, under its name in a checkpoint, such as
  * "conv1.weight", and in PyTorch's layout. `count` must be its number of values. */
 TLY_API tly_status tly_session_read(tly_session *session, const char *name, float *values,
                                     int64_t count);
 TLY_API tly_status tly_session_write(tly_session *session, const char *name, const float *values,
                                      int64_t count);
-/* JSON for the "weights", the "ends" that a run feeds and fetches, the "metadata" to be saved, or
- * the last plan's "layers", "tensors" or "operations". It lasts until the session's next
- * description. */
+/* JSON for the "weights", the "ends" that a run feeds and fetches, the "metadata" to be saved, the
+ * "shaping" options among that, or the last plan's "layers", "tensors" or "operations". It lasts
+ * until the session's next description. */
 TLY_API tly_status tly_session_describe(tly_session *session, const char *key, const char **json);
 
 /* Weights from safetensors or Darknet's .weights. `options` is NULL or such as "resume=yes". */
@@ -160,6 +194,9 @@ TLY_API void tly_job_stop(tly_job *job);
 typedef tly_status tly_summer(void *context, tly_type type, void *values, int64_t count);
 /* Makes a "train" or "eval" job one of `ranks` that share out each batch (docs/cluster.md). */
 TLY_API tly_status tly_job_share(tly_job *job, int rank, int ranks, tly_summer *sum, void *context);
+/* Makes a "train", "eval" or "predict" job start from a session's weights. Training leaves its last
+ * whole step in the session, which then runs on a graph of its own (docs/jobs.md). */
+TLY_API tly_status tly_job_borrow(tly_job *job, tly_session *session);
 /* Instead of running: the model as the options shape it, and a session with their settings and
  * weights, to run on arrays. The caller closes the session and frees the graph. */
 TLY_API tly_status tly_job_session(tly_job *job, tly_graph **graph, tly_session **session);

@@ -17,11 +17,15 @@ runtime/ops base kernels
 runtime/graph base kernels ops
 runtime/plan base kernels trace ops graph
 runtime/memory base kernels trace graph
-runtime/execution base kernels trace ops graph plan memory
+runtime/settings base kernels trace plan
+runtime/execution base kernels trace ops graph plan memory settings
 runtime/formats base kernels trace ops graph plan execution
 runtime/data base kernels trace ops formats
-runtime/detection base kernels ops graph data
-runtime/job base kernels trace ops graph plan execution formats data detection
+runtime/tasks base kernels ops graph settings data
+runtime/workload base kernels ops graph execution formats data tasks
+runtime/budget base kernels graph execution data tasks workload
+runtime/training base execution formats data tasks workload budget
+runtime/commands base kernels trace graph execution formats data tasks workload budget training
 runtime/cli base trace
 runtime/mpi base cli
 END

@@ -106,21 +106,18 @@ json_t *json_figure(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-tly_status print_json_part(FILE *stream, const char *before, json_t *value) {
+tly_status print_json(FILE *stream, json_t *value) {
     if (!value)
         return OUT_OF_MEMORY();
-    fputs(before, stream);
-    int failed =
-        json_dumpf(value, stream,
-                   JSON_EMBED | JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS));
+    int failed = json_dumpf(value, stream,
+                            JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS));
     json_decref(value);
     return failed && !ferror(stream) ? OUT_OF_MEMORY() : TLY_OK;
 }
 
 tly_status print_json_line(FILE *stream, json_t *value) {
-    bool is_list = json_is_array(value);
-    TRY(print_json_part(stream, is_list ? "[" : "{", value));
-    fputs(is_list ? "]\n" : "}\n", stream);
+    TRY(print_json(stream, value));
+    fputc('\n', stream);
     return TLY_OK;
 }
 

@@ -32,8 +32,7 @@ json_t *json_figure(double value);
 // Prints an object or a list as one line, and releases it. NULL, as a failed json_pack gives, is
 // "out of memory".
 tly_status print_json_line(FILE *stream, json_t *value);
-// Prints `before`, then an object's members without its braces, for a line too long to build whole.
-tly_status print_json_part(FILE *stream, const char *before, json_t *value);
+tly_status print_json(FILE *stream, json_t *value); // any value, with no newline
 // Lines that are safe for a terminal; the last newline is added.
 void print_note(FILE *stream, const char *format, va_list arguments)
     __attribute__((format(printf, 2, 0)));

@@ -62,7 +62,7 @@ static void print_number(FILE *out, const json_t *value, const char *format) {
         fputs(text_of_bytes(whole).text, out);
     else if (!strcmp(format, "change"))
         fprintf(out, "%s%s", whole > 0 ? "+" : "", whole ? text_of_bytes(whole).text : "");
-    else if (!strcmp(format, "count"))
+    else if (!strcmp(format, "count") || !strcmp(format, "cells"))
         fputs(text_of_count(whole).text, out);
     else if (!strcmp(format, "integer") || !strcmp(format, "shape"))
         fputs(text_of_integer(whole).text, out);
@@ -88,7 +88,9 @@ static void print_value(FILE *out, const json_t *value, const char *format) {
     else if (json_is_boolean(value))
         fputs(json_is_true(value) ? "yes" : "no", out);
     for (size_t i = 0; i < json_array_size(value); i++) {
-        if (i > 0)
+        if (i > 0 && !strcmp(format, "cells"))
+            fputc(TABLE_SEPARATOR, out);
+        else if (i > 0)
             fputs(strcmp(format, "shape") ? ", " : "x", out);
         print_value(out, json_array_get(value, i), format);
     }

@@ -12,7 +12,8 @@
 //   [one|other]    the first choice whose values are all there, or else nothing
 //   \t             the next cell. Neighbouring lines with cells are aligned as one table.
 // A text is left out if one of its values is absent or null. A backslash protects the character
-// after it. Strings are made safe for a terminal, and a list's items are joined with commas.
+// after it. Strings are made safe for a terminal, and a list's items are joined with commas,
+// or with the format `cells` become cells.
 #ifndef BASE_RENDER_H
 #define BASE_RENDER_H
 

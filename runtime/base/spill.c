@@ -36,9 +36,14 @@ tly_status spill_write(const struct spill *spill, int64_t offset, int64_t count,
         memcpy(spill->memory + offset, bytes, (size_t)count);
         return TLY_OK;
     }
-    errno = ENOSPC; // what a short write means
-    return pwrite(spill->descriptor, bytes, (size_t)count, offset) == count ? TLY_OK
-                                                                            : write_failure();
+    errno = ENOSPC; // what writing nothing means
+    for (ssize_t done = 0, written; done < count; done += written) {
+        written = pwrite(spill->descriptor, (const char *)bytes + done, (size_t)(count - done),
+                         offset + done);
+        if (written <= 0)
+            return write_failure();
+    }
+    return TLY_OK;
 }
 
 tly_status spill_read(const struct spill *spill, int64_t offset, int64_t count, void *bytes) {

@@ -37,7 +37,7 @@ static struct event plan_event(const struct run *run, enum event_kind kind) {
                  .batch = kind == EVENT_RUN ? run->rows : plan->request.rows,
                  .graph_version = session->graph->version,
                  .nodes_added = session->graph->node_count - session->announced_nodes,
-                 .duration_ns = run->compiled->announced ? 0 : run->compiled->compile_ns,
+                 .duration_ns = run->compiled->announced ? 0 : plan->compile_ns,
                  .tensor_peak_bytes = plan->peak_bytes,
                  .arena_bytes = plan->arena_bytes,
                  .flops = size_of_double(plan->flops),

@@ -132,7 +132,7 @@ static tly_status step_through(struct run *run, int index) {
 
 // Moves on to the next band, or else to the next images. Bags have lengths of their own.
 static void advance(const struct run *run, const struct loop *loop, struct round *round) {
-    const int64_t *bag_ends = round->loop == SUBDIVISIONS ? run->question->bag_ends : NULL;
+    const int64_t *bag_ends = round->loop == SUBDIVISIONS ? run->request->bag_ends : NULL;
     int64_t end = round->outer->rows.end;
     round->band = (int)(++round->number % loop->bands);
     if (round->band == 0)

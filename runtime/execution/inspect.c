@@ -124,6 +124,15 @@ static json_t *describe_ends(const tly_graph *graph) {
     return list;
 }
 
+// The options that shaped its model, which a job that borrows it applies again.
+static json_t *describe_shaping(const json_t *metadata) {
+    json_t *options = json_object();
+    for (const struct setting *row = setting_table; row->uses; row++)
+        if (row->uses & SHAPES_MODEL && json_object_get(metadata, row->name))
+            json_put(&options, row->name, json_incref(json_object_get(metadata, row->name)));
+    return options;
+}
+
 static json_t *describe_layers(const struct plan *plan) {
     json_t *list = json_array();
     for (int index = 0; index < plan->block_count; index++) {
@@ -169,9 +178,17 @@ static json_t *describe_operations(const struct plan *plan) {
 }
 
 tly_status tly_session_describe(tly_session *session, const char *key, const char **json) {
-    enum { WEIGHTS_KEY, ENDS_KEY, METADATA_KEY, LAYERS_KEY, TENSORS_KEY, OPERATIONS_KEY };
-    static const char *const keys[] = {"weights", "ends",       "metadata", "layers",
-                                       "tensors", "operations", NULL};
+    enum {
+        WEIGHTS_KEY,
+        ENDS_KEY,
+        METADATA_KEY,
+        SHAPING_KEY,
+        LAYERS_KEY,
+        TENSORS_KEY,
+        OPERATIONS_KEY
+    };
+    static const char *const keys[] = {"weights", "ends",    "metadata",   "shaping",
+                                       "layers",  "tensors", "operations", NULL};
     if (!session || !key || !json)
         return FAIL(TLY_INVALID, "describing takes a session, a key and a place for the result");
     int found = text_find_word(key, keys);
@@ -184,6 +201,7 @@ tly_status tly_session_describe(tly_session *session, const char *key, const cha
     json_t *list = found == WEIGHTS_KEY    ? describe_weights(session->graph)
                    : found == ENDS_KEY     ? describe_ends(session->graph)
                    : found == METADATA_KEY ? json_incref(session->metadata)
+                   : found == SHAPING_KEY  ? describe_shaping(session->metadata)
                    : found == LAYERS_KEY   ? describe_layers(plan)
                    : found == TENSORS_KEY  ? describe_tensors(plan)
                                            : describe_operations(plan);

@@ -9,10 +9,11 @@
 
 static tly_status read_rows(const struct run *run, const struct instruction *instruction,
                             struct extent extent, char *target) {
-    const tly_feed *feed = &run->question->feeds[instruction->index];
-    line_reader *read_lines = run->question->line_readers[instruction->index];
+    const tly_feed *feed = &run->request->feeds[instruction->index];
+    tly_line_reader *read_lines = run->request->line_readers[instruction->index];
     if (instruction->lines && read_lines)
-        return read_lines(feed->data, extent.first_row, extent.lines, target);
+        return read_lines(feed->data, extent.first_row, extent.lines.first,
+                          span_length(extent.lines), target);
     if (feed->read) {
         // Unless the reader says more.
         error_set("%s: its reader failed", block_node(run->plan, instruction->block)->name);
@@ -43,12 +44,13 @@ static tly_status fetch(const struct run *run, const struct instruction *instruc
     const struct operand *operand = instruction->operands;
     const struct value *value = &run->plan->values[operand->value];
     struct extent extent = extent_of(run, instruction, operand);
-    float *data = run->question->fetches[instruction->index].data;
-    line_writer *write_lines = run->question->line_writers[instruction->index];
+    float *data = run->request->fetches[instruction->index].data;
+    tly_line_writer *write_lines = run->request->line_writers[instruction->index];
     for (int64_t row = 0; row < extent.rows; row++) {
         const float *source = address_of(run, instruction, operand, row);
         if (write_lines) {
-            TRY(write_lines(data, extent.first_row + row, extent.lines, source));
+            TRY(write_lines(data, extent.first_row + row, extent.lines.first,
+                            span_length(extent.lines), source));
         } else if (operand->slot == SLOT_WEIGHT_GRADIENT) {
             const struct node *node = block_node(run->plan, instruction->block);
             struct file_order order = file_order_begin(&node->parameters[operand->index]);

@@ -110,18 +110,18 @@ struct call call_for(const struct run *run, const struct instruction *instructio
         block_call(block, processor_for(run, instruction, towers > 1 ? tower : instruction->device),
                    one_row ? 1 : tower_rows(span_length(round->rows), tower, towers));
     call.training = plan->request.mode == TLY_TRAIN;
-    const struct share *share = &run->question->share;
+    const struct share *share = &run->share;
     call.batch_rows = one_row ? 1 : span_length(subdivision->rows);
-    call.loss_rows = one_row ? size_max(run->question->bags, 1) : run->rows;
+    call.loss_rows = one_row ? size_max(run->request->bags, 1) : run->rows;
     if (share->sum)
         call.loss_rows = one_row ? share->all_bags : share->all_rows;
-    if (share->sum && !run->question->bags)
+    if (share->sum && !run->request->bags)
         call.batch_rows = share->all_rows;
     call.first_row = round->rows.first - subdivision->rows.first + tower;
-    for (size_t feed = 0; feed < run->question->feed_count; feed++)
-        if (run->question->feeds[feed].node == block->handle)
+    for (size_t feed = 0; feed < run->request->feed_count; feed++)
+        if (run->request->feeds[feed].node == block->handle)
             call.label_weight = run->label_weights[feed];
-    call.step_key = random_mix((uint64_t)run->session->settings.seed, (uint64_t)run->step);
+    call.step_key = random_mix(settings_seed(&run->session->settings), (uint64_t)run->step);
     call.first_image = one_row ? share->bags.first + subdivision->number
                                : share->rows.first + round->rows.first + tower;
     call.image_stride = towers;

@@ -35,7 +35,7 @@ static void follow_graph(tly_session *session) {
     session->node_count = graph->node_count;
 }
 
-static bool same_question(const struct plan_request *left, const struct plan_request *right) {
+static bool same_request(const struct plan_request *left, const struct plan_request *right) {
     bool same = left->mode == right->mode && left->feed_count == right->feed_count &&
                 left->fetch_count == right->fetch_count && !left->bags == !right->bags &&
                 left->shared == right->shared;
@@ -81,61 +81,72 @@ static const struct plan *training_plan(const tly_session *session) {
     return NULL;
 }
 
+static bool is_held(const struct plan_limits *limits, const struct variable *variable) {
+    for (const struct variable *held = limits->held; held < limits->held + limits->held_count;
+         held++)
+        if (held->node == variable->node && held->parameter == variable->parameter &&
+            held->role == variable->role)
+            return true;
+    return false;
+}
+
 // Evaluation runs beside training's variables, and under a budget it should not raise the peak.
-static tly_status compile_beside(const tly_session *session, const struct plan *training,
+static tly_status compile_beside(const struct plan *training, bool has_budget,
                                  const struct plan_request *request, struct plan_limits limits,
                                  struct plan **plan) {
     struct variable *held =
         calloc((size_t)(limits.held_count + training->variable_count) + 1, sizeof *held);
     if (!held)
         return OUT_OF_MEMORY();
-    for (int index = 0; index < limits.held_count; index++)
-        held[index] = limits.held[index];
+    int count = 0;
+    for (; count < limits.held_count; count++)
+        held[count] = limits.held[count];
     for (int index = 0; index < training->variable_count; index++)
-        if (!holds_variable(session, &training->variables[index]))
-            held[limits.held_count++] = training->variables[index];
+        if (limits.held_count == 0 || !is_held(&limits, &training->variables[index]))
+            held[count++] = training->variables[index];
     limits.held = held;
+    limits.held_count = count;
 
     struct plan_limits inside = limits;
-    if (session->settings.budget)
+    bool tries_inside = has_budget && training->fits;
+    if (tries_inside)
         inside.arena_bytes = training->peak_bytes;
-    tly_status status = plan_compile(session->graph, &training->options, request, &inside, plan);
-    if (status == TLY_OK && !(*plan)->fits && session->settings.budget) {
+    tly_status status = plan_compile(training->graph, &training->options, request, &inside, plan);
+    if (status == TLY_OK && !(*plan)->fits && tries_inside) {
         plan_free(*plan);
         *plan = NULL;
-        status = plan_compile(session->graph, &training->options, request, &limits, plan);
+        status = plan_compile(training->graph, &training->options, request, &limits, plan);
     }
     free(held);
     return status;
 }
 
-static tly_status compile(tly_session *session, const struct plan_request *request,
-                          struct compiled_plan *compiled) {
+static tly_status compile(const tly_graph *graph, const struct session_settings *settings,
+                          const struct plan_request *request, const struct plan *training,
+                          struct plan_limits limits, struct plan **plan) {
     int64_t start = machine_nanoseconds();
-    const struct plan *training = request->mode == TLY_INFER ? training_plan(session) : NULL;
-    struct plan_options options = session->settings.plan;
+    struct plan_options options = settings_plan_options(settings);
     options.prepares = true; // but not beside training, which changes the weights
-    compiled->limits = session_limits(session);
-    TRY(training
-            ? compile_beside(session, training, request, compiled->limits, &compiled->plan)
-            : plan_compile(session->graph, &options, request, &compiled->limits, &compiled->plan));
-    const struct plan *plan = compiled->plan;
-    compiled->allocations = calloc((size_t)plan->buffer_count, sizeof *compiled->allocations);
-    compiled->nanoseconds = calloc((size_t)plan->instruction_count, sizeof *compiled->nanoseconds);
-    if (!compiled->allocations || !compiled->nanoseconds)
-        return OUT_OF_MEMORY();
-    compiled->compile_ns = machine_nanoseconds() - start;
-    session->compilations++;
+    TRY(training ? compile_beside(training, settings->budget > 0, request, limits, plan)
+                 : plan_compile(graph, &options, request, &limits, plan));
+    (*plan)->compile_ns = machine_nanoseconds() - start;
     return TLY_OK;
 }
 
-// A new plan that fits replaces the old answer to its question. Otherwise it takes an empty slot,
+tly_status plan_without_session(const tly_graph *graph, const struct session_settings *settings,
+                                const struct plan_request *request, const struct plan *training,
+                                struct plan **plan) {
+    TRY(compile(graph, settings, request, training, settings_limits(settings), plan));
+    return check_training(*plan, false);
+}
+
+// A new plan that fits replaces the old one for its request. Otherwise it takes an empty slot,
 // or that of the plan least recently used.
 static struct compiled_plan **slot_for(tly_session *session, const struct plan *plan) {
     struct compiled_plan **slots = session->plans, **best = slots;
     for (struct compiled_plan **slot = slots; slot < slots + MOST_CACHED_PLANS; slot++) {
         if (*slot && (!(*slot)->plan->fits ||
-                      (plan->fits && same_question(&(*slot)->plan->request, &plan->request))))
+                      (plan->fits && same_request(&(*slot)->plan->request, &plan->request))))
             discard(session, slot);
         if (*best && (!*slot || (*slot)->last_used < (*best)->last_used))
             best = slot;
@@ -144,29 +155,53 @@ static struct compiled_plan **slot_for(tly_session *session, const struct plan *
     return best;
 }
 
+// Takes the plan over, and makes it the session's last.
+static tly_status add_plan(tly_session *session, struct plan *plan, struct plan_limits limits) {
+    struct compiled_plan *compiled = malloc(sizeof *compiled);
+    if (!compiled) {
+        plan_free(plan);
+        return OUT_OF_MEMORY();
+    }
+    *compiled = (struct compiled_plan){
+        plan, limits, ++session->uses,
+        .allocations = calloc((size_t)plan->buffer_count, sizeof *compiled->allocations),
+        .nanoseconds = calloc((size_t)plan->instruction_count, sizeof *compiled->nanoseconds)};
+    if (!compiled->allocations || !compiled->nanoseconds) {
+        discard(session, &compiled);
+        return OUT_OF_MEMORY();
+    }
+    *slot_for(session, plan) = compiled;
+    session->last = compiled;
+    session->compilations++;
+    return TLY_OK;
+}
+
+tly_status session_adopt_plan(tly_session *session, struct plan *plan) {
+    follow_graph(session);
+    TRY(add_plan(session, plan, session_limits(session)));
+    return plan->fits ? TLY_OK : refuse_plan(session, session->last);
+}
+
 tly_status find_plan(tly_session *session, const struct plan_request *request, bool exact) {
     follow_graph(session);
     session->last = NULL;
     for (int index = 0; index < MOST_CACHED_PLANS && !session->last; index++) {
         struct compiled_plan *compiled = session->plans[index];
-        const struct plan_request *answered = compiled ? &compiled->plan->request : NULL;
-        if (answered && same_question(answered, request) && answered->bags >= request->bags &&
-            (exact ? answered->rows == request->rows : answered->rows >= request->rows) &&
+        const struct plan_request *planned = compiled ? &compiled->plan->request : NULL;
+        if (planned && same_request(planned, request) && planned->bags >= request->bags &&
+            (exact ? planned->rows == request->rows : planned->rows >= request->rows) &&
             still_fits(session, compiled))
             session->last = compiled;
     }
-    if (!session->last) {
-        struct compiled_plan *compiled = calloc(1, sizeof *compiled);
-        tly_status status = compiled ? compile(session, request, compiled) : OUT_OF_MEMORY();
-        if (status != TLY_OK) {
-            discard(session, &compiled);
-            return status;
-        }
-        *slot_for(session, compiled->plan) = compiled;
-        session->last = compiled;
+    if (session->last) {
+        session->last->last_used = ++session->uses;
+        return TLY_OK;
     }
-    session->last->last_used = ++session->uses;
-    return TLY_OK;
+    struct plan_limits limits = session_limits(session);
+    struct plan *plan = NULL;
+    TRY(compile(session->graph, &session->settings, request,
+                request->mode == TLY_INFER ? training_plan(session) : NULL, limits, &plan));
+    return add_plan(session, plan, limits);
 }
 
 const struct plan *session_plan(const tly_session *session) {

@@ -6,7 +6,7 @@
 #include "execution/state.h"
 
 static int64_t total_limit(const tly_session *session) {
-    const struct settings *settings = &session->settings;
+    const struct session_settings *settings = &session->settings;
     if (settings->budget)
         return settings->budget - settings->overhead;
     // The rest of the process, other sessions included, keeps what it has.
@@ -14,23 +14,34 @@ static int64_t total_limit(const tly_session *session) {
     return machine_memory_available() - size_max(others, settings->overhead);
 }
 
-struct plan_limits session_limits(const tly_session *session) {
-    struct plan_limits limits = {total_limit(session), .held = session->variables,
-                                 .held_count = session->variable_count};
+struct plan_limits settings_limits(const struct session_settings *settings) {
+    struct plan_limits limits = {.arena_bytes = settings->budget - settings->overhead};
     for (int device = 0; device < MOST_DEVICES; device++) {
-        int64_t bytes = session->settings.pools[device].bytes;
+        int64_t bytes = settings_of_device(settings, device).pool_bytes;
         limits.device_bytes[device] = bytes ? bytes : TOO_LARGE;
     }
     return limits;
 }
 
+struct plan_limits session_limits(const tly_session *session) {
+    struct plan_limits limits = settings_limits(&session->settings);
+    limits.arena_bytes = total_limit(session);
+    limits.held = session->variables;
+    limits.held_count = session->variable_count;
+    return limits;
+}
+
+static bool reserves(struct device_settings device) {
+    return device.pool == POOL_RESERVE && device.pool_bytes > 0;
+}
+
 // A pool keeps what it has, unless the budget needs that for another device.
 static int64_t wanted_bytes(const tly_session *session, int device, int64_t needed, bool keep) {
-    const struct pool_options *options = &session->settings.pools[device];
+    struct device_settings own = settings_of_device(&session->settings, device);
     int64_t has = session->allocator.devices[device].pool.bytes;
-    if (options->reserves && options->bytes && (needed > 0 || has > 0))
-        return options->bytes;
-    return keep && (!options->bytes || has <= options->bytes) ? size_max(needed, has) : needed;
+    if (reserves(own) && (needed > 0 || has > 0))
+        return own.pool_bytes;
+    return keep && (!own.pool_bytes || has <= own.pool_bytes) ? size_max(needed, has) : needed;
 }
 
 static int64_t wanted_total(const tly_session *session, const int64_t bytes[MOST_DEVICES],
@@ -41,23 +52,26 @@ static int64_t wanted_total(const tly_session *session, const int64_t bytes[MOST
     return total;
 }
 
-int64_t session_pool_bytes(const tly_session *session, const struct plan *plan) {
-    int64_t bytes[MOST_DEVICES];
-    for (int device = 0; device < MOST_DEVICES; device++)
-        bytes[device] = plan->devices[device].arena_bytes;
-    return wanted_total(session, bytes, false);
+int64_t plan_pool_bytes(const struct session_settings *settings, const struct plan *plan) {
+    int64_t total = 0;
+    for (int device = 0; device < MOST_DEVICES; device++) {
+        struct device_settings own = settings_of_device(settings, device);
+        int64_t needed = plan->devices[device].arena_bytes;
+        total = size_add(total, reserves(own) && needed > 0 ? own.pool_bytes : needed);
+    }
+    return total;
 }
 
 static tly_status check_pools(const tly_session *session, const int64_t bytes[MOST_DEVICES],
                               int64_t limit) {
     for (int device = 0; device < MOST_DEVICES; device++) {
-        const struct pool_options *options = &session->settings.pools[device];
-        if (options->reserves && !options->bytes && bytes[device] > 0)
+        struct device_settings own = settings_of_device(&session->settings, device);
+        if (own.pool == POOL_RESERVE && !own.pool_bytes && bytes[device] > 0)
             return FAIL(TLY_INVALID, "%s's pool is to reserve its share, but has no pool_size",
                         device_names[device]);
-        if (options->bytes && bytes[device] > options->bytes)
+        if (own.pool_bytes && bytes[device] > own.pool_bytes)
             return FAIL(TLY_NO_MEMORY, "%s needs %lld bytes, and its pool has %lld",
-                        device_names[device], (long long)bytes[device], (long long)options->bytes);
+                        device_names[device], (long long)bytes[device], (long long)own.pool_bytes);
     }
     int64_t total = wanted_total(session, bytes, false);
     if (total > limit)

@@ -19,9 +19,9 @@ static tly_status check_feed(const struct node *node, const tly_feed *feed, int6
     return TLY_OK;
 }
 
-static tly_status read_feeds(const tly_graph *graph, const struct question *question,
+static tly_status read_feeds(const tly_graph *graph, const tly_request *given,
                              struct plan_request *request) {
-    const tly_feed *feeds = question->feeds;
+    const tly_feed *feeds = given->feeds;
     for (int index = request->feed_count - 1; index >= 0; index--) {
         TRY(graph_check_node(graph, feeds[index].node));
         if (graph->nodes[feeds[index].node]->operation->flags & IS_INPUT)
@@ -37,9 +37,8 @@ static tly_status read_feeds(const tly_graph *graph, const struct question *ques
                 status = FAIL(TLY_INVALID, "it is fed twice");
         if (status != TLY_OK)
             return graph_blame(graph, node, status);
-        request->feeds[index] =
-            (struct plan_feed){feeds[index].node, feeds[index].type,
-                               feeds[index].read && !question->line_readers[index]};
+        request->feeds[index] = (struct plan_feed){
+            feeds[index].node, feeds[index].type, feeds[index].read && !given->line_readers[index]};
     }
     return TLY_OK;
 }
@@ -79,20 +78,23 @@ static tly_status read_fetches(const tly_graph *graph, const tly_fetch *fetches,
     return TLY_OK;
 }
 
-tly_status read_request(const tly_session *session, const struct question *question,
-                        struct plan_request *request) {
-    if (!session || (question->feed_count && !question->feeds) ||
-        (question->fetch_count && !question->fetches) ||
-        (question->mode != TLY_INFER && question->mode != TLY_TRAIN))
+tly_status read_request(const tly_graph *graph, const tly_request *request, bool is_shared,
+                        struct plan_request *result) {
+    if (!graph || !request || (request->feed_count && !request->feeds) ||
+        (request->fetch_count && !request->fetches) ||
+        (request->mode != TLY_INFER && request->mode != TLY_TRAIN))
         return FAIL(TLY_INVALID, "a run takes a session, a mode, and arrays of feeds and fetches");
-    if (question->feed_count > MOST_FEEDS || question->fetch_count > MOST_FETCHES)
+    if (request->feed_count > MOST_FEEDS || request->fetch_count > MOST_FETCHES)
         return FAIL(TLY_INVALID, "a run has at most %d feeds and %d fetches", MOST_FEEDS,
                     MOST_FETCHES);
-    *request = (struct plan_request){
-        question->mode, .bags = question->bags, .shared = question->share.sum != NULL,
-        .feed_count = (int)question->feed_count, .fetch_count = (int)question->fetch_count};
-    TRY(read_feeds(session->graph, question, request));
-    return read_fetches(session->graph, question->fetches, request);
+    if (request->bags < 0 ||
+        (request->bags > 0 && (request->mode != TLY_TRAIN || !graph_first(graph, "bag"))))
+        return FAIL(TLY_INVALID, "`bags` is for training a model with a bag");
+    *result = (struct plan_request){request->mode, .bags = request->bags, .shared = is_shared,
+                                    .feed_count = (int)request->feed_count,
+                                    .fetch_count = (int)request->fetch_count};
+    TRY(read_feeds(graph, request, result));
+    return read_fetches(graph, request->fetches, result);
 }
 
 // A bag of probabilities is still probabilities.
@@ -121,8 +123,7 @@ tly_status check_training(const struct plan *plan, bool running) {
     return TLY_OK;
 }
 
-tly_status session_check_kernels(const tly_session *session) {
-    const struct plan *plan = session->last->plan;
+tly_status plan_check_kernels(const struct plan *plan) {
     for (const struct instruction *each = plan->instructions;
          each < plan->instructions + plan->instruction_count; each++) {
         if (each->kind != INSTRUCTION_STAGE || each->stage->run)

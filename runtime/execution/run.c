@@ -6,18 +6,18 @@
 #include "execution/run.h"
 #include "kernels/blas.h"
 
-tly_status session_plan_question(tly_session *session, const struct question *question) {
-    struct plan_request request;
-    TRY(read_request(session, question, &request));
-    TRY(find_plan(session, &request, true));
+tly_status tly_session_plan_request(tly_session *session, const tly_request *request) {
+    struct plan_request planned;
+    TRY(read_request(session ? session->graph : NULL, request, false, &planned));
+    TRY(find_plan(session, &planned, true));
     TRY(check_training(session->last->plan, false));
     return session->last->plan->fits ? TLY_OK : refuse_plan(session, session->last);
 }
 
 tly_status tly_session_plan(tly_session *session, tly_mode mode, const tly_feed *feeds,
                             size_t feed_count, const tly_fetch *fetches, size_t fetch_count) {
-    return session_plan_question(
-        session, &(struct question){mode, feeds, fetches, feed_count, .fetch_count = fetch_count});
+    return tly_session_plan_request(
+        session, &(tly_request){mode, feeds, feed_count, fetches, .fetch_count = fetch_count});
 }
 
 // ---- Getting ready ----
@@ -85,28 +85,30 @@ static tly_status take_memory(struct run *run) {
     return TLY_OK;
 }
 
-static struct run run_of(tly_session *session, const struct question *question, int64_t rows) {
+static struct run run_of(tly_session *session, const tly_request *request, struct share share,
+                         int64_t rows) {
     const struct plan *plan = session->last->plan;
-    if (question->bag_ends)
-        rows = question->bag_ends[question->bags - 1];
+    if (request->bags && request->bag_ends)
+        rows = request->bag_ends[request->bags - 1];
     return (struct run){session,
                         session->last,
                         plan,
-                        question,
-                        question->share.sum ? span_length(question->share.rows) : rows,
+                        request,
+                        share,
+                        share.sum ? span_length(share.rows) : rows,
                         session->step + (plan->request.mode == TLY_TRAIN),
                         .loss = NAN};
 }
 
 // A divisor that depends on the labels must be known before the first subdivision's gradient is.
 static tly_status weigh_labels(struct run *run) {
-    for (size_t index = 0; index < run->question->feed_count; index++) {
-        const tly_feed *feed = &run->question->feeds[index];
+    for (size_t index = 0; index < run->request->feed_count; index++) {
+        const tly_feed *feed = &run->request->feeds[index];
         const struct node *node = run->session->graph->nodes[feed->node];
         if (!node->extras.weighs_labels)
             continue;
-        const struct share *share = &run->question->share;
-        int64_t bags = share->sum ? span_length(share->bags) : size_max(run->question->bags, 1);
+        const struct share *share = &run->share;
+        int64_t bags = share->sum ? span_length(share->bags) : size_max(run->request->bags, 1);
         int64_t rows = node->one_row ? bags : run->rows;
         for (int64_t row = 0; row < rows; row++) {
             int32_t label = feed->read ? 0 : ((const int32_t *)feed->data)[row];
@@ -120,11 +122,10 @@ static tly_status weigh_labels(struct run *run) {
 }
 
 static tly_status traced_run(struct run *run) {
-    const struct settings *settings = &run->session->settings;
+    struct span traced = run->session->settings.traced_steps;
     struct journal *journal = &run->session->allocator.journal;
     int64_t start = machine_nanoseconds();
-    journal->muted =
-        run->step < settings->first_traced_step || run->step > settings->last_traced_step;
+    journal->muted = traced.end > 0 && (run->step < traced.first || run->step >= traced.end);
     announce_run(run);
     run->session->mishap = (struct mishap){0};
     split_statistics(run);
@@ -144,27 +145,40 @@ static tly_status traced_run(struct run *run) {
     return status;
 }
 
-tly_status session_answer(tly_session *session, const struct question *question) {
-    const tly_feed *feeds = question->feeds;
-    const tly_fetch *fetches = question->fetches;
-    struct plan_request request;
-    TRY(read_request(session, question, &request));
-    for (size_t index = 0; index < question->feed_count; index++)
-        if (!feeds[index].data && !feeds[index].read)
-            return FAIL(TLY_INVALID, "the feed for %s has no data",
-                        session->graph->nodes[feeds[index].node]->name);
-    for (size_t index = 0; index < question->fetch_count; index++)
-        if (!fetches[index].data)
+// What only a run needs, and planning does not.
+static tly_status check_data(const tly_graph *graph, const tly_request *request, int64_t rows,
+                             bool is_shared) {
+    for (const tly_feed *feed = request->feeds; feed < request->feeds + request->feed_count; feed++)
+        if (!feed->read && (!feed->data || request->line_readers[feed - request->feeds]))
+            return FAIL(TLY_INVALID, "the feed for %s has no data, or a line reader and no `read`",
+                        graph->nodes[feed->node]->name);
+    for (size_t index = 0; index < request->fetch_count; index++)
+        if (!request->fetches[index].data && !request->line_writers[index])
             return FAIL(TLY_INVALID, "the fetch of %s has nowhere to go",
-                        session->graph->nodes[fetches[index].node]->name);
+                        graph->nodes[request->fetches[index].node]->name);
+    for (int64_t bag = 0, start = 0; bag < request->bags && !is_shared; bag++) {
+        int64_t end = request->bag_ends ? request->bag_ends[bag] : 0;
+        if (end <= start || end - start > rows)
+            return FAIL(TLY_INVALID, "bag_ends must give each bag from 1 to %lld images",
+                        (long long)rows);
+        start = end;
+    }
+    return TLY_OK;
+}
+
+tly_status session_run_shared(tly_session *session, const tly_request *request,
+                              struct share share) {
+    struct plan_request planned;
+    TRY(read_request(session ? session->graph : NULL, request, share.sum, &planned));
+    TRY(check_data(session->graph, request, planned.rows, share.sum));
     TRY(journal_join_environment(&session->allocator.journal));
-    TRY(find_plan(session, &request, false));
+    TRY(find_plan(session, &planned, false));
     TRY(check_training(session->last->plan, true));
-    TRY(session_check_kernels(session));
+    TRY(plan_check_kernels(session->last->plan));
     if (!session->last->plan->fits)
         return refuse_plan(session, session->last);
 
-    struct run run = run_of(session, question, request.rows);
+    struct run run = run_of(session, request, share, planned.rows);
     TRY(weigh_labels(&run));
     TRY(start_threads(session, run.plan));
     TRY(take_memory(&run));
@@ -175,10 +189,14 @@ tly_status session_answer(tly_session *session, const struct question *question)
     return journal_flush(&session->allocator.journal);
 }
 
+tly_status tly_session_run_request(tly_session *session, const tly_request *request) {
+    return session_run_shared(session, request, (struct share){0});
+}
+
 tly_status tly_session_run(tly_session *session, tly_mode mode, const tly_feed *feeds,
                            size_t feed_count, const tly_fetch *fetches, size_t fetch_count) {
-    return session_answer(
-        session, &(struct question){mode, feeds, fetches, feed_count, .fetch_count = fetch_count});
+    return tly_session_run_request(
+        session, &(tly_request){mode, feeds, feed_count, fetches, .fetch_count = fetch_count});
 }
 
 tly_status session_rehearse(tly_session *session) {
@@ -186,8 +204,9 @@ tly_status session_rehearse(tly_session *session) {
         return FAIL(TLY_INVALID, "only a session that has planned, and has not run, can rehearse");
     session->allocator.journal.rehearsing = true;
     const struct plan_request *request = &session->last->plan->request;
-    struct question question = {.bags = request->bags};
-    struct run run = run_of(session, &question, request->rows * size_max(request->bags, 1));
+    tly_request without_data = {.bags = request->bags};
+    struct run run = run_of(session, &without_data, (struct share){0},
+                            request->rows * size_max(request->bags, 1));
     TRY(take_memory(&run));
     TRY(traced_run(&run));
     session->step = run.step;

@@ -20,7 +20,8 @@ struct run {
     tly_session *session;
     struct compiled_plan *compiled;
     const struct plan *plan;
-    const struct question *question;
+    const tly_request *request;
+    struct share share;
     int64_t rows, step;
     const struct round *round; // the innermost
     bool diagnosing;           // looks for the first value that is not finite

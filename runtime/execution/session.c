@@ -18,29 +18,48 @@ tly_status tly_session_open(const tly_graph *graph, tly_session **result) {
         json_decref(metadata);
         return OUT_OF_MEMORY();
     }
-    int threads = (int)size_min(machine_cores(), MOST_THREADS);
     session->graph = graph;
     session->metadata = metadata;
-    session->settings = (struct settings){
-        .plan = {POLICY_LEAN, {instruction_set_best(), threads, NULL}, .towers = 1},
-        .threads = threads,
-        .last_traced_step = TOO_LARGE,
-        .learning_rate = -1};
+    session->settings = settings_default(SESSION).session;
     *result = session;
     return TLY_OK;
+}
+
+static void shrink_pools_to_variables(tly_session *session) {
+    for (int device = 0; device < MOST_DEVICES; device++)
+        allocator_resize(&session->allocator, device,
+                         session->allocator.devices[device].variable_bytes, session->step,
+                         &session->processors[device]);
+}
+
+void session_release_arena(tly_session *session) {
+    forget_plans(session);
+    shrink_pools_to_variables(session);
+}
+
+void session_release_all(tly_session *session) {
+    stop_threads(session);
+    forget_plans(session);
+    release_variables(session);
+    shrink_pools_to_variables(session);
+    session->step = 0;
+    session->half_updated = session->moved_statistics = false;
+}
+
+void session_take_graph(tly_session *session, tly_graph *graph) {
+    tly_graph_free(session->own_graph);
+    session->graph = session->own_graph = graph;
+    session->announced_nodes = (int)size_min(session->announced_nodes, graph->node_count);
+    json_object_clear(session->metadata);
 }
 
 tly_status tly_session_close(tly_session *session) {
     if (!session)
         return TLY_OK;
-    stop_threads(session);
-    forget_plans(session);
-    release_variables(session);
-    for (int device = 0; device < MOST_DEVICES; device++)
-        allocator_resize(&session->allocator, device, 0, session->step,
-                         &session->processors[device]);
+    session_release_all(session);
     tly_status status = journal_close(&session->allocator.journal);
     json_decref(session->metadata);
+    tly_graph_free(session->own_graph);
     free(session->description);
     free(session);
     return status;
@@ -61,13 +80,13 @@ bool session_moved_statistics(const tly_session *session) {
     return session->moved_statistics;
 }
 
-int session_threads(const tly_session *session) {
-    const struct plan_options *options = &session->settings.plan;
-    int devices = options->towers, threads = 0;
-    for (tly_node node = 0; node < session->graph->node_count; node++)
-        devices = (int)size_max(devices, session->graph->nodes[node]->device + 1);
+int computing_threads(const tly_graph *graph, const struct session_settings *settings) {
+    struct plan_options options = settings_plan_options(settings);
+    int devices = options.towers, threads = 0;
+    for (tly_node node = 0; node < graph->node_count; node++)
+        devices = (int)size_max(devices, graph->nodes[node]->device + 1);
     for (int device = 0; device < devices; device++)
-        threads += device_processor(options, device).threads;
+        threads += device_processor(&options, device).threads;
     return threads;
 }
 
@@ -77,17 +96,6 @@ const tly_graph *session_graph(const tly_session *session) {
 
 json_t *session_metadata(tly_session *session) {
     return session->metadata;
-}
-
-int device_prefix(const char **key) {
-    for (int device = 0; device < MOST_DEVICES; device++) {
-        size_t length = strlen(device_names[device]);
-        if (strncmp(*key, device_names[device], length) == 0 && (*key)[length] == '.') {
-            *key += length + 1;
-            return device;
-        }
-    }
-    return NONE;
 }
 
 struct statistic {

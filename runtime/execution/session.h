@@ -1,17 +1,14 @@
-// What the command and the weight files need of a session, beyond the public header.
+// What jobs and the weight files need of a session, beyond the public header.
 #ifndef EXECUTION_SESSION_H
 #define EXECUTION_SESSION_H
 
 #include <jansson.h>
 
-#include "plan/plan.h"
+#include "base/spill.h"
+#include "settings/settings.h"
 
-// For a picture that is never whole in memory: some lines of one row, from or to `context`.
-typedef tly_status line_reader(const void *context, int64_t row, struct span lines, void *values);
-typedef tly_status line_writer(void *context, int64_t row, struct span lines, const float *values);
-
-// One process's part of a training step that several take together: a stretch of the step's
-// images, or of its bags. The stretch may be empty.
+// One process's part of a training step that several take together: a range of the step's
+// images, or of its bags. The range may be empty.
 struct share {
     tly_summer *sum; // NULL if the process is alone
     void *context;
@@ -19,31 +16,44 @@ struct share {
     int64_t all_rows, all_bags;
 };
 
-// What tly_session_run takes, and more.
-struct question {
-    tly_mode mode;
-    const tly_feed *feeds;
-    const tly_fetch *fetches;
-    size_t feed_count, fetch_count;
-    // Optional. The context is the feed's or the fetch's `data`.
-    line_reader *line_readers[MOST_FEEDS];
-    line_writer *line_writers[MOST_FETCHES];
-    // Several bags that share an update. The feeds' `rows` are then the largest bag's.
-    int64_t bags;
-    const int64_t *bag_ends; // among the images; not needed for planning
-    struct share share; // the feeds' `rows`, and `bags`, are then the most that any process has
-};
-tly_status session_plan_question(tly_session *session, const struct question *question);
-tly_status session_answer(tly_session *session, const struct question *question);
+// The request's `rows` and `bags` are the most that any process has.
+tly_status session_run_shared(tly_session *session, const tly_request *request, struct share share);
+
+// ---- Planning needs no session
+
+tly_status read_request(const tly_graph *graph, const tly_request *request, bool is_shared,
+                        struct plan_request *result);
+// The plan that a new session with these settings, which have a budget, would make; after
+// `training`, unless that is NULL. One that does not fit is no failure.
+tly_status plan_without_session(const tly_graph *graph, const struct session_settings *settings,
+                                const struct plan_request *request, const struct plan *training,
+                                struct plan **plan);
+// Fails if it holds a layer that can be planned and run forward, but not trained.
+tly_status plan_check_kernels(const struct plan *plan);
+// What the pools take to run a plan, with the whole of those that reserve their share.
+int64_t plan_pool_bytes(const struct session_settings *settings, const struct plan *plan);
+// The most threads that compute, over all devices.
+int computing_threads(const tly_graph *graph, const struct session_settings *settings);
+
+// ---- Sessions
+
+void session_configure(tly_session *session, const struct session_settings *settings);
+const struct session_settings *session_settings(const tly_session *session);
+// Takes over a plan that was made for its graph and settings, and refuses it if it does not fit.
+tly_status session_adopt_plan(tly_session *session, struct plan *plan);
+
+// Gives back the memory of its plans, and keeps its variables.
+void session_release_arena(tly_session *session);
+// Gives back its variables too, and starts again from step 0.
+void session_release_all(tly_session *session);
+// After that it can change to another graph, which it then owns. Its metadata is cleared.
+void session_take_graph(tly_session *session, tly_graph *graph);
 
 const tly_graph *session_graph(const tly_session *session);
 
 // The plan of the last tly_session_plan or tly_session_run, even if it did not fit; or NULL.
 // It lasts until an option or the graph changes, or the same run is planned for a larger batch.
 const struct plan *session_plan(const tly_session *session);
-
-// What the pools take to run a plan, with the whole of those that reserve their share.
-int64_t session_pool_bytes(const tly_session *session, const struct plan *plan);
 
 // Fails if the last training step stopped between two of its updates.
 tly_status session_check_whole(const tly_session *session);
@@ -57,11 +67,6 @@ struct mishap {
 struct mishap session_mishap(const tly_session *session);
 // Whether it stopped after a subdivision had moved the running statistics.
 bool session_moved_statistics(const tly_session *session);
-// Fails if the last plan holds a layer that can be planned and run forward, but not trained.
-tly_status session_check_kernels(const tly_session *session);
-
-// The most threads that compute, over all devices, under the options as they are now.
-int session_threads(const tly_session *session);
 
 // Traces one step of that plan as a real run would, allocating nothing, even if it does not fit.
 // Only for a session that has not run; it can only be closed afterwards.
@@ -75,6 +80,12 @@ tly_status session_trace_score(tly_session *session, const char *name, double va
 tly_status session_variable(tly_session *session, tly_node node, int parameter, enum role role,
                             float **values);
 bool session_has_variable(const tly_session *session, tly_node node, int parameter, enum role role);
+
+// Copies all of its weights and running statistics, and no optimizer slot.
+enum spill_direction { TO_SPILL, FROM_SPILL };
+int64_t session_weight_bytes(const tly_session *session);
+tly_status session_copy_weights(tly_session *session, const struct spill *spill,
+                                enum spill_direction direction);
 
 // The updates that a weight's slots missed, because they were made later: Adam corrects its bias
 // by its own count. The weight must be held.

@@ -6,7 +6,7 @@
 #include "execution/run.h"
 
 tly_status sum_over_processes(const struct run *run, tly_type type, void *values, int64_t count) {
-    const struct share *share = &run->question->share;
+    const struct share *share = &run->share;
     // Only the process that met a fault takes a second look.
     return share->sum && !run->diagnosing ? share->sum(share->context, type, values, count)
                                           : TLY_OK;
@@ -16,7 +16,7 @@ tly_status sum_over_processes(const struct run *run, tly_type type, void *values
 bool has_nothing_for(const struct run *run, const struct instruction *instruction) {
     bool is_own = instruction->kind == INSTRUCTION_STAGE || instruction->kind == INSTRUCTION_LOAD ||
                   instruction->kind == INSTRUCTION_COPY;
-    return run->rows == 0 && (instruction->on_rows || (is_own && run->question->bags));
+    return run->rows == 0 && (instruction->on_rows || (is_own && run->request->bags));
 }
 
 // Whether bags move a variable; and the share of it that outlasts each.
@@ -24,7 +24,7 @@ static bool is_moved_by_bags(const struct run *run, int variable, double *retain
     const struct plan *plan = run->plan;
     bool moved = false;
     *retained = 1;
-    if (!run->question->share.sum || !run->question->bags)
+    if (!run->share.sum || !run->request->bags)
         return false;
     for (const struct instruction *each = plan->instructions;
          each < plan->instructions + plan->instruction_count; each++) {
@@ -48,12 +48,12 @@ static float *values_of(const struct run *run, int variable) {
 void split_statistics(const struct run *run) {
     double retained;
     for (int index = 0; index < run->plan->variable_count; index++)
-        if (run->question->share.bags.first > 0 && is_moved_by_bags(run, index, &retained))
+        if (run->share.bags.first > 0 && is_moved_by_bags(run, index, &retained))
             memset(values_of(run, index), 0, (size_t)run->plan->variables[index].bytes);
 }
 
 tly_status join_statistics(const struct run *run) {
-    const struct share *share = &run->question->share;
+    const struct share *share = &run->share;
     for (int index = 0; index < run->plan->variable_count; index++) {
         double each_bag;
         if (!is_moved_by_bags(run, index, &each_bag))

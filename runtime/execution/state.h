@@ -8,26 +8,11 @@
 
 enum { MOST_CACHED_PLANS = 64 };
 
-struct pool_options {
-    bool reserves;
-    int64_t bytes; // its limit, or 0
-};
-
-struct settings {
-    struct plan_options plan; // its processor's threads are derived from `threads`
-    int threads;
-    int64_t budget, overhead; // no budget is 0
-    struct pool_options pools[MOST_DEVICES];
-    int64_t seed, first_traced_step, last_traced_step;
-    double learning_rate; // instead of the model's, unless it is negative
-    bool profile;
-};
-
 // A plan, with what running it needs.
 struct compiled_plan {
     struct plan *plan;
     struct plan_limits limits;
-    int64_t compile_ns, last_used;
+    int64_t last_used;
     bool announced;                 // in the trace
     struct allocation *allocations; // for each buffer
     int64_t *nanoseconds, runs;     // for each instruction
@@ -35,11 +20,12 @@ struct compiled_plan {
 
 struct tly_session {
     const tly_graph *graph;
+    tly_graph *own_graph;  // the same, if a job left it; or NULL
     int64_t graph_version; // as last seen, with
     int node_count;
     int announced_nodes;
 
-    struct settings settings;
+    struct session_settings settings;
     json_t *metadata;
     int64_t step, compilations, extensions, uses;
     bool half_updated, moved_statistics; // by a step that has not ended
@@ -72,6 +58,7 @@ bool holds_variable(const tly_session *session, const struct variable *variable)
 void release_variables(tly_session *session);
 
 // pools.c
+struct plan_limits settings_limits(const struct session_settings *settings); // under a budget
 struct plan_limits session_limits(const tly_session *session);
 // Makes each device's pool at least that large.
 tly_status size_pools(tly_session *session, const int64_t bytes[MOST_DEVICES]);
@@ -79,8 +66,6 @@ tly_status size_pools(tly_session *session, const int64_t bytes[MOST_DEVICES]);
 tly_status refuse_plan(tly_session *session, const struct compiled_plan *compiled);
 
 // request.c
-tly_status read_request(const tly_session *session, const struct question *question,
-                        struct plan_request *request);
 tly_status check_training(const struct plan *plan, bool running);
 
 // plans.c
@@ -92,10 +77,6 @@ void plan_needs(const tly_session *session, const struct plan *plan, int64_t byt
 
 // executor.c
 void release_resident(tly_session *session);
-
-// session.c
-// Takes "cpu:N." off the front of a key and returns N; or NONE.
-int device_prefix(const char **key);
 
 // run.c
 void stop_threads(tly_session *session);

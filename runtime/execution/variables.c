@@ -48,7 +48,7 @@ static void initialise(const tly_session *session, const struct variable *variab
         memset(values, 0, (size_t)variable->bytes);
         return;
     }
-    uint64_t key = random_mix_text((uint64_t)session->settings.seed,
+    uint64_t key = random_mix_text(settings_seed(&session->settings),
                                    variable_name(session->graph, variable).text);
     for (int64_t index = 0; index < count; index++)
         values[index] = parameter->centre +
@@ -134,6 +134,12 @@ void release_variables(tly_session *session) {
     free(session->variables);
     free(session->variable_allocations);
     free(session->parameters);
+    session->variables = NULL;
+    session->variable_allocations = NULL;
+    session->parameters = NULL;
+    session->variable_count = session->indexed_nodes = 0;
+    for (int device = 0; device < MOST_DEVICES; device++)
+        session->allocator.devices[device].variable_bytes = 0;
 }
 
 tly_status session_variable(tly_session *session, tly_node node, int parameter, enum role role,
@@ -149,4 +155,31 @@ tly_status session_variable(tly_session *session, tly_node node, int parameter, 
 bool session_has_variable(const tly_session *session, tly_node node, int parameter,
                           enum role role) {
     return holds_variable(session, &(struct variable){node, parameter, .role = role});
+}
+
+int64_t session_weight_bytes(const tly_session *session) {
+    int64_t bytes = 0;
+    for (tly_node handle = 0; handle < session->graph->node_count; handle++) {
+        const struct node *node = session->graph->nodes[handle];
+        for (int index = 0; node->owner == handle && index < node->parameter_count; index++)
+            bytes += parameter_size(&node->parameters[index]) * (int64_t)sizeof(float);
+    }
+    return bytes;
+}
+
+tly_status session_copy_weights(tly_session *session, const struct spill *spill,
+                                enum spill_direction direction) {
+    int64_t offset = 0;
+    for (tly_node handle = 0; handle < session->graph->node_count; handle++) {
+        const struct node *node = session->graph->nodes[handle];
+        for (int index = 0; node->owner == handle && index < node->parameter_count; index++) {
+            int64_t bytes = parameter_size(&node->parameters[index]) * (int64_t)sizeof(float);
+            float *values;
+            TRY(session_variable(session, handle, index, ROLE_WEIGHT, &values));
+            TRY(direction == TO_SPILL ? spill_write(spill, offset, bytes, values)
+                                      : spill_read(spill, offset, bytes, values));
+            offset += bytes;
+        }
+    }
+    return TLY_OK;
 }

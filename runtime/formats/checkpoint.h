@@ -1,12 +1,4 @@
 // Weight files, for a caller that needs more than tly_session_load and tly_session_save.
-//
-// Options for loading, each shown with what is not its default:
-//   resume=yes    also the optimizer's slots, the step and all metadata; another model is refused
-//   partial=yes   tensors that are missing, left over or of another shape are left out; from a
-//                 Darknet file, as many layers are read as it holds
-//   spare=yes     tensors that are left over are passed over
-//   head=no       layers that are sized by `classes` keep the weights that they have
-// Without resume=yes, a load leaves the session's step and metadata alone.
 #ifndef FORMATS_CHECKPOINT_H
 #define FORMATS_CHECKPOINT_H
 
@@ -20,6 +12,8 @@
 // Ours has "format_version", "step" and "model", beside what session_metadata() held.
 tly_status checkpoint_metadata(const char *path, json_t **metadata);
 
+// A text of NULL removes the key.
+tly_status metadata_set(json_t *metadata, const char *key, const char *text);
 bool checkpoint_is_ours(const json_t *metadata);
 
 // The size that the file gives to the graph's `dense classes`, or 0 if it does not say.
@@ -59,7 +53,18 @@ struct left_out {
     const char *first_frozen;
     char other_model[1024]; // if the file came from other layers, the first difference; or empty
 };
-tly_status checkpoint_load(tly_session *session, const char *path, const char *options,
+
+// As tly_session_load reads them from text, where only `head` is set by default.
+struct load_options {
+    bool resume;  // also the optimizer's slots, the step and the metadata; another model is refused
+    bool partial; // tensors that are missing, left over or of another shape are left out
+    bool spare;   // tensors that are left over are passed over
+    bool head;    // if not set, layers that are sized by `classes` keep the weights that they have
+};
+tly_status checkpoint_load(tly_session *session, const char *path, struct load_options options,
                            struct left_out *left_out);
+// The same, from the weights that another session holds.
+tly_status checkpoint_load_session(tly_session *session, tly_session *source,
+                                   struct load_options options, struct left_out *left_out);
 
 #endif

@@ -25,12 +25,16 @@ tly_status tly_graph_create(tly_graph **graph) {
     return optimizer_read(kind, &(*graph)->optimizer);
 }
 
-void tly_graph_free(tly_graph *graph) {
-    if (!graph)
-        return;
+void graph_free_layers(tly_graph *graph) {
     for (int index = 0; index < graph->node_count; index++)
         free(graph->nodes[index]);
     free(graph->nodes);
+}
+
+void tly_graph_free(tly_graph *graph) {
+    if (!graph)
+        return;
+    graph_free_layers(graph);
     free(graph->path);
     free(graph->until);
     free(graph->warnings);
@@ -54,7 +58,7 @@ tly_node graph_named(const tly_graph *graph, const char *name) {
 
 tly_status tly_graph_find(const tly_graph *graph, const char *name, tly_node *node) {
     if (!graph || !name || !node)
-        return FAIL(TLY_INVALID, "finding a node takes a graph, a name and room for the result");
+        return FAIL(TLY_INVALID, "finding a node takes a graph, a name and a place for the result");
     *node = graph_named(graph, name);
     if (*node >= 0)
         return TLY_OK;
@@ -100,11 +104,11 @@ tly_status graph_warn(tly_graph *graph, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    size_t used = graph->warnings ? strlen(graph->warnings) : 0, room = strlen(line) + 2;
-    char *warnings = realloc(graph->warnings, used + room);
+    size_t used = graph->warnings ? strlen(graph->warnings) : 0, size = strlen(line) + 2;
+    char *warnings = realloc(graph->warnings, used + size);
     if (!warnings)
         return OUT_OF_MEMORY();
-    snprintf(warnings + used, room, "%s\n", line);
+    snprintf(warnings + used, size, "%s\n", line);
     graph->warnings = warnings;
     return TLY_OK;
 }

@@ -12,6 +12,7 @@ extern const char *const device_names[MOST_DEVICES + 1]; // "cpu:0" and so on, t
 struct tly_graph {
     struct node **nodes;
     int node_count;
+    size_t node_capacity;
     int64_t version;
     char *path; // the file that it came from, or NULL
 
@@ -41,6 +42,13 @@ extern const char *const setting_names[SETTING_COUNT + 1];
 // tly_graph_add, for a line of graph->path. Settings replace earlier ones.
 tly_status graph_add(tly_graph *graph, int line, const char *kind, const char *attributes,
                      tly_node *node);
+// Its two halves, for a layer. Appending takes the node over, also if it fails.
+tly_status graph_read_layer(const tly_graph *graph, int line, const char *kind,
+                            const char *attributes, struct node **node);
+tly_status graph_append(tly_graph *graph, struct node *node);
+tly_status graph_set_classes(tly_graph *graph, int64_t classes); // a failure changes nothing
+tly_status graph_reshape(const tly_graph *graph); // works out every layer's shape again
+void graph_free_layers(tly_graph *graph);
 tly_status graph_warn(tly_graph *graph, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 

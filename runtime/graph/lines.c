@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "graph/graph.h"
@@ -143,16 +144,25 @@ static tly_status read_layer(const tly_graph *graph, struct node *node, char *te
     return status == TLY_OK ? status : FAIL(status, "%s: %s", node->name, tly_error());
 }
 
-static tly_status add_layer(tly_graph *graph, int line, const struct operation *operation,
-                            const char *attributes) {
-    if (graph->node_count == MOST_NODES)
-        return FAIL(TLY_INVALID, "a model has at most %d layers", MOST_NODES);
-    struct node **nodes = realloc(graph->nodes, ((size_t)graph->node_count + 1) * sizeof *nodes);
-    if (!nodes)
-        return OUT_OF_MEMORY();
-    graph->nodes = nodes;
+static tly_status find_operation(const char *kind, const struct operation **operation) {
+    const char *kinds[128] = {0};
+    size_t count = 0;
+    for (; operation_at(count) && count + SETTING_COUNT + 1 < COUNT_OF(kinds); count++)
+        kinds[count] = operation_at(count)->kind;
+    int found = text_find_word(kind, kinds);
+    *operation = found < 0 ? NULL : operation_at((size_t)found);
+    if (*operation)
+        return TLY_OK;
+    memcpy(kinds + count, setting_names, SETTING_COUNT * sizeof *kinds);
+    return FAIL(TLY_INVALID, "unknown kind of line '%.60s'; %s", kind,
+                text_suggest(kind, kinds).text);
+}
 
-    // One block: the node, its settings, and the text that they may point into.
+tly_status graph_read_layer(const tly_graph *graph, int line, const char *kind,
+                            const char *attributes, struct node **result) {
+    const struct operation *operation;
+    TRY(find_operation(kind, &operation));
+    // One allocation: the node, its settings, and the text that they may point into.
     size_t text_size = strlen(attributes) + 1;
     struct node *node = calloc(1, sizeof *node + operation->settings_size + text_size);
     if (!node)
@@ -163,10 +173,22 @@ static tly_status add_layer(tly_graph *graph, int line, const struct operation *
     char *text = memcpy((char *)node->settings + operation->settings_size, attributes, text_size);
     tly_status status = read_layer(graph, node, text);
     if (status == TLY_OK)
-        graph->nodes[graph->node_count++] = node;
+        *result = node;
     else
         free(node);
     return status;
+}
+
+tly_status graph_append(tly_graph *graph, struct node *node) {
+    bool is_full = graph->node_count == MOST_NODES;
+    if (is_full || !array_reserve(&graph->nodes, &graph->node_capacity,
+                                  (size_t)graph->node_count + 1, sizeof *graph->nodes)) {
+        free(node);
+        return is_full ? FAIL(TLY_INVALID, "a model has at most %d layers", MOST_NODES)
+                       : OUT_OF_MEMORY();
+    }
+    graph->nodes[graph->node_count++] = node;
+    return TLY_OK;
 }
 
 // ---- Settings: each changes a copy of the graph, which is kept if all is well ----
@@ -200,7 +222,7 @@ static tly_status set_schedule(tly_graph *graph, char *text) {
     return schedule_check(&graph->schedule);
 }
 
-static tly_status reshape(const tly_graph *graph) {
+tly_status graph_reshape(const tly_graph *graph) {
     for (tly_node node = 0; node < graph->node_count; node++) {
         tly_status status = infer_shapes(graph, graph->nodes[node], node);
         if (status != TLY_OK)
@@ -209,19 +231,23 @@ static tly_status reshape(const tly_graph *graph) {
     return TLY_OK;
 }
 
-static tly_status set_classes(tly_graph *graph, char *text) {
-    static const struct attribute table[] = {
-        {"count", ATTRIBUTE_INTEGER, offsetof(tly_graph, classes), NULL, 1, 2e9, .bare = true},
-        {0},
-    };
+tly_status graph_set_classes(tly_graph *graph, int64_t classes) {
     int64_t before = graph->classes;
-    TRY(read_setting(text, "classes", table, graph));
-    tly_status status = reshape(graph);
-    if (status != TLY_OK) { // the nodes are not copies, so they need their old shapes back
+    graph->classes = classes;
+    tly_status status = graph_reshape(graph);
+    if (status != TLY_OK) { // the layers need their old shapes back
         graph->classes = before;
-        reshape(graph);
+        graph_reshape(graph);
     }
     return status;
+}
+
+static tly_status set_classes(tly_graph *graph, char *text) {
+    static const struct attribute table[] = {
+        {"count", ATTRIBUTE_INTEGER, 0, NULL, 1, 2e9, .bare = true}, {0}};
+    int64_t classes;
+    TRY(read_setting(text, "classes", table, &classes));
+    return graph_set_classes(graph, classes);
 }
 
 // `names` and `orders` are NULL, or have an item for each output.
@@ -275,22 +301,17 @@ tly_status graph_add(tly_graph *graph, int line, const char *kind, const char *a
     if (strnlen(attributes, MOST_ATTRIBUTE_BYTES) == MOST_ATTRIBUTE_BYTES)
         return FAIL(TLY_INVALID, "the line is longer than %d bytes", MOST_ATTRIBUTE_BYTES - 1);
 
-    const char *kinds[128] = {0};
-    memcpy(kinds, setting_names, SETTING_COUNT * sizeof *kinds);
-    for (size_t index = 0; operation_at(index) && SETTING_COUNT + index + 1 < COUNT_OF(kinds);
-         index++)
-        kinds[SETTING_COUNT + index] = operation_at(index)->kind;
-    int found = text_find_word(kind, kinds);
-    if (found < 0)
-        return FAIL(TLY_INVALID, "unknown kind of line '%.60s'; %s", kind,
-                    text_suggest(kind, kinds).text);
-
-    TRY(found < SETTING_COUNT
-            ? add_setting(graph, found, attributes)
-            : add_layer(graph, line, operation_at((size_t)found - SETTING_COUNT), attributes));
+    int setting = text_find_word(kind, setting_names);
+    if (setting >= 0) {
+        TRY(add_setting(graph, setting, attributes));
+    } else {
+        struct node *layer;
+        TRY(graph_read_layer(graph, line, kind, attributes, &layer));
+        TRY(graph_append(graph, layer));
+    }
     graph->version++;
     if (node)
-        *node = found < SETTING_COUNT ? -1 : graph->node_count - 1;
+        *node = setting >= 0 ? -1 : graph->node_count - 1;
     return TLY_OK;
 }
 

@@ -51,13 +51,15 @@ static tly_status configure(struct node *node) {
     TRY(check_count("mean", &settings->mean, settings->shape.channels));
     TRY(check_count("std", &settings->deviation, settings->shape.channels));
     node->shape = settings->shape;
-    if (settings->scale[0] != 0) // sessions in other threads may be reading it by now
-        return TLY_OK;
     for (int channel = 0; channel < MOST_NUMBERS; channel++) {
         double deviation = settings->deviation.values[channel % settings->deviation.count];
-        settings->scale[channel] = (float)(1 / (255 * deviation));
-        settings->shift[channel] =
-            (float)((0 - settings->mean.values[channel % settings->mean.count]) / deviation);
+        double mean = settings->mean.values[channel % settings->mean.count];
+        float scale = (float)(1 / (255 * deviation)), shift = (float)((0 - mean) / deviation);
+        // Written only when they change, since sessions in other threads may be reading them.
+        if (settings->scale[channel] != scale || settings->shift[channel] != shift) {
+            settings->scale[channel] = scale;
+            settings->shift[channel] = shift;
+        }
     }
     return TLY_OK;
 }

@@ -1,4 +1,4 @@
-// loss KIND: hands each question on to the kind of loss that the line names.
+// loss KIND: passes each call on to the kind of loss that the line names.
 #include "ops/loss.h"
 
 #include "ops/stages.h"
@@ -83,6 +83,10 @@ static tly_status check_labels(const struct node *node, const void *labels, int6
     return kind->check_labels ? kind->check_labels(node, labels, count) : TLY_OK;
 }
 
+static double example_loss(const struct node *node, const float *scores, const void *label) {
+    return kind_of(node)->example_loss(node, scores, label);
+}
+
 const struct operation loss_operation = {
     .kind = "loss",
     .flags = IS_LOSS,
@@ -95,4 +99,5 @@ const struct operation loss_operation = {
     .check_training = check_training,
     .check_labels = check_labels,
     .weigh_label = loss_class_weight,
+    .example_loss = example_loss,
 };

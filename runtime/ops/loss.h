@@ -34,7 +34,15 @@ static inline enum loss_kind loss_kind_of(const struct node *loss) {
 double loss_class_weight(const struct node *loss, int32_t label);
 tly_status loss_check_weights(const struct node *loss, int64_t classes);
 tly_status loss_check_raw_scores(const struct node *loss, const struct node *input);
-// One output's part of a row's `sse`, `mse` or `bce`.
-double value_loss(const struct node *loss, double score, double target);
+
+// `pixel_softmax` has no example_loss, since a picture may come in parts. Its sums for one picture
+// are the weighted cross-entropy, and then two for each class, from which the Dice term follows.
+static inline int64_t pixel_loss_sum_count(int64_t classes) {
+    return 1 + 2 * classes;
+}
+// `probabilities` is a place for one pixel's.
+void pixel_loss_add(const struct node *loss, const float *scores, int32_t label,
+                    float *probabilities, double *sums);
+double pixel_loss_dice(const struct node *loss, const double *dice_sums);
 
 #endif

@@ -127,16 +127,14 @@ static const double *visit_image(const struct call *call, int64_t row, int64_t c
 }
 
 // Fills in the probabilities, and returns the label's cross-entropy.
-static float soften(const struct pixels *pixels, int64_t start, int32_t label) {
-    const float *scores = pixels->call->inputs[0] + start;
-    int64_t classes = classes_of(pixels->call->node);
+static float soften(const float *scores, int64_t classes, int32_t label, float *probabilities) {
     float largest = scores[0], total = 0;
     for (int64_t index = 1; index < classes; index++)
         largest = scores[index] > largest ? scores[index] : largest;
     for (int64_t index = 0; index < classes; index++)
-        total += pixels->probabilities[index] = expf(scores[index] - largest);
+        total += probabilities[index] = expf(scores[index] - largest);
     for (int64_t index = 0; index < classes; index++)
-        pixels->probabilities[index] /= total;
+        probabilities[index] /= total;
     return largest - scores[label] + logf(total);
 }
 
@@ -157,15 +155,20 @@ static double pixel_share(const struct call *call) {
     return *call->sums > 0 ? (double)call->batch_rows / (double)call->loss_rows / *call->sums : 0;
 }
 
+void pixel_loss_add(const struct node *node, const float *scores, int32_t label,
+                    float *probabilities, double *sums) {
+    int64_t classes = classes_of(node);
+    double *dice = sums + 1;
+    *sums += loss_class_weight(node, label) * soften(scores, classes, label, probabilities);
+    dice[OVERLAP * classes + label] += probabilities[label];
+    for (int64_t index = 0; settings_of(node)->dice > 0 && index < classes; index++)
+        dice[EXTENT * classes + index] += (double)probabilities[index] + (index == label);
+}
+
 static void score_pixel(const struct pixels *pixels, int64_t start, int32_t label) {
-    if (label < 0)
-        return;
-    int64_t classes = classes_of(pixels->call->node);
-    double *dice = pixels->sums + 1;
-    *pixels->sums += loss_class_weight(pixels->call->node, label) * soften(pixels, start, label);
-    dice[OVERLAP * classes + label] += pixels->probabilities[label];
-    for (int64_t index = 0; pixels->call->row_sums && index < classes; index++)
-        dice[EXTENT * classes + index] += (double)pixels->probabilities[index] + (index == label);
+    if (label >= 0)
+        pixel_loss_add(pixels->call->node, pixels->call->inputs[0] + start, label,
+                       pixels->probabilities, pixels->sums);
 }
 
 static void run_forward(const struct call *call) {
@@ -187,15 +190,21 @@ static double dice_share(const struct call *call) {
     return settings_of(call->node)->dice / (double)(call->loss_rows * classes_of(call->node));
 }
 
-static void run_dice(const struct call *call) {
-    int64_t classes = classes_of(call->node);
+double pixel_loss_dice(const struct node *node, const double *sums) {
+    int64_t classes = classes_of(node);
     double total = 0;
-    for (const double *sums = call->row_sums;
-         sums < call->row_sums + call->rows * DICE_SUMS * classes; sums += DICE_SUMS * classes)
-        for (int64_t index = 0; index < classes; index++)
-            total += 1 - (2 * sums[OVERLAP * classes + index] + 1) /
-                             (sums[EXTENT * classes + index] + 1);
-    *call->output += (float)(dice_share(call) * total);
+    for (int64_t index = 0; index < classes; index++)
+        total +=
+            1 - (2 * sums[OVERLAP * classes + index] + 1) / (sums[EXTENT * classes + index] + 1);
+    return settings_of(node)->dice * total / (double)classes;
+}
+
+static void run_dice(const struct call *call) {
+    double total = 0;
+    for (int64_t row = 0; row < call->rows; row++)
+        total +=
+            pixel_loss_dice(call->node, call->row_sums + row * call->node->extras.row_sum_count);
+    *call->output += (float)(total / (double)call->loss_rows);
 }
 
 // ---- Backward ----
@@ -217,7 +226,7 @@ static void pull_pixel(const struct pixels *pixels, int64_t start, int32_t label
     int64_t classes = classes_of(call->node);
     double weight = 0, expected = 0;
     if (label >= 0) {
-        soften(pixels, start, label);
+        soften(call->inputs[0] + start, classes, label, pixels->probabilities);
         weight = pixel_share(call) * loss_class_weight(call->node, label);
         for (int64_t index = 0; index < classes; index++)
             expected += pixels->probabilities[index] * dice_slope(pixels, index, label);

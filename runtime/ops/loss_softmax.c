@@ -36,10 +36,15 @@ static tly_status check_labels(const struct node *node, const void *labels, int6
     return TLY_OK;
 }
 
-static struct wanted wanted_for(const struct call *call, int64_t row) {
-    const struct loss_settings *settings = call->node->settings;
-    return (struct wanted){((const int32_t *)call->fed)[row], settings->smoothing,
+static struct wanted wanted_for(const struct node *node, const int32_t *label) {
+    const struct loss_settings *settings = node->settings;
+    return (struct wanted){*label, settings->smoothing,
                            settings->weights.count ? settings->weights.values : NULL};
+}
+
+static double example_loss(const struct node *node, const float *scores, const void *label) {
+    struct scores layout = input_scores(node);
+    return cross_entropy(&layout, scores, wanted_for(node, label));
 }
 
 // A batch whose labels all weigh nothing has no loss.
@@ -50,18 +55,19 @@ static double divisor(const struct call *call) {
 }
 
 static void run_forward(const struct call *call) {
-    struct scores scores = input_scores(call->node);
+    int64_t size = shape_size(call->node->input_shapes[0]);
     double total = 0;
     for (int64_t row = 0; row < call->rows; row++)
-        total +=
-            cross_entropy(&scores, call->inputs[0] + row * scores.span.end, wanted_for(call, row));
+        total += example_loss(call->node, call->inputs[0] + row * size,
+                              (const int32_t *)call->fed + row);
     *call->output += (float)(total / divisor(call));
 }
 
 static void backward_row(const struct call *call, int64_t row) {
     struct scores scores = input_scores(call->node);
     int64_t start = row * scores.span.end;
-    cross_entropy_gradient(&scores, call->inputs[0] + start, wanted_for(call, row),
+    cross_entropy_gradient(&scores, call->inputs[0] + start,
+                           wanted_for(call->node, (const int32_t *)call->fed + row),
                            1 / divisor(call), call->input_gradient + start, call->add);
 }
 
@@ -96,4 +102,5 @@ const struct operation softmax_loss = {
     .stages = list,
     .check_training = check_training,
     .check_labels = check_labels,
+    .example_loss = example_loss,
 };

@@ -6,7 +6,7 @@
 #include "ops/loss.h"
 #include "ops/stages.h"
 
-double value_loss(const struct node *node, double score, double target) {
+static double value_loss(const struct node *node, double score, double target) {
     const struct loss_settings *settings = node->settings;
     double outputs = (double)node->extras.label_count;
     if (settings->kind == LOSS_BINARY)
@@ -23,13 +23,18 @@ static double slope(const struct node *node, double score, double target) {
     return (score - target) * (settings->kind == LOSS_SQUARES ? settings->scale : 2 / outputs);
 }
 
+static double example_loss(const struct node *node, const float *scores, const void *targets) {
+    double sum = 0;
+    for (int64_t at = 0; at < node->extras.label_count; at++)
+        sum += value_loss(node, scores[at], ((const float *)targets)[at]);
+    return sum;
+}
+
 static void forward(const struct call *call) {
     const float *targets = call->fed;
     int64_t size = call->node->extras.label_count;
     for (int64_t row = 0; row < call->rows; row++) {
-        double sum = 0;
-        for (int64_t at = row * size; at < (row + 1) * size; at++)
-            sum += value_loss(call->node, call->inputs[0][at], targets[at]);
+        double sum = example_loss(call->node, call->inputs[0] + row * size, targets + row * size);
         *call->output += (float)(sum / (double)call->loss_rows);
     }
 }
@@ -72,8 +77,10 @@ static tly_status check_targets(const struct node *node, const void *labels, int
     return TLY_OK;
 }
 
-const struct operation squares_loss = {.configure = configure, .stages = list};
+const struct operation squares_loss = {
+    .configure = configure, .stages = list, .example_loss = example_loss};
 const struct operation binary_loss = {.configure = configure,
                                       .stages = list,
                                       .check_training = loss_check_raw_scores,
-                                      .check_labels = check_targets};
+                                      .check_labels = check_targets,
+                                      .example_loss = example_loss};

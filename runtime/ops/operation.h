@@ -224,6 +224,8 @@ struct operation {
     tly_status (*check_labels)(const struct node *, const void *labels, int64_t count);
     // With extras.weighs_labels: what one row's label counts for in the loss's divisor.
     double (*weigh_label)(const struct node *, int32_t label);
+    // One row's loss, before it is divided by the rows or their weights. Evaluation uses it too.
+    double (*example_loss)(const struct node *, const float *scores, const void *label);
 };
 
 // Whether its stages see a row for each image: true up to a bag, and of the bag itself.

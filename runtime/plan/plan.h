@@ -13,8 +13,8 @@ enum {
     NONE = -1,
     TOWERS = -2, // as a device: each of the towers, which takes every Nth image
     ALIGNMENT = 64,
-    MOST_FEEDS = 16,
-    MOST_FETCHES = 64,
+    MOST_FEEDS = TLY_MOST_FEEDS,
+    MOST_FETCHES = TLY_MOST_FETCHES,
 };
 
 // The largest that is fitted to a limit, and so the largest that is searched for.
@@ -176,6 +176,7 @@ struct plan {
     const tly_graph *graph;
     struct plan_options options;
     struct plan_request request;
+    int64_t compile_ns; // how long it took to make, for the trace
 
     struct block *blocks; // pruned and fused, with copies between devices
     struct variable *variables;

@@ -90,7 +90,7 @@ static void resuming_warns_of_other_rates_and_device_threads(void **state) {
                  formatted("%soptimizer adam lr=0.5\nschedule cosine steps=9\n", layers));
     assert_contains(tensortally(0, "%s 4 --resume rates", train).errors, "cosine steps=9");
     assert_contains(tensortally(0, "%s 5 --resume rates --device cpu:0.threads=2", train).errors,
-                    "is now cpu:0=2: the bits will differ");
+                    "is now cpu:0=2: the weights will differ");
 }
 
 static void resuming_with_nothing_to_do_writes_nothing(void **state) {
@@ -101,7 +101,7 @@ static void resuming_with_nothing_to_do_writes_nothing(void **state) {
     assert_same_files("over", "copy");
 }
 
-static void resuming_refuses_another_run_and_warns_of_other_bits(void **state) {
+static void resuming_refuses_another_run_and_warns_of_other_results(void **state) {
     (void)state;
     tensortally(0, TRAIN " --steps 2 --threads 1 --save first");
     scratch_text("other.net", "batch 4\ninput 12x12x1\nconv 5\ndense 2\n");
@@ -118,7 +118,7 @@ static void resuming_refuses_another_run_and_warns_of_other_bits(void **state) {
     assert_contains(tensortally(2, TRAIN " --resume first --seed 1").errors, "seed was 0");
 
     struct outcome outcome = tensortally(0, TRAIN " --resume first --steps 3 --threads 2 --json");
-    assert_contains(outcome.errors, "threads was 1, and is now 2: the bits will differ");
+    assert_contains(outcome.errors, "threads was 1, and is now 2: the weights will differ");
     assert_int_equal(integer_at(json_line(outcome.output, 0), "step"), 3);
     assert_int_equal(line_count(tensortally(0, TRAIN " --resume first --steps 3 --json").output),
                      1);
@@ -224,7 +224,7 @@ static void resuming_leaves_out_the_slots_of_layers_now_frozen(void **state) {
     (void)state;
     tensortally(0, TRAIN " --steps 1 --optimizer adam --save thawed");
     struct outcome outcome = tensortally(0, TRAIN " --steps 2 --resume thawed --freeze dense1");
-    assert_contains(outcome.errors, "the bits will differ");
+    assert_contains(outcome.errors, "the weights will differ");
     assert_int_equal(shell("grep -q conv1.weight.adam_m $SCRATCH/thawed").status, 0);
     assert_int_equal(shell("grep -q dense1.weight.adam_m $SCRATCH/thawed").status, 1);
 }
@@ -269,7 +269,7 @@ int main(void) {
         cmocka_unit_test(signals_finish_the_step_and_save),
         cmocka_unit_test(resuming_warns_of_other_rates_and_device_threads),
         cmocka_unit_test(resuming_with_nothing_to_do_writes_nothing),
-        cmocka_unit_test(resuming_refuses_another_run_and_warns_of_other_bits),
+        cmocka_unit_test(resuming_refuses_another_run_and_warns_of_other_results),
         cmocka_unit_test(the_path_is_tried_before_the_first_step),
         cmocka_unit_test(failures_leave_the_earlier_checkpoint_whole),
         cmocka_unit_test(a_run_that_fails_saves_its_last_whole_step),

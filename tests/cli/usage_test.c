@@ -40,7 +40,7 @@ static void wrong_usage_exits_2_and_says_what_is_wrong(void **state) {
         {"plan a.net --policy last_use", "'last-use'"},
         {"plan a.net --batch 0", "less than 1"},
         {"plan a.net --batch 1.5", "whole number"},
-        {"plan a.net --threads 1000", "more than"},
+        {"plan a.net --threads 1000", "from 1 to 64"},
         {"plan missing.net", "missing.net"},
         {"train a.net", "--data DATA is needed"},
         {"train a.net --data synthetic --lr -1", "--lr"},

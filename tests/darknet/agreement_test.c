@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "detection/detector.h"
 #include "ops/rows.h"
+#include "tasks/boxes/detector.h"
 #include "tests/darknet/case.h"
 #include "tests/support/test.h"
 

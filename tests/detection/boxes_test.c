@@ -1,7 +1,7 @@
 // Overlap, suppression and average precision, on cases worked out by hand.
 #include <math.h>
 
-#include "detection/precision.h"
+#include "tasks/boxes/precision.h"
 #include "tests/support/test.h"
 
 static struct detections list;

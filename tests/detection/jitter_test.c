@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "detection/jitter.h"
 #include "ops/darknet/box.h"
+#include "tasks/boxes/jitter.h"
 #include "tests/support/test.h"
 
 enum { HEIGHT = 40, WIDTH = 64, ROWS = 50 };

@@ -225,7 +225,8 @@ static void a_head_of_another_shape_can_be_left_out(void **state) {
     float head = first_weight(network, 2);
     assert_true(first_weight(network, 1) != first_weight(donor, 1));
     struct left_out left_out;
-    assert_ok(checkpoint_load(network.session, path, "partial=yes", &left_out));
+    assert_ok(checkpoint_load(network.session, path,
+                              (struct load_options){.partial = true, .head = true}, &left_out));
     assert_int_equal(left_out.count, 2);
     assert_contains(left_out.lines, "dense1.bias has shape [4]");
     assert_true(first_weight(network, 1) == first_weight(donor, 1));

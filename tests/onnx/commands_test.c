@@ -118,7 +118,7 @@ static void mistakes_are_named(void **state) {
     static const char *const cases[][2] = {
         {"plan model.net --input 8x8x1", "--input"},
         {"plan model.net --input 2x2",
-         "model.net, as the options shape it: stem: a 3x3 window does not fit"},
+         "as the options shape it, model.net:3: stem: a 3x3 window does not fit"},
         {"plan model.onnx --mean 1,2", "mean has 2 numbers"},
         {"plan model.net --loss sofmax", "--loss: "},
         {"plan model.net --augment 'conv 3'", "conv is no augmentation"},

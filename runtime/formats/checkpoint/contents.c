@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/display.h"
 #include "base/error.h"
 #include "graph/describe.h"
 
@@ -134,6 +135,14 @@ tly_status checkpoint_describe(tly_session *session, json_t **metadata) {
 static const char *stored_text(const struct safetensors *file, const char *key) {
     const char *text = json_string_value(json_object_get(file->metadata, key));
     return text ? text : "";
+}
+
+tly_status metadata_set(json_t *metadata, const char *key, const char *text) {
+    if (!text) {
+        json_object_del(metadata, key);
+        return TLY_OK;
+    }
+    return json_object_set_new(metadata, key, json_name(text)) == 0 ? TLY_OK : OUT_OF_MEMORY();
 }
 
 bool checkpoint_is_ours(const json_t *metadata) {

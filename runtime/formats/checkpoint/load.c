@@ -15,10 +15,12 @@
 
 struct loading {
     tly_session *session;
-    bool resume, partial, spare, head;
+    struct load_options options;
     struct left_out *left_out;
     struct safetensors file; // or for an ONNX file, its path and the list of its weights
     struct onnx_weights *onnx;
+    tly_session *source; // or for a session, the list of its weights, in the order of these:
+    struct checkpoint_entry *source_entries;
     struct checkpoint_entry *entries;
     int count;
     bool *claimed; // for each of the file's tensors
@@ -90,7 +92,7 @@ static const char *nearest_name(const struct loading *loading,
 }
 
 static bool is_passed_over(const struct loading *loading, tly_node node) {
-    return !loading->head && session_graph(loading->session)->nodes[node]->needs_classes;
+    return !loading->options.head && session_graph(loading->session)->nodes[node]->needs_classes;
 }
 
 static void match_entry(struct loading *loading, struct checkpoint_entry *entry) {
@@ -110,7 +112,8 @@ static void match_entry(struct loading *loading, struct checkpoint_entry *entry)
         return;
     }
     bool frozen = session_graph(loading->session)->nodes[entry->node]->frozen;
-    if (entry->role != ROLE_WEIGHT && (!loading->resume || frozen)) // no plan has room for it
+    if (entry->role != ROLE_WEIGHT &&
+        (!loading->options.resume || frozen)) // no plan has room for it
         return;
     if (!same_shape(stored, wanted)) {
         snprintf(reason, sizeof reason, "has shape %s in the file, but the model needs %s",
@@ -171,11 +174,11 @@ static tly_status match(struct loading *loading) {
         match_entry(loading, entry);
     count_loaded(loading);
     bool any = left_out->loaded > 0;
-    for (int64_t i = 0; i < file->tensor_count && !loading->spare; i++)
+    for (int64_t i = 0; i < file->tensor_count && !loading->options.spare; i++)
         if (!loading->claimed[i] && !is_ignored(file->tensors[i].name))
             leave_out(left_out, file->tensors[i].name,
                       "is left over: the model has no such tensor");
-    if (left_out->count == 0 || (loading->partial && any))
+    if (left_out->count == 0 || (loading->options.partial && any))
         return TLY_OK;
     return FAIL(TLY_INVALID, "%s: %s the model; %d %s:\n%.*s", file->path,
                 any ? "these weights do not fit" : "nothing in this file fits", left_out->count,
@@ -183,11 +186,29 @@ static tly_status match(struct loading *loading) {
                 (int)strlen(left_out->lines) - 1, left_out->lines);
 }
 
+// The two sessions may lay one weight out differently, so it goes through the order of files.
+static tly_status copy_values(const struct loading *loading, const struct checkpoint_entry *entry,
+                              float *values) {
+    const struct checkpoint_entry *from =
+        &loading->source_entries[entry->stored - loading->file.tensors];
+    float *source, run[RUN_VALUES];
+    TRY(session_variable(loading->source, from->node, from->index, ROLE_WEIGHT, &source));
+    struct file_order reading = file_order_begin(from->parameter);
+    struct file_order writing = file_order_begin(entry->parameter);
+    for (int64_t left = entry->stored->count; left > 0; left -= RUN_VALUES) {
+        file_order_gather(&reading, source, run, size_min(left, RUN_VALUES));
+        file_order_scatter(&writing, values, run, size_min(left, RUN_VALUES));
+    }
+    return TLY_OK;
+}
+
 static tly_status read_values(const struct loading *loading, const struct checkpoint_entry *entry) {
     float *values, run[RUN_VALUES];
     TRY(session_variable(loading->session, entry->node, entry->index, entry->role, &values));
     if (loading->onnx)
         return onnx_read_weight(loading->onnx, entry->stored, entry->parameter, values);
+    if (loading->source)
+        return copy_values(loading, entry, values);
     const struct node *node = session_graph(loading->session)->nodes[entry->node];
     struct parameter layout = *entry->parameter;
     if (entry->index == 0 && strcmp(node->operation->kind, "dense") == 0 &&
@@ -243,7 +264,7 @@ static void close_by_name(struct loading *loading) {
 static tly_status load_by_name(struct loading *loading) {
     tly_session *session = loading->session;
     TRY(checkpoint_check_version(&loading->file));
-    if (loading->resume)
+    if (loading->options.resume)
         TRY(checkpoint_check_resumable(&loading->file, session_graph(session)));
     TRY(checkpoint_entries(session_graph(session), &loading->entries, &loading->count));
     loading->claimed = calloc((size_t)loading->file.tensor_count + 1, sizeof *loading->claimed);
@@ -257,14 +278,14 @@ static tly_status load_by_name(struct loading *loading) {
     for (entry = loading->entries; entry < end; entry++)
         if (entry->stored)
             TRY(session_variable(session, entry->node, entry->index, entry->role, &values));
-    if (loading->resume)
+    if (loading->options.resume)
         TRY(checkpoint_restore_progress(&loading->file, session));
     for (entry = loading->entries; entry < end; entry++) {
         if (entry->stored)
             TRY(read_values(loading, entry));
-        else if (loading->resume)
+        else if (loading->options.resume)
             TRY(clear_slot(session, entry));
-        if (loading->resume &&
+        if (loading->options.resume &&
             session_has_variable(session, entry->node, entry->index, entry->role))
             checkpoint_restore_slot(session, entry);
     }
@@ -275,7 +296,8 @@ static tly_status load_by_name(struct loading *loading) {
 static tly_status load_darknet(const struct loading *loading, const char *path) {
     const tly_graph *graph = session_graph(loading->session);
     struct darknet_weights loaded;
-    struct darknet_request request = {loading->partial, loading->spare || !loading->head, 0};
+    struct darknet_request request = {loading->options.partial,
+                                      loading->options.spare || !loading->options.head, 0};
     while (request.end < graph->node_count && !is_passed_over(loading, request.end))
         request.end++;
     TRY(darknet_load_weights(loading->session, path, request, &loaded));
@@ -288,35 +310,34 @@ static tly_status load_darknet(const struct loading *loading, const char *path) 
     }
     char step[24];
     snprintf(step, sizeof step, "%" PRId64, loaded.seen / graph->batch);
-    return loading->resume ? tly_session_set(loading->session, "step", step) : TLY_OK;
+    return loading->options.resume ? tly_session_set(loading->session, "step", step) : TLY_OK;
 }
 
-static tly_status read_options(const char *options, struct loading *loading) {
+static tly_status read_options(const char *options, struct load_options *result) {
     static const struct attribute table[] = {
-        {"resume", ATTRIBUTE_FLAG, offsetof(struct loading, resume), .fallback = "no"},
-        {"partial", ATTRIBUTE_FLAG, offsetof(struct loading, partial), .fallback = "no"},
-        {"spare", ATTRIBUTE_FLAG, offsetof(struct loading, spare), .fallback = "no"},
-        {"head", ATTRIBUTE_FLAG, offsetof(struct loading, head), .fallback = "yes"},
+        {"resume", ATTRIBUTE_FLAG, offsetof(struct load_options, resume), .fallback = "no"},
+        {"partial", ATTRIBUTE_FLAG, offsetof(struct load_options, partial), .fallback = "no"},
+        {"spare", ATTRIBUTE_FLAG, offsetof(struct load_options, spare), .fallback = "no"},
+        {"head", ATTRIBUTE_FLAG, offsetof(struct load_options, head), .fallback = "yes"},
         {0},
     };
     char text[256];
     if ((size_t)snprintf(text, sizeof text, "%s", options ? options : "") >= sizeof text)
         return FAIL(TLY_INVALID, "the options for loading are over %zu bytes", sizeof text - 1);
-    TRY(attributes_read(text, "loading", &(struct attribute_set){table, loading}, 1));
-    if (loading->resume && (loading->partial || loading->spare || !loading->head))
+    TRY(attributes_read(text, "loading", &(struct attribute_set){table, result}, 1));
+    if (result->resume && (result->partial || result->spare || !result->head))
         return FAIL(TLY_INVALID, "a run cannot be resumed from part of a checkpoint");
     return TLY_OK;
 }
 
-tly_status checkpoint_load(tly_session *session, const char *path, const char *options,
+tly_status checkpoint_load(tly_session *session, const char *path, struct load_options options,
                            struct left_out *left_out) {
     *left_out = (struct left_out){0};
     if (!session || !path)
         return FAIL(TLY_INVALID, "loading takes a session and a path");
     if (graph_needs_classes(session_graph(session)))
         return FAIL(TLY_INVALID, "%s: not loaded, since 'dense classes' has no size yet", path);
-    struct loading loading = {.session = session, .left_out = left_out};
-    TRY(read_options(options, &loading));
+    struct loading loading = {.session = session, .options = options, .left_out = left_out};
     if (holds_darknet_weights(path))
         return load_darknet(&loading, path);
     tly_status status = open_by_name(&loading, session_graph(session), path);
@@ -329,7 +350,47 @@ tly_status checkpoint_load(tly_session *session, const char *path, const char *o
 }
 
 tly_status tly_session_load(tly_session *session, const char *path, const char *options) {
-    return checkpoint_load(session, path, options, &(struct left_out){0});
+    struct load_options chosen;
+    TRY(read_options(options, &chosen));
+    return checkpoint_load(session, path, chosen, &(struct left_out){0});
+}
+
+// Lists the source's weights as a file would hold them.
+static tly_status open_source(struct loading *loading) {
+    struct safetensors *file = &loading->file;
+    int count;
+    TRY(checkpoint_entries(session_graph(loading->source), &loading->source_entries, &count));
+    file->path = "the session";
+    file->tensors = calloc((size_t)count + 1, sizeof *file->tensors);
+    if (!file->tensors)
+        return OUT_OF_MEMORY();
+    for (const struct checkpoint_entry *entry = loading->source_entries;
+         entry < loading->source_entries + count && entry->role == ROLE_WEIGHT; entry++) {
+        int64_t *index = map_insert(&file->indices, text_key(entry->name), sizeof *index, NULL);
+        if (!index)
+            return OUT_OF_MEMORY();
+        *index = file->tensor_count++;
+        struct stored_tensor *tensor = &file->tensors[*index];
+        *tensor = (struct stored_tensor){entry->name, STORED_F32, entry->parameter->rank,
+                                         .count = parameter_size(entry->parameter)};
+        memcpy(tensor->shape, entry->parameter->shape, sizeof entry->parameter->shape);
+    }
+    return TLY_OK;
+}
+
+tly_status checkpoint_load_session(tly_session *session, tly_session *source,
+                                   struct load_options options, struct left_out *left_out) {
+    *left_out = (struct left_out){0};
+    struct loading loading = {session, options, left_out, .source = source};
+    tly_status status = open_source(&loading);
+    if (status == TLY_OK)
+        status = load_by_name(&loading);
+    free(loading.claimed);
+    free(loading.entries);
+    free(loading.source_entries);
+    free(loading.file.tensors);
+    map_free(&loading.file.indices);
+    return status;
 }
 
 // ---- Looking at a file without a session ----

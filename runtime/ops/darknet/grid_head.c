@@ -153,8 +153,10 @@ static void aim_box(struct tally *tally, const struct grid_cell *cell, int64_t b
         head->rescore ? box_overlap(grid_box(cell, box), truth) : 1);
 }
 
-double grid_loss(const struct node *loss, const float *values,
-                 const struct labelled_box labels[MOST_BOXES], double share, float *gradient) {
+// `share` times one image's loss. Its gradient is added to `gradient`, unless that is NULL.
+static double grid_loss(const struct node *loss, const float *values,
+                        const struct labelled_box labels[MOST_BOXES], double share,
+                        float *gradient) {
     const struct grid_head *head = settings_of(loss);
     int label_count = labelled_box_count(labels);
     struct tally tally = {0, share, gradient};
@@ -171,6 +173,10 @@ double grid_loss(const struct node *loss, const float *values,
         }
     }
     return tally.loss;
+}
+
+static double example_loss(const struct node *loss, const float *values, const void *labels) {
+    return grid_loss(loss, values, labels, 1, NULL);
 }
 
 static double tally_row(const struct call *call, int64_t row, float *gradient) {
@@ -230,4 +236,5 @@ const struct operation detection_loss = {
     .configure = configure,
     .stages = list,
     .check_labels = check_labels,
+    .example_loss = example_loss,
 };

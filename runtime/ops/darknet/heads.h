@@ -39,8 +39,4 @@ float grid_class_probability(const struct grid_cell *cell, int64_t class_index);
 float grid_confidence(const struct grid_cell *cell, int64_t box);
 struct box grid_box(const struct grid_cell *cell, int64_t box);
 
-// `share` times one image's loss. Its gradient is added to `gradient`, unless that is NULL.
-double grid_loss(const struct node *loss, const float *values,
-                 const struct labelled_box labels[MOST_BOXES], double share, float *gradient);
-
 #endif

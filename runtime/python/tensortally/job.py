@@ -32,7 +32,7 @@ SEPARATORS = {"input": "x", "augment": "; ", "trace_steps": "-"}
 
 
 class Job:
-    """One command. The `on_` attributes hear its news, on the thread that asked for it."""
+    """One command. The `on_` attributes get its notes and progress, on the caller's thread."""
 
     def __init__(self, command: str, options: Options) -> None:
         self.handle = ctypes.c_void_p()
@@ -45,7 +45,7 @@ class Job:
         self.on_note: Callable[[str], object] = self.notes.append
         self.on_progress: Callable[[dict[str, Any]], object] | None = None
         self.output = b""  # for JSON, only the last line
-        self.succeeded = False
+        self.has_begun = False  # it was accepted, and has told of its progress
         self._is_json = options.get("results") != "text"
 
     def _set(self, key: str, value: Any) -> None:
@@ -71,18 +71,19 @@ class Job:
 
     def call(self, function: Callable[..., object], *arguments: object) -> None:
         """Python hears Ctrl-C only between its own statements, so the library gets a thread."""
-        news: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
+        messages: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
         failures: list[BaseException] = []
         ended = threading.Event()
         heard = threading.Semaphore(0)
 
         def listen(_: int, kind: int, text: int, size: int) -> int:
             piece = ctypes.string_at(text, size)
+            self.has_begun |= kind == PROGRESS
             if kind == RESULT:
                 is_over = self._is_json and self.output.endswith(b"\n")
                 self.output = piece if is_over else self.output + piece
             elif kind != PROGRESS or self.on_progress:
-                news.put((kind, piece))
+                messages.put((kind, piece))
                 if kind == PROGRESS:  # the callback may want to stop at this step
                     heard.acquire()
             return OK
@@ -92,16 +93,15 @@ class Job:
                 listener = Listener(listen)
                 library.tly_job_listen(self.handle, listener, None)
                 function(self.handle, *arguments)
-                self.succeeded = True
             except Error as failure:
                 failures.append(failure)
             finally:
                 ended.set()
-                news.put(None)
+                messages.put(None)
 
         threading.Thread(target=work, daemon=True).start()
         try:
-            while item := news.get():
+            while item := messages.get():
                 self._hear(item[0], item[1].decode(errors="replace").rstrip("\n"))
                 if item[0] == PROGRESS:
                     heard.release()
@@ -124,13 +124,12 @@ class Job:
 
 
 @functools.cache
-def option_groups(command: str) -> dict[str, str]:
-    """The command's options, each with its heading in `--help`."""
+def option_names(command: str) -> frozenset[str]:
     job, option = Job(command, {}), Option()
-    groups: dict[str, str] = {}
-    while library.tly_job_option(job.handle, len(groups), option):
-        groups[option.name.decode().replace("-", "_")] = option.group.decode()
-    return groups
+    names: list[str] = []
+    while library.tly_job_option(job.handle, len(names), option):
+        names.append(option.name.decode().replace("-", "_"))
+    return frozenset(names)
 
 
 class Answer(dict[str, Any]):

@@ -1,16 +1,15 @@
-"""A model with its weights, which a session holds. Jobs get them through a scratch checkpoint."""
+"""A model with its weights, which a session holds. Jobs borrow that session."""
 
 import json
 import os
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .job import Job, Options, Plan, option_groups
+from .job import Job, Options, Plan, option_names
 from .library import Error, FilePath
 from .session import Floats, Session, as_array
 
@@ -24,11 +23,6 @@ def find_model(name: FilePath) -> FilePath:
     example = Path(__file__).with_name("models") / name
     is_example = not os.path.dirname(name) and not os.path.exists(name) and example.is_file()
     return os.path.abspath(example if is_example else name)
-
-
-def shaping(options: Options) -> dict[str, Any]:
-    groups = option_groups("train")
-    return {key: options[key] for key in options if groups.get(key) == "Model" and key != "batch"}
 
 
 def say(note: str) -> None:
@@ -48,19 +42,24 @@ class Model:
         self._lock = threading.RLock()
         self._session: Session | None = None
         self._classes: int | None = None  # as data or weights have set them
-        start = {key: options.pop(key) for key in ("init", "resume", "partial") if key in options}
-        self._trace = {key: options.pop(key) for key in ("trace", "trace_steps") if key in options}
         self._options = options
+        for_opening = ("init", "resume", "partial", "trace", "trace_steps")
+        start = {key: options.pop(key) for key in for_opening if key in options}
         self._open({"init": weights, **start})
 
     def _open(self, start: Options) -> None:
-        job = Job("train", {"model": self.path, **self._options, **self._trace, **start})
+        job = Job("train", {"model": self.path, **self._options, **start})
         self._session = Session(job)
         self._notes = job.notes  # they matter only once these weights are used
-        self._options.update(shaping(self._session.metadata))  # a checkpoint brings its own
-        self._has_weights = bool(start.get("init") or start.get("resume"))
-        if self._has_weights and self._session.outputs:
-            self._classes = self._session.outputs[0].shape[2]
+        self._has_weights = False
+        if start.get("init") or start.get("resume"):
+            self._note_weights(self._session)
+
+    def _note_weights(self, session: Session) -> None:
+        self._has_weights = True
+        self._options.update(session.shaping)  # a checkpoint, or a fit, brings its own
+        if session.outputs:
+            self._classes = session.outputs[0].shape[2]
 
     @contextmanager
     def _use(self) -> Iterator[Session]:
@@ -71,8 +70,20 @@ class Model:
                 say(self._notes.pop(0))
             yield self._session
 
+    @contextmanager
+    def _lend(self) -> Iterator[Session]:
+        """While a job has the session, a callback on this thread must not use it."""
+        with self._lock:
+            session, self._session = self._session, None
+            if not session:
+                raise Error("the model is closed, or is being fitted")
+            try:
+                yield session
+            finally:
+                self._session = session
+
     def _options_of(self, command: str, given: Options) -> dict[str, Any]:
-        own = {key: value for key, value in self._options.items() if key in option_groups(command)}
+        own = {key: value for key, value in self._options.items() if key in option_names(command)}
         return {"model": self.path, "exclude_host": True, **own, **given}
 
     def plan(self, **options: Any) -> Plan:
@@ -88,47 +99,30 @@ class Model:
         """One run of `tensortally train`, from the model's weights. Returns its last line.
 
         `progress` is called with a dictionary between steps. Ctrl-C, or an exception in
-        `progress`, ends the run after its step, and the model keeps what it has learnt. After
-        an `Error` the model is as it was.
+        `progress`, ends the run after its step. However it ends, the model keeps its last whole
+        step, or with `keep_best` its best epoch.
         """
-        with self._lock, tempfile.TemporaryDirectory() as folder:
+        with self._lend() as session:
             given = self._options_of("train", {"data": data, **options})
-            before = Path(folder, "before.safetensors") if self._has_weights else None
-            if not given.get("save") and not given.get("resume"):
-                given["save"] = Path(folder, "after.safetensors")
-            if not given.get("init") and not given.get("resume"):
-                given["init"] = before
-                if before and "head" not in options:  # else it would be started afresh
-                    given["head"] = None
+            given["fresh"] = not self._has_weights
+            starts_from_file = given.get("init") or given.get("resume")
+            if self._has_weights and not starts_from_file and "head" not in options:
+                given["head"] = None  # or the trained head would start afresh
             job = Job("train", given)
-            job.on_note = lambda note: None if folder in note else say(note)
+            job.on_note = say
             job.on_progress = progress
-            if before:
-                self.save(before)
-            self.close()
             try:
-                return dict(json.loads(job.run()))
+                return dict(json.loads(session.run_job(job)))
             finally:
-                if job.succeeded:
-                    self._take_result(given)
-                else:
-                    self._open({"resume": before})
-
-    def _take_result(self, given: Options) -> None:
-        self._options.update({key: each for key, each in shaping(given).items() if each})
-        last = Path(given.get("save") or given["resume"])
-        best = last.with_suffix(".best.safetensors")
-        self._open({"init": best if given.get("keep_best") and best.exists() else last})
+                if job.has_begun:
+                    self._notes = []
+                    self._note_weights(session)
 
     def evaluate(self, data: FilePath, **options: Any) -> dict[str, Any]:
         """Scores the model on labelled data: the keys of `eval --json`."""
-        with tempfile.TemporaryDirectory() as folder:
-            weights = Path(folder, "weights.safetensors")
-            job = Job(
-                "eval", self._options_of("eval", {"data": data, "weights": weights, **options})
-            )
-            self.save(weights)
-            return dict(json.loads(job.run()))
+        with self._lend() as session:
+            job = Job("eval", self._options_of("eval", {"data": data, **options}))
+            return dict(json.loads(session.run_job(job)))
 
     def step(self, images: Any, labels: Any) -> float:
         """Takes one optimizer step on `[N, C, H, W]` images, and returns the loss.
@@ -186,6 +180,17 @@ class Model:
             session, self._session = self._session, None
             if session:
                 session.close()
+
+    def __copy__(self) -> "Model":
+        """A model with its own copy of the weights, and a new optimizer."""
+        twin = object.__new__(type(self))
+        with self._use() as session:
+            vars(twin).update(vars(self), _lock=threading.RLock(), _options=dict(self._options))
+            twin._session = Session(Job("train", {"model": self.path, **self._options}), session)
+        return twin
+
+    def __deepcopy__(self, _: object) -> "Model":
+        return self.__copy__()
 
     def __enter__(self) -> "Model":  # noqa: PYI034 (typing.Self needs Python 3.11)
         return self

@@ -94,10 +94,15 @@ def _close(graph: ctypes.c_void_p, session: ctypes.c_void_p) -> None:
 
 
 class Session:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, weights: "Session | None" = None) -> None:
+        if weights:
+            library.tly_job_borrow(job.handle, weights._handle)
         graph, self._handle = ctypes.c_void_p(), ctypes.c_void_p()
         job.call(library.tly_job_session, graph, self._handle)
         self.close = weakref.finalize(self, _close, graph, self._handle)
+        self._read_graph()
+
+    def _read_graph(self) -> None:
         ends = [End(**end) for end in self._describe("ends")]
         self.inputs, self.losses, self.outputs = (
             [end for end in ends if end.role == role] for role in ("input", "loss", "output")
@@ -105,7 +110,15 @@ class Session:
         weights = self._describe("weights")
         self.shapes = {each["name"]: tuple(each["shape"]) for each in weights}
         self.learning = [each["name"] for each in weights if each["learns"]]
-        self.metadata = self._describe("metadata")
+        self.shaping: dict[str, str] = self._describe("shaping")
+
+    def run_job(self, job: Job, *inputs: FilePath) -> bytes:
+        """Runs the job on this session's weights. Training may leave it with another head."""
+        library.tly_job_borrow(job.handle, self._handle)
+        try:
+            return job.run(*inputs)
+        finally:
+            self._read_graph()
 
     def _describe(self, key: str) -> Any:
         text = ctypes.c_char_p()

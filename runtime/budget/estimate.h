@@ -1,0 +1,71 @@
+// What a run would take: a model, data and settings go in, and plans and a footprint come out. It
+// changes nothing that it is given, allocates no tensor and prints nothing.
+#ifndef BUDGET_ESTIMATE_H
+#define BUDGET_ESTIMATE_H
+
+#include "tasks/task.h"
+#include "workload/data.h"
+
+// The process and the machine, as a job finds them.
+struct host {
+    int64_t resident_bytes, address_space_bytes;
+    int64_t available_bytes, commit_bytes;
+    bool runs_here; // and now, whereas a plan may be for another machine
+    int ranks;      // processes that share the run
+};
+struct host host_measure(void);
+
+// It owns nothing, so to ask "what if", copy one and change it.
+struct scenario {
+    const struct model *model;
+    const struct data *data;
+    struct settings settings; // a change to the mode leaves evaluation out
+    struct host host;
+
+    // Changes to try on the model and the data. Zero leaves them as they are.
+    int64_t batch, subdivisions; // for bags, the batch is the pictures in one
+    bool with_frozen_batchnorm, with_sgd, without_evaluation;
+};
+
+// What the whole process will hold.
+struct footprint {
+    int64_t limit_bytes;       // the budget, or what the system allows
+    const char *limit_name;    // which of those, for messages
+    int64_t overhead_bytes;    // everything that is not in the arena, and cannot be done without
+    int64_t arena_bytes;       // the largest over the plans
+    int64_t tensor_peak_bytes; // likewise, and these three describe that peak
+    int64_t peak_by_category[CATEGORY_COUNT];
+    char peak_op[sizeof(struct tensor_name)];
+    enum phase peak_phase;
+    int64_t needed_bytes;   // the overhead, and the largest of arena, planner's search and page
+    int64_t loader_bytes;   // the loader's reservation
+    int64_t optional_bytes; // of that, prefetching and cache: what the limit left over
+    int64_t process_peak_bytes, smallest_budget_bytes;
+    bool fits;
+};
+
+// Its plans may point to its graph, so it must stay where it is.
+struct estimate {
+    struct footprint footprint;
+    struct session_settings session; // that the plans were made with
+    struct plan *plans[MOST_ORDERS]; // one for each order
+    tly_graph graph;                 // the model's with the changes to try; unused without any
+    bool owns_layers;
+};
+
+// A run that does not fit has plans and a footprint too, and is no failure. Free it either way.
+tly_status estimate_run(const struct scenario *scenario, struct estimate *estimate);
+void estimate_free(struct estimate *estimate);
+// For those who need no plans.
+tly_status estimate_footprint(const struct scenario *scenario, struct footprint *footprint);
+// Opens a session that takes the plans over, and writes `trace` unless that is NULL. If a plan does
+// not fit, the session is open all the same, and TLY_NO_MEMORY comes with the cause.
+tly_status estimate_open_session(struct estimate *estimate, const char *trace,
+                                 tly_session **session);
+
+// It does not fit a device's pool, so no budget would help.
+static inline bool footprint_outgrows_pool(const struct footprint *footprint) {
+    return !footprint->fits && footprint->smallest_budget_bytes <= footprint->limit_bytes;
+}
+
+#endif

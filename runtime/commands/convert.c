@@ -1,0 +1,80 @@
+// tensortally convert
+#include <string.h>
+
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "base/paths.h"
+#include "commands/job.h"
+#include "execution/session.h"
+#include "formats/checkpoint.h"
+#include "formats/onnx.h"
+#include "graph/describe.h"
+#include "graph/edit.h"
+
+static tly_status check_target(const struct job *job, const char *path) {
+    const char *inputs[] = {job->work.settings.model, job->work.settings.weights,
+                            job->work.settings.names};
+    for (size_t index = 0; index < COUNT_OF(inputs); index++)
+        if (same_file(path, inputs[index]) || (inputs[index] && names_onnx(inputs[index]) &&
+                                               onnx_keeps_weights_in(inputs[index], path)))
+            return FAIL(TLY_INVALID,
+                        "%s is an input, and would be written over; give -o another name", path);
+    return atomic_file_try(path);
+}
+
+static tly_status write_lines(void *graph, FILE *stream, const char *path) {
+    (void)path;
+    describe_graph(stream, graph);
+    return TLY_OK;
+}
+
+static tly_status write_lines_and_weights(struct job *job, const char *path, const char *weights) {
+    bool has_weights = graph_parameter_count(job->work.model.graph) > 0;
+    if (has_weights)
+        TRY(checkpoint_save_weights(job->session, weights));
+    TRY(atomic_file_write(path, write_lines, job->work.model.graph));
+    console_note(job->work.console, "Wrote %s%s%s.", path, has_weights ? " and " : "",
+                 has_weights ? weights : "");
+    return TLY_OK;
+}
+
+// A model without weights stays one, and `dense classes` stays unsized.
+static tly_status write_lines_alone(struct workload *work, const char *path) {
+    TRY(workload_open_model(work));
+    if (work->settings.classes)
+        TRY(graph_set_classes(work->model.graph, work->settings.classes));
+    TRY(atomic_file_write(path, write_lines, work->model.graph));
+    console_note(work->console, "Wrote %s.", path);
+    return TLY_OK;
+}
+
+tly_status run_convert(struct job *job) {
+    struct workload *work = &job->work;
+    const char *path = work->settings.output;
+    bool to_lines = text_ends_with(path, ".net");
+    if (!to_lines && !names_onnx(path) && !text_ends_with(path, ".safetensors"))
+        return FAIL(TLY_INVALID, "%s: the name must end in .onnx, .net or .safetensors", path);
+    TRY(check_target(job, path));
+    if (to_lines && !work->settings.weights && !names_onnx(work->settings.model))
+        return write_lines_alone(work, path);
+    char weights[PATH_MAX + 16];
+    snprintf(weights, sizeof weights, "%.*s.safetensors", (int)(strlen(path) - strlen(".net")),
+             path);
+    if (to_lines)
+        TRY(check_target(job, weights));
+    TRY(job_open_without_data(job));
+    if (work->settings.head != NOT_GIVEN && work->weights.name && !work->weights.is_given)
+        console_warn(work->console, "the head is new, and not trained");
+    else
+        TRY(weights_require(work));
+    // A model's own file has the shaping in its layers; bare weights must name it.
+    json_t *metadata = session_metadata(job->session);
+    TRY(to_lines || names_onnx(path) ? names_store(work, metadata)
+                                     : weights_store_origin(work, metadata));
+    if (to_lines)
+        return write_lines_and_weights(job, path, weights);
+    TRY(names_onnx(path) ? onnx_save(job->session, path)
+                         : checkpoint_save_weights(job->session, path));
+    console_note(work->console, "Wrote %s.", path);
+    return TLY_OK;
+}

@@ -1,0 +1,205 @@
+#include "commands/job.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "base/huge_pages.h"
+#include "base/paths.h"
+#include "budget/advice.h"
+#include "data/pictures/picture.h"
+#include "data/sources/source.h"
+#include "execution/session.h"
+#include "training/agreement.h"
+
+// A mistake on the command line must not write over a model, data or weights.
+static tly_status check_paths(const struct settings *settings) {
+    enum { WRITTEN = 4, REPLACEABLE = 8 };
+    const char *paths[] = {settings->trace,      settings->report, settings->held_out,
+                           settings->save,       settings->model,  settings->data,
+                           settings->evaluation, settings->names,  settings->weights,
+                           settings->resume};
+    for (int written = 0; written < WRITTEN; written++) {
+        int end = paths[written] == settings->save ? REPLACEABLE : (int)COUNT_OF(paths);
+        for (int other = written + 1; other < end; other++)
+            if (same_file(paths[written], paths[other]))
+                return FAIL(TLY_INVALID, "%s is given twice, and would be written over",
+                            paths[written]);
+        struct picture_facts facts; // it may be one of a data folder's
+        if (paths[written] &&
+            picture_survey(paths[written], (struct view){.shape.channels = 3}, &facts) == TLY_OK)
+            return FAIL(TLY_INVALID, "%s is a picture, and would be written over", paths[written]);
+    }
+    for (int index = 0; index < settings->input_count; index++)
+        if (same_file(settings->trace, settings->inputs[index]))
+            return FAIL(TLY_INVALID, "%s is an input, and would be written over", settings->trace);
+    return TLY_OK;
+}
+
+static tly_status open_model(struct job *job) {
+    const struct settings *settings = &job->work.settings;
+    if (settings->steps >= 0 && settings->epochs)
+        return FAIL(TLY_INVALID, "give --steps or --epochs, not both");
+    if (settings->validation > 0 && settings->evaluation)
+        return FAIL(TLY_INVALID, "give --eval or --validation, not both");
+    if (settings->session.all_devices.pool == POOL_RESERVE &&
+        !settings_limit_pools(&settings->session) && !settings->resume)
+        return FAIL(TLY_INVALID, "--pool reserve needs --pool-size");
+    TRY(check_paths(settings));
+    return workload_open_model(&job->work);
+}
+
+tly_status job_open(struct job *job) {
+    TRY(open_model(job));
+    job->forbids_huge_pages = job->work.settings.session.budget > 0;
+    if (job->forbids_huge_pages)
+        huge_pages_forbid(true);
+    TRY(agree_on_model(&job->work));
+    return workload_open_data(&job->work);
+}
+
+tly_status job_open_without_data(struct job *job) {
+    struct workload *work = &job->work;
+    struct session_settings settings = work->settings.session;
+    settings.hold = HOLD_ALL;
+    TRY(open_model(job));
+    TRY(workload_find_classes(work, false));
+    TRY(settings_check_kernels(&settings));
+    TRY(tly_session_open(work->model.graph, &job->session));
+    session_configure(job->session, &settings);
+    if (work->settings.trace)
+        TRY(tly_session_set(job->session, "trace", work->settings.trace));
+    return weights_load(work, job->session);
+}
+
+struct scenario job_scenario(const struct job *job) {
+    return (struct scenario){&job->work.model, &job->work.data, job->work.settings,
+                             .host = job->host};
+}
+
+// Each rank has its own: run.jsonl.gz becomes run.3.jsonl.gz.
+static struct data_name trace_path(const struct workload *work) {
+    const char *path = work->settings.trace, *end = strchr(path, '\0');
+    if (!work->ranks->sum || strncmp(path, "/dev/", 5) == 0 || strncmp(path, "/proc/", 6) == 0)
+        return name_format("%s", path);
+    if (text_ends_with(path, ".gz"))
+        end -= strlen(".gz");
+    const char *dot = memrchr(basename(path), '.', (size_t)(end - basename(path)));
+    if (dot)
+        end = dot;
+    return name_format("%.*s.%d%s", (int)(end - path), path, work->ranks->rank, end);
+}
+
+static tly_status open_session(struct job *job, struct estimate *estimate) {
+    if (job->work.settings.trace) {
+        job->own_trace = trace_path(&job->work);
+        job->work.settings.trace = job->own_trace.text;
+    }
+    return estimate_open_session(estimate, job->work.settings.trace, &job->session);
+}
+
+tly_status job_refuse(struct job *job, struct estimate *estimate) {
+    const struct footprint *footprint = &estimate->footprint;
+    tly_status status = open_session(job, estimate);
+    if (status != TLY_OK && (status != TLY_NO_MEMORY || footprint_outgrows_pool(footprint)))
+        return status;
+    return FAIL(TLY_NO_MEMORY, "%s does not fit: it needs %s (%s bytes), and %s is %s (%s bytes)",
+                job->work.settings.model, text_of_bytes(footprint->process_peak_bytes).text,
+                text_of_count(footprint->process_peak_bytes).text, footprint->limit_name,
+                text_of_bytes(footprint->limit_bytes).text,
+                text_of_count(footprint->limit_bytes).text);
+}
+
+// No budget would help a model that cannot be trained, so this comes before any refusal.
+static tly_status check_learning(const struct job *job, const struct plan *plan) {
+    const struct workload *work = &job->work;
+    const struct dataset *dataset = work->data.sets[0];
+    if (dataset->class_names && dataset->classes == 1 && task_label_classes(&work->model) == 1)
+        return FAIL(TLY_INVALID, "%s: has one class, and a classifier needs at least two%s",
+                    work->settings.data,
+                    dataset->masks.classes ? "; a mask's transparency is not read" : "");
+    if (!plan)
+        return TLY_OK;
+    TRY(plan_check_kernels(plan));
+    bool learns = false;
+    for (const struct instruction *each = plan->instructions;
+         each < plan->instructions + plan->instruction_count; each++)
+        learns |= each->kind == INSTRUCTION_UPDATE || each->kind == INSTRUCTION_SLICED_UPDATE;
+    if (!learns)
+        console_warn(work->console,
+                     "nothing can learn: the loss depends on no parameter that is not frozen");
+    return TLY_OK;
+}
+
+// Gives the job a session with the estimate's plans, or says why they do not fit.
+static tly_status accept_or_refuse(struct job *job, const struct scenario *scenario,
+                                   struct estimate *estimate, json_t **refusal) {
+    struct console *console = job->work.console;
+    tly_status status = estimate_run(scenario, estimate);
+    if (scenario->settings.mode == TLY_TRAIN)
+        TRY(check_learning(job, status == TLY_OK ? estimate->plans[0] : NULL));
+    if (status == TLY_NO_MEMORY || (status == TLY_OK && !estimate->footprint.fits))
+        *refusal = json_pack("{sb}", "fits", false);
+    TRY(status);
+    if (!estimate->footprint.fits) {
+        TRY(advice_explain_refusal(scenario, estimate, console, refusal));
+        return job_refuse(job, estimate);
+    }
+    const struct plan *plan = estimate->plans[0];
+    advice_note_limit(scenario, estimate, console);
+    if (plan->recomputed_flops > 2 * plan->flops && scenario->settings.mode == TLY_TRAIN)
+        console_note(console,
+                     "The budget costs %.0f%% extra FLOPs; `plan` with the same options says what "
+                     "would cost less.",
+                     100 * plan->recomputed_flops / plan->flops);
+    job->footprint = estimate->footprint;
+    return open_session(job, estimate);
+}
+
+static tly_status plan_for_this_machine(struct job *job) {
+    struct console *console = job->work.console;
+    struct scenario scenario = job_scenario(job);
+    scenario.host.runs_here = true;
+    TRY(agree_on_machine(job->work.ranks, &scenario));
+    struct estimate estimate;
+    json_t *refusal = NULL;
+    tly_status status = accept_or_refuse(job, &scenario, &estimate, &refusal);
+    estimate_free(&estimate);
+    if (refusal && console->json)
+        TRY(console_result(console, &(struct result){.object = refusal}));
+    else
+        json_decref(refusal);
+    return status;
+}
+
+tly_status job_start(struct job *job) {
+    struct workload *work = &job->work;
+    if (work->settings.mode == TLY_INFER)
+        TRY(weights_require(work));
+    TRY(plan_for_this_machine(job));
+    TRY(workload_read_data(work, job->footprint.loader_bytes,
+                           settings_threads(session_settings(job->session))));
+    TRY(weights_load(work, job->session));
+    TRY(workload_check_orders(work));
+    TRY(agree_on_run(work, session_plan(job->session)));
+    TRY(workload_list_held_out(work));
+    job->runner = (struct runner){&work->model, &work->data.loading, &work->settings,
+                                  work->ranks,  work->console,       .session = job->session};
+    return runner_open(&job->runner, job->footprint.loader_bytes);
+}
+
+tly_status job_close_session(struct job *job) {
+    tly_session *session = job->session;
+    job->session = NULL;
+    return tly_session_close(session);
+}
+
+tly_status job_close(struct job *job, tly_status status) {
+    struct failure failure = failure_keep(status);
+    tly_status closed = job_close_session(job);
+    runner_close(&job->runner);
+    workload_close(&job->work);
+    if (job->forbids_huge_pages)
+        huge_pages_forbid(false);
+    job->forbids_huge_pages = false;
+    return status == TLY_OK ? closed : failure_restore(&failure);
+}

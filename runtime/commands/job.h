@@ -1,0 +1,43 @@
+// The commands, and the steps that those on a model have in common: open, estimate, start, close.
+#ifndef COMMANDS_JOB_H
+#define COMMANDS_JOB_H
+
+#include "budget/estimate.h"
+#include "workload/runner.h"
+#include "workload/workload.h"
+
+// One run of a command. It is given a workload that has not been opened, and the host.
+struct job {
+    struct workload work;
+    struct host host;
+
+    struct footprint footprint; // of the estimate that it started with
+    tly_session *session;
+    struct runner runner;
+    struct data_name own_trace; // this rank's
+    bool forbids_huge_pages;
+};
+
+// Opens the model and the data, which is `synthetic` if none is given.
+tly_status job_open(struct job *job);
+// The model alone, and a session that holds its weights.
+tly_status job_open_without_data(struct job *job);
+struct scenario job_scenario(const struct job *job);
+// Estimates or refuses; then checks the data, loads the weights and opens the runner.
+tly_status job_start(struct job *job);
+// Sets the error for an estimate that does not fit, and puts the refusal in the trace. Afterwards
+// the job's session has the estimate's plan.
+tly_status job_refuse(struct job *job, struct estimate *estimate);
+tly_status job_close_session(struct job *job); // which finishes its trace
+// Returns `status`, or if that is TLY_OK, the status of finishing the trace.
+tly_status job_close(struct job *job, tly_status status);
+
+// The caller closes the job.
+tly_status run_plan(struct job *job);
+tly_status run_train(struct job *job);
+tly_status run_eval(struct job *job);
+tly_status run_predict(struct job *job);
+tly_status run_report(struct job *job);
+tly_status run_convert(struct job *job);
+
+#endif

@@ -1,0 +1,165 @@
+// tensortally train
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "commands/page.h"
+#include "commands/profile.h"
+#include "execution/session.h"
+#include "formats/checkpoint.h"
+#include "graph/edit.h"
+#include "training/resume.h"
+#include "training/training.h"
+
+static const struct layout layout[] = {
+    {"{new_steps} step{new_steps:s} in {seconds}, {images_a_second:1} images/s",
+     .when = "new_steps"},
+    {.lines = scores_summary_layout, .when = "summary"},
+    {"\tpredicted\tmeasured\n"
+     "tensor peak\t{predicted_tensors:count} bytes\t{tensor_peak_bytes:count} bytes\n"
+     "process peak\t{predicted_process_bytes}\t{process_peak_bytes}",
+     .align = "lr"},
+    {0},
+};
+
+static tly_status make_result(const struct job *job, const struct training *training,
+                              struct result *result) {
+    const struct scores *scores = &training->scores;
+    const struct ranks *ranks = job->work.ranks;
+    int64_t tensor_peak, new_steps = training->step - training->first_step;
+    TRY(tly_session_statistic(job->session, "tensor_peak_bytes", &tensor_peak));
+    result->layout = layout;
+    result->object =
+        json_pack("{sb sI sI sI so*}", "done", true, "steps", (json_int_t)training->step,
+                  "tensor_peak_bytes", (json_int_t)tensor_peak, "process_peak_bytes",
+                  (json_int_t)machine_peak_resident_bytes(), "best", best_json(&training->best));
+    for (const struct figure *figure = scores->figures;
+         figure < scores->figures + scores->figure_count; figure++)
+        json_put(&result->object, strcmp(figure->key, "loss") == 0 ? "eval_loss" : figure->key,
+                 json_figure(figure->value));
+    if (ranks->sum) {
+        json_put(&result->object, "ranks", json_integer(ranks->count));
+        json_put(&result->object, "step_exchanges", json_integer(training->exchanges));
+        json_put(&result->object, "step_exchange_bytes", json_integer(training->summed_bytes));
+    }
+    if (runner_stopped(&job->runner))
+        json_put(&result->object, "interrupted", json_true());
+
+    result_add_detail(result, "new_steps", json_integer(new_steps));
+    result_add_detail(result, "seconds", json_figure(training->seconds));
+    result_add_detail(result, "images_a_second", json_figure(training->images / training->seconds));
+    result_add_detail(result, "predicted_tensors", json_integer(job->footprint.tensor_peak_bytes));
+    result_add_detail(result, "predicted_process_bytes",
+                      json_integer(job->footprint.process_peak_bytes));
+    if (scores->figure_count > 0)
+        result_add_detail(result, "summary", scores_summary(scores));
+    return TLY_OK;
+}
+
+static void note_ending(const struct job *job, const struct training *training) {
+    const struct settings *settings = &job->work.settings;
+    if (training->exchanges)
+        console_note(job->work.console, "A step on %d ranks sums %s (%s bytes) in %s exchanges.",
+                     job->work.ranks->count, text_of_bytes(training->summed_bytes).text,
+                     text_of_count(training->summed_bytes).text,
+                     text_of_count(training->exchanges).text);
+    if (runner_stopped(&job->runner) && settings->save && training->step < training->last_step)
+        console_note(job->work.console, "To carry on, run the same command with --resume %s%s.",
+                     settings->save, settings->weights ? " in place of --init" : "");
+}
+
+// The data may have sized the head, and the settings may have shaped the layers, so the borrowed
+// session gets this run's graph along with its weights. How it trains stays its own.
+static tly_status return_borrowed_session(struct job *job, const struct training *training) {
+    struct workload *work = &job->work;
+    struct failure restored = failure_keep(best_restore(&training->best));
+    session_release_arena(job->session);
+    graph_restore_training(work->model.graph, session_graph(work->borrowed));
+    session_take_graph(work->borrowed, work->model.graph);
+    work->model.graph = NULL;
+    struct left_out left_out;
+    TRY(checkpoint_load_session(work->borrowed, job->session, (struct load_options){.head = true},
+                                &left_out));
+    TRY(weights_store_origin(work, session_metadata(work->borrowed)));
+    return failure_restore(&restored);
+}
+
+// Leaves the result to be printed once the trace is complete.
+static tly_status train(struct job *job, struct result *result) {
+    struct workload *work = &job->work;
+    bool profiles = work->settings.session.profile;
+    double sgemm_gigaflops = 0;
+    if (profiles)
+        TRY(profile_measure_sgemm(&sgemm_gigaflops));
+    TRY(job_start(job));
+    TRY(resume_record(work, job->session));
+    if (work->borrowed)
+        session_release_all(work->borrowed); // the job's session has its weights until the end
+
+    struct training training;
+    tly_status status = training_run(&training, work, &job->runner);
+    if (status == TLY_OK)
+        note_ending(job, &training);
+    if (status == TLY_OK && profiles)
+        status = profile_print(job->session, sgemm_gigaflops, console_text_stream(work->console));
+    if (status == TLY_OK)
+        status = make_result(job, &training, result);
+    struct failure failure = failure_keep(status);
+    tly_status returned = work->borrowed ? return_borrowed_session(job, &training) : TLY_OK;
+    training_free(&training);
+    return status == TLY_OK ? returned : failure_restore(&failure);
+}
+
+static tly_status complete_settings(struct job *job, struct scratch_trace *scratch) {
+    struct settings *settings = &job->work.settings;
+    if (settings->resume && settings->weights)
+        return FAIL(TLY_INVALID, "give --init or --resume, not both");
+    if (settings->partial && !settings->weights && !job->work.borrowed)
+        return FAIL(TLY_INVALID, "--partial goes with --init FILE");
+    if (!settings->save)
+        settings->save = settings->resume;
+    if (settings->save_every && !settings->save)
+        return FAIL(TLY_INVALID, "--save-every needs --save FILE");
+    if (!settings->report)
+        return TLY_OK;
+    struct stat trace;
+    if (settings->trace && stat(settings->trace, &trace) == 0 && !S_ISREG(trace.st_mode))
+        return FAIL(TLY_INVALID,
+                    "--report reads the trace back, so --trace %s must be a regular file",
+                    settings->trace);
+    if (!settings->trace) {
+        TRY(scratch_trace_open(scratch));
+        settings->trace = scratch->path;
+    }
+    return TLY_OK;
+}
+
+static tly_status open_and_train(struct job *job, struct scratch_trace *scratch,
+                                 struct result *result) {
+    struct workload *work = &job->work;
+    TRY(complete_settings(job, scratch));
+    TRY(job_open(job));
+    TRY(training_check(work));
+    if (work->settings.report && ranks_is_first(work->ranks))
+        TRY(atomic_file_try(work->settings.report));
+    TRY(train(job, result));
+    TRY(job_close_session(job));
+    return console_result(work->console, result);
+}
+
+tly_status run_train(struct job *job) {
+    struct scratch_trace scratch = {0};
+    struct result result = {0};
+    tly_status status = open_and_train(job, &scratch, &result);
+    result_release(&result);
+    // The page is written after the run's memory has been given back.
+    struct settings settings = job->work.settings;
+    bool writes_page = settings.report && ranks_is_first(job->work.ranks);
+    status = job_close(job, status);
+    if (status == TLY_OK && writes_page)
+        status = report_trace(settings.trace, settings.model, settings.report);
+    scratch_trace_close(&scratch, settings.report);
+    return status;
+}

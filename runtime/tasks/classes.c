@@ -1,0 +1,140 @@
+// The task of one class for each example.
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "tasks/scores.h"
+
+enum { MOST_CLASSES_LISTED = 40 };
+
+static int64_t count_classes(const struct model *model) {
+    const struct node *loss = model_loss(model);
+    return shape_size(loss ? loss->input_shapes[0] : model_output(model)->shape);
+}
+
+// ---- Labels
+
+static struct wanted_labels wanted_labels(const struct model *model) {
+    (void)model;
+    return (struct wanted_labels){.kind = LABEL_CLASS, .ignored = -1};
+}
+
+// In a table, a typing error makes a class of its own.
+static void warn_of_typing_errors(const struct dataset *dataset, const int64_t *counts,
+                                  struct console *console) {
+    int64_t listed = size_min(dataset->classes, MOST_CLASSES_LISTED);
+    for (int64_t class_index = 0; class_index < listed; class_index++) {
+        const char *name = dataset->class_names[class_index];
+        if (counts[class_index] != 1 || strpbrk(name, "0123456789"))
+            continue;
+        for (int64_t other = 0; other < listed; other++) {
+            const char *like = dataset->class_names[other];
+            if ((counts[other] > 1 || other < class_index) &&
+                text_nearest(name, (const char *const[]){like, NULL}) == 0)
+                console_warn(console, "the class '%s' has one example, and is much like '%s'", name,
+                             like);
+        }
+    }
+}
+
+tly_status task_list_classes(const struct model *model, const struct dataset *dataset,
+                             const struct settings *settings, struct console *console) {
+    (void)model;
+    if (settings->mode != TLY_TRAIN || dataset->request.purpose != FOR_TRAINING ||
+        !dataset->class_names || !dataset->labels)
+        return TLY_OK;
+    int64_t *counts = calloc((size_t)dataset->classes, sizeof *counts);
+    if (!counts)
+        return OUT_OF_MEMORY();
+    dataset_count_classes(dataset, counts);
+    struct table table = {.alignment = "lr", .indent = "  "};
+    for (int64_t index = 0; index < size_min(dataset->classes, MOST_CLASSES_LISTED); index++)
+        table_row(&table, "%s\t%s", dataset->class_names[index], text_of_count(counts[index]).text);
+    if (dataset->classes > MOST_CLASSES_LISTED)
+        table_row(&table, "and %s more",
+                  text_of_count(dataset->classes - MOST_CLASSES_LISTED).text);
+    tly_status status = table_print(&table, console_stream(console, TLY_NOTE));
+    if (dataset->unordered)
+        warn_of_typing_errors(dataset, counts, console);
+    free(counts);
+    return status;
+}
+
+// ---- Scores
+
+// For one example's raw scores.
+static int64_t scoring_bytes(const struct model *model, const struct order *order) {
+    (void)order;
+    return size_multiply(count_classes(model), sizeof(float));
+}
+
+static tly_status score_example(struct scores *scores, const struct example *example) {
+    const struct node *loss = model_loss(example->model);
+    struct output_row output = example_main_output(example);
+    int32_t label = dataset_label(example->order->dataset, example_index(example));
+    if (label >= scores->classes)
+        return FAIL(TLY_INVALID, "%s: the output, %s, has no score for class %" PRId32,
+                    example_name(example).text, output.node->name, label);
+    scores->totals.loss +=
+        loss->operation->example_loss(loss, output_raw_scores(output, loss, scores->state), &label);
+    scores->totals.weight += loss_class_weight(loss, label);
+    scores_count(scores, label, output_best_class(output));
+    struct log_total total = output_log_total(output);
+    for (int64_t class_index = 0; class_index < scores->classes; class_index++)
+        ranking_set(&scores->ranking, class_index, example->position,
+                    output_log_probability(output, class_index, total), class_index == label);
+    return scores_check_finite(scores, example);
+}
+
+static double recall(const struct scores *scores, int64_t class_index) {
+    return scores->by_class[class_index].correct / scores->by_class[class_index].count;
+}
+
+// ---- Predictions
+
+// A file that names no loss may be a regressor or a detector, whose largest value is no class.
+static bool may_be_classes(const struct model *model) {
+    struct shape shape = model_output(model)->shape;
+    if (!model_loss(model) || !model_loss(model)->assumed)
+        return true;
+    return strcmp(model_output(model)->operation->kind, "argmax") == 0 ||
+           (shape.channels > 1 && shape.channels == shape_size(shape));
+}
+
+static tly_status predict(struct predictions *predictions, struct result *result) {
+    static const struct layout layout[] = {
+        {.text = "{input}: [{class_name}|class {class:integer}][ ({probability:percent})]"}, {0}};
+    const struct model *model = predictions->example.model;
+    if (!may_be_classes(model))
+        return number_task.predict(predictions, result);
+    struct output_row output = example_main_output(&predictions->example);
+    int64_t best = output_best_class(output);
+    json_put(&result->object, "class", json_integer(best));
+    json_put(&result->object, "probability",
+             json_figure(exp(output_log_probability(output, best, output_log_total(output)))));
+    if (model_class_name(model, best))
+        json_put(&result->object, "class_name", json_name(model_class_name(model, best)));
+    result->layout = layout;
+    return TLY_OK;
+}
+
+const struct task class_task = {
+    .classes = count_classes,
+    .labels = wanted_labels,
+    .describe_labels = task_list_classes,
+    .headline = "accuracy",
+    .item = "class",
+    .counted = "count",
+    .has_auc = true,
+    .has_confusion = true,
+    .columns = {{"accuracy", "balanced_accuracy", recall},
+                {"f1", "f1", scores_f1},
+                {"auc", "auc", scores_auc}},
+    .accuracy = scores_share_correct,
+    .correct_by_guessing = scores_commonest_count,
+    .scoring_bytes = scoring_bytes,
+    .score_example = score_example,
+    .predict = predict,
+};

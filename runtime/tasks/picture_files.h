@@ -1,0 +1,13 @@
+// Where the pictures that `predict` writes go.
+#ifndef TASKS_PICTURE_FILES_H
+#define TASKS_PICTURE_FILES_H
+
+#include "tasks/task.h"
+
+// FOLDER/NAME.png, for an example's name less its extension.
+struct data_name picture_file_path(const struct dataset *dataset, const char *folder,
+                                   int64_t example);
+// Makes the folder, and refuses pictures that would replace an input or each other.
+tly_status picture_folder_prepare(const struct dataset *dataset, const char *folder);
+
+#endif

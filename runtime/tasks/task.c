@@ -1,0 +1,60 @@
+#include "tasks/task.h"
+
+#include "base/error.h"
+#include "graph/edit.h"
+#include "ops/input.h"
+
+static void find_ends(struct model *model) {
+    const tly_graph *graph = model->graph;
+    tly_node outputs[MOST_OUTPUTS];
+    model->output_count = graph_outputs(graph, outputs);
+    for (int index = 0; index < model->output_count; index++)
+        model->outputs[index].node = outputs[index];
+    model->input = graph_handle(graph, graph_first(graph, "input"));
+}
+
+static tly_status refuse_foreign_settings(const struct model *model,
+                                          const struct settings *settings) {
+    const char *path = model->graph->path;
+    if (settings->draw && !task_for_predictions(model)->drawing_bytes)
+        return FAIL(TLY_INVALID,
+                    "--draw is for detectors and for `bag attention` over resize=tiles, and %s is "
+                    "not one",
+                    path);
+    if (settings->jitter > 0 && model->task != &box_task)
+        return FAIL(TLY_INVALID, "--jitter is for detectors, and %s is not one", path);
+    if (settings->mask_values && model->task != &mask_task)
+        return FAIL(TLY_INVALID, "--mask-values is for a model with `loss pixel_softmax`");
+    if (settings->bags > 1 && !model->bag)
+        return FAIL(TLY_INVALID, "--bags is for a model with a `bag`; --batch sets the pictures "
+                                 "for each update");
+    if (input_resize(model_input(model)) == INPUT_TILES && !model->bag)
+        return graph_blame(model->graph, model_input(model),
+                           FAIL(TLY_INVALID, "resize=tiles makes a bag, so the model needs a `bag` "
+                                             "line; resize=window needs none"));
+    return TLY_OK;
+}
+
+tly_status task_choose(struct model *model, const struct settings *settings) {
+    static const struct task *const tasks[] = {&box_task, &mask_task, &yes_no_task, &number_task,
+                                               &class_task}; // the last suits any model
+    find_ends(model);
+    for (size_t index = 0; !model->task; index++)
+        if (!tasks[index]->suits || tasks[index]->suits(model, settings))
+            model->task = tasks[index];
+    if (bag_task.suits(model, settings))
+        model->bag = &bag_task;
+    if (model->task->open)
+        TRY(model->task->open(model, settings));
+    if (model->bag)
+        TRY(model->bag->open(model, settings));
+    return refuse_foreign_settings(model, settings);
+}
+
+int64_t task_label_classes(const struct model *model) {
+    enum label_kind kind = model->task->labels(model).kind;
+    bool has_classes = kind == LABEL_CLASS || kind == LABEL_MASK;
+    return has_classes && model_loss(model) && !graph_needs_classes(model->graph)
+               ? model->task->classes(model)
+               : 0;
+}

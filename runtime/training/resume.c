@@ -1,0 +1,175 @@
+#include "training/resume.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "execution/session.h"
+#include "formats/checkpoint.h"
+
+// Settings are stored under their own names, as they would be typed. These are stored beside them.
+// A difference in one of the first would lose the run's place in its data.
+static const char *const must_match[] = {"data", "data_fingerprint", "images_per_step",
+                                         "mask_classes", NULL};
+static const char *const change_result[] = {"split", "rates", "device_threads", NULL};
+// Which examples --validation sets aside.
+static const char *const fix_validation[] = {"validation",       "seed", "group", "data",
+                                             "data_fingerprint", NULL};
+
+// The settings as they took effect, where another machine or another day would choose otherwise.
+static struct settings effective_settings(const struct workload *work, const tly_session *session) {
+    const struct session_settings *used = session_settings(session);
+    const struct plan *plan = session_plan(session);
+    struct settings settings = work->settings;
+    // Ranks share the cores out, so their count of threads is not the run's.
+    settings.session.all_devices.threads = work->ranks->count > 1 ? 0 : settings_threads(used);
+    settings.session.kernels = (int)plan->options.processor.set;
+    settings.session.towers = size_max(used->towers, 1);
+    settings.session.policy = plan->options.policy;
+    settings.session.convolution =
+        plan->options.general_convolution ? CONVOLUTION_IM2COL : CONVOLUTION_AUTO;
+    settings.session.seed = (int64_t)settings_seed(used);
+    if (plan->fitted)
+        settings.session.budget = used->budget;
+    if (settings.bags == 1)
+        settings.bags = 0;
+    return settings;
+}
+
+// The parts of a plan that decide the order of its sums.
+static struct short_text describe_split(const struct plan *plan) {
+    struct short_text result = {"none"};
+    uint64_t which = 0;
+    for (const struct instruction *each = plan->instructions;
+         each < plan->instructions + plan->instruction_count; each++)
+        if (each->loop > SUBDIVISIONS)
+            which = random_mix(which, (uint64_t)each->block);
+    if (which)
+        snprintf(result.text, sizeof result.text, "%" PRId64 " at a time (layers %08" PRIx32 ")",
+                 plan->chunk_rows, (uint32_t)which);
+    if (plan->bands > 1)
+        snprintf(strchr(result.text, '\0'), sizeof result.text / 4, ", in %d bands", plan->bands);
+    if (plan->small_workspaces)
+        snprintf(strchr(result.text, '\0'), sizeof result.text / 4, ", with small workspaces");
+    return result;
+}
+
+static tly_status store_rates(const tly_graph *graph, json_t *metadata) {
+    char *text = checkpoint_rates_text(graph);
+    tly_status status = text ? metadata_set(metadata, "rates", text) : OUT_OF_MEMORY();
+    free(text);
+    return status;
+}
+
+// What --device gave.
+static struct short_text describe_device_threads(const struct plan *plan) {
+    struct short_text result = {"the default"};
+    for (int device = 0, length = 0; device < plan->device_count; device++)
+        if (plan->options.device_threads[device]) // MOST_DEVICES of ten characters fit
+            length += sprintf(result.text + length, "%s%s=%d", length ? "," : "",
+                              device_names[device], plan->options.device_threads[device]);
+    return result;
+}
+
+static tly_status store_run(const struct workload *work, tly_session *session) {
+    const struct plan *plan = session_plan(session);
+    const struct dataset *dataset = work->data.sets[0];
+    json_t *metadata = session_metadata(session);
+    struct settings settings = effective_settings(work, session);
+    TRY(weights_store_settings(&settings, STORED, metadata));
+    char fingerprint[sizeof "0123456789abcdef"];
+    snprintf(fingerprint, sizeof fingerprint, "%016" PRIx64, dataset->fingerprint);
+    TRY(metadata_set(metadata, "data_fingerprint", fingerprint));
+    TRY(metadata_set(metadata, "data", dataset_describe(dataset).text));
+    TRY(metadata_set(metadata, "images_per_step", text_of_integer(plan->graph->batch).text));
+    TRY(metadata_set(metadata, "split", describe_split(plan).text));
+    TRY(metadata_set(metadata, "device_threads", describe_device_threads(plan).text));
+    TRY(store_rates(plan->graph, metadata));
+    return names_store(work, metadata);
+}
+
+// One key of the earlier run's metadata, and of this run's.
+struct comparison {
+    const char *before, *now;
+    bool differs;
+};
+
+static struct comparison compare(const struct workload *work, tly_session *session,
+                                 const char *key) {
+    const char *before = weights_stored_text(work, key);
+    const char *now = json_string_value(json_object_get(session_metadata(session), key));
+    struct comparison result = {before ? before : "not given", .now = now ? now : "not given"};
+    result.differs = strcmp(result.before, result.now) != 0;
+    return result;
+}
+
+static void warn_of_change(const struct workload *work, tly_session *session, const char *key) {
+    struct comparison value = compare(work, session, key);
+    if (value.differs)
+        console_warn(work->console,
+                     "%s was %s, and is now %s: the weights will differ from an unbroken run's",
+                     key, value.before, value.now);
+}
+
+static tly_status check_same(const struct workload *work, tly_session *session, const char *key) {
+    struct comparison value = compare(work, session, key);
+    if (!value.differs)
+        return TLY_OK;
+    return FAIL(TLY_INVALID,
+                "%s was trained on other data, or in another order: %s was %s, and is now "
+                "%s%s. --init starts a new run from its weights",
+                work->settings.resume, key, value.before, value.now,
+                strcmp(key, "data_fingerprint") == 0
+                    ? ", so an image, a label or a file's name has changed"
+                    : "");
+}
+
+static tly_status compare_runs(const struct workload *work, tly_session *session) {
+    if (!weights_stored_text(work, "data")) {
+        console_warn(work->console,
+                     "%s does not say how it was trained, and may lack the optimizer's state, so "
+                     "the weights may differ from an unbroken run's",
+                     work->settings.resume);
+        return TLY_OK;
+    }
+    for (const char *const *key = must_match; *key; key++)
+        TRY(check_same(work, session, *key));
+    for (const struct setting *row = setting_table; row->uses; row++) {
+        if (row->uses & ORDERS_DATA)
+            TRY(check_same(work, session, row->name));
+        if (row->uses & CHANGES_RESULT)
+            warn_of_change(work, session, row->name);
+    }
+    for (const char *const *key = change_result; *key; key++)
+        if (weights_stored_text(work, *key))
+            warn_of_change(work, session, *key);
+    if (compare(work, session, "split").differs)
+        console_note(
+            work->console,
+            "The split follows from --budget, --pool-size and --device: leave out the first two, "
+            "which the checkpoint supplies, and repeat any --device.");
+    return TLY_OK;
+}
+
+tly_status resume_record(const struct workload *work, tly_session *session) {
+    TRY(store_run(work, session));
+    return work->settings.resume ? compare_runs(work, session) : TLY_OK;
+}
+
+tly_status resume_compare_split(const struct workload *work, tly_session *session) {
+    TRY(store_run(work, session));
+    for (const char *const *key = fix_validation; *key && weights_stored_text(work, "data");
+         key++) {
+        struct comparison value = compare(work, session, *key);
+        if (!value.differs)
+            continue;
+        console_warn(work->console,
+                     "in training %s was %s, and is now %s: these are not the examples that were "
+                     "set aside, and may have been trained on",
+                     *key, value.before, value.now);
+        break;
+    }
+    return TLY_OK;
+}

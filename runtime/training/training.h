@@ -1,0 +1,31 @@
+// The training loop. It borrows a workload, and a runner with its session.
+#ifndef TRAINING_TRAINING_H
+#define TRAINING_TRAINING_H
+
+#include "training/best.h"
+#include "training/evaluation.h"
+#include "training/saving.h"
+
+struct training {
+    const struct workload *work;
+    struct runner *runner;
+    struct saving saving;
+    struct best best;
+    struct scores scores; // the latest evaluation
+
+    int64_t first_step, step, last_step;
+    double seconds, images; // in all the steps so far
+    double epoch_loss;      // summed over epoch_steps
+    int64_t epoch_steps;
+    int64_t summed_bytes, exchanges; // over ranks, in the latest step
+};
+
+// Refuses now what would otherwise fail after hours. It needs no session.
+tly_status training_check(const struct workload *work);
+// Takes the steps that the settings ask for, saving and evaluating on the way. A run that fails
+// saves its last whole step, unless those weights are what went wrong. Free `training` either way.
+tly_status training_run(struct training *training, const struct workload *work,
+                        struct runner *runner);
+void training_free(struct training *training);
+
+#endif

@@ -1,0 +1,170 @@
+// Reads all the data once before a run starts, tells the user what is there, and checks that it
+// goes with the model.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "workload/workload.h"
+
+static void note_sizes(const struct dataset *dataset, struct console *console) {
+    struct pair smallest = dataset->summary.smallest, largest = dataset->summary.largest;
+    if (largest.height == 0)
+        return;
+    if (smallest.height == largest.height && smallest.width == largest.width)
+        console_note(console, "  size %" PRId64 "x%" PRId64 " (height x width)", largest.height,
+                     largest.width);
+    else
+        console_note(console,
+                     "  sizes from %" PRId64 "x%" PRId64 " to %" PRId64 "x%" PRId64
+                     " (height x width)",
+                     smallest.height, smallest.width, largest.height, largest.width);
+}
+
+static tly_status describe_dataset(const struct workload *work, const struct dataset *dataset) {
+    struct console *console = work->console;
+    int64_t blank = dataset->summary.blank_tiles, unusable = dataset->summary.unusable;
+    int64_t others = dataset->summary.other_files;
+    if (dataset->request.purpose != FOR_PREDICTION) {
+        console_note(console, "%s: %s", dataset->request.path, dataset_describe(dataset).text);
+        TRY(work->model.task->describe_labels(&work->model, dataset, &work->settings, console));
+        note_sizes(dataset, console);
+    }
+    if (dataset->summary.caveats > 0)
+        console_warn(console, "%s%s", dataset->summary.caveat.text,
+                     dataset->summary.caveats > 1 ? ". It is not the only such file" : "");
+    if (blank > 0)
+        console_note(console, "  left out %s blank tile%s", text_of_count(blank).text,
+                     plural(blank));
+    if (unusable > 0)
+        console_note(console, "  skipped %s unusable file%s", text_of_count(unusable).text,
+                     plural(unusable));
+    if (others > 0 && dataset->request.labels.kind != LABEL_FILES)
+        console_note(console, "  ignored %s file%s not named as pictures, such as %s",
+                     text_of_count(others).text, plural(others), dataset->summary.other_file.text);
+    return TLY_OK;
+}
+
+// Without names, folders are numbered in order, which is only right if none is missing.
+static tly_status check_numbering(const struct workload *work) {
+    const struct dataset *dataset = work->data.sets[0];
+    int64_t classes = task_label_classes(&work->model);
+    if (dataset->request.purpose != FOR_EVALUATION || !dataset_is_pictures(dataset->request.path) ||
+        !dataset->class_names || !dataset->labels || work->model.own_names ||
+        dataset->classes >= classes)
+        return TLY_OK;
+    return FAIL(
+        TLY_INVALID,
+        "%s has folders for %" PRId64 " of the model's %" PRId64
+        " classes, and the weights do not name them; give --names FILE, with a name on each line",
+        dataset->request.path, dataset->classes, classes);
+}
+
+static void warn_of_other_targets(const struct workload *work) {
+    const struct model *model = &work->model;
+    const struct dataset *dataset = work->data.sets[work->data.sets[1] ? 1 : 0];
+    if (!dataset->values || !dataset->class_names || work->settings.names)
+        return;
+    for (int64_t index = 0; index < size_min(dataset->classes, model->class_name_count); index++)
+        if (!text_same_word(dataset->class_names[index], model->class_names[index])) {
+            console_warn(work->console,
+                         "the output that learnt '%s' is scored against the column '%s'",
+                         model->class_names[index], dataset->class_names[index]);
+            return;
+        }
+}
+
+tly_status workload_read_data(struct workload *work, int64_t bytes, int threads) {
+    TRY(check_numbering(work));
+    for (int index = 0; index < MOST_ORDERS && work->data.sets[index]; index++) {
+        TRY(dataset_prepare(work->data.sets[index], bytes, threads));
+        TRY(describe_dataset(work, work->data.sets[index]));
+    }
+    int64_t classes = work->data.sets[0]->classes, outputs = task_label_classes(&work->model);
+    if (work->settings.mode == TLY_TRAIN && classes > 0 && outputs > classes)
+        console_warn(work->console, "the model has %s outputs, but the data has only %s class%s",
+                     text_of_count(outputs).text, text_of_count(classes).text,
+                     classes == 1 ? "" : "es");
+    warn_of_other_targets(work);
+    return names_check(work);
+}
+
+// ---- The orders
+
+static tly_status describe_split(const struct workload *work) {
+    const struct order held = order_whole(&work->data.loading.orders[1]);
+    const struct dataset *dataset = held.dataset;
+    console_note(work->console, "  %s to train on, %s set aside",
+                 text_of_count(order_examples(&work->data.loading.orders[0])).text,
+                 text_of_count(order_examples(&held)).text);
+    if (!dataset->class_names || !dataset->labels)
+        return TLY_OK;
+    int64_t *counts = calloc((size_t)dataset->classes, sizeof *counts);
+    if (!counts)
+        return OUT_OF_MEMORY();
+    dataset_count_classes(dataset, counts);
+    for (int64_t step = 0; step < order_steps(&held); step++)
+        for (int64_t position = 0; position < order_step_examples(&held, step); position++) {
+            int32_t label = dataset_label(dataset, order_example(&held, step, position));
+            if (--counts[label] == 0)
+                console_warn(work->console, "all of '%s' is set aside, so it will not be learnt",
+                             dataset->class_names[label]);
+        }
+    free(counts);
+    return TLY_OK;
+}
+
+// The fewest pictures that batch norm will see together.
+static int64_t smallest_step(const struct workload *work) {
+    const tly_graph *graph = work->model.graph;
+    const struct order *order = &work->data.loading.orders[0];
+    const struct dataset *dataset = order->dataset;
+    int64_t rows = size_min(graph->batch / graph->subdivisions, order_examples(order));
+    if (!work->model.bag)
+        return (order_examples(order) - 1) % rows + 1;
+    rows = dataset->largest_example;
+    for (int64_t bag = 0; dataset->bag_starts && bag < dataset->examples; bag++)
+        rows = size_min(rows, dataset->bag_starts[bag + 1] - dataset->bag_starts[bag]);
+    return rows;
+}
+
+static void warn_of_lone_values(const struct workload *work) {
+    const tly_graph *graph = work->model.graph;
+    for (tly_node handle = 0; handle < graph->node_count; handle++) {
+        const struct node *node = graph->nodes[handle];
+        if (strcmp(node->operation->kind, "batchnorm") != 0 || node->frozen ||
+            node->shape.height * node->shape.width > 1 ||
+            (!node->one_row && smallest_step(work) > 1))
+            continue;
+        const char *when = "for the lone last picture of each epoch";
+        if (node->one_row)
+            when = "after the bag";
+        else if (work->model.bag)
+            when = "in a bag of one picture";
+        else if (graph->batch == graph->subdivisions)
+            when = "in every step";
+        console_warn(work->console,
+                     "%s will normalise over one value %s, and then nothing before it learns; %s",
+                     node->name, when,
+                     work->model.bag ? "layernorm needs no batch" : "another --batch avoids that");
+        return;
+    }
+}
+
+tly_status workload_check_orders(struct workload *work) {
+    const struct settings *settings = &work->settings;
+    bool has_bags = work->model.bag, trains = settings->mode == TLY_TRAIN;
+    TRY(workload_arrange_orders(work));
+    if (has_bags && settings->batch && strcmp(work->data.sets[0]->request.path, "synthetic") != 0)
+        console_warn(work->console, "--batch changes nothing here: a step is one whole bag%s",
+                     trains ? ", or as many as --bags says" : "");
+    if (!trains)
+        return TLY_OK;
+    if (work->data.loading.orders[0].batch < work->ranks->count)
+        console_warn(work->console,
+                     "a step has fewer %s than there are ranks, so some will idle; give %s %d",
+                     has_bags ? "bags" : "pictures", has_bags ? "--bags" : "--batch",
+                     work->ranks->count);
+    warn_of_lone_values(work);
+    return settings->validation > 0 ? describe_split(work) : TLY_OK;
+}

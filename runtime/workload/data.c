@@ -1,0 +1,234 @@
+// Opens the datasets that the settings name, and chooses the orders to go through them in.
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "data/sources/source.h"
+#include "graph/edit.h"
+#include "ops/input.h"
+#include "workload/turning.h"
+#include "workload/workload.h"
+
+enum { MOST_SPARSE_CLASSES = 1000, MOST_UNUSABLE_LISTED = 20 };
+
+static tly_status check_settings(const struct workload *work) {
+    const struct settings *settings = &work->settings;
+    bool has_table = dataset_is_table(settings->data) || dataset_is_table(settings->evaluation);
+    if (!has_table && settings->input_count == 0 &&
+        (settings->pictures || settings->picture_column || settings->target || settings->group))
+        return FAIL(TLY_INVALID,
+                    "--pictures, --target and --group go with a .csv or .tsv table as --data");
+    if (settings->group && settings->validation == 0)
+        console_warn(work->console, "--group changes nothing without --validation");
+    if (settings->held_out && settings->validation == 0)
+        return FAIL(TLY_INVALID, "--held-out lists what --validation sets aside, so it needs that");
+    return TLY_OK;
+}
+
+// `eval --validation` sets aside what training did.
+static tly_status apply_stored_split(struct workload *work) {
+    struct settings *settings = &work->settings;
+    const char *seed = weights_stored_text(work, "seed");
+    if (settings->mode != TLY_INFER || settings->validation == 0)
+        return TLY_OK;
+    if (!settings->group && dataset_is_table(settings->data))
+        settings->group = weights_stored_text(work, "group");
+    if (settings->session.seed == NO_SEED && seed &&
+        !text_to_integer(seed, &settings->session.seed))
+        return FAIL(TLY_INVALID, "%s: its seed is not a number", work->weights.name);
+    return TLY_OK;
+}
+
+// The reader of masks leaves the ignored value out, and another value may then get its number.
+static void let_data_ignore_labels(tly_graph *graph) {
+    for (tly_node node = 0; node < graph->node_count; node++)
+        if (graph->nodes[node]->operation->flags & IS_LOSS)
+            ((struct loss_settings *)graph->nodes[node]->settings)->ignored_already = true;
+}
+
+// ---- Datasets
+
+static void note_unusable(void *context, const char *message) {
+    struct workload *work = context;
+    if (++work->unusable_files <= MOST_UNUSABLE_LISTED)
+        console_note(work->console, "unusable: %s", message);
+    if (work->unusable_files == MOST_UNUSABLE_LISTED + 1)
+        console_note(work->console, "unusable: and more, which are counted but not listed");
+}
+
+static struct dataset_request request_for(struct workload *work, const char *path,
+                                          enum purpose purpose) {
+    const struct model *model = &work->model;
+    const struct node *input = model_input(model);
+    const struct settings *settings = &work->settings;
+    return (struct dataset_request){
+        .path = path,
+        .purpose = purpose,
+        .shape = input->shape,
+        .resize = input_resize(input),
+        .level = input_level(input),
+        .scale = input_scale(input),
+        .bags = model->bag,
+        .classes = task_label_classes(model),
+        .class_names = model->class_names,
+        .class_name_count = model->class_name_count,
+        .class_folders = settings->class_folders || settings->resume,
+        .labels = model->task->labels(model),
+        .columns = {settings->pictures, settings->picture_column, settings->target,
+                    path == settings->evaluation ? NULL : settings->group,
+                    settings->mode == TLY_INFER ? weights_stored_text(work, "target") : NULL},
+        .most_bytes = settings->session.budget,
+        .batch = model->graph->batch,
+        .seed = settings_seed(&settings->session),
+        .skip_unusable = settings->skip_bad,
+        .on_unusable = note_unusable,
+        .context = work,
+    };
+}
+
+static tly_status take_classes(tly_graph *graph, const struct dataset *dataset) {
+    if (dataset->labels && dataset->classes > size_max(dataset->examples, MOST_SPARSE_CLASSES))
+        return FAIL(TLY_INVALID,
+                    "%s: a label of %" PRId64 " would make more classes than its %" PRId64
+                    " examples; if that is meant, give --classes N",
+                    dataset->request.path, dataset->classes - 1, dataset->examples);
+    if (dataset->classes > 0)
+        return graph_set_classes(graph, dataset->classes);
+    // Masks that are too large for the budget are not read. Any count serves to plan the refusal.
+    return dataset->masks.classes ? graph_set_classes(graph, 2) : TLY_OK;
+}
+
+static tly_status open_first(struct workload *work, const char *path) {
+    const struct settings *settings = &work->settings;
+    enum purpose purpose = FOR_EVALUATION;
+    if (settings->input_count > 0)
+        purpose = FOR_PREDICTION;
+    else if (settings->mode == TLY_TRAIN || settings->validation > 0)
+        purpose = FOR_TRAINING;
+    struct dataset_request request = request_for(work, path, purpose);
+    if (settings->input_count > 1) {
+        request.more_paths = settings->inputs + 1;
+        request.more_path_count = settings->input_count - 1;
+    }
+    TRY(dataset_open(&request, &work->data.sets[0]));
+    const struct dataset *dataset = work->data.sets[0];
+    if (graph_needs_classes(work->model.graph))
+        TRY(take_classes(work->model.graph, dataset));
+    if (!work->model.class_names && dataset->class_names && !dataset->masks.classes)
+        TRY(names_take_from_data(&work->model, dataset));
+    return TLY_OK;
+}
+
+static tly_status open_second(struct workload *work) {
+    const struct settings *settings = &work->settings;
+    const char *path = settings->evaluation;
+    if (!path && work->data.sets[0]->has_test_files && settings->validation == 0)
+        path = settings->data;
+    if (!path || settings->mode != TLY_TRAIN)
+        return TLY_OK;
+    struct dataset_request request = request_for(work, path, FOR_EVALUATION);
+    request.labels.known = work->data.sets[0]->masks.classes;
+    return dataset_open(&request, &work->data.sets[1]);
+}
+
+static tly_status measure_drawing(struct workload *work) {
+    const struct dataset *dataset = work->data.sets[0];
+    if (!work->settings.draw)
+        return TLY_OK;
+    if (!dataset->source->name)
+        return FAIL(TLY_INVALID, "--draw: %s is not a picture file", dataset->request.path);
+    return task_for_predictions(&work->model)->drawing_bytes(dataset, &work->data.drawing_bytes);
+}
+
+// ---- Orders
+
+int64_t workload_last_step(const struct workload *work) {
+    if (work->settings.steps >= 0)
+        return work->settings.steps;
+    return size_multiply(size_max(work->settings.epochs, 1),
+                         order_steps(&work->data.loading.orders[0]));
+}
+
+tly_status workload_arrange_orders(struct workload *work) {
+    struct loader_request *loading = &work->data.loading;
+    for (int index = 0; index < loading->order_count; index++) {
+        TRY(order_arrange(&loading->orders[index]));
+        if (order_examples(&loading->orders[index]) == 0)
+            return FAIL(TLY_INVALID, "--validation %s leaves none of the %s to train on%s",
+                        text_of_number(work->settings.validation).text,
+                        dataset_describe(work->data.sets[0]).text,
+                        work->settings.group ? ", as --group keeps them together" : "");
+    }
+    return TLY_OK;
+}
+
+static struct order order_for_inference(const struct workload *work,
+                                        const struct dataset *dataset) {
+    const struct model *model = &work->model;
+    struct shape input = model_input(model)->shape;
+    struct cover side_by_side = {.size = {input.height, input.width},
+                                 .stride = {input.height, input.width}};
+    int ranks = model->task->scores_alone ? 1 : work->ranks->count;
+    return (struct order){.dataset = dataset,
+                          .batch = model->bag ? ranks : model->graph->batch,
+                          .seed = dataset->request.seed,
+                          .held_share = work->settings.validation,
+                          .held = work->settings.validation > 0,
+                          .cover = model->task->cover ? model->task->cover(model) : side_by_side,
+                          .rank = work->ranks->rank % ranks,
+                          .ranks = ranks};
+}
+
+static struct order order_for_training(const struct workload *work) {
+    struct order order = order_for_inference(work, work->data.sets[0]);
+    order.batch = work->model.bag ? size_max(work->settings.bags, 1) : work->model.graph->batch;
+    order.rank = work->ranks->rank;
+    order.ranks = work->ranks->count;
+    order.held = false;
+    order.training = true;
+    order.shuffle = !work->settings.no_shuffle;
+    order.balanced = work->settings.balance;
+    return order;
+}
+
+static tly_status make_orders(struct workload *work) {
+    const struct settings *settings = &work->settings;
+    const struct dataset *dataset = work->data.sets[0];
+    struct loader_request *loading = &work->data.loading;
+    *loading = (struct loader_request){.order_count = 1,
+                                       .threads = settings_threads(&settings->session),
+                                       .cache_bytes = settings->cache};
+    if (settings->mode == TLY_INFER) {
+        loading->orders[0] = order_for_inference(work, dataset);
+        return workload_arrange_orders(work);
+    }
+    bool is_one_yes_or_no =
+        dataset->values && dataset->request.labels.binary && dataset->classes == 1;
+    if (settings->balance && !is_one_yes_or_no && !dataset_has_classes(dataset))
+        return FAIL(TLY_INVALID, "--balance needs one class, or one yes or no, for each example%s",
+                    dataset->masks.classes ? "; the loss's weights= serve masks" : "");
+    loading->orders[0] = order_for_training(work);
+    const struct dataset *evaluated = settings->validation > 0 ? dataset : work->data.sets[1];
+    if (evaluated)
+        loading->orders[loading->order_count++] = order_for_inference(work, evaluated);
+    TRY(workload_arrange_orders(work));
+    loading->orders[0].repeats = workload_last_step(work) > order_steps(&loading->orders[0]);
+    loading->orders[1].repeats = settings->epochs > 1;
+    return TLY_OK;
+}
+
+tly_status workload_open_data(struct workload *work) {
+    const struct settings *settings = &work->settings;
+    const char *path = settings->input_count > 0 ? settings->inputs[0] : settings->data;
+    if (!path)
+        path = "synthetic";
+    TRY(check_settings(work));
+    TRY(apply_stored_split(work));
+    let_data_ignore_labels(work->model.graph);
+    TRY(turning_take_over(&work->model));
+    TRY(workload_find_classes(work, strcmp(path, "synthetic") != 0));
+    TRY(open_first(work, path));
+    TRY(open_second(work));
+    TRY(measure_drawing(work));
+    return make_orders(work);
+}
