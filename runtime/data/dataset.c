@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "base/display.h"
 #include "base/random.h"
 #include "data/ranges.h"
 #include "data/sources/pairs.h"
@@ -37,6 +38,9 @@ static tly_status open_source(struct dataset *dataset) {
     source_opener *opener = recognise(request->path);
     if (opener == open_synthetic)
         return open_synthetic(dataset);
+    if (request->bags && (opener == open_idx || opener == open_cifar))
+        return FAIL(TLY_INVALID, "%s: is IDX or CIFAR, and has no bags, which the model needs",
+                    request->path);
     if (request->purpose == FOR_PREDICTION)
         return opener ? opener(dataset) : open_pictures(dataset);
     if (access(request->path, R_OK) != 0)
@@ -63,7 +67,7 @@ static tly_status open_source(struct dataset *dataset) {
 }
 
 // A source reads pictures whole, or in bags that it knows of. Tiles are cut afterwards.
-static void put_tiles_away(struct dataset *dataset) {
+static void undo_tiles(struct dataset *dataset) {
     if (dataset->request.resize != INPUT_TILES)
         return;
     free(dataset->tiles);
@@ -99,7 +103,7 @@ static tly_status open_dataset(struct dataset *dataset) {
     // Synthetic pictures have the input's size, so tiles would make bags of one.
     if (recognise(request->path) == open_synthetic && request->resize == INPUT_TILES)
         dataset->request.resize = INPUT_STRETCH;
-    put_tiles_away(dataset);
+    undo_tiles(dataset);
     TRY(ranges_read(dataset));
     TRY(open_source(dataset));
     dataset->summary.widest = size_max(dataset->summary.widest, dataset->summary.largest.width);
@@ -131,7 +135,7 @@ tly_status dataset_open(const struct dataset_request *request, struct dataset **
 }
 
 tly_status dataset_prepare(struct dataset *dataset, int64_t bytes, int threads) {
-    put_tiles_away(dataset);
+    undo_tiles(dataset);
     free(dataset->hashes);
     dataset->hashes = has_hashes(dataset) ? calloc((size_t)dataset->rows, sizeof(uint64_t)) : NULL;
     if (has_hashes(dataset) && !dataset->hashes)
@@ -229,13 +233,11 @@ struct short_text dataset_describe(const struct dataset *dataset) {
     struct short_text result;
     char *end = result.text; // three numbers and these words fit
     end += sprintf(end, "%" PRId64 " %s%s", dataset->rows, dataset->tiles ? "tile" : "image",
-                   dataset->rows == 1 ? "" : "s");
+                   plural(dataset->rows));
     if (dataset->request.bags)
-        end += sprintf(end, " in %" PRId64 " bag%s", dataset->examples,
-                       dataset->examples == 1 ? "" : "s");
+        end += sprintf(end, " in %" PRId64 " bag%s", dataset->examples, plural(dataset->examples));
     if (dataset->classes && source_wants(dataset, LABEL_VALUES) && !dataset->labels)
-        sprintf(end, " with %" PRId64 " target%s", dataset->classes,
-                dataset->classes == 1 ? "" : "s");
+        sprintf(end, " with %" PRId64 " target%s", dataset->classes, plural(dataset->classes));
     else if (dataset->classes)
         sprintf(end, " in %" PRId64 " class%s", dataset->classes,
                 dataset->classes == 1 ? "" : "es");

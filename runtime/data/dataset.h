@@ -14,8 +14,7 @@
 
 enum { MOST_CLASSES = 1 << 20, MOST_ROWS = 1 << 28 };
 enum { SYNTHETIC_STEPS = 10, SYNTHETIC_CLASSES = 10 };
-// What a thread that reads rows makes resident beside its buffer: its stack and its part of the
-// heap.
+// The stack and heap that a thread which reads rows makes resident, beside its buffer.
 enum { READER_THREAD_BYTES = 384 * KIB };
 
 // What the model's loss is fed.

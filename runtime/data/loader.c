@@ -1,8 +1,8 @@
-// A slow row is decoded into a slot, by a worker or by whoever needs it first, and copied from
-// there. The first rows of a dataset have slots for good, in the cache: under shuffling no other
-// choice would hit more often. Other rows get one on their step's shelf, while there is space.
-// A row with no slot is read straight into the session's buffer, each time that it is asked for.
-// Windows never repeat, so their cache holds open pictures instead.
+// A row that needs decoding is put into a slot, by a worker or by whoever needs it first, and
+// copied from there. The first rows of a dataset keep their slots, which is the cache: under
+// shuffling, no other choice would hit more often. Other rows get a slot in their step's queue,
+// while there is space. A row without a slot is read straight into the session's buffer each time
+// it is wanted. Random windows never repeat, so their cache holds open pictures instead.
 #include "data/loader.h"
 
 #include <pthread.h>
@@ -11,14 +11,14 @@
 
 #include "base/error.h"
 
-enum { MOST_WORKERS = 8, MOST_SHELF_BYTES = 128 << 20, STACK_BYTES = 1 << 20, SHELVES = 2 };
+enum { MOST_WORKERS = 8, MOST_QUEUE_BYTES = 128 << 20, STACK_BYTES = 1 << 20, QUEUES = 2 };
 enum { MOST_OPEN_PICTURES = 256 }; // each holds a file or two open
 
 // ---- Dividing the reservation ----
 
 struct layout {
     int64_t decoder_bytes, slot_bytes;
-    int64_t workers, shelf_slots, cache_slots[MOST_ORDERS], open_pictures[MOST_ORDERS];
+    int64_t workers, queue_slots, cache_slots[MOST_ORDERS], open_pictures[MOST_ORDERS];
     int64_t bytes;
 };
 
@@ -53,7 +53,7 @@ static int64_t open_picture_bytes(const struct dataset *dataset) {
     return size_add(work_buffer_needed(sizeof(struct open_picture)), cursor_bytes(dataset));
 }
 
-static int64_t afford(struct layout *layout, int64_t allowed, int64_t wanted, int64_t each) {
+static int64_t take_as_many(struct layout *layout, int64_t allowed, int64_t wanted, int64_t each) {
     int64_t count = size_max(size_min(wanted, (allowed - layout->bytes) / each), 0);
     layout->bytes += count * each;
     return count;
@@ -81,12 +81,13 @@ static struct layout lay_out(const struct loader_request *request, int64_t allow
         return layout;
 
     int64_t worker_bytes = size_add(layout.decoder_bytes, READER_THREAD_BYTES);
-    int64_t pair_bytes = size_multiply(SHELVES, layout.slot_bytes);
-    layout.workers = afford(&layout, allowed, 1, size_add(worker_bytes, pair_bytes));
+    int64_t pair_bytes = size_multiply(QUEUES, layout.slot_bytes);
+    layout.workers = take_as_many(&layout, allowed, 1, size_add(worker_bytes, pair_bytes));
     if (layout.workers)
-        layout.shelf_slots =
-            1 + afford(&layout, allowed,
-                       size_min(step_rows, MOST_SHELF_BYTES / layout.slot_bytes) - 1, pair_bytes);
+        layout.queue_slots =
+            1 + take_as_many(&layout, allowed,
+                             size_min(step_rows, MOST_QUEUE_BYTES / layout.slot_bytes) - 1,
+                             pair_bytes);
 
     int64_t cache_end = size_min(allowed, size_add(layout.bytes, request->cache_bytes));
     for (int index = 0; index < request->order_count; index++) {
@@ -95,16 +96,16 @@ static struct layout lay_out(const struct loader_request *request, int64_t allow
         int64_t *kept =
             &(windows ? layout.open_pictures : layout.cache_slots)[cache_owner(request, index)];
         if (request->orders[index].repeats && dataset->slow && !*kept)
-            *kept = windows
-                        ? afford(&layout, cache_end,
-                                 size_min(dataset->rows, MOST_OPEN_PICTURES / request->order_count),
-                                 open_picture_bytes(dataset))
-                        : afford(&layout, cache_end, dataset->rows, layout.slot_bytes);
+            *kept = windows ? take_as_many(&layout, cache_end,
+                                           size_min(dataset->rows,
+                                                    MOST_OPEN_PICTURES / request->order_count),
+                                           open_picture_bytes(dataset))
+                            : take_as_many(&layout, cache_end, dataset->rows, layout.slot_bytes);
     }
     // The session's thread decodes too, when it would otherwise wait.
     int64_t workers = size_min(size_min(request->threads, slow_rows) - 1, MOST_WORKERS);
     if (layout.workers)
-        layout.workers += afford(&layout, allowed, workers - 1, worker_bytes);
+        layout.workers += take_as_many(&layout, allowed, workers - 1, worker_bytes);
     return layout;
 }
 
@@ -114,7 +115,7 @@ int64_t loader_bytes(const struct loader_request *request, int64_t allowed) {
 
 // ---- Slots ----
 
-struct shelf {
+struct queue {
     int order;
     int64_t step;
     int64_t rows, next; // the workers go through the step's rows once
@@ -122,7 +123,7 @@ struct shelf {
     uint8_t *slots;
 };
 
-struct worker {
+struct reader_thread {
     struct loader *loader;
     struct cursor cursor;
     pthread_t thread;
@@ -134,23 +135,23 @@ struct loader {
     struct work_buffer reservation;
     struct cursor own_cursor;
     uint8_t *caches[MOST_ORDERS], *open_pictures[MOST_ORDERS];
-    struct worker workers[MOST_WORKERS];
+    struct reader_thread workers[MOST_WORKERS];
     int started;
 
     pthread_mutex_t lock; // over the slots' states and all below
     pthread_cond_t changed;
-    struct shelf shelves[SHELVES], *current, *following;
+    struct queue queues[QUEUES], *current, *following;
     bool closing;
 };
 
-static struct slot *find_slot(const struct loader *loader, const struct shelf *shelf,
+static struct slot *find_slot(const struct loader *loader, const struct queue *queue,
                               int64_t position, int64_t row) {
     const struct layout *layout = &loader->layout;
-    int owner = cache_owner(&loader->request, shelf->order);
+    int owner = cache_owner(&loader->request, queue->order);
     if (row < layout->cache_slots[owner])
         return (struct slot *)(loader->caches[owner] + row * layout->slot_bytes);
-    if (position < layout->shelf_slots && loader->request.orders[owner].dataset->slow)
-        return (struct slot *)(shelf->slots + position * layout->slot_bytes);
+    if (position < layout->queue_slots && loader->request.orders[owner].dataset->slow)
+        return (struct slot *)(queue->slots + position * layout->slot_bytes);
     return NULL;
 }
 
@@ -174,35 +175,35 @@ static tly_status read_piece(const struct loader *loader, int order, enum part p
     return status;
 }
 
-// Called with the lock, which it lets go of meanwhile. A failure leaves the slot empty, so the
-// session's thread meets the same error when it gets there.
-static tly_status fill_slot(struct loader *loader, struct shelf *shelf, struct slot *slot,
+// Called with the lock held, which it releases while it decodes. A failure leaves the slot empty,
+// so the session's thread meets the same error when it gets there.
+static tly_status fill_slot(struct loader *loader, struct queue *queue, struct slot *slot,
                             int64_t position, struct cursor *cursor) {
-    const struct order *order = &loader->request.orders[shelf->order];
+    const struct order *order = &loader->request.orders[queue->order];
     const struct dataset *dataset = order->dataset;
-    struct piece piece = order_piece(order, shelf->step, position);
+    struct piece piece = order_piece(order, queue->step, position);
     slot->state = FILLING;
-    shelf->filling++;
+    queue->filling++;
     pthread_mutex_unlock(&loader->lock);
     tly_status status = TLY_OK;
     for (enum part part = 0;
          status == TLY_OK && part <= (dataset->masks.classes ? PART_MASK : PART_IMAGE); part++)
-        status = read_piece(loader, shelf->order, part, piece,
+        status = read_piece(loader, queue->order, part, piece,
                             (struct span){0, dataset_shape(dataset, part).height}, cursor,
                             (uint8_t *)slot + part_offset(dataset, (int)part));
     pthread_mutex_lock(&loader->lock);
     slot->state = status == TLY_OK ? READY : EMPTY;
-    shelf->filling--;
+    queue->filling--;
     pthread_cond_broadcast(&loader->changed);
     return status;
 }
 
-static bool fill_next(struct loader *loader, struct shelf *shelf, struct cursor *cursor) {
-    while (shelf->next < shelf->rows) {
-        int64_t row = order_row(&loader->request.orders[shelf->order], shelf->step, shelf->next);
-        struct slot *slot = find_slot(loader, shelf, shelf->next++, row);
+static bool fill_next(struct loader *loader, struct queue *queue, struct cursor *cursor) {
+    while (queue->next < queue->rows) {
+        int64_t row = order_row(&loader->request.orders[queue->order], queue->step, queue->next);
+        struct slot *slot = find_slot(loader, queue, queue->next++, row);
         if (slot && slot->state == EMPTY) {
-            fill_slot(loader, shelf, slot, shelf->next - 1, cursor);
+            fill_slot(loader, queue, slot, queue->next - 1, cursor);
             return true;
         }
     }
@@ -210,7 +211,7 @@ static bool fill_next(struct loader *loader, struct shelf *shelf, struct cursor 
 }
 
 static void *work(void *context) {
-    struct worker *worker = context;
+    struct reader_thread *worker = context;
     struct loader *loader = worker->loader;
     pthread_mutex_lock(&loader->lock);
     while (!loader->closing)
@@ -225,20 +226,20 @@ static void *work(void *context) {
 
 tly_status loader_read(struct loader *loader, enum part part, int64_t position, struct span lines,
                        void *values) {
-    struct shelf *shelf = loader->current;
-    const struct order *order = &loader->request.orders[shelf->order];
+    struct queue *queue = loader->current;
+    const struct order *order = &loader->request.orders[queue->order];
     const struct dataset *dataset = order->dataset;
-    struct slot *slot = find_slot(loader, shelf, position, order_row(order, shelf->step, position));
+    struct slot *slot = find_slot(loader, queue, position, order_row(order, queue->step, position));
     if (!slot)
-        return read_piece(loader, shelf->order, part, order_piece(order, shelf->step, position),
+        return read_piece(loader, queue->order, part, order_piece(order, queue->step, position),
                           lines, &loader->own_cursor, values);
 
     tly_status status = TLY_OK;
     pthread_mutex_lock(&loader->lock);
     while (status == TLY_OK && slot->state != READY) {
         if (slot->state == EMPTY)
-            status = fill_slot(loader, shelf, slot, position, &loader->own_cursor);
-        else if (!fill_next(loader, shelf, &loader->own_cursor))
+            status = fill_slot(loader, queue, slot, position, &loader->own_cursor);
+        else if (!fill_next(loader, queue, &loader->own_cursor))
             pthread_cond_wait(&loader->changed, &loader->lock);
     }
     pthread_mutex_unlock(&loader->lock);
@@ -255,34 +256,34 @@ tly_status loader_read_label(struct loader *loader, int64_t position, void *labe
                               label);
 }
 
-static bool shelf_holds(const struct shelf *shelf, int order, int64_t step) {
-    return shelf->order == order && shelf->step == step;
+static bool queue_holds(const struct queue *queue, int order, int64_t step) {
+    return queue->order == order && queue->step == step;
 }
 
-static void stock(struct loader *loader, struct shelf *shelf, int order, int64_t step) {
-    if (shelf_holds(shelf, order, step))
+static void begin_queue(struct loader *loader, struct queue *queue, int order, int64_t step) {
+    if (queue_holds(queue, order, step))
         return;
-    shelf->rows = 0;
-    while (shelf->filling)
+    queue->rows = 0;
+    while (queue->filling)
         pthread_cond_wait(&loader->changed, &loader->lock);
-    *shelf = (struct shelf){.order = order, .step = step, .slots = shelf->slots};
-    for (int64_t index = 0; index < loader->layout.shelf_slots; index++)
-        ((struct slot *)(shelf->slots + index * loader->layout.slot_bytes))->state = EMPTY;
+    *queue = (struct queue){.order = order, .step = step, .slots = queue->slots};
+    for (int64_t index = 0; index < loader->layout.queue_slots; index++)
+        ((struct slot *)(queue->slots + index * loader->layout.slot_bytes))->state = EMPTY;
     if (loader->request.orders[order].dataset->slow)
-        shelf->rows = order_step_rows(&loader->request.orders[order], step);
+        queue->rows = order_step_rows(&loader->request.orders[order], step);
 }
 
 void loader_begin(struct loader *loader, int index, int64_t step) {
     const struct order *order = &loader->request.orders[index];
     pthread_mutex_lock(&loader->lock);
-    if (shelf_holds(loader->following, index, step)) {
-        struct shelf *spent = loader->current;
+    if (queue_holds(loader->following, index, step)) {
+        struct queue *spent = loader->current;
         loader->current = loader->following;
         loader->following = spent;
     }
-    stock(loader, loader->current, index, step);
+    begin_queue(loader, loader->current, index, step);
     if (order->repeats || (step + 1) % order_steps(order) != 0)
-        stock(loader, loader->following, index, step + 1);
+        begin_queue(loader, loader->following, index, step + 1);
     pthread_cond_broadcast(&loader->changed);
     pthread_mutex_unlock(&loader->lock);
 }
@@ -305,7 +306,7 @@ static tly_status reserve(struct loader *loader) {
     loader->own_cursor.buffer =
         (struct work_buffer){cut(&next, layout->decoder_bytes), layout->decoder_bytes};
     for (int index = 0; index < layout->workers; index++)
-        loader->workers[index] = (struct worker){
+        loader->workers[index] = (struct reader_thread){
             .loader = loader,
             .cursor.buffer = {cut(&next, layout->decoder_bytes), layout->decoder_bytes}};
     for (int owner = 0; owner < MOST_ORDERS; owner++) {
@@ -317,8 +318,8 @@ static tly_status reserve(struct loader *loader) {
                                           {.buffer = {cut(&next, bytes), bytes}}};
         }
     }
-    for (int index = 0; index < SHELVES; index++)
-        loader->shelves[index].slots = cut(&next, layout->shelf_slots * layout->slot_bytes);
+    for (int index = 0; index < QUEUES; index++)
+        loader->queues[index].slots = cut(&next, layout->queue_slots * layout->slot_bytes);
     for (int index = 0; index < MOST_ORDERS; index++)
         loader->caches[index] = cut(&next, layout->cache_slots[index] * layout->slot_bytes);
     return TLY_OK;
@@ -331,7 +332,7 @@ static void start_workers(struct loader *loader) {
         return;
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     for (; loader->started < loader->layout.workers; loader->started++) {
-        struct worker *worker = &loader->workers[loader->started];
+        struct reader_thread *worker = &loader->workers[loader->started];
         if (pthread_create(&worker->thread, &attributes, work, worker) != 0)
             break;
     }
@@ -349,9 +350,9 @@ tly_status loader_open(const struct loader_request *request, int64_t allowed,
         .layout = lay_out(request, allowed),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
-        .shelves = {{.step = -1}, {.step = -1}},
-        .current = &made->shelves[0],
-        .following = &made->shelves[1],
+        .queues = {{.step = -1}, {.step = -1}},
+        .current = &made->queues[0],
+        .following = &made->queues[1],
     };
     tly_status status = reserve(made);
     if (status != TLY_OK) {

@@ -7,14 +7,13 @@
 #include "data/pictures/picture.h"
 #include "data/sources/source.h"
 
-enum { TALLY_SLOTS = 4096, MOST_TALLIED = 3072, FILES_NAMED = 5 };
+enum { TALLY_SLOTS = 4096, MOST_TALLIED = 3072, STRAYS_NAMED = 5 };
 
 struct tally {
     int32_t value;
     bool stray;
     int64_t pixels, solid; // a solid pixel has the same value to its left and above
-    int64_t files[FILES_NAMED];
-    int file_count;
+    int64_t first_file, last_file, file_count;
 };
 
 struct survey {
@@ -128,9 +127,10 @@ static tly_status count_run(struct survey *survey, int64_t picture, int32_t valu
     if (!tally)
         return TLY_OK;
     tally->pixels += length, tally->solid += solid;
-    if (tally->file_count && tally->files[(tally->file_count - 1) % FILES_NAMED] == picture)
+    if (tally->file_count && tally->last_file == picture)
         return TLY_OK;
-    tally->files[tally->file_count++ % FILES_NAMED] = picture;
+    tally->first_file = tally->file_count++ ? tally->first_file : picture;
+    tally->last_file = picture;
     return reader && picture_palette(reader, palette)
                ? check_palette(survey, picture, value, palette[value])
                : TLY_OK;
@@ -164,7 +164,7 @@ static tly_status count_mask(struct survey *survey, int64_t picture) {
     return TLY_OK;
 }
 
-// ---- Judging ----
+// ---- Choosing the classes ----
 
 static int compare_tallies(const void *left, const void *right) {
     const struct tally *one = left, *other = right;
@@ -173,8 +173,8 @@ static int compare_tallies(const void *left, const void *right) {
     return (one->value > other->value) - (one->value < other->value);
 }
 
-// Smoothing leaves rare values that make no areas. Compression, or another hand, also leaves areas
-// a shade away from a commoner value.
+// Smoothing leaves rare values that form no areas. With `shaded`, a value is also stray if it lies
+// within a few grey levels of a commoner one, as JPEG leaves them.
 static bool is_stray(const struct survey *survey, const struct tally *tally, bool shaded) {
     enum { RARE = 100, THIN = 10, SHADES = 8 };
     if (tally->pixels * RARE < survey->pixels && tally->solid * THIN < tally->pixels)
@@ -194,30 +194,17 @@ static tly_status refuse_strays(const struct survey *survey) {
     FILE *stream = fmemopen(text, sizeof text - 1, "w");
     if (!stream)
         return OUT_OF_MEMORY();
-    int64_t named[FILES_NAMED];
-    int strays = 0, files = 0;
+    int strays = 0;
     for (const struct tally *tally = survey->tallies; tally < survey->tallies + survey->count;
-         tally++) {
-        if (tally->stray && strays++ < FILES_NAMED)
-            fprintf(stream, "%s%s", strays > 1 ? ", " : "",
-                    mask_value_text(classes, tally->value).text);
-        for (int index = 0; tally->stray && index < size_min(tally->file_count, FILES_NAMED);
-             index++) {
-            int known = 0;
-            while (known < files && named[known] != tally->files[index])
-                known++;
-            if (known == files && files < FILES_NAMED)
-                named[files++] = tally->files[index];
-        }
-    }
-    fprintf(stream, "%s), in ", strays > FILES_NAMED ? " and more" : "");
-    for (int index = 0; index < files; index++)
-        fprintf(stream, "%s%.100s", index ? ", " : "",
-                basename(source_name(dataset, PART_MASK, named[index]).text));
+         tally++)
+        if (tally->stray && strays++ < STRAYS_NAMED)
+            fprintf(stream, "%s%s in %.100s", strays > 1 ? ", " : "",
+                    mask_value_text(classes, tally->value).text,
+                    basename(source_name(dataset, PART_MASK, tally->first_file).text));
     fprintf(stream,
-            "%s, as smoothing or JPEG leaves them. Name the classes, with any of these that is "
+            "%s), as smoothing or JPEG leaves them. Name the classes, with any of these that is "
             "one, and other values go to the nearest: --mask-values %s",
-            files == FILES_NAMED ? " and perhaps others" : "", classes->by_colour ? "'" : "");
+            strays > STRAYS_NAMED ? " and more" : "", classes->by_colour ? "'" : "");
     mask_classes_print(stream, classes);
     fputs(classes->by_colour ? "'" : "", stream);
     fclose(stream);
@@ -228,12 +215,13 @@ static tly_status choose_classes(struct survey *survey) {
     struct masks *masks = &survey->dataset->masks;
     struct mask_classes *classes = masks->classes;
     qsort(survey->tallies, TALLY_SLOTS, sizeof *survey->tallies, compare_tallies);
-    // Numbered classes are neighbours by design. Of those, at most a void is near white.
+    // Classes numbered 0, 1, 2 lie close together by design, and only their "ignore" value is
+    // large. If the second largest value is large too, the values are grey levels.
     enum { LEAST_SHADE = 200, SPARSE = 8 };
     struct tally *tallies = survey->tallies, *end = tallies + survey->count;
     bool shaded = !classes->has_palette && survey->count > 2 &&
                   end[-2].value >= size_min(LEAST_SHADE, SPARSE * survey->count);
-    // 0 and 255 in an array are shades, not the first and last of 256 classes.
+    // 0 and 255 in an array are grey levels, not the first and last of 256 classes.
     masks->numbered &= survey->count == 0 ||
                        end[-1].value < size_max(survey->dataset->request.classes,
                                                 size_max(LEAST_SHADE, SPARSE * survey->count));
@@ -241,9 +229,8 @@ static tly_status choose_classes(struct survey *survey) {
     for (struct tally *tally = tallies; tally < end; tally++)
         strays += tally->stray = !masks->numbered && is_stray(survey, tally, shaded);
     for (struct tally *tally = tallies; tally < end; tally++) {
-        // Vessels and dots are thin too; but smoothing leaves several values, between two classes.
-        bool is_everywhere =
-            tally->file_count > 1 && 2 * (int64_t)tally->file_count > survey->dataset->rows;
+        // Vessels and dots are thin too. They are one value, whereas smoothing leaves several.
+        bool is_everywhere = tally->file_count > 1 && 2 * tally->file_count > survey->dataset->rows;
         if (tally->stray && strays == 1 && (survey->count == 2 || is_everywhere))
             tally->stray = false, strays = 0;
         if (tally->stray)

@@ -8,7 +8,7 @@ void raster_describe(struct raster *raster, struct shape shape, enum depth depth
     raster->shape = shape;
     raster->depth = depth;
     raster->white = white_of(depth);
-    raster->tones = shape.channels >= 3 ? TONES_COLOUR : TONES_GREY;
+    raster->colours = shape.channels >= 3 ? COLOURS_RGB : COLOURS_GREY;
     raster->alpha = has_alpha(shape.channels) ? ALPHA_STRAIGHT : ALPHA_NONE;
 }
 
@@ -30,12 +30,12 @@ static float sample_at(const struct raster *raster, const uint8_t *line, int64_t
 }
 
 int64_t raster_shown_colours(const struct raster *raster) {
-    return raster->tones == TONES_GREY || raster->tones == TONES_NEGATIVE ? 1 : 3;
+    return raster->colours == COLOURS_GREY || raster->colours == COLOURS_INVERTED ? 1 : 3;
 }
 
 bool raster_is_plain(const struct raster *raster, int64_t channels) {
-    if (raster->tones != TONES_GREY && raster->tones != TONES_COLOUR)
-        return raster->tones == TONES_BANDS;
+    if (raster->colours != COLOURS_GREY && raster->colours != COLOURS_RGB)
+        return raster->colours == COLOURS_BANDS;
     if (raster->shape.channels == raster_shown_colours(raster))
         return true;
     return raster->shape.channels == channels && raster->alpha != ALPHA_MULTIPLIED;
@@ -44,7 +44,7 @@ bool raster_is_plain(const struct raster *raster, int64_t channels) {
 // Fills in the colours of the pixel whose samples begin at `at`, and returns its alpha.
 static float read_pixel(const struct raster *raster, const uint8_t *line, int64_t at,
                         float *colours) {
-    if (raster->tones == TONES_PALETTE) {
+    if (raster->colours == COLOURS_PALETTE) {
         const uint8_t *entry = raster->palette[line[at]];
         for (int colour = 0; colour < 3; colour++)
             colours[colour] = entry[colour];
@@ -52,13 +52,13 @@ static float read_pixel(const struct raster *raster, const uint8_t *line, int64_
     }
     float white = raster->white;
     int64_t count = raster_shown_colours(raster);
-    bool ink = raster->tones == TONES_INK;
+    bool ink = raster->colours == COLOURS_CMYK;
     float alpha = raster->alpha ? sample_at(raster, line, at + count + ink) : white;
     for (int64_t colour = 0; colour < count; colour++) {
         float value = sample_at(raster, line, at + colour);
         if (raster->alpha == ALPHA_MULTIPLIED && alpha > 0)
             value *= white / alpha;
-        if (ink || raster->tones == TONES_NEGATIVE)
+        if (ink || raster->colours == COLOURS_INVERTED)
             value = white - value;
         colours[colour] = ink ? value * (1 - sample_at(raster, line, at + count) / white) : value;
     }
@@ -81,9 +81,9 @@ void raster_show(const struct raster *raster, const uint8_t *line, int64_t count
 int32_t raster_mask_value(const struct raster *raster, const uint8_t *line, int64_t column) {
     int64_t at = column * raster->shape.channels;
     float first = sample_at(raster, line, at);
-    if (raster->tones != TONES_COLOUR) {
+    if (raster->colours != COLOURS_RGB) {
         int32_t mark = raster->has_no_data && first == raster->no_data ? MASK_NO_DATA : 0;
-        if (raster->tones == TONES_NEGATIVE)
+        if (raster->colours == COLOURS_INVERTED)
             first = raster->white - first;
         mark |= first > 0 && first != floorf(first) ? MASK_FRACTION : 0;
         return mark | (int32_t)lrintf(fminf(fmaxf(first, -MASK_COLOUR), MASK_COLOUR - 1));

@@ -7,22 +7,22 @@
 // Grey, grey and alpha, colour, or colour and alpha: these convert into each other.
 enum { MOST_PICTURE_CHANNELS = 4 };
 
-enum tones {
-    TONES_GREY,
-    TONES_COLOUR,
-    TONES_NEGATIVE, // grey, with 0 for white
-    TONES_INK,      // cyan, magenta, yellow and black
-    TONES_PALETTE,  // one byte
-    TONES_BANDS,    // measurements, which convert into nothing else
+enum colour_model {
+    COLOURS_GREY,
+    COLOURS_RGB,
+    COLOURS_INVERTED, // grey, with 0 for white
+    COLOURS_CMYK,     // cyan, magenta, yellow and black
+    COLOURS_PALETTE,  // one byte
+    COLOURS_BANDS,    // measurements, which convert into nothing else
 };
 enum alpha { ALPHA_NONE, ALPHA_STRAIGHT, ALPHA_MULTIPLIED };
 
 struct raster {
-    struct shape shape; // as stored. Alpha follows the tones, and other channels may follow that.
+    struct shape shape; // as stored. Alpha follows the colours, and other channels may follow that.
     int orientation;    // EXIF's, 1 to 8
     enum depth depth;
     float white;
-    enum tones tones;
+    enum colour_model colours;
     enum alpha alpha;
     uint8_t palette[256][4];
     bool has_no_data;

@@ -24,7 +24,7 @@ struct scales {
 };
 
 // The positions of a scale that are asked for, and the bytes between their pixels.
-struct stretch {
+struct axis_part {
     int64_t first, count, stride;
 };
 
@@ -86,14 +86,15 @@ struct pair resize_reach(const struct raster *source, struct view view) {
 }
 
 // Clips one direction of an upright rectangle, and moves `corner` to its first stored position.
-static struct stretch aim(struct stretch part, int64_t size, bool mirrored, uint8_t **corner) {
+static struct axis_part clip_axis(struct axis_part part, int64_t size, bool mirrored,
+                                  uint8_t **corner) {
     int64_t first = size_max(part.first, 0);
     int64_t end = size_min(part.first + part.count, size);
     if (end <= first)
-        return (struct stretch){0};
+        return (struct axis_part){0};
     *corner += ((mirrored ? end - 1 : first) - part.first) * part.stride;
-    return mirrored ? (struct stretch){size - end, end - first, -part.stride}
-                    : (struct stretch){first, end - first, part.stride};
+    return mirrored ? (struct axis_part){size - end, end - first, -part.stride}
+                    : (struct axis_part){first, end - first, part.stride};
 }
 
 static struct taps find_taps(struct scale scale, int64_t position, float *weights) {
@@ -113,11 +114,11 @@ static struct taps find_taps(struct scale scale, int64_t position, float *weight
 
 // ---- Pixels ----
 
-struct work {
+struct resizing {
     const struct raster *source;
     struct view view;
     struct scales scales;
-    struct stretch down, across; // as stored
+    struct axis_part down, across; // as stored
     uint8_t *corner;
 
     bool plain, alpha;
@@ -127,7 +128,7 @@ struct work {
     const struct pixel_range *ranges; // if they apply to this raster
 };
 
-// A fixed count is what compilers vectorise at -O2.
+// At -O2, compilers vectorise only a loop whose count is fixed.
 #define DEFINE_ADD(name, type)                                                            \
     static void name(float *restrict sums, const void *restrict from, int64_t count,      \
                      float weight) {                                                      \
@@ -143,7 +144,7 @@ DEFINE_ADD(add_bytes, uint8_t)
 DEFINE_ADD(add_words, uint16_t)
 DEFINE_ADD(add_floats, float)
 
-static void add_line(const struct work *work, const void *line, struct taps taps, int64_t row,
+static void add_line(const struct resizing *work, const void *line, struct taps taps, int64_t row,
                      float *sums) {
     if (row < taps.first || row >= taps.first + taps.count)
         return;
@@ -187,7 +188,7 @@ static inline lanes convert(lanes from, int64_t channels, int64_t wanted, enum d
 }
 
 // Lanes past the last channel pick up the next pixel, and are not used.
-static void write_line(const struct work *work, const float *sums, const struct taps *across,
+static void write_line(const struct resizing *work, const float *sums, const struct taps *across,
                        uint8_t *pixel) {
     int64_t channels = work->channels, wanted = work->view.shape.channels;
     enum depth depth = work->view.depth;
@@ -213,7 +214,7 @@ static void write_line(const struct work *work, const float *sums, const struct 
     }
 }
 
-// ---- Three ways down a rectangle ----
+// ---- Resampling, picking the nearest, or copying ----
 
 struct sizes {
     int64_t line, row_weights, column_weights, taps;
@@ -239,9 +240,9 @@ int64_t resize_work_bytes(const struct raster *source, struct view view) {
                                 size_add(sizes.column_weights, sizes.taps));
 }
 
-// Neighbouring rows share stored lines, so each line goes into two rows' sums while it is at hand:
-// a file may be unable to go back.
-static tly_status resample(struct work *work, struct work_buffer buffer) {
+// Neighbouring output lines read the same stored lines. Each stored line is added to both sums at
+// once, because a compressed file cannot cheaply go back.
+static tly_status resample(struct resizing *work, struct work_buffer buffer) {
     struct sizes sizes = size_work(work->source, work->view);
     float *sums[] = {work_buffer_take(&buffer, sizes.line), work_buffer_take(&buffer, sizes.line)};
     float *weights[] = {work_buffer_take(&buffer, sizes.row_weights),
@@ -291,7 +292,7 @@ static int64_t nearest(struct scale scale, int64_t position) {
     return size_min((int64_t)centre_of(scale, position), scale.stored - 1);
 }
 
-static tly_status pick_nearest(const struct work *work, struct work_buffer buffer) {
+static tly_status pick_nearest(const struct resizing *work, struct work_buffer buffer) {
     int64_t *columns = work_buffer_take(&buffer, work->across.count * (int64_t)sizeof *columns);
     for (int64_t column = 0; column < work->across.count; column++)
         columns[column] = nearest(work->scales.columns, work->across.first + column);
@@ -308,7 +309,7 @@ static tly_status pick_nearest(const struct work *work, struct work_buffer buffe
     return TLY_OK;
 }
 
-static tly_status copy_lines(const struct work *work) {
+static tly_status copy_lines(const struct resizing *work) {
     for (int64_t done = 0; done < work->down.count; done++) {
         const uint8_t *line = NULL;
         TRY(raster_line(work->source, work->down.first + done, work->across.first,
@@ -319,7 +320,7 @@ static tly_status copy_lines(const struct work *work) {
     return TLY_OK;
 }
 
-static bool is_unchanged(const struct work *work) {
+static bool is_unchanged(const struct resizing *work) {
     const struct raster *source = work->source;
     return work->plain && work->channels == work->view.shape.channels &&
            source->depth == work->view.depth && work->gain == 1 && !work->ranges &&
@@ -331,14 +332,15 @@ tly_status resize_part(const struct raster *source, struct view view, struct rec
                        struct work_buffer buffer, void *pixels) {
     if (buffer.bytes < resize_work_bytes(source, view))
         return OUT_OF_MEMORY();
-    struct work work = {source, view, find_scales(source, view), .corner = pixels};
+    struct resizing work = {source, view, find_scales(source, view), .corner = pixels};
     struct shape shape = resize_shape(source, view);
     int64_t pixel_bytes = view.mask ? (int64_t)sizeof(int32_t) : shape.channels * view.depth;
     int turn = source->orientation;
-    struct stretch down = aim((struct stretch){part.top, part.height, part.width * pixel_bytes},
-                              shape.height, (turn - 1) % 4 >= 2, &work.corner);
-    struct stretch across = aim((struct stretch){part.left, part.width, pixel_bytes}, shape.width,
-                                turn % 4 >= 2, &work.corner);
+    struct axis_part down =
+        clip_axis((struct axis_part){part.top, part.height, part.width * pixel_bytes}, shape.height,
+                  (turn - 1) % 4 >= 2, &work.corner);
+    struct axis_part across = clip_axis((struct axis_part){part.left, part.width, pixel_bytes},
+                                        shape.width, turn % 4 >= 2, &work.corner);
     if (!down.count || !across.count)
         return TLY_OK;
     work.down = is_sideways(turn) ? across : down;
@@ -359,25 +361,20 @@ tly_status resize_part(const struct raster *source, struct view view, struct rec
 
 // ---- Checks ----
 
-static tly_status resize_allowed(int64_t height, int64_t width, struct shape shape,
-                                 enum input_resize resize) {
-    if (resize != INPUT_REFUSE || (height == shape.height && width == shape.width))
+tly_status resize_check(const struct raster *source, struct view view) {
+    int64_t stored = source->shape.channels, wanted = view.shape.channels;
+    if (view.mask && (source->colours == COLOURS_BANDS || source->colours == COLOURS_CMYK))
+        return FAIL(TLY_INVALID, "has %" PRId64 " channels, but a mask is grey or in colour",
+                    stored);
+    bool converts = source->colours != COLOURS_BANDS && wanted <= MOST_PICTURE_CHANNELS;
+    if (!view.mask && !converts && !(stored == wanted && raster_is_plain(source, wanted)))
+        return FAIL(TLY_INVALID, "has %" PRId64 " channel%s, but the model's input has %" PRId64,
+                    stored, stored == 1 ? "" : "s", wanted);
+    struct shape own = resize_shape(source, (struct view){0}), shape = resize_shape(source, view);
+    if (view.resize != INPUT_REFUSE || (own.height == shape.height && own.width == shape.width))
         return TLY_OK;
     return FAIL(TLY_INVALID,
                 "is %" PRId64 "x%" PRId64 " (height x width), but the model's input is %" PRId64
                 "x%" PRId64 " with resize=refuse",
-                height, width, shape.height, shape.width);
-}
-
-tly_status resize_check(const struct raster *source, struct view view) {
-    int64_t stored = source->shape.channels, wanted = view.shape.channels;
-    if (view.mask && (source->tones == TONES_BANDS || source->tones == TONES_INK))
-        return FAIL(TLY_INVALID, "has %" PRId64 " channels, but a mask is grey or in colour",
-                    stored);
-    bool converts = source->tones != TONES_BANDS && wanted <= MOST_PICTURE_CHANNELS;
-    if (!view.mask && !converts && !(stored == wanted && raster_is_plain(source, wanted)))
-        return FAIL(TLY_INVALID, "has %" PRId64 " channel%s, but the model's input has %" PRId64,
-                    stored, stored == 1 ? "" : "s", wanted);
-    struct shape own = resize_shape(source, (struct view){0});
-    return resize_allowed(own.height, own.width, resize_shape(source, view), view.resize);
+                own.height, own.width, shape.height, shape.width);
 }

@@ -38,7 +38,7 @@ static bool channel_is_blank(const struct dataset *dataset, const void *tile, st
             sum += value, squares += value * value;
         }
     double mean = sum / pixels, spread = sqrt(fmax(squares / pixels - mean * mean, 0));
-    // A deep picture may use only a sliver of its range, so there it takes perfect evenness.
+    // In a picture of more than 8 bits, white is not known, so only one flat value is blank.
     if (dataset->type != TLY_U8)
         return spread <= 1e-6 * fabs(mean);
     return mean + spread <= MOST_BLACK || (mean >= LEAST_WHITE && spread <= MOST_WHITE_SPREAD);

@@ -18,7 +18,7 @@ struct work_buffer {
 tly_status work_buffer_reserve(int64_t bytes, struct work_buffer *buffer);
 void work_buffer_release(struct work_buffer *buffer);
 
-// What taking `bytes` uses up.
+// How much of a buffer work_buffer_take uses for `bytes`.
 static inline int64_t work_buffer_needed(int64_t bytes) {
     return round_up(bytes, WORK_BUFFER_ALIGNMENT);
 }

@@ -134,7 +134,7 @@ static void strays_are_named_and_settled(void **state) {
     mask[3] = 20;
     scratch_picture("stray/Masks/p1.pnm", HEIGHT, WIDTH, 1, mask);
     const char *errors = tensortally(2, "train learns.net --data stray").errors;
-    assert_contains(errors, "(20, 128), in p1.pnm,");
+    assert_contains(errors, "(20 in p1.pnm, 128 in p1.pnm)");
     assert_contains(errors, "--mask-values 0,127,255");
     tensortally(0, "train learns.net --data stray --steps 20 --mask-values 0,127,255 --save "
                    "settled.safetensors");

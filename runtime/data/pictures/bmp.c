@@ -1,4 +1,5 @@
-// BMP. Guarding stb_image against the forms that it misreads would take more than the format does.
+// BMP. stb_image misreads some forms and lacks others, and checking for those would take more code
+// than reading the format does.
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,7 +24,7 @@ static uint8_t *line_of(const struct bmp *bmp, int64_t row) {
 
 static tly_status read_palette(const struct bmp *bmp, int64_t start, int entry_bytes) {
     struct raster *raster = &bmp->decoding->raster;
-    raster->tones = TONES_PALETTE;
+    raster->colours = COLOURS_PALETTE;
     int64_t count = size_min((bmp->pixels_start - start) / entry_bytes, 1 << bmp->bits);
     if (count < 1)
         return DAMAGED("it has no palette");
@@ -37,8 +38,9 @@ static tly_status read_palette(const struct bmp *bmp, int64_t start, int entry_b
 
 // The masks follow the header's first 40 bytes, whether or not it counts them as its own.
 static tly_status read_masks(struct bmp *bmp, uint8_t *header, int64_t header_bytes) {
-    static const uint32_t narrow[4] = {0x7C00, 0x3E0, 0x1F}, wide[4] = {0xFF0000, 0xFF00, 0xFF};
-    memcpy(bmp->masks, bmp->bits == 16 ? narrow : wide, sizeof bmp->masks);
+    static const uint32_t of_16_bits[4] = {0x7C00, 0x3E0, 0x1F},
+                          of_24_bits[4] = {0xFF0000, 0xFF00, 0xFF};
+    memcpy(bmp->masks, bmp->bits == 16 ? of_16_bits : of_24_bits, sizeof bmp->masks);
     if (bmp->compression == PLAIN || bmp->bits <= 8)
         return TLY_OK;
     int64_t count = header_bytes >= ALPHA_BYTES || bmp->compression == ALPHA_FIELDS ? 4 : 3;
@@ -138,7 +140,7 @@ tly_status decode_bmp(struct decoding *decoding) {
     bool runs = bmp.compression == RUNS_OF_8 || bmp.compression == RUNS_OF_4;
     if (bmp.pixels_start + (runs ? 0 : padded * (shape.height - 1) + length) > decoding->file_bytes)
         return CUT_SHORT();
-    TRY(decoding_claim(decoding, shape_size(shape) + padded, 0));
+    TRY(decoding_reserve(decoding, shape_size(shape) + padded, 0));
     if (!decoding->buffer)
         return TLY_OK;
 

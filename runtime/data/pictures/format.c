@@ -21,22 +21,22 @@ tly_status decoding_set_shape(struct decoding *decoding, struct shape shape, enu
     return TLY_OK;
 }
 
-tly_status decoding_claim(struct decoding *decoding, int64_t buffer_bytes, int64_t heap_bytes) {
+tly_status decoding_reserve(struct decoding *decoding, int64_t buffer_bytes, int64_t heap_bytes) {
     heap_bytes = work_buffer_needed(heap_bytes);
-    decoding->claimed_bytes =
+    decoding->reserved_bytes =
         size_add(work_buffer_needed(size_add(buffer_bytes, ROUNDING_BYTES)), heap_bytes);
     if (!decoding->buffer)
         return TLY_OK;
-    if (decoding->claimed_bytes > decoding->buffer->bytes ||
+    if (decoding->reserved_bytes > decoding->buffer->bytes ||
         !work_buffer_give_back(decoding->buffer, heap_bytes))
         return FAIL(TLY_INVALID, "the file has changed since it was checked");
     return TLY_OK;
 }
 
-tly_status decoding_claim_pixels(struct decoding *decoding, int64_t heap_bytes) {
+tly_status decoding_reserve_pixels(struct decoding *decoding, int64_t heap_bytes) {
     struct raster *raster = &decoding->raster;
     int64_t bytes = shape_size(raster->shape) * raster->depth;
-    TRY(decoding_claim(decoding, bytes, heap_bytes));
+    TRY(decoding_reserve(decoding, bytes, heap_bytes));
     if (decoding->buffer)
         raster->pixels = work_buffer_take(decoding->buffer, bytes);
     return TLY_OK;

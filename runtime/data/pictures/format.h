@@ -1,4 +1,4 @@
-// What each picture format provides: one function, which reads the header, claims its memory and,
+// What each picture format provides: one function, which reads the header, reserves its memory and,
 // if there is a buffer, goes on to the pixels.
 #ifndef DATA_PICTURES_FORMAT_H
 #define DATA_PICTURES_FORMAT_H
@@ -17,7 +17,7 @@ struct decoding {
     struct raster raster;
     bool in_pieces;
     const char *caveat; // see picture_facts
-    int64_t claimed_bytes, library_bytes;
+    int64_t reserved_bytes, library_bytes;
     void (*release)(void *context); // of the raster's context, even after a failure
 };
 
@@ -32,9 +32,9 @@ picture_decoder decode_jpeg, decode_png, decode_bmp, decode_gif, decode_pnm, dec
 tly_status decoding_set_shape(struct decoding *decoding, struct shape shape, enum depth depth);
 // Counts what will be taken from the buffer, in a few blocks, and what a library takes from the
 // heap.
-tly_status decoding_claim(struct decoding *decoding, int64_t buffer_bytes, int64_t heap_bytes);
+tly_status decoding_reserve(struct decoding *decoding, int64_t buffer_bytes, int64_t heap_bytes);
 // The same, and takes the raster's pixels.
-tly_status decoding_claim_pixels(struct decoding *decoding, int64_t heap_bytes);
+tly_status decoding_reserve_pixels(struct decoding *decoding, int64_t heap_bytes);
 
 tly_status decoding_read(struct decoding *decoding, void *bytes, int64_t count);
 tly_status decoding_skip(struct decoding *decoding, int64_t count);

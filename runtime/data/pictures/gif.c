@@ -51,7 +51,7 @@ tly_status decode_gif(struct decoding *decoding) {
     TRY(decoding_read(decoding, header, sizeof header));
     struct shape shape = {little_endian(header + 8, 2), little_endian(header + 6, 2), 4};
     TRY(decoding_set_shape(decoding, shape, DEPTH_8));
-    TRY(decoding_claim(decoding, shape.height * shape.width * 9, 0)); // two canvases and a mask
+    TRY(decoding_reserve(decoding, shape.height * shape.width * 9, 0)); // two canvases and a mask
     TRY(decoding_read(decoding, palette, palette_bytes(header[10])));
     uint8_t background[4] = {[3] = palette_bytes(header[10]) ? UINT8_MAX : 0};
     memcpy(background, palette[header[11]], 3);

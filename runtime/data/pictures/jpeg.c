@@ -120,10 +120,10 @@ static tly_status read_file(struct jpeg *jpeg) {
     if (ink && !library->saw_Adobe_marker)
         return FAIL(TLY_INVALID, "CMYK JPEG without Adobe's segment is not supported");
     if (ink) {
-        raster->tones = TONES_INK;
+        raster->colours = COLOURS_CMYK;
         raster->alpha = ALPHA_NONE;
     }
-    TRY(decoding_claim_pixels(decoding, heap_bytes(library)));
+    TRY(decoding_reserve_pixels(decoding, heap_bytes(library)));
     if (!decoding->buffer)
         return TLY_OK;
 

@@ -139,7 +139,7 @@ tly_status picture_survey(const char *path, struct view view, struct picture_fac
         .white = decoding->raster.white,
         .whole = !decoding->in_pieces,
         .decoder_bytes = size_add(
-            size_add(decoding->claimed_bytes, work_buffer_needed(sizeof reader) + PATH_MAX),
+            size_add(decoding->reserved_bytes, work_buffer_needed(sizeof reader) + PATH_MAX),
             resize_work_bytes(&decoding->raster, view)),
         .caveat = decoding->caveat,
         .library_bytes = decoding->library_bytes,
@@ -174,9 +174,9 @@ tly_status picture_fetch(struct picture_reader *reader, struct rectangle part, v
 
 bool picture_palette(const struct picture_reader *reader, uint8_t colours[256][3]) {
     const struct raster *raster = &reader->decoding.raster;
-    for (int index = 0; raster->tones == TONES_PALETTE && index < 256; index++)
+    for (int index = 0; raster->colours == COLOURS_PALETTE && index < 256; index++)
         memcpy(colours[index], raster->palette[index], sizeof colours[index]);
-    return raster->tones == TONES_PALETTE;
+    return raster->colours == COLOURS_PALETTE;
 }
 
 static tly_status visit_every_line(const struct raster *raster) {

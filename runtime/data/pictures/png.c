@@ -42,7 +42,7 @@ static void read_palette(png_structp png, png_infop info, struct raster *raster)
     int colour_count = 0, alpha_count = 0;
     png_get_PLTE(png, info, &colours, &colour_count);
     png_get_tRNS(png, info, &alphas, &alpha_count, NULL);
-    raster->tones = TONES_PALETTE;
+    raster->colours = COLOURS_PALETTE;
     for (int index = 0; index < 256; index++) {
         png_color colour = index < colour_count ? colours[index] : (png_color){0};
         uint8_t alpha = index < alpha_count ? alphas[index] : UINT8_MAX;
@@ -76,8 +76,8 @@ static tly_status read_file(struct decoding *decoding, png_structp png, png_info
     png_uint_32 exif_bytes = 0;
     if (png_get_eXIf_1(png, info, &exif_bytes, &exif))
         TRY(read_exif(decoding, exif, exif_bytes));
-    TRY(decoding_claim_pixels(decoding, READER_BYTES + BYTES_PER_COLUMN * shape.width +
-                                            2 * (int64_t)exif_bytes));
+    TRY(decoding_reserve_pixels(decoding, READER_BYTES + BYTES_PER_COLUMN * shape.width +
+                                              2 * (int64_t)exif_bytes));
     if (!decoding->buffer)
         return TLY_OK;
 

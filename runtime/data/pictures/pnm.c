@@ -29,7 +29,7 @@ tly_status decode_pnm(struct decoding *decoding) {
     struct raster *raster = &decoding->raster;
     TRY(decoding_set_shape(decoding, shape, white > UINT8_MAX ? DEPTH_16 : DEPTH_8));
     raster->white = (float)white;
-    TRY(decoding_claim_pixels(decoding, 0));
+    TRY(decoding_reserve_pixels(decoding, 0));
     int64_t count = shape_size(shape);
     if (!decoding->buffer)
         return decoding_skip(decoding, count * raster->depth);

@@ -52,7 +52,7 @@ tly_status thumbnail_bytes(const char *slide, struct view view, int64_t *bytes) 
 
 // Deep samples seldom fill their range, so theirs is spread from black to white. Of many bands, the
 // first three are shown.
-static void develop(const void *samples, struct view view, uint8_t *pixels) {
+static void to_bytes(const void *samples, struct view view, uint8_t *pixels) {
     int64_t count = view.shape.height * view.shape.width, channels = view.shape.channels;
     const float *deep = view.depth == DEPTH_FLOAT ? samples : NULL;
     float least = INFINITY, most = -INFINITY;
@@ -93,7 +93,7 @@ static tly_status draw(const char *path, const struct thumbnail_request *request
     picture.pixels = work_buffer_take(&buffer, shape_size(picture.shape));
     void *samples = work_buffer_take(&buffer, shape_size(view.shape) * view.depth);
     TRY(picture_decode(request->slide, view, buffer, samples));
-    develop(samples, view, picture.pixels);
+    to_bytes(samples, view, picture.pixels);
 
     struct rectangle place;
     float heaviest = 0;

@@ -197,9 +197,6 @@ static void release(void *state) {
 
 tly_status open_cifar(struct dataset *dataset) {
     static const struct source source = {.fetch = fetch, .prepare = prepare, .release = release};
-    if (dataset->request.bags)
-        return FAIL(TLY_INVALID, "%s: CIFAR has no bags, which the model needs",
-                    dataset->request.path);
     dataset->source = &source;
     struct cifar *cifar = dataset->state = calloc(1, sizeof *cifar);
     if (!cifar)

@@ -256,9 +256,6 @@ static tly_status describe_images(struct dataset *dataset, struct idx *idx) {
 
 tly_status open_idx(struct dataset *dataset) {
     static const struct source source = {.fetch = fetch, .prepare = prepare, .release = release};
-    if (dataset->request.bags)
-        return FAIL(TLY_INVALID, "%s: IDX files have no bags, which the model needs",
-                    dataset->request.path);
     struct idx *idx = calloc(1, sizeof *idx);
     if (!idx)
         return OUT_OF_MEMORY();

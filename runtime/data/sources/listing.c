@@ -141,7 +141,7 @@ static bool lies_within(const char *path, const char *folder) {
 }
 
 // A link is followed unless it leads back up, or from inside a class to what is listed anyway.
-static bool is_detour(const struct walk *walk) {
+static bool is_listed_elsewhere(const struct walk *walk) {
     const struct walk *root = walk;
     for (const struct walk *above = walk->parent; above; above = above->parent) {
         if (lies_within(above->real_path, walk->real_path))
@@ -162,16 +162,14 @@ static tly_status add_entry(struct walk *walk, const struct dirent *entry) {
     }
     if (picture_is_likely(path.text))
         return add_picture(walk->listing, entry->d_name);
-    struct short_text *example = &walk->dataset->summary.other_file,
-                      *table = &walk->dataset->summary.table;
+    struct short_text name, *table = &walk->dataset->summary.table;
+    snprintf(name.text, sizeof name.text, "%.*s", (int)sizeof name.text - 1, entry->d_name);
     // Of several, as Kaggle has them, the one to train on sorts last.
     if (walk->folder.depth == 0 && dataset_is_table(path.text) &&
         !text_ends_with(path.text, ".txt") && strcmp(entry->d_name, table->text) > 0)
-        snprintf(table->text, sizeof table->text, "%.*s", (int)sizeof table->text - 1,
-                 entry->d_name);
+        *table = name;
     if (walk->dataset->summary.other_files++ == 0)
-        snprintf(example->text, sizeof example->text, "%.*s", (int)sizeof example->text - 1,
-                 entry->d_name);
+        walk->dataset->summary.other_file = name;
     return TLY_OK;
 }
 
@@ -214,7 +212,7 @@ static tly_status walk_folder(struct walk *walk) {
     struct listing *listing = walk->listing;
     if (!realpath(walk->prefix.text, walk->real_path))
         return unreadable(walk);
-    if (is_detour(walk))
+    if (is_listed_elsewhere(walk))
         return TLY_OK;
     if (walk->folder.depth > MOST_FOLDER_DEPTH)
         return FAIL(TLY_INVALID, "%s: is past the limit of %d folders deep", walk->prefix.text,

@@ -117,7 +117,7 @@ static tly_status survey_file(struct dataset *dataset, enum part part, const cha
     return TLY_OK;
 }
 
-// It is surveyed at its own size, and trained on at the model's.
+// A mask is read at its own size to count its values, and at the model's size to train.
 static tly_status inspect_mask(struct dataset *dataset, int64_t picture,
                                const struct picture_facts *image) {
     struct data_name path = name(dataset, PART_MASK, picture);
@@ -164,8 +164,8 @@ static tly_status inspect_picture(struct dataset *dataset, int64_t picture) {
     return TLY_OK;
 }
 
-// A file's own fault marks and reports it; any other ends the run.
-static tly_status judge(struct dataset *dataset, int64_t picture, tly_status status) {
+// A bad file is marked and reported. Any other failure, such as no memory, ends the run.
+static tly_status record_outcome(struct dataset *dataset, int64_t picture, tly_status status) {
     listing_of(dataset)->pictures[picture].failed = status != TLY_OK;
     if (status == TLY_INVALID)
         report_unusable(dataset);
@@ -195,14 +195,14 @@ static tly_status list_pictures(struct dataset *dataset) {
 
 // ---- Decoding everything once ----
 
-struct check {
+struct decoding_pass {
     struct dataset *dataset;
     struct work_buffer buffer;
     atomic_int_fast64_t next;
     atomic_uint_fast64_t fingerprint; // a sum, so that the threads' order does not matter
 };
 
-static tly_status check_file(const struct check *check, const char *path, struct view view,
+static tly_status check_file(const struct decoding_pass *check, const char *path, struct view view,
                              int thread, uint64_t *checksum) {
     int64_t share = cursor_bytes(check->dataset), size = 0;
     TRY(picture_decode(path, view,
@@ -214,7 +214,7 @@ static tly_status check_file(const struct check *check, const char *path, struct
     return status;
 }
 
-static tly_status check_picture(struct check *check, int64_t picture, int thread) {
+static tly_status check_picture(struct decoding_pass *check, int64_t picture, int thread) {
     const struct dataset *dataset = check->dataset;
     const struct listing *listing = listing_of(dataset);
     uint64_t checksum = 0;
@@ -233,23 +233,23 @@ static tly_status check_picture(struct check *check, int64_t picture, int thread
 
 static void check_pictures(void *context, int thread, int threads) {
     (void)threads;
-    struct check *check = context;
+    struct decoding_pass *check = context;
     struct listing *listing = listing_of(check->dataset);
     for (int64_t picture = 0; (picture = check->next++) < listing->picture_count;)
         listing->pictures[picture].failed = check_picture(check, picture, thread) != TLY_OK;
 }
 
-static tly_status decode_all(struct check *check, int threads) {
+static tly_status decode_all(struct decoding_pass *check, int threads) {
     struct dataset *dataset = check->dataset;
     struct processor processor = {.set = SET_PORTABLE, .threads = threads};
     if (!processor_start(&processor))
         return OUT_OF_MEMORY();
     processor_run(&processor, check_pictures, check);
     processor_stop(&processor);
-    // The failures again, to report them in order without having kept their messages.
+    // Decoding the bad files again reports them in order, with no need to keep their messages.
     for (int64_t picture = 0; picture < dataset->rows; picture++)
         if (listing_of(dataset)->pictures[picture].failed)
-            TRY(judge(dataset, picture, check_picture(check, picture, 0)));
+            TRY(record_outcome(dataset, picture, check_picture(check, picture, 0)));
     dataset->fingerprint = check->fingerprint;
     return TLY_OK;
 }
@@ -272,7 +272,7 @@ static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
     int64_t others =
         (bytes - cursor_bytes(dataset)) / size_add(cursor_bytes(dataset), READER_THREAD_BYTES);
     threads = (int)size_min(size_min(threads, dataset->rows), 1 + size_max(others, 0));
-    struct check check = {.dataset = dataset};
+    struct decoding_pass check = {.dataset = dataset};
     TRY(work_buffer_reserve(size_multiply(threads, cursor_bytes(dataset)), &check.buffer));
     tly_status status = decode_all(&check, threads);
     work_buffer_release(&check.buffer);
@@ -326,7 +326,7 @@ static tly_status fetch(const struct dataset *dataset, enum part part, int64_t p
     }
     if (status == TLY_OK)
         status = picture_fetch(opened->reader, rectangle, values);
-    // A whole picture is not asked for in pieces, and a failed one is tried afresh.
+    // The reader stays open for further lines, unless it gave the whole picture or failed.
     if (status != TLY_OK || (part == PART_IMAGE && !keeps_scale(dataset->request.resize) &&
                              rectangle.height == dataset->request.shape.height)) {
         picture_close(opened->reader);
@@ -410,7 +410,7 @@ tly_status open_pictures(struct dataset *dataset) {
         TRY(listing_add_details(listing, (struct picture_details){0}));
     for (int64_t picture = 0; picture < listing->picture_count; picture++)
         if (!listing->pictures[picture].failed)
-            TRY(judge(dataset, picture, inspect_picture(dataset, picture)));
+            TRY(record_outcome(dataset, picture, inspect_picture(dataset, picture)));
     dataset->type = dataset->deep ? TLY_F32 : TLY_U8;
     TRY(make_tables(dataset));
     return index_pictures(dataset);

@@ -103,7 +103,7 @@ static struct raster raster_of(const struct records *records, struct cached_line
                             .most_columns = records->shape.width};
     raster_describe(&raster, records->shape, depth_of(records));
     if (records->shape.channels != 1 && records->shape.channels != 3)
-        raster.tones = TONES_BANDS, raster.alpha = ALPHA_NONE;
+        raster.colours = COLOURS_BANDS, raster.alpha = ALPHA_NONE;
     return raster;
 }
 

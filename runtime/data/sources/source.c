@@ -24,7 +24,7 @@ struct view source_view(const struct dataset *dataset, enum part part) {
         view.widest = view.shape.width;
         view.shape.height = view.shape.width = 0;
     }
-    // Scores may be coarser than the input.
+    // A mask takes the size of the scores, which may be smaller than the input.
     view.resize = part == PART_MASK && view.resize == INPUT_REFUSE ? INPUT_STRETCH : view.resize;
     return view;
 }

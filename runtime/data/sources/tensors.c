@@ -167,10 +167,8 @@ static tly_status describe_targets(struct dataset *dataset, const struct tensors
                     tensors->file.path, stored_type_name(targets->type),
                     stored_shape_text(targets->rank, targets->shape).text, dataset->examples,
                     wanted ? text_of_integer(wanted).text : "K");
-    dataset->values = calloc((size_t)targets->count, sizeof *dataset->values);
-    if (!dataset->values)
-        return OUT_OF_MEMORY();
-    dataset->index_bytes += targets->count * (int64_t)sizeof *dataset->values;
+    if (!(dataset->values = source_allocate(dataset, dataset->classes * (int64_t)sizeof(float))))
+        return TLY_NO_MEMORY;
     TRY(safetensors_read_floats(&tensors->file, targets, 0, targets->count, dataset->values));
     for (int64_t at = 0; at < targets->count; at++) {
         float value = dataset->values[at];

@@ -45,7 +45,7 @@ struct tiff_form tiff_prepare(TIFF *handle) {
 
 // ---- Choosing directories ----
 
-struct search {
+struct tiff_search {
     struct tiff_file *file;
     TIFF *handle;
     struct tiff_layout *layout;
@@ -55,8 +55,8 @@ struct search {
 };
 
 // Goes to the directory at that offset, or the next for 0.
-static tly_status go_to(const struct search *search, uint64_t directory) {
-    search->file->bytes_read = 0, search->file->complaint[0] = '\0';
+static tly_status go_to(const struct tiff_search *search, uint64_t directory) {
+    search->file->bytes_read = 0, search->file->message[0] = '\0';
     bool read = directory ? libtiff.SetSubDirectory(search->handle, directory)
                           : libtiff.ReadDirectory(search->handle);
     return read ? TLY_OK : tiff_file_failure(search->file);
@@ -101,7 +101,7 @@ static int list_children(TIFF *handle, uint64_t children[MOST_LEVELS]) {
 }
 
 // A pyramid's levels are the directory's children, if it has any, or else its successors.
-static tly_status find_level(const struct search *search, int level) {
+static tly_status find_level(const struct tiff_search *search, int level) {
     uint64_t children[MOST_LEVELS] = {0};
     int count = list_children(search->handle, children), found = 0;
     struct tiff_form above = tiff_prepare(search->handle);
@@ -123,7 +123,7 @@ static tly_status find_level(const struct search *search, int level) {
     return TLY_OK;
 }
 
-static tly_status measure_page(const struct search *search) {
+static tly_status measure_page(const struct tiff_search *search) {
     struct tiff_layout *layout = search->layout;
     TIFF *handle = search->handle;
     layout->directory_bytes = size_max(layout->directory_bytes, search->file->bytes_read);
@@ -153,7 +153,7 @@ static int64_t number_after(const char *text, const char *key, int64_t otherwise
 }
 
 // ImageJ, OME-TIFF and tifffile each say there what a stack's pages are.
-static void read_description(struct search *search) {
+static void read_description(struct tiff_search *search) {
     const char *text = "";
     libtiff.GetField(search->handle, TIFFTAG_IMAGEDESCRIPTION, &text);
     const char *axes = strstr(text, "\"axes\": \"");
@@ -168,7 +168,7 @@ static void read_description(struct search *search) {
 
 // Goes through the pages of the first one's size, until it has seen `most` or they end, and returns
 // how many it saw. It keeps the offset of each, or with `only`, of that one.
-static tly_status list_pages(const struct search *search, int64_t most, int64_t only,
+static tly_status list_pages(const struct tiff_search *search, int64_t most, int64_t only,
                              int64_t *count) {
     struct tiff_form first = tiff_prepare(search->handle);
     for (*count = 1;; ++*count) {
@@ -186,7 +186,7 @@ static tly_status list_pages(const struct search *search, int64_t most, int64_t 
 }
 
 // Microscopes save a grey page for each channel. Of any other stack, the user must choose a page.
-static tly_status choose_pages(const struct search *search, struct view view) {
+static tly_status choose_pages(const struct tiff_search *search, struct view view) {
     int64_t channels =
         view.mask || tiff_prepare(search->handle).samples > 1 ? 1 : view.shape.channels;
     int64_t count = 0;
@@ -259,7 +259,7 @@ static tly_status read_palette(TIFF *handle, int bits, struct raster *raster) {
             raster->palette[index][colour] = (uint8_t)(colours[colour][index] >> shift);
         raster->palette[index][3] = UINT8_MAX;
     }
-    raster->tones = TONES_PALETTE;
+    raster->colours = COLOURS_PALETTE;
     return TLY_OK;
 }
 
@@ -288,7 +288,7 @@ static void read_no_data(TIFF *handle, struct raster *raster) {
     raster->no_data = text_to_number(text_trim(copy.text), &value) ? (float)value : NAN;
 }
 
-static tly_status describe(struct decoding *decoding, const struct search *search) {
+static tly_status describe(struct decoding *decoding, const struct tiff_search *search) {
     struct raster *raster = &decoding->raster;
     struct tiff_form form = search->layout->form;
     struct pair size = search->layout->size;
@@ -305,19 +305,19 @@ static tly_status describe(struct decoding *decoding, const struct search *searc
 
     int colours = 1;
     if (form.photometric == PHOTOMETRIC_RGB) {
-        raster->tones = TONES_COLOUR, colours = 3;
+        raster->colours = COLOURS_RGB, colours = 3;
     } else if (form.photometric == PHOTOMETRIC_SEPARATED) {
-        raster->tones = TONES_INK, colours = 4;
+        raster->colours = COLOURS_CMYK, colours = 4;
     } else if (form.photometric == PHOTOMETRIC_PALETTE && depth == DEPTH_8) {
         TRY(read_palette(handle, form.bits, raster));
         // A lookup table for display is no part of the measurement.
         if (!decoding->view.mask && decoding->view.shape.channels == 1 && form.bits == 8 &&
             (search->is_microscopy || is_ramp(raster)))
-            raster->tones = TONES_GREY;
+            raster->colours = COLOURS_GREY;
     } else if (form.photometric == PHOTOMETRIC_MINISWHITE && (has_white || !decoding->view.mask)) {
-        raster->tones = TONES_NEGATIVE;
+        raster->colours = COLOURS_INVERTED;
     } else if (form.photometric <= PHOTOMETRIC_PALETTE) {
-        raster->tones = TONES_GREY;
+        raster->colours = COLOURS_GREY;
     } else {
         return FAIL(TLY_INVALID,
                     "TIFF's photometric interpretation %d is not supported; convert "
@@ -333,13 +333,13 @@ static tly_status describe(struct decoding *decoding, const struct search *searc
     raster->alpha = extra == EXTRASAMPLE_ASSOCALPHA   ? ALPHA_MULTIPLIED
                     : extra == EXTRASAMPLE_UNASSALPHA ? ALPHA_STRAIGHT
                                                       : ALPHA_NONE;
-    if (colours == 1 && raster->tones != TONES_PALETTE && form.samples > 1 + !!raster->alpha)
-        raster->tones = TONES_BANDS;
+    if (colours == 1 && raster->colours != COLOURS_PALETTE && form.samples > 1 + !!raster->alpha)
+        raster->colours = COLOURS_BANDS;
     return TLY_OK;
 }
 
 // A camera's raw file is a TIFF whose first picture is only a preview.
-static bool is_camera_raw(const struct search *search) {
+static bool is_camera_raw(const struct tiff_search *search) {
     uint8_t start[10] = {0}, *version = NULL;
     uint64_t children[MOST_LEVELS];
     const char *maker = NULL;
@@ -351,7 +351,7 @@ static bool is_camera_raw(const struct search *search) {
             list_children(search->handle, children));
 }
 
-static tly_status search_file(struct decoding *decoding, struct search *search) {
+static tly_status search_file(struct decoding *decoding, struct tiff_search *search) {
     struct tiff_layout *layout = search->layout;
     struct view view = decoding->view;
     if (is_camera_raw(search))
@@ -383,7 +383,7 @@ static tly_status search_file(struct decoding *decoding, struct search *search) 
                            "an input with one more channel takes it as it is";
     if (layout->pages > 1) {
         decoding->raster.shape.channels = layout->pages;
-        decoding->raster.tones = TONES_BANDS;
+        decoding->raster.colours = COLOURS_BANDS;
     }
     return TLY_OK;
 }
@@ -391,7 +391,7 @@ static tly_status search_file(struct decoding *decoding, struct search *search) 
 tly_status tiff_find_layout(struct decoding *decoding, struct tiff_file *file,
                             struct tiff_layout *layout) {
     *layout = (struct tiff_layout){0};
-    struct search search = {file, .layout = layout};
+    struct tiff_search search = {file, .layout = layout};
     tly_status status = tiff_file_open(file, 0, &search.handle);
     if (status == TLY_OK)
         status = search_file(decoding, &search);

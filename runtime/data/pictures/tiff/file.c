@@ -58,8 +58,8 @@ static int on_error(TIFF *handle, void *context, const char *module, const char 
                     va_list arguments) {
     (void)handle, (void)module;
     struct tiff_file *file = context;
-    if (!file->complaint[0])
-        vsnprintf(file->complaint, sizeof file->complaint, format, arguments);
+    if (!file->message[0])
+        vsnprintf(file->message, sizeof file->message, format, arguments);
     return 1;
 }
 
@@ -67,18 +67,18 @@ static int on_error(TIFF *handle, void *context, const char *module, const char 
 static int on_warning(TIFF *handle, void *context, const char *module, const char *format,
                       va_list arguments) {
     struct tiff_file *file = context;
-    if (file->complaint[0])
+    if (file->message[0])
         return 1;
     on_error(handle, context, module, format, arguments);
-    if (!strcasestr(file->complaint, "premature"))
-        file->complaint[0] = 0;
+    if (!strcasestr(file->message, "premature"))
+        file->message[0] = 0;
     return 1;
 }
 
 tly_status tiff_file_failure(const struct tiff_file *file) {
     if (errno == ENOMEM)
         return OUT_OF_MEMORY();
-    return DAMAGED(file->complaint[0] ? file->complaint : "libtiff cannot read it");
+    return DAMAGED(file->message[0] ? file->message : "libtiff cannot read it");
 }
 
 tly_status tiff_file_open(struct tiff_file *file, uint64_t directory, TIFF **handle) {
@@ -99,7 +99,7 @@ tly_status tiff_file_open(struct tiff_file *file, uint64_t directory, TIFF **han
     libtiff.OpenOptionsSetMaxSingleMemAlloc(options, file->most_allocation);
     libtiff.OpenOptionsSetErrorHandlerExtR(options, on_error, file);
     libtiff.OpenOptionsSetWarningHandlerExtR(options, on_warning, file);
-    file->position = errno = 0, file->complaint[0] = '\0';
+    file->position = errno = 0, file->message[0] = '\0';
     // With "h", only the header is read. Nothing is written, but a function must be given.
     *handle = libtiff.ClientOpenExt("TIFF", directory ? "rh" : "r", file, read_bytes, read_bytes,
                                     seek, leave_open, size_of, share_map, NULL, options);

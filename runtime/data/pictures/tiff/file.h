@@ -33,7 +33,7 @@ struct tiff_file {
     void *map;
 
     int64_t position, bytes_read;
-    char complaint[200]; // the library's first since it was cleared
+    char message[200]; // the library's first since it was cleared
 };
 
 // At the directory that begins at that offset, or the first for 0.

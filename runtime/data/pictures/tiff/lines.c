@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "data/pictures/tiff/directory.h"
+#include "formats/safetensors.h"
 
 // Measured against VmHWM.
 enum {
@@ -43,27 +44,13 @@ struct tiff {
 
 // ---- Samples ----
 
-static float float_of_half(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    float size = exponent == 31 ? INFINITY
-                 : exponent     ? ldexpf((float)(fraction + 1024), exponent - 25)
-                                : ldexpf((float)fraction, -24);
-    return bits >> 15 ? -size : size;
-}
-
-static float read_number(struct tiff_form form, const void *line, int64_t index) {
-    if (form.number_format == SAMPLEFORMAT_IEEEFP)
-        return form.bits == 16   ? float_of_half(((const uint16_t *)line)[index])
-               : form.bits == 32 ? ((const float *)line)[index]
-                                 : (float)((const double *)line)[index];
-    if (form.number_format == SAMPLEFORMAT_UINT)
-        return form.bits == 16   ? (float)((const uint16_t *)line)[index]
-               : form.bits == 32 ? (float)((const uint32_t *)line)[index]
-                                 : (float)((const uint64_t *)line)[index];
-    return form.bits == 8    ? (float)((const int8_t *)line)[index]
-           : form.bits == 16 ? (float)((const int16_t *)line)[index]
-           : form.bits == 32 ? (float)((const int32_t *)line)[index]
-                             : (float)((const int64_t *)line)[index];
+static enum stored_type type_of(struct tiff_form form) {
+    static const enum stored_type types[][4] = {
+        [SAMPLEFORMAT_UINT] = {STORED_U8, STORED_U16, STORED_U32, STORED_U64},
+        [SAMPLEFORMAT_INT] = {STORED_I8, STORED_I16, STORED_I32, STORED_I64},
+        [SAMPLEFORMAT_IEEEFP] = {STORED_U8, STORED_F16, STORED_F32, STORED_F64},
+    };
+    return types[form.number_format][__builtin_ctz(form.bits / 8U)];
 }
 
 // What stands in for a sample without data. A mask keeps its own value, if that is a number.
@@ -89,8 +76,11 @@ static tly_status unpack(const struct tiff *tiff, const uint8_t *from, int64_t p
                   ((left - tiff->left) * channels + plane) * raster->depth;
     count *= channels / stride;
     if (raster->depth == DEPTH_FLOAT) {
+        enum stored_type type = type_of(tiff->form);
         for (int64_t index = 0; index < count; index++) {
-            float value = read_number(tiff->form, from, index);
+            float value = type == STORED_F32
+                              ? ((const float *)from)[index]
+                              : (float)stored_number(type, from + index * (bits / 8));
             if (raster->has_no_data && (absent || value == raster->no_data || !isfinite(value)))
                 value = filling(tiff, (plane + index * stride) % channels);
             else if (!isfinite(value))
@@ -108,15 +98,16 @@ static tly_status unpack(const struct tiff *tiff, const uint8_t *from, int64_t p
                                                    ? ((const uint16_t *)from)[index]
                                                    : (uint16_t)packed_sample(from, index, bits);
     } else {
-        uint32_t white = raster->tones == TONES_PALETTE ? UINT8_MAX : (1U << bits) - 1;
+        uint32_t white = raster->colours == COLOURS_PALETTE ? UINT8_MAX : (1U << bits) - 1;
         for (int64_t index = 0; index < count; index++)
             to[index * stride] =
                 (uint8_t)(bits == 8 ? from[index]
                                     : packed_sample(from, index, bits) * UINT8_MAX / white);
     }
     // In an 8-bit colour picture, the same value is just as likely a saturated channel.
-    bool fills = raster->has_no_data && bits == 8 && raster->depth == DEPTH_8 &&
-                 (tiff->view->mask || raster->tones == TONES_GREY || raster->tones == TONES_BANDS);
+    bool fills =
+        raster->has_no_data && bits == 8 && raster->depth == DEPTH_8 &&
+        (tiff->view->mask || raster->colours == COLOURS_GREY || raster->colours == COLOURS_BANDS);
     for (int64_t index = 0; fills && index < count; index++)
         if (absent || to[index * stride] == raster->no_data)
             to[index * stride] = (uint8_t)fminf(fmaxf(filling(tiff, 0), 0), UINT8_MAX);
@@ -137,7 +128,7 @@ static tly_status read_block(struct tiff *tiff, int64_t plane, int64_t row, int6
     *absent = libtiff.GetStrileByteCount(handle, block) == 0;
     if (*absent)
         return TLY_OK;
-    errno = 0, tiff->file.complaint[0] = '\0';
+    errno = 0, tiff->file.message[0] = '\0';
     int64_t done = tiled ? libtiff.ReadEncodedTile(handle, block, tiff->block, bytes)
                          : libtiff.ReadScanline(handle, tiff->block, (uint32_t)row, sample);
     tiff->undropped_bytes += bytes;
@@ -145,7 +136,7 @@ static tly_status read_block(struct tiff *tiff, int64_t plane, int64_t row, int6
         tiff_file_drop_pages(&tiff->file);
         tiff->undropped_bytes = 0;
     }
-    return done < 0 || tiff->file.complaint[0] ? tiff_file_failure(&tiff->file) : TLY_OK;
+    return done < 0 || tiff->file.message[0] ? tiff_file_failure(&tiff->file) : TLY_OK;
 }
 
 // Reads the blocks that begin at `top`, across the ring's columns.
@@ -308,7 +299,7 @@ tly_status decode_tiff(struct decoding *decoding) {
     int64_t heap = size_multiply(tiff.handle_count, handle_bytes(&tiff, &layout));
     if (tiff.file.mapped)
         heap = size_add(heap, 2 * (BYTES_BETWEEN_DROPS + tiff.block_line_bytes));
-    TRY(decoding_claim(decoding, sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4], heap));
+    TRY(decoding_reserve(decoding, sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4], heap));
     if (!decoding->buffer)
         return TLY_OK;
 
