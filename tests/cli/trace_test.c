@@ -81,6 +81,81 @@ static void an_incomplete_log_has_no_peak(void **state) {
     assert_contains(output_of(TRACE "why $SCRATCH/2.log fc/MatMul"), "gives it no id");
 }
 
+#define EVENT(kind, rest) "{\"event\":\"" kind "\"," rest "}\n"
+#define ALLOC(id, bytes, rest) EVENT("alloc", "\"id\":" #id ",\"bytes\":" #bytes "," rest)
+#define ON(device) "\"device\":\"" device "\""
+#define IN(layer, line) "\"step\":1,\"layer\":\"" layer "\",\"source\":\"a.py:" #line "\""
+
+static const char *summary_of(const char *events, const char *options) {
+    scratch_text(
+        "events",
+        formatted(EVENT("header", "\"format\":\"tensortally-trace\",\"version\":1") "%s", events));
+    return output_of(formatted(TRACE "summary $SCRATCH/events %s", options));
+}
+
+static void assert_begins(const char *text, const char *beginning) {
+    assert_string_equal(formatted("%.*s", (int)strlen(beginning), text), beginning);
+}
+
+static void the_peak_is_summed_by_line_and_repeated_blocks_are_folded(void **state) {
+    (void)state;
+    const char *events =
+        ALLOC(1, 10, IN("blocks.0.mlp.fc", 3)) ALLOC(2, 20, IN("blocks.11.mlp.fc", 3))
+            ALLOC(3, 40, IN("blocks.0.attn", 7)) ALLOC(4, 5, "\"name\":\"x\"");
+    const char *json = summary_of(events, "--json");
+    assert_json(json, "peak_by_line", "{\"a.py:7\":40,\"a.py:3\":30,\"(unknown)\":5}");
+    assert_json(json, "peak_by_block/0", "{\"name\":\"blocks.0.attn\",\"bytes\":40}");
+    assert_json(json, "peak_by_block/1", "{\"name\":\"blocks.*.mlp.fc\",\"bytes\":30,\"times\":2}");
+    assert_contains(summary_of(events, ""), "blocks.*.mlp.fc, 2 times");
+}
+
+static void devices_are_kept_apart(void **state) {
+    (void)state;
+    const char *events = ALLOC(1, 900, ON("cpu:0")) ALLOC(2, 30, ON("cuda:0"))
+        ALLOC(3, 20, ON("cuda:1")) ALLOC(4, 20, ON("cuda:1")) EVENT("free", "\"id\":3")
+            ALLOC(5, 5, ON("cuda:0")) EVENT("pool", ON("cuda:1") ",\"reserved_bytes\":64")
+                EVENT("pool", ON("cuda:1") ",\"reserved_bytes\":32")
+                    EVENT("pool", ON("cuda:0") ",\"reserved_bytes\":99");
+    const char *json = summary_of(events, "--json");
+    assert_json(json, "device", "\"cuda:1\"");
+    assert_json(json, "tensor_peak_bytes", "40");
+    assert_json(json, "live_at_end_bytes", "20");
+    assert_json(json, "reserved_bytes", "32");
+    assert_json(json, "peak_reserved_bytes", "64");
+    assert_json(json, "device_peaks", "{\"cpu:0\":900,\"cuda:0\":35,\"cuda:1\":40}");
+    assert_json(output_of(TRACE "live $SCRATCH/events --json"), "count", "2");
+}
+
+static void fragmentation_is_named_only_where_it_is_the_cause(void **state) {
+    (void)state;
+    const char *format =
+        ALLOC(1, 600, ON("cuda:0")) EVENT("pool", ON("cuda:0") ",\"reserved_bytes\":1000")
+            EVENT("refused", ON("cuda:0") ",\"name\":\"mm\",\"bytes\":%d,\"device_free_bytes\":50");
+    const char *text = summary_of(formatted(format, 300), "");
+    assert_begins(text, "Out of memory: mm was refused 300 B with 600 B in use on cuda:0");
+    assert_contains(text, "Fragmentation is the cause: the allocator held 400 B unused");
+    assert_json(summary_of(formatted(format, 500), "--json"), "fragmented_bytes", "null");
+}
+
+static void a_recording_tells_of_compiling_resident_memory_and_a_kill(void **state) {
+    (void)state;
+    const char *events = EVENT("start", "\"resident_bytes\":500,\"peak_resident_bytes\":600")
+        EVENT("module", "\"name\":\"encoder\",\"compiled\":true") ALLOC(1, 100, "\"step\":0")
+            ALLOC(2, 200, IN("a", 1))
+                EVENT("pool", ON("cpu:0") ",\"resident_bytes\":650,\"peak_resident_bytes\":750");
+    assert_begins(summary_of(events, ""), "encoder was compiled");
+    const char *json = summary_of(events, "--json");
+    assert_json(json, "killed", "true");
+    assert_json(json, "tensor_peak_bytes", "300");
+    assert_json(json, "resident_bytes", "750");
+    assert_json(json, "resident_before_bytes", "400");
+    assert_json(json, "resident_other_bytes", "50");
+    expect_failure(TRACE "check $SCRATCH/events", 1, "events: 1 unfinished run\n");
+    assert_json(summary_of(formatted("%s" EVENT("stop", "\"step\":1"), events), "--json"), "killed",
+                "false");
+    output_of(TRACE "check $SCRATCH/events");
+}
+
 static void live_answers_for_any_point(void **state) {
     (void)state;
     static const char *const cases[][2] = {
@@ -233,6 +308,10 @@ int main(void) {
         cmocka_unit_test(summary_gives_the_peak_and_its_parts),
         cmocka_unit_test(a_killed_trace_says_where_it_stopped),
         cmocka_unit_test(an_incomplete_log_has_no_peak),
+        cmocka_unit_test(the_peak_is_summed_by_line_and_repeated_blocks_are_folded),
+        cmocka_unit_test(devices_are_kept_apart),
+        cmocka_unit_test(fragmentation_is_named_only_where_it_is_the_cause),
+        cmocka_unit_test(a_recording_tells_of_compiling_resident_memory_and_a_kill),
         cmocka_unit_test(live_answers_for_any_point),
         cmocka_unit_test(top_ranks_and_filters),
         cmocka_unit_test(why_covers_every_kind_of_life),

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "tests/support/test.h"
+#include "trace/advice/advice.h"
 #include "trace/query/query.h"
 #include "trace/query/summary.h"
 #include "trace/writer.h"
@@ -235,15 +236,16 @@ static ssize_t measure_heap(void *bytes, const char *text, size_t size) {
 static size_t heap_after_reading(trace_query_function *run, int64_t lines) {
     struct event *events = calloc((size_t)lines + 1, sizeof *events);
     for (int64_t line = 0; line < lines; line++)
-        events[line] = event_at(line + 1, line % 2 ? EVENT_FREE : EVENT_ALLOC, line / 2, line, 0);
-    events[lines] = (struct event){.kind = EVENT_RUN}; // left open, to draw a note
+        events[line + 1] =
+            event_at(line + 1, line % 2 ? EVENT_FREE : EVENT_ALLOC, line / 2, line, 0);
+    events[0] = (struct event){.kind = EVENT_RUN}; // left open, to draw a note
     const char *path = write_trace(events, (size_t)lines + 1);
     free(events);
     size_t bytes = SIZE_MAX;
     FILE *notes = fopencookie(&bytes, "w", (cookie_io_functions_t){.write = measure_heap});
     setbuf(notes, NULL);
     struct trace_query query = {{.ranking = "bytes", .limit = 5}, &path, .notes = notes};
-    assert_ok(run(&query));
+    assert_status(run(&query), run == query_check ? TLY_FAILED : TLY_OK); // for the open run
     json_decref(query.result);
     fclose(notes);
     assert_int_not_equal(bytes, SIZE_MAX);
@@ -259,6 +261,30 @@ static void memory_does_not_follow_the_length(void **state) {
     }
 }
 
+// A weight, and an activation in each step, of which one early on is the largest.
+static void advice_keeps_only_the_stretch_with_the_peak(void **state) {
+    (void)state;
+    struct summary summary = {.started = true, .stopped = true};
+    struct timeline timeline = {0};
+    for (int64_t line = 0; line < 700000; line++) {
+        int64_t step = (line + 1) / 2, bytes = !step ? 1000 : step == 150000 ? 6000 : 10;
+        struct event event =
+            event_at(line + 1, line % 2 || !line ? EVENT_ALLOC : EVENT_FREE, step, bytes, -1);
+        event.step = step;
+        event.tensor.category = step ? CATEGORY_ACTIVATION : CATEGORY_WEIGHT;
+        assert_true(summary_add(&summary, &event) &&
+                    timeline_add(&timeline, &summary.ledger, &event));
+    }
+    assert_in_range(timeline.open.spans.count + timeline.kept.spans.count, 1, 210000);
+    assert_true(summary_finish(&summary, &(struct trace_source){0}));
+    json_t *advice = json_advice(&timeline, &summary, 0);
+    assert_int_equal(
+        figure(json_array_get(json_object_get(advice, "changes"), 0), "tensor_peak_bytes"), 4000);
+    json_decref(advice);
+    timeline_free(&timeline);
+    summary_free(&summary);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_peak_and_its_tensors_match_a_replay),
@@ -266,6 +292,7 @@ int main(void) {
         cmocka_unit_test(check_counts_every_fault),
         cmocka_unit_test(growth_is_told_from_a_one_off),
         cmocka_unit_test(memory_does_not_follow_the_length),
+        cmocka_unit_test(advice_keeps_only_the_stretch_with_the_peak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

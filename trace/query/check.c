@@ -16,12 +16,13 @@ enum fault_kind {
     FAULT_UNKNOWN_ID,
     FAULT_OVERLAP,
     FAULT_REUSED_ID,
+    FAULT_UNFINISHED,
     FAULT_KINDS
 };
-static const char *const fault_keys[FAULT_KINDS] = {"leak", "double_free", "unknown_id", "overlap",
-                                                    "reused_id"};
-static const char *const fault_words[FAULT_KINDS] = {"leak", "double free", "unknown id", "overlap",
-                                                     "reused id"};
+static const char *const fault_keys[FAULT_KINDS] = {"leak",    "double_free", "unknown_id",
+                                                    "overlap", "reused_id",   "unfinished"};
+static const char *const fault_words[FAULT_KINDS] = {"leak",    "double free", "unknown id",
+                                                     "overlap", "reused id",   "unfinished run"};
 
 struct fault {
     enum fault_kind kind;
@@ -35,7 +36,7 @@ struct check_query {
     const struct summary *summary;
     size_t limit;   // faults past it are only counted
     json_t *faults; // NULL once memory has run out
-    int64_t counts[FAULT_KINDS];
+    int64_t counts[FAULT_KINDS], last_line;
 
     bool has_unpaired; // then a free of an unknown id may belong to an allocation without one
     void *placed;      // a search tree of the live tensors that have an address
@@ -175,6 +176,7 @@ static void check_release(struct check_query *query, struct tensor *tensor,
 
 static bool visit(void *context, const struct ledger *ledger, const struct event *event) {
     struct check_query *query = context;
+    query->last_line = event->line;
     query->has_unpaired |= event->kind == EVENT_UNPAIRED_ALLOC || event->kind == EVENT_DAMAGED;
     if (event->kind == EVENT_ALLOC)
         check_alloc(query, ledger, event);
@@ -212,7 +214,11 @@ static void report_leak(struct tensor *tensor, void *context) {
 
 static tly_status conclude(struct trace_query *query, struct check_query *check) {
     const struct summary *summary = check->summary;
-    ledger_visit_live(&summary->ledger, report_leak, check);
+    if (summary->killed)
+        report(check, (struct fault){FAULT_UNFINISHED, check->last_line, 0, 0},
+               "the trace stops here, so its process was killed or is still running");
+    if (!summary->started) // a recording judges its own leaks, since it sees who holds a tensor
+        ledger_visit_live(&summary->ledger, report_leak, check);
     json_t *counts = json_object();
     struct sentence tally = {""};
     int64_t total = 0;

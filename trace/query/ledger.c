@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
+
 bool replace_text(char **place, const char *text) {
     if (*place && text && !strcmp(*place, text))
         return true;
@@ -90,10 +92,30 @@ struct tensor *ledger_find(const struct ledger *ledger, int64_t id) {
     return entry ? *entry : NULL;
 }
 
+// TensorFlow's logs name allocators, which have no colon, and not devices.
+const char *memory_name(const char *device) {
+    return !strchr(device, ':') || !strncmp(device, "cpu:", 4) ? "cpu" : device;
+}
+
+static bool takes_the_lead(const struct ledger *ledger, const struct memory_use *memory) {
+    const struct memory_use *leader = ledger->memory;
+    if (ledger->device)
+        return !strcmp(memory->name, strncmp(ledger->device, "cpu:", 4) ? ledger->device : "cpu");
+    return !leader || (!memory->is_host && (leader->is_host || memory->bytes > leader->peak_bytes));
+}
+
 static void count(struct ledger *ledger, const struct tensor *tensor, int sign) {
-    ledger->live_count += sign;
-    ledger->live_bytes += sign * tensor->about.bytes;
-    ledger->category_bytes[tensor->about.category] += sign * tensor->about.bytes;
+    struct memory_use *memory = tensor->memory;
+    memory->count += sign;
+    memory->bytes += sign * tensor->about.bytes;
+    memory->category_bytes[tensor->about.category] += sign * tensor->about.bytes;
+    memory->peak_bytes = size_max(memory->peak_bytes, memory->bytes);
+    if (memory != ledger->memory && !takes_the_lead(ledger, memory))
+        return;
+    ledger->memory = memory;
+    ledger->live_count = memory->count;
+    ledger->live_bytes = memory->bytes;
+    memcpy(ledger->category_bytes, memory->category_bytes, sizeof ledger->category_bytes);
 }
 
 static bool apply_alloc(struct ledger *ledger, const struct event *event) {
@@ -103,6 +125,12 @@ static bool apply_alloc(struct ledger *ledger, const struct event *event) {
     struct tensor *tensor = ledger->touched = tensor_create(ledger, event);
     if (!tensor || event->kind == EVENT_UNPAIRED_ALLOC)
         return tensor;
+    const char *name = memory_name(tensor->about.device);
+    tensor->memory = map_insert(&ledger->memories, text_key(name), sizeof *tensor->memory, NULL);
+    if (!tensor->memory)
+        return false;
+    tensor->memory->name = map_key_of(tensor->memory);
+    tensor->memory->is_host = !strcmp(name, "cpu");
     struct tensor **entry =
         map_insert(&ledger->live, INTEGER_KEY(tensor->about.id), sizeof *entry, NULL);
     if (!entry)
@@ -170,7 +198,12 @@ bool ledger_mark(struct ledger *ledger, const struct event *event) {
     drop_freed_since_mark(ledger);
     ledger->marked_allocations = ledger->allocations;
     ledger->marked_bytes = ledger->live_bytes;
+    ledger->marked_memory = ledger->memory;
     return moment_set(&ledger->mark, event);
+}
+
+bool ledger_is_above_mark(const struct ledger *ledger) {
+    return ledger->live_bytes > ledger->marked_bytes || ledger->memory != ledger->marked_memory;
 }
 
 void ledger_visit_live(const struct ledger *ledger, tensor_visitor *visit, void *context) {
@@ -185,29 +218,31 @@ static int compare_sizes(const void *left, const void *right) {
     return a->order < b->order ? -1 : 1;
 }
 
-static bool list_tensors(const struct ledger *ledger, int64_t last_order, struct tensor *freed,
-                         struct tensor_list *list) {
-    size_t most = (size_t)ledger->live_count + 1;
+static bool list_tensors(const struct ledger *ledger, const struct memory_use *memory,
+                         int64_t last_order, struct tensor *freed, struct tensor_list *list) {
+    size_t most = ledger->live.count + 1;
     for (const struct tensor *tensor = freed; tensor; tensor = tensor->next_marked)
         most++;
     *list = (struct tensor_list){.tensors = malloc(most * sizeof *list->tensors)};
     if (!list->tensors)
         return false;
     for (struct tensor *tensor = freed; tensor; tensor = tensor->next_marked)
-        list->tensors[list->count++] = tensor;
+        if (tensor->memory == memory)
+            list->tensors[list->count++] = tensor;
     for (struct tensor **entry = map_first(&ledger->live); entry; entry = map_next(entry))
-        if ((*entry)->order <= last_order)
+        if ((*entry)->order <= last_order && (*entry)->memory == memory)
             list->tensors[list->count++] = *entry;
     qsort(list->tensors, list->count, sizeof *list->tensors, compare_sizes);
     return true;
 }
 
 bool ledger_list_marked(const struct ledger *ledger, struct tensor_list *list) {
-    return list_tensors(ledger, ledger->marked_allocations, ledger->freed_since_mark, list);
+    return list_tensors(ledger, ledger->marked_memory, ledger->marked_allocations,
+                        ledger->freed_since_mark, list);
 }
 
 bool ledger_list_live(const struct ledger *ledger, struct tensor_list *list) {
-    return list_tensors(ledger, INT64_MAX, NULL, list);
+    return list_tensors(ledger, ledger->memory, INT64_MAX, NULL, list);
 }
 
 void ledger_free(struct ledger *ledger) {
@@ -216,6 +251,7 @@ void ledger_free(struct ledger *ledger) {
     for (struct tensor **entry = map_first(&ledger->live); entry; entry = map_next(entry))
         tensor_release(*entry);
     map_free(&ledger->live);
+    map_free(&ledger->memories);
     totals_free(&ledger->layers);
     free(ledger->mark.op);
     *ledger = (struct ledger){0};

@@ -16,11 +16,22 @@ struct moment {
 bool moment_set(struct moment *moment, const struct event *event);
 bool replace_text(char **place, const char *text); // `text` may be NULL
 
+// Devices are kept apart, but for CPUs: those share the host's memory, which is named "cpu".
+struct memory_use {
+    const char *name;
+    bool is_host;
+    int64_t bytes, count, category_bytes[CATEGORY_COUNT + 1], peak_bytes;
+};
+
+const char *memory_name(const char *device);
+
 struct tensor {
     struct event_tensor about; // as allocated; the strings are the tensor's own
     const char *layer;         // "conv1" for conv1.weight.grad
     const char *maker;         // PyTorch's operator, or NULL
+    struct memory_use *memory;
     int session;
+    int span; // its place in a timeline
     struct moment made, last_read, freed;
     char *read_why; // the sentence that the last read gave, or NULL
     void *user;     // free for the ledger's client
@@ -33,8 +44,12 @@ struct tensor {
 struct tensor *tensor_keep(struct tensor *tensor);
 void tensor_release(struct tensor *tensor); // NULL is allowed
 
-// Begins as all zeros.
+// Begins as all zeros, with `device` set if one is wanted.
 struct ledger {
+    const char *device;
+    // The figures and lists are of this memory: that of `device`, or else the accelerator with the
+    // highest peak so far, or else the host's. NULL until it has a tensor.
+    const struct memory_use *memory;
     int64_t live_bytes, live_count, category_bytes[CATEGORY_COUNT + 1];
     int64_t last_ns;
 
@@ -45,8 +60,10 @@ struct ledger {
 
     struct moment mark;
     int64_t marked_bytes;
+    const struct memory_use *marked_memory;
 
     struct map live; // from ids to tensors, oldest first
+    struct map memories;
     struct totals layers;
     int64_t allocations, marked_allocations;
     struct tensor *freed_since_mark;
@@ -63,6 +80,7 @@ struct tensor *tensor_create(const struct ledger *ledger, const struct event *ev
 
 // Remembers what is alive after `event`, in place of the last mark, in amortised constant time.
 bool ledger_mark(struct ledger *ledger, const struct event *event);
+bool ledger_is_above_mark(const struct ledger *ledger);
 
 // Largest first. The caller frees `tensors`; each lasts until the ledger next changes.
 struct tensor_list {

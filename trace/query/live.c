@@ -33,7 +33,7 @@ static bool mark_if_fullest(struct live_query *query, const struct event *event)
     bool matches = (query->step < 0 || event->step == query->step) &&
                    (!query->op || names_op(event, query->op)) &&
                    (!query->phase || !strcmp(phase_names[event->phase], query->phase));
-    bool fuller = !ledger->mark.line || ledger->live_bytes > ledger->marked_bytes;
+    bool fuller = !ledger->mark.line || ledger_is_above_mark(ledger);
     return !matches || !fuller || ledger_mark(ledger, event);
 }
 
@@ -103,10 +103,12 @@ tly_status query_live(struct trace_query *query) {
     if (options->time && filtered)
         return FAIL(TLY_INVALID,
                     "--time names one moment, so it goes without --step, --op and --phase");
-    struct live_query live = {.op = options->op, .phase = options->phase};
+    struct live_query live = {
+        .op = options->op, .phase = options->phase, .ledger.device = options->filter.device};
     TRY(query_step(query, &live.step));
     TRY(parse_time(options->time, &live.ns));
-    struct reading reading = {query->inputs[0], visit, .context = &live};
+    struct reading reading = {query->inputs[0], visit, .context = &live,
+                              .summary.ledger.device = live.ledger.device};
     size_t limit = options->limit ? (size_t)options->limit : SIZE_MAX;
     tly_status status = query_read(query, &reading);
     if (status == TLY_OK && filtered && !live.ledger.mark.line)

@@ -7,7 +7,7 @@
 // Zero or NULL means "not given".
 struct trace_query_options {
     const char *step, *op, *phase, *time, *ranking, *format;
-    int64_t limit;
+    int64_t limit, depth, budget;
     bool each;
     struct trace_filter { // the texts are shell patterns
         const char *name, *layer, *category, *phase, *device;
@@ -28,6 +28,6 @@ struct trace_query {
 
 typedef tly_status trace_query_function(struct trace_query *query);
 trace_query_function query_summary, query_live, query_top, query_why, query_diff, query_check,
-    query_export, query_import;
+    query_advise, query_export, query_import;
 
 #endif

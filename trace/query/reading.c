@@ -13,7 +13,7 @@ static void note_gaps(const struct trace_query *query, const struct reading *rea
     if (reading->source.cut_line)
         query_note(query, "%s:%" PRId64 ": the last line is cut short and was left out", path,
                    reading->source.cut_line);
-    if (summary->open_runs)
+    if (summary->killed)
         query_note(
             query,
             "%s: the trace stops in the middle of a step: its process was killed or is still "
@@ -40,9 +40,13 @@ static bool visit_event(void *context, const struct event *event) {
 }
 
 tly_status query_read(const struct trace_query *query, struct reading *reading) {
+    const struct ledger *ledger = &reading->summary.ledger;
     enum trace_status status = trace_read(reading->path, visit_event, reading, &reading->source);
     if (status != TRACE_OK)
         return FAIL(status, "%s", reading->source.error);
+    if (ledger->device && !ledger->memory)
+        return FAIL(TLY_INVALID, "%s has no tensor on the device '%s'", reading->path,
+                    ledger->device);
     if (!summary_finish(&reading->summary, &reading->source))
         return OUT_OF_MEMORY();
     note_gaps(query, reading);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
+
 static void raise_to(int64_t *most, int64_t value) {
     if (value > *most)
         *most = value;
@@ -53,7 +55,10 @@ static bool add_alloc(struct summary *summary, const struct event *event) {
     follow_growth(summary, event);
     if (!totals_add(&summary->devices, event->tensor.device, event->tensor.bytes))
         return false;
-    return ledger->live_bytes <= ledger->marked_bytes || ledger_mark(ledger, event);
+    if (summary->started && !event->step && ledger->touched->memory->is_host)
+        summary->resident_before_bytes -=
+            size_min(summary->resident_before_bytes, event->tensor.bytes);
+    return !ledger_is_above_mark(ledger) || ledger_mark(ledger, event);
 }
 
 static bool add_free(struct summary *summary, const struct event *event) {
@@ -74,6 +79,9 @@ static bool add_refusal(struct summary *summary, const struct event *event) {
     summary->refused_beside_bytes = device ? device->bytes : 0;
     tensor_release(summary->refused);
     summary->refused = tensor_create(&summary->ledger, event);
+    const struct total *reserved = totals_find(&summary->reserved, event->tensor.device);
+    if (summary->refused && reserved && !event->tensor.reserved_bytes)
+        summary->refused->about.reserved_bytes = reserved->bytes;
     return summary->refused;
 }
 
@@ -84,6 +92,22 @@ static bool add_note(struct summary *summary, const struct event *event) {
     if (note.text)
         summary->notes[summary->note_count++] = note;
     return note.text;
+}
+
+static bool add_usage(struct summary *summary, const struct event_usage *usage) {
+    raise_to(&summary->resident_bytes, usage->resident_bytes);
+    if (usage->peak_resident_bytes > summary->stale_peak_resident_bytes)
+        raise_to(&summary->resident_bytes, usage->peak_resident_bytes);
+    if (!usage->device || !strcmp(memory_name(usage->device), "cpu")) {
+        raise_to(&summary->reserved_bytes, usage->reserved_bytes);
+        return true;
+    }
+    struct total *reserved = totals_add(&summary->reserved, usage->device, 0);
+    if (reserved) {
+        reserved->bytes = size_max(usage->reserved_bytes, 0);
+        raise_to(&reserved->most_bytes, reserved->bytes);
+    }
+    return reserved;
 }
 
 bool summary_add(void *context, const struct event *event) {
@@ -117,9 +141,15 @@ bool summary_add(void *context, const struct event *event) {
     case EVENT_STEP:
     case EVENT_POOL:
         summary->open_runs -= event->kind == EVENT_STEP && summary->open_runs;
-        raise_to(&summary->reserved_bytes, event->usage.reserved_bytes);
-        raise_to(&summary->resident_bytes, event->usage.resident_bytes);
+        return add_usage(summary, &event->usage);
+    case EVENT_START:
+        summary->started = true;
+        summary->resident_before_bytes = size_max(event->usage.resident_bytes, 0);
+        summary->stale_peak_resident_bytes = event->usage.peak_resident_bytes;
         return true;
+    case EVENT_MODULE:
+        return summary->compiled || !event->module.compiled ||
+               replace_text(&summary->compiled, event->module.name);
     default:
         return true;
     }
@@ -128,13 +158,22 @@ bool summary_add(void *context, const struct event *event) {
 // One rise among many steps is a one-off, such as a graph that was extended.
 static void finish_growth(struct summary *summary, const struct trace_source *source) {
     struct growth *growth = &summary->growth;
-    if (!summary->open_runs && !source->cut_line)
+    if (!summary->killed && !source->cut_line)
         close_step(growth);
-    growth->grows =
-        growth->last_bytes > growth->first_bytes && (growth->rises > 1 || growth->steps == 2);
+    // A recording sees who holds each tensor, so it tells a leak from a list of losses.
+    bool leaks = !summary->started;
+    for (int i = 0; i < summary->note_count; i++)
+        leaks |= summary->notes[i].leak;
+    growth->grows = leaks && growth->last_bytes > growth->first_bytes &&
+                    (growth->rises > 1 || growth->steps == 2);
 }
 
 bool summary_finish(struct summary *summary, const struct trace_source *source) {
+    const struct memory_use *memory = summary->ledger.memory;
+    const struct total *reserved = memory ? totals_find(&summary->reserved, memory->name) : NULL;
+    summary->peak_reserved_bytes = reserved ? reserved->most_bytes : summary->reserved_bytes;
+    summary->reserved_bytes = reserved ? reserved->bytes : summary->reserved_bytes;
+    summary->killed = summary->open_runs || (summary->started && !summary->stopped);
     finish_growth(summary, source);
     summary->complete =
         !summary->unpaired_allocations && !summary->unpaired_frees && !source->damaged_lines;
@@ -144,15 +183,23 @@ bool summary_finish(struct summary *summary, const struct trace_source *source) 
         const struct tensor *tensor = summary->at_peak.tensors[i];
         int64_t bytes = tensor->about.bytes;
         summary->peak_by_category[tensor->about.category] += bytes;
-        if (!totals_add(&summary->peak_by_layer, tensor->layer, bytes) ||
-            !totals_add(&summary->peak_by_device, tensor->about.device, bytes) ||
-            !totals_add(&summary->peak_by_name, tensor->about.name, bytes))
+        if (!totals_add(&summary->peak_by_name, tensor->about.name, bytes))
             return false;
     }
-    totals_sort(&summary->peak_by_layer);
-    totals_sort(&summary->peak_by_device);
-    totals_sort(&summary->peak_by_name);
     return true;
+}
+
+int64_t summary_fragmented_bytes(const struct summary *summary) {
+    if (summary->refused) {
+        const struct event_tensor *wanted = &summary->refused->about;
+        int64_t unused = size_max(wanted->reserved_bytes, 0) - summary->refused_beside_bytes;
+        bool would_fit = unused >= wanted->bytes - size_max(wanted->device_free_bytes, 0);
+        return would_fit && unused > size_max(wanted->device_free_bytes, 0) ? unused : 0;
+    }
+    // A few half-empty segments of 20 MiB are normal.
+    int64_t unused = summary->peak_reserved_bytes - summary->ledger.marked_bytes;
+    bool is_large = unused > summary->peak_reserved_bytes / 4 && unused > 128 << 20;
+    return summary->reserved.count && is_large ? unused : 0;
 }
 
 void summary_free(struct summary *summary) {
@@ -162,8 +209,8 @@ void summary_free(struct summary *summary) {
         free(summary->notes[i].text);
     tensor_release(summary->refused);
     totals_free(&summary->devices);
-    totals_free(&summary->peak_by_layer);
-    totals_free(&summary->peak_by_device);
+    totals_free(&summary->reserved);
+    free(summary->compiled);
     totals_free(&summary->peak_by_name);
     ledger_free(&summary->ledger);
     *summary = (struct summary){0};

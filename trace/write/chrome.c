@@ -64,14 +64,17 @@ static bool open_slice(struct output *output, struct slice *slice, const struct 
     return true;
 }
 
-static void put_counters(struct chrome *chrome, const struct ledger *ledger, int64_t ns) {
-    chrome->has_unknown |= ledger->category_bytes[CATEGORY_UNKNOWN] != 0;
-    begin_entry(chrome->output, "C", "live bytes", 0, ns);
+static void put_counters(struct chrome *chrome, const struct memory_use *memory, int64_t ns) {
+    struct sentence name = {"live bytes"};
+    if (!memory->is_host)
+        sentence_add(&name, " on %s", memory->name);
+    chrome->has_unknown |= memory->category_bytes[CATEGORY_UNKNOWN] != 0;
+    begin_entry(chrome->output, "C", name.text, 0, ns);
     for (int category = 0; category < CATEGORY_COUNT + chrome->has_unknown; category++) {
         put_text(chrome->output, category ? "," : ",\"args\":{");
         put_json_string(chrome->output, category_names[category]);
         put_text(chrome->output, ":");
-        put_integer(chrome->output, ledger->category_bytes[category]);
+        put_integer(chrome->output, memory->category_bytes[category]);
     }
     put_text(chrome->output, "}}");
 }
@@ -105,8 +108,8 @@ bool chrome_add(struct chrome *chrome, const struct ledger *ledger, const struct
         close_slice(chrome->output, slice, event->ns - slice->start.ns);
     if (event->kind == EVENT_OP)
         return open_slice(chrome->output, slice, event);
-    if (event->kind == EVENT_ALLOC || event->kind == EVENT_FREE)
-        put_counters(chrome, ledger, event->ns);
+    if (ledger->touched && ledger->touched->memory)
+        put_counters(chrome, ledger->touched->memory, event->ns);
     else if (event->kind == EVENT_REFUSED)
         put_refusal(chrome->output, event);
     else if (event->kind == EVENT_RUN)

@@ -1,0 +1,365 @@
+// trace advise: chooses the changes to try, and puts those that help into words and code.
+#include "trace/advice/advice.h"
+
+#include <math.h>
+
+#include "base/arithmetic.h"
+#include "trace/advice/predict.h"
+#include "trace/query/reading.h"
+
+#define LEAST_SAVING 0.05
+enum { MOST_DEPTH = 8, MOST_PRUNED_MODULES = 256, MOST_RELEASES_TRIED = 16 };
+
+const struct layout advice_layout[] = {
+    {.text = "Each of these changes alone would lower the peak of {peak_bytes} to:",
+     .when = "changes"},
+    {.each = "changes",
+     .align = "rrl",
+     .text = "  {tensor_peak_bytes}\t{tensor_peak_bytes/peak_bytes}\t{description}[{?fits} This "
+             "fits the budget.]\n\t\t  {code}"},
+    {.each = "notes", .text = "{.}"},
+    {0}};
+
+struct adviser {
+    struct predictor predictor;
+    struct timeline *timeline;
+    int64_t budget;
+    json_t *changes, *notes;
+    struct sentence useless; // the usual remedies that were tried in vain
+};
+
+static bool helps(const struct adviser *adviser, double peak) {
+    return peak <= adviser->predictor.peak * (1 - LEAST_SAVING);
+}
+
+// Takes over the two texts. Returns the change, for more keys, or NULL if it is not worth making.
+static json_t *offer(struct adviser *adviser, const char *kind, double peak, json_t *description,
+                     json_t *code) {
+    json_int_t bytes = size_of_double(peak);
+    json_t *change = json_pack("{ss sI so so so*}", "kind", kind, "tensor_peak_bytes", bytes,
+                               "description", description, "code", code, "fits",
+                               adviser->budget ? json_boolean(bytes <= adviser->budget) : NULL);
+    if (change && !helps(adviser, peak)) {
+        json_decref(change);
+        return NULL;
+    }
+    size_t place = 0;
+    while (place < json_array_size(adviser->changes) &&
+           json_integer_value(json_object_get(json_array_get(adviser->changes, place),
+                                              "tensor_peak_bytes")) <= bytes)
+        place++;
+    if (!json_array_insert_new(adviser->changes, place, change))
+        return change;
+    json_push(&adviser->changes, NULL);
+    return NULL;
+}
+
+static void add_key(struct adviser *adviser, json_t *change, const char *key, json_t *value) {
+    if (json_object_set_new(change, key, value) && change)
+        json_push(&adviser->changes, NULL);
+}
+
+static void remember_if_useless(struct adviser *adviser, const char *remedy, double peak) {
+    if (!helps(adviser, peak))
+        sentence_add(&adviser->useless, "%s%s", *adviser->useless.text ? ", " : "", remedy);
+}
+
+// ---- Checkpointing
+
+static void link_modules(struct adviser *adviser) {
+    const struct map *modules = &adviser->timeline->modules;
+    for (struct module *module = map_first(modules); module; module = map_next(module)) {
+        struct map_key path = text_key(map_key_of(module));
+        for (const char *dot; (dot = memrchr(path.bytes, '.', path.size));) {
+            path.size = (size_t)(dot - (const char *)path.bytes);
+            struct module *outer = map_find(modules, path);
+            if (!outer || !outer->called)
+                continue;
+            module->parent = module->depth++ ? module->parent : outer;
+        }
+    }
+    // A module is worth checkpointing if it runs several operators. One that begins by overwriting
+    // its input could not be run again.
+    const struct stretch *recorded = adviser->predictor.recorded;
+    for (size_t i = 0; i < recorded->operations.count; i++) {
+        const struct timed_operation *operation = &recorded->operations.items[i];
+        if (operation->phase != PHASE_FORWARD || operation->writes == operation->end)
+            continue;
+        const struct lifespan *result =
+            &recorded->spans.items[recorded->operands.items[operation->writes]];
+        for (struct module *module = operation->module; module; module = module->parent) {
+            if (i == 0 || module->last_operation != i - 1)
+                module->call_began = operation->time;
+            module->last_operation = i;
+            module->is_block |= module != operation->module ||
+                                (module->call_began < operation->time && !module->upcasts);
+            module->changes_input |=
+                result->category == CATEGORY_ACTIVATION && result->born < module->call_began;
+        }
+    }
+}
+
+// Checkpoints the blocks at one depth, and shallower ones that have no blocks within them.
+static double checkpoint_at(struct adviser *adviser, int depth) {
+    const struct map *modules = &adviser->timeline->modules;
+    for (struct module *module = map_first(modules); module; module = map_next(module))
+        module->checkpointed =
+            module->called && module->is_block && !module->changes_input && module->depth <= depth;
+    for (struct module *module = map_first(modules); module; module = map_next(module))
+        for (struct module *outer = module->parent; module->checkpointed && outer;
+             outer = outer->parent)
+            outer->checkpointed = false;
+    return predict_checkpoint(&adviser->predictor);
+}
+
+static void advise_checkpoint(struct adviser *adviser) {
+    link_modules(adviser);
+    double best = INFINITY;
+    int best_depth = 0;
+    for (int depth = 0; depth < MOST_DEPTH; depth++) {
+        double peak = checkpoint_at(adviser, depth);
+        if (peak < 0.99 * best)
+            best = peak, best_depth = depth;
+    }
+    double peak = checkpoint_at(adviser, best_depth);
+    json_t *paths = json_array();
+    int tries = 0;
+    for (struct module *module = map_first(&adviser->timeline->modules); module;
+         module = map_next(module)) {
+        if (!module->checkpointed)
+            continue;
+        module->checkpointed = false; // unless the peak needs it
+        double without =
+            tries++ < MOST_PRUNED_MODULES ? predict_checkpoint(&adviser->predictor) : INFINITY;
+        module->checkpointed = without > 1.002 * best;
+        if (module->checkpointed)
+            json_push(&paths, json_string(map_key_of(module)));
+        else
+            peak = without;
+    }
+    if (tries)
+        remember_if_useless(adviser, "checkpointing", peak);
+    char *list = json_dumps(paths, 0); // which is Python too
+    int64_t count = (int64_t)json_array_size(paths);
+    json_t *change = offer(
+        adviser, "checkpoint", peak,
+        json_sprintf("Checkpoint %" PRId64
+                     " module%s, at the cost of a second forward pass through %s.",
+                     count, plural(count), count == 1 ? "it" : "them"),
+        list ? json_sprintf("for m in map(model.get_submodule, %s): m.forward = functools.partial("
+                            "torch.utils.checkpoint.checkpoint, m.forward, use_reentrant=False)",
+                            list)
+             : NULL);
+    add_key(adviser, change, "modules", paths);
+    free(list);
+}
+
+// ---- The other changes
+
+static void advise_batch(struct adviser *adviser) {
+    struct predictor *predictor = &adviser->predictor;
+    int64_t batch = predictor->batch, half = batch / 2;
+    if (batch == 1) {
+        json_push(&adviser->notes,
+                  json_string("The batch is one example, so it cannot be halved."));
+        return;
+    }
+    double peak = predict_batch(predictor, batch ? (double)half / (double)batch : 0.5);
+    remember_if_useless(adviser, "a smaller batch", peak);
+    offer(adviser, "batch", peak, json_string("Halve the batch."),
+          batch ? json_sprintf("batch_size = %" PRId64, half) : json_string("batch_size //= 2"));
+    if (!adviser->budget || predictor->peak <= (double)adviser->budget)
+        return;
+    int64_t fitting = 0;
+    for (int64_t failing = batch; fitting + 1 < failing;) {
+        int64_t middle = fitting + (failing - fitting) / 2;
+        *(predict_batch(predictor, (double)middle / (double)batch) <= (double)adviser->budget
+              ? &fitting
+              : &failing) = middle;
+    }
+    if (fitting)
+        json_push(&adviser->notes,
+                  json_sprintf("The largest batch that fits the budget is %" PRId64 ".", fitting));
+}
+
+static void advise_autocast(struct adviser *adviser) {
+    double peak = predict_autocast(&adviser->predictor);
+    if (peak == 0)
+        return;
+    remember_if_useless(adviser, "autocast", peak);
+    offer(adviser, "autocast", peak, json_string("Run the forward pass and the loss in bfloat16."),
+          json_sprintf("with torch.autocast(\"%s\", dtype=torch.bfloat16):",
+                       adviser->predictor.on_host ? "cpu" : "cuda"));
+}
+
+// The nearer a budget is to the floor, the longer are the chains to recompute, and the more they
+// hold.
+static void advise_budget(struct adviser *adviser) {
+    double floor = predict_floor(&adviser->predictor), spare = adviser->predictor.peak - floor;
+    double unit = floor < 64 << 20 ? 1024 : 1 << 20, wanted = (double)adviser->budget;
+    bool is_feasible = wanted >= floor + spare / 5 && helps(adviser, wanted);
+    double units = is_feasible ? trunc(wanted / unit) : ceil((floor + spare / 3) / unit);
+    offer(
+        adviser, "budget", units * unit,
+        json_string(
+            "Set a budget, which recomputes what does not fit and leaves the results as they are."),
+        json_sprintf("with tensortally.budget(\"%.0f%s\"):", units, unit == 1024 ? "KiB" : "MiB"));
+}
+
+// Tries the largest tensors that a variable holds at the peak, after their last use.
+static void advise_release(struct adviser *adviser) {
+    struct predictor *predictor = &adviser->predictor;
+    const struct stretch *recorded = predictor->recorded;
+    const struct lifespan *tried[MOST_RELEASES_TRIED];
+    int count = 0;
+    for (size_t i = 0; i < recorded->spans.count && count < MOST_RELEASES_TRIED; i++) {
+        const struct lifespan *span = &recorded->spans.items[i];
+        const struct timed_operation *use =
+            span->last_use < 0 ? NULL : &recorded->operations.items[span->last_use];
+        bool skip = !use || !span->variable || !span->source || use->time >= predictor->peak_time ||
+                    span->died < predictor->peak_time || span->bytes < predictor->peak / 1000 ||
+                    (span->category != CATEGORY_ACTIVATION && span->category != CATEGORY_INPUT);
+        for (int other = 0; other < count; other++)
+            skip |=
+                tried[other]->source == span->source && tried[other]->variable == span->variable;
+        if (skip)
+            continue;
+        tried[count++] = span;
+        json_t *change = offer(adviser, "release", predict_release(predictor, span),
+                               json_sprintf("Release `%s`, made at %s, after its last use.",
+                                            span->variable, span->source),
+                               json_sprintf("del %s", span->variable));
+        add_key(adviser, change, "line", json_string(span->source));
+    }
+    const char *line = adviser->timeline->optimizer.source;
+    if (line)
+        add_key(adviser,
+                offer(adviser, "release", predict_early_zero_grad(predictor),
+                      json_sprintf("Clear the gradients right after the step at %s.", line),
+                      json_string("optimizer.zero_grad()")),
+                "line", json_string(line));
+}
+
+static void advise_optimizer(struct adviser *adviser) {
+    struct predictor *predictor = &adviser->predictor;
+    const struct event_module *optimizer = &adviser->timeline->optimizer;
+    const char *kind = optimizer->kind ? optimizer->kind : "";
+    double largest = 0;
+    for (size_t i = 0; i < predictor->recorded->spans.count; i++)
+        if (predictor->recorded->spans.items[i].category == CATEGORY_WEIGHT_GRADIENT)
+            largest = fmax(largest, predictor->recorded->spans.items[i].bytes);
+    if (optimizer->foreach)
+        offer(adviser, "optimizer", predict_optimizer(predictor, 1, 2 * largest),
+              json_string(
+                  "Update the weights one at a time, so that the step's temporaries are small."),
+              json_sprintf("torch.optim.%s(model.parameters(), foreach=False)", kind));
+    else if (!optimizer->fused && (!strcmp(kind, "Adam") || !strcmp(kind, "AdamW")))
+        offer(adviser, "optimizer", predict_optimizer(predictor, 1, 0),
+              json_string("Use the fused update, which needs no temporaries."),
+              json_sprintf("torch.optim.%s(model.parameters(), fused=True)", kind));
+    double state = category_peak(predictor, CATEGORY_OPTIMIZER),
+           trained = category_peak(predictor, CATEGORY_WEIGHT_GRADIENT);
+    bool keeps_momentum = trained > 0 && state > 1.5 * trained;
+    if (state > 0)
+        offer(adviser, "optimizer",
+              predict_optimizer(predictor, keeps_momentum ? trained / state : 0, 0),
+              json_string("Use an optimizer with less state. It trains differently, and needs its "
+                          "own learning rate."),
+              json_sprintf("torch.optim.SGD(model.parameters(), lr%s)",
+                           keeps_momentum ? ", momentum=0.9" : ""));
+}
+
+static void explain_useless(struct adviser *adviser, const struct summary *summary) {
+    const int64_t *bytes = summary->peak_by_category;
+    int64_t fixed =
+        bytes[CATEGORY_WEIGHT] + bytes[CATEGORY_WEIGHT_GRADIENT] + bytes[CATEGORY_OPTIMIZER];
+    double share = (double)fixed / adviser->predictor.peak;
+    struct sentence reason = {""};
+    if (share > 0.5)
+        sentence_add(&reason,
+                     "Weights, their gradients and the optimizer's state are %.0f%% of it.",
+                     100 * share);
+    else
+        sentence_add(&reason, "It falls in %s, and its largest tensor is %s, of %s.",
+                     moment_words(&summary->ledger.mark).text,
+                     summary->at_peak.tensors[0]->about.name,
+                     text_of_bytes(summary->at_peak.tensors[0]->about.bytes).text);
+    json_push(
+        &adviser->notes,
+        json_sprintf("These will not help, since they lower the peak by less than 5%%: %s. %s",
+                     adviser->useless.text, reason.text));
+}
+
+static void advise(struct adviser *adviser, const struct summary *summary) {
+    const struct predictor *predictor = &adviser->predictor;
+    bool unfinished = summary->killed || summary->refused;
+    if (predictor->has_backward && !predictor->recomputes) {
+        advise_budget(adviser);
+        advise_checkpoint(adviser);
+    }
+    advise_batch(adviser);
+    advise_autocast(adviser);
+    advise_release(adviser);
+    advise_optimizer(adviser);
+    bool has_categories =
+        summary->peak_by_category[CATEGORY_UNKNOWN] < summary->ledger.marked_bytes / 2;
+    if (*adviser->useless.text && !unfinished && has_categories)
+        explain_useless(adviser, summary);
+    const char *caveat = unfinished ? "The step did not finish, so these peaks are only of its "
+                                      "first part. tensortally.estimate "
+                                      "works out a whole step without running it."
+                         : !summary->started
+                             ? "The categories in this file may be inferred, and it may not say "
+                               "who reads a tensor. A "
+                               "recording by `python -m tensortally` gives more and surer advice."
+                         : predictor->recomputes ? "The program recomputes already. These peaks "
+                                                   "assume that it recomputes the same tensors."
+                                                 : NULL;
+    if (caveat)
+        json_push(&adviser->notes, json_string(caveat));
+}
+
+json_t *json_advice(struct timeline *timeline, const struct summary *finished, int64_t budget) {
+    const struct ledger *ledger = &finished->ledger;
+    bool is_pytorch = finished->started || finished->stopped;
+    if (!is_pytorch || timeline->is_planned || !finished->complete || !ledger->marked_bytes)
+        return json_null();
+    struct adviser adviser = {
+        .timeline = timeline, .budget = budget, .changes = json_array(), .notes = json_array()};
+    if (predictor_begin(&adviser.predictor, timeline, ledger->marked_memory))
+        advise(&adviser, finished);
+    else
+        json_push(&adviser.changes, NULL);
+    predictor_free(&adviser.predictor);
+    return json_pack("{sI so so}", "peak_bytes", (json_int_t)ledger->marked_bytes, "changes",
+                     adviser.changes, "notes", adviser.notes);
+}
+
+static const struct layout layout[] = {{.text = "The peak of {peak_bytes} [{?within_budget}is "
+                                                "within|passes] the budget of {budget_bytes}."},
+                                       {.lines = advice_layout},
+                                       {0}};
+
+tly_status query_advise(struct trace_query *query) {
+    struct timeline timeline = {0};
+    struct reading reading = {query->inputs[0], timeline_add, &timeline,
+                              .summary.ledger.device = query->options.filter.device};
+    int64_t budget = query->options.budget;
+    tly_status status = query_read(query, &reading);
+    json_t *result = status == TLY_OK ? json_advice(&timeline, &reading.summary, budget) : NULL;
+    if (json_is_null(result))
+        result = json_pack("{so s[] s[s]}", "peak_bytes", json_peak(&reading.summary), "changes",
+                           "notes",
+                           "Advice is for PyTorch programs that have made a tensor. For "
+                           "tensortally's own runs, give "
+                           "`tensortally plan` a --budget or --max-batch.");
+    json_put(&result, "tensor_peak_bytes", json_peak(&reading.summary));
+    json_put(&result, "budget_bytes", json_unless_zero(budget));
+    json_put(&result, "within_budget",
+             budget ? json_boolean(reading.summary.ledger.marked_bytes <= budget) : json_null());
+    if (status == TLY_OK)
+        status = query_return(query, result, layout);
+    timeline_free(&timeline);
+    summary_free(&reading.summary);
+    return status;
+}

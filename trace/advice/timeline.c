@@ -1,0 +1,154 @@
+#include "trace/advice/timeline.h"
+
+#include <limits.h>
+
+// In spans, operations and operands. A stretch ends with a step if it can.
+enum { USUAL_LENGTH = 100000, MOST_LENGTH = 400000, MOST_MODULES = 65536 };
+
+static void stretch_free(struct stretch *stretch) {
+    free(stretch->spans.items);
+    free(stretch->operations.items);
+    free(stretch->operands.items);
+    map_free(&stretch->texts);
+    *stretch = (struct stretch){0};
+}
+
+static bool copy_text(struct map *texts, const char **copy, const char *text) {
+    *copy = text ? map_intern(texts, text) : NULL;
+    return *copy || !text;
+}
+
+static bool add_span(struct stretch *stretch, struct tensor *tensor) {
+    const struct event_tensor *about = &tensor->about;
+    struct lifespan span = {
+        (double)about->bytes, stretch->time,      INT_MAX,
+        about->category,      tensor->made.phase, about->rank > 0 ? about->shape[0] : 0,
+        tensor->memory,       .last_use = -1,     .is_f32 = !strcmp(about->dtype, "f32"),
+        .held = true};
+    tensor->span = (int)stretch->spans.count;
+    return copy_text(&stretch->texts, &span.source, about->source) &&
+           copy_text(&stretch->texts, &span.variable, about->variable) &&
+           ARRAY_PUSH(&stretch->spans, span);
+}
+
+// The new stretch begins with all that is alive.
+static bool begin_stretch(struct timeline *timeline, const struct ledger *ledger) {
+    if (timeline->open.has_peak) {
+        stretch_free(&timeline->kept);
+        timeline->kept = timeline->open;
+        timeline->open = (struct stretch){0};
+    }
+    stretch_free(&timeline->open);
+    for (struct tensor **entry = map_first(&ledger->live); entry; entry = map_next(entry))
+        if (!add_span(&timeline->open, *entry))
+            return false;
+    return true;
+}
+
+static void advance(struct timeline *timeline, bool ends_moment) {
+    timeline->open.time += 2 * timeline->time_passes;
+    timeline->time_passes = ends_moment;
+}
+
+static bool is_longer(const struct stretch *stretch, const struct ledger *ledger, size_t length) {
+    return stretch->spans.count + stretch->operations.count + stretch->operands.count >
+           length + 2 * ledger->live.count;
+}
+
+static bool add_alloc(struct timeline *timeline, const struct ledger *ledger, int64_t step) {
+    struct stretch *open = &timeline->open;
+    advance(timeline, false);
+    bool ends = is_longer(open, ledger, step == timeline->step ? MOST_LENGTH : USUAL_LENGTH);
+    bool ok = ends ? begin_stretch(timeline, ledger) : add_span(open, ledger->touched);
+    timeline->step = step;
+    open->has_peak |= ledger->marked_allocations == ledger->allocations;
+    return ok;
+}
+
+// Autograd lets a tensor go within the backward function that uses it last.
+static void add_free(struct timeline *timeline, const struct tensor *tensor) {
+    struct stretch *open = &timeline->open;
+    struct lifespan *span = &open->spans.items[tensor->span];
+    span->died = open->time;
+    timeline->time_passes = true;
+    if (span->last_use < 0)
+        return;
+    const struct timed_operation *use = &open->operations.items[span->last_use],
+                                 *now = &open->operations.items[open->operations.count - 1];
+    span->held = use->module != now->module || use->phase != now->phase;
+}
+
+static struct module *module_named(struct timeline *timeline, const char *name) {
+    bool fits =
+        timeline->modules.count < MOST_MODULES || map_find(&timeline->modules, text_key(name));
+    return map_insert(&timeline->modules, text_key(fits ? name : ""), sizeof(struct module), NULL);
+}
+
+static bool add_operands(struct stretch *stretch, const struct ledger *ledger,
+                         const struct event_access *accesses, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const struct tensor *tensor = ledger_find(ledger, accesses[i].id);
+        if (tensor && !ARRAY_PUSH(&stretch->operands, tensor->span))
+            return false;
+        if (tensor)
+            stretch->spans.items[tensor->span].last_use = (int)stretch->operations.count;
+    }
+    return true;
+}
+
+static bool add_operation(struct timeline *timeline, const struct ledger *ledger,
+                          const struct event *event) {
+    struct stretch *open = &timeline->open;
+    if (is_longer(open, ledger, MOST_LENGTH) && !begin_stretch(timeline, ledger))
+        return false;
+    advance(timeline, true);
+    size_t first = open->operands.count;
+    struct timed_operation added = {open->time, PHASE_UPDATE, NULL, "", first, first, first};
+    if (event->kind == EVENT_STEP)
+        return ARRAY_PUSH(&open->operations, added);
+    const struct event_operation *operation = &event->operation;
+    const char *action = operation->action ? operation->action : "", *colon = strrchr(action, ':');
+    added.phase = event->phase;
+    added.module = module_named(timeline, event->op);
+    if (!added.module || !copy_text(&open->texts, &added.action, colon ? colon + 1 : action) ||
+        !add_operands(open, ledger, operation->reads, operation->read_count))
+        return false;
+    added.module->upcasts |= !strcmp(added.action, "_safe_softmax");
+    added.writes = open->operands.count;
+    if (!add_operands(open, ledger, operation->writes, operation->write_count))
+        return false;
+    added.end = open->operands.count;
+    return ARRAY_PUSH(&open->operations, added);
+}
+
+bool timeline_add(void *context, const struct ledger *ledger, const struct event *event) {
+    struct timeline *timeline = context;
+    struct event_module *optimizer = &timeline->optimizer;
+    timeline->is_planned |= event->kind == EVENT_PLAN || event->kind == EVENT_RUN;
+    if (timeline->is_planned)
+        return true;
+    if (event->kind == EVENT_ALLOC && ledger->touched)
+        return add_alloc(timeline, ledger, event->step);
+    if (event->kind == EVENT_OP || event->kind == EVENT_STEP)
+        return add_operation(timeline, ledger, event);
+    if (event->kind == EVENT_FREE && ledger->touched)
+        add_free(timeline, ledger->touched);
+    if (event->kind == EVENT_MODULE) {
+        struct module *module = module_named(timeline, event->module.name);
+        if (module)
+            module->called = !event->module.root;
+        return module;
+    }
+    if (event->kind != EVENT_OPTIMIZER || optimizer->kind)
+        return true;
+    *optimizer = event->module;
+    return copy_text(&timeline->texts, &optimizer->kind, event->module.kind) &&
+           copy_text(&timeline->texts, &optimizer->source, event->module.source);
+}
+
+void timeline_free(struct timeline *timeline) {
+    stretch_free(&timeline->open);
+    stretch_free(&timeline->kept);
+    map_free(&timeline->modules);
+    map_free(&timeline->texts);
+}

@@ -1,0 +1,66 @@
+// A PyTorch program's operations and lifetimes, held in memory so that changes can be tried on
+// them. Of a long trace only the stretch around the peak is kept.
+#ifndef TRACE_ADVICE_TIMELINE_H
+#define TRACE_ADVICE_TIMELINE_H
+
+#include "base/array.h"
+#include "trace/query/ledger.h"
+
+// Whatever an operation's `op` names.
+struct module {
+    struct module *parent; // the nearest module on its path that was called, or NULL
+    bool called;           // it is a module within a model, and so can be checkpointed
+    bool upcasts;          // it runs PyTorch's plain attention, which always works in float32
+    bool is_block, changes_input, checkpointed;
+    int depth, call_began;
+    size_t last_operation;
+};
+
+// Time counts operations in twos, which leaves a moment between any two for a recomputation.
+struct lifespan {
+    double bytes;
+    int born, died; // the first and last time that it is alive
+    enum category category;
+    enum phase phase;
+    int64_t rows; // its first dimension; 0 if it has none
+    const struct memory_use *memory;
+    const char *source, *variable;
+    int last_use; // the last operation to read or write it, or -1
+    bool is_f32;
+    bool held;    // something other than autograd keeps it after its last use
+    bool batched; // its size follows the batch
+};
+
+struct timed_operation {
+    int time;
+    enum phase phase;
+    struct module *module;     // NULL for the end of a step
+    const char *action;        // without "aten::"
+    size_t reads, writes, end; // where its operands lie in `operands`
+};
+
+struct stretch {
+    ARRAY(struct lifespan) spans; // in order of birth
+    ARRAY(struct timed_operation) operations;
+    ARRAY(int) operands; // indices of spans
+    struct map texts;
+    int time;
+    bool has_peak;
+};
+
+// Begins as all zeros.
+struct timeline {
+    struct stretch open, kept;
+    struct map modules;
+    struct event_module optimizer; // the first one; its kind is NULL if there is none
+    struct map texts;
+    bool is_planned;  // by our own runtime, which needs no advice
+    bool time_passes; // before the next allocation or operation
+    int64_t step;
+};
+
+// Comes after the summary's ledger has taken in the event. False if memory ran out.
+bool timeline_add(void *timeline, const struct ledger *ledger, const struct event *event);
+void timeline_free(struct timeline *timeline);
+
+#endif
