@@ -1,4 +1,4 @@
-// Activations and their gradients may be held bf16: as bfloat16, which is a float's upper half.
+// Activations and their gradients may be held as bfloat16, which is a float's upper half.
 // Kernels widen them as they load, work in floats, and round to the nearest as they store.
 #ifndef KERNELS_BF16_H
 #define KERNELS_BF16_H

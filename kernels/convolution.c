@@ -48,19 +48,33 @@ bool convolution_method_calls_blas(struct convolution_method method) {
     return method.algorithm == IM2COL;
 }
 
+// Makes `source` the layer's own input.
+static void attach_view(const struct convolution_call *call, struct source *source) {
+    const struct view_part *first = call->view.parts;
+    source->is_view = call->shape->reads_view;
+    source->view = call->view;
+    if (call->view.part_count == 1 && first->zoom == 1) {
+        source->values = first->values;
+        source->bf16 = first->bf16;
+    }
+}
+
 static struct source gradient_source(const struct convolution_call *call, const void *values,
                                      const uint8_t *winners) {
     const struct convolution *shape = call->shape;
     int shrink = shape->pools ? 2 : 1;
-    return (struct source){.kind = shape->pools ? SOURCE_POOLED : SOURCE_FLOATS,
-                           .values = values,
-                           .images = call->images,
-                           .height = shape->output_height / shrink,
-                           .width = shape->output_width / shrink,
-                           .channels = shape->filters,
-                           .winners = winners,
-                           .slope = shape->activation.kind ? shape->activation.slope : 1,
-                           .bf16 = shape->transposed ? shape->bf16_input : shape->bf16_output};
+    struct source source = {.kind = shape->pools ? SOURCE_POOLED : SOURCE_FLOATS,
+                            .values = values,
+                            .images = call->images,
+                            .height = shape->output_height / shrink,
+                            .width = shape->output_width / shrink,
+                            .channels = shape->filters,
+                            .winners = winners,
+                            .slope = shape->activation.kind ? shape->activation.slope : 1,
+                            .bf16 = shape->transposed ? shape->bf16_input : shape->bf16_output};
+    if (shape->transposed)
+        attach_view(call, &source);
+    return source;
 }
 
 static int64_t bundle_of(const struct convolution_call *call) {
@@ -69,22 +83,22 @@ static int64_t bundle_of(const struct convolution_call *call) {
     const struct convolution *shape = call->shape;
     if (call->method.algorithm != DIRECT && call->method.algorithm != WINOGRAD)
         return 1;
-    int64_t width = larger(shape->channels, shape->filters) / shape->groups;
+    int64_t width = size_max(shape->channels, shape->filters) / shape->groups;
     int64_t wanted = lanes[call->processor->set] *
                      (call->method.variation.multiplier == MULTIPLIER_TILES ? 2 : 1);
-    int64_t bundle = larger(wanted / width, 1);
+    int64_t bundle = size_max(wanted / width, 1);
     while (shape->groups % bundle != 0)
         bundle--;
     return bundle;
 }
 
-// With no array attached yet.
+// The weights and the output are not attached yet.
 static struct correlation forward_correlation(const struct convolution_call *call,
-                                              enum convolution_product product) {
+                                              enum convolution_product product, const void *input) {
     const struct convolution *shape = call->shape;
     int64_t dropped = shape->pools ? 1 : 0; // the mask of an odd last row or column
     int64_t bundle = bundle_of(call), groups = shape->groups / bundle;
-    return (struct correlation){
+    struct correlation forward = {
         .processor = call->processor,
         .variation = call->method.variation,
         .workspace = call->workspace,
@@ -99,20 +113,19 @@ static struct correlation forward_correlation(const struct convolution_call *cal
         .horizontal = {shape->output_width & ~dropped, shape->kernel_width, shape->stride_width,
                        -shape->pad_left, shape->kernel_width > 1 ? shape->dilation_width : 1},
         .input = {.kind = shape->pixels.scale ? SOURCE_BYTES : SOURCE_FLOATS,
+                  .values = input,
                   .images = call->images,
                   .height = shape->height,
                   .width = shape->width,
                   .channels = shape->channels,
                   .pixels = shape->pixels,
-                  .bf16 = shape->transposed ? shape->bf16_output : shape->bf16_input,
-                  .normalises = shape->norm == NORM_OF_INPUT,
-                  .gated = shape->gated,
-                  .gate = call->gate,
-                  .norm = call->norm,
-                  .activation = shape->input_activation},
+                  .bf16 = shape->transposed ? shape->bf16_output : shape->bf16_input},
         .output = {.activation = shape->activation,
                    .pools = shape->pools && product == PRODUCT_FORWARD},
         .output_gradient = gradient_source(call, NULL, NULL)};
+    if (!shape->transposed)
+        attach_view(call, &forward.input);
+    return forward;
 }
 
 // Along one axis, taps that are this far apart read the same inputs.
@@ -127,7 +140,7 @@ static int64_t period_of(struct axis forward) {
 }
 
 static int64_t phase_count(struct axis forward) {
-    return smaller(period_of(forward), forward.taps);
+    return size_min(period_of(forward), forward.taps);
 }
 
 // The inputs that are read through the taps `residue`, `residue + period`, ...
@@ -140,9 +153,9 @@ static struct phase phase_of(struct axis forward, int64_t inputs, int64_t residu
     int64_t stride = forward.stride, period = period_of(forward);
     int64_t start = forward.origin + residue * forward.dilation; // what output 0 reads through it
     int64_t first = (start % stride + stride) % stride;
-    int64_t taps = pieces_of(forward.taps - residue, period);
+    int64_t taps = divide_up(forward.taps - residue, period);
     int64_t dilation = taps > 1 ? forward.dilation / (stride / period) : 1;
-    struct axis axis = {pieces_of(larger(inputs - first, 0), stride), taps, 1,
+    struct axis axis = {divide_up(size_max(inputs - first, 0), stride), taps, 1,
                         (first - start) / stride - (taps - 1) * dilation, dilation};
     return (struct phase){axis, first, residue + (taps - 1) * period};
 }
@@ -181,12 +194,12 @@ static struct estimate estimate_phases(const struct kernel *kernel,
     int64_t rows = phase_count(forward->vertical);
     int64_t columns = phase_count(forward->horizontal);
     struct estimate total = {0};
-    if (larger(forward->vertical.stride, forward->horizontal.stride) > LONGEST_FAST_STRIDE) {
+    if (size_max(forward->vertical.stride, forward->horizontal.stride) > LONGEST_FAST_STRIDE) {
         // Only im2col comes here, and the phase with the most taps stands for them all.
         struct phase down = phase_of(forward->vertical, forward->input.height, 0);
         struct phase across = phase_of(forward->horizontal, forward->input.width, 0);
-        down.axis.outputs = pieces_of(forward->input.height, forward->vertical.stride);
-        across.axis.outputs = pieces_of(forward->input.width, forward->horizontal.stride);
+        down.axis.outputs = divide_up(forward->input.height, forward->vertical.stride);
+        across.axis.outputs = divide_up(forward->input.width, forward->horizontal.stride);
         struct correlation backward = backward_correlation(forward, down, across);
         total = estimate_one(kernel, &backward);
         total.cycles *= (double)rows * (double)columns;
@@ -198,7 +211,7 @@ static struct estimate estimate_phases(const struct kernel *kernel,
             phase_of(forward->horizontal, forward->input.width, phase % columns));
         struct estimate one = estimate_one(kernel, &backward);
         total.cycles += one.cycles;
-        total.workspace_floats = larger(total.workspace_floats, one.workspace_floats);
+        total.workspace_floats = size_max(total.workspace_floats, one.workspace_floats);
     }
     return total;
 }
@@ -208,15 +221,15 @@ static struct estimate estimate_product(const struct processor *processor,
                                         enum convolution_product product,
                                         struct convolution_method method, int64_t images) {
     struct convolution_call call = {processor, shape, method,
-                                    .images = smaller(images, MOST_ESTIMATED_IMAGES)};
+                                    .images = size_min(images, MOST_ESTIMATED_IMAGES)};
     const struct kernel *kernel = kernel_for(processor, shape, method.algorithm, product);
-    struct correlation forward = forward_correlation(&call, product);
+    struct correlation forward = forward_correlation(&call, product, NULL);
     struct estimate total = runs_by_phases(shape, product) ? estimate_phases(kernel, &forward)
                                                            : estimate_one(kernel, &forward);
     if (product == PRODUCT_WEIGHT_GRADIENT) {
         forward.output_gradient = shape->transposed ? forward.input : forward.output_gradient;
         struct estimate bias = estimate_one(VARIANT_FOR(processor, bias_gradient), &forward);
-        total.workspace_floats = larger(total.workspace_floats, bias.workspace_floats);
+        total.workspace_floats = size_max(total.workspace_floats, bias.workspace_floats);
     }
     if (images > call.images)
         total.cycles *= (double)images / (double)call.images;
@@ -235,7 +248,7 @@ int64_t convolution_prepared(const struct processor *processor, const struct con
     if (!method.variation.prepared)
         return 0;
     struct correlation forward = forward_correlation(
-        &(struct convolution_call){processor, shape, method, .images = 1}, PRODUCT_FORWARD);
+        &(struct convolution_call){processor, shape, method, .images = 1}, PRODUCT_FORWARD, NULL);
     return kernel_for(processor, shape, method.algorithm, PRODUCT_FORWARD)
                ->prepared_floats(&forward) *
            (int64_t)sizeof(float);
@@ -250,16 +263,16 @@ double convolution_seconds(const struct processor *processor, const struct convo
 static bool suits_fast_methods(const struct convolution *shape) {
     double depth =
         (double)shape->kernel_height * (double)shape->kernel_width * (double)shape->channels;
-    int64_t side = larger(larger(shape->height, shape->output_height),
-                          larger(shape->width, shape->output_width));
+    int64_t side = size_max(size_max(shape->height, shape->output_height),
+                            size_max(shape->width, shape->output_width));
     double reach = fmax((double)shape->kernel_height * (double)shape->dilation_height,
                         (double)shape->kernel_width * (double)shape->dilation_width);
     return fmax(depth, reach) <= LONGEST_FAST_SIDE &&
-           larger(side, shape->filters) <= LONGEST_FAST_SIDE &&
-           larger(shape->stride_height, shape->stride_width) <= LONGEST_FAST_STRIDE;
+           size_max(side, shape->filters) <= LONGEST_FAST_SIDE &&
+           size_max(shape->stride_height, shape->stride_width) <= LONGEST_FAST_STRIDE;
 }
 
-// An algorithm's variations, but for tier. Returns false for a number that has none.
+// An algorithm's variations, but for the tier. Returns false for a number that has none.
 static bool variation_at(const struct processor *processor, const struct convolution *shape,
                          int algorithm, int number, struct variation *variation) {
     *variation = (struct variation){.vertical_points = 1, .horizontal_points = 1};
@@ -307,10 +320,10 @@ struct convolution_method convolution_choose(const struct processor *processor,
     struct convolution_method methods[MOST_METHODS] = {0};
     int count = convolution_methods(processor, shape, product, methods);
     int64_t allowed =
-        smaller(limits.workspace_bytes / (int64_t)sizeof(float), workspace_of(processor, 20, 2));
+        size_min(limits.workspace_bytes / (int64_t)sizeof(float), workspace_of(processor, 20, 2));
     // Starting OpenBLAS takes memory too, so im2col stands in only for a method that is far too
     // large.
-    int64_t tolerated = larger(allowed, workspace_of(processor, 4, 1));
+    int64_t tolerated = size_max(allowed, workspace_of(processor, 4, 1));
     bool prepares = limits.may_prepare && product == PRODUCT_FORWARD && !shape->transposed;
     struct convolution_method best = methods[0];
     int64_t least_excess = INT64_MAX;
@@ -325,7 +338,7 @@ struct convolution_method convolution_choose(const struct processor *processor,
         struct estimate estimate = estimate_product(processor, shape, product, method, images);
         if (!general && (limits.general_only || estimate.workspace_floats > tolerated))
             continue;
-        int64_t excess = larger(estimate.workspace_floats - allowed, 0);
+        int64_t excess = size_max(estimate.workspace_floats - allowed, 0);
         if ((!general && best.algorithm == IM2COL) || excess < least_excess ||
             (excess == least_excess && estimate.cycles < least_cycles)) {
             best = method;
@@ -350,8 +363,7 @@ static struct taps taps_of(const struct convolution *shape, const float *weights
 // From the convolution's input to its output. The caller's `sink` needs no pitches.
 static void gather(const struct convolution_call *call, enum convolution_product product,
                    const void *input, const float *weights, struct sink sink) {
-    struct correlation forward = forward_correlation(call, product);
-    forward.input.values = input;
+    struct correlation forward = forward_correlation(call, product, input);
     forward.weights = taps_of(call->shape, weights);
     sink.activation = call->shape->activation;
     sink.pools = call->shape->pools;
@@ -388,7 +400,7 @@ static void write_blank(void *context, int thread, int threads) {
 static void scatter(const struct convolution_call *call, enum convolution_product product,
                     struct source source, const float *weights, struct sink sink) {
     const struct convolution *shape = call->shape;
-    struct correlation forward = forward_correlation(call, product);
+    struct correlation forward = forward_correlation(call, product, NULL);
     forward.output_gradient = source;
     int64_t rows = phase_count(forward.vertical), columns = phase_count(forward.horizontal);
     bool leaves_gaps = rows < shape->stride_height || columns < shape->stride_width;
@@ -420,7 +432,7 @@ static void scatter(const struct convolution_call *call, enum convolution_produc
 }
 
 void convolution_prepare(const struct convolution_call *call, const float *weights) {
-    struct correlation forward = forward_correlation(call, PRODUCT_FORWARD);
+    struct correlation forward = forward_correlation(call, PRODUCT_FORWARD, NULL);
     forward.weights = taps_of(call->shape, weights);
     kernel_for(call->processor, call->shape, call->method.algorithm, PRODUCT_FORWARD)
         ->prepare(&forward);
@@ -431,11 +443,10 @@ void convolution_forward(const struct convolution_call *call, const void *input,
     struct sink sink = {.values = output,
                         .winners = winners,
                         .bias = bias,
+                        .norm = call->norm,
                         .residual = call->residual,
                         .bf16 = call->shape->bf16_output,
                         .bf16_residual = call->shape->bf16_residual};
-    if (call->shape->norm == NORM_OF_OUTPUT)
-        sink.norm = call->norm;
     int threads = call->processor->threads;
     if (call->sums)
         sink.partials = memset(call->partials, 0,
@@ -463,8 +474,8 @@ void convolution_weight_gradient(const struct convolution_call *call, const void
                                  const void *output_gradient, const uint8_t *winners,
                                  float *weight_gradient, float *bias_gradient) {
     bool transposed = call->shape->transposed;
-    struct correlation forward = forward_correlation(call, PRODUCT_WEIGHT_GRADIENT);
-    forward.input.values = transposed ? output_gradient : input;
+    struct correlation forward =
+        forward_correlation(call, PRODUCT_WEIGHT_GRADIENT, transposed ? output_gradient : input);
     forward.output_gradient = gradient_source(call, transposed ? input : output_gradient, winners);
     forward.weights = taps_of(call->shape, NULL);
     forward.weight_gradient = weight_gradient;

@@ -3,21 +3,14 @@
 #ifndef KERNELS_CONVOLUTION_H
 #define KERNELS_CONVOLUTION_H
 
-#include "kernels/activation.h"
 #include "kernels/bf16.h"
 #include "kernels/processor.h"
+#include "kernels/view.h"
 
 // Turns a stored byte into the value that a layer sees: byte * scale[channel] + shift[channel].
 struct pixel_scale {
     const float *scale, *shift;
 };
-
-// A batch norm whose statistics are known: (value - mean) * scale + shift, by channel.
-struct channel_norm {
-    const float *mean, *scale, *shift;
-};
-
-enum norm_place { NORM_NOWHERE, NORM_OF_INPUT, NORM_OF_OUTPUT };
 
 struct convolution { // NOLINT(clang-analyzer-optin.performance.Padding): ordered by meaning
     int64_t height, width, channels;
@@ -28,7 +21,7 @@ struct convolution { // NOLINT(clang-analyzer-optin.performance.Padding): ordere
     int64_t dilation_height, dilation_width; // from one tap to the next
 
     // The layer is this convolution's transpose: its input is what is called the output above, and
-    // its output and bias have `channels`. Nothing is then fused.
+    // its output and bias have `channels`. Nothing is then fused into its output.
     bool transposed;
 
     // The input is bytes if `pixels.scale` is set. Padding is zero after scaling.
@@ -41,11 +34,7 @@ struct convolution { // NOLINT(clang-analyzer-optin.performance.Padding): ordere
     // winners, and the caller takes the gradient through the activation first.
     bool pools;
 
-    // A norm of the input is followed by `input_activation`, and then by the padding; the input's
-    // gradient is that of their result. One of the output comes before any residual, and no pool.
-    enum norm_place norm;
-    struct activation input_activation;
-    bool gated; // or instead, each image's input is multiplied by a factor for each channel
+    bool reads_view; // the layer's input is the call's `view`, with the padding around that
 
     bool bf16_input, bf16_output, bf16_residual; // the layer's, and their gradients
     bool rounds; // what is multiplied may first be rounded to bfloat16, weights too
@@ -59,7 +48,7 @@ enum convolution_product {
     PRODUCT_COUNT
 };
 
-// A method's free choices. Each step of tier asks for about a third of the workspace.
+// A method's free choices. Each tier asks for about a third of the workspace of the one before.
 struct variation {
     int tier;
     int vertical_points, horizontal_points; // Winograd's
@@ -67,7 +56,7 @@ struct variation {
     bool prepared; // the forward pass takes its weights as convolution_prepare() left them
 };
 
-// What convolution_choose decided. The same method gives an image the same bits on every run.
+// What convolution_choose decided. One method gives an image exactly the same result on every run.
 struct convolution_method {
     int algorithm;
     struct variation variation;
@@ -101,9 +90,9 @@ struct convolution_call {
     int64_t images;
     void *workspace; // aligned to 64 bytes; holds rubbish
     float *prepared;
-    struct channel_norm norm;
-    const void *residual; // optional; added to the output before the activation
-    const float *gate;    // [images][channels]
+    struct input_view view;
+    struct channel_norm norm; // optional, and never with a pool; applied to the output first
+    const void *residual;     // optional; added to the output before the activation
     // Optional, and never with a pool: the forward pass adds up its output as batch norm's sum()
     // would, with as many partials.
     double *sums, *partials;

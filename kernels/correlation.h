@@ -22,10 +22,8 @@ struct source {
     struct pixel_scale pixels;
     const uint8_t *winners;
     float slope;
-    bool bf16, normalises, gated;
-    const float *gate;
-    struct channel_norm norm;
-    struct activation activation; // after the norm
+    bool bf16, is_view;
+    struct input_view view; // if there is one, `values` only says what to prefetch, and may be NULL
 };
 
 // Where results go, and what is done to them on the way.

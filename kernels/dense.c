@@ -7,9 +7,9 @@
 static struct estimate estimate(const struct processor *processor, struct dense shape,
                                 enum convolution_product product, int64_t rows) {
     const int64_t longest = INT64_MAX / 2; // leaves room to round up
-    shape = (struct dense){smaller(shape.inputs, longest), smaller(shape.outputs, longest),
+    shape = (struct dense){size_min(shape.inputs, longest), size_min(shape.outputs, longest),
                            shape.bf16_input};
-    struct dense_problem action = {.call = {processor, shape, larger(rows, 1), NULL},
+    struct dense_problem action = {.call = {processor, shape, size_max(rows, 1), NULL},
                                    .product = product};
     return VARIANT_FOR(processor, dense)->estimate(&action);
 }

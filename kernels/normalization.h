@@ -2,13 +2,19 @@
 #ifndef KERNELS_NORMALIZATION_H
 #define KERNELS_NORMALIZATION_H
 
-#include "kernels/activation.h"
 #include "kernels/bf16.h"
 #include "kernels/variants.h"
+#include "kernels/view.h"
+
+enum { NORMALIZATION_TILE_PIXELS = 16 };
 
 struct normalization {
     int64_t pixels, channels;
     const float *input;
+    // Or the input is this view, from its pixel `first_pixel`. Its parts must be read as stored.
+    struct input_view view;
+    int64_t first_pixel;
+    float *tiles; // for a view: NORMALIZATION_TILE_PIXELS pixels of floats for each thread
     const float *mean, *scale, *shift; // normalised = (input - mean) * scale + shift
 
     const float *residual;        // optional; added before the activation
@@ -27,7 +33,7 @@ struct normalization {
     double *partials; // normalization_partials() bytes of rubbish
 };
 
-// Each thread's two sums per channel, with room for a vector that starts at the last.
+// Each thread's two sums per channel, padded for a vector that starts at the last.
 static inline int64_t normalization_stride(int64_t channels) {
     return (channels + 15 + 7) / 8 * 8;
 }
@@ -48,6 +54,8 @@ static inline void add_partials(double *sums, const double *partials, int thread
 static inline struct normalization on_pixels(struct normalization job, struct span pixels) {
     int64_t skipped = pixels.first * job.channels;
     job.pixels = span_length(pixels);
+    job.first_pixel += pixels.first;
+    job.residual = job.residual ? held_at(job.residual, skipped, job.bf16.residual) : NULL;
     job.input = job.input ? held_at(job.input, skipped, job.bf16.input) : NULL;
     job.gradient = job.gradient ? held_at(job.gradient, skipped, job.bf16.gradient) : NULL;
     job.result = job.result ? held_at(job.result, skipped, job.bf16.result) : NULL;

@@ -7,6 +7,7 @@
 
 enum pixelwise_function {
     LAYERNORM_OUTPUT,
+    LAYERNORM_MOMENTS, // the result has two floats a pixel: see `pixel_norm` in kernels/view.h
     LAYERNORM_INPUT_GRADIENT,
     LAYERNORM_WEIGHT_GRADIENT,
     PRELU_OUTPUT,

@@ -40,7 +40,7 @@ bool processor_is_running(const struct processor *processor);
 typedef void thread_job(void *context, int thread, int threads);
 void processor_run(const struct processor *processor, thread_job *job, void *context);
 
-// The same shares and the same bits, for work too small to be worth waking a thread.
+// The same shares and the same results, for work too small to be worth waking a thread.
 static inline struct processor processor_alone(const struct processor *processor) {
     return (struct processor){processor->set, processor->threads, 0};
 }

@@ -9,22 +9,23 @@ static int threads_to_a_slab(const struct sweep *sweep, int threads) {
 }
 
 int64_t sweep_blocks(const struct sweep *sweep, int threads) {
-    int64_t granules = pieces_of(sweep->items, sweep->granule);
-    int64_t blocks = pieces_of(granules, pieces_of(sweep->capacity, sweep->granule));
-    return smaller(padded(blocks, threads_to_a_slab(sweep, threads)), granules);
+    int64_t granules = divide_up(sweep->items, sweep->granule);
+    int64_t blocks = divide_up(granules, divide_up(sweep->capacity, sweep->granule));
+    return size_min(round_up(blocks, threads_to_a_slab(sweep, threads)), granules);
 }
 
 double sweep_length(const struct sweep *sweep, int threads) {
     threads = threads_to_a_slab(sweep, threads);
-    int64_t each = larger(pieces_of(sweep->items, threads), smaller(sweep->granule, sweep->items));
+    int64_t each =
+        size_max(divide_up(sweep->items, threads), size_min(sweep->granule, sweep->items));
     return (double)(each * threads) / (double)sweep->capacity;
 }
 
 static struct span block_items(const struct sweep *sweep, int64_t block, int64_t blocks) {
-    int64_t granules = pieces_of(sweep->items, sweep->granule);
+    int64_t granules = divide_up(sweep->items, sweep->granule);
     int64_t each = granules / blocks, longer = granules % blocks;
-    int64_t first = block * each + smaller(block, longer), end = first + each + (block < longer);
-    return (struct span){first * sweep->granule, smaller(end * sweep->granule, sweep->items)};
+    int64_t first = block * each + size_min(block, longer), end = first + each + (block < longer);
+    return (struct span){first * sweep->granule, size_min(end * sweep->granule, sweep->items)};
 }
 
 struct counter {
@@ -92,8 +93,8 @@ static int count_members(const struct reduction *reduction, int threads) {
     int best = 1;
     double least = 0;
     for (int members = 1; members <= threads; members++) {
-        double waves = (double)pieces_of(reduction->parts, threads / members);
-        double time = waves * (double)(pieces_of(reduction->items, members) +
+        double waves = (double)divide_up(reduction->parts, threads / members);
+        double time = waves * (double)(divide_up(reduction->items, members) +
                                        ITEMS_THAT_A_FLUSH_COSTS * (members > 1 ? 2 : 1));
         if (members == 1 || time < 0.98 * least) {
             best = members;
@@ -109,14 +110,14 @@ static int64_t round_items(const struct reduction *reduction, int members) {
 
 double reduction_flushes(const struct reduction *reduction, int threads) {
     int members = count_members(reduction, threads);
-    return (double)members * (double)pieces_of(reduction->items, round_items(reduction, members));
+    return (double)members * (double)divide_up(reduction->items, round_items(reduction, members));
 }
 
 static void work_on(const struct reduction *reduction, const void *context, int thread,
                     int64_t part, int64_t first, int64_t count) {
     int64_t piece = even_piece(count, reduction->capacity, 1);
     for (int64_t done = 0; done < count; done += piece) {
-        struct span items = {first + done, first + smaller(done + piece, count)};
+        struct span items = {first + done, first + size_min(done + piece, count)};
         reduction->work(context, thread, part, items, done > 0);
     }
 }
@@ -149,7 +150,7 @@ struct seat {
 // False for a thread that sits the round out.
 static bool find_seat(const struct reducing *job, int thread, int threads, struct seat *seat) {
     int team = thread / job->members, member = thread % job->members;
-    *seat = (struct seat){member, (int)smaller(job->members, span_length(job->items)),
+    *seat = (struct seat){member, (int)size_min(job->members, span_length(job->items)),
                           job->first_part + team,
                           job->reduction->sums + (thread - member) * job->reduction->thread_pitch};
     return team < threads / job->members && seat->part < job->reduction->parts;
@@ -197,7 +198,7 @@ static void take_parts(void *argument, int thread, int threads) {
     for (int64_t part; (part = atomic_fetch_add(&job->taken, 1)) < reduction->parts;) {
         for (int64_t first = 0; first < reduction->items; first += piece) {
             work_on(reduction, job->context, thread, part, first,
-                    smaller(piece, reduction->items - first));
+                    size_min(piece, reduction->items - first));
             reduction->flush(job->context, part, reduction->sums + thread * reduction->thread_pitch,
                              0, 1);
         }

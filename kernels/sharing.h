@@ -2,32 +2,17 @@
 #ifndef KERNELS_SHARING_H
 #define KERNELS_SHARING_H
 
+#include "base/arithmetic.h"
 #include "kernels/processor.h"
-
-static inline int64_t smaller(int64_t left, int64_t right) {
-    return left < right ? left : right;
-}
-
-static inline int64_t larger(int64_t left, int64_t right) {
-    return left > right ? left : right;
-}
-
-static inline int64_t pieces_of(int64_t size, int64_t piece) {
-    return size / piece + (size % piece != 0);
-}
-
-static inline int64_t padded(int64_t size, int64_t unit) {
-    return pieces_of(size, unit) * unit;
-}
 
 // The multiple of `unit` that cuts `size` as evenly as it can into pieces of at most about `most`.
 static inline int64_t even_piece(int64_t size, int64_t most, int64_t unit) {
-    int64_t pieces = pieces_of(size, larger(most / unit, 1) * unit);
-    return padded(pieces_of(size, pieces), unit);
+    int64_t pieces = divide_up(size, size_max(most / unit, 1) * unit);
+    return round_up(divide_up(size, pieces), unit);
 }
 
 static inline struct span piece_at(int64_t size, int64_t piece, int64_t index) {
-    return (struct span){index * piece, smaller(size, (index + 1) * piece)};
+    return (struct span){index * piece, size_min(size, (index + 1) * piece)};
 }
 
 // Work whose items are independent. For each slab, the threads first prepare what they will all

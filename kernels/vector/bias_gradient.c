@@ -51,9 +51,9 @@ static void flush(const void *context, int64_t part, float *sums, int member, in
 static void sum_gradient(const struct correlation *correlation) {
     const struct source *gradient = &correlation->output_gradient;
     int64_t width = part_width(correlation);
-    struct reduction reduction = {.parts = pieces_of(gradient->channels, width),
+    struct reduction reduction = {.parts = divide_up(gradient->channels, width),
                                   .items = gradient->images * gradient->height * gradient->width,
-                                  .capacity = larger(BLOCK_FLOATS / width, LEAST_BLOCK_PIXELS),
+                                  .capacity = size_max(BLOCK_FLOATS / width, LEAST_BLOCK_PIXELS),
                                   .sums = correlation->workspace,
                                   .length = width,
                                   .thread_pitch = width,

@@ -17,17 +17,17 @@ struct dense_job {
 };
 
 static struct dense_job lay_out(const struct dense_problem *action) {
-    struct dense_job job = {.action = action,
-                            .rows = smaller(action->call.rows, MOST_ROWS),
-                            .inputs =
-                                smaller(padded(action->call.shape.inputs, BLOCK_ROWS), MOST_INPUTS),
-                            .outputs = even_piece(action->call.shape.outputs, MOST_OUTPUTS, LANES)};
+    struct dense_job job = {
+        .action = action,
+        .rows = size_min(action->call.rows, MOST_ROWS),
+        .inputs = size_min(round_up(action->call.shape.inputs, BLOCK_ROWS), MOST_INPUTS),
+        .outputs = even_piece(action->call.shape.outputs, MOST_OUTPUTS, LANES)};
     job.band = even_piece(action->call.shape.outputs, MOST_BAND, LANES);
     if (action->product == PRODUCT_FORWARD)
-        job.rows = smaller(job.rows, BAND_FLOATS / job.band);
+        job.rows = size_min(job.rows, BAND_FLOATS / job.band);
     int64_t rows_by_inputs = job.rows * spread(job.inputs);
     int64_t rows_by_outputs = job.rows * spread(job.outputs);
-    int64_t weights = larger(job.inputs * spread(job.outputs), job.outputs * spread(job.inputs));
+    int64_t weights = size_max(job.inputs * spread(job.outputs), job.outputs * spread(job.inputs));
     bool sums_rows = action->product == PRODUCT_WEIGHT_GRADIENT;
     bool widens = action->product == PRODUCT_FORWARD && action->call.shape.bf16_input;
     job.left = reserve(&job.thread_floats, sums_rows || widens ? rows_by_inputs : 0);
@@ -43,7 +43,7 @@ static struct estimate estimate(const struct dense_problem *action) {
     struct dense_job job = lay_out(action);
     double blocks = (double)action->call.rows / (double)job.rows *
                     ((double)action->call.shape.inputs / (double)job.inputs) *
-                    (double)pieces_of(action->call.shape.outputs, job.outputs);
+                    (double)divide_up(action->call.shape.outputs, job.outputs);
     double block = multiply_cycles(job.rows, job.outputs, job.inputs) +
                    2 * moving_cycles((double)job.inputs, job.outputs);
     return (struct estimate){blocks * block, job.thread_floats * action->call.processor->threads};
@@ -78,7 +78,7 @@ static void sum_inputs(const void *context, int thread, int64_t part, struct spa
                                   .streams = {stream_of(next, 1, bytes, bytes)}};
     advance_lookahead(&(struct product){span_length(job->batch), job->outputs, span_length(inputs),
                                         .lookahead = &lookahead},
-                      pieces_of(span_length(band), job->outputs));
+                      divide_up(span_length(band), job->outputs));
     struct gathered left = {own + job->left, spread(job->inputs), .step_pitch = 1};
     if (shape.bf16_input) {
         stage_inputs(job, job->batch, inputs, own + job->left);
@@ -88,7 +88,7 @@ static void sum_inputs(const void *context, int thread, int64_t part, struct spa
         left.row_pitch = shape.inputs;
     }
     for (int64_t output = band.first; output < band.end; output += job->outputs) {
-        int64_t width = smaller(job->outputs, band.end - output);
+        int64_t width = size_min(job->outputs, band.end - output);
         copy_matrix(own + job->right, pitch,
                     job->action->weights + inputs.first * shape.outputs + output, shape.outputs,
                     span_length(inputs), width, false);
@@ -119,7 +119,7 @@ static void forward(struct dense_job *job) {
         else
             memset(output, 0, (size_t)shape.outputs * sizeof(float));
     }
-    struct reduction reduction = {.parts = pieces_of(shape.outputs, job->band),
+    struct reduction reduction = {.parts = divide_up(shape.outputs, job->band),
                                   .items = shape.inputs,
                                   .capacity = job->inputs,
                                   .sums = own_workspace(job, 0) + job->result,
@@ -142,7 +142,7 @@ static void input_gradient_block(const void *context, int thread, int64_t slab,
     float *own = own_workspace(job, thread);
     int64_t pitch = spread(job->inputs);
     for (int64_t output = 0; output < shape.outputs; output += job->outputs) {
-        int64_t depth = smaller(job->outputs, shape.outputs - output);
+        int64_t depth = size_min(job->outputs, shape.outputs - output);
         transpose_matrix(own + job->right, pitch,
                          action->weights + inputs.first * shape.outputs + output, shape.outputs,
                          span_length(inputs), depth);
@@ -168,7 +168,7 @@ static void add_weight_gradient(const struct dense_job *job, int thread, struct 
     float *own = own_workspace(job, thread);
     int64_t left_pitch = spread(job->inputs), pitch = spread(job->outputs);
     for (int64_t row = 0; row < action->call.rows; row += job->rows) {
-        int64_t depth = smaller(job->rows, action->call.rows - row);
+        int64_t depth = size_min(job->rows, action->call.rows - row);
         stage_inputs(
             job, (struct span){row, row + depth},
             (struct span){action->inputs.first + inputs.first, action->inputs.first + inputs.end},
@@ -191,7 +191,7 @@ static void weight_gradient_block(const void *context, int thread, int64_t slab,
     struct span band = piece_at(job->action->call.shape.outputs, job->band, slab);
     for (int64_t output = band.first; output < band.end; output += job->outputs)
         add_weight_gradient(job, thread, inputs,
-                            (struct span){output, smaller(output + job->outputs, band.end)});
+                            (struct span){output, size_min(output + job->outputs, band.end)});
 }
 
 static void run(const struct dense_problem *action) {
@@ -202,11 +202,11 @@ static void run(const struct dense_problem *action) {
     }
     struct sweep sweep = {.items = span_length(action->inputs), .capacity = job.inputs};
     if (action->product == PRODUCT_INPUT_GRADIENT) {
-        sweep.slabs = pieces_of(action->call.rows, job.rows);
+        sweep.slabs = divide_up(action->call.rows, job.rows);
         sweep.granule = LINE_FLOATS;
         sweep.work = input_gradient_block;
     } else {
-        sweep.slabs = pieces_of(action->call.shape.outputs, job.band);
+        sweep.slabs = divide_up(action->call.shape.outputs, job.band);
         sweep.granule = BLOCK_ROWS;
         sweep.work = weight_gradient_block;
     }

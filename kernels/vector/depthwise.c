@@ -20,8 +20,8 @@ struct depthwise {
 
 static int64_t columns_read(const struct correlation *correlation, int64_t outputs) {
     struct axis across = correlation->horizontal;
-    return smaller((outputs - 1) * across.stride + (across.taps - 1) * across.dilation + 1,
-                   2 * correlation->input.width); // a pooled source is twice as wide as stored
+    return size_min((outputs - 1) * across.stride + (across.taps - 1) * across.dilation + 1,
+                    2 * correlation->input.width); // a pooled source is twice as wide as stored
 }
 
 static struct depthwise lay_out(const struct correlation *correlation, bool of_weights) {
@@ -29,14 +29,14 @@ static struct depthwise lay_out(const struct correlation *correlation, bool of_w
     struct depthwise plan = {correlation, .side = correlation->output.pools ? 2 : 1};
     plan.channels =
         even_piece(correlation->groups, MOST_CHANNELS >> 2 * correlation->variation.tier, LANES);
-    plan.slabs = pieces_of(correlation->groups, plan.channels);
+    plan.slabs = divide_up(correlation->groups, plan.channels);
     plan.pitch = spread(plan.channels);
     plan.slots =
         down.dilation > 1 ? plan.side * down.taps : down.taps + (plan.side - 1) * down.stride;
     int64_t available = allowance(correlation, cache_floats() / 4);
     plan.columns =
         even_piece(across.outputs, available / (plan.slots * plan.pitch * across.stride), TILE);
-    plan.pieces = pieces_of(across.outputs, plan.columns);
+    plan.pieces = divide_up(across.outputs, plan.columns);
     plan.lines = down.outputs / plan.side;
     plan.items = correlation->images * plan.pieces * plan.lines;
     plan.slot_floats = spread(columns_read(correlation, plan.columns) * plan.pitch);
@@ -86,11 +86,11 @@ static void move_window(const struct depthwise *plan, float *own, int64_t item, 
     window->outputs = (struct region){piece / plan->pieces, item % plan->lines * plan->side,
                                       outputs.first,        plan->side,
                                       span_length(outputs), channels};
-    int64_t first = larger(across.origin + outputs.first * across.stride, 0);
+    int64_t first = size_max(across.origin + outputs.first * across.stride, 0);
     int64_t last =
         across.origin + (outputs.end - 1) * across.stride + (across.taps - 1) * across.dilation;
     window->columns =
-        (struct span){first, larger(smaller(last + 1, source->width << shift), first)};
+        (struct span){first, size_max(size_min(last + 1, source->width << shift), first)};
     bool in_place = is_held_as(FORM_FLOAT, source);
     window->pitch = in_place ? source->channels : plan->pitch;
     for (int64_t slot = 0; (!follows || window->outputs.top == 0) && slot < plan->slots; slot++)
@@ -132,11 +132,11 @@ struct array_lines {
 static struct lookahead coming(const struct depthwise *plan, const struct input_patch *window,
                                struct array_lines lines) {
     int64_t bytes = held_bytes(lines.bf16), channels = span_length(window->outputs.channels);
-    int64_t turns = pieces_of(window->outputs.columns, TILE) * larger(channels / LANES, 1);
+    int64_t turns = divide_up(window->outputs.columns, TILE) * size_max(channels / LANES, 1);
     uintptr_t start = (uintptr_t)lines.values + (uintptr_t)(lines.first * bytes);
     int64_t pixels = lines.count * lines.pixels, pitch = lines.pixel_pitch * bytes;
     return (struct lookahead){plan->streams && pixels > 0,
-                              pieces_of(pixels * channels * bytes / LINE_BYTES, turns),
+                              divide_up(pixels * channels * bytes / LINE_BYTES, turns),
                               .streams = {lines.pixel_pitch == channels
                                               ? stream_of(start, lines.count, lines.pixels * pitch,
                                                           lines.line_pitch * bytes)
@@ -150,7 +150,7 @@ static struct array_lines next_read(const struct source *source, struct region a
         source->values,
         source->bf16,
         stored_index(source, at.image, y, at.left * across.stride, at.channels.first),
-        source->kind == SOURCE_FLOATS ? down.stride : 0,
+        source->kind == SOURCE_FLOATS && source->values ? down.stride : 0,
         source->width * source->channels,
         at.columns * across.stride,
         source->channels};
@@ -228,9 +228,9 @@ SPECIALISED void correlate_item(const struct depthwise *plan, const struct input
     for (int64_t x = 0; x < all.columns; x += TILE) {
         struct tile tile = tile_at(correlation, window, x, taps, stride);
         struct region done = {all.image, all.top, all.left + x, all.rows,
-                              .columns = smaller(TILE, all.columns - x)};
+                              .columns = size_min(TILE, all.columns - x)};
         for (int64_t first = 0; first < channels; first += piece) {
-            int64_t end = smaller(first + piece, channels), whole = end - (end - first) % LANES;
+            int64_t end = size_min(first + piece, channels), whole = end - (end - first) % LANES;
             done.channels = (struct span){all.channels.first + first, all.channels.first + end};
             for (int64_t row = 0; row < all.rows; row++) {
                 struct outlet outlet = {results.values + row * results.row_pitch, first,

@@ -26,10 +26,10 @@ static int64_t slab_filters(const struct correlation *correlation, int64_t depth
     // Tiles get through a slab so fast that it has to stay in the core's own cache.
     int64_t available =
         correlation->variation.multiplier == MULTIPLIER_TILES ? cache_floats() / 2 : SLAB_FLOATS;
-    int64_t most = smaller(allowance(correlation, available) / depth,
-                           MOST_FILTERS >> correlation->variation.tier);
-    return smaller(even_piece(correlation->outputs, most, PANEL),
-                   padded(correlation->outputs, LANES));
+    int64_t most = size_min(allowance(correlation, available) / depth,
+                            MOST_FILTERS >> correlation->variation.tier);
+    return size_min(even_piece(correlation->outputs, most, PANEL),
+                    round_up(correlation->outputs, LANES));
 }
 
 static struct direct lay_out(const struct correlation *correlation) {
@@ -43,15 +43,15 @@ static struct direct lay_out(const struct correlation *correlation) {
     plan.depth = tap_count(correlation) * plan.steps;
     plan.packed_depth = right_depth(multiplier, plan.depth);
     plan.filters = slab_filters(correlation, plan.depth);
-    plan.slabs = pieces_of(correlation->outputs, plan.filters);
+    plan.slabs = divide_up(correlation->outputs, plan.filters);
 
     int64_t side = correlation->output.pools ? 2 : 1, pitch = strip_pitch(plan.steps);
     int64_t pixel_floats = correlation->vertical.taps * correlation->horizontal.stride * pitch;
-    int64_t pixels =
-        smaller(plan.filters <= 32 ? 192 : 96, allowance(correlation, STRIP_FLOATS) / pixel_floats);
+    int64_t pixels = size_min(plan.filters <= 32 ? 192 : 96,
+                              allowance(correlation, STRIP_FLOATS) / pixel_floats);
     int64_t granule = multiplier == MULTIPLIER_TILES ? 16 : BLOCK_ROWS * side,
             unit = granule == 16 ? TILE_ROWS : 24;
-    pixels = larger(pixels / unit, 1) * unit;
+    pixels = size_max(pixels / unit, 1) * unit;
     plan.tiling = tiling_of(correlation, side, side, pixels / (side * side), pitch);
     plan.tiling.multiplier = multiplier;
     pixels = plan.tiling.capacity * side * side;
@@ -127,7 +127,7 @@ static void pack_slab(const void *context, int thread, int64_t slab) {
     const struct direct *plan = context;
     const struct correlation *correlation = plan->correlation;
     struct span filters = piece_at(correlation->outputs, plan->filters, slab % plan->slabs);
-    int64_t chunks = pieces_of(correlation->inputs, PACKED_CHANNELS),
+    int64_t chunks = divide_up(correlation->inputs, PACKED_CHANNELS),
             items = tap_count(correlation) * chunks;
     struct span share = thread_share(items, thread, correlation->processor->threads);
     for (int64_t item = share.first; item < share.end; item++) {
@@ -137,7 +137,7 @@ static void pack_slab(const void *context, int thread, int64_t slab) {
         for (int64_t column = 0; column < span_length(filters); column += PANEL) {
             int64_t width = panel_width(span_length(filters), column);
             struct span outputs = {filters.first + column,
-                                   smaller(filters.first + column + PANEL, filters.end)};
+                                   size_min(filters.first + column + PANEL, filters.end)};
             float *panel = slab_at(plan, slab) + column * plan->packed_depth;
             pack_weights(plan, tap, (struct part){slab / plan->slabs, inputs, outputs},
                          panel + step * width, width);
@@ -267,7 +267,7 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
             product.epilogue = &epilogue;
         }
     } else if (runs_on(correlation)) {
-        product.result_pitch = smaller(plan->filters, PANEL);
+        product.result_pitch = size_min(plan->filters, PANEL);
         product.end = finish_block;
         product.context = &corner;
     }

@@ -22,17 +22,17 @@ static struct direct_gradient lay_out(const struct correlation *correlation) {
             available = allowance(correlation, wider * wider * SUMS_FLOATS) / taps;
     int64_t most = wider * MOST_CHANNELS >> (tier + 1) / 2;
     plan.outputs =
-        smaller(even_piece(correlation->outputs,
-                           smaller(most, available / smaller(correlation->inputs, 48)), PANEL),
-                padded(correlation->outputs, LANES));
-    plan.inputs = smaller(
-        even_piece(correlation->inputs, smaller(most, available / plan.outputs), LINE_FLOATS),
+        size_min(even_piece(correlation->outputs,
+                            size_min(most, available / size_min(correlation->inputs, 48)), PANEL),
+                 round_up(correlation->outputs, LANES));
+    plan.inputs = size_min(
+        even_piece(correlation->inputs, size_min(most, available / plan.outputs), LINE_FLOATS),
         correlation->inputs);
 
     int64_t side = correlation->output_gradient.kind == SOURCE_POOLED ? 2 : 1;
     int64_t pixels = (multiplier == MULTIPLIER_TILES ? 2 : wider) * BLOCK_PIXELS >> tier / 2;
     struct correlation lower = *correlation;
-    lower.images = multiplier ? pieces_of(correlation->images, 2) : correlation->images;
+    lower.images = multiplier ? divide_up(correlation->images, 2) : correlation->images;
     plan.tiling = tiling_of(&lower, side, side, pixels / (side * side), strip_pitch(plan.inputs));
     plan.tiling.multiplier = multiplier;
     plan.tiling.partner = multiplier ? lower.images : 0;

@@ -77,7 +77,7 @@ void finish_pixels(const struct sink *sink, int64_t index, int64_t count, struct
                            : finish_any;
     for (int64_t first = 0; first < count; first += FEW_VECTORS)
         chosen(sink, &(struct pixels){index + first * sink->pixel_pitch,
-                                      smaller(count - first, FEW_VECTORS), channels,
+                                      size_min(count - first, FEW_VECTORS), channels,
                                       results + first * pitch, pitch});
 }
 

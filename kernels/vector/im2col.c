@@ -18,18 +18,18 @@ static struct im2col lay_out(const struct correlation *correlation) {
     int64_t side = BLAS_LONGEST_SIDE >> correlation->variation.tier;
     plan.block_columns = even_piece(across.outputs, side / 2, 2);
     plan.block_rows = even_piece(down.outputs, side / plan.block_columns, 2);
-    plan.blocks_down = pieces_of(down.outputs, plan.block_rows);
-    plan.blocks_across = pieces_of(across.outputs, plan.block_columns);
+    plan.blocks_down = divide_up(down.outputs, plan.block_rows);
+    plan.blocks_across = divide_up(across.outputs, plan.block_columns);
 
     plan.box_channels = even_piece(correlation->inputs, side, 1);
     plan.box_columns = even_piece(across.taps, side / plan.box_channels, 1);
     plan.box_rows = even_piece(down.taps, side / plan.box_channels / plan.box_columns, 1);
-    plan.boxes_deep = pieces_of(correlation->inputs, plan.box_channels);
-    plan.boxes_across = pieces_of(across.taps, plan.box_columns);
-    plan.boxes_down = pieces_of(down.taps, plan.box_rows);
+    plan.boxes_deep = divide_up(correlation->inputs, plan.box_channels);
+    plan.boxes_across = divide_up(across.taps, plan.box_columns);
+    plan.boxes_down = divide_up(down.taps, plan.box_rows);
 
     plan.filters = even_piece(correlation->outputs, side, LANES);
-    plan.slabs = pieces_of(correlation->outputs, plan.filters);
+    plan.slabs = divide_up(correlation->outputs, plan.filters);
     // Sized by the kernel alone, so that the phase with the most taps needs the most.
     double patch = (double)down.taps * (double)across.taps * (double)correlation->inputs;
     int64_t depth = patch < (double)side ? (int64_t)patch : side;

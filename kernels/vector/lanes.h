@@ -19,8 +19,8 @@ enum { LINE_FLOATS = 16 };
 
 // A row pitch of an odd number of cache lines, so that a column spreads over all the cache's sets.
 static inline int64_t spread(int64_t length) {
-    int64_t pitch = padded(length, LANES);
-    return pitch > 2 * LINE_FLOATS ? (pieces_of(pitch, LINE_FLOATS) | 1) * LINE_FLOATS : pitch;
+    int64_t pitch = round_up(length, LANES);
+    return pitch > 2 * LINE_FLOATS ? (divide_up(pitch, LINE_FLOATS) | 1) * LINE_FLOATS : pitch;
 }
 
 // Fewer than LANES units, without the call that a memcpy of unknown size is.

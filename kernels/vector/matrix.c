@@ -35,11 +35,11 @@ void advance_lookahead(const struct product *product, int64_t products) {
     }
     int64_t calls =
         product->multiplier == MULTIPLIER_TILES
-            ? pieces_of(product->rows, TILE_ROWS) * pieces_of(product->columns, 2 * LANES) *
-                  (pieces_of(product->depth, TILE_STEPS) + 1)
-            : pieces_of(product->rows, BLOCK_ROWS) * pieces_of(product->columns, PANEL) *
-                  pieces_of(product->depth, MOST_STEPS);
-    lookahead->lines_at_once = smaller(lines / (calls * products) + 1, MOST_LINES_AT_ONCE);
+            ? divide_up(product->rows, TILE_ROWS) * divide_up(product->columns, 2 * LANES) *
+                  (divide_up(product->depth, TILE_STEPS) + 1)
+            : divide_up(product->rows, BLOCK_ROWS) * divide_up(product->columns, PANEL) *
+                  divide_up(product->depth, MOST_STEPS);
+    lookahead->lines_at_once = size_min(lines / (calls * products) + 1, MOST_LINES_AT_ONCE);
 }
 
 // How the microkernel walks the depth. UNIT is PITCHED with a step of one float and a packed panel.
@@ -92,13 +92,13 @@ struct trickle {
 // Asks at once for those of the lines that a trickle will not reach.
 static inline struct trickle trickle_of(uintptr_t first, int64_t lines, int64_t steps,
                                         uintptr_t step_bytes) {
-    int64_t slowly = TRICKLES ? smaller(lines, steps / STEPS_TO_A_LINE) : 0;
+    int64_t slowly = TRICKLES ? size_min(lines, steps / STEPS_TO_A_LINE) : 0;
     return (struct trickle){prefetch_lines(first, lines - slowly), step_bytes};
 }
 
 static inline uintptr_t trickle_step(int64_t lines, int64_t steps) {
-    int64_t turns = larger(steps / STEPS_TO_A_LINE, 1);
-    return (uint32_t)(smaller(lines, turns) * LINE_BYTES + turns - 1) / (uint32_t)turns;
+    int64_t turns = size_max(steps / STEPS_TO_A_LINE, 1);
+    return (uint32_t)(size_min(lines, turns) * LINE_BYTES + turns - 1) / (uint32_t)turns;
 }
 
 SPECIALISED void drip(struct trickle *trickle) {
@@ -286,15 +286,15 @@ void multiply(const struct product *product) {
     stretch.block_pitch = product->end && piece == product->depth ? 0 : product->result_pitch;
     if (packed && product->depth * product->columns > CACHED_FLOATS)
         stretch.next_panel_lines =
-            pieces_of(piece * PANEL / LINE_FLOATS, pieces_of(product->rows, BLOCK_ROWS));
+            divide_up(piece * PANEL / LINE_FLOATS, divide_up(product->rows, BLOCK_ROWS));
     for (int64_t column = 0; column < product->columns; column += PANEL) {
         int64_t width = panel_width(product->columns, column);
         const float *panel = product->right + column * (packed ? product->depth : 1);
         stretch.right_pitch = packed ? width : product->right_pitch;
         stretch.result = product->result + (product->end ? 0 : column);
-        stretch.columns = (struct span){column, smaller(column + PANEL, product->columns)};
+        stretch.columns = (struct span){column, size_min(column + PANEL, product->columns)};
         for (int64_t step = 0; step < product->depth; step += piece) {
-            stretch.steps = smaller(piece, product->depth - step);
+            stretch.steps = size_min(piece, product->depth - step);
             stretch.right = panel + step * stretch.right_pitch;
             stretch.add = product->add || step > 0;
             bool last = step + piece >= product->depth;
@@ -311,11 +311,11 @@ void multiply(const struct product *product) {
 
 // Two multiply-adds start each cycle, and each takes four cycles.
 double multiply_cycles(int64_t rows, int64_t columns, int64_t depth) {
-    int64_t vectors = pieces_of(columns, LANES), last = vectors % PANEL_VECTORS;
+    int64_t vectors = divide_up(columns, LANES), last = vectors % PANEL_VECTORS;
     double counted = (double)vectors + (last == 1 ? 0.4 : 0);
-    double step = 0.5 * (double)larger(rows, 4) * counted;
-    double blocks = (double)pieces_of(rows, BLOCK_ROWS) * (double)pieces_of(columns, PANEL);
-    return 1.04 * step * (double)depth + 22 * blocks * (double)pieces_of(depth, MOST_STEPS) + 30;
+    double step = 0.5 * (double)size_max(rows, 4) * counted;
+    double blocks = (double)divide_up(rows, BLOCK_ROWS) * (double)divide_up(columns, PANEL);
+    return 1.04 * step * (double)depth + 22 * blocks * (double)divide_up(depth, MOST_STEPS) + 30;
 }
 
 double multiplier_cycles(enum instruction_set set, const struct product *product) {
@@ -330,7 +330,7 @@ static inline void prefetch_below(const float *row, int64_t pitch, int64_t colum
     enum { ROWS_AHEAD = 16, FAR_FLOATS = 256 };
     if (pitch >= FAR_FLOATS && pitch > columns)
         prefetch_lines((uintptr_t)row + (uintptr_t)(ROWS_AHEAD * pitch) * sizeof(float),
-                       pieces_of(columns, LINE_FLOATS) + 1);
+                       divide_up(columns, LINE_FLOATS) + 1);
 }
 
 void copy_matrix(float *target, int64_t target_pitch, const float *source, int64_t source_pitch,
@@ -362,7 +362,7 @@ SPECIALISED void transpose_block(float *target, int64_t target_pitch, const floa
 void transpose_matrix(float *target, int64_t target_pitch, const float *source,
                       int64_t source_pitch, int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row += LANES) {
-        for (int64_t next = row; next < smaller(row + LANES, rows); next++)
+        for (int64_t next = row; next < size_min(row + LANES, rows); next++)
             prefetch_below(source + next * source_pitch, source_pitch, columns);
         for (int64_t column = 0; column < columns; column += LANES) {
             float *to = target + column * target_pitch + row;

@@ -76,7 +76,7 @@ struct product {
 enum { TILE_STEPS = 16, TILE_ROWS = 32 };
 
 static inline int64_t right_depth(enum multiplier multiplier, int64_t depth) {
-    return multiplier == MULTIPLIER_TILES ? padded(depth, TILE_STEPS) : depth;
+    return multiplier == MULTIPLIER_TILES ? round_up(depth, TILE_STEPS) : depth;
 }
 
 static inline int64_t scratch_floats(enum multiplier multiplier, int64_t depth) {
@@ -96,7 +96,7 @@ void advance_lookahead(const struct product *, int64_t products);
 
 // The width of the packed panel that starts at `column`.
 static inline int64_t panel_width(int64_t columns, int64_t column) {
-    return smaller(PANEL, padded(columns - column, LANES));
+    return size_min(PANEL, round_up(columns - column, LANES));
 }
 
 // Both touch nothing but the source's rows x columns and their places in the target.

@@ -56,12 +56,12 @@ static inline void multiply_line(const struct line lines[2], int64_t width, stru
 static void run(void *context, int thread, int threads) {
     const struct multiplication job = *(const struct multiplication *)context;
     struct picture left = job.left.shape, right = job.right.shape, shape = job.result_shape;
-    int64_t height = larger(left.height, right.height), width = larger(left.width, right.width);
+    int64_t height = size_max(left.height, right.height), width = size_max(left.width, right.width);
     struct piece piece = first_piece(job.images * shape.height, shape.channels, thread, threads);
     while (next_piece(&piece)) {
         struct span channels = piece.channels;
         if (shape.channels == 1)
-            channels.end = larger(left.channels, right.channels);
+            channels.end = size_max(left.channels, right.channels);
         int64_t image = piece.index / shape.height, first = piece.index % shape.height;
         for (int64_t y = first; y < height; y += shape.height) {
             const struct line lines[] = {line_of(job.left, image, y), line_of(job.right, image, y)};

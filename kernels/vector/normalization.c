@@ -114,7 +114,7 @@ SPECIALISED void write_pixels(struct normalization job, struct span pixels, term
 // The same for any job, a few pixels of one vector at a time.
 SPECIALISED void write_blocks(struct normalization job, struct span pixels, term *result) {
     for (int64_t first = pixels.first; first < pixels.end; first += FEW_VECTORS) {
-        int64_t count = smaller(pixels.end - first, FEW_VECTORS);
+        int64_t count = size_min(pixels.end - first, FEW_VECTORS);
         for (int64_t channel = 0; channel < job.channels; channel += LANES) {
             struct place place = {first * job.channels + channel, channel, job.channels - channel,
                                   .lead = FEW_VECTORS * job.channels};
@@ -130,8 +130,8 @@ SPECIALISED void write_blocks(struct normalization job, struct span pixels, term
     }
 }
 
-// Adds `first` and `first * second` over a few pixels, holding the sums in registers. So few bf16
-// values lose nothing that matters if they are first added as floats.
+// Adds `first` and `first * second` over a few pixels, holding the sums in registers. So few
+// bfloat16 values lose nothing that matters if they are first added as floats.
 SPECIALISED void sum_block(const struct normalization *job, struct place place, int64_t pixels,
                            double *partials, term *first, term *second) {
     doubles *plain = (doubles *)(partials + place.channel);
@@ -176,23 +176,19 @@ SPECIALISED void sum_stretch(const struct normalization *job, struct span stretc
                       second);
         for (; channel < channels.end; channel += LANES, at += LANES)
             sum_block(job, (struct place){at, channel, channels.end - channel, .lead = lead},
-                      smaller(pixels, block), partials, first, second);
+                      size_min(pixels, block), partials, first, second);
     }
 }
 
 // Sums start from the end, which the layer before has left in the cache, and so leave the start
 // there for the loop that follows.
-SPECIALISED void sum_pixels(struct normalization job, int thread, int threads, term *first,
+SPECIALISED void sum_pixels(struct normalization job, struct span share, term *first,
                             term *second) {
     enum { STRETCH_VALUES = 1 << 17 };
-    int64_t stride = normalization_stride(job.channels),
-            length = padded(pieces_of(STRETCH_VALUES, job.channels), 64);
-    double *partials = job.partials + thread * 2 * stride;
-    memset(partials, 0, (size_t)(2 * stride) * sizeof(double));
-    struct span share = thread_share(job.pixels, thread, threads);
+    int64_t length = round_up(divide_up(STRETCH_VALUES, job.channels), 64);
     for (int64_t end = share.end; end > share.first; end -= length)
-        sum_stretch(&job, (struct span){larger(end - length, share.first), end},
-                    (struct span){0, job.channels}, false, partials, first, second);
+        sum_stretch(&job, (struct span){size_max(end - length, share.first), end},
+                    (struct span){0, job.channels}, false, job.partials, first, second);
 }
 
 // The usual jobs have a piecewise activation and arrays of one width. Each loop is compiled again
@@ -210,18 +206,18 @@ SPECIALISED struct normalization usual(struct normalization job, bool bf16) {
     return job;
 }
 
-SPECIALISED void sum_terms(const struct normalization *job, int thread, int threads, term *first,
+SPECIALISED void sum_terms(const struct normalization *job, struct span pixels, term *first,
                            term *second) {
     if (is_usual(job, false))
-        sum_pixels(usual(*job, false), thread, threads, first, second);
+        sum_pixels(usual(*job, false), pixels, first, second);
     else if (is_usual(job, true))
-        sum_pixels(usual(*job, true), thread, threads, first, second);
+        sum_pixels(usual(*job, true), pixels, first, second);
     else
-        sum_pixels(*job, thread, threads, first, second);
+        sum_pixels(*job, pixels, first, second);
 }
 
-static void sum_share(void *job, int thread, int threads) {
-    sum_terms(job, thread, threads, raw_input, raw_input);
+static void sum_loop(const struct normalization *job, struct span pixels) {
+    sum_terms(job, pixels, raw_input, raw_input);
 }
 
 void sum_written(const struct sink *sink, int thread, struct region region) {
@@ -229,24 +225,22 @@ void sum_written(const struct sink *sink, int thread, struct region region) {
         return;
     struct normalization job = {.channels = sink->pixel_pitch, .input = sink->values};
     double *partials = sink->partials + thread * 2 * normalization_stride(job.channels);
-    struct normalization wide = usual(job, false), bf16 = usual(job, true);
+    struct normalization f32 = usual(job, false), bf16 = usual(job, true);
     for (int64_t row = 0; row < region.rows; row++) {
         int64_t first = (sink_index(sink, region) + row * sink->row_pitch) / job.channels;
         struct span pixels = {first, first + region.columns};
         if (sink->bf16)
             sum_stretch(&bf16, pixels, region.channels, true, partials, raw_input, raw_input);
         else
-            sum_stretch(&wide, pixels, region.channels, true, partials, raw_input, raw_input);
+            sum_stretch(&f32, pixels, region.channels, true, partials, raw_input, raw_input);
     }
 }
 
-static void sum_gradient_share(void *job, int thread, int threads) {
-    sum_terms(job, thread, threads, inner_gradient, centred);
+static void sum_gradient_loop(const struct normalization *job, struct span pixels) {
+    sum_terms(job, pixels, inner_gradient, centred);
 }
 
-SPECIALISED void write_share(const struct normalization *job, int thread, int threads,
-                             term *result) {
-    struct span pixels = thread_share(job->pixels, thread, threads);
+SPECIALISED void write_terms(const struct normalization *job, struct span pixels, term *result) {
     if (is_usual(job, false))
         write_pixels(usual(*job, false), pixels, result);
     else if (is_usual(job, true))
@@ -255,41 +249,85 @@ SPECIALISED void write_share(const struct normalization *job, int thread, int th
         write_blocks(*job, pixels, result);
 }
 
-static void apply_share(void *job, int thread, int threads) {
-    write_share(job, thread, threads, output);
+static void apply_loop(const struct normalization *job, struct span pixels) {
+    write_terms(job, pixels, output);
 }
 
-static void batch_gradient_share(void *job, int thread, int threads) {
-    write_share(job, thread, threads, batch_gradient);
+static void batch_gradient_loop(const struct normalization *job, struct span pixels) {
+    write_terms(job, pixels, batch_gradient);
 }
 
-static void fixed_gradient_share(void *job, int thread, int threads) {
-    write_share(job, thread, threads, fixed_gradient);
+static void fixed_gradient_loop(const struct normalization *job, struct span pixels) {
+    write_terms(job, pixels, fixed_gradient);
 }
 
-static void reduce(const struct processor *processor, thread_job *share, struct normalization job) {
-    processor_run(processor, share, &job);
-    add_partials(job.sums, job.partials, processor->threads, job.channels);
+// Copies a view's pixels into a tile, which is small enough to stay in the cache.
+static void gather_tile(const struct normalization *job, float *tile) {
+    const int64_t pixels = job->pixels, pitch = job->channels;
+    const bool bf16 = job->bf16.input;
+    for (int64_t index = 0, start = 0; index < job->view.part_count; index++) {
+        const struct view_part part = job->view.parts[index];
+        for (int64_t pixel = 0; pixel < pixels; pixel++) {
+            int64_t from = (job->first_pixel + pixel) * part.channels, to = pixel * pitch + start;
+            for (int64_t left = part.channels; left > 0; left -= LANES, from += LANES, to += LANES)
+                store_held(tile, to, stream_held(part.values, from, left, part.bf16), left, bf16);
+        }
+        start += part.channels;
+    }
+}
+
+struct shared_job {
+    struct normalization job;
+    void (*loop)(const struct normalization *, struct span pixels);
+};
+
+static void run_share(void *context, int thread, int threads) {
+    const struct shared_job *shared = context;
+    struct normalization job = shared->job;
+    struct span pixels = thread_share(job.pixels, thread, threads);
+    if (job.sums) {
+        int64_t count = 2 * normalization_stride(job.channels);
+        job.partials = memset(job.partials + thread * count, 0, (size_t)count * sizeof(double));
+    }
+    if (job.view.part_count == 0) {
+        shared->loop(&job, pixels);
+        return;
+    }
+    float *tile = job.tiles + thread * NORMALIZATION_TILE_PIXELS * job.channels;
+    for (int64_t first = pixels.first; first < pixels.end; first += NORMALIZATION_TILE_PIXELS) {
+        struct normalization few = on_pixels(
+            job, (struct span){first, size_min(first + NORMALIZATION_TILE_PIXELS, pixels.end)});
+        gather_tile(&few, tile);
+        few.input = tile;
+        shared->loop(&few, (struct span){0, few.pixels});
+    }
+}
+
+static void run(const struct processor *processor, struct shared_job shared) {
+    const struct normalization *job = &shared.job;
+    processor_run(processor, run_share, &shared);
+    if (job->sums)
+        add_partials(job->sums, job->partials, processor->threads, job->channels);
 }
 
 static void sum(const struct processor *processor, struct normalization job) {
-    reduce(processor, sum_share, job);
+    run(processor, (struct shared_job){job, sum_loop});
 }
 
 static void apply(const struct processor *processor, struct normalization job) {
-    processor_run(processor, apply_share, &job);
+    run(processor, (struct shared_job){job, apply_loop});
 }
 
 static void sum_gradient(const struct processor *processor, struct normalization job) {
-    reduce(processor, sum_gradient_share, job);
+    run(processor, (struct shared_job){job, sum_gradient_loop});
 }
 
 static void input_gradient(const struct processor *processor, struct normalization job) {
-    processor_run(processor, batch_gradient_share, &job);
+    run(processor, (struct shared_job){job, batch_gradient_loop});
 }
 
 static void fixed_input_gradient(const struct processor *processor, struct normalization job) {
-    processor_run(processor, fixed_gradient_share, &job);
+    run(processor, (struct shared_job){job, fixed_gradient_loop});
 }
 
 const struct normalization_kernels VARIANT(normalization) = {sum, apply, sum_gradient,

@@ -38,7 +38,7 @@ struct moments {
 
 SPECIALISED floats normalised(const struct pixelwise *job, struct place at,
                               struct moments moments) {
-    integers present = lane_numbers() < (int32_t)smaller(job->channels - at.channel, LANES);
+    integers present = lane_numbers() < (int32_t)size_min(job->channels - at.channel, LANES);
     return keep_where(present, (value_at(job, job->input, at) - moments.mean) * moments.scale);
 }
 
@@ -64,6 +64,13 @@ SPECIALISED void layernorm_output(const struct pixelwise *job, struct place at, 
             values += load_some(job->bias + at.channel, job->channels - at.channel);
         put_at(job, at, values);
     }
+}
+
+SPECIALISED void layernorm_moments(const struct pixelwise *job, struct place at, float *sums) {
+    (void)sums;
+    struct moments moments = moments_of(job, at.pixel);
+    job->result[2 * at.pixel] = moments.mean;
+    job->result[2 * at.pixel + 1] = moments.scale;
 }
 
 SPECIALISED void layernorm_input_gradient(const struct pixelwise *job, struct place at,
@@ -132,7 +139,7 @@ SPECIALISED void sum_pixels(struct pixelwise job, struct span pixels, int thread
     double *totals = memset(totals_of(&job, thread), 0, count * sizeof *totals);
     while (pixels.first < pixels.end) {
         float *sums = memset(totals + count, 0, count * sizeof *sums);
-        int64_t end = smaller(pixels.first + PIXELS_IN_SINGLE_PRECISION, pixels.end);
+        int64_t end = size_min(pixels.first + PIXELS_IN_SINGLE_PRECISION, pixels.end);
         for (; pixels.first < end; pixels.first++)
             step(&job, (struct place){pixels.first, 0}, sums);
         for (size_t at = 0; at < count; at++)
@@ -146,6 +153,9 @@ static void run_share(void *context, int thread, int threads) {
     switch (job->function) {
     case LAYERNORM_OUTPUT:
         write_pixels(*job, pixels, layernorm_output);
+        break;
+    case LAYERNORM_MOMENTS:
+        write_pixels(*job, pixels, layernorm_moments);
         break;
     case LAYERNORM_INPUT_GRADIENT:
         write_pixels(*job, pixels, layernorm_input_gradient);

@@ -45,7 +45,7 @@ static inline int32_t cell_number(const struct pooling *job, struct pool_window 
 
 static inline int64_t counted(const struct pooling *job, struct pooling_axis axis,
                               struct coverage reach) {
-    return job->counts_padding ? smaller(axis.size, axis.input + axis.end_pad - reach.origin)
+    return job->counts_padding ? size_min(axis.size, axis.input + axis.end_pad - reach.origin)
                                : reach.end - reach.first;
 }
 

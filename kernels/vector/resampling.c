@@ -59,7 +59,7 @@ SPECIALISED void each_pixel(const struct resampling *job, struct span lines, str
     struct picture output = job->output;
     for (int64_t left = 0; left < output.width; left += COLUMNS_AT_ONCE) {
         struct blend across[COLUMNS_AT_ONCE];
-        int64_t columns = smaller(output.width - left, COLUMNS_AT_ONCE);
+        int64_t columns = size_min(output.width - left, COLUMNS_AT_ONCE);
         for (int64_t x = 0; x < columns; x++)
             across[x] = job->blend_at(job->context, true, left + x);
         for (int64_t line = lines.first; line < lines.end; line++) {

@@ -23,12 +23,12 @@ static struct sparse lay_out(const struct correlation *correlation) {
                           .segment = correlation->horizontal.taps * correlation->inputs,
                           .filters = even_piece(correlation->outputs, MOST_FILTERS, LANES)};
     // Aligned loads are worth a few more of them.
-    bool aligns =
-        3 * down.taps * padded(plan.segment, LANES) <= 4 * padded(down.taps * plan.segment, LANES);
-    plan.segment_pitch = aligns ? padded(plan.segment, LANES) : plan.segment;
-    plan.vectors = pieces_of(down.taps * plan.segment_pitch, LANES);
-    plan.stack = padded((down.taps + down.stride) * plan.segment_pitch, LANES);
-    int64_t windows = larger(PATCH_FLOATS / (2 * plan.stack + plan.filters), 16);
+    bool aligns = 3 * down.taps * round_up(plan.segment, LANES) <=
+                  4 * round_up(down.taps * plan.segment, LANES);
+    plan.segment_pitch = aligns ? round_up(plan.segment, LANES) : plan.segment;
+    plan.vectors = divide_up(down.taps * plan.segment_pitch, LANES);
+    plan.stack = round_up((down.taps + down.stride) * plan.segment_pitch, LANES);
+    int64_t windows = size_max(PATCH_FLOATS / (2 * plan.stack + plan.filters), 16);
     plan.tiling = tiling_of(correlation, 2, 2, windows, correlation->inputs);
     windows = plan.tiling.capacity;
     plan.strip = reserve(&plan.thread_floats, strip_floats(&plan.tiling));
@@ -48,7 +48,7 @@ static struct estimate estimate(const struct correlation *correlation) {
     double window = filter * (double)plan.filters + 4.0 * (double)plan.stack / LANES +
                     strip_cycles(&plan.tiling, correlation->inputs) / (double)plan.tiling.capacity;
     return (struct estimate){window * (double)plan.tiling.count *
-                                 (double)pieces_of(correlation->outputs, plan.filters),
+                                 (double)divide_up(correlation->outputs, plan.filters),
                              correlation->processor->threads * plan.thread_floats};
 }
 
@@ -139,7 +139,7 @@ static void sum_block(const void *context, int thread, int64_t part, struct span
     int64_t piece = even_piece(plan->vectors, MOST_VECTORS, 1);
     for (int64_t first = 0; first < plan->vectors; first += piece) {
         UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++) {
-            if (vectors == smaller(piece, plan->vectors - first))
+            if (vectors == size_min(piece, plan->vectors - first))
                 add_patches(plan, own, block.tiles, span_length(filters), first, vectors, add);
         }
     }
@@ -161,7 +161,7 @@ static void flush(const void *context, int64_t part, float *sums, int member, in
 
 static void sum_gradient(const struct correlation *correlation) {
     struct sparse plan = lay_out(correlation);
-    struct reduction reduction = {.parts = pieces_of(correlation->outputs, plan.filters),
+    struct reduction reduction = {.parts = divide_up(correlation->outputs, plan.filters),
                                   .items = plan.tiling.count,
                                   .capacity = plan.tiling.capacity,
                                   .sums = correlation->workspace + plan.sums,

@@ -6,6 +6,7 @@ struct row {
     int64_t index, pixels, first_channel, channels;
     float *target;
     int64_t pitch;
+    const float *pixel_norm; // the first pixel's, if the part has one
 };
 
 static inline int64_t values_in_pitch(enum form form, int64_t pitch) {
@@ -53,43 +54,56 @@ SPECIALISED void stage_plain(const struct source *source, struct row row, bool b
     }
 }
 
-SPECIALISED floats normalised(const struct source *source, struct row row, int64_t channel,
-                              int64_t left, bool bf16) {
-    int64_t at = row.first_channel + channel;
-    floats value = load_held(source->values, row.index + channel, left, bf16);
-    return (value - load_some(source->norm.mean + at, left)) *
-               load_some(source->norm.scale + at, left) +
-           load_some(source->norm.shift + at, left);
+static inline void next_pixel(struct row *row, const struct view_part *part) {
+    row->pixels--;
+    row->index += part->channels;
+    row->pixel_norm = row->pixel_norm ? row->pixel_norm + 2 : NULL;
 }
 
-SPECIALISED void clip_vector(const struct source *source, struct row row, int64_t channel,
+SPECIALISED floats normalised(const struct view_part *part, struct row row, int64_t channel,
+                              int64_t left, bool bf16) {
+    int64_t at = row.first_channel + channel;
+    floats value = load_held(part->values, row.index + channel, left, bf16);
+    if (row.pixel_norm)
+        value = (value - row.pixel_norm[0]) * row.pixel_norm[1];
+    return (value - load_some(part->norm.mean + at, left)) *
+               load_some(part->norm.scale + at, left) +
+           load_some(part->norm.shift + at, left);
+}
+
+SPECIALISED void clip_vector(const struct view_part *part, struct row row, int64_t channel,
                              int64_t left, bool bf16) {
     put(row.form, row.target, channel,
-        clipped(normalised(source, row, channel, left, bf16), source->activation.least,
-                source->activation.most),
+        clipped(normalised(part, row, channel, left, bf16), part->activation.least,
+                part->activation.most),
         false);
 }
 
-SPECIALISED void stage_clipped(const struct source *source, struct row row, bool bf16) {
-    for (; row.pixels > 0; row.pixels--, row.target += row.pitch, row.index += source->channels) {
+SPECIALISED void stage_clipped(const struct view_part *part, struct row row, bool bf16) {
+    for (; row.pixels > 0; next_pixel(&row, part), row.target += row.pitch) {
         int64_t channel = 0;
         for (; channel + LANES <= row.channels; channel += LANES)
-            clip_vector(source, row, channel, LANES, bf16);
+            clip_vector(part, row, channel, LANES, bf16);
         if (channel < row.channels)
-            clip_vector(source, row, channel, row.channels - channel, bf16);
+            clip_vector(part, row, channel, row.channels - channel, bf16);
     }
 }
 
-SPECIALISED void stage_activated(const struct source *source, struct row row, bool bf16) {
+SPECIALISED void stage_activated(const struct view_part *part, struct row row, bool bf16) {
     enum { MOST = 4 * FEW_VECTORS };
-    struct activation activation = source->activation;
+    struct activation activation = part->activation;
     floats values[MOST];
     for (int64_t read = 0, written = 0; row.pixels > 0;) {
         int count = 0;
         for (; count < MOST && row.pixels > 0; count++) {
-            values[count] = normalised(source, row, read, row.channels - read, bf16);
-            if ((read += LANES) >= row.channels)
-                read = 0, row.pixels--, row.index += source->channels;
+            int64_t left = row.channels - read;
+            values[count] = part->norm.scale
+                                ? normalised(part, row, read, left, bf16)
+                                : load_held(part->values, row.index + read, left, bf16);
+            if ((read += LANES) >= row.channels) {
+                read = 0;
+                next_pixel(&row, part);
+            }
         }
         activate_few(&activation, values, count);
         for (int index = 0; index < count; index++) {
@@ -100,13 +114,13 @@ SPECIALISED void stage_activated(const struct source *source, struct row row, bo
     }
 }
 
-SPECIALISED void stage_gated(const struct source *source, struct row row, int64_t image,
+SPECIALISED void stage_gated(const struct view_part *part, struct row row, int64_t image,
                              bool bf16) {
-    const float *gate = source->gate + image * source->channels + row.first_channel;
-    for (; row.pixels > 0; row.pixels--, row.target += row.pitch, row.index += source->channels)
+    const float *gate = part->gate + image * part->channels + row.first_channel;
+    for (; row.pixels > 0; next_pixel(&row, part), row.target += row.pitch)
         for (int64_t channel = 0, left = row.channels; left > 0; channel += LANES, left -= LANES)
             put(row.form, row.target, channel,
-                load_held(source->values, row.index + channel, left, bf16) *
+                load_held(part->values, row.index + channel, left, bf16) *
                     load_some(gate + channel, left),
                 false);
 }
@@ -163,7 +177,7 @@ SPECIALISED void stage_pooled(const struct source *source, struct row row, int p
     int64_t remaining = stored_count(source) - row.index, source_pitch = source->channels;
     floats slope = broadcast(source->slope);
     // Both pixels of a window are written at once, unless one's rubbish would land on the other.
-    bool apart = values_in_pitch(row.form, row.pitch) >= padded(row.channels, LANES);
+    bool apart = values_in_pitch(row.form, row.pitch) >= round_up(row.channels, LANES);
     for (int64_t pixel = 0, window = 0; pixel < row.pixels;) {
         bool both = apart && place % 2 == 0 && pixel + 1 < row.pixels;
         float *target = row.target + pixel * row.pitch;
@@ -186,14 +200,16 @@ SPECIALISED void stage_pooled(const struct source *source, struct row row, int p
     }
 }
 
-// The source is a copy, which the stores below cannot be changing.
-SPECIALISED void stage_rows(enum form form, struct source source, struct region region,
-                            struct patch target, bool bf16) {
-    source.activation = as_clip_if_possible(source.activation);
+// The source and the part are copies, which the stores below cannot be changing.
+SPECIALISED void stage_rows(enum form form, struct source source, struct view_part part,
+                            struct region region, struct patch target, bool bf16) {
+    bool activates = part.activation.kind != ACTIVATION_NONE;
+    part.activation = as_clip_if_possible(part.activation);
     int shift = source.kind == SOURCE_POOLED ? 1 : 0;
     int64_t channels = span_length(region.channels), pitch = target.pixel_pitch;
-    int64_t before = smaller(larger(-region.left, 0), region.columns), left = region.left + before;
-    int64_t inside = larger(smaller(region.columns - before, (source.width << shift) - left), 0);
+    int64_t before = size_min(size_max(-region.left, 0), region.columns),
+            left = region.left + before;
+    int64_t inside = size_max(size_min(region.columns - before, (source.width << shift) - left), 0);
     struct pattern pattern = pattern_of(&source, channels, values_in_pitch(form, pitch));
     for (int64_t y = region.top; y < region.top + region.rows; y++) {
         float *start = target.values + (y - region.top) * target.row_pitch;
@@ -209,13 +225,15 @@ SPECIALISED void stage_rows(enum form form, struct source source, struct region 
             region.channels.first,
             channels,
             start + before * pitch,
-            pitch};
-        if (source.normalises && source.activation.kind == ACTIVATION_CLIP)
-            stage_clipped(&source, row, bf16);
-        else if (source.normalises)
-            stage_activated(&source, row, bf16);
-        else if (source.gated)
-            stage_gated(&source, row, region.image, bf16);
+            .pitch = pitch};
+        if (part.pixel_norm)
+            row.pixel_norm = part.pixel_norm + row.index / part.channels * 2;
+        if (part.norm.scale && part.activation.kind == ACTIVATION_CLIP)
+            stage_clipped(&part, row, bf16);
+        else if (activates)
+            stage_activated(&part, row, bf16);
+        else if (part.gate)
+            stage_gated(&part, row, region.image, bf16);
         else if (source.kind == SOURCE_FLOATS)
             stage_plain(&source, row, bf16);
         else if (source.kind == SOURCE_POOLED)
@@ -227,27 +245,120 @@ SPECIALISED void stage_rows(enum form form, struct source source, struct region 
 }
 
 // A function each, so that the compiler gives every loop all the registers.
-#define DEFINE_STAGING(name, form, bf16)                                       \
-    static void name(const struct source *source, const struct region *region, \
-                     const struct patch *target) {                             \
-        stage_rows(form, *source, *region, *target, bf16);                     \
+#define DEFINE_STAGING(name, form, bf16)                                        \
+    static void name(const struct source *source, const struct view_part *part, \
+                     const struct region *region, const struct patch *target) { \
+        stage_rows(form, *source, *part, *region, *target, bf16);               \
     }
-DEFINE_STAGING(wide_as_floats, FORM_FLOAT, false)
-DEFINE_STAGING(wide_as_pairs, FORM_PAIR, false)
-DEFINE_STAGING(wide_as_lower, FORM_LOWER, false)
-DEFINE_STAGING(wide_as_upper, FORM_UPPER, false)
+DEFINE_STAGING(f32_as_floats, FORM_FLOAT, false)
+DEFINE_STAGING(f32_as_pairs, FORM_PAIR, false)
+DEFINE_STAGING(f32_as_lower, FORM_LOWER, false)
+DEFINE_STAGING(f32_as_upper, FORM_UPPER, false)
 DEFINE_STAGING(bf16_as_floats, FORM_FLOAT, true)
 DEFINE_STAGING(bf16_as_pairs, FORM_PAIR, true)
 DEFINE_STAGING(bf16_as_lower, FORM_LOWER, true)
 DEFINE_STAGING(bf16_as_upper, FORM_UPPER, true)
 
+static void (*const stagers[2][4])(const struct source *, const struct view_part *,
+                                   const struct region *, const struct patch *) = {
+    {f32_as_floats, f32_as_pairs, f32_as_lower, f32_as_upper},
+    {bf16_as_floats, bf16_as_pairs, bf16_as_lower, bf16_as_upper}};
+static const struct view_part as_stored;
+
+// ---- Views ----
+
+static struct source stored_source(const struct source *view, const struct view_part *part) {
+    struct source stored = {SOURCE_FLOATS, part->values,   view->images,      view->height,
+                            view->width,   part->channels, .bf16 = part->bf16};
+    if (part->zoom > 1) {
+        stored.height = divide_up(stored.height + part->skipped_rows, part->zoom);
+        stored.width /= part->zoom;
+    }
+    return stored;
+}
+
+// Stages the pixels that lie inside the image, and leaves the padding alone. The region's channels
+// are the part's.
+static void stage_part(enum form form, const struct source *view, const struct view_part *part,
+                       struct region region, struct patch target) {
+    struct source stored = stored_source(view, part);
+    int64_t zoom = part->zoom, left = size_max(region.left, 0);
+    int64_t right = size_min(region.left + region.columns, view->width);
+    int64_t bottom = size_min(region.top + region.rows, view->height);
+    for (int64_t y = size_max(region.top, 0); y < bottom; y++) {
+        // Each turn writes one copy of every stored pixel.
+        for (int64_t x = left; x < size_min(left + zoom, right); x++) {
+            struct region row = {region.image,
+                                 (y + part->skipped_rows) / zoom,
+                                 x / zoom,
+                                 1,
+                                 divide_up(right - x, zoom),
+                                 region.channels};
+            struct patch copies = {target.values + (y - region.top) * target.row_pitch +
+                                       (x - region.left) * target.pixel_pitch,
+                                   0, zoom * target.pixel_pitch};
+            stagers[part->bf16][form](&stored, part, &row, &copies);
+        }
+    }
+}
+
+static void stage_parts(enum form form, const struct source *view, struct region region,
+                        struct patch target) {
+    struct span wanted = region.channels;
+    region.channels = (struct span){0}; // with no channels, only the padding is written
+    stagers[false][form](&(struct source){SOURCE_FLOATS, view->view.parts->values, view->images,
+                                          view->height, view->width, .channels = 0},
+                         &as_stored, &region, &target);
+    const struct view_part *part = view->view.parts;
+    for (int64_t start = 0; start < wanted.end && region.image < view->images;
+         start += part++->channels) {
+        region.channels = (struct span){size_max(wanted.first - start, 0),
+                                        size_min(wanted.end - start, part->channels)};
+        if (span_length(region.channels) <= 0)
+            continue;
+        struct patch own = target;
+        own.values =
+            held_at(target.values, start + region.channels.first - wanted.first, form == FORM_PAIR);
+        stage_part(form, view, part, region, own);
+    }
+}
+
+static void stage_view(enum form form, const struct source *view, struct region region,
+                       struct patch target) {
+    int64_t start = 0, edges = region.channels.first | region.channels.end;
+    for (const struct view_part *part = view->view.parts; start < region.channels.end;
+         start += part++->channels) {
+        edges |= start;
+        if (part->zoom == 1 && start <= region.channels.first &&
+            region.channels.end <= start + part->channels) {
+            struct source stored = stored_source(view, part);
+            region.channels =
+                (struct span){region.channels.first - start, region.channels.end - start};
+            stagers[part->bf16][form](&stored, part, &region, &target);
+            return;
+        }
+    }
+    if (edges % LANES == 0) {
+        stage_parts(form, view, region, target);
+        return;
+    }
+    // Rubbish follows each part's last channel, so the pixels must be written in order.
+    for (int64_t y = 0; y < region.rows; y++)
+        for (int64_t x = 0; x < region.columns; x++)
+            stage_parts(
+                form, view,
+                (struct region){region.image, region.top + y, region.left + x, 1, 1,
+                                region.channels},
+                (struct patch){target.values + y * target.row_pitch + x * target.pixel_pitch, 0,
+                               target.pixel_pitch});
+}
+
 void stage_as(enum form form, const struct source *source, struct region region,
               struct patch target) {
-    static void (*const cases[2][4])(const struct source *, const struct region *,
-                                     const struct patch *) = {
-        {wide_as_floats, wide_as_pairs, wide_as_lower, wide_as_upper},
-        {bf16_as_floats, bf16_as_pairs, bf16_as_lower, bf16_as_upper}};
-    cases[source->bf16][form](source, &region, &target);
+    if (source->is_view)
+        stage_view(form, source, region, target);
+    else
+        stagers[source->bf16][form](source, &as_stored, &region, &target);
 }
 
 void stage_taps(const struct correlation *correlation, int64_t y, int64_t x, struct region taps,
@@ -275,7 +386,7 @@ static struct span outputs_with(const struct correlation *correlation, int64_t i
                                 struct span outputs) {
     int64_t each = correlation->outputs / correlation->bundle;
     int64_t first = input / (correlation->inputs / correlation->bundle) * each;
-    return (struct span){larger(first, outputs.first), smaller(first + each, outputs.end)};
+    return (struct span){size_max(first, outputs.first), size_min(first + each, outputs.end)};
 }
 
 static void stage_bundle(const struct correlation *correlation, const float *tap, struct part part,
@@ -320,7 +431,7 @@ void add_to_tap(const struct correlation *correlation, int64_t tap, struct part 
                     part.group * correlation->outputs;
     int64_t inputs = correlation->inputs / correlation->bundle;
     for (int64_t input = part.inputs.first, end; input < part.inputs.end; input = end) {
-        end = smaller(padded(input + 1, inputs), part.inputs.end);
+        end = size_min(round_up(input + 1, inputs), part.inputs.end);
         struct span own = outputs_with(correlation, input, part.outputs);
         if (span_length(own) > 0)
             copy_matrix(target + input % inputs * weights->pitch + own.first, weights->pitch,

@@ -62,8 +62,7 @@ static inline void stage(const struct source *source, struct region region, stru
 
 // Whether it can be read where it lies, in that form.
 static inline bool is_held_as(enum form form, const struct source *source) {
-    return source->kind == SOURCE_FLOATS && !source->normalises && !source->gated &&
-           source->bf16 == (form == FORM_PAIR);
+    return source->kind == SOURCE_FLOATS && !source->is_view && source->bf16 == (form == FORM_PAIR);
 }
 
 // Copies what a region of the taps reads for output (y, x), with no gaps.
@@ -115,16 +114,15 @@ static inline int64_t tap_count(const struct correlation *correlation) {
     return correlation->vertical.taps * correlation->horizontal.taps;
 }
 
-// Blocks are sized by the core's own cache. The narrower sets keep to the 512 KiB that they were
-// tuned on, and so have the same plans on every machine.
+// Blocks are sized by the core's own cache.
 static inline int64_t cache_floats(void) {
-    return (LANES == 16 ? own_cache_bytes() : 512 << 10) / (int64_t)sizeof(float);
+    return own_cache_bytes() / (int64_t)sizeof(float);
 }
 
 // Cycles to stage or finish so many pixels.
 static inline double moving_cycles(double pixels, int64_t channels) {
     return 2.5 * pixels *
-           (channels < LANES ? (double)channels / LANES * 1.5 : (double)pieces_of(channels, LANES));
+           (channels < LANES ? (double)channels / LANES * 1.5 : (double)divide_up(channels, LANES));
 }
 
 // The cycles of a slab of so many floats, given those of its blocks: it is prepared, and each block
@@ -135,10 +133,10 @@ static inline double slab_cycles(const struct correlation *correlation, int64_t 
     double vectors = (double)floats_held / 8;
     bool outgrows = floats_held > cache_floats() / 2;
     if (!correlation->variation.prepared)
-        return work + vectors * (14 + (double)(outgrows ? larger(blocks, threads) : threads)) +
+        return work + vectors * (14 + (double)(outgrows ? size_max(blocks, threads) : threads)) +
                1500.0 * threads;
     double waiting =
-        vectors * (6 * (double)smaller(blocks, threads) + (outgrows ? (double)blocks : 0));
+        vectors * (6 * (double)size_min(blocks, threads) + (outgrows ? (double)blocks : 0));
     return waiting > work ? waiting + work / 4 : work + waiting / 4;
 }
 
@@ -166,14 +164,14 @@ struct part {
 
 static inline int64_t part_count(const struct correlation *correlation, int64_t inputs,
                                  int64_t outputs) {
-    return correlation->groups * pieces_of(correlation->inputs, inputs) *
-           pieces_of(correlation->outputs, outputs);
+    return correlation->groups * divide_up(correlation->inputs, inputs) *
+           divide_up(correlation->outputs, outputs);
 }
 
 static inline struct part part_at(const struct correlation *correlation, int64_t inputs,
                                   int64_t outputs, int64_t index) {
-    int64_t across = pieces_of(correlation->outputs, outputs);
-    int64_t down = pieces_of(correlation->inputs, inputs);
+    int64_t across = divide_up(correlation->outputs, outputs);
+    int64_t down = divide_up(correlation->inputs, inputs);
     return (struct part){index / across / down,
                          piece_at(correlation->inputs, inputs, index / across % down),
                          piece_at(correlation->outputs, outputs, index % across)};
@@ -186,7 +184,7 @@ void add_to_tap(const struct correlation *, int64_t tap, struct part, const floa
 // The workspace is a shared part, then a part for each thread. These hand out offsets in either.
 static inline int64_t reserve(int64_t *used, int64_t floats_wanted) {
     int64_t offset = *used;
-    *used += padded(floats_wanted, LINE_FLOATS);
+    *used += round_up(floats_wanted, LINE_FLOATS);
     return offset;
 }
 

@@ -154,7 +154,7 @@ static inline floats rectify(floats values, floats reference, float slope) {
 
 // A thread's share of an array of floats, cut so that no two threads write one cache line.
 static inline struct span line_share(int64_t count, int thread, int threads) {
-    struct span lines = thread_share(pieces_of(count, LINE_FLOATS), thread, threads);
+    struct span lines = thread_share(divide_up(count, LINE_FLOATS), thread, threads);
     int64_t end = lines.end * LINE_FLOATS;
     return (struct span){lines.first * LINE_FLOATS, end < count ? end : count};
 }
@@ -176,7 +176,7 @@ struct piece {
 };
 
 static inline struct piece first_piece(int64_t count, int64_t channels, int thread, int threads) {
-    int64_t parts = count < threads ? smaller(threads, pieces_of(channels, LINE_FLOATS)) : 1;
+    int64_t parts = count < threads ? size_min(threads, divide_up(channels, LINE_FLOATS)) : 1;
     return (struct piece){.left = thread_share(count * parts, thread, threads), parts, channels};
 }
 

@@ -7,19 +7,19 @@ static int64_t inputs_read(struct axis axis, int64_t outputs) {
 struct tiling tiling_of(const struct correlation *correlation, int64_t height, int64_t width,
                         int64_t capacity, int64_t pixel_pitch) {
     struct axis down = correlation->vertical, across = correlation->horizontal;
-    down.dilation = smaller(down.dilation, (height - 1) * down.stride + 1);
+    down.dilation = size_min(down.dilation, (height - 1) * down.stride + 1);
     struct tiling tiling = {.height = height,
                             .width = width,
-                            .down = pieces_of(down.outputs, height),
-                            .across = pieces_of(across.outputs, width),
+                            .down = divide_up(down.outputs, height),
+                            .across = divide_up(across.outputs, width),
                             .strip_rows = inputs_read(down, height),
                             .pixel_pitch = pixel_pitch,
                             .tap_rows = down.dilation};
     tiling.count = correlation->images * tiling.down * tiling.across;
-    tiling.capacity = smaller(smaller(capacity, MOST_TILES), tiling.count);
-    int64_t runs = 1 + pieces_of(tiling.capacity - 1, tiling.across);
+    tiling.capacity = size_min(size_min(capacity, MOST_TILES), tiling.count);
+    int64_t runs = 1 + divide_up(tiling.capacity - 1, tiling.across);
     int64_t columns = tiling.capacity * width * across.stride +
-                      runs * larger(inputs_read(across, 1) - across.stride, 0);
+                      runs * size_max(inputs_read(across, 1) - across.stride, 0);
     tiling.row_pitch = spread(columns * pixel_pitch + LANES);
     return tiling;
 }
@@ -30,12 +30,12 @@ void find_runs(const struct correlation *correlation, const struct tiling *tilin
     int64_t image = band / tiling->down, row = band % tiling->down, offset = 0;
     block->count = block->tiles = block->pixels = 0;
     while (block->tiles < span_length(tiles)) {
-        int64_t count = smaller(tiling->across - column, span_length(tiles) - block->tiles);
+        int64_t count = size_min(tiling->across - column, span_length(tiles) - block->tiles);
         struct region region = {image, row * tiling->height, column * tiling->width,
                                 .channels = outputs};
-        region.rows = smaller(tiling->height, correlation->vertical.outputs - region.top);
+        region.rows = size_min(tiling->height, correlation->vertical.outputs - region.top);
         region.columns =
-            smaller(count * tiling->width, correlation->horizontal.outputs - region.left);
+            size_min(count * tiling->width, correlation->horizontal.outputs - region.left);
         int64_t columns = inputs_read(correlation->horizontal, count * tiling->width);
         block->runs[block->count++] =
             (struct pixel_run){region, block->tiles, count, block->pixels, offset, columns};
@@ -194,7 +194,7 @@ struct lookahead lookahead_from(const struct correlation *correlation, const str
                                 struct span tiles, struct span inputs, struct span outputs,
                                 bool in_turn) {
     // A tile reaches below its own row of pixels, so the fetching starts that far ahead.
-    int64_t bands = pieces_of(tiling->strip_rows - 1, 2 * tiling->height) + (tiling->height > 1);
+    int64_t bands = divide_up(tiling->strip_rows - 1, 2 * tiling->height) + (tiling->height > 1);
     double each = (double)(tiling->down * tiling->across);
     struct coming coming = {(double)(tiles.end + bands * tiling->across) / each,
                             (double)span_length(tiles) / each, tiling->partner, in_turn};

@@ -5,9 +5,9 @@
 
 // Gathering along steps is a copy; across them it is a transposition.
 double tile_cycles(const struct product *product) {
-    double rows = (double)padded(product->rows, 16),
-           steps = (double)pieces_of(product->depth, TILE_STEPS);
-    double vectors = (double)pieces_of(product->columns, 16);
+    double rows = (double)round_up(product->rows, 16),
+           steps = (double)divide_up(product->depth, TILE_STEPS);
+    double vectors = (double)divide_up(product->columns, 16);
     return rows * (steps * (1.7 * vectors + (product->left.adjacent ? 2 : 6)) + 3 * vectors) + 300;
 }
 
@@ -134,7 +134,7 @@ static void hand_over(const struct product *product, struct span rows, struct sp
     else
         copy_matrix(product->result + rows.first * product->result_pitch + columns.first,
                     product->result_pitch, sums, SUMS_PITCH, span_length(rows),
-                    padded(span_length(columns), LANES), product->add);
+                    round_up(span_length(columns), LANES), product->add);
 }
 
 void multiply_tiles(const struct product *product) {
@@ -142,16 +142,16 @@ void multiply_tiles(const struct product *product) {
     struct tile_operand left = {product->scratch, spread(product->depth + LANES)};
     configure_tiles();
     for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
-        struct span rows = {row, smaller(row + TILE_ROWS, product->rows)};
+        struct span rows = {row, size_min(row + TILE_ROWS, product->rows)};
         (product->left.adjacent ? gather_along : gather_across)(product->left, rows, product->depth,
                                                                 product->scratch, left.pitch);
         for (int64_t column = 0; column < product->columns; column += SUMS_PITCH) {
-            struct span columns = {column, smaller(column + SUMS_PITCH, product->columns)};
+            struct span columns = {column, size_min(column + SUMS_PITCH, product->columns)};
             struct tile_operand right = {product->right + column, product->right_pitch};
             if (right.pitch == 0) {
                 int64_t panel = column - column % PANEL;
                 right.values =
-                    product->right + panel * padded(product->depth, TILE_STEPS) + column % PANEL;
+                    product->right + panel * round_up(product->depth, TILE_STEPS) + column % PANEL;
                 right.pitch = panel_width(product->columns, panel);
             }
             multiply_block(product, left, right, span_length(rows) > 16,

@@ -39,7 +39,7 @@ static double axis_growth(struct axis axis, int points, bool pools) {
         return 1;
     if (axis.taps == 1 || outputs < 2 || axis.stride != 1 || (pools && outputs % 2 == 1))
         return INFINITY;
-    int64_t least = smaller(outputs, axis.taps); // lopsided tiles use the highest powers
+    int64_t least = size_min(outputs, axis.taps); // lopsided tiles use the highest powers
     return error_growth[points] * (points < 8 || least > 3 ? 1 : least == 3 ? 1.2 : 1.5);
 }
 
@@ -273,8 +273,8 @@ static bool transform_in_place(const struct correlation *correlation, const stru
     const struct source *source = &correlation->input;
     struct region read = read_by(correlation, tiling, run, inputs);
     int64_t top = read.top, left = read.left, pitch = tiling->pixel_pitch;
-    struct span rows = {larger(-top, 0), smaller(tiling->strip_rows, source->height - top)};
-    struct span columns = {larger(-left, 0), smaller(run->columns, source->width - left)};
+    struct span rows = {size_max(-top, 0), size_min(tiling->strip_rows, source->height - top)};
+    struct span columns = {size_max(-left, 0), size_min(run->columns, source->width - left)};
     if (!has_whole_vectors(source, inputs) || span_length(rows) <= 0 || span_length(columns) <= 0)
         return false;
     for (int64_t row = 0; row < tiling->strip_rows; row++) {

@@ -55,7 +55,7 @@ static inline struct tiling winograd_tiling(const struct correlation *correlatio
         return tiling_of(correlation, height, correlation->output.pools ? 2 : 1, capacity,
                          channels);
     return tiling_of(correlation, height, across - correlation->horizontal.taps + 1, capacity,
-                     channels < LANES ? channels : padded(channels, LANES));
+                     channels < LANES ? channels : round_up(channels, LANES));
 }
 
 // Where each output column's row of taps starts, within a row of such a strip.
@@ -92,7 +92,7 @@ static inline double transform_cycles(const struct correlation *correlation, int
                                       int64_t tiles, int64_t channels) {
     struct variation points = correlation->variation;
     double vectors =
-        (double)(tiles * pieces_of(channels, LANES) * points.vertical_points *
+        (double)(tiles * divide_up(channels, LANES) * points.vertical_points *
                  (tile_width + (points.horizontal_points > 1 ? points.horizontal_points : 0)));
     return vectors * 2.2;
 }

@@ -31,11 +31,12 @@ static struct winograd lay_out(const struct correlation *correlation) {
     int64_t most = allowance(correlation, SLAB_FLOATS) / (points * plan.depth);
     bool prepared = correlation->variation.prepared;
     most = prepared ? MOST_FILTERS >> correlation->variation.tier : most;
-    plan.filters = smaller(even_piece(correlation->outputs, smaller(most, MOST_FILTERS), 2 * LANES),
-                           padded(correlation->outputs, LANES));
-    plan.slabs = pieces_of(correlation->outputs, plan.filters);
+    plan.filters =
+        size_min(even_piece(correlation->outputs, size_min(most, MOST_FILTERS), 2 * LANES),
+                 round_up(correlation->outputs, LANES));
+    plan.slabs = divide_up(correlation->outputs, plan.filters);
     plan.weights_step = spread(plan.depth * plan.filters);
-    plan.slab_floats = padded(points * plan.weights_step, LINE_FLOATS);
+    plan.slab_floats = round_up(points * plan.weights_step, LINE_FLOATS);
     bool all = holds_all_groups(correlation, plan.slabs * plan.slab_floats);
     plan.shared_floats =
         prepared ? 0 : plan.slab_floats * (all ? correlation->groups * plan.slabs : 1);
@@ -47,7 +48,7 @@ static struct winograd lay_out(const struct correlation *correlation) {
     plan.halves_step = spread(columns * plan.filters);
     // Weights pass through the strip on their way to the slab.
     int64_t weights = plan.down * correlation->horizontal.taps * (PACKED_FLOATS + LINE_FLOATS);
-    plan.strip = reserve(&plan.thread_floats, larger(strip_floats(&plan.tiling), weights));
+    plan.strip = reserve(&plan.thread_floats, size_max(strip_floats(&plan.tiling), weights));
     plan.halves = reserve(&plan.thread_floats, plan.down * plan.halves_step);
     if (plan.across == 1) {
         plan.offsets = reserve_offsets(&plan.thread_floats, columns);
@@ -105,7 +106,7 @@ static void transform_weights(const struct winograd *plan, struct part part, flo
                               float *target) {
     const struct correlation *correlation = plan->correlation;
     int64_t height = correlation->vertical.taps, width = correlation->horizontal.taps;
-    int64_t pitch = padded(span_length(part.outputs), LANES), step = PACKED_FLOATS + LINE_FLOATS;
+    int64_t pitch = round_up(span_length(part.outputs), LANES), step = PACKED_FLOATS + LINE_FLOATS;
     int64_t length = span_length(part.inputs) * pitch;
     for (int64_t tap = 0; tap < height * width; tap++)
         stage_weights(correlation, part.group, tap, part.inputs, part.outputs, scratch + tap * step,
@@ -128,10 +129,10 @@ static void transform_slab(const void *context, int thread, int64_t slab) {
     const struct winograd *plan = context;
     const struct correlation *correlation = plan->correlation;
     struct span filters = piece_at(correlation->outputs, plan->filters, slab % plan->slabs);
-    int64_t panels = pieces_of(span_length(filters), PANEL), chunk = PACKED_FLOATS / PANEL;
-    struct span share = thread_share(pieces_of(correlation->inputs, chunk) * panels, thread,
+    int64_t panels = divide_up(span_length(filters), PANEL), chunk = PACKED_FLOATS / PANEL;
+    struct span share = thread_share(divide_up(correlation->inputs, chunk) * panels, thread,
                                      correlation->processor->threads);
-    int64_t chunks = pieces_of(correlation->inputs, chunk);
+    int64_t chunks = divide_up(correlation->inputs, chunk);
     bool by_panel = correlation->weights.transposed; // follows the weights through memory
     for (int64_t item = share.first; item < share.end; item++) {
         struct span panel =
@@ -142,17 +143,17 @@ static void transform_slab(const void *context, int thread, int64_t slab) {
             {filters.first + panel.first, filters.first + panel.end}};
         transform_weights(plan, part, own_workspace(plan, thread) + plan->strip,
                           slab_at(plan, slab) + panel.first * plan->depth +
-                              part.inputs.first * padded(span_length(panel), LANES));
+                              part.inputs.first * round_up(span_length(panel), LANES));
     }
 }
 
 // A few columns at a time, so that they are finished while they are in the cache.
 static void finish_run(const struct winograd *plan, const struct pixel_run *run, float *halves) {
-    int64_t piece = larger(FINISHED_FLOATS / plan->filters / 2, 1) * 2;
+    int64_t piece = size_max(FINISHED_FLOATS / plan->filters / 2, 1) * 2;
     for (int64_t column = 0; column < run->outputs.columns; column += piece) {
         struct region region = run->outputs;
         region.left += column;
-        region.columns = smaller(piece, region.columns - column);
+        region.columns = size_min(piece, region.columns - column);
         float *start = halves + (run->first_tile * plan->tiling.width + column) * plan->filters;
         struct sequence rows = {start, plan->halves_step, 0};
         combine(plan->down, plan->tiling.height, NULL,

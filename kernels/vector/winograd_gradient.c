@@ -29,8 +29,8 @@ static struct winograd_gradient lay_out(const struct correlation *correlation) {
         .down = correlation->variation.vertical_points,
         .across = across,
         .columns = across == 1 ? correlation->horizontal.taps : across,
-        .inputs = smaller(even_piece(correlation->inputs, limits[tier].inputs, LINE_FLOATS),
-                          correlation->inputs),
+        .inputs = size_min(even_piece(correlation->inputs, limits[tier].inputs, LINE_FLOATS),
+                           correlation->inputs),
         .outputs = even_piece(correlation->outputs, limits[tier].outputs, LANES)};
     plan.tiling = winograd_tiling(correlation, limits[tier].tiles, plan.inputs);
     int64_t tiles = plan.tiling.capacity;
@@ -178,13 +178,13 @@ static void flush(const void *context, int64_t index, float *sums, int member, i
     const struct winograd_gradient *plan = context;
     const struct correlation *correlation = plan->correlation;
     int64_t height = correlation->vertical.taps, width = correlation->horizontal.taps;
-    int64_t step = plan->sums_step, piece = larger(FLUSHED_FLOATS / plan->outputs, 1);
+    int64_t step = plan->sums_step, piece = size_max(FLUSHED_FLOATS / plan->outputs, 1);
     const struct part whole = part_at(correlation, plan->inputs, plan->outputs, index);
     struct span share = thread_share(span_length(whole.inputs), member, members);
     for (int64_t input = share.first; input < share.end; input += piece) {
         struct part part = whole;
         part.inputs.first += input;
-        part.inputs.end = whole.inputs.first + smaller(input + piece, share.end);
+        part.inputs.end = whole.inputs.first + size_min(input + piece, share.end);
         float *start = sums + input * plan->outputs;
         int64_t length = span_length(part.inputs) * plan->outputs;
         struct sequence rows = {start, step, plan->columns * step};

@@ -95,16 +95,15 @@ static void add_operands(const struct run *run, const struct instruction *instru
     }
 }
 
-// The layers that a step covers, if it is more than one. Applying a gate is its product's forward
-// step.
+// The layers that a step covers, if it is more than one.
 static size_t list_layers(const struct plan *plan, const struct instruction *instruction,
                           const char *layers[2 + MOST_FUSED]) {
     const struct block *block = &plan->blocks[instruction->block];
     size_t count = 0;
     if (!instruction->stage)
         return 0;
-    if (block->fusion.gated && instruction->stage->writes & OUTPUT)
-        layers[count++] = block_node(plan, block->node.inputs[0])->name;
+    if (block->fusion.inlined_layer && instruction->stage->writes & OUTPUT)
+        layers[count++] = block->fusion.inlined_layer;
     layers[count++] = block->node.name;
     for (int index = 1; index < block->fusion.layer_count; index++)
         layers[count++] = block->fusion.layers[index];

@@ -72,6 +72,14 @@ static bool fold(const struct node *node, struct fusion *contribution) {
     return contribution->activation.kind != ACTIVATION_LINEAR;
 }
 
+// Any other is folded into the layer before it, or keeps its output for its own backward step.
+static struct inlining inlining(const struct node *node, bool training) {
+    struct activation function = activation_of(node);
+    return (struct inlining){training && activation_needs_input(function) ? INLINE_ACTIVATION
+                                                                          : NOT_INLINED,
+                             .activation = function};
+}
+
 #define NUMBER(key, field, ...) \
     { SETTING(key, ATTRIBUTE_NUMBER, struct settings, field), __VA_ARGS__ }
 #define KEYS(...)                \
@@ -90,7 +98,8 @@ static bool fold(const struct node *node, struct fusion *contribution) {
          sizeof(struct settings), \
          .configure = configure,  \
          .stages = list,          \
-         .fold = fold},           \
+         .fold = fold,            \
+         .inlining = inlining},   \
         {                         \
             __VA_ARGS__           \
         }                         \

@@ -8,7 +8,7 @@
 enum { FORMULA_PYTORCH, FORMULA_DARKNET, FORMULA_DARKNET_V4 };
 enum { WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VARIANCE, PARAMETER_COUNT };
 // Each is an array over the channels.
-enum { BATCH_MEAN = LENT_MEAN, STATISTIC_COUNT = 2 }; // the variance comes last
+enum { BATCH_MEAN = NORM_MEAN, STATISTIC_COUNT = 2 }; // the variance comes last
 enum { SCALE, GRADIENT_MEAN, GRADIENT_TILT, COEFFICIENT_COUNT };
 
 struct settings {
@@ -104,17 +104,17 @@ static void find_scales(const struct call *call, const float *variances, float *
             (float)(call->parameters[WEIGHT][channel] / deviation(call->node, variances[channel]));
 }
 
-static void lend(const struct call *call, const float *variances) {
+static void write_norm(const struct call *call, const float *variances) {
     int64_t channels = call->node->shape.channels;
-    find_scales(call, variances, call->statistics + LENT_SCALE * channels);
-    memcpy(call->statistics + LENT_SHIFT * channels, call->parameters[BIAS],
+    find_scales(call, variances, call->statistics + NORM_SCALE * channels);
+    memcpy(call->statistics + NORM_SHIFT * channels, call->parameters[BIAS],
            (size_t)channels * sizeof(float));
 }
 
-static void run_lending(const struct call *call) {
+static void run_running_for_reader(const struct call *call) {
     memcpy(call->statistics, call->parameters[RUNNING_MEAN],
            (size_t)call->node->shape.channels * sizeof(float));
-    lend(call, call->parameters[RUNNING_VARIANCE]);
+    write_norm(call, call->parameters[RUNNING_VARIANCE]);
 }
 
 static void run_statistics(const struct call *call) {
@@ -126,8 +126,8 @@ static void run_statistics(const struct call *call) {
         call->statistics[BATCH_MEAN * channels + channel] = (float)mean;
         variances(call)[channel] = squares < 0 ? 0 : (float)(squares / variance_divisor(call));
     }
-    if (call->fusion->lends)
-        lend(call, variances(call));
+    if (call->fusion->inlined)
+        write_norm(call, variances(call));
 }
 
 static void run_commit(const struct call *call) {
@@ -156,18 +156,31 @@ static void run_weight_gradient(const struct call *call) {
 
 // ---- Loops over rows ----
 
+// A view's tiles follow the coefficients, and are counted as more of them.
+static int workspace_arrays(const struct call *call) {
+    int tiles = call->fusion->part_count > 0 ? call->processor->threads : 0;
+    return COEFFICIENT_COUNT + tiles * NORMALIZATION_TILE_PIXELS;
+}
+
 static int64_t coefficient_bytes(const struct call *call) {
-    return coefficient_workspace(call, COEFFICIENT_COUNT);
+    return coefficient_workspace(call, workspace_arrays(call));
 }
 
 static int64_t summing_bytes(const struct call *call) {
-    return summing_workspace(call, COEFFICIENT_COUNT);
+    return summing_workspace(call, workspace_arrays(call));
 }
 
-static struct normalization normalizing_job(const struct call *call) {
+static struct normalization reading_job(const struct call *call, struct view_part *parts) {
+    struct normalization job = normalization_of(call, workspace_arrays(call));
+    job.view = view_of(call, parts);
+    job.tiles = coefficients(call, COEFFICIENT_COUNT);
+    return job;
+}
+
+static struct normalization normalizing_job(const struct call *call, struct view_part *parts) {
     float *scale = coefficients(call, SCALE);
     find_scales(call, variances(call), scale);
-    struct normalization job = normalization_of(call, COEFFICIENT_COUNT);
+    struct normalization job = reading_job(call, parts);
     job.mean = means(call);
     job.scale = scale;
     job.shift = call->parameters[BIAS];
@@ -177,25 +190,29 @@ static struct normalization normalizing_job(const struct call *call) {
 }
 
 static void run_sum(const struct call *call) {
-    struct normalization job = normalization_of(call, COEFFICIENT_COUNT);
+    struct view_part parts[MOST_VIEW_ARRAYS];
+    struct normalization job = reading_job(call, parts);
     job.sums = call->sums;
     normalization_kernels(call)->sum(call->processor, job);
 }
 
 static void run_apply(const struct call *call) {
-    struct normalization job = normalizing_job(call);
+    struct view_part parts[MOST_VIEW_ARRAYS];
+    struct normalization job = normalizing_job(call, parts);
     job.residual = call->fusion->adds ? call->inputs[1] : NULL;
     normalization_kernels(call)->apply(call->processor, job);
 }
 
 static void run_sum_gradient(const struct call *call) {
-    struct normalization job = normalizing_job(call);
+    struct view_part parts[MOST_VIEW_ARRAYS];
+    struct normalization job = normalizing_job(call, parts);
     job.sums = call->gradient_sums;
     normalization_kernels(call)->sum_gradient(call->processor, job);
 }
 
 static void run_input_gradient(const struct call *call) {
-    struct normalization job = normalizing_job(call);
+    struct view_part parts[MOST_VIEW_ARRAYS];
+    struct normalization job = normalizing_job(call, parts);
     float *mean = coefficients(call, GRADIENT_MEAN), *tilt = coefficients(call, GRADIENT_TILT);
     double count = values_per_channel(call), divisor = variance_divisor(call);
     for (int64_t channel = 0; channel < job.channels; channel++) {
@@ -209,7 +226,9 @@ static void run_input_gradient(const struct call *call) {
 }
 
 static void run_fixed_input_gradient(const struct call *call) {
-    normalization_kernels(call)->fixed_input_gradient(call->processor, normalizing_job(call));
+    struct view_part parts[MOST_VIEW_ARRAYS];
+    normalization_kernels(call)->fixed_input_gradient(call->processor,
+                                                      normalizing_job(call, parts));
 }
 
 // ---- Stages ----
@@ -224,10 +243,10 @@ static const struct stage sum = {"sums", .reads = FIRST_INPUT, .writes = SUMS, .
                                  .workspace = summing_bytes};
 static const struct stage statistics = {"statistics", WHOLE, SUMS, STATISTICS,
                                         .run = run_statistics};
-static const struct stage statistics_to_lend = {"statistics", WHOLE, SUMS | WEIGHTS, STATISTICS,
-                                                .run = run_statistics};
-static const struct stage running_to_lend = {"statistics", WHOLE | EARLY | LASTING, WEIGHTS,
-                                             STATISTICS, .run = run_lending};
+static const struct stage statistics_for_reader = {"statistics", WHOLE, SUMS | WEIGHTS, STATISTICS,
+                                                   .run = run_statistics};
+static const struct stage running_for_reader = {"statistics", WHOLE | EARLY | LASTING, WEIGHTS,
+                                                STATISTICS, .run = run_running_for_reader};
 static const struct stage apply_batch = APPLY_STAGE(STATISTICS);
 static const struct stage apply_running = APPLY_STAGE(0);
 static const struct stage commit = {"running statistics", WHOLE | COMMIT, STATISTICS, WEIGHTS,
@@ -293,11 +312,11 @@ static const struct stage fixed_through_activation = {
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
     bool learns = situation.training && !node->frozen;
-    bool lends = situation.fusion.lends;
-    int count = learns && lends ? LIST_STAGES(stages, &sum, &statistics_to_lend, &commit)
-                : learns        ? LIST_STAGES(stages, &sum, &statistics, &apply_batch, &commit)
-                : lends         ? LIST_STAGES(stages, &running_to_lend)
-                                : LIST_STAGES(stages, &apply_running);
+    bool inlined = situation.fusion.inlined;
+    int count = learns ? LIST_STAGES(stages, &sum, inlined ? &statistics_for_reader : &statistics,
+                                     &apply_batch, &commit)
+                : inlined ? LIST_STAGES(stages, &running_for_reader, &apply_running)
+                          : LIST_STAGES(stages, &apply_running);
     if (!situation.needs_backward)
         return count;
 
@@ -321,13 +340,23 @@ static int list(const struct node *node, struct situation situation, const struc
     return count;
 }
 
+// A frozen one's backward step may need its output. In training the variances follow the reader's
+// arrays.
+static struct inlining inlining(const struct node *node, bool training) {
+    return (struct inlining){training && node->frozen ? NOT_INLINED : INLINE_BATCH_NORM,
+                             .statistic_count =
+                                 size_multiply(node->shape.channels, NORM_ARRAYS + training)};
+}
+
 const struct operation batchnorm_operation = {
     .kind = "batchnorm",
-    .flags = BY_LINES | TAKES_BF16 | TAKES_ADD | TAKES_ACTIVATION | REPEATS_FORWARD | LENDS_NORM,
+    .flags = BY_LINES | TAKES_BF16 | TAKES_ADD | TAKES_ACTIVATION | REPEATS_FORWARD |
+             IS_BATCH_NORM | TAKES_CONCAT,
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,
     .settings_size = sizeof(struct settings),
     .configure = configure,
     .stages = list,
+    .inlining = inlining,
 };

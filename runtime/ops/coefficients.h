@@ -6,7 +6,7 @@
 #include "kernels/normalization.h"
 #include "ops/stages.h"
 
-// Room for `count` arrays of floats.
+// The bytes of `count` arrays of floats.
 static inline int64_t coefficient_workspace(const struct call *call, int count) {
     return round_up(size_multiply(call->node->shape.channels, count * (int64_t)sizeof(float)), 64);
 }
@@ -34,7 +34,7 @@ static inline struct normalization normalization_of(const struct call *call, int
         .gradient = incoming_gradient(call),
         .result = result,
         .add = call->input_gradient && call->add,
-        .bf16 = {is_bf16(call, call->inputs[0]), is_bf16(call, call->inputs[1]), call->bf16.output,
+        .bf16 = {call->bf16.inputs & 1, call->bf16.inputs & 2, call->bf16.output,
                  is_bf16(call, result)},
         .partials = (double *)call->workspace +
                     coefficient_workspace(call, count) / (int64_t)sizeof(double),

@@ -65,6 +65,14 @@ static int list(const struct node *node, struct situation situation, const struc
     return LIST_STAGES(stages, &forward, &backward);
 }
 
+static struct inlining inlining(const struct node *node, bool training) {
+    (void)training;
+    bool aligned = true;
+    for (int input = 0; input < node->input_count; input++)
+        aligned &= node->input_shapes[input].channels % VIEW_ALIGNMENT == 0;
+    return (struct inlining){.kind = aligned ? INLINE_CONCAT : NOT_INLINED};
+}
+
 const struct operation concat_operation = {
     .kind = "concat",
     .flags = BY_LINES | TAKES_BF16,
@@ -72,4 +80,5 @@ const struct operation concat_operation = {
     .most_inputs = MOST_INPUTS,
     .configure = configure,
     .stages = list,
+    .inlining = inlining,
 };

@@ -1,5 +1,5 @@
-// conv, pointwise and conv_transpose. Into the first two may be fused byte pixels, a gate, a batch
-// norm, an add, a 2x2 max-pool and an activation.
+// conv, pointwise and conv_transpose. Each can read a view. The first two can also read byte
+// pixels, and apply a batch norm, an add, a 2x2 max-pool and an activation to their output.
 #include <inttypes.h>
 #include <math.h>
 
@@ -106,14 +106,16 @@ static struct convolution convolution_of(const struct call *call) {
     shape.pixels = call->fusion->pixels;
     shape.activation = call->fusion->activation;
     shape.pools = call->fusion->pools;
-    shape.norm = call->fusion->norm;
-    shape.gated = call->fusion->gated;
-    shape.input_activation = call->fusion->input_activation;
+    shape.reads_view = call->fusion->part_count > 0;
     shape.bf16_input = call->bf16.inputs & 1;
     shape.bf16_residual = call->bf16.inputs & 2;
     shape.bf16_output = call->bf16.output;
     shape.rounds = call->bf16.rounds;
-    straighten(&shape);
+    bool upsamples = false;
+    for (int index = 0; index < call->fusion->part_count; index++)
+        upsamples |= call->fusion->parts[index].part.zoom > 1;
+    if (!upsamples)
+        straighten(&shape);
     return shape;
 }
 
@@ -232,22 +234,17 @@ static struct cost product_cost(const struct call *call, enum convolution_produc
 
 static struct convolution_call kernel_call(const struct call *call, const struct convolution *shape,
                                            enum convolution_product product) {
-    struct convolution_call kernel = {call->processor,
-                                      shape,
-                                      call->methods[product],
-                                      call->rows,
-                                      (char *)call->workspace + partial_bytes(call, product),
-                                      call->prepared,
-                                      .residual = call->inputs[1],
-                                      .gate = call->inputs[GATE_INPUT],
-                                      .sums = call->sums,
-                                      .partials = call->workspace};
-    int64_t channels = shape->norm == NORM_OF_INPUT ? shape->channels : shape->filters;
-    if (call->statistics)
-        kernel.norm = (struct channel_norm){call->statistics + LENT_MEAN * channels,
-                                            call->statistics + LENT_SCALE * channels,
-                                            call->statistics + LENT_SHIFT * channels};
-    return kernel;
+    return (struct convolution_call){call->processor,
+                                     shape,
+                                     call->methods[product],
+                                     call->rows,
+                                     (char *)call->workspace + partial_bytes(call, product),
+                                     call->prepared,
+                                     .norm =
+                                         norm_from(call->inputs[OUTPUT_NORM_ARRAY], shape->filters),
+                                     .residual = call->inputs[1],
+                                     .sums = call->sums,
+                                     .partials = call->workspace};
 }
 
 static void run_preparing(const struct call *call) {
@@ -259,6 +256,8 @@ static void run_preparing(const struct call *call) {
 static void product_run(const struct call *call, enum convolution_product product) {
     struct convolution shape = convolution_of(call);
     struct convolution_call kernel = kernel_call(call, &shape, product);
+    struct view_part parts[MOST_VIEW_ARRAYS];
+    kernel.view = view_of(call, parts);
     bool bias = call->node->parameter_count > 1;
     if (product == PRODUCT_FORWARD)
         convolution_forward(&kernel, call->inputs[0], call->parameters[0],
@@ -276,10 +275,10 @@ DEFINE_PRODUCT(forward, PRODUCT_FORWARD)
 DEFINE_PRODUCT(weight_gradient, PRODUCT_WEIGHT_GRADIENT)
 DEFINE_PRODUCT(input_gradient, PRODUCT_INPUT_GRADIENT)
 
-#define FORWARD_STAGE(more, outputs)                                       \
-    {                                                                      \
-        "forward", .reads = INPUT | WEIGHTS | (more), .writes = (outputs), \
-                   PRODUCT_FUNCTIONS(forward)                              \
+#define FORWARD_STAGE(more, outputs)                                                          \
+    {                                                                                         \
+        "forward", .reads = INPUT | WEIGHTS | (more), .writes = (outputs), .may_write = SUMS, \
+                   PRODUCT_FUNCTIONS(forward)                                                 \
     }
 
 // The weight gradient comes first, so that the input can be freed before its gradient is made.
@@ -321,15 +320,18 @@ static int list(const struct node *node, struct situation situation, const struc
     return LIST_STAGES(stages, &forward, &plain[0], &plain[1]);
 }
 
-#define CONVOLUTION(name, takes, table, configuration)                                      \
-    {                                                                                       \
-        .kind = (name), .flags = TAKES_BF16 | (takes), .least_inputs = 1, .most_inputs = 1, \
-        .attributes = (table), .settings_size = sizeof(struct settings),                    \
-        .configure = (configuration), .stages = list, .choose = choose_methods,             \
-        .prepared_bytes = prepared_bytes,                                                   \
+#define CONVOLUTION(name, takes, table, configuration)                                     \
+    {                                                                                      \
+        .kind = (name), .flags = TAKES_BF16 | TAKES_VIEW | (takes), .least_inputs = 1,     \
+        .most_inputs = 1, .attributes = (table), .settings_size = sizeof(struct settings), \
+        .configure = (configuration), .stages = list, .choose = choose_methods,            \
+        .prepared_bytes = prepared_bytes,                                                  \
     }
 
-enum { TAKES_ALL = TAKES_PIXELS | TAKES_POOL | TAKES_ACTIVATION | TAKES_NORM };
+enum {
+    TAKES_ALL = TAKES_PIXELS | TAKES_POOL | TAKES_ACTIVATION | TAKES_NORM | TAKES_SUMS |
+                TAKES_ADD_IN_INFERENCE
+};
 const struct operation conv_operation = CONVOLUTION("conv", TAKES_ALL, attributes, configure);
 const struct operation pointwise_operation =
     CONVOLUTION("pointwise", TAKES_ALL, pointwise_attributes, configure);

@@ -67,21 +67,32 @@ static const struct stage backward[2][2] = {
 
 // The smaller input's gradient comes first. The larger input is then free before its own is made.
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
+    (void)situation;
     bool full[2];
     for (int input = 0; input < 2; input++)
         full[input] = shape_size(node->input_shapes[input]) == shape_size(node->shape);
     int first = full[0], last = !first;
-    if (situation.fusion.lends)
-        return LIST_STAGES(stages, &backward[first][full[first]], &backward[last][full[last]]);
     return LIST_STAGES(stages, &forward[full[0]][full[1]], &backward[first][full[first]],
                        &backward[last][full[last]]);
 }
 
+static struct inlining inlining(const struct node *node, bool training) {
+    (void)training;
+    for (int input = 1; input >= 0; input--) {
+        struct shape gate = node->input_shapes[input], picture = node->input_shapes[1 - input];
+        if (gate.height == 1 && gate.width == 1 && gate.channels == picture.channels &&
+            shape_size(picture) > gate.channels)
+            return (struct inlining){INLINE_GATE, .gate_input = input};
+    }
+    return (struct inlining){.kind = NOT_INLINED};
+}
+
 const struct operation multiply_operation = {
     .kind = "multiply",
-    .flags = BY_LINES | TAKES_BF16 | LENDS_GATE,
+    .flags = BY_LINES | TAKES_BF16,
     .least_inputs = 2,
     .most_inputs = 2,
     .configure = configure,
     .stages = list,
+    .inlining = inlining,
 };

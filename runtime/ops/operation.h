@@ -7,12 +7,13 @@
 #include "kernels/picture.h"
 #include "ops/node.h"
 
-// The arrays that a stage can name. Those of the first group have a row per image.
+// The arrays that a stage can name. Those of the first group have one row for each image of the
+// batch.
 enum slot {
     SLOT_FED,   // what the caller feeds: an input's images or a loss's labels
-    SLOT_INPUT, // all inputs, or with EACH_INPUT just call->input_index
+    SLOT_INPUT, // all inputs, or with EACH_INPUT just call->input_index; see `reads` in plan/plan.h
     SLOT_OUTPUT,
-    SLOT_SAVED,    // extras.saved_bytes
+    SLOT_SAVED,    // for the backward pass, such as a mask or a pool's winners: extras.saved_bytes
     SLOT_PART,     // one float a row, which can be fetched by the operation's `part` name
     SLOT_ROW_SUMS, // extras.row_sum_count doubles; added to if call->add
     SLOT_ROW_GRADIENT_SUMS,
@@ -58,40 +59,69 @@ static inline unsigned slot_bits(enum slot slot, int index) {
 
 enum stage_flag {
     BACKWARD = 1 << 0,
-    WHOLE = 1 << 1,      // runs once a batch. Other stages treat rows apart, and run on any range
+    WHOLE = 1 << 1, // runs once for the batch, where other stages can run on any range of images
     EACH_INPUT = 1 << 2, // a backward stage that runs once for each input that needs a gradient
     COMMIT = 1 << 3,     // a WHOLE stage that updates running statistics, once the loss is known
-    EARLY = 1 << 4, // reads only labels or weights, and runs before the forward pass, so as not to
-                    // interrupt it
-    LASTING = 1 << 5, // an EARLY stage whose result holds for as long as the weights do
+    EARLY = 1 << 4,      // reads only labels or weights, so it runs first and does not split a loop
+    LASTING = 1 << 5,    // an EARLY stage whose result stays valid until a weight changes
 };
 
-enum { MOST_FUSED = 3, GATE_INPUT = 2 }; // a lent gate comes after any residual
+// How a layer's readers could work out its output as they read, so that it is never stored.
+struct inlining {
+    enum {
+        NOT_INLINED,
+        INLINE_ACTIVATION,
+        INLINE_BATCH_NORM, // its STATISTICS start with a channel_norm's three arrays
+        INLINE_LAYER_NORM, // likewise, and its SAVED tensor is the view's pixel_norm
+        INLINE_GATE,       // a product of a picture and a factor for each channel
+        INLINE_UPSAMPLE,
+        INLINE_CONCAT,
+    } kind;
+    struct activation activation;
+    int64_t statistic_count; // that a norm then has
+    int gate_input;
+    int64_t zoom;
+};
 
-// What the compiler folded into a layer from those around it.
+// A view's part before it has addresses: each of its arrays is named by a position in call->inputs,
+// or 0 if there is none.
+struct planned_part {
+    struct view_part part;
+    int values, pixel_norm, norm, gate;
+    int64_t norm_channels, first_norm_channel; // a norm may span several parts
+};
+
+// A layer that reads a view has at most two inputs. Other arrays follow them in call->inputs.
+enum { OUTPUT_NORM_ARRAY = 2, FIRST_VIEW_ARRAY, MOST_VIEW_ARRAYS = 54, MOST_FUSED = 3 };
+
+// What the planner has moved into a layer from those around it.
 struct fusion {
-    struct pixel_scale pixels; // reads the input as bytes
-    bool adds;                 // a second input is added, before the activation
+    // From the layers before it.
+    struct pixel_scale pixels;  // it reads its input as bytes
+    struct planned_part *parts; // it reads its first input through a view
+    int part_count;
+    const char
+        *inlined_layer; // the last of the view's layers, if the trace would not show it otherwise
+
+    // From the layers after it, in the order that they are applied.
+    bool normalises; // in inference, by a batch norm's running statistics
+    tly_node norm;   // the handle of the block that works out that norm's numbers
+    bool adds;       // a second input
     struct activation activation;
     bool pools; // 2x2 max-pool of stride 2; the node has the pool's shape and winners
-    // A batch norm may lend its statistics to a convolution, and never make an output of its own.
-    // The convolution applies them as it reads the norm's input, or as it writes. A product may
-    // likewise lend its second factor, a gate, to convolutions that read its first.
-    bool lends, gated;
-    enum norm_place norm;
-    tly_node lender;                    // the handle of its block
-    struct activation input_activation; // the lender's
-    bool sums;     // it adds up its output for a batch norm, in calls that have the sums
-    bool prepared; // its weights, by a stage that lasts
+    bool sums;  // it adds up its output for a batch norm, in calls that have the sums
     const char *layers[1 + MOST_FUSED];
     int layer_count; // 0 if nothing was folded in
+
+    bool inlined;  // it is a norm that another layer applies
+    bool prepared; // its weights are packed once, by a LASTING stage
 };
 
 // Which of a layer's pictures, and their gradients, are held as bfloat16. See kernels/bf16.h.
 struct precisions {
     uint64_t inputs; // a bit for each
     bool output;
-    bool rounds; // its products may be of bfloat16 too
+    bool rounds; // it may also round what it multiplies to bfloat16
 };
 
 // What decides an operation's stages.
@@ -107,7 +137,7 @@ struct situation {
 struct band {
     const struct node *whole; // the node with the picture's heights
     int64_t first_line, first_input_line;
-    struct span own; // of the call's lines, from 0: those that no other band counts as its own
+    struct span own; // bands overlap: these of the call's lines, from 0, belong to this one alone
 };
 
 // What a stage runs on. Row arrays point at the first of `rows`. Slots not declared are NULL.
@@ -120,12 +150,12 @@ struct call {
     bool training;
 
     struct band band;
-    struct precisions bf16; // a bf16 array's pointer below is for kernels that are told so
+    struct precisions bf16; // such an array holds bfloat16, whatever its pointer's type below
 
     int64_t rows;        // in this call; for a WHOLE stage, the batch
     int64_t batch_rows;  // in the batch that batch norm and bags see
-    int64_t loss_rows;   // that share this update: the loss's divisor
-    double label_weight; // of their labels, if the operation weighs them
+    int64_t loss_rows;   // that share this update, and so divide the loss
+    double label_weight; // the sum of those rows' class weights, if the loss has any
     int64_t first_row;   // within that batch; a bag sees its rows in order, from 0
     // Row r's random numbers follow from the step's key, the layer's name and the image's number,
     // which is first_image + r * image_stride.
@@ -147,9 +177,10 @@ struct call {
     float *parameters[MOST_PARAMETERS];
     float *parameter_gradients[MOST_PARAMETERS]; // NULL for those not wanted from this stage
     // For a `sliced` stage: the values of parameter 0 to do, whole slices. Its gradient pointer is
-    // that of value slice.first. However the work is cut, each value must get the same bits.
+    // that of value slice.first. However the work is cut, each value must come out exactly the
+    // same.
     struct span slice;
-    void *workspace; // aligned to 64 bytes; holds rubbish
+    void *workspace; // aligned to 64 bytes; uninitialised
 };
 
 struct cost {
@@ -160,7 +191,8 @@ struct cost {
 struct stage {
     const char *action; // "forward", "weight gradient"
     unsigned flags, reads, writes;
-    unsigned overwrites; // of `reads`: those that the row array it writes may share memory with
+    unsigned overwrites; // of `reads`: those whose buffer its result may take over
+    unsigned may_write;  // SUMS, if the planner leaves the next layer's sums to it
     unsigned parameters; // with WEIGHT_GRADIENT: a bit for each parameter it serves; 0 for all
     int input_index;     // with INPUT_GRADIENT, unless EACH_INPUT
     bool sliced;         // honours call->slice. It must be the last stage that reads parameter 0
@@ -183,16 +215,20 @@ enum operation_flag {
     SQUASHES = 1 << 4,    // its output is already a probability, so `loss softmax` refuses it
     NO_GRADIENT = 1 << 5, // nothing flows back through it
     BY_LINES = 1 << 6,    // each line of its output needs that line of its inputs alone
-    // What the compiler may fold into it.
-    TAKES_PIXELS = 1 << 11,
-    TAKES_POOL = 1 << 7,
-    TAKES_ADD = 1 << 8,
-    TAKES_ACTIVATION = 1 << 9,
-    REPEATS_FORWARD = 1 << 10, // backward, so that it can take an activation that needs its input
-    TAKES_NORM = 1 << 12,      // or its sums, or a gate; and when it is not training, an add
-    LENDS_NORM = 1 << 13,
-    LENDS_GATE = 1 << 14,
-    TAKES_BF16 = 1 << 15, // its pictures may be bfloat16; another layer's are left as floats
+    IS_BATCH_NORM = 1 << 7,
+    REPEATS_FORWARD = 1 << 8, // its backward step recomputes what a fused activation was given
+    TAKES_BF16 = 1 << 9,      // its inputs and output may be bfloat16
+
+    // What the planner may move into it: see `struct fusion`.
+    TAKES_PIXELS = 1 << 10,
+    TAKES_VIEW = 1 << 11,
+    TAKES_CONCAT = 1 << 12, // a view whose parts are read as they are stored
+    TAKES_SUMS = 1 << 13,
+    TAKES_NORM = 1 << 14,
+    TAKES_ADD = 1 << 15,
+    TAKES_ADD_IN_INFERENCE = 1 << 16,
+    TAKES_ACTIVATION = 1 << 17,
+    TAKES_POOL = 1 << 18,
 };
 
 struct operation {
@@ -213,6 +249,7 @@ struct operation {
     // The rest are optional.
     // Says what this node would add to the one before it, if it can be folded in at all.
     bool (*fold)(const struct node *, struct fusion *contribution);
+    struct inlining (*inlining)(const struct node *, bool training);
     // For a layer that only moves pixels: from its output's to its input's, for an image's key.
     struct picture_map (*map)(const struct node *, uint64_t key, bool training);
     // Picks how each of its three products is computed.

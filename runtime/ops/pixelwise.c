@@ -14,6 +14,9 @@ static tly_status configure_layernorm(struct node *node) {
     TRY(keep_shape(node));
     if (((const struct settings *)node->settings)->affine)
         add_scale_and_shift(node);
+    int64_t pixels = size_multiply(node->shape.height, node->shape.width);
+    node->extras =
+        (struct extras){size_multiply(pixels, 2 * sizeof(float)), "moments", .saved_type = TLY_F32};
     return TLY_OK;
 }
 
@@ -39,7 +42,9 @@ static void run(const struct call *call, enum pixelwise_function layernorm,
         .bias = call->parameters[1],
         .one_weight = settings->shared,
         .epsilon = (float)settings->epsilon,
-        .result = call->output ? call->output : call->input_gradient,
+        .result = call->saved    ? call->saved
+                  : call->output ? call->output
+                                 : call->input_gradient,
         .add = call->add,
         .weight_gradient = call->parameter_gradients[0],
         .bias_gradient = call->parameter_gradients[1],
@@ -49,7 +54,18 @@ static void run(const struct call *call, enum pixelwise_function layernorm,
 }
 
 static void run_forward(const struct call *call) {
-    run(call, LAYERNORM_OUTPUT, PRELU_OUTPUT);
+    run(call, call->saved ? LAYERNORM_MOMENTS : LAYERNORM_OUTPUT, PRELU_OUTPUT);
+}
+
+// The weights in the form in which a reader applies them.
+static void run_copy_weights(const struct call *call) {
+    int64_t channels = call->node->shape.channels;
+    const float *weights = call->parameters[0], *bias = call->parameters[1];
+    for (int64_t channel = 0; channel < channels; channel++) {
+        call->statistics[NORM_MEAN * channels + channel] = 0;
+        call->statistics[NORM_SCALE * channels + channel] = weights ? weights[channel] : 1;
+        call->statistics[NORM_SHIFT * channels + channel] = bias ? bias[channel] : 0;
+    }
 }
 
 static void run_input_gradient(const struct call *call) {
@@ -69,6 +85,11 @@ static int64_t workspace(const struct call *call) {
 
 static const struct stage forward = {"forward", .reads = INPUT | WEIGHTS, .writes = OUTPUT,
                                      .overwrites = INPUT, .run = run_forward};
+
+static const struct stage moments = {"moments", .reads = INPUT, .writes = SAVED,
+                                     .run = run_forward};
+static const struct stage copy_weights = {"prepare weights", WHOLE | EARLY, WEIGHTS, STATISTICS,
+                                          .run = run_copy_weights};
 
 static const struct stage weight_gradient = {
     .action = "weight gradient",
@@ -92,9 +113,17 @@ static const struct stage prelu_gradient =
     INPUT_STAGE("needs its input to see which values were positive");
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)situation;
+    if (situation.fusion.inlined)
+        return LIST_STAGES(stages, &copy_weights, &moments, &forward, &weight_gradient,
+                           &layernorm_gradient);
     return LIST_STAGES(stages, &forward, &weight_gradient,
                        node->operation == &prelu_operation ? &prelu_gradient : &layernorm_gradient);
+}
+
+// Finding the moments takes a pass of its own, so only training, which keeps less, gains by it.
+static struct inlining inlining(const struct node *node, bool training) {
+    return (struct inlining){training ? INLINE_LAYER_NORM : NOT_INLINED,
+                             .statistic_count = size_multiply(node->shape.channels, NORM_ARRAYS)};
 }
 
 static const struct attribute layernorm_attributes[] = {
@@ -109,6 +138,7 @@ static const struct attribute prelu_attributes[] = {
 };
 
 const struct operation layernorm_operation = {
-    ONE_INPUT("layernorm", layernorm_attributes, configure_layernorm, list), .flags = BY_LINES};
+    ONE_INPUT("layernorm", layernorm_attributes, configure_layernorm, list), .flags = BY_LINES,
+    .inlining = inlining};
 const struct operation prelu_operation = {
     ONE_INPUT("prelu", prelu_attributes, configure_prelu, list), .flags = BY_LINES};

@@ -54,6 +54,22 @@ static struct blend upsample_blend(const struct node *node, bool across, int64_t
     return (struct blend){first + rounds_up[settings->rounding], 0};
 }
 
+static bool repeats_pixels(const struct settings *settings) {
+    return settings->mode == NEAREST &&
+           (settings->coordinates == USUAL || settings->coordinates == ASYMMETRIC) &&
+           settings->rounding == FLOOR;
+}
+
+static struct inlining upsample_inlining(const struct node *node, bool training) {
+    (void)training;
+    struct shape input = node->input_shapes[0];
+    int64_t zoom = node->shape.height / input.height;
+    bool simple = repeats_pixels(node->settings) && input.channels % VIEW_ALIGNMENT == 0 &&
+                  node->shape.height == zoom * input.height &&
+                  node->shape.width == size_multiply(zoom, input.width);
+    return (struct inlining){simple ? INLINE_UPSAMPLE : NOT_INLINED, .zoom = zoom};
+}
+
 static tly_status configure_upsample(struct node *node) {
     const struct settings *settings = node->settings;
     struct shape input = node->input_shapes[0];
@@ -66,11 +82,8 @@ static tly_status configure_upsample(struct node *node) {
         size = (struct pair){size_multiply(input.height, stride.height),
                              size_multiply(input.width, stride.width)};
     node->shape = (struct shape){size.height, size.width, input.channels};
-    // But for the plainest rule, a line may read one further each way.
-    int64_t spare =
-        settings->mode == NEAREST && settings->coordinates == USUAL && settings->rounding == FLOOR
-            ? 0
-            : size.height;
+    // Under any other rule, a line may read one further each way.
+    int64_t spare = repeats_pixels(settings) ? 0 : size.height;
     if (size_max(size.height, input.height) <= INT32_MAX)
         node->reach = (struct reach){size.height, spare ? 2 * spare + input.height + 1 : 1,
                                      input.height, spare, size.height};
@@ -176,6 +189,7 @@ static const struct attribute pad_attributes[] = {
 };
 
 const struct operation upsample_operation = {
-    ONE_INPUT("upsample", upsample_attributes, configure_upsample, list), .flags = TAKES_BF16};
+    ONE_INPUT("upsample", upsample_attributes, configure_upsample, list), .flags = TAKES_BF16,
+    .inlining = upsample_inlining};
 const struct operation pad_operation = {ONE_INPUT("pad", pad_attributes, configure_pad, list),
                                         .flags = TAKES_BF16};

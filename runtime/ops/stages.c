@@ -63,6 +63,31 @@ void run_elementwise(const struct call *call, struct elementwise job) {
     VARIANT_FOR(call->processor, elementwise)->apply(call->processor, job);
 }
 
+struct channel_norm norm_from(const float *statistics, int64_t channels) {
+    if (!statistics)
+        return (struct channel_norm){0};
+    return (struct channel_norm){statistics + NORM_MEAN * channels,
+                                 statistics + NORM_SCALE * channels,
+                                 statistics + NORM_SHIFT * channels};
+}
+
+struct input_view view_of(const struct call *call, struct view_part parts[MOST_VIEW_ARRAYS]) {
+    int count = call->inputs[FIRST_VIEW_ARRAY] ? call->fusion->part_count : 0;
+    for (int index = 0; index < count; index++) {
+        const struct planned_part *planned = &call->fusion->parts[index];
+        struct view_part *part = &parts[index];
+        *part = planned->part;
+        part->values = call->inputs[planned->values];
+        part->pixel_norm = call->inputs[planned->pixel_norm];
+        part->gate = call->inputs[planned->gate];
+        if (planned->norm)
+            part->norm = norm_from(call->inputs[planned->norm] + planned->first_norm_channel,
+                                   planned->norm_channels);
+        part->skipped_rows = call->band.first_input_line % part->zoom;
+    }
+    return (struct input_view){parts, count};
+}
+
 struct row_job {
     const struct call *call;
     row_function *function;

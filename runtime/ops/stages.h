@@ -72,8 +72,11 @@ uint64_t row_random_key(const struct call *call, int64_t row); // with the call'
 // A row of ROW_SUMS or ROW_GRADIENT_SUMS, cleared unless an earlier band has begun it.
 double *row_sums_to_add_to(const struct call *call, double *sums, int64_t row);
 
-// What a batch norm lends is the first of its statistics.
-enum { LENT_MEAN, LENT_SCALE, LENT_SHIFT, LENT_COUNT };
+// The arrays that start the statistics of a norm that another layer applies.
+enum { NORM_MEAN, NORM_SCALE, NORM_SHIFT, NORM_ARRAYS };
+struct channel_norm norm_from(const float *statistics, int64_t channels); // all NULL for NULL
+// The first input, with its parts in `parts`. It has none if it is stored, or is not read.
+struct input_view view_of(const struct call *call, struct view_part parts[MOST_VIEW_ARRAYS]);
 
 static inline struct picture picture_of(struct shape shape) {
     return (struct picture){shape.height, shape.width, shape.channels};

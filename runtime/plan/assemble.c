@@ -34,13 +34,11 @@ static const char *reason(const struct plan *plan, const struct instruction *ins
         return region_format(region, "%s needs it to update its running statistics", layer);
     if (instruction->phase == PHASE_FORWARD)
         return region_format(region, "%s's forward step reads it", layer);
-    const struct fusion *fusion = &plan->blocks[instruction->block].fusion;
-    if ((fusion->norm || fusion->gated) &&
-        (operand->slot == SLOT_INPUT || operand->slot == SLOT_STATISTICS))
-        return region_format(
-            region,
-            "%s's backward step works out its input from it, to compute the weight gradient",
-            layer);
+    if (operand->slot == SLOT_INPUT &&
+        operand->index >= block_node(plan, instruction->block)->input_count)
+        return region_format(region,
+                             "%s's backward step works out its input from it, to compute the %s",
+                             layer, instruction->stage->action);
     if (from_forward_pass(value) && instruction->stage->why)
         return region_format(region, "%s's backward step %s", layer, instruction->stage->why);
     return region_format(region, "%s's backward step needs it to apply the chain rule", layer);

@@ -24,11 +24,16 @@ struct lines operand_lines(const struct plan *plan, const struct instruction *in
     int64_t height = plan->values[operand->value].lines;
     if (height == 1)
         return (struct lines){0, 1};
+    const struct block *block = &plan->blocks[instruction->block];
     bool of_input = operand->slot == SLOT_INPUT || operand->slot == SLOT_INPUT_GRADIENT;
     // A fused add's other term is line for line with the output.
-    of_input &= operand->index == 0 || !plan->blocks[instruction->block].fusion.adds;
-    return of_input ? input_lines(&block_node(plan, instruction->block)->reach, lines, height)
-                    : lines;
+    if (!of_input || (operand->index == 1 && block->fusion.adds))
+        return lines;
+    // A line of a view's array may fill several of the input's.
+    int64_t zoom =
+        operand->index < block->node.input_count ? 1 : block->node.input_shapes[0].height / height;
+    lines = input_lines(&block->node.reach, lines, height * zoom);
+    return (struct lines){(int32_t)(lines.first / zoom), (int32_t)divide_up(lines.end, zoom)};
 }
 
 void cut_call(struct call *call, struct lines lines, struct node *band_node) {

@@ -54,12 +54,14 @@ tly_status prepare(struct compiler *compiler, const struct plan_limits *limits) 
 
     TRY(prune(compiler));
     TRY(check_sizes(compiler));
-    if (plan->options.policy == POLICY_LEAN && !plan->options.no_fusion)
+    bool fuses = plan->options.policy == POLICY_LEAN && !plan->options.no_fusion;
+    if (fuses)
         fuse(compiler);
     assign_devices(compiler);
     region_free(compiler->drafts);
     if (plan->options.bf16)
         choose_precisions(compiler);
+    connect_reads(compiler, fuses);
     for (int small_workspaces = 0; small_workspaces < 2; small_workspaces++)
         compiler->methods[small_workspaces] =
             REGION_ARRAY(compiler->scratch, struct block_methods, plan->block_count);

@@ -159,6 +159,7 @@ void fuse(struct compiler *compiler);
 void assign_devices(struct compiler *compiler);
 extern const struct operation copy_operation;
 void choose_precisions(struct compiler *compiler);
+void connect_reads(struct compiler *compiler, bool inlines);
 
 tly_status lower(struct compiler *compiler, const struct plan_limits *limits);
 // Removes the actions whose results nothing needs, and finds what can be replayed or cut into

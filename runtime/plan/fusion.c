@@ -1,8 +1,6 @@
 // Folds light layers into the convolution or batch norm before them, so that what lay between
-// them is never stored. A batch norm is itself applied by a convolution where it can be: in
-// inference by the one before it, and in training, which must first sum the batch, by those after.
-// Those after a squeeze-and-excite likewise apply its gate.
-#include "ops/stages.h"
+// them is never stored. In inference that includes a batch norm; in training the convolution only
+// takes the norm's sums.
 #include "plan/compiler.h"
 
 static bool same_place(const struct node *left, const struct node *right) {
@@ -19,12 +17,12 @@ static bool can_take(const struct block *block, const struct fusion *more, bool 
     unsigned flags = block->node.operation->flags;
     const struct fusion *has = &block->fusion;
     if (more->pools)
-        return flags & TAKES_POOL && !has->pools && !has->norm && !has->adds &&
+        return flags & TAKES_POOL && !has->pools && !has->normalises && !has->adds &&
                has->activation.kind <= ACTIVATION_RECTIFIER;
     if (more->adds)
-        return (flags & TAKES_ADD || (flags & TAKES_NORM && !training)) && is_bare(has);
-    if (more->norm)
-        return flags & TAKES_NORM && !has->norm && is_bare(has);
+        return (flags & TAKES_ADD || (flags & TAKES_ADD_IN_INFERENCE && !training)) && is_bare(has);
+    if (more->normalises)
+        return flags & TAKES_NORM && !has->normalises && is_bare(has);
     if (has->pools && more->activation.kind != ACTIVATION_RECTIFIER)
         return false;
     bool has_slope = !training || !activation_needs_input(more->activation) ||
@@ -50,9 +48,9 @@ static void fold_into(const tly_graph *graph, struct block block, struct block *
     }
     if (more->activation.kind)
         fusion->activation = more->activation;
-    if (more->norm) {
-        fusion->norm = more->norm;
-        fusion->lender = block.handle;
+    if (more->normalises) {
+        fusion->normalises = true;
+        fusion->norm = block.handle;
     }
     if (more->adds) {
         fusion->adds = true;
@@ -86,81 +84,23 @@ static void keep_pixels(struct plan *plan, int source) {
             block->fusion.pixels = scaling.pixels;
 }
 
-static void make_lender(struct block *block, bool training) {
-    block->fusion.lends = true;
-    block->node.extras.statistic_count =
-        size_multiply(block->node.shape.channels, LENT_COUNT + training);
-}
-
-// In inference the norm reads nothing but its weights, and takes the convolution's place and
-// handle.
+// What is left of the norm reads only its weights, and takes the convolution's place and handle.
 static void fold_norm(const tly_graph *graph, struct block *convolution, struct block *norm) {
-    struct block lender = {norm->node, .handle = convolution->handle};
-    lender.node.input_count = 0;
-    make_lender(&lender, false);
-    fold_into(graph, *convolution, norm, 0, &(struct fusion){.norm = NORM_OF_OUTPUT});
-    *convolution = lender;
+    struct block left = {norm->node, convolution->handle, .fusion.inlined = true};
+    left.node.input_count = 0;
+    left.node.extras.statistic_count =
+        left.node.operation->inlining(&left.node, false).statistic_count;
+    fold_into(graph, *convolution, norm, 0, &(struct fusion){.normalises = true});
+    *convolution = left;
 }
 
-static bool is_gate(struct shape gate, struct shape picture) {
-    return gate.height == 1 && gate.width == 1 && gate.channels == picture.channels &&
-           picture.height * picture.width > 1;
-}
-
-// Returns whether the product has one.
-static bool put_gate_second(struct node *node) {
-    if (is_gate(node->input_shapes[0], node->input_shapes[1])) {
-        struct node before = *node;
-        for (int input = 0; input < 2; input++) {
-            node->inputs[input] = before.inputs[1 - input];
-            node->input_shapes[input] = before.input_shapes[1 - input];
-        }
-    }
-    return is_gate(node->input_shapes[1], node->input_shapes[0]);
-}
-
-static bool learns_norm(const struct plan *plan, const struct node *node) {
-    return node->operation->flags & LENDS_NORM && plan->request.mode == TLY_TRAIN && !node->frozen;
-}
-
-static bool can_work_for(const struct node *convolution, const struct node *other) {
-    return convolution->operation->flags & TAKES_NORM && same_place(convolution, other);
-}
-
-static void lend_to_readers(const struct compiler *compiler) {
-    struct plan *plan = compiler->plan;
-    struct block *blocks = plan->blocks, *end = blocks + plan->block_count;
-    bool *lends = REGION_ARRAY(compiler->scratch, bool, plan->block_count);
-    for (struct block *block = blocks; block < end; block++) {
-        struct node *node = &block->node;
-        lends[block - blocks] =
-            !request_fetches(&plan->request, block->handle) &&
-            (node->operation->flags & LENDS_GATE ? put_gate_second(node)
-                                                 : learns_norm(plan, node) && !block->fusion.adds);
-        for (int input = 0; input < node->input_count; input++)
-            lends[node->inputs[input]] &=
-                input == 0 && can_work_for(node, &blocks[node->inputs[input]].node);
-    }
-    for (struct block *block = blocks; block < end; block++) {
-        if (block->node.input_count == 0 || !lends[block->node.inputs[0]])
-            continue;
-        struct block *lender = &blocks[block->node.inputs[0]];
-        if (lender->node.operation->flags & LENDS_GATE) {
-            lender->fusion.lends = block->fusion.gated = true;
-            continue;
-        }
-        make_lender(lender, true);
-        block->fusion.norm = NORM_OF_INPUT;
-        block->fusion.lender = lender->handle;
-        block->fusion.input_activation = lender->fusion.activation;
-    }
-}
-
-static void offer_sums(struct plan *plan, const struct node *node) {
-    if (!learns_norm(plan, node))
+static void offer_sums(struct plan *plan, const struct node *norm) {
+    if (!(norm->operation->flags & IS_BATCH_NORM) || plan->request.mode != TLY_TRAIN ||
+        norm->frozen)
         return;
-    struct block *before = &plan->blocks[node->inputs[0]];
-    before->fusion.sums = can_work_for(&before->node, node) && !before->fusion.pools;
+    struct block *before = &plan->blocks[norm->inputs[0]];
+    before->fusion.sums = before->node.operation->flags & TAKES_SUMS &&
+                          same_place(&before->node, norm) && !before->fusion.pools;
 }
 
 void fuse(struct compiler *compiler) {
@@ -176,26 +116,23 @@ void fuse(struct compiler *compiler) {
     }
     for (int index = 0; index < plan->block_count; index++) {
         const struct node *node = block_node(plan, index);
-        struct fusion more = {.norm = !training && node->operation->flags & LENDS_NORM
-                                          ? NORM_OF_OUTPUT
-                                          : NORM_NOWHERE};
-        if (!more.norm && (!node->operation->fold || !node->operation->fold(node, &more)))
+        struct fusion more = {.normalises = !training && node->operation->flags & IS_BATCH_NORM};
+        if (!more.normalises && (!node->operation->fold || !node->operation->fold(node, &more)))
             continue;
         for (int input = 0; input < node->input_count; input++) {
             int before = node->inputs[input];
             if (readers[before] != 1 || !same_place(block_node(plan, before), node) ||
                 !can_take(&plan->blocks[before], &more, training))
                 continue;
-            if (more.norm)
+            if (more.normalises)
                 fold_norm(plan->graph, &plan->blocks[before], &plan->blocks[index]);
             else
                 fold_into(plan->graph, plan->blocks[before], &plan->blocks[index], input, &more);
-            folded[before] = !more.norm;
+            folded[before] = !more.normalises;
             break;
         }
     }
     remove_blocks(compiler, folded);
-    lend_to_readers(compiler);
     for (int index = 0; index < plan->block_count; index++) {
         offer_sums(plan, block_node(plan, index));
         if (block_node(plan, index)->operation->flags & IS_INPUT)

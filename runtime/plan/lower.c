@@ -120,39 +120,41 @@ static void merge_towers(struct lowering *lowering, int node, int value, enum ph
     append(lowering, &draft);
 }
 
+// Adds an operand if the stage declares that it reads one of the arrays in `mask`.
+static void add_read(struct lowering *lowering, struct draft *draft, enum slot slot, unsigned mask,
+                     struct read read) {
+    const struct instruction *instruction = &draft->action.instruction;
+    const struct stage *stage = instruction->stage;
+    if (!(stage->reads & mask) || stage->writes & mask)
+        return;
+    int value = value_for(&lowering->values, read.block, read.slot, 0);
+    merge_towers(lowering, instruction->block, value, instruction->phase);
+    bool is_whole_input = read.position == read.input;
+    if (is_lean(lowering->plan) && stage->overwrites & mask && is_whole_input &&
+        instruction->operand_count < 64)
+        draft->action.overwritable |= UINT64_C(1) << instruction->operand_count;
+    add_operand(draft, slot, read.position, value, false);
+}
+
 static void add_reads(struct lowering *lowering, struct draft *draft) {
     const struct instruction *instruction = &draft->action.instruction;
     const struct stage *stage = instruction->stage;
-    const struct node *node = block_node(lowering->plan, instruction->block);
-    for (enum slot slot = 0; slot < SLOT_WEIGHT_GRADIENT; slot++) {
-        for (int index = 0; index < (slot == SLOT_INPUT ? node->input_count : 1); index++) {
-            unsigned mask = slot_bits(slot, index);
-            if (slot == SLOT_INPUT && stage->flags & EACH_INPUT && index != instruction->index)
-                mask &= ~(unsigned)INPUT;
-            if (!(stage->reads & mask) || stage->writes & mask)
-                continue;
-            int value = value_for(&lowering->values, instruction->block, slot, index);
-            merge_towers(lowering, instruction->block, value, instruction->phase);
-            if (is_lean(lowering->plan) && stage->overwrites & mask &&
-                instruction->operand_count < 64)
-                draft->action.overwritable |= UINT64_C(1) << instruction->operand_count;
-            add_operand(draft, slot, index, value, false);
-        }
+    const struct block *block = &lowering->plan->blocks[instruction->block];
+    const struct node *node = &block->node;
+    for (const struct read *read = block->reads; read < block->reads + block->read_count; read++) {
+        unsigned mask = slot_bits(SLOT_INPUT, read->input);
+        if (stage->flags & EACH_INPUT && read->input != instruction->index)
+            mask &= ~(unsigned)INPUT;
+        add_read(lowering, draft, SLOT_INPUT, mask, *read);
     }
-    const struct fusion *fusion = &lowering->plan->blocks[instruction->block].fusion;
-    if (fusion->norm && stage->reads & INPUT)
-        add_operand(draft, SLOT_STATISTICS, 0,
-                    value_for(&lowering->values, lowering->compiler->block_of[fusion->lender],
-                              SLOT_STATISTICS, 0),
-                    false);
-    if (fusion->gated && stage->reads & INPUT)
-        add_operand(draft, SLOT_INPUT, GATE_INPUT,
-                    value_for(&lowering->values, node->inputs[0], SLOT_INPUT, 1), false);
-    const int *weights = lowering->plan->blocks[instruction->block].variables;
+    for (enum slot slot = 0; slot < SLOT_WEIGHT_GRADIENT; slot++)
+        if (slot != SLOT_INPUT)
+            add_read(lowering, draft, slot, 1U << slot,
+                     (struct read){.block = instruction->block, slot});
     for (int index = 0; index < node->parameter_count; index++) {
         bool writes = stage->writes & WEIGHTS && node->parameters[index].statistic;
         if (writes || stage->reads & WEIGHTS)
-            add_variable(draft, index, weights[index], writes);
+            add_variable(draft, index, block->variables[index], writes);
     }
 }
 
@@ -355,11 +357,12 @@ static void add_actions(struct lowering *lowering) {
 static void join_sums(struct compiler *compiler, struct action *sums) {
     const struct instruction *instruction = &sums->instruction;
     if (instruction->kind != INSTRUCTION_STAGE || instruction->stage->writes != SUMS ||
-        !(block_node(compiler->plan, instruction->block)->operation->flags & LENDS_NORM))
+        !(block_node(compiler->plan, instruction->block)->operation->flags & IS_BATCH_NORM))
         return;
     struct operand input = instruction->operands[0], total = instruction->operands[1];
     struct action *writer = &compiler->actions[compiler->producer[input.value]];
-    if (!compiler->plan->blocks[writer->instruction.block].fusion.sums || writer->summing)
+    if (input.index != 0 || !compiler->plan->blocks[writer->instruction.block].fusion.sums ||
+        writer->summing)
         return;
     struct action *both = region_copy(compiler->scratch, writer, 1, sizeof *writer);
     struct operand *operands =

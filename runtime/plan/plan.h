@@ -53,11 +53,22 @@ struct plan_request {
     } fetches[MOST_FETCHES];
 };
 
+// An array that a block's stages get when they declare that they read an input. Usually it is that
+// input itself; an input that is inlined stands for several (see inline.c).
+struct read {
+    int input;    // that it belongs to
+    int position; // in call->inputs
+    int block;    // that makes it
+    enum slot slot;
+};
+
 // A layer as it will run. Its node is a copy, whose inputs are blocks; `owner` is still a handle.
 struct block {
     struct node node;
     tly_node handle; // the graph's node whose output it gives
     struct fusion fusion;
+    const struct read *reads;
+    int read_count;
     struct precisions bf16;
     struct convolution_method methods[PRODUCT_COUNT];
     int variables[MOST_PARAMETERS]; // each parameter's weight in the plan; its slots follow it

@@ -19,10 +19,7 @@ void choose_precisions(struct compiler *compiler) {
         for (int input = 0; input < node->input_count; input++)
             blocks[node->inputs[input]].bf16.output &= takes_bf16(node);
     }
-    for (struct block *block = blocks; block < end; block++) {
+    for (struct block *block = blocks; block < end; block++)
         for (int input = 0; input < block->node.input_count; input++)
             block->bf16.inputs |= (uint64_t)blocks[block->node.inputs[input]].bf16.output << input;
-        if (block->fusion.lends) // its input stands in for its output
-            block->bf16.output = block->bf16.inputs != 0;
-    }
 }

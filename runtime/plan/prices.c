@@ -20,9 +20,9 @@ static bool chooses_alike(const struct block *one, const struct block *other) {
            memcmp(left->settings, right->settings, left->operation->settings_size) == 0 &&
            memcmp(left->input_shapes, right->input_shapes, sizeof *left->input_shapes) == 0 &&
            !one->fusion.pixels.scale == !other->fusion.pixels.scale &&
-           one->fusion.pools == other->fusion.pools && one->fusion.norm == other->fusion.norm &&
-           one->fusion.gated == other->fusion.gated && one->bf16.inputs == other->bf16.inputs &&
-           one->bf16.output == other->bf16.output;
+           one->fusion.pools == other->fusion.pools &&
+           one->fusion.part_count == other->fusion.part_count &&
+           one->bf16.inputs == other->bf16.inputs && one->bf16.output == other->bf16.output;
 }
 
 // Choosing tries hundreds of methods, and networks repeat their layers.

@@ -205,12 +205,10 @@ int value_for(struct value_index *values, int node, enum slot slot, int index) {
             values->of_variable[variable] = add_weight_gradient(plan, node, variable);
         return values->of_variable[variable];
     }
-    if (slot == SLOT_INPUT || slot == SLOT_INPUT_GRADIENT) {
+    if (slot == SLOT_INPUT_GRADIENT) {
         node = block_node(plan, node)->inputs[index];
-        slot = slot == SLOT_INPUT ? SLOT_OUTPUT : SLOT_OUTPUT_GRADIENT;
+        slot = SLOT_OUTPUT_GRADIENT;
     }
-    if (slot == SLOT_OUTPUT && plan->blocks[node].fusion.lends)
-        return value_for(values, node, SLOT_INPUT, 0);
     if (slot == SLOT_OUTPUT && fed_as_is(plan, &plan->blocks[node]))
         slot = SLOT_FED;
     if (values->of_node[node][slot] == NONE)

@@ -12,7 +12,7 @@ struct value_index {
 
 struct value_index value_index_create(const struct compiler *compiler, int most_values);
 
-// `index` says which input, for the slots that belong to one, or which parameter.
+// `index` says whose gradient is meant: which input's, or which parameter's.
 int value_for(struct value_index *values, int node, enum slot slot, int index);
 // A copy of a value's description, under its name with a suffix.
 int value_like(struct plan *plan, int value, const char *suffix);

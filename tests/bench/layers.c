@@ -83,7 +83,7 @@ static bool make_layer(const char *text, struct layer *layer) {
         .activation = {pools ? ACTIVATION_RECTIFIER : ACTIVATION_NONE, .slope = 0.1F},
         .pools = pools};
     layer->shape.bf16_input = layer->shape.bf16_output = layer->shape.rounds = strchr(rest, 'h');
-    layer->shape.norm = strchr(rest, 'n') ? NORM_OF_INPUT : NORM_NOWHERE;
+    layer->shape.reads_view = strchr(rest, 'n');
     layer->prepares = strchr(rest, 'r');
     int64_t outputs = layer->images * result * result * filters / (pools ? 4 : 1);
     layer->input = filled(layer->images * side * side * channels);
@@ -124,13 +124,16 @@ static void time_method(const struct processor *processor, const struct layer *l
                         bool chosen) {
     const struct convolution *shape = &layer->shape;
     int64_t bytes = convolution_workspace(processor, shape, product, method, layer->images);
+    struct view_part normalised = {layer->input, shape->channels, shape->bf16_input,
+                                   .norm = {layer->scales, layer->scales, layer->scales},
+                                   .zoom = 1};
     struct convolution_call call = {processor,
                                     shape,
                                     method,
                                     layer->images,
                                     filled(bytes / 4),
                                     filled(convolution_prepared(processor, shape, method) / 4),
-                                    .norm = {layer->scales, layer->scales, layer->scales}};
+                                    .view = {&normalised, shape->reads_view}};
     if (method.variation.prepared)
         convolution_prepare(&call, layer->weights);
     double seconds = best_seconds(layer, &call, product);

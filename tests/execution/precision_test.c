@@ -69,7 +69,7 @@ static int64_t kept_bytes(const char *options) {
 }
 
 // Four convolutions' outputs and two of the norms' are kept, and a few statistics.
-static void a_lent_norm_keeps_no_output_and_bfloat16_halves_the_rest(void **state) {
+static void an_inlined_norm_keeps_no_output_and_bfloat16_halves_the_rest(void **state) {
     (void)state;
     const int64_t values = MOST_ROWS * (12 * 12 * 32 + 5 * 6 * 6 * 64);
     assert_in_range(kept_bytes("precision=f32"), 4 * values, 4 * values + 4096);
@@ -118,7 +118,7 @@ static void weights_are_not_prepared_where_there_is_no_room(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_kind_of_layer_trains_alike_in_bfloat16),
-        cmocka_unit_test(a_lent_norm_keeps_no_output_and_bfloat16_halves_the_rest),
+        cmocka_unit_test(an_inlined_norm_keeps_no_output_and_bfloat16_halves_the_rest),
         cmocka_unit_test(prepared_weights_follow_every_change),
         cmocka_unit_test(weights_are_not_prepared_where_there_is_no_room),
     };

@@ -15,7 +15,7 @@
 
 // Aligned like a workspace, and full of NaN.
 static inline void *exact_bytes(int64_t size) {
-    void *bytes = memalign(64, (size_t)size);
+    void *bytes = size >= 0 ? memalign(64, (size_t)size) : NULL;
     if (!bytes)
         abort();
     return memset(bytes, 0xFF, (size_t)size);

@@ -3,18 +3,24 @@
 // multiple of a power of two, so bfloat16 holds it exactly and only a bf16 result is rounded.
 #include "tests/support/test.h"
 
+#include "base/arithmetic.h"
 #include "kernels/blas.h"
 #include "kernels/elementwise.h"
 #include "kernels/methods.h"
 #include "kernels/normalization.h"
 #include "tests/kernels/arrays.h"
 
+enum { MOST_PARTS = 4 };
+
 struct layer {
     struct convolution shape;
     int64_t images, inputs, weight_count, outputs;
-    float *input, *weights, *bias, *gradient, *residual, *start, *norm, *gate;
+    float *input, *weights, *bias, *gradient, *residual, *start, *norm;
+    struct view_part parts[MOST_PARTS]; // of which `input` is then the expected result
+    float *numbers;                     // for the parts' norms and gates
+    int part_count;
     uint8_t *winners;
-    bool adds, has_residual, sums;
+    bool adds, has_residual, sums, normalises;
     float *results[PRODUCT_COUNT]; // the right ones
 };
 
@@ -33,14 +39,15 @@ static float activate(struct activation activation, float x) {
                                               : x;
 }
 
-static int64_t norm_channels(const struct convolution *shape) {
-    return shape->norm == NORM_OF_INPUT ? shape->channels : shape->filters;
+static float normalise(struct channel_norm norm, int64_t channel, float x) {
+    return norm.scale ? (x - norm.mean[channel]) * norm.scale[channel] + norm.shift[channel] : x;
 }
 
-static float normalise(const struct layer *layer, int64_t index, float x) {
-    int64_t channels = norm_channels(&layer->shape);
-    const float *norm = layer->norm + index % channels;
-    return (x - norm[0]) * norm[channels] + norm[2 * channels];
+static struct channel_norm output_norm(const struct layer *layer) {
+    int64_t filters = layer->shape.filters;
+    return layer->normalises ? (struct channel_norm){layer->norm, layer->norm + filters,
+                                                     layer->norm + 2 * filters}
+                             : (struct channel_norm){0};
 }
 
 static int64_t result_count(const struct layer *layer, enum convolution_product product) {
@@ -72,8 +79,9 @@ static void check_sums(const struct layer *layer, const void *output, const doub
 static void *run(const struct layer *layer, const struct processor *processor,
                  enum convolution_product product, struct convolution_method method) {
     const struct convolution *shape = &layer->shape;
-    int64_t channels = norm_channels(shape), count = result_count(layer, product);
-    void *input = held_copy(layer->input, layer->inputs, shape->bf16_input);
+    int64_t count = result_count(layer, product);
+    void *input =
+        shape->reads_view ? NULL : held_copy(layer->input, layer->inputs, shape->bf16_input);
     void *gradient = held_copy(layer->gradient, layer->outputs, shape->bf16_output);
     void *residual = held_copy(layer->residual, layer->outputs, shape->bf16_residual);
     void *result = held_copy(layer->start, count, is_bf16(shape, product));
@@ -84,9 +92,9 @@ static void *run(const struct layer *layer, const struct processor *processor,
         layer->images,
         exact_bytes(convolution_workspace(processor, shape, product, method, layer->images)),
         exact_bytes(convolution_prepared(processor, shape, method)),
-        {layer->norm, layer->norm + channels, layer->norm + 2 * channels},
-        .residual = layer->has_residual ? residual : NULL,
-        .gate = layer->gate};
+        {layer->parts, layer->part_count},
+        output_norm(layer),
+        .residual = layer->has_residual ? residual : NULL};
     if (layer->sums && product == PRODUCT_FORWARD) {
         call.partials = exact_bytes(normalization_partials(processor->threads, shape->filters));
         call.sums = exact_bytes(16 * shape->filters);
@@ -113,40 +121,80 @@ static void *run(const struct layer *layer, const struct processor *processor,
 static void work_out(struct layer *layer) {
     const struct convolution *shape = &layer->shape;
     struct layer plain = *layer;
-    plain.shape.norm = NORM_NOWHERE;
-    plain.shape.bf16_input = plain.shape.bf16_output = plain.has_residual = plain.shape.gated =
-        false;
+    plain.shape.bf16_input = plain.shape.bf16_output = plain.shape.reads_view = false;
+    plain.has_residual = plain.normalises = false;
+    plain.part_count = 0;
     plain.shape.activation.kind = shape->pools ? shape->activation.kind : ACTIVATION_NONE;
-    plain.input = held_copy(layer->input, layer->inputs, false);
-    for (int64_t index = 0; shape->norm == NORM_OF_INPUT && index < layer->inputs; index++)
-        plain.input[index] =
-            activate(shape->input_activation, normalise(layer, index, plain.input[index]));
-    int64_t image = layer->inputs / layer->images;
-    for (int64_t index = 0; shape->gated && index < layer->inputs; index++)
-        plain.input[index] *=
-            layer->gate[index / image * shape->channels + index % shape->channels];
     for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++)
         layer->results[product] = run(&plain, &(struct processor){.threads = 1}, product,
                                       (struct convolution_method){.algorithm = IM2COL});
     float *output = layer->results[PRODUCT_FORWARD];
     for (int64_t index = 0; !shape->pools && index < layer->outputs; index++) {
-        float value =
-            shape->norm == NORM_OF_OUTPUT ? normalise(layer, index, output[index]) : output[index];
+        float value = normalise(output_norm(layer), index % shape->filters, output[index]);
         output[index] =
             activate(shape->activation, value + (layer->has_residual ? layer->residual[index] : 0));
     }
-    free(plain.input);
+}
+
+static const struct activation activations[] = {{.kind = ACTIVATION_NONE},
+                                                {.kind = ACTIVATION_RECTIFIER},
+                                                {ACTIVATION_RECTIFIER, .slope = 0.25F},
+                                                {ACTIVATION_CLIP, .most = 1.5F},
+                                                {.kind = ACTIVATION_ABS}};
+
+// Draws a part's stored values and what is done to them, and writes its channels of the input.
+static void add_part(struct layer *layer, struct span channels, uint64_t *seed) {
+    const struct convolution *shape = &layer->shape;
+    int64_t width = span_length(channels), zoom = draw_integer(seed, 1, 3);
+    zoom = shape->width % zoom == 0 ? zoom : 1;
+    struct view_part part = {
+        .channels = width, draw_integer(seed, 0, 1), .zoom = zoom, draw_integer(seed, 0, zoom - 1)};
+    int64_t rows = divide_up(shape->height + part.skipped_rows, zoom),
+            columns = shape->width / zoom;
+    int64_t pixels = layer->images * rows * columns, kind = draw_integer(seed, 0, 4);
+    const float *numbers = layer->numbers + channels.first;
+    if (kind == 1 || kind == 2)
+        part.norm = (struct channel_norm){numbers, numbers + width, numbers + 2 * width};
+    if (kind == 2) { // with scales of 1 or -1, so that bfloat16 still holds the results
+        float *moments = eighths(2 * pixels, seed);
+        for (int64_t pixel = 0; pixel < pixels; pixel++)
+            moments[2 * pixel + 1] = moments[2 * pixel + 1] < 0 ? -1 : 1;
+        part.pixel_norm = moments;
+    }
+    part.activation = activations[kind >= 1 && kind <= 3 ? draw_integer(seed, 0, 4) : 0];
+    part.gate = kind == 4 ? numbers : NULL;
+    float *stored = eighths(pixels * width, seed);
+    part.values = held_copy(stored, pixels * width, part.bf16);
+    for (int64_t index = 0; index < layer->inputs / shape->channels * width; index++) {
+        int64_t channel = index % width, at = index / width,
+                image = at / shape->width / shape->height;
+        int64_t y = at / shape->width % shape->height, x = at % shape->width;
+        int64_t pixel = (image * rows + (y + part.skipped_rows) / zoom) * columns + x / zoom;
+        float value = stored[pixel * width + channel];
+        if (part.pixel_norm)
+            value = (value - part.pixel_norm[2 * pixel]) * part.pixel_norm[2 * pixel + 1];
+        value = activate(part.activation, normalise(part.norm, channel, value));
+        layer->input[at * shape->channels + channels.first + channel] =
+            part.gate ? value * part.gate[image * width + channel] : value;
+    }
+    free(stored);
+    layer->parts[layer->part_count++] = part;
+}
+
+static void make_view(struct layer *layer, uint64_t *seed) {
+    int64_t channels = layer->shape.channels, unit = draw_integer(seed, 0, 2) ? VIEW_ALIGNMENT : 1;
+    layer->numbers = eighths((layer->images + 3) * channels, seed);
+    for (struct span part = {0, 0}; part.end < channels; part.first = part.end) {
+        part.end += round_up(draw_integer(seed, 1, channels), unit);
+        part.end = layer->part_count == MOST_PARTS - 1 ? channels : size_min(part.end, channels);
+        add_part(layer, part, seed);
+    }
 }
 
 static struct convolution random_shape(uint64_t *seed) {
     static const int widths[][3] = {{1, 2, 5},   {1, 3, 16},    {1, 16, 24}, {1, 34, 70},
                                     {1, 64, 32}, {1, 300, 150}, {8, 4, 4},   {6, 2, 6},
                                     {3, 32, 16}, {37, 1, 1},    {80, 1, 1},  {10, 1, 2}};
-    static const struct activation activations[] = {{.kind = ACTIVATION_NONE},
-                                                    {.kind = ACTIVATION_RECTIFIER},
-                                                    {ACTIVATION_RECTIFIER, .slope = 0.25F},
-                                                    {ACTIVATION_CLIP, .most = 1.5F},
-                                                    {.kind = ACTIVATION_ABS}};
     const int *width = widths[draw_integer(seed, 0, 11)];
     int64_t kernel = 1 + 2 * draw_integer(seed, 0, width[1] > 30 ? 1 : 3),
             stride = draw_integer(seed, 0, 2) ? 1 : 2;
@@ -168,11 +216,9 @@ static struct convolution random_shape(uint64_t *seed) {
                                 1,
                                 1,
                                 .rounds = true};
-    shape.norm = (enum norm_place)draw_integer(seed, NORM_NOWHERE, NORM_OF_OUTPUT);
-    shape.pools = shape.norm != NORM_OF_OUTPUT && draw_integer(seed, 0, 3) == 0;
+    shape.pools = draw_integer(seed, 0, 4) == 0;
     shape.activation = activations[draw_integer(seed, 0, shape.pools ? 2 : 4)];
-    shape.input_activation = activations[draw_integer(seed, 0, 4)];
-    shape.gated = shape.norm != NORM_OF_INPUT && draw_integer(seed, 0, 2) == 0;
+    shape.reads_view = draw_integer(seed, 0, 2);
     shape.bf16_input = draw_integer(seed, 0, 2);
     shape.bf16_output = draw_integer(seed, 0, 1);
     shape.bf16_residual = draw_integer(seed, 0, 1);
@@ -182,7 +228,7 @@ static struct convolution random_shape(uint64_t *seed) {
 static struct layer make_layer(uint64_t *seed) {
     struct convolution shape = random_shape(seed);
     struct layer layer = {shape, .images = draw_integer(seed, 1, 5)};
-    int64_t shrink = shape.pools ? 2 : 1, channels = norm_channels(&shape);
+    int64_t shrink = shape.pools ? 2 : 1;
     layer.inputs = layer.images * shape.height * shape.width * shape.channels;
     layer.outputs = layer.images * (shape.output_height / shrink) * (shape.output_width / shrink) *
                     shape.filters;
@@ -194,8 +240,10 @@ static struct layer make_layer(uint64_t *seed) {
     layer.gradient = eighths(layer.outputs, seed);
     layer.residual = eighths(layer.outputs, seed);
     layer.start = eighths(layer.inputs + layer.outputs + layer.weight_count, seed);
-    layer.norm = eighths(3 * channels, seed);
-    layer.gate = eighths(layer.images * shape.channels, seed);
+    layer.norm = eighths(3 * shape.filters, seed);
+    layer.normalises = !shape.pools && draw_integer(seed, 0, 2) == 0;
+    if (shape.reads_view)
+        make_view(&layer, seed);
     layer.sums = !shape.pools && draw_integer(seed, 0, 1);
     layer.winners = exact_bytes(layer.outputs);
     for (int64_t index = 0; index < layer.outputs; index++)
@@ -262,9 +310,11 @@ static void every_method_agrees_with_the_steps_done_apart(void **state) {
                 check_methods(&layer, &(struct processor){set, 1 + trial % 3, NULL}, seed, runs);
         void *arrays[] = {layer.input,      layer.weights,    layer.bias,       layer.gradient,
                           layer.residual,   layer.start,      layer.norm,       layer.winners,
-                          layer.results[0], layer.results[1], layer.results[2], layer.gate};
+                          layer.results[0], layer.results[1], layer.results[2], layer.numbers};
         for (size_t index = 0; index < sizeof arrays / sizeof arrays[0]; index++)
             free(arrays[index]);
+        for (int part = 0; part < layer.part_count; part++)
+            free((void *)layer.parts[part].values), free((void *)layer.parts[part].pixel_norm);
     }
     assert_true(runs[MULTIPLIER_PAIRS] > 200);
     assert_int_equal(runs[MULTIPLIER_TILES] > 200,

@@ -295,6 +295,15 @@ static void check_workspace(struct walk *walk, const struct operand *operand) {
     }
 }
 
+// Whether a value is one of those that an inlined layer's output can be worked out from.
+static bool is_made_from(const struct plan *plan, int block, const struct value *value) {
+    const struct node *node = block_node(plan, block);
+    bool found = value->block == block;
+    for (int input = 0; !found && node->operation->inlining && input < node->input_count; input++)
+        found = is_made_from(plan, node->inputs[input], value);
+    return found;
+}
+
 // An operand must be the value that the graph says, and share memory only where its stage allows.
 static void check_meaning(struct walk *walk, const struct operand *operand) {
     const struct instruction *instruction = &walk->plan->instructions[walk->at];
@@ -311,19 +320,17 @@ static void check_meaning(struct walk *walk, const struct operand *operand) {
             &walk->plan->variables[slot == SLOT_WEIGHTS ? operand->value : value->variable];
         right = variable->node == node->owner &&
                 (variable->role != ROLE_WEIGHT || variable->parameter == operand->index);
-    } else if (slot == SLOT_STATISTICS && fusion->norm) {
-        const struct block *lender = &walk->plan->blocks[value->block];
-        right &= lender->fusion.lends && lender->handle == fusion->lender;
     } else if (slot == SLOT_SUMS && fusion->sums) {
-        right &= block_node(walk->plan, value->block)->inputs[0] == instruction->block;
-    } else if (operand->slot == SLOT_INPUT && operand->index == GATE_INPUT && fusion->gated) {
-        right &= value->block == block_node(walk->plan, node->inputs[0])->inputs[1];
+        right &= instruction->stage->may_write & SUMS &&
+                 block_node(walk->plan, value->block)->inputs[0] == instruction->block;
+    } else if (operand->slot == SLOT_INPUT && operand->index == OUTPUT_NORM_ARRAY &&
+               fusion->normalises) {
+        right = value->slot == SLOT_STATISTICS &&
+                walk->plan->blocks[value->block].handle == fusion->norm;
+    } else if (operand->slot == SLOT_INPUT && operand->index >= node->input_count) {
+        right = fusion->part_count > 0 && is_made_from(walk->plan, node->inputs[0], value);
     } else {
-        int block = of_input ? node->inputs[operand->index] : instruction->block;
-        if (operand->slot == SLOT_INPUT && operand->index == 0 &&
-            (fusion->norm == NORM_OF_INPUT || fusion->gated))
-            block = block_node(walk->plan, block)->inputs[0];
-        right &= value->block == block;
+        right &= value->block == (of_input ? node->inputs[operand->index] : instruction->block);
     }
     REQUIRE(walk, right, "%s is given %s in error", node->name, value->name);
 

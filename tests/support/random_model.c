@@ -157,11 +157,43 @@ static void add_resampling(struct builder *builder) {
     builder->height = height, builder->width = width;
 }
 
+// Layers that the convolution after them applies as it reads. Their channels are whole vectors.
+static void add_inlined(struct builder *builder, int filters, bool normalised) {
+    int skip = add_convolution(builder, 16, normalised);
+    if (one_in(builder, 2)) {
+        add_activation(builder);
+        skip++;
+    }
+    if (builder->height % 2 == 0 && builder->width % 2 == 0 && one_in(builder, 3)) {
+        add_alike(builder, "avgpool");
+        add_convolution(builder, 16, normalised);
+        builder->first_match = add_alike(builder, "upsample");
+    } else if (builder->height <= 24 && builder->width <= 24 && one_in(builder, 3)) {
+        builder->first_match = add_alike(builder, "upsample");
+        builder->height *= 2, builder->width *= 2;
+        skip = add_convolution(builder, 16, normalised);
+    } else {
+        add_convolution(builder, 16, false);
+        add_alike(builder, ANY_OF(builder, "gelu", "layernorm eps=0.1",
+                                  "layernorm eps=0.1 affine=no", "relu"));
+    }
+    if (!one_in(builder, 4))
+        add_layer(builder, 32, formatted("concat from=n%d,n%d", skip, builder->count - 1));
+    if (normalised && one_in(builder, 2)) {
+        add_alike(builder, "batchnorm");
+        add_activation(builder);
+    }
+    if (one_in(builder, 4))
+        add_layer(builder, filters, formatted("conv_transpose %d size=3 stride=1 pad=1", filters));
+    else
+        add_convolution(builder, filters, normalised);
+}
+
 static void add_block(struct builder *builder, bool normalised) {
     int last = builder->count - 1, channels = builder->channels[last];
     int earlier = (int)draw_integer(builder->seed, builder->first_match, last);
     int filters = (int)draw_integer(builder->seed, 2, 20), layer;
-    switch (draw_integer(builder->seed, 0, 11)) {
+    switch (draw_integer(builder->seed, 0, 14)) {
     case 0: // residual
         add_convolution(builder, filters, normalised);
         add_activation(builder);
@@ -198,6 +230,11 @@ static void add_block(struct builder *builder, bool normalised) {
     case 9:
         add_convolution(builder, filters, normalised);
         add_resampling(builder);
+        break;
+    case 10:
+    case 11:
+    case 12:
+        add_inlined(builder, filters, normalised);
         break;
     default:
         add_convolution(builder, filters, normalised);
