@@ -71,16 +71,22 @@ def main() -> int:
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for pictures")
     parser.add_argument("--baseline", type=Path, help="another build, to time beside this one")
     parser.add_argument("--threads", type=int, default=len(cores))
+    parser.add_argument("--pairs", type=int, default=3, help="of alternating runs; 1 is quickest")
     arguments = parser.parse_args()
     for word in arguments.rows:
         if not any(word in row for row in every_row):
             parser.error(f"no row's name contains '{word}'; the rows are {' '.join(every_row)}")
-    chosen = [row for row in every_row if any(word in row for word in arguments.rows or ["speed/"])]
+    words = arguments.rows or ["speed/", "torchvision/", "cores/"]
+    chosen = [row for row in every_row if any(word in row for word in words)]
 
     os.sched_setaffinity(0, cores[: arguments.threads])
     arguments.folder.mkdir(parents=True, exist_ok=True)
     bench = Bench(
-        arguments.tensortally.resolve(), arguments.threads, arguments.folder, arguments.baseline
+        arguments.tensortally.resolve(),
+        arguments.threads,
+        arguments.folder,
+        arguments.baseline,
+        arguments.pairs,
     )
     describe_machine(bench)
     failures = 0

@@ -47,6 +47,7 @@ class Failure(Exception):
 class Run:
     steps: list[float]  # seconds, after the warm-up
     peak_bytes: int
+    tensor_peak_bytes: int = 0  # if the steps report it
 
     @property
     def seconds(self) -> float:
@@ -66,9 +67,16 @@ def run_steps(command: list[str]) -> Run:
         errors.seek(0)
         if child.returncode != 0:
             raise Failure(f"{' '.join(command)} exited {child.returncode}\n{errors.read()}")
-        seconds = [line["seconds"] for line in map(json.loads, output) if "step" in line]
-    warm_up = max(len(seconds) // 5, 1) if len(seconds) > 1 else 0
-    return Run(seconds[warm_up:], usage.ru_maxrss * 1024)
+        lines = [line for line in map(json.loads, output) if "step" in line]
+    warm_up = max(len(lines) // 5, 1) if len(lines) > 1 else 0
+    seconds = [line["seconds"] for line in lines[warm_up:]]
+    tensor_peak = max((line.get("tensor_peak_bytes", 0) for line in lines), default=0)
+    return Run(seconds, usage.ru_maxrss * 1024, tensor_peak)
+
+
+def median_pair(pairs: list[tuple[Run, Run]]) -> tuple[Run, Run]:
+    """Of several pairs of neighbouring runs, the one with the median ratio."""
+    return sorted(pairs, key=lambda pair: pair[1].seconds / pair[0].seconds)[(len(pairs) - 1) // 2]
 
 
 @dataclass
@@ -77,6 +85,7 @@ class Bench:
     threads: int
     folder: Path  # for what a row writes
     baseline: Path | None = None  # another build of the command
+    pairs: int = 3  # of alternating runs, in the rows that take several
     runs: dict[tuple[str, ...], Run] = field(default_factory=dict)
 
     def once(self, command: list[str]) -> Run:
@@ -109,6 +118,23 @@ class Bench:
 
     def smallest_budget(self, name: str) -> int:
         return self.plan(name, "--budget", "1MiB")["smallest_budget_bytes"]
+
+
+def fastest_inference(
+    bench: Bench, model: Path, exported: Path, batch: int, runs: int
+) -> tuple[Run, str, Run]:
+    """Our run, and the name and run of the faster peer. The three sides take turns."""
+    peers = {"ONNX Runtime": "peer_onnx.py", "OpenVINO": "peer_openvino.py"}
+    timer = [str(bench.tensortally.with_name("infer")), str(model), str(batch), str(runs)]
+    pairs: dict[str, list[tuple[Run, Run]]] = {peer: [] for peer in peers}
+    for _ in range(bench.pairs):
+        ours = run_steps([*timer, f"threads={bench.threads}"])
+        for peer, script in peers.items():
+            arguments = [str(HERE / script), str(exported), str(runs), str(bench.threads)]
+            pairs[peer].append((ours, run_steps([sys.executable, *arguments])))
+    medians = {peer: median_pair(each) for peer, each in pairs.items()}
+    fastest = min(medians, key=lambda peer: medians[peer][1].seconds / medians[peer][0].seconds)
+    return medians[fastest][0], fastest, medians[fastest][1]
 
 
 @dataclass(frozen=True)

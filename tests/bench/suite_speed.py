@@ -7,7 +7,18 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from measure import HERE, MODELS, Bench, Failure, Run, Suite, run_steps, time_and_size
+from measure import (
+    HERE,
+    MODELS,
+    Bench,
+    Failure,
+    Run,
+    Suite,
+    fastest_inference,
+    median_pair,
+    run_steps,
+    time_and_size,
+)
 
 ONLY_FLOAT32 = ("vgg", "odd-grey", "odd-colour")
 BUDGETS = {"resnet50": "1GiB", "patches": "640MiB"}
@@ -16,11 +27,6 @@ INFERENCE_RUNS = {  # by batch
     "resnet50": {1: 30, 32: 3},
     "mobilenetv2": {1: 200, 32: 7},
 }
-
-
-def median_pair(pairs: list[tuple[Run, Run]]) -> tuple[Run, Run]:
-    """Of several pairs of neighbouring runs, the one with the median ratio."""
-    return sorted(pairs, key=lambda pair: pair[1].seconds / pair[0].seconds)[len(pairs) // 2]
 
 
 def cells(ours: Run, peer: str, theirs: Run, baseline: str = "") -> list[str]:
@@ -71,14 +77,9 @@ def exported(name: str, folder: Path) -> Path:
 
 
 def inference(name: str, batch: int, bench: Bench) -> list[str]:
-    runs, threads = str(INFERENCE_RUNS[name][batch]), str(bench.threads)
-    timer = [str(bench.tensortally.with_name("infer")), str(MODELS[name].path), str(batch), runs]
-    model = f"{exported(name, bench.folder)}-{batch}.onnx"
-    peer = [sys.executable, str(HERE / "peer_onnx.py"), model, runs, threads]
-    ours, theirs = median_pair(
-        [(run_steps([*timer, f"threads={threads}"]), run_steps(peer)) for _ in range(3)]
-    )
-    return cells(ours, "ONNX Runtime", theirs)
+    model = Path(f"{exported(name, bench.folder)}-{batch}.onnx")
+    runs = INFERENCE_RUNS[name][batch]
+    return cells(*fastest_inference(bench, MODELS[name].path, model, batch, runs))
 
 
 def busy_core(bench: Bench) -> list[str]:

@@ -58,7 +58,8 @@ static bool stores(const struct plan *plan, const char *name) {
     bool found = false;
     for (int index = 0; index < plan->instruction_count; index++)
         for (int at = 0; at < plan->instructions[index].operand_count; at++)
-            found |= strcmp(plan->values[plan->instructions[index].operands[at].value].name, name) == 0;
+            found |=
+                strcmp(plan->values[plan->instructions[index].operands[at].value].name, name) == 0;
     return found;
 }
 
@@ -67,21 +68,22 @@ static void what_its_readers_can_apply_is_never_stored(void **state) {
     static const struct {
         const char *lines; // between `conv 16 name=a` and a convolution
         bool in_training, in_inference;
-    } cases[] = {
-        {"avgpool global name=gate\nmultiply from=gate,a name=it", true, true},
-        {"maxpool\nmaxpool\nbatchnorm\nrelu name=it", true, true},
-        {"avgpool\ngelu name=it", true, false},
-        {"layernorm name=it", true, false},
-        {"upsample stride=3 name=it", true, true},
-        {"upsample mode=bilinear name=it", false, false},
-        {"conv 32 pad=1 name=b\nconcat from=a,b name=it", true, true},
-        {"conv 32 pad=1 name=b\nconcat from=a,b name=it\nbatchnorm\nsilu", true, true},
-        {"conv 5 pad=1 name=b\nconcat from=a,b name=it", false, false},
-        {"avgpool\nupsample name=it\nconcat from=a,it", true, true},
-        {"layernorm name=it\nconv 16 pad=1 name=b\nadd from=it,b\navgpool", false, false}};
+    } cases[] = {{"avgpool global name=gate\nmultiply from=gate,a name=it", true, true},
+                 {"maxpool\nmaxpool\nbatchnorm\nrelu name=it", true, true},
+                 {"avgpool\ngelu name=it", true, false},
+                 {"layernorm name=it", true, false},
+                 {"upsample stride=3 name=it", true, true},
+                 {"upsample mode=bilinear name=it", false, false},
+                 {"conv 32 pad=1 name=b\nconcat from=a,b name=it", true, true},
+                 {"conv 32 pad=1 name=b\nconcat from=a,b name=it\nbatchnorm\nsilu", true, true},
+                 {"conv 5 pad=1 name=b\nconcat from=a,b name=it", false, false},
+                 {"avgpool\nupsample name=it\nconcat from=a,it", true, true},
+                 {"layernorm name=it\nconv 16 pad=1 name=b\nadd from=it,b\navgpool", false, false}};
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
         tly_graph *graph = NULL;
-        const char *text = formatted("input 18x18x3\nconv 16 name=a\n%s\nconv 8\ndense 3\nloss softmax\n", cases[index].lines);
+        const char *text =
+            formatted("input 18x18x3\nconv 16 name=a\n%s\nconv 8\ndense 3\nloss softmax\n",
+                      cases[index].lines);
         assert_ok(tly_graph_load(scratch_text("model.net", text), &graph));
         for (int trial = 0; trial < 4; trial++) {
             bool fuses = trial % 2, trains = trial < 2;
