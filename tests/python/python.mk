@@ -9,6 +9,7 @@ PEERS          := $(abspath $(BUILD))/peers
 PEERS_PYTHON   ?= $(PEERS)/bin/python
 PEERS_PACKAGES := python=3.13 pytorch-cpu=2.10 torchvision=0.25 onnx=1 onnxruntime=1 \
                   lightning=2 transformers=5 accelerate=1 \
+                  libopenvino libopenvino-intel-cpu-plugin libopenvino-onnx-frontend \
                   onnxscript=0 timm=1 safetensors=0 scikit-learn=1 ruff=0 mypy=1
 
 .PHONY: check-python test-torch bench-python peers
