@@ -51,6 +51,22 @@ static void the_smallest_budget_holds_with_huge_pages_everywhere(void **state) {
     assert_in_range(last_figure(run, "process_peak_bytes"), 1, budget);
 }
 
+// Whether the heap gets one depends on where it happens to lie, so this looks at what it may get.
+static void the_heap_never_asks_for_huge_pages(void **state) {
+    (void)state;
+    if (SANITIZED) // it has a heap of its own
+        skip();
+    scratch_text("tiny.net", "input 8x8x1\ndense 4\n");
+    struct outcome heap = shell(
+        "cd $SCRATCH && mkfifo lines && { GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $TENSORTALLY train "
+        "tiny.net --data synthetic --steps 1000000000 --trace lines >/dev/null 2>&1 & } && "
+        "{ head -c 1 >/dev/null; sed -n '/\\[heap]/,/VmFlags/p' /proc/$!/smaps; kill -9 $!; } "
+        "<lines");
+    assert_contains(heap.output, "VmFlags");
+    assert_null(strstr(heap.output, " hg"));
+    assert_null(strstr(heap.output, "Size:               2048 kB"));
+}
+
 // What a model that needs terabytes is told that it may have. A few MiB are the process's own.
 static void check_available(const char *machine, int64_t expected) {
     scratch_text("vast.net", "input 1000x1000x3\ndense 1000000\ndense 10\n");
@@ -132,6 +148,7 @@ static void a_serial_openblas_multiplies_one_at_a_time(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_smallest_budget_holds_with_huge_pages_everywhere),
+        cmocka_unit_test(the_heap_never_asks_for_huge_pages),
         cmocka_unit_test(a_cgroup_leaves_its_limit_less_what_it_cannot_reclaim),
         cmocka_unit_test(a_quota_of_time_lowers_the_cores),
         cmocka_unit_test(strict_overcommit_refuses_before_openblas_can_hang),
