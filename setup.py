@@ -9,12 +9,14 @@ from setuptools import setup
 from setuptools.command.build_py import build_py
 
 BUILD = os.environ.get("TENSORTALLY_BUILD", "build")
+STRIPPED_COMMAND = f"{BUILD}/setuptools/tensortally"
 HEADER = Path("runtime/tensortally.h").read_text()
 
 
 class BuildWithMake(build_py):
     def run(self) -> None:
         self.spawn(["make", "--silent", f"-j{os.cpu_count()}", f"BUILD={BUILD}", "python"])
+        self.spawn(["install", "-D", "--strip", f"{BUILD}/tensortally", STRIPPED_COMMAND])
         self.copy_tree(f"{BUILD}/python/tensortally", f"{self.build_lib}/tensortally")
 
 
@@ -24,7 +26,9 @@ setup(
     packages=["tensortally"],
     package_dir={"": "runtime/python"},
     data_files=[
-        ("bin", [f"{BUILD}/tensortally"]),
+        ("bin", ["runtime/packaging/tensortally"]),
+        ("libexec", [STRIPPED_COMMAND]),
+        ("share/tensortally", ["runtime/python/tensortally/libraries.txt"]),
         ("share/tensortally/models", sorted(map(str, Path("demos/models").iterdir()))),
     ],
     cmdclass={"build_py": BuildWithMake},

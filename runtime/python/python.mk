@@ -1,7 +1,7 @@
 # `make python` puts the package together in $(BUILD)/python, from where setup.py takes it.
 
 PYTHON_PACKAGE := $(BUILD)/python/tensortally
-PYTHON_FILES   := $(patsubst runtime/%,$(BUILD)/%,$(wildcard $(addprefix runtime/python/tensortally/,*.py */*.py py.typed))) \
+PYTHON_FILES   := $(patsubst runtime/%,$(BUILD)/%,$(wildcard $(addprefix runtime/python/tensortally/,*.py */*.py py.typed *.txt))) \
                   $(patsubst demos/%,$(PYTHON_PACKAGE)/%,$(wildcard demos/models/*))
 
 .PHONY: python

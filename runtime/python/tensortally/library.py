@@ -52,7 +52,19 @@ class Option(ctypes.Structure):
 
 Listener = ctypes.CFUNCTYPE(c_int, c_void_p, c_int, c_void_p, c_size_t)
 
-library = ctypes.CDLL(str(Path(__file__).with_name("libtensortally.so")))
+
+def _load() -> ctypes.CDLL:
+    """A wheel cannot depend on system packages, so this names the one that is missing."""
+    try:
+        return ctypes.CDLL(str(Path(__file__).with_name("libtensortally.so")))
+    except OSError as error:
+        lines = Path(__file__).with_name("libraries.txt").read_text().splitlines()
+        missing = [package for file, package in map(str.split, lines) if f"{file}: " in str(error)]
+        advice = f". On Debian, run: sudo apt-get install {missing[0]}" if missing else ""
+        raise ImportError(f"tensortally cannot load its library: {error}{advice}") from None
+
+
+library = _load()
 
 
 def encode(text: FilePath) -> bytes:
