@@ -250,11 +250,35 @@ static void bands_of_a_mask_give_the_same_update(void **state) {
     assert_true(checkpoint_distance("cut.safetensors", "uncut.safetensors") < 1e-4);
 }
 
+static void masks_are_paired_by_a_shared_ending(void **state) {
+    (void)state;
+    const char *const endings[][2] = {{"", ""}, {"", "_mask"}, {"_sat", "-GT1"}, {"_0000", ""}};
+    double losses[COUNT_OF(endings)];
+    for (size_t form = 0; form < COUNT_OF(endings); form++) {
+        for (int number = 1; number <= 12; number++) {
+            const uint8_t pixel[] = {(uint8_t)(20 * number)}, mask[] = {number % 3 ? 255 : 0};
+            scratch_picture(formatted("e%zu/images/%02d%s.pgm", form, number, endings[form][0]), 1,
+                            1, 1, pixel);
+            scratch_picture(formatted("e%zu/masks/%02d%s.pgm", form, number, endings[form][1]), 1,
+                            1, 1, mask);
+        }
+        scratch_text("dot.net", "batch 12\ninput 1x1x1\nconv 2 size=1\nloss pixel_softmax\n");
+        losses[form] = number_at(
+            json_line(tensortally(0, "train dot.net --data e%zu --json", form).output, 0), "loss");
+        assert_true(losses[form] == losses[0]);
+    }
+    assert_int_equal(shell("cd $SCRATCH/e1 && mv masks/01_mask.pgm masks/011_mask.pgm").status, 0);
+    assert_contains(tensortally(2, "train dot.net --data e1").errors, "01.pgm: has no mask");
+    scratch_text("e1/rle.csv", "ImageId,EncodedPixels\n01.pgm,1 1\n");
+    assert_contains(tensortally(2, "train dot.net --data e1/rle.csv").errors, "run lengths");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(masks_come_back_in_the_values_that_they_had),
         cmocka_unit_test(masks_and_their_values_are_not_lost),
         cmocka_unit_test(a_palette_is_kept),
+        cmocka_unit_test(masks_are_paired_by_a_shared_ending),
         cmocka_unit_test(strays_are_named_and_settled),
         cmocka_unit_test(thin_classes_are_not_strays),
         cmocka_unit_test(every_move_takes_the_mask_along),

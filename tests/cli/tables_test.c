@@ -221,6 +221,7 @@ static void each_tag_is_an_output(void **state) {
     const char *const forms[] = {
         "file,y\n1,b a\n2,b c\n3,a\n4,b\n",
         "file,y\n1,a x|b\n2,c | b\n3,A X\n4,b\n",
+        "file,y\n1,b\302\240a\n2,b c\n3,a\302\240\n4,b\n",
         "file,y\n1,a; b\n2,b;c\n3,a\n4,b\n",
         "file,y\n1,\"['a', 'b']\"\n2,\"['b', 'c']\"\n3,['a']\n4,['b']\n",
         "file,y\n1,1 2\n2,10 2\n3,1\n4,2\n",

@@ -143,6 +143,12 @@ static void add_cell(void *bytes, size_t size, void *context) {
         length = cell[at] ? utf8_character_length(cell + at) : 0;
         parsing->not_utf8 = length == 0;
     }
+    size_t kept = 0; // text pasted from the web has no-break spaces, which become plain ones
+    for (size_t at = 0; at <= size; at++, kept++) {
+        bool no_break = cell[at] == '\xC2' && cell[at + 1] == '\xA0';
+        cell[kept] = (char)(no_break ? ' ' : cell[at]);
+        at += no_break;
+    }
     cell = text_trim(cell);
     // The apostrophe that keeps such a cell from being run is not part of its value.
     cell += *cell == '\'' && sheet_is_formula(cell);

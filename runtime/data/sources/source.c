@@ -142,7 +142,7 @@ struct data_name path_join(const char *folder, const char *name) {
 }
 
 struct data_name name_key(const char *name) {
-    const utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD;
+    const utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD;
     utf8proc_int32_t points[sizeof(struct data_name)];
     utf8proc_ssize_t most = (utf8proc_ssize_t)COUNT_OF(points) - 1;
     utf8proc_ssize_t count = utf8proc_decompose(
