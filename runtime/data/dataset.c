@@ -227,6 +227,8 @@ void dataset_count_classes(const struct dataset *dataset, int64_t *counts) {
     for (int64_t example = 0; dataset_has_classes(dataset) && example < dataset->examples;
          example++)
         counts[dataset_label(dataset, example)]++;
+    for (int64_t at = 0; dataset->values && at < dataset->examples * dataset->classes; at++)
+        counts[at % dataset->classes] += dataset->values[at] >= 0.5F;
 }
 
 struct short_text dataset_describe(const struct dataset *dataset) {

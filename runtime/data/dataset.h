@@ -176,7 +176,7 @@ struct pair dataset_size(const struct dataset *dataset, int64_t picture); // upr
 // Pieces of `size` that lie `stride` apart, the last moved back to end with the picture.
 int64_t pieces_along(int64_t length, int64_t size, int64_t stride);
 int64_t piece_start(int64_t length, int64_t size, int64_t stride, int64_t index);
-// Fills counts[classes] with the examples of each.
+// Fills counts[classes] with the examples of each, or those that say yes to each.
 void dataset_count_classes(const struct dataset *dataset, int64_t *counts);
 // "2720 images in 5 classes". With the fingerprint, it tells one data set from another.
 struct short_text dataset_describe(const struct dataset *dataset);

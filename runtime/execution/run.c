@@ -110,12 +110,19 @@ static tly_status weigh_labels(struct run *run) {
         const struct share *share = &run->share;
         int64_t bags = share->sum ? span_length(share->bags) : size_max(run->request->bags, 1);
         int64_t rows = node->one_row ? bags : run->rows;
-        for (int64_t row = 0; row < rows; row++) {
-            int32_t label = feed->read ? 0 : ((const int32_t *)feed->data)[row];
+        size_t bytes = (size_t)node->extras.label_count * sizeof(float);
+        void *label = malloc(bytes);
+        tly_status status = label ? TLY_OK : OUT_OF_MEMORY();
+        for (int64_t row = 0; status == TLY_OK && row < rows; row++) {
             if (feed->read)
-                TRY(feed->read(feed->data, row, 1, &label));
-            run->label_weights[index] += node->operation->weigh_label(node, label);
+                status = feed->read(feed->data, row, 1, label);
+            else
+                memcpy(label, (const char *)feed->data + (size_t)row * bytes, bytes);
+            if (status == TLY_OK)
+                run->label_weights[index] += node->operation->weigh_label(node, label);
         }
+        free(label);
+        TRY(status);
         TRY(sum_over_processes(run, TLY_F64, &run->label_weights[index], 1));
     }
     return TLY_OK;

@@ -72,7 +72,9 @@ static tly_status watch_values(struct run *run, const struct instruction *instru
 }
 
 tly_status watch(struct run *run, const struct instruction *instruction) {
-    bool is_loss = block_node(run->plan, instruction->block)->operation->flags & IS_LOSS;
+    const struct node *node = block_node(run->plan, instruction->block);
+    bool is_loss = node->operation->flags & IS_LOSS;
+    bool watches_feed = !node->extras.weighs_labels; // there NaN marks an ignored target
     for (int index = 0; index < instruction->operand_count; index++) {
         const struct operand *operand = &instruction->operands[index];
         enum element element = run->plan->values[operand->value].element;
@@ -81,7 +83,7 @@ tly_status watch(struct run *run, const struct instruction *instruction) {
         if (operand->slot == SLOT_STATISTICS && !(instruction->stage->flags & LASTING))
             TRY(watch_statistics(run, instruction, operand));
         if ((is_loss || run->diagnosing) &&
-            (operand->slot == SLOT_OUTPUT || operand->slot == SLOT_FED))
+            (operand->slot == SLOT_OUTPUT || (operand->slot == SLOT_FED && watches_feed)))
             TRY(watch_values(run, instruction, operand));
         if (is_loss && operand->slot == SLOT_OUTPUT)
             run->loss = *(float *)address_of(run, instruction, operand, 0);

@@ -12,7 +12,7 @@ static inline bool names_onnx(const char *path) {
 
 // Adds the network in the file graph->path to an empty graph. It reads no weights.
 tly_status onnx_read_network(tly_graph *graph, struct model_request request);
-// Adds "class_names" and "mask_classes" to the object, if the file has them.
+// Adds "class_names", "mask_classes" and "pixel_range" to the object, if the file has them.
 tly_status onnx_read_metadata(const char *path, json_t *metadata);
 
 // Lists the weights of the layers that onnx_read_network makes, as if they were a safetensors

@@ -180,8 +180,10 @@ void graph_restore_training(tly_graph *graph, const tly_graph *other) {
         tly_node twin = node->parameter_count > 0 ? graph_named(other, node->name) : -1;
         node->frozen = twin >= 0 && other->nodes[twin]->frozen;
         node->done_by_data = false;
-        if (node->operation->flags & IS_LOSS)
-            ((struct loss_settings *)node->settings)->ignored_already = false;
+        if (node->operation->flags & IS_LOSS) {
+            struct loss_settings *loss = node->settings;
+            loss->ignored_already = loss->skips_nan = false;
+        }
     }
     graph_reshape(graph); // it cannot fail, since no shape changes
 }

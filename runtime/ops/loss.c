@@ -47,6 +47,11 @@ double loss_class_weight(const struct node *loss, int32_t label) {
     return label >= 0 && label < weights->count ? weights->values[label] : 1;
 }
 
+static double weigh_label(const struct node *node, const void *label) {
+    return node->extras.label_type == TLY_F32 ? loss_counted_share(node, label)
+                                              : loss_class_weight(node, *(const int32_t *)label);
+}
+
 tly_status loss_check_weights(const struct node *loss, int64_t classes) {
     int count = ((const struct loss_settings *)loss->settings)->weights.count;
     if (count == 0 || count == classes)
@@ -98,6 +103,6 @@ const struct operation loss_operation = {
     .stages = list,
     .check_training = check_training,
     .check_labels = check_labels,
-    .weigh_label = loss_class_weight,
+    .weigh_label = weigh_label,
     .example_loss = example_loss,
 };

@@ -22,6 +22,7 @@ struct loss_settings {
     struct numbers weights;
     int64_t ignore;
     bool ignored_already; // the data has made those labels negative
+    bool skips_nan;       // the data marks an ignored target so
     struct grid_head grid;
 };
 
@@ -32,6 +33,7 @@ static inline enum loss_kind loss_kind_of(const struct node *loss) {
 }
 
 double loss_class_weight(const struct node *loss, int32_t label);
+double loss_counted_share(const struct node *loss, const float *targets); // those not ignored
 tly_status loss_check_weights(const struct node *loss, int64_t classes);
 tly_status loss_check_raw_scores(const struct node *loss, const struct node *input);
 

@@ -260,7 +260,7 @@ struct operation {
     tly_status (*check_training)(const struct node *, const struct node *input);
     tly_status (*check_labels)(const struct node *, const void *labels, int64_t count);
     // With extras.weighs_labels: what one row's label counts for in the loss's divisor.
-    double (*weigh_label)(const struct node *, int32_t label);
+    double (*weigh_label)(const struct node *, const void *label);
     // One row's loss, before it is divided by the rows or their weights. Evaluation uses it too.
     double (*example_loss)(const struct node *, const float *scores, const void *label);
 };

@@ -55,6 +55,8 @@ struct settings {
 
     // Labels.
     const char *pictures, *picture_column, *target, *group, *mask_values;
+    const char *encoding, *label_values, *tag_separator, *mask_folder, *pixel_range;
+    int64_t page;
     bool class_folders, skip_bad;
 
     // Training.

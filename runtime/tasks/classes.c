@@ -43,7 +43,7 @@ tly_status task_list_classes(const struct model *model, const struct dataset *da
                              const struct settings *settings, struct console *console) {
     (void)model;
     if (settings->mode != TLY_TRAIN || dataset->request.purpose != FOR_TRAINING ||
-        !dataset->class_names || !dataset->labels)
+        !dataset->class_names || !(dataset->labels || dataset->request.labels.binary))
         return TLY_OK;
     int64_t *counts = calloc((size_t)dataset->classes, sizeof *counts);
     if (!counts)

@@ -18,6 +18,7 @@ struct score_totals {
 };
 struct class_score {
     double count, predicted, correct;
+    double judged; // of a yes or no: the examples for which it is not ignored
     double auc;
     double errors, squared_errors, targets, squared_targets; // the targets less the first
 };

@@ -50,7 +50,7 @@ static tly_status add_loss(struct scores *scores, const struct example *example,
     TRY(loader_read_label(example->loader, example->position, array_of(scores, TARGETS)));
     *values = output_raw_scores(example_main_output(example), loss, array_of(scores, RAW_SCORES));
     scores->totals.loss += loss->operation->example_loss(loss, *values, array_of(scores, TARGETS));
-    scores->totals.weight++;
+    scores->totals.weight += loss_counted_share(loss, array_of(scores, TARGETS));
     return scores_check_finite(scores, example);
 }
 
@@ -59,6 +59,9 @@ static tly_status score_yes_no(struct scores *scores, const struct example *exam
     TRY(add_loss(scores, example, &values));
     for (int64_t output = 0; output < scores->classes; output++) {
         struct class_score *score = &scores->by_class[output];
+        if (isnan(array_of(scores, TARGETS)[output])) // --label-values ignores it
+            continue;
+        score->judged++;
         bool says_yes = values[output] > 0, is_yes = array_of(scores, TARGETS)[output] >= 0.5F;
         scores->totals.judged++;
         scores->totals.correct += says_yes == is_yes;
@@ -73,13 +76,16 @@ static tly_status score_yes_no(struct scores *scores, const struct example *exam
 static tly_status score_numbers(struct scores *scores, const struct example *example) {
     const float *values;
     TRY(add_loss(scores, example, &values));
-    if (scores->by_class[0].count == 0) // the same on every rank, whatever its first example is
+    if (scores->totals.examples == 0) // the same on every rank, whatever its first example is
         TRY(dataset_read_label(example->order->dataset, 0, array_of(scores, FIRST_TARGETS)));
     for (int64_t output = 0; output < scores->classes; output++) {
         struct class_score *score = &scores->by_class[output];
         double target = array_of(scores, TARGETS)[output], error = values[output] - target;
+        if (isnan(target))
+            continue;
         // Sums of squares about one of the targets lose no digits to a large mean.
-        double shifted = target - array_of(scores, FIRST_TARGETS)[output];
+        double first = array_of(scores, FIRST_TARGETS)[output];
+        double shifted = isnan(first) ? target : target - first;
         score->count++;
         score->errors += fabs(error);
         score->squared_errors += error * error;
@@ -90,6 +96,8 @@ static tly_status score_numbers(struct scores *scores, const struct example *exa
 }
 
 static double f1_or_zero(const struct scores *scores, int64_t output) {
+    if (scores->by_class[output].judged == 0)
+        return NAN;
     return scores->by_class[output].correct > 0 ? scores_f1(scores, output) : 0;
 }
 
@@ -97,7 +105,7 @@ static double commonest_answers(const struct scores *scores) {
     double correct = 0;
     for (int64_t output = 0; output < scores->classes; output++) {
         double yes = scores->by_class[output].count;
-        correct += fmax(yes, scores->totals.examples - yes);
+        correct += fmax(yes, scores->by_class[output].judged - yes);
     }
     return correct;
 }
@@ -112,6 +120,8 @@ static double root_mean_square(const struct scores *scores, int64_t output) {
 
 static double explained_variance(const struct scores *scores, int64_t output) {
     const struct class_score *score = &scores->by_class[output];
+    if (score->count == 0)
+        return NAN;
     double spread = score->squared_targets - score->targets * score->targets / score->count;
     return spread > 1e-14 * score->squared_targets ? 1 - score->squared_errors / spread
                                                    : score->squared_errors == 0;

@@ -13,7 +13,8 @@
 // A difference in one of the first would lose the run's place in its data.
 static const char *const must_match[] = {"data", "data_fingerprint", "images_per_step",
                                          "mask_classes", NULL};
-static const char *const change_result[] = {"split", "rates", "device_threads", NULL};
+static const char *const change_result[] = {"split", "rates", "pixel_range", "device_threads",
+                                            NULL};
 // Which examples --validation sets aside.
 static const char *const fix_validation[] = {"validation",       "seed", "group", "data",
                                              "data_fingerprint", NULL};

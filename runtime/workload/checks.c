@@ -33,6 +33,15 @@ static tly_status describe_dataset(const struct workload *work, const struct dat
     if (dataset->summary.caveats > 0)
         console_warn(console, "%s%s", dataset->summary.caveat.text,
                      dataset->summary.caveats > 1 ? ". It is not the only such file" : "");
+    if (dataset->deep && dataset->ranges && dataset->request.purpose != FOR_PREDICTION)
+        console_note(
+            console,
+            "  the first channel's values from %g to %g become 0 to 1; --pixel-range sets that",
+            dataset->ranges->low, dataset->ranges->high);
+    if (dataset->summary.unlabelled > 0)
+        console_note(
+            console, "  left out %s that %s", text_of_count(dataset->summary.unlabelled).text,
+            dataset->table ? "--label-values ignores" : "the masks' folder has no mask for");
     if (blank > 0)
         console_note(console, "  left out %s blank tile%s", text_of_count(blank).text,
                      plural(blank));

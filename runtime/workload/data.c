@@ -14,10 +14,15 @@ enum { MOST_SPARSE_CLASSES = 1000, MOST_UNUSABLE_LISTED = 20 };
 static tly_status check_settings(const struct workload *work) {
     const struct settings *settings = &work->settings;
     bool has_table = dataset_is_table(settings->data) || dataset_is_table(settings->evaluation);
+    bool has_masks = work->model.task->labels(&work->model).kind == LABEL_MASK;
     if (!has_table && settings->input_count == 0 &&
-        (settings->pictures || settings->picture_column || settings->target || settings->group))
-        return FAIL(TLY_INVALID,
-                    "--pictures, --target and --group go with a .csv or .tsv table as --data");
+        ((settings->pictures && !has_masks) || settings->picture_column || settings->target ||
+         settings->group || settings->encoding || settings->label_values ||
+         settings->tag_separator))
+        return FAIL(TLY_INVALID, "--pictures, --target, --group, --encoding, --label-values and "
+                                 "--tag-separator go with a .csv or .tsv table as --data");
+    if (settings->mask_folder && !has_masks)
+        return FAIL(TLY_INVALID, "--mask-folder is for a model with `loss pixel_softmax`");
     if (settings->group && settings->validation == 0)
         console_warn(work->console, "--group changes nothing without --validation");
     if (settings->held_out && settings->validation == 0)
@@ -39,11 +44,24 @@ static tly_status apply_stored_split(struct workload *work) {
     return TLY_OK;
 }
 
+// In inference, a table's labels mean what they meant in training.
+static const char *given_or_stored(const struct workload *work, const char *given,
+                                   const char *key) {
+    return given || work->settings.mode != TLY_INFER ? given : weights_stored_text(work, key);
+}
+
 // The reader of masks leaves the ignored value out, and another value may then get its number.
-static void let_data_ignore_labels(tly_graph *graph) {
+static tly_status let_data_ignore_labels(const struct workload *work) {
+    const tly_graph *graph = work->model.graph;
+    const char *meanings = given_or_stored(work, work->settings.label_values, "label-values");
     for (tly_node node = 0; node < graph->node_count; node++)
-        if (graph->nodes[node]->operation->flags & IS_LOSS)
-            ((struct loss_settings *)graph->nodes[node]->settings)->ignored_already = true;
+        if (graph->nodes[node]->operation->flags & IS_LOSS) {
+            struct loss_settings *loss = graph->nodes[node]->settings;
+            loss->ignored_already = true;
+            loss->skips_nan = meanings && strcasestr(meanings, "ignore");
+            TRY(loss->skips_nan ? node_configure(graph->nodes[node]) : TLY_OK);
+        }
+    return TLY_OK;
 }
 
 // ---- Datasets
@@ -54,6 +72,24 @@ static void note_unusable(void *context, const char *message) {
         console_note(work->console, "unusable: %s", message);
     if (work->unusable_files == MOST_UNUSABLE_LISTED + 1)
         console_note(work->console, "unusable: and more, which are counted but not listed");
+}
+
+static bool is_stopped(void *context) {
+    return ((const struct workload *)context)->console->stop_requested;
+}
+
+// Weights keep the scale that they were trained with. Those of release 0.1.0 record none, and had
+// their type's. Any other run measures one.
+static const char *choose_pixel_range(const struct workload *work) {
+    const struct settings *settings = &work->settings;
+    const char *stored = weights_stored_text(work, "pixel_range");
+    if (settings->pixel_range)
+        return settings->pixel_range;
+    if (settings->mode == TLY_INFER)
+        return stored && strcmp(stored, "auto") != 0 ? stored : NULL;
+    if (settings->partial || (!stored && !weights_stored_text(work, "data_fingerprint")))
+        return "auto";
+    return stored ? stored : "none";
 }
 
 static struct dataset_request request_for(struct workload *work, const char *path,
@@ -67,6 +103,8 @@ static struct dataset_request request_for(struct workload *work, const char *pat
         .shape = input->shape,
         .resize = input_resize(input),
         .level = input_level(input),
+        .page = settings->page + 1,
+        .pixel_range = choose_pixel_range(work),
         .scale = input_scale(input),
         .bags = model->bag,
         .classes = task_label_classes(model),
@@ -76,12 +114,16 @@ static struct dataset_request request_for(struct workload *work, const char *pat
         .labels = model->task->labels(model),
         .columns = {settings->pictures, settings->picture_column, settings->target,
                     path == settings->evaluation ? NULL : settings->group,
-                    settings->mode == TLY_INFER ? weights_stored_text(work, "target") : NULL},
+                    given_or_stored(work, NULL, "target"), settings->encoding,
+                    given_or_stored(work, settings->label_values, "label-values"),
+                    given_or_stored(work, settings->tag_separator, "tag-separator"),
+                    settings->mask_folder},
         .most_bytes = settings->session.budget,
         .batch = model->graph->batch,
         .seed = settings_seed(&settings->session),
         .skip_unusable = settings->skip_bad,
         .on_unusable = note_unusable,
+        .is_stopped = is_stopped,
         .context = work,
     };
 }
@@ -127,6 +169,7 @@ static tly_status open_second(struct workload *work) {
     if (!path || settings->mode != TLY_TRAIN)
         return TLY_OK;
     struct dataset_request request = request_for(work, path, FOR_EVALUATION);
+    request.training_set = work->data.sets[0];
     request.labels.known = work->data.sets[0]->masks.classes;
     return dataset_open(&request, &work->data.sets[1]);
 }
@@ -224,7 +267,7 @@ tly_status workload_open_data(struct workload *work) {
         path = "synthetic";
     TRY(check_settings(work));
     TRY(apply_stored_split(work));
-    let_data_ignore_labels(work->model.graph);
+    TRY(let_data_ignore_labels(work));
     TRY(turning_take_over(&work->model));
     TRY(workload_find_classes(work, strcmp(path, "synthetic") != 0));
     TRY(open_first(work, path));

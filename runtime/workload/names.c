@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "data/ranges.h"
 #include "data/sources/source.h"
 #include "formats/checkpoint.h"
 #include "formats/safetensors.h"
@@ -139,12 +140,23 @@ static char *text_of_mask_classes(const struct mask_classes *classes) {
     return NULL;
 }
 
+// After training on 8-bit pictures it stays "auto", so that deeper ones can still be measured.
+static tly_status store_pixel_range(const struct workload *work, json_t *metadata) {
+    const struct dataset *dataset = work->data.sets[0];
+    const char *given = dataset ? dataset->request.pixel_range : work->settings.pixel_range;
+    if (dataset && dataset->deep)
+        return store_text(metadata, "pixel_range", ranges_text(dataset));
+    return metadata_set(metadata, "pixel_range",
+                        given ? given : weights_stored_text(work, "pixel_range"));
+}
+
 tly_status names_store(const struct workload *work, json_t *metadata) {
     const struct model *model = &work->model;
     const struct mask_classes *masks =
         work->data.sets[0] ? work->data.sets[0]->masks.classes : model->mask_classes;
     if (masks)
         TRY(store_text(metadata, "mask_classes", text_of_mask_classes(masks)));
+    TRY(store_pixel_range(work, metadata));
     if (!model->class_names)
         return TLY_OK;
     json_t *names = json_array();

@@ -269,6 +269,15 @@ static void masks_are_paired_by_a_shared_ending(void **state) {
     }
     assert_int_equal(shell("cd $SCRATCH/e1 && mv masks/01_mask.pgm masks/011_mask.pgm").status, 0);
     assert_contains(tensortally(2, "train dot.net --data e1").errors, "01.pgm: has no mask");
+    assert_int_equal(
+        shell(
+            "cd $SCRATCH/e2 && mv images all && mv masks some && cp all/01_sat.pgm all/13_sat.pgm")
+            .status,
+        0);
+    struct outcome named =
+        tensortally(0, "train dot.net --data e2 --pictures all --mask-folder e2/some --json");
+    assert_true(number_at(json_line(named.output, 0), "loss") == losses[0]);
+    assert_contains(named.errors, "left out 1 ");
     scratch_text("e1/rle.csv", "ImageId,EncodedPixels\n01.pgm,1 1\n");
     assert_contains(tensortally(2, "train dot.net --data e1/rle.csv").errors, "run lengths");
 }

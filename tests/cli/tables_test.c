@@ -239,6 +239,10 @@ static void each_tag_is_an_output(void **state) {
         "'3' is not one of");
     const char *names = "file,y\n1,mild case\n2,very mild case\n3,no case\n4,\"case, other\"\n";
     assert_contains(train_on(0, "class", names, "").errors, "in 4 classes");
+    assert_contains(train_on(0, "class", forms[0], "--tag-separator none").errors, "in 4 classes");
+    assert_true(loss_on("yes", "file,y\n1,b+a\n2,b+c\n3,a\n4,b\n", "--tag-separator +") == columns);
+    assert_true(loss_on("yes", "file,y\n1,a|b\n2,\n", "--label-values blank=0") ==
+                loss_on("yes", "file,a,b\n1.pgm,1,1\n2.pgm,0,0\n", ""));
 }
 
 static void names_match_in_any_unicode_form(void **state) {
@@ -264,6 +268,97 @@ static void other_files_are_named_for_what_they_are(void **state) {
     assert_contains(tensortally(2, "train class.net --data high").errors, "--data high/photos");
 }
 
+static void other_encodings_are_read_by_name(void **state) {
+    (void)state;
+    double clean =
+        loss_on("class", "file;kind\n1;b\303\251nin\n2;malin\n", "--save fr.safetensors");
+    assert_true(loss_on("class", "file;kind\n1;b\351nin\n2;malin\n", "--encoding windows-1252") ==
+                clean);
+    assert_int_equal(
+        shell("cd $SCRATCH/t && iconv -f windows-1252 -t utf-16 table.csv > wide.txt").status, 0);
+    const char *eval = "eval class.net --weights fr.safetensors --data t/wide.txt";
+    assert_contains(tensortally(2, "%s", eval).errors, "--encoding utf-16");
+    assert_contains(tensortally(0, "%s --encoding utf-16", eval).output, "b\303\251nin");
+    assert_contains(tensortally(2, "%s --encoding ascii", eval).errors, "from byte 0");
+    assert_contains(tensortally(2, "%s --encoding klingon", eval).errors, "is not known");
+}
+
+// Each output is the mean of a picture's pixels, so the scores can be worked out by hand.
+static void ignored_cells_reach_neither_the_loss_nor_the_scores(void **state) {
+    (void)state;
+    const uint8_t shades[][3] = {{255, 0, 51}, {0, 255, 102}, {102, 51, 255}};
+    for (int index = 0; index < 3; index++)
+        scratch_picture(formatted("c%d.ppm", index), 1, 1, 3, shades[index]);
+    scratch_text("c.csv", "file,r,g,b\nc0,1,-1.0,\nc1,,1,-1\nc2,-1,0,1\n");
+    scratch_text("bce.net", "input 1x1x3\nscale 1\nloss bce\n");
+    scratch_text("mse.net", "input 1x1x3\nscale 1\nloss mse\n");
+    assert_contains(tensortally(2, "eval bce.net --data c.csv --target r,g,b").errors,
+                    "--label-values");
+    const double counted[][2] = {{1, 1}, {0.2, 0}, {0, 0}, {1, 1}, {0.2, 0}, {1, 1}};
+    double entropy = 0, squares = 0;
+    for (size_t at = 0; at < COUNT_OF(counted); at++) {
+        double score = counted[at][0], target = counted[at][1];
+        entropy += (log1p(exp(score)) - score * target) / 6;
+        squares += (score - target) * (score - target) / 6;
+    }
+    const char *options = "--data c.csv --label-values blank=0,-1=ignore --json";
+    const json_t *scores = json_line(tensortally(0, "eval bce.net %s", options).output, 0);
+    assert_true(fabs(number_at(scores, "loss") - entropy) < 1e-6);
+    assert_true(fabs(number_at(scores, "accuracy") - 4.0 / 6) < 1e-6);
+    assert_true(number_at(scores, "auc") == 1);
+    scores = json_line(tensortally(0, "eval mse.net %s", options).output, 0);
+    assert_true(fabs(number_at(scores, "loss") - squares) < 1e-6);
+
+    // A row of ignored cells changes neither a step's loss nor its update.
+    const char *table = "file,a,b\n1,0,1\n2,1,?\n3,1,0\n";
+    double loss = loss_on("yes", table, "--label-values ?=ignore --save three.safetensors");
+    assert_true(fabs(loss_on("yes", formatted("%s4,?,?\n", table),
+                             "--label-values ?=ignore --no-shuffle --save four.safetensors") -
+                     loss) < 1e-6);
+    assert_true(checkpoint_distance("three.safetensors", "four.safetensors") < 1e-6);
+    tensortally(0, "eval yes.net --weights four.safetensors --data t/table.csv");
+    assert_contains(
+        train_on(0, "class", "file,y\n1,a\n2,b\n3,?\n", "--label-values ?=ignore").errors,
+        "2 images in 2 classes");
+}
+
+static void held_out_rows_read_back_from_any_folder(void **state) {
+    (void)state;
+    const char *const labels[][3] = {{"class", "-1", "=A1"}, {"number", "-1.5", "2"}};
+    scratch_text("elsewhere/keep", "");
+    for (size_t kind = 0; kind < COUNT_OF(labels); kind++) {
+        const char *model = labels[kind][0], *table = "file,y\n";
+        for (int row = 0; row < 8; row++)
+            table = formatted("%s%d,%s\n", table, row, labels[kind][1 + row % 2]);
+        train_on(0, model, table,
+                 "--validation 0.5 --held-out elsewhere/held.csv --save h.safetensors");
+        const char *eval = formatted("eval %s.net --weights h.safetensors --json --data", model);
+        assert_true(
+            number_at(json_line(tensortally(0, "%s elsewhere/held.csv", eval).output, 0), "loss") ==
+            number_at(json_line(tensortally(0, "%s t/table.csv --validation 0.5", eval).output, 0),
+                      "loss"));
+    }
+}
+
+static void a_table_is_read_within_the_budget(void **state) {
+    (void)state;
+    if (SANITIZED)
+        skip();
+    assert_int_equal(shell("cd $SCRATCH/t && awk 'BEGIN { print \"file,kind,note\"; "
+                           "for (i = 0; i < 20000; i++) printf \"%%d.pgm,%%d,%%01000d\\n\", "
+                           "i %% 40, i %% 2, 0 }' > notes.csv")
+                         .status,
+                     0);
+    const char *run =
+        tensortally(0, "train class.net --data t/notes.csv --target kind --budget 16MiB "
+                       "--steps 1 --json")
+            .output;
+    assert_in_range(integer_at(json_line(run, -1), "process_peak_bytes"), 1, 16 * MIB);
+    assert_int_equal(shell("cd $SCRATCH/t && yes 1.pgm,a | head -n 100000 > long.csv").status, 0);
+    assert_contains(tensortally(3, "train class.net --data t/long.csv --budget 10MiB").errors,
+                    "outgrows");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_table_is_the_same_however_it_is_saved),
@@ -276,6 +371,10 @@ int main(void) {
         cmocka_unit_test(a_row_may_be_a_bag),
         cmocka_unit_test(a_group_stays_on_one_side),
         cmocka_unit_test(marks_inside_quotes_are_text),
+        cmocka_unit_test(other_encodings_are_read_by_name),
+        cmocka_unit_test(ignored_cells_reach_neither_the_loss_nor_the_scores),
+        cmocka_unit_test(held_out_rows_read_back_from_any_folder),
+        cmocka_unit_test(a_table_is_read_within_the_budget),
         cmocka_unit_test(one_hot_columns_are_classes),
         cmocka_unit_test(each_tag_is_an_output),
         cmocka_unit_test(names_match_in_any_unicode_form),

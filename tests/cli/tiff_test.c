@@ -124,6 +124,8 @@ static void pages_are_channels_only_if_nothing_says_otherwise(void **state) {
         assert_contains(refusal("1x1x2", ""), "--page");
         write_stack(others[index]);
         assert_contains(refusal("1x1x3", ""), "--page");
+        assert_string_equal(seen("1x1x1", 255, "--page 2"), "250");
+        assert_contains(refusal("1x1x1", "--page 3"), "its last is page 2");
     }
     WRITE("a.tif", PAGE(4, 8, 10, 10, .description = channels[1]));
     assert_contains(refusal("1x1x3", ""), "ImageJ's own layout");
@@ -135,6 +137,7 @@ static void every_kind_of_pyramid_gives_its_levels(void **state) {
           PAGE(32, 8, 2, 2, .has_child = true), PAGE(16, 8, 20, 20, ));
     assert_string_equal(seen("1x1x2", 255, ""), "1 2");
     assert_string_equal(seen("1x1x2 level=1", 255, ""), "10 20");
+    assert_string_equal(seen("1x1x1 level=1", 255, "--page 1"), "20");
     WRITE("a.tif", {224, 112, 8, 10, 10, .tiled = true},
           {112, 64, 8, 20, 20, .tiled = true, .padded_from = 56},
           {64, 32, 8, 30, 30, .tiled = true, .padded_from = 28});
@@ -182,6 +185,37 @@ static void a_mask_means_what_its_tags_say(void **state) {
     sparse.bits = 32;
     sparse.no_data = "nan";
     assert_contains(mask_shares(sparse, ""), "ignored       75.00%");
+}
+
+// Trains a model that passes its input on, and returns what it then sees of a.tif.
+static const char *seen_after_training(const char *input, int bits, float low, float high) {
+    WRITE("deep/a/0.tif", PAGE(2, bits, low, 9999, .no_data = "9999"));
+    WRITE("deep/b/0.tif", PAGE(2, bits, high, high, ));
+    WRITE("a.tif", PAGE(2, bits, (low + high) / 2, high, ));
+    scratch_text("deep.net", formatted("input %s name=in\ndense classes\n", input));
+    tensortally(0, "train deep.net --data deep --save deep.safetensors");
+    tensortally(0, "train deep.net --data deep --init deep.safetensors --save again.safetensors");
+    const json_t *values = json_object_get(
+        json_line(
+            tensortally(0, "predict deep.net --weights again.safetensors --until in a.tif --json")
+                .output,
+            0),
+        "output");
+    return formatted("%.2f %.2f", json_number_value(json_array_get(values, 0)),
+                     json_number_value(json_array_get(values, 1)));
+}
+
+static void deep_pictures_are_scaled_by_the_range_that_they_use(void **state) {
+    (void)state;
+    assert_string_equal(seen_after_training("1x2x1", 16, 0, 4094), "0.50 1.00");
+    assert_string_equal(seen_after_training("1x2x1", 16, 32000, 33000), "0.50 1.00");
+    assert_string_equal(seen_after_training("1x2x1", 32, -1000, 3000), "0.50 1.00");
+    assert_string_equal(seen_after_training("1x2x1 mean=0.5 std=0.25", 32, 1e-5F, 3e-5F),
+                        "0.00 2.00");
+    assert_string_equal(seen_after_training("1x2x1", 32, 0.1F, 0.9F), "0.50 0.90");
+    assert_string_equal(seen_after_training("1x2x1 mean=100 std=50", 32, 100, 300), "2.00 4.00");
+    assert_string_equal(seen("1x2x1", 100, "--pixel-range 100:500"), "25 50");
+    assert_contains(refusal("1x2x1", "--pixel-range 5:5"), "LOW:HIGH");
 }
 
 static int64_t bytes_read_by_this_process(void) {
@@ -233,6 +267,7 @@ int main(void) {
         cmocka_unit_test(a_display_palette_does_not_change_a_measurement),
         cmocka_unit_test(pixels_without_data_are_filled),
         cmocka_unit_test(a_mask_means_what_its_tags_say),
+        cmocka_unit_test(deep_pictures_are_scaled_by_the_range_that_they_use),
         cmocka_unit_test(a_long_strip_is_not_decoded_again_for_each_band),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

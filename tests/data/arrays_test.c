@@ -168,12 +168,49 @@ static void synthetic_is_seeded_and_any_size(void **state) {
     dataset_close(dataset);
 }
 
+// [N, C, H, W] in the file, and channels last in a row.
+static void features_are_read_in_any_order(void **state) {
+    (void)state;
+    enum { ROWS = 6, CHANNELS = 1500 };
+    for (int width = 1; width <= 3; width += 2) {
+        int count = ROWS * CHANNELS * width;
+        const char *header = formatted(
+            "{\"images\":{\"dtype\":\"F32\",\"shape\":[%d,%d,1,%d],\"data_offsets\":[0,%d]}}", ROWS,
+            CHANNELS, width, 4 * count);
+        FILE *file = fopen(scratch_text("features.safetensors", ""), "wb");
+        fwrite(&(uint64_t){strlen(header)}, 8, 1, file);
+        fputs(header, file);
+        for (int at = 0; at < count; at++)
+            fwrite(&(float){(float)at}, 4, 1, file);
+        fclose(file);
+        struct dataset *dataset =
+            prepared((struct dataset_request){.path = scratch_path("features.safetensors"),
+                                              .purpose = FOR_PREDICTION,
+                                              .shape = {1, width, CHANNELS},
+                                              .bags = true});
+        struct cursor cursor = {0};
+        assert_ok(work_buffer_reserve(cursor_bytes(dataset), &cursor.buffer));
+        for (int turn = 0; turn < ROWS; turn++) {
+            int row = (turn + 2) % ROWS;
+            float values[CHANNELS * 3];
+            assert_ok(dataset_read(dataset, PART_IMAGE, dataset_piece(dataset, row),
+                                   (struct span){0, 1}, &cursor, values));
+            for (int at = 0; at < CHANNELS * width; at++)
+                assert_int_equal(values[at],
+                                 (row * CHANNELS + at % CHANNELS) * width + at / CHANNELS);
+        }
+        work_buffer_release(&cursor.buffer);
+        dataset_close(dataset);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(idx_is_the_same_gzipped_or_not),
         cmocka_unit_test(bad_idx_is_named),
         cmocka_unit_test(cifar_planes_become_pixels),
         cmocka_unit_test(cifar_100_gives_its_fine_labels),
+        cmocka_unit_test(features_are_read_in_any_order),
         cmocka_unit_test(safetensors_has_bytes_floats_and_bags),
         cmocka_unit_test(synthetic_is_seeded_and_any_size),
     };

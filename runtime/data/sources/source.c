@@ -55,7 +55,9 @@ tly_status source_check_budget(const struct dataset *dataset, int64_t more) {
     // A small index is always made, so that a refusal can name the budget that would do.
     enum { PROGRAM_BYTES = 9 * MIB, LEAST_ALLOWED = MIB };
     int64_t budget = dataset->request.most_bytes;
-    int64_t allowed = size_max(budget - PROGRAM_BYTES, LEAST_ALLOWED);
+    const struct dataset *other = dataset->request.training_set;
+    int64_t allowed =
+        size_max(budget - PROGRAM_BYTES - (other ? other->index_bytes : 0), LEAST_ALLOWED);
     if (!budget || dataset->index_bytes + more <= allowed)
         return TLY_OK;
     return FAIL(TLY_NO_MEMORY,
@@ -142,7 +144,8 @@ struct data_name path_join(const char *folder, const char *name) {
 }
 
 struct data_name name_key(const char *name) {
-    const utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD;
+    const utf8proc_option_t options =
+        UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD;
     utf8proc_int32_t points[sizeof(struct data_name)];
     utf8proc_ssize_t most = (utf8proc_ssize_t)COUNT_OF(points) - 1;
     utf8proc_ssize_t count = utf8proc_decompose(
