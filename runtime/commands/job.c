@@ -125,8 +125,8 @@ static tly_status check_learning(const struct job *job, const struct plan *plan)
          each < plan->instructions + plan->instruction_count; each++)
         learns |= each->kind == INSTRUCTION_UPDATE || each->kind == INSTRUCTION_SLICED_UPDATE;
     if (!learns)
-        console_warn(work->console,
-                     "nothing can learn: the loss depends on no parameter that is not frozen");
+        return FAIL(TLY_INVALID, "nothing can learn: the loss depends on no parameter that is not "
+                                 "frozen; freeze less, or give --head new");
     return TLY_OK;
 }
 
@@ -175,6 +175,7 @@ tly_status job_start(struct job *job) {
     struct workload *work = &job->work;
     if (work->settings.mode == TLY_INFER)
         TRY(weights_require(work));
+    TRY(task_check_output(&work->model));
     TRY(plan_for_this_machine(job));
     TRY(workload_read_data(work, job->footprint.loader_bytes,
                            settings_threads(session_settings(job->session))));

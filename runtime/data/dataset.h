@@ -38,7 +38,8 @@ struct wanted_labels {
     int64_t count; // floats in a label; 0 if the data decides
     bool binary;   // each is a yes or a no
     struct pair mask_size;
-    int64_t ignored;                  // a mask's value; or negative
+    struct pair mask_frame; // if set, a mask is resized to this, and its middle is the label
+    int64_t ignored;        // a mask's value; or negative
     const struct mask_classes *known; // if set, the masks' values are not taken from the data
     const struct labeller *labeller;
 };
@@ -212,6 +213,12 @@ void cursor_close(struct cursor *cursor); // it can be used again
 // Some of the lines of a row, or of its mask. Beyond the picture it is black, and ignored.
 tly_status dataset_read(const struct dataset *dataset, enum part part, struct piece piece,
                         struct span lines, struct cursor *cursor, void *values);
+// One line of a picture's mask, as large as the picture is stored. The cursor serves only this,
+// and takes stored_mask_bytes().
+tly_status dataset_read_stored_mask(const struct dataset *dataset, int64_t picture, int64_t line,
+                                    struct cursor *cursor, int32_t *classes);
+int64_t stored_mask_bytes(const struct dataset *dataset);
+struct pair dataset_mask_margin(const struct dataset *dataset); // around the label, in its frame
 struct shape dataset_shape(const struct dataset *dataset, enum part part);
 int64_t dataset_line_bytes(const struct dataset *dataset, enum part part);
 // label_bytes of any kind but a mask.

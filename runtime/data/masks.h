@@ -29,6 +29,7 @@ struct picture_reader;
 struct masks {
     struct mask_classes *classes;
     bool numbered, surveyed;    // the first if the values are classes already
+    bool are_labels;            // stored at the size of the scores, not of the pictures
     struct mask_shares {        // in pixels
         int64_t ignored, moved; // the second had no class's value, and went to the nearest
         int64_t by_class[MOST_MASK_CLASSES];

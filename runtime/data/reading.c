@@ -46,11 +46,23 @@ static void normalize(struct pixel_scale scale, int64_t pixels, int64_t channels
         }
 }
 
+struct pair dataset_mask_margin(const struct dataset *dataset) {
+    struct pair frame = dataset->request.labels.mask_frame,
+                size = dataset->request.labels.mask_size;
+    return frame.height
+               ? (struct pair){(frame.height - size.height) / 2, (frame.width - size.width) / 2}
+               : (struct pair){0};
+}
+
 tly_status dataset_read(const struct dataset *dataset, enum part part, struct piece piece,
                         struct span lines, struct cursor *cursor, void *values) {
     struct shape shape = dataset_shape(dataset, part);
     struct rectangle rectangle = {piece.top + lines.first, piece.left, span_length(lines),
                                   shape.width};
+    if (part == PART_MASK) {
+        rectangle.top += dataset_mask_margin(dataset).height;
+        rectangle.left += dataset_mask_margin(dataset).width;
+    }
     int64_t pixels = rectangle.height * rectangle.width;
     int64_t line_bytes = dataset_line_bytes(dataset, part);
     if (keeps_scale(dataset->request.resize))
@@ -61,6 +73,26 @@ tly_status dataset_read(const struct dataset *dataset, enum part part, struct pi
         masks_classify(dataset, opened->reader, pixels, values);
     else if (dataset->deep && dataset->request.scale.scale)
         normalize(dataset->request.scale, pixels, shape.channels, values);
+    return TLY_OK;
+}
+
+int64_t stored_mask_bytes(const struct dataset *dataset) {
+    enum { RESIZING_BYTES_PER_COLUMN = 32 };
+    int64_t widest = size_max(dataset->summary.widest, dataset->summary.largest.width);
+    return size_add(work_buffer_needed(dataset->mask_decoder_bytes),
+                    RESIZING_BYTES_PER_COLUMN * widest + KIB);
+}
+
+tly_status dataset_read_stored_mask(const struct dataset *dataset, int64_t picture, int64_t line,
+                                    struct cursor *cursor, int32_t *classes) {
+    struct dataset unscaled = *dataset;
+    unscaled.request.resize = INPUT_WINDOW;
+    unscaled.request.labels.mask_size = dataset_size(dataset, picture);
+    struct rectangle rectangle = {line, 0, 1, unscaled.request.labels.mask_size.width};
+    struct opened *opened = &cursor->parts[PART_MASK];
+    opened->buffer = cursor->buffer;
+    TRY(dataset->source->fetch(&unscaled, PART_MASK, picture, rectangle, opened, classes));
+    masks_classify(dataset, opened->reader, rectangle.width, classes);
     return TLY_OK;
 }
 

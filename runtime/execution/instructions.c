@@ -136,7 +136,7 @@ static void update(const struct run *run, const struct instruction *instruction,
     struct update step = {
         rules[optimizer->kind],
         (rate >= 0 ? rate : optimizer->learning_rate) *
-            schedule_factor(&plan->graph->schedule, run->step),
+            schedule_factor(&plan->graph->schedule, run->step, run->session->settings.run_steps),
         decays ? optimizer->weight_decay : 0,
         optimizer->momentum,
         optimizer->beta1,

@@ -20,6 +20,10 @@ const struct session_settings *session_settings(const tly_session *session) {
     return &session->settings;
 }
 
+void session_set_run_steps(tly_session *session, int64_t steps) {
+    session->settings.run_steps = steps;
+}
+
 static tly_status set_step(tly_session *session, const char *text) {
     int64_t step;
     if (!text_to_integer(text, &step) || step < 0 || step > INT64_MAX / 2)

@@ -178,6 +178,8 @@ tly_status session_run_shared(tly_session *session, const tly_request *request,
     struct plan_request planned;
     TRY(read_request(session ? session->graph : NULL, request, share.sum, &planned));
     TRY(check_data(session->graph, request, planned.rows, share.sum));
+    if (request->mode == TLY_TRAIN)
+        TRY(schedule_check_step(&session->graph->schedule, session->step + 1));
     TRY(journal_join_environment(&session->allocator.journal));
     TRY(find_plan(session, &planned, false));
     TRY(check_training(session->last->plan, true));

@@ -39,6 +39,7 @@ int computing_threads(const tly_graph *graph, const struct session_settings *set
 
 void session_configure(tly_session *session, const struct session_settings *settings);
 const struct session_settings *session_settings(const tly_session *session);
+void session_set_run_steps(tly_session *session, int64_t steps); // which keeps its plans
 // Takes over a plan that was made for its graph and settings, and refuses it if it does not fit.
 tly_status session_adopt_plan(tly_session *session, struct plan *plan);
 

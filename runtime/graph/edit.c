@@ -155,8 +155,8 @@ static tly_status freeze_range(tly_graph *graph, char *range) {
     }
     if (has_parameters)
         return TLY_OK;
-    return graph_warn(graph, "--freeze %s%s%s covers no layer with parameters", range,
-                      dots ? ".." : "", dots ? end : "");
+    return FAIL(TLY_INVALID, "%s%s%s covers no layer with parameters", range, dots ? ".." : "",
+                dots ? end : "");
 }
 
 tly_status graph_freeze(tly_graph *graph, const char *layers) {

@@ -22,7 +22,7 @@ struct tly_graph {
     struct optimizer optimizer;
     struct schedule schedule;
     tly_node outputs[MOST_OUTPUTS]; // from an `output a,b` line
-    int output_count;
+    int output_count, output_line;
     struct output_form {      // how `predict` shows each, from that line's keys
         char name[NAME_SIZE]; // or empty, for the layer's
         bool channels_last;

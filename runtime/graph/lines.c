@@ -304,6 +304,8 @@ tly_status graph_add(tly_graph *graph, int line, const char *kind, const char *a
     int setting = text_find_word(kind, setting_names);
     if (setting >= 0) {
         TRY(add_setting(graph, setting, attributes));
+        if (setters[setting] == set_output)
+            graph->output_line = line;
     } else {
         struct node *layer;
         TRY(graph_read_layer(graph, line, kind, attributes, &layer));

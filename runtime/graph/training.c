@@ -67,23 +67,29 @@ const struct attribute schedule_attributes[] = {
 
 tly_status schedule_check(const struct schedule *schedule) {
     const char *kind = schedule_names[schedule->kind];
-    if (WITH_STEPS >> schedule->kind & 1 && schedule->steps == 0)
+    if ((schedule->kind == SCHEDULE_EVERY || schedule->kind == SCHEDULE_SIGMOID) &&
+        schedule->steps == 0)
         return FAIL(TLY_INVALID, "schedule %s needs steps=", kind);
     if (schedule->kind == SCHEDULE_STEPS && schedule->at.count == 0)
         return FAIL(TLY_INVALID, "schedule steps needs at=, such as at=1000,2000");
     if (schedule->scale.count != 1 && schedule->scale.count != schedule->at.count)
         return FAIL(TLY_INVALID,
                     "schedule %s: scale= takes one number, or one for each of at=", kind);
-    if (schedule->kind == SCHEDULE_COSINE && schedule->warmup >= schedule->steps)
+    if (schedule->kind == SCHEDULE_COSINE && schedule->steps > 0 &&
+        schedule->warmup >= schedule->steps)
         return FAIL(TLY_INVALID,
                     "schedule cosine: steps= includes the warm-up, so it must be larger");
     return TLY_OK;
 }
 
-double schedule_factor(const struct schedule *schedule, int64_t step) {
+double schedule_factor(const struct schedule *schedule, int64_t step, int64_t run_steps) {
     double now = (double)step, steps = (double)schedule->steps, warmup = (double)schedule->warmup;
     if (step < schedule->warmup)
         return pow(now / warmup, schedule->warmup_power);
+    if (schedule->steps == 0 && run_steps <= schedule->warmup)
+        steps = INFINITY;
+    else if (schedule->steps == 0) // poly is 0 at its last step, which should come after the run's
+        steps = (double)(run_steps + (schedule->kind == SCHEDULE_POLY));
     double factor = 1;
     switch (schedule->kind) {
     case SCHEDULE_STEPS:
@@ -105,4 +111,14 @@ double schedule_factor(const struct schedule *schedule, int64_t step) {
     default:
         return factor;
     }
+}
+
+tly_status schedule_check_step(const struct schedule *schedule, int64_t step) {
+    if (step <= schedule->steps || schedule_factor(schedule, step, 0) > 0)
+        return TLY_OK;
+    return FAIL(TLY_INVALID,
+                "the schedule has brought the learning rate to zero by step %lld, so nothing would "
+                "be learnt. Take fewer steps, or change the schedule: a cosine or poly without "
+                "steps= follows the run's length",
+                (long long)step);
 }

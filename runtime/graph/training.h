@@ -25,8 +25,8 @@ enum schedule_kind {
     SCHEDULE_CONSTANT,
     SCHEDULE_STEPS,   // at=a,b scale=x or x,y: scaled from each of those steps on
     SCHEDULE_EVERY,   // steps=N scale=x: scaled every N steps
-    SCHEDULE_COSINE,  // steps=N floor=0
-    SCHEDULE_POLY,    // steps=N power=4
+    SCHEDULE_COSINE,  // steps=N floor=0; without steps=, over the whole run
+    SCHEDULE_POLY,    // steps=N power=4; likewise
     SCHEDULE_SIGMOID, // steps=N gamma=1
     SCHEDULE_RANDOM,  // power=4
 };
@@ -39,7 +39,10 @@ struct schedule {
 };
 extern const struct attribute schedule_attributes[];
 tly_status schedule_check(const struct schedule *schedule);
-// What the learning rate is multiplied by at a step, counted from 1.
-double schedule_factor(const struct schedule *schedule, int64_t step);
+// What the learning rate is multiplied by at a step, counted from 1. A schedule that follows the
+// run's length keeps the full rate if that is unknown, which is 0.
+double schedule_factor(const struct schedule *schedule, int64_t step, int64_t run_steps);
+// Refuses a step after the schedule has brought the rate down to zero.
+tly_status schedule_check_step(const struct schedule *schedule, int64_t step);
 
 #endif

@@ -36,6 +36,7 @@ struct session_settings {
 
     int64_t seed;
     double learning_rate;
+    int64_t run_steps;        // for a schedule that follows the run's length
     struct span traced_steps; // empty for all
     bool profile, poison;
 };
@@ -60,7 +61,7 @@ struct settings {
     bool class_folders, skip_bad;
 
     // Training.
-    const char *optimizer, *freeze, *keep_best;
+    const char *optimizer, *schedule, *freeze, *keep_best;
     double validation, jitter;
     int64_t steps, epochs, patience, bags, save_every, cache;
     bool balance, no_shuffle, partial;

@@ -51,6 +51,39 @@ tly_status task_choose(struct model *model, const struct settings *settings) {
     return refuse_foreign_settings(model, settings);
 }
 
+// The layer that made a node's values, before any that only rescale, choose or pool them.
+static const struct node *source_of(const tly_graph *graph, const struct node *node) {
+    while (node->input_count == 1 &&
+           (node->parameter_count == 0 || node->operation->flags & JOINS_ROWS))
+        node = graph->nodes[node->inputs[0]];
+    return node;
+}
+
+bool task_output_is_scored(const struct model *model, int output) {
+    const tly_graph *graph = model->graph;
+    const struct node *source = source_of(graph, graph->nodes[model->outputs[output].node]);
+    for (tly_node handle = 0; handle < graph->node_count; handle++)
+        if (graph->nodes[handle]->operation->flags & IS_LOSS &&
+            source_of(graph, graph->nodes[handle]) == source)
+            return true;
+    return false;
+}
+
+tly_status task_check_output(const struct model *model) {
+    const tly_graph *graph = model->graph;
+    const struct node *loss = model_loss(model), *output = model_output(model);
+    for (int index = 0; index < model->output_count; index++)
+        if (!loss || task_output_is_scored(model, index))
+            return TLY_OK;
+    if (graph->output_line == 0 || source_of(graph, loss)->line < graph->output_line)
+        return TLY_OK;
+    const char *scores = graph->nodes[loss->inputs[0]]->name;
+    return FAIL(TLY_INVALID,
+                "%s: the loss and the output disagree: the loss reads %s, but the `output` line "
+                "names %s. Remove that line; or to see %s, move it to the end",
+                graph->path, scores, output->name, output->name);
+}
+
 int64_t task_label_classes(const struct model *model) {
     enum label_kind kind = model->task->labels(model).kind;
     bool has_classes = kind == LABEL_CLASS || kind == LABEL_MASK;

@@ -34,7 +34,9 @@ struct task {
     // ---- What it feeds
     struct wanted_labels (*labels)(const struct model *model);
     struct cover (*cover)(const struct model *model); // of a picture by windows; NULL: side by side
-    const char *names_file;                           // in the data's folder, or NULL
+    // Whether these pictures are better read in windows than stretched, if nobody has said how.
+    bool (*wants_windows)(const struct model *model, const struct dataset *dataset);
+    const char *names_file; // in the data's folder, or NULL
     // Tells the user what labels the data has, once all of it has been read.
     tly_status (*describe_labels)(const struct model *model, const struct dataset *dataset,
                                   const struct settings *settings, struct console *console);
@@ -73,6 +75,10 @@ extern const struct task class_task, yes_no_task, number_task, mask_task, box_ta
 
 // Sets the model's input, outputs and tasks.
 tly_status task_choose(struct model *model, const struct settings *settings);
+// Whether an output shows what a loss reads, perhaps as probabilities or before a bag.
+bool task_output_is_scored(const struct model *model, int output);
+// Refuses a model that was extended below its `output` line, which then shows the old end.
+tly_status task_check_output(const struct model *model);
 // The number of classes that no label may reach; 0 if the data decides, or labels are no classes.
 int64_t task_label_classes(const struct model *model);
 // A describe_labels for the tasks whose data may come in classes.

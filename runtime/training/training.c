@@ -15,6 +15,10 @@
 tly_status training_check(const struct workload *work) {
     if (work->data.loading.order_count > 1)
         TRY(scores_check(&work->model, work->settings.keep_best));
+    if (work->model.graph->optimizer.learning_rate == 0)
+        return FAIL(TLY_INVALID,
+                    "the learning rate is zero, so nothing would be learnt; give --lr");
+    TRY(schedule_check_step(&work->model.graph->schedule, workload_last_step(work)));
     TRY(best_check(work));
     return saving_check(work);
 }
@@ -172,6 +176,7 @@ tly_status training_run(struct training *training, const struct workload *work,
                                   .last_step = workload_last_step(work)};
     TRY(tly_session_statistic(runner->session, "step", &training->step));
     training->first_step = training->step;
+    session_set_run_steps(runner->session, training->last_step);
     TRY(best_begin(&training->best, work, runner->session));
     if (training->step < training->last_step)
         TRY(saving_reserve(&training->saving));

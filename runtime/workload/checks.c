@@ -69,18 +69,25 @@ static tly_status check_numbering(const struct workload *work) {
         dataset->request.path, dataset->classes, classes);
 }
 
-static void warn_of_other_targets(const struct workload *work) {
+// A column may have been renamed since training, but it must not stand in for another output's.
+static tly_status check_targets(const struct workload *work) {
     const struct model *model = &work->model;
     const struct dataset *dataset = work->data.sets[work->data.sets[1] ? 1 : 0];
-    if (!dataset->values || !dataset->class_names || work->settings.names)
-        return;
-    for (int64_t index = 0; index < size_min(dataset->classes, model->class_name_count); index++)
-        if (!text_same_word(dataset->class_names[index], model->class_names[index])) {
-            console_warn(work->console,
-                         "the output that learnt '%s' is scored against the column '%s'",
-                         model->class_names[index], dataset->class_names[index]);
-            return;
-        }
+    if (!dataset->values || !dataset->class_names || !model->class_names || work->settings.names)
+        return TLY_OK;
+    for (int64_t index = 0; index < size_min(dataset->classes, model->class_name_count); index++) {
+        const char *learnt = model->class_names[index], *column = dataset->class_names[index];
+        if (text_same_word(column, learnt))
+            continue;
+        if (text_find_word(column, model->class_names) >= 0)
+            return FAIL(TLY_INVALID,
+                        "the output that learnt '%s' would be scored against the column '%s'; give "
+                        "--target in the order of training, or leave it out",
+                        learnt, column);
+        console_warn(work->console, "the output that learnt '%s' is scored against the column '%s'",
+                     learnt, column);
+    }
+    return TLY_OK;
 }
 
 tly_status workload_read_data(struct workload *work, int64_t bytes, int threads) {
@@ -94,7 +101,7 @@ tly_status workload_read_data(struct workload *work, int64_t bytes, int threads)
         console_warn(work->console, "the model has %s outputs, but the data has only %s class%s",
                      text_of_count(outputs).text, text_of_count(classes).text,
                      classes == 1 ? "" : "es");
-    warn_of_other_targets(work);
+    TRY(check_targets(work));
     return names_check(work);
 }
 
@@ -137,27 +144,34 @@ static int64_t smallest_step(const struct workload *work) {
     return rows;
 }
 
-static void warn_of_lone_values(const struct workload *work) {
+// Batch norm over one value gives a constant, so no gradient passes through it.
+static tly_status check_batchnorm(const struct workload *work) {
     const tly_graph *graph = work->model.graph;
+    const struct order *order = &work->data.loading.orders[0];
+    bool has_bags = work->model.bag;
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
         const struct node *node = graph->nodes[handle];
         if (strcmp(node->operation->kind, "batchnorm") != 0 || node->frozen ||
             node->shape.height * node->shape.width > 1 ||
             (!node->one_row && smallest_step(work) > 1))
             continue;
-        const char *when = "for the lone last picture of each epoch";
-        if (node->one_row)
-            when = "after the bag";
-        else if (work->model.bag)
-            when = "in a bag of one picture";
-        else if (graph->batch == graph->subdivisions)
-            when = "in every step";
+        const char *advice = has_bags ? "layernorm needs no batch" : "another --batch avoids that";
+        int64_t most = has_bags
+                           ? order->dataset->largest_example
+                           : size_min(graph->batch / graph->subdivisions, order_examples(order));
+        if (node->one_row || most == 1)
+            return FAIL(
+                TLY_INVALID,
+                "%s would normalise over one value %s, and then nothing before it learns; %s",
+                node->name, node->one_row ? "after the bag" : "in every step", advice);
         console_warn(work->console,
-                     "%s will normalise over one value %s, and then nothing before it learns; %s",
-                     node->name, when,
-                     work->model.bag ? "layernorm needs no batch" : "another --batch avoids that");
-        return;
+                     "%s will normalise over one value %s, which teaches nothing; %s", node->name,
+                     has_bags ? "in a bag of one picture"
+                              : "for the lone last picture of each epoch",
+                     advice);
+        break;
     }
+    return TLY_OK;
 }
 
 tly_status workload_check_orders(struct workload *work) {
@@ -174,6 +188,6 @@ tly_status workload_check_orders(struct workload *work) {
                      "a step has fewer %s than there are ranks, so some will idle; give %s %d",
                      has_bags ? "bags" : "pictures", has_bags ? "--bags" : "--batch",
                      work->ranks->count);
-    warn_of_lone_values(work);
+    TRY(check_batchnorm(work));
     return settings->validation > 0 ? describe_split(work) : TLY_OK;
 }

@@ -140,6 +140,15 @@ static tly_status take_classes(tly_graph *graph, const struct dataset *dataset) 
     return dataset->masks.classes ? graph_set_classes(graph, 2) : TLY_OK;
 }
 
+// Weights that have been trained on masks here go on reading pictures as they did then.
+static bool should_use_windows(const struct workload *work) {
+    const struct model *model = &work->model;
+    return model->task->wants_windows && !work->settings.resize &&
+           input_resize(model_input(model)) == INPUT_STRETCH &&
+           !weights_stored_text(work, "mask_classes") && !work->settings.resume &&
+           model->task->wants_windows(model, work->data.sets[0]);
+}
+
 static tly_status open_first(struct workload *work, const char *path) {
     const struct settings *settings = &work->settings;
     enum purpose purpose = FOR_EVALUATION;
@@ -153,6 +162,17 @@ static tly_status open_first(struct workload *work, const char *path) {
         request.more_path_count = settings->input_count - 1;
     }
     TRY(dataset_open(&request, &work->data.sets[0]));
+    if (should_use_windows(work)) {
+        console_note(work->console,
+                     "Reading %s in windows at the pictures' own scale; --resize stretch would fit "
+                     "each picture to the model's input instead.",
+                     path);
+        dataset_close(work->data.sets[0]);
+        work->data.sets[0] = NULL;
+        work->settings.resize = "window"; // so that checkpoints have it
+        TRY(node_set(work->model.graph->nodes[work->model.input], "resize", "window"));
+        return open_first(work, path);
+    }
     const struct dataset *dataset = work->data.sets[0];
     if (graph_needs_classes(work->model.graph))
         TRY(take_classes(work->model.graph, dataset));

@@ -60,6 +60,8 @@ static tly_status set_training(tly_graph *graph, const struct settings *settings
     else if (settings->optimizer &&
              tly_graph_add(graph, "optimizer", settings->optimizer, NULL) != TLY_OK)
         return FAIL(TLY_INVALID, "--optimizer: %s", tly_error());
+    if (settings->schedule && tly_graph_add(graph, "schedule", settings->schedule, NULL) != TLY_OK)
+        return FAIL(TLY_INVALID, "--schedule: %s", tly_error());
     if (settings->session.learning_rate >= 0)
         graph->optimizer.learning_rate = settings->session.learning_rate;
     tly_status status = settings->freeze ? graph_freeze(graph, settings->freeze) : TLY_OK;

@@ -33,18 +33,29 @@ static tly_status read_name(void *names, char *line, int number) {
 }
 
 // New names for the classes are welcome; the old ones in another order are a mistake.
-static void warn_if_reordered(const struct workload *work, const char *path, const json_t *names,
-                              const json_t *stored) {
-    size_t index = 0;
-    while (json_equal(json_array_get(names, index), json_array_get(stored, index)))
-        index++;
-    const json_t *name = json_array_get(names, index);
-    for (size_t other = index + 1; other < json_array_size(stored); other++)
-        if (json_equal(name, json_array_get(stored, other))) {
-            console_warn(work->console, "%s makes '%s' class %zu, but it was class %zu in training",
-                         path, json_string_value(name), index, other);
-            return;
-        }
+static tly_status check_order(const char *path, const json_t *names, const json_t *stored) {
+    struct map positions = {0};
+    tly_status status = TLY_OK;
+    for (size_t index = 0; status == TLY_OK && index < json_array_size(stored); index++) {
+        const char *name = json_string_value(json_array_get(stored, index));
+        size_t *position = map_insert(&positions, text_key(name), sizeof *position, NULL);
+        if (position)
+            *position = index;
+        else
+            status = OUT_OF_MEMORY();
+    }
+    for (size_t index = 0; status == TLY_OK && index < json_array_size(names); index++) {
+        const json_t *name = json_array_get(names, index);
+        const size_t *position = map_find(&positions, text_key(json_string_value(name)));
+        if (position && !json_equal(name, json_array_get(stored, index)))
+            status =
+                FAIL(TLY_INVALID,
+                     "%s makes '%s' class %zu, but it was class %zu in training. Leave --names "
+                     "out, since the weights name their classes",
+                     path, json_string_value(name), index, *position);
+    }
+    map_free(&positions);
+    return status;
 }
 
 // --names comes before the weights' names, and those before a file in the data's folder.
@@ -62,7 +73,7 @@ static tly_status read_names_file(struct workload *work) {
     tly_status status =
         names ? text_read_lines(path, MOST_NAMES_BYTES, read_name, names) : OUT_OF_MEMORY();
     if (status == TLY_OK)
-        warn_if_reordered(work, path, names, model->own_names);
+        status = check_order(path, names, model->own_names);
     json_decref(model->own_names);
     model->own_names = names;
     return status;

@@ -83,27 +83,29 @@ static tly_status send_pixels(const struct step *step, int64_t row, struct span 
     const struct order *order = step->order;
     const struct runner *runner = step->runner;
     struct shape shape = model_output(runner->model)->shape;
-    struct shape mask = dataset_shape(order->dataset, PART_MASK);
+    struct pair margin = dataset_mask_margin(order->dataset), offset = order->cover.offset;
     struct piece piece = order_piece(order, step->number, row);
     struct rectangle own = order_covers(order) ? order_own_part(order, step->number, row)
-                                               : (struct rectangle){0, 0, mask.height, mask.width};
+                                               : (struct rectangle){offset.height, offset.width,
+                                                                    shape.height, shape.width};
     struct example example = {runner->model,  order,
                               runner->loader, runner->outputs,
                               step->number,   .position = order_covers(order) ? 0 : row};
     // The corner of the scores, in the picture.
-    int64_t top = piece.top + order->cover.offset.height;
-    int64_t left = piece.left + order->cover.offset.width;
+    int64_t top = piece.top + offset.height;
+    int64_t left = piece.left + offset.width;
     int64_t first = size_max(own.left, left);
     int64_t end = size_min(own.left + own.width, left + shape.width);
     for (int64_t y = size_max(own.top, top + lines.first);
          y < size_min(own.top + own.height, top + lines.end); y++) {
         int64_t pixel = (y - top - lines.first) * shape.width + first - left;
-        struct pixel_run run = {.example = &example,
-                                .row = row,
-                                .label = {y - piece.top, first - piece.left},
-                                .place = {y, first},
-                                .count = end - first,
-                                .scores = scores + pixel * shape.channels};
+        struct pixel_run run = {
+            .example = &example,
+            .row = row,
+            .label = {y - piece.top - margin.height, first - piece.left - margin.width},
+            .place = {y, first},
+            .count = end - first,
+            .scores = scores + pixel * shape.channels};
         TRY(step->listener(step->listener_context, run));
     }
     return TLY_OK;

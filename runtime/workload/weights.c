@@ -116,8 +116,14 @@ static tly_status load_given(const struct workload *work, tly_session *session,
     struct left_out left_out;
     TRY(weights->session ? checkpoint_load_session(session, weights->session, options, &left_out)
                          : checkpoint_load(session, weights->name, options, &left_out));
-    if (settings->mode == TLY_INFER && *left_out.other_model && !settings->until)
-        console_warn(work->console, "%s: %s", weights->name, left_out.other_model);
+    bool is_changed_on_purpose = settings->until ||
+                                 settings->mean != weights_stored_text(work, "mean") ||
+                                 settings->deviation != weights_stored_text(work, "std");
+    if (settings->mode == TLY_INFER && *left_out.other_model && !is_changed_on_purpose)
+        return FAIL(TLY_INVALID,
+                    "%s: %s. To use its weights in this model all the same, take them out with "
+                    "`tensortally convert`, from the model that they were trained in",
+                    weights->name, left_out.other_model);
     if (has_new_head)
         console_note(work->console,
                      "--head starts the head afresh; the other layers start from %s.",

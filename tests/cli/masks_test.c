@@ -158,7 +158,7 @@ static void thin_classes_are_not_strays(void **state) {
                         (const uint8_t[AREA]){[99] = 255});
     assert_contains(tensortally(0, "train learns.net --data dots --save dots.safetensors").errors,
                     "in 2 classes");
-    assert_contains(tensortally(0, "eval learns.net --weights dots.safetensors --data grey").errors,
+    assert_contains(tensortally(2, "eval learns.net --weights dots.safetensors --data grey").errors,
                     "none of the training masks' values");
 }
 
@@ -171,7 +171,8 @@ static void every_move_takes_the_mask_along(void **state) {
     };
     for (size_t index = 0; index < COUNT_OF(models); index++) {
         scratch_text("moves.net",
-                     formatted("batch 3\ninput %s\nloss pixel_softmax\n", models[index]));
+                     formatted("batch 3\ninput %s\nlayernorm\nscale 100\nloss pixel_softmax\n",
+                               models[index]));
         const char *lines =
             tensortally(0, "train moves.net --data grey --eval grey --steps 8 --json").output;
         for (int step = 0; step < 8; step++)

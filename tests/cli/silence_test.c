@@ -101,12 +101,12 @@ static void one_mistake_gives_one_message(void **state) {
         strstr(tensortally(0, "train bag.net --data synthetic --batch 2").errors, "warning"));
 }
 
-static void batch_norm_over_one_value_is_warned_of(void **state) {
+static void batch_norm_over_one_value_is_refused_or_warned_of(void **state) {
     (void)state;
     scratch_text("norm.net", "input 4x4x1\ndense 3\nbatchnorm\ndense classes\n");
     assert_contains(tensortally(0, "train norm.net --data plain --batch 16").errors,
                     "lone last picture");
-    assert_contains(tensortally(0, "train norm.net --data plain --batch 1").errors,
+    assert_contains(tensortally(2, "train norm.net --data plain --batch 1").errors,
                     "in every step");
     assert_null(strstr(tensortally(0, "train norm.net --data plain --batch 15").errors, "warning"));
     assert_null(
@@ -173,7 +173,7 @@ int main(void) {
         cmocka_unit_test(splits_are_not_classes),
         cmocka_unit_test(an_output_before_a_bag_has_every_picture),
         cmocka_unit_test(one_mistake_gives_one_message),
-        cmocka_unit_test(batch_norm_over_one_value_is_warned_of),
+        cmocka_unit_test(batch_norm_over_one_value_is_refused_or_warned_of),
         cmocka_unit_test(a_huge_value_stops_its_own_step),
         cmocka_unit_test(what_a_reader_applies_is_explained),
         cmocka_unit_test(closed_streams_leave_the_trace_alone),

@@ -96,8 +96,7 @@ static void resuming_warns_of_other_rates_and_device_threads(void **state) {
 static void resuming_with_nothing_to_do_writes_nothing(void **state) {
     (void)state;
     tensortally(0, TRAIN " --steps 9 --save over && cp over copy");
-    assert_contains(tensortally(0, TRAIN " --resume over --freeze ..dense1").errors,
-                    "Nothing to do");
+    assert_contains(tensortally(0, TRAIN " --resume over --freeze conv1").errors, "Nothing to do");
     assert_same_files("over", "copy");
 }
 

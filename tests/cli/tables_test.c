@@ -133,8 +133,8 @@ static void outputs_keep_their_columns(void **state) {
     scratch_text("t/table.csv", "b,note,file,a\n1,x,1,0\n1,y,2,1\n0,z,3,1\n");
     assert_string_equal(tensortally(0, "%s", eval).output, scores);
     assert_string_equal(tensortally(0, "%s --target b,a", eval).output, scores);
-    assert_contains(tensortally(0, "%s --target b,b", eval).errors,
-                    "learnt 'a' is scored against the column 'b'");
+    assert_contains(tensortally(2, "%s --target b,b", eval).errors,
+                    "learnt 'a' would be scored against the column 'b'");
     assert_contains(tensortally(0, "predict yes.net --weights yes.safetensors t/1.pgm").output,
                     "%), b (");
 }

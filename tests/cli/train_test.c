@@ -245,7 +245,7 @@ static void names_that_do_not_fit_the_weights_are_pointed_out(void **state) {
     scratch_text("given", "dunkel\nlight\n");
     assert_null(strstr(tensortally(0, "%s", predict).errors, "warning"));
     scratch_text("given", "light\ndark \"ones\"\n");
-    assert_contains(tensortally(0, "%s", predict).errors, "'light' class 0, but it was class 1");
+    assert_contains(tensortally(2, "%s", predict).errors, "'light' class 0, but it was class 1");
     scratch_text("given", "a\nb\nc\n");
     assert_contains(tensortally(0, "%s", predict).errors, "3 names, but the model has 2 classes");
 
@@ -263,9 +263,9 @@ static void doubtful_weights_and_folders_are_pointed_out(void **state) {
     scratch_text("leaky.net", "batch 2\ninput 8x8x1\nconv 2\nleaky_relu\ndense 2\n");
     const char *train = "train relu.net --data synthetic --steps 1";
     assert_null(strstr(tensortally(0, "%s --save nameless", train).errors, "nothing can learn"));
-    assert_contains(tensortally(0, "%s --freeze conv1..", train).errors, "nothing can learn");
-    assert_contains(tensortally(0, "%s --freeze relu1", train).errors, "no layer with parameters");
-    assert_contains(tensortally(0, "predict leaky.net --weights nameless pictures").errors,
+    assert_contains(tensortally(2, "%s --freeze conv1..", train).errors, "nothing can learn");
+    assert_contains(tensortally(2, "%s --freeze relu1", train).errors, "no layer with parameters");
+    assert_contains(tensortally(2, "predict leaky.net --weights nameless pictures").errors,
                     "another model");
     assert_null(
         strstr(tensortally(0, "predict relu.net --weights nameless pictures --batch 3").errors,

@@ -114,7 +114,7 @@ static void schedules_give_their_rates(void **state) {
                  {"sigmoid steps=7", 7, 0.5}};
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
         tly_graph *graph = loaded(formatted("schedule %s\ninput 1x1x2\n", cases[index].line));
-        assert_true(fabs(schedule_factor(&graph->schedule, cases[index].step) -
+        assert_true(fabs(schedule_factor(&graph->schedule, cases[index].step, 0) -
                          cases[index].factor) < 1e-12);
         tly_graph_free(graph);
     }

@@ -63,11 +63,13 @@ class Arrays(InScratch):
         ]:
             with self.subTest(lines):
                 model = model_of(f"input 3x5x2; {lines}")
+                model.load_state_dict(model.state_dict())
                 expected = loss(model.predict(images), labels)
                 self.assertAlmostEqual(model.step(images, labels), expected, places=5)
 
     def test_any_kind_of_array_serves(self):
         model = tly.Model("model.net", classes=3)
+        model.step(self.images, self.labels)
         expected, floats = model.predict(self.images), self.images / np.float32(255)
         backwards = floats[::-1].copy()[::-1]
         for images in (
@@ -102,6 +104,12 @@ class Arrays(InScratch):
         self.assertEqual(model.state_dict()["dense1.bias"].tolist(), [1, 2, 3])
         model.close()
         self.assertRaisesRegex(tly.Error, "closed", model.predict, self.images)
+
+    def test_weights_that_were_never_set_give_no_answers(self):
+        model = tly.Model("model.net", classes=3)
+        self.assertRaisesRegex(tly.Error, "no weights", model.predict, self.images)
+        self.assertRaisesRegex(tly.Error, "no weights", model.evaluate, "pictures")
+        self.assertRaisesRegex(AttributeError, "lr=", setattr, model, "lr", 0)
 
     def test_threads_may_share_a_model(self):
         model = tly.Model("model.net", classes=3)

@@ -1,6 +1,7 @@
 """Plans, fits and trace queries, against the command."""
 
 import contextlib
+import copy
 import html
 import io
 import os
@@ -68,6 +69,54 @@ class Jobs(InScratch):
             model.step(self.images, self.labels)
             twin.step(self.images, self.labels)
         self.assert_same_state(model.state_dict(), twin.state_dict())
+
+    def test_a_fit_that_fails_late_keeps_its_last_whole_step(self):
+        model, twin = tly.Model("model.net"), tly.Model("model.net")
+        steps = []
+
+        def remove_the_pictures(progress):
+            steps.append(progress["step"])
+            if progress["step"] == 4:
+                os.rename("pictures", "gone")
+
+        with self.assertRaises(tly.Error):
+            model.fit("pictures", epochs=50, cache=0, progress=remove_the_pictures)
+        twin.fit("gone", steps=steps[-1])
+        self.assertGreaterEqual(steps[-1], 4)
+        self.assert_same_state(model.state_dict(), twin.state_dict())
+
+    def test_keep_best_serves_any_name_and_a_resumed_run(self):
+        options = {"eval": "pictures", "keep_best": "accuracy"}
+        model, resumed = tly.Model("model.net"), tly.Model("model.net")
+        model.fit("pictures", epochs=6, save="b.ckpt", **options)
+        resumed.fit("pictures", epochs=7, resume="b.ckpt", eval="pictures")
+        best = tly.Model("model.net", "b.ckpt.best.safetensors")
+        self.assert_same_state(model.state_dict(), best.state_dict())
+        self.assert_same_state(resumed.state_dict(), best.state_dict())
+
+    def test_an_interrupted_fit_never_takes_another_runs_best(self):
+        options = {"eval": "pictures", "keep_best": "loss", "save": "a.safetensors"}
+        tly.Model("model.net").fit("pictures", epochs=2, **options)
+        model, twin = tly.Model("model.net"), tly.Model("model.net")
+        with self.assertRaises(ZeroDivisionError):
+            model.fit("pictures", progress=lambda news: 1 / (news["step"] - 1), **options)
+        twin.fit("pictures", steps=1)
+        self.assert_same_state(model.state_dict(), twin.state_dict())
+
+    def test_a_copy_is_a_model_of_its_own(self):
+        model = tly.Model("model.net")
+        model.fit("pictures")
+        twin, before = copy.copy(model), model.predict(self.images)
+        model.fit("pictures")
+        np.testing.assert_array_equal(twin.predict(self.images), before)
+        self.assertFalse(np.array_equal(model.predict(self.images), before))
+
+    def test_a_fits_own_options_end_with_it(self):
+        model = tly.Model("model.net")
+        model.fit("pictures", freeze="conv1")
+        before = model.state_dict()["conv1.weight"]
+        model.step(self.images, self.labels)
+        self.assertFalse(np.array_equal(model.state_dict()["conv1.weight"], before))
 
     def test_ctrl_c_stops_a_fit_and_keeps_its_steps(self):
         model, begun = tly.Model("model.net", classes=3), threading.Event()

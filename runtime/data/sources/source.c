@@ -23,6 +23,9 @@ struct view source_view(const struct dataset *dataset, enum part part) {
     if (keeps_scale(request->resize)) {
         view.widest = view.shape.width;
         view.shape.height = view.shape.width = 0;
+    } else if (part == PART_MASK && request->labels.mask_frame.height) {
+        view.shape.height = request->labels.mask_frame.height;
+        view.shape.width = request->labels.mask_frame.width;
     }
     // A mask takes the size of the scores, which may be smaller than the input.
     view.resize = part == PART_MASK && view.resize == INPUT_REFUSE ? INPUT_STRETCH : view.resize;

@@ -149,6 +149,9 @@ static tly_status describe_masks(struct dataset *dataset, struct tensors *tensor
          keeps_scale(dataset->request.resize)))
         return FAIL(TLY_INVALID, "%s: 'labels' is %s, which is not the size of its images",
                     tensors->file.path, stored_shape_text(masks->rank, masks->shape).text);
+    dataset->masks.are_labels = shape.height != image.height || shape.width != image.width;
+    if (dataset->masks.are_labels)
+        dataset->request.labels.mask_frame = (struct pair){0};
     describe_records(tensors, PART_MASK, masks, shape);
     dataset->masks.numbered = true;
     return records_adapt(&tensors->records[PART_MASK], PART_MASK, dataset);

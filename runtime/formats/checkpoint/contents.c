@@ -166,23 +166,82 @@ tly_status checkpoint_check_version(const struct safetensors *file) {
     return TLY_OK;
 }
 
+static const char *next_line(const char *line) {
+    line += strcspn(line, "\n");
+    return *line ? line + 1 : line;
+}
+
 static bool ends_layers(const char *line) {
     return strncmp(line, "batch ", strlen("batch ")) == 0;
 }
 
-static tly_status compare_texts(const char *saved, const char *given, bool only_layers) {
-    while ((*saved || *given) && !(only_layers && ends_layers(saved) && ends_layers(given))) {
-        int64_t saved_length = (int64_t)strcspn(saved, "\n");
-        int64_t given_length = (int64_t)strcspn(given, "\n");
-        if (strncmp(saved, given, (size_t)given_length + 1) != 0)
-            return FAIL(TLY_INVALID,
-                        "it was saved from another model: the checkpoint has '%.*s' where this "
-                        "model has '%.*s'",
-                        (int)size_min(saved_length, SHOWN_BYTES), saved,
-                        (int)size_min(given_length, SHOWN_BYTES), given);
-        saved += saved_length + 1;
-        given += given_length + 1;
+// Layers that do nothing in inference, or whose changes the weights do not depend on.
+static const char *skip_neutral_lines(const char *line) {
+    static const char *const kinds[] = {"input ", "random_", "dropout ",
+                                        "drop ",  "loss ",   "argmax "};
+    for (size_t kind = 0; kind < COUNT_OF(kinds);)
+        if (strncmp(line, kinds[kind], strlen(kinds[kind])) == 0) {
+            line = next_line(line);
+            kind = 0;
+        } else {
+            kind++;
+        }
+    return line;
+}
+
+// Without its name and what it reads, which change when a neutral layer comes or goes.
+static size_t length_of_settings(const char *line) {
+    size_t length = strcspn(line, "\n");
+    const char *name = memmem(line, length, " name=", strlen(" name="));
+    return name ? (size_t)(name - line) : length;
+}
+
+static tly_status differ(const char *saved, const char *given) {
+    return FAIL(
+        TLY_INVALID,
+        "it was saved from another model: the checkpoint has '%.*s' where this model has '%.*s'",
+        (int)size_min((int64_t)strcspn(saved, "\n"), SHOWN_BYTES), saved,
+        (int)size_min((int64_t)strcspn(given, "\n"), SHOWN_BYTES), given);
+}
+
+// " mean=... std=..." on the first line, which is the input's.
+static size_t find_normalisation(const char **line) {
+    const char *end = *line + length_of_settings(*line);
+    const char *start = *line + strlen("input ");
+    while (start < end && strncmp(start, " mean=", 6) != 0 && strncmp(start, " std=", 5) != 0)
+        start++;
+    size_t length = 0;
+    while (strncmp(start + length, " mean=", 6) == 0 || strncmp(start + length, " std=", 5) == 0)
+        length += 1 + strcspn(start + length + 1, " \n");
+    *line = start;
+    return length;
+}
+
+// The model may go on where the checkpoint's ends, as with a softmax for showing its scores.
+static tly_status compare_layers(const char *saved, const char *given) {
+    if (strncmp(saved, "input ", strlen("input ")) != 0)
+        return differ(saved, given);
+    const char *saved_scale = saved, *given_scale = given;
+    size_t scale_length = find_normalisation(&saved_scale);
+    if (scale_length != find_normalisation(&given_scale) ||
+        memcmp(saved_scale, given_scale, scale_length) != 0)
+        return differ(saved, given);
+    for (saved = skip_neutral_lines(saved); *saved && !ends_layers(saved);
+         saved = skip_neutral_lines(saved)) {
+        given = skip_neutral_lines(given);
+        size_t length = length_of_settings(saved);
+        if (length != length_of_settings(given) || memcmp(saved, given, length) != 0)
+            return differ(saved, given);
+        saved = next_line(saved);
+        given = next_line(given);
     }
+    return TLY_OK;
+}
+
+static tly_status compare_texts(const char *saved, const char *given) {
+    for (; *saved || *given; saved = next_line(saved), given = next_line(given))
+        if (strncmp(saved, given, strcspn(given, "\n") + 1) != 0)
+            return differ(saved, given);
     return TLY_OK;
 }
 
@@ -208,8 +267,10 @@ static tly_status compare_models(const struct safetensors *file, const tly_graph
     char *model = text_of(describe_model, graph);
     if (model && checkpoint_predates_order(file))
         remove_later_keys(model);
+    if (!model)
+        return OUT_OF_MEMORY();
     tly_status status =
-        model ? compare_texts(stored_text(file, "model"), model, only_layers) : OUT_OF_MEMORY();
+        (only_layers ? compare_layers : compare_texts)(stored_text(file, "model"), model);
     free(model);
     return status;
 }

@@ -45,7 +45,7 @@ class Job:
         self.on_note: Callable[[str], object] = self.notes.append
         self.on_progress: Callable[[dict[str, Any]], object] | None = None
         self.output = b""  # for JSON, only the last line
-        self.has_begun = False  # it was accepted, and has told of its progress
+        self.has_begun = False  # training was accepted, and has come to its first step
         self._is_json = options.get("results") != "text"
 
     def _set(self, key: str, value: Any) -> None:
@@ -78,7 +78,7 @@ class Job:
 
         def listen(_: int, kind: int, text: int, size: int) -> int:
             piece = ctypes.string_at(text, size)
-            self.has_begun |= kind == PROGRESS
+            self.has_begun |= kind == PROGRESS and b'"step"' in piece
             if kind == RESULT:
                 is_over = self._is_json and self.output.endswith(b"\n")
                 self.output = piece if is_over else self.output + piece

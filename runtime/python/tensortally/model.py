@@ -82,6 +82,22 @@ class Model:
             finally:
                 self._session = session
 
+    def _require_weights(self, session: Session) -> None:
+        brings_its_own = os.fspath(self.path).lower().endswith(".onnx")
+        if session.shapes and not self._has_weights:
+            if not brings_its_own:
+                raise Error("the model has no weights yet: give `weights=`, load some, or train it")
+            if self._options.get("head"):
+                raise Error("the model's new head has not been trained yet")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and name != "path":
+            raise AttributeError(
+                f"setting {name!r} would change nothing: give options to Model, fit or evaluate, "
+                "and a step's rate to step(images, labels, lr=...)"
+            )
+        super().__setattr__(name, value)
+
     def _options_of(self, command: str, given: Options) -> dict[str, Any]:
         own = {key: value for key, value in self._options.items() if key in option_names(command)}
         return {"model": self.path, "exclude_host": True, **own, **given}
@@ -121,6 +137,7 @@ class Model:
     def evaluate(self, data: FilePath, **options: Any) -> dict[str, Any]:
         """Scores the model on labelled data: the keys of `eval --json`."""
         with self._lend() as session:
+            self._require_weights(session)
             job = Job("eval", self._options_of("eval", {"data": data, **options}))
             return dict(json.loads(session.run_job(job)))
 
@@ -139,6 +156,7 @@ class Model:
     def predict(self, images: Any, output: int = 0) -> Floats:
         """The raw scores of one output: `[N, K]`, or `[N, C, H, W]` for a map."""
         with self._use() as session:
+            self._require_weights(session)
             return session.predict(images, output)
 
     def state_dict(self) -> dict[str, Floats]:

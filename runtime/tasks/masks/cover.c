@@ -1,6 +1,7 @@
 // Windows overlap by as much as the model sees around a pixel, so that no seam shows.
 #include <math.h>
 
+#include "graph/describe.h"
 #include "ops/moves.h"
 #include "tasks/masks/masks.h"
 
@@ -39,6 +40,25 @@ static int64_t stride_for(int64_t size, struct receptive_field field) {
     return stride < grain ? stride : stride / grain * grain;
 }
 
+struct pair mask_frame(const struct model *model) {
+    const struct node *output = model_output(model), *node = output;
+    double stride = 1;
+    for (; node->input_count > 0; node = model->graph->nodes[node->inputs[0]]) {
+        const struct attribute *key = node_attribute(node, "stride");
+        const struct pair *own = node_setting(node, "stride");
+        if (key && key->type == ATTRIBUTE_PAIR && own->height != own->width)
+            return (struct pair){0};
+        stride *= node->reach.lines
+                      ? (double)node->reach.stride / (double)node->reach.divisor
+                      : (double)node->input_shapes[0].height / (double)node->shape.height;
+    }
+    struct pair frame = {size_of_double((double)node->shape.height / stride + 1e-6),
+                         size_of_double((double)node->shape.width / stride + 1e-6)};
+    bool is_smaller = frame.height >= output->shape.height && frame.width >= output->shape.width &&
+                      frame.height + frame.width > output->shape.height + output->shape.width;
+    return is_smaller && !output->last_move ? frame : (struct pair){0};
+}
+
 struct cover mask_cover(const struct model *model) {
     struct shape shape = model_output(model)->shape;
     struct receptive_field field = measure_field(model);
@@ -50,5 +70,9 @@ struct cover mask_cover(const struct model *model) {
         struct picture_map map = moves_before(model_loss(model), NULL, 0);
         cover.offset = (struct pair){map.top, map.left};
     }
+    struct pair frame = mask_frame(model);
+    if (frame.height)
+        cover.offset =
+            (struct pair){(frame.height - shape.height) / 2, (frame.width - shape.width) / 2};
     return cover;
 }

@@ -6,6 +6,14 @@
 
 // cover.c
 struct cover mask_cover(const struct model *model);
+// The size that a mask has at the scale of the scores, if layers without padding leave only its
+// middle; otherwise zeros.
+struct pair mask_frame(const struct model *model);
+
+// Which of `stored` pixels gives the value of one of `wanted`, when a mask is resized.
+static inline int64_t mask_nearest(int64_t position, int64_t wanted, int64_t stored) {
+    return (2 * position + 1) * stored / (2 * wanted);
+}
 
 // stitching.c: a predicted mask is put together from windows or bands, and written as a PNG.
 int64_t stitching_bytes(const struct model *model, const struct order *order,

@@ -129,22 +129,19 @@ struct mask_file {
     struct png_request request;
 };
 
-static int64_t nearest(int64_t position, int64_t wanted, int64_t stored) {
-    return (2 * position + 1) * stored / (2 * wanted);
-}
-
 static tly_status fill_line(void *context, int64_t y, void *line) {
     const struct mask_file *file = context;
     const struct example *example = &file->predictions->example;
     const struct stitching *stitching = file->predictions->state;
     struct shape shape = file->request.shape;
     struct pair size = canvas_size(example->order, picture_size(example));
-    TRY(spill_read(&stitching->canvas,
-                   canvas_offset(example, (struct pair){nearest(y, shape.height, size.height), 0}),
-                   size.width * (int64_t)sizeof(uint16_t), stitching->line));
+    TRY(spill_read(
+        &stitching->canvas,
+        canvas_offset(example, (struct pair){mask_nearest(y, shape.height, size.height), 0}),
+        size.width * (int64_t)sizeof(uint16_t), stitching->line));
     for (int64_t x = 0; x < shape.width; x++) {
         int32_t value =
-            value_of(example->model, stitching->line[nearest(x, shape.width, size.width)]);
+            value_of(example->model, stitching->line[mask_nearest(x, shape.width, size.width)]);
         for (int64_t channel = 0; channel < shape.channels; channel++)
             if (file->request.depth == DEPTH_16)
                 ((uint16_t *)line)[x] = (uint16_t)value;
