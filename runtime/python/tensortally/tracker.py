@@ -13,10 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch._higher_order_ops.cond import CondOp
-from torch._higher_order_ops.while_loop import WhileLoopOp
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
+from .eager import guard_functions, running_eagerly
 from .tensors import Traits, parts_of, shape_of, tensors_in, traits_of
 
 
@@ -141,6 +140,8 @@ class Tracker(TorchDispatchMode):
     def run(self, function: Any, arguments: Any, keywords: Any, **replay: Any) -> Any:
         """Runs an operator and reports it. To recompute, pass `Call`'s fields of a replay."""
         operands = tensors_in((*arguments, *keywords.values()))
+        if isinstance(function, torch._ops.HigherOrderOperator):
+            arguments = guard_functions(function.name(), arguments, operands)
         reads = [storage for tensor in operands for storage in self.follow(tensor)]
         call = Call(function, arguments, keywords, traits_of(function), operands, reads, **replay)
         try:
@@ -209,31 +210,6 @@ def stop_observing() -> None:
 
 
 os.register_at_fork(after_in_child=stop_observing)  # in a data loader's worker
-
-
-def eager_cond(_: Any, predicate: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
-    return (if_true if predicate else if_false)(*operands)
-
-
-def eager_while(_: Any, condition: Any, body: Any, carried: Any, constants: Any) -> Any:
-    while condition(*carried, *constants):
-        carried = body(*carried, *constants)
-    return carried
-
-
-@contextmanager
-def running_eagerly() -> Iterator[None]:
-    """Else torch.compile gives up for good on whatever it first meets under a dispatch mode.
-
-    Without the compiler, torch.cond and torch.while_loop would lose the gradients of the weights
-    that their functions use, so they become Python's own `if` and `while`.
-    """
-    with ExitStack() as stack:
-        stack.enter_context(torch.compiler.set_stance("force_eager"))
-        for operator, eager in ((CondOp, eager_cond), (WhileLoopOp, eager_while)):
-            stack.callback(setattr, operator, "__call__", operator.__call__)
-            setattr(operator, "__call__", eager)  # noqa: B010
-        yield
 
 
 @contextmanager

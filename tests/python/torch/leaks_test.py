@@ -304,6 +304,16 @@ def a_hook_keeps_detached_outputs(module, optimizer):
         train(module, optimizer)
 
 
+@leaks("adds 24 KiB", "`KEPT`")
+def many_hooks_keep_a_little_each(module, optimizer):
+    module.append(nn.Conv2d(32, 1, 2, 2))
+    for _ in range(24):
+        module.append(nn.Tanh())
+        module[-1].register_forward_hook(lambda _, __, out: KEPT.append(out.detach()))  # here
+    for _ in range(5):
+        train(module, optimizer)
+
+
 @leaks(GRAPH, "`KEPT`")
 def a_hook_keeps_outputs(module, optimizer):
     module[0].register_forward_hook(lambda _, __, output: KEPT.append(output))  # here

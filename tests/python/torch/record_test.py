@@ -15,6 +15,7 @@ import torch
 import torchvision
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 
@@ -269,6 +270,21 @@ class Tensors(Recording):
             with tly.record("run.jsonl"):
                 found = torch.autograd.grad(run(x).sum(), layer.weight)
             torch.testing.assert_close(found, torch.autograd.grad(plain.sum(), layer.weight))
+
+    def test_a_gradient_that_would_be_lost_is_refused(self):
+        query, bias = torch.randn(1, 1, 16, 16, requires_grad=True), torch.randn(16)
+
+        def attend():
+            add_bias = lambda score, batch, head, row, column: score + bias[column]
+            return torch.autograd.grad(flex_attention(query, query, query, add_bias).sum(), query)
+
+        with tly.record("run.jsonl"):
+            found = attend()
+        plain = nn.functional.scaled_dot_product_attention(query, query, query, bias[None])
+        torch.testing.assert_close(found, torch.autograd.grad(plain.sum(), query))
+        bias.requires_grad_()
+        with self.assertRaisesRegex(tly.Error, "flex_attention"), tly.record("run.jsonl"):
+            attend()
 
     def test_modules_and_optimizers_are_found(self):
         self.update(self.loss())

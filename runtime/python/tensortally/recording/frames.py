@@ -26,7 +26,13 @@ class Line(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.number}"
+        return f"{short_name(self.file)}:{self.number}"
+
+
+@functools.cache
+def short_name(file: str) -> str:
+    """Cached, so that a file keeps its name if the script changes the working folder."""
+    return file.removeprefix(os.getcwd() + os.sep)
 
 
 @functools.lru_cache(maxsize=4096)

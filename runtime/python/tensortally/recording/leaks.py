@@ -6,7 +6,6 @@ forward pass whose graph no backward pass reads has saved its tensors for nothin
 """
 
 import gc
-import itertools
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -43,13 +42,18 @@ class Trend:
             self.since_rise += 1
             self.has_fallen |= 2 * value <= self.high
             return False
+        if self.rises > 0:
+            self.longest_wait = max(self.longest_wait, self.since_rise)
         self.first, self.high, self.rises = self.first or value, value, self.rises + 1
-        self.longest_wait, self.since_rise = max(self.longest_wait, self.since_rise), 0
-        self.has_fallen = False
+        self.since_rise, self.has_fallen = 0, False
         return True
 
     def is_growing(self) -> bool:
-        return self.since_rise <= self.longest_wait
+        """The last sample may be a fall, if the loop's function has returned."""
+        return self.since_rise <= self.longest_wait + self.has_fallen
+
+    def has_climbed(self) -> bool:
+        return self.rises >= LONG_CLIMB and (self.has_fallen or self.is_growing())
 
 
 @dataclass(eq=False)
@@ -200,10 +204,10 @@ class Leaks:
             held = sum(block.bytes for block in blocks)
             if site.bytes.add(held if has_more else min(held, site.bytes.high)):
                 site.most_blocks = len(blocks)
-                if is_worth_a_search(site.bytes.rises - 1) and self._rate(site):
+                if is_worth_a_search(site.bytes.rises - 1) and not site.holder:
                     rising.append(site)
             site.iteration += 1
-        if rising := [site for site in rising if not site.holder and not site.is_cache]:
+        if self._rate(rising):
             oldest = {next(iter(site.blocks), None): site for site in rising}
             for name, tensor, code in variables(torch.Tensor, SEARCH_DEPTH, attributes=True):
                 for block in self._find(tensor):
@@ -243,16 +247,18 @@ class Leaks:
         return {
             line: (
                 [each.step for each in backwards[line] if each],
-                " or".join([*holders[line].values()][:3]),
+                " or".join([*holders[line].values()][: 3 if line in carriers else 1]),
             )
             for line in (*carriers[-1:], *backwards)
         }
 
-    def _rate(self, site: Site) -> int:
-        """The bytes that a site adds in each iteration, or 0 if they are too few to matter."""
-        growth = site.bytes.high - site.bytes.first
-        rate = growth // max(site.bytes.rises, 1)
-        return rate if rate >= self._threshold(growth) else 0
+    def _rate(self, sites: list[Site]) -> int:
+        """The bytes that sites add in each iteration, or 0 if they are too few to matter."""
+        trends = [site.bytes for site in sites if site.bytes.rises > 0 and not site.is_cache]
+        rate = sum((each.high - each.first) // each.rises for each in trends)
+        return (
+            rate if rate >= self._threshold(sum(each.high - each.first for each in trends)) else 0
+        )
 
     def _threshold(self, growth: int) -> int:
         return max(SMALLEST_LEAK, min((self.peak_bytes - growth) // 100, LARGEST_IGNORED))
@@ -260,43 +266,34 @@ class Leaks:
     # ---- Findings
 
     def finish(self, failed: bool) -> None:
-        for finalizer in list(self._passes.values()):
-            finalizer.detach() if failed else finalizer()
-        if any(
-            self._rate(site) and len(site.blocks) > 2 and not site.holder
-            for site in self._sites.values()
-        ):
+        for forward, count in list(self._passes.items()):
+            if failed and forward.outcome.caller.is_training:
+                count.detach()  # its backward pass may have been next
+            count()
+        if self._rate([s for s in self._sites.values() if len(s.blocks) > 2 and not s.holder]):
             gc.collect()  # which shows what was garbage
 
     def findings(self, steps: int) -> list[str]:
-        garbage, graphs = self._garbage(), self._kept_graph(steps)
-        if (
-            not graphs
-            and not garbage
-            and self._graphs.is_growing()
-            and self._graphs.rises >= LONG_CLIMB
-        ):
-            graphs = [f"{self._graphs.high} graphs are kept after their backward passes."]
-        others = [*graphs, *garbage, *self._unused_passes()]
+        others = (self._garbage() or self._kept_graph(steps)) + self._unused_passes()
         return others + self._growth(steps, others)
 
     def _kept_graph(self, step_count: int) -> list[str]:
-        is_short = self._backward_count <= min(step_count, FEWEST_RISES)
+        graphs, remedy = self._graphs, "Keep its .item() or .detach() instead."
+        fewest = 2 if self._backward_count <= min(step_count, FEWEST_RISES) else FEWEST_RISES
         for line, (steps, holder) in self._graph_holders.items():
-            is_growing = self._graphs.is_growing() and len(steps) >= (
-                2 if is_short else FEWEST_RISES
-            )
-            if is_growing or (self._graphs.has_fallen and len(set(steps)) >= FEWEST_RISES):
+            is_growing = graphs.is_growing() and len(steps) >= fewest
+            if is_growing or (graphs.has_fallen and len(set(steps)) >= FEWEST_RISES):
                 text = f"{line} makes a tensor that is kept with its graph from step to step"
-                return [f"{text}{holder}. Keep its .item() or .detach() instead."]
+                return [f"{text}{holder}. {remedy}"]
+        if graphs.has_climbed():
+            return [f"A result of each of {graphs.high} steps is kept with its graph. {remedy}"]
         return []
 
     def _garbage(self) -> list[str]:
-        sites = [site for site in self._sites.values() if len(site.garbage) >= FEWEST_RISES]
-        sizes = {
-            site.line: max(site.garbage.values())
-            for site in sorted(sites, key=lambda site: max(site.garbage.values()))
-        }
+        sizes: Counter[Line] = Counter()
+        for site in self._sites.values():
+            if len(site.garbage) >= FEWEST_RISES:
+                sizes[site.line] += max(site.garbage.values())
         return [
             f"{line} makes {size_text(size)} in each iteration that becomes garbage in a reference "
             "cycle, and so stays until Python's collector runs. Break the cycle, or clear it by hand."
@@ -323,23 +320,19 @@ class Leaks:
         return list(found.values())
 
     def _growth(self, steps: int, others: list[str]) -> list[str]:
-        rates: Counter[tuple[Line, str]] = Counter()
+        groups: dict[tuple[Line, str], list[Site]] = defaultdict(list)
         for site in self._sites.values():
             trend = site.bytes
             is_steady = trend.rises >= FEWEST_RISES or 1 < trend.rises == steps - 1
-            is_leak = (
-                is_steady and trend.is_growing() or trend.has_fallen and trend.rises >= LONG_CLIMB
-            )
             # Graphs and garbage grow too, and have been reported with their cause.
-            is_explained = others and (
-                not site.holder or any(site.holder in each for each in others)
-            )
-            if is_leak and not site.is_cache and not is_explained:
-                rates[site.line, site.holder] += self._rate(site)
+            is_explained = any(site.holder in each for each in others)
+            if (is_steady and trend.is_growing() or trend.has_climbed()) and not is_explained:
+                groups[site.line, site.holder].append(site)
+        rates = Counter({key: self._rate(sites) for key, sites in groups.items()})
         return [
             f"{line} adds {size_text(rate)} in each iteration to what is kept{holder}. Unless all of "
             "it is needed, keep only what is computed from it."
-            for (line, holder), rate in itertools.islice(rates.most_common(), 8)
+            for (line, holder), rate in rates.most_common(8)
             if rate
         ]
 

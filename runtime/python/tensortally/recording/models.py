@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ MOST_SEARCHES = 16  # of the whole heap; a loop may make a new module in every s
 class Models:
     def __init__(self, module: Module | None, optimizers: list[Optimizer]) -> None:
         self.optimizers = weakref.WeakSet(optimizers)
-        self.paths = WeakIdKeyDictionary()  # of every known module
+        self.paths: MutableMapping[Module, str] = WeakIdKeyDictionary()
         self._roots: weakref.WeakValueDictionary[str, Module] = weakref.WeakValueDictionary()
         self._searches = 0
         if module is not None:

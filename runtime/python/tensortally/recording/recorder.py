@@ -227,7 +227,12 @@ class Recorder(Observer):
     viewing = _mark_line
 
     def before(self, call: Call) -> None:
-        thread, (place, line) = self.thread, self._locate(call.traits.name)
+        thread = self.thread
+        if thread.updates and call.traits.mutates and thread.place.phase == "update":
+            self._update_operators.add(call.traits.name)
+            if not torch.is_grad_enabled():
+                return  # these are many, and allocate nothing
+        place, line = self._locate(call.traits.name)
         if call.is_replay:
             first = next(filter(None, map(self._dropped.get, call.replaces)), None)
             place = Place(first.place.op if first else place.op, call.traits.name, "recompute")
@@ -254,7 +259,7 @@ class Recorder(Observer):
     def after(self, call: Call) -> None:
         thread, action = self.thread, call.traits.name
         place = self._last_place = thread.place
-        if call.traits.mutates and place.phase == "update":  # they are many, and allocate nothing
+        if call.traits.mutates and place.phase == "update":
             return
         duration = self.journal.now() - thread.began
         reads, writes = self._known(call.reads), self._known(call.writes)
