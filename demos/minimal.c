@@ -9,10 +9,15 @@
 // allocated for the operation that writes it, and freed after the last one that reads it. Nothing
 // here decides to keep an activation: it stays because the backward pass, far down the list, reads
 // it. Losses and kept activations are those of `tensortally train --no-shuffle --policy last-use`.
+//
+// Start reading at part 3: make_plan writes the list, and execute runs one operation of it. Then
+// read the three linear_ functions of part 2, which show why an input must wait. main, at the end,
+// puts it together. Parts 1 and 4 are bookkeeping, and can be skipped.
 #include <cblas.h>
 #include <ctype.h>
 #include <limits.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -20,8 +25,6 @@
 #include <string.h>
 #include <time.h>
 #include <zlib.h>
-
-#define FAIL(...) (fprintf(stderr, "minimal: " __VA_ARGS__), fputc('\n', stderr), exit(1))
 
 enum { MOST_LAYERS = 100, MOST_OPERANDS = 4, LARGEST = 10000 };
 enum kind { INPUT, CONV, DENSE, MAXPOOL, RELU, LEAKY_RELU, LOSS, KIND_COUNT };
@@ -72,6 +75,21 @@ static float learning_rate = 0.001F, loss;
 static gzFile image_file, label_file;
 static FILE *trace;
 
+static const char *model_path;
+static int line_number; // of the model, while it is being read
+
+__attribute__((format(printf, 1, 2))) static _Noreturn void fail(const char *format, ...) {
+    fputs("minimal: ", stderr);
+    if (line_number > 0)
+        fprintf(stderr, "%s:%d: ", model_path, line_number);
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+    exit(1);
+}
+
 // ---- 1. Tensors and their allocator ----
 
 // Describing a tensor takes no memory for its values.
@@ -79,7 +97,7 @@ static struct tensor *describe(const struct layer *layer, const char *part, cons
                                const char *category, const int shape[4]) {
     double count = (double)shape[0] * shape[1] * shape[2] * shape[3];
     if (count > INT_MAX)
-        FAIL("%s%s has more than %d values", layer->name, part, INT_MAX);
+        fail("%s%s has more than %d values", layer->name, part, INT_MAX);
     struct tensor *tensor = &tensors[tensor_count++];
     *tensor = (struct tensor){layer, category, .count = (int)count, (int)count / shape[0]};
     memcpy(tensor->shape, shape, sizeof tensor->shape);
@@ -88,11 +106,15 @@ static struct tensor *describe(const struct layer *layer, const char *part, cons
 }
 
 // The trace has a line of JSON for each event, as docs/traces.md describes. Time is processor time.
-#define LOG(event, format, ...)                                                \
-    fprintf(trace, "{\"event\":\"" event "\",\"ns\":%.0f,\"step\":%d," format, \
-            (double)clock() * 1e9 / CLOCKS_PER_SEC, step, __VA_ARGS__)
-#define WHO "\"op\":\"%s\",\"phase\":\"%s\","
-#define WHICH "\"id\":%ld,\"name\":\"%s\""
+static void begin_event(const char *event) {
+    double ns = (double)clock() * 1e9 / CLOCKS_PER_SEC;
+    fprintf(trace, "{\"event\":\"%s\",\"ns\":%.0f,\"step\":%d", event, ns, step);
+}
+
+static void begin_layer_event(const char *event, const struct layer *layer, const char *phase) {
+    begin_event(event);
+    fprintf(trace, ",\"op\":\"%s\",\"phase\":\"%s\"", layer->name, phase);
+}
 
 // Every tensor's memory comes from here, zeroed. The plan is known, so the log can say at once
 // who will be the last to need it, and why.
@@ -101,12 +123,13 @@ static void allocate(struct tensor *tensor, const struct layer *layer, const cha
     size_t bytes = (size_t)tensor->count * sizeof(float);
     tensor->id = ++allocations;
     if (!(tensor->data = calloc(1, bytes)))
-        FAIL("out of memory for the %zu bytes of %s", bytes, tensor->name);
+        fail("out of memory for the %zu bytes of %s", bytes, tensor->name);
     const int *shape = tensor->shape;
     const struct operation *last = tensor->last_use;
-    LOG("alloc", WHO WHICH ",\"category\":\"%s\",\"bytes\":%zu,\"shape\":[%d,%d,%d,%d]",
-        layer->name, phase, tensor->id, tensor->name, tensor->category, bytes, shape[0], shape[1],
-        shape[2], shape[3]);
+    begin_layer_event("alloc", layer, phase);
+    fprintf(trace, ",\"id\":%ld,\"name\":\"%s\"", tensor->id, tensor->name);
+    fprintf(trace, ",\"category\":\"%s\",\"bytes\":%zu", tensor->category, bytes);
+    fprintf(trace, ",\"shape\":[%d,%d,%d,%d]", shape[0], shape[1], shape[2], shape[3]);
     if (last && tensor != layer->patches)
         fprintf(trace, ",\"kept_for\":\"%s\",\"why\":\"%s's %s step %s\"", last->layer->name,
                 last->layer->name, last->phase, last->why);
@@ -116,7 +139,8 @@ static void allocate(struct tensor *tensor, const struct layer *layer, const cha
 static void release(struct tensor *tensor, const struct layer *layer, const char *phase) {
     free(tensor->data);
     tensor->data = NULL;
-    LOG("free", WHO WHICH "}\n", layer->name, phase, tensor->id, tensor->name);
+    begin_layer_event("free", layer, phase);
+    fprintf(trace, ",\"id\":%ld,\"name\":\"%s\"}\n", tensor->id, tensor->name);
 }
 
 // ---- 2. The arithmetic of each layer ----
@@ -128,7 +152,7 @@ static float *image_of(const struct tensor *tensor, int image) {
 static int read_byte(gzFile file) {
     int byte = gzgetc(file);
     if (byte < 0)
-        FAIL("the file of %s is cut short or damaged", file == image_file ? "images" : "labels");
+        fail("the file of %s is cut short or damaged", file == image_file ? "images" : "labels");
     return byte;
 }
 
@@ -168,6 +192,21 @@ static void col2im(const struct layer *layer, const float *patches, float *dx) {
         }
 }
 
+// result = left right, where left is [m][k] and right is [k][n]. Either may be stored transposed.
+struct product {
+    float *result;
+    const float *left, *right;
+    int m, k, n;
+    bool transpose_left, transpose_right, add_to_result;
+};
+
+static void multiply(struct product p) {
+    cblas_sgemm(CblasRowMajor, p.transpose_left ? CblasTrans : CblasNoTrans,
+                p.transpose_right ? CblasTrans : CblasNoTrans, p.m, p.n, p.k, 1, p.left,
+                p.transpose_left ? p.m : p.k, p.right, p.transpose_right ? p.k : p.n,
+                p.add_to_result ? 1 : 0, p.result, p.n);
+}
+
 // y = patches W + b
 static void linear_forward(const struct layer *layer) {
     int units = layer->channels, inputs = layer->cells * layer->x->shape[3];
@@ -176,8 +215,9 @@ static void linear_forward(const struct layer *layer) {
         im2col(layer, image_of(layer->x, image), patches);
         for (int at = 0; at < layer->pixels * units; at++)
             y[at] = layer->bias.value->data[at % units];
-        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, layer->pixels, units, inputs, 1,
-                    patches, inputs, layer->weight.value->data, units, 1, y, units);
+        multiply((struct product){y, .left = patches, .right = layer->weight.value->data,
+                                  .m = layer->pixels, .k = inputs, .n = units,
+                                  .add_to_result = true});
     }
 }
 
@@ -188,8 +228,9 @@ static void linear_weight_gradient(const struct layer *layer) {
     for (int image = 0; image < rows; image++) {
         float *patches = layer->patches->data, *dy = image_of(layer->dy, image);
         im2col(layer, image_of(layer->x, image), patches);
-        cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, inputs, units, layer->pixels, 1,
-                    patches, inputs, dy, units, 1, layer->weight.gradient->data, units);
+        multiply((struct product){layer->weight.gradient->data, .left = patches,
+                                  .transpose_left = true, .right = dy, .m = inputs,
+                                  .k = layer->pixels, .n = units, .add_to_result = true});
         for (int at = 0; at < layer->pixels * units; at++)
             layer->bias.gradient->data[at % units] += dy[at];
     }
@@ -200,8 +241,9 @@ static void linear_input_gradient(const struct layer *layer) {
     int units = layer->channels, inputs = layer->cells * layer->x->shape[3];
     for (int image = 0; image < rows; image++) {
         float *patches = layer->patches->data, *dy = image_of(layer->dy, image);
-        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, layer->pixels, inputs, units, 1, dy,
-                    units, layer->weight.value->data, units, 0, patches, inputs);
+        multiply((struct product){patches, .left = dy, .right = layer->weight.value->data,
+                                  .transpose_right = true, .m = layer->pixels, .k = units,
+                                  .n = inputs});
         col2im(layer, patches, image_of(layer->dx, image));
     }
 }
@@ -262,13 +304,13 @@ static void loss_forward(const struct layer *layer) {
     for (int image = 0; image < rows; image++) {
         int label = read_byte(label_file), classes = layer->x->per_image;
         if (label >= classes)
-            FAIL("a label is %d, but the model has %d outputs", label, classes);
+            fail("a label is %d, but the model has %d outputs", label, classes);
         layer->labels->data[image] = (float)label;
         sum += log_sum_exp(image_of(layer->x, image), classes) - image_of(layer->x, image)[label];
     }
     loss = layer->y->data[0] = (float)(sum / rows);
     if (!isfinite(sum))
-        FAIL("the loss of step %d is not finite; try a smaller lr", step);
+        fail("the loss of step %d is not finite; try a smaller lr", step);
 }
 
 // The backward pass starts here: each probability, less what it should have been.
@@ -368,7 +410,7 @@ static void log_operands(const char *key, struct tensor *const *operands) {
     fprintf(trace, ",\"%s\":[", key);
     for (int at = 0, written = 0; at < MOST_OPERANDS; at++)
         if (operands[at])
-            fprintf(trace, "%s{" WHICH "}", written++ ? "," : "", operands[at]->id,
+            fprintf(trace, "%s{\"id\":%ld,\"name\":\"%s\"}", written++ ? "," : "", operands[at]->id,
                     operands[at]->name);
     fprintf(trace, "]");
 }
@@ -381,7 +423,8 @@ static void execute(const struct operation *operation) {
         if (writes[at])
             allocate(writes[at], layer, operation->phase);
 
-    LOG("op", WHO "\"action\":\"%s\"", layer->name, operation->phase, operation->action);
+    begin_layer_event("op", layer, operation->phase);
+    fprintf(trace, ",\"action\":\"%s\"", operation->action);
     log_operands("reads", reads);
     log_operands("writes", writes);
     fputs("}\n", trace);
@@ -397,10 +440,7 @@ static void execute(const struct operation *operation) {
 
 // ---- 4. Reading a model ----
 
-static const char *model_path;
 static char *cursor; // at what is left of the line
-static int line_number;
-#define REFUSE(format, ...) FAIL("%s:%d: " format, model_path, line_number, __VA_ARGS__)
 
 // Moves past a word and the space after it, if that word comes next.
 static bool take(const char *word) {
@@ -413,7 +453,7 @@ static bool take(const char *word) {
 static int take_count(void) {
     long count = strtol(cursor, &cursor, 10);
     if (count < 1 || count > LARGEST)
-        REFUSE("expected a number from 1 to %d", LARGEST);
+        fail("expected a number from 1 to %d", LARGEST);
     cursor += strspn(cursor, " \txX"); // as in 28x28x1
     return (int)count;
 }
@@ -437,7 +477,7 @@ static void read_window(struct layer *layer) {
     if (layer->kind == CONV && take("pad") && take("same")) {
         layer->pad = (size - 1) / 2;
     } else if (layer->window_height > layer->height || layer->window_width > layer->width) {
-        REFUSE("a window of %d does not fit in %dx%d", size, layer->height, layer->width);
+        fail("a window of %d does not fit in %dx%d", size, layer->height, layer->width);
     } else {
         layer->height = (layer->height - layer->window_height) / layer->stride + 1;
         layer->width = (layer->width - layer->window_width) / layer->stride + 1;
@@ -451,9 +491,9 @@ static void read_layer(void) {
     while (kind < KIND_COUNT && !take(kinds[kind].name))
         kind++;
     if (kind == KIND_COUNT || (kind == LOSS && !take("softmax")))
-        REFUSE("\"%s\" is beyond this small trainer", cursor);
+        fail("\"%s\" is beyond this small trainer", cursor);
     if ((kind == INPUT) != (layer_count == 0) || seen[LOSS] || layer_count == MOST_LAYERS)
-        REFUSE("a model is a chain of at most %d layers, from input to loss", MOST_LAYERS);
+        fail("a model is a chain of at most %d layers, from input to loss", MOST_LAYERS);
     struct layer *layer = &layers[layer_count++], *before = kind == INPUT ? layer : layer - 1;
     *layer = (struct layer){kind, "input", .x = before->y};
     layer->height = kind == INPUT ? take_count() : before->height;
@@ -482,7 +522,7 @@ static void read_layer(void) {
 
 static void *opened(void *file, const char *path) {
     if (!file)
-        FAIL("cannot open %s", path);
+        fail("cannot open %s", path);
     return file;
 }
 
@@ -500,11 +540,12 @@ static void read_model(const char *path) {
             read_layer();
         }
         if (cursor[strspn(cursor, " \t")])
-            REFUSE("\"%s\" is beyond this small trainer", cursor);
+            fail("\"%s\" is beyond this small trainer", cursor);
     }
     fclose(file);
+    line_number = 0;
     if (layer_count == 0 || layers[layer_count - 1].kind != LOSS)
-        FAIL("%s does not end with loss softmax", model_path);
+        fail("%s does not end with loss softmax", model_path);
 }
 
 // ---- 5. Training ----
@@ -523,8 +564,11 @@ static void randomise(struct tensor *tensor) {
     uint64_t key = 0;
     for (const char *letter = tensor->name; *letter; letter++)
         key = mix(key, (uint64_t)*letter);
-    for (int at = 0; at < tensor->count; at++)
-        tensor->data[at] = spread * ((float)(mix(key, (uint64_t)at) >> 40) * 0x1p-23F - 1);
+    for (int at = 0; at < tensor->count; at++) {
+        // The top 24 bits, which a float holds exactly, as a number from 0 to 1.
+        float uniform = (float)(mix(key, (uint64_t)at) >> 40) / (1 << 24);
+        tensor->data[at] = spread * (2 * uniform - 1);
+    }
 }
 
 // An IDX file starts with its type and its sizes, in four bytes each, the highest first.
@@ -541,10 +585,10 @@ static long begin_epoch(void) {
     gzrewind(label_file);
     long count = read_size(image_file) == 0x803 ? read_size(image_file) : 0;
     if (count == 0 || read_size(label_file) != 0x801 || read_size(label_file) != count)
-        FAIL("the data is not IDX files of grey images and as many labels");
+        fail("the data is not IDX files of grey images and as many labels");
     long height = read_size(image_file), width = read_size(image_file);
     if (height != layers->height || width != layers->width || layers->channels != 1)
-        FAIL("the images are %ldx%ldx1, which is not the input of %s", height, width, model_path);
+        fail("the images are %ldx%ldx1, which is not the input of %s", height, width, model_path);
     return count;
 }
 
@@ -557,15 +601,17 @@ static gzFile open_data(const char *folder, const char *name) {
 static void begin_trace(const char *path) {
     trace = opened(fopen(path, "w"), path);
     fputs("{\"event\":\"header\",\"format\":\"tensortally-trace\",\"version\":1}\n", trace);
-    for (struct layer *layer = layers; layer < layers + layer_count; layer++)
-        LOG("layer", "\"name\":\"%s\",\"shape\":[%d,%d,%d],\"inputs\":[\"%s\"]}\n", layer->name,
-            layer->height, layer->width, layer->channels, layer->x ? layer->x->name : "");
+    for (struct layer *layer = layers; layer < layers + layer_count; layer++) {
+        begin_event("layer");
+        fprintf(trace, ",\"name\":\"%s\",\"shape\":[%d,%d,%d],\"inputs\":[\"%s\"]}\n", layer->name,
+                layer->height, layer->width, layer->channels, layer->x ? layer->x->name : "");
+    }
 }
 
 int main(int count, char **arguments) {
     long steps = count == 5 ? strtol(arguments[3], &cursor, 10) : 0;
     if (steps < 1 || steps >= INT_MAX || *cursor)
-        FAIL("usage: minimal MODEL.net IDX_FOLDER STEPS TRACE.jsonl");
+        fail("usage: minimal MODEL.net IDX_FOLDER STEPS TRACE.jsonl");
     read_model(arguments[1]);
     make_plan();
     image_file = open_data(arguments[2], "train-images-idx3-ubyte.gz");
@@ -585,15 +631,17 @@ int main(int count, char **arguments) {
         images_left = images_left > 0 ? images_left : begin_epoch();
         rows = images_left < batch ? (int)images_left : batch;
         images_left -= rows;
-        LOG("run", "\"mode\":\"train\",\"batch\":%d}\n", rows);
+        begin_event("run");
+        fprintf(trace, ",\"mode\":\"train\",\"batch\":%d}\n", rows);
         for (int at = 0; at < operation_count; at++)
             execute(&plan[at]);
-        LOG("step", "\"mode\":\"train\",\"loss\":%f}\n", loss);
+        begin_event("step");
+        fprintf(trace, ",\"mode\":\"train\",\"loss\":%f}\n", loss);
         printf("%d %f\n", step, loss);
     }
     for (struct tensor *tensor = tensors; tensor < tensors + tensor_count; tensor++)
         if (tensor->data)
             release(tensor, tensor->layer, "teardown");
     if (ferror(trace) || fclose(trace) != 0)
-        FAIL("cannot write %s", arguments[4]);
+        fail("cannot write %s", arguments[4]);
 }

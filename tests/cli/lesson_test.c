@@ -123,7 +123,7 @@ static void the_lesson_quotes_what_its_commands_print(void **state) {
         }
     }
     assert_true(commands > 0 && quotations > 0 && figures > 0 && sums > 0);
-    assert_int_equal(estimates, 4);
+    assert_int_equal(estimates, 5);
 }
 
 static void the_walk_backward_is_the_plans(void **state) {

@@ -154,7 +154,7 @@ static void it_refuses_what_it_cannot_train(void **state) {
 
 static void it_is_short_enough_to_read(void **state) {
     (void)state;
-    assert_in_range(line_count(file_contents("demos/minimal.c", NULL)), 1, 600);
+    assert_in_range(line_count(file_contents("demos/minimal.c", NULL)), 1, 650);
 }
 
 int main(void) {

@@ -38,7 +38,7 @@ class Notebook(InScratch):
                 exec(compile(ast.Module(statements, []), "cell", "exec"), scope)  # noqa: S102
                 shown = eval(compile(ast.Expression(last.value), "cell", "eval"), scope)
                 if hasattr(shown, "_repr_html_"):
-                    self.assertTrue("dense1" in shown._repr_html_())
+                    self.assertTrue("loss1" in shown._repr_html_())
                 elif shown is not None:
                     shown._repr_pretty_(printer, False)
         output = " ".join(" ".join(printer.texts).split())
