@@ -39,9 +39,8 @@ static tly_status describe_dataset(const struct workload *work, const struct dat
             "  the first channel's values from %g to %g become 0 to 1; --pixel-range sets that",
             dataset->ranges->low, dataset->ranges->high);
     if (dataset->summary.unlabelled > 0)
-        console_note(
-            console, "  left out %s that %s", text_of_count(dataset->summary.unlabelled).text,
-            dataset->table ? "--label-values ignores" : "the masks' folder has no mask for");
+        console_note(console, "  left out %s %s", text_of_count(dataset->summary.unlabelled).text,
+                     dataset->table ? "whose label is ignored" : "without a mask");
     if (blank > 0)
         console_note(console, "  left out %s blank tile%s", text_of_count(blank).text,
                      plural(blank));

@@ -115,6 +115,7 @@ static void what_is_ambiguous_lists_the_columns(void **state) {
     scratch_text("above.csv", "file,kind\n1.pgm,a\n39.pgm,b\n");
     assert_contains(tensortally(2, "train class.net --data above.csv").errors, "try --pictures");
     tensortally(0, "train class.net --data above.csv --pictures t");
+    train_on(0, "class", "file,kind\nt/1.pgm,a\nt/39.pgm,b\n", "");
 }
 
 static void a_folder_with_a_table_says_what_to_type(void **state) {

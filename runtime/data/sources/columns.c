@@ -110,7 +110,7 @@ static tly_status choose_separator(struct label_table *table, struct candidate *
     return sheet_sample(&table->sheet, chosen);
 }
 
-// Looks in the folders beside the table, and in the one above, for what to suggest.
+// Looks in the folders beside the table for what to suggest.
 static tly_status refuse_without_pictures(struct label_table *table) {
     struct data_name folder = table->finder.folder;
     struct data_name advice = name_format("--pictures FOLDER says where they lie");
@@ -182,30 +182,33 @@ static bool is_index(const struct label_table *table, int64_t column) {
     return text_find_word(column_name(table, column).text, names) >= 0;
 }
 
-static tly_status choose_folder(struct label_table *table) {
-    const char *path = table->dataset->request.path,
-               *given = table->dataset->request.columns.folder;
-    struct data_name *folder = &table->finder.folder;
-    *folder = name_format("%.*s", (int)(basename(path) - path), path);
-    if (!given)
-        return TLY_OK;
-    *folder = name_format("%s%s%s", path_is_folder(given) ? "" : folder->text, given,
-                          text_ends_with(given, "/") ? "" : "/");
-    return path_is_folder(folder->text)
-               ? TLY_OK
-               : FAIL(TLY_INVALID, "--pictures %s: there is no such folder", given);
+// Paths start from --pictures, which is taken from the working folder or else the table's. Without
+// it they start from the table's folder, or as in CheXpert, from the one above.
+static tly_status search_folders(struct label_table *table, struct candidate *best) {
+    const char *path = table->dataset->request.path;
+    const char *given = table->dataset->request.columns.folder;
+    struct data_name own = name_format("%.*s", (int)(basename(path) - path), path);
+    struct data_name first = given ? path_join(given, "") : own;
+    struct data_name second = name_format("%s%s", own.text, given ? first.text : "../");
+    if (given && !path_is_folder(given))
+        first = second;
+    if (given && !path_is_folder(first.text))
+        return FAIL(TLY_INVALID, "--pictures %s: there is no such folder", given);
+    // Other spellings come last, as they take an index of the folder.
+    for (int attempt = 0; attempt < 3 && best->score == 0; attempt++) {
+        table->finder.folder = attempt == 1 ? second : first;
+        table->finder.exact = attempt < 2;
+        TRY(choose_separator(table, best));
+    }
+    table->finder.exact = false;
+    return TLY_OK;
 }
 
 tly_status columns_find_pictures(struct label_table *table) {
     const struct dataset_request *request = &table->dataset->request;
     struct sheet *sheet = &table->sheet;
     struct candidate best = {0};
-    TRY(choose_folder(table));
-    table->finder.exact = true;
-    TRY(choose_separator(table, &best));
-    table->finder.exact = false;
-    if (best.score == 0)
-        TRY(choose_separator(table, &best));
+    TRY(search_folders(table, &best));
     TRY(sheet_check(sheet));
     if (sheet->sample_count == 0)
         return FAIL(TLY_INVALID, "%s: the table is empty", request->path);
