@@ -3,11 +3,28 @@
 
 static const struct command summary_command = {
     .name = "summary",
-    .usage = "FILE",
-    .summary =
-        "The peak and what it is made of, what is left at the end, and whether memory grows.",
+    .usage = "FILE [--depth N]",
+    .summary = "The peak and what it is made of, whether memory grows, and what to change.",
     .example = "tensortally trace summary run.jsonl\n"
                "tensortally trace summary train.log.gz --json",
+    .least_arguments = 1,
+    .most_arguments = 1,
+};
+
+static const struct command advise_command = {
+    .name = "advise",
+    .usage = "FILE [--budget SIZE]",
+    .summary = "The changes to a PyTorch program that lower its peak most, with the peak of each.",
+    .example = "tensortally trace advise run.jsonl --budget 2GiB",
+    .least_arguments = 1,
+    .most_arguments = 1,
+};
+
+static const struct command log_command = {
+    .name = "log",
+    .usage = "FILE [--step N]",
+    .summary = "The allocations and frees in order, with the bytes that are live after each.",
+    .example = "tensortally trace log run.jsonl --step 1",
     .least_arguments = 1,
     .most_arguments = 1,
 };
@@ -36,7 +53,7 @@ static const struct command top_command = {
 static const struct command why_command = {
     .name = "why",
     .usage = "FILE NAME",
-    .summary = "Who makes a tensor, who reads it last, and so why it lives as long as it does.",
+    .summary = "Who makes a tensor, which steps need it, and so why it lives as long as it does.",
     .details = "FILE and NAME may come in either order.",
     .example = "tensortally trace why run.jsonl maxpool1\n"
                "tensortally trace why run.jsonl conv2.weight.grad --step 3",
@@ -89,11 +106,12 @@ static const struct command import_command = {
 const struct command trace_command = {
     .name = "trace",
     .usage = "COMMAND FILE [OPTIONS]",
-    .summary = "Answer questions from a trace, a TensorFlow memory log or a PyTorch profile.",
+    .summary = "Inspect a trace, a CUDA memory snapshot, a PyTorch profile or a TensorFlow log.",
     .details = "A file's content decides its format. It may be gzipped, and - is standard input.",
     .example = "tensortally trace summary run.jsonl\n"
                "tensortally trace why run.jsonl conv1",
-    .subcommands = (const struct command *const[]){&summary_command, &live_command, &top_command,
-                                                   &why_command, &diff_command, &check_command,
-                                                   &export_command, &import_command, NULL},
+    .subcommands =
+        (const struct command *const[]){&summary_command, &advise_command, &log_command,
+                                        &live_command, &top_command, &why_command, &diff_command,
+                                        &check_command, &export_command, &import_command, NULL},
 };

@@ -26,6 +26,8 @@ static const struct command {
     {"trace why", WHY, .least_inputs = 2, .most_inputs = 2, query_why},
     {"trace diff", DIFF, .least_inputs = 2, .most_inputs = 2, query_diff},
     {"trace check", CHECK, .least_inputs = 1, .most_inputs = 1, query_check},
+    {"trace log", LOG, .least_inputs = 1, .most_inputs = 1, query_log},
+    {"trace advise", ADVISE, .least_inputs = 1, .most_inputs = 1, query_advise},
     {"trace export", EXPORT, .least_inputs = 1, .most_inputs = 1, query_export},
     {"trace import", IMPORT, .least_inputs = 1, .most_inputs = 1, query_import},
 };
@@ -160,12 +162,15 @@ static tly_status check_complete(const struct command *command, const struct set
 
 static tly_status run_query(const struct workload *work, trace_query_function *run) {
     struct console *console = work->console;
-    struct trace_query query = {work->settings.query, work->settings.inputs, work->settings.output,
-                                .notes = console_stream(console, TLY_NOTE)};
+    struct trace_query query = {work->settings.query,
+                                work->settings.inputs,
+                                work->settings.output,
+                                .notes = console_stream(console, TLY_NOTE),
+                                .results = console_stream(console, TLY_RESULT),
+                                .json = console->json};
     tly_status status = run(&query);
     if (query.result)
-        TRY(render(console_stream(console, TLY_RESULT), query.result,
-                   console->json ? NULL : query.layout));
+        TRY(render(query.results, query.result, query.json ? NULL : query.layout));
     return status;
 }
 

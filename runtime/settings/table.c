@@ -208,6 +208,7 @@ const struct setting setting_table[] = {
      .help = "explain this step, not the first that has the tensor"},
     {LIVE, "step", SETTING_TEXT, FIELD(query.step), "N",
      .help = "the fullest moment of this step"},
+    {LOG, "step", SETTING_TEXT, FIELD(query.step), "N", .help = "only this step; 0 is the setup"},
     {LIVE, "op", SETTING_TEXT, FIELD(query.op), "NAME",
      .help = "the fullest moment of this operation"},
     {LIVE, "phase", SETTING_TEXT, FIELD(query.phase), "PHASE", .words = phase_names,
@@ -216,6 +217,10 @@ const struct setting setting_table[] = {
      .help = "this time, in ns as in the trace or with us, ms or s"},
 
     {HEADING, .help = "Listing"},
+    {SUMMARY, "depth", SETTING_INTEGER, FIELD(query.depth), "N", .least = 1,
+     .help = "sum the layers by the first N parts of their paths"},
+    {ADVISE, "budget", SETTING_SIZE, FIELD(query.budget), "SIZE", .least = 1,
+     .help = "say which changes bring the tensors within this size"},
     {LIVE, "limit", SETTING_INTEGER, FIELD(query.limit), "N", .least = 1,
      .help = "list only the N largest tensors"},
     {TOP, "limit", SETTING_INTEGER, FIELD(query.limit), "N", .fallback = "20", .letter = 'n',
@@ -241,6 +246,8 @@ const struct setting setting_table[] = {
     {TOP, "step", SETTING_TEXT, FIELD(query.step), "N", .help = "only those made in this step"},
     {TOP, "device", SETTING_TEXT, FIELD(query.filter.device), "DEVICE",
      .help = "only those on this device"},
+    {SUMMARY | LIVE | ADVISE, "device", SETTING_TEXT, FIELD(query.filter.device), "DEVICE",
+     .help = "cpu, or a GPU such as cuda:1; by default the GPU with the highest peak"},
     {TOP, "min-size", SETTING_SIZE, FIELD(query.filter.least_bytes), "SIZE",
      .help = "only those at least this large"},
 

@@ -107,6 +107,8 @@ static void the_peak_is_summed_by_line_and_repeated_blocks_are_folded(void **sta
     assert_json(json, "peak_by_block/0", "{\"name\":\"blocks.0.attn\",\"bytes\":40}");
     assert_json(json, "peak_by_block/1", "{\"name\":\"blocks.*.mlp.fc\",\"bytes\":30,\"times\":2}");
     assert_contains(summary_of(events, ""), "blocks.*.mlp.fc, 2 times");
+    assert_json(summary_of(events, "--json --depth 2"), "peak_by_layer",
+                "{\"blocks.0\":50,\"blocks.11\":20,\"x\":5}");
 }
 
 static void devices_are_kept_apart(void **state) {
@@ -124,6 +126,9 @@ static void devices_are_kept_apart(void **state) {
     assert_json(json, "peak_reserved_bytes", "64");
     assert_json(json, "device_peaks", "{\"cpu:0\":900,\"cuda:0\":35,\"cuda:1\":40}");
     assert_json(output_of(TRACE "live $SCRATCH/events --json"), "count", "2");
+    assert_json(summary_of(events, "--json --device cuda:0"), "tensor_peak_bytes", "35");
+    assert_json(summary_of(events, "--json --device cpu"), "tensor_peak_bytes", "900");
+    expect_failure(TRACE "live $SCRATCH/events --device cuda", 2, "no tensor on the device 'cuda'");
 }
 
 static void fragmentation_is_named_only_where_it_is_the_cause(void **state) {
@@ -209,6 +214,31 @@ static void why_covers_every_kind_of_life(void **state) {
     expect_failure(TRACE "why " STORY " maxpol1", 2, "did you mean 'maxpool1'?");
     expect_failure(TRACE "why " STORY " argmax1", 2, "is a layer, but");
     expect_failure(TRACE "why " STORY " relu1 --step 2", 2, "other steps do");
+}
+
+static void why_names_every_backward_step_that_needs_a_tensor(void **state) {
+    (void)state;
+    scratch_text("two.net", "batch 2\ninput 8x8x1\nconv 2\nrelu\nconv 2\ndense 3\n");
+    output_of("cd $SCRATCH; $TENSORTALLY plan two.net --policy last-use --trace two");
+    const char *json = output_of(TRACE "why $SCRATCH/two relu1 --json");
+    assert_json(json, "why",
+                "\"conv2's backward step needs its input to compute the weight gradient, and "
+                "relu1's backward step needs its output to see which values were positive\"");
+    assert_json(json, "lives/0/needed_by/0/op", "\"conv2\"");
+    assert_json(json, "lives/0/needed_by/1/op", "\"relu1\"");
+    assert_json(json, "lives/0/needed_by/2", "absent");
+    assert_json(output_of(TRACE "why $SCRATCH/two conv1 --json"), "lives/0/needed_by", "[]");
+}
+
+static void log_lists_allocations_and_frees_in_order(void **state) {
+    (void)state;
+    assert_string_equal(output_of(TRACE "log " STORY " --json | jq -jc '[.events[].live_bytes]'"),
+                        "[144,272,784,864,352,432,352,608,352,608,352,272,144,0]");
+    assert_string_equal(
+        output_of(TRACE "log " STORY " --step 1 | sed -n '3p;5p' | tr -s ' '"),
+        " 1 alloc maxpool1 512 B 784 B 2x4x4x4 activation block.conv's forward step\n"
+        " 1 free maxpool1 512 B 352 B 2x4x4x4 activation after dense1's forward step\n");
+    expect_failure(TRACE "log " STORY " --step 7", 2, "no allocation or free in that step");
 }
 
 static void diff_puts_the_largest_change_first(void **state) {
@@ -315,6 +345,8 @@ int main(void) {
         cmocka_unit_test(live_answers_for_any_point),
         cmocka_unit_test(top_ranks_and_filters),
         cmocka_unit_test(why_covers_every_kind_of_life),
+        cmocka_unit_test(why_names_every_backward_step_that_needs_a_tensor),
+        cmocka_unit_test(log_lists_allocations_and_frees_in_order),
         cmocka_unit_test(diff_puts_the_largest_change_first),
         cmocka_unit_test(check_names_the_lines),
         cmocka_unit_test(export_writes_slices_and_counters),

@@ -19,15 +19,16 @@ static void fuzz_queries(const char *path, const char *name) {
     static FILE *discarded;
     if (!discarded)
         discarded = fopen("/dev/null", "w");
-    struct trace_query query = {.options = {.ranking = "lifetime", .limit = 3},
+    struct trace_query query = {.options = {.ranking = "lifetime", .limit = 3, .budget = 1000},
                                 .inputs = (const char *[]){path, name},
                                 .output = "/dev/null",
-                                .notes = discarded};
+                                .notes = discarded,
+                                .results = discarded};
     json_int_t peak = fuzz_query(query_summary, query, "tensor_peak_bytes");
     if (fuzz_query(query_live, query, "live_bytes") != peak && peak >= 0)
         abort();
-    trace_query_function *const others[] = {query_top, query_check, query_why, query_import,
-                                            query_export};
+    trace_query_function *const others[] = {query_top,    query_check,  query_why,   query_log,
+                                            query_advise, query_import, query_export};
     for (size_t i = 0; i < sizeof others / sizeof *others; i++)
         fuzz_query(others[i], query, "");
     query.options.format = "csv";

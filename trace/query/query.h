@@ -20,6 +20,8 @@ struct trace_query {
     const char *const *inputs;
     const char *output; // of `export` and `import`; "-" is standard output
     FILE *notes;        // for what a file lacks
+    FILE *results;      // for `log`, which prints as it reads
+    bool json;
 
     // For the caller to render, unless it is NULL. `check` has one even when it fails.
     json_t *result;
@@ -28,6 +30,6 @@ struct trace_query {
 
 typedef tly_status trace_query_function(struct trace_query *query);
 trace_query_function query_summary, query_live, query_top, query_why, query_diff, query_check,
-    query_advise, query_export, query_import;
+    query_advise, query_log, query_export, query_import;
 
 #endif

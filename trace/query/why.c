@@ -20,6 +20,7 @@ static const struct layout life_rows[] = {
     {.text = "  [{?buffer}{!stored}asked for|made] by\t" MOMENT("made")},
     {.text = "  operator\t{operator}"},
     {.text = "  fused from\t{fused_layers}", .when = "buffer"},
+    {.each = "needed_by", .text = "  needed by\t{op}'s {phase} step[ ({operator})]"},
     {.text = "  last read by\t" MOMENT("last_read")},
     {.text = "  kept for\t{buffer.kept_for}{!last_read}{!overwritten}"},
     {.text = "  overwritten by\t{overwritten_by}, in " MOMENT("overwritten")},
@@ -30,7 +31,7 @@ static const struct layout life_rows[] = {
 
 static const struct layout layout[] = {{.each = "lives", .lines = life_rows}, {0}};
 
-enum { MOST_LIVES = 16, MOST_NAMES = 20000 };
+enum { MOST_LIVES = 16, MOST_NEEDS = 64, MOST_NAMES = 20000 };
 
 enum life_kind {
     LIFE_ALLOCATED,
@@ -45,6 +46,7 @@ struct life {
     enum life_kind kind;
     struct tensor *buffer; // NULL if fused
     struct moment made, last_read, overwritten;
+    json_t *needs;   // the steps of the backward pass that read it; NULL if there are none
     char *successor; // the value that overwrites it in place, or NULL
     char *layers;    // if a fused step made it: what that covers; else NULL
     int64_t times;   // how often the run repeats this life, as over ranges of rows
@@ -73,6 +75,7 @@ static void life_free(struct life *life) {
     free(life->made.op);
     free(life->last_read.op);
     free(life->overwritten.op);
+    json_decref(life->needs);
     free(life->successor);
     free(life->layers);
     free(life);
@@ -153,12 +156,29 @@ static bool learn_name(struct why_query *query, const char *name) {
     return !*name || query->names.count == MOST_NAMES || totals_add(&query->names, name, 0);
 }
 
+static bool add_need(struct life *life, const struct event *event, const char *why) {
+    if ((event->phase != PHASE_BACKWARD && event->phase != PHASE_RECOMPUTE) ||
+        json_array_size(life->needs) == MOST_NEEDS)
+        return true;
+    json_t *need = json_pack("{ss ss ss* ss*}", "op", event->op, "phase", phase_names[event->phase],
+                             "operator", event->operator_name, "why", why);
+    for (size_t i = 0; i < json_array_size(life->needs); i++)
+        if (json_equal(need, json_array_get(life->needs, i))) {
+            json_decref(need);
+            return true;
+        }
+    if (!life->needs)
+        life->needs = json_array();
+    return json_array_append_new(life->needs, need) == 0;
+}
+
 static bool follow_reads(const struct ledger *ledger, const struct event *event) {
     for (size_t i = 0; i < event->operation.read_count; i++) {
         const struct event_access *read = &event->operation.reads[i];
         const struct tensor *tensor = ledger_find(ledger, read->id);
         struct life *life = tensor ? tensor->user : NULL;
-        if (life && !life->successor && !moment_set(&life->last_read, event))
+        if (life && !life->successor &&
+            !(moment_set(&life->last_read, event) && add_need(life, event, read->why)))
             return false;
     }
     return true;
@@ -293,7 +313,13 @@ static void add_stored_reason(struct sentence *reason, const struct life *life) 
             return;
         sentence_add(reason, ", and the buffer lives on because ");
     }
-    sentence_add(reason, "%s", tensor_reason(life->buffer).text);
+    struct sentence last = tensor_reason(life->buffer);
+    for (size_t i = 0; !life->successor && i < json_array_size(life->needs); i++) {
+        const char *why = json_string_value(json_object_get(json_array_get(life->needs, i), "why"));
+        if (why && !strstr(last.text, why) && !strstr(reason->text, why))
+            sentence_add(reason, "%s, and ", why);
+    }
+    sentence_add(reason, "%s", last.text);
 }
 
 static struct sentence life_reason(const struct life *life) {
@@ -336,6 +362,7 @@ static json_t *json_life(const struct life *life, size_t number) {
                   json_moment(&life->made), "last_read", json_moment(&life->last_read),
                   "overwritten", json_moment(&life->overwritten), "overwritten_by", life->successor,
                   "fused_layers", life->layers, "buffer", json_tensor(buffer));
+    json_put(&object, "needed_by", life->needs ? json_incref(life->needs) : json_array());
     if (allocated && buffer->maker)
         json_put(&object, "operator", json_string(buffer->maker));
     if (buffer && buffer->freed.line)

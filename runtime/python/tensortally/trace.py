@@ -8,7 +8,7 @@ from .library import FilePath
 
 
 class Trace:
-    """A trace, a PyTorch profile or a TensorFlow log. A notebook shows it as the report page.
+    """A trace, or another file that `tensortally trace` reads. A notebook shows its page.
 
     Each method is the `tensortally trace` command of its name, takes that command's options as
     keywords, and reads the file anew.
@@ -17,9 +17,17 @@ class Trace:
     def __init__(self, path: FilePath) -> None:
         self.path = os.path.abspath(path)
 
-    def summary(self) -> Answer:
-        """The peak and what it is made of, growth, and leaks."""
-        return Answer("trace summary", {}, self.path)
+    def summary(self, **options: Any) -> Answer:
+        """The peak and what it is made of, growth, leaks and advice."""
+        return Answer("trace summary", options, self.path)
+
+    def advise(self, **options: Any) -> Answer:
+        """The changes that lower the peak most, and whether each fits `budget`."""
+        return Answer("trace advise", options, self.path)
+
+    def log(self, **options: Any) -> Answer:
+        """The allocations and frees in order, of every step or of `step`."""
+        return Answer("trace log", options, self.path)
 
     def live(self, **options: Any) -> Answer:
         """What is alive at the peak, or at `step`, `op`, `phase` or `time`."""

@@ -184,7 +184,7 @@ class Advice(unittest.TestCase):
         return trace
 
     def check(self, make, expected_kinds, **options):
-        advice = self.record(make, **options).summary()["advice"]
+        advice = self.record(make, **options).advise()
         peaks = [change["tensor_peak_bytes"] for change in advice["changes"]]
         self.assertEqual(peaks, sorted(peaks))
         for change in advice["changes"]:
