@@ -62,7 +62,11 @@ tly_status run_convert(struct job *job) {
              path);
     if (to_lines)
         TRY(check_target(job, weights));
+    if (work->settings.normalize_inside && !names_onnx(path))
+        return FAIL(TLY_INVALID, "--normalize-inside is for an .onnx file");
     TRY(job_open_without_data(job));
+    if (work->settings.normalize_inside)
+        TRY(normalization_require(work));
     if (work->settings.head != NOT_GIVEN && work->weights.name && !work->weights.is_given)
         console_warn(work->console, "the head is new, and not trained");
     else
@@ -73,7 +77,7 @@ tly_status run_convert(struct job *job) {
                                      : weights_store_origin(work, metadata));
     if (to_lines)
         return write_lines_and_weights(job, path, weights);
-    TRY(names_onnx(path) ? onnx_save(job->session, path)
+    TRY(names_onnx(path) ? onnx_save(job->session, path, work->settings.normalize_inside)
                          : checkpoint_save_weights(job->session, path));
     console_note(work->console, "Wrote %s.", path);
     return TLY_OK;

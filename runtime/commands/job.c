@@ -176,6 +176,7 @@ tly_status job_start(struct job *job) {
     if (work->settings.mode == TLY_INFER)
         TRY(weights_require(work));
     TRY(task_check_output(&work->model));
+    TRY(normalization_check_data(work));
     TRY(plan_for_this_machine(job));
     TRY(workload_read_data(work, job->footprint.loader_bytes,
                            settings_threads(session_settings(job->session))));

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/json_build.h"
 #include "execution/state.h"
+#include "graph/describe.h"
 #include "ops/moves.h"
 
 // ---- Weights ----
@@ -104,12 +105,25 @@ static struct shape label_shape(const struct node *loss) {
     return shape_size(shape) == count ? shape : (struct shape){1, 1, count};
 }
 
+// Its mean and std are null if nothing has said what they are.
+static json_t *describe_input(const tly_graph *graph, tly_node handle) {
+    json_t *end = describe_end(graph, handle, "input", graph->nodes[handle]->shape, TLY_F32);
+    for (const char *const *key = (const char *const[]){"mean", "std", NULL}; *key; key++) {
+        const struct numbers *numbers = node_setting(graph->nodes[handle], *key);
+        json_t *list = graph->normalization_unknown ? json_null() : json_array();
+        for (int index = 0; !graph->normalization_unknown && index < numbers->count; index++)
+            json_push(&list, json_real(numbers->values[index]));
+        json_put(&end, *key, list);
+    }
+    return end;
+}
+
 static json_t *describe_ends(const tly_graph *graph) {
     json_t *list = json_array();
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
         const struct node *node = graph->nodes[handle];
         if (node->operation->flags & IS_INPUT)
-            json_push(&list, describe_end(graph, handle, "input", node->shape, TLY_F32));
+            json_push(&list, describe_input(graph, handle));
         if (node->operation->flags & IS_LOSS)
             json_push(&list, describe_end(graph, handle, "loss", label_shape(node),
                                           node->extras.label_type));

@@ -14,6 +14,7 @@ tly_status checkpoint_metadata(const char *path, json_t **metadata);
 
 // A text of NULL removes the key.
 tly_status metadata_set(json_t *metadata, const char *key, const char *text);
+#define NORMALIZATION_KEY "normalization" // "unknown", or absent
 bool checkpoint_is_ours(const json_t *metadata);
 
 // The size that the file gives to the graph's `dense classes`, or 0 if it does not say.

@@ -26,7 +26,8 @@ tly_status onnx_read_weight(struct onnx_weights *weights, const struct stored_te
 void onnx_close_weights(struct onnx_weights *weights);
 bool onnx_keeps_weights_in(const char *path, const char *other); // as its external data
 
-// All or nothing. The class names come from the session's metadata.
-tly_status onnx_save(tly_session *session, const char *path);
+// All or nothing. The class names come from the session's metadata. The file takes normalised
+// pixels, or with `normalizes` pixels from 0 to 1.
+tly_status onnx_save(tly_session *session, const char *path, bool normalizes);
 
 #endif

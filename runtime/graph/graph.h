@@ -31,6 +31,7 @@ struct tly_graph {
     char *until;           // where an ONNX model was cut, which finding its weights needs; or NULL
     int64_t reading_bytes; // what reading that file again, for its weights, holds for a moment
     bool looks_folded;     // its exporter seems to have folded batch norm into the convolutions
+    bool normalization_unknown; // its weights are pretrained, and nothing says on what pixels
 
     char *warnings; // lines for the user, each ending in a newline; or NULL
 };

@@ -39,6 +39,14 @@ struct pixel_scale input_scale(const struct node *input) {
     return (struct pixel_scale){settings->scale, settings->shift};
 }
 
+bool input_normalizes(const struct node *input) {
+    struct pixel_scale pixels = input_scale(input);
+    for (int channel = 0; channel < MOST_NUMBERS; channel++)
+        if (pixels.shift[channel] != 0 || pixels.scale[channel] != (float)(1 / 255.0))
+            return true;
+    return false;
+}
+
 static tly_status check_count(const char *key, const struct numbers *numbers, int64_t channels) {
     if (numbers->count == 1 || numbers->count == channels)
         return TLY_OK;

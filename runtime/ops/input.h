@@ -16,5 +16,6 @@ int input_level(const struct node *input); // of a TIFF's pyramid
 // What the layer does to an 8-bit sample of channel c: sample * scale[c] + shift[c]. Channels past
 // MOST_NUMBERS are treated as the first.
 struct pixel_scale input_scale(const struct node *input);
+bool input_normalizes(const struct node *input); // it does more than divide by 255
 
 #endif

@@ -51,7 +51,8 @@ struct settings {
 
     // The model.
     const char *input, *mean, *deviation, *loss, *resize, *augment, *until, *names;
-    int head;
+    int head, normalize;
+    bool normalize_inside;
     int64_t batch, classes;
 
     // Labels.

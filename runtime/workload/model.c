@@ -9,11 +9,9 @@
 #include "formats/checkpoint.h"
 #include "formats/onnx.h"
 #include "graph/edit.h"
-#include "ops/input.h"
 #include "workload/workload.h"
 
 static void warn_of_import(const struct workload *work) {
-    const struct settings *settings = &work->settings;
     const tly_graph *graph = work->model.graph;
     if (graph->looks_folded)
         console_warn(
@@ -22,14 +20,6 @@ static void warn_of_import(const struct workload *work) {
             "without them, and keeps less than the original would. To export it unfolded: "
             "torch.onnx.export(model, (images,), \"model.onnx\", dynamo=False, "
             "training=torch.onnx.TrainingMode.TRAINING, do_constant_folding=False)",
-            graph->path);
-    struct pixel_scale pixels = input_scale(graph->nodes[0]);
-    if (settings->data && dataset_is_pictures(settings->data) && !settings->mean &&
-        !settings->deviation && pixels.shift[0] == 0)
-        console_note(
-            work->console,
-            "%s is given pixels from 0 to 1. If its weights were trained on normalised ones, "
-            "give --mean and --std.",
             graph->path);
 }
 
@@ -83,8 +73,10 @@ static tly_status read_mask_classes(struct workload *work) {
 }
 
 tly_status workload_open_model(struct workload *work) {
+    TRY(normalization_expand(&work->settings));
     TRY(weights_find(work));
     TRY(read_graph(work));
+    normalization_find(work);
     TRY(set_training(work->model.graph, &work->settings));
     TRY(read_mask_classes(work));
     TRY(task_choose(&work->model, &work->settings));

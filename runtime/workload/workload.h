@@ -67,4 +67,11 @@ tly_status workload_check_orders(struct workload *work);
 // held_out.c
 tly_status workload_list_held_out(const struct workload *work); // if --held-out asks for it
 
+// ---- normalization.c
+
+tly_status normalization_expand(struct settings *settings); // --normalize into --mean and --std
+void normalization_find(struct workload *work); // whether the model, weights or settings say it
+tly_status normalization_require(const struct workload *work);    // fails, asking, if none does
+tly_status normalization_check_data(const struct workload *work); // likewise, if there are pictures
+
 #endif

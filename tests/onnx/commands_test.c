@@ -1,4 +1,5 @@
 // The options that shape a model, and `convert`, as users type them.
+#include <stdbool.h>
 #include <string.h>
 
 #include "tests/support/command.h"
@@ -23,7 +24,12 @@ static int make_files(void **state) {
 }
 
 static const json_t *prediction(const char *model) {
-    return json_line(tensortally(0, "predict %s pictures/light/0.pgm --json", model).output, 0);
+    bool must_say = strstr(model, "model.onnx") && !strstr(model, "--weights");
+    return json_line(
+        tensortally(0, "predict %s pictures/light/0.pgm --json %s", model,
+                    must_say && !strstr(model, "--normalize") ? "--normalize unit" : "")
+            .output,
+        0);
 }
 
 static double output_at(const json_t *line, size_t index) {
@@ -83,12 +89,12 @@ static void a_checkpoint_remembers_what_shaped_its_model(void **state) {
 
 static void a_new_head_leaves_the_other_weights(void **state) {
     (void)state;
-    tensortally(0, "convert model.onnx -o own.safetensors");
+    tensortally(0, "convert model.onnx --normalize unit -o own.safetensors");
     for (int way = 0; way < 2; way++) {
         const char *model = way ? "model.net" : "model.onnx";
         tensortally(0,
                     "train %s %s --head replace --data pictures --steps 0 --save new.safetensors",
-                    model, way ? "--init own.safetensors" : "");
+                    model, way ? "--init own.safetensors" : "--normalize unit");
         assert_same_answer("model.onnx --until features",
                            "model.net --weights own.safetensors --until features");
         tensortally(0, "convert %s --weights new.safetensors -o new.onnx", model);
@@ -108,8 +114,55 @@ static void a_head_for_classes_replaces_a_last_sigmoid(void **state) {
     tensortally(0, "convert yes.onnx --head replace --classes 3 --loss bce -o labels.net");
     assert_contains(file_contents(scratch_path("labels.net"), NULL),
                     "loss bce name=loss1 from=w\noutput sigmoid1 as=y");
-    assert_contains(tensortally(0, "train yes.onnx --data pictures").errors,
-                    "give --mean and --std");
+}
+
+static void a_pretrained_model_asks_once_how_it_wants_its_pixels(void **state) {
+    (void)state;
+    tensortally(0, "plan model.onnx --data pictures");
+    tensortally(0, "train model.onnx --data synthetic --steps 1 --save unsaid.safetensors");
+    tensortally(0, "convert model.onnx -o silent.onnx");
+    tensortally(0, "convert model.onnx -o silent.net");
+    static const char *const asking[] = {"predict model.onnx pictures",
+                                         "eval model.onnx --data pictures",
+                                         "train model.onnx --data pictures",
+                                         "predict model.onnx --weights unsaid.safetensors pictures",
+                                         "predict silent.onnx pictures",
+                                         "predict silent.net --weights silent.safetensors pictures",
+                                         "convert model.onnx --normalize-inside -o inside.onnx"};
+    for (size_t index = 0; index < sizeof asking / sizeof *asking; index++)
+        assert_contains(tensortally(2, "%s", asking[index]).errors, "--normalize imagenet");
+    prediction("model.onnx --weights unsaid.safetensors --normalize signed");
+
+    const char *answered = "model.onnx --normalize signed";
+    tensortally(0, "train %s --data pictures --steps 0 --save said.safetensors", answered);
+    assert_same_answer(answered, "model.onnx --weights said.safetensors");
+    assert_same_answer(answered, "silent.onnx --mean 0.5 --std 0.5");
+    tensortally(0, "convert %s -o said.onnx", answered);
+    assert_same_answer(answered, "said.onnx");
+    tensortally(0, "convert %s --normalize-inside -o inside.onnx", answered);
+    assert_same_answer(answered, "inside.onnx");
+    assert_same_answer(answered, "inside.onnx --normalize unit");
+}
+
+static void each_normalization_gives_its_range(void **state) {
+    (void)state;
+    scratch_bytes("two.ppm", "P6 2 1 255\n\0\0\0\xFF\xFF\xFF", 17);
+    scratch_text("same.net", "input 1x2x3\nscale 1\n");
+    static const struct {
+        const char *word;
+        double black, white; // in the last channel
+    } cases[] = {{"imagenet", -0.406 / 0.225, 0.594 / 0.225},
+                 {"unit", 0, 1},
+                 {"signed", -1, 1},
+                 {"bytes", 0, 255}};
+    for (size_t index = 0; index < sizeof cases / sizeof *cases; index++) {
+        const json_t *line = json_line(
+            tensortally(0, "predict same.net two.ppm --json --normalize %s", cases[index].word)
+                .output,
+            0);
+        assert_float_equal(output_at(line, 4), cases[index].black, 1e-5);
+        assert_float_equal(output_at(line, 5), cases[index].white, 1e-5);
+    }
 }
 
 static void mistakes_are_named(void **state) {
@@ -120,6 +173,7 @@ static void mistakes_are_named(void **state) {
         {"plan model.net --input 2x2",
          "as the options shape it, model.net:3: stem: a 3x3 window does not fit"},
         {"plan model.onnx --mean 1,2", "mean has 2 numbers"},
+        {"plan model.onnx --mean 1 --normalize unit", "not both"},
         {"plan model.net --loss sofmax", "--loss: "},
         {"plan model.net --augment 'conv 3'", "conv is no augmentation"},
         {"plan model.net --until feature", "did you mean 'features'"},
@@ -169,7 +223,8 @@ static void a_folded_model_is_told_of(void **state) {
                  "producer pytorch\ninput x 1,1,10,10\nweight onnx::Conv_1 2,1,3,3\nweight "
                  "onnx::Conv_2 2\nConv x,onnx::Conv_1,onnx::Conv_2 y\noutput y");
     assert_contains(tensortally(0, "plan folded.onnx").errors, "do_constant_folding=False");
-    assert_null(strstr(tensortally(0, "predict folded.onnx pictures").errors, "folded into"));
+    assert_null(strstr(tensortally(0, "predict folded.onnx pictures --normalize unit").errors,
+                       "folded into"));
     assert_null(strstr(tensortally(0, "plan model.onnx").errors, "folded into"));
 }
 
@@ -234,6 +289,8 @@ int main(void) {
         cmocka_unit_test(a_checkpoint_remembers_what_shaped_its_model),
         cmocka_unit_test(a_new_head_leaves_the_other_weights),
         cmocka_unit_test(a_head_for_classes_replaces_a_last_sigmoid),
+        cmocka_unit_test(a_pretrained_model_asks_once_how_it_wants_its_pixels),
+        cmocka_unit_test(each_normalization_gives_its_range),
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(convert_never_writes_over_an_input),
         cmocka_unit_test(outputs_are_printed_in_the_file_s_order),

@@ -78,7 +78,7 @@ static void check_round_trips(const char *text, uint64_t seed) {
     describe_graph(lines, original.graph);
     fclose(lines);
     assert_ok(tly_session_save(original.session, weights));
-    assert_ok(onnx_save(original.session, paths[1]));
+    assert_ok(onnx_save(original.session, paths[1], false));
     predict_and_close(&original);
     for (int format = 0; format < 2; format++) {
         open_model(&again, paths[format], format ? paths[format] : weights);

@@ -218,13 +218,13 @@ static size_t find_normalisation(const char **line) {
 }
 
 // The model may go on where the checkpoint's ends, as with a softmax for showing its scores.
-static tly_status compare_layers(const char *saved, const char *given) {
+static tly_status compare_layers(const char *saved, const char *given, bool any_scale) {
     if (strncmp(saved, "input ", strlen("input ")) != 0)
         return differ(saved, given);
     const char *saved_scale = saved, *given_scale = given;
     size_t scale_length = find_normalisation(&saved_scale);
-    if (scale_length != find_normalisation(&given_scale) ||
-        memcmp(saved_scale, given_scale, scale_length) != 0)
+    if (!any_scale && (scale_length != find_normalisation(&given_scale) ||
+                       memcmp(saved_scale, given_scale, scale_length) != 0))
         return differ(saved, given);
     for (saved = skip_neutral_lines(saved); *saved && !ends_layers(saved);
          saved = skip_neutral_lines(saved)) {
@@ -269,8 +269,10 @@ static tly_status compare_models(const struct safetensors *file, const tly_graph
         remove_later_keys(model);
     if (!model)
         return OUT_OF_MEMORY();
-    tly_status status =
-        (only_layers ? compare_layers : compare_texts)(stored_text(file, "model"), model);
+    const char *saved = stored_text(file, "model");
+    tly_status status = only_layers
+                            ? compare_layers(saved, model, *stored_text(file, NORMALIZATION_KEY))
+                            : compare_texts(saved, model);
     free(model);
     return status;
 }

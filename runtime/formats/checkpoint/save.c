@@ -84,9 +84,11 @@ static tly_status write_header(const struct saving *saving, FILE *stream, const 
     }
     json_t *metadata = saving->bare ? json_incref(session_metadata(saving->session)) : NULL;
     tly_status status = saving->bare ? TLY_OK : checkpoint_describe(saving->session, &metadata);
-    if (status == TLY_OK &&
-        json_object_set_new(metadata, "producer_version", json_string(TLY_VERSION)) != 0)
-        status = OUT_OF_MEMORY();
+    bool is_unknown = session_graph(saving->session)->normalization_unknown;
+    if (status == TLY_OK)
+        status = metadata_set(metadata, "producer_version", TLY_VERSION);
+    if (status == TLY_OK)
+        status = metadata_set(metadata, NORMALIZATION_KEY, is_unknown ? "unknown" : NULL);
     for (int i = 0; status == TLY_OK && i < saving->count; i++)
         status = checkpoint_describe_slot(saving->session, &saving->entries[i], metadata);
     if (status == TLY_OK)

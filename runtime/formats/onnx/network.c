@@ -168,6 +168,8 @@ void import_network(struct importer *importer, tly_graph *graph, struct model_re
     graph->reading_bytes = ITEM_BYTES * (importer->steps + file->graph.tensor_count +
                                          (int64_t)importer->drafts.count + graph->node_count) +
                            importer->folded_values * (int64_t)sizeof(double);
+    graph->normalization_unknown =
+        !onnx_metadata(file, METADATA_MEAN) && graph_parameter_count(graph) > 0;
     graph->looks_folded = looks_folded(importer);
 }
 

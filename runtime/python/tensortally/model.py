@@ -153,11 +153,15 @@ class Model:
             self._has_weights = True
             return loss
 
-    def predict(self, images: Any, output: int = 0) -> Floats:
-        """The raw scores of one output: `[N, K]`, or `[N, C, H, W]` for a map."""
+    def predict(self, images: Any, output: int = 0, *, normalized: bool | None = None) -> Floats:
+        """The raw scores of one output: `[N, K]`, or `[N, C, H, W]` for a map.
+
+        If the model normalises its pixels, floats need `normalized`: True if that has been done,
+        or False if they are from 0 to 1.
+        """
         with self._use() as session:
             self._require_weights(session)
-            return session.predict(images, output)
+            return session.predict(images, output, normalized)
 
     def state_dict(self) -> dict[str, Floats]:
         """Copies of the weights and running statistics, under PyTorch's names and in its layout."""
@@ -181,6 +185,22 @@ class Model:
             for name, array in arrays.items():
                 session.write(name, array)
             self._has_weights = True
+
+    def copy_to(self, module: Any) -> None:
+        """Puts the weights and running statistics into a PyTorch module, all or nothing."""
+        if not hasattr(module, "load_state_dict"):
+            raise TypeError(f"copy_to takes a torch.nn.Module, not {type(module).__name__}")
+        ours, theirs = self.state_dict(), module.state_dict()
+        names = [name for name in theirs | ours if not name.endswith("num_batches_tracked")]
+        for name in names:
+            shapes = [
+                list(state[name].shape) if name in state else "absent" for state in (ours, theirs)
+            ]
+            if shapes[0] != shapes[1]:
+                raise Error(f"{name} is {shapes[0]} in the model, but {shapes[1]} in the module")
+        module.load_state_dict(
+            theirs | {name: theirs[name].new_tensor(ours[name]) for name in names}
+        )
 
     def save(self, path: FilePath) -> None:
         """Writes a checkpoint, or Darknet's format if the name ends in `.weights`."""

@@ -24,6 +24,8 @@ class End(NamedTuple):
     one_row: bool
     batch: int
     channels_last: bool = False  # an output that the model's own file has so
+    mean: list[float] | None = None  # of an input, unless a pretrained model does not say
+    std: list[float] | None = None
 
     def sides(self, rows: int) -> tuple[int, ...]:
         height, width, channels = self.shape
@@ -63,6 +65,24 @@ def read_images(images: Any, end: End) -> NDArray[Any]:
         hint = "; put the channels first" if list(array.shape[1:]) == end.shape else ""
         raise Error(f"the model takes images of [N, {sides}], not {list(array.shape)}{hint}")
     return whole
+
+
+def check_normalization(images: NDArray[Any], end: End, normalized: bool | None) -> None:
+    """Bytes are always raw pixels. Floats may be either, which matters if the model normalises."""
+    is_bytes = images.dtype == np.uint8
+    if is_bytes and normalized:
+        raise Error("normalized=True is for floats; uint8 pixels are normalised by the model")
+    if end.mean is None or end.std is None:
+        if is_bytes or normalized is False:
+            raise Error(
+                "the model does not say how its pixels were normalised in training; make it with "
+                'normalize="imagenet", "unit" (0 to 1), "signed" (-1 to 1) or "bytes" (0 to 255)'
+            )
+    elif normalized is None and not is_bytes and (any(end.mean) or set(end.std) != {1}):
+        raise Error(
+            "the model normalises its pixels, and floats may have had that done already: give "
+            "normalized=True if these have, or normalized=False if they are from 0 to 1"
+        )
 
 
 def read_labels(labels: Any, end: End, rows: int) -> NDArray[Any]:
@@ -144,6 +164,7 @@ class Session:
         if not self.losses:
             raise Error('the model has no loss; give it one, as in loss="softmax"')
         rows = pixels(read_images(images, self._input()))
+        check_normalization(rows, self._input(), None if rows.dtype == np.uint8 else True)
         arrays = [read_labels(labels, end, len(rows)) for end in self.losses]
         losses = (ctypes.c_float * len(self.losses))()
         self._run(
@@ -156,8 +177,10 @@ class Session:
         )
         return float(sum(losses))
 
-    def predict(self, images: Any, output: int) -> Floats:
-        array = read_images(images, self._input())
+    def predict(self, images: Any, output: int, normalized: bool | None) -> Floats:
+        start = self._input()
+        array = read_images(images, start)
+        check_normalization(array, start, normalized)
         if not 0 <= output < len(self.outputs):
             raise Error(f"the model's outputs run from 0 to {len(self.outputs) - 1}, not {output}")
         end = self.outputs[output]
@@ -165,6 +188,8 @@ class Session:
         batch = len(array) if end.one_row else end.batch
         for first in range(0, len(array), batch):
             rows = pixels(array[first : first + batch])
+            if normalized is False and rows.dtype != np.uint8:
+                rows = (rows - np.array(start.mean, np.float32)) / np.array(start.std, np.float32)
             fetch = Fetch(end.node, result[first:].ctypes.data, None)
             self._run(INFER, [feed(self._input(), rows)], [fetch])
         if end.shape[:2] == [1, 1]:

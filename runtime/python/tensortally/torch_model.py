@@ -164,8 +164,8 @@ class TorchModel(Model):
         wanted = {name: each for name, each in trial.step(twin).items() if name in found}
         trial.compare(twin, wanted, found)
 
-    def predict(self, images: Any, output: int = 0) -> Floats:
-        scores = super().predict(images, output)
+    def predict(self, images: Any, output: int = 0, *, normalized: bool | None = None) -> Floats:
+        scores = super().predict(images, output, normalized=normalized)
         is_cut = self._options.get("until") or self._options.get("head")
         return scores if is_cut else scores.reshape(-1, *self._output_shape)
 

@@ -80,10 +80,6 @@ def oddly_named():
     return Custom(body, stages)
 
 
-def as_tensors(model):
-    return {name: torch.from_numpy(array) for name, array in model.state_dict().items()}
-
-
 class FromTorch(unittest.TestCase):
     def setUp(self):
         self.enterContext(contextlib.chdir(self.enterContext(tempfile.TemporaryDirectory())))
@@ -104,7 +100,7 @@ class FromTorch(unittest.TestCase):
             loss.backward()
             optimizer.step()
             self.assertAlmostEqual(model.step(images, self.labels), loss.item(), delta=tolerance)
-        trained.load_state_dict(as_tensors(model))
+        model.copy_to(trained)
         for name, tensor in module.state_dict().items():
             if tensor.is_floating_point():
                 found = trained.state_dict()[name]
@@ -216,7 +212,7 @@ class FromTorch(unittest.TestCase):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(b"P6 8 8 255\n" + bytes([200 * (index % 2) + index] * 192))
         for head, name in (("replace", "fc.weight"), ("add", "head.weight")):
-            model = tly.from_torch(Network(), self.images, head=head, batch=4)
+            model = tly.from_torch(Network(), self.images, head=head, batch=4, normalize="unit")
             model.fit("pictures", epochs=2)
             trained = model.state_dict()
             self.assertEqual(len(trained[name]), 2)
@@ -227,6 +223,29 @@ class FromTorch(unittest.TestCase):
             again = tly.Model(model.path, "trained.safetensors")
             np.testing.assert_array_equal(again.predict(self.images), model.predict(self.images))
             self.assertEqual(again.plan()["parameters"], model.plan()["parameters"])
+
+    def test_pixels_are_normalised_as_the_user_says(self):
+        module, pixels = after_conv(), (self.images * 255).byte()
+        unsaid = tly.from_torch(module, self.images)
+        self.assertRaisesRegex(tly.Error, 'normalize="imagenet"', unsaid.predict, pixels)
+        self.assertRaisesRegex(tly.Error, "does not say", unsaid.step, pixels, self.labels)
+        model = tly.from_torch(module, self.images, normalize="signed")
+        self.assertRaisesRegex(tly.Error, "normalized=True", model.predict, pixels / 255)
+        signed = pixels / 127.5 - 1
+        for scores in (
+            unsaid.predict(signed),
+            model.predict(pixels),
+            model.predict(pixels / 255, normalized=False),
+            model.predict(signed, normalized=True),
+        ):
+            np.testing.assert_allclose(scores, module(signed).detach().numpy(), atol=1e-5)
+
+    def test_copying_to_a_module_of_another_shape_changes_nothing(self):
+        model, other = tly.from_torch(after_conv(), self.images), after_conv()
+        other[2] = nn.Linear(144, 5)
+        before = copy.deepcopy(other.state_dict())
+        self.assertRaisesRegex(tly.Error, r"2.weight is \[3, 144\] in", model.copy_to, other)
+        torch.testing.assert_close(other.state_dict(), before, atol=0, rtol=0)
 
     def test_what_cannot_be_imported_is_refused(self):
         for module, message in [

@@ -93,6 +93,14 @@ class AgainstOnnxRuntime(unittest.TestCase):
             path = peers.export(network.eval(), images, dynamo=False, do_constant_folding=False)
             self.assertLess(peers.output_error(path, images), 1e-5)
 
+    def test_an_exported_file_can_normalise_its_own_pixels(self):
+        network, images = ChannelsLast(), torch.rand(2, 3, 8, 8)
+        peers.export(network, images, dynamo=False)
+        peers.tensortally("convert model.onnx --normalize imagenet --normalize-inside -o all.onnx")
+        mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+        wanted = network((images - mean) / std).detach().numpy()
+        np.testing.assert_allclose(peers.by_runtime("all.onnx", images)[0], wanted, atol=1e-5)
+
     def test_an_earlier_release_kept_such_weights_channels_first(self):
         network, images = ChannelsLast(), torch.randn(2, 3, 8, 8)
         peers.export(network, images, dynamo=False)

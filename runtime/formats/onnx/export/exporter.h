@@ -20,7 +20,8 @@ struct exporter {
     struct region region;
     struct message nodes;
     int64_t node_count;
-    tly_node layer; // the one being written
+    bool normalizes; // the file itself does what the `input` line does
+    tly_node layer;  // the one being written
     struct exported {
         const char *value; // NULL if no output needs the layer
         bool flat;         // [batch, channels], not [batch, channels, height, width]

@@ -56,6 +56,27 @@ static void put_output(struct exporter *exporter, tly_node layer, const char *na
                    : (int64_t[]){shape.channels, shape.height, shape.width});
 }
 
+// Applies the input line's mean or std.
+static const char *put_normalization(struct exporter *exporter, const char *type, const char *x,
+                                     const struct numbers *numbers) {
+    float values[MOST_NUMBERS];
+    for (int index = 0; index < numbers->count; index++)
+        values[index] = (float)numbers->values[index];
+    const char *list = add_constant(exporter, ONNX_F32, 1, numbers->count, values);
+    return NODE(exporter, type, "", x,
+                NODE(exporter, "Reshape", "", list, INTEGERS(exporter, -1, 1, 1)));
+}
+
+static const char *put_input(struct exporter *exporter, const struct node *node) {
+    put_port(exporter, GRAPH_INPUT, node->name, false, 4,
+             (int64_t[]){node->shape.channels, node->shape.height, node->shape.width});
+    if (!exporter->normalizes)
+        return node->name;
+    const char *centred =
+        put_normalization(exporter, "Sub", node->name, node_setting(node, "mean"));
+    return put_normalization(exporter, "Div", centred, node_setting(node, "std"));
+}
+
 // A detector's outputs are its heads.
 static int find_outputs(const tly_graph *graph, tly_node outputs[MOST_OUTPUTS]) {
     int count = 0;
@@ -81,8 +102,7 @@ static tly_status put_layers(struct exporter *exporter) {
         const struct node *node = graph->nodes[exporter->layer];
         struct exported *made = &exporter->layers[exporter->layer];
         if (made->needed && node->input_count == 0)
-            put_port(exporter, GRAPH_INPUT, made->value = node->name, false, 4,
-                     (int64_t[]){node->shape.channels, node->shape.height, node->shape.width});
+            made->value = put_input(exporter, node);
         else if (made->needed)
             TRY(export_layer(exporter));
     }
@@ -139,8 +159,13 @@ static tly_status put_metadata(struct saving *saving) {
         if (text)
             put_entry(saving, *key, text);
     }
-    TRY(put_setting(saving, input, METADATA_MEAN));
-    TRY(put_setting(saving, input, METADATA_DEVIATION));
+    if (saving->exporter.normalizes) {
+        put_entry(saving, METADATA_MEAN, "0");
+        put_entry(saving, METADATA_DEVIATION, "1");
+    } else if (!graph->normalization_unknown) {
+        TRY(put_setting(saving, input, METADATA_MEAN));
+        TRY(put_setting(saving, input, METADATA_DEVIATION));
+    }
     TRY(put_setting(saving, input, METADATA_RESIZE));
     return loss && !loss->assumed ? put_setting(saving, loss, METADATA_LOSS) : TLY_OK;
 }
@@ -210,8 +235,9 @@ static tly_status try_saving(struct saving *saving, const char *path) {
     return save(saving, path);
 }
 
-tly_status onnx_save(tly_session *session, const char *path) {
-    struct saving saving = {.exporter.graph = session_graph(session), .session = session};
+tly_status onnx_save(tly_session *session, const char *path, bool normalizes) {
+    struct saving saving = {.exporter = {session_graph(session), .normalizes = normalizes},
+                            .session = session};
     TRY(checkpoint_check_names(saving.exporter.graph, path));
     tly_status status = try_saving(&saving, path);
     region_free(&saving.exporter.region);
