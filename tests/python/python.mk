@@ -12,7 +12,7 @@ PEERS_PACKAGES := python=3.13 pytorch-cpu=2.10 torchvision=0.25 onnx=1 onnxrunti
                   libopenvino libopenvino-intel-cpu-plugin libopenvino-onnx-frontend \
                   onnxscript=0 timm=1 safetensors=0 scikit-learn=1 ruff=0 mypy=1
 
-.PHONY: check-python test-torch bench-python peers
+.PHONY: check-python test-torch bench-python bench-budget peers
 check-all: check-python
 
 check-python: python
@@ -40,3 +40,8 @@ test-torch: python peers
 
 bench-python: python peers
 	@$(WITH_PEERS) tests/python/bench.py
+	@$(WITH_PEERS) tests/python/torch/bench_budget.py
+
+# ROWS chooses among them, as in ROWS="--models vit gpt --rows plain half".
+bench-budget: python peers
+	@$(WITH_PEERS) tests/python/torch/bench_budget.py $(ROWS)

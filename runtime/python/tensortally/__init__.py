@@ -6,7 +6,7 @@ writes a trace of any PyTorch loop, and `Trace` answers questions from it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from torch.nn import Module
     from torch.optim import Optimizer
 
-__all__ = ["Answer", "Error", "Model", "Trace", "from_torch", "record"]
+    from .budgeting.budget import Usage
+
+__all__ = ["Answer", "Error", "Model", "Trace", "budget", "estimate", "from_torch", "record"]
 __version__: str = library.tly_version().decode()
 
 
@@ -50,3 +52,40 @@ def record(
     from .recording.hooks import recording
 
     return recording(path, module, optimizer, overwrite)
+
+
+def budget(
+    size: int | str,
+    module: Module | None = None,
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
+) -> AbstractContextManager[Usage]:
+    """Holds the tensors of the PyTorch code in a `with` block to a size, with the same results.
+
+    Saved tensors are dropped and recomputed as needed. If that is not enough, it raises `Error`.
+    """
+    from .budgeting.budget import Budget, bytes_of, holding
+
+    return holding(Budget(bytes_of(size)), module, optimizer)
+
+
+def _adamw(parameters: Any) -> Optimizer:
+    from torch.optim import AdamW
+
+    return AdamW(parameters)
+
+
+def estimate(
+    module: Module,
+    *inputs: Any,
+    loss: Callable[[Any], Any] | None = None,
+    optimizer: Callable[[Any], Any] | None = _adamw,
+    budget: int | str | None = None,
+) -> Answer:
+    """The summary of a training step of `module(*inputs)`, which is neither run nor changed.
+
+    `loss` takes the module's output, and `optimizer` its parameters. With a budget, the answer
+    also has `fits`, `recomputed_flops`, `smallest_budget_bytes` and `max_batch`.
+    """
+    from .budgeting.estimate import estimate
+
+    return estimate(module, inputs, loss, optimizer, budget)

@@ -188,8 +188,6 @@ class Advice(unittest.TestCase):
         peaks = [change["tensor_peak_bytes"] for change in advice["changes"]]
         self.assertEqual(peaks, sorted(peaks))
         for change in advice["changes"]:
-            if change["kind"] == "budget" and not hasattr(tensortally, "budget"):
-                continue
             with self.subTest(change["code"]):
                 peak = self.record(make, change, **options).summary()["tensor_peak_bytes"]
                 error = change["tensor_peak_bytes"] / peak - 1

@@ -1,0 +1,108 @@
+"""An estimate, which runs nothing, agrees with the loop that then runs."""
+
+import math
+import tempfile
+import unittest
+from pathlib import Path
+
+import networks
+import tensortally as tly
+import timm
+import torch
+from tensortally.budgeting.estimate import Loop
+from torch import nn
+from torch.nn import functional as F
+
+
+def vit():
+    sizes = {"img_size": 32, "patch_size": 4, "embed_dim": 24, "depth": 2, "drop_path_rate": 0.1}
+    return timm.create_model("vit_tiny_patch16_224", num_classes=10, **sizes)
+
+
+def train(module, images, labels, within):
+    optimizer = torch.optim.AdamW(module.parameters())
+    with within(optimizer) as result:
+        for _ in range(2):
+            optimizer.zero_grad()
+            F.cross_entropy(module(images), labels).backward()
+            optimizer.step()
+    return result
+
+
+class Estimate(unittest.TestCase):
+    def test_the_peak_is_the_recorded_one_for_ordinary_and_meta_modules(self):
+        module, images, labels = vit(), torch.randn(8, 3, 32, 32), torch.arange(8)
+        with torch.device("meta"):
+            empty = vit()
+        before = {name: each.clone() for name, each in module.state_dict().items()}
+        random_state = torch.get_rng_state()
+        answers = [
+            tly.estimate(each, batch, loss=lambda scores: F.cross_entropy(scores, labels))
+            for each, batch in ((module, images), (empty, images.to("meta")))
+        ]
+        torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+        self.assertTrue(torch.equal(torch.get_rng_state(), random_state))
+        self.assertTrue(all(each.grad is None for each in module.parameters()))
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "run.jsonl")
+            summary = train(module, images, labels, lambda o: tly.record(path, module, o)).summary()
+        for answer in answers:
+            ratio = answer["tensor_peak_bytes"] / summary["tensor_peak_bytes"]
+            self.assertAlmostEqual(ratio, 1, delta=0.01)
+            self.assertEqual(answer["peak_by_category"].keys(), summary["peak_by_category"].keys())
+            self.assertEqual(answer["kernels"], "cpu")
+            self.assertIn("CPU kernels", answer.text())
+
+    def test_a_module_far_larger_than_memory(self):
+        module, batch = nn.Linear(1 << 20, 1 << 20, device="meta"), torch.empty(1, 1 << 20)
+        for optimizer, copies in ((None, 2), (lambda p: torch.optim.SGD(p, momentum=0.9), 3)):
+            peak = tly.estimate(module, batch, optimizer=optimizer)["tensor_peak_bytes"]
+            self.assertAlmostEqual(peak / (4 << 40), copies, delta=0.01)
+
+    def test_the_smallest_budget_and_the_largest_batch_come_true(self):
+        def run(batch, limit):
+            module = networks.UNet3d((4, 8))
+            volumes, labels = torch.randn(batch, 1, 8, 8, 8), torch.randint(2, (batch, 8, 8, 8))
+            return train(module, volumes, labels, lambda o: tly.budget(limit, module, o))
+
+        labels, limit = torch.zeros(6, 8, 8, 8, dtype=torch.long), 500_000
+        answer = tly.estimate(
+            networks.UNet3d((4, 8)),
+            torch.empty(6, 1, 8, 8, 8),
+            loss=lambda scores: F.cross_entropy(scores, labels),
+            budget=limit,
+        )
+        self.assertTrue(answer["fits"])
+        self.assertGreater(answer["recomputed_flops"], 0)
+        self.assertAlmostEqual(run(6, limit).recomputed_flops / answer["recomputed_flops"], 2, 0)
+        run(6, answer["smallest_budget_bytes"])
+        run(answer["max_batch"], limit)
+        for batch, size in (
+            (6, answer["smallest_budget_bytes"] * 0.95),
+            (answer["max_batch"] + 1, limit * 0.98),
+        ):
+            with self.assertRaisesRegex(tly.Error, "cannot be met"):
+                run(batch, size)
+
+    def test_a_loss_whose_scalar_keeps_a_large_storage(self):
+        module, batch, target = nn.Linear(8, 64), torch.randn(256, 8), torch.randn(256, 64)
+        answer = tly.estimate(module, batch, loss=lambda y: F.mse_loss(y, target), optimizer=None)
+        with tly.budget("1MB") as usage:
+            F.mse_loss(module(batch), target).backward()
+        self.assertAlmostEqual(answer["tensor_peak_bytes"] / usage.peak_bytes, 1, delta=0.02)
+
+    def test_a_budget_below_the_weights_fits_no_batch(self):
+        module = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64))
+        answer = tly.estimate(module, torch.empty(4, 64), budget="16KiB")
+        self.assertEqual((answer["fits"], answer["max_batch"]), (False, 0))
+
+    def test_what_depends_on_the_data_is_refused_by_name(self):
+        with self.assertRaisesRegex(tly.Error, "aten.* depends on the data"):
+            tly.estimate(nn.Linear(2, 2), torch.empty(1, 2), loss=lambda y: y[y > 0].sum())
+
+    def test_extra_work_of_a_gpt(self):
+        with torch.device("meta"):
+            module, _, text, _ = networks.build("gpt")
+        loop = Loop(module, [text], torch.mean, None)  # without the search for the largest batch
+        usage = loop.run(16, loop.run(16, math.inf).usage.peak_bytes // 2).usage
+        self.assertLess(usage.recomputed_flops, 0.1 * usage.flops)
