@@ -55,7 +55,7 @@ tly_status csv_put_file(struct csv_writer *writer, const struct dataset *dataset
 void csv_put_columns(struct csv_writer *writer, const struct dataset *dataset) {
     if (!dataset->table)
         csv_put_text(writer, "file");
-    for (int64_t column = 0; column < dataset_column_count(dataset); column++)
+    for (int64_t column = 0; dataset->table && column < dataset_column_count(dataset); column++)
         csv_put_text(writer, dataset->table->header < 0 ? dataset_column_name(dataset, column).text
                                                         : columns_heading(dataset->table, column));
 }

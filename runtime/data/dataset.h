@@ -122,12 +122,11 @@ struct dataset {
     const char *const *class_names; // `classes` of them, or NULL
 
     struct {
-        int64_t unusable;        // files that were left out
-        int64_t blank_tiles;     // likewise
-        int64_t unlabelled;      // likewise: rows whose label is ignored, or pictures with no mask
-        struct data_name caveat; // of the first file that is read in a way worth a warning
-        int64_t caveats;
-        int64_t other_files;           // not pictures by their names, and ignored
+        int64_t unusable;     // files that were left out
+        int64_t blank_tiles;  // likewise
+        int64_t unlabelled;   // likewise: rows whose label is ignored, or pictures with no mask
+        int64_t blank_slides; // that are all blank, and keep one tile
+        int64_t other_files;  // not pictures by their names, and ignored
         struct short_text other_file;  // the name of one of those
         struct short_text table;       // the name of one that is a table, at the top
         struct data_name hardest;      // takes the most to decode, if it is decoded whole

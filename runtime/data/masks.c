@@ -9,18 +9,18 @@
 
 enum { TALLY_SLOTS = 4096, MOST_TALLIED = 3072, STRAYS_NAMED = 5 };
 
-struct tally {
+struct mask_tally {
     int32_t value;
     bool stray;
     int64_t pixels, solid; // a solid pixel has the same value to its left and above
     int64_t first_file, last_file, file_count;
 };
 
-struct survey {
+struct mask_survey {
     struct dataset *dataset;
     struct dataset unscaled; // the same, read at the files' own size
     struct cursor cursor;
-    struct tally tallies[TALLY_SLOTS];
+    struct mask_tally tallies[TALLY_SLOTS];
     int count;
     int64_t pixels;
     int64_t palette_files[256]; // the first to use each index, from 1
@@ -28,7 +28,7 @@ struct survey {
 };
 
 static int64_t survey_bytes(const struct dataset *dataset) {
-    return size_add(sizeof(struct survey),
+    return size_add(sizeof(struct mask_survey),
                     size_multiply(dataset->request.labels.mask_size.width, 2 * sizeof(int32_t)));
 }
 
@@ -67,11 +67,11 @@ void masks_classify(const struct dataset *dataset, const struct picture_reader *
 // ---- Counting ----
 
 // NULL once the table is full, which takes far more values than any clean masks have.
-static struct tally *find_tally(struct survey *survey, int32_t value) {
+static struct mask_tally *find_tally(struct mask_survey *survey, int32_t value) {
     uint32_t slot = (uint32_t)value * 2654435761U >> 20;
     while (survey->tallies[slot].pixels && survey->tallies[slot].value != value)
         slot = (slot + 1) % TALLY_SLOTS;
-    struct tally *tally = &survey->tallies[slot];
+    struct mask_tally *tally = &survey->tallies[slot];
     if (!tally->pixels && survey->count == MOST_TALLIED)
         return NULL;
     survey->count += !tally->pixels;
@@ -79,7 +79,7 @@ static struct tally *find_tally(struct survey *survey, int32_t value) {
     return tally;
 }
 
-static tly_status check_palette(struct survey *survey, int64_t picture, int32_t value,
+static tly_status check_palette(struct mask_survey *survey, int64_t picture, int32_t value,
                                 const uint8_t colour[3]) {
     struct mask_classes *classes = survey->dataset->masks.classes;
     int64_t *first = &survey->palette_files[value];
@@ -97,8 +97,8 @@ static tly_status check_palette(struct survey *survey, int64_t picture, int32_t 
 }
 
 // A run of one value along a line.
-static tly_status count_run(struct survey *survey, int64_t picture, int32_t value, int64_t length,
-                            int64_t solid) {
+static tly_status count_run(struct mask_survey *survey, int64_t picture, int32_t value,
+                            int64_t length, int64_t solid) {
     struct dataset *dataset = survey->dataset;
     struct masks *masks = &dataset->masks;
     const struct picture_reader *reader = survey->cursor.parts[PART_MASK].reader;
@@ -122,7 +122,7 @@ static tly_status count_run(struct survey *survey, int64_t picture, int32_t valu
         masks->shares->moved += masks->classes->values[class_index] == value ? 0 : length;
         return TLY_OK;
     }
-    struct tally *tally = find_tally(survey, value);
+    struct mask_tally *tally = find_tally(survey, value);
     survey->pixels += length;
     if (!tally)
         return TLY_OK;
@@ -136,7 +136,7 @@ static tly_status count_run(struct survey *survey, int64_t picture, int32_t valu
                : TLY_OK;
 }
 
-static tly_status count_line(struct survey *survey, int64_t picture, const int32_t *line,
+static tly_status count_line(struct mask_survey *survey, int64_t picture, const int32_t *line,
                              const int32_t *above, int64_t width) {
     for (int64_t start = 0, end = 1; start < width; start = end++) {
         int64_t solid = 0;
@@ -147,7 +147,7 @@ static tly_status count_line(struct survey *survey, int64_t picture, const int32
     return TLY_OK;
 }
 
-static tly_status count_mask(struct survey *survey, int64_t picture) {
+static tly_status count_mask(struct mask_survey *survey, int64_t picture) {
     const struct dataset *dataset = &survey->unscaled;
     struct pair most = dataset->request.labels.mask_size;
     struct pair size = keeps_scale(dataset->request.resize) ? dataset_size(dataset, picture) : most;
@@ -167,7 +167,7 @@ static tly_status count_mask(struct survey *survey, int64_t picture) {
 // ---- Choosing the classes ----
 
 static int compare_tallies(const void *left, const void *right) {
-    const struct tally *one = left, *other = right;
+    const struct mask_tally *one = left, *other = right;
     if (!one->pixels || !other->pixels)
         return !one->pixels - !other->pixels;
     return (one->value > other->value) - (one->value < other->value);
@@ -175,11 +175,12 @@ static int compare_tallies(const void *left, const void *right) {
 
 // Smoothing leaves rare values that form no areas. With `shaded`, a value is also stray if it lies
 // within a few grey levels of a commoner one, as JPEG leaves them.
-static bool is_stray(const struct survey *survey, const struct tally *tally, bool shaded) {
+static bool is_stray(const struct mask_survey *survey, const struct mask_tally *tally,
+                     bool shaded) {
     enum { RARE = 100, THIN = 10, SHADES = 8 };
     if (tally->pixels * RARE < survey->pixels && tally->solid * THIN < tally->pixels)
         return true;
-    for (const struct tally *other = survey->tallies;
+    for (const struct mask_tally *other = survey->tallies;
          shaded && other < survey->tallies + survey->count; other++)
         if (other->pixels > tally->pixels &&
             mask_distance(other->value, tally->value) <= 3 * SHADES * SHADES)
@@ -187,7 +188,7 @@ static bool is_stray(const struct survey *survey, const struct tally *tally, boo
     return false;
 }
 
-static tly_status refuse_strays(const struct survey *survey) {
+static tly_status refuse_strays(const struct mask_survey *survey) {
     const struct dataset *dataset = survey->dataset;
     const struct mask_classes *classes = dataset->masks.classes;
     char text[ERROR_MESSAGE_SIZE] = "";
@@ -195,7 +196,7 @@ static tly_status refuse_strays(const struct survey *survey) {
     if (!stream)
         return OUT_OF_MEMORY();
     int strays = 0;
-    for (const struct tally *tally = survey->tallies; tally < survey->tallies + survey->count;
+    for (const struct mask_tally *tally = survey->tallies; tally < survey->tallies + survey->count;
          tally++)
         if (tally->stray && strays++ < STRAYS_NAMED)
             fprintf(stream, "%s%s in %.100s", strays > 1 ? ", " : "",
@@ -211,14 +212,14 @@ static tly_status refuse_strays(const struct survey *survey) {
     return FAIL(TLY_INVALID, "%s: the masks have stray values (%s", dataset->request.path, text);
 }
 
-static tly_status choose_classes(struct survey *survey) {
+static tly_status choose_classes(struct mask_survey *survey) {
     struct masks *masks = &survey->dataset->masks;
     struct mask_classes *classes = masks->classes;
     qsort(survey->tallies, TALLY_SLOTS, sizeof *survey->tallies, compare_tallies);
     // Classes numbered 0, 1, 2 lie close together by design, and only their "ignore" value is
     // large. If the second largest value is large too, the values are grey levels.
     enum { LEAST_SHADE = 200, SPARSE = 8 };
-    struct tally *tallies = survey->tallies, *end = tallies + survey->count;
+    struct mask_tally *tallies = survey->tallies, *end = tallies + survey->count;
     bool shaded = !classes->has_palette && survey->count > 2 &&
                   end[-2].value >= size_min(LEAST_SHADE, SPARSE * survey->count);
     // 0 and 255 in an array are grey levels, not the first and last of 256 classes.
@@ -226,9 +227,9 @@ static tly_status choose_classes(struct survey *survey) {
                        end[-1].value < size_max(survey->dataset->request.classes,
                                                 size_max(LEAST_SHADE, SPARSE * survey->count));
     int strays = 0;
-    for (struct tally *tally = tallies; tally < end; tally++)
+    for (struct mask_tally *tally = tallies; tally < end; tally++)
         strays += tally->stray = !masks->numbered && is_stray(survey, tally, shaded);
-    for (struct tally *tally = tallies; tally < end; tally++) {
+    for (struct mask_tally *tally = tallies; tally < end; tally++) {
         // Vessels and dots are thin too. They are one value, whereas smoothing leaves several.
         bool is_everywhere = tally->file_count > 1 && 2 * tally->file_count > survey->dataset->rows;
         if (tally->stray && strays == 1 && (survey->count == 2 || is_everywhere))
@@ -294,7 +295,7 @@ tly_status masks_survey(struct dataset *dataset) {
     TRY(work_buffer_reserve(
         size_add(work_buffer_needed(survey_bytes(dataset)), cursor_bytes(dataset)), &buffer));
     struct work_buffer rest = buffer;
-    struct survey *survey = work_buffer_take(&rest, survey_bytes(dataset));
+    struct mask_survey *survey = work_buffer_take(&rest, survey_bytes(dataset));
     survey->dataset = dataset, survey->unscaled = *dataset, survey->cursor.buffer = rest;
     if (!dataset->masks.numbered)
         survey->unscaled.request.resize = INPUT_WINDOW;

@@ -19,7 +19,7 @@ struct scale {
     double used;
 };
 
-struct scales {
+struct axis_scales {
     struct scale rows, columns;
 };
 
@@ -28,7 +28,7 @@ struct axis_part {
     int64_t first, count, stride;
 };
 
-struct taps {
+struct filter_taps {
     int64_t first, count;
     float *weights;
 };
@@ -55,7 +55,7 @@ struct shape resize_shape(const struct raster *source, struct view view) {
                : (struct shape){own.height, own.width, view.shape.channels};
 }
 
-static struct scales find_scales(const struct raster *source, struct view view) {
+static struct axis_scales find_scales(const struct raster *source, struct view view) {
     struct shape shape = resize_shape(source, view);
     bool sideways = is_sideways(source->orientation);
     struct scale rows = {source->shape.height, sideways ? shape.width : shape.height,
@@ -67,7 +67,7 @@ static struct scales find_scales(const struct raster *source, struct view view) 
         rows.used = step * (double)rows.wanted;
         columns.used = step * (double)columns.wanted;
     }
-    return (struct scales){rows, columns};
+    return (struct axis_scales){rows, columns};
 }
 
 static int64_t most_positions(const struct raster *source, struct view view, struct scale columns) {
@@ -76,7 +76,7 @@ static int64_t most_positions(const struct raster *source, struct view view, str
 }
 
 struct pair resize_reach(const struct raster *source, struct view view) {
-    struct scales scales = find_scales(source, view);
+    struct axis_scales scales = find_scales(source, view);
     int64_t positions = most_positions(source, view, scales.columns);
     // Rectangles narrower than the view are taken for square tiles, whose neighbours read the same
     // lines.
@@ -97,7 +97,7 @@ static struct axis_part clip_axis(struct axis_part part, int64_t size, bool mirr
                     : (struct axis_part){first, end - first, part.stride};
 }
 
-static struct taps find_taps(struct scale scale, int64_t position, float *weights) {
+static struct filter_taps find_taps(struct scale scale, int64_t position, float *weights) {
     double reach = fmax(step_of(scale), 1);
     double centre = centre_of(scale, position);
     int64_t first = size_max((int64_t)(centre - reach + 0.5), 0);
@@ -109,7 +109,7 @@ static struct taps find_taps(struct scale scale, int64_t position, float *weight
     }
     for (int64_t tap = 0; tap < count; tap++)
         weights[tap] /= total;
-    return (struct taps){first, count - (count > 1 && weights[count - 1] == 0), weights};
+    return (struct filter_taps){first, count - (count > 1 && weights[count - 1] == 0), weights};
 }
 
 // ---- Pixels ----
@@ -117,7 +117,7 @@ static struct taps find_taps(struct scale scale, int64_t position, float *weight
 struct resizing {
     const struct raster *source;
     struct view view;
-    struct scales scales;
+    struct axis_scales scales;
     struct axis_part down, across; // as stored
     uint8_t *corner;
 
@@ -144,8 +144,8 @@ DEFINE_ADD(add_bytes, uint8_t)
 DEFINE_ADD(add_words, uint16_t)
 DEFINE_ADD(add_floats, float)
 
-static void add_line(const struct resizing *work, const void *line, struct taps taps, int64_t row,
-                     float *sums) {
+static void add_line(const struct resizing *work, const void *line, struct filter_taps taps,
+                     int64_t row, float *sums) {
     if (row < taps.first || row >= taps.first + taps.count)
         return;
     enum depth depth = work->plain ? work->source->depth : DEPTH_FLOAT;
@@ -188,12 +188,12 @@ static inline lanes convert(lanes from, int64_t channels, int64_t wanted, enum d
 }
 
 // Lanes past the last channel pick up the next pixel, and are not used.
-static void write_line(const struct resizing *work, const float *sums, const struct taps *across,
-                       uint8_t *pixel) {
+static void write_line(const struct resizing *work, const float *sums,
+                       const struct filter_taps *across, uint8_t *pixel) {
     int64_t channels = work->channels, wanted = work->view.shape.channels;
     enum depth depth = work->view.depth;
     for (int64_t column = 0; column < work->across.count; column++) {
-        struct taps taps = across[column];
+        struct filter_taps taps = across[column];
         for (int64_t first = 0; first < channels; first += LANES) {
             const float *from = sums + (taps.first - work->left) * channels + first;
             lanes sum = (lanes){0} + work->bias;
@@ -221,7 +221,7 @@ struct sizes {
 };
 
 static struct sizes size_work(const struct raster *source, struct view view) {
-    struct scales scales = find_scales(source, view);
+    struct axis_scales scales = find_scales(source, view);
     int64_t positions = most_positions(source, view, scales.columns);
     int64_t span = span_of(scales.columns, positions);
     int64_t channels = size_max(source->shape.channels, LANES);
@@ -229,7 +229,7 @@ static struct sizes size_work(const struct raster *source, struct view view) {
         work_buffer_needed((span * channels + LANES) * (int64_t)sizeof(float)),
         work_buffer_needed((span_of(scales.rows, 1) + 1) * (int64_t)sizeof(float)),
         work_buffer_needed(size_multiply(size_add(2 * span, 3 * positions), sizeof(float))),
-        work_buffer_needed(size_multiply(positions, sizeof(struct taps))),
+        work_buffer_needed(size_multiply(positions, sizeof(struct filter_taps))),
     };
 }
 
@@ -249,10 +249,10 @@ static tly_status resample(struct resizing *work, struct work_buffer buffer) {
                         work_buffer_take(&buffer, sizes.row_weights)};
     float *shown = work_buffer_take(&buffer, sizes.line);
     float *column_weights = work_buffer_take(&buffer, sizes.column_weights);
-    struct taps *across = work_buffer_take(&buffer, sizes.taps);
+    struct filter_taps *across = work_buffer_take(&buffer, sizes.taps);
     int64_t right = 0;
     for (int64_t column = 0; column < work->across.count; column++) {
-        struct taps taps =
+        struct filter_taps taps =
             find_taps(work->scales.columns, work->across.first + column, column_weights);
         across[column] = taps;
         column_weights += taps.count;
@@ -262,18 +262,18 @@ static tly_status resample(struct resizing *work, struct work_buffer buffer) {
     work->width = right - work->left;
     size_t line_bytes = (size_t)(work->width * work->channels + LANES) * sizeof(float);
 
-    struct taps next = find_taps(work->scales.rows, work->down.first, weights[0]);
+    struct filter_taps next = find_taps(work->scales.rows, work->down.first, weights[0]);
     int64_t row = next.first;
     memset(sums[0], 0, line_bytes);
     for (int64_t done = 0; done < work->down.count; done++) {
-        struct taps taps = next;
+        struct filter_taps taps = next;
         float *own = sums[done % 2], *ahead = sums[(done + 1) % 2];
         next.count = 0;
         if (done + 1 < work->down.count)
             next =
                 find_taps(work->scales.rows, work->down.first + done + 1, weights[(done + 1) % 2]);
         memset(ahead, 0, line_bytes);
-        struct taps shared = next.first >= row ? next : (struct taps){0};
+        struct filter_taps shared = next.first >= row ? next : (struct filter_taps){0};
         for (; row < taps.first + taps.count; row++) {
             const uint8_t *line = NULL;
             TRY(raster_line(work->source, row, work->left, work->width, &line));

@@ -66,8 +66,7 @@ static tly_status cut_picture(struct dataset *dataset, int64_t picture, struct c
                                                    size_min(size.width, shape.width)},
                                      channel);
         if (blank && index + 1 == count && dataset->rows == first) {
-            source_add_caveat(dataset, source_name(dataset, PART_IMAGE, picture).text,
-                              "all of its tiles are blank, so one of those stands for it");
+            dataset->summary.blank_slides++;
             blank = false;
         }
         if (!blank)

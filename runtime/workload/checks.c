@@ -30,9 +30,11 @@ static tly_status describe_dataset(const struct workload *work, const struct dat
         TRY(work->model.task->describe_labels(&work->model, dataset, &work->settings, console));
         note_sizes(dataset, console);
     }
-    if (dataset->summary.caveats > 0)
-        console_warn(console, "%s%s", dataset->summary.caveat.text,
-                     dataset->summary.caveats > 1 ? ". It is not the only such file" : "");
+    if (dataset->summary.blank_slides > 0)
+        console_warn(
+            console,
+            "in %s of the slides all the tiles are blank, so one of those stands for the slide",
+            text_of_count(dataset->summary.blank_slides).text);
     if (dataset->deep && dataset->ranges && dataset->request.purpose != FOR_PREDICTION)
         console_note(
             console,

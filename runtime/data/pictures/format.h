@@ -16,7 +16,6 @@ struct decoding {
 
     struct raster raster;
     bool in_pieces;
-    const char *caveat; // see picture_facts
     int64_t reserved_bytes, library_bytes;
     void (*release)(void *context); // of the raster's context, even after a failure
 };

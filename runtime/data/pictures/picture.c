@@ -13,7 +13,7 @@
 enum { MAGIC_BYTES = 16 };
 
 #define MAGIC(at, text) at, sizeof(text) - 1, text
-static const struct format {
+static const struct picture_format {
     const char *name;
     size_t magic_offset, magic_length;
     const char *magic;
@@ -55,12 +55,13 @@ struct picture_reader {
     struct work_buffer buffer; // what is left of it
 };
 
-static tly_status find_format(FILE *file, const struct format **found) {
+static tly_status find_format(FILE *file, const struct picture_format **found) {
     char start[MAGIC_BYTES + 1] = {0};
     if (fread(start, 1, MAGIC_BYTES, file) == 0)
         return FAIL(TLY_INVALID, "the file is empty");
     rewind(file);
-    for (const struct format *format = formats; format < formats + COUNT_OF(formats); format++)
+    for (const struct picture_format *format = formats; format < formats + COUNT_OF(formats);
+         format++)
         if (memcmp(start + format->magic_offset, format->magic, format->magic_length) == 0) {
             *found = format;
             return TLY_OK;
@@ -97,7 +98,7 @@ static tly_status name_file(const struct picture_reader *reader, tly_status stat
 }
 
 static tly_status decode(struct decoding *decoding) {
-    const struct format *format = NULL;
+    const struct picture_format *format = NULL;
     TRY(find_format(decoding->file, &format));
     if (!format->decode)
         return FAIL(TLY_INVALID, "%s pictures are not supported; convert it to JPEG or PNG",
@@ -118,7 +119,7 @@ bool picture_is_likely(const char *path) {
     struct picture_reader reader;
     if (open_file(path, (struct view){0}, &reader) != TLY_OK)
         return false;
-    const struct format *format = NULL;
+    const struct picture_format *format = NULL;
     bool known = find_format(reader.decoding.file, &format) == TLY_OK;
     picture_close(&reader);
     return known;
@@ -141,7 +142,6 @@ tly_status picture_survey(const char *path, struct view view, struct picture_fac
         .decoder_bytes = size_add(
             size_add(decoding->reserved_bytes, work_buffer_needed(sizeof reader) + PATH_MAX),
             resize_work_bytes(&decoding->raster, view)),
-        .caveat = decoding->caveat,
         .library_bytes = decoding->library_bytes,
     };
     return TLY_OK;

@@ -21,7 +21,6 @@ struct picture_facts {
     bool whole;            // all of it is decoded on opening
     int64_t decoder_bytes; // the buffer that opening takes, at any depth
     int64_t library_bytes; // of a decoder's code, resident from the survey on, once in a process
-    const char *caveat;    // what a user may not expect of how it is read; or NULL
 };
 tly_status picture_survey(const char *path, struct view view, struct picture_facts *facts);
 

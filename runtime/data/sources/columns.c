@@ -50,14 +50,14 @@ static tly_status find_named(const struct label_table *table, const char *option
 
 // ---- The column of pictures ----
 
-struct candidate {
+struct picture_column {
     int score;             // 0 if no column names a picture
     int64_t column, rival; // the second scores as well, or is -1
     int64_t first_row;     // that names a picture
 };
 
 // An index or a label may happen to name files too, but not exactly, or not each a different one.
-static tly_status score_column(struct label_table *table, struct candidate *candidate) {
+static tly_status score_column(struct label_table *table, struct picture_column *candidate) {
     for (int64_t row = table->sheet.sample_count - 1; row >= 0; row--) {
         const char *cell = sampled(table, row, candidate->column);
         struct data_name path;
@@ -72,13 +72,14 @@ static tly_status score_column(struct label_table *table, struct candidate *cand
     return TLY_OK;
 }
 
-static tly_status best_column(struct label_table *table, int64_t most, struct candidate *best) {
+static tly_status best_column(struct label_table *table, int64_t most,
+                              struct picture_column *best) {
     int64_t width = 0;
     for (int64_t row = 0; row < table->sheet.sample_count; row++)
         width = size_max(width, table->sheet.sample[row].count);
-    *best = (struct candidate){0};
+    *best = (struct picture_column){0};
     for (int64_t column = 0; column < size_min(width, most); column++) {
-        struct candidate candidate = {.column = column, .rival = -1};
+        struct picture_column candidate = {.column = column, .rival = -1};
         TRY(score_column(table, &candidate));
         if (candidate.score > best->score)
             *best = candidate;
@@ -90,11 +91,11 @@ static tly_status best_column(struct label_table *table, int64_t most, struct ca
 
 // The right separator is the one that cuts out the pictures' names. If none does, the one that cuts
 // the most rows serves for the message.
-static tly_status choose_separator(struct label_table *table, struct candidate *best) {
+static tly_status choose_separator(struct label_table *table, struct picture_column *best) {
     char chosen = ',';
     int most = 0;
     for (const char *separator = "\t;,"; *separator; separator++) {
-        struct candidate candidate;
+        struct picture_column candidate;
         TRY(sheet_sample(&table->sheet, *separator));
         TRY(best_column(table, table->finder.exact ? MOST_COLUMNS : MOST_COLUMNS_TRIED,
                         &candidate));
@@ -124,7 +125,7 @@ static tly_status refuse_without_pictures(struct label_table *table) {
         if (entry->d_type == DT_REG || !path_is_folder(other))
             continue;
         tried++;
-        struct candidate best;
+        struct picture_column best;
         if (best_column(table, MOST_COLUMNS_TRIED, &best) == TLY_OK && best.score > 0 &&
             !strcasestr(advice.text, "train"))
             advice = name_format("try --pictures %s", text_for_shell(other).text);
@@ -184,7 +185,7 @@ static bool is_index(const struct label_table *table, int64_t column) {
 
 // Paths start from --pictures, which is taken from the working folder or else the table's. Without
 // it they start from the table's folder, or as in CheXpert, from the one above.
-static tly_status search_folders(struct label_table *table, struct candidate *best) {
+static tly_status search_folders(struct label_table *table, struct picture_column *best) {
     const char *path = table->dataset->request.path;
     const char *given = table->dataset->request.columns.folder;
     struct data_name own = name_format("%.*s", (int)(basename(path) - path), path);
@@ -207,7 +208,7 @@ static tly_status search_folders(struct label_table *table, struct candidate *be
 tly_status columns_find_pictures(struct label_table *table) {
     const struct dataset_request *request = &table->dataset->request;
     struct sheet *sheet = &table->sheet;
-    struct candidate best = {0};
+    struct picture_column best = {0};
     TRY(search_folders(table, &best));
     TRY(sheet_check(sheet));
     if (sheet->sample_count == 0)

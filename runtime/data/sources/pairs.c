@@ -150,7 +150,7 @@ static struct endings choose_endings(const struct pairing *pairing) {
     int64_t possible = size_min(masks, pairing->images->picture_count);
     struct endings endings = {0};
     for (int64_t tried = 0; 2 * count_pairs(pairing, &endings) <= possible; tried++) {
-        if (tried == tries)
+        if (tried >= tries)
             return (struct endings){0};
         endings = guess_endings(pairing, tried * masks / tries);
     }

@@ -128,7 +128,6 @@ static tly_status inspect_mask(struct dataset *dataset, int64_t picture,
     view.resize = INPUT_WINDOW;
     view.widest = dataset->request.labels.mask_size.width;
     TRY(survey_file(dataset, PART_MASK, path.text, view, &facts));
-    source_add_caveat(dataset, path.text, facts.caveat);
     if (facts.height == image->height && facts.width == image->width)
         return TLY_OK;
     return FAIL(TLY_INVALID,
@@ -148,7 +147,6 @@ static tly_status inspect_picture(struct dataset *dataset, int64_t picture) {
     TRY(survey_file(dataset, PART_IMAGE, path.text, source_view(dataset, PART_IMAGE), &facts));
     if (source_wants(dataset, LABEL_MASK))
         TRY(inspect_mask(dataset, picture, &facts));
-    source_add_caveat(dataset, path.text, facts.caveat);
     dataset->deep |= facts.depth != DEPTH_8;
     struct picture_details *details = listing_of(dataset)->details;
     if (details)

@@ -63,7 +63,7 @@ static tly_status read_lines(const struct records *records, int64_t index, struc
         return read_values(records, first, count, values);
     // The planes of a whole image follow one another, so small ones are read several at a time.
     int64_t together = span_length(lines) == shape.height ? size_max(PIECE_VALUES / count, 1) : 1;
-    float piece[PIECE_VALUES];
+    float piece[PIECE_VALUES] = {0};
     for (int64_t plane = 0; plane < planes; plane += together)
         for (int64_t done = 0; done < count; done += PIECE_VALUES) {
             int64_t length = size_min(count - done, PIECE_VALUES);

@@ -38,11 +38,6 @@ struct data_name source_name(const struct dataset *dataset, enum part part, int6
     return name_format("%s[%" PRId64 "]", dataset->request.path, picture);
 }
 
-void source_add_caveat(struct dataset *dataset, const char *path, const char *caveat) {
-    if (caveat && dataset->summary.caveats++ == 0)
-        dataset->summary.caveat = name_format("%s: %s", path, caveat);
-}
-
 bool source_wants(const struct dataset *dataset, enum label_kind kind) {
     return dataset->request.purpose != FOR_PREDICTION && dataset->request.labels.kind == kind;
 }

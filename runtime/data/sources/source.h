@@ -31,7 +31,6 @@ source_opener open_synthetic, open_pictures, open_idx, open_cifar, open_tensors;
 bool is_idx(const char *path);
 bool is_cifar(const char *path);
 
-void source_add_caveat(struct dataset *dataset, const char *path, const char *caveat);
 struct view source_view(const struct dataset *dataset, enum part part);
 struct data_name source_name(const struct dataset *dataset, enum part part, int64_t picture);
 struct opened *cursor_part(struct cursor *cursor, const struct dataset *dataset, enum part part);

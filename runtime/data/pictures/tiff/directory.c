@@ -377,10 +377,9 @@ static tly_status search_file(struct decoding *decoding, struct tiff_search *sea
         TRY(measure_page(search));
     }
     TRY(describe(decoding, search));
-    if (!view.mask && decoding->raster.alpha && decoding->raster.depth != DEPTH_8 &&
-        !has_alpha(view.shape.channels))
-        decoding->caveat = "its last channel is marked as transparency, and so lays it on white; "
-                           "an input with one more channel takes it as it is";
+    // Satellites' fourth band is often marked as alpha, and laying it on white would ruin the rest.
+    if (decoding->raster.depth != DEPTH_8 && !has_alpha(view.shape.channels))
+        decoding->raster.alpha = ALPHA_NONE;
     if (layout->pages > 1) {
         decoding->raster.shape.channels = layout->pages;
         decoding->raster.colours = COLOURS_BANDS;

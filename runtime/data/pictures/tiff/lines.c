@@ -109,7 +109,7 @@ static tly_status unpack(const struct tiff *tiff, const uint8_t *from, int64_t p
         raster->has_no_data && bits == 8 && raster->depth == DEPTH_8 &&
         (tiff->view->mask || raster->colours == COLOURS_GREY || raster->colours == COLOURS_BANDS);
     for (int64_t index = 0; fills && index < count; index++)
-        if (absent || to[index * stride] == raster->no_data)
+        if (absent || (float)to[index * stride] == raster->no_data)
             to[index * stride] = (uint8_t)fminf(fmaxf(filling(tiff, 0), 0), UINT8_MAX);
     return TLY_OK;
 }
