@@ -8,6 +8,14 @@ TIDY_RUNS    := $(addprefix tidy-,$(call code,*.c))
 .PHONY: lint lint-format lint-includes lint-python lint-shell $(TIDY_RUNS)
 lint: lint-format lint-includes lint-python lint-shell $(TIDY_RUNS)
 
+# Prints the lines of source in each folder, and in all.
+.PHONY: size
+size:
+	@find kernels runtime trace -type f ! -name '*.pyc' -exec grep -cH '' {} + | awk -F: ' \
+	    { n = split($$1, part, "/"); lines[n > 2 ? part[1] "/" part[2] : part[1]] += $$2; all += $$2 } \
+	    END { for (folder in lines) printf "%7d  %s\n", lines[folder], folder | "sort -k2"; \
+	          close("sort -k2"); printf "%7d  in all\n", all }'
+
 lint-format:
 	@clang-format --dry-run --Werror $(call code,*.[ch])
 

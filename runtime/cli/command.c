@@ -7,17 +7,19 @@
 #include "base/error.h"
 #include "base/text.h"
 
-enum { FIRST_LONG_CODE = 256, MOST_OPTIONS = 96, PATH_SIZE = 64, MOST_COMMANDS = 16 };
+enum { HELP = 'h', HELP_ALL = 255, FIRST_LONG_CODE = 256 }; // what getopt_long returns
+enum { MOST_OPTIONS = 96, PATH_SIZE = 64, MOST_COMMANDS = 16 };
 
 // A command's options as one list, in the forms that getopt_long and text_suggest take.
 struct parser {
     tly_job *job;
     bool json;
+    int help; // HELP or HELP_ALL, if either was asked for
     int count;
     tly_option described[MOST_OPTIONS + 1];
     bool given[MOST_OPTIONS];
-    const char *names[MOST_OPTIONS + 2];
-    struct option options[MOST_OPTIONS + 2];
+    const char *names[MOST_OPTIONS + 3];
+    struct option options[MOST_OPTIONS + 3];
     char letters[2 * MOST_OPTIONS + 4];
 };
 
@@ -40,7 +42,9 @@ static void parser_prepare(struct parser *parser, const struct command *command)
         parser_add(parser, (tly_option){"json", .help = "print results as JSON, an object a line",
                                         .group = "Output"});
     parser->names[parser->count] = "help";
-    parser->options[parser->count] = (struct option){"help", no_argument, NULL, 'h'};
+    parser->options[parser->count] = (struct option){"help", no_argument, NULL, HELP};
+    parser->names[parser->count + 1] = "help-all";
+    parser->options[parser->count + 1] = (struct option){"help-all", no_argument, NULL, HELP_ALL};
 }
 
 static tly_status parser_take(struct parser *parser, int index, const char *text) {
@@ -72,11 +76,12 @@ static tly_status refuse_option(const struct parser *parser, int code, const cha
                 text_suggest(name, parser->names).text);
 }
 
-static tly_status parser_read(struct parser *parser, int argc, char **argv, bool *wants_help) {
+static tly_status parser_read(struct parser *parser, int argc, char **argv) {
     for (int code; (code = getopt_long(argc, argv, parser->letters, parser->options, NULL)) >= 0;) {
-        *wants_help = code == 'h';
-        if (*wants_help)
+        if (code == HELP || code == HELP_ALL) {
+            parser->help = code;
             return TLY_OK;
+        }
         int index = parser_find(parser, code);
         if (index < 0)
             return refuse_option(parser, code, argv[optind - 1]);
@@ -103,14 +108,13 @@ static tly_status check_arguments(const struct command *command, char **argument
 
 static tly_status parse_and_run(const struct command *command, const char *path, int argc,
                                 char **argv, struct parser *parser) {
-    bool wants_help = false;
     TRY(tly_job_create(strchr(path, ' ') + 1, &parser->job));
     if (command->prepare)
         TRY(command->prepare(parser->job));
     parser_prepare(parser, command);
-    tly_status status = parser_read(parser, argc, argv, &wants_help);
-    if (wants_help) {
-        command_print_help(command, path, parser->described);
+    tly_status status = parser_read(parser, argc, argv);
+    if (parser->help) {
+        command_print_help(command, path, parser->described, parser->help == HELP_ALL);
         return TLY_OK;
     }
     if (status != TLY_OK || check_arguments(command, argv + optind, argc - optind) != TLY_OK)
@@ -125,10 +129,11 @@ static tly_status run_subcommand(const struct command *command, const char *path
                                  char **argv) {
     if (argc < 2)
         return FAIL(TLY_INVALID, "a command is needed; '%s --help' lists them", path);
-    if (text_find_word(argv[1], (const char *const[]){"--help", "-h", "help", NULL}) >= 0) {
+    if (text_find_word(argv[1],
+                       (const char *const[]){"--help", "--help-all", "-h", "help", NULL}) >= 0) {
         if (argc > 2)
             return run_subcommand(command, path, 3, (char *[]){argv[0], argv[2], "--help", NULL});
-        command_print_help(command, path, &(tly_option){0});
+        command_print_help(command, path, &(tly_option){0}, true);
         return TLY_OK;
     }
     const char *names[MOST_COMMANDS + 1] = {0};

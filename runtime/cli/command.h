@@ -14,6 +14,8 @@ struct command {
     const char *summary; // one line, for the list of commands
     const char *details; // optional lines for --help
     const char *example; // whole command lines
+    // The options of a first run, ending with NULL. If given, --help leaves the rest to --help-all.
+    const char *const *first_options;
     int least_arguments, most_arguments;
     bool takes_model;                         // as its first argument
     bool writes_page;                         // and so has no results for --json
@@ -27,6 +29,7 @@ tly_status command_run(const struct command *command, const char *path, int argc
 // Runs a job whose options are set, and prints what it tells.
 tly_status command_run_job(tly_job *job, bool json, char **inputs, int input_count);
 // `options` ends with one without a name.
-void command_print_help(const struct command *command, const char *path, const tly_option *options);
+void command_print_help(const struct command *command, const char *path, const tly_option *options,
+                        bool all);
 
 #endif

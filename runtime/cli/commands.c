@@ -1,11 +1,15 @@
 // The commands that work on a model.
 #include "cli/commands.h"
 
+#define OPTIONS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 const struct command plan_command = {
     .name = "plan",
     .usage = "MODEL [OPTIONS]",
     .summary = "Say what memory a model needs, without running it.",
     .example = "tensortally plan resnet50.net --budget 1GiB --max-batch",
+    .first_options = OPTIONS("data", "mode", "max-batch", "curve", "batch", "input", "optimizer",
+                             "policy", "budget", "trace", "report", "json"),
     .least_arguments = 1,
     .most_arguments = 1,
     .takes_model = true,
@@ -17,6 +21,8 @@ const struct command train_command = {
     .summary = "Train a model, within a memory budget if one is given.",
     .example = "tensortally train photos.net --data pictures --validation 0.2 --epochs 20 \\\n"
                "    --budget 512MiB --save my.safetensors",
+    .first_options = OPTIONS("data", "batch", "normalize", "head", "target", "validation", "epochs",
+                             "lr", "freeze", "save", "resume", "budget"),
     .least_arguments = 1,
     .most_arguments = 1,
     .takes_model = true,
@@ -27,6 +33,8 @@ const struct command eval_command = {
     .usage = "MODEL --weights FILE --data DATA [OPTIONS]",
     .summary = "Measure a trained model's loss and accuracy.",
     .example = "tensortally eval photos.net --weights my.safetensors --data held-out",
+    .first_options = OPTIONS("weights", "data", "validation", "normalize", "target", "budget",
+                             "predictions", "json"),
     .least_arguments = 1,
     .most_arguments = 1,
     .takes_model = true,
@@ -37,6 +45,8 @@ const struct command predict_command = {
     .usage = "MODEL [--weights FILE] IMAGE|FOLDER|FILE.safetensors ... [OPTIONS]",
     .summary = "Run a model on pictures, and print its answers.",
     .example = "tensortally predict photos.net --weights my.safetensors cat.jpg holiday/",
+    .first_options =
+        OPTIONS("weights", "normalize", "names", "budget", "draw", "masks", "predictions", "json"),
     .least_arguments = 2,
     .most_arguments = ANY_NUMBER,
     .takes_model = true,
@@ -64,6 +74,8 @@ const struct command report_command = {
                "every policy beside --budget, or beside a budget near the smallest.",
     .example = "tensortally report fashion.net -o fashion.html\n"
                "tensortally report run.jsonl -o run.html",
+    .first_options =
+        OPTIONS("output", "data", "batch", "optimizer", "policy", "budget", "overwrite"),
     .least_arguments = 1,
     .most_arguments = 1,
     .takes_model = true,

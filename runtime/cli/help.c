@@ -1,7 +1,8 @@
-// --help. The manual page and the shell completion are read off this text.
+// --help and --help-all. The manual page and the shell completion are made from the latter.
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "cli/command.h"
 
 enum { HELP_COLUMN = 26, HELP_WIDTH = 80, TEXT_SIZE = 512 };
@@ -48,8 +49,47 @@ static void print_indented(const char *lines) {
     }
 }
 
-void command_print_help(const struct command *command, const char *path,
-                        const tly_option *options) {
+static void print_arguments(const tly_option *options) {
+    printf("\nArguments:\n");
+    print_wrapped("a .net, .onnx or Darknet .cfg file, or the name of an example such as "
+                  "fashion.net, photos.net, cells.net or resnet50.net",
+                  printf("  MODEL"));
+    while (options->name && strcmp(options->name, "data") != 0)
+        options++;
+    if (options->name)
+        print_wrapped("a folder with a subfolder of pictures for each class, or with images/ and "
+                      "masks/; a .csv table of pictures and labels; IDX, CIFAR or .safetensors "
+                      "files; or the word synthetic, for random data",
+                      printf("  DATA"));
+}
+
+static void print_first_options(const char *const *names, const tly_option *options) {
+    printf("\nOptions:\n");
+    int others = 0;
+    for (; options->name; options++) {
+        if (text_find_word(options->name, names) >= 0)
+            print_option(options);
+        else
+            others++;
+    }
+    char text[TEXT_SIZE];
+    snprintf(text, sizeof text, "list these and %d more options", others);
+    print_option(&(tly_option){"help-all", .help = text});
+}
+
+static void print_all_options(const tly_option *options) {
+    const char *title = "";
+    for (; options->name; options++) {
+        const char *group = options->group ? options->group : *title ? title : "Options";
+        if (strcmp(group, title) != 0)
+            printf("\n%s:\n", group);
+        title = group;
+        print_option(options);
+    }
+}
+
+void command_print_help(const struct command *command, const char *path, const tly_option *options,
+                        bool all) {
     printf("usage: %s %s\n\n%s\n", path, command->usage, command->summary);
     if (command->details)
         printf("\n%s\n", command->details);
@@ -58,14 +98,12 @@ void command_print_help(const struct command *command, const char *path,
         for (const struct command *const *each = command->subcommands; *each; each++)
             print_wrapped((*each)->summary, printf("  %s", (*each)->name));
     }
-    const char *title = "";
-    for (const tly_option *option = options; option->name; option++) {
-        const char *group = option->group ? option->group : *title ? title : "Options";
-        if (strcmp(group, title) != 0)
-            printf("\n%s:\n", group);
-        title = group;
-        print_option(option);
-    }
+    if (command->takes_model)
+        print_arguments(options);
+    if (all || !command->first_options)
+        print_all_options(options);
+    else
+        print_first_options(command->first_options, options);
     printf("\nExample:\n");
     print_indented(command->example);
 }

@@ -3,9 +3,9 @@
 set -eu
 command=$1
 
-# The --help of a command, then those of the commands that it lists.
+# The whole help of a command, then those of the commands that it lists.
 describe() {
-    "$command" "$@" --help
+    "$command" "$@" --help-all
     for name in $("$command" "$@" --help | sed -n '/^Commands:/,/^$/s/^  \([a-z][a-z]*\).*/\1/p'); do
         describe "$@" "$name"
     done

@@ -16,6 +16,18 @@ static void every_command_has_help_with_an_example(void **state) {
     }
 }
 
+static void help_is_short_and_help_all_has_the_rest(void **state) {
+    (void)state;
+    const char *help = tensortally(0, "train --help").output;
+    assert_contains(help, "\n  MODEL ");
+    assert_contains(help, "\n  DATA ");
+    assert_contains(help, "\n  --budget SIZE ");
+    assert_contains(help, "\n  --help-all ");
+    assert_null(strstr(help, "--poison"));
+    assert_string_equal(shell("$TENSORTALLY train --help | grep -c '^  --'").output, "13\n");
+    assert_contains(tensortally(0, "train --help-all").output, "\n  --poison ");
+}
+
 static void the_version_names_the_kernels_whatever_the_environment(void **state) {
     (void)state;
     const char *version = tensortally(0, "--version").output;
@@ -65,7 +77,7 @@ static void a_full_standard_output_exits_1(void **state) {
 static void the_docs_name_every_option(void **state) {
     (void)state;
     struct outcome missing =
-        shell("for command in plan train eval predict; do $TENSORTALLY $command --help; done |"
+        shell("for command in plan train eval predict; do $TENSORTALLY $command --help-all; done |"
               "grep -o '^  --[a-z-]*' | sort -u | tee $SCRATCH/options |"
               "while read -r option; do"
               "  grep -q -e \"\\`$option[ \\`]\" docs/commands.md || echo $option; done");
@@ -80,6 +92,7 @@ static void the_manual_page_has_every_command(void **state) {
     assert_contains(page.output, ".SH PREDICT\n");
     assert_contains(page.output, ".SH TRACE SUMMARY\n");
     assert_contains(page.output, ".TP\n\\fB\\&\\-\\-budget SIZE\\fR\n");
+    assert_contains(page.output, ".TP\n\\fB\\&\\-\\-poison\\fR\n");
 }
 
 static const char *completions(const char *words) {
@@ -103,6 +116,7 @@ static void the_shell_completes_commands_options_and_choices(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_command_has_help_with_an_example),
+        cmocka_unit_test(help_is_short_and_help_all_has_the_rest),
         cmocka_unit_test(the_version_names_the_kernels_whatever_the_environment),
         cmocka_unit_test(wrong_usage_exits_2_and_says_what_is_wrong),
         cmocka_unit_test(a_full_standard_output_exits_1),
