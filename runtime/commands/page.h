@@ -3,23 +3,25 @@
 #define COMMANDS_PAGE_H
 
 #include "commands/job.h"
-
-struct page;
-struct scene;
+#include "tasks/scores.h"
+#include "trace/report/page.h"
 
 // Opens the job, and plans its model under every policy and a budget, as it is and with other
 // batches and precisions. It need not fit.
 tly_status report_model(struct job *job);
 
-// The page of a finished trace. It goes by the last part of `title`, a file's name.
-tly_status report_trace(const char *trace_path, const char *title, const char *page_path);
+// Writes the page of a finished trace. `*is_no_trace`, unless that is NULL, says whether it failed
+// because the file is no trace at all.
+tly_status report_trace(const char *trace_path, struct scene_context context,
+                        const struct settings *settings, bool *is_no_trace);
 
-// The two halves of both: trace/report's functions with our statuses and messages.
-tly_status report_read(struct scene *scene, const char *trace_path);
+struct scene_context report_context(const struct session_settings *settings);
+// The ROC curves and the confusion matrix. NULL if there are none, or memory ran out.
+json_t *report_evaluation(const struct scores *scores);
+
+// Writes settings->report, under the name of settings->model.
 typedef tly_status scene_source(void *context, struct page *page); // calls page_add
-tly_status report_save(scene_source *source, void *context, const char *title,
-                       const char *page_path);
-tly_status report_one_scene(void *scene, struct page *page); // a scene_source
+tly_status report_save(scene_source *source, void *context, const struct settings *settings);
 
 // Somewhere to trace to when only a page is wanted. It vanishes on fclose, or with the process.
 struct scratch_trace {

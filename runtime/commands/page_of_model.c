@@ -1,176 +1,51 @@
-// A model's page: one rehearsed step for each mode and policy, and for a budget. The same again for
-// each change that a reader can try, so that every figure and all advice come from a plan.
+// A model's page: a dry run of one step for each mode and policy, and for a budget. The same again
+// for each change that a reader can try, so that every figure and all advice come from a plan.
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/arithmetic.h"
-#include "base/error.h"
+#include "base/array.h"
+#include "base/failure.h"
+#include "base/machine.h"
 #include "commands/page.h"
 #include "execution/session.h"
-#include "trace/report/page.h"
 
 // Without a budget `lean` would fit itself to this machine, and the page would not show its own
 // rule.
 #define BOUNDLESS (INT64_C(1) << 60)
 
-// Fitting a deeper model to a budget takes too long to do it a dozen times.
-enum { MOST_LAYERS_TO_CHANGE = 1000 };
+// Fitting a deep model to a budget is slow, so it gets fewer changes to try.
+enum { MOST_LAYERS_TO_COMBINE = 50, MOST_LAYERS_TO_CHANGE = 1000, MOST_PLANNERS = 4 };
 
-struct comparison {
+enum { FIRST_WITH_BUDGET = POLICY_LEAN + 1 }; // among the trials: it follows the policies
+
+// One scene to plan, and its JSON once that is done.
+struct trial {
     struct scenario scenario;
-    struct console *console;
-    struct page *page;
-    bool trains;
-    int64_t budget;
-    const char *opening; // the label of the scene to open on; NULL once the model is changed
-    struct scene scene;
+    bool is_change; // to the model as given; left out if it cannot be planned
+    bool has_budget;
+    struct footprint footprint;
+    bool is_cheap; // it adds at most half to the arithmetic
+    char *text;
+    size_t size;
+    struct failure failure;
 };
 
-static struct scenario with_policy(struct scenario scenario, int policy, int64_t budget) {
+struct comparison {
+    const struct session_settings *given;
+    bool trains;
+    ARRAY(struct trial) trials;
+    atomic_size_t next_turn;
+    pthread_mutex_t choosing; // held until these two are known:
+    int64_t budget, smallest_budget;
+};
+
+static tly_status try_planning(struct scenario scenario, int policy, int64_t budget,
+                               struct footprint *footprint) {
     scenario.settings.session.policy = policy;
     scenario.settings.session.budget = budget;
-    return scenario;
-}
-
-static tly_status try_planning(struct scenario scenario, int policy, struct footprint *footprint) {
-    scenario = with_policy(scenario, policy, BOUNDLESS);
     return estimate_footprint(&scenario, footprint);
-}
-
-// Up to a multiple of a power of two, which adds less than a quarter of `margin`, or than 1 MiB.
-static int64_t round_budget(int64_t bytes, int64_t margin) {
-    int64_t unit = MIB;
-    while (unit <= margin / 8)
-        unit *= 2;
-    return round_up(size_add(bytes, margin), unit);
-}
-
-// A third of what comes and goes under `lean`, or two if that adds over half to the arithmetic.
-// A model that fits neither gets a little more than the smallest budget that works.
-static tly_status choose_budget(struct scenario scenario, int64_t *budget) {
-    struct footprint footprint;
-    TRY(try_planning(scenario, POLICY_LEAN, &footprint));
-    int64_t unlimited = footprint.needed_bytes;
-    int64_t passing = footprint.arena_bytes - footprint.peak_by_category[CATEGORY_WEIGHT] -
-                      footprint.peak_by_category[CATEGORY_OPTIMIZER];
-    for (int thirds = 1; thirds <= 2; thirds++) {
-        *budget = round_budget(unlimited - passing, passing / 3 * thirds);
-        scenario = with_policy(scenario, POLICY_LEAN, *budget);
-        struct estimate estimate;
-        tly_status status = estimate_run(&scenario, &estimate);
-        footprint = estimate.footprint;
-        bool is_cheap =
-            status == TLY_OK && estimate.plans[0]->recomputed_flops <= estimate.plans[0]->flops / 2;
-        estimate_free(&estimate);
-        TRY(status);
-        if (footprint.fits && is_cheap)
-            break;
-    }
-    int64_t smallest = footprint.smallest_budget_bytes;
-    if (!footprint.fits && smallest > *budget)
-        *budget = round_budget(smallest, size_max(unlimited - smallest, 0) / 8);
-    return TLY_OK;
-}
-
-// A plan that does not fit is as good as any other here.
-static tly_status trace_plan(struct estimate *estimate, const char *path) {
-    tly_session *session = NULL;
-    estimate_open_session(estimate, path, &session);
-    tly_status status = session ? session_rehearse(session) : OUT_OF_MEMORY();
-    tly_status closed = tly_session_close(session);
-    return status == TLY_OK ? closed : status;
-}
-
-static tly_status fill_scene(const struct scenario *scenario, const char *path,
-                             struct scene *scene) {
-    struct estimate estimate;
-    tly_status status = estimate_run(scenario, &estimate);
-    int64_t budget = scenario->settings.session.budget;
-    int64_t smallest = estimate.footprint.smallest_budget_bytes;
-    scene->variant.fits = estimate.footprint.fits;
-    if (!estimate.footprint.fits && smallest > budget)
-        snprintf(scene->note, sizeof scene->note,
-                 "It does not fit in %s: the smallest budget that works is %s. This is the plan "
-                 "with no limit.",
-                 text_of_bytes(budget).text, text_of_bytes(smallest).text);
-    if (status == TLY_OK)
-        status = trace_plan(&estimate, path);
-    estimate_free(&estimate);
-    return status == TLY_OK ? report_read(scene, path) : status;
-}
-
-static tly_status add_scene(struct comparison *comparison, const char *label, int policy,
-                            int64_t budget) {
-    struct scenario scenario = with_policy(comparison->scenario, policy, budget);
-    int optimizer = scenario.with_sgd ? OPTIMIZER_SGD : scenario.model->graph->optimizer.kind;
-    struct scratch_trace scratch;
-    TRY(scratch_trace_open(&scratch));
-    struct scene *scene = &comparison->scene;
-    scene->variant = (struct variant){
-        label, precision_names[scenario.settings.session.precision], optimizer_names[optimizer],
-        .opens = comparison->opening && strcmp(label, comparison->opening) == 0};
-    tly_status status = fill_scene(&scenario, scratch.path, scene);
-    scratch_trace_close(&scratch, scenario.settings.report);
-    if (status == TLY_OK)
-        page_add(comparison->page, scene);
-    scene_free(scene);
-    memset(scene, 0, sizeof *scene);
-    return status;
-}
-
-static tly_status add_mode(struct comparison *comparison, tly_mode mode) {
-    if (mode == TLY_TRAIN && !comparison->trains)
-        return TLY_OK;
-    comparison->scenario.settings.mode = (int)mode;
-    if (!comparison->budget)
-        TRY(choose_budget(comparison->scenario, &comparison->budget));
-    for (int policy = 0; policy_names[policy]; policy++)
-        TRY(add_scene(comparison, policy_names[policy], policy, BOUNDLESS));
-    return add_scene(comparison, "budget", POLICY_LEAN, comparison->budget);
-}
-
-// A change that cannot be planned, such as a batch past the limit, is not offered.
-static tly_status add_change(struct comparison *comparison, int64_t rows, int precision,
-                             bool infers) {
-    struct scenario *scenario = &comparison->scenario;
-    scenario->batch = rows;
-    scenario->subdivisions = size_min(scenario->model->graph->subdivisions, rows);
-    scenario->settings.session.precision = precision;
-    scenario->settings.mode = comparison->trains ? TLY_TRAIN : TLY_INFER;
-    struct footprint footprint;
-    if (try_planning(*scenario, POLICY_KEEP_ALL, &footprint) != TLY_OK)
-        return TLY_OK;
-    TRY(add_mode(comparison, TLY_TRAIN));
-    return infers ? add_mode(comparison, TLY_INFER) : TLY_OK;
-}
-
-static tly_status add_scenes(void *context, struct page *page) {
-    struct comparison *comparison = context;
-    struct scenario *scenario = &comparison->scenario;
-    comparison->page = page;
-    TRY(add_mode(comparison, TLY_TRAIN));
-    TRY(add_mode(comparison, TLY_INFER));
-    comparison->opening = NULL;
-    if (scenario->model->graph->node_count > MOST_LAYERS_TO_CHANGE) {
-        console_note(comparison->console, "With over %d layers, the page offers no changes to try.",
-                     MOST_LAYERS_TO_CHANGE);
-        return TLY_OK;
-    }
-
-    int64_t rows = order_largest_step(&scenario->data->loading.orders[0]);
-    int64_t batches[] = {rows, rows / 2, size_multiply(rows, 2)};
-    int own = scenario->settings.session.precision;
-    int precisions[] = {own, own == PRECISION_F32 ? PRECISION_BF16 : PRECISION_F32};
-    for (size_t batch = 0; batch < COUNT_OF(batches); batch++)
-        for (size_t precision = batch == 0; precision < COUNT_OF(precisions); precision++)
-            if (batches[batch] > 0)
-                TRY(add_change(comparison, batches[batch], precisions[precision], true));
-
-    // Last, since of two changes that gain the same the page advises the earlier.
-    if (scenario->model->graph->optimizer.kind == OPTIMIZER_SGD)
-        return TLY_OK;
-    scenario->with_sgd = true;
-    return add_change(comparison, rows, own, false);
 }
 
 // What the command was asked about, or else the policy that shows most plainly what is kept.
@@ -182,36 +57,199 @@ static const char *opening_label(const struct session_settings *settings) {
     return settings->policy == POLICY_LEAN || settings_limit_pools(settings) ? "lean" : "last-use";
 }
 
+// A plan that does not fit is drawn like any other.
+static tly_status fill_scene(struct trial *trial, struct scene *scene) {
+    struct estimate estimate;
+    tly_session *session = NULL;
+    tly_status status = estimate_run(&trial->scenario, &estimate);
+    trial->footprint = estimate.footprint;
+    scene->variant.fits = estimate.footprint.fits;
+    if (!estimate.footprint.fits)
+        scene->context.smallest_budget_bytes = estimate.footprint.smallest_budget_bytes;
+    if (status == TLY_OK) {
+        trial->is_cheap = estimate.plans[0]->recomputed_flops <= estimate.plans[0]->flops / 2;
+        status = estimate_open_session(&estimate, NULL, &session);
+    }
+    if (session)
+        status = session_rehearse(session, scene_add, scene);
+    tly_session_close(session);
+    estimate_free(&estimate);
+    TRY(status);
+    return scene_finish(scene) && scene_to_json(scene, &trial->text, &trial->size)
+               ? TLY_OK
+               : OUT_OF_MEMORY();
+}
+
+static tly_status run_trial(const struct comparison *comparison, struct trial *trial) {
+    struct scene *scene = calloc(1, sizeof *scene);
+    if (!scene)
+        return OUT_OF_MEMORY();
+    struct scenario *scenario = &trial->scenario;
+    struct session_settings *settings = &scenario->settings.session;
+    settings->budget = trial->has_budget ? comparison->budget : BOUNDLESS;
+    const char *label = trial->has_budget ? "budget" : policy_names[settings->policy];
+    int optimizer = scenario->with_sgd ? OPTIMIZER_SGD : scenario->model->graph->optimizer.kind;
+    scene->variant = (struct variant){
+        label, precision_names[settings->precision], optimizer_names[optimizer],
+        .opens = !trial->is_change && strcmp(label, opening_label(comparison->given)) == 0};
+    scene->context = report_context(comparison->given);
+    if (trial == comparison->trials.items + FIRST_WITH_BUDGET)
+        scene->context.smallest_budget_bytes = comparison->smallest_budget;
+    tly_status status = fill_scene(trial, scene);
+    scene_destroy(scene);
+    return status;
+}
+
+// Up to a multiple of a power of two, which adds less than a quarter of `margin`, or than 1 MiB.
+static int64_t round_budget(int64_t bytes, int64_t margin) {
+    int64_t unit = MIB;
+    while (unit <= margin / 8)
+        unit *= 2;
+    return round_up(size_add(bytes, margin), unit);
+}
+
+// A third of what comes and goes under `lean`, or two if that adds over half to the arithmetic.
+// A model that fits neither gets a little more than the smallest budget that works. A budget that
+// was given stays, and the page tells how low it could go.
+static tly_status choose_budget(struct comparison *comparison) {
+    struct trial *trial = &comparison->trials.items[FIRST_WITH_BUDGET];
+    struct footprint lean;
+    TRY(try_planning(trial->scenario, POLICY_LEAN, comparison->budget ? 1 : BOUNDLESS, &lean));
+    if (comparison->budget) {
+        comparison->smallest_budget = lean.smallest_budget_bytes;
+        return TLY_OK;
+    }
+    int64_t passing = lean.arena_bytes - lean.peak_by_category[CATEGORY_WEIGHT] -
+                      lean.peak_by_category[CATEGORY_OPTIMIZER];
+    for (int thirds = 1; thirds <= 2; thirds++) {
+        comparison->budget = round_budget(lean.needed_bytes - passing, passing / 3 * thirds);
+        TRY(run_trial(comparison, trial));
+        if (trial->footprint.fits && (trial->is_cheap || thirds == 2))
+            return TLY_OK;
+        free(trial->text);
+        trial->text = NULL;
+    }
+    int64_t smallest = trial->footprint.smallest_budget_bytes;
+    if (smallest > comparison->budget)
+        comparison->budget = round_budget(smallest, size_max(lean.needed_bytes - smallest, 0) / 8);
+    return TLY_OK;
+}
+
+// The threads go through the trials twice: first for those that need not wait for the budget.
+static void *run_trials(void *context) {
+    struct comparison *comparison = context;
+    size_t count = comparison->trials.count;
+    for (size_t turn; (turn = comparison->next_turn++) < 2 * count;) {
+        struct trial *trial = &comparison->trials.items[turn % count];
+        if (trial->has_budget != (turn >= count))
+            continue;
+        if (trial->has_budget) {
+            pthread_mutex_lock(&comparison->choosing);
+            pthread_mutex_unlock(&comparison->choosing);
+        }
+        if (!trial->text)
+            trial->failure = failure_keep(run_trial(comparison, trial));
+    }
+    return NULL;
+}
+
+// Fitting a plan to a budget is most of the work, and the plans do not depend on each other.
+static tly_status add_scenes(void *context, struct page *page) {
+    struct comparison *comparison = context;
+    pthread_t threads[MOST_PLANNERS];
+    int started = 0, cores = (int)size_min(machine_cores(), MOST_PLANNERS);
+    pthread_mutex_lock(&comparison->choosing);
+    while (started + 1 < cores && !pthread_create(&threads[started], NULL, run_trials, comparison))
+        started++;
+    struct failure chosen = failure_keep(choose_budget(comparison));
+    pthread_mutex_unlock(&comparison->choosing);
+    run_trials(comparison);
+    while (started > 0)
+        pthread_join(threads[--started], NULL);
+    TRY(failure_restore(&chosen));
+    for (size_t index = 0; index < comparison->trials.count; index++) {
+        const struct trial *trial = &comparison->trials.items[index];
+        if (trial->failure.status == TLY_OK)
+            page_add_json(page, trial->text, trial->size);
+        else if (!trial->is_change)
+            return failure_restore(&trial->failure);
+    }
+    return TLY_OK;
+}
+
+// Every policy and then the budget, in training and then in inference.
+static tly_status add_trials(struct comparison *comparison, struct scenario scenario,
+                             bool with_budget) {
+    struct trial trial = {scenario, .is_change = comparison->trials.count > 0};
+    for (int infers = !comparison->trains; infers <= !scenario.with_sgd; infers++) {
+        trial.scenario.settings.mode = infers ? TLY_INFER : TLY_TRAIN;
+        for (int rule = 0; rule < FIRST_WITH_BUDGET + with_budget; rule++) {
+            trial.has_budget = rule == FIRST_WITH_BUDGET;
+            trial.scenario.settings.session.policy = trial.has_budget ? POLICY_LEAN : rule;
+            if (!ARRAY_PUSH(&comparison->trials, trial))
+                return OUT_OF_MEMORY();
+        }
+    }
+    return TLY_OK;
+}
+
+static tly_status add_changes(struct comparison *comparison, const struct scenario *given) {
+    int64_t rows = order_largest_step(&given->data->loading.orders[0]);
+    int64_t batches[] = {rows, rows / 2, size_multiply(rows, 2)};
+    int own = given->settings.session.precision;
+    int precisions[] = {own, own == PRECISION_F32 ? PRECISION_BF16 : PRECISION_F32};
+    bool combines = given->model->graph->node_count <= MOST_LAYERS_TO_COMBINE;
+    struct scenario changed = *given;
+    for (size_t batch = 0; batch < COUNT_OF(batches); batch++)
+        for (size_t precision = batch == 0; precision < COUNT_OF(precisions); precision++) {
+            changed.batch = batches[batch];
+            changed.subdivisions = size_min(given->model->graph->subdivisions, changed.batch);
+            changed.settings.session.precision = precisions[precision];
+            if (changed.batch > 0)
+                TRY(add_trials(comparison, changed, combines || !batch || !precision));
+        }
+    // Last, since of two changes that gain the same the page advises the earlier.
+    changed = *given;
+    changed.with_sgd = true;
+    return given->model->graph->optimizer.kind == OPTIMIZER_SGD
+               ? TLY_OK
+               : add_trials(comparison, changed, true);
+}
+
 // A model that cannot be trained still has inference to show.
-static tly_status compare(struct comparison *comparison) {
-    const struct settings *settings = &comparison->scenario.settings;
+static tly_status compare(struct comparison *comparison, struct scenario scenario,
+                          struct console *console) {
     struct footprint footprint;
-    tly_status status = try_planning(comparison->scenario, POLICY_LAST_USE, &footprint);
+    tly_status status = try_planning(scenario, POLICY_LAST_USE, BOUNDLESS, &footprint);
     comparison->trains = status == TLY_OK;
     if (status == TLY_INVALID)
-        console_note(comparison->console, "Showing inference alone, as this cannot be trained: %s",
+        console_note(console, "Showing inference alone, as this cannot be trained: %s",
                      tly_error());
     else
         TRY(status);
-    return report_save(add_scenes, comparison, settings->model, settings->report);
+    TRY(add_trials(comparison, scenario, true));
+    if (scenario.model->graph->node_count > MOST_LAYERS_TO_CHANGE)
+        console_note(console, "With over %d layers, the page offers no changes to try.",
+                     MOST_LAYERS_TO_CHANGE);
+    else
+        TRY(add_changes(comparison, &scenario));
+    return report_save(add_scenes, comparison, &scenario.settings);
 }
 
 tly_status report_model(struct job *job) {
     job->work.settings.mode = TLY_TRAIN;
     TRY(job_open(job));
-    struct comparison *comparison = calloc(1, sizeof *comparison);
-    if (!comparison)
-        return OUT_OF_MEMORY();
-    comparison->scenario = job_scenario(job);
-    comparison->scenario.without_evaluation = true;
-    comparison->console = job->work.console;
-    struct session_settings *session = &comparison->scenario.settings.session;
-    comparison->budget = session->budget;
-    comparison->opening = opening_label(session);
+    struct scenario scenario = job_scenario(job);
+    scenario.without_evaluation = true;
+    struct session_settings *session = &scenario.settings.session;
     session->traced_steps = (struct span){0};
     if (session->precision == NOT_GIVEN)
         session->precision = PRECISION_F32;
-    tly_status status = compare(comparison);
-    free(comparison);
+    struct comparison comparison = {session, .choosing = PTHREAD_MUTEX_INITIALIZER,
+                                    .budget = session->budget};
+    tly_status status = compare(&comparison, scenario, job->work.console);
+    for (size_t index = 0; index < comparison.trials.count; index++)
+        free(comparison.trials.items[index].text);
+    free(comparison.trials.items);
     return status;
 }

@@ -41,7 +41,7 @@ static tly_status show(struct job *job, const struct scenario *scenario,
                          ? estimate_open_session(estimate, scenario->settings.trace, &job->session)
                          : job_refuse(job, estimate));
     if (scenario->settings.trace && (failure.status == TLY_OK || failure.status == TLY_NO_MEMORY))
-        TRY(session_rehearse(job->session));
+        TRY(session_rehearse(job->session, NULL, NULL));
     TRY(job_close_session(job));
     return failure_restore(&failure);
 }

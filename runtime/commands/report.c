@@ -1,12 +1,8 @@
 // tensortally report
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/atomic_file.h"
-#include "base/error.h"
+#include "base/failure.h"
 #include "base/paths.h"
 #include "commands/page.h"
-#include "trace/report/scene.h"
 
 // Unless the file's name says that it is a model, a refusal gives the reasons against both.
 static tly_status write_model_page(struct job *job, const char *why_no_trace) {
@@ -19,18 +15,22 @@ static tly_status write_model_page(struct job *job, const char *why_no_trace) {
 }
 
 // Content decides: what is no trace, log or profile is read as a model.
-static tly_status write_page(struct job *job, struct scene *scene) {
+static tly_status write_page(struct job *job) {
     const struct settings *settings = &job->work.settings;
-    tly_status status = report_read(scene, settings->model);
-    if (scene->source.unrecognised)
-        return write_model_page(job, scene->source.error);
+    bool is_no_trace;
+    tly_status status =
+        report_trace(settings->model, (struct scene_context){0}, settings, &is_no_trace);
+    if (is_no_trace) {
+        struct failure as_trace = failure_keep(status);
+        return write_model_page(job, as_trace.message);
+    }
     TRY(status);
     if (settings->batch || settings->session.budget || settings->optimizer ||
         settings->session.precision != NOT_GIVEN || settings->data)
         console_note(job->work.console,
                      "%s is a trace, so the options that describe a model change nothing",
                      settings->model);
-    return report_save(report_one_scene, scene, settings->model, settings->report);
+    return TLY_OK;
 }
 
 tly_status run_report(struct job *job) {
@@ -41,13 +41,7 @@ tly_status run_report(struct job *job) {
         return FAIL(TLY_INVALID, "%s: the page would replace the file that it describes",
                     settings->report);
     TRY(atomic_file_try(settings->report));
-    struct scene *scene = calloc(1, sizeof *scene);
-    if (!scene)
-        return OUT_OF_MEMORY();
-    tly_status status = write_page(job, scene);
-    scene_free(scene);
-    free(scene);
-    if (status == TLY_OK)
-        console_note(job->work.console, "wrote %s", settings->report);
-    return status;
+    TRY(write_page(job));
+    console_note(job->work.console, "wrote %s", settings->report);
+    return TLY_OK;
 }

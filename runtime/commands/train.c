@@ -86,8 +86,15 @@ static tly_status return_borrowed_session(struct job *job, const struct training
     return failure_restore(&restored);
 }
 
+// What --report needs once the run is over.
+struct run_page {
+    struct scratch_trace scratch; // if there is no --trace
+    bool began;
+    json_t *evaluation;
+};
+
 // Leaves the result to be printed once the trace is complete.
-static tly_status train(struct job *job, struct result *result) {
+static tly_status train(struct job *job, struct run_page *page, struct result *result) {
     struct workload *work = &job->work;
     bool profiles = work->settings.session.profile;
     double sgemm_gigaflops = 0;
@@ -106,6 +113,8 @@ static tly_status train(struct job *job, struct result *result) {
         status = profile_print(job->session, sgemm_gigaflops, console_text_stream(work->console));
     if (status == TLY_OK)
         status = make_result(job, &training, result);
+    page->began = true;
+    page->evaluation = work->settings.report ? report_evaluation(&training.scores) : NULL;
     struct failure failure = failure_keep(status);
     tly_status returned = work->borrowed ? return_borrowed_session(job, &training) : TLY_OK;
     training_free(&training);
@@ -136,30 +145,44 @@ static tly_status complete_settings(struct job *job, struct scratch_trace *scrat
     return TLY_OK;
 }
 
-static tly_status open_and_train(struct job *job, struct scratch_trace *scratch,
-                                 struct result *result) {
+static tly_status open_and_train(struct job *job, struct run_page *page, struct result *result) {
     struct workload *work = &job->work;
-    TRY(complete_settings(job, scratch));
+    TRY(complete_settings(job, &page->scratch));
     TRY(job_open(job));
     TRY(training_check(work));
     if (work->settings.report && ranks_is_first(work->ranks))
         TRY(atomic_file_try(work->settings.report));
-    TRY(train(job, result));
+    TRY(train(job, page, result));
     TRY(job_close_session(job));
     return console_result(work->console, result);
 }
 
+// A run that fails on the way still has a page, since its curves show what went wrong.
+static tly_status write_page(const struct settings *settings, const struct run_page *page,
+                             tly_status status, struct console *console) {
+    struct failure failure = failure_keep(status);
+    struct scene_context context = report_context(&settings->session);
+    context.failure = status == TLY_OK ? NULL : failure.message;
+    context.evaluation = page->evaluation;
+    tly_status written = report_trace(settings->trace, context, settings, NULL);
+    if (status != TLY_OK && written == TLY_OK)
+        console_note(console, "%s shows the run until it stopped.", settings->report);
+    return status == TLY_OK ? written : failure_restore(&failure);
+}
+
 tly_status run_train(struct job *job) {
-    struct scratch_trace scratch = {0};
+    struct run_page page = {0};
     struct result result = {0};
-    tly_status status = open_and_train(job, &scratch, &result);
+    tly_status status = open_and_train(job, &page, &result);
     result_release(&result);
     // The page is written after the run's memory has been given back.
     struct settings settings = job->work.settings;
-    bool writes_page = settings.report && ranks_is_first(job->work.ranks);
+    struct console *console = job->work.console;
+    bool writes_page = page.began && settings.report && ranks_is_first(job->work.ranks);
     status = job_close(job, status);
-    if (status == TLY_OK && writes_page)
-        status = report_trace(settings.trace, settings.model, settings.report);
-    scratch_trace_close(&scratch, settings.report);
+    if (writes_page)
+        status = write_page(&settings, &page, status, console);
+    json_decref(page.evaluation);
+    scratch_trace_close(&page.scratch, settings.report);
     return status;
 }

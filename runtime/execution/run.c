@@ -208,10 +208,13 @@ tly_status tly_session_run(tly_session *session, tly_mode mode, const tly_feed *
         session, &(tly_request){mode, feeds, feed_count, fetches, .fetch_count = fetch_count});
 }
 
-tly_status session_rehearse(tly_session *session) {
+tly_status session_rehearse(tly_session *session, void (*visit)(void *, const struct event *),
+                            void *context) {
     if (!session->last || allocator_reserved_bytes(&session->allocator) > 0)
         return FAIL(TLY_INVALID, "only a session that has planned, and has not run, can rehearse");
     session->allocator.journal.rehearsing = true;
+    session->allocator.journal.visit = visit;
+    session->allocator.journal.context = context;
     const struct plan_request *request = &session->last->plan->request;
     tly_request without_data = {.bags = request->bags};
     struct run run = run_of(session, &without_data, (struct share){0},

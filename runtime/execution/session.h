@@ -70,8 +70,10 @@ struct mishap session_mishap(const tly_session *session);
 bool session_moved_statistics(const tly_session *session);
 
 // Traces one step of that plan as a real run would, allocating nothing, even if it does not fit.
-// Only for a session that has not run; it can only be closed afterwards.
-tly_status session_rehearse(tly_session *session);
+// Only for a session that has not run; it can only be closed afterwards. `visit`, unless it
+// is NULL, is given each event too.
+tly_status session_rehearse(tly_session *session, void (*visit)(void *, const struct event *),
+                            void *context);
 
 // Puts a score of the model as it stands into the trace.
 tly_status session_trace_score(tly_session *session, const char *name, double value);

@@ -113,7 +113,7 @@ tly_status journal_close(struct journal *journal) {
 }
 
 bool journal_listens(const struct journal *journal) {
-    return !journal->muted && (journal->path || journal->session);
+    return !journal->muted && (journal->path || journal->session || journal->visit);
 }
 
 int64_t journal_resident_bytes(struct journal *journal) {
@@ -133,6 +133,8 @@ void journal_write(const struct journal *journal, struct event *event) {
     if (!journal_listens(journal))
         return;
     event->ns = journal->rehearsing ? journal->model_ns : machine_nanoseconds() - journal->start_ns;
+    if (journal->visit)
+        journal->visit(journal->context, event);
     for (int index = 0; index < WRITER_COUNT; index++) {
         event->session = index == OWN_TRACE ? 0 : journal->session;
         if (journal->writers[index])

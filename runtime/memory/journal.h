@@ -9,6 +9,8 @@ enum { OWN_TRACE, ENVIRONMENT_TRACE, ENVIRONMENT_LOG, WRITER_COUNT };
 
 struct journal {
     struct trace_writer *writers[WRITER_COUNT];
+    void (*visit)(void *context, const struct event *event); // optional: in place of a file
+    void *context;
     char *path; // of its own trace, which is open as
     int descriptor;
     bool joined, gauged;

@@ -74,8 +74,27 @@ static double area_of(uint64_t *entries, int64_t count) {
     return positives > 0 && negatives > 0 ? wins / (positives * negatives) : NAN;
 }
 
+// Lowers the threshold through the sorted entries. Ties pass it together.
+static void trace_curve(const uint64_t *entries, int64_t count, struct roc_curve *curve) {
+    double totals[2] = {0}, passed[2] = {0}, drawn = 0; // of negatives, and of positives
+    for (int64_t at = 0; at < count; at++)
+        totals[entries[at] & 1] += entries[at] != 0;
+    *curve = (struct roc_curve){.count = 1};
+    for (int64_t at = count; at-- > 0 && entries[at] != 0;) {
+        passed[entries[at] & 1]++;
+        double length = passed[0] / totals[0] + passed[1] / totals[1];
+        bool is_tied = at > 0 && entries[at - 1] >> 1 == entries[at] >> 1;
+        if (length < 2 && (is_tied || length < drawn + 1.0 / ROC_STEPS))
+            continue;
+        drawn = length;
+        for (int side = 0; side < 2; side++)
+            curve->points[curve->count][side] = (float)(passed[side] / totals[side]);
+        curve->count++;
+    }
+}
+
 tly_status ranking_area(const struct ranking *ranking, int64_t class_index, struct ranks *ranks,
-                        double *area) {
+                        double *area, struct roc_curve *curve) {
     *area = NAN;
     if (!ranking->step_entries)
         return TLY_OK;
@@ -87,6 +106,8 @@ tly_status ranking_area(const struct ranking *ranking, int64_t class_index, stru
         status = ranks_sum(ranks, TLY_I32, entries, 2 * ranking->examples);
     if (status == TLY_OK)
         *area = area_of(entries, ranking->examples);
+    if (curve && !isnan(*area))
+        trace_curve(entries, ranking->examples, curve);
     free(entries);
     return status;
 }

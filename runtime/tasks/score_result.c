@@ -55,7 +55,7 @@ const struct layout scores_summary_layout[] = {
     {0},
 };
 
-static const char *class_name(const struct scores *scores, int64_t class_index) {
+const char *scores_class_name(const struct scores *scores, int64_t class_index) {
     const struct dataset *dataset = scores->order->dataset;
     if (scores->model->class_names)
         return model_output_name(scores->model, class_index);
@@ -67,7 +67,7 @@ static const char *class_name(const struct scores *scores, int64_t class_index) 
 static json_t *class_json(const void *context, int64_t class_index) {
     const struct scores *scores = context;
     const struct score_column *columns = scores->model->task->columns;
-    const char *name = class_name(scores, class_index);
+    const char *name = scores_class_name(scores, class_index);
     json_t *object = json_pack("{so* sI}", "name", name ? json_name(name) : NULL, "count",
                                (json_int_t)scores->by_class[class_index].count);
     for (int column = 0; column < MOST_SCORE_COLUMNS && columns[column].key; column++)
@@ -76,7 +76,7 @@ static json_t *class_json(const void *context, int64_t class_index) {
     return object;
 }
 
-static json_t *confusion_row(const void *context, int64_t label) {
+json_t *scores_confusion_row(const void *context, int64_t label) {
     const struct scores *scores = context;
     json_t *row = json_array();
     for (int64_t predicted = 0; predicted < scores->classes; predicted++)
@@ -89,13 +89,13 @@ static json_t *class_table(const struct scores *scores) {
     const struct task *task = scores->model->task;
     json_t *rows = json_array();
     json_t *cells =
-        json_pack("[sss]", task->item, class_name(scores, 0) ? "name" : "", task->counted);
+        json_pack("[sss]", task->item, scores_class_name(scores, 0) ? "name" : "", task->counted);
     for (int column = 0; column < MOST_SCORE_COLUMNS && task->columns[column].key; column++)
         json_push(&cells, json_string(in_words(task->columns[column].key).text));
     json_push(&rows, cells);
     for (int64_t index = 0; index < scores->classes && json_array_size(rows) <= MOST_LISTED_IN_TEXT;
          index++) {
-        const char *name = class_name(scores, index);
+        const char *name = scores_class_name(scores, index);
         if (scores->by_class[index].count == 0 && task != &yes_no_task)
             continue;
         cells = json_pack("[soI]", text_of_integer(index).text, json_name(name ? name : ""),
@@ -111,7 +111,7 @@ static json_t *class_table(const struct scores *scores) {
 static json_t *confusion_table(const struct scores *scores) {
     json_t *rows = json_array(), *heading = json_pack("[s]", "");
     for (int64_t index = 0; index < scores->classes; index++) {
-        json_t *row = confusion_row(scores, index);
+        json_t *row = scores_confusion_row(scores, index);
         json_array_insert_new(row, 0, json_integer(index));
         json_push(&rows, row);
         json_push(&heading, json_integer(index));
@@ -139,7 +139,7 @@ struct result scores_result(const struct scores *scores, bool as_json) {
                     (struct long_list){"classes", scores->classes, scores, .item = class_json});
     if (scores->confusion)
         result_add_list(&result, (struct long_list){"confusion", scores->classes, scores,
-                                                    .item = confusion_row});
+                                                    .item = scores_confusion_row});
     if (as_json)
         return result;
     result_add_detail(&result, "summary", scores_summary(scores));

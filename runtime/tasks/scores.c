@@ -124,7 +124,8 @@ static tly_status sum_over_ranks(struct scores *scores, struct ranks *ranks) {
     if (scores->confusion)
         TRY(ranks_sum(ranks, TLY_I32, scores->confusion, scores->classes * scores->classes));
     for (int64_t class_index = 0; class_index < scores->classes; class_index++)
-        TRY(ranking_area(&scores->ranking, class_index, ranks, &scores->by_class[class_index].auc));
+        TRY(ranking_area(&scores->ranking, class_index, ranks, &scores->by_class[class_index].auc,
+                         class_index < MOST_ROC_CURVES ? &scores->curves[class_index] : NULL));
     return TLY_OK;
 }
 

@@ -7,7 +7,7 @@
 #include "tasks/task.h"
 
 // Past this many classes there is no confusion matrix.
-enum { MOST_CONFUSED_CLASSES = 200, MOST_FIGURES = MOST_SCORE_COLUMNS + 2 };
+enum { MOST_CONFUSED_CLASSES = 200, MOST_ROC_CURVES = 10, MOST_FIGURES = MOST_SCORE_COLUMNS + 2 };
 
 // These two hold only doubles, so that ranks can add them up as arrays.
 struct score_totals {
@@ -33,7 +33,8 @@ struct scores {
     struct class_score *by_class;
     int32_t *confusion; // [true class][predicted class], or NULL
     struct ranking ranking;
-    void *state; // the task's
+    struct roc_curve curves[MOST_ROC_CURVES]; // of the first classes
+    void *state;                              // the task's
 
     // The numbers at the top of `eval --json`. There are none until all examples are in.
     struct figure {
@@ -69,6 +70,8 @@ double scores_commonest_count(const struct scores *scores);
 
 // score_result.c
 struct result scores_result(const struct scores *scores, bool as_json); // what `eval` prints
+const char *scores_class_name(const struct scores *scores, int64_t class_index); // or NULL
+json_t *scores_confusion_row(const void *scores, int64_t label);
 // Its first lines, which the layout shows from a detail named "summary".
 json_t *scores_summary(const struct scores *scores);
 extern const struct layout scores_summary_layout[];

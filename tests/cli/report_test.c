@@ -21,7 +21,7 @@ static void shows_a_model_that_could_never_fit(void **state) {
                                    "--budget 1GiB --report $SCRATCH/page.html");
     assert_int_equal(outcome.status, 3);
     assert_contains(page(), "\"label\":\"last-use\"");
-    assert_contains(page(), "the smallest budget that works is");
+    assert_contains(page(), "\"fits\":false,\"opens\":true");
 }
 
 static void shows_inference_alone_for_a_model_that_cannot_be_trained(void **state) {

@@ -134,7 +134,7 @@ export async function click(page, selector, words = "", block = "center") {
     block,
   );
   await page.mouse.click(...place);
-  while (await page.evaluate("state.scene.variant !== state.wanted.variant"));
+  while (await page.evaluate("state.scene.step !== state.wanted.step"));
 }
 
 export function filter(page, words) {

@@ -24,6 +24,16 @@ const extraWork = (...options) =>
 const peakWords = (...options) =>
   tensortally("plan", ...options).match(/tensor peak +(\S+ \S+)/)[1];
 
+const refusal = (...options) => {
+  try {
+    return tensortally("plan", ...options);
+  } catch ({ stdout, stderr }) {
+    return stdout + stderr;
+  }
+};
+const smallestWords = (model) =>
+  refusal(model, "--budget=1MiB").match(/smallest budget\D*([\d.]+ \w+)/)[1];
+
 pageTest(
   "a model's page opens on last-use, at the peak that its trace adds up to",
   async (open) => {
@@ -110,7 +120,8 @@ pageTest("under a budget, the advice is about extra work, and is a plan's", asyn
     .filter(({ cost }) => parseFloat(cost) === least)
     .map(({ words, cost }) => `${start}; with ${words} it would take ${cost}.`);
   const advice = await text(page, "#answer .remedy");
-  assert.ok(right.includes(advice), advice);
+  assert.ok(right.includes(advice.split(" A smaller budget")[0]), advice);
+  assert.ok(advice.endsWith(`can go down to ${smallestWords(PATCHES[0])}.`), advice);
   await click(page, "#batches button", "half");
   assert.equal(await bytesOf(page, "#live"), plan(...PATCHES, "--batch=28").tensor_peak_bytes);
 });
@@ -187,4 +198,73 @@ pageTest("a picture's bands are drawn once, counted and explained", async (open)
   assert.match(await text(page, "#memory"), /×\d/);
   assert.ok((await box(page, "#bands .running")).height < (await box(page, "#bands")).height / 2);
   await assertBarsAddUp(page);
+});
+
+pageTest("after one change, the advice names another plan that was made", async (open) => {
+  const page = await open(patchesPage);
+  await click(page, "#optimizers button", "sgd");
+  const advice = await text(page, "#answer .remedy");
+  const cost = extraWork(...PATCHES, "--optimizer=sgd");
+  const [, better] = advice.match(/with .* and the optimizer \w+ it would take ([\d.]+%)/);
+  assert.ok(
+    advice.startsWith(`Fitting takes ${cost}`) && parseFloat(better) < parseFloat(cost),
+    advice,
+  );
+});
+
+pageTest(
+  "a budget that cannot be met is said not to fit, with the smallest that does",
+  async (open) => {
+    const page = await open(report(FASHION, "--budget=2MiB"));
+    const start =
+      "Training on 128 images does not fit under a budget of 2.00 MiB; the smallest that does is";
+    const answer = await text(page, "#answer");
+    assert.ok(
+      answer.startsWith(`${start} ${smallestWords(FASHION)}. With no limit it peaks`),
+      answer,
+    );
+  },
+);
+
+pageTest("a pool's limit is shown, and a budget that nobody gave is no advice", async (open) => {
+  const model = "demos/lesson/two-blocks.net";
+  let page = await open(report(model, "--pool-size=3MiB"));
+  assert.match(
+    await text(page, "#answer"),
+    /in a pool of 3.00 MiB peaks at [0-3][.\d]* MiB.* Fitting takes/,
+  );
+  assert.equal(await text(page, "#budget-line"), "the pool3.00 MiB");
+  assert.ok(await isShown(page, "#moves"));
+  page = await open(report(model, "--policy=lean"));
+  assert.match(
+    await text(page, "#answer .remedy"),
+    /^It falls most with (half the batch|bfloat16)/,
+  );
+});
+
+pageTest("ONNX and Darknet models have the peak that `plan` gives", async (open) => {
+  const onnx = scratchFile("fashion.onnx");
+  tensortally("convert", FASHION, "-o", onnx);
+  const layers =
+    "[convolutional]\nfilters=4\nsize=3\npad=1\nactivation=leaky\n[avgpool]\n[softmax]\n";
+  const darknet = scratchFile(
+    "tiny.cfg",
+    `[net]\nbatch=4\nwidth=8\nheight=8\nchannels=3\n${layers}`,
+  );
+  for (const model of [onnx, darknet]) {
+    const page = await open(report(model));
+    assert.equal(await bytesOf(page, "#live"), plan(model, "--policy=last-use").tensor_peak_bytes);
+    assert.ok((await texts(page, "#network .layer")).length > 3);
+    await assertBarsAddUp(page);
+  }
+});
+
+pageTest("a wild guess is still answered with numbers", async (open) => {
+  const page = await open(fashionPage, undefined, "#guess");
+  await page.type("#guessed", "1e30");
+  await click(page, "#reveal");
+  assert.match(
+    await text(page, "#verdict"),
+    /^The guess, 9.09e\+17 EiB, was [\d.]+e\+28 times the peak/,
+  );
 });

@@ -183,6 +183,11 @@ pageTest("what is made in place or fused away is found by its own name", async (
   await click(page, "#tensors td button", "gate$");
   assert.equal(await text(page, "#inspector h2"), "gate");
   assert.match(await text(page, "#inspector .why"), /made in place, over conv2/);
+  await click(page, '#network [data-layer="conv2"]');
+  assert.match(
+    await text(page, "#inspector .why"),
+    /gate's forward step overwrites it in place with gate/,
+  );
   await click(page, '#network [data-layer="relu1"]');
   assert.match(
     await text(page, "#inspector"),
@@ -208,6 +213,14 @@ pageTest("it fits a phone and follows the system's dark mode", async (open) => {
   const page = await open(fashionPage, PHONE);
   assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= PHONE.width);
   assert.ok((await box(page, "#tensors")).right <= PHONE.width);
+  const smallest = await page.evaluate(() =>
+    Math.min(
+      ...[...document.querySelectorAll("button, select, input, label")]
+        .filter((element) => element.checkVisibility())
+        .map((element) => element.getBoundingClientRect().height),
+    ),
+  );
+  assert.ok(smallest >= 44, `${smallest}`);
   const red = async () =>
     number(
       (await page.evaluate(() => getComputedStyle(document.body).backgroundColor)).split(",")[0],
@@ -215,4 +228,26 @@ pageTest("it fits a phone and follows the system's dark mode", async (open) => {
   assert.ok((await red()) < 50);
   await click(page, "#theme");
   assert.ok((await red()) > 200);
+});
+
+pageTest("the card and the choices outlast another policy and a reload", async (open) => {
+  const page = await open(fashionPage);
+  await takeClock(page);
+  await click(page, "#fit");
+  await page.keyboard.press(" ");
+  assert.equal(await text(page, "#play"), "Pause");
+  await click(page, '#network [data-layer="maxpool1"]');
+  await click(page, "#policies button", "keep-all");
+  await click(page, "#batches button", "half");
+  const chosen = async () => [
+    await text(page, "#inspector h2"),
+    await text(page, "#inspector dd"),
+    await text(page, "#policies [aria-pressed=true]"),
+    await first(page, "#fit", (element) => element.checked),
+  ];
+  const expected = ["maxpool1", "[64, 14, 14, 32]", "keep-all ", true];
+  assert.deepEqual(await chosen(), expected);
+  await page.reload();
+  await page.waitForSelector("#inspector h2");
+  assert.deepEqual(await chosen(), expected);
 });

@@ -10,6 +10,7 @@ import {
   scratchFile,
   tensortally,
   text,
+  texts,
   traceOf,
 } from "./browser.js";
 import { FASHION, assertBarsAddUp, assertMatchesSummary, column, position } from "./figures.js";
@@ -111,6 +112,7 @@ pageTest("an incomplete TensorFlow log is not passed off as the peak", async (op
   const page = await open(report(scratchFile("incomplete.log", log)));
   assert.match(await text(page, "#answer"), /^The allocations that could be paired peak at 64 B/);
   assert.match(await text(page, "#notes"), /1 of 2 allocations .* real peak is unknown/);
+  assert.match(await text(page, "#answer"), /largest tensor, fc, of 3.91 KiB, could not be paired/);
   assert.match(await text(page, "#network"), /fc64 B/);
 });
 
@@ -138,4 +140,77 @@ pageTest("an empty trace and one that was cut short still give a page", async (o
   const page = await open(report(cut));
   await assertMatchesSummary(page, cut);
   assert.match(await text(page, "#notes"), /middle of a step.*cut short/);
+});
+
+pageTest("a small fall of the loss fills the curve's height", async (open) => {
+  const steps = [2.3, 2.25, 2.2].map((loss, i) => ({
+    event: "step",
+    mode: "train",
+    step: i + 1,
+    loss,
+  }));
+  const page = await open(report(traceOf("flat.jsonl", steps)));
+  assert.ok((await box(page, "#loss .curve")).height > 120);
+  assert.ok((await texts(page, "#loss .axis")).includes("2.25"));
+});
+
+const TINY = "batch 4\ninput 8x8x1\nconv 4\nrelu\ndense 3\n";
+
+pageTest("a run that diverges still has its page, with the curve and the budget", async (open) => {
+  const [model, path] = [scratchFile("wild.net", TINY), scratchFile("wild.html")];
+  const options = [
+    "--data=synthetic",
+    "--steps=200",
+    "--optimizer=sgd",
+    "--lr=1e12",
+    "--budget=1GiB",
+  ];
+  assert.throws(() => tensortally("train", model, ...options, "--report", path));
+  const page = await open(path);
+  assert.match(await text(page, "#alerts"), /^The run stopped: /);
+  assert.match(await text(page, "#answer"), /under a budget of 1.00 GiB/);
+  assert.match(await text(page, "#loss output"), /^step \d+: \d/);
+});
+
+pageTest("a classifier's run has its ROC curves and its confusion matrix", async (open) => {
+  const [model, path, saved] = [
+    scratchFile("roc.net", TINY),
+    scratchFile("roc.html"),
+    scratchFile("roc.safetensors"),
+  ];
+  const data = ["--data=synthetic", "--eval=synthetic"];
+  tensortally("train", model, ...data, "--steps=3", "--save", saved, "--report", path);
+  const scores = JSON.parse(tensortally("eval", saved, "--data=synthetic", "--json"));
+  const page = await open(path);
+  assert.deepEqual(
+    (await texts(page, "#confusion tr + tr td")).map(Number),
+    scores.confusion.flat(),
+  );
+  const curves = await page.evaluate("state.scene.evaluation.curves");
+  assert.equal((await texts(page, "#roc .curve")).length, 3);
+  for (const [index, { points }] of curves.entries()) {
+    const area = points
+      .slice(1)
+      .reduce((sum, [x, y], i) => sum + ((x - points[i][0]) * (y + points[i][1])) / 2, 0);
+    assert.ok(Math.abs(area - scores.classes[index].auc) < 0.01, `${area}`);
+  }
+});
+
+pageTest("of a step past the page's limit, the part with the peak is drawn", async (open) => {
+  const events = Array.from({ length: 9000 }, (_, i) => [
+    {
+      event: "alloc",
+      id: i + 1,
+      name: `t${i}`,
+      bytes: i === 8500 ? 4096 : 8,
+      op: `op${i}`,
+      step: 1,
+    },
+    { event: "free", id: i + 1, step: 1 },
+  ]);
+  const trace = traceOf("long.jsonl", events.flat());
+  const page = await open(report(trace));
+  await assertMatchesSummary(page, trace);
+  assert.match(await text(page, "#answer"), /4.00 KiB, in op8500/);
+  assert.match(await text(page, "#notes"), /too much to draw whole/);
 });

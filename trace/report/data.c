@@ -5,6 +5,8 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "base/arithmetic.h"
+#include "base/display.h"
 #include "base/json_build.h"
 #include "trace/query/reason.h"
 #include "trace/report/page.h"
@@ -15,7 +17,7 @@ static int put_escaped(const char *text, size_t size, void *file) {
         if (text[i] == '<')
             fputs("\\u003c", file);
         else
-            putc(text[i], file);
+            putc_unlocked(text[i], file);
     }
     return 0;
 }
@@ -40,7 +42,8 @@ static void put_integers(struct page *page, const char *key, const int64_t *valu
 }
 
 static void put_frame(struct page *page, const struct frame *frame) {
-    put(page, "{", json_pack("{ss ss}", "op", frame->op, "phase", phase_names[frame->phase]),
+    put(page, "{",
+        json_pack("{so ss}", "op", json_name(frame->op), "phase", phase_names[frame->phase]),
         JSON_EMBED);
     put_integers(page, "bytes", frame->bytes, CATEGORY_COUNT + 1);
     if (frame->repeat_times)
@@ -55,20 +58,17 @@ static void put_frame(struct page *page, const struct frame *frame) {
     putc('}', page->file);
 }
 
-static void put_life(struct page *page, const struct lifetime *life) {
+static void put_life(struct page *page, const struct lifetime *life, bool with_layer) {
     const struct event_tensor *about = &life->tensor->about;
-    struct sentence reason = tensor_reason(life->tensor);
     put(page, "{",
-        json_pack("{ss ss ss ss ss sI sI}", "name", about->name, "category",
+        json_pack("{so ss ss ss ss sI sI ss* ss* ss*}", "name", json_name(about->name), "category",
                   category_names[about->category], "dtype", about->dtype, "device", about->device,
-                  "why", reason.text, "bytes", (json_int_t)about->bytes, "offset",
-                  (json_int_t)about->offset),
+                  "why", tensor_reason(life->tensor).text, "bytes", (json_int_t)about->bytes,
+                  "offset", (json_int_t)about->offset, "layer",
+                  with_layer ? life->tensor->layer : NULL, "source", about->source, "operator",
+                  life->tensor->maker),
         JSON_EMBED);
     put_integers(page, "shape", about->shape, about->rank);
-    if (about->layer)
-        put(page, ",\"layer\":", json_string(about->layer), 0);
-    if (life->tensor->maker)
-        put(page, ",\"operator\":", json_string(life->tensor->maker), 0);
     if (life->tensor->session)
         fprintf(page->file, ",\"session\":%d", life->tensor->session);
     if (life->born != OUTSIDE)
@@ -80,8 +80,14 @@ static void put_life(struct page *page, const struct lifetime *life) {
     putc('}', page->file);
 }
 
-static void put_window(struct page *page, const struct window *window) {
-    fputs(",\n\"moments\":[", page->file);
+static void put_step(struct page *page, const struct scene *scene) {
+    const struct window *window = &scene->window;
+    json_t *layers = scene->layers;
+    fputs("{\"layers\":[", page->file);
+    int index = 0;
+    for (void *at = json_object_iter(layers); at; at = json_object_iter_next(layers, at))
+        put(page, separator(index++), json_incref(json_object_iter_value(at)), 0);
+    fputs("],\n\"moments\":[", page->file);
     if (window->frame_count == 0)
         put_frame(page, &(struct frame){.op = "", .phase = PHASE_UNKNOWN});
     for (int i = 0; i < window->frame_count; i++) {
@@ -91,20 +97,24 @@ static void put_window(struct page *page, const struct window *window) {
     fputs("],\n\"tensors\":[", page->file);
     for (int i = 0; i < window->life_count; i++) {
         fputs(separator(i), page->file);
-        put_life(page, &window->lives[i]);
+        put_life(page, &window->lives[i], scene->program);
     }
-    putc(']', page->file);
+    fputs("]}", page->file);
 }
 
-static void put_step(struct page *page, const struct scene *scene) {
-    json_t *layers = scene->layers;
-    fputs("{\"layers\":[", page->file);
-    int index = 0;
-    for (void *at = json_object_iter(layers); at; at = json_object_iter_next(layers, at))
-        put(page, separator(index++), json_incref(json_object_iter_value(at)), 0);
-    putc(']', page->file);
-    put_window(page, &scene->window);
-    putc('}', page->file);
+// Returns what `write` wrote, for the caller to free. NULL if memory ran out.
+static char *write_to_memory(void (*write)(struct page *, const struct scene *),
+                             const struct scene *scene, size_t *size) {
+    char *text = NULL;
+    struct page page = {.file = open_memstream(&text, size)};
+    if (!page.file)
+        return NULL;
+    write(&page, scene);
+    page.out_of_memory |= ferror(page.file) != 0;
+    if (fclose(page.file) == 0 && !page.out_of_memory)
+        return text;
+    free(text);
+    return NULL;
 }
 
 // Without padding, which browsers do not ask for.
@@ -121,16 +131,10 @@ static void put_base64(FILE *file, const unsigned char *bytes, size_t size) {
 
 // The same JSON, deflated to a tenth of its size, as a string.
 static void put_packed_step(struct page *page, const struct scene *scene) {
-    char *text = NULL;
     size_t size = 0;
-    struct page apart = {.file = open_memstream(&text, &size)};
-    if (apart.file) {
-        put_step(&apart, scene);
-        apart.out_of_memory |= ferror(apart.file) != 0;
-        apart.out_of_memory |= fclose(apart.file) != 0;
-    }
+    char *text = write_to_memory(put_step, scene, &size);
     uLongf packed_size = compressBound(size);
-    Bytef *packed = text && !apart.out_of_memory ? malloc(packed_size) : NULL;
+    Bytef *packed = text ? malloc(packed_size) : NULL;
     if (packed && compress(packed, &packed_size, (const Bytef *)text, size) == Z_OK)
         put_base64(page->file, packed, packed_size);
     else
@@ -178,17 +182,30 @@ static void put_growth(struct page *page, const struct growth *growth) {
 }
 
 static void put_notes(struct page *page, const struct scene *scene) {
-    json_t *notes = json_array();
-    if (*scene->note)
-        json_push(&notes, json_string(scene->note));
-    const struct note *first = scene->summary.notes, *end = first + scene->summary.note_count;
-    for (const struct note *note = first; note < end; note++)
-        if (note->leak)
-            json_push(&notes, json_sprintf("Leak: %s", note->text));
-    for (const struct note *note = first; note < end; note++)
-        if (!note->leak)
-            json_push(&notes, json_string(note->text));
+    const struct summary *summary = &scene->summary;
+    json_t *alerts = json_array(), *notes = json_array();
+    if (scene->context.failure) {
+        struct sentence words = {""};
+        sentence_add(&words, "The run stopped: %s", scene->context.failure);
+        json_push(&alerts, json_string(words.text));
+    }
+    if (summary->compiled)
+        json_push(&notes,
+                  json_sprintf("%s was recorded uncompiled. Compiled, its peak is often lower.",
+                               summary->compiled));
+    for (const struct note *note = summary->notes; note < summary->notes + summary->note_count;
+         note++)
+        json_push(note->leak ? &alerts : &notes,
+                  json_sprintf("%s%s", note->leak ? "Leak: " : "", note->text));
+    put(page, ",\"alerts\":", alerts, 0);
     put(page, ",\"notes\":", notes, 0);
+}
+
+// NULL for no tensor.
+static json_t *json_request(const struct tensor *tensor) {
+    return tensor ? json_pack("{ss sI ss*}", "name", tensor->about.name, "bytes",
+                              (json_int_t)tensor->about.bytes, "source", tensor->about.source)
+                  : NULL;
 }
 
 static void put_totals(struct page *page, const struct scene *scene) {
@@ -203,20 +220,32 @@ static void put_totals(struct page *page, const struct scene *scene) {
         {"frees", summary->frees},
         {"liveAtEnd", summary->ledger.live_bytes},
         {"unpairedAllocations", summary->unpaired_allocations},
-        {"unfinishedRuns", summary->open_runs},
+        {"unfinishedRuns", summary->killed},
+        {"reserved", summary->reserved_bytes},
+        {"fragmented", summary_fragmented_bytes(summary)},
+        {"usedAtRefusal", summary->refused_beside_bytes},
+        {"pool", scene->context.pool_bytes},
+        {"smallestBudget", scene->context.smallest_budget_bytes},
         {"cutLine", scene->source.cut_line},
     };
-    for (size_t i = 0; i < sizeof totals / sizeof *totals; i++)
+    for (size_t i = 0; i < COUNT_OF(totals); i++)
         fprintf(page->file, ",\"%s\":%" PRId64, totals[i].key, totals[i].value);
 }
 
-void page_add(struct page *page, const struct scene *scene) {
+static void put_scene(struct page *page, const struct scene *scene) {
     const struct variant *variant = &scene->variant;
-    fputs(separator(page->scene_count++), page->file);
+    const struct summary *summary = &scene->summary;
+    const struct ledger *ledger = &summary->ledger;
     put(page, "{",
-        json_pack("{sb sb sb sO*}", "oneStep",
-                  scene->has_runs || scene->source.format == FORMAT_NATIVE, "complete",
-                  scene->summary.complete, "partial", scene->window.partial, "plan", scene->plan),
+        json_pack("{sb sb sb sb ss* sO* sO* sO* so* so*}", "oneStep",
+                  scene->has_runs || scene->source.format == FORMAT_NATIVE ||
+                      (scene->program && summary->growth.steps > 0),
+                  "complete", summary->complete, "partial", scene->window.partial, "budgetGiven",
+                  scene->context.budget_given, "device",
+                  ledger->memories.count > 1 ? ledger->memory->name : NULL, "plan", scene->plan,
+                  "program", scene->program, "evaluation", scene->context.evaluation, "refused",
+                  json_request(summary->refused), "largestUnpaired",
+                  json_request(scene->largest_unpaired)),
         JSON_EMBED);
     if (variant->label)
         put(page, ",\"variant\":",
@@ -227,12 +256,6 @@ void page_add(struct page *page, const struct scene *scene) {
     put_notes(page, scene);
     put_totals(page, scene);
     put_growth(page, &scene->summary.growth);
-    const struct tensor *refused = scene->summary.refused;
-    if (refused)
-        put(page, ",\"refused\":",
-            json_pack("{ss sI}", "name", refused->about.name, "bytes",
-                      (json_int_t)refused->about.bytes),
-            0);
     put_history(page, &scene->history);
     fputs(",\n\"step\":", page->file);
     if (variant->label && !variant->opens)
@@ -240,6 +263,20 @@ void page_add(struct page *page, const struct scene *scene) {
     else
         put_step(page, scene);
     putc('}', page->file);
+}
+
+void page_add(struct page *page, const struct scene *scene) {
+    fputs(separator(page->scene_count++), page->file);
+    put_scene(page, scene);
+}
+
+bool scene_to_json(const struct scene *scene, char **text, size_t *size) {
+    return (*text = write_to_memory(put_scene, scene, size));
+}
+
+void page_add_json(struct page *page, const char *text, size_t size) {
+    fputs(separator(page->scene_count++), page->file);
+    fwrite(text, 1, size, page->file);
 }
 
 struct page page_begin(FILE *file, json_t *title) {

@@ -6,12 +6,13 @@
     X(page, css)      \
     X(answer, css)    \
     X(figures, css)   \
-    X(narrow, css)    \
+    X(phone, css)     \
     X(elements, js)   \
     X(scene, js)      \
     X(values, js)     \
     X(choices, js)    \
     X(advice, js)     \
+    X(program, js)    \
     X(moves, js)      \
     X(guess, js)      \
     X(answer, js)     \
@@ -20,6 +21,7 @@
     X(network, js)    \
     X(inspector, js)  \
     X(table, js)      \
+    X(scores, js)     \
     X(run, js)        \
     X(main, js)
 

@@ -16,6 +16,9 @@ struct page {
 
 struct page page_begin(FILE *file, json_t *title);           // takes over `title`, a JSON string
 void page_add(struct page *page, const struct scene *scene); // page/types.d.ts describes the JSON
+// The same in two parts, so that threads can do the first. False if memory ran out.
+bool scene_to_json(const struct scene *scene, char **text, size_t *size);
+void page_add_json(struct page *page, const char *text, size_t size);
 void page_end(struct page *page);
 
 // page.c: page.html up to the data, or from there on.

@@ -1,9 +1,15 @@
 #include "trace/report/scene.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { MOST_LAYERS = 10000 };
+#include "base/display.h"
+#include "base/json_build.h"
+#include "trace/advice/advice.h"
+#include "trace/query/peak.h"
+
+enum { MOST_LAYERS = 10000, MOST_DEPTH = 8 };
 
 static bool is_training(const struct event_plan *plan) {
     return plan->mode && strcmp(plan->mode, "train") == 0;
@@ -12,15 +18,16 @@ static bool is_training(const struct event_plan *plan) {
 static bool add_layer(struct scene *scene, const struct event_layer *layer) {
     if (json_object_size(scene->layers) == MOST_LAYERS)
         return true;
+    if (!scene->layers)
+        scene->layers = json_object();
     json_t *inputs = json_array();
-    bool listed = true;
     for (size_t i = 0; i < layer->input_count; i++)
-        listed &= json_array_append_new(inputs, json_string(layer->inputs[i])) == 0;
-    json_t *entry = json_pack("{ss ss* sI so s[III]}", "name", layer->name, "kind", layer->kind,
-                              "parameters", (json_int_t)layer->parameters, "inputs", inputs,
-                              "shape", (json_int_t)layer->shape[0], (json_int_t)layer->shape[1],
-                              (json_int_t)layer->shape[2]);
-    return json_object_set_new(scene->layers, layer->name, entry) == 0 && listed;
+        json_push(&inputs, json_name(layer->inputs[i]));
+    json_t *entry = json_pack("{so ss* sI so s[III]}", "name", json_name(layer->name), "kind",
+                              layer->kind, "parameters", (json_int_t)layer->parameters, "inputs",
+                              inputs, "shape", (json_int_t)layer->shape[0],
+                              (json_int_t)layer->shape[1], (json_int_t)layer->shape[2]);
+    return json_object_set_new_nocheck(scene->layers, layer->name, entry) == 0;
 }
 
 static bool add_plan(struct scene *scene, const struct event_plan *plan) {
@@ -56,8 +63,14 @@ static bool begins_step(const struct scene *scene, const struct event *event) {
 }
 
 static bool add_to_window(struct scene *scene, const struct event *event, int64_t peak_before) {
-    if (event->kind != EVENT_OP && !scene->summary.ledger.touched)
+    const struct ledger *ledger = &scene->summary.ledger;
+    if (event->kind != EVENT_OP && (!ledger->touched || ledger->touched->memory != ledger->memory))
         return true;
+    if (scene->memory && scene->memory != ledger->memory) { // another device has taken the lead
+        end_window(scene, 0);
+        scene->window_peak = 0;
+    }
+    scene->memory = ledger->memory;
     if (begins_step(scene, event)) {
         end_window(scene, peak_before);
         scene->open_step = event->step;
@@ -66,7 +79,14 @@ static bool add_to_window(struct scene *scene, const struct event *event, int64_
         end_window(scene, peak_before);
         scene->open.partial = true;
     }
-    return window_add(&scene->open, event, &scene->summary.ledger);
+    return window_add(&scene->open, event, ledger);
+}
+
+static void follow_unpaired(struct scene *scene, struct tensor *tensor) {
+    if (scene->largest_unpaired && scene->largest_unpaired->about.bytes >= tensor->about.bytes)
+        return;
+    tensor_release(scene->largest_unpaired);
+    scene->largest_unpaired = tensor_keep(tensor);
 }
 
 static void follow_growth(struct scene *scene) {
@@ -79,7 +99,8 @@ static void follow_growth(struct scene *scene) {
 static bool visit(void *context, const struct event *event) {
     struct scene *scene = context;
     int64_t peak_before = scene->summary.ledger.marked_bytes;
-    if (!summary_add(&scene->summary, event))
+    if (!summary_add(&scene->summary, event) ||
+        !timeline_add(&scene->timeline, &scene->summary.ledger, event))
         return false;
     follow_growth(scene);
     switch (event->kind) {
@@ -101,6 +122,9 @@ static bool visit(void *context, const struct event *event) {
     case EVENT_EVAL:
         return history_add_score(&scene->history, event->step, event->score.name,
                                  event->score.value);
+    case EVENT_UNPAIRED_ALLOC:
+        follow_unpaired(scene, scene->summary.ledger.touched);
+        return true;
     case EVENT_ALLOC:
     case EVENT_OP:
     case EVENT_FREE:
@@ -110,28 +134,59 @@ static bool visit(void *context, const struct event *event) {
     }
 }
 
-static enum trace_status out_of_memory(struct scene *scene) {
+void scene_add(void *context, const struct event *event) {
+    struct scene *scene = context;
+    struct event numbered = *event; // as a reader would give it
+    numbered.line = ++scene->source.events;
+    numbered.op = event->op ? event->op : "";
+    scene->out_of_memory = scene->out_of_memory || !visit(scene, &numbered);
+}
+
+// The peak by module at each depth that makes a difference, and by line.
+static json_t *describe_program(struct scene *scene) {
+    json_t *modules = json_array(), *lines = NULL;
+    for (size_t depth = 1; modules && json_array_size(modules) == depth - 1 && depth <= MOST_DEPTH;
+         depth++) {
+        json_t *groups = json_object();
+        put_peak_groups(&groups, &scene->summary, depth < MOST_DEPTH ? (int64_t)depth : 0);
+        json_t *blocks = json_object_get(groups, "peak_by_block");
+        if (!json_equal(blocks, json_array_get(modules, depth - 2)))
+            json_push(&modules, json_incref(blocks));
+        if (!lines)
+            lines = json_incref(json_object_get(groups, "peak_by_line"));
+        json_decref(groups);
+    }
+    return json_pack("{so so so}", "modules", modules, "lines", lines, "advice",
+                     json_advice(&scene->timeline, &scene->summary, 0));
+}
+
+bool scene_finish(struct scene *scene) {
+    end_window(scene, scene->summary.ledger.marked_bytes);
+    if (scene->out_of_memory || !summary_finish(&scene->summary, &scene->source))
+        return false;
+    follow_growth(scene);
+    // Whatever lives through the window untouched is also live at the peak.
+    window_include(&scene->window, scene->summary.at_peak);
+    bool is_pytorch = scene->source.format != FORMAT_TENSORFLOW && !scene->timeline.is_planned;
+    if (!is_pytorch || !scene->summary.ledger.marked_bytes)
+        return true;
+    return (scene->program = describe_program(scene));
+}
+
+enum trace_status scene_read(struct scene *scene, const char *path) {
+    enum trace_status status = trace_read(path, visit, scene, &scene->source);
+    if (status != TRACE_OK || scene_finish(scene))
+        return status;
     snprintf(scene->source.error, sizeof scene->source.error, "out of memory");
     return TRACE_NO_MEMORY;
 }
 
-enum trace_status scene_read(struct scene *scene, const char *path) {
-    scene->layers = json_object();
-    if (!scene->layers)
-        return out_of_memory(scene);
-    enum trace_status status = trace_read(path, visit, scene, &scene->source);
-    if (status != TRACE_OK)
-        return status;
-    end_window(scene, scene->summary.ledger.marked_bytes);
-    if (!summary_finish(&scene->summary, &scene->source))
-        return out_of_memory(scene);
-    follow_growth(scene);
-    // Whatever lives through the window untouched is also live at the peak.
-    window_include(&scene->window, scene->summary.at_peak);
-    return TRACE_OK;
-}
-
-void scene_free(struct scene *scene) {
+void scene_destroy(struct scene *scene) {
+    if (!scene)
+        return;
+    tensor_release(scene->largest_unpaired);
+    timeline_free(&scene->timeline);
+    json_decref(scene->program);
     window_free(&scene->open);
     window_free(&scene->window);
     history_free(&scene->history);
@@ -140,4 +195,5 @@ void scene_free(struct scene *scene) {
     json_decref(scene->plan);
     json_decref(scene->plans[0]);
     json_decref(scene->plans[1]);
+    free(scene);
 }

@@ -3,11 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/display.h"
 #include "base/json_build.h"
 
 // Both arrays are allocated at their limit, so that tensors can point into them. Only the pages
 // that are used become resident.
-static bool make_room(struct window *window) {
+static bool allocate_arrays(struct window *window) {
     if (!window->frames) {
         *window = (struct window){.frames = malloc(MOST_FRAMES * sizeof *window->frames),
                                   .lives = malloc(MOST_LIVES * sizeof *window->lives),
@@ -16,7 +17,7 @@ static bool make_room(struct window *window) {
     return window->frames && window->lives;
 }
 
-// NULL if there is no tensor, or no room for it.
+// NULL if there is no tensor, or the window is full.
 static struct lifetime *life_of(struct window *window, struct tensor *tensor) {
     if (!tensor)
         return NULL;
@@ -111,10 +112,13 @@ static json_t *access_list(struct window *window, const struct ledger *ledger,
                            const struct event_access *accesses, size_t count) {
     json_t *list = json_array();
     for (const struct event_access *access = accesses; count > 0; access++, count--) {
-        const struct lifetime *life = life_of(window, ledger_find(ledger, access->id));
+        struct tensor *tensor = ledger_find(ledger, access->id);
+        const struct lifetime *life =
+            tensor && tensor->memory == ledger->memory ? life_of(window, tensor) : NULL;
         if (life)
             json_push(&list,
-                      json_pack("[iss*]", (int)(life - window->lives), access->name, access->why));
+                      json_pack("[ioo*]", (int)(life - window->lives), json_name(access->name),
+                                access->why ? json_name(access->why) : NULL));
     }
     return list;
 }
@@ -131,7 +135,7 @@ static bool add_operation(struct window *window, const struct event_operation *o
         begin_round(window, operation);
     json_t *fused = json_array();
     for (size_t i = 0; i < operation->layer_count; i++)
-        json_push(&fused, json_string(operation->layers[i]));
+        json_push(&fused, json_name(operation->layers[i]));
     json_t *reads = access_list(window, ledger, operation->reads, operation->read_count);
     json_t *writes = access_list(window, ledger, operation->writes, operation->write_count);
     json_t *details =
@@ -162,7 +166,7 @@ bool window_add(struct window *window, const struct event *event, const struct l
         return true;
     }
     if (begins_frame(window, event)) {
-        char *op = make_room(window) ? strdup(event->op) : NULL;
+        char *op = allocate_arrays(window) ? strdup(event->op) : NULL;
         if (!op)
             return false;
         window->frames[window->frame_count++] =

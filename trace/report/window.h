@@ -43,7 +43,7 @@ struct window {
     bool round_frees_older;
 };
 
-// Whether `event` would begin a frame for which there is no room.
+// Whether `event` would begin a frame past the limit.
 bool window_is_full(const struct window *window, const struct event *event);
 
 // Takes an ALLOC, OP or FREE that `ledger` has just applied. False if memory ran out.

@@ -6,11 +6,11 @@
 #include "trace/report/scene.h"
 
 static FILE *trace;
-static struct scene scene;
+static struct scene *scene;
 
 static int begin(void **state) {
     (void)state;
-    scene = (struct scene){0};
+    scene = calloc(1, sizeof *scene);
     trace = fopen(scratch_path("trace.jsonl"), "w");
     assert_non_null(trace);
     fputs("{\"event\":\"header\",\"format\":\"tensortally-trace\",\"version\":1}\n", trace);
@@ -19,13 +19,13 @@ static int begin(void **state) {
 
 static int end(void **state) {
     (void)state;
-    scene_free(&scene);
+    scene_destroy(scene);
     return 0;
 }
 
 static void read_scene(void) {
     assert_int_equal(fclose(trace), 0);
-    assert_int_equal(scene_read(&scene, scratch_path("trace.jsonl")), TRACE_OK);
+    assert_int_equal(scene_read(scene, scratch_path("trace.jsonl")), TRACE_OK);
 }
 
 static void allocate(int id, int bytes, const char *op, int step) {
@@ -57,7 +57,7 @@ static void end_step(const char *mode, int step, int loss, int resident) {
 
 // Each frame's total must be that of the tensors whose lives cover it, and the largest the peak.
 static void assert_adds_up(int64_t peak) {
-    const struct window *window = &scene.window;
+    const struct window *window = &scene->window;
     int64_t largest = 0;
     for (int i = 0; i < window->frame_count; i++) {
         int64_t sum = 0;
@@ -82,9 +82,9 @@ static void keeps_the_step_with_the_peak_and_what_outlives_it(void **state) {
     }
     release(100);
     read_scene();
-    assert_int_equal(scene.window.frame_count, 1);
-    assert_int_equal(scene.window.life_count, 2);
-    assert_string_equal(scene.window.lives[0].tensor->about.name, "t2");
+    assert_int_equal(scene->window.frame_count, 1);
+    assert_int_equal(scene->window.life_count, 2);
+    assert_string_equal(scene->window.lives[0].tensor->about.name, "t2");
     assert_adds_up(1030);
 }
 
@@ -107,8 +107,8 @@ static void write_rounds(int rounds, int odd_round) {
 
 static int rounds_told(void) {
     int rounds = 0;
-    for (int i = 0; i < scene.window.frame_count; i++) {
-        const struct frame *frame = &scene.window.frames[i];
+    for (int i = 0; i < scene->window.frame_count; i++) {
+        const struct frame *frame = &scene->window.frames[i];
         if (frame->op[0] == 'f')
             rounds += frame->repeat_times ? frame->repeat_times : 1;
     }
@@ -118,16 +118,16 @@ static int rounds_told(void) {
 static void folds_rounds_that_repeat(void **state) {
     (void)state;
     write_rounds(MOST_FRAMES, -1);
-    assert_int_equal(scene.window.frame_count, 6);
+    assert_int_equal(scene->window.frame_count, 6);
     assert_int_equal(rounds_told(), MOST_FRAMES);
-    assert_false(scene.window.partial);
+    assert_false(scene->window.partial);
     assert_adds_up(530);
 }
 
 static void keeps_a_round_that_differs(void **state) {
     (void)state;
     write_rounds(50, 20);
-    assert_int_equal(scene.window.frame_count, 10);
+    assert_int_equal(scene->window.frame_count, 10);
     assert_int_equal(rounds_told(), 50);
     assert_adds_up(590);
 }
@@ -141,7 +141,7 @@ static void folds_the_towers_of_a_round_together(void **state) {
         release(round + 1);
     }
     read_scene();
-    assert_int_equal(scene.window.frame_count, 4);
+    assert_int_equal(scene->window.frame_count, 4);
     assert_int_equal(rounds_told(), 10);
 }
 
@@ -156,10 +156,10 @@ static void folds_bands_and_keeps_their_arithmetic(void **state) {
         release(band);
     }
     read_scene();
-    assert_int_equal(scene.window.frame_count, 2);
+    assert_int_equal(scene->window.frame_count, 2);
     assert_int_equal(rounds_told(), 10);
-    assert_int_equal((int)scene.window.frames[0].recomputed_flops, 45);
-    assert_int_equal((int)scene.window.frames[1].recomputed_flops, 10);
+    assert_int_equal((int)scene->window.frames[0].recomputed_flops, 45);
+    assert_int_equal((int)scene->window.frames[1].recomputed_flops, 10);
 }
 
 static void shows_the_part_of_a_long_step_that_has_the_peak(void **state) {
@@ -169,10 +169,10 @@ static void shows_the_part_of_a_long_step_that_has_the_peak(void **state) {
         release(id);
     }
     read_scene();
-    assert_true(scene.window.partial);
-    assert_int_equal(scene.window.frame_count, MOST_FRAMES);
-    assert_int_equal(scene.window.frames[4].bytes[CATEGORY_ACTIVATION], 99);
-    assert_int_equal(scene.summary.allocations, 3 * MOST_FRAMES);
+    assert_true(scene->window.partial);
+    assert_int_equal(scene->window.frame_count, MOST_FRAMES);
+    assert_int_equal(scene->window.frames[4].bytes[CATEGORY_ACTIVATION], 99);
+    assert_int_equal(scene->summary.allocations, 3 * MOST_FRAMES);
 }
 
 static void averages_a_long_run_and_leaves_out_evaluation_losses(void **state) {
@@ -182,7 +182,7 @@ static void averages_a_long_run_and_leaves_out_evaluation_losses(void **state) {
         end_step("train", step, step, 100);
     end_step("infer", 3 * MOST_POINTS, 777, 900);
     read_scene();
-    const struct curve *loss = &scene.history.loss, *resident = &scene.history.resident;
+    const struct curve *loss = &scene->history.loss, *resident = &scene->history.resident;
     assert_int_equal(loss->count, 3 * MOST_POINTS / 4);
     for (int i = 0; i < loss->count; i++) {
         const struct point *point = &loss->points[i];

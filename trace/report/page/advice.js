@@ -1,12 +1,9 @@
-// What to change. Every figure is another plan's, so a trace, which has no others, gets none.
+// What to change. For a model, every figure is that of another plan.
 /* exported advice */
 "use strict";
 
 /** @type {(scenes: Scene[], measure: (scene: Scene) => number) => Scene | undefined} */
 const least = (scenes, measure) => scenes.toSorted((a, b) => measure(a) - measure(b)).at(0);
-
-/** @param {string} figure */
-const strong = (figure) => html("strong", {}, figure);
 
 /**
  * @param {Scene} scene
@@ -34,32 +31,41 @@ function lowerPeak(scene, others) {
 }
 
 /**
+ * Under a limit the peak stays just below it, and a change moves the extra arithmetic instead.
  * @param {Scene} scene
- * @param {Scene[]} others under the same limit
  * @returns {Child[]}
  */
-function lessWork(scene, others) {
-  const best = least(others, extraPart);
-  if (!scene.variant?.fits)
-    return best
-      ? [
-          "It would fit with ",
-          ...changeName(scene, best),
-          `, for ${extraWork(best) || "no extra arithmetic"}.`,
-        ]
-      : [];
-  if (!extraPart(scene)) return ["Fitting takes no extra arithmetic."];
+function lessWork(scene) {
+  const fits = scene.variant?.fits ?? true;
+  if (fits && !extraPart(scene)) return ["Fitting takes no extra arithmetic."];
+  const better = DATA.scenes.filter(
+    (other) =>
+      other.variant?.fits &&
+      differences(scene, other).every(({ trial }) => trial) &&
+      (!fits || extraPart(other) < extraPart(scene) - 0.001),
+  );
+  const nearest = better.filter((other) => differences(scene, other).length === 1);
+  const best = least(nearest, extraPart) ?? least(better, extraPart);
   const cost = ["Fitting takes ", strong(extraShare(scene)), " more arithmetic"];
-  return best && extraPart(best) < extraPart(scene) - 0.001
+  if (!best) return fits ? [...cost, "."] : [];
+  const change = changeName(scene, best);
+  return fits
+    ? [...cost, "; with ", ...change, " it would take ", strong(extraShare(best)), "."]
+    : ["It would fit with ", ...change, `, for ${extraWork(best) || "no extra arithmetic"}.`];
+}
+
+/**
+ * @param {Scene} scene
+ * @returns {Child[]}
+ */
+function smallerBudget({ smallestBudget, plan, variant }) {
+  return variant?.fits && smallestBudget > 0 && smallestBudget < (plan?.budget ?? 0)
     ? [
-        ...cost,
-        "; with ",
-        ...changeName(scene, best),
-        " it would take ",
-        strong(extraShare(best)),
+        " A smaller budget would lower the peak, and can go down to ",
+        strong(size(smallestBudget)),
         ".",
       ]
-    : [...cost, best ? ", and none of the changes below lowers that." : "."];
+    : [];
 }
 
 /**
@@ -68,6 +74,13 @@ function lessWork(scene, others) {
  */
 function largestTensor(scene) {
   const [largest] = largestAt(scene, scene.peakMoment);
+  const unpaired = scene.largestUnpaired;
+  if (unpaired && unpaired.bytes > (largest?.bytes ?? 0))
+    return [
+      `The largest tensor, ${unpaired.name}, of `,
+      strong(size(unpaired.bytes)),
+      ", could not be paired.",
+    ];
   if (!largest) return [];
   const name = tensorButton(valueAt(largest, scene.peakMoment));
   return ["The largest tensor there is ", name, ", of ", strong(size(largest.bytes)), "."];
@@ -75,9 +88,12 @@ function largestTensor(scene) {
 
 /** @param {Study} scene */
 function advice(scene) {
-  const label = scene.variant?.label;
-  if (!label) return largestTensor(scene);
-  const others = neighbours(scene).filter(({ variant }) => variant?.fits);
-  const alike = others.filter(({ variant }) => variant?.label === label);
-  return isLimited(scene) ? lessWork(scene, alike) : lowerPeak(scene, others);
+  if (isLimited(scene)) return [...lessWork(scene), ...smallerBudget(scene)];
+  const words = scene.program ? programAdvice(scene, scene.program) : [];
+  if (!scene.variant) return words.length > 0 ? words : largestTensor(scene);
+  // A budget that the page chose would puzzle: it counts the overhead, so it may be above the peak.
+  const others = neighbours(scene).filter(
+    (other) => other.variant?.fits && (scene.budgetGiven || !hasBudget(other)),
+  );
+  return lowerPeak(scene, others);
 }

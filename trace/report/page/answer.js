@@ -12,16 +12,41 @@ function partsOfPeak(scene) {
 
 /** @param {Scene} scene */
 function subject(scene) {
-  const { plan, variant, complete } = scene;
+  const { plan, variant, complete, device, pool, smallestBudget } = scene;
   if (!complete) return ["The allocations that could be paired peak at "];
-  if (!plan) return ["Tensors peak at "];
-  const rule =
-    variant?.label === "budget"
-      ? `a budget of ${size(plan.budget)}`
-      : html("code", {}, plan.policy);
+  if (!plan) return [device ? `Tensors on ${device} peak at ` : "Tensors peak at "];
   const precision = variant?.precision === "bf16" ? ` in ${precisionName(scene)}` : "";
   const work = `${modeName(scene)} on ${plural(plan.batch, "image")}${precision}`;
-  return [work, " under ", rule, " peaks at "];
+  const rule = hasBudget(scene)
+    ? `a budget of ${size(plan.budget)}`
+    : html("code", {}, plan.policy);
+  const place = pool > 0 && ` in a pool of ${size(pool)}`;
+  if (variant?.fits !== false) return [work, " under ", rule, place, " peaks at "];
+  return [
+    work,
+    " ",
+    strong("does not fit"),
+    " under ",
+    rule,
+    place,
+    smallestBudget > plan.budget && `; the smallest that does is ${size(smallestBudget)}`,
+    ". With no limit it peaks at ",
+  ];
+}
+
+/**
+ * What went wrong, which comes before the answer.
+ * @param {Scene} scene
+ */
+function alertsOf({ alerts, refused, usedAtRefusal, fragmented }) {
+  const unused = `the allocator held ${size(fragmented)}`;
+  return [
+    refused &&
+      `Out of memory: ${refused.name} was refused ${size(refused.bytes)}, with ${size(usedAtRefusal)} in use${refused.source ? `, at ${refused.source}` : ""}.`,
+    fragmented > 0 &&
+      `Fragmentation${refused ? ` is the cause: ${unused} unused, but in pieces that were too small` : `: ${unused} more than the tensors' peak`}. Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.`,
+    ...alerts,
+  ].flatMap((alert) => alert || []);
 }
 
 /**
@@ -29,13 +54,12 @@ function subject(scene) {
  * @param {Scene} scene
  */
 function caveats(scene) {
-  const { allocations, unpairedAllocations, refused, cutLine } = scene;
+  const { allocations, unpairedAllocations, cutLine } = scene;
   const paired = `${count(allocations - unpairedAllocations)} of ${plural(allocations, "allocation")}`;
   return [
     ...scene.notes,
     !scene.complete &&
       `This log is incomplete: ${paired} could be followed. The page shows only those, and the program's real peak is unknown.`,
-    refused && `An allocation was refused: ${refused.name}, ${size(refused.bytes)}.`,
     scene.unfinishedRuns > 0 && "The trace ends in the middle of a step.",
     cutLine > 0 && `The last line, ${count(cutLine)}, was cut short and is left out.`,
     scene.partial &&
@@ -68,6 +92,10 @@ function drawAnswer(scene) {
     html("span", { class: "remedy" }, advice(scene)),
   );
   fill(byId("growth"), growthWords(scene)).classList.toggle("grows", scene.growth.grows);
+  fill(
+    byId("alerts"),
+    alertsOf(scene).map((alert) => html("li", {}, alert)),
+  );
   fill(
     byId("notes"),
     caveats(scene).map((note) => html("li", {}, note)),
@@ -104,7 +132,7 @@ function drawAnswer(scene) {
  * The exact totals, as `trace summary` gives them.
  * @param {Study} scene
  */
-function drawFigures({ peak, allocations, frees, liveAtEnd, plan, complete }) {
+function drawFigures({ peak, allocations, frees, liveAtEnd, reserved, plan, complete }) {
   const figures = [
     [complete ? "Tensor peak" : "Peak of what was paired", plural(peak, "byte")],
     ["Allocations", count(allocations)],
@@ -112,6 +140,7 @@ function drawFigures({ peak, allocations, frees, liveAtEnd, plan, complete }) {
     ["Live at the end", plural(liveAtEnd, "byte")],
   ];
   if (plan) figures.push(["Arena", plural(plan.arena, "byte")]);
+  else if (reserved) figures.push(["Reserved at the end", plural(reserved, "byte")]);
   if (plan?.overhead) figures.push(["Process, as planned", size(plan.arena + plan.overhead)]);
   fill(
     byId("figures"),

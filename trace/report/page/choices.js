@@ -1,5 +1,5 @@
 // The ways in which a model's scenes differ, and the buttons that choose among them.
-/* exported neighbours, peers, changeName, drawChoices */
+/* exported differences, neighbours, peers, changeName, drawChoices */
 "use strict";
 
 /**
@@ -22,6 +22,11 @@ const batchOf = ({ plan }) => plan?.batch ?? 0;
  * @type {Choice[]}
  */
 const CHOICES = [
+  {
+    id: "devices",
+    of: ({ device }) => device,
+    name: ({ device, peak }) => `${device}, ${size(peak)}`,
+  },
   { id: "modes", of: ({ plan }) => plan?.mode, name: modeName },
   {
     id: "policies",
@@ -90,9 +95,12 @@ function neighbours(scene) {
   });
 }
 
-/** @type {(scene: Scene, neighbour: Scene) => Child[]} */
-const changeName = (scene, neighbour) =>
-  differences(scene, neighbour)[0].change?.(neighbour, scene) ?? [];
+/** @type {(scene: Scene, other: Scene) => Child[]} */
+const changeName = (scene, other) =>
+  differences(scene, other).flatMap(({ change }, i) => [
+    i > 0 && " and ",
+    ...(change?.(other, scene) ?? []),
+  ]);
 
 /**
  * For each value of a choice, the scene that has it and is most like `scene`.

@@ -1,6 +1,6 @@
 // Building elements and wording numbers. Text only ever enters the page as text nodes.
 /* exported byId, html, svg, fill, canvas, tag, clipped, count, plural, size, roundSize, figure,
-   percent, share, listed, ticks */
+   percent, share, strong, listed, ticks */
 "use strict";
 
 /** @param {string} id */
@@ -84,10 +84,10 @@ function tag(root, attributes, words) {
  */
 function clipped(text, width) {
   const letters = [...text];
-  const room = Math.max(Math.floor(width / 7), 3);
-  if (letters.length <= room) return text;
-  const tail = Math.floor(room / 2);
-  return [...letters.slice(0, room - tail - 1), "…", ...letters.slice(-tail)].join("");
+  const most = Math.max(Math.floor(width / 7), 3);
+  if (letters.length <= most) return text;
+  const tail = Math.floor(most / 2);
+  return [...letters.slice(0, most - tail - 1), "…", ...letters.slice(-tail)].join("");
 }
 
 const GROUPED = new Intl.NumberFormat("en-US");
@@ -104,7 +104,7 @@ const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 
 /** @param {number} bytes */
 function unitOf(bytes) {
-  return bytes < 1024 ? 0 : Math.floor(Math.log2(bytes) / 10);
+  return bytes < 1024 ? 0 : Math.min(Math.floor(Math.log2(bytes) / 10), UNITS.length - 1);
 }
 
 // The command's printf takes a tie, such as 3.125, to the even digit. toFixed would not.
@@ -125,6 +125,7 @@ const DECIMALS = [0, 1, 2].map(
 function size(bytes) {
   const unit = unitOf(bytes);
   const value = bytes / 1024 ** unit;
+  if (value >= 1e4) return `${value.toExponential(2)}\u00a0${UNITS[unit]}`;
   return `${DECIMALS[unit === 0 ? 0 : value < 10 ? 2 : 1].format(value)}\u00a0${UNITS[unit]}`;
 }
 
@@ -132,7 +133,8 @@ function size(bytes) {
 const roundSize = (bytes) => size(bytes).replace(/\.0+(?!\d)/, "");
 
 /** @type {(value: number) => string} */
-const figure = (value) => String(Number(value.toPrecision(4)));
+const figure = (value) =>
+  Math.abs(value) < 1e7 ? String(Number(value.toPrecision(4))) : value.toExponential(1);
 
 /** @type {(part: number, whole?: number) => string} */
 const percent = (part, whole) => `${DECIMALS[1].format(whole ? (100 * part) / whole : 0)}%`;
@@ -140,6 +142,9 @@ const percent = (part, whole) => `${DECIMALS[1].format(whole ? (100 * part) / wh
 /** @type {(part: number, whole: number) => string} */
 const share = (part, whole) =>
   part > 0 && part < whole / 200 ? "<1%" : `${Math.round((100 * part) / (whole || 1))}%`;
+
+/** @param {string} words */
+const strong = (words) => html("strong", {}, words);
 
 /**
  * "a, b and c".
@@ -151,14 +156,15 @@ function listed(items) {
 }
 
 /**
- * A few round values from 0 up to `top`.
+ * A few round values from `bottom` up to `top`.
  * @param {number} top
  * @param {boolean} inBytes
  */
-function ticks(top, inBytes) {
-  const least = top / 5;
+function ticks(top, inBytes, bottom = 0) {
+  const least = (top - bottom) / 5;
   const base = inBytes ? 2 : 10;
   const power = base ** Math.floor(Math.log(least) / Math.log(base));
   const gap = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
-  return Array.from({ length: Math.floor(top / gap) + 1 }, (_, i) => i * gap);
+  const first = Math.ceil(bottom / gap);
+  return Array.from({ length: Math.floor(top / gap) - first + 1 }, (_, i) => (first + i) * gap);
 }

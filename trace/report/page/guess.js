@@ -27,8 +27,10 @@ function drawQuestion(scene) {
 /** @param {Scene} scene */
 function verdict({ peak }) {
   const guess = byId("guessed").valueAsNumber * 1024 ** Number(byId("unit").value);
-  if (!(guess > 0 && peak > 0)) return "";
-  const error = `${percent(Math.abs(guess - peak), peak)} too ${guess > peak ? "high" : "low"}`;
+  if (!(guess > 0 && guess < Infinity && peak > 0)) return "";
+  const times = `${figure(guess / peak)} times the peak`;
+  const near = `${percent(Math.abs(guess - peak), peak)} too ${guess > peak ? "high" : "low"}`;
+  const error = guess > 10 * peak ? times : near;
   return `The guess, ${size(guess)}, was ${size(guess) === size(peak) ? "right" : error}.`;
 }
 

@@ -1,5 +1,5 @@
 // Words: what the current operation does, and all that is known of the chosen tensor.
-/* exported tensorButton, narrate, drawLargest, inspect */
+/* exported tensorButton, holdings, narrate, drawLargest, inspect */
 "use strict";
 
 const MOST_NARRATED = 12;
@@ -91,6 +91,20 @@ function narrate(scene, now) {
   box.style.minHeight = `${box.offsetHeight}px`;
 }
 
+/** @type {(lives: Life[], now: number) => HTMLElement} */
+const largestList = (lives, now) =>
+  html(
+    "ol",
+    { class: "largest" },
+    lives
+      .slice(0, MOST_NARRATED)
+      .map((life) =>
+        html("li", {}, tensorButton(valueAt(life, now)), html("b", {}, size(life.bytes))),
+      ),
+    lives.length > MOST_NARRATED &&
+      html("li", {}, `and ${count(lives.length - MOST_NARRATED)} more`),
+  );
+
 /**
  * Takes the network's place for a log that names no layers.
  * @param {Study} scene
@@ -98,12 +112,7 @@ function narrate(scene, now) {
  */
 function drawLargest(scene) {
   return (now) => {
-    const rows = largestAt(scene, now)
-      .slice(0, 12)
-      .map((life) =>
-        html("li", {}, tensorButton(valueAt(life, now)), html("b", {}, size(life.bytes))),
-      );
-    fill(byId("network"), html("ol", { class: "largest" }, rows));
+    fill(byId("network"), largestList(largestAt(scene, now), now));
     fill(byId("network-columns"), html("small", {}, "The largest live tensors"));
   };
 }
@@ -144,6 +153,7 @@ function factsOf(scene, { life, name, shape, made, cost }) {
     ["Bytes", workedBytes(life)],
     ["Made", made === undefined ? "before this step" : link(made)],
     ["Operator", life.operator],
+    ["Line", life.source],
     ["Replay", cost > 0 && `${costShare(scene, cost)} of the step's arithmetic`],
     ["One buffer", life.values.length > 1 && names],
     ["Last read", lastRead && link(lastRead.moment)],
@@ -166,36 +176,81 @@ function keepClear(card, clicked) {
 }
 
 /**
+ * "62.8 MiB in 12 tensors (activations 62.0 MiB in 8, weights 0.80 MiB in 4)"
+ * @param {{category: string, bytes: number}[]} tensors
+ */
+function holdings(tensors) {
+  /** @param {{bytes: number}[]} some */
+  const sum = (some) => some.reduce((total, { bytes }) => total + bytes, 0);
+  const parts = Object.keys(CATEGORIES)
+    .map((name) => tensors.filter(({ category }) => category === name))
+    .filter((part) => part.length > 0)
+    .sort((a, b) => sum(b) - sum(a))
+    .map((part) => `${CATEGORIES[part[0].category]} ${size(sum(part))} in ${count(part.length)}`);
+  const whole = `${size(sum(tensors))} in ${plural(tensors.length, "tensor")}`;
+  return parts.length > 1 ? `${whole} (${parts.join(", ")})` : whole;
+}
+
+/**
+ * What a line made, or a module with all that are inside it. A star in a path is any number.
  * @param {Study} scene
- * @param {Value | undefined} value
+ * @param {string} group
+ * @param {number} now
+ */
+function groupCard(scene, group, now) {
+  const wanted = group.split(/[./]/);
+  const lives = largestAt(scene, now).filter(({ layer, name, source = "(unknown)" }) => {
+    const path = (layer ?? name).split(/[./]/);
+    const fits = wanted.every(
+      (part, i) => part === path[i] || (part === "*" && /^\d+$/.test(path[i])),
+    );
+    return fits || source === group;
+  });
+  const when = now === scene.peakMoment ? "At the peak" : `In ${stepName(scene.moments[now])}`;
+  return [
+    html("h2", {}, group),
+    html("p", { class: "why" }, `${when} it holds ${holdings(lives)}.`),
+    largestList(lives, now),
+  ];
+}
+
+/** @type {(scene: Study, value: Value) => Child[]} */
+const tensorCard = (scene, value) => [
+  html("h2", {}, value.name),
+  html("span", { class: `key ${value.category}` }, CATEGORIES[value.category]),
+  html(
+    "p",
+    { class: "why" },
+    html("b", {}, value.life ? "Why it lives this long: " : "Fused: "),
+    value.why,
+    ".",
+  ),
+  html(
+    "dl",
+    {},
+    factsOf(scene, value).flatMap(([name, fact]) =>
+      fact ? [html("dt", {}, name), html("dd", {}, fact)] : [],
+    ),
+  ),
+];
+
+/**
+ * @param {Study} scene
+ * @param {Value | string | undefined} chosen a tensor, or the name of a module or a line
+ * @param {number} now
  * @param {Element} [source] what was clicked
  */
-function inspect(scene, value, source) {
+function inspect(scene, chosen, now, source) {
   const card = byId("inspector");
   const clicked = source && !card.contains(source) && source.getBoundingClientRect();
-  card.hidden = !value;
-  if (value)
+  card.hidden = !chosen;
+  if (chosen)
     fill(
       card,
       html("button", { id: "close", "aria-label": "Close" }, "×"),
-      html("h2", {}, value.name),
-      html("span", { class: `key ${value.category}` }, CATEGORIES[value.category]),
-      html(
-        "p",
-        { class: "why" },
-        html("b", {}, value.life ? "Why it lives this long: " : "Fused: "),
-        value.why,
-        ".",
-      ),
-      html(
-        "dl",
-        {},
-        factsOf(scene, value).flatMap(([name, fact]) =>
-          fact ? [html("dt", {}, name), html("dd", {}, fact)] : [],
-        ),
-      ),
+      typeof chosen === "string" ? groupCard(scene, chosen, now) : tensorCard(scene, chosen),
     );
   // The end of the page can be scrolled out from under it.
   document.body.style.marginBottom = `${card.offsetHeight}px`;
-  if (value && clicked) keepClear(card, clicked);
+  if (chosen && clicked) keepClear(card, clicked);
 }

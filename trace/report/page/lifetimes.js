@@ -13,7 +13,7 @@ const ROW_GROUPS = [
 ];
 
 /**
- * "conv4 → block1a", if work in place gives it another name and there is room for both.
+ * "conv4 → block1a", if work in place gives it another name and both fit.
  * @param {Life} life
  * @param {number} width
  */
@@ -47,7 +47,8 @@ function rowGroup({ category }) {
  */
 function drawLifetimes(scene, fitAll) {
   const lives = [...scene.lives].sort((a, b) => rowGroup(a) - rowGroup(b) || a.first - b.first);
-  const pitch = fitAll ? Math.min(300 / lives.length, 16) : 16;
+  const full = matchMedia("(width < 900px)").matches ? 28 : 16; // a finger needs taller rows
+  const pitch = fitAll ? Math.min(300 / lives.length, full) : full;
   const height = pitch * lives.length + 2;
   const { root, left, x, cursor } = timeline(byId("lifetimes"), scene, height, "Tensor lifetimes");
   /** @type {(life: Life, y: number) => Child[]} */
@@ -57,16 +58,16 @@ function drawLifetimes(scene, fitAll) {
       { class: "axis end", x: left - 8, y, "data-tensor": life.index },
       lifeName(life, left - 14),
     ),
-    lifeBar(life, x, y - 6, 12),
+    lifeBar(life, x, y + 2 - full / 2, full - 4),
     svg("path", {
       class: "reads",
       d: life.reads.map(({ moment }) => `M${x(moment + 0.5)} ${y}h0`).join(""),
     }),
   ];
-  if (pitch === 16) {
+  if (pitch === full) {
     fill(
       root,
-      lives.flatMap((life, row) => labelledRow(life, row * pitch + 8)),
+      lives.flatMap((life, row) => labelledRow(life, (row + 0.5) * pitch)),
     );
   } else {
     const labels = stretches(lives.map(rowGroup))

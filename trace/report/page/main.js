@@ -8,29 +8,57 @@ const state = {
   wanted: FIRST_SCENE,
   scene: study(FIRST_SCENE),
   moment: 0,
-  /** @type {Value | undefined} */
+  /** @type {Value | string | undefined} a tensor, or the name of a module or a line */
   chosen: undefined,
+  /** @type {boolean | undefined} undefined until the reader sets "fit all" */
+  fit: undefined,
   /** @type {Follower[]} */
   followers: [],
   timer: 0,
   width: 0,
 };
 
+// The address holds the reader's choices, so that a reload or a link keeps them.
+function saveChoices() {
+  const { wanted, chosen, fit } = state;
+  const saved = new URLSearchParams();
+  if (wanted !== FIRST_SCENE) saved.set("scene", String(DATA.scenes.indexOf(wanted)));
+  if (typeof chosen === "string") saved.set("group", chosen);
+  else if (chosen) saved.set("tensor", `${chosen.index}:${chosen.name}`);
+  if (fit !== undefined) saved.set("fit", String(fit));
+  if (document.body.classList.contains("guessing")) saved.set("guess", "");
+  history.replaceState(null, "", `#${saved}`);
+}
+
+async function restoreChoices() {
+  const saved = new URLSearchParams(location.hash.slice(1));
+  const scene = DATA.scenes[Number(saved.get("scene") ?? -1)];
+  if (saved.has("fit")) state.fit = saved.get("fit") === "true";
+  if (scene) await openScene(scene, null);
+  else drawScene(FIRST_SCENE);
+  const tensor = state.scene.values.find(
+    ({ index, name }) => `${index}:${name}` === saved.get("tensor"),
+  );
+  choose(saved.get("group") ?? tensor);
+  if (saved.has("guess")) guess(true);
+}
+
 function markChosen() {
   for (const element of document.querySelectorAll(".chosen")) element.classList.remove("chosen");
-  const { index, life } = state.chosen ?? {};
+  const { index, life } = typeof state.chosen === "object" ? state.chosen : {};
   const marks = `[data-tensor="${index}"], svg [data-tensor="${life?.index}"]`;
   for (const element of document.querySelectorAll(marks)) element.classList.add("chosen");
 }
 
 /**
- * @param {Value | undefined} value
+ * @param {Value | string | undefined} value
  * @param {Element} [source]
  */
 function choose(value, source) {
   state.chosen = value;
-  inspect(state.scene, value, source);
+  inspect(state.scene, value, state.moment, source);
   markChosen();
+  saveChoices();
 }
 
 /** @param {number} moment */
@@ -102,14 +130,16 @@ function drawScene(open) {
   drawChoices(scene);
   byId("network-title").textContent = scene.layers.length > 0 ? "The network" : "This operation";
   byId("position").max = String(scene.moments.length - 1);
-  byId("fit").checked = scene.lives.length > 150;
+  byId("fit").checked = state.fit ?? scene.lives.length > 150;
   drawAnswer(scene);
+  drawProgram(scene);
   drawQuestion(scene);
-  drawComparison(open);
+  if (open.variant) drawComparison(open);
   drawTable(scene);
   drawFigures(scene);
   drawFiguresThatFit();
-  choose(undefined);
+  const { chosen } = state;
+  choose(typeof chosen === "object" ? outputOf(scene, chosen.name, state.moment) : chosen);
 }
 
 /**
@@ -127,8 +157,8 @@ async function openScene(scene, group) {
 /** @param {boolean} guessing */
 function guess(guessing) {
   pause();
-  choose(undefined);
   setGuessing(state.scene, guessing);
+  choose(undefined);
   if (guessing) return byId("guessed").focus();
   state.moment = state.scene.peakMoment;
   drawFiguresThatFit();
@@ -137,17 +167,20 @@ function guess(guessing) {
 /** @param {MouseEvent} event */
 function onClick(event) {
   const target = /** @type {Element} */ (event.target);
-  // Space goes to a button that the keyboard chose. After a pointer's click it must still play.
+  // Space goes to a control that the keyboard chose. After a pointer's click it must still play.
   const byKey = event.detail === 0;
-  if (!byKey && document.activeElement instanceof HTMLButtonElement) document.activeElement.blur();
+  if (!byKey)
+    /** @type {HTMLElement | null} */ (document.querySelector("button:focus, #fit:focus"))?.blur();
   const source = target.closest(
-    "[data-tensor], [data-layer], [data-moment], [data-scene], [data-filter], #close",
+    "[data-tensor], [data-layer], [data-group], [data-moment], [data-scene], [data-filter], #close",
   );
   if (!source) return;
-  const { tensor, layer, moment, scene, filter } = /** @type {HTMLElement} */ (source).dataset;
+  const { tensor, layer, group, moment, scene, filter } = /** @type {HTMLElement} */ (source)
+    .dataset;
   if (moment) seek(Number(moment));
   else if (filter) filterTable(state.scene, filter);
   else if (scene) openScene(DATA.scenes[Number(scene)], byKey ? source.parentElement : null);
+  else if (group || (layer && state.scene.program)) choose(group ?? layer, source);
   else if (layer) choose(outputOf(state.scene, layer, state.moment), source);
   else choose(tensor ? state.scene.values[Number(tensor)] : undefined, source);
 }
@@ -169,7 +202,7 @@ function onKey(event) {
   const action = KEYS[event.key.length === 1 ? event.key.toLowerCase() : event.key];
   const taken =
     event.defaultPrevented ||
-    target.matches(event.key === " " ? "button, #fit, #filter" : "#filter") ||
+    target.matches(event.key === " " ? "button, #fit, #filter, #depth" : "#filter, #depth") ||
     document.body.classList.contains("guessing");
   if (!action || taken || event.altKey || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
@@ -184,7 +217,7 @@ function toggleTheme() {
 
 document.title = `${DATA.title} · tensortally`;
 byId("title").textContent = DATA.title;
-byId("comparison-section").hidden = DATA.scenes.length < 2;
+byId("comparison-section").hidden = !FIRST_SCENE.variant;
 byId("ask").hidden = state.scene.layers.length === 0;
 byId("previous").onclick = KEYS.ArrowLeft;
 byId("next").onclick = KEYS.ArrowRight;
@@ -196,10 +229,13 @@ byId("guess-form").onsubmit = (event) => {
   event.preventDefault();
   guess(false);
 };
-byId("fit").onchange = drawFiguresThatFit;
+byId("fit").onchange = () => {
+  state.fit = byId("fit").checked;
+  drawFiguresThatFit();
+  saveChoices();
+};
 byId("position").oninput = () => seek(byId("position").valueAsNumber);
 addEventListener("click", onClick);
 addEventListener("keydown", onKey);
 addEventListener("resize", () => document.body.clientWidth !== state.width && drawFiguresThatFit());
-drawScene(FIRST_SCENE);
-if (location.hash === "#guess") guess(true);
+restoreChoices();

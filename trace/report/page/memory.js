@@ -151,14 +151,15 @@ function replayMarks({ moments }, x, y) {
  * @param {number} left
  * @param {number} right
  * @param {number} y
+ * @param {string} name
  * @param {number} bytes
  */
-function budgetLine(left, right, y, bytes) {
+function budgetLine(left, right, y, name, bytes) {
   return svg(
     "g",
     { id: "budget-line" },
     svg("path", { class: "budget", d: `M${left - 5} ${y}H${right}` }),
-    svg("text", { class: "end small", x: left - 8, y: y - 13 }, "budget leaves"),
+    svg("text", { class: "end small", x: left - 8, y: y - 13 }, name),
     svg("text", { class: "end bold", x: left - 8, y }, size(bytes)),
   );
 }
@@ -179,7 +180,7 @@ function drawMemory(scene, seek) {
     height,
     description,
   );
-  const limit = budgetOf(scene);
+  const limit = limitOf(scene);
   const budget = limit && limit.tensors < 2 * scene.peak ? limit : undefined;
   const allowed = Math.max(budget?.tensors ?? 0, 0);
   const most = Math.max(scene.peak, allowed, 8);
@@ -198,7 +199,7 @@ function drawMemory(scene, seek) {
     replayMarks(scene, x, bottom),
   );
   const follow = cursor(24, bottom);
-  if (budget) root.append(budgetLine(left, right, y(allowed), allowed));
+  if (budget) root.append(budgetLine(left, right, y(allowed), budget.name, allowed));
   root.append(svg("path", { class: "pointer", d: `M${peakX} ${peakY - 1}l-5 -7h10z` }));
   tag(
     root,
@@ -220,8 +221,8 @@ function drawMemory(scene, seek) {
     scene.plan?.dryRun
       ? "as planned"
       : scene.peakStep > 0 && `the peak falls in step ${count(scene.peakStep)}`,
-    budget &&
-      `the budget of ${size(budget.whole)} includes ${size(budget.whole - budget.tensors)} of overhead`,
+    budget?.overhead &&
+      `the budget of ${size(budget.tensors + budget.overhead)} includes ${size(budget.overhead)} of overhead`,
   ]
     .filter(Boolean)
     .join("; ");

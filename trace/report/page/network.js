@@ -24,12 +24,12 @@ function networkColumns(width, branches) {
     x: margin + from * (width - margin - 2),
     width: (to - from) * (width - margin - 2),
   });
-  const narrow = width < 440;
+  const isPhone = width < 440;
   return {
-    forward: column(0, narrow ? 0.29 : 0.24),
-    held: narrow ? column(0.305, 0.545) : column(0.265, 0.495),
-    backward: narrow ? column(0.625, 0.75) : column(0.61, 0.82),
-    gradient: column(narrow ? 0.765 : 0.84, 1),
+    forward: column(0, isPhone ? 0.29 : 0.24),
+    held: isPhone ? column(0.305, 0.545) : column(0.265, 0.495),
+    backward: isPhone ? column(0.625, 0.75) : column(0.61, 0.82),
+    gradient: column(isPhone ? 0.765 : 0.84, 1),
   };
 }
 
@@ -46,13 +46,23 @@ const arrowhead = (x, y, dx, dy) =>
  */
 function layerBox({ x, width }, row, name, label, detail) {
   const [middle, y] = [x + width / 2, rowMiddle(row)];
+  // A path that is too long takes both lines: "layers.0." above "self_attn".
+  const cut = clipped(label, width - 4) === label ? 0 : label.search(/[^./]*([./]\d+)*$/);
+  const [upper, lower] = cut > 0 ? [label.slice(0, cut), label.slice(cut)] : [label, detail];
+  /** @type {(words: string, small: boolean, dy: number) => SVGElement} */
+  const line = (words, small, dy) =>
+    svg(
+      "text",
+      { class: small ? "middle small" : "middle", x: middle, y: y + dy },
+      clipped(words, small ? 1.2 * width : width - 4),
+    );
   return svg(
     "g",
     { class: "layer", "data-layer": name },
     svg("title", {}, name),
     svg("rect", { x, y: y - BOX / 2, width, height: BOX, rx: 6 }),
-    svg("text", { class: "middle", x: middle, y: detail ? y - 6 : y }, clipped(label, width - 4)),
-    detail && svg("text", { class: "middle small", x: middle, y: y + 8 }, detail),
+    line(upper, cut > 0, lower ? -7 : 0),
+    lower && line(lower, cut <= 0, 7),
   );
 }
 
@@ -73,8 +83,25 @@ function edge({ x, width }, from, to) {
   return `${round}Q${lane} ${end - 5} ${x} ${end - 5}${arrowhead(x, end - 5, 1, 0)}`;
 }
 
+/** @type {(column: Column, row: number, lives: Life[], layer: string) => SVGElement} */
+function totalChip({ x, width }, row, lives, layer) {
+  const [middle, y] = [x + width / 2, rowMiddle(row)];
+  const bytes = lives.reduce((sum, life) => sum + life.bytes, 0);
+  return svg(
+    "g",
+    { class: `chip ${lives[0].category}`, "data-group": layer },
+    svg("rect", { x, y: y - 14, width, height: 28, rx: 14 }),
+    svg(
+      "text",
+      { class: "inside middle small", x: middle, y: y - 7 },
+      plural(lives.length, "tensor"),
+    ),
+    svg("text", { class: "inside middle", x: middle, y: y + 6 }, size(bytes)),
+  );
+}
+
 /**
- * A row's live tensors of one kind: the two largest, if there are more.
+ * A row's live tensors of one kind, or their total if there are more than two.
  * @param {Column} column
  * @param {number} row
  * @param {Life[]} lives
@@ -82,7 +109,8 @@ function edge({ x, width }, from, to) {
  * @param {string} layer
  */
 function chips({ x, width }, row, lives, moment, layer) {
-  const shown = lives.sort((a, b) => b.bytes - a.bytes).slice(0, 2);
+  const shown = lives.sort((a, b) => b.bytes - a.bytes);
+  if (shown.length > 2) return [totalChip({ x, width }, row, shown, layer)];
   const height = shown.length === 1 ? 28 : 17;
   return shown.map((life, i) => {
     const y = rowMiddle(row) + (shown.length === 1 ? 0 : 18 * i - 9);
@@ -203,9 +231,9 @@ function keepInView(host, y, margin) {
   const top = Math.max(byId("player").getBoundingClientRect().bottom - box.top, 0);
   const bottom = Math.min(innerHeight - box.top, box.height);
   const [from, to] = bottom - top > margin ? [top, bottom] : [0, box.height];
-  // Room after the last layers lets them rise out of the part that is below the window.
+  // Space after the last layers lets them rise out of the part that is below the window.
   if (host.scrollHeight > host.clientHeight)
-    host.style.setProperty("--room", `${box.height - to}px`);
+    host.style.setProperty("--padding", `${box.height - to}px`);
   if (y < host.scrollTop + from + margin || y > host.scrollTop + to - margin)
     host.scrollTop = y - (from + to) / 2;
 }
@@ -217,7 +245,7 @@ function keepInView(host, y, margin) {
 function drawNetwork(scene) {
   const { layers, moments } = scene;
   const host = byId("network");
-  host.style.removeProperty("--room");
+  host.style.removeProperty("--padding");
   const rowOf = layerFinder(scene);
   const links = layers.flatMap(({ inputs }, to) => inputs.map((name) => [rowOf(name) ?? to, to]));
   const { root, width, zoom } = canvas(host, layers.length * ROW, "The network's layers");

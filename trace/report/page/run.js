@@ -56,8 +56,10 @@ function drawCurve(host, reading, { title, points, inBytes = false, levels = [] 
   const [left, right, top, bottom] = [64, width - 6, 22, 178];
   const [firstStep, lastStep] = [points[0][0], points[points.length - 1][0]];
   const values = [...points, ...levels].map(([, value]) => value);
-  const [lowest, most] = [Math.min(...values, 0), Math.max(...values, 0)];
-  const span = most - lowest || 1;
+  // Bytes are drawn from zero. A loss or a score fills the height, so that a small change shows.
+  const [least, most] = [Math.min(...values), Math.max(...values)];
+  const span = inBytes ? most || 1 : Math.max(most - least, Math.abs(most) / 100) || 1;
+  const lowest = inBytes ? 0 : most - span;
   /** @param {number} step */
   const x = (step) => right - ((right - left) * (lastStep - step)) / (lastStep - firstStep || 1);
   /** @param {number} value */
@@ -66,13 +68,7 @@ function drawCurve(host, reading, { title, points, inBytes = false, levels = [] 
   const marker = svg("g");
   fill(
     root,
-    gridLines(
-      ticks(most || 1, inBytes).filter((tick) => y(tick) >= top - 1),
-      y,
-      inBytes ? roundSize : figure,
-      left,
-      right,
-    ),
+    gridLines(ticks(lowest + span, inBytes, lowest), y, inBytes ? roundSize : figure, left, right),
     levels.flatMap(([name, value], i) => [
       svg("path", { class: "budget", d: `M${left} ${y(value)}H${right}` }),
       svg(
@@ -163,7 +159,9 @@ function drawRun(scene) {
   fill(
     byId("run"),
     parts.map(({ section }) => section),
+    scene.evaluation && scoreSections(scene.evaluation),
   ).hidden = curves.length === 0;
+  if (scene.evaluation?.curves.length) drawRoc(scene.evaluation);
   parts.forEach(({ host, reading }, i) => drawCurve(host, reading, curves[i]));
 }
 

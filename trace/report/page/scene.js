@@ -1,6 +1,6 @@
 // The page's data, and what every figure needs to know of a scene.
 /* exported DATA, CATEGORIES, unpack, study, bytesOf, isLive, largestAt, isPartOfBatch,
-   modeName, stepName, momentName, layerFinder, budgetOf, isLimited, extraPart, extraShare,
+   modeName, stepName, momentName, layerFinder, hasBudget, limitOf, isLimited, extraPart, extraShare,
    extraWork, costShare */
 "use strict";
 
@@ -104,13 +104,25 @@ function layerFinder(scene) {
 }
 
 /**
- * A budget covers the whole process, so tensors get what the overhead leaves of it. A model's
- * budget is marked under every policy.
+ * A run without a budget has the machine's memory for one, which is no limit unless it is near.
  * @param {Scene} scene
  */
-function budgetOf(scene) {
-  const { plan } = neighbours(scene).find(({ variant }) => variant?.label === "budget") ?? scene;
-  return plan?.budget ? { whole: plan.budget, tensors: plan.budget - plan.overhead } : undefined;
+function hasBudget({ variant, plan, budgetGiven }) {
+  if (variant || !plan?.budget) return variant?.label === "budget";
+  return budgetGiven || plan.budget < 2 * (plan.arena + plan.overhead);
+}
+
+/**
+ * The tighter of a pool and a budget. A budget covers the whole process, so tensors get what the
+ * overhead leaves of it. A model's budget is marked under every policy.
+ * @param {Scene} scene
+ */
+function limitOf(scene) {
+  const { plan } = [scene, ...neighbours(scene)].find(hasBudget) ?? {};
+  const tensors = plan ? plan.budget - plan.overhead : Infinity;
+  if (scene.pool > 0 && (scene.pool < tensors || !hasBudget(scene)))
+    return { name: "the pool", overhead: 0, tensors: scene.pool };
+  return plan && { name: "budget leaves", overhead: plan.overhead, tensors };
 }
 
 /**
@@ -121,7 +133,7 @@ const costShare = ({ plan }, flops) => percent(flops, plan?.flops).replace(/^0\.
 
 /** @type {(scene: Scene) => boolean} */
 const isLimited = (scene) =>
-  scene.variant?.label === "budget" || scene.variant?.fits === false || extraPart(scene) > 0;
+  hasBudget(scene) || scene.pool > 0 || scene.variant?.fits === false || extraPart(scene) > 0;
 
 /** @type {(scene: Scene) => number} */
 const extraPart = ({ plan }) => (plan?.flops ? plan.recomputedFlops / plan.flops : 0);

@@ -46,6 +46,11 @@ const TABLE_COLUMNS = [
     cell: ({ recomputed, cost }, scene) => recomputed && costShare(scene, cost),
     shown: ({ moments }) => moments.some(({ recomputedFlops }) => recomputedFlops),
   },
+  {
+    title: "Line",
+    key: ({ life }) => shortName(life?.source ?? ""),
+    shown: ({ lives }) => lives.some(({ source }) => source),
+  },
   { title: "Why", key: ({ why }) => why },
 ];
 
@@ -57,6 +62,7 @@ function keywords({ category, life, recomputed, inPlace }) {
   return [
     [CATEGORIES[category], category.replace("_", " ")],
     life?.layer?.toLowerCase() ?? [],
+    life?.source ? [life.source.toLowerCase(), shortName(life.source).toLowerCase()] : [],
     recomputed ? ["recomputed", "recompute"] : [],
     inPlace ? ["in place"] : [],
     life ? [] : ["fused"],
@@ -137,9 +143,11 @@ function drawTable(scene, most = TABLE_PAGE) {
   );
   fill(body, rows);
   const cost = found.reduce((sum, { value }) => sum + value.cost, 0);
+  const held = found.map(({ value }) => value).filter((value) => isAtPeak(value, scene));
   fill(
     byId("table-count"),
     wanted ? `${count(found.length)} of ${count(scene.values.length)} match` : count(found.length),
+    wanted && held.length > 0 && `, with ${holdings(held)} at the peak`,
     wanted && cost > 0 && `, recomputed for ${costShare(scene, cost)} more arithmetic`,
   );
   fill(byId("more"), `Show more than the first ${count(most)}`).hidden = found.length <= most;

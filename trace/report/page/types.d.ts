@@ -11,6 +11,17 @@ interface PageData {
 interface Scene {
   /** What sets it apart, where a model's scenes are compared. `label` is a policy or "budget". */
   variant?: { label: string; precision: string; optimizer: string; fits: boolean; opens: boolean };
+  /** The memory that it shows, where the trace has several: "cuda:0" or "cpu". */
+  device?: string;
+  budgetGiven: boolean;
+  /** The limit on a device's pool, the smallest budget that works, and unusable reserve; or 0. */
+  pool: number;
+  smallestBudget: number;
+  fragmented: number;
+  reserved: number;
+  program?: Program;
+  evaluation?: Evaluation;
+  alerts: string[];
   notes: string[];
   /** False for a log that does not mark its steps, and is drawn whole. */
   oneStep: boolean;
@@ -22,9 +33,11 @@ interface Scene {
   frees: number;
   liveAtEnd: number;
   unpairedAllocations: number;
+  largestUnpaired?: { name: string; bytes: number };
   unfinishedRuns: number;
   cutLine: number;
-  refused?: { name: string; bytes: number };
+  refused?: { name: string; bytes: number; source?: string };
+  usedAtRefusal: number;
   /** Whether a limit left out some of the step's moments or tensors. */
   partial: boolean;
   plan?: Plan;
@@ -36,6 +49,27 @@ interface Scene {
   scores: [string, Point[]][];
   /** A string is the same JSON, deflated and in base 64. */
   step: Step | string;
+}
+
+/** The peak of a program that another framework ran. Each list is largest first. */
+interface Program {
+  /** At each depth. */
+  modules: Group[][];
+  lines: Record<string, number>;
+  advice: {
+    changes: { description: string; code: string; tensor_peak_bytes: number }[];
+    notes: string[];
+  } | null;
+}
+
+/** `times` counts the repeated blocks that a name such as "blocks.*.mlp" stands for. */
+type Group = { name: string; bytes: number; times?: number };
+
+interface Evaluation {
+  classes: string[];
+  confusion: number[][];
+  /** Each point is a false and a true positive rate. */
+  curves: { name: string; auc: number; points: [number, number][] }[];
 }
 
 /** The last step of a stretch of steps, and their mean or their most bytes. */
@@ -96,8 +130,9 @@ interface Tensor {
   bytes: number;
   category: string;
   device: string;
-  /** PyTorch's module, if the name does not tell, and its operator. */
+  /** PyTorch's module, the user's line and the operator that made it. */
   layer?: string;
+  source?: string;
   operator?: string;
   session?: number;
   offset: number;
@@ -139,6 +174,8 @@ interface Value {
   first: number;
   last: number;
   inPlace?: boolean;
+  /** The sentence that says who overwrites it, if anyone does. */
+  overwritten?: string;
   recomputed: boolean;
   /** The arithmetic of making it again. */
   cost: number;

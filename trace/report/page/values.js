@@ -33,7 +33,18 @@ function successor(life, moment, now, name) {
   const why = inPlace
     ? `it is made in place, over ${before.name}, and allocates nothing; ${life.why}`
     : `it is a later name for the buffer of ${before.name}; ${life.why}`;
-  return { ...before, name, why, made: now, first: now, last: life.last, cost: 0, inPlace };
+  if (inPlace) before.overwritten = `${stepName(moment)} overwrites it in place with ${name}`;
+  return {
+    ...before,
+    name,
+    why,
+    overwritten: undefined,
+    made: now,
+    first: now,
+    last: life.last,
+    cost: 0,
+    inPlace,
+  };
 }
 
 /**
@@ -85,13 +96,13 @@ const BLANK = { index: 0, cost: 0, recomputed: false };
 const inWords = (names) => listed(names).filter(Boolean).join("");
 
 /**
- * The moment that stands in for a batch norm with no output of its own: it reads the norm's input
- * and its statistics, and does the norm's work as it reads.
+ * The operation that applies a batch norm as it reads, so that the norm needs no output of its own.
+ * It is the one that reads both the norm's input and its statistics.
  * @param {Step} step
  * @param {Layer} norm
  * @param {number} from
  */
-function borrowerOf({ moments }, { name, inputs }, from) {
+function readerOf({ moments }, { name, inputs }, from) {
   return moments.findIndex(
     ({ op, reads = [] }, now) =>
       now > from &&
@@ -113,12 +124,12 @@ function fusedValues(step, stored) {
     const missing = together.filter((name) => !stored.has(name) && !seen.has(name));
     if (!layer || missing.length === 0) return [];
     for (const name of missing) seen.add(name);
-    const lends = stored.has(`${op}.statistics`) && !stored.has(together[together.length - 1]);
-    const borrower = lends ? borrowerOf(step, layer, now) : -1;
-    if (borrower < 0 && together.length === 1) return [];
-    const made = borrower < 0 ? now : borrower;
+    const isApplied = stored.has(`${op}.statistics`) && !stored.has(together[together.length - 1]);
+    const reader = isApplied ? readerOf(step, layer, now) : -1;
+    if (reader < 0 && together.length === 1) return [];
+    const made = reader < 0 ? now : reader;
     const how =
-      borrower < 0
+      reader < 0
         ? `${inWords(together)} run as one fused step, with no tensor between them`
         : `${step.moments[made].op} applies ${inWords(together)} to ${layer.inputs[0]} as it reads it`;
     const about = { category: "activation", bytes: 0, made, first: made, last: made, ...BLANK };
@@ -141,6 +152,9 @@ function valuesOf(step, lives) {
   const values = stored.concat(fusedValues(step, new Set(stored.map(({ name }) => name))));
   values.forEach((value, index) => {
     value.index = index;
+    if (value.overwritten)
+      value.why = `${value.overwritten}, and the buffer lives on because ${value.life?.why}`;
+    if (value.inPlace && value.overwritten) value.why = `it is made in place; ${value.why}`;
     if (value.recomputed) value.why = `it is computed again instead of being kept; ${value.why}`;
   });
   return values;
