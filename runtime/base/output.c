@@ -108,12 +108,15 @@ tly_status output_check(const char *path, enum output_kind kind, bool overwrite,
 
 // A second link keeps the old contents under their own name too, until the new ones are whole.
 static tly_status link_aside(const char *path, char earlier[PATH_MAX]) {
+    char target[PATH_MAX];
+    struct stat file;
+    if (lstat(path, &file) == 0 && S_ISLNK(file.st_mode) && realpath(path, target))
+        path = target;
     const char *dot = strrchr(basename(path), '.');
     int stem = (int)(dot ? (size_t)(dot - path) : strlen(path));
     for (int number = 1;; number++) {
-        struct stat taken;
         snprintf(earlier, PATH_MAX, "%.*s.earlier-%d%s", stem, path, number, path + stem);
-        if (lstat(earlier, &taken) == 0)
+        if (lstat(earlier, &file) == 0)
             continue;
         if (link(path, earlier) == 0 || (errno != EEXIST && rename(path, earlier) == 0))
             return TLY_OK;
@@ -122,15 +125,25 @@ static tly_status link_aside(const char *path, char earlier[PATH_MAX]) {
     }
 }
 
+tly_status output_move_aside(const char *path, char earlier[PATH_MAX]) {
+    char target[PATH_MAX];
+    TRY(link_aside(path, earlier));
+    if (realpath(path, target))
+        unlink(target);
+    return TLY_OK;
+}
+
+void output_move_back(const char *path, const char *earlier) {
+    char target[PATH_MAX];
+    rename(earlier, realpath(path, target) ? target : path);
+}
+
 tly_status output_write_keeping(const char *path, file_writer *writer, void *context,
                                 char earlier[PATH_MAX]) {
     *earlier = '\0';
-    char target[PATH_MAX];
-    struct stat link;
     if (!output_identity(path))
         return atomic_file_write(path, writer, context);
-    bool is_link = lstat(path, &link) == 0 && S_ISLNK(link.st_mode) && realpath(path, target);
-    TRY(link_aside(is_link ? target : path, earlier));
+    TRY(link_aside(path, earlier));
     tly_status status = atomic_file_write(path, writer, context);
     if (status != TLY_OK && output_identity(path) == output_identity(earlier)) {
         unlink(earlier);

@@ -25,6 +25,11 @@ enum output_kind {
 // spreadsheet reads that like any table, and saves it otherwise.
 #define TABLE_HEADER_END "\r\n"
 
+struct output_file {
+    const char *path; // or NULL
+    enum output_kind kind;
+};
+
 // A path may be written if it is free, an empty file, a pipe, a device, or a file of that kind that
 // we wrote; with `overwrite`, any file. A file in `inputs`, which may be NULL, is never written.
 tly_status output_check(const char *path, enum output_kind kind, bool overwrite,
@@ -32,6 +37,10 @@ tly_status output_check(const char *path, enum output_kind kind, bool overwrite,
 
 // Tells one regular file, as it is now, from any other, by whatever name. 0 if it is empty or none.
 uint64_t output_identity(const char *path);
+
+// Moves a file to NAME.earlier-N.EXTENSION, or back from there. Links to it are followed.
+tly_status output_move_aside(const char *path, char earlier[PATH_MAX]);
+void output_move_back(const char *path, const char *earlier);
 
 // Writes as atomic_file_write does, but keeps the file that was there as NAME.earlier-N.EXTENSION.
 // `earlier` gets that name, or is empty if there was nothing to keep.

@@ -53,6 +53,7 @@ static int64_t model_bytes(const struct model *model, int plan_count) {
 
 static int64_t data_bytes(const struct data *data, const struct loader_request *loading) {
     int64_t bytes = size_add(data->drawing_bytes, loader_bytes(loading, 0));
+    bytes = size_add(bytes, data->history_bytes);
     for (int index = 0; index < MOST_ORDERS && data->sets[index]; index++)
         bytes = size_add(bytes, data->sets[index]->index_bytes);
     for (int index = 0; index < loading->order_count; index++)

@@ -3,7 +3,6 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
-#include "base/paths.h"
 #include "commands/job.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
@@ -11,28 +10,40 @@
 #include "graph/describe.h"
 #include "graph/edit.h"
 
-static tly_status check_target(const struct job *job, const char *path) {
-    const char *inputs[] = {job->work.settings.model, job->work.settings.weights,
-                            job->work.settings.names};
-    for (size_t index = 0; index < COUNT_OF(inputs); index++)
-        if (same_file(path, inputs[index]) || (inputs[index] && names_onnx(inputs[index]) &&
-                                               onnx_keeps_weights_in(inputs[index], path)))
-            return FAIL(TLY_INVALID,
-                        "%s is an input, and would be written over; give -o another name", path);
+static tly_status check_target(const struct job *job, const char *path, enum output_kind kind) {
+    TRY(workload_check_outputs(&job->work, (struct output_file){path, kind}));
     return atomic_file_try(path);
 }
 
-static tly_status write_lines(void *graph, FILE *stream, const char *path) {
+static tly_status put_lines(void *graph, FILE *stream, const char *path) {
     (void)path;
+    fputs(NET_MARK, stream);
     describe_graph(stream, graph);
+    return TLY_OK;
+}
+
+// The lines are there to be edited, so earlier ones are kept.
+static tly_status write_lines(const struct workload *work, const char *path) {
+    char earlier[PATH_MAX] = "";
+    TRY(work->settings.session.overwrite
+            ? atomic_file_write(path, put_lines, work->model.graph)
+            : output_write_keeping(path, put_lines, work->model.graph, earlier));
+    workload_note_kept(work, path, earlier);
+    return TLY_OK;
+}
+
+static tly_status write_weights(struct job *job, const char *path) {
+    char earlier[PATH_MAX];
+    TRY(checkpoint_save_weights(job->session, path, earlier));
+    workload_note_kept(&job->work, path, earlier);
     return TLY_OK;
 }
 
 static tly_status write_lines_and_weights(struct job *job, const char *path, const char *weights) {
     bool has_weights = graph_parameter_count(job->work.model.graph) > 0;
     if (has_weights)
-        TRY(checkpoint_save_weights(job->session, weights));
-    TRY(atomic_file_write(path, write_lines, job->work.model.graph));
+        TRY(write_weights(job, weights));
+    TRY(write_lines(&job->work, path));
     console_note(job->work.console, "Wrote %s%s%s.", path, has_weights ? " and " : "",
                  has_weights ? weights : "");
     return TLY_OK;
@@ -43,7 +54,7 @@ static tly_status write_lines_alone(struct workload *work, const char *path) {
     TRY(workload_open_model(work));
     if (work->settings.classes)
         TRY(graph_set_classes(work->model.graph, work->settings.classes));
-    TRY(atomic_file_write(path, write_lines, work->model.graph));
+    TRY(write_lines(work, path));
     console_note(work->console, "Wrote %s.", path);
     return TLY_OK;
 }
@@ -54,14 +65,15 @@ tly_status run_convert(struct job *job) {
     bool to_lines = text_ends_with(path, ".net");
     if (!to_lines && !names_onnx(path) && !text_ends_with(path, ".safetensors"))
         return FAIL(TLY_INVALID, "%s: the name must end in .onnx, .net or .safetensors", path);
-    TRY(check_target(job, path));
+    enum output_kind kind = names_onnx(path) ? OUTPUT_ONNX : OUTPUT_WEIGHTS;
+    TRY(check_target(job, path, to_lines ? OUTPUT_NET : kind));
     if (to_lines && !work->settings.weights && !names_onnx(work->settings.model))
         return write_lines_alone(work, path);
     char weights[PATH_MAX + 16];
     snprintf(weights, sizeof weights, "%.*s.safetensors", (int)(strlen(path) - strlen(".net")),
              path);
     if (to_lines)
-        TRY(check_target(job, weights));
+        TRY(check_target(job, weights, OUTPUT_WEIGHTS));
     if (work->settings.normalize_inside && !names_onnx(path))
         return FAIL(TLY_INVALID, "--normalize-inside is for an .onnx file");
     TRY(job_open_without_data(job));
@@ -75,10 +87,11 @@ tly_status run_convert(struct job *job) {
     json_t *metadata = session_metadata(job->session);
     TRY(to_lines || names_onnx(path) ? names_store(work, metadata)
                                      : weights_store_origin(work, metadata));
+    TRY(weights_store_split(work, false, metadata));
     if (to_lines)
         return write_lines_and_weights(job, path, weights);
     TRY(names_onnx(path) ? onnx_save(job->session, path, work->settings.normalize_inside)
-                         : checkpoint_save_weights(job->session, path));
+                         : write_weights(job, path));
     console_note(work->console, "Wrote %s.", path);
     return TLY_OK;
 }

@@ -1,80 +1,14 @@
 #include "commands/job.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/huge_pages.h"
-#include "base/paths.h"
 #include "budget/advice.h"
-#include "data/pictures/picture.h"
 #include "data/sources/source.h"
 #include "execution/session.h"
 #include "training/agreement.h"
-
-// A mistake on the command line must not write over a model, data or weights.
-static tly_status check_paths(const struct settings *settings) {
-    enum { WRITTEN = 4, REPLACEABLE = 8 };
-    const char *paths[] = {settings->trace,      settings->report, settings->held_out,
-                           settings->save,       settings->model,  settings->data,
-                           settings->evaluation, settings->names,  settings->weights,
-                           settings->resume};
-    for (int written = 0; written < WRITTEN; written++) {
-        int end = paths[written] == settings->save ? REPLACEABLE : (int)COUNT_OF(paths);
-        for (int other = written + 1; other < end; other++)
-            if (same_file(paths[written], paths[other]))
-                return FAIL(TLY_INVALID, "%s is given twice, and would be written over",
-                            paths[written]);
-        struct picture_facts facts; // it may be one of a data folder's
-        if (paths[written] &&
-            picture_survey(paths[written], (struct view){.shape.channels = 3}, &facts) == TLY_OK)
-            return FAIL(TLY_INVALID, "%s is a picture, and would be written over", paths[written]);
-    }
-    for (int index = 0; index < settings->input_count; index++)
-        if (same_file(settings->trace, settings->inputs[index]))
-            return FAIL(TLY_INVALID, "%s is an input, and would be written over", settings->trace);
-    return TLY_OK;
-}
-
-static tly_status open_model(struct job *job) {
-    const struct settings *settings = &job->work.settings;
-    if (settings->steps >= 0 && settings->epochs)
-        return FAIL(TLY_INVALID, "give --steps or --epochs, not both");
-    if (settings->validation > 0 && settings->evaluation)
-        return FAIL(TLY_INVALID, "give --eval or --validation, not both");
-    if (settings->session.all_devices.pool == POOL_RESERVE &&
-        !settings_limit_pools(&settings->session) && !settings->resume)
-        return FAIL(TLY_INVALID, "--pool reserve needs --pool-size");
-    TRY(check_paths(settings));
-    return workload_open_model(&job->work);
-}
-
-tly_status job_open(struct job *job) {
-    TRY(open_model(job));
-    job->forbids_huge_pages = job->work.settings.session.budget > 0;
-    if (job->forbids_huge_pages)
-        huge_pages_forbid(true);
-    TRY(agree_on_model(&job->work));
-    return workload_open_data(&job->work);
-}
-
-tly_status job_open_without_data(struct job *job) {
-    struct workload *work = &job->work;
-    struct session_settings settings = work->settings.session;
-    settings.hold = HOLD_ALL;
-    TRY(open_model(job));
-    TRY(workload_find_classes(work, false));
-    TRY(settings_check_kernels(&settings));
-    TRY(tly_session_open(work->model.graph, &job->session));
-    session_configure(job->session, &settings);
-    if (work->settings.trace)
-        TRY(tly_session_set(job->session, "trace", work->settings.trace));
-    return weights_load(work, job->session);
-}
-
-struct scenario job_scenario(const struct job *job) {
-    return (struct scenario){&job->work.model, &job->work.data, job->work.settings,
-                             .host = job->host};
-}
 
 // Each rank has its own: run.jsonl.gz becomes run.3.jsonl.gz.
 static struct data_name trace_path(const struct workload *work) {
@@ -89,17 +23,55 @@ static struct data_name trace_path(const struct workload *work) {
     return name_format("%.*s.%d%s", (int)(end - path), path, work->ranks->rank, end);
 }
 
-static tly_status open_session(struct job *job, struct estimate *estimate) {
+static tly_status open_model(struct job *job) {
+    const struct settings *settings = &job->work.settings;
+    if (settings->steps >= 0 && settings->epochs)
+        return FAIL(TLY_INVALID, "give --steps or --epochs, not both");
+    if (settings->validation > 0 && settings->evaluation)
+        return FAIL(TLY_INVALID, "give --eval or --validation, not both");
+    if (settings->session.all_devices.pool == POOL_RESERVE &&
+        !settings_limit_pools(&settings->session) && !settings->resume)
+        return FAIL(TLY_INVALID, "--pool reserve needs --pool-size");
+    return workload_open_model(&job->work);
+}
+
+tly_status job_open(struct job *job) {
+    TRY(open_model(job));
+    job->forbids_huge_pages = job->work.settings.session.budget > 0;
+    if (job->forbids_huge_pages)
+        huge_pages_forbid(true);
+    TRY(agree_on_model(&job->work));
+    TRY(workload_open_data(&job->work));
     if (job->work.settings.trace) {
         job->own_trace = trace_path(&job->work);
         job->work.settings.trace = job->own_trace.text;
     }
-    return estimate_open_session(estimate, job->work.settings.trace, &job->session);
+    return workload_check_outputs(&job->work, (struct output_file){0});
+}
+
+tly_status job_open_without_data(struct job *job) {
+    struct workload *work = &job->work;
+    struct session_settings settings = work->settings.session;
+    settings.hold = HOLD_ALL;
+    TRY(open_model(job));
+    TRY(workload_check_outputs(work, (struct output_file){0}));
+    TRY(workload_find_classes(work, false));
+    TRY(settings_check_kernels(&settings));
+    TRY(tly_session_open(work->model.graph, &job->session));
+    session_configure(job->session, &settings);
+    if (work->settings.trace)
+        TRY(tly_session_set(job->session, "trace", work->settings.trace));
+    return weights_load(work, job->session);
+}
+
+struct scenario job_scenario(const struct job *job) {
+    return (struct scenario){&job->work.model, &job->work.data, job->work.settings,
+                             .host = job->host};
 }
 
 tly_status job_refuse(struct job *job, struct estimate *estimate) {
     const struct footprint *footprint = &estimate->footprint;
-    tly_status status = open_session(job, estimate);
+    tly_status status = estimate_open_session(estimate, job->work.settings.trace, &job->session);
     if (status != TLY_OK && (status != TLY_NO_MEMORY || footprint_outgrows_pool(footprint)))
         return status;
     return FAIL(TLY_NO_MEMORY, "%s does not fit: it needs %s (%s bytes), and %s is %s (%s bytes)",
@@ -152,7 +124,7 @@ static tly_status accept_or_refuse(struct job *job, const struct scenario *scena
                      "would cost less.",
                      100 * plan->recomputed_flops / plan->flops);
     job->footprint = estimate->footprint;
-    return open_session(job, estimate);
+    return estimate_open_session(estimate, job->work.settings.trace, &job->session);
 }
 
 static tly_status plan_for_this_machine(struct job *job) {
@@ -177,13 +149,29 @@ tly_status job_start(struct job *job) {
         TRY(weights_require(work));
     TRY(task_check_output(&work->model));
     TRY(normalization_check_data(work));
+    const char *trace = work->settings.trace;
+    if (output_identity(trace) && output_move_aside(trace, job->earlier_trace) != TLY_OK)
+        *job->earlier_trace = '\0'; // it has passed the check, so it may simply be replaced
     TRY(plan_for_this_machine(job));
     TRY(workload_read_data(work, job->footprint.loader_bytes,
                            settings_threads(session_settings(job->session))));
     TRY(weights_load(work, job->session));
+    TRY(history_arrange_orders(work, job->session));
     TRY(workload_check_orders(work));
     TRY(agree_on_run(work, session_plan(job->session)));
-    TRY(workload_list_held_out(work));
+    return job_open_runner(job);
+}
+
+tly_status job_accept(struct job *job) {
+    TRY(workload_list_held_out(&job->work));
+    if (*job->earlier_trace)
+        unlink(job->earlier_trace);
+    *job->earlier_trace = '\0';
+    return TLY_OK;
+}
+
+tly_status job_open_runner(struct job *job) {
+    struct workload *work = &job->work;
     job->runner = (struct runner){&work->model, &work->data.loading, &work->settings,
                                   work->ranks,  work->console,       .session = job->session};
     return runner_open(&job->runner, job->footprint.loader_bytes);
@@ -198,6 +186,9 @@ tly_status job_close_session(struct job *job) {
 tly_status job_close(struct job *job, tly_status status) {
     struct failure failure = failure_keep(status);
     tly_status closed = job_close_session(job);
+    if (*job->earlier_trace)
+        output_move_back(job->own_trace.text, job->earlier_trace);
+    *job->earlier_trace = '\0';
     runner_close(&job->runner);
     workload_close(&job->work);
     if (job->forbids_huge_pages)

@@ -14,17 +14,21 @@ struct job {
     struct footprint footprint; // of the estimate that it started with
     tly_session *session;
     struct runner runner;
-    struct data_name own_trace; // this rank's
+    struct data_name own_trace;   // this rank's
+    char earlier_trace[PATH_MAX]; // where the file of that name waits until the run is accepted
     bool forbids_huge_pages;
 };
 
-// Opens the model and the data, which is `synthetic` if none is given.
+// Opens the model and the data, which is `synthetic` if none is given, and checks the outputs.
 tly_status job_open(struct job *job);
 // The model alone, and a session that holds its weights.
 tly_status job_open_without_data(struct job *job);
 struct scenario job_scenario(const struct job *job);
 // Estimates or refuses; then checks the data, loads the weights and opens the runner.
 tly_status job_start(struct job *job);
+// Call it once nothing more can refuse the run. Until then, no earlier output has changed.
+tly_status job_accept(struct job *job);
+tly_status job_open_runner(struct job *job); // again, after it was closed
 // Sets the error for an estimate that does not fit, and puts the refusal in the trace. Afterwards
 // the job's session has the estimate's plan.
 tly_status job_refuse(struct job *job, struct estimate *estimate);

@@ -73,11 +73,13 @@ static tly_status print_prediction(struct predictions *predictions, struct conso
     return task->print_parts && !console->json ? task->print_parts(predictions, stream) : TLY_OK;
 }
 
-static tly_status predict_all(struct runner *runner, struct predictions *predictions) {
+static tly_status predict_all(struct job *job, struct predictions *predictions) {
+    struct runner *runner = &job->runner;
     const struct model *model = runner->model;
     const struct order *order = predictions->example.order;
     if (task_for_predictions(model)->begin_predictions)
         TRY(task_for_predictions(model)->begin_predictions(predictions));
+    TRY(job_accept(job));
     for (int64_t step = 0; step < order_steps(order) && !runner_stopped(runner); step++) {
         TRY(runner_infer(runner, 0, step, model->task->predict_pixels, predictions));
         for (int64_t position = 0; position < order_step_examples(order, step); position++) {
@@ -96,7 +98,7 @@ static tly_status predict(struct job *job) {
     const struct task *task = task_for_predictions(&job->work.model);
     struct predictions predictions = {&job->work.settings,
                                       .example = runner_example(&job->runner, 0, 0)};
-    tly_status status = predict_all(&job->runner, &predictions);
+    tly_status status = predict_all(job, &predictions);
     if (predictions.state && task->free_predictions)
         task->free_predictions(&predictions);
     free(predictions.state);

@@ -160,15 +160,20 @@ static tly_status check_complete(const struct command *command, const struct set
     return TLY_OK;
 }
 
-static tly_status run_query(const struct workload *work, trace_query_function *run) {
+static tly_status run_query(const struct workload *work, const struct command *command) {
     struct console *console = work->console;
+    const char *output = work->settings.output;
+    if (output && strcmp(output, "-") != 0 && strcmp(output, "/dev/stdout") != 0)
+        TRY(workload_check_outputs(
+            work,
+            (struct output_file){output, command->bit == IMPORT ? OUTPUT_TRACE : OUTPUT_EXPORT}));
     struct trace_query query = {work->settings.query,
                                 work->settings.inputs,
                                 work->settings.output,
                                 .notes = console_stream(console, TLY_NOTE),
                                 .results = console_stream(console, TLY_RESULT),
                                 .json = console->json};
-    tly_status status = run(&query);
+    tly_status status = command->query(&query);
     if (query.result)
         TRY(render(query.results, query.result, query.json ? NULL : query.layout));
     return status;
@@ -187,7 +192,7 @@ tly_status tly_job_run(tly_job *handle, const char *const *inputs, int input_cou
     if (status == TLY_OK)
         status = check_complete(handle->command, &job.work.settings);
     if (status == TLY_OK)
-        status = handle->command->query ? run_query(&job.work, handle->command->query)
+        status = handle->command->query ? run_query(&job.work, handle->command)
                                         : handle->command->run(&job);
     return end_run(handle, &job, status);
 }
@@ -197,6 +202,7 @@ static tly_status give_session(struct job *job, tly_graph **graph, tly_session *
         TLY_INFER; // there is no data, so the weights say what the classes are
     TRY(job_open_without_data(job));
     TRY(weights_store_origin(&job->work, session_metadata(job->session)));
+    TRY(weights_store_split(&job->work, true, session_metadata(job->session)));
     *graph = job->work.model.graph;
     *session = job->session;
     job->work.model.graph = NULL;

@@ -37,9 +37,7 @@ tly_status run_report(struct job *job) {
     struct settings *settings = &job->work.settings;
     char example_path[PATH_MAX];
     settings->model = find_model(settings->model, example_path);
-    if (same_file(settings->model, settings->report))
-        return FAIL(TLY_INVALID, "%s: the page would replace the file that it describes",
-                    settings->report);
+    TRY(workload_check_outputs(&job->work, (struct output_file){0}));
     TRY(atomic_file_try(settings->report));
     TRY(write_page(job));
     console_note(job->work.console, "wrote %s", settings->report);

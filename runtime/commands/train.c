@@ -39,6 +39,10 @@ static tly_status make_result(const struct job *job, const struct training *trai
          figure < scores->figures + scores->figure_count; figure++)
         json_put(&result->object, strcmp(figure->key, "loss") == 0 ? "eval_loss" : figure->key,
                  json_figure(figure->value));
+    if (scores->figure_count > 0 && job->work.data.evaluates_trained)
+        json_put(&result->object, "trained_on", json_integer((json_int_t)scores->totals.examples));
+    if (training->saving.step >= 0)
+        json_put(&result->object, "saved", json_name(job->work.settings.save));
     if (ranks->sum) {
         json_put(&result->object, "ranks", json_integer(ranks->count));
         json_put(&result->object, "step_exchanges", json_integer(training->exchanges));
@@ -83,6 +87,7 @@ static tly_status return_borrowed_session(struct job *job, const struct training
     TRY(checkpoint_load_session(work->borrowed, job->session, (struct load_options){.head = true},
                                 &left_out));
     TRY(weights_store_origin(work, session_metadata(work->borrowed)));
+    TRY(weights_store_split(work, true, session_metadata(work->borrowed)));
     return failure_restore(&restored);
 }
 
@@ -102,6 +107,9 @@ static tly_status train(struct job *job, struct run_page *page, struct result *r
         TRY(profile_measure_sgemm(&sgemm_gigaflops));
     TRY(job_start(job));
     TRY(resume_record(work, job->session));
+    TRY(best_check_examples(work));
+    TRY(job_accept(job));
+    saving_claim_name(work);
     if (work->borrowed)
         session_release_all(work->borrowed); // the job's session has its weights until the end
 
@@ -127,10 +135,7 @@ static tly_status complete_settings(struct job *job, struct scratch_trace *scrat
         return FAIL(TLY_INVALID, "give --init or --resume, not both");
     if (settings->partial && !settings->weights && !job->work.borrowed)
         return FAIL(TLY_INVALID, "--partial goes with --init FILE");
-    if (!settings->save)
-        settings->save = settings->resume;
-    if (settings->save_every && !settings->save)
-        return FAIL(TLY_INVALID, "--save-every needs --save FILE");
+    TRY(saving_choose_name(&job->work));
     if (!settings->report)
         return TLY_OK;
     struct stat trace;

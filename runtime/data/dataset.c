@@ -199,6 +199,14 @@ bool dataset_example_in(const struct dataset *dataset, int64_t example, struct h
     return 2 * found >= span_length(pictures);
 }
 
+tly_status dataset_add_example(const struct dataset *dataset, int64_t example,
+                               struct hash_set *set) {
+    struct span pictures = dataset_pictures(dataset, example);
+    return dataset->hashes
+               ? hash_set_add(set, dataset->hashes + pictures.first, span_length(pictures))
+               : TLY_OK;
+}
+
 bool dataset_has_classes(const struct dataset *dataset) {
     return dataset->labels || source_wants(dataset, LABEL_CLASS);
 }

@@ -169,6 +169,8 @@ int64_t dataset_first_row(const struct dataset *dataset, int64_t example);
 struct span dataset_pictures(const struct dataset *dataset, int64_t example); // one, or a bag's
 // Whether the set has the example's hash; or for a bag, those of at least half of its pictures.
 bool dataset_example_in(const struct dataset *dataset, int64_t example, struct hash_set *set);
+tly_status dataset_add_example(const struct dataset *dataset, int64_t example,
+                               struct hash_set *set);
 bool dataset_has_classes(const struct dataset *dataset); // one for each example
 int32_t dataset_label(const struct dataset *dataset, int64_t example);
 struct piece dataset_piece(const struct dataset *dataset, int64_t row);   // a window's is at 0, 0

@@ -1,7 +1,8 @@
 #include "data/order.h"
 
-#include <math.h>
+#include <stdlib.h>
 
+#include "base/error.h"
 #include "base/random.h"
 
 // A Feistel network permutes the numbers below a power of four. Applying it again to a result
@@ -23,36 +24,80 @@ static int64_t permute(uint64_t key, int64_t count, int64_t position) {
     return (int64_t)value;
 }
 
-// A split cuts the examples into this many even stretches and holds one of each back. A folder is
-// in order of class, so each class gives its share.
-static int64_t held_count(const struct order *order) {
-    if (order->held_share <= 0)
-        return 0;
-    int64_t examples = order->dataset->examples;
-    return size_min(size_max(llround(order->held_share * (double)examples), 1), examples);
+// ---- The table ----
+
+int64_t order_bytes(const struct order *order) {
+    // The table; and to balance it, qsort's copy and the classes' starts.
+    int64_t tables = order->balanced ? 3 : split_is_wanted(&order->split) || !order->training;
+    return size_multiply(order->dataset->examples, tables * (int64_t)sizeof(int32_t));
 }
 
-static int64_t stretch_start(const struct order *order, int64_t stretch) {
-    return (int64_t)((__int128)stretch * order->dataset->examples / size_max(held_count(order), 1));
+static int compare_strata(const void *left, const void *right, void *dataset) {
+    int32_t one = *(const int32_t *)left, other = *(const int32_t *)right;
+    int32_t stratum = split_stratum(dataset, one), other_stratum = split_stratum(dataset, other);
+    if (stratum != other_stratum)
+        return stratum < other_stratum ? -1 : 1;
+    return (one > other) - (one < other);
 }
 
-static int64_t held_example(const struct order *order, int64_t stretch) {
-    int64_t start = stretch_start(order, stretch);
-    uint64_t length = (uint64_t)size_max(stretch_start(order, stretch + 1) - start, 1);
-    uint64_t draw = random_mix(random_mix_text(order->seed, "split"), (uint64_t)stretch);
-    return start + (int64_t)(draw % length);
-}
-
-static int64_t kept_example(const struct order *order, int64_t position) {
-    int64_t before = 0; // how many held examples come before it
-    for (int64_t most = held_count(order); before < most;) {
-        int64_t middle = before + (most - before) / 2;
-        if (held_example(order, middle) - middle <= position)
-            before = middle + 1;
-        else
-            most = middle;
+static tly_status sort_by_class(const struct dataset *dataset, struct order_table *table) {
+    qsort_r(table->examples, (size_t)table->count, sizeof *table->examples, compare_strata,
+            (void *)dataset);
+    table->class_starts = calloc((size_t)table->count + 1, sizeof *table->class_starts);
+    if (!table->class_starts)
+        return OUT_OF_MEMORY();
+    for (int32_t at = 0; at < table->count; at++) {
+        table->classes += at == 0 || split_stratum(dataset, table->examples[at]) !=
+                                         split_stratum(dataset, table->examples[at - 1]);
+        table->class_starts[table->classes] = at + 1;
     }
-    return position + before;
+    return TLY_OK;
+}
+
+static tly_status fill_table(struct order *order) {
+    const struct dataset *dataset = order->dataset;
+    struct order_table *table = &order->table;
+    table->examples = calloc((size_t)dataset->examples, sizeof *table->examples);
+    bool *held = calloc((size_t)dataset->examples, sizeof *held);
+    tly_status status = table->examples && held ? TLY_OK : OUT_OF_MEMORY();
+    if (status == TLY_OK && split_is_wanted(&order->split))
+        status = split_make(dataset, &order->split, order->seed, held, &order->split_summary);
+    for (int32_t example = 0; status == TLY_OK && example < dataset->examples; example++)
+        if (held[example] == order->held)
+            table->examples[table->count++] = example;
+    free(held);
+    return status;
+}
+
+tly_status order_arrange(struct order *order) {
+    order_release(order);
+    if (split_is_wanted(&order->split) || order->balanced)
+        TRY(fill_table(order));
+    return order->balanced ? sort_by_class(order->dataset, &order->table) : TLY_OK;
+}
+
+tly_status order_leave_out(struct order *order, struct hash_set *set, struct hash_set *other,
+                           int64_t *count) {
+    struct order_table *table = &order->table;
+    *count = 0;
+    if (!order->dataset->hashes)
+        return TLY_OK;
+    if (!table->examples)
+        TRY(fill_table(order));
+    int64_t kept = 0;
+    for (int64_t at = 0; at < table->count; at++)
+        if (!dataset_example_in(order->dataset, table->examples[at], set) &&
+            !(other && dataset_example_in(order->dataset, table->examples[at], other)))
+            table->examples[kept++] = table->examples[at];
+    *count = table->count - kept;
+    table->count = kept > 0 ? kept : table->count;
+    return TLY_OK;
+}
+
+void order_release(struct order *order) {
+    free(order->table.class_starts);
+    free(order->table.examples);
+    order->table = (struct order_table){0};
 }
 
 // ---- Steps ----
@@ -73,7 +118,10 @@ static int64_t period(const struct order *order) {
 int64_t order_examples(const struct order *order) {
     if (order->table.examples)
         return order->table.count;
-    return order->held ? held_count(order) : order->dataset->examples - held_count(order);
+    int64_t examples = order->dataset->examples;
+    double share = order->split.folds ? 1.0 / order->split.folds : order->split.share;
+    int64_t held = share > 0 ? size_max(size_of_double(share * (double)examples), 1) : 0;
+    return order->held ? held : examples - held;
 }
 
 int64_t order_steps(const struct order *order) {
@@ -124,11 +172,9 @@ int64_t order_example(const struct order *order, int64_t step, int64_t position)
             random_mix(random_mix_text(order->seed, "shuffle"), (uint64_t)(step / steps));
         position = permute(key, order_examples(order), position);
     }
-    if (order->balanced)
+    if (order->table.class_starts)
         return balanced_example(order, step / steps * order_examples(order) + position);
-    if (order->table.examples)
-        return order->table.examples[position];
-    return order->held ? held_example(order, position) : kept_example(order, position);
+    return order->table.examples ? order->table.examples[position] : position;
 }
 
 // ---- Rows ----

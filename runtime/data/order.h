@@ -3,7 +3,7 @@
 #ifndef DATA_ORDER_H
 #define DATA_ORDER_H
 
-#include "data/dataset.h"
+#include "data/split.h"
 
 struct order {
     const struct dataset *dataset;
@@ -11,9 +11,8 @@ struct order {
     bool shuffle;
     uint64_t seed; // of the shuffle and the split
 
-    // A validation split: this share of the examples, at least one, is set aside.
-    double held_share;
-    bool held; // go through those, instead of the others
+    struct split_request split;
+    bool held; // go through the examples that are held out, instead of the others
 
     bool repeats;  // the run goes through it more than once, so a cache would pay
     bool training; // windows are drawn, one from each picture; otherwise they cover it
@@ -25,18 +24,24 @@ struct order {
     } cover;
     int rank, ranks; // this process's stretch of each step; 0 of 0 for all
 
-    // Set by order_arrange, where no formula will do: the examples, by class.
+    // Set by order_arrange, unless the order takes every example as it comes.
     struct order_table {
         int64_t count, classes;
-        int64_t *class_starts;
-        int32_t *examples;
+        int32_t *examples;     // ascending; if `balanced`, within each class
+        int32_t *class_starts; // if `balanced`
     } table;
+    struct split_summary split_summary;
 };
 
-// Call it again whenever the dataset's examples change.
+// A split or balanced order needs this, and again whenever the dataset's examples change. Until
+// then its counts are estimates, which serve to plan with.
 tly_status order_arrange(struct order *order);
+// Leaves out the examples that are in either set, unless that is all of them, and counts them.
+// `other` may be NULL.
+tly_status order_leave_out(struct order *order, struct hash_set *set, struct hash_set *other,
+                           int64_t *count);
 void order_release(struct order *order);
-int64_t order_bytes(const struct order *order);
+int64_t order_bytes(const struct order *order); // beside split_bytes
 
 int64_t order_examples(const struct order *order); // in an epoch; a split may leave none
 int64_t order_steps(const struct order *order);    // in an epoch

@@ -1,123 +1,268 @@
-// An order's table: a split that keeps groups together and gives each class its share, and the
-// examples of each class, for drawing them equally often.
+// The groups are lined up by class, and at random within a class. Some are chosen by the seed
+// alone; those that were trained on then give way to others of their class.
+#include "data/split.h"
+
+#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/random.h"
-#include "data/order.h"
 
-struct entry {
+struct splitter {
+    const struct dataset *dataset;
+    const struct split_request *request;
     uint64_t key;
-    int32_t example, class_index;
+    int32_t *first;     // of each example's group, which stands for the group
+    int32_t *strata;    // of each group
+    int32_t *line;      // the examples, with each group's together
+    int64_t *remaining; // of each class, the examples that are not held out
+    bool *chosen;       // for each group
+    bool *held;
+    int64_t held_count;
 };
 
-static bool splits_by_table(const struct order *order) {
-    return order->held_share > 0 && order->dataset->unordered;
+int64_t split_bytes(const struct dataset *dataset) {
+    // Finding the groups takes the most: `first`, the keys, their order and qsort's copy of it.
+    return size_multiply(dataset_pictures(dataset, dataset->examples - 1).end,
+                         3 * sizeof(int32_t) + sizeof(uint64_t) + sizeof(bool));
 }
 
-int64_t order_bytes(const struct order *order) {
-    // The table, and to make it the entries and qsort's copy of them.
-    int64_t each = sizeof(int32_t) + sizeof(int64_t) + 2 * sizeof(struct entry);
-    return splits_by_table(order) || order->balanced ? size_multiply(order->dataset->examples, each)
-                                                     : 0;
-}
-
-// For several yes/no labels, the combination of the first few.
-static int32_t class_of(const struct dataset *dataset, int64_t example) {
+int32_t split_stratum(const struct dataset *dataset, int64_t example) {
     enum { MOST_COMBINED = 16 };
-    int32_t class_index = dataset_label(dataset, example);
-    for (int64_t index = 0; dataset->values && dataset->request.labels.binary &&
-                            index < size_min(dataset->classes, MOST_COMBINED);
-         index++)
-        class_index |= (dataset->values[example * dataset->classes + index] >= 0.5F) << index;
-    return class_index;
+    int32_t stratum = dataset_label(dataset, example);
+    int64_t combined = dataset->values && dataset->request.labels.binary ? dataset->classes : 0;
+    for (int64_t index = 0; index < size_min(combined, MOST_COMBINED); index++)
+        stratum |= (dataset->values[example * dataset->classes + index] >= 0.5F) << index;
+    return stratum;
 }
 
-static int compare_entries(const void *left, const void *right) {
-    const struct entry *one = left, *other = right;
-    if (one->class_index != other->class_index)
-        return one->class_index < other->class_index ? -1 : 1;
-    if (one->key != other->key)
-        return one->key < other->key ? -1 : 1;
-    return (one->example > other->example) - (one->example < other->example);
+// ---- The line ----
+
+static int compare_groups(const void *left, const void *right, void *context) {
+    const struct splitter *splitter = context;
+    int32_t one = splitter->first[*(const int32_t *)left];
+    int32_t other = splitter->first[*(const int32_t *)right];
+    if (splitter->strata[one] != splitter->strata[other])
+        return splitter->strata[one] < splitter->strata[other] ? -1 : 1;
+    const int32_t *numbers = splitter->dataset->groups;
+    uint64_t draw = random_mix(splitter->key, (uint64_t)(numbers ? numbers[one] : one));
+    uint64_t other_draw = random_mix(splitter->key, (uint64_t)(numbers ? numbers[other] : other));
+    return (draw > other_draw) - (draw < other_draw);
 }
 
-static int64_t end_of_group(const struct entry *entries, int64_t count, int64_t first) {
-    int64_t end = first + 1;
-    while (end < count && entries[end].key == entries[first].key)
+static void line_up(struct splitter *splitter) {
+    const struct dataset *dataset = splitter->dataset;
+    for (int32_t example = 0; example < dataset->examples; example++) {
+        // A patient with one positive picture is a positive patient.
+        int32_t *stratum = &splitter->strata[splitter->first[example]];
+        *stratum = (int32_t)size_max(*stratum, split_stratum(dataset, example));
+        splitter->line[example] = example;
+        splitter->remaining[dataset_label(dataset, example)]++;
+    }
+    qsort_r(splitter->line, (size_t)dataset->examples, sizeof *splitter->line, compare_groups,
+            splitter);
+}
+
+// A group is a stretch of the line. Past the last, it is empty.
+struct group {
+    int64_t start, end, size;
+    int32_t first, stratum;
+};
+
+static struct group group_at(const struct splitter *splitter, int64_t start) {
+    int64_t count = splitter->dataset->examples, end = start;
+    if (start == count)
+        return (struct group){start, end, .stratum = -1};
+    int32_t first = splitter->first[splitter->line[start]];
+    while (end < count && splitter->first[splitter->line[end]] == first)
         end++;
+    return (struct group){start, end, end - start, first, splitter->strata[first]};
+}
+
+static struct group next_group(const struct splitter *splitter, struct group group) {
+    return group_at(splitter, group.end);
+}
+
+// ---- Choosing ----
+
+// Unrelated examples that are in order of class: one from each of so many even stretches.
+static void choose_from_stretches(struct splitter *splitter) {
+    int64_t count = splitter->dataset->examples;
+    int64_t stretches = size_max(llround(splitter->request->share * (double)count), 1);
+    for (int64_t stretch = 0; stretch < stretches; stretch++) {
+        int64_t start = stretch * count / stretches, end = (stretch + 1) * count / stretches;
+        uint64_t draw = random_mix(splitter->key, (uint64_t)stretch);
+        splitter->chosen[start + (int64_t)(draw % (uint64_t)(end - start))] = true;
+    }
+}
+
+// A group is chosen whenever that brings the share nearer to what was asked.
+static void choose_by_share(struct splitter *splitter) {
+    int64_t chosen = 0;
+    for (struct group group = group_at(splitter, 0); group.size;
+         group = next_group(splitter, group)) {
+        double short_by = splitter->request->share * (double)group.end - (double)chosen;
+        splitter->chosen[group.first] = short_by >= (double)group.size / 2 ||
+                                        (group.end == splitter->dataset->examples && chosen == 0);
+        chosen += splitter->chosen[group.first] ? group.size : 0;
+    }
+}
+
+// A group goes to the fold with the fewest of its class, and then with the fewest in all.
+static tly_status choose_fold(struct splitter *splitter) {
+    int folds = splitter->request->folds;
+    struct {
+        int64_t of_stratum, all;
+    } *sizes = calloc((size_t)folds, sizeof *sizes);
+    if (!sizes)
+        return OUT_OF_MEMORY();
+    int32_t stratum = -1;
+    for (struct group group = group_at(splitter, 0); group.size;
+         group = next_group(splitter, group)) {
+        int best = 0;
+        for (int fold = 0; fold < folds; fold++) {
+            if (group.stratum != stratum)
+                sizes[fold].of_stratum = 0;
+            int64_t more = sizes[fold].of_stratum - sizes[best].of_stratum;
+            if (more < 0 || (more == 0 && sizes[fold].all < sizes[best].all))
+                best = fold;
+        }
+        stratum = group.stratum;
+        sizes[best].of_stratum += group.size;
+        sizes[best].all += group.size;
+        splitter->chosen[group.first] = best == splitter->request->fold;
+    }
+    free(sizes);
+    return TLY_OK;
+}
+
+// ---- Holding out ----
+
+static bool was_trained_on(const struct splitter *splitter, struct group group) {
+    struct hash_set *trained = splitter->request->first_version ? NULL : splitter->request->trained;
+    for (int64_t at = group.start; trained && at < group.end; at++)
+        if (dataset_example_in(splitter->dataset, splitter->line[at], trained))
+            return true;
+    return false;
+}
+
+// Returns whether each of the group's classes still has an example to train on.
+static bool set_held(struct splitter *splitter, struct group group, bool held) {
+    bool each_remains = true;
+    for (int64_t at = group.start; at < group.end; at++) {
+        int64_t *remaining =
+            &splitter->remaining[dataset_label(splitter->dataset, splitter->line[at])];
+        *remaining += held ? -1 : 1;
+        each_remains &= *remaining > 0;
+        splitter->held[splitter->line[at]] = held;
+    }
+    splitter->held_count += held ? group.size : -group.size;
+    return each_remains;
+}
+
+static bool try_to_hold(struct splitter *splitter, struct group group) {
+    const struct split_request *request = splitter->request;
+    if (splitter->held[group.first] || was_trained_on(splitter, group))
+        return false;
+    if (set_held(splitter, group, true) || request->folds || request->first_version ||
+        request->share >= 1)
+        return true;
+    set_held(splitter, group, false);
+    return false;
+}
+
+// Holds out the chosen groups of the class that begins with `start`, and others in place of those
+// that must stay. Returns the next class's first group.
+static struct group hold_class(struct splitter *splitter, struct group start) {
+    int64_t missing = 0;
+    struct group end = start;
+    for (; end.stratum == start.stratum; end = next_group(splitter, end))
+        if (splitter->chosen[end.first] && !try_to_hold(splitter, end) && !splitter->request->folds)
+            missing += end.size;
+    for (; missing > 0 && start.start < end.start; start = next_group(splitter, start))
+        if (2 * missing >= start.size && try_to_hold(splitter, start))
+            missing -= start.size;
     return end;
 }
 
-// Groups are lined up by class and then by lot, and one is held back whenever that brings the held
-// share nearer to what was asked. Leaves this order's side in the entries, and returns how many.
-static int64_t split(const struct order *order, struct entry *entries) {
-    const struct dataset *dataset = order->dataset;
-    int64_t count = dataset->examples, held = 0, taken = 0;
-    for (int32_t example = 0; example < count; example++)
-        entries[example] = (struct entry){
-            random_mix(random_mix_text(order->seed, "split"),
-                       (uint64_t)(dataset->groups ? dataset->groups[example] : example)),
-            example, 0};
-    qsort(entries, (size_t)count, sizeof *entries, compare_entries);
-    for (int64_t first = 0, end = 0; first < count; first = end) {
-        int32_t class_index = 0; // a patient with one positive picture is a positive patient
-        end = end_of_group(entries, count, first);
-        for (int64_t at = first; at < end; at++)
-            class_index = (int32_t)size_max(class_index, class_of(dataset, entries[at].example));
-        for (int64_t at = first; at < end; at++)
-            entries[at].class_index = class_index;
+// Groups that the user did not ask for must give a split that is worth scoring.
+static bool has_too_few_groups(const struct splitter *splitter, int64_t groups) {
+    const struct dataset *dataset = splitter->dataset;
+    int64_t chosen = 0, classes = 0;
+    int32_t label = -1;
+    bool chose_two_classes = false;
+    for (int64_t example = 0; example < dataset->examples; example++) {
+        if (!splitter->chosen[splitter->first[example]])
+            continue;
+        chose_two_classes |= chosen++ > 0 && dataset_label(dataset, example) != label;
+        label = dataset_label(dataset, example);
     }
-    qsort(entries, (size_t)count, sizeof *entries, compare_entries);
-    for (int64_t first = 0, end = 0; first < count; first = end) {
-        end = end_of_group(entries, count, first);
-        bool holds = order->held_share * (double)end - (double)held >= (double)(end - first) / 2 ||
-                     (end == count && held == 0);
-        held += holds ? end - first : 0;
-        for (int64_t at = first; holds == order->held && at < end; at++)
-            entries[taken++] = entries[at];
-    }
-    return taken;
+    for (int64_t index = 0; index < dataset->classes; index++)
+        classes += splitter->remaining[index] > 0;
+    double asked = splitter->request->share * (double)dataset->examples;
+    return groups < 2 || (double)chosen > 2 * asked || (classes > 1 && !chose_two_classes);
 }
 
-static void fill_table(struct order *order, struct entry *entries, struct order_table table) {
-    table.count = splits_by_table(order) ? split(order, entries) : order_examples(order);
-    struct order plain = order_whole(order);
-    plain.shuffle = plain.balanced = false, plain.training = true, plain.batch = 1;
-    for (int64_t at = 0; at < table.count; at++) {
-        int32_t example =
-            splits_by_table(order) ? entries[at].example : (int32_t)order_example(&plain, at, 0);
-        entries[at] =
-            (struct entry){0, example, order->balanced ? class_of(order->dataset, example) : 0};
-    }
-    qsort(entries, (size_t)table.count, sizeof *entries, compare_entries);
-    for (int64_t at = 0; at < table.count; at++) {
-        table.examples[at] = entries[at].example;
-        table.classes += at == 0 || entries[at].class_index != entries[at - 1].class_index;
-        table.class_starts[table.classes] = at + 1;
-    }
-    order->table = table;
+static tly_status refuse_groups(const struct splitter *splitter,
+                                const struct split_summary *summary) {
+    return FAIL(TLY_INVALID,
+                "%s: its examples are grouped by %s, which makes %" PRId64
+                " group%s: too few to hold out a fair part. Give --group none if the examples of "
+                "a group are not related, or else %s",
+                splitter->dataset->request.path, summary->grouped_by.text, summary->groups,
+                summary->groups == 1 ? "" : "s",
+                splitter->request->folds ? "fewer --folds"
+                                         : "a larger --validation, or --eval DATA");
 }
 
-tly_status order_arrange(struct order *order) {
-    order_release(order);
-    if (order_bytes(order) == 0)
-        return TLY_OK;
-    size_t count = (size_t)order->dataset->examples;
-    struct entry *entries = calloc(count, sizeof *entries);
-    struct order_table table = {.class_starts = calloc(count + 1, sizeof(int64_t)),
-                                .examples = calloc(count, sizeof(int32_t))};
-    bool made = entries && table.class_starts && table.examples;
-    if (made)
-        fill_table(order, entries, table);
+static tly_status split(struct splitter *splitter, struct split_summary *summary) {
+    const struct dataset *dataset = splitter->dataset;
+    const struct split_request *request = splitter->request;
+    bool found_groups = *summary->grouped_by.text && !request->group;
+    line_up(splitter);
+    if (request->folds)
+        TRY(choose_fold(splitter));
+    else if (dataset->unordered || summary->groups < dataset->examples)
+        choose_by_share(splitter);
     else
-        free(table.class_starts), free(table.examples);
-    free(entries);
-    return made ? TLY_OK : OUT_OF_MEMORY();
+        choose_from_stretches(splitter);
+    if (found_groups && (request->folds ? summary->groups < request->folds
+                                        : has_too_few_groups(splitter, summary->groups)))
+        return refuse_groups(splitter, summary);
+    for (struct group group = group_at(splitter, 0); group.size;)
+        group = hold_class(splitter, group);
+    for (struct group group = group_at(splitter, 0); group.size;
+         group = next_group(splitter, group)) {
+        summary->trained += was_trained_on(splitter, group) ? group.size : 0;
+        if (splitter->held_count == 0 && !request->folds) // any group is better than none
+            try_to_hold(splitter, group);
+    }
+    return TLY_OK;
 }
 
-void order_release(struct order *order) {
-    free(order->table.class_starts);
-    free(order->table.examples);
-    order->table = (struct order_table){0};
+tly_status split_make(const struct dataset *dataset, const struct split_request *request,
+                      uint64_t seed, bool *held, struct split_summary *summary) {
+    size_t count = (size_t)dataset->examples;
+    *summary = (struct split_summary){0};
+    memset(held, 0, count * sizeof *held);
+    struct splitter splitter = {dataset, request, random_mix_text(seed, "split"),
+                                calloc(count, sizeof *splitter.first), .held = held};
+    tly_status status =
+        splitter.first ? groups_find(dataset, request, splitter.first, summary) : OUT_OF_MEMORY();
+    splitter.strata = calloc(count, sizeof *splitter.strata);
+    splitter.line = calloc(count, sizeof *splitter.line);
+    splitter.chosen = calloc(count, sizeof *splitter.chosen);
+    splitter.remaining = calloc((size_t)dataset->classes + 1, sizeof *splitter.remaining);
+    if (status == TLY_OK)
+        status = splitter.strata && splitter.line && splitter.chosen && splitter.remaining
+                     ? split(&splitter, summary)
+                     : OUT_OF_MEMORY();
+    free(splitter.first);
+    free(splitter.strata);
+    free(splitter.line);
+    free(splitter.chosen);
+    free(splitter.remaining);
+    return status;
 }

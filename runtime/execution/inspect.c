@@ -58,6 +58,7 @@ tly_status tly_session_write(tly_session *session, const char *name, const float
     float *memory;
     TRY(find_array(session, name, values, count, &order, &memory));
     file_order_scatter(&order, memory, values, count);
+    session->provenance.incomplete = true;
     return TLY_OK;
 }
 

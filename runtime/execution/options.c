@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/output.h"
 #include "execution/state.h"
 
 static void apply(tly_session *session, const struct session_settings *settings) {
@@ -50,8 +51,10 @@ tly_status tly_session_set(tly_session *session, const char *key, const char *va
         return set_metadata(session, key + sizeof metadata_prefix - 1, value);
     if (text_same_word(key, "step"))
         return set_step(session, value);
-    if (text_same_word(key, "trace"))
+    if (text_same_word(key, "trace")) {
+        TRY(output_check(value, OUTPUT_TRACE, session->settings.overwrite, NULL));
         return journal_open(&session->allocator.journal, value);
+    }
 
     const struct setting *row;
     int device;

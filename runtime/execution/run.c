@@ -193,6 +193,8 @@ tly_status session_run_shared(tly_session *session, const tly_request *request,
     TRY(take_memory(&run));
     TRY(start_blas(session, run.plan));
     TRY(traced_run(&run));
+    session->provenance.incomplete |=
+        run.plan->request.mode == TLY_TRAIN; // until the caller records it
     session->step = run.step;
     run.compiled->runs++;
     return journal_flush(&session->allocator.journal);

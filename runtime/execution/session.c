@@ -58,6 +58,8 @@ tly_status tly_session_close(tly_session *session) {
         return TLY_OK;
     session_release_all(session);
     tly_status status = journal_close(&session->allocator.journal);
+    hash_set_free(&session->provenance.trained);
+    hash_set_free(&session->provenance.own_files);
     json_decref(session->metadata);
     tly_graph_free(session->own_graph);
     free(session->description);
@@ -92,6 +94,10 @@ int computing_threads(const tly_graph *graph, const struct session_settings *set
 
 const tly_graph *session_graph(const tly_session *session) {
     return session->graph;
+}
+
+struct provenance *session_provenance(tly_session *session) {
+    return &session->provenance;
 }
 
 json_t *session_metadata(tly_session *session) {

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "base/hash_set.h"
 #include "base/spill.h"
 #include "settings/settings.h"
 
@@ -96,6 +97,15 @@ int64_t *session_missed_updates(tly_session *session, tly_node node, int paramet
 
 // An object of strings that is saved with checkpoints, and filled by loading one.
 json_t *session_metadata(tly_session *session);
+
+// Where a session's weights came from, and where they have gone. A checkpoint holds the first two.
+struct provenance {
+    struct hash_set trained;   // the pictures that they learnt from
+    bool incomplete;           // they also learnt from data that nobody recorded
+    uint64_t source;           // the output_identity() of the file that was loaded last
+    struct hash_set own_files; // and of those that this run has saved or resumed
+};
+struct provenance *session_provenance(tly_session *session);
 
 // With profile=yes: the time spent in each instruction of the last training plan, or else of the
 // last plan, summed over `runs`.

@@ -26,6 +26,7 @@ struct tly_session {
     int announced_nodes;
 
     struct session_settings settings;
+    struct provenance provenance;
     json_t *metadata;
     int64_t step, compilations, extensions, uses;
     bool half_updated, moved_statistics; // by a step that has not ended

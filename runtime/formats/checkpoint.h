@@ -3,6 +3,7 @@
 #define FORMATS_CHECKPOINT_H
 
 #include <jansson.h>
+#include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 
@@ -26,6 +27,7 @@ char *checkpoint_rates_text(const tly_graph *graph);
 
 // The length of a safetensors file's header, which loading holds in memory; otherwise 0.
 int64_t checkpoint_header_bytes(const char *path);
+int64_t checkpoint_history_bytes(const char *path); // likewise, of its hashes
 
 // Whether saving there writes Darknet's format, which has no optimizer slots.
 bool names_darknet_weights(const char *path);
@@ -35,9 +37,13 @@ bool checkpoint_keeps_format(const char *path);
 // Fails as saving this graph there would, leaving nothing behind and any earlier file untouched.
 tly_status checkpoint_try_path(const char *path, const tly_graph *graph);
 
-// Writes weights and running statistics alone, with the session's metadata and this producer.
+// For a path that has passed output_check. `earlier` gets the name under which another run's file
+// is kept, or is empty.
+tly_status checkpoint_save(tly_session *session, const char *path, char earlier[PATH_MAX]);
+// Likewise, writes weights and running statistics alone, with the session's metadata and this
+// producer.
 #define CONVERTED_BY "tensortally convert"
-tly_status checkpoint_save_weights(tly_session *session, const char *path);
+tly_status checkpoint_save_weights(tly_session *session, const char *path, char earlier[PATH_MAX]);
 // For other formats: refuses names that are not UTF-8, and writes one weight in PyTorch's layout.
 tly_status checkpoint_check_names(const tly_graph *graph, const char *path);
 tly_status checkpoint_write_weight(tly_session *session, tly_node node, int parameter, FILE *stream,

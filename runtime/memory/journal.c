@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/output.h"
 #include "base/text.h"
 
 // The only state that sessions share, and only when the environment sends them to one file. It
@@ -52,8 +53,12 @@ tly_status journal_open(struct journal *journal, const char *path) {
 static tly_status join(struct journal *journal, const char *path, bool logs) {
     struct trace_writer **writers = shared.writers;
     int descriptor;
-    if (path && !writers[ENVIRONMENT_TRACE])
+    if (path && !writers[ENVIRONMENT_TRACE]) {
+        if (output_check(path, OUTPUT_TRACE, false, NULL) != TLY_OK)
+            return FAIL(TLY_INVALID,
+                        "TENSORTALLY_TRACE: %s is not a trace, and would be written over", path);
         TRY(create_trace(path, &descriptor, &writers[ENVIRONMENT_TRACE]));
+    }
     if (logs && !writers[ENVIRONMENT_LOG])
         writers[ENVIRONMENT_LOG] = trace_writer_create(STDERR_FILENO, SYNTAX_TENSORFLOW);
     if (logs && !writers[ENVIRONMENT_LOG])

@@ -38,7 +38,7 @@ struct session_settings {
     double learning_rate;
     int64_t run_steps;        // for a schedule that follows the run's length
     struct span traced_steps; // empty for all
-    bool profile, poison;
+    bool profile, poison, overwrite;
 };
 
 struct settings {
@@ -65,7 +65,7 @@ struct settings {
     const char *optimizer, *schedule, *freeze, *keep_best;
     double validation, jitter;
     int64_t steps, epochs, patience, bags, save_every, cache;
-    bool balance, no_shuffle, partial;
+    bool balance, no_shuffle, partial, no_save;
 
     // What is shown and written.
     const char *draw, *masks, *held_out;

@@ -13,6 +13,7 @@
 #include "tasks/boxes/drawing.h"
 #include "tasks/boxes/labels.h"
 #include "tasks/boxes/precision.h"
+#include "tasks/picture_files.h"
 #include "tasks/scores.h"
 
 #define USUAL_OVERLAP 0.45
@@ -181,14 +182,11 @@ static struct short_text caption_of(const struct model *model, const struct dete
     return caption;
 }
 
-// The number in the file's name keeps pictures of one name from different folders apart.
 static tly_status draw(const struct example *example, const char *folder,
                        const struct detections *found) {
     struct data_name input = example_name(example);
-    const char *name = basename(input.text), *dot = strrchr(name, '.');
     struct data_name path =
-        name_format("%s/%" PRId64 "-%.*s.png", folder, example_index(example) + 1,
-                    (int)(dot ? (size_t)(dot - name) : strlen(name)), name);
+        picture_file_path(example->order->dataset, folder, example_index(example));
     if (mkdir(folder, 0777) != 0 && errno != EEXIST)
         return FAIL(TLY_FAILED, "%s: %s", folder, strerror(errno));
     struct bitmap picture;

@@ -5,8 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
-#include "base/paths.h"
-#include "data/sources/pairs.h"
+#include "data/sources/source.h"
 
 static bool has_files(const struct dataset *dataset) {
     return dataset->source->name != NULL;
@@ -18,26 +17,18 @@ struct data_name picture_file_path(const struct dataset *dataset, const char *fo
     const char *name = basename(has_files(dataset) ? input.text : dataset->request.path),
                *dot = strrchr(name, '.');
     int length = (int)(dot ? (size_t)(dot - name) : strlen(name));
+    if (dataset->request.labels.kind == LABEL_FILES) // its pictures come from many folders
+        return name_format("%s/%" PRId64 "-%.*s.png", folder, example + 1, length, name);
     return has_files(dataset)
                ? name_format("%s/%.*s.png", folder, length, name)
                : name_format("%s/%.*s-%" PRId64 ".png", folder, length, name, example);
 }
 
-static tly_status claim_path(const struct dataset *dataset, const char *folder,
-                             const struct data_name *pair, int64_t example, json_t *taken) {
+static tly_status claim_path(const struct dataset *dataset, const char *folder, int64_t example,
+                             json_t *taken) {
     struct data_name path = picture_file_path(dataset, folder, example),
                      input = dataset_example_name(dataset, example);
     const json_t *other = json_object_get(taken, basename(path.text));
-    if (same_file(path.text, input.text))
-        return FAIL(TLY_INVALID, "%s is an input, and would be written over", input.text);
-    if (pair &&
-        same_file(name_format("%s/%s", pair[PART_IMAGE].text, basename(input.text)).text,
-                  input.text) &&
-        same_file(name_format("%s/%s", pair[PART_MASK].text, basename(path.text)).text, path.text))
-        return FAIL(
-            TLY_INVALID,
-            "%s holds the pictures' own masks, which would be written over; name another folder",
-            folder);
     if (other)
         return FAIL(TLY_INVALID, "%s and %s would both be written as %s",
                     dataset_example_name(dataset, json_integer_value(other)).text, input.text,
@@ -48,12 +39,10 @@ static tly_status claim_path(const struct dataset *dataset, const char *folder,
 }
 
 tly_status picture_folder_prepare(const struct dataset *dataset, const char *folder) {
-    struct data_name pair[PART_COUNT];
-    bool is_paired = pairs_find(name_format("%s/..", folder).text, pair);
     json_t *taken = json_object();
     tly_status status = taken ? TLY_OK : OUT_OF_MEMORY();
     for (int64_t example = 0; status == TLY_OK && example < dataset->examples; example++)
-        status = claim_path(dataset, folder, is_paired ? pair : NULL, example, taken);
+        status = claim_path(dataset, folder, example, taken);
     json_decref(taken);
     if (status == TLY_OK && mkdir(folder, 0777) != 0 && !path_is_folder(folder))
         return FAIL(TLY_FAILED, "%s: the folder cannot be made, or a file has its name", folder);

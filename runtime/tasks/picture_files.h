@@ -4,10 +4,10 @@
 
 #include "tasks/task.h"
 
-// FOLDER/NAME.png, for an example's name less its extension.
+// FOLDER/NAME.png, for an example's name less its extension; for a detector, FOLDER/N-NAME.png.
 struct data_name picture_file_path(const struct dataset *dataset, const char *folder,
                                    int64_t example);
-// Makes the folder, and refuses pictures that would replace an input or each other.
+// Makes the folder, and refuses pictures that would replace each other.
 tly_status picture_folder_prepare(const struct dataset *dataset, const char *folder);
 
 #endif

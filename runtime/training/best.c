@@ -5,24 +5,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/paths.h"
-#include "data/sources/source.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
+#include "training/saving.h"
 
 static const char *key_of(const struct settings *settings) {
     if (settings->keep_best)
         return settings->keep_best;
     return settings->patience ? "loss" : NULL;
-}
-
-static struct data_name best_path(const char *save) {
-    bool has_extension = text_ends_with(save, ".safetensors") || names_darknet_weights(save);
-    size_t length = has_extension ? (size_t)(strrchr(save, '.') - save) : strlen(save);
-    return name_format("%.*s.best.safetensors", (int)length, save);
 }
 
 static bool writes_file(const struct workload *work) {
@@ -42,7 +35,7 @@ tly_status best_check(const struct workload *work) {
         return FAIL(TLY_INVALID,
                     "--keep-best needs --save FILE, beside which it keeps NAME.best.safetensors");
     return writes_file(work)
-               ? checkpoint_try_path(best_path(settings->save).text, work->model.graph)
+               ? checkpoint_try_path(checkpoint_best_path(settings->save).text, work->model.graph)
                : TLY_OK;
 }
 
@@ -89,18 +82,25 @@ static tly_status copy_file(void *source_path, FILE *stream, const char *path) {
     return status;
 }
 
-// A run that resumes under a new name brings its best epoch along.
-static tly_status bring_earlier_file(const struct best *best) {
+// A resumed run goes on with its best epoch's file, and brings it along to a new name.
+static tly_status take_earlier_file(const struct best *best) {
     const struct settings *settings = &best->work->settings;
-    if (best->step == 0 || !writes_file(best->work) || same_file(settings->resume, settings->save))
+    if (best->step == 0 || !writes_file(best->work))
         return TLY_OK;
-    struct data_name earlier = best_path(settings->resume);
-    if (access(earlier.text, F_OK) == 0)
-        return atomic_file_write(best_path(settings->save).text, copy_file, earlier.text);
-    console_warn(best->work->console,
-                 "%s is gone, so the best epoch is kept only if a later one is better",
-                 earlier.text);
-    return TLY_OK;
+    struct data_name from = checkpoint_best_path(settings->resume);
+    struct data_name to = checkpoint_best_path(settings->save);
+    if (access(from.text, F_OK) != 0) {
+        console_warn(best->work->console,
+                     "%s is gone, so the best epoch is kept only if a later one is better",
+                     from.text);
+        return TLY_OK;
+    }
+    char earlier[PATH_MAX] = "";
+    if (!same_file(from.text, to.text))
+        TRY(output_write_keeping(to.text, copy_file, from.text, earlier));
+    workload_note_kept(best->work, to.text, earlier);
+    return hash_set_add(&session_provenance(best->session)->own_files,
+                        &(uint64_t){output_identity(to.text)}, 1);
 }
 
 static bool evaluates_one_class(const struct workload *work) {
@@ -113,16 +113,21 @@ static bool evaluates_one_class(const struct workload *work) {
     return same;
 }
 
+tly_status best_check_examples(const struct workload *work) {
+    const char *key = key_of(&work->settings);
+    if (key && strcmp(key, "auc") == 0 && evaluates_one_class(work))
+        return FAIL(TLY_INVALID, "--keep-best auc: the examples to evaluate on are all of one "
+                                 "class, which has no auc");
+    return TLY_OK;
+}
+
 tly_status best_begin(struct best *best, const struct workload *work, tly_session *session) {
     *best = (struct best){work, session, key_of(&work->settings), .score = NAN};
     if (!best->key)
         return TLY_OK;
-    if (strcmp(best->key, "auc") == 0 && evaluates_one_class(work))
-        return FAIL(TLY_INVALID, "--keep-best auc: the examples to evaluate on are all of one "
-                                 "class, which has no auc");
     if (work->settings.resume)
         read_from_checkpoint(best);
-    TRY(bring_earlier_file(best));
+    TRY(take_earlier_file(best));
     if (work->borrowed && work->settings.keep_best)
         TRY(spill_open(session_weight_bytes(session), &best->weights));
     return store_for_checkpoints(best); // now, so that the keys have one order, resumed or not
@@ -145,7 +150,8 @@ static tly_status keep_weights(struct best *best) {
         TRY(session_copy_weights(best->session, &best->weights, TO_SPILL));
         best->has_weights = true;
     }
-    return writes_file(work) ? tly_session_save(best->session, best_path(work->settings.save).text)
+    return writes_file(work) ? saving_write_as(work, best->session,
+                                               checkpoint_best_path(work->settings.save).text)
                              : TLY_OK;
 }
 
@@ -184,7 +190,7 @@ tly_status best_restore(const struct best *best) {
     if (best->step == 0 || !writes_file(best->work))
         return TLY_OK;
     // No epoch has beaten the best of the run that this one resumed.
-    struct data_name path = best_path(best->work->settings.save);
+    struct data_name path = checkpoint_best_path(best->work->settings.save);
     return access(path.text, F_OK) == 0 ? tly_session_load(best->session, path.text, NULL) : TLY_OK;
 }
 
@@ -198,7 +204,8 @@ void best_note(const struct best *best) {
     if (best->step > 0)
         console_note(console, "The best epoch was %" PRId64 ", with %s %.4f%s%s.",
                      epoch_of(best, best->step), best->key, best->score,
-                     has_file ? "; it is in " : "", has_file ? best_path(settings->save).text : "");
+                     has_file ? "; it is in " : "",
+                     has_file ? checkpoint_best_path(settings->save).text : "");
 }
 
 json_t *best_json(const struct best *best) {

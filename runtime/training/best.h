@@ -17,7 +17,8 @@ struct best {
     bool has_weights;
 };
 
-tly_status best_check(const struct workload *work); // before a long run
+tly_status best_check(const struct workload *work);          // before a long run
+tly_status best_check_examples(const struct workload *work); // once they have been chosen
 tly_status best_begin(struct best *best, const struct workload *work, tly_session *session);
 // A checkpoint is saved before its evaluation, so a resumed run may have that still to do.
 bool best_awaits_score(const struct best *best, int64_t step);

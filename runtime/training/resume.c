@@ -15,9 +15,6 @@ static const char *const must_match[] = {"data", "data_fingerprint", "images_per
                                          "mask_classes", NULL};
 static const char *const change_result[] = {"split", "rates", "pixel_range", "device_threads",
                                             NULL};
-// Which examples --validation sets aside.
-static const char *const fix_validation[] = {"validation",       "seed", "group", "data",
-                                             "data_fingerprint", NULL};
 
 // The settings as they took effect, where another machine or another day would choose otherwise.
 static struct settings effective_settings(const struct workload *work, const tly_session *session) {
@@ -83,6 +80,8 @@ static tly_status store_run(const struct workload *work, tly_session *session) {
     char fingerprint[sizeof "0123456789abcdef"];
     snprintf(fingerprint, sizeof fingerprint, "%016" PRIx64, dataset->fingerprint);
     TRY(metadata_set(metadata, "data_fingerprint", fingerprint));
+    TRY(metadata_set(metadata, "split_version",
+                     work->data.loading.orders[0].split.first_version ? NULL : "2"));
     TRY(metadata_set(metadata, "data", dataset_describe(dataset).text));
     TRY(metadata_set(metadata, "images_per_step", text_of_integer(plan->graph->batch).text));
     TRY(metadata_set(metadata, "split", describe_split(plan).text));
@@ -157,20 +156,4 @@ static tly_status compare_runs(const struct workload *work, tly_session *session
 tly_status resume_record(const struct workload *work, tly_session *session) {
     TRY(store_run(work, session));
     return work->settings.resume ? compare_runs(work, session) : TLY_OK;
-}
-
-tly_status resume_compare_split(const struct workload *work, tly_session *session) {
-    TRY(store_run(work, session));
-    for (const char *const *key = fix_validation; *key && weights_stored_text(work, "data");
-         key++) {
-        struct comparison value = compare(work, session, *key);
-        if (!value.differs)
-            continue;
-        console_warn(work->console,
-                     "in training %s was %s, and is now %s: these are not the examples that were "
-                     "set aside, and may have been trained on",
-                     *key, value.before, value.now);
-        break;
-    }
-    return TLY_OK;
 }

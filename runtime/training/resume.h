@@ -8,7 +8,4 @@
 // --resume it refuses other data, and warns of whatever will change the result.
 tly_status resume_record(const struct workload *work, tly_session *session);
 
-// For `eval --validation`: warns unless that is the split that the weights' run set aside.
-tly_status resume_compare_split(const struct workload *work, tly_session *session);
-
 #endif

@@ -1,5 +1,7 @@
 #include "training/saving.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -7,9 +9,55 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/machine.h"
 #include "base/paths.h"
+#include "data/sources/source.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
+
+static void find_free_name(struct workload *work) {
+    const char *model = basename(work->settings.model), *dot = strrchr(model, '.');
+    int length = (int)(dot ? (size_t)(dot - model) : strlen(model)), number = 0;
+    struct stat file;
+    do
+        work->own_save = name_format("%.*s.run-%d.safetensors", length, model, ++number);
+    while (lstat(work->own_save.text, &file) == 0 ||
+           lstat(checkpoint_best_path(work->own_save.text).text, &file) == 0);
+}
+
+tly_status saving_choose_name(struct workload *work) {
+    struct settings *settings = &work->settings;
+    if (settings->no_save && (settings->save || settings->save_every))
+        return FAIL(TLY_INVALID, "give --no-save or --save%s, not both",
+                    settings->save ? "" : "-every");
+    if (settings->no_save || settings->save)
+        return TLY_OK;
+    settings->save = settings->resume;
+    if (!settings->save && !work->borrowed && strcmp(settings->data, "synthetic") != 0) {
+        find_free_name(work);
+        settings->save = work->own_save.text;
+    }
+    return settings->save_every && !settings->save
+               ? FAIL(TLY_INVALID, "--save-every needs --save FILE")
+               : TLY_OK;
+}
+
+static bool has_own_name(const struct workload *work) {
+    return work->settings.save == work->own_save.text && ranks_is_first(work->ranks);
+}
+
+void saving_claim_name(struct workload *work) {
+    if (!has_own_name(work))
+        return;
+    int file;
+    do {
+        find_free_name(work);
+        file = open(work->own_save.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    } while (file < 0 && errno == EEXIST);
+    if (file >= 0) // any other failure shows when the run reserves its disk space
+        close(file);
+    console_note(work->console, "No --save: saving to %s.", work->own_save.text);
+}
 
 tly_status saving_check(const struct workload *work) {
     const struct settings *settings = &work->settings;
@@ -18,23 +66,40 @@ tly_status saving_check(const struct workload *work) {
                     "%s would be written over in another format; give --save NAME.weights for "
                     "Darknet's, or --save NAME.safetensors",
                     settings->resume);
-    if (!settings->save && !work->borrowed)
-        console_note(work->console, "No --save: nothing will be kept.");
     if (!settings->save || !ranks_is_first(work->ranks))
         return TLY_OK;
-    if (settings->resume && !settings->save_every)
-        console_note(work->console, "No --save-every: %s is written at the end, or on Ctrl-C.",
-                     settings->save);
     if (names_darknet_weights(settings->save))
         console_note(
             work->console,
             "%s will not hold the optimizer's state: only a .safetensors file resumes exactly.",
             settings->save);
-    return checkpoint_try_path(settings->save, work->model.graph);
+    tly_status status = checkpoint_try_path(settings->save, work->model.graph);
+    return status == TLY_FAILED && has_own_name(work)
+               ? FAIL(status, "%s; give --save FILE, or --no-save", tly_error())
+               : status;
 }
 
 struct saving saving_for(const struct workload *work, tly_session *session) {
-    return (struct saving){work, session, .step = -1, .reservation = -1};
+    int64_t now = machine_nanoseconds();
+    return (struct saving){work,         session,      .step = -1,  .reservation = -1,
+                           .began = now, .saved = now, .asked = now};
+}
+
+// A launcher may kill the process before its step ends, so even a young run needs a checkpoint.
+bool saving_is_due(struct saving *saving, int64_t step, int64_t now) {
+    const int64_t second = 1000000000, every = saving->work->settings.save_every;
+    int64_t interval =
+        size_min(size_max((saving->saved - saving->began) / 2, 10 * second), 600 * second);
+    int64_t next_chance = now + (now - saving->asked);
+    saving->asked = now;
+    return next_chance - saving->saved >= interval || (every && step % every == 0);
+}
+
+tly_status saving_write_as(const struct workload *work, tly_session *session, const char *path) {
+    char earlier[PATH_MAX];
+    TRY(checkpoint_save(session, path, earlier));
+    workload_note_kept(work, path, earlier);
+    return TLY_OK;
 }
 
 // The tensors, and a little more than their header.
@@ -43,6 +108,7 @@ static int64_t checkpoint_bytes(const struct saving *saving) {
     enum { BYTES_PER_NAME = 256 };
     const struct plan *plan = session_plan(saving->session);
     int64_t bytes = 4 * KIB + BYTES_PER_NAME * (model->graph->node_count + model->class_name_count);
+    bytes += saving->work->data.history_bytes / 2;
     for (int index = 0; index < plan->variable_count; index++)
         if (plan->variables[index].role == ROLE_WEIGHT ||
             !names_darknet_weights(saving->work->settings.save))
@@ -61,8 +127,8 @@ tly_status saving_reserve(struct saving *saving) {
                                    tly_error(), text_of_bytes(bytes).text);
 }
 
-void saving_release(struct saving *saving) {
-    if (saving->work && saving->reservation >= 0)
+static void release_space(struct saving *saving) {
+    if (saving->reservation >= 0)
         close(saving->reservation);
     saving->reservation = -1;
 }
@@ -71,27 +137,27 @@ tly_status saving_write(struct saving *saving, int64_t step) {
     const char *path = saving->work->settings.save;
     if (!path || saving->step == step || !ranks_is_first(saving->work->ranks))
         return TLY_OK;
-    saving_release(saving);
-    tly_status status = tly_session_save(saving->session, path);
+    release_space(saving);
+    tly_status status = saving_write_as(saving->work, saving->session, path);
     saving->failed = status != TLY_OK;
     if (status == TLY_OK)
         saving->step = step;
+    saving->saved = saving->asked = machine_nanoseconds();
     return status;
 }
 
 static bool holds_another_run(const struct saving *saving) {
     const struct settings *settings = &saving->work->settings;
-    struct stat file;
     return saving->step < 0 && !same_file(settings->save, settings->resume) &&
-           stat(settings->save, &file) == 0 && S_ISREG(file.st_mode) && file.st_size > 0;
+           output_identity(settings->save);
 }
 
 static tly_status write_beside(struct saving *saving, int64_t step, bool inexact) {
     const char *path = saving->work->settings.save, *name = basename(path);
     char beside[PATH_MAX + 16];
     snprintf(beside, sizeof beside, "%.*srescued-%s", (int)(name - path), path, name);
-    saving_release(saving);
-    TRY(tly_session_save(saving->session, beside));
+    release_space(saving);
+    TRY(saving_write_as(saving->work, saving->session, beside));
     console_note(saving->work->console, "Saved step %" PRId64 " to %s%s, and left %s as it was.",
                  step, beside, inexact ? ", with running statistics from part of the next" : "",
                  path);
@@ -115,4 +181,12 @@ void saving_note(const struct saving *saving) {
     if (saving->step >= 0)
         console_note(saving->work->console, "Saved step %" PRId64 " to %s.", saving->step,
                      saving->work->settings.save);
+}
+
+void saving_end(struct saving *saving) {
+    if (!saving->work)
+        return;
+    release_space(saving);
+    if (has_own_name(saving->work) && !output_identity(saving->work->settings.save))
+        unlink(saving->work->settings.save); // it was claimed, and never written
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -43,9 +44,8 @@ static tly_status evaluate(struct training *training) {
 
 // The last weights are saved before they are evaluated, which can fail or take long.
 static tly_status save_and_evaluate(struct training *training, bool ends_epoch) {
-    int64_t every = training->work->settings.save_every;
     bool is_last = training->step == training->last_step;
-    if (is_last || (every && training->step % every == 0))
+    if (is_last || saving_is_due(&training->saving, training->step, machine_nanoseconds()))
         TRY(saving_write(&training->saving, training->step));
     if (!is_last && training->saving.step == training->step)
         TRY(saving_reserve(&training->saving));
@@ -93,13 +93,30 @@ static tly_status print_step(const struct training *training, double loss, doubl
     return console_result(training->work->console, &step);
 }
 
+// The examples go into the history first, since a step that fails may have changed the weights.
+static tly_status train_and_record(struct training *training, const struct order *whole,
+                                   double *loss) {
+    struct provenance *provenance = session_provenance(training->runner->session);
+    for (int64_t at = 0; training->recorded && at < order_step_examples(whole, training->step);
+         at++) {
+        int64_t example = order_example(whole, training->step, at);
+        if (!training->recorded[example])
+            TRY(dataset_add_example(whole->dataset, example, &provenance->trained));
+        training->recorded[example] = true;
+    }
+    bool was_incomplete = provenance->incomplete;
+    tly_status status = runner_train(training->runner, training->step, loss);
+    provenance->incomplete = was_incomplete;
+    return status;
+}
+
 static tly_status take_step(struct training *training) {
     const struct workload *work = training->work;
     struct order whole = order_whole(&work->data.loading.orders[0]);
     struct ranks before = *work->ranks;
     int64_t began = machine_nanoseconds();
     double loss;
-    TRY(runner_train(training->runner, training->step, &loss));
+    TRY(train_and_record(training, &whole, &loss));
     double seconds = (double)(machine_nanoseconds() - began) / 1e9;
     int64_t images = order_step_rows(&whole, training->step++);
     training->summed_bytes = work->ranks->bytes - before.bytes;
@@ -177,6 +194,9 @@ tly_status training_run(struct training *training, const struct workload *work,
     TRY(tly_session_statistic(runner->session, "step", &training->step));
     training->first_step = training->step;
     session_set_run_steps(runner->session, training->last_step);
+    const struct dataset *dataset = work->data.sets[0];
+    if (dataset->hashes && !(training->recorded = calloc((size_t)dataset->examples, sizeof(bool))))
+        return OUT_OF_MEMORY();
     TRY(best_begin(&training->best, work, runner->session));
     if (training->step < training->last_step)
         TRY(saving_reserve(&training->saving));
@@ -196,7 +216,8 @@ tly_status training_run(struct training *training, const struct workload *work,
 }
 
 void training_free(struct training *training) {
-    saving_release(&training->saving);
+    saving_end(&training->saving);
+    free(training->recorded);
     best_free(&training->best);
     scores_free(&training->scores);
 }

@@ -13,6 +13,8 @@ struct training {
     struct best best;
     struct scores scores; // the latest evaluation
 
+    bool *recorded; // for each example: the session's history has it
+
     int64_t first_step, step, last_step;
     double seconds, images; // in all the steps so far
     double epoch_loss;      // summed over epoch_steps

@@ -1,7 +1,6 @@
 // Reads all the data once before a run starts, tells the user what is there, and checks that it
 // goes with the model.
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -108,29 +107,6 @@ tly_status workload_read_data(struct workload *work, int64_t bytes, int threads)
 
 // ---- The orders
 
-static tly_status describe_split(const struct workload *work) {
-    const struct order held = order_whole(&work->data.loading.orders[1]);
-    const struct dataset *dataset = held.dataset;
-    console_note(work->console, "  %s to train on, %s set aside",
-                 text_of_count(order_examples(&work->data.loading.orders[0])).text,
-                 text_of_count(order_examples(&held)).text);
-    if (!dataset->class_names || !dataset->labels)
-        return TLY_OK;
-    int64_t *counts = calloc((size_t)dataset->classes, sizeof *counts);
-    if (!counts)
-        return OUT_OF_MEMORY();
-    dataset_count_classes(dataset, counts);
-    for (int64_t step = 0; step < order_steps(&held); step++)
-        for (int64_t position = 0; position < order_step_examples(&held, step); position++) {
-            int32_t label = dataset_label(dataset, order_example(&held, step, position));
-            if (--counts[label] == 0)
-                console_warn(work->console, "all of '%s' is set aside, so it will not be learnt",
-                             dataset->class_names[label]);
-        }
-    free(counts);
-    return TLY_OK;
-}
-
 // The fewest pictures that batch norm will see together.
 static int64_t smallest_step(const struct workload *work) {
     const tly_graph *graph = work->model.graph;
@@ -178,7 +154,6 @@ static tly_status check_batchnorm(const struct workload *work) {
 tly_status workload_check_orders(struct workload *work) {
     const struct settings *settings = &work->settings;
     bool has_bags = work->model.bag, trains = settings->mode == TLY_TRAIN;
-    TRY(workload_arrange_orders(work));
     if (has_bags && settings->batch && strcmp(work->data.sets[0]->request.path, "synthetic") != 0)
         console_warn(work->console, "--batch changes nothing here: a step is one whole bag%s",
                      trains ? ", or as many as --bags says" : "");
@@ -189,6 +164,5 @@ tly_status workload_check_orders(struct workload *work) {
                      "a step has fewer %s than there are ranks, so some will idle; give %s %d",
                      has_bags ? "bags" : "pictures", has_bags ? "--bags" : "--batch",
                      work->ranks->count);
-    TRY(check_batchnorm(work));
-    return settings->validation > 0 ? describe_split(work) : TLY_OK;
+    return check_batchnorm(work);
 }

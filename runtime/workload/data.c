@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "data/sources/source.h"
+#include "execution/session.h"
+#include "formats/checkpoint.h"
 #include "graph/edit.h"
 #include "ops/input.h"
 #include "workload/turning.h"
@@ -11,13 +13,17 @@
 
 enum { MOST_SPARSE_CLASSES = 1000, MOST_UNUSABLE_LISTED = 20 };
 
+static bool names_column(const char *group) {
+    return group && !text_same_word(group, "none") && !text_same_word(group, "folder");
+}
+
 static tly_status check_settings(const struct workload *work) {
     const struct settings *settings = &work->settings;
     bool has_table = dataset_is_table(settings->data) || dataset_is_table(settings->evaluation);
     bool has_masks = work->model.task->labels(&work->model).kind == LABEL_MASK;
     if (!has_table && settings->input_count == 0 &&
         ((settings->pictures && !has_masks) || settings->picture_column || settings->target ||
-         settings->group || settings->encoding || settings->label_values ||
+         names_column(settings->group) || settings->encoding || settings->label_values ||
          settings->tag_separator))
         return FAIL(TLY_INVALID, "--pictures, --target, --group, --encoding, --label-values and "
                                  "--tag-separator go with a .csv or .tsv table as --data");
@@ -36,8 +42,9 @@ static tly_status apply_stored_split(struct workload *work) {
     const char *seed = weights_stored_text(work, "seed");
     if (settings->mode != TLY_INFER || settings->validation == 0)
         return TLY_OK;
-    if (!settings->group && dataset_is_table(settings->data))
-        settings->group = weights_stored_text(work, "group");
+    const char *group = weights_stored_text(work, "group");
+    if (!settings->group && (dataset_is_table(settings->data) || !names_column(group)))
+        settings->group = group;
     if (settings->session.seed == NO_SEED && seed &&
         !text_to_integer(seed, &settings->session.seed))
         return FAIL(TLY_INVALID, "%s: its seed is not a number", work->weights.name);
@@ -110,6 +117,8 @@ static struct dataset_request request_for(struct workload *work, const char *pat
         .classes = task_label_classes(model),
         .class_names = model->class_names,
         .class_name_count = model->class_name_count,
+        .earlier_names = work->weights.name_list,
+        .earlier_name_count = (int64_t)json_array_size(work->weights.names),
         .class_folders = settings->class_folders || settings->resume,
         .labels = model->task->labels(model),
         .columns = {settings->pictures, settings->picture_column, settings->target,
@@ -181,11 +190,24 @@ static tly_status open_first(struct workload *work, const char *path) {
     return TLY_OK;
 }
 
+// An epoch that is chosen by the test files would flatter their score.
+static bool scores_test_files(struct workload *work) {
+    struct settings *settings = &work->settings;
+    if (settings->evaluation || !work->data.sets[0]->has_test_files || settings->validation > 0)
+        return false;
+    if (!settings->keep_best && !settings->patience)
+        return true;
+    if (settings->resume)
+        return history_has_first_split(work) && weights_stored_text(work, "best_of");
+    settings->validation = 0.1;
+    console_note(work->console, "Choosing the best epoch on --validation 0.1 of the training "
+                                "files; `eval` scores the test files.");
+    return false;
+}
+
 static tly_status open_second(struct workload *work) {
     const struct settings *settings = &work->settings;
-    const char *path = settings->evaluation;
-    if (!path && work->data.sets[0]->has_test_files && settings->validation == 0)
-        path = settings->data;
+    const char *path = scores_test_files(work) ? settings->data : settings->evaluation;
     if (!path || settings->mode != TLY_TRAIN)
         return TLY_OK;
     struct dataset_request request = request_for(work, path, FOR_EVALUATION);
@@ -212,17 +234,50 @@ int64_t workload_last_step(const struct workload *work) {
                          order_steps(&work->data.loading.orders[0]));
 }
 
+static tly_status refuse_empty_order(const struct workload *work, const struct order *order) {
+    const struct split_summary *summary = &order->split_summary;
+    if (order->held && summary->trained > 0)
+        return FAIL(TLY_INVALID,
+                    "%s has been trained on all of %s that could be held out; give other data%s, "
+                    "or leave out --validation",
+                    work->weights.name, order->dataset->request.path,
+                    work->settings.mode == TLY_TRAIN ? " as --eval" : "");
+    return FAIL(
+        TLY_INVALID, "--validation %s leaves none of the %s to %s%s%s",
+        text_of_number(work->settings.validation).text, dataset_describe(order->dataset).text,
+        order->held ? "hold out, as one of each class stays to train on" : "train on",
+        *summary->grouped_by.text ? "; they are grouped by " : "", summary->grouped_by.text);
+}
+
 tly_status workload_arrange_orders(struct workload *work) {
     struct loader_request *loading = &work->data.loading;
     for (int index = 0; index < loading->order_count; index++) {
         TRY(order_arrange(&loading->orders[index]));
         if (order_examples(&loading->orders[index]) == 0)
-            return FAIL(TLY_INVALID, "--validation %s leaves none of the %s to train on%s",
-                        text_of_number(work->settings.validation).text,
-                        dataset_describe(work->data.sets[0]).text,
-                        work->settings.group ? ", as --group keeps them together" : "");
+            return refuse_empty_order(work, &loading->orders[index]);
     }
     return TLY_OK;
+}
+
+// A small set's split may decide the size of a step. A large one's waits until it is known to fit.
+static tly_status arrange_to_plan(struct workload *work) {
+    enum { MOST_EXAMPLES = 1 << 14 };
+    return work->data.sets[0]->examples <= MOST_EXAMPLES ? workload_arrange_orders(work) : TLY_OK;
+}
+
+// Sorting the hashes takes as much again. The new ones are added when the split's work is done, and
+// take less than that.
+static int64_t history_bytes(const struct workload *work) {
+    const struct weights_source *weights = &work->weights;
+    const struct dataset *dataset = work->data.sets[0];
+    int64_t earlier = 0;
+    if (weights->session)
+        earlier = (int64_t)(session_provenance(weights->session)->trained.count * sizeof(uint64_t));
+    else if (weights->name)
+        earlier = checkpoint_history_bytes(weights->name);
+    bool records = work->settings.mode == TLY_TRAIN && dataset->source->prepare;
+    return size_add(2 * earlier,
+                    records || work->settings.validation > 0 ? split_bytes(dataset) : 0);
 }
 
 static struct order order_for_inference(const struct workload *work,
@@ -231,11 +286,13 @@ static struct order order_for_inference(const struct workload *work,
     struct shape input = model_input(model)->shape;
     struct cover side_by_side = {.size = {input.height, input.width},
                                  .stride = {input.height, input.width}};
+    bool keeps_split = work->settings.resume || work->settings.mode == TLY_INFER;
     int ranks = model->task->scores_alone ? 1 : work->ranks->count;
     return (struct order){.dataset = dataset,
                           .batch = model->bag ? ranks : model->graph->batch,
                           .seed = dataset->request.seed,
-                          .held_share = work->settings.validation,
+                          .split = {work->settings.validation, .group = work->settings.group,
+                                    .first_version = keeps_split && history_has_first_split(work)},
                           .held = work->settings.validation > 0,
                           .cover = model->task->cover ? model->task->cover(model) : side_by_side,
                           .rank = work->ranks->rank % ranks,
@@ -263,7 +320,7 @@ static tly_status make_orders(struct workload *work) {
                                        .cache_bytes = settings->cache};
     if (settings->mode == TLY_INFER) {
         loading->orders[0] = order_for_inference(work, dataset);
-        return workload_arrange_orders(work);
+        return arrange_to_plan(work);
     }
     bool is_one_yes_or_no =
         dataset->values && dataset->request.labels.binary && dataset->classes == 1;
@@ -274,7 +331,7 @@ static tly_status make_orders(struct workload *work) {
     const struct dataset *evaluated = settings->validation > 0 ? dataset : work->data.sets[1];
     if (evaluated)
         loading->orders[loading->order_count++] = order_for_inference(work, evaluated);
-    TRY(workload_arrange_orders(work));
+    TRY(arrange_to_plan(work));
     loading->orders[0].repeats = workload_last_step(work) > order_steps(&loading->orders[0]);
     loading->orders[1].repeats = settings->epochs > 1;
     return TLY_OK;
@@ -293,5 +350,6 @@ tly_status workload_open_data(struct workload *work) {
     TRY(open_first(work, path));
     TRY(open_second(work));
     TRY(measure_drawing(work));
+    work->data.history_bytes = history_bytes(work);
     return make_orders(work);
 }

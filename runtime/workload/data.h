@@ -8,7 +8,9 @@
 struct data {
     struct dataset *sets[MOST_ORDERS];
     struct loader_request loading;
-    int64_t drawing_bytes; // for the largest picture that --draw writes
+    bool evaluates_trained; // every example of the second order is trained on
+    int64_t history_bytes;  // for the hashes of what is trained on, and for splitting by them
+    int64_t drawing_bytes;  // for the largest picture that --draw writes
 };
 
 // The order that inference goes through, which is the last; or NULL if there is only training.

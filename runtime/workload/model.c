@@ -119,5 +119,7 @@ void workload_close(struct workload *work) {
     json_decref(work->model.own_names);
     tly_graph_free(work->model.graph);
     json_decref(work->weights.metadata);
+    json_decref(work->weights.names);
+    free(work->weights.name_list);
     *work = (struct workload){0};
 }

@@ -79,10 +79,21 @@ static tly_status read_names_file(struct workload *work) {
     return status;
 }
 
+static tly_status read_earlier_names(struct workload *work) {
+    struct weights_source *weights = &work->weights;
+    TRY(read_stored_names(work, &weights->names));
+    size_t count = json_array_size(weights->names);
+    if (!(weights->name_list = calloc(count + 1, sizeof *weights->name_list)))
+        return OUT_OF_MEMORY();
+    for (size_t index = 0; index < count; index++)
+        weights->name_list[index] = json_string_value(json_array_get(weights->names, index));
+    return TLY_OK;
+}
+
 tly_status names_read(struct workload *work) {
     struct model *model = &work->model;
-    if (work->settings.mode == TLY_INFER)
-        TRY(read_stored_names(work, &model->own_names));
+    TRY(work->settings.mode == TLY_INFER ? read_stored_names(work, &model->own_names)
+                                         : read_earlier_names(work));
     TRY(read_names_file(work));
     size_t count = json_array_size(model->own_names);
     if (count > 0)
@@ -123,11 +134,8 @@ tly_status names_check(const struct workload *work) {
         console_warn(work->console, "%s has %s name%s, but the model has %s classes",
                      work->settings.names, text_of_count(model->class_name_count).text,
                      plural(model->class_name_count), text_of_count(classes).text);
-    json_t *stored = NULL;
-    if (work->settings.mode == TLY_TRAIN && work->weights.is_given)
-        TRY(read_stored_names(work, &stored));
-    warn_of_other_classes(work, stored);
-    json_decref(stored);
+    if (work->weights.names && work->weights.is_given)
+        warn_of_other_classes(work, work->weights.names);
     return TLY_OK;
 }
 

@@ -169,3 +169,13 @@ tly_status weights_store_origin(const struct workload *work, json_t *metadata) {
     TRY(names_store(work, metadata));
     return weights_store_settings(&work->settings, SHAPES_MODEL, metadata);
 }
+
+tly_status weights_store_split(const struct workload *work, bool is_session, json_t *metadata) {
+    static const char *const keys[] = {"seed", "group", "validation", "data_fingerprint",
+                                       "split_version"};
+    bool is_same_run = work->settings.mode == TLY_INFER;
+    for (size_t index = 0; index < (is_session ? COUNT_OF(keys) : 2); index++)
+        TRY(metadata_set(metadata, keys[index],
+                         is_same_run ? weights_stored_text(work, keys[index]) : NULL));
+    return TLY_OK;
+}

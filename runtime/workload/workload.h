@@ -2,16 +2,19 @@
 #ifndef WORKLOAD_WORKLOAD_H
 #define WORKLOAD_WORKLOAD_H
 
+#include "base/output.h"
 #include "base/ranks.h"
 #include "tasks/task.h"
 #include "workload/data.h"
 
 struct weights_source {
     const char *name; // of the file, or of a session's weights in messages; NULL if there are none
-    tly_session *session;  // that holds them instead of a file; or NULL
-    bool is_given;         // they are no ONNX model's own, and no run's that is being resumed
-    bool has_trained_head; // they bring --head themselves, so the head does not start afresh
-    json_t *metadata;      // never NULL once the model is open
+    tly_session *session;   // that holds them instead of a file; or NULL
+    bool is_given;          // they are no ONNX model's own, and no run's that is being resumed
+    bool has_trained_head;  // they bring --head themselves, so the head does not start afresh
+    json_t *metadata;       // never NULL once the model is open
+    json_t *names;          // of their classes, in training; or NULL
+    const char **name_list; // the same
 };
 
 // Set the first four members, and leave the rest zero.
@@ -24,7 +27,8 @@ struct workload {
     struct weights_source weights;
     struct model model;
     struct data data;
-    int64_t unusable_files; // that the user has been told of
+    struct data_name own_save; // MODEL.run-N.safetensors, if `settings.save` points here
+    int64_t unusable_files;    // that the user has been told of
 };
 
 // model.c
@@ -47,6 +51,9 @@ tly_status weights_store_settings(const struct settings *settings, unsigned uses
 
 // What weights need when they go on alone: the classes, and the settings that shaped their model.
 tly_status weights_store_origin(const struct workload *work, json_t *metadata);
+// Passes on how their run split its data, so that `eval --validation` can do the same. Only a
+// session is told of the data itself.
+tly_status weights_store_split(const struct workload *work, bool is_session, json_t *metadata);
 
 // names.c
 tly_status names_read(struct workload *work);
@@ -62,7 +69,18 @@ int64_t workload_last_step(const struct workload *work);
 // checks.c: in this order, before the first step.
 // Reads all the data once, in `bytes` of memory, and tells the user what is there.
 tly_status workload_read_data(struct workload *work, int64_t bytes, int threads);
-tly_status workload_check_orders(struct workload *work);
+tly_status workload_check_orders(struct workload *work); // after history_arrange_orders
+
+// outputs.c
+// Refuses to go on if a file that the settings name, or `more`, may not be written.
+tly_status workload_check_outputs(const struct workload *work, struct output_file more);
+struct data_name checkpoint_best_path(const char *save);
+void workload_note_kept(const struct workload *work, const char *path, const char *earlier);
+
+// history.c
+bool history_has_first_split(const struct workload *work); // the weights' run had that split
+// Arranges the orders, once the data has been read and the session has the weights.
+tly_status history_arrange_orders(struct workload *work, tly_session *session);
 
 // held_out.c
 tly_status workload_list_held_out(const struct workload *work); // if --held-out asks for it

@@ -56,7 +56,6 @@ static void numbered_folders_go_by_value(void **state) {
     scratch_shade("numbered/10/0.pgm", 0);
     scratch_shade("numbered/2/0.pgm", 0);
     struct dataset_request request = request_for("numbered");
-    request.purpose = FOR_EVALUATION;
     assert_labels(request, "1 2 0 ");
     request.classes = 12;
     assert_labels(request, "3 10 2 ");

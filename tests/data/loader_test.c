@@ -1,4 +1,5 @@
 #include "data/loader.h"
+#include "data/sources/source.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -7,7 +8,12 @@
 #include "tests/data/datasets.h"
 
 static struct dataset counted(int64_t examples) {
-    return (struct dataset){.rows = examples, .examples = examples, .largest_example = 1};
+    static const struct source source = {0};
+    return (struct dataset){.request = {.path = "counted", .labels.kind = LABEL_VALUES},
+                            .source = &source,
+                            .rows = examples,
+                            .examples = examples,
+                            .largest_example = 1};
 }
 
 static void visit_epoch(const struct order *order, int64_t epoch, int *visits) {
@@ -26,10 +32,14 @@ static void an_epoch_and_its_split_cover_everything_once(void **state) {
                               .batch = draw_integer(&seed, 1, 40),
                               .shuffle = trial % 4 > 0,
                               .seed = seed,
-                              .held_share = (double)draw_integer(&seed, 0, 10) / 10};
+                              .split = {(double)draw_integer(&seed, 0, 10) / 10}};
+        assert_ok(order_arrange(&order));
         visit_epoch(&order, trial, visits);
         order.held = true;
-        visit_epoch(&order, 0, visits);
+        assert_ok(order_arrange(&order));
+        if (order.split.share > 0)
+            visit_epoch(&order, 0, visits);
+        order_release(&order);
         for (int64_t example = 0; example < (int64_t)COUNT_OF(visits); example++)
             assert_int_equal(visits[example], example < dataset.examples);
     }
@@ -48,16 +58,20 @@ static void shuffles_evenly_and_splits_each_class(void **state) {
                 assert_in_range(pairs[first][second], 870, 1130); // four standard deviations
 
     dataset = counted(100);
-    order = (struct order){.dataset = &dataset, .batch = 100, .held_share = 0.2, .held = true};
+    order = (struct order){.dataset = &dataset, .batch = 100, .split = {0.2}, .held = true};
+    struct order reseeded = order;
+    reseeded.seed = 1;
+    assert_ok(order_arrange(&order));
+    assert_ok(order_arrange(&reseeded));
     assert_int_equal(order_examples(&order), 20);
     int moved = 0;
     for (int position = 0; position < 20; position++) {
-        struct order reseeded = order;
-        reseeded.seed = 1;
         assert_int_equal(order_example(&order, 0, position) / 5, position);
         moved += order_example(&order, 0, position) != order_example(&reseeded, 0, position);
     }
     assert_true(moved > 10);
+    order_release(&order);
+    order_release(&reseeded);
 }
 
 enum { PICTURES = 45, SIDE = 64, AREA = SIDE * SIDE };
@@ -103,10 +117,13 @@ static void every_reservation_serves_the_same_rows(void **state) {
     uint64_t seed = 9;
     struct dataset *datasets[] = {numbered("rows", false, SIDE), numbered("rows", true, SIDE)};
     for (int trial = 0; trial < 40; trial++) {
-        struct order order = {datasets[trial % 2], trial % 2 ? 1 + trial % 3 : 8, true, seed, 0.2,
-                              .repeats = true};
+        struct order order = {
+            datasets[trial % 2], trial % 2 ? 1 + trial % 3 : 8, true, seed, {0.2, .group = "none"},
+            .repeats = true};
         struct loader_request request = {{order, order}, 2, 4, draw_integer(&seed, 0, 60) * AREA};
         request.orders[1].held = true;
+        assert_ok(order_arrange(&request.orders[0]));
+        assert_ok(order_arrange(&request.orders[1]));
         int64_t allowed = trial < 4 ? trial * GIB : draw_integer(&seed, 0, 2 * READER_THREAD_BYTES);
         int64_t bytes = loader_bytes(&request, allowed);
         assert_true(bytes <= size_max(allowed, loader_bytes(&request, 0)));
@@ -121,6 +138,8 @@ static void every_reservation_serves_the_same_rows(void **state) {
             assert_batch(loader, &request.orders[which], step, &seed);
         }
         loader_close(loader);
+        order_release(&request.orders[0]);
+        order_release(&request.orders[1]);
     }
     dataset_close(datasets[0]);
     dataset_close(datasets[1]);

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "base/atomic_file.h"
-#include "base/paths.h"
 #include "trace/query/reading.h"
 #include "trace/write/chrome.h"
 #include "trace/write/csv.h"
@@ -66,8 +65,6 @@ static json_t *json_outcome(const char *output, const struct reading *reading) {
 static tly_status convert(struct trace_query *query, enum conversion_target target) {
     const char *output = query->output;
     bool to_file = strcmp(output, "-") != 0 && strcmp(output, "/dev/stdout") != 0;
-    if (to_file && same_file(query->inputs[0], output))
-        return FAIL(TLY_INVALID, "%s is the file being read; give the output another name", output);
     struct conversion conversion = {query, target,
                                     .reading = {query->inputs[0], visit, .context = &conversion}};
     tly_status status = to_file ? atomic_file_write(output, write_events, &conversion)

@@ -142,7 +142,8 @@ static bool is_same_number(const char *one, const char *other) {
            value == other_value;
 }
 
-// The search begins at `start`, as both lists are usually sorted. `7` is `007` if nothing else is.
+// The search begins at `start`, as both lists are usually sorted. Failing the same bytes, `7` is
+// `007`, and case and Unicode form do not count.
 static int64_t find_name(const char *folder, const char *const *names, int64_t count,
                          int64_t start) {
     int64_t first, value;
@@ -153,7 +154,8 @@ static int64_t find_name(const char *folder, const char *const *names, int64_t c
         if (is_spelt(folder, names[(start + tries) % count]))
             return (start + tries) % count;
     for (int64_t index = 0; index < count; index++)
-        if (is_same_number(folder, names[index]))
+        if (is_same_number(folder, names[index]) ||
+            strcmp(name_key(folder).text, name_key(names[index]).text) == 0)
             return index;
     return -1;
 }
@@ -233,7 +235,7 @@ tly_status classes_number(struct dataset *dataset, struct listing *listing) {
                !label_folders(listing, request->earlier_names, dataset->classes)) {
         memcpy(listing->class_names, request->earlier_names,
                (size_t)dataset->classes * sizeof(char *));
-    } else if (request->purpose != FOR_TRAINING) {
+    } else {
         TRY(order_numbers(dataset, listing));
     }
     const char *stray = label_folders(listing, dataset->class_names, dataset->classes);

@@ -6,6 +6,7 @@
 
 #include "base/display.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "graph/describe.h"
 
 #define PRODUCER "tensortally"
@@ -113,18 +114,27 @@ void checkpoint_restore_slot(tly_session *session, const struct checkpoint_entry
     json_object_del(metadata, missed_key(entry).text);
 }
 
-tly_status checkpoint_describe(tly_session *session, json_t **metadata) {
-    int64_t step;
-    TRY(tly_session_statistic(session, "step", &step));
+static bool describe_progress(tly_session *session, json_t *metadata) {
+    int64_t step = 0;
+    tly_session_statistic(session, "step", &step);
     char *model = text_of(describe_model, session_graph(session));
-    *metadata = json_object();
+    const char *history = session_provenance(session)->incomplete ? "incomplete" : "complete";
     bool failed =
-        !model || json_object_update(*metadata, session_metadata(session)) ||
-        json_object_set_new(*metadata, "producer", json_string(PRODUCER)) ||
-        json_object_set_new(*metadata, "format_version", json_sprintf("%d", FORMAT_VERSION)) ||
-        json_object_set_new(*metadata, "step", json_sprintf("%" PRId64, step)) ||
-        json_object_set_new(*metadata, "model", json_string(model));
+        !model ||
+        json_object_set_new(metadata, "format_version", json_sprintf("%d", FORMAT_VERSION)) ||
+        json_object_set_new(metadata, "step", json_sprintf("%" PRId64, step)) ||
+        json_object_set_new(metadata, "history", json_string(history)) ||
+        json_object_set_new(metadata, "model", json_string(model));
     free(model);
+    return !failed;
+}
+
+tly_status checkpoint_describe(tly_session *session, bool bare, json_t **metadata) {
+    *metadata = json_pack("{sn}", "producer"); // first, where output_check looks for it
+    bool failed =
+        json_object_update(*metadata, session_metadata(session)) ||
+        json_object_set_new(*metadata, "producer", json_string(bare ? CONVERTED_BY : PRODUCER)) ||
+        (!bare && !describe_progress(session, *metadata));
     if (!failed)
         return TLY_OK;
     json_decref(*metadata);
@@ -298,4 +308,31 @@ tly_status checkpoint_restore_progress(const struct safetensors *file, tly_sessi
     if (json_object_update(session_metadata(session), file->metadata) != 0)
         return OUT_OF_MEMORY();
     return tly_session_set(session, "step", stored_text(file, "step"));
+}
+
+tly_status checkpoint_restore_history(const struct safetensors *file, bool every_weight,
+                                      tly_session *session) {
+    struct provenance *provenance = session_provenance(session);
+    struct hash_set *trained = &provenance->trained;
+    const struct stored_tensor *stored =
+        is_ours(file) ? safetensors_find(file, HISTORY_TENSOR) : NULL;
+    int64_t count = stored ? stored_bytes(stored) / (int64_t)sizeof *trained->hashes : 0;
+    size_t kept = every_weight ? 0 : trained->count;
+    if (count > 0) {
+        TRY(hash_set_reserve(trained, count));
+        TRY(file_read_at(file->descriptor, file->path, stored->offset,
+                         count * (int64_t)sizeof *trained->hashes, trained->hashes + kept));
+    }
+    trained->count = kept + (size_t)count;
+    trained->unsorted = trained->count > 0;
+    provenance->incomplete = (provenance->incomplete && !every_weight) || !is_ours(file) ||
+                             strcmp(stored_text(file, "history"), "complete") != 0;
+    return TLY_OK;
+}
+
+tly_status checkpoint_copy_history(tly_session *source, bool every_weight, tly_session *session) {
+    struct provenance *from = session_provenance(source), *to = session_provenance(session);
+    to->trained.count = every_weight ? 0 : to->trained.count;
+    to->incomplete = (to->incomplete && !every_weight) || from->incomplete;
+    return hash_set_add(&to->trained, from->trained.hashes, (int64_t)from->trained.count);
 }

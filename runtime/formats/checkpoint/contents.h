@@ -6,6 +6,9 @@
 #include "formats/checkpoint.h"
 #include "formats/safetensors.h"
 
+// The hashes of the pictures that were trained on, ascending, as bytes [N, 8].
+#define HISTORY_TENSOR "tensortally.trained_on"
+
 // One array that a checkpoint of the graph may hold.
 struct checkpoint_entry {
     char name[sizeof(struct tensor_name)];
@@ -20,8 +23,9 @@ struct checkpoint_entry {
 tly_status checkpoint_entries(const tly_graph *graph, struct checkpoint_entry **entries,
                               int *count);
 
-// The session's metadata, with the format's version, the step and a description of the model.
-tly_status checkpoint_describe(tly_session *session, json_t **metadata);
+// The session's metadata with the producer; and unless `bare`, the format's version, the step and
+// a description of the model.
+tly_status checkpoint_describe(tly_session *session, bool bare, json_t **metadata);
 // What else belongs to an array that the session holds: into the metadata, and back out of it.
 tly_status checkpoint_describe_slot(tly_session *session, const struct checkpoint_entry *entry,
                                     json_t *metadata);
@@ -34,6 +38,10 @@ tly_status checkpoint_check_resumable(const struct safetensors *file, const tly_
 bool checkpoint_predates_order(const struct safetensors *file);
 // TLY_INVALID, with the first difference, if the file says that it came from other layers.
 tly_status checkpoint_compare_layers(const struct safetensors *file, const tly_graph *graph);
+// Adds the file's history to the session's; or if it supplies `every_weight`, replaces that.
+tly_status checkpoint_restore_history(const struct safetensors *file, bool every_weight,
+                                      tly_session *session);
+tly_status checkpoint_copy_history(tly_session *source, bool every_weight, tly_session *session);
 // Gives the session the file's step and metadata.
 tly_status checkpoint_restore_progress(const struct safetensors *file, tly_session *session);
 

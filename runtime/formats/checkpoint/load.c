@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/output.h"
 #include "base/paths.h"
 #include "formats/checkpoint.h"
 #include "formats/checkpoint/contents.h"
@@ -135,7 +136,8 @@ static bool is_ignored(const char *name) {
     for (enum role role = ROLE_WEIGHT + 1; ending && role < ROLE_COUNT; role++)
         if (strcmp(ending, role_suffixes[role]) == 0)
             return true;
-    return ending && strcmp(ending, ".num_batches_tracked") == 0;
+    return strcmp(name, HISTORY_TENSOR) == 0 ||
+           (ending && strcmp(ending, ".num_batches_tracked") == 0);
 }
 
 static void note_unloaded(const struct loading *loading, tly_node handle) {
@@ -278,6 +280,9 @@ static tly_status load_by_name(struct loading *loading) {
     for (entry = loading->entries; entry < end; entry++)
         if (entry->stored)
             TRY(session_variable(session, entry->node, entry->index, entry->role, &values));
+    bool every_weight = loading->left_out->loaded == loading->left_out->wanted;
+    TRY(loading->source ? checkpoint_copy_history(loading->source, every_weight, session)
+                        : checkpoint_restore_history(&loading->file, every_weight, session));
     if (loading->options.resume)
         TRY(checkpoint_restore_progress(&loading->file, session));
     for (entry = loading->entries; entry < end; entry++) {
@@ -301,6 +306,7 @@ static tly_status load_darknet(const struct loading *loading, const char *path) 
     while (request.end < graph->node_count && !is_passed_over(loading, request.end))
         request.end++;
     TRY(darknet_load_weights(loading->session, path, request, &loaded));
+    session_provenance(loading->session)->incomplete = true;
     for (tly_node node = loaded.first_missing; node < graph->node_count; node++) {
         if (graph->nodes[node]->parameter_count == 0 || is_passed_over(loading, node))
             continue;
@@ -338,6 +344,9 @@ tly_status checkpoint_load(tly_session *session, const char *path, struct load_o
     if (graph_needs_classes(session_graph(session)))
         return FAIL(TLY_INVALID, "%s: not loaded, since 'dense classes' has no size yet", path);
     struct loading loading = {.session = session, .options = options, .left_out = left_out};
+    struct provenance *provenance = session_provenance(session);
+    provenance->source = output_identity(path);
+    TRY(hash_set_add(&provenance->own_files, &provenance->source, options.resume));
     if (holds_darknet_weights(path))
         return load_darknet(&loading, path);
     tly_status status = open_by_name(&loading, session_graph(session), path);
@@ -399,6 +408,16 @@ int64_t checkpoint_header_bytes(const char *path) {
     struct opening opening = read_opening(path);
     int64_t length = safetensors_header_bytes(&opening);
     return length <= MOST_HEADER_BYTES && !holds_onnx(path) ? length : 0;
+}
+
+int64_t checkpoint_history_bytes(const char *path) {
+    struct safetensors file = {0};
+    const struct stored_tensor *stored = NULL;
+    if (checkpoint_header_bytes(path) > 0 && safetensors_open(path, &file) == TLY_OK)
+        stored = safetensors_find(&file, HISTORY_TENSOR);
+    int64_t bytes = stored ? stored_bytes(stored) : 0;
+    safetensors_close(&file);
+    return bytes;
 }
 
 bool checkpoint_keeps_format(const char *path) {

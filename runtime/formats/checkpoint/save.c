@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/output.h"
 #include "base/utf8.h"
 #include "formats/checkpoint.h"
 #include "formats/checkpoint/contents.h"
@@ -67,7 +67,8 @@ tly_status checkpoint_write_weight(tly_session *session, tly_node node, int para
 
 struct saving {
     tly_session *session;
-    bool bare; // no slots, and nothing that would let a run resume
+    bool bare;               // no slots, no history, and nothing that would let a run resume
+    struct hash_set trained; // borrowed
     struct checkpoint_entry *entries;
     int count;
 };
@@ -82,8 +83,13 @@ static tly_status write_header(const struct saving *saving, FILE *stream, const 
             .name = saving->entries[i].name, .type = STORED_F32, .rank = parameter->rank};
         memcpy(tensors[i].shape, parameter->shape, sizeof parameter->shape);
     }
-    json_t *metadata = saving->bare ? json_incref(session_metadata(saving->session)) : NULL;
-    tly_status status = saving->bare ? TLY_OK : checkpoint_describe(saving->session, &metadata);
+    int count = saving->count;
+    if (saving->trained.count > 0)
+        tensors[count++] =
+            (struct stored_tensor){HISTORY_TENSOR, STORED_U8, 2,
+                                   .shape = {(int64_t)saving->trained.count, sizeof(uint64_t)}};
+    json_t *metadata = NULL;
+    tly_status status = checkpoint_describe(saving->session, saving->bare, &metadata);
     bool is_unknown = session_graph(saving->session)->normalization_unknown;
     if (status == TLY_OK)
         status = metadata_set(metadata, "producer_version", TLY_VERSION);
@@ -92,7 +98,7 @@ static tly_status write_header(const struct saving *saving, FILE *stream, const 
     for (int i = 0; status == TLY_OK && i < saving->count; i++)
         status = checkpoint_describe_slot(saving->session, &saving->entries[i], metadata);
     if (status == TLY_OK)
-        status = safetensors_write_header(stream, path, tensors, saving->count, metadata);
+        status = safetensors_write_header(stream, path, tensors, count, metadata);
     json_decref(metadata);
     free(tensors);
     return status;
@@ -103,6 +109,8 @@ static tly_status write_checkpoint(void *context, FILE *stream, const char *path
     TRY(write_header(saving, stream, path));
     for (int i = 0; i < saving->count; i++)
         TRY(write_values(saving->session, &saving->entries[i], stream, path));
+    if (saving->trained.count > 0)
+        fwrite(saving->trained.hashes, sizeof(uint64_t), saving->trained.count, stream);
     return TLY_OK;
 }
 
@@ -110,8 +118,22 @@ static tly_status write_darknet(void *context, FILE *stream, const char *path) {
     return darknet_save_weights(((const struct saving *)context)->session, stream, path);
 }
 
+// What another run saved is kept. With `overwrite` it is not, unless these weights came from it.
+static tly_status write_file(struct saving *saving, const char *path, char earlier[PATH_MAX]) {
+    struct provenance *provenance = session_provenance(saving->session);
+    file_writer *writer = names_darknet_weights(path) ? write_darknet : write_checkpoint;
+    uint64_t identity = output_identity(path);
+    bool replaces =
+        hash_set_has(&provenance->own_files, identity) ||
+        (session_settings(saving->session)->overwrite && identity != provenance->source);
+    TRY(hash_set_reserve(&provenance->own_files, 1));
+    TRY(replaces ? atomic_file_write(path, writer, saving)
+                 : output_write_keeping(path, writer, saving, earlier));
+    return hash_set_add(&provenance->own_files, &(uint64_t){output_identity(path)}, 1);
+}
+
 // Every weight is saved, even one that no run has touched yet, but only the slots that exist.
-static tly_status save(struct saving *saving, const char *path) {
+static tly_status save(struct saving *saving, const char *path, char earlier[PATH_MAX]) {
     int kept = 0;
     for (int i = 0; i < saving->count; i++) {
         const struct checkpoint_entry *entry = &saving->entries[i];
@@ -125,33 +147,42 @@ static tly_status save(struct saving *saving, const char *path) {
             saving->entries[kept++] = *entry;
     }
     saving->count = kept;
-    return atomic_file_write(path, names_darknet_weights(path) ? write_darknet : write_checkpoint,
-                             saving);
+    return write_file(saving, path, earlier);
 }
 
-static tly_status save_session(tly_session *session, const char *path, bool bare) {
-    if (!session || !path)
-        return FAIL(TLY_INVALID, "saving takes a session and a path");
+static tly_status save_session(tly_session *session, const char *path, bool bare,
+                               char earlier[PATH_MAX]) {
+    *earlier = '\0';
     if (graph_needs_classes(session_graph(session)))
         return FAIL(TLY_INVALID, "%s: not saved, since 'dense classes' has no size yet", path);
     if (session_check_whole(session) != TLY_OK)
         return FAIL(TLY_FAILED, "%s: not saved, since %s", path, tly_error());
     TRY(checkpoint_check_names(session_graph(session), path));
     struct saving saving = {.session = session, .bare = bare};
+    if (!bare) {
+        hash_set_sort(&session_provenance(session)->trained);
+        saving.trained = session_provenance(session)->trained;
+    }
     TRY(checkpoint_entries(session_graph(session), &saving.entries, &saving.count));
-    tly_status status = save(&saving, path);
+    tly_status status = save(&saving, path, earlier);
     free(saving.entries);
     return status;
 }
 
-tly_status tly_session_save(tly_session *session, const char *path) {
-    return save_session(session, path, false);
+tly_status checkpoint_save(tly_session *session, const char *path, char earlier[PATH_MAX]) {
+    return save_session(session, path, false, earlier);
 }
 
-tly_status checkpoint_save_weights(tly_session *session, const char *path) {
-    if (json_object_set_new(session_metadata(session), "producer", json_string(CONVERTED_BY)) != 0)
-        return OUT_OF_MEMORY();
-    return save_session(session, path, true);
+tly_status tly_session_save(tly_session *session, const char *path) {
+    char earlier[PATH_MAX];
+    if (!session || !path)
+        return FAIL(TLY_INVALID, "saving takes a session and a path");
+    TRY(output_check(path, OUTPUT_WEIGHTS, session_settings(session)->overwrite, NULL));
+    return save_session(session, path, false, earlier);
+}
+
+tly_status checkpoint_save_weights(tly_session *session, const char *path, char earlier[PATH_MAX]) {
+    return save_session(session, path, true, earlier);
 }
 
 tly_status checkpoint_try_path(const char *path, const tly_graph *graph) {

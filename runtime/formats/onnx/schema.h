@@ -33,7 +33,7 @@ enum onnx_type { ONNX_F32 = 1, ONNX_U8, ONNX_I8, ONNX_U16, ONNX_I16, ONNX_I32, O
 #define METADATA_RESIZE "resize"
 #define METADATA_LOSS "loss"
 // These pass to and from a session's metadata as they are.
-#define METADATA_OF_CLASSES \
-    { "class_names", "mask_classes", "pixel_range", NULL }
+#define METADATA_OF_TRAINING \
+    { "class_names", "mask_classes", "pixel_range", "seed", "group", NULL }
 
 #endif

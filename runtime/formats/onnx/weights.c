@@ -135,7 +135,7 @@ tly_status onnx_read_weight(struct onnx_weights *weights, const struct stored_te
 }
 
 static void read_metadata(struct importer *importer, void *metadata) {
-    static const char *const keys[] = METADATA_OF_CLASSES;
+    static const char *const keys[] = METADATA_OF_TRAINING;
     for (const char *const *key = keys; *key; key++) {
         const char *text = onnx_metadata(&importer->file, *key);
         if (text && json_object_set_new(metadata, *key, json_string_nocheck(text)) != 0)

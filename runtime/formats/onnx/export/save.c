@@ -152,7 +152,7 @@ static tly_status put_setting(struct saving *saving, const struct node *node, co
 static tly_status put_metadata(struct saving *saving) {
     const tly_graph *graph = saving->exporter.graph;
     const struct node *input = graph_first(graph, "input"), *loss = graph_first(graph, "loss");
-    static const char *const keys[] = METADATA_OF_CLASSES;
+    static const char *const keys[] = METADATA_OF_TRAINING;
     for (const char *const *key = keys; *key; key++) {
         const char *text =
             json_string_value(json_object_get(session_metadata(saving->session), *key));
