@@ -141,6 +141,21 @@ def losses_that_are_summed_for_the_log(module, optimizer):
 
 
 @correct
+def an_optimizer_with_a_history(module, _):
+    module.append(nn.Conv2d(32, 64, 3))
+    optimizer, batch = torch.optim.LBFGS(module.parameters(), lr=0.01, max_iter=4), pictures()
+
+    def closure():
+        optimizer.zero_grad()
+        loss = module(batch).square().mean()
+        loss.backward()
+        return loss
+
+    for _ in range(3):
+        optimizer.step(closure)
+
+
+@correct
 def a_penalty_on_the_gradient(module, optimizer):
     for _ in range(6):
         batch = pictures().requires_grad_()
@@ -319,6 +334,20 @@ def a_hook_keeps_outputs(module, optimizer):
     module[0].register_forward_hook(lambda _, __, output: KEPT.append(output))  # here
     for _ in range(6):
         train(module, optimizer)
+
+
+@leaks(GRAPH, "`KEPT`")
+def a_hook_keeps_inputs(module, optimizer):
+    module[2].register_forward_pre_hook(lambda _, inputs: KEPT.append(inputs))  # here
+    for _ in range(6):
+        train(module, optimizer)
+
+
+@leaks(GRAPH)
+def closures_keep_the_losses(module, optimizer):
+    for _ in range(6):
+        loss = module(pictures()).mean()  # here
+        KEPT.append(update(optimizer, loss).item)
 
 
 @leaks(GRAPH, "centre")

@@ -143,6 +143,21 @@ class Scripts(unittest.TestCase):
         )
         self.assertFalse(trace.check()["ok"])
 
+    def test_a_budget_is_held_and_recorded_only_if_asked(self):
+        layers = (
+            "*(layer for _ in range(8) for layer in (nn.Linear(512, 512), nn.Tanh())), nn.ReLU()"
+        )
+        script = PLAIN.replace("nn.ReLU()", layers).replace("foreach=True", "foreach=False")
+        self.assertEqual(self.command(script, "--budget", "1MiB", "train.py"), 3)
+        self.assertEqual(self.command(script, "--budget", "1GiB", "--steps", "1", "train.py"), 0)
+        self.assertFalse(Path("run.jsonl").exists())
+        options = ["--budget", "42MiB", "--steps", "2", "-o", "run.jsonl", "train.py"]
+        self.assertEqual(self.command(script, *options), 0, self.output.getvalue())
+        self.assert_sound(2)
+        self.assertLessEqual(tly.Trace("run.jsonl").summary()["tensor_peak_bytes"], 42 << 20)
+        replayed = {each["name"] for each in self.events("alloc") if each["phase"] == "recompute"}
+        self.assertTrue(replayed & set(map(str, range(17))), replayed)
+
     def test_lightning(self):
         self.assertEqual(self.command(LIGHTNING, "train.py"), 0, self.output.getvalue())
         self.assert_sound(10, "encoder.1", "decoder.weight.exp_avg")

@@ -106,11 +106,12 @@ class Backward:
     """A backward pass. Each node that it ran holds it, so it lives as long as any of them."""
 
     step: int
+    line: Line  # of its loss
 
 
 class Leaks:
     def __init__(self, line_of: Callable[[Any], Line], find: Callable[[Any], list[Block]]) -> None:
-        self.hooks: dict[str, CodeType] = {}  # the user's forward hooks, by layer
+        self.hooks: dict[CodeType, str] = {}  # the user's, each with a layer that has it
         self.peak_bytes = 0
         self._line_of, self._find = line_of, find
         self._sites: dict[tuple[Line, str], Site] = {}
@@ -120,6 +121,7 @@ class Leaks:
         self._backwards: weakref.WeakValueDictionary[int, Backward] = weakref.WeakValueDictionary()
         self._backward_count = 0
         self._graphs = Trend()
+        self._kept_lines: dict[int, Line] = {}  # by step, at the last search
         self._graph_holders: dict[Line, tuple[list[int], str]] = {}
         self._is_collecting = False
 
@@ -184,11 +186,11 @@ class Leaks:
     def add_node(self, node: Any, task: int, step: int) -> None:
         """Marks a node that a backward pass is running."""
         if not hasattr(node, "variable") and not torch.is_grad_enabled():  # else it is still of use
-            if task not in self._backwards:
+            backward = self._backwards.get(task)
+            if not backward:
+                backward = self._backwards[task] = Backward(step, self._line_of(node))
                 self._backward_count += 1
-            node.metadata.setdefault(
-                "tensortally", self._backwards.setdefault(task, Backward(step))
-            )
+            node.metadata.setdefault("tensortally", backward)
 
     # ---- Each iteration
 
@@ -196,6 +198,7 @@ class Leaks:
         count = len(self._backwards)
         if self._graphs.add(count) and (1 < count < 5 or is_worth_a_search(count - 1)):
             self._graph_holders = self._find_graph_holders()
+            self._kept_lines = {each.step: each.line for each in self._backwards.values()}
         active, self._active, rising = self._active, set(), []
         for site in active:
             blocks = list(site.blocks)
@@ -216,9 +219,10 @@ class Leaks:
 
     def _describe_holder(self, name: str, code: CodeType, made: Line, layer: str) -> str:
         variable = name.rpartition(".")[2]
-        if hook := self.hooks.get(layer):
+        for hook, hooked_layer in self.hooks.items():
             first = Line(hook.co_filename, hook.co_firstlineno)
-            return f" in `{name}`, by the hook at {next_use(hook, variable, first) or first}"
+            if (use := next_use(hook, variable, first)) or hooked_layer == layer:
+                return f" in `{name}`, by the hook at {use or first}"
         use = next_use(code, variable, made)
         return f" in `{name}`" + (f" ({use})" if use and use != made else "")
 
@@ -235,6 +239,7 @@ class Leaks:
             name, tensor, code = held[root]
             layer = next((block.layer for block in self._find(tensor)), "")
             holders[line].setdefault(name, self._describe_holder(name, code, line, layer))
+            known, is_in_cycle = len(backwards[line] - {None}), False
             while waiting:
                 node = waiting.pop()
                 if node is not None and (line, node) not in seen:
@@ -242,7 +247,9 @@ class Leaks:
                     waiting += [each for each, _ in node.next_functions]
                     backwards[line].add(node.metadata.get("tensortally"))
                     is_old = node._sequence_nr() < roots[0]._sequence_nr()
-                    carriers += [line] if is_old and self._line_of(node) == line else []
+                    is_in_cycle |= is_old and self._line_of(node) == line
+            if is_in_cycle and len(backwards[line] - {None}) > known + 1:
+                carriers.append(line)
         # First the last line whose result goes into the next iteration, then the oldest tensors.
         return {
             line: (
@@ -285,8 +292,10 @@ class Leaks:
             if is_growing or (graphs.has_fallen and len(set(steps)) >= FEWEST_RISES):
                 text = f"{line} makes a tensor that is kept with its graph from step to step"
                 return [f"{text}{holder}. {remedy}"]
-        if graphs.has_climbed():
-            return [f"A result of each of {graphs.high} steps is kept with its graph. {remedy}"]
+        # The holder may be out of our sight, in a closure or in a library.
+        if len(self._kept_lines) > FEWEST_RISES + 1 and (graphs.is_growing() or graphs.has_fallen):
+            line = self._kept_lines[min(self._kept_lines)]
+            return [f"{line} makes a loss that is kept with its graph from step to step. {remedy}"]
         return []
 
     def _garbage(self) -> list[str]:

@@ -168,7 +168,7 @@ class Recorder(Observer):
         )
         self._bytes += block.bytes
         self.leaks.peak_bytes = max(self.leaks.peak_bytes, self._bytes)
-        if call and not call.is_replay:
+        if call and not call.is_replay and place.phase != "update":  # L-BFGS rightly grows
             self.leaks.add_block(block, line)
         self.journal.add("alloc", None, block, thread.began if call else None)
 
@@ -352,9 +352,10 @@ class Recorder(Observer):
             self._declare_once(
                 "module", layer, {**about, "root": not thread.calls, "compiled": is_compiled}
             )
-        for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values()):
+        hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_hooks
+        for hook in (hook for each in hooks for hook in each.values()):
             if hasattr(hook, "__code__") and origin_of(hook.__code__.co_filename) == "user":
-                self.leaks.hooks[layer] = hook.__code__
+                self.leaks.hooks[hook.__code__] = layer
         thread.calls.append(ModuleCall(layer, module, self.last_id + 1, is_first))
         self._layers.add(next_node_number(), layer)
 
