@@ -54,7 +54,7 @@ enum event_kind {
     EVENT_STOP,    // the recording ends, and its program goes on; `step` is the last whole one
     // Only from recordings of other frameworks.
     EVENT_START,     // a recording begins. If no STOP follows, its process was killed
-    EVENT_MODULE,    // a module of the user's, announced once, by the end of its first call
+    EVENT_MODULE,    // a module of the user's, announced by the end of its first call
     EVENT_OPTIMIZER, // an optimizer, announced once, by the end of its first step
 };
 
@@ -121,12 +121,13 @@ struct event_usage { // POOL (one device), STEP (all devices) and START
     int64_t peak_resident_bytes; // the most so far; 0 if it was not measured
 };
 
-struct event_module {    // MODULE and OPTIMIZER
-    const char *name;    // a module's path, as the `op` of its operations has it
-    const char *kind;    // its class
-    const char *source;  // the user's line that first called it, or NULL
-    bool root;           // MODULE: no other module called it
-    bool compiled;       // MODULE: by torch.compile, but it was recorded uncompiled
+struct event_module {   // MODULE and OPTIMIZER
+    const char *name;   // a module's path, as the `op` of its operations has it
+    const char *kind;   // its class
+    const char *source; // the user's line that first called it, or NULL
+    bool root;          // MODULE: no other module called it
+    bool compiled;      // MODULE: by torch.compile, but it was recorded uncompiled
+    bool stateful; // MODULE: it is handed a list or a cache, which a second call may find changed
     bool foreach, fused; // OPTIMIZER: how its step really ran
 };
 

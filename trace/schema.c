@@ -87,7 +87,8 @@ static const struct field start_fields[] = {
 
 static const struct field module_fields[] = {
     FIELD(module, name, TEXT), FIELD(module, kind, TEXT), FIELD(module, source, TEXT),
-    FIELD(module, root, FLAG), FIELD(module, compiled, FLAG), OWN(step, INTEGER), END};
+    FIELD(module, root, FLAG), FIELD(module, compiled, FLAG), FIELD(module, stateful, FLAG),
+    OWN(step, INTEGER), END};
 
 static const struct field optimizer_fields[] = {
     FIELD(module, kind, TEXT), FIELD(module, source, TEXT), FIELD(module, foreach, FLAG),

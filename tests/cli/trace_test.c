@@ -107,6 +107,9 @@ static void the_peak_is_summed_by_line_and_repeated_blocks_are_folded(void **sta
     assert_json(json, "peak_by_block/0", "{\"name\":\"blocks.0.attn\",\"bytes\":40}");
     assert_json(json, "peak_by_block/1", "{\"name\":\"blocks.*.mlp.fc\",\"bytes\":30,\"times\":2}");
     assert_contains(summary_of(events, ""), "blocks.*.mlp.fc, 2 times");
+    assert_json(
+        summary_of(ALLOC(1, 1, IN("layer_0.fc1", 1)) ALLOC(2, 1, IN("layer_1.fc1", 1)), "--json"),
+        "peak_by_block/0/name", "\"layer_*.fc1\"");
     assert_json(summary_of(events, "--json --depth 2"), "peak_by_layer",
                 "{\"blocks.0\":50,\"blocks.11\":20,\"x\":5}");
 }

@@ -139,6 +139,13 @@ static void advise_checkpoint(struct adviser *adviser) {
     }
     if (tries)
         remember_if_useless(adviser, "checkpointing", peak);
+    if (adviser->timeline->has_stateful_modules)
+        json_push(
+            &adviser->notes,
+            json_string(
+                "Modules that are handed a list or a cache cannot safely be checkpointed, and were "
+                "left out. Hugging Face's models need no cache in training: pass "
+                "use_cache=False."));
     char *list = json_dumps(paths, 0); // which is Python too
     int64_t count = (int64_t)json_array_size(paths);
     json_t *change = offer(

@@ -135,8 +135,11 @@ bool timeline_add(void *context, const struct ledger *ledger, const struct event
         add_free(timeline, ledger->touched);
     if (event->kind == EVENT_MODULE) {
         struct module *module = module_named(timeline, event->module.name);
-        if (module)
+        if (module) {
             module->called = !event->module.root;
+            module->changes_input |= event->module.stateful;
+        }
+        timeline->has_stateful_modules |= event->module.stateful;
         return module;
     }
     if (event->kind != EVENT_OPTIMIZER || optimizer->kind)

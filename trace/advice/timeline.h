@@ -54,7 +54,8 @@ struct timeline {
     struct map modules;
     struct event_module optimizer; // the first one; its kind is NULL if there is none
     struct map texts;
-    bool is_planned;  // by our own runtime, which needs no advice
+    bool is_planned; // by our own runtime, which needs no advice
+    bool has_stateful_modules;
     bool time_passes; // before the next allocation or operation
     int64_t step;
 };

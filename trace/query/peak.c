@@ -1,5 +1,6 @@
 #include "trace/query/peak.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "trace/query/reading.h"
@@ -8,13 +9,17 @@ enum { BY_PHASE, BY_DEVICE, BY_LINE, BY_LAYER, GROUPINGS };
 static const char *const keys[GROUPINGS] = {"peak_by_phase", "peak_by_device", "peak_by_line",
                                             "peak_by_layer"};
 
-// The first `depth` parts of a path. If it `folds`, each part that is a number becomes a star.
+// The first `depth` parts of a path. If it `folds`, a number becomes a star, where it is a whole
+// part or follows an underscore.
 static struct sentence shorten_path(const char *path, int64_t depth, bool folds) {
     struct sentence result = {""};
     for (int64_t part = 1;; part++) {
         int length = (int)strcspn(path, "./");
-        bool starred = folds && length && (int)strspn(path, "0123456789") == length;
-        sentence_add(&result, "%.*s", starred ? 1 : length, starred ? "*" : path);
+        int stem = length;
+        while (folds && stem > 0 && isdigit((unsigned char)path[stem - 1]))
+            stem--;
+        bool starred = stem < length && (stem == 0 || path[stem - 1] == '_');
+        sentence_add(&result, "%.*s%s", starred ? stem : length, path, starred ? "*" : "");
         if (!path[length] || part == depth)
             return result;
         sentence_add(&result, "%c", path[length]);

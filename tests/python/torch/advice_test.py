@@ -16,7 +16,7 @@ import torch.utils.checkpoint
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional
-from torchvision.models import resnet
+from torchvision.models import DenseNet, resnet
 
 REAL = os.environ.get("ADVICE_SIZES") == "real"
 
@@ -217,6 +217,26 @@ class Advice(unittest.TestCase):
 
     def test_3d_unet(self):
         self.check(make_unet, {"checkpoint", "batch", "autocast", "budget"})
+
+    def test_a_module_that_is_handed_a_growing_list_is_not_checkpointed(self):
+        def make():
+            return DenseNet(2, (2, 2), 4, num_classes=10), 8, pictures(32)
+
+        advice = self.record(make).advise()
+        change = next(change for change in advice["changes"] if change["kind"] == "checkpoint")
+        self.assertFalse([path for path in change["modules"] if "denselayer" in path])
+        peak = self.record(make, change).summary()["tensor_peak_bytes"]
+        self.assertAlmostEqual(change["tensor_peak_bytes"] / peak, 1, delta=0.1)
+
+    def test_the_largest_batch_within_a_budget_is_exact(self):
+        budget = self.record(make_resnet).summary()["tensor_peak_bytes"] * 7 // 10
+        advice = self.record(make_resnet).advise(budget=budget)
+        for change in advice["changes"]:
+            self.assertEqual(change["fits"], change["tensor_peak_bytes"] <= budget)
+        largest = int(advice["notes"][0].split()[-1].rstrip("."))
+        for batch in (largest, largest + 1):
+            trace = self.record(make_resnet, {"kind": "batch", "code": f"batch_size = {batch}"})
+            self.assertEqual(trace.summary()["tensor_peak_bytes"] <= budget, batch == largest)
 
     def test_it_says_when_the_usual_remedies_will_not_help(self):
         advice = self.check(make_mlp, {"optimizer"}, foreach=True)

@@ -27,7 +27,7 @@ def attached(recorder: Recorder) -> Iterator[None]:
         stack.callback(gc.callbacks.remove, recorder.leaks.on_collection)
         for hook in (
             register_module_forward_pre_hook(recorder.enter_module),
-            register_module_forward_hook(recorder.leave_module, always_call=True),
+            register_module_forward_hook(recorder.leave_module, with_kwargs=True, always_call=True),
             register_optimizer_step_pre_hook(recorder.enter_optimizer),
             register_optimizer_step_post_hook(recorder.leave_optimizer),
             observing(recorder),

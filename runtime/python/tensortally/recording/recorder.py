@@ -37,6 +37,12 @@ REASONS = {
 next_node_number = torch._C._autograd._get_sequence_nr
 
 
+def is_stateful(argument: object) -> bool:
+    """Whether a module's argument may have changed by the time that a checkpoint calls it again."""
+    is_object = hasattr(argument, "__dict__") and not isinstance(argument, torch.Tensor | tuple)
+    return isinstance(argument, list | dict) or (is_object and not callable(argument))
+
+
 @dataclass
 class ModuleCall:
     """A module's forward, while it runs."""
@@ -377,11 +383,15 @@ class Recorder(Observer):
                     block.name = block.layer = block.writer = "input"
                     self._declare_layer("input", "input", tensor, [], 0)
 
-    def leave_module(self, module: Module, _: Any, output: Any) -> None:
+    def leave_module(self, module: Module, arguments: Any, *rest: Any) -> None:
+        """PyTorch passes the keywords and the output; after an exception, only the latter."""
         thread = self.thread
         if not thread.calls or thread.calls[-1].module is not module:
             return  # it was entered before the recording was
-        call, outputs = thread.calls.pop(), tensors_in([output])
+        call, outputs = thread.calls.pop(), tensors_in([rest[-1]])
+        given = (*arguments, *(rest[0].values() if len(rest) > 1 else ()))
+        if call.is_first and thread.calls and any(map(is_stateful, given)):
+            self.journal.add("module", None, {"name": call.layer, "stateful": True})
         self._layers.add(next_node_number(), thread.calls[-1].layer if thread.calls else "")
         for tensor in outputs:
             for block in self._find(tensor):
