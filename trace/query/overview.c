@@ -9,7 +9,7 @@
 enum { SHOWN_ROWS = 10, LISTED_TENSORS = 100 };
 
 // clang-format off
-static const struct layout headlines[] = {
+const struct layout summary_headlines[] = {
     {.text = "Out of memory: {last_refused.name} was refused {last_refused.bytes} with "
              "{in_use_at_refusal_bytes} in use on {last_refused.device}[, at {last_refused.source}]."
              "[\nThe allocator had reserved {reserved_at_refusal_bytes}"
@@ -55,7 +55,7 @@ static const struct layout tables[] = {
     {0}};
 
 static const struct layout layout[] = {
-    {.lines = headlines},
+    {.lines = summary_headlines},
     {.text = "peak\tunknown: the log is incomplete\n"
              "paired by id\t{paired.allocations} of {allocations} allocations"
              "[ ({paired.allocated_bytes/allocated_bytes} of the bytes)], "
@@ -155,7 +155,7 @@ static void put_overheads(json_t **object, const struct summary *summary) {
     json_put(object, "resident_other_bytes", json_integer(gap - before));
 }
 
-static json_t *json_summary(const struct reading *reading, int64_t depth) {
+json_t *json_summary(const struct reading *reading, int64_t depth) {
     const struct summary *summary = &reading->summary;
     json_t *object = json_pack(
         "{ss sb sI sI sI sI sI}", "format", trace_format_names[reading->source.format], "complete",

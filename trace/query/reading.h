@@ -39,6 +39,10 @@ json_t *json_tensors(const struct tensor_list *list, size_t limit);
 json_t *json_categories(const int64_t *bytes);
 json_t *json_peak(const struct summary *summary); // null for an incomplete log
 
+// The result of `trace summary` but for its advice, and the lines that it prints before the peak.
+json_t *json_summary(const struct reading *reading, int64_t depth);
+extern const struct layout summary_headlines[];
+
 // Pieces of layouts. A moment reads "conv2's backward step (step 3, at 12.5 ms, line 80)".
 #define MOMENT(key) \
     "{" key ".words} (step {" key ".step:integer}, at {" key ".ns}, line {" key ".line:integer})"
