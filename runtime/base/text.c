@@ -70,6 +70,14 @@ char *text_trim(char *text) {
     return text;
 }
 
+struct short_text text_lower(const char *text) {
+    struct short_text lower = {""};
+    for (size_t at = 0; text[at] && at + 1 < sizeof lower.text; at++)
+        lower.text[at] =
+            (char)(text[at] >= 'A' && text[at] <= 'Z' ? text[at] - 'A' + 'a' : text[at]);
+    return lower;
+}
+
 bool text_same_word(const char *left, const char *right) {
     return strcasecmp_l(left, right, plain_locale()) == 0;
 }

@@ -18,6 +18,7 @@ struct short_text {
     char text[192];
 };
 struct short_text text_of_number(double value); // the shortest that reads back the same
+struct short_text text_lower(const char *text); // A to Z only, as text_same_word compares
 
 char *text_trim(char *text); // cuts off spaces and tabs at both ends, in place
 bool text_same_word(const char *left, const char *right);  // in any letter case

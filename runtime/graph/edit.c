@@ -44,6 +44,7 @@ void graph_move(tly_graph *graph, tly_node from, tly_node to) {
     else
         memmove(nodes + to + 1, nodes + to, (size_t)(from - to) * sizeof *nodes);
     nodes[to] = moved;
+    map_free(&graph->handles);
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
         struct node *node = nodes[handle];
         node->owner = after_move(node->owner, from, to);
@@ -117,6 +118,7 @@ tly_status graph_cut(tly_graph *graph, tly_node end) {
             node->inputs[index] = fates[node->inputs[index]].new_handle;
     }
     graph->node_count = kept;
+    map_free(&graph->handles);
     graph->output_count = 0;
     free(fates);
     return TLY_OK;
@@ -192,6 +194,7 @@ tly_status graph_copy_layers(tly_graph *copy) {
     struct node **originals = copy->nodes;
     int count = copy->node_count;
     copy->node_count = 0;
+    copy->handles = (struct map){0};
     copy->nodes = calloc((size_t)count, sizeof *copy->nodes);
     while (copy->nodes && copy->node_count < count) {
         struct node *node = malloc(sizeof *node);

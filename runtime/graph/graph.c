@@ -29,6 +29,7 @@ void graph_free_layers(tly_graph *graph) {
     for (int index = 0; index < graph->node_count; index++)
         free(graph->nodes[index]);
     free(graph->nodes);
+    map_free(&graph->handles);
 }
 
 void tly_graph_free(tly_graph *graph) {
@@ -49,7 +50,21 @@ int32_t tly_graph_node_count(const tly_graph *graph) {
     return graph ? graph->node_count : 0;
 }
 
+void graph_index_last(tly_graph *graph) {
+    tly_node last = graph->node_count - 1;
+    if (graph->handles.count != (size_t)last)
+        return;
+    tly_node *handle = map_insert(
+        &graph->handles, text_key(text_lower(graph->nodes[last]->name).text), sizeof *handle, NULL);
+    if (handle)
+        *handle = last;
+}
+
 tly_node graph_named(const tly_graph *graph, const char *name) {
+    if (graph->handles.count == (size_t)graph->node_count) {
+        const tly_node *handle = map_find(&graph->handles, text_key(text_lower(name).text));
+        return handle ? *handle : -1;
+    }
     for (tly_node node = graph->node_count - 1; node >= 0; node--)
         if (text_same_word(graph->nodes[node]->name, name))
             return node;

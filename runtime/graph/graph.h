@@ -2,6 +2,7 @@
 #ifndef GRAPH_GRAPH_H
 #define GRAPH_GRAPH_H
 
+#include "base/map.h"
 #include "graph/training.h"
 #include "ops/node.h"
 
@@ -13,6 +14,9 @@ struct tly_graph {
     struct node **nodes;
     int node_count;
     size_t node_capacity;
+    // Handles by name in lower case, so that reading many lines takes linear time. It is used only
+    // while it has every layer, and an edit that moves layers empties it.
+    struct map handles;
     int64_t version;
     char *path; // the file that it came from, or NULL
 
@@ -31,6 +35,7 @@ struct tly_graph {
     char *until;           // where an ONNX model was cut, which finding its weights needs; or NULL
     int64_t reading_bytes; // what reading that file again, for its weights, holds for a moment
     bool looks_folded;     // its exporter seems to have folded batch norm into the convolutions
+    bool keeps_output;     // its weights go back to a module, so no loss may change what it outputs
     bool normalization_unknown; // its weights are pretrained, and nothing says on what pixels
 
     char *warnings; // lines for the user, each ending in a newline; or NULL
@@ -57,6 +62,7 @@ tly_status graph_warn(tly_graph *graph, const char *format, ...)
 tly_status graph_blame(const tly_graph *graph, const struct node *node, tly_status status);
 
 tly_status graph_check_node(const tly_graph *graph, tly_node node);
+void graph_index_last(tly_graph *graph); // adds the last layer to `handles`, memory permitting
 tly_node graph_named(const tly_graph *graph, const char *name); // in any letter case; or -1
 // The first node of a kind ("input", "loss", "bag"), or NULL.
 struct node *graph_first(const tly_graph *graph, const char *kind);

@@ -75,7 +75,7 @@ static const struct attribute common_attributes[] = {
 
 static tly_status name_layer(const tly_graph *graph, struct node *node, const char *given) {
     int position = 1;
-    for (int index = 0; index < graph->node_count; index++)
+    for (int index = 0; !given && index < graph->node_count; index++)
         position += graph->nodes[index]->operation == node->operation;
     if (given && (strlen(given) >= NAME_SIZE || strchr(given, ',')))
         return FAIL(TLY_INVALID, "a name has at most %d bytes, and no comma", NAME_SIZE - 1);
@@ -188,6 +188,7 @@ tly_status graph_append(tly_graph *graph, struct node *node) {
                        : OUT_OF_MEMORY();
     }
     graph->nodes[graph->node_count++] = node;
+    graph_index_last(graph);
     return TLY_OK;
 }
 

@@ -145,14 +145,19 @@ static bool loss_still_fits(const struct node *loss, const struct settings *sett
 
 // An output that is a softmax or a sigmoid of the scores shows them as the old loss understood
 // them.
-static void drop_outputs_of_other_loss(tly_graph *graph, const struct node *loss) {
+static void drop_outputs_of_other_loss(tly_graph *graph, struct node *loss) {
     enum loss_kind kind = loss_kind_of(loss);
     for (int index = 0; index < graph->output_count; index++) {
         const struct node *output = graph->nodes[graph->outputs[index]];
         bool suits = strcmp(output->operation->kind, "sigmoid") == 0
                          ? kind == LOSS_BINARY
                          : kind == LOSS_SOFTMAX || kind == LOSS_PIXELS;
-        if (output_is_probabilities(output) && output->inputs[0] == loss->inputs[0] && !suits)
+        if (!output_is_probabilities(output) || output->inputs[0] != loss->inputs[0] || suits)
+            continue;
+        if (graph->keeps_output && kind != LOSS_SOFTMAX && kind != LOSS_PIXELS &&
+            kind != LOSS_BINARY)
+            loss->inputs[0] = graph->outputs[index];
+        else
             graph->outputs[index] = loss->inputs[0];
     }
 }

@@ -98,12 +98,8 @@ const char *name_for_line(struct importer *importer, const char *name) {
 
 // Letter case does not tell layers apart.
 static struct layer_name *layer_name(struct importer *importer, const char *name) {
-    char key[NAME_SIZE];
-    size_t length = strnlen(name, sizeof key);
-    for (size_t at = 0; at < length; at++)
-        key[at] = (char)(name[at] >= 'A' && name[at] <= 'Z' ? name[at] - 'A' + 'a' : name[at]);
     struct layer_name *entry =
-        map_insert(&importer->layer_names, (struct map_key){key, length}, sizeof *entry, NULL);
+        map_insert(&importer->layer_names, text_key(text_lower(name).text), sizeof *entry, NULL);
     if (!entry)
         wire_fail(&importer->file.wire, OUT_OF_MEMORY());
     return entry;

@@ -170,6 +170,7 @@ void import_network(struct importer *importer, tly_graph *graph, struct model_re
                            importer->folded_values * (int64_t)sizeof(double);
     graph->normalization_unknown =
         !onnx_metadata(file, METADATA_MEAN) && graph_parameter_count(graph) > 0;
+    graph->keeps_output = file->from_torch;
     graph->looks_folded = looks_folded(importer);
 }
 

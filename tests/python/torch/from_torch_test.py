@@ -145,6 +145,12 @@ class FromTorch(unittest.TestCase):
             with self.subTest(index):
                 self.assert_steps_agree(module, self.images)
 
+    def test_a_regression_loss_reads_a_last_sigmoid(self):
+        module, targets = nn.Sequential(nn.Linear(4, 2), nn.Sigmoid()), torch.rand(6, 2)
+        rows = torch.rand(6, 4)
+        loss = tly.from_torch(module, rows, loss="mse").step(rows, targets)
+        self.assertAlmostEqual(loss, (module(rows) - targets).square().mean().item(), delta=1e-6)
+
     def test_random_layers_stay_random(self):
         depth = torchvision.ops.StochasticDepth(0.3, "row")
         model = tly.from_torch(after_conv(nn.Dropout2d(0.3), depth, nn.Dropout(0.3)), self.images)
