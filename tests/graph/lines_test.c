@@ -37,7 +37,7 @@ static void wrong_lines_are_named(void **state) {
         {"optimizer adam lr=0,01", "decimals take a point"},
         {"optimizer adam lr=nan", "not a number"},
         {"batch 8", "already set on line 1"},
-        {"schedule cosine", "needs steps="},
+        {"schedule every", "needs steps="},
         {"schedule steps at=1,2,3 scale=0.1,0.2", "one for each"},
     };
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
