@@ -59,11 +59,11 @@ TLY_API const char *tly_node_text(const tly_graph *graph, tly_node node, const c
 /* Height, width and channels of one row of the node's output. */
 TLY_API tly_status tly_node_shape(const tly_graph *graph, tly_node node, int64_t shape[3]);
 
-/* A loss of your own. It sets `*loss` to the mean over `rows` of scores and labels, and unless
- * `gradient` is NULL, fills that with the mean's derivative by each score. */
-typedef tly_status tly_loss(void *context, int64_t rows, const float *scores, const void *labels,
-                            float *loss, float *gradient);
-/* Gives the graph's `loss callback` lines their function. */
+/* A loss of your own, for scores of `shape`: rows, height, width and channels. It sets `*loss` to
+ * their mean loss, and unless `gradient` is NULL, fills that with its derivative by each score. */
+typedef tly_status tly_loss(void *context, const int64_t shape[4], const float *scores,
+                            const void *labels, float *loss, float *gradient);
+/* Replaces the arithmetic of the graph's `loss` lines, which still say what the labels are. */
 TLY_API tly_status tly_graph_set_loss(tly_graph *graph, tly_loss *loss, void *context);
 
 /* ---- Sessions ---- */
@@ -77,7 +77,8 @@ typedef enum { TLY_F32 = 0, TLY_U8 = 1, TLY_I32 = 2, TLY_F64 = 3 } tly_type;
 typedef tly_status tly_reader(const void *context, int64_t first, int64_t count, void *rows);
 
 /* Images for an input node (TLY_U8 pixels, or TLY_F32 taken as they are), or labels for a loss
- * node (TLY_I32 classes). With `read`, `data` is its context and the rows are read on demand. */
+ * node (TLY_I32 classes), or TLY_F32 outputs for any other node, which is then not computed. With
+ * `read`, `data` is its context and the rows are read on demand. */
 typedef struct {
     tly_node node;
     tly_type type;

@@ -21,8 +21,8 @@ runtime/settings base kernels trace plan
 runtime/execution base kernels trace ops graph plan memory settings
 runtime/formats base kernels trace ops graph plan execution
 runtime/data base kernels trace ops formats
-runtime/tasks base kernels ops graph settings data
-runtime/workload base kernels ops graph execution formats data tasks
+runtime/tasks base kernels ops graph settings execution formats data
+runtime/workload base kernels ops graph settings execution formats data tasks
 runtime/budget base kernels graph execution data tasks workload
 runtime/training base execution formats data tasks workload budget
 runtime/commands base kernels trace graph execution formats data tasks workload budget training

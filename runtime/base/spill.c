@@ -20,10 +20,15 @@ static tly_status write_failure(void) {
     return FAIL(TLY_FAILED, "a temporary file cannot be written: %s; set TMPDIR", strerror(errno));
 }
 
+tly_status spill_open_in_memory(int64_t bytes, struct spill *spill) {
+    *spill = (struct spill){.memory = calloc(1, (size_t)bytes + 1)};
+    return spill->memory ? TLY_OK : OUT_OF_MEMORY();
+}
+
 tly_status spill_open(int64_t bytes, struct spill *spill) {
     *spill = (struct spill){0};
     if (bytes <= MOST_RESIDENT_BYTES)
-        return (spill->memory = calloc(1, (size_t)bytes + 1)) ? TLY_OK : OUT_OF_MEMORY();
+        return spill_open_in_memory(bytes, spill);
     TRY(file_open_scratch(&spill->descriptor));
     spill->has_file = true;
     errno = posix_fallocate(spill->descriptor, 0, bytes); // so that a full disk shows now

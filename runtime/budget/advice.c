@@ -152,7 +152,7 @@ static tly_status allow_for_page(struct scenario scenario, int64_t *smallest_bud
 
 tly_status advice_explain_refusal(const struct scenario *scenario, const struct estimate *estimate,
                                   struct console *console, json_t **result) {
-    const struct plan *plan = estimate->plans[0];
+    const struct plan *plan = estimate_main_plan(estimate);
     struct footprint footprint = estimate->footprint;
     bool has_page = scenario->host.runs_here && scenario->settings.report;
     if (has_page && !footprint_outgrows_pool(&footprint))

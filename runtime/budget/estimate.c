@@ -37,6 +37,7 @@ static struct loader_request change_orders(const struct scenario *scenario) {
     bool trains = scenario->settings.mode == TLY_TRAIN;
     if (scenario->without_evaluation || trains != loading.orders[0].training)
         loading.order_count = 1;
+    loading.without_pictures &= trains;
     loading.orders[0].repeats &= trains;
     loading.orders[0].training = trains;
     if (scenario->batch && !scenario->model->bag)
@@ -102,7 +103,7 @@ static void count_plan(const struct process *process, const struct plan *plan, b
 }
 
 static void free_plans(struct estimate *estimate) {
-    for (int index = 0; index < MOST_ORDERS; index++) {
+    for (int index = 0; index < MOST_PLANS; index++) {
         plan_free(estimate->plans[index]);
         estimate->plans[index] = NULL;
     }
@@ -126,6 +127,14 @@ static tly_status plan_orders(const struct process *process, struct estimate *es
                                  index > 0 ? estimate->plans[0] : NULL, &estimate->plans[index]));
         count_plan(process, estimate->plans[index], index == 0, &estimate->footprint);
     }
+    if (!process->loading.without_pictures)
+        return TLY_OK;
+    struct plan_request request;
+    TRY(features_plan_request(scenario->model, scenario->data,
+                              scenario->model->bag ? 0 : scenario->batch, &request));
+    TRY(plan_without_session(process->graph, &estimate->session, &request, estimate->plans[0],
+                             &estimate->plans[ENCODER_PLAN]));
+    count_plan(process, estimate->plans[ENCODER_PLAN], true, &estimate->footprint);
     return TLY_OK;
 }
 
@@ -144,8 +153,8 @@ static tly_status drop_unused_threads(struct process *process, struct estimate *
 
 static tly_status add_blas_if_used(struct process *process, struct estimate *estimate) {
     bool is_used = false;
-    for (int index = 0; index < process->loading.order_count; index++)
-        is_used |= plan_uses_blas(estimate->plans[index]);
+    for (int index = 0; index < MOST_PLANS; index++)
+        is_used |= estimate->plans[index] && plan_uses_blas(estimate->plans[index]);
     if (!is_used || process->calls_blas)
         return TLY_OK;
     process->calls_blas = true;
@@ -162,12 +171,19 @@ static tly_status add_blas_if_used(struct process *process, struct estimate *est
     return TLY_OK;
 }
 
-static void give_the_rest_to_the_loader(const struct loader_request *loading,
-                                        struct footprint *footprint) {
-    int64_t least = loader_bytes(loading, 0);
+// What the limit leaves goes to the loader, and then to a frozen encoder's outputs if they all fit.
+static void share_out_the_rest(const struct process *process, struct footprint *footprint) {
+    const struct scenario *scenario = process->scenario;
+    struct loader_request loading = overhead_loading(process);
+    int64_t least = loader_bytes(&loading, 0);
     int64_t spare = footprint->fits ? footprint->limit_bytes - footprint->needed_bytes : 0;
-    footprint->loader_bytes = loader_bytes(loading, size_add(least, spare));
+    footprint->loader_bytes = loader_bytes(&loading, size_add(least, spare));
     footprint->optional_bytes = footprint->loader_bytes - least;
+    int64_t features = features_bytes(scenario->model, scenario->data);
+    if (process->loading.without_pictures &&
+        features <= size_min(spare - footprint->optional_bytes, scenario->settings.cache))
+        footprint->feature_bytes = features;
+    footprint->optional_bytes += footprint->feature_bytes;
     footprint->process_peak_bytes = size_add(footprint->needed_bytes, footprint->optional_bytes);
 }
 
@@ -183,7 +199,7 @@ tly_status estimate_run(const struct scenario *scenario, struct estimate *estima
     TRY(plan_orders(&process, estimate));
     TRY(drop_unused_threads(&process, estimate));
     TRY(add_blas_if_used(&process, estimate));
-    give_the_rest_to_the_loader(&process.loading, &estimate->footprint);
+    share_out_the_rest(&process, &estimate->footprint);
     return TLY_OK;
 }
 
@@ -209,7 +225,7 @@ tly_status estimate_open_session(struct estimate *estimate, const char *trace,
     if (trace)
         TRY(tly_session_set(*session, "trace", trace));
     // The first plan goes in last, which makes it the session's current one.
-    for (int index = estimate->plans[0]->fits ? MOST_ORDERS - 1 : 0; index >= 0; index--) {
+    for (int index = estimate->plans[0]->fits ? MOST_PLANS - 1 : 0; index >= 0; index--) {
         struct plan *plan = estimate->plans[index];
         estimate->plans[index] = NULL;
         if (plan)

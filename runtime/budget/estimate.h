@@ -40,15 +40,18 @@ struct footprint {
     int64_t needed_bytes;   // the overhead, and the largest of arena, planner's search and page
     int64_t loader_bytes;   // the loader's reservation
     int64_t optional_bytes; // of that, prefetching and cache: what the limit left over
+    int64_t feature_bytes;  // of that, a frozen encoder's outputs, if they are kept in memory
     int64_t process_peak_bytes, smallest_budget_bytes;
     bool fits;
 };
+
+enum { ENCODER_PLAN = MOST_ORDERS, MOST_PLANS };
 
 // Its plans may point to its graph, so it must stay where it is.
 struct estimate {
     struct footprint footprint;
     struct session_settings session; // that the plans were made with
-    struct plan *plans[MOST_ORDERS]; // one for each order
+    struct plan *plans[MOST_PLANS];  // for each order, and for a frozen encoder; or NULL
     tly_graph graph;                 // the model's with the changes to try; unused without any
     bool owns_layers;
 };
@@ -62,6 +65,12 @@ tly_status estimate_footprint(const struct scenario *scenario, struct footprint 
 // not fit, the session is open all the same, and TLY_NO_MEMORY comes with the cause.
 tly_status estimate_open_session(struct estimate *estimate, const char *trace,
                                  tly_session **session);
+
+// The plan that decides the peak: a frozen encoder's if there is one, or else the first order's.
+static inline const struct plan *estimate_main_plan(const struct estimate *estimate) {
+    const struct plan *encoder = estimate->plans[ENCODER_PLAN], *first = estimate->plans[0];
+    return encoder && encoder->peak_bytes > first->peak_bytes ? encoder : first;
+}
 
 // It does not fit a device's pool, so no budget would help.
 static inline bool footprint_outgrows_pool(const struct footprint *footprint) {

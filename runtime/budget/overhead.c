@@ -51,9 +51,19 @@ static int64_t model_bytes(const struct model *model, int plan_count) {
            PARSED_BYTES_PER_BYTE * size_max(model->header_bytes - usual_header, 0);
 }
 
-static int64_t data_bytes(const struct data *data, const struct loader_request *loading) {
-    int64_t bytes = size_add(data->drawing_bytes, loader_bytes(loading, 0));
+struct loader_request overhead_loading(const struct process *process) {
+    struct data data = *process->scenario->data;
+    data.loading = process->loading;
+    return data.loading.without_pictures ? features_loading(&data) : data.loading;
+}
+
+static int64_t data_bytes(const struct process *process) {
+    const struct data *data = process->scenario->data;
+    const struct loader_request *loading = &process->loading, largest = overhead_loading(process);
+    int64_t bytes = size_add(data->drawing_bytes, loader_bytes(&largest, 0));
     bytes = size_add(bytes, data->history_bytes);
+    if (loading->without_pictures)
+        bytes += spill_resident_bytes(features_bytes(process->scenario->model, data));
     for (int index = 0; index < MOST_ORDERS && data->sets[index]; index++)
         bytes = size_add(bytes, data->sets[index]->index_bytes);
     for (int index = 0; index < loading->order_count; index++)
@@ -65,6 +75,9 @@ static int64_t task_bytes(const struct model *model, const struct order *order,
                           const struct settings *settings) {
     if (!order)
         return 0;
+    struct order pooled = order_without_split(order);
+    if (settings->folds)
+        return size_add(scores_bytes(model, order), scores_bytes(model, &pooled));
     if (settings->input_count == 0)
         return scores_bytes(model, order);
     return model->task->prediction_bytes ? model->task->prediction_bytes(model, order, settings)
@@ -79,8 +92,8 @@ int64_t overhead_bytes(const struct process *process) {
     const int64_t parts[] = {
         program_bytes(process),
         computing_threads(process->graph, &process->session) * thread_bytes,
-        model_bytes(model, loading->order_count),
-        data_bytes(process->scenario->data, loading),
+        model_bytes(model, loading->order_count + loading->without_pictures),
+        data_bytes(process),
         runner_bytes(&(struct runner){model, loading, .settings = settings}),
         task_bytes(model, inference_order(loading), settings),
     };

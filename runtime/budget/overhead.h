@@ -14,6 +14,7 @@ struct process {
     bool calls_blas;
 };
 
+struct loader_request overhead_loading(const struct process *process); // that takes the most memory
 int64_t overhead_bytes(const struct process *process); // with the least that the loader needs
 // What fitting a plan to a limit takes, before there is an arena.
 int64_t overhead_search_bytes(const tly_graph *graph);

@@ -18,7 +18,7 @@ static tly_status score_unseen(struct job *job, struct evaluation *evaluation) {
     if (evaluation->trained_on == 0 || evaluation->trained_on == count)
         return TLY_OK;
     TRY(job_open_runner(job));
-    return evaluation_run(&job->runner, 0, &evaluation->unseen);
+    return evaluation_run(&job->runner, 0, &evaluation->unseen, NULL);
 }
 
 static tly_status print_scores(struct job *job, const struct evaluation *evaluation) {
@@ -55,9 +55,10 @@ static tly_status evaluate(struct job *job, struct evaluation *evaluation) {
     TRY(scores_check(&job->work.model, NULL));
     TRY(job_start(job));
     TRY(job_accept(job));
-    TRY(evaluation_run(&job->runner, 0, &evaluation->all));
+    TRY(evaluation_run(&job->runner, 0, &evaluation->all, &job->table));
     if (evaluation->all.figure_count == 0)
         return TLY_OK;
+    TRY(prediction_table_write(&job->table, job->work.console));
     TRY(score_unseen(job, evaluation));
     TRY(print_scores(job, evaluation));
     scores_warn_if_no_better_than_guessing(&evaluation->all, job->work.console);

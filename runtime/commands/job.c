@@ -29,6 +29,9 @@ static tly_status open_model(struct job *job) {
         return FAIL(TLY_INVALID, "give --steps or --epochs, not both");
     if (settings->validation > 0 && settings->evaluation)
         return FAIL(TLY_INVALID, "give --eval or --validation, not both");
+    if (settings->folds && (settings->validation > 0 || settings->evaluation))
+        return FAIL(TLY_INVALID,
+                    "--folds holds out each part in turn; leave out --validation and --eval");
     if (settings->session.all_devices.pool == POOL_RESERVE &&
         !settings_limit_pools(&settings->session) && !settings->resume)
         return FAIL(TLY_INVALID, "--pool reserve needs --pool-size");
@@ -46,7 +49,9 @@ tly_status job_open(struct job *job) {
         job->own_trace = trace_path(&job->work);
         job->work.settings.trace = job->own_trace.text;
     }
-    return workload_check_outputs(&job->work, (struct output_file){0});
+    TRY(workload_check_outputs(&job->work, (struct output_file){0}));
+    return prediction_table_open(&job->table, &job->work.model, &job->work.settings,
+                                 job->work.ranks);
 }
 
 tly_status job_open_without_data(struct job *job) {
@@ -163,17 +168,24 @@ tly_status job_start(struct job *job) {
 }
 
 tly_status job_accept(struct job *job) {
-    TRY(workload_list_held_out(&job->work));
+    struct workload *work = &job->work;
+    TRY(workload_list_held_out(work));
     if (*job->earlier_trace)
         unlink(job->earlier_trace);
     *job->earlier_trace = '\0';
-    return TLY_OK;
+    job->features.model = &work->model;
+    job->features.data = &work->data;
+    if (!work->data.loading.without_pictures || job->features.is_computed)
+        return TLY_OK;
+    return features_compute(&job->features, job->session, job->footprint.loader_bytes,
+                            job->footprint.feature_bytes > 0, work->console);
 }
 
 tly_status job_open_runner(struct job *job) {
     struct workload *work = &job->work;
-    job->runner = (struct runner){&work->model, &work->data.loading, &work->settings,
-                                  work->ranks,  work->console,       .session = job->session};
+    job->runner =
+        (struct runner){&work->model,  &work->data.loading, &work->settings,           work->ranks,
+                        work->console, job->session,        .features = &job->features};
     return runner_open(&job->runner, job->footprint.loader_bytes);
 }
 

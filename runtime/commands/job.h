@@ -3,6 +3,7 @@
 #define COMMANDS_JOB_H
 
 #include "budget/estimate.h"
+#include "tasks/prediction_table.h"
 #include "workload/runner.h"
 #include "workload/workload.h"
 
@@ -17,6 +18,10 @@ struct job {
     struct data_name own_trace;   // this rank's
     char earlier_trace[PATH_MAX]; // where the file of that name waits until the run is accepted
     bool forbids_huge_pages;
+
+    // These outlast job_close, since one command may open the job several times.
+    struct features features;
+    struct prediction_table table;
 };
 
 // Opens the model and the data, which is `synthetic` if none is given, and checks the outputs.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "budget/overhead.h"
+#include "workload/features.h"
 
 enum { CURVE_POINTS = 24 };
 
@@ -21,6 +22,9 @@ static const struct layout layout[] = {
     {.text = "A step is {work}[{?recomputed_flops}, and {recomputed_flops/flops} more to recompute]"
              "[; some layers run on each picture in up to {most_bands} bands|; some "
              "layers run {chunk} image{chunk:s} at a time].\n"},
+    {.text = "The frozen layers run once for each picture, and their outputs are kept: "
+             "{feature_cache_bytes}[{?in_memory} in memory| in a temporary file]. A step starts "
+             "from those.\n"},
     {"at the peak\t{activity}\t[{other_activity}]", .align = "lr"},
     {"{title}\t{own_bytes}\t[{other_bytes}]", .each = "memory"},
     {"\ndevice\tweights and slots\ttensor peak\tarena", .align = "lr", .when = "has_devices"},
@@ -215,6 +219,7 @@ static void add_details(const struct scenario *scenario, const struct estimate *
         result_add_detail(result, "most_bands", json_integer(plan->bands));
     if (plan->chunk_rows < plan->subdivision_rows)
         result_add_detail(result, "chunk", json_integer(plan->chunk_rows));
+    result_add_detail(result, "in_memory", json_boolean(footprint->feature_bytes));
     result_add_detail(result, "has_devices", json_boolean(plan->device_count > 1));
     result_add_detail(
         result, "outputs",
@@ -254,6 +259,9 @@ tly_status plan_result(const struct scenario *scenario, const struct estimate *e
     json_put(&object, "flops", json_flops(plan->flops));
     json_put(&object, "recomputed_flops", json_flops(plan->recomputed_flops));
     json_put(&object, "peak_by_category", categories);
+    if (estimate->plans[ENCODER_PLAN])
+        json_put(&object, "feature_cache_bytes",
+                 json_integer(features_bytes(scenario->model, scenario->data)));
     add_devices(plan, &object);
     json_put(&object, "layers", layers_json(plan->graph, plan));
     *result = (struct result){object, .layout = layout};

@@ -86,17 +86,20 @@ static tly_status predict_all(struct job *job, struct predictions *predictions) 
             predictions->example = runner_example(runner, 0, step);
             predictions->example.position = position;
             TRY(print_prediction(predictions, runner->console));
+            TRY(prediction_table_add(
+                &job->table,
+                (struct judged_example){&predictions->example, .predictions = predictions}));
         }
         TRY(console_flush(runner->console));
     }
-    return TLY_OK;
+    return runner_stopped(runner) ? TLY_OK : prediction_table_write(&job->table, runner->console);
 }
 
 static tly_status predict(struct job *job) {
     TRY(job_open(job));
     TRY(job_start(job));
     const struct task *task = task_for_predictions(&job->work.model);
-    struct predictions predictions = {&job->work.settings,
+    struct predictions predictions = {&job->work.settings, job->session,
                                       .example = runner_example(&job->runner, 0, 0)};
     tly_status status = predict_all(job, &predictions);
     if (predictions.state && task->free_predictions)
@@ -117,8 +120,11 @@ tly_status run_predict(struct job *job) {
     const struct workload unopened = job->work;
     const char *const *inputs = unopened.settings.inputs;
     int count = unopened.settings.input_count;
-    if (unopened.settings.trace && inputs_in_one_dataset(inputs, count) < count)
-        return FAIL(TLY_INVALID, "--trace takes pictures and folders, or else one file of arrays");
+    if ((unopened.settings.trace || unopened.settings.predictions) &&
+        inputs_in_one_dataset(inputs, count) < count)
+        return FAIL(TLY_INVALID,
+                    "--%s takes pictures and folders, or else one file of arrays or one table",
+                    unopened.settings.trace ? "trace" : "predictions");
     for (int done = 0; done < count && !unopened.console->stop_requested;) {
         job->work = unopened;
         job->work.settings.inputs = inputs + done;

@@ -144,6 +144,8 @@ static tly_status begin_run(tly_job *handle, struct job *job) {
 }
 
 static tly_status end_run(tly_job *handle, struct job *job, tly_status status) {
+    features_free(&job->features);
+    prediction_table_close(&job->table);
     return console_close(&handle->console, job_close(job, status));
 }
 

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <math.h>
 #include <unistd.h>
 
+#include "base/display.h"
 #include "base/output.h"
 #include "data/sources/table.h"
 
@@ -22,10 +22,6 @@ void csv_put_text(struct csv_writer *writer, const char *text) {
         fputc(*text, writer->stream);
     }
     fputs(quoted ? "\"" : "", writer->stream);
-}
-
-void csv_put_number(struct csv_writer *writer, double number) {
-    csv_put_text(writer, isnan(number) ? "" : text_of_number(number).text);
 }
 
 void csv_end_row(struct csv_writer *writer) {
@@ -52,12 +48,17 @@ tly_status csv_put_file(struct csv_writer *writer, const struct dataset *dataset
     return TLY_OK;
 }
 
-void csv_put_columns(struct csv_writer *writer, const struct dataset *dataset) {
+void csv_put_columns(struct csv_writer *writer, const struct dataset *dataset,
+                     bool (*is_taken)(void *context, const char *heading), void *context) {
     if (!dataset->table)
         csv_put_text(writer, "file");
-    for (int64_t column = 0; dataset->table && column < dataset_column_count(dataset); column++)
-        csv_put_text(writer, dataset->table->header < 0 ? dataset_column_name(dataset, column).text
-                                                        : columns_heading(dataset->table, column));
+    for (int64_t column = 0; dataset->table && column < dataset_column_count(dataset); column++) {
+        struct short_text number = text_of_integer(column + 1);
+        const char *heading =
+            dataset->table->header < 0 ? number.text : columns_heading(dataset->table, column);
+        bool is_renamed = is_taken && is_taken(context, heading);
+        csv_put_text(writer, is_renamed ? name_format("given_%s", heading).text : heading);
+    }
 }
 
 tly_status csv_put_example(struct csv_writer *writer, const struct dataset *dataset,

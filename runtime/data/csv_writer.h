@@ -16,13 +16,14 @@ static inline struct csv_writer csv_writer_start(FILE *stream, const char *path)
 }
 
 void csv_put_text(struct csv_writer *writer, const char *text);
-void csv_put_number(struct csv_writer *writer, double number); // NaN leaves the cell empty
 void csv_end_row(struct csv_writer *writer);
 
 // The path of an example's picture, or of its bag's folder.
 tly_status csv_put_file(struct csv_writer *writer, const struct dataset *dataset, int64_t example);
-// The header and an example's cells of the dataset's own table; without one, just `file`.
-void csv_put_columns(struct csv_writer *writer, const struct dataset *dataset);
+// The header and an example's cells of the dataset's own table; without one, just `file`. A heading
+// for which `is_taken` is true, if that is not NULL, becomes given_HEADING.
+void csv_put_columns(struct csv_writer *writer, const struct dataset *dataset,
+                     bool (*is_taken)(void *context, const char *heading), void *context);
 tly_status csv_put_example(struct csv_writer *writer, const struct dataset *dataset,
                            int64_t example);
 

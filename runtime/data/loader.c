@@ -77,7 +77,7 @@ static struct layout lay_out(const struct loader_request *request, int64_t allow
         slow_rows += dataset->rows;
     }
     layout.bytes = layout.decoder_bytes;
-    if (layout.slot_bytes <= 0 || slow_rows < 2)
+    if (layout.slot_bytes <= 0 || slow_rows < 2 || request->without_pictures)
         return layout;
 
     int64_t worker_bytes = size_add(layout.decoder_bytes, READER_THREAD_BYTES);

@@ -10,6 +10,7 @@ enum { MOST_ORDERS = 2 };
 struct loader_request {
     struct order orders[MOST_ORDERS]; // training and evaluation take turns in one reservation
     int order_count;
+    bool without_pictures; // only labels will be read
     int threads;
     int64_t cache_bytes; // the most to spend on decoded pictures
 };

@@ -62,6 +62,11 @@ struct piece order_piece(const struct order *order, int64_t step, int64_t positi
 // The part of the picture that a covering window answers for: that nearest to its centre.
 struct rectangle order_own_part(const struct order *order, int64_t step, int64_t position);
 
+// Every example of the order's dataset.
+static inline struct order order_without_split(const struct order *order) {
+    return (struct order){order->dataset, order->batch, .cover = order->cover};
+}
+
 // The same order, for all processes together.
 static inline struct order order_whole(const struct order *order) {
     struct order whole = *order;

@@ -119,6 +119,23 @@ static json_t *describe_input(const tly_graph *graph, tly_node handle) {
     return end;
 }
 
+static json_t *describe_loss(const tly_graph *graph, tly_node handle) {
+    const struct node *node = graph->nodes[handle];
+    json_t *end = describe_end(graph, handle, "loss", label_shape(node), node->extras.label_type);
+    char line[MOST_ATTRIBUTE_BYTES] = "";
+    FILE *text = fmemopen(line, sizeof line - 1, "w");
+    if (text) {
+        describe_settings(text, node->operation->attributes, node->settings, NULL);
+        fclose(text);
+    }
+    struct shape scores = node->input_shapes[0];
+    json_put(&end, "line", text ? json_string(line) : NULL);
+    json_put(&end, "scores", json_integer(node->inputs[0]));
+    json_put(&end, "scores_shape",
+             list_of((int64_t[]){scores.height, scores.width, scores.channels}, 3));
+    return end;
+}
+
 static json_t *describe_ends(const tly_graph *graph) {
     json_t *list = json_array();
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
@@ -126,8 +143,7 @@ static json_t *describe_ends(const tly_graph *graph) {
         if (node->operation->flags & IS_INPUT)
             json_push(&list, describe_input(graph, handle));
         if (node->operation->flags & IS_LOSS)
-            json_push(&list, describe_end(graph, handle, "loss", label_shape(node),
-                                          node->extras.label_type));
+            json_push(&list, describe_loss(graph, handle));
     }
     tly_node outputs[MOST_OUTPUTS];
     for (int index = 0, count = graph_outputs(graph, outputs); index < count; index++) {

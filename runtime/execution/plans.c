@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "execution/state.h"
+#include "ops/loss.h"
 
 static void discard(tly_session *session, struct compiled_plan **slot) {
     struct compiled_plan *compiled = *slot;
@@ -91,7 +92,7 @@ static bool is_held(const struct plan_limits *limits, const struct variable *var
 }
 
 // Evaluation runs beside training's variables, and under a budget it should not raise the peak.
-static tly_status compile_beside(const struct plan *training, bool has_budget,
+static tly_status compile_beside(const struct plan *training, bool stays_inside,
                                  const struct plan_request *request, struct plan_limits limits,
                                  struct plan **plan) {
     struct variable *held =
@@ -108,7 +109,7 @@ static tly_status compile_beside(const struct plan *training, bool has_budget,
     limits.held_count = count;
 
     struct plan_limits inside = limits;
-    bool tries_inside = has_budget && training->fits;
+    bool tries_inside = stays_inside && training->fits;
     if (tries_inside)
         inside.arena_bytes = training->peak_bytes;
     tly_status status = plan_compile(training->graph, &training->options, request, &inside, plan);
@@ -126,8 +127,14 @@ static tly_status compile(const tly_graph *graph, const struct session_settings 
                           struct plan_limits limits, struct plan **plan) {
     int64_t start = machine_nanoseconds();
     struct plan_options options = settings_plan_options(settings);
+    const struct node *loss = graph_first(graph, "loss");
+    if (options.towers > 1 && loss && ((const struct loss_settings *)loss->settings)->function)
+        return FAIL(TLY_INVALID, "a loss function sees the whole batch, so it needs one device");
     options.prepares = true; // but not beside training, which changes the weights
-    TRY(training ? compile_beside(training, settings->budget > 0, request, limits, plan)
+    // An encoder whose outputs training is fed needs more than training does.
+    bool stays_inside = settings->budget > 0 && training &&
+                        training->request.feeds[0].node == request->feeds[0].node;
+    TRY(training ? compile_beside(training, stays_inside, request, limits, plan)
                  : plan_compile(graph, &options, request, &limits, plan));
     (*plan)->compile_ns = machine_nanoseconds() - start;
     return TLY_OK;

@@ -6,8 +6,8 @@
 
 static tly_status check_feed(const struct node *node, const tly_feed *feed, int64_t batch) {
     unsigned flags = node->operation->flags;
-    if (!(flags & (IS_INPUT | IS_LOSS)))
-        return FAIL(TLY_INVALID, "only an input or a loss can be fed");
+    if (!(flags & (IS_INPUT | IS_LOSS)) && (feed->type != TLY_F32 || node->one_row))
+        return FAIL(TLY_INVALID, "a layer's output is fed as TLY_F32, and only before a bag");
     if (flags & IS_INPUT && feed->type != TLY_U8 && feed->type != TLY_F32)
         return FAIL(TLY_INVALID, "images are TLY_U8 or TLY_F32");
     if (flags & IS_LOSS && feed->type != node->extras.label_type)
@@ -24,7 +24,7 @@ static tly_status read_feeds(const tly_graph *graph, const tly_request *given,
     const tly_feed *feeds = given->feeds;
     for (int index = request->feed_count - 1; index >= 0; index--) {
         TRY(graph_check_node(graph, feeds[index].node));
-        if (graph->nodes[feeds[index].node]->operation->flags & IS_INPUT)
+        if (!(graph->nodes[feeds[index].node]->operation->flags & IS_LOSS))
             request->rows = feeds[index].rows;
     }
     if (request->rows < 1)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
+#include "base/failure.h"
 #include "base/text.h"
 #include "graph/describe.h"
 #include "ops/loss.h"
@@ -26,6 +26,27 @@ tly_status node_set(struct node *node, const char *key, const char *value) {
 int64_t *node_output_count(const struct node *node) {
     const void *units = node_setting(node, "units");
     return (int64_t *)(units ? units : node_setting(node, "filters"));
+}
+
+static tly_status set_loss_function(tly_graph *graph, tly_loss *function, void *context) {
+    for (tly_node handle = 0; handle < graph->node_count; handle++) {
+        struct loss_settings *settings = graph->nodes[handle]->settings;
+        if (!(graph->nodes[handle]->operation->flags & IS_LOSS))
+            continue;
+        settings->function = function;
+        settings->context = context;
+    }
+    graph->version++; // so that sessions plan again
+    return graph_reshape(graph);
+}
+
+tly_status tly_graph_set_loss(tly_graph *graph, tly_loss *function, void *context) {
+    if (!graph || !graph_first(graph, "loss"))
+        return FAIL(TLY_INVALID, "a loss function needs a graph with a `loss` line");
+    struct failure failure = failure_keep(set_loss_function(graph, function, context));
+    if (failure.status != TLY_OK)
+        set_loss_function(graph, NULL, NULL);
+    return failure_restore(&failure);
 }
 
 // ---- Moving layers
@@ -136,12 +157,46 @@ bool graph_freeze_kind(tly_graph *graph, const char *kind) {
     return found;
 }
 
+// Every layer under a PyTorch module's path, as "encoder" has "encoder.0.conv".
+static bool freeze_module(tly_graph *graph, const char *path) {
+    bool found = false;
+    size_t length = strlen(path);
+    for (tly_node handle = 0; handle < graph->node_count; handle++) {
+        struct node *node = graph->nodes[handle];
+        if (node->parameter_count > 0 && strncasecmp(node->name, path, length) == 0 &&
+            (node->name[length] == '.' || node->name[length] == '\0'))
+            node->frozen = found = true;
+    }
+    return found;
+}
+
+// All but a new head: the layers that the data's classes size, and the attention of a bag.
+static bool freeze_body(tly_graph *graph) {
+    bool has_head = false;
+    for (tly_node handle = 0; handle < graph->node_count; handle++)
+        has_head |= graph->nodes[handle]->needs_classes;
+    for (tly_node handle = 0; has_head && handle < graph->node_count; handle++) {
+        struct node *node = graph->nodes[handle];
+        node->frozen |= !node->needs_classes && !(node->operation->flags & JOINS_ROWS);
+    }
+    return has_head;
+}
+
+static bool freeze_group(tly_graph *graph, const char *name) {
+    bool is_layer = graph_named(graph, name) >= 0;
+    if (!is_layer && text_same_word(name, "body") && freeze_body(graph))
+        return true;
+    return (!is_layer && graph_freeze_kind(graph, name)) || freeze_module(graph, name);
+}
+
 static tly_status freeze_range(tly_graph *graph, char *range) {
     char *dots = strstr(range, "..");
     const char *end = dots ? dots + 2 : range;
     tly_node first = 0, last = graph->node_count - 1;
-    if (!dots && graph_named(graph, range) < 0 && graph_freeze_kind(graph, range))
+    if (!dots && freeze_group(graph, range))
         return TLY_OK;
+    if (!dots && text_same_word(range, "body") && graph_named(graph, range) < 0)
+        return FAIL(TLY_INVALID, "body is all but a new head, so it goes with --head new");
     if (dots)
         *dots = '\0';
     if (*range || !dots)
@@ -194,6 +249,7 @@ tly_status graph_copy_layers(tly_graph *copy) {
     struct node **originals = copy->nodes;
     int count = copy->node_count;
     copy->node_count = 0;
+    copy->node_capacity = (size_t)count;
     copy->handles = (struct map){0};
     copy->nodes = calloc((size_t)count, sizeof *copy->nodes);
     while (copy->nodes && copy->node_count < count) {

@@ -6,6 +6,8 @@
 
 enum { SIZED_BY_CLASSES = -1 }; // as a count of units or filters
 
+#define ATTENTION_HEAD_NAME "head_attention" // of the bag that --head attention adds
+
 tly_node graph_handle(const tly_graph *graph, const struct node *node);
 
 // Sets one key of a layer from the text that would follow "key=" on its line.
@@ -24,7 +26,7 @@ void graph_remove(tly_graph *graph, tly_node node);
 // Removes every layer that `end` does not need, and the `output` line.
 tly_status graph_cut(tly_graph *graph, tly_node end);
 
-// `layers` is a list as --freeze takes it: names, kinds, FIRST..LAST, ..LAST or FIRST..
+// `layers` is a list as --freeze takes it: names, kinds, module paths, `body`, and ranges.
 tly_status graph_freeze(tly_graph *graph, const char *layers);
 
 bool graph_freeze_kind(tly_graph *graph, const char *kind); // false if none has weights

@@ -144,6 +144,24 @@ static tly_status read_layer(const tly_graph *graph, struct node *node, char *te
     return status == TLY_OK ? status : FAIL(status, "%s: %s", node->name, tly_error());
 }
 
+// What to write for a layer's name in PyTorch or Keras; or NULL.
+static const char *hint_for(const char *kind) {
+    static const struct {
+        const char *prefix, *hint;
+    } hints[] = {
+        {"conv2d", "write `conv FILTERS size=3`, which takes its input's channels from above"},
+        {"linear", "write `dense UNITS`, which takes its input's size from above"},
+        {"flatten", "leave it out, since `dense` flattens its input"},
+        {"adaptiveavgpool", "write `avgpool global`"},
+        {"globalaveragepool", "write `avgpool global`"},
+        {"crossentropy", "write `loss softmax`"},
+    };
+    for (size_t index = 0; index < COUNT_OF(hints); index++)
+        if (strncasecmp(kind, hints[index].prefix, strlen(hints[index].prefix)) == 0)
+            return hints[index].hint;
+    return NULL;
+}
+
 static tly_status find_operation(const char *kind, const struct operation **operation) {
     const char *kinds[128] = {0};
     size_t count = 0;
@@ -155,7 +173,7 @@ static tly_status find_operation(const char *kind, const struct operation **oper
         return TLY_OK;
     memcpy(kinds + count, setting_names, SETTING_COUNT * sizeof *kinds);
     return FAIL(TLY_INVALID, "unknown kind of line '%.60s'; %s", kind,
-                text_suggest(kind, kinds).text);
+                hint_for(kind) ? hint_for(kind) : text_suggest(kind, kinds).text);
 }
 
 tly_status graph_read_layer(const tly_graph *graph, int line, const char *kind,

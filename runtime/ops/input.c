@@ -107,3 +107,6 @@ const struct operation input_operation = {
     .stages = list,
     .fold = fold,
 };
+
+const struct operation fed_operation = {
+    .kind = "input", .flags = IS_INPUT | NO_GRADIENT | BY_LINES, .stages = list};

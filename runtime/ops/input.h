@@ -10,6 +10,9 @@ static inline bool keeps_scale(enum input_resize resize) {
     return resize == INPUT_WINDOW || resize == INPUT_TILES;
 }
 
+// Stands in a plan for a layer whose output is fed.
+extern const struct operation fed_operation;
+
 enum input_resize input_resize(const struct node *input);
 int input_level(const struct node *input); // of a TIFF's pyramid
 

@@ -39,7 +39,8 @@ static const struct attribute attributes[] = {
 };
 
 static const struct operation *kind_of(const struct node *node) {
-    return kinds[loss_kind_of(node)];
+    const struct loss_settings *settings = node->settings;
+    return settings->function ? &callback_loss : kinds[settings->kind];
 }
 
 double loss_class_weight(const struct node *loss, int32_t label) {
@@ -71,7 +72,8 @@ tly_status loss_check_raw_scores(const struct node *loss, const struct node *inp
 
 static tly_status configure(struct node *node) {
     node->shape = (struct shape){1, 1, 1};
-    return kind_of(node)->configure(node);
+    TRY(kinds[loss_kind_of(node)]->configure(node));
+    return kind_of(node) == &callback_loss ? callback_loss.configure(node) : TLY_OK;
 }
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {

@@ -24,9 +24,12 @@ struct loss_settings {
     bool ignored_already; // the data has made those labels negative
     bool skips_nan;       // the data marks an ignored target so
     struct grid_head grid;
+    tly_loss *function; // the program's, which replaces the kind's arithmetic; or NULL
+    void *context;
 };
 
-extern const struct operation softmax_loss, squares_loss, detection_loss, binary_loss, pixel_loss;
+extern const struct operation softmax_loss, squares_loss, detection_loss, binary_loss, pixel_loss,
+    callback_loss;
 
 static inline enum loss_kind loss_kind_of(const struct node *loss) {
     return (enum loss_kind)((const struct loss_settings *)loss->settings)->kind;

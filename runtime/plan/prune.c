@@ -1,5 +1,6 @@
 // Copies into the plan only the nodes that a request needs.
 #include "base/error.h"
+#include "ops/input.h"
 #include "plan/compiler.h"
 
 bool request_feeds(const struct plan_request *request, tly_node node, int *feed) {
@@ -60,6 +61,14 @@ tly_status prune(struct compiler *compiler) {
             continue;
         plan->blocks[handle] = (struct block){*graph->nodes[handle], .handle = handle};
         struct node *node = &plan->blocks[handle].node;
+        int feed;
+        bool is_fed = request_feeds(&plan->request, handle, &feed);
+        if (is_fed && !(node->operation->flags & (IS_INPUT | IS_LOSS))) {
+            node->operation = &fed_operation;
+            node->input_count = node->parameter_count = 0;
+            node->extras = (struct extras){0};
+            node->reach = line_by_line(node->shape.height);
+        }
         node->frozen |= graph->nodes[node->owner]->frozen;
         // Outside training, a move that keeps the height leaves each line where it is.
         if (plan->request.mode == TLY_INFER && node->operation->map &&
@@ -67,9 +76,7 @@ tly_status prune(struct compiler *compiler) {
             node->reach = line_by_line(node->shape.height);
         for (int input = 0; input < node->input_count; input++)
             unneeded[node->inputs[input]] = false;
-        int feed;
-        if (node->operation->flags & (IS_INPUT | IS_LOSS) &&
-            !request_feeds(&plan->request, handle, &feed))
+        if (node->operation->flags & (IS_INPUT | IS_LOSS) && !is_fed)
             return graph_blame(graph, node,
                                FAIL(TLY_INVALID, "the run needs it, but it is not fed"));
     }

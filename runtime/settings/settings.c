@@ -147,6 +147,10 @@ tly_status setting_read(const struct setting *row, int device, const char *text,
             return FAIL(TLY_INVALID, "'%.60s' is not a whole number", text);
         return check_range(row, (double)*(int64_t *)field, text);
     case SETTING_NUMBER:
+        if (row->absent != 0 && text_same_word(text, "none")) {
+            *(double *)field = row->absent;
+            return TLY_OK;
+        }
         if (!text_to_number(text, (double *)field))
             return FAIL(TLY_INVALID, "'%.60s' is not a number", text);
         return check_range(row, *(double *)field, text);

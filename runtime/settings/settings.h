@@ -18,7 +18,7 @@ enum { PRECISION_F32, PRECISION_BF16 };
 enum { CONVOLUTION_AUTO, CONVOLUTION_IM2COL };
 enum { POOL_GROW, POOL_RESERVE };
 enum { HOLD_NEEDED, HOLD_ALL };
-enum { HEAD_REPLACE, HEAD_ADD };
+enum { HEAD_REPLACE, HEAD_ADD, HEAD_NEW, HEAD_ATTENTION };
 enum { RESULTS_JSON, RESULTS_TEXT };
 extern const char *const precision_names[];
 
@@ -50,7 +50,7 @@ struct settings {
     int input_count;
 
     // The model.
-    const char *input, *mean, *deviation, *loss, *resize, *augment, *until, *names;
+    const char *input, *mean, *deviation, *loss, *resize, *level, *augment, *until, *names;
     int head, normalize;
     bool normalize_inside;
     int64_t batch, classes;
@@ -62,13 +62,13 @@ struct settings {
     bool class_folders, skip_bad;
 
     // Training.
-    const char *optimizer, *schedule, *freeze, *keep_best;
+    const char *optimizer, *schedule, *freeze, *keep_best, *fold_init;
     double validation, jitter;
-    int64_t steps, epochs, patience, bags, save_every, cache;
-    bool balance, no_shuffle, partial, no_save;
+    int64_t steps, epochs, patience, folds, fold, bags, save_every, cache;
+    bool balance, no_shuffle, no_feature_cache, partial, no_save;
 
     // What is shown and written.
-    const char *draw, *masks, *held_out;
+    const char *draw, *masks, *held_out, *predictions;
     double threshold, overlap;
     bool max_batch, curve;
     struct trace_query_options query;

@@ -29,6 +29,10 @@ const struct setting setting_table[] = {
     {TRAIN | UNLISTED, "fresh", SETTING_FLAG, FIELD(fresh),
      .help = "leave the result in the borrowed session, but do not start from its weights"},
 
+    // Only a fold's checkpoint has these: its number, and the weights that every fold starts from.
+    {STORED | ORDERS_DATA, "fold", SETTING_INTEGER, FIELD(fold), .least = 1},
+    {STORED, "fold-init", SETTING_TEXT, .offset = FIELD(fold_init)},
+
     // Sessions alone have these, or take other values than jobs do.
     {SESSION, "budget", SETTING_LIMIT, .offset = FIELD(session.budget)},
     {SESSION, "overhead", SETTING_SIZE, .offset = FIELD(session.overhead)},
@@ -86,6 +90,8 @@ const struct setting setting_table[] = {
      .help = "what they are then divided by, likewise"},
     {SHAPING, "resize", SETTING_TEXT, FIELD(resize), "KIND",
      .help = "how a picture of another size is read, as on the model's input line"},
+    {SHAPING, "level", SETTING_TEXT, FIELD(level), "N",
+     .help = "the level of each slide's pyramid to read; 0 is the full size"},
     {PLANS | STORED | CHANGES_RESULT, "page", SETTING_INTEGER, FIELD(page), "N", .most = INT32_MAX,
      .absent = NOT_GIVEN, .help = "the page of each TIFF stack to read, from 0"},
     {ALL, "pixel-range", SETTING_TEXT, FIELD(pixel_range), "LOW:HIGH",
@@ -96,8 +102,9 @@ const struct setting setting_table[] = {
      .help = "instead of the model's, such as bce or \"pixel_softmax dice=1\""},
     {SHAPING, "until", SETTING_TEXT, FIELD(until), "NAME",
      .help = "end the model at this layer or ONNX value"},
-    {SHAPING, "head", SETTING_CHOICE, FIELD(head), "HOW", .words = WORDS("replace", "add"),
-     .help = "start the last layer afresh for the data's classes, or append such a layer"},
+    {SHAPING, "head", SETTING_CHOICE, FIELD(head), "HOW", .words = WORDS("replace", "add", "new", "attention"),
+     .help = "a last layer for the data's classes: in place of the model's, after it, whichever "
+             "fits, or after attention over a bag"},
 
     {HEADING, .help = "Labels"},
     {PLANS, "pictures", SETTING_TEXT, FIELD(pictures), "FOLDER",
@@ -126,6 +133,8 @@ const struct setting setting_table[] = {
      .help = "data to evaluate on after each epoch and at the end"},
     {TRAINS | STORED | ORDERS_DATA, "validation", SETTING_NUMBER, FIELD(validation), "SHARE", .most = 1,
      .help = "evaluate on a seeded share of the data, such as 0.2, and train on the rest"},
+    {TRAINS | STORED | ORDERS_DATA, "folds", SETTING_INTEGER, FIELD(folds), "K", .least = 2, .most = 1000,
+     .help = "cross-validate: train K times, so that every example is held out once"},
     {TRAINS, "steps", SETTING_INTEGER, FIELD(steps), "N", .absent = NOT_GIVEN,
      .help = "stop after step N, counted from the start of training"},
     {TRAINS, "epochs", SETTING_INTEGER, FIELD(epochs), "N", .least = 1,
@@ -141,7 +150,8 @@ const struct setting setting_table[] = {
     {TRAINS | STORED | ORDERS_DATA, "no-shuffle", SETTING_FLAG, FIELD(no_shuffle),
      .help = "read the data in its own order"},
     {TRAINS | STORED | CHANGES_RESULT, "freeze", SETTING_TEXT, FIELD(freeze), "LAYERS",
-     .help = "layers that do not learn: names or kinds separated by commas, FIRST..LAST or ..LAST"},
+     .help = "layers that do not learn, separated by commas: names, kinds, module paths, "
+             "FIRST..LAST, or body for all but a new head"},
     {TRAINS | STORED | CHANGES_RESULT, "jitter", SETTING_NUMBER, FIELD(jitter), "SHARE", .most = MOST_JITTER,
      .help = "for a detector: move each picture's edges by up to this share, and mirror half"},
     {TRAINS | STORED | ORDERS_DATA, "balance", SETTING_FLAG, FIELD(balance),
@@ -153,7 +163,9 @@ const struct setting setting_table[] = {
     {PLAN | TRAIN | STORED, "patience", SETTING_INTEGER, FIELD(patience), "N", .least = 1,
      .help = "stop after N epochs without a better one"},
     {TRAINS, "cache", SETTING_SIZE, FIELD(cache), "SIZE", .fallback = "256MiB",
-     .help = "the most memory for keeping decoded pictures between epochs"},
+     .help = "the most memory for keeping decoded pictures, or frozen layers' outputs"},
+    {TRAINS | STORED | CHANGES_RESULT, "no-feature-cache", SETTING_FLAG, FIELD(no_feature_cache),
+     .help = "run frozen layers in every step, instead of once for each picture"},
 
     {HEADING, .help = "Weights"},
     {PLAN | TRAIN, "init", SETTING_TEXT, FIELD(weights), "FILE",
@@ -260,9 +272,11 @@ const struct setting setting_table[] = {
 
     {HEADING, .help = "Output"},
     {PREDICT, "draw", SETTING_TEXT, FIELD(draw), "FOLDER",
-     .help = "write each picture there as a PNG, with its boxes or its tiles' attention"},
+     .help = "write each picture there as a PNG, with its boxes, mask, attention or evidence"},
     {PREDICT, "masks", SETTING_TEXT, FIELD(masks), "FOLDER",
      .help = "write each picture's mask there as a PNG"},
+    {TRAIN | EVAL | PREDICT, "predictions", SETTING_TEXT, FIELD(predictions), "FILE",
+     .help = "write each example's truth, prediction, probabilities and loss, as CSV"},
     {TRAIN | EVAL, "held-out", SETTING_TEXT, FIELD(held_out), "FILE",
      .help = "list the examples that --validation sets aside, as CSV"},
     {EXPORT | IMPORT, "output", SETTING_TEXT, FIELD(output), "FILE", .fallback = "-", .letter = 'o',

@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "base/error.h"
-#include "data/pictures/thumbnail.h"
 #include "data/sources/source.h"
 #include "ops/input.h"
 #include "tasks/picture_files.h"
@@ -32,8 +31,7 @@ static tly_status open_bags(struct model *model, const struct settings *settings
                            FAIL(TLY_INVALID, "a bag takes resize=tiles, not resize=window"));
     if (settings->draw && !(model->has_attention && resize == INPUT_TILES))
         return FAIL(TLY_INVALID,
-                    "--draw is for detectors and for `bag attention` over resize=tiles, and %s is "
-                    "not one",
+                    "--draw shows a bag's `attention` over resize=tiles, which %s does not have",
                     graph->path);
     return TLY_OK;
 }
@@ -44,16 +42,6 @@ static double attention_of(const void *context, int64_t row) {
 }
 
 // ---- Drawing
-
-static tly_status drawing_bytes(const struct dataset *dataset, int64_t *most_bytes) {
-    for (int64_t example = 0; example < dataset->examples; example++) {
-        int64_t bytes;
-        TRY(thumbnail_bytes(dataset_example_name(dataset, example).text,
-                            source_view(dataset, PART_IMAGE), &bytes));
-        *most_bytes = size_max(*most_bytes, bytes);
-    }
-    return TLY_OK;
-}
 
 static tly_status begin_predictions(struct predictions *predictions) {
     const char *folder = predictions->settings->draw;
@@ -66,16 +54,6 @@ static float find_tile(const void *context, int64_t row, struct rectangle *place
     struct shape shape = example->order->dataset->request.shape;
     *place = (struct rectangle){tile.top, tile.left, shape.height, shape.width};
     return (float)attention_of(example, row);
-}
-
-static tly_status draw_attention(const struct example *example, const char *folder) {
-    const struct dataset *dataset = example->order->dataset;
-    struct data_name slide = example_name(example);
-    struct thumbnail_request request = {slide.text, source_view(dataset, PART_IMAGE),
-                                        order_step_rows(example->order, example->step), find_tile,
-                                        example};
-    return thumbnail_write(picture_file_path(dataset, folder, example_index(example)).text,
-                           &request);
 }
 
 // ---- The bag's pictures
@@ -167,13 +145,15 @@ static tly_status print_rows(const struct predictions *predictions, FILE *stream
 static tly_status predict(struct predictions *predictions, struct result *result) {
     struct example *example = &predictions->example;
     const struct model *model = example->model;
+    int64_t rows = order_step_rows(example->order, example->step);
     if (predictions->settings->draw)
-        TRY(draw_attention(example, predictions->settings->draw));
+        TRY(picture_draw(
+            predictions,
+            (struct thumbnail_request){.tile_count = rows, .tile = find_tile, .context = example}));
     // Where each picture has an output, the bag's prediction is that of its most confident one.
     example->row = has_output_for_each_row(example) ? next_in_importance(example, -1, false) : 0;
     TRY(model->task->predict(predictions, result));
 
-    int64_t rows = order_step_rows(example->order, example->step);
     bool lists_rows = model->has_attention;
     for (int output = 0; output < model->output_count; output++)
         lists_rows |= example_output_rows(example, output) > 1;
@@ -190,7 +170,7 @@ static tly_status predict(struct predictions *predictions, struct result *result
 const struct task bag_task = {
     .suits = suits,
     .open = open_bags,
-    .drawing_bytes = drawing_bytes,
+    .drawing_bytes = picture_drawing_bytes,
     .begin_predictions = begin_predictions,
     .predict = predict,
     .print_parts = print_rows,

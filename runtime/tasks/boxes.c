@@ -162,7 +162,9 @@ static int64_t prediction_bytes(const struct model *model, const struct order *o
     return 2 * sizeof(struct detections);
 }
 
-static tly_status drawing_bytes(const struct dataset *dataset, int64_t *bytes) {
+static tly_status drawing_bytes(const struct model *model, const struct dataset *dataset,
+                                int64_t *bytes) {
+    (void)model;
     struct pair largest = dataset->summary.largest;
     *bytes = dataset->decoder_bytes + 3 * largest.height * largest.width + PNG_WRITER_BYTES;
     return TLY_OK;

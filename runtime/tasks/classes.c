@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "tasks/evidence.h"
 #include "tasks/scores.h"
 
 enum { MOST_CLASSES_LISTED = 40 };
@@ -77,9 +78,13 @@ static tly_status score_example(struct scores *scores, const struct example *exa
     if (label >= scores->classes)
         return FAIL(TLY_INVALID, "%s: the output, %s, has no score for class %" PRId32,
                     example_name(example).text, output.node->name, label);
-    scores->totals.loss +=
+    double weight = loss_class_weight(loss, label);
+    double weighted =
         loss->operation->example_loss(loss, output_raw_scores(output, loss, scores->state), &label);
-    scores->totals.weight += loss_class_weight(loss, label);
+    scores->totals.loss += weighted;
+    scores->totals.weight += weight;
+    scores->latest.loss = weight > 0 ? weighted / weight : 0;
+    scores->latest.is_wrong = output_best_class(output) != label;
     scores_count(scores, label, output_best_class(output));
     struct log_total total = output_log_total(output);
     for (int64_t class_index = 0; class_index < scores->classes; class_index++)
@@ -117,10 +122,39 @@ static tly_status predict(struct predictions *predictions, struct result *result
     if (model_class_name(model, best))
         json_put(&result->object, "class_name", json_name(model_class_name(model, best)));
     result->layout = layout;
-    return TLY_OK;
+    return evidence_draw(predictions, best);
+}
+
+static void put_class(struct cells cells, const char *column, const struct model *model,
+                      int64_t class_index) {
+    const char *name = model_class_name(model, class_index);
+    cells.put(cells.context, column, name ? name : text_of_integer(class_index).text);
+}
+
+static void tabulate(struct judged_example judged, struct cells cells) {
+    const struct example *example = judged.example;
+    const struct model *model = example->model;
+    if (!judged.scores && !may_be_classes(model)) {
+        number_task.tabulate(judged, cells);
+        return;
+    }
+    if (judged.scores) {
+        put_class(cells, "truth", model,
+                  dataset_label(example->order->dataset, example_index(example)));
+        cells_put_number(cells, "loss", judged.scores->latest.loss);
+    }
+    struct output_row output = example_main_output(example);
+    struct log_total total = output_log_total(output);
+    put_class(cells, "prediction", model, output_best_class(output));
+    if (cells.is_brief || output_is_class_number(output))
+        return;
+    for (int64_t index = 0; index < output.count; index++)
+        cells_put_for_class(cells, "p", model_class_name(model, index), index,
+                            exp(output_log_probability(output, index, total)));
 }
 
 const struct task class_task = {
+    .open = evidence_open,
     .classes = count_classes,
     .labels = wanted_labels,
     .describe_labels = task_list_classes,
@@ -136,5 +170,9 @@ const struct task class_task = {
     .correct_by_guessing = scores_commonest_count,
     .scoring_bytes = scoring_bytes,
     .score_example = score_example,
+    .drawing_bytes = evidence_bytes,
+    .begin_predictions = evidence_begin,
     .predict = predict,
+    .free_predictions = evidence_free,
+    .tabulate = tabulate,
 };

@@ -9,6 +9,7 @@
 #include "ops/input.h"
 #include "ops/moves.h"
 #include "ops/stages.h"
+#include "tasks/picture_files.h"
 #include "tasks/scores.h"
 
 static bool suits(const struct model *model, const struct settings *settings) {
@@ -81,9 +82,10 @@ static tly_status open_masks(struct model *model, const struct settings *setting
 }
 
 static tly_status begin_predictions(struct predictions *predictions) {
-    if (predictions->settings->masks && !order_covers(predictions->example.order) &&
+    const struct settings *settings = predictions->settings;
+    if ((settings->masks || settings->draw) && !order_covers(predictions->example.order) &&
         !scores_whole_picture(predictions->example.model))
-        return FAIL(TLY_INVALID, "--masks: the model sees only the middle of a picture; give "
+        return FAIL(TLY_INVALID, "the model sees only the middle of a picture; give "
                                  "--resize window, or stretch without a crop");
     return stitching_begin(predictions);
 }
@@ -128,12 +130,14 @@ struct mask_scores {
     int32_t *stored;                   // of one line of a mask at its stored size
     int32_t *predicted;                // of one line of scores
     float *raw_scores, *probabilities; // of one pixel
+    double *latest;                    // the sums of the example that was scored last
     double sums[];                     // for each of a step's examples: see sums_of
 };
 
-// The loss's sums, and then each class's pixels that are right, and that are true or predicted.
+// The loss's sums; each class's pixels that are right, and that are true or predicted; and last,
+// the sum of the pixels' weights.
 static int64_t sum_count(int64_t classes) {
-    return pixel_loss_sum_count(classes) + 2 * classes;
+    return pixel_loss_sum_count(classes) + 2 * classes + 1;
 }
 
 static double *sums_of(const struct scores *scores, int64_t position) {
@@ -160,7 +164,7 @@ static int64_t longest_line(const struct order *order) {
 
 static int64_t state_bytes(const struct model *model, const struct order *order) {
     int64_t classes = count_classes(model);
-    int64_t sums = size_multiply(order_most_examples(order), sum_count(classes));
+    int64_t sums = size_multiply(order_most_examples(order) + 1, sum_count(classes));
     return size_add(sizeof(struct mask_scores),
                     size_add(size_multiply(sums, sizeof(double)),
                              size_multiply(2 * classes + 3 * longest_line(order), sizeof(float))));
@@ -177,7 +181,8 @@ static tly_status begin_scores(struct scores *scores) {
         calloc(1, (size_t)state_bytes(scores->model, order));
     if (!state)
         return OUT_OF_MEMORY();
-    state->raw_scores = (float *)sums_of(scores, order_most_examples(order));
+    state->latest = sums_of(scores, order_most_examples(order));
+    state->raw_scores = (float *)sums_of(scores, order_most_examples(order) + 1);
     state->probabilities = state->raw_scores + scores->classes;
     state->labels = (int32_t *)(state->probabilities + scores->classes);
     state->stored = state->labels + longest_line(order);
@@ -229,6 +234,7 @@ static tly_status score_pixels(void *context, struct pixel_run run) {
     bool at_stored_size = state->cursor.buffer.start;
     TRY(loader_read(run.example->loader, PART_MASK, run.row,
                     (struct span){run.label.height, run.label.height + 1}, state->labels));
+    double *sums = sums_of(scores, run.example->position);
     struct output_row pixel = {model_output(scores->model), run.scores, scores->classes};
     for (int64_t index = 0; index < run.count; index++, pixel.values += pixel.count) {
         int32_t label = state->labels[run.label.width + index];
@@ -238,18 +244,46 @@ static tly_status score_pixels(void *context, struct pixel_run run) {
         if (label < 0)
             continue;
         pixel_loss_add(loss, output_raw_scores(pixel, loss, state->raw_scores), label,
-                       state->probabilities, sums_of(scores, run.example->position));
-        scores->totals.weight += loss_class_weight(loss, label);
+                       state->probabilities, sums);
+        sums[sum_count(scores->classes) - 1] += loss_class_weight(loss, label);
     }
     return at_stored_size ? count_at_stored_size(scores, run) : TLY_OK;
 }
 
+// Of the example that was scored last; NaN for a class that is in neither of its masks.
+static double picture_dice(const struct scores *scores, int64_t class_index) {
+    const struct mask_scores *state = scores->state;
+    const double *right = state->latest + pixel_loss_sum_count(scores->classes);
+    return 2 * right[class_index] / right[scores->classes + class_index];
+}
+
 static tly_status score_example(struct scores *scores, const struct example *example) {
+    struct mask_scores *state = scores->state;
     double *sums = sums_of(scores, example->position);
+    size_t count = (size_t)sum_count(scores->classes);
+    double weight = sums[count - 1],
+           dice_loss = pixel_loss_dice(model_loss(scores->model), sums + 1);
     scores->totals.loss += sums[0];
-    scores->totals.example_loss += pixel_loss_dice(model_loss(scores->model), sums + 1);
-    memset(sums, 0, (size_t)sum_count(scores->classes) * sizeof *sums);
+    scores->totals.weight += weight;
+    scores->totals.example_loss += dice_loss;
+    scores->latest.loss = (weight > 0 ? sums[0] / weight : 0) + dice_loss;
+    memcpy(state->latest, sums, count * sizeof *sums);
+    memset(sums, 0, count * sizeof *sums);
+    scores->latest.is_wrong = scores_mean_over_classes(scores, picture_dice) < 1;
+    cursor_close(&state->cursor); // the next example may be of another dataset
     return scores_check_finite(scores, example);
+}
+
+static void tabulate(struct judged_example judged, struct cells cells) {
+    if (!judged.scores) {
+        stitching_tabulate(judged.predictions, cells);
+        return;
+    }
+    cells_put_number(cells, "loss", judged.scores->latest.loss);
+    cells_put_number(cells, "dice", scores_mean_over_classes(judged.scores, picture_dice));
+    for (int64_t index = 0; !cells.is_brief && index < judged.scores->classes; index++)
+        cells_put_for_class(cells, "dice", scores_class_name(judged.scores, index), index,
+                            picture_dice(judged.scores, index));
 }
 
 static double intersection_over_union(const struct scores *scores, int64_t class_index) {
@@ -277,8 +311,10 @@ const struct task mask_task = {
     .score_pixels = score_pixels,
     .score_example = score_example,
     .prediction_bytes = stitching_bytes,
+    .drawing_bytes = picture_drawing_bytes,
     .begin_predictions = begin_predictions,
     .predict_pixels = stitching_add,
     .predict = stitching_predict,
     .free_predictions = stitching_free,
+    .tabulate = tabulate,
 };

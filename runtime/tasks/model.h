@@ -18,9 +18,11 @@ struct model {
     void *label_reader;      // the task's, freed with the model
 
     tly_node input;
-    tly_fetch outputs[MOST_OUTPUTS + 1]; // what inference fetches, then perhaps a bag's attention
+    tly_fetch outputs[MOST_OUTPUTS + 1]; // what inference fetches, then perhaps one of these:
     int output_count;
-    bool has_attention;
+    bool has_attention, has_feature_map;
+    tly_node encoder_outputs[MOST_OUTPUTS]; // of frozen layers, computed once and then fed
+    int encoder_output_count;
     int turned_count; // flips and turns after the input that are made as pictures are read
 
     const char **class_names;
@@ -29,6 +31,10 @@ struct model {
     struct mask_classes *mask_classes; // from --mask-values or the weights; or NULL
     int64_t header_bytes;              // of the file that its weights come from
 };
+
+static inline int model_fetch_count(const struct model *model) {
+    return model->output_count + (model->has_attention || model->has_feature_map);
+}
 
 static inline const struct node *model_input(const struct model *model) {
     return model->graph->nodes[model->input];

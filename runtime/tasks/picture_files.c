@@ -11,13 +11,23 @@ static bool has_files(const struct dataset *dataset) {
     return dataset->source->name != NULL;
 }
 
+static bool spans_folders(const struct dataset *dataset) {
+    struct data_name first = dataset_example_name(dataset, 0);
+    struct data_name last = dataset_example_name(dataset, dataset->examples - 1);
+    *basename(first.text) = *basename(last.text) = '\0';
+    return strcmp(first.text, last.text) != 0;
+}
+
 struct data_name picture_file_path(const struct dataset *dataset, const char *folder,
                                    int64_t example) {
     struct data_name input = dataset_example_name(dataset, example);
     const char *name = basename(has_files(dataset) ? input.text : dataset->request.path),
                *dot = strrchr(name, '.');
     int length = (int)(dot ? (size_t)(dot - name) : strlen(name));
-    if (dataset->request.labels.kind == LABEL_FILES) // its pictures come from many folders
+    // Pictures in several folders may have the same names.
+    enum label_kind kind = dataset->request.labels.kind;
+    if (kind == LABEL_FILES ||
+        (kind != LABEL_MASK && !dataset->request.bags && spans_folders(dataset)))
         return name_format("%s/%" PRId64 "-%.*s.png", folder, example + 1, length, name);
     return has_files(dataset)
                ? name_format("%s/%.*s.png", folder, length, name)
@@ -47,4 +57,36 @@ tly_status picture_folder_prepare(const struct dataset *dataset, const char *fol
     if (status == TLY_OK && mkdir(folder, 0777) != 0 && !path_is_folder(folder))
         return FAIL(TLY_FAILED, "%s: the folder cannot be made, or a file has its name", folder);
     return status;
+}
+
+// At the picture's own size, unless the model sees only its middle.
+static struct view drawn_view(const struct dataset *dataset) {
+    struct view view = source_view(dataset, PART_IMAGE);
+    if (view.resize != INPUT_CROP)
+        view.shape.height = view.shape.width = 0;
+    return view;
+}
+
+tly_status picture_drawing_bytes(const struct model *model, const struct dataset *dataset,
+                                 int64_t *most) {
+    (void)model;
+    for (int64_t example = 0; example < dataset->examples; example++) {
+        int64_t bytes = 0;
+        // A picture that cannot be read is reported, or skipped, when the data is checked.
+        if (thumbnail_bytes(dataset_example_name(dataset, example).text, drawn_view(dataset),
+                            &bytes) == TLY_OK)
+            *most = size_max(*most, bytes);
+    }
+    return TLY_OK;
+}
+
+tly_status picture_draw(const struct predictions *predictions, struct thumbnail_request request) {
+    const struct example *example = &predictions->example;
+    const struct dataset *dataset = example->order->dataset;
+    struct data_name picture = example_name(example);
+    request.slide = picture.text;
+    request.view = drawn_view(dataset);
+    return thumbnail_write(
+        picture_file_path(dataset, predictions->settings->draw, example_index(example)).text,
+        &request);
 }

@@ -2,6 +2,7 @@
 #ifndef TASKS_PICTURE_FILES_H
 #define TASKS_PICTURE_FILES_H
 
+#include "data/pictures/thumbnail.h"
 #include "tasks/task.h"
 
 // FOLDER/NAME.png, for an example's name less its extension; for a detector, FOLDER/N-NAME.png.
@@ -9,5 +10,10 @@ struct data_name picture_file_path(const struct dataset *dataset, const char *fo
                                    int64_t example);
 // Makes the folder, and refuses pictures that would replace each other.
 tly_status picture_folder_prepare(const struct dataset *dataset, const char *folder);
+
+// For --draw: the current example's picture, with what `request` puts on it.
+tly_status picture_draw(const struct predictions *predictions, struct thumbnail_request request);
+tly_status picture_drawing_bytes(const struct model *model, const struct dataset *dataset,
+                                 int64_t *bytes);
 
 #endif

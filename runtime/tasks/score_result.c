@@ -15,7 +15,7 @@ static struct short_text in_words(const char *key) {
     return words;
 }
 
-static struct short_text text_of_figure(double value) {
+struct short_text text_of_figure(double value) {
     struct short_text text = {"-"};
     if (!isnan(value))
         snprintf(text.text, sizeof text.text, fabs(value) < 1e9 ? "%.4f" : "%.4g", value);
@@ -30,7 +30,7 @@ struct short_text scores_describe_figure(const struct scores *scores, const char
 }
 
 json_t *scores_summary(const struct scores *scores) {
-    const struct task *task = scores->model->task;
+    const struct task *task = scores->task;
     int64_t count = (int64_t)scores->totals.examples;
     struct data_name counted =
         task->has_confusion
@@ -66,7 +66,7 @@ const char *scores_class_name(const struct scores *scores, int64_t class_index) 
 
 static json_t *class_json(const void *context, int64_t class_index) {
     const struct scores *scores = context;
-    const struct score_column *columns = scores->model->task->columns;
+    const struct score_column *columns = scores->task->columns;
     const char *name = scores_class_name(scores, class_index);
     json_t *object = json_pack("{so* sI}", "name", name ? json_name(name) : NULL, "count",
                                (json_int_t)scores->by_class[class_index].count);
@@ -86,7 +86,7 @@ json_t *scores_confusion_row(const void *context, int64_t label) {
 
 // The heading, and then each class that has examples.
 static json_t *class_table(const struct scores *scores) {
-    const struct task *task = scores->model->task;
+    const struct task *task = scores->task;
     json_t *rows = json_array();
     json_t *cells =
         json_pack("[sss]", task->item, scores_class_name(scores, 0) ? "name" : "", task->counted);
@@ -128,6 +128,9 @@ struct result scores_result(const struct scores *scores, bool as_json) {
         {"\nConfusion matrix: a row for each true class, a column for each predicted one",
          .when = "confusion_table"},
         {"  {.:cells}", .align = "r", .each = "confusion_table"},
+        {"\nThe worst mistakes, by their loss", .when = "worst"},
+        {"  {input}\t[is {truth}\tbut was taken for {prediction}\t][dice {dice:4}\t]loss {loss:4}",
+         .align = "l", .each = "worst"},
         {0},
     };
     struct result result = {json_object(), .layout = layout};
@@ -140,6 +143,8 @@ struct result scores_result(const struct scores *scores, bool as_json) {
     if (scores->confusion)
         result_add_list(&result, (struct long_list){"confusion", scores->classes, scores,
                                                     .item = scores_confusion_row});
+    if (scores->worst)
+        json_put(&result.object, "worst", json_incref(scores->worst));
     if (as_json)
         return result;
     result_add_detail(&result, "summary", scores_summary(scores));

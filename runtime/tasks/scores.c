@@ -77,7 +77,7 @@ static tly_status begin_ranking(struct scores *scores, struct ranks *ranks,
 tly_status scores_begin(struct scores *scores, const struct model *model, const struct order *order,
                         struct ranks *ranks, struct console *console) {
     const struct task *task = model->task;
-    *scores = (struct scores){model, order, .classes = task->classes(model)};
+    *scores = (struct scores){model, order, task, .classes = task->classes(model)};
     size_t classes = (size_t)scores->classes;
     if (!(scores->by_class = calloc(classes, sizeof *scores->by_class)))
         return OUT_OF_MEMORY();
@@ -91,13 +91,42 @@ tly_status scores_begin(struct scores *scores, const struct model *model, const 
     return task->has_auc ? begin_ranking(scores, ranks, console) : TLY_OK;
 }
 
-tly_status scores_add_step(struct scores *scores, struct example example) {
+static void put_in_object(void *object, const char *column, const char *text) {
+    bool is_dice = strcmp(column, "dice") == 0;
+    json_put(object, column, is_dice ? json_figure(strtod(text, NULL)) : json_name(text));
+}
+
+static double loss_of_mistake(const json_t *worst, size_t place) {
+    return json_number_value(json_object_get(json_array_get(worst, place), "loss"));
+}
+
+static void list_if_among_worst(struct scores *scores, const struct example *example) {
+    enum { MOST_LISTED = 10 };
+    size_t place = json_array_size(scores->worst);
+    while (place > 0 && loss_of_mistake(scores->worst, place - 1) < scores->latest.loss)
+        place--;
+    if (place == MOST_LISTED)
+        return;
+    json_t *mistake = json_pack("{so}", "input", json_name(example_name(example).text));
+    scores->task->tabulate((struct judged_example){example, .scores = scores},
+                           (struct cells){put_in_object, &mistake, .is_brief = true});
+    json_put(&mistake, "loss", json_figure(scores->latest.loss));
+    json_array_insert_new(scores->worst, place, mistake);
+    json_array_remove(scores->worst, MOST_LISTED);
+}
+
+tly_status scores_add_step(struct scores *scores, struct example example,
+                           struct prediction_table *table) {
     int64_t count = order_step_examples(example.order, example.step);
-    for (example.position = 0; example.position < count; example.position++)
-        TRY(scores->model->task->score_example(scores, &example));
+    for (example.position = 0; example.position < count; example.position++) {
+        TRY(scores->task->score_example(scores, &example));
+        if (scores->worst && scores->latest.is_wrong)
+            list_if_among_worst(scores, &example);
+        TRY(prediction_table_add(table, (struct judged_example){&example, .scores = scores}));
+    }
     scores->totals.examples += (double)count;
-    return ranking_store(&scores->ranking, order_first_position(example.order, example.step),
-                         count);
+    int64_t first = scores->first_position + order_first_position(example.order, example.step);
+    return ranking_store(&scores->ranking, first, count);
 }
 
 void scores_count(struct scores *scores, int64_t label, int64_t predicted) {
@@ -129,10 +158,11 @@ static tly_status sum_over_ranks(struct scores *scores, struct ranks *ranks) {
     return TLY_OK;
 }
 
-static double mean_over_classes(const struct scores *scores, const struct score_column *column) {
+double scores_mean_over_classes(const struct scores *scores,
+                                double (*of)(const struct scores *, int64_t)) {
     double sum = 0, count = 0;
     for (int64_t class_index = 0; class_index < scores->classes; class_index++) {
-        double value = column->of(scores, class_index);
+        double value = of(scores, class_index);
         if (isnan(value))
             continue;
         sum += value;
@@ -146,7 +176,7 @@ static void add_figure(struct scores *scores, const char *key, double value) {
 }
 
 tly_status scores_finish(struct scores *scores, struct ranks *ranks) {
-    const struct task *task = scores->model->task;
+    const struct task *task = scores->task;
     const struct score_totals *totals = &scores->totals;
     if (!task->scores_alone)
         TRY(sum_over_ranks(scores, ranks));
@@ -160,14 +190,15 @@ tly_status scores_finish(struct scores *scores, struct ranks *ranks) {
         add_figure(scores, "accuracy", task->accuracy(scores));
     for (const struct score_column *column = task->columns;
          column < task->columns + MOST_SCORE_COLUMNS && column->key; column++)
-        add_figure(scores, column->mean_key, mean_over_classes(scores, column));
+        add_figure(scores, column->mean_key, scores_mean_over_classes(scores, column->of));
     return TLY_OK;
 }
 
 void scores_free(struct scores *scores) {
-    if (scores->state && scores->model->task->free_scores)
-        scores->model->task->free_scores(scores);
+    if (scores->state && scores->task->free_scores)
+        scores->task->free_scores(scores);
     free(scores->state);
+    json_decref(scores->worst);
     free(scores->by_class);
     free(scores->confusion);
     ranking_close(&scores->ranking);
@@ -209,9 +240,9 @@ double scores_commonest_count(const struct scores *scores) {
 }
 
 void scores_warn_if_no_better_than_guessing(const struct scores *scores, struct console *console) {
-    if (scores->figure_count == 0 || !scores->model->task->correct_by_guessing)
+    if (scores->figure_count == 0 || !scores->task->correct_by_guessing)
         return;
-    double guessed = scores->model->task->correct_by_guessing(scores);
+    double guessed = scores->task->correct_by_guessing(scores);
     if (scores->totals.correct <= guessed && guessed < scores->totals.judged)
         console_warn(console,
                      "accuracy %.4f is no better than always giving the commonest class, which "

@@ -3,8 +3,8 @@
 #ifndef TASKS_SCORES_H
 #define TASKS_SCORES_H
 
+#include "tasks/prediction_table.h"
 #include "tasks/ranking.h"
-#include "tasks/task.h"
 
 // Past this many classes there is no confusion matrix.
 enum { MOST_CONFUSED_CLASSES = 200, MOST_ROC_CURVES = 10, MOST_FIGURES = MOST_SCORE_COLUMNS + 2 };
@@ -26,6 +26,7 @@ struct class_score {
 struct scores {
     const struct model *model;
     const struct order *order;
+    const struct task *task; // the model's
     int64_t classes;
     bool diverged; // a loss was not finite, and that is why scoring failed
 
@@ -34,7 +35,13 @@ struct scores {
     int32_t *confusion; // [true class][predicted class], or NULL
     struct ranking ranking;
     struct roc_curve curves[MOST_ROC_CURVES]; // of the first classes
-    void *state;                              // the task's
+    int64_t first_position; // of the order that is being added, among all that are ranked
+    struct {
+        double loss;
+        bool is_wrong;
+    } latest;      // the task sets it for each example
+    json_t *worst; // the mistakes with the highest loss, if they are wanted
+    void *state;   // the task's
 
     // The numbers at the top of `eval --json`. There are none until all examples are in.
     struct figure {
@@ -51,8 +58,9 @@ int64_t scores_bytes(const struct model *model, const struct order *order);
 // Free the scores even if this fails.
 tly_status scores_begin(struct scores *scores, const struct model *model, const struct order *order,
                         struct ranks *ranks, struct console *console);
-// Scores all the examples of a step that has run.
-tly_status scores_add_step(struct scores *scores, struct example example);
+// Scores all the examples of a step that has run, and adds them to `table` unless that is NULL.
+tly_status scores_add_step(struct scores *scores, struct example example,
+                           struct prediction_table *table);
 tly_status scores_finish(struct scores *scores, struct ranks *ranks);
 void scores_free(struct scores *scores);
 
@@ -65,10 +73,13 @@ void scores_count(struct scores *scores, int64_t label, int64_t predicted);
 tly_status scores_check_finite(struct scores *scores, const struct example *example);
 double scores_f1(const struct scores *scores, int64_t class_index); // NaN for a class never seen
 double scores_auc(const struct scores *scores, int64_t class_index);
+double scores_mean_over_classes(const struct scores *scores,
+                                double (*of)(const struct scores *, int64_t)); // that are not NaN
 double scores_share_correct(const struct scores *scores);
 double scores_commonest_count(const struct scores *scores);
 
 // score_result.c
+struct short_text text_of_figure(double value);
 struct result scores_result(const struct scores *scores, bool as_json); // what `eval` prints
 const char *scores_class_name(const struct scores *scores, int64_t class_index); // or NULL
 json_t *scores_confusion_row(const void *scores, int64_t label);

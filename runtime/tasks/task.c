@@ -16,11 +16,6 @@ static void find_ends(struct model *model) {
 static tly_status refuse_foreign_settings(const struct model *model,
                                           const struct settings *settings) {
     const char *path = model->graph->path;
-    if (settings->draw && !task_for_predictions(model)->drawing_bytes)
-        return FAIL(TLY_INVALID,
-                    "--draw is for detectors and for `bag attention` over resize=tiles, and %s is "
-                    "not one",
-                    path);
     if (settings->jitter > 0 && model->task != &box_task)
         return FAIL(TLY_INVALID, "--jitter is for detectors, and %s is not one", path);
     if (settings->mask_values && model->task != &mask_task)

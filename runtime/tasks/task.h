@@ -13,8 +13,23 @@ struct scores;
 // The state of one `predict` command.
 struct predictions {
     const struct settings *settings;
+    tly_session *session;
     struct example example; // the current one; its model and order are set from the start
     void *state;            // the task's
+};
+
+// An example that has just been scored, or else predicted. One of the last two is NULL.
+struct judged_example {
+    const struct example *example;
+    const struct scores *scores;
+    const struct predictions *predictions;
+};
+
+// Takes the cells of an example's row. A task names the same columns for every example.
+struct cells {
+    void (*put)(void *context, const char *column, const char *text);
+    void *context;
+    bool is_brief; // it wants no column for each class
 };
 
 enum { MOST_SCORE_COLUMNS = 3 };
@@ -60,8 +75,9 @@ struct task {
     // ---- What it predicts
     int64_t (*prediction_bytes)(const struct model *model, const struct order *order,
                                 const struct settings *settings);
-    // For --draw, which a task without this function refuses. It may read the pictures' headers.
-    tly_status (*drawing_bytes)(const struct dataset *dataset, int64_t *bytes);
+    // For --draw. It may read the pictures' headers.
+    tly_status (*drawing_bytes)(const struct model *model, const struct dataset *dataset,
+                                int64_t *bytes);
     tly_status (*begin_predictions)(struct predictions *predictions);
     pixel_listener *predict_pixels;
     // Adds the prediction for the current example to a result that has its "input".
@@ -69,6 +85,8 @@ struct task {
     // Lines for people that follow the result as text.
     tly_status (*print_parts)(const struct predictions *predictions, FILE *stream);
     void (*free_predictions)(struct predictions *predictions); // what its state points to
+    // The example's cells, for --predictions and the list of mistakes. NULL refuses that option.
+    void (*tabulate)(struct judged_example judged, struct cells cells);
 };
 
 extern const struct task class_task, yes_no_task, number_task, mask_task, box_task, bag_task;

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "data/sources/source.h"
+#include "tasks/evidence.h"
 #include "tasks/scores.h"
 
 enum { MOST_VALUES_SHOWN = 40 };
@@ -49,8 +50,12 @@ static tly_status add_loss(struct scores *scores, const struct example *example,
     const struct node *loss = model_loss(example->model);
     TRY(loader_read_label(example->loader, example->position, array_of(scores, TARGETS)));
     *values = output_raw_scores(example_main_output(example), loss, array_of(scores, RAW_SCORES));
-    scores->totals.loss += loss->operation->example_loss(loss, *values, array_of(scores, TARGETS));
-    scores->totals.weight += loss_counted_share(loss, array_of(scores, TARGETS));
+    double sum = loss->operation->example_loss(loss, *values, array_of(scores, TARGETS));
+    double weight = loss_counted_share(loss, array_of(scores, TARGETS));
+    scores->totals.loss += sum;
+    scores->totals.weight += weight;
+    scores->latest.loss = weight > 0 ? sum / weight : 0;
+    scores->latest.is_wrong = scores->task == &number_task && sum > 0;
     return scores_check_finite(scores, example);
 }
 
@@ -65,6 +70,7 @@ static tly_status score_yes_no(struct scores *scores, const struct example *exam
         bool says_yes = values[output] > 0, is_yes = array_of(scores, TARGETS)[output] >= 0.5F;
         scores->totals.judged++;
         scores->totals.correct += says_yes == is_yes;
+        scores->latest.is_wrong |= says_yes != is_yes;
         score->count += is_yes;
         score->predicted += says_yes;
         score->correct += says_yes && is_yes;
@@ -135,9 +141,10 @@ static double probability_of_yes(const void *example, int64_t index) {
     return output_is_probabilities(output.node) ? value : 1 / (1 + exp(-value));
 }
 
-static tly_status show_values(const struct example *example, struct result *result) {
+static tly_status show_values(struct predictions *predictions, struct result *result) {
     static const struct layout layout[] = {
         {.text = "{input}: {values}[{?has_more}, and more, which --json has]"}, {0}};
+    const struct example *example = &predictions->example;
     struct output_row output = example_main_output(example);
     json_t *values = json_array();
     for (int64_t index = 0; index < size_min(output.count, MOST_VALUES_SHOWN); index++) {
@@ -152,25 +159,85 @@ static tly_status show_values(const struct example *example, struct result *resu
     result_add_detail(result, "values", values);
     result_add_detail(result, "has_more", json_boolean(output.count > MOST_VALUES_SHOWN));
     result->layout = layout;
-    return TLY_OK;
+    return evidence_draw(predictions, output_best_class(output));
 }
 
 static tly_status predict_yes_no(struct predictions *predictions, struct result *result) {
     const struct example *example = &predictions->example;
     result_add_list(result, (struct long_list){"probabilities", example_main_output(example).count,
                                                example, .number = probability_of_yes});
-    return show_values(example, result);
+    return show_values(predictions, result);
 }
 
 static tly_status predict_numbers(struct predictions *predictions, struct result *result) {
     // Darknet also trains classifiers with `sse`, so programs are told the largest output too.
     if (model_has_loss(predictions->example.model, LOSS_SQUARES))
         TRY(class_task.predict(predictions, result));
-    return show_values(&predictions->example, result);
+    return show_values(predictions, result);
+}
+
+// ---- Cells
+
+static double target_of(const void *scores, int64_t output) {
+    return array_of(scores, TARGETS)[output];
+}
+
+// One output's answer is a class, or 1 or 0. Several outputs' is the tags that they say yes to.
+static void put_answer(struct cells cells, const char *column, const struct model *model,
+                       double (*probability)(const void *, int64_t), const void *context) {
+    struct data_name text = {""};
+    if (count_outputs(model) == 1 && !isnan(probability(context, 0))) {
+        int answer = probability(context, 0) >= 0.5;
+        bool has_classes = model->class_name_count == 2;
+        text = name_format("%s", has_classes ? model->class_names[answer] : answer ? "1" : "0");
+    }
+    for (int64_t output = 0; count_outputs(model) > 1 && output < count_outputs(model); output++) {
+        const char *name = model_class_name(model, output);
+        if (probability(context, output) >= 0.5)
+            text = name_format("%s%s%s", text.text, *text.text ? "|" : "",
+                               name ? name : text_of_integer(output).text);
+    }
+    cells.put(cells.context, column, text.text);
+}
+
+static void tabulate_yes_no(struct judged_example judged, struct cells cells) {
+    const struct model *model = judged.example->model;
+    if (judged.scores) {
+        put_answer(cells, "truth", model, target_of, judged.scores);
+        cells_put_number(cells, "loss", judged.scores->latest.loss);
+    }
+    put_answer(cells, "prediction", model, probability_of_yes, judged.example);
+    if (cells.is_brief)
+        return;
+    if (count_outputs(model) == 1 && model->class_name_count == 2)
+        cells_put_for_class(cells, "p", model->class_names[0], 0,
+                            1 - probability_of_yes(judged.example, 0));
+    for (int64_t output = 0; output < count_outputs(model); output++)
+        cells_put_for_class(cells, "p", model_output_name(model, output), output,
+                            probability_of_yes(judged.example, output));
+}
+
+static void put_numbers(struct cells cells, const char *column, const struct model *model,
+                        const float *values) {
+    int64_t count = shape_size(model_output(model)->shape);
+    if (count == 1)
+        cells_put_number(cells, column, values[0]);
+    for (int64_t output = 0; count > 1 && !cells.is_brief && output < count; output++)
+        cells_put_for_class(cells, column, model_class_name(model, output), output, values[output]);
+}
+
+static void tabulate_numbers(struct judged_example judged, struct cells cells) {
+    const struct model *model = judged.example->model;
+    if (judged.scores) {
+        put_numbers(cells, "truth", model, array_of(judged.scores, TARGETS));
+        cells_put_number(cells, "loss", judged.scores->latest.loss);
+    }
+    put_numbers(cells, "prediction", model, example_main_output(judged.example).values);
 }
 
 const struct task yes_no_task = {
     .suits = suits_yes_no,
+    .open = evidence_open,
     .classes = count_outputs,
     .labels = wanted_labels,
     .describe_labels = task_list_classes,
@@ -183,11 +250,16 @@ const struct task yes_no_task = {
     .correct_by_guessing = commonest_answers,
     .scoring_bytes = scoring_bytes,
     .score_example = score_yes_no,
+    .drawing_bytes = evidence_bytes,
+    .begin_predictions = evidence_begin,
     .predict = predict_yes_no,
+    .free_predictions = evidence_free,
+    .tabulate = tabulate_yes_no,
 };
 
 const struct task number_task = {
     .suits = suits_numbers,
+    .open = evidence_open,
     .classes = count_outputs,
     .labels = wanted_labels,
     .describe_labels = task_list_classes,
@@ -199,5 +271,9 @@ const struct task number_task = {
                 {"r2", "r2", explained_variance}},
     .scoring_bytes = scoring_bytes,
     .score_example = score_numbers,
+    .drawing_bytes = evidence_bytes,
+    .begin_predictions = evidence_begin,
     .predict = predict_numbers,
+    .free_predictions = evidence_free,
+    .tabulate = tabulate_numbers,
 };

@@ -22,6 +22,8 @@ static void find_free_name(struct workload *work) {
     do
         work->own_save = name_format("%.*s.run-%d.safetensors", length, model, ++number);
     while (lstat(work->own_save.text, &file) == 0 ||
+           lstat(name_format("%.*s.run-%d.fold-1.safetensors", length, model, number).text,
+                 &file) == 0 ||
            lstat(checkpoint_best_path(work->own_save.text).text, &file) == 0);
 }
 

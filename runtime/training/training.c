@@ -16,6 +16,9 @@
 tly_status training_check(const struct workload *work) {
     if (work->data.loading.order_count > 1)
         TRY(scores_check(&work->model, work->settings.keep_best));
+    else if (work->settings.predictions)
+        return FAIL(TLY_INVALID, "--predictions lists the examples that are evaluated, so it needs "
+                                 "--validation, --eval or --folds");
     if (work->model.graph->optimizer.learning_rate == 0)
         return FAIL(TLY_INVALID,
                     "the learning rate is zero, so nothing would be learnt; give --lr");
@@ -34,7 +37,7 @@ static tly_status evaluate(struct training *training) {
     scores_free(scores);
     if (training->work->data.loading.order_count == 1)
         return TLY_OK;
-    TRY(evaluation_run(training->runner, 1, scores));
+    TRY(evaluation_run(training->runner, 1, scores, NULL));
     for (const struct figure *figure = scores->figures;
          figure < scores->figures + scores->figure_count; figure++)
         if (isfinite(figure->value))
@@ -213,6 +216,16 @@ tly_status training_run(struct training *training, const struct workload *work,
     best_note(&training->best);
     scores_warn_if_no_better_than_guessing(&training->scores, work->console);
     return TLY_OK;
+}
+
+const char *training_figure_key(const struct figure *figure) {
+    return strcmp(figure->key, "loss") == 0 ? "eval_loss" : figure->key;
+}
+
+void training_put_figures(const struct scores *scores, json_t **object) {
+    for (int index = 0; index < scores->figure_count; index++)
+        json_put(object, training_figure_key(&scores->figures[index]),
+                 json_figure(scores->figures[index].value));
 }
 
 void training_free(struct training *training) {

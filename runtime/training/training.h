@@ -30,4 +30,8 @@ tly_status training_run(struct training *training, const struct workload *work,
                         struct runner *runner);
 void training_free(struct training *training);
 
+// An evaluation's figures as training's results have them, where `loss` is the training loss.
+const char *training_figure_key(const struct figure *figure);
+void training_put_figures(const struct scores *scores, json_t **object);
+
 #endif

@@ -8,6 +8,7 @@
 #include "formats/checkpoint.h"
 #include "graph/edit.h"
 #include "ops/input.h"
+#include "workload/features.h"
 #include "workload/turning.h"
 #include "workload/workload.h"
 
@@ -222,7 +223,8 @@ static tly_status measure_drawing(struct workload *work) {
         return TLY_OK;
     if (!dataset->source->name)
         return FAIL(TLY_INVALID, "--draw: %s is not a picture file", dataset->request.path);
-    return task_for_predictions(&work->model)->drawing_bytes(dataset, &work->data.drawing_bytes);
+    return task_for_predictions(&work->model)
+        ->drawing_bytes(&work->model, dataset, &work->data.drawing_bytes);
 }
 
 // ---- Orders
@@ -291,7 +293,9 @@ static struct order order_for_inference(const struct workload *work,
     return (struct order){.dataset = dataset,
                           .batch = model->bag ? ranks : model->graph->batch,
                           .seed = dataset->request.seed,
-                          .split = {work->settings.validation, .group = work->settings.group,
+                          .split = {work->settings.validation, (int)work->settings.folds,
+                                    (int)size_max(work->settings.fold - 1, 0),
+                                    .group = work->settings.group,
                                     .first_version = keeps_split && history_has_first_split(work)},
                           .held = work->settings.validation > 0,
                           .cover = model->task->cover ? model->task->cover(model) : side_by_side,
@@ -334,6 +338,8 @@ static tly_status make_orders(struct workload *work) {
     TRY(arrange_to_plan(work));
     loading->orders[0].repeats = workload_last_step(work) > order_steps(&loading->orders[0]);
     loading->orders[1].repeats = settings->epochs > 1;
+    features_choose(&work->model, &work->data, settings,
+                    workload_last_step(work) / order_steps(&loading->orders[0]));
     return TLY_OK;
 }
 
@@ -342,6 +348,8 @@ tly_status workload_open_data(struct workload *work) {
     const char *path = settings->input_count > 0 ? settings->inputs[0] : settings->data;
     if (!path)
         path = "synthetic";
+    if (settings->folds)
+        work->settings.validation = 1 / (double)settings->folds;
     TRY(check_settings(work));
     TRY(apply_stored_split(work));
     TRY(let_data_ignore_labels(work));

@@ -23,7 +23,7 @@ static tly_status write_list(void *context, FILE *stream, const char *path) {
         csv_put_text(&writer, "file");
         csv_put_text(&writer, "label");
     } else {
-        csv_put_columns(&writer, order.dataset);
+        csv_put_columns(&writer, order.dataset, NULL, NULL);
     }
     csv_end_row(&writer);
     for (int64_t step = 0; step < order_steps(&order); step++)

@@ -72,12 +72,22 @@ static tly_status read_mask_classes(struct workload *work) {
                : FAIL(TLY_INVALID, "--mask-values: %s", tly_error());
 }
 
+static tly_status keep_loss_function(struct workload *work) {
+    const struct node *loss =
+        work->borrowed ? graph_first(session_graph(work->borrowed), "loss") : NULL;
+    const struct loss_settings *settings = loss ? loss->settings : NULL;
+    return settings && settings->function
+               ? tly_graph_set_loss(work->model.graph, settings->function, settings->context)
+               : TLY_OK;
+}
+
 tly_status workload_open_model(struct workload *work) {
     TRY(normalization_expand(&work->settings));
     TRY(weights_find(work));
     TRY(read_graph(work));
     normalization_find(work);
     TRY(set_training(work->model.graph, &work->settings));
+    TRY(keep_loss_function(work));
     TRY(read_mask_classes(work));
     TRY(task_choose(&work->model, &work->settings));
     for (const char *line = work->model.graph->warnings; line && *line;

@@ -91,6 +91,7 @@ static tly_status check_all(struct checker *checker, struct output_file more) {
         {settings->save && settings->keep_best ? best.text : NULL, OUTPUT_WEIGHTS},
         {settings->report, OUTPUT_PAGE},
         {settings->held_out, OUTPUT_TABLE},
+        {settings->predictions, OUTPUT_TABLE},
         more,
     };
     for (size_t index = 0; index < (is_first ? COUNT_OF(files) : 1); index++) {

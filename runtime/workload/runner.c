@@ -24,10 +24,10 @@ struct step {
     struct share share;
     tly_feed feeds[MOST_FEEDS];
     tly_fetch fetches[MOST_FEEDS + MOST_OUTPUTS];
-    struct output_writer {
+    struct port { // the context of an output's writer, or of the reader of an encoder's
         const struct step *step;
         int output;
-    } writers[MOST_OUTPUTS + 1];
+    } writers[MOST_OUTPUTS + 1], readers[MOST_OUTPUTS];
     float losses[MOST_FEEDS];
 };
 
@@ -75,6 +75,18 @@ static tly_status read_labels(const void *context, int64_t first, int64_t count,
     return TLY_OK;
 }
 
+static tly_status read_features(const void *context, int64_t first, int64_t count, void *rows) {
+    const struct port *reader = context;
+    const struct step *step = reader->step;
+    const struct model *model = step->runner->model;
+    int64_t size = shape_size(model->graph->nodes[model->encoder_outputs[reader->output]]->shape);
+    for (int64_t row = 0; row < count; row++)
+        TRY(features_read(step->runner->features, step->order->dataset,
+                          order_row(step->order, step->number, first + row), reader->output,
+                          (float *)rows + row * size));
+    return TLY_OK;
+}
+
 // ---- Fetches
 
 // Passes on the pixels that this row answers for: of overlapping windows, those nearest its centre.
@@ -113,7 +125,7 @@ static tly_status send_pixels(const struct step *step, int64_t row, struct span 
 
 static tly_status write_lines(void *context, int64_t row, int64_t first, int64_t count,
                               const float *values) {
-    const struct output_writer *writer = context;
+    const struct port *writer = context;
     const struct step *step = writer->step;
     const struct model *model = step->runner->model;
     tly_fetch output = step->runner->outputs[writer->output];
@@ -138,13 +150,13 @@ static tly_status write_lines(void *context, int64_t row, int64_t first, int64_t
 
 static void request_outputs(struct step *step) {
     const struct model *model = step->runner->model;
-    for (int index = 0; index < model->output_count + model->has_attention; index++) {
+    for (int index = 0; index < model_fetch_count(model); index++) {
         tly_fetch *fetch = &step->fetches[step->request.fetch_count++];
         *fetch = model->outputs[index];
         fetch->data = step->runner->outputs[index].data;
         if (!model->task->score_pixels && !order_covers(step->order))
             continue;
-        step->writers[index] = (struct output_writer){step, index};
+        step->writers[index] = (struct port){step, index};
         fetch->data = (float *)&step->writers[index];
         step->request.line_writers[index] = write_lines;
     }
@@ -181,6 +193,17 @@ static struct batch add_jitter(struct step *step, struct batch batch) {
     return jitter_batch(&step->jitter);
 }
 
+static void feed_features(struct step *step, int64_t rows) {
+    const struct model *model = step->runner->model;
+    step->request.feed_count = (size_t)model->encoder_output_count;
+    step->request.line_readers[0] = NULL;
+    for (int output = 0; output < model->encoder_output_count; output++) {
+        step->readers[output] = (struct port){step, output};
+        step->feeds[output] = (tly_feed){model->encoder_outputs[output], TLY_F32, rows,
+                                         &step->readers[output], read_features};
+    }
+}
+
 static void make_request(struct step *step, int64_t rows) {
     const struct runner *runner = step->runner;
     const struct order *order = step->order;
@@ -195,6 +218,8 @@ static void make_request(struct step *step, int64_t rows) {
     if (order->training && runner->settings->jitter > 0)
         batch = add_jitter(step, batch);
     step->feeds[0] = batch.images;
+    if (runner->loading->without_pictures)
+        feed_features(step, rows);
     if (!order->training) {
         request_outputs(step);
         return;
@@ -221,10 +246,11 @@ static tly_status check_losses(const struct model *model) {
                                     "it takes other labels than %s does, and the data has one kind",
                                     first->name));
     }
-    if (losses < MOST_FEEDS)
+    int most = MOST_FEEDS - (int)size_max(model->encoder_output_count, 1);
+    if (losses <= most)
         return TLY_OK;
     return FAIL(TLY_INVALID, "%s has %d losses, and at most %d can be trained", model->graph->path,
-                losses, MOST_FEEDS - 1);
+                losses, most);
 }
 
 tly_status runner_plan_request(const struct runner *runner, const struct order *order, int64_t rows,
@@ -263,7 +289,7 @@ static int64_t jitter_bytes(const struct runner *runner) {
 int64_t runner_bytes(const struct runner *runner) {
     int64_t bytes = size_add(work_buffer_needed(jitter_bytes(runner)),
                              work_buffer_needed(turning_bytes(runner->model)));
-    for (int index = 0; index < runner->model->output_count + runner->model->has_attention; index++)
+    for (int index = 0; index < model_fetch_count(runner->model); index++)
         bytes = size_add(bytes, output_bytes(runner, index));
     return bytes;
 }
@@ -277,7 +303,7 @@ tly_status runner_open(struct runner *runner, int64_t loader_bytes) {
     struct work_buffer rest = runner->buffer;
     runner->jitter_buffer = work_buffer_take(&rest, jitter_bytes(runner));
     runner->turning_buffer = work_buffer_take(&rest, turning_bytes(model));
-    for (int index = 0; index < model->output_count + model->has_attention; index++) {
+    for (int index = 0; index < model_fetch_count(model); index++) {
         runner->outputs[index] = model->outputs[index];
         if (output_bytes(runner, index) > 0)
             runner->outputs[index].data = work_buffer_take(&rest, output_bytes(runner, index));

@@ -4,9 +4,9 @@
 
 #include "base/ranks.h"
 #include "tasks/task.h"
-#include "workload/data.h"
+#include "workload/features.h"
 
-// Set the first six members, which it borrows, and leave the rest zero.
+// Set the first seven members, which it borrows, and leave the rest zero.
 struct runner {
     const struct model *model;
     const struct loader_request *loading;
@@ -14,6 +14,7 @@ struct runner {
     struct ranks *ranks;
     struct console *console;
     tly_session *session;
+    const struct features *features; // if the loader is without pictures
 
     struct loader *loader;
     struct work_buffer buffer; // cut into the three below

@@ -30,6 +30,8 @@ static tly_status change_input(tly_graph *graph, const struct settings *settings
         TRY(node_set(input, "mean", settings->mean));
     if (settings->deviation)
         TRY(node_set(input, "std", settings->deviation));
+    if (settings->level)
+        TRY(node_set(input, "level", settings->level));
     return settings->resize ? node_set(input, "resize", settings->resize) : TLY_OK;
 }
 
@@ -99,12 +101,35 @@ static tly_status release_classes(tly_graph *graph, int head) {
         struct node *node = graph->nodes[handle];
         if (node->needs_classes && graph->classes > 0)
             *node_output_count(node) = graph->classes;
-        else if (node->needs_classes && head == HEAD_ADD)
+        else if (node->needs_classes && head != HEAD_REPLACE)
             return FAIL(TLY_INVALID, "--head add: %s is sized for the data's classes already",
                         node->name);
     }
     graph->classes = 0;
     return TLY_OK;
+}
+
+static tly_status append_layer(tly_graph *graph, struct node **end, const char *kind,
+                               const char *value, const char *name) {
+    char attributes[64];
+    snprintf(attributes, sizeof attributes, "%s name=%s%s", value,
+             graph_named(graph, name) < 0 ? "" : "new_", name);
+    tly_node position = graph_handle(graph, *end) + 1;
+    if (graph_insert(graph, position, kind, attributes) != TLY_OK)
+        return FAIL(TLY_INVALID, "--head: %s", tly_error());
+    graph_redirect(graph, position - 1, position);
+    *end = graph->nodes[position];
+    return TLY_OK;
+}
+
+// The layer whose raw scores a model ends in; NULL if it ends in features, as it does when an
+// activation or a norm follows its last weights.
+static struct node *find_classifier(const tly_graph *graph, struct node *node) {
+    static const char *const passing[] = {"avgpool", "upsample", "reshape", "dropout",
+                                          "add",     "softmax",  "sigmoid", NULL};
+    while (text_find_word(node->operation->kind, passing) >= 0)
+        node = graph->nodes[node->inputs[0]];
+    return node_output_count(node) ? node : NULL;
 }
 
 // `end` becomes the layer that the loss is to read.
@@ -116,22 +141,20 @@ static tly_status change_head(tly_graph *graph, int head, struct node **end) {
         free(visited);
         return status;
     }
-    tly_node position = graph_handle(graph, *end) + 1;
-    if (graph_insert(graph, position, "dense",
-                     graph_named(graph, "head") < 0 ? "classes name=head"
-                                                    : "classes name=new_head") != TLY_OK)
-        return FAIL(TLY_INVALID, "--head add: %s", tly_error());
-    graph_redirect(graph, position - 1, position);
-    *end = graph->nodes[position];
-    return TLY_OK;
+    bool is_map = (*end)->shape.height * (*end)->shape.width > 1;
+    if (head == HEAD_ATTENTION && is_map)
+        TRY(append_layer(graph, end, "avgpool", "global", "head_pool"));
+    if (head == HEAD_ATTENTION)
+        TRY(append_layer(graph, end, "bag", "attention", ATTENTION_HEAD_NAME));
+    return append_layer(graph, end, "dense", "classes", "head");
 }
 
 // ---- The loss
 
 // The losses of masks and of boxes fit only the layers that they were written for. A loss that was
 // only a guess gives way when a head says that there are classes.
-static bool loss_still_fits(const struct node *loss, const struct settings *settings) {
-    bool adds_head = settings->head == HEAD_ADD;
+static bool loss_still_fits(const struct node *loss, const struct settings *settings, int head) {
+    bool adds_head = head == HEAD_ADD || head == HEAD_ATTENTION;
     bool is_flat = shape_size(loss->input_shapes[0]) == loss->input_shapes[0].channels;
     switch (loss_kind_of(loss)) {
     case LOSS_DETECTION:
@@ -139,7 +162,7 @@ static bool loss_still_fits(const struct node *loss, const struct settings *sett
     case LOSS_PIXELS:
         return !adds_head;
     default:
-        return !(loss->assumed && settings->head != NOT_GIVEN && (adds_head || is_flat));
+        return !(loss->assumed && head != NOT_GIVEN && (adds_head || is_flat));
     }
 }
 
@@ -214,20 +237,27 @@ static tly_status cut_after(tly_graph *graph, const struct node *end) {
 
 tly_status shaping_apply(tly_graph *graph, const struct settings *settings) {
     if (!settings->input && !settings->mean && !settings->deviation && !settings->resize &&
-        !settings->augment && !settings->loss && !settings->until && settings->head == NOT_GIVEN)
+        !settings->level && !settings->augment && !settings->loss && !settings->until &&
+        settings->head == NOT_GIVEN)
         return TLY_OK;
     const struct node *loss = graph_first(graph, "loss");
-    bool keeps_loss = loss && !settings->loss && loss_still_fits(loss, settings);
     if (change_input(graph, settings) != TLY_OK)
         return FAIL(TLY_INVALID, "%s, as the options shape it: %s", graph->path, tly_error());
     if (settings->augment)
         TRY(replace_augmentation(graph, settings->augment));
     struct node *end;
     TRY(find_end(graph, settings, &end));
-    if (settings->until || settings->head == HEAD_ADD)
+    int head = settings->head;
+    const struct node *classifier = find_classifier(graph, end);
+    if (head == HEAD_NEW)
+        head = classifier ? HEAD_REPLACE : HEAD_ADD;
+    if (head == HEAD_ATTENTION && classifier && !settings->until)
+        end = graph->nodes[classifier->inputs[0]];
+    bool keeps_loss = loss && !settings->loss && loss_still_fits(loss, settings, head);
+    if (settings->until || head == HEAD_ADD || head == HEAD_ATTENTION)
         TRY(cut_after(graph, end));
-    if (settings->head != NOT_GIVEN)
-        TRY(change_head(graph, settings->head, &end));
+    if (head != NOT_GIVEN)
+        TRY(change_head(graph, head, &end));
     bool ends_in_detector = end->operation->flags & IS_HEAD;
     if (!keeps_loss && (loss || settings->loss || !ends_in_detector))
         TRY(replace_loss(graph, end, settings->loss));

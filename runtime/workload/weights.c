@@ -111,8 +111,10 @@ static tly_status load_given(const struct workload *work, tly_session *session,
     const struct weights_source *weights = &work->weights;
     bool has_new_head =
         settings->head != NOT_GIVEN && settings->mode == TLY_TRAIN && !weights->has_trained_head;
-    struct load_options options = {
-        .partial = settings->partial, .spare = settings->until, .head = !has_new_head};
+    struct load_options options = {.partial = settings->partial,
+                                   .spare = settings->until ||
+                                            (has_new_head && settings->head == HEAD_ATTENTION),
+                                   .head = !has_new_head};
     struct left_out left_out;
     TRY(weights->session ? checkpoint_load_session(session, weights->session, options, &left_out)
                          : checkpoint_load(session, weights->name, options, &left_out));

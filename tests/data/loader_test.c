@@ -120,7 +120,8 @@ static void every_reservation_serves_the_same_rows(void **state) {
         struct order order = {
             datasets[trial % 2], trial % 2 ? 1 + trial % 3 : 8, true, seed, {0.2, .group = "none"},
             .repeats = true};
-        struct loader_request request = {{order, order}, 2, 4, draw_integer(&seed, 0, 60) * AREA};
+        struct loader_request request = {
+            {order, order}, 2, .threads = 4, .cache_bytes = draw_integer(&seed, 0, 60) * AREA};
         request.orders[1].held = true;
         assert_ok(order_arrange(&request.orders[0]));
         assert_ok(order_arrange(&request.orders[1]));
@@ -151,7 +152,10 @@ static void only_the_cache_outlasts_a_file(void **state) {
     for (int cached = 0; cached < 2; cached++) {
         struct dataset *dataset = numbered("lost", false, SIDE);
         struct loader_request request = {
-            {{.dataset = dataset, .batch = PICTURES, .repeats = cached}}, 1, 2, 256 * MIB};
+            {{.dataset = dataset, .batch = PICTURES, .repeats = cached}},
+            1,
+            .threads = 2,
+            .cache_bytes = 256 * MIB};
         struct loader *loader = NULL;
         assert_ok(loader_open(&request, TOO_LARGE, &loader));
         loader_begin(loader, 0, 0);
@@ -169,8 +173,10 @@ static void only_the_cache_outlasts_a_file(void **state) {
 static void the_reservation_is_resident_and_given_back(void **state) {
     (void)state;
     struct dataset *dataset = numbered("large", false, 700);
-    struct loader_request request = {
-        {{.dataset = dataset, .batch = 4, .repeats = true}}, 1, 2, 256 * MIB};
+    struct loader_request request = {{{.dataset = dataset, .batch = 4, .repeats = true}},
+                                     1,
+                                     .threads = 2,
+                                     .cache_bytes = 256 * MIB};
     int64_t bytes = loader_bytes(&request, TOO_LARGE);
     assert_true(bytes > PICTURES * dataset->row_bytes);
     int64_t before = machine_resident_bytes();

@@ -28,7 +28,7 @@ static tly_status read_a_row(const struct dataset_request *request) {
     tly_status status = dataset_open(request, &dataset);
     if (status == TLY_OK)
         status = dataset_prepare(dataset, TOO_LARGE, 2);
-    struct loader_request loading = {{{.dataset = dataset, .batch = 2}}, 1, 2, 0};
+    struct loader_request loading = {{{.dataset = dataset, .batch = 2}}, 1, .threads = 2};
     if (status == TLY_OK)
         status = loader_open(&loading, TOO_LARGE, &loader);
     if (status == TLY_OK) {

@@ -103,12 +103,18 @@ static tly_status draw(const char *path, const struct thumbnail_request *request
         float share = request->tile(request->context, index, &place) / heaviest;
         tint(picture, canvas, place, share > 0 ? fminf(share, 1) : 0);
     }
+    if (request->paint)
+        TRY(request->paint(request->context, picture));
     return picture_write_png(path, &picture);
 }
 
 tly_status thumbnail_write(const char *path, const struct thumbnail_request *request) {
     struct canvas canvas;
     TRY(plan_canvas(request->slide, request->view, &canvas));
+    if (request->grid.height) {
+        canvas.height = request->grid.height;
+        canvas.width = request->grid.width;
+    }
     struct work_buffer buffer;
     TRY(work_buffer_reserve(canvas.bytes, &buffer));
     tly_status status = draw(path, request, &canvas, buffer);

@@ -11,6 +11,7 @@
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"
 #include "formats/onnx.h"
+#include "graph/edit.h"
 #include "ops/dense.h"
 #include "ops/file_order.h"
 
@@ -93,7 +94,9 @@ static const char *nearest_name(const struct loading *loading,
 }
 
 static bool is_passed_over(const struct loading *loading, tly_node node) {
-    return !loading->options.head && session_graph(loading->session)->nodes[node]->needs_classes;
+    const struct node *layer = session_graph(loading->session)->nodes[node];
+    return !loading->options.head &&
+           (layer->needs_classes || strcmp(layer->name, ATTENTION_HEAD_NAME) == 0);
 }
 
 static void match_entry(struct loading *loading, struct checkpoint_entry *entry) {

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import html
 import json
+import numbers
 import os
 import queue
 import tempfile
@@ -23,6 +24,7 @@ from .library import (
     FilePath,
     Listener,
     Option,
+    WrongType,
     encode,
     library,
 )
@@ -44,7 +46,8 @@ class Job:
         self.notes: list[str] = []
         self.on_note: Callable[[str], object] = self.notes.append
         self.on_progress: Callable[[dict[str, Any]], object] | None = None
-        self.output = b""  # for JSON, only the last line
+        self.output = bytearray()  # for JSON, only the last line
+        self.on_result: Callable[[dict[str, Any]], object] | None = None  # on the job's thread
         self.has_begun = False  # training was accepted, and has come to its first step
         self._is_json = options.get("results") != "text"
 
@@ -54,6 +57,10 @@ class Job:
                 self._set(key, setting)
         elif isinstance(value, list | tuple):
             self._set(key, SEPARATORS.get(key, ",").join(map(str, value)))
+        elif not isinstance(value, str | os.PathLike | numbers.Real | None):
+            raise WrongType(
+                f"{key} takes a str, a number, a path or a list of them, not {type(value).__name__}"
+            )
         elif value is not None and value is not False:
             text = value if isinstance(value, os.PathLike) else str(value)
             library.tly_job_set(self.handle, encode(key), None if value is True else encode(text))
@@ -67,7 +74,7 @@ class Job:
             if self._is_json and self.output.endswith(b"\n"):
                 error.result = json.loads(self.output)
             raise
-        return self.output
+        return bytes(self.output)
 
     def call(self, function: Callable[..., object], *arguments: object) -> None:
         """Python hears Ctrl-C only between its own statements, so the library gets a thread."""
@@ -81,7 +88,12 @@ class Job:
             self.has_begun |= kind == PROGRESS and b'"step"' in piece
             if kind == RESULT:
                 is_over = self._is_json and self.output.endswith(b"\n")
-                self.output = piece if is_over else self.output + piece
+                if is_over:
+                    self.output.clear()
+                self.output += piece
+                if self.on_result and self.output.endswith(b"\n"):
+                    for line in self.output.splitlines():
+                        self.on_result(json.loads(line))
             elif kind != PROGRESS or self.on_progress:
                 messages.put((kind, piece))
                 if kind == PROGRESS:  # the callback may want to stop at this step

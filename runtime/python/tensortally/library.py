@@ -27,6 +27,10 @@ class Error(Exception):
         self.result: dict[str, Any] = {}
 
 
+class WrongType(Error, TypeError):
+    """A Python object of a kind that is not accepted."""
+
+
 class Feed(ctypes.Structure):
     _fields_ = (
         ("node", c_int32),
@@ -50,6 +54,9 @@ class Option(ctypes.Structure):
     )
 
 
+LossCallback = ctypes.CFUNCTYPE(
+    c_int, c_void_p, POINTER(c_int64), c_void_p, c_void_p, POINTER(ctypes.c_float), c_void_p
+)
 Listener = ctypes.CFUNCTYPE(c_int, c_void_p, c_int, c_void_p, c_size_t)
 
 
@@ -68,6 +75,8 @@ library = _load()
 
 
 def encode(text: FilePath) -> bytes:
+    if not isinstance(text, str | bytes | os.PathLike):
+        raise WrongType(f"a str or a path is needed, not {type(text).__name__}")
     encoded = os.fsencode(text)
     if b"\0" in encoded:
         raise Error(f"{text!r} holds a NUL character")
@@ -93,6 +102,8 @@ def _declare(name: str, *arguments: Any, returns: Any = Error) -> None:
 _declare("tly_error", returns=c_char_p)
 _declare("tly_version", returns=c_char_p)
 _declare("tly_graph_free", c_void_p, returns=None)
+_declare("tly_graph_set_loss", c_void_p, LossCallback, c_void_p)
+_declare("tly_session_set", c_void_p, c_char_p, c_char_p)
 _declare("tly_session_close", c_void_p)
 _declare("tly_session_statistic", c_void_p, c_char_p, POINTER(c_int64))
 _declare("tly_session_run", c_void_p, c_int, POINTER(Feed), c_size_t, POINTER(Fetch), c_size_t)

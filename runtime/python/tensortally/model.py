@@ -4,20 +4,32 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from . import batches
+from .batches import Batches, Progress, is_path
 from .job import Job, Options, Plan, option_names
-from .library import Error, FilePath
+from .library import Error, FilePath, WrongType
+from .loss import Loss
 from .session import Floats, Session, as_array
 
-Progress = Callable[[dict[str, Any]], object]
+# What `fit` can change for one run on batches.
+SESSION_OPTIONS = {"optimizer", "lr", "schedule", "freeze", "seed", "budget", "policy", "precision"}
+SESSION_OPTIONS |= {"threads", "trace", "trace_steps"}
 
 
 def find_model(name: FilePath) -> FilePath:
     """A path that stays right when the working folder changes."""
+    if not is_path(name):
+        raise WrongType(
+            f"a model is the path of a .net, .cfg or .onnx file, not {type(name).__name__}; "
+            "from_torch takes a PyTorch module"
+        )
     if os.path.isabs(name):
         return name
     example = Path(__file__).with_name("models") / name
@@ -35,6 +47,9 @@ class Model:
     `weights` is a file to start from. The options are those of `tensortally train`, as in
     `optimizer="sgd lr=0.1"` or `budget="512MiB"`, and hold for every method. A budget covers the
     model's own bytes, not the interpreter's or your arrays.
+
+    `loss` may be a PyTorch function of the scores and the labels. `labels` then names the built-in
+    loss whose kind of labels a folder or a table is to give, if that is not the model's own.
     """
 
     def __init__(self, path: FilePath, weights: FilePath | None = None, **options: Any) -> None:
@@ -42,6 +57,9 @@ class Model:
         self._lock = threading.RLock()
         self._session: Session | None = None
         self._classes: int | None = None  # as data or weights have set them
+        self._loss = Loss(options.pop("loss")) if callable(options.get("loss")) else None
+        if self._loss:
+            options["loss"] = options.pop("labels", None)
         self._options = options
         for_opening = ("init", "resume", "partial", "trace", "trace_steps")
         start = {key: options.pop(key) for key in for_opening if key in options}
@@ -49,7 +67,7 @@ class Model:
 
     def _open(self, start: Options) -> None:
         job = Job("train", {"model": self.path, **self._options, **start})
-        self._session = Session(job)
+        self._session = Session(job, loss=self._loss)
         self._notes = job.notes  # they matter only once these weights are used
         self._has_weights = False
         if start.get("init") or start.get("resume"):
@@ -110,14 +128,18 @@ class Model:
         return Plan("plan", options)
 
     def fit(
-        self, data: FilePath, *, progress: Progress | None = None, **options: Any
+        self, data: FilePath | Batches, *, progress: Progress | None = None, **options: Any
     ) -> dict[str, Any]:
         """One run of `tensortally train`, from the model's weights. Returns its last line.
 
         `progress` is called with a dictionary between steps. Ctrl-C, or an exception in
         `progress`, ends the run after its step. However it ends, the model keeps its last whole
-        step, or with `keep_best` its best epoch.
+        step, or with `keep_best` its best epoch. `folds` leaves the model as it was.
+
+        `data` may also be any iterable of `(images, labels)`, which are taken as `step` takes them.
         """
+        if not is_path(data):
+            return self._fit_batches(data, progress, options)  # type: ignore[arg-type]
         with self._lend() as session:
             given = self._options_of("train", {"data": data, **options})
             given["fresh"] = not self._has_weights
@@ -130,38 +152,117 @@ class Model:
             try:
                 return dict(json.loads(session.run_job(job)))
             finally:
-                if job.has_begun:
+                if job.has_begun and not given.get("folds"):
                     self._notes = []
                     self._note_weights(session)
 
-    def evaluate(self, data: FilePath, **options: Any) -> dict[str, Any]:
-        """Scores the model on labelled data: the keys of `eval --json`."""
+    def _restart(self, options: Options) -> Session:
+        """The same weights in a new session, which has these options and a new optimizer."""
+        with self._use() as old:
+            job = Job("train", {"model": self.path, **self._options, **options})
+            self._session = Session(job, old)
+            old.close()
+            return self._session
+
+    def _fit_batches(
+        self, data: Batches, progress: Progress | None, options: dict[str, Any]
+    ) -> dict[str, Any]:
+        batches.check_iterable(data)
+        epochs, steps = options.pop("epochs", 1), options.pop("steps", None)
+        evaluation, path = options.pop("eval", None), options.pop("save", None)
+        for key in options.keys() - SESSION_OPTIONS:
+            raise Error(
+                f"with batches of your own, fit has no {key}; Model or a folder may take it"
+            )
+        result: dict[str, Any] = {"done": True, "steps": 0}
+        with self._use() as session:
+            if options or session.statistic("step"):
+                session = self._restart(options)
+            try:
+                run = batches.train(session, data, epochs, steps, progress)
+                for epoch, (result["steps"], loss) in enumerate(run, 1):
+                    self._has_weights = True
+                    result |= {"loss": loss, **self._scores_in_training(evaluation)}
+                    say(f"epoch {epoch}: training loss {loss:.4f}")
+            finally:
+                self._has_weights |= session.statistic("step") > 0
+                result["tensor_peak_bytes"] = session.statistic("tensor_peak_bytes")
+                if path:
+                    session.save(path)
+                if options:
+                    self._restart({})
+        return result
+
+    def _scores_in_training(self, data: FilePath | Batches | None) -> dict[str, Any]:
+        scores = self.evaluate(data) if data is not None else {}
+        names = {"loss": "eval_loss"}
+        return {names.get(key, key): scores[key] for key in scores if type(scores[key]) is float}
+
+    def evaluate(self, data: FilePath | Batches, **options: Any) -> dict[str, Any]:
+        """Scores the model on labelled data, or on batches: the keys of `eval --json`."""
+        if not is_path(data):
+            batches.check_iterable(data)
+            if options:
+                raise Error("with batches of your own, evaluate takes no options")
+            with self._use() as session:
+                self._require_weights(session)
+                return batches.score(session, data)  # type: ignore[arg-type]
         with self._lend() as session:
             self._require_weights(session)
             job = Job("eval", self._options_of("eval", {"data": data, **options}))
             return dict(json.loads(session.run_job(job)))
 
-    def step(self, images: Any, labels: Any) -> float:
+    def step(self, images: Any, labels: Any, lr: float | None = None) -> float:
         """Takes one optimizer step on `[N, C, H, W]` images, and returns the loss.
 
         uint8 pixels are divided by 255 and normalised as the model says; floats are taken as they
         are. The labels are what the loss needs: classes `[N]`, targets `[N, K]` or
         `[N, C, H, W]`, or masks `[N, H, W]`. The images of a bag have one label in all.
+        `lr` is the learning rate for this step alone.
         """
         with self._use() as session:
-            loss = session.step(images, labels)
+            if lr is not None:
+                session.set("lr", float(lr))
+            try:
+                loss = session.step(images, labels)
+            finally:
+                session.set("lr", "none")
             self._has_weights = True
             return loss
 
     def predict(self, images: Any, output: int = 0, *, normalized: bool | None = None) -> Floats:
         """The raw scores of one output: `[N, K]`, or `[N, C, H, W]` for a map.
 
-        If the model normalises its pixels, floats need `normalized`: True if that has been done,
-        or False if they are from 0 to 1.
+        `images` are an array; or a path or a list of paths, as for `tensortally predict`, with a row
+        for each picture in the order of their names. If the model normalises its pixels, floats
+        need `normalized`: True if that has been done, or False if they are from 0 to 1.
         """
+        paths = images if isinstance(images, list | tuple) else [images]
+        if paths and all(map(is_path, paths)):
+            return self._predict_files(paths, output)
         with self._use() as session:
             self._require_weights(session)
             return session.predict(images, output, normalized)
+
+    def _predict_files(self, paths: Sequence[FilePath], output: int) -> Floats:
+        rows: list[Floats] = []
+
+        def keep(result: dict[str, Any]) -> None:
+            outputs = [*result.get("other_outputs", {}).values(), result.get("output")]
+            rows.append(np.array(outputs[output] or [], np.float32))
+
+        with self._lend() as session:
+            self._require_weights(session)
+            end = session.output(output)
+            job = Job("predict", self._options_of("predict", {}))
+            job.on_result = keep
+            session.run_job(job, *paths)
+        if not rows[0].size:
+            raise Error("a picture that is read in windows has a mask, not scores; use the command")
+        sides = end.shape if end.channels_last else end.sides(1)[1:]
+        return np.concatenate(rows).reshape(
+            -1, *(end.shape[2:] if end.shape[:2] == [1, 1] else sides)
+        )
 
     def state_dict(self) -> dict[str, Floats]:
         """Copies of the weights and running statistics, under PyTorch's names and in its layout."""

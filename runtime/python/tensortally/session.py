@@ -3,13 +3,28 @@
 import ctypes
 import json
 import weakref
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .job import Job
-from .library import F32, I32, INFER, TRAIN, U8, Error, Feed, Fetch, FilePath, encode, library
+from .library import (
+    F32,
+    I32,
+    INFER,
+    TRAIN,
+    U8,
+    Error,
+    Feed,
+    Fetch,
+    FilePath,
+    WrongType,
+    encode,
+    library,
+)
+from .loss import Loss
 
 Floats = NDArray[np.float32]
 
@@ -26,6 +41,9 @@ class End(NamedTuple):
     channels_last: bool = False  # an output that the model's own file has so
     mean: list[float] | None = None  # of an input, unless a pretrained model does not say
     std: list[float] | None = None
+    line: str = ""  # of a loss, with the node that it reads and that node's shape
+    scores: int = -1
+    scores_shape: tuple[int, ...] = ()
 
     def sides(self, rows: int) -> tuple[int, ...]:
         height, width, channels = self.shape
@@ -39,9 +57,11 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
-        raise Error(f"{name}: not an array on the CPU: {error}") from error
+        raise WrongType(f"{name}: not an array on the CPU: {error}") from error
     if array.dtype.kind not in "biuf":
-        raise Error(f"{name}: numbers are needed, not {array.dtype}")
+        raise WrongType(
+            f"{name}: numbers are needed, as an array or a tensor, not {type(value).__name__}"
+        )
     return array
 
 
@@ -114,13 +134,26 @@ def _close(graph: ctypes.c_void_p, session: ctypes.c_void_p) -> None:
 
 
 class Session:
-    def __init__(self, job: Job, weights: "Session | None" = None) -> None:
+    def __init__(
+        self, job: Job, weights: "Session | None" = None, loss: Loss | None = None
+    ) -> None:
         if weights:
             library.tly_job_borrow(job.handle, weights._handle)
         graph, self._handle = ctypes.c_void_p(), ctypes.c_void_p()
         job.call(library.tly_job_session, graph, self._handle)
         self.close = weakref.finalize(self, _close, graph, self._handle)
         self._read_graph()
+        self.loss = loss or (weights.loss if weights else None)
+        if loss:
+            library.tly_graph_set_loss(graph, loss.callback, None)
+            loss.takes_classes = self.losses[0].type == I32
+            loss.takes_masks = "pixel_softmax" in self.losses[0].line
+
+    def _calling_loss(self, labels: Any = None) -> AbstractContextManager[None]:
+        return self.loss.running(labels) if self.loss else nullcontext()
+
+    def set(self, key: str, value: object) -> None:
+        library.tly_session_set(self._handle, encode(key), encode(str(value)))
 
     def _read_graph(self) -> None:
         ends = [End(**end) for end in self._describe("ends")]
@@ -136,7 +169,8 @@ class Session:
         """Runs the job on this session's weights. Training may leave it with another head."""
         library.tly_job_borrow(job.handle, self._handle)
         try:
-            return job.run(*inputs)
+            with self._calling_loss():
+                return job.run(*inputs)
         finally:
             self._read_graph()
 
@@ -160,30 +194,43 @@ class Session:
             raise Error(f"arrays go to a model with one input, and this has {len(self.inputs)}")
         return self.inputs[0]
 
-    def step(self, images: Any, labels: Any) -> float:
-        if not self.losses:
-            raise Error('the model has no loss; give it one, as in loss="softmax"')
+    def _rows(self, images: Any) -> NDArray[Any]:
+        """A batch as a loader gives it, whose floats have been normalised already."""
         rows = pixels(read_images(images, self._input()))
         check_normalization(rows, self._input(), None if rows.dtype == np.uint8 else True)
-        arrays = [read_labels(labels, end, len(rows)) for end in self.losses]
+        return rows
+
+    def output(self, index: int) -> End:
+        if not 0 <= index < len(self.outputs):
+            raise Error(f"the model's outputs run from 0 to {len(self.outputs) - 1}, not {index}")
+        return self.outputs[index]
+
+    def first_loss(self) -> End:
+        if not self.losses:
+            raise Error('the model has no loss; give it one, as in loss="softmax"')
+        return self.losses[0]
+
+    def step(self, images: Any, labels: Any) -> float:
+        self.first_loss()
+        rows = self._rows(images)
+        if self.loss:  # it is handed the labels as they are, so the library needs none
+            arrays = [np.zeros(end.sides(len(rows)), np.int32) for end in self.losses]
+        else:
+            arrays = [read_labels(labels, end, len(rows)) for end in self.losses]
         losses = (ctypes.c_float * len(self.losses))()
-        self._run(
-            TRAIN,
-            [feed(self._input(), rows), *map(feed, self.losses, arrays)],
-            [
-                Fetch(end.node, ctypes.addressof(losses) + 4 * index, None)
-                for index, end in enumerate(self.losses)
-            ],
-        )
+        fetches = [
+            Fetch(end.node, ctypes.addressof(losses) + 4 * index, None)
+            for index, end in enumerate(self.losses)
+        ]
+        with self._calling_loss(labels):
+            self._run(TRAIN, [feed(self._input(), rows), *map(feed, self.losses, arrays)], fetches)
         return float(sum(losses))
 
     def predict(self, images: Any, output: int, normalized: bool | None) -> Floats:
         start = self._input()
         array = read_images(images, start)
         check_normalization(array, start, normalized)
-        if not 0 <= output < len(self.outputs):
-            raise Error(f"the model's outputs run from 0 to {len(self.outputs) - 1}, not {output}")
-        end = self.outputs[output]
+        end = self.output(output)
         result = np.empty((end.sides(len(array))[0], *end.shape), np.float32)
         batch = len(array) if end.one_row else end.batch
         for first in range(0, len(array), batch):
@@ -191,10 +238,27 @@ class Session:
             if normalized is False and rows.dtype != np.uint8:
                 rows = (rows - np.array(start.mean, np.float32)) / np.array(start.std, np.float32)
             fetch = Fetch(end.node, result[first:].ctypes.data, None)
-            self._run(INFER, [feed(self._input(), rows)], [fetch])
+            self._run(INFER, [feed(start, rows)], [fetch])
         if end.shape[:2] == [1, 1]:
             return result[:, 0, 0]
         return result if end.channels_last else result.transpose(0, 3, 1, 2)
+
+    def loss_input(self, images: Any) -> Floats:
+        """The scores that the loss reads, `[N, C, H, W]`. Floats are taken as `step` takes them."""
+        end = self.first_loss()
+        rows = self._rows(images)
+        scores = np.empty((1 if end.one_row else len(rows), *end.scores_shape), np.float32)
+        self._run(INFER, [feed(self._input(), rows)], [Fetch(end.scores, scores.ctypes.data, None)])
+        return scores.transpose(0, 3, 1, 2)
+
+    def own_loss(self, scores: Floats, labels: Any) -> float:
+        """What the loss function makes of those; 0 without one."""
+        if not self.loss:
+            return 0.0
+        import torch
+
+        tensor = torch.from_numpy(scores[:, :, 0, 0] if scores.shape[2:] == (1, 1) else scores)
+        return float(self.loss.function(tensor, torch.as_tensor(labels)))
 
     def read(self, name: str) -> Floats:
         array = np.empty(self.shapes[name], np.float32)

@@ -21,6 +21,7 @@ int64_t stitching_bytes(const struct model *model, const struct order *order,
 tly_status stitching_begin(struct predictions *predictions);
 pixel_listener stitching_add;
 tly_status stitching_predict(struct predictions *predictions, struct result *result);
+void stitching_tabulate(const struct predictions *predictions, struct cells cells);
 void stitching_free(struct predictions *predictions);
 
 #endif

@@ -9,12 +9,13 @@
 #include "data/sources/source.h"
 #include "tasks/masks/masks.h"
 #include "tasks/picture_files.h"
+#include "tasks/prediction_table.h"
 
 enum { NAME_BYTES = 160 }; // a picture's part of the set of file names that are taken
 
 struct stitching {
     int64_t classes;
-    struct spill canvas; // a class for each pixel of each of a step's examples; with --masks
+    struct spill canvas; // a class for each pixel of each of a step's examples, if one is written
     uint16_t *line;
     int64_t *pixels; // [example][class]
     double *shares;  // of each class in the current example
@@ -26,6 +27,10 @@ static int64_t count_classes(const struct model *model) {
     if (channels == 1)
         return 2;
     return model->mask_classes ? size_min(channels, model->mask_classes->count) : channels;
+}
+
+static bool writes_pictures(const struct settings *settings) {
+    return settings->masks || settings->draw;
 }
 
 static struct pair canvas_size(const struct order *order, struct pair picture) {
@@ -47,7 +52,7 @@ int64_t stitching_bytes(const struct model *model, const struct order *order,
                         const struct settings *settings) {
     int64_t counts = size_multiply(order_most_examples(order) + 1, count_classes(model));
     int64_t bytes = size_add(line_bytes(model, order), size_multiply(counts, sizeof(int64_t)));
-    if (!settings->masks)
+    if (!writes_pictures(settings))
         return bytes;
     return size_add(bytes, spill_resident_bytes(canvas_bytes(order)) +
                                picture_writer_bytes(order->dataset->summary.widest) +
@@ -69,10 +74,15 @@ tly_status stitching_begin(struct predictions *predictions) {
     stitching->shares = calloc((size_t)classes, sizeof(double));
     if (!stitching->line || !stitching->pixels || !stitching->shares)
         return OUT_OF_MEMORY();
-    if (!predictions->settings->masks)
-        return TLY_OK;
-    TRY(picture_folder_prepare(order->dataset, predictions->settings->masks));
-    return spill_open(canvas_bytes(order), &stitching->canvas);
+    const struct settings *settings = predictions->settings;
+    if (settings->masks)
+        TRY(picture_folder_prepare(order->dataset, settings->masks));
+    if (settings->draw)
+        TRY(picture_folder_prepare(order->dataset, settings->draw));
+    if (settings->masks && settings->draw && same_folder(settings->masks, settings->draw))
+        return FAIL(TLY_INVALID,
+                    "--masks and --draw write files of the same names, so give two folders");
+    return writes_pictures(settings) ? spill_open(canvas_bytes(order), &stitching->canvas) : TLY_OK;
 }
 
 void stitching_free(struct predictions *predictions) {
@@ -110,7 +120,7 @@ tly_status stitching_add(void *context, struct pixel_run run) {
         stitching->line[index] = (uint16_t)best;
         stitching->pixels[run.example->position * stitching->classes + best]++;
     }
-    if (!predictions->settings->masks)
+    if (!writes_pictures(predictions->settings))
         return TLY_OK;
     return spill_write(&stitching->canvas, canvas_offset(run.example, run.place),
                        run.count * (int64_t)sizeof(uint16_t), stitching->line);
@@ -129,19 +139,51 @@ struct mask_file {
     struct png_request request;
 };
 
+// Reads the canvas's line for line `y` of the mask at that height.
+static tly_status read_canvas(const struct predictions *predictions, int64_t y, int64_t height,
+                              int64_t *width) {
+    const struct example *example = &predictions->example;
+    const struct stitching *stitching = predictions->state;
+    struct pair size = canvas_size(example->order, picture_size(example));
+    *width = size.width;
+    return spill_read(
+        &stitching->canvas,
+        canvas_offset(example, (struct pair){mask_nearest(y, height, size.height), 0}),
+        size.width * (int64_t)sizeof(uint16_t), stitching->line);
+}
+
+// Tints all classes but the first, in colours that the colour-blind can tell apart.
+static tly_status paint_classes(const void *context, struct bitmap picture) {
+    static const uint8_t colours[][3] = {{230, 159, 0},  {86, 180, 233}, {0, 158, 115},
+                                         {240, 228, 66}, {0, 114, 178},  {213, 94, 0},
+                                         {204, 121, 167}};
+    const struct predictions *predictions = context;
+    const uint16_t *classes = ((const struct stitching *)predictions->state)->line;
+    uint8_t *pixel = picture.pixels;
+    for (int64_t y = 0, width; y < picture.shape.height; y++) {
+        TRY(read_canvas(predictions, y, picture.shape.height, &width));
+        for (int64_t x = 0; x < picture.shape.width; x++, pixel += 3) {
+            size_t class_index = classes[mask_nearest(x, picture.shape.width, width)];
+            for (int channel = 0; class_index > 0 && channel < 3; channel++)
+                pixel[channel] =
+                    (uint8_t)((pixel[channel] +
+                               colours[(class_index - 1) % COUNT_OF(colours)][channel]) /
+                              2);
+        }
+    }
+    return TLY_OK;
+}
+
 static tly_status fill_line(void *context, int64_t y, void *line) {
     const struct mask_file *file = context;
     const struct example *example = &file->predictions->example;
     const struct stitching *stitching = file->predictions->state;
     struct shape shape = file->request.shape;
-    struct pair size = canvas_size(example->order, picture_size(example));
-    TRY(spill_read(
-        &stitching->canvas,
-        canvas_offset(example, (struct pair){mask_nearest(y, shape.height, size.height), 0}),
-        size.width * (int64_t)sizeof(uint16_t), stitching->line));
+    int64_t width;
+    TRY(read_canvas(file->predictions, y, shape.height, &width));
     for (int64_t x = 0; x < shape.width; x++) {
         int32_t value =
-            value_of(example->model, stitching->line[mask_nearest(x, shape.width, size.width)]);
+            value_of(example->model, stitching->line[mask_nearest(x, shape.width, width)]);
         for (int64_t channel = 0; channel < shape.channels; channel++)
             if (file->request.depth == DEPTH_16)
                 ((uint16_t *)line)[x] = (uint16_t)value;
@@ -177,12 +219,19 @@ static double share_of(const void *stitching, int64_t class_index) {
     return ((const struct stitching *)stitching)->shares[class_index];
 }
 
-static json_t *describe_share(const struct model *model, int64_t class_index, double share) {
+static struct data_name name_class(const struct model *model, int64_t class_index) {
     static const struct mask_classes numbered;
     const char *name = model_class_name(model, class_index);
     struct short_text value = mask_value_text(model->mask_classes ? model->mask_classes : &numbered,
                                               value_of(model, class_index));
-    return json_name(name_format("%s (%.1f%%)", name ? name : value.text, 100 * share).text);
+    return name_format("%s", name ? name : value.text);
+}
+
+void stitching_tabulate(const struct predictions *predictions, struct cells cells) {
+    const struct stitching *stitching = predictions->state;
+    for (int64_t index = 0; index < stitching->classes; index++)
+        cells_put_for_class(cells, "share", name_class(predictions->example.model, index).text,
+                            index, stitching->shares[index]);
 }
 
 tly_status stitching_predict(struct predictions *predictions, struct result *result) {
@@ -195,6 +244,9 @@ tly_status stitching_predict(struct predictions *predictions, struct result *res
         TRY(write_mask(predictions, path.text));
         json_put(&result->object, "mask", json_name(path.text));
     }
+    if (predictions->settings->draw)
+        TRY(picture_draw(predictions, (struct thumbnail_request){.context = predictions,
+                                                                 .paint = paint_classes}));
     int64_t *pixels = stitching->pixels + example->position * stitching->classes, total = 0;
     for (int64_t class_index = 0; class_index < stitching->classes; class_index++)
         total += pixels[class_index];
@@ -202,7 +254,10 @@ tly_status stitching_predict(struct predictions *predictions, struct result *res
     for (int64_t class_index = 0; class_index < stitching->classes; class_index++) {
         double share = stitching->shares[class_index] = (double)pixels[class_index] / (double)total;
         if (share > 0)
-            json_push(&classes, describe_share(example->model, class_index, share));
+            json_push(&classes, json_name(name_format("%s (%.1f%%)",
+                                                      name_class(example->model, class_index).text,
+                                                      100 * share)
+                                              .text));
         pixels[class_index] = 0; // for the next step
     }
     result_add_list(
