@@ -29,5 +29,5 @@ $(BUILD)/train_%: $(BUILD)/objects/demos/train_%.o $(BUILD)/libtensortally.a
 $(BUILD)/minimal: $(BUILD)/objects/demos/minimal.o
 	@$(LINK) $^ $(shell $(PKG_CONFIG) --libs openblas zlib) -lm -o $@
 
-check-job/public: $(BUILD)/train_folder $(BUILD)/tensortally
+check-cli/job: $(BUILD)/train_folder $(BUILD)/tensortally
 check-demos/minimal: $(BUILD)/minimal $(BUILD)/tensortally

@@ -32,18 +32,25 @@ static tly_status change_graph(const struct scenario *scenario, struct estimate 
     return TLY_OK;
 }
 
-static struct loader_request change_orders(const struct scenario *scenario) {
-    struct loader_request loading = scenario->data->loading;
+static void change_orders(const struct scenario *scenario, struct process *process) {
+    struct loader_request *loading = &process->loading;
+    *loading = scenario->data->loading;
     bool trains = scenario->settings.mode == TLY_TRAIN;
-    if (scenario->without_evaluation || trains != loading.orders[0].training)
-        loading.order_count = 1;
-    loading.without_pictures &= trains;
-    loading.orders[0].repeats &= trains;
-    loading.orders[0].training = trains;
-    if (scenario->batch && !scenario->model->bag)
-        for (int index = 0; index < loading.order_count; index++)
-            loading.orders[index].batch = scenario->batch * loading.orders[0].ranks;
-    return loading;
+    if (scenario->without_evaluation || trains != loading->orders[0].training)
+        loading->order_count = 1;
+    loading->without_pictures &= trains;
+    loading->orders[0].repeats &= trains;
+    loading->orders[0].training = trains;
+    if (!scenario->batch || scenario->model->bag)
+        return;
+    int64_t batch = scenario->batch * loading->orders[0].ranks;
+    for (int index = 0; index < loading->order_count; index++)
+        loading->orders[index].batch = batch;
+    if (strcmp(loading->orders[0].dataset->request.path, "synthetic") != 0)
+        return;
+    process->synthetic = *loading->orders[0].dataset;
+    process->synthetic.rows = process->synthetic.examples = batch * SYNTHETIC_STEPS;
+    loading->orders[0].dataset = &process->synthetic;
 }
 
 // ---- One attempt
@@ -190,10 +197,10 @@ static void share_out_the_rest(const struct process *process, struct footprint *
 tly_status estimate_run(const struct scenario *scenario, struct estimate *estimate) {
     *estimate = (struct estimate){0};
     struct process process = {.scenario = scenario,
-                              .loading = change_orders(scenario),
                               .session = scenario->settings.session,
                               .calls_blas = scenario->settings.session.profile};
     process.session.hold = HOLD_ALL; // loading and saving allocate weights that no run uses
+    change_orders(scenario, &process);
     TRY(settings_check_kernels(&process.session));
     TRY(change_graph(scenario, estimate, &process.graph));
     TRY(plan_orders(&process, estimate));

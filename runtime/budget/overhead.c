@@ -14,6 +14,7 @@ enum {
     LAYER_BYTES = 6 * KIB,         // a node, and its part of a checkpoint's header
     PLANNED_LAYER_BYTES = 4 * KIB, // its part of each plan
     SEARCH_SPARE_BYTES = MIB,      // of PROGRAM_BYTES, untouched until the search is over
+    FILE_NAME_BYTES = 160,         // in the set that keeps two pictures from getting one name
     CLASS_BYTES = 256,             // a name in a checkpoint's header, and its scores
     HEADER_BYTES = 32 * KIB,       // of a weight file's header, what the figures above allow for
     LAYER_HEADER_BYTES = KIB,      // and this for each node
@@ -80,8 +81,11 @@ static int64_t task_bytes(const struct model *model, const struct order *order,
         return size_add(scores_bytes(model, order), scores_bytes(model, &pooled));
     if (settings->input_count == 0)
         return scores_bytes(model, order);
-    return model->task->prediction_bytes ? model->task->prediction_bytes(model, order, settings)
-                                         : 0;
+    int64_t names =
+        settings->draw || settings->masks ? FILE_NAME_BYTES * order->dataset->examples : 0;
+    if (!model->task->prediction_bytes)
+        return names;
+    return size_add(names, model->task->prediction_bytes(model, order, settings));
 }
 
 int64_t overhead_bytes(const struct process *process) {

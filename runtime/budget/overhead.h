@@ -10,6 +10,7 @@ struct process {
     const struct scenario *scenario;
     const tly_graph *graph;
     struct loader_request loading;
+    struct dataset synthetic; // that data has so many batches, so it changes with the batch
     struct session_settings session;
     bool calls_blas;
 };

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "commands/job.h"
+#include "tasks/picture_files.h"
 
 // All of one output's values for an example, in the order that the model's `output` line asks for.
 struct output_values {
@@ -79,6 +80,7 @@ static tly_status predict_all(struct job *job, struct predictions *predictions) 
     const struct order *order = predictions->example.order;
     if (task_for_predictions(model)->begin_predictions)
         TRY(task_for_predictions(model)->begin_predictions(predictions));
+    TRY(picture_folders_prepare(order->dataset, predictions->settings));
     TRY(job_accept(job));
     for (int64_t step = 0; step < order_steps(order) && !runner_stopped(runner); step++) {
         TRY(runner_infer(runner, 0, step, model->task->predict_pixels, predictions));

@@ -27,11 +27,10 @@ static const struct layout layout[] = {
     {0},
 };
 
-static tly_status make_result(const struct job *job, const struct training *training,
-                              const struct scores *scores, struct result *result) {
+static void make_result(const struct job *job, const struct training *training,
+                        const struct scores *scores, int64_t tensor_peak, struct result *result) {
     const struct ranks *ranks = job->work.ranks;
-    int64_t tensor_peak, new_steps = training->step - training->first_step;
-    TRY(tly_session_statistic(job->session, "tensor_peak_bytes", &tensor_peak));
+    int64_t new_steps = job->work.settings.folds ? 0 : training->step - training->first_step;
     result->layout = layout;
     result->object =
         json_pack("{sb sI sI sI so*}", "done", true, "steps", (json_int_t)training->step,
@@ -58,7 +57,6 @@ static tly_status make_result(const struct job *job, const struct training *trai
                       json_integer(job->footprint.process_peak_bytes));
     if (scores->figure_count > 0)
         result_add_detail(result, "summary", scores_summary(scores));
-    return TLY_OK;
 }
 
 static void note_ending(const struct job *job, const struct training *training) {
@@ -97,6 +95,7 @@ struct train_command {
     struct result result;         // printed once the trace is complete
     bool is_finished;             // the last fold has ended, or the run was interrupted
     struct scratch_trace scratch; // for --report, if there is no --trace
+    int64_t tensor_peak_bytes;    // over the folds
     bool began;
     json_t *evaluation; // for --report
 };
@@ -116,6 +115,9 @@ static tly_status conclude(struct job *job, struct train_command *command,
     else if (settings->predictions && !runner_stopped(&job->runner))
         TRY(list_predictions(job, training));
     note_ending(job, training);
+    int64_t peak;
+    TRY(tly_session_statistic(job->session, "tensor_peak_bytes", &peak));
+    command->tensor_peak_bytes = size_max(command->tensor_peak_bytes, peak);
     command->is_finished =
         !settings->folds || pooled->figure_count > 0 || runner_stopped(&job->runner);
     if (!command->is_finished)
@@ -124,7 +126,7 @@ static tly_status conclude(struct job *job, struct train_command *command,
         TRY(prediction_table_write(&job->table, job->work.console));
     const struct scores *scores = settings->folds ? pooled : &training->scores;
     command->evaluation = settings->report ? report_evaluation(scores) : NULL;
-    TRY(make_result(job, training, scores, &command->result));
+    make_result(job, training, scores, command->tensor_peak_bytes, &command->result);
     if (pooled->figure_count > 0)
         folds_summarize(&command->folds, &command->result);
     return TLY_OK;

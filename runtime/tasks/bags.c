@@ -41,13 +41,6 @@ static double attention_of(const void *context, int64_t row) {
     return example->outputs[example->model->output_count].data[row];
 }
 
-// ---- Drawing
-
-static tly_status begin_predictions(struct predictions *predictions) {
-    const char *folder = predictions->settings->draw;
-    return folder ? picture_folder_prepare(predictions->example.order->dataset, folder) : TLY_OK;
-}
-
 static float find_tile(const void *context, int64_t row, struct rectangle *place) {
     const struct example *example = context;
     struct piece tile = order_piece(example->order, example->step, row);
@@ -171,7 +164,6 @@ const struct task bag_task = {
     .suits = suits,
     .open = open_bags,
     .drawing_bytes = picture_drawing_bytes,
-    .begin_predictions = begin_predictions,
     .predict = predict,
     .print_parts = print_rows,
 };

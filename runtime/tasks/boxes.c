@@ -1,10 +1,6 @@
 // The task of a detector: boxes, each with a class.
-#include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
 #include "base/error.h"
 #include "data/sources/source.h"
@@ -189,8 +185,6 @@ static tly_status draw(const struct example *example, const char *folder,
     struct data_name input = example_name(example);
     struct data_name path =
         picture_file_path(example->order->dataset, folder, example_index(example));
-    if (mkdir(folder, 0777) != 0 && errno != EEXIST)
-        return FAIL(TLY_FAILED, "%s: %s", folder, strerror(errno));
     struct bitmap picture;
     TRY(picture_load(input.text, &picture));
     for (int index = found->count - 1; index >= 0; index--) // the likeliest on top

@@ -132,7 +132,6 @@ tly_status evidence_begin(struct predictions *predictions) {
     const struct model *model = predictions->example.model;
     if (!model->has_feature_map)
         return TLY_OK;
-    TRY(picture_folder_prepare(predictions->example.order->dataset, predictions->settings->draw));
     struct evidence *evidence = predictions->state =
         calloc(1, sizeof *evidence + (size_t)float_count(model) * sizeof(float));
     if (!evidence)

@@ -48,7 +48,7 @@ static tly_status claim_path(const struct dataset *dataset, const char *folder, 
                : OUT_OF_MEMORY();
 }
 
-tly_status picture_folder_prepare(const struct dataset *dataset, const char *folder) {
+static tly_status prepare_folder(const struct dataset *dataset, const char *folder) {
     json_t *taken = json_object();
     tly_status status = taken ? TLY_OK : OUT_OF_MEMORY();
     for (int64_t example = 0; status == TLY_OK && example < dataset->examples; example++)
@@ -57,6 +57,24 @@ tly_status picture_folder_prepare(const struct dataset *dataset, const char *fol
     if (status == TLY_OK && mkdir(folder, 0777) != 0 && !path_is_folder(folder))
         return FAIL(TLY_FAILED, "%s: the folder cannot be made, or a file has its name", folder);
     return status;
+}
+
+tly_status picture_folders_prepare(const struct dataset *dataset, const struct settings *settings) {
+    if (settings->masks)
+        TRY(prepare_folder(dataset, settings->masks));
+    if (settings->draw)
+        TRY(prepare_folder(dataset, settings->draw));
+    if (settings->masks && settings->draw && same_folder(settings->masks, settings->draw))
+        return FAIL(TLY_INVALID,
+                    "--masks and --draw write files of the same names, so give two folders");
+    return TLY_OK;
+}
+
+// Okabe and Ito's colours, which colour-blind readers can tell apart; black text reads on each.
+const uint8_t *class_colour(int class_index) {
+    static const uint8_t colours[][3] = {{230, 159, 0},  {86, 180, 233},  {0, 158, 115},
+                                         {240, 228, 66}, {204, 121, 167}, {213, 94, 0}};
+    return colours[(size_t)class_index % COUNT_OF(colours)];
 }
 
 // At the picture's own size, unless the model sees only its middle.

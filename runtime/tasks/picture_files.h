@@ -8,8 +8,9 @@
 // FOLDER/NAME.png, for an example's name less its extension; for a detector, FOLDER/N-NAME.png.
 struct data_name picture_file_path(const struct dataset *dataset, const char *folder,
                                    int64_t example);
-// Makes the folder, and refuses pictures that would replace each other.
-tly_status picture_folder_prepare(const struct dataset *dataset, const char *folder);
+// Makes the folders of --draw and --masks, and refuses pictures that would replace each other.
+tly_status picture_folders_prepare(const struct dataset *dataset, const struct settings *settings);
+const uint8_t *class_colour(int class_index); // red, green and blue
 
 // For --draw: the current example's picture, with what `request` puts on it.
 tly_status picture_draw(const struct predictions *predictions, struct thumbnail_request request);

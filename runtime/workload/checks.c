@@ -94,7 +94,8 @@ tly_status workload_read_data(struct workload *work, int64_t bytes, int threads)
     TRY(check_numbering(work));
     for (int index = 0; index < MOST_ORDERS && work->data.sets[index]; index++) {
         TRY(dataset_prepare(work->data.sets[index], bytes, threads));
-        TRY(describe_dataset(work, work->data.sets[index]));
+        if (work->settings.fold <= 1)
+            TRY(describe_dataset(work, work->data.sets[index]));
     }
     int64_t classes = work->data.sets[0]->classes, outputs = task_label_classes(&work->model);
     if (work->settings.mode == TLY_TRAIN && classes > 0 && outputs > classes)

@@ -83,10 +83,13 @@ void features_choose(struct model *model, struct data *data, const struct settin
     double flops = marks ? find_encoder(model, marks, marks + count) : 0;
     free(marks);
     int64_t bytes = features_bytes(model, data);
-    bool beats_disk =
-        flops >= FLOPS_PER_BYTE_READ * (double)row_bytes(model, model->encoder_output_count);
+    int64_t each = row_bytes(model, model->encoder_output_count);
+    bool beats_disk = flops >= FLOPS_PER_BYTE_READ * (double)each && bytes <= MOST_FEATURE_BYTES;
+    // Features are fed whole, whereas a picture can go through the layers in bands.
+    int64_t budget = settings->session.budget;
+    bool is_small = each <= (budget ? budget / 64 : 64 * MIB);
     data->loading.without_pictures =
-        flops > 0 && (bytes <= settings->cache || (beats_disk && bytes <= MOST_FEATURE_BYTES));
+        flops > 0 && is_small && (bytes <= settings->cache || beats_disk);
     if (!data->loading.without_pictures)
         model->encoder_output_count = 0;
 }

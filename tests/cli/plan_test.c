@@ -131,9 +131,12 @@ static void the_largest_batch_fits_and_the_next_does_not(void **state) {
     (void)state;
     if (SANITIZED)
         skip();
-    for (size_t policy = 0; policy < COUNT_OF(policies); policy++) {
+    for (size_t policy = 0; policy <= COUNT_OF(policies); policy++) {
+        // In inference, it is the outputs and their scores that grow with the batch.
         const char *plan =
-            formatted("plan branches.net --budget 64MiB --policy %s", policies[policy]);
+            policy < COUNT_OF(policies)
+                ? formatted("plan branches.net --budget 64MiB --policy %s", policies[policy])
+                : "plan branches.net --budget 64MiB --mode infer";
         int64_t batch = integer_at(
             json_line(tensortally(0, "%s --max-batch --json", plan).output, 0), "max_batch");
         tensortally(0, "%s --batch %" PRId64, plan, batch);

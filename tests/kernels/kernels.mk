@@ -30,7 +30,7 @@ check-neon:
 	    CFLAGS='-O2 -ffunction-sections' INCLUDES='-I. -Iruntime -Itests/kernels/cross -idirafter /usr/include' \
 	    check-cross
 
-CROSS_SOURCES := $(filter kernels/% runtime/base/% runtime/graph/% runtime/ops/% runtime/detection/% runtime/formats/net%,$(filter-out %/drawing.c,$(LIBRARY_SOURCES))) \
+CROSS_SOURCES := $(filter kernels/% runtime/base/% runtime/graph/% runtime/ops/%,$(LIBRARY_SOURCES)) \
                  $(addprefix tests/support/,test.c layer.c layer_check.c)
 CROSS_RUNS    := $(addprefix check-cross-,kernels/processor $(KERNEL_SUITES))
 

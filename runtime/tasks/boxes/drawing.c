@@ -6,11 +6,8 @@
 
 #include <stb_easy_font.h>
 
-#include "base/arithmetic.h"
+#include "tasks/picture_files.h"
 
-// Okabe and Ito's colours, which colour-blind readers can tell apart; black text reads on each.
-static const uint8_t colours[][3] = {{230, 159, 0},  {86, 180, 233},  {0, 158, 115},
-                                     {240, 228, 66}, {204, 121, 167}, {213, 94, 0}};
 static const uint8_t black[3] = {0, 0, 0};
 
 enum { CAPTION_SIZE = 48, CAPTION_HEIGHT = 11, MOST_STROKES = 12 * CAPTION_SIZE };
@@ -54,7 +51,7 @@ void draw_detection(struct bitmap picture, const struct detection *detection, co
     int64_t top = pixel_at(box.y - box.height / 2, picture.shape.height);
     int64_t bottom = pixel_at(box.y + box.height / 2, picture.shape.height);
     int64_t scale = 1 + size_min(picture.shape.width, picture.shape.height) / 600, line = 2 * scale;
-    const uint8_t *colour = colours[(size_t)detection->class_index % COUNT_OF(colours)];
+    const uint8_t *colour = class_colour(detection->class_index);
 
     fill(picture, left, top, right, top + line, colour);
     fill(picture, left, bottom - line, right, bottom, colour);

@@ -11,8 +11,6 @@
 #include "tasks/picture_files.h"
 #include "tasks/prediction_table.h"
 
-enum { NAME_BYTES = 160 }; // a picture's part of the set of file names that are taken
-
 struct stitching {
     int64_t classes;
     struct spill canvas; // a class for each pixel of each of a step's examples, if one is written
@@ -55,8 +53,7 @@ int64_t stitching_bytes(const struct model *model, const struct order *order,
     if (!writes_pictures(settings))
         return bytes;
     return size_add(bytes, spill_resident_bytes(canvas_bytes(order)) +
-                               picture_writer_bytes(order->dataset->summary.widest) +
-                               NAME_BYTES * order->dataset->examples);
+                               picture_writer_bytes(order->dataset->summary.widest));
 }
 
 tly_status stitching_begin(struct predictions *predictions) {
@@ -74,15 +71,9 @@ tly_status stitching_begin(struct predictions *predictions) {
     stitching->shares = calloc((size_t)classes, sizeof(double));
     if (!stitching->line || !stitching->pixels || !stitching->shares)
         return OUT_OF_MEMORY();
-    const struct settings *settings = predictions->settings;
-    if (settings->masks)
-        TRY(picture_folder_prepare(order->dataset, settings->masks));
-    if (settings->draw)
-        TRY(picture_folder_prepare(order->dataset, settings->draw));
-    if (settings->masks && settings->draw && same_folder(settings->masks, settings->draw))
-        return FAIL(TLY_INVALID,
-                    "--masks and --draw write files of the same names, so give two folders");
-    return writes_pictures(settings) ? spill_open(canvas_bytes(order), &stitching->canvas) : TLY_OK;
+    return writes_pictures(predictions->settings)
+               ? spill_open(canvas_bytes(order), &stitching->canvas)
+               : TLY_OK;
 }
 
 void stitching_free(struct predictions *predictions) {
@@ -152,23 +143,18 @@ static tly_status read_canvas(const struct predictions *predictions, int64_t y, 
         size.width * (int64_t)sizeof(uint16_t), stitching->line);
 }
 
-// Tints all classes but the first, in colours that the colour-blind can tell apart.
+// Tints all classes but the first.
 static tly_status paint_classes(const void *context, struct bitmap picture) {
-    static const uint8_t colours[][3] = {{230, 159, 0},  {86, 180, 233}, {0, 158, 115},
-                                         {240, 228, 66}, {0, 114, 178},  {213, 94, 0},
-                                         {204, 121, 167}};
     const struct predictions *predictions = context;
     const uint16_t *classes = ((const struct stitching *)predictions->state)->line;
     uint8_t *pixel = picture.pixels;
     for (int64_t y = 0, width; y < picture.shape.height; y++) {
         TRY(read_canvas(predictions, y, picture.shape.height, &width));
         for (int64_t x = 0; x < picture.shape.width; x++, pixel += 3) {
-            size_t class_index = classes[mask_nearest(x, picture.shape.width, width)];
+            int class_index = classes[mask_nearest(x, picture.shape.width, width)];
             for (int channel = 0; class_index > 0 && channel < 3; channel++)
                 pixel[channel] =
-                    (uint8_t)((pixel[channel] +
-                               colours[(class_index - 1) % COUNT_OF(colours)][channel]) /
-                              2);
+                    (uint8_t)((pixel[channel] + class_colour(class_index - 1)[channel]) / 2);
         }
     }
     return TLY_OK;

@@ -60,8 +60,9 @@ static void a_job_trains_and_asks_as_the_command_does(void **state) {
     assert_int_equal(shell("cmp $SCRATCH/job $SCRATCH/command").status, 0);
 
     assert_ok(run_job("eval", "model=@m.net data=@pictures weights=@job", NULL));
-    assert_string_equal(heard.texts[TLY_RESULT],
-                        tensortally(0, "eval m.net --data pictures --weights job --json").output);
+    assert_string_equal(
+        heard.texts[TLY_RESULT],
+        tensortally(0, "eval m.net --data $SCRATCH/pictures --weights job --json").output);
     assert_ok(run_job("trace top", "limit=3", scratch_path("t")));
     assert_string_equal(heard.texts[TLY_RESULT], tensortally(0, "trace top t -n 3 --json").output);
 }
