@@ -7,8 +7,8 @@
 
 #include "tensortally.h"
 
-// Adds the file's network to an empty graph.
-tly_status darknet_read_network(tly_graph *graph, const char *path);
+// Adds the network in the file graph->path to an empty graph.
+tly_status darknet_read_network(tly_graph *graph);
 
 struct darknet_weights {
     int64_t seen;           // images trained on; divided by the batch, it is the step

@@ -13,6 +13,11 @@
 
 #define MOST_MODEL_BYTES (4 * MIB)
 
+void line_append(struct line_text *line, const char *before, const char *value) {
+    size_t used = strlen(line->text);
+    snprintf(line->text + used, sizeof line->text - used, "%s%s", before, value);
+}
+
 struct reading {
     tly_graph *graph;
     int setting_lines[SETTING_COUNT];
@@ -70,7 +75,7 @@ static tly_status read_model(tly_graph *graph, const char *path, struct model_re
         return OUT_OF_MEMORY();
     if (names_onnx(path))
         return onnx_read_network(graph, request);
-    TRY(text_ends_with(path, ".cfg") ? darknet_read_network(graph, path)
+    TRY(text_ends_with(path, ".cfg") ? darknet_read_network(graph)
                                      : text_read_lines(path, MOST_MODEL_BYTES, read_line,
                                                        &(struct reading){.graph = graph}));
     if (graph->node_count == 0)

@@ -12,4 +12,10 @@ struct model_request {
 
 tly_status model_file_load(const char *path, struct model_request request, tly_graph **graph);
 
+// A model line that an importer builds. One that is too long is cut, and graph_add refuses it.
+struct line_text {
+    char text[MOST_ATTRIBUTE_BYTES + 1];
+};
+void line_append(struct line_text *line, const char *before, const char *value);
+
 #endif

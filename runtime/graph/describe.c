@@ -6,6 +6,10 @@
 #include "base/text.h"
 #include "ops/operation.h"
 
+bool node_is(const struct node *node, const char *kind) {
+    return strcmp(node->operation->kind, kind) == 0;
+}
+
 const struct attribute *node_attribute(const struct node *node, const char *key) {
     for (const struct attribute *row = node->operation->attributes; row && row->key; row++)
         if (strcmp(row->key, key) == 0)

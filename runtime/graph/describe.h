@@ -21,6 +21,7 @@ void describe_outputs(FILE *text, const tly_graph *graph); // what follows the w
 // A whole .net file.
 void describe_graph(FILE *text, const tly_graph *graph);
 
+bool node_is(const struct node *node, const char *kind);
 // The row of a node's key, and its field; NULL if it has no such key.
 const struct attribute *node_attribute(const struct node *node, const char *key);
 const void *node_setting(const struct node *node, const char *key);

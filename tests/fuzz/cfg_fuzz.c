@@ -28,8 +28,8 @@ static void run(const tly_graph *graph) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     tly_graph *graph = NULL;
-    if (tly_graph_create(&graph) == TLY_OK &&
-        darknet_read_network(graph, fuzz_path(bytes, size)) == TLY_OK && is_small(graph))
+    if (tly_graph_create(&graph) == TLY_OK && (graph->path = strdup(fuzz_path(bytes, size))) &&
+        darknet_read_network(graph) == TLY_OK && is_small(graph))
         run(graph);
     tly_graph_free(graph);
     return 0;

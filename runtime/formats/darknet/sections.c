@@ -2,30 +2,31 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/error.h"
-#include "base/text.h"
+#include "ops/operation.h"
+
+enum { MOST_CFG_BYTES = 1 << 20, MOST_SECTION_KEYS = 64 };
+
+void cfg_check(struct cfg *cfg, tly_status status) {
+    cfg->status = status;
+    if (status != TLY_OK)
+        longjmp(cfg->on_failure, 1);
+}
 
 static struct cfg_line *find_key(const struct cfg *cfg, const char *key) {
-    for (size_t i = cfg->heading + 1; key && i < cfg->lines.count && cfg->lines.items[i].value; i++)
+    for (size_t i = cfg->heading + 1; key && i < cfg->end; i++)
         if (strcmp(cfg->lines.items[i].key, key) == 0)
             return &cfg->lines.items[i];
     return NULL;
 }
 
 static tly_status keep_line(struct cfg *cfg, const char *key, const char *value, int number) {
-    char *copy = malloc(strlen(key) + (value ? strlen(value) : 0) + 2);
-    if (!copy || !ARRAY_RESERVE(&cfg->lines, cfg->lines.count + 1)) {
-        free(copy);
+    struct cfg_line line = {map_intern(&cfg->texts, key),
+                            value ? map_intern(&cfg->texts, value) : NULL, .number = number};
+    if (!line.key || (value && !line.value) || !ARRAY_PUSH(&cfg->lines, line))
         return OUT_OF_MEMORY();
-    }
-    char *rest = stpcpy(copy, key) + 1;
-    if (value)
-        stpcpy(rest, value);
-    cfg->lines.items[cfg->lines.count++] =
-        (struct cfg_line){copy, value ? rest : NULL, number, false};
+    cfg->end = cfg->lines.count;
     return TLY_OK;
 }
 
@@ -39,27 +40,24 @@ static tly_status read_heading(struct cfg *cfg, char *line, int number) {
 }
 
 static tly_status read_key(struct cfg *cfg, char *line, int number) {
-    char *equals = strchr(line, '=');
     if (cfg->lines.count == 0)
         return FAIL(TLY_INVALID, "a Darknet model begins with [net], not '%.60s'", line);
-    if (!equals)
-        return FAIL(TLY_INVALID, "expected key=value or a [section], not '%.60s'", line);
-    *equals = '\0';
-    const char *key = text_trim(line), *value = text_trim(equals + 1);
+    const char *key = text_trim(strsep(&line, "="));
+    if (!line)
+        return FAIL(TLY_INVALID, "expected key=value or a [section], not '%.60s'", key);
     const struct cfg_line *first = find_key(cfg, key);
     if (first)
         return graph_warn(cfg->graph,
                           "%s:%d: '%.60s' is repeated from line %d; as in Darknet, the first "
                           "value is used: %.60s",
-                          cfg->path, number, key, first->number, first->value);
+                          cfg->graph->path, number, key, first->number, first->value);
     if (cfg->lines.count - cfg->heading > MOST_SECTION_KEYS)
         return FAIL(TLY_INVALID, "a section may have at most %d keys", MOST_SECTION_KEYS);
-    return keep_line(cfg, key, value, number);
+    return keep_line(cfg, key, text_trim(line), number);
 }
 
 static tly_status read_line(void *context, char *line, int number) {
-    line[strcspn(line, "#;")] = '\0';
-    line = text_trim(line);
+    line = text_trim(strsep(&line, "#;"));
     for (char *letter = line; *letter; letter++)
         if (*letter >= 'A' && *letter <= 'Z')
             *letter += 'a' - 'A';
@@ -68,25 +66,21 @@ static tly_status read_line(void *context, char *line, int number) {
     return *line == '[' ? read_heading(context, line, number) : read_key(context, line, number);
 }
 
-tly_status cfg_read(struct cfg *cfg) {
-    TRY(text_read_lines(cfg->path, MOST_CFG_BYTES, read_line, cfg));
-    cfg->heading = 0;
-    if (cfg->lines.count == 0)
-        return FAIL(TLY_INVALID, "%s: it is empty; a Darknet model begins with [net]", cfg->path);
-    return TLY_OK;
+void cfg_read(struct cfg *cfg) {
+    cfg_check(cfg, text_read_lines(cfg->graph->path, MOST_CFG_BYTES, read_line, cfg));
+    cfg->end = 0;
+    if (!cfg_next_section(cfg))
+        cfg_check(cfg, FAIL(TLY_INVALID, "%s: it is empty; a Darknet model begins with [net]",
+                            cfg->graph->path));
 }
 
-void cfg_free(struct cfg *cfg) {
-    for (size_t i = 0; i < cfg->lines.count; i++)
-        free(cfg->lines.items[i].key);
-    free(cfg->lines.items);
-}
-
-size_t cfg_next_heading(const struct cfg *cfg) {
-    size_t next = cfg->heading + 1;
-    while (next < cfg->lines.count && cfg->lines.items[next].value)
-        next++;
-    return next;
+bool cfg_next_section(struct cfg *cfg) {
+    if (cfg->end == cfg->lines.count)
+        return false;
+    cfg->heading = cfg->end++;
+    while (cfg->end < cfg->lines.count && cfg->lines.items[cfg->end].value)
+        cfg->end++;
+    return true;
 }
 
 static int line_of(const struct cfg *cfg, const char *key) {
@@ -95,22 +89,19 @@ static int line_of(const struct cfg *cfg, const char *key) {
 }
 
 void cfg_refuse(struct cfg *cfg, const char *key, const char *format, ...) {
-    if (cfg->status != TLY_OK)
-        return;
     char cause[ERROR_MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    cfg->status = FAIL(TLY_INVALID, "%s:%d: [%.60s]: %s", cfg->path, line_of(cfg, key),
+    cfg->status = FAIL(TLY_INVALID, "%s:%d: [%.60s]: %s", cfg->graph->path, line_of(cfg, key),
                        cfg->lines.items[cfg->heading].key, cause);
+    longjmp(cfg->on_failure, 1);
 }
 
 void cfg_warn(struct cfg *cfg, const char *key, const char *message) {
-    if (cfg->status == TLY_OK)
-        cfg->status =
-            graph_warn(cfg->graph, "%s:%d: [%s]: '%.60s' %s", cfg->path, line_of(cfg, key),
-                       cfg->lines.items[cfg->heading].key, key, message);
+    cfg_check(cfg, graph_warn(cfg->graph, "%s:%d: [%s]: '%.60s' %s", cfg->graph->path,
+                              line_of(cfg, key), cfg->lines.items[cfg->heading].key, key, message));
 }
 
 static bool has_word(const char *words, const char *word) {
@@ -122,7 +113,7 @@ static bool has_word(const char *words, const char *word) {
 }
 
 void cfg_warn_unused(struct cfg *cfg, const char *harmless) {
-    for (size_t i = cfg->heading + 1; i < cfg->lines.count && cfg->lines.items[i].value; i++)
+    for (size_t i = cfg->heading + 1; i < cfg->end; i++)
         if (!cfg->lines.items[i].used && !has_word(harmless, cfg->lines.items[i].key))
             cfg_warn(cfg, cfg->lines.items[i].key, "is not a known key here, and is ignored");
 }
@@ -137,29 +128,19 @@ const char *cfg_text(struct cfg *cfg, const char *key) {
 
 double cfg_number(struct cfg *cfg, const char *key, double fallback) {
     const char *text = cfg_text(cfg, key);
-    double value;
-    if (!text)
-        return fallback;
-    if (text_to_number(text, &value))
-        return value;
-    cfg_refuse(cfg, key, "%s must be a number, not '%.60s'", key, text);
-    return fallback;
+    double value = fallback;
+    if (text && !text_to_number(text, &value))
+        cfg_refuse(cfg, key, "%s must be a number, not '%.60s'", key, text);
+    return value;
 }
 
 int64_t cfg_integer(struct cfg *cfg, const char *key, int64_t fallback, int64_t least) {
     const char *text = cfg_text(cfg, key);
-    int64_t value;
-    if (!text)
-        return fallback;
-    if (text_to_integer(text, &value) && value >= least && value <= INT32_MAX)
-        return value;
-    cfg_refuse(cfg, key, "%s must be a whole number from %lld to %d, not '%.60s'", key,
-               (long long)least, INT32_MAX, text);
-    return fallback;
-}
-
-const char *cfg_flag(struct cfg *cfg, const char *key) {
-    return cfg_integer(cfg, key, 0, 0) ? "yes" : "no";
+    int64_t value = fallback;
+    if (text && (!text_to_integer(text, &value) || value < least || value > INT32_MAX))
+        cfg_refuse(cfg, key, "%s must be a whole number from %lld to %d, not '%.60s'", key,
+                   (long long)least, INT32_MAX, text);
+    return value;
 }
 
 struct numbers cfg_numbers(struct cfg *cfg, const char *key) {
@@ -169,11 +150,9 @@ struct numbers cfg_numbers(struct cfg *cfg, const char *key) {
         size_t length = strcspn(text, ",");
         snprintf(item, sizeof item, "%.*s", (int)length, text);
         if (numbers.count == MOST_NUMBERS || length >= sizeof item ||
-            !text_to_number(text_trim(item), &numbers.values[numbers.count])) {
+            !text_to_number(text_trim(item), &numbers.values[numbers.count]))
             cfg_refuse(cfg, key, "%s must be at most %d numbers with commas between; see '%.60s'",
                        key, MOST_NUMBERS, item);
-            return (struct numbers){0};
-        }
         text += length + (text[length] == ',');
     }
     return numbers;
@@ -182,43 +161,55 @@ struct numbers cfg_numbers(struct cfg *cfg, const char *key) {
 int cfg_choice(struct cfg *cfg, const char *key, int fallback, const char *const *words) {
     const char *text = cfg_text(cfg, key);
     int choice = text ? text_find_word(text, words) : fallback;
-    if (choice >= 0)
+    if (!text || choice >= 0)
         return choice;
-    struct list_text known = {""};
+    struct line_text known = {""};
     for (; *words; words++)
-        list_append(&known, ", ", *words);
-    cfg_refuse(cfg, key, "unknown %s '%.60s'; the known ones are %s", key, text ? text : "",
-               known.text);
-    return fallback;
+        line_append(&known, *known.text ? ", " : "", *words);
+    cfg_refuse(cfg, key, "unknown %s '%.60s'; the known ones are %s", key, text, known.text);
 }
 
-tly_node cfg_add(struct cfg *cfg, const char *kind, const char *format, ...) {
-    if (cfg->status != TLY_OK)
-        return 0;
-    char attributes[MOST_ATTRIBUTE_BYTES];
+struct line_text text_of_numbers(const struct numbers *numbers) {
+    struct line_text list = {""};
+    for (int i = 0; i < numbers->count; i++)
+        line_append(&list, i ? "," : "", text_of_number(numbers->values[i]).text);
+    return list;
+}
+
+// The value of what stood in braces.
+static void append_key(struct cfg *cfg, struct line_text *line, char *fallback) {
+    const char *key = strsep(&fallback, "=");
+    double number;
+    if (!fallback || !text_to_number(fallback, &number))
+        line_append(line, "", cfg_integer(cfg, key, 0, 0) ? "yes" : "no");
+    else if (strchr(fallback, '.'))
+        line_append(line, "", text_of_number(cfg_number(cfg, key, number)).text);
+    else
+        line_append(
+            line, "",
+            text_of_number((double)cfg_integer(cfg, key, (int64_t)number, number > 0)).text);
+}
+
+void cfg_add(struct cfg *cfg, const char *format, ...) {
+    struct line_text pattern, line = {""};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(attributes, sizeof attributes, format, arguments);
+    vsnprintf(pattern.text, sizeof pattern.text, format, arguments);
     va_end(arguments);
+    char *rest = pattern.text, *kind = strsep(&rest, " ");
+    while (rest) {
+        line_append(&line, "", strsep(&rest, "{"));
+        if (rest)
+            append_key(cfg, &line, strsep(&rest, "}"));
+    }
+    if (cfg->top && text_find_word(kind, setting_names) < 0 && !strstr(line.text, "from="))
+        line_append(&line, " from=", cfg->top->name);
 
-    tly_node node = 0;
-    tly_status status = graph_add(cfg->graph, line_of(cfg, NULL), kind, attributes, &node);
-    if (status == TLY_OK)
-        return node;
-    cfg_refuse(cfg, NULL, "%s", tly_error());
-    cfg->status = status;
-    return 0;
-}
-
-void list_append(struct list_text *list, const char *separator, const char *item) {
-    size_t length = strlen(list->text);
-    snprintf(list->text + length, sizeof list->text - length, "%s%s", length ? separator : "",
-             item);
-}
-
-struct list_text list_of_numbers(const struct numbers *numbers) {
-    struct list_text list = {""};
-    for (int i = 0; i < numbers->count; i++)
-        list_append(&list, ",", text_of_number(numbers->values[i]).text);
-    return list;
+    tly_node node;
+    tly_status status = graph_add(cfg->graph, line_of(cfg, NULL), kind, line.text, &node);
+    if (status == TLY_INVALID)
+        cfg_refuse(cfg, NULL, "%s", tly_error());
+    cfg_check(cfg, status);
+    if (node >= 0 && !(cfg->graph->nodes[node]->operation->flags & IS_LOSS))
+        cfg->top = cfg->graph->nodes[node];
 }
