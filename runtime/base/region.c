@@ -1,6 +1,5 @@
 #include "base/region.h"
 
-#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,13 +38,22 @@ void *region_copy(struct region *region, const void *source, int64_t count, size
     return memcpy(region_allocate(region, count, size), source, (size_t)count * size);
 }
 
+const char *region_vformat(struct region *region, const char *format, va_list arguments) {
+    va_list again;
+    va_copy(again, arguments);
+    int size = vsnprintf(NULL, 0, format, again) + 1;
+    va_end(again);
+    char *text = REGION_ARRAY(region, char, size);
+    vsnprintf(text, (size_t)size, format, arguments);
+    return text;
+}
+
 const char *region_format(struct region *region, const char *format, ...) {
-    char text[512];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    const char *text = region_vformat(region, format, arguments);
     va_end(arguments);
-    return region_copy(region, text, (int64_t)strlen(text) + 1, 1);
+    return text;
 }
 
 void region_free(struct region *region) {

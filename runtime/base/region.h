@@ -4,6 +4,7 @@
 #define BASE_REGION_H
 
 #include <setjmp.h>
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -17,6 +18,7 @@ void *region_allocate(struct region *region, int64_t count, size_t size); // zer
 void *region_copy(struct region *region, const void *source, int64_t count, size_t size);
 const char *region_format(struct region *region, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+const char *region_vformat(struct region *region, const char *format, va_list arguments);
 void region_free(struct region *region);
 
 #endif

@@ -56,7 +56,7 @@ static struct node *add_line(struct importer *importer, tly_graph *graph, const 
 }
 
 static void add_input(struct importer *importer, tly_graph *graph, struct shape shape) {
-    static const char *const keys[] = {METADATA_MEAN, METADATA_DEVIATION, METADATA_RESIZE};
+    static const char *const keys[] = {"mean", "std", "resize"};
     struct line line = {""};
     append(&line, "",
            TEXT(importer, "%" PRId64 "x%" PRId64 "x%" PRId64, shape.height, shape.width,
@@ -114,7 +114,7 @@ static void add_loss(struct importer *importer, tly_graph *graph, const struct d
     struct shape in = importer->drafts.items[0]->shape, out = last->shape;
     bool is_mask = in.height == out.height && in.width == out.width && out.height * out.width > 1 &&
                    out.channels > 1;
-    const char *stored = graph->until ? NULL : onnx_metadata(&importer->file, METADATA_LOSS);
+    const char *stored = graph->until ? NULL : onnx_metadata(&importer->file, "loss");
     struct line line = {""};
     append(&line, "",
            stored                               ? stored
@@ -168,8 +168,7 @@ void import_network(struct importer *importer, tly_graph *graph, struct model_re
     graph->reading_bytes = ITEM_BYTES * (importer->steps + file->graph.tensor_count +
                                          (int64_t)importer->drafts.count + graph->node_count) +
                            importer->folded_values * (int64_t)sizeof(double);
-    graph->normalization_unknown =
-        !onnx_metadata(file, METADATA_MEAN) && graph_parameter_count(graph) > 0;
+    graph->normalization_unknown = !onnx_metadata(file, "mean") && graph_parameter_count(graph) > 0;
     graph->keeps_output = file->from_torch;
     graph->looks_folded = looks_folded(importer);
 }

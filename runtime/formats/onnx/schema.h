@@ -27,12 +27,7 @@ enum onnx_type { ONNX_F32 = 1, ONNX_U8, ONNX_I8, ONNX_U16, ONNX_I16, ONNX_I32, O
 
 #define ONNX_PRODUCER "tensortally"
 
-// Our keys in a model's metadata. The first three are the `input` line's.
-#define METADATA_MEAN "mean"
-#define METADATA_DEVIATION "std"
-#define METADATA_RESIZE "resize"
-#define METADATA_LOSS "loss"
-// These pass to and from a session's metadata as they are.
+// These keys pass as they are between a model's metadata and a session's.
 #define METADATA_OF_TRAINING \
     { "class_names", "mask_classes", "pixel_range", "seed", "group", NULL }
 
