@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-VOCABULARY, WIDTH, LENGTH, BATCH = 1000, 128, 256, 8
+VOCABULARY, WIDTH, LENGTH, BATCH = 1000, 128, 256, 4
 
 torch.manual_seed(0)
 layer = nn.TransformerEncoderLayer(WIDTH, nhead=4, dim_feedforward=4 * WIDTH, batch_first=True)

@@ -40,4 +40,4 @@ class Commands(unittest.TestCase):
         self.assertIn("checkpoint", run(commands[0]))
         self.assertIn("encoder.layers", Path("memory.html").read_text())
         summary = run("tensortally trace summary run.jsonl --json")
-        self.assertGreater(int(re.search(r'"tensor_peak_bytes": ?(\d+)', summary)[1]), 400 << 20)
+        self.assertGreater(int(re.search(r'"tensor_peak_bytes": ?(\d+)', summary)[1]), 200 << 20)
