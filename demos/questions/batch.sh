@@ -1,5 +1,5 @@
 #!/bin/sh
-# "My batch is under 100 MB. Why does training need more than 6 GB?"
+# "My batch is under 100 MB. Why does training need 9 GB?"
 # usage: batch.sh [BATCH [BUDGET]]
 # shellcheck disable=SC2016 # the $names in single quotes are jq's
 # shellcheck source=demos/questions/common.sh
@@ -22,7 +22,7 @@ heading "The same $batch images under lean"
 tensortally train "$model" --batch "$batch" --data synthetic --steps 1 --budget "$budget" --json 2>/dev/null |
     show 'select(.done) | "trained \(.steps) step in \(.process_peak_bytes | mb) of resident memory"'
 
-heading "The hand calculation: no padding, pools of stride 1, a byte a value"
+heading "A calculation by hand: no padding, pools of stride 1, a byte a value"
 plan "$unpadded" --batch 56 >"$scratch/plan"
 show '
     [.layers[] | select(.kind == "input" or .kind == "conv" or .kind == "maxpool")] as $rows
@@ -34,7 +34,7 @@ show '
       (first(.layers[] | select(.kind == "dense"))
        | "and \(.name), with \(values) outputs, has \(.parameters / 1e8 | round / 10) billion weights: \(.parameters * 16 | gb) with their gradient and Adam'"'"'s two slots")' "$scratch/plan"
 
-heading "What its advice saves, under last-use"
+heading "What smaller layers save, under last-use"
 advice() {
     sed "$2" "$unpadded" >"$scratch/advice.net"
     plan "$scratch/advice.net" --policy last-use | show '"\($name | pad(26)) \(.tensor_peak_bytes | gb | pad(10))"' --arg name "$1"

@@ -1,5 +1,5 @@
 #!/bin/sh
-# "How much does each tensor take, and why does inference fit batch 64 where training fits 6?"
+# "How much does each tensor take, and why does inference fit a much larger batch?"
 # usage: inference.sh [MODEL.cfg [LIMIT...]]
 # shellcheck disable=SC2016 # the $names in single quotes are jq's
 # shellcheck source=demos/questions/common.sh

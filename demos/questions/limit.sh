@@ -1,5 +1,5 @@
 #!/bin/sh
-# "I limited it to 12% of 8 GB. Why does it take 1.5 GB?"
+# "I limited it to 12% of 8 GB. Why does it take more?"
 # usage: limit.sh [TOTAL_BYTES [PERCENT]]
 # shellcheck disable=SC2016 # the $names in single quotes are jq's
 # shellcheck source=demos/questions/common.sh
