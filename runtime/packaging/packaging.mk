@@ -23,7 +23,7 @@ $(call $(1),$(PREFIX)/share/man/man1,644,$(BUILD)/tensortally.1)
 $(call $(1),$(PREFIX)/share/bash-completion/completions,644,runtime/cli/tensortally.bash)
 $(call $(1),$(PREFIX)/share/tensortally/models,644,$(wildcard demos/models/* demos/lesson/*.net))
 $(call $(1),$(PREFIX)/share/tensortally,644,demos/train_arrays.c demos/train_folder.c)
-$(call $(1),$(MANUAL),644,README.md LICENSE)
+$(call $(1),$(MANUAL),644,README.md CHANGELOG.md LICENSE)
 $(call $(1),$(MANUAL)/demos,644,demos/minimal.c)
 $(foreach folder,$(MANUAL_FOLDERS),$(call $(1),$(MANUAL)/$(folder),644,$(wildcard $(folder)/*.*)) &&) true
 endef
