@@ -14,56 +14,54 @@
 
 // ---- Marks ----
 
-// The first bytes of a file, and a NUL.
-struct file_start {
-    char bytes[64 * KIB];
-    size_t size;
+static const struct mark {
+    enum output_kind kind;
+    size_t latest; // the offset by which it starts
+    const char *text;
+} marks[] = {
+    {OUTPUT_WEIGHTS, 60 * KIB, "\"producer\":\"tensortally"},
+    {OUTPUT_NET, 0, NET_MARK},
+    {OUTPUT_ONNX, 3, "\x12\x0btensortally"}, // the producer's name is field 2, of 11 bytes
+    {OUTPUT_TRACE, 0, "{\"event\":\"header\",\"format\":\"tensortally-trace\""},
+    {OUTPUT_EXPORT, 0, "id,name,layer,category,shape,dtype,bytes,device,offset,"},
+    {OUTPUT_EXPORT, 128, "\"args\":{\"name\":\"tensortally\"}"},
+    {OUTPUT_PAGE, KIB, "<title>tensortally</title>"},
+    {OUTPUT_PNG, KIB, PNG_MARK "tensortally"},
 };
 
-static bool starts_with(const struct file_start *start, const char *text) {
-    return strncmp(start->bytes, text, strlen(text)) == 0;
+void output_read_start(const char *path, void *bytes, size_t size) {
+    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    size_t count = file < 0 ? 0 : (size_t)size_max(pread(file, bytes, size, 0), 0);
+    memset((char *)bytes + count, 0, size - count);
+    if (file >= 0)
+        close(file);
 }
 
-static bool has_within(const struct file_start *start, size_t size, const char *text) {
-    return memmem(start->bytes, size < start->size ? size : start->size, text, strlen(text));
-}
-
-// Darknet's format has no place for a mark. It opens with three small version numbers.
-static bool is_darknet(const struct file_start *start) {
+bool starts_as_darknet(const void *bytes) {
     uint32_t version[3];
-    memcpy(version, start->bytes, sizeof version);
+    memcpy(version, bytes, sizeof version);
     return version[0] < 10 && version[1] < 10 && version[2] < 10 && (version[0] || version[1]);
 }
 
-static bool is_our_table(const struct file_start *start) {
-    const char *header_end = strpbrk(start->bytes, "\r\n");
+static bool starts_as_our_table(const char *start) {
+    const char *header_end = strpbrk(start, "\r\n");
     if (!header_end || strncmp(header_end, TABLE_HEADER_END "\"", 3) != 0)
         return false;
     const char *row_end = strchr(header_end + 2, '\n');
     return row_end && row_end[-1] != '\r';
 }
 
-static bool is_ours(const struct file_start *start, enum output_kind kind) {
-    switch (kind) {
-    case OUTPUT_WEIGHTS:
-        return is_darknet(start) || (start->bytes[8] == '{' &&
-                                     has_within(start, SIZE_MAX, "\"producer\":\"tensortally"));
-    case OUTPUT_NET:
-        return starts_with(start, NET_MARK);
-    case OUTPUT_ONNX: // the producer's name is field 2, of 11 bytes
-        return has_within(start, 16, "\x12\x0btensortally");
-    case OUTPUT_TRACE:
-        return starts_with(start, "{\"event\":\"header\",\"format\":\"tensortally-trace\"");
-    case OUTPUT_EXPORT:
-        return starts_with(start, "id,name,layer,category,shape,dtype,bytes,device,offset,") ||
-               (starts_with(start, "{\"traceEvents\"") && has_within(start, 128, "tensortally"));
-    case OUTPUT_PAGE:
-        return has_within(start, KIB, "<title>tensortally</title>");
-    case OUTPUT_PNG:
-        return starts_with(start, "\x89PNG") && has_within(start, KIB, PNG_MARK "tensortally");
-    case OUTPUT_TABLE:
-        return is_our_table(start);
-    }
+static bool is_ours(const char *path, enum output_kind kind) {
+    char start[64 * KIB] = "";
+    output_read_start(path, start, sizeof start - 1);
+    if (kind == OUTPUT_TABLE)
+        return starts_as_our_table(start);
+    if (kind == OUTPUT_WEIGHTS && start[8] != '{')
+        return starts_as_darknet(start);
+    for (const struct mark *mark = marks; mark < marks + COUNT_OF(marks); mark++)
+        if (mark->kind == kind &&
+            memmem(start, mark->latest + strlen(mark->text), mark->text, strlen(mark->text)))
+            return true;
     return false;
 }
 
@@ -90,13 +88,7 @@ tly_status output_check(const char *path, enum output_kind kind, bool overwrite,
     if (inputs && hash_set_has(inputs, identity))
         return FAIL(TLY_INVALID, "%s is an input, and would be written over; choose another name",
                     path);
-    struct file_start start = {0};
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor >= 0) {
-        start.size = (size_t)size_max(read(descriptor, start.bytes, sizeof start.bytes - 1), 0);
-        close(descriptor);
-    }
-    if (overwrite || is_ours(&start, kind))
+    if (overwrite || is_ours(path, kind))
         return TLY_OK;
     return FAIL(TLY_INVALID,
                 "%s is not %s that tensortally wrote, and would be written over; choose another "
@@ -138,10 +130,10 @@ void output_move_back(const char *path, const char *earlier) {
     rename(earlier, realpath(path, target) ? target : path);
 }
 
-tly_status output_write_keeping(const char *path, file_writer *writer, void *context,
-                                char earlier[PATH_MAX]) {
+tly_status output_write(const char *path, file_writer *writer, void *context, bool keep,
+                        char earlier[PATH_MAX]) {
     *earlier = '\0';
-    if (!output_identity(path))
+    if (!keep || !output_identity(path))
         return atomic_file_write(path, writer, context);
     TRY(link_aside(path, earlier));
     tly_status status = atomic_file_write(path, writer, context);

@@ -42,9 +42,14 @@ uint64_t output_identity(const char *path);
 tly_status output_move_aside(const char *path, char earlier[PATH_MAX]);
 void output_move_back(const char *path, const char *earlier);
 
-// Writes as atomic_file_write does, but keeps the file that was there as NAME.earlier-N.EXTENSION.
-// `earlier` gets that name, or is empty if there was nothing to keep.
-tly_status output_write_keeping(const char *path, file_writer *writer, void *context,
-                                char earlier[PATH_MAX]);
+// Writes as atomic_file_write does. With `keep`, a file that was there stays as
+// NAME.earlier-N.EXTENSION. `earlier` gets that name, or is empty if nothing was kept.
+tly_status output_write(const char *path, file_writer *writer, void *context, bool keep,
+                        char earlier[PATH_MAX]);
+
+// A file's first bytes, with zeros for what cannot be read.
+void output_read_start(const char *path, void *bytes, size_t size);
+// Darknet's format has no place for a mark. It starts with three small version numbers.
+bool starts_as_darknet(const void *bytes);
 
 #endif

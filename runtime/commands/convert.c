@@ -24,25 +24,17 @@ static tly_status put_lines(void *graph, FILE *stream, const char *path) {
 
 // The lines are there to be edited, so earlier ones are kept.
 static tly_status write_lines(const struct workload *work, const char *path) {
-    char earlier[PATH_MAX] = "";
-    TRY(work->settings.session.overwrite
-            ? atomic_file_write(path, put_lines, work->model.graph)
-            : output_write_keeping(path, put_lines, work->model.graph, earlier));
-    workload_note_kept(work, path, earlier);
-    return TLY_OK;
-}
-
-static tly_status write_weights(struct job *job, const char *path) {
     char earlier[PATH_MAX];
-    TRY(checkpoint_save_weights(job->session, path, earlier));
-    workload_note_kept(&job->work, path, earlier);
+    TRY(output_write(path, put_lines, work->model.graph, !work->settings.session.overwrite,
+                     earlier));
+    workload_note_kept(work, path, earlier);
     return TLY_OK;
 }
 
 static tly_status write_lines_and_weights(struct job *job, const char *path, const char *weights) {
     bool has_weights = graph_parameter_count(job->work.model.graph) > 0;
     if (has_weights)
-        TRY(write_weights(job, weights));
+        TRY(workload_save(&job->work, job->session, weights, true));
     TRY(write_lines(&job->work, path));
     console_note(job->work.console, "Wrote %s%s%s.", path, has_weights ? " and " : "",
                  has_weights ? weights : "");
@@ -87,11 +79,11 @@ tly_status run_convert(struct job *job) {
     json_t *metadata = session_metadata(job->session);
     TRY(to_lines || names_onnx(path) ? names_store(work, metadata)
                                      : weights_store_origin(work, metadata));
-    TRY(weights_store_split(work, false, metadata));
+    TRY(history_pass_on(work->weights.metadata, metadata));
     if (to_lines)
         return write_lines_and_weights(job, path, weights);
     TRY(names_onnx(path) ? onnx_save(job->session, path, work->settings.normalize_inside)
-                         : write_weights(job, path));
+                         : workload_save(work, job->session, path, true));
     console_note(work->console, "Wrote %s.", path);
     return TLY_OK;
 }

@@ -204,7 +204,7 @@ static tly_status give_session(struct job *job, tly_graph **graph, tly_session *
         TLY_INFER; // there is no data, so the weights say what the classes are
     TRY(job_open_without_data(job));
     TRY(weights_store_origin(&job->work, session_metadata(job->session)));
-    TRY(weights_store_split(&job->work, true, session_metadata(job->session)));
+    TRY(history_pass_on(job->work.weights.metadata, session_metadata(job->session)));
     *graph = job->work.model.graph;
     *session = job->session;
     job->work.model.graph = NULL;

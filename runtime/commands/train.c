@@ -85,7 +85,7 @@ static tly_status return_borrowed_session(struct job *job, const struct training
     TRY(checkpoint_load_session(work->borrowed, job->session, (struct load_options){.head = true},
                                 &left_out));
     TRY(weights_store_origin(work, session_metadata(work->borrowed)));
-    TRY(weights_store_split(work, true, session_metadata(work->borrowed)));
+    TRY(history_pass_on(session_metadata(job->session), session_metadata(work->borrowed)));
     return failure_restore(&restored);
 }
 

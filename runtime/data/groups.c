@@ -110,6 +110,19 @@ static tly_status join_by_identifier(const struct forest *forest, struct short_t
     return TLY_OK;
 }
 
+// A table's pictures may lie in a folder for each patient. A few folders, or about one for each
+// class, say nothing of that kind.
+static bool join_folders_if_many(const struct forest *forest) {
+    enum { FEWEST_FOLDERS = 20 };
+    const struct dataset *dataset = forest->dataset;
+    int64_t folders = dataset->examples - join_folders(forest);
+    if (folders < dataset->examples && folders >= size_max(FEWEST_FOLDERS, 2 * dataset->classes))
+        return true;
+    for (int32_t example = 0; example < dataset->examples; example++)
+        forest->parents[example] = example;
+    return false;
+}
+
 static tly_status join_related(const struct forest *forest, const struct split_request *request,
                                struct split_summary *summary) {
     const struct dataset *dataset = forest->dataset;
@@ -128,6 +141,8 @@ static tly_status join_related(const struct forest *forest, const struct split_r
         *grouped_by = (struct short_text){"folder"};
     } else if (chooses && is_table) {
         TRY(join_by_identifier(forest, grouped_by));
+        if (!*grouped_by->text && dataset->source->folder && join_folders_if_many(forest))
+            *grouped_by = (struct short_text){"folder"};
     }
     if (dataset->hashes && !request->first_version)
         summary->copies = join_copies(forest);

@@ -235,7 +235,9 @@ static tly_status split(struct splitter *splitter, struct split_summary *summary
         group = hold_class(splitter, group);
     for (struct group group = group_at(splitter, 0); group.size;
          group = next_group(splitter, group)) {
-        summary->trained += was_trained_on(splitter, group) ? group.size : 0;
+        bool was_trained = was_trained_on(splitter, group);
+        summary->trained += was_trained ? group.size : 0;
+        summary->avoided_trained |= was_trained && splitter->chosen[group.first];
         if (splitter->held_count == 0 && !request->folds) // any group is better than none
             try_to_hold(splitter, group);
     }

@@ -18,12 +18,17 @@ struct split_request {
 struct split_summary {
     struct short_text grouped_by; // such as "folder" or "the column 'patient'"; or empty
     int64_t groups;
-    int64_t copies;  // examples whose bytes are those of an earlier one
-    int64_t trained; // examples that cannot be held out, as their group was trained on
+    int64_t copies;       // examples whose bytes are those of an earlier one
+    int64_t trained;      // examples that cannot be held out, as their group was trained on
+    bool avoided_trained; // the seed alone would have held out some of those
 };
 
 static inline bool split_is_wanted(const struct split_request *request) {
     return request->share > 0 || request->folds > 0;
+}
+
+static inline bool split_names_column(const char *group) {
+    return group && !text_same_word(group, "none") && !text_same_word(group, "folder");
 }
 
 // Sets held[example] for each example. Training on the others, and then asking again with their

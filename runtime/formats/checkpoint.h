@@ -9,21 +9,28 @@
 
 #include "tensortally.h"
 
-// A file's metadata, as an object of strings for the caller to release; empty if it has none.
-// Ours has "format_version", "step" and "model", beside what session_metadata() held.
+// A file's metadata, as an object of strings empty if it has none. The caller releases it, even
+// after a failure.
 tly_status checkpoint_metadata(const char *path, json_t **metadata);
 
-// A text of NULL removes the key.
-tly_status metadata_set(json_t *metadata, const char *key, const char *text);
+tly_status metadata_set(json_t *metadata, const char *key, const char *text); // NULL removes it
+// Frees `text`, and takes NULL to mean that memory ran out, as printed_text does.
+tly_status metadata_take(json_t *metadata, const char *key, char *text);
+char *printed_text(void (*print)(FILE *, const void *), const void *object);
 #define NORMALIZATION_KEY "normalization" // "unknown", or absent
+// How a run split its data. These say nothing of any one example, so converted files have them too.
+#define METADATA_OF_SPLIT "seed", "group", "validation", "data_fingerprint", "split_by"
 bool checkpoint_is_ours(const json_t *metadata);
+// Fails, with the first difference, if the weights were trained in layers that compute something
+// else than the graph's do in inference. With `any_scale`, the input's mean and std may differ.
+tly_status checkpoint_compare_layers(const json_t *metadata, const tly_graph *graph,
+                                     bool any_scale);
 
 // The size that the file gives to the graph's `dense classes`, or 0 if it does not say.
 tly_status checkpoint_classes(const char *path, const tly_graph *graph, int64_t *classes);
 
-// The optimizer's settings and the schedule, to compare; for the caller to free. NULL if memory ran
-// out.
-char *checkpoint_rates_text(const tly_graph *graph);
+// The optimizer's settings and the schedule, for printed_text.
+void checkpoint_describe_rates(FILE *text, const void *graph);
 
 // The length of a safetensors file's header, which loading holds in memory; otherwise 0.
 int64_t checkpoint_header_bytes(const char *path);
@@ -37,13 +44,10 @@ bool checkpoint_keeps_format(const char *path);
 // Fails as saving this graph there would, leaving nothing behind and any earlier file untouched.
 tly_status checkpoint_try_path(const char *path, const tly_graph *graph);
 
-// For a path that has passed output_check. `earlier` gets the name under which another run's file
-// is kept, or is empty.
-tly_status checkpoint_save(tly_session *session, const char *path, char earlier[PATH_MAX]);
-// Likewise, writes weights and running statistics alone, with the session's metadata and this
-// producer.
-#define CONVERTED_BY "tensortally convert"
-tly_status checkpoint_save_weights(tly_session *session, const char *path, char earlier[PATH_MAX]);
+// For a path that has passed output_check. `bare` leaves out all but the weights, the running
+// statistics and the session's metadata. `earlier` is as for output_write.
+tly_status checkpoint_save(tly_session *session, const char *path, bool bare,
+                           char earlier[PATH_MAX]);
 // For other formats: refuses names that are not UTF-8, and writes one weight in PyTorch's layout.
 tly_status checkpoint_check_names(const tly_graph *graph, const char *path);
 tly_status checkpoint_write_weight(tly_session *session, tly_node node, int parameter, FILE *stream,
@@ -58,7 +62,6 @@ struct left_out {
     double loaded_share; // of its values
     int frozen_count;    // layers that are frozen and not loaded whole
     const char *first_frozen;
-    char other_model[1024]; // if the file came from other layers, the first difference; or empty
 };
 
 // As tly_session_load reads them from text, where only `head` is set by default.

@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/paths.h"
+#include "data/sources/source.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
-#include "training/saving.h"
 
 static const char *key_of(const struct settings *settings) {
     if (settings->keep_best)
@@ -41,20 +41,16 @@ tly_status best_check(const struct workload *work) {
 
 // ---- In checkpoints
 
-static void read_from_checkpoint(struct best *best) {
-    const struct workload *work = best->work;
-    const char *key = weights_stored_text(work, "best_of");
-    const char *step = weights_stored_text(work, "best_step");
-    const char *judged_step = weights_stored_text(work, "judged_step");
-    const char *score = weights_stored_text(work, "best_score");
-    struct best stored = *best;
-    if (!key || !step || !judged_step || strcmp(key, best->key) != 0 ||
-        !text_to_integer(step, &stored.step) || stored.step < 0 ||
-        !text_to_integer(judged_step, &stored.judged_step) || stored.judged_step < 0)
-        return;
-    if (!score || !text_to_number(score, &stored.score))
-        stored.score = NAN;
-    *best = stored;
+// False unless the metadata has a best epoch by the same score.
+static bool read_best(const json_t *metadata, struct best *best) {
+    const char *key, *step, *judged_step, *score;
+    if (json_unpack((json_t *)metadata, "{ss ss ss ss}", "best_of", &key, "best_step", &step,
+                    "judged_step", &judged_step, "best_score", &score) != 0)
+        return false;
+    if (!text_to_number(score, &best->score))
+        best->score = NAN;
+    return strcmp(key, best->key) == 0 && text_to_integer(step, &best->step) && best->step >= 0 &&
+           text_to_integer(judged_step, &best->judged_step) && best->judged_step >= 0;
 }
 
 static tly_status store_for_checkpoints(const struct best *best) {
@@ -82,25 +78,54 @@ static tly_status copy_file(void *source_path, FILE *stream, const char *path) {
     return status;
 }
 
-// A resumed run goes on with its best epoch's file, and brings it along to a new name.
-static tly_status take_earlier_file(const struct best *best) {
+// The best epoch's file is written after the checkpoint, so it may have a later epoch than that
+// names.
+static bool holds_best_epoch(const struct best *best, const char *path) {
+    struct best stored = *best;
+    json_t *metadata = NULL;
+    bool holds =
+        checkpoint_metadata(path, &metadata) == TLY_OK && read_best(metadata, &stored) &&
+        json_equal(json_object_get(metadata, "data_fingerprint"),
+                   json_object_get(best->work->weights.metadata, "data_fingerprint")) &&
+        json_equal(json_object_get(metadata, "step"), json_object_get(metadata, "best_step")) &&
+        (stored.step > best->judged_step ||
+         (stored.step == best->step && !islessgreater(stored.score, best->score)));
+    json_decref(metadata);
+    return holds;
+}
+
+// A resumed run goes on with its best epoch, and brings that file along to a new name. It is the
+// file beside the checkpoint, or the checkpoint itself. Without it, the later epochs compete alone.
+static tly_status resume_best(struct best *best) {
     const struct settings *settings = &best->work->settings;
-    if (best->step == 0 || !writes_file(best->work))
+    struct best stored = *best;
+    if (!read_best(best->work->weights.metadata, &stored))
         return TLY_OK;
-    struct data_name from = checkpoint_best_path(settings->resume);
-    struct data_name to = checkpoint_best_path(settings->save);
-    if (access(from.text, F_OK) != 0) {
-        console_warn(best->work->console,
-                     "%s is gone, so the best epoch is kept only if a later one is better",
-                     from.text);
+    struct data_name beside = checkpoint_best_path(settings->resume);
+    bool has_file = stored.step > 0 && settings->keep_best;
+    const char *from = holds_best_epoch(&stored, beside.text) ? beside.text : settings->resume;
+    bool is_gone = has_file && !holds_best_epoch(&stored, from);
+    // Only the first rank needs to see the files.
+    int64_t ranks_missing = is_gone && ranks_is_first(best->work->ranks);
+    TRY(ranks_choose(best->work->ranks, size_max, &ranks_missing));
+    if (ranks_missing) {
+        console_note(
+            best->work->console,
+            "%s is gone or is another run's, so the best epoch is chosen among those to come.",
+            beside.text);
         return TLY_OK;
     }
+    *best = stored;
+    best->file = name_format("%s", has_file ? from : "");
+    if (!has_file || !writes_file(best->work))
+        return TLY_OK;
+    best->file = checkpoint_best_path(settings->save);
     char earlier[PATH_MAX] = "";
-    if (!same_file(from.text, to.text))
-        TRY(output_write_keeping(to.text, copy_file, from.text, earlier));
-    workload_note_kept(best->work, to.text, earlier);
+    if (!same_file(from, best->file.text))
+        TRY(output_write(best->file.text, copy_file, (void *)from, true, earlier));
+    workload_note_kept(best->work, best->file.text, earlier);
     return hash_set_add(&session_provenance(best->session)->own_files,
-                        &(uint64_t){output_identity(to.text)}, 1);
+                        &(uint64_t){output_identity(best->file.text)}, 1);
 }
 
 static bool evaluates_one_class(const struct workload *work) {
@@ -126,8 +151,7 @@ tly_status best_begin(struct best *best, const struct workload *work, tly_sessio
     if (!best->key)
         return TLY_OK;
     if (work->settings.resume)
-        read_from_checkpoint(best);
-    TRY(take_earlier_file(best));
+        TRY(resume_best(best));
     if (work->borrowed && work->settings.keep_best)
         TRY(spill_open(session_weight_bytes(session), &best->weights));
     return store_for_checkpoints(best); // now, so that the keys have one order, resumed or not
@@ -150,9 +174,10 @@ static tly_status keep_weights(struct best *best) {
         TRY(session_copy_weights(best->session, &best->weights, TO_SPILL));
         best->has_weights = true;
     }
-    return writes_file(work) ? saving_write_as(work, best->session,
-                                               checkpoint_best_path(work->settings.save).text)
-                             : TLY_OK;
+    if (!writes_file(work))
+        return TLY_OK;
+    best->file = checkpoint_best_path(work->settings.save);
+    return workload_save(work, best->session, best->file.text, false);
 }
 
 // Only whole epochs compete, so that where a run was cut changes nothing. Until one has ended, the
@@ -187,25 +212,20 @@ bool best_has_lost_patience(const struct best *best) {
 tly_status best_restore(const struct best *best) {
     if (best->has_weights)
         return session_copy_weights(best->session, &best->weights, FROM_SPILL);
-    if (best->step == 0 || !writes_file(best->work))
-        return TLY_OK;
     // No epoch has beaten the best of the run that this one resumed.
-    struct data_name path = checkpoint_best_path(best->work->settings.save);
-    return access(path.text, F_OK) == 0 ? tly_session_load(best->session, path.text, NULL) : TLY_OK;
+    return *best->file.text ? tly_session_load(best->session, best->file.text, NULL) : TLY_OK;
 }
 
 void best_note(const struct best *best) {
     const struct settings *settings = &best->work->settings;
     struct console *console = best->work->console;
-    bool has_file = settings->keep_best && settings->save;
     if (best_has_lost_patience(best))
         console_note(console, "Stopped early: no better %s in %" PRId64 " epoch%s.", best->key,
                      settings->patience, plural(settings->patience));
     if (best->step > 0)
         console_note(console, "The best epoch was %" PRId64 ", with %s %.4f%s%s.",
                      epoch_of(best, best->step), best->key, best->score,
-                     has_file ? "; it is in " : "",
-                     has_file ? checkpoint_best_path(settings->save).text : "");
+                     *best->file.text ? "; it is in " : "", best->file.text);
 }
 
 json_t *best_json(const struct best *best) {

@@ -12,6 +12,7 @@ struct best {
     int64_t step, judged_step; // both 0 until an epoch has been judged
     double score;
 
+    struct data_name file; // that holds the best epoch, or empty
     // For a program that is to get the best weights back, whether or not they are saved.
     struct spill weights;
     bool has_weights;

@@ -1,11 +1,11 @@
 #include "training/resume.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/random.h"
+#include "data/sources/source.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
 
@@ -54,13 +54,6 @@ static struct short_text describe_split(const struct plan *plan) {
     return result;
 }
 
-static tly_status store_rates(const tly_graph *graph, json_t *metadata) {
-    char *text = checkpoint_rates_text(graph);
-    tly_status status = text ? metadata_set(metadata, "rates", text) : OUT_OF_MEMORY();
-    free(text);
-    return status;
-}
-
 // What --device gave.
 static struct short_text describe_device_threads(const struct plan *plan) {
     struct short_text result = {"the default"};
@@ -71,81 +64,51 @@ static struct short_text describe_device_threads(const struct plan *plan) {
     return result;
 }
 
+// What chose the held-out examples. Release 0.1.0 did not say, and its split goes on so.
+static const char *describe_held_out(const struct order *order) {
+    if (order->split.first_version)
+        return NULL;
+    return order->split.folds ? "fold" : order->split_summary.avoided_trained ? "history" : "seed";
+}
+
 static tly_status store_run(const struct workload *work, tly_session *session) {
     const struct plan *plan = session_plan(session);
     const struct dataset *dataset = work->data.sets[0];
     json_t *metadata = session_metadata(session);
     struct settings settings = effective_settings(work, session);
     TRY(weights_store_settings(&settings, STORED, metadata));
-    char fingerprint[sizeof "0123456789abcdef"];
-    snprintf(fingerprint, sizeof fingerprint, "%016" PRIx64, dataset->fingerprint);
-    TRY(metadata_set(metadata, "data_fingerprint", fingerprint));
-    TRY(metadata_set(metadata, "split_version",
-                     work->data.loading.orders[0].split.first_version ? NULL : "2"));
+    TRY(metadata_set(metadata, "data_fingerprint",
+                     name_format("%016" PRIx64, dataset->fingerprint).text));
+    TRY(metadata_set(metadata, "split_by", describe_held_out(&work->data.loading.orders[0])));
     TRY(metadata_set(metadata, "data", dataset_describe(dataset).text));
     TRY(metadata_set(metadata, "images_per_step", text_of_integer(plan->graph->batch).text));
     TRY(metadata_set(metadata, "split", describe_split(plan).text));
     TRY(metadata_set(metadata, "device_threads", describe_device_threads(plan).text));
-    TRY(store_rates(plan->graph, metadata));
+    TRY(metadata_take(metadata, "rates", printed_text(checkpoint_describe_rates, plan->graph)));
     return names_store(work, metadata);
 }
 
-// One key of the earlier run's metadata, and of this run's.
-struct comparison {
-    const char *before, *now;
-    bool differs;
-};
-
-static struct comparison compare(const struct workload *work, tly_session *session,
-                                 const char *key) {
+// Refuses a difference in a key that `orders_data`, and warns of any other.
+static tly_status compare(const struct workload *work, tly_session *session, const char *key,
+                          bool orders_data) {
     const char *before = weights_stored_text(work, key);
     const char *now = json_string_value(json_object_get(session_metadata(session), key));
-    struct comparison result = {before ? before : "not given", .now = now ? now : "not given"};
-    result.differs = strcmp(result.before, result.now) != 0;
-    return result;
-}
-
-static void warn_of_change(const struct workload *work, tly_session *session, const char *key) {
-    struct comparison value = compare(work, session, key);
-    if (value.differs)
-        console_warn(work->console,
-                     "%s was %s, and is now %s: the weights will differ from an unbroken run's",
-                     key, value.before, value.now);
-}
-
-static tly_status check_same(const struct workload *work, tly_session *session, const char *key) {
-    struct comparison value = compare(work, session, key);
-    if (!value.differs)
+    before = before ? before : "not given";
+    now = now ? now : "not given";
+    if (strcmp(before, now) == 0)
         return TLY_OK;
-    return FAIL(TLY_INVALID,
-                "%s was trained on other data, or in another order: %s was %s, and is now "
-                "%s%s. --init starts a new run from its weights",
-                work->settings.resume, key, value.before, value.now,
-                strcmp(key, "data_fingerprint") == 0
-                    ? ", so an image, a label or a file's name has changed"
-                    : "");
-}
-
-static tly_status compare_runs(const struct workload *work, tly_session *session) {
-    if (!weights_stored_text(work, "data")) {
-        console_warn(work->console,
-                     "%s does not say how it was trained, and may lack the optimizer's state, so "
-                     "the weights may differ from an unbroken run's",
-                     work->settings.resume);
-        return TLY_OK;
-    }
-    for (const char *const *key = must_match; *key; key++)
-        TRY(check_same(work, session, *key));
-    for (const struct setting *row = setting_table; row->uses; row++) {
-        if (row->uses & ORDERS_DATA)
-            TRY(check_same(work, session, row->name));
-        if (row->uses & CHANGES_RESULT)
-            warn_of_change(work, session, row->name);
-    }
-    for (const char *const *key = change_result; *key; key++)
-        if (weights_stored_text(work, *key))
-            warn_of_change(work, session, *key);
-    if (compare(work, session, "split").differs)
+    if (orders_data)
+        return FAIL(TLY_INVALID,
+                    "%s was trained on other data, or in another order: %s was %s, and is now "
+                    "%s%s. --init starts a new run from its weights",
+                    work->settings.resume, key, before, now,
+                    strcmp(key, "data_fingerprint") == 0
+                        ? ", so an image, a label or a file's name has changed"
+                        : "");
+    console_warn(work->console,
+                 "%s was %s, and is now %s: the weights will differ from an unbroken run's", key,
+                 before, now);
+    if (strcmp(key, "split") == 0)
         console_note(
             work->console,
             "The split follows from --budget, --pool-size and --device: leave out the first two, "
@@ -155,5 +118,22 @@ static tly_status compare_runs(const struct workload *work, tly_session *session
 
 tly_status resume_record(const struct workload *work, tly_session *session) {
     TRY(store_run(work, session));
-    return work->settings.resume ? compare_runs(work, session) : TLY_OK;
+    if (!work->settings.resume)
+        return TLY_OK;
+    if (!weights_stored_text(work, "data")) {
+        console_warn(work->console,
+                     "%s does not say how it was trained, and may lack the optimizer's state, so "
+                     "the weights may differ from an unbroken run's",
+                     work->settings.resume);
+        return TLY_OK;
+    }
+    for (const char *const *key = must_match; *key; key++)
+        TRY(compare(work, session, *key, true));
+    for (const struct setting *row = setting_table; row->uses; row++)
+        if (row->uses & (ORDERS_DATA | CHANGES_RESULT))
+            TRY(compare(work, session, row->name, row->uses & ORDERS_DATA));
+    for (const char *const *key = change_result; *key; key++)
+        if (weights_stored_text(work, *key))
+            TRY(compare(work, session, *key, false));
+    return TLY_OK;
 }

@@ -16,15 +16,17 @@
 #include "formats/checkpoint.h"
 
 static void find_free_name(struct workload *work) {
+    static const char *const endings[] = {".best", ".fold-1", ""};
     const char *model = basename(work->settings.model), *dot = strrchr(model, '.');
-    int length = (int)(dot ? (size_t)(dot - model) : strlen(model)), number = 0;
-    struct stat file;
-    do
-        work->own_save = name_format("%.*s.run-%d.safetensors", length, model, ++number);
-    while (lstat(work->own_save.text, &file) == 0 ||
-           lstat(name_format("%.*s.run-%d.fold-1.safetensors", length, model, number).text,
-                 &file) == 0 ||
-           lstat(checkpoint_best_path(work->own_save.text).text, &file) == 0);
+    int length = (int)(dot ? (size_t)(dot - model) : strlen(model));
+    for (int number = 1, taken = 1; taken; number++) {
+        taken = 0;
+        for (size_t index = 0; index < COUNT_OF(endings); index++) {
+            work->own_save =
+                name_format("%.*s.run-%d%s.safetensors", length, model, number, endings[index]);
+            taken += lstat(work->own_save.text, &(struct stat){0}) == 0;
+        }
+    }
 }
 
 tly_status saving_choose_name(struct workload *work) {
@@ -44,8 +46,12 @@ tly_status saving_choose_name(struct workload *work) {
                : TLY_OK;
 }
 
+static bool saves(const struct workload *work) {
+    return work->settings.save && ranks_is_first(work->ranks);
+}
+
 static bool has_own_name(const struct workload *work) {
-    return work->settings.save == work->own_save.text && ranks_is_first(work->ranks);
+    return work->settings.save == work->own_save.text && saves(work);
 }
 
 void saving_claim_name(struct workload *work) {
@@ -68,7 +74,7 @@ tly_status saving_check(const struct workload *work) {
                     "%s would be written over in another format; give --save NAME.weights for "
                     "Darknet's, or --save NAME.safetensors",
                     settings->resume);
-    if (!settings->save || !ranks_is_first(work->ranks))
+    if (!saves(work))
         return TLY_OK;
     if (names_darknet_weights(settings->save))
         console_note(
@@ -97,13 +103,6 @@ bool saving_is_due(struct saving *saving, int64_t step, int64_t now) {
     return next_chance - saving->saved >= interval || (every && step % every == 0);
 }
 
-tly_status saving_write_as(const struct workload *work, tly_session *session, const char *path) {
-    char earlier[PATH_MAX];
-    TRY(checkpoint_save(session, path, earlier));
-    workload_note_kept(work, path, earlier);
-    return TLY_OK;
-}
-
 // The tensors, and a little more than their header.
 static int64_t checkpoint_bytes(const struct saving *saving) {
     const struct model *model = &saving->work->model;
@@ -119,11 +118,11 @@ static int64_t checkpoint_bytes(const struct saving *saving) {
 }
 
 tly_status saving_reserve(struct saving *saving) {
-    const char *path = saving->work->settings.save;
-    if (!path || !ranks_is_first(saving->work->ranks))
+    if (!saves(saving->work))
         return TLY_OK;
     int64_t bytes = checkpoint_bytes(saving);
-    tly_status status = atomic_file_reserve(path, bytes, &saving->reservation);
+    tly_status status =
+        atomic_file_reserve(saving->work->settings.save, bytes, &saving->reservation);
     return status == TLY_OK ? TLY_OK
                             : FAIL(status, "%s. Saving takes %s, beside any file that it replaces",
                                    tly_error(), text_of_bytes(bytes).text);
@@ -136,11 +135,11 @@ static void release_space(struct saving *saving) {
 }
 
 tly_status saving_write(struct saving *saving, int64_t step) {
-    const char *path = saving->work->settings.save;
-    if (!path || saving->step == step || !ranks_is_first(saving->work->ranks))
+    if (!saves(saving->work) || saving->step == step)
         return TLY_OK;
     release_space(saving);
-    tly_status status = saving_write_as(saving->work, saving->session, path);
+    tly_status status =
+        workload_save(saving->work, saving->session, saving->work->settings.save, false);
     saving->failed = status != TLY_OK;
     if (status == TLY_OK)
         saving->step = step;
@@ -159,7 +158,7 @@ static tly_status write_beside(struct saving *saving, int64_t step, bool inexact
     char beside[PATH_MAX + 16];
     snprintf(beside, sizeof beside, "%.*srescued-%s", (int)(name - path), path, name);
     release_space(saving);
-    TRY(saving_write_as(saving->work, saving->session, beside));
+    TRY(workload_save(saving->work, saving->session, beside, false));
     console_note(saving->work->console, "Saved step %" PRId64 " to %s%s, and left %s as it was.",
                  step, beside, inexact ? ", with running statistics from part of the next" : "",
                  path);
@@ -167,8 +166,7 @@ static tly_status write_beside(struct saving *saving, int64_t step, bool inexact
 }
 
 void saving_rescue(struct saving *saving, int64_t step) {
-    if (!saving->work->settings.save || saving->failed || saving->step == step ||
-        !ranks_is_first(saving->work->ranks))
+    if (!saves(saving->work) || saving->failed || saving->step == step)
         return;
     // What failed on another rank may have been these weights.
     bool inexact = session_moved_statistics(saving->session);

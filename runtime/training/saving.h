@@ -22,7 +22,6 @@ struct saving saving_for(const struct workload *work, tly_session *session);
 
 // Call it after each step. A run loses at most ten minutes, or a third of its time so far.
 bool saving_is_due(struct saving *saving, int64_t step, int64_t now);
-tly_status saving_write_as(const struct workload *work, tly_session *session, const char *path);
 
 // All of these do nothing if there is no file to save to.
 tly_status saving_reserve(struct saving *saving); // so that a full disk shows now

@@ -6,39 +6,37 @@
 #include "base/error.h"
 #include "workload/workload.h"
 
-static void note_sizes(const struct dataset *dataset, struct console *console) {
+static void note_pixels(const struct dataset *dataset, struct console *console) {
     struct pair smallest = dataset->summary.smallest, largest = dataset->summary.largest;
-    if (largest.height == 0)
-        return;
-    if (smallest.height == largest.height && smallest.width == largest.width)
-        console_note(console, "  size %" PRId64 "x%" PRId64 " (height x width)", largest.height,
-                     largest.width);
-    else
+    if (smallest.height != largest.height || smallest.width != largest.width)
         console_note(console,
                      "  sizes from %" PRId64 "x%" PRId64 " to %" PRId64 "x%" PRId64
                      " (height x width)",
                      smallest.height, smallest.width, largest.height, largest.width);
+    else if (largest.height > 0)
+        console_note(console, "  size %" PRId64 "x%" PRId64 " (height x width)", largest.height,
+                     largest.width);
+    if (dataset->deep && dataset->ranges)
+        console_note(
+            console,
+            "  the first channel's values from %g to %g become 0 to 1; --pixel-range sets that",
+            dataset->ranges->low, dataset->ranges->high);
 }
 
 static tly_status describe_dataset(const struct workload *work, const struct dataset *dataset) {
     struct console *console = work->console;
-    int64_t blank = dataset->summary.blank_tiles, unusable = dataset->summary.unusable;
-    int64_t others = dataset->summary.other_files;
     if (dataset->request.purpose != FOR_PREDICTION) {
         console_note(console, "%s: %s", dataset->request.path, dataset_describe(dataset).text);
         TRY(work->model.task->describe_labels(&work->model, dataset, &work->settings, console));
-        note_sizes(dataset, console);
+        note_pixels(dataset, console);
     }
     if (dataset->summary.blank_slides > 0)
         console_warn(
             console,
             "in %s of the slides all the tiles are blank, so one of those stands for the slide",
             text_of_count(dataset->summary.blank_slides).text);
-    if (dataset->deep && dataset->ranges && dataset->request.purpose != FOR_PREDICTION)
-        console_note(
-            console,
-            "  the first channel's values from %g to %g become 0 to 1; --pixel-range sets that",
-            dataset->ranges->low, dataset->ranges->high);
+    int64_t blank = dataset->summary.blank_tiles, unusable = dataset->summary.unusable;
+    int64_t others = dataset->summary.other_files;
     if (dataset->summary.unlabelled > 0)
         console_note(console, "  left out %s %s", text_of_count(dataset->summary.unlabelled).text,
                      dataset->table ? "whose label is ignored" : "without a mask");
@@ -102,8 +100,8 @@ tly_status workload_read_data(struct workload *work, int64_t bytes, int threads)
         console_warn(work->console, "the model has %s outputs, but the data has only %s class%s",
                      text_of_count(outputs).text, text_of_count(classes).text,
                      classes == 1 ? "" : "es");
-    TRY(check_targets(work));
-    return names_check(work);
+    names_check(work);
+    return check_targets(work);
 }
 
 // ---- The orders

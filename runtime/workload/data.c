@@ -14,17 +14,13 @@
 
 enum { MOST_SPARSE_CLASSES = 1000, MOST_UNUSABLE_LISTED = 20 };
 
-static bool names_column(const char *group) {
-    return group && !text_same_word(group, "none") && !text_same_word(group, "folder");
-}
-
 static tly_status check_settings(const struct workload *work) {
     const struct settings *settings = &work->settings;
     bool has_table = dataset_is_table(settings->data) || dataset_is_table(settings->evaluation);
     bool has_masks = work->model.task->labels(&work->model).kind == LABEL_MASK;
     if (!has_table && settings->input_count == 0 &&
         ((settings->pictures && !has_masks) || settings->picture_column || settings->target ||
-         names_column(settings->group) || settings->encoding || settings->label_values ||
+         split_names_column(settings->group) || settings->encoding || settings->label_values ||
          settings->tag_separator))
         return FAIL(TLY_INVALID, "--pictures, --target, --group, --encoding, --label-values and "
                                  "--tag-separator go with a .csv or .tsv table as --data");
@@ -44,7 +40,7 @@ static tly_status apply_stored_split(struct workload *work) {
     if (settings->mode != TLY_INFER || settings->validation == 0)
         return TLY_OK;
     const char *group = weights_stored_text(work, "group");
-    if (!settings->group && (dataset_is_table(settings->data) || !names_column(group)))
+    if (!settings->group && (dataset_is_table(settings->data) || !split_names_column(group)))
         settings->group = group;
     if (settings->session.seed == NO_SEED && seed &&
         !text_to_integer(seed, &settings->session.seed))
@@ -239,16 +235,20 @@ int64_t workload_last_step(const struct workload *work) {
 static tly_status refuse_empty_order(const struct workload *work, const struct order *order) {
     const struct split_summary *summary = &order->split_summary;
     if (order->held && summary->trained > 0)
-        return FAIL(TLY_INVALID,
-                    "%s has been trained on all of %s that could be held out; give other data%s, "
-                    "or leave out --validation",
-                    work->weights.name, order->dataset->request.path,
-                    work->settings.mode == TLY_TRAIN ? " as --eval" : "");
-    return FAIL(
-        TLY_INVALID, "--validation %s leaves none of the %s to %s%s%s",
-        text_of_number(work->settings.validation).text, dataset_describe(order->dataset).text,
-        order->held ? "hold out, as one of each class stays to train on" : "train on",
-        *summary->grouped_by.text ? "; they are grouped by " : "", summary->grouped_by.text);
+        return FAIL(
+            TLY_INVALID,
+            "%s may have been trained on all of %s that could be held out; give other data%s, "
+            "or leave out --validation",
+            work->weights.name, order->dataset->request.path,
+            work->settings.mode == TLY_TRAIN ? " as --eval" : "");
+    return FAIL(TLY_INVALID, "--validation %s leaves none of the %s to %s%s%s",
+                text_of_number(work->settings.validation).text,
+                dataset_describe(order->dataset).text,
+                order->held ? "hold out, as one of each class stays to train on" : "train on",
+                *summary->grouped_by.text ? "; they are grouped by "
+                : summary->copies         ? "; copies of a picture count as one"
+                                          : "",
+                summary->grouped_by.text);
 }
 
 tly_status workload_arrange_orders(struct workload *work) {

@@ -1,37 +1,12 @@
 // Keeps the examples that the weights have been trained on out of a held-out score, and says what
 // is held out.
-#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "execution/session.h"
+#include "formats/checkpoint.h"
 #include "workload/workload.h"
-
-// ---- Checkpoints of release 0.1.0, which have no hashes but say how their data was split
-
-bool history_has_first_split(const struct workload *work) {
-    return weights_stored_text(work, "data_fingerprint") &&
-           !weights_stored_text(work, "split_version");
-}
-
-// Sets `order` to what their run trained on. False unless that was this very data.
-static bool find_earlier_order(const struct workload *work, struct order *order) {
-    const char *share = weights_stored_text(work, "validation");
-    const char *seed = weights_stored_text(work, "seed");
-    char fingerprint[sizeof "0123456789abcdef"];
-    snprintf(fingerprint, sizeof fingerprint, "%016" PRIx64, work->data.sets[0]->fingerprint);
-    int64_t number = 0;
-    *order = (struct order){work->data.sets[0], .split.first_version = true};
-    if (!history_has_first_split(work) ||
-        strcmp(fingerprint, weights_stored_text(work, "data_fingerprint")) != 0 ||
-        (seed && !text_to_integer(seed, &number)) ||
-        (share && !text_to_number(share, &order->split.share)))
-        return false;
-    order->seed = (uint64_t)number;
-    return order->split.share >= 0 && order->split.share <= 1;
-}
-
-// ---- The orders
 
 static tly_status add_order(const struct order *order, struct hash_set *set) {
     TRY(hash_set_reserve(set, order->dataset->hashes ? order->dataset->rows : 0));
@@ -41,24 +16,61 @@ static tly_status add_order(const struct order *order, struct hash_set *set) {
     return TLY_OK;
 }
 
-static tly_status apply_history(struct workload *work, struct hash_set *trained) {
+// ---- Weights without hashes: converted ones, and checkpoints of release 0.1.0
+// They say how their run split its data, so given that very data, the split can be made again.
+
+tly_status history_pass_on(const json_t *from, json_t *metadata) {
+    static const char *const keys[] = {METADATA_OF_SPLIT};
+    for (size_t index = 0; index < COUNT_OF(keys); index++)
+        TRY(metadata_set(metadata, keys[index],
+                         json_string_value(json_object_get(from, keys[index]))));
+    return TLY_OK;
+}
+
+bool history_has_first_split(const struct workload *work) {
+    return weights_stored_text(work, "data_fingerprint") && !weights_stored_text(work, "split_by");
+}
+
+static bool has_same_data(const struct workload *work) {
+    const char *fingerprint = weights_stored_text(work, "data_fingerprint");
+    return fingerprint && strtoull(fingerprint, NULL, 16) == work->data.sets[0]->fingerprint;
+}
+
+// What their run trained on. If its split cannot be made again, that may be any example.
+static struct order earlier_order(const struct workload *work) {
+    const char *share = weights_stored_text(work, "validation"),
+               *seed = weights_stored_text(work, "seed");
+    const char *group = weights_stored_text(work, "group"),
+               *split_by = weights_stored_text(work, "split_by");
+    const struct dataset *dataset = work->data.sets[0];
+    struct order order = {dataset, .seed = seed ? strtoull(seed, NULL, 10) : 0,
+                          .split = {.group = group, .first_version = !split_by}};
+    bool has_same_column = dataset->groups ? group && text_same_word(group, work->settings.group)
+                                           : !split_names_column(group);
+    if (!share || !has_same_column || (split_by && strcmp(split_by, "seed") != 0) ||
+        !text_to_number(share, &order.split.share) || order.split.share < 0 ||
+        order.split.share > 1)
+        order.split.share = 0;
+    return order;
+}
+
+static tly_status add_earlier_run(struct workload *work, struct provenance *provenance) {
     struct loader_request *loading = &work->data.loading;
-    struct order earlier;
-    bool is_same_data = find_earlier_order(work, &earlier);
+    struct order earlier = earlier_order(work);
     for (struct order *order = loading->orders; order < loading->orders + loading->order_count;
-         order++) {
-        order->split.trained = trained;
-        order->split.first_version &= is_same_data && order->seed == earlier.seed &&
+         order++)
+        order->split.first_version &= has_same_data(work) && order->seed == earlier.seed &&
                                       order->split.share == earlier.split.share;
-    }
-    if (!is_same_data)
+    if (!has_same_data(work) || !provenance->incomplete || provenance->trained.count > 0)
         return TLY_OK;
     tly_status status = order_arrange(&earlier);
     if (status == TLY_OK)
-        status = add_order(&earlier, trained);
+        status = add_order(&earlier, &provenance->trained);
     order_release(&earlier);
     return status;
 }
+
+// ---- The orders
 
 // For --eval and test files: leaves out what has been trained on, and what is about to be.
 static tly_status leave_out_trained(struct workload *work, struct hash_set *trained) {
@@ -114,7 +126,10 @@ static void tell_of_unknown_history(const struct workload *work, bool knows_some
 
 tly_status history_arrange_orders(struct workload *work, tly_session *session) {
     struct provenance *provenance = session_provenance(session);
-    TRY(apply_history(work, &provenance->trained));
+    bool had_hashes = provenance->trained.count > 0;
+    TRY(add_earlier_run(work, provenance));
+    for (int index = 0; index < MOST_ORDERS; index++)
+        work->data.loading.orders[index].split.trained = &provenance->trained;
     TRY(workload_arrange_orders(work));
     const struct order *scored = inference_order(&work->data.loading);
     if (!scored || work->settings.input_count > 0)
@@ -125,5 +140,9 @@ tly_status history_arrange_orders(struct workload *work, tly_session *session) {
         TRY(leave_out_trained(work, &provenance->trained));
     if (provenance->incomplete && scored->dataset->hashes && work->weights.name)
         tell_of_unknown_history(work, provenance->trained.count > 0);
+    // A split says which examples may have been trained on, so `eval` does not count by it. For a
+    // checkpoint of release 0.1.0 that is the best there is.
+    if (work->settings.mode == TLY_INFER && !had_hashes && !history_has_first_split(work))
+        provenance->trained.count = 0;
     return TLY_OK;
 }

@@ -12,18 +12,13 @@
 
 enum { MOST_NAMES_BYTES = 4 << 20 };
 
-static tly_status allocate_names(struct model *model, int64_t count) {
-    model->class_names = calloc((size_t)count + 1, sizeof *model->class_names);
-    model->class_name_count = model->class_names ? count : 0;
-    return model->class_names ? TLY_OK : OUT_OF_MEMORY();
-}
-
-// `names` stays NULL if the weights have none.
-static tly_status read_stored_names(const struct workload *work, json_t **names) {
-    const char *text = weights_stored_text(work, "class_names");
-    tly_status status = text ? metadata_parse_names(text, names) : TLY_OK;
-    return status == TLY_OK ? TLY_OK
-                            : FAIL(status, "%s: class_names: %s", work->weights.name, tly_error());
+// The list ends with NULL, and points into the array.
+static tly_status list_names(const json_t *names, const char ***list) {
+    if (!(*list = calloc(json_array_size(names) + 1, sizeof **list)))
+        return OUT_OF_MEMORY();
+    for (size_t index = 0; index < json_array_size(names); index++)
+        (*list)[index] = json_string_value(json_array_get(names, index));
+    return TLY_OK;
 }
 
 static tly_status read_name(void *names, char *line, int number) {
@@ -34,27 +29,21 @@ static tly_status read_name(void *names, char *line, int number) {
 
 // New names for the classes are welcome; the old ones in another order are a mistake.
 static tly_status check_order(const char *path, const json_t *names, const json_t *stored) {
-    struct map positions = {0};
-    tly_status status = TLY_OK;
-    for (size_t index = 0; status == TLY_OK && index < json_array_size(stored); index++) {
-        const char *name = json_string_value(json_array_get(stored, index));
-        size_t *position = map_insert(&positions, text_key(name), sizeof *position, NULL);
-        if (position)
-            *position = index;
-        else
-            status = OUT_OF_MEMORY();
-    }
-    for (size_t index = 0; status == TLY_OK && index < json_array_size(names); index++) {
-        const json_t *name = json_array_get(names, index);
-        const size_t *position = map_find(&positions, text_key(json_string_value(name)));
-        if (position && !json_equal(name, json_array_get(stored, index)))
+    json_t *positions = json_object(), *name;
+    size_t index;
+    json_array_foreach(stored, index, name)
+        json_put(&positions, json_string_value(name), json_integer((json_int_t)index));
+    tly_status status = positions ? TLY_OK : OUT_OF_MEMORY();
+    json_array_foreach(names, index, name) {
+        const json_t *position = json_object_get(positions, json_string_value(name));
+        if (status == TLY_OK && position && !json_equal(name, json_array_get(stored, index)))
             status =
                 FAIL(TLY_INVALID,
-                     "%s makes '%s' class %zu, but it was class %zu in training. Leave --names "
+                     "%s makes '%s' class %zu, but it was class %lld in training. Leave --names "
                      "out, since the weights name their classes",
-                     path, json_string_value(name), index, *position);
+                     path, json_string_value(name), index, json_integer_value(position));
     }
-    map_free(&positions);
+    json_decref(positions);
     return status;
 }
 
@@ -79,84 +68,53 @@ static tly_status read_names_file(struct workload *work) {
     return status;
 }
 
-static tly_status read_earlier_names(struct workload *work) {
-    struct weights_source *weights = &work->weights;
-    TRY(read_stored_names(work, &weights->names));
-    size_t count = json_array_size(weights->names);
-    if (!(weights->name_list = calloc(count + 1, sizeof *weights->name_list)))
-        return OUT_OF_MEMORY();
-    for (size_t index = 0; index < count; index++)
-        weights->name_list[index] = json_string_value(json_array_get(weights->names, index));
-    return TLY_OK;
-}
-
+// In training, the weights' names are only those of an earlier run: the data has its own.
 tly_status names_read(struct workload *work) {
     struct model *model = &work->model;
-    TRY(work->settings.mode == TLY_INFER ? read_stored_names(work, &model->own_names)
-                                         : read_earlier_names(work));
+    struct weights_source *weights = &work->weights;
+    const char *stored = weights_stored_text(work, "class_names");
+    json_t **names = work->settings.mode == TLY_INFER ? &model->own_names : &weights->names;
+    tly_status status = stored ? metadata_parse_names(stored, names) : TLY_OK;
+    if (status != TLY_OK)
+        return FAIL(status, "%s: class_names: %s", weights->name, tly_error());
+    TRY(list_names(weights->names, &weights->name_list));
     TRY(read_names_file(work));
-    size_t count = json_array_size(model->own_names);
-    if (count > 0)
-        TRY(allocate_names(model, (int64_t)count));
-    for (size_t index = 0; index < count; index++)
-        model->class_names[index] = json_string_value(json_array_get(model->own_names, index));
-    return TLY_OK;
+    model->class_name_count = (int64_t)json_array_size(model->own_names);
+    return model->class_name_count > 0 ? list_names(model->own_names, &model->class_names) : TLY_OK;
 }
 
 tly_status names_take_from_data(struct model *model, const struct dataset *dataset) {
-    TRY(allocate_names(model, dataset->classes));
+    if (!(model->class_names = calloc((size_t)dataset->classes + 1, sizeof(char *))))
+        return OUT_OF_MEMORY();
     memcpy(model->class_names, dataset->class_names, (size_t)dataset->classes * sizeof(char *));
+    model->class_name_count = dataset->classes;
     return TLY_OK;
 }
 
-static void warn_of_other_classes(const struct workload *work, const json_t *stored) {
+void names_check(const struct workload *work) {
     const struct model *model = &work->model;
-    if ((int64_t)json_array_size(stored) != model->class_name_count)
-        return; // then the head has another shape too, and is not loaded
-    for (int64_t index = 0; index < model->class_name_count; index++) {
-        const char *name = json_string_value(json_array_get(stored, (size_t)index));
-        if (strcmp(name, model->class_names[index]) != 0) {
-            console_warn(work->console,
-                         "in %s class %s was '%s', and it is now '%s': the last layer starts out "
-                         "telling the old classes apart",
-                         work->weights.name, text_of_count(index).text, name,
-                         model->class_names[index]);
-            return;
-        }
-    }
-}
-
-tly_status names_check(const struct workload *work) {
-    const struct model *model = &work->model;
-    int64_t classes = model->task->classes(model);
+    int64_t classes = model->task->classes(model), count = model->class_name_count, same = 0;
     // One yes or no may have a name for each answer.
-    if (work->settings.names && classes > 1 && model->class_name_count != classes)
+    if (work->settings.names && classes > 1 && count != classes)
         console_warn(work->console, "%s has %s name%s, but the model has %s classes",
-                     work->settings.names, text_of_count(model->class_name_count).text,
-                     plural(model->class_name_count), text_of_count(classes).text);
-    if (work->weights.names && work->weights.is_given)
-        warn_of_other_classes(work, work->weights.names);
-    return TLY_OK;
+                     work->settings.names, text_of_count(count).text, plural(count),
+                     text_of_count(classes).text);
+    // With another number of classes, the earlier head is not loaded.
+    if (!work->weights.is_given || (int64_t)json_array_size(work->weights.names) != count)
+        return;
+    const char **earlier = work->weights.name_list;
+    while (same < count && strcmp(earlier[same], model->class_names[same]) == 0)
+        same++;
+    if (same < count)
+        console_warn(work->console,
+                     "in %s class %s was '%s', and it is now '%s': the last layer starts out "
+                     "telling the old classes apart",
+                     work->weights.name, text_of_count(same).text, earlier[same],
+                     model->class_names[same]);
 }
 
-// Frees the text, which is NULL if memory ran out.
-static tly_status store_text(json_t *metadata, const char *key, char *text) {
-    tly_status status = text ? metadata_set(metadata, key, text) : OUT_OF_MEMORY();
-    free(text);
-    return status;
-}
-
-static char *text_of_mask_classes(const struct mask_classes *classes) {
-    char *text = NULL;
-    size_t size = 0;
-    FILE *stream = open_memstream(&text, &size);
-    if (!stream)
-        return NULL;
+static void print_mask_classes(FILE *stream, const void *classes) {
     mask_classes_print(stream, classes);
-    if (fclose(stream) == 0)
-        return text;
-    free(text);
-    return NULL;
 }
 
 // After training on 8-bit pictures it stays "auto", so that deeper ones can still be measured.
@@ -164,7 +122,7 @@ static tly_status store_pixel_range(const struct workload *work, json_t *metadat
     const struct dataset *dataset = work->data.sets[0];
     const char *given = dataset ? dataset->request.pixel_range : work->settings.pixel_range;
     if (dataset && dataset->deep)
-        return store_text(metadata, "pixel_range", ranges_text(dataset));
+        return metadata_take(metadata, "pixel_range", ranges_text(dataset));
     return metadata_set(metadata, "pixel_range",
                         given ? given : weights_stored_text(work, "pixel_range"));
 }
@@ -174,7 +132,7 @@ tly_status names_store(const struct workload *work, json_t *metadata) {
     const struct mask_classes *masks =
         work->data.sets[0] ? work->data.sets[0]->masks.classes : model->mask_classes;
     if (masks)
-        TRY(store_text(metadata, "mask_classes", text_of_mask_classes(masks)));
+        TRY(metadata_take(metadata, "mask_classes", printed_text(print_mask_classes, masks)));
     TRY(store_pixel_range(work, metadata));
     if (!model->class_names)
         return TLY_OK;
@@ -183,5 +141,5 @@ tly_status names_store(const struct workload *work, json_t *metadata) {
         json_push(&names, json_name(model->class_names[index]));
     char *text = json_dumps(names, JSON_COMPACT);
     json_decref(names);
-    return store_text(metadata, "class_names", text);
+    return metadata_take(metadata, "class_names", text);
 }

@@ -3,7 +3,9 @@
 
 #include "base/error.h"
 #include "base/paths.h"
+#include "data/sources/pairs.h"
 #include "data/sources/source.h"
+#include "formats/checkpoint.h"
 #include "formats/onnx.h"
 #include "tasks/picture_files.h"
 #include "workload/workload.h"
@@ -81,6 +83,23 @@ static tly_status check_pictures(struct checker *checker, const char *folder) {
     return TLY_OK;
 }
 
+// Predicted masks among the true ones would be trained on as true, even where they replace none.
+static tly_status check_mask_folder(const struct workload *work) {
+    const char *folder = work->settings.masks;
+    struct data_name pair[PART_COUNT];
+    if (!folder || !work->data.sets[0] || work->settings.session.overwrite ||
+        !pairs_find(name_format("%s/..", folder).text, pair) ||
+        !same_folder(pair[PART_MASK].text, folder))
+        return TLY_OK;
+    struct data_name first = dataset_example_name(work->data.sets[0], 0);
+    if (!same_file(name_format("%s/%s", pair[PART_IMAGE].text, basename(first.text)).text,
+                   first.text))
+        return TLY_OK;
+    return FAIL(TLY_INVALID,
+                "%s holds the pictures' own masks; name another folder, or give --overwrite",
+                folder);
+}
+
 static tly_status check_all(struct checker *checker, struct output_file more) {
     const struct settings *settings = &checker->work->settings;
     bool is_first = ranks_is_first(checker->work->ranks); // the others write only their traces
@@ -101,6 +120,7 @@ static tly_status check_all(struct checker *checker, struct output_file more) {
                             files[index].path);
         TRY(check(checker, files[index]));
     }
+    TRY(check_mask_folder(checker->work));
     TRY(check_pictures(checker, settings->masks));
     return check_pictures(checker, settings->draw);
 }
@@ -121,4 +141,12 @@ struct data_name checkpoint_best_path(const char *save) {
 void workload_note_kept(const struct workload *work, const char *path, const char *earlier) {
     if (*earlier)
         console_note(work->console, "Kept the earlier %s as %s.", path, earlier);
+}
+
+tly_status workload_save(const struct workload *work, tly_session *session, const char *path,
+                         bool bare) {
+    char earlier[PATH_MAX];
+    TRY(checkpoint_save(session, path, bare, earlier));
+    workload_note_kept(work, path, earlier);
+    return TLY_OK;
 }

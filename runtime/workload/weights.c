@@ -58,12 +58,9 @@ tly_status weights_find(struct workload *work) {
                     : weights->session            ? "the session"
                     : names_onnx(settings->model) ? settings->model
                                                   : NULL;
-    // Only inference uses the metadata of an ONNX model itself.
-    bool reads_file =
-        settings->resume || settings->weights || (weights->name && settings->mode == TLY_INFER);
     if (weights->session) {
         weights->metadata = json_deep_copy(session_metadata(weights->session));
-    } else if (reads_file) {
+    } else if (weights->name) {
         work->model.header_bytes = checkpoint_header_bytes(weights->name);
         TRY(checkpoint_metadata(weights->name, &weights->metadata));
     } else {
@@ -118,14 +115,18 @@ static tly_status load_given(const struct workload *work, tly_session *session,
     struct left_out left_out;
     TRY(weights->session ? checkpoint_load_session(session, weights->session, options, &left_out)
                          : checkpoint_load(session, weights->name, options, &left_out));
-    bool is_changed_on_purpose = settings->until ||
-                                 settings->mean != weights_stored_text(work, "mean") ||
-                                 settings->deviation != weights_stored_text(work, "std");
-    if (settings->mode == TLY_INFER && *left_out.other_model && !is_changed_on_purpose)
-        return FAIL(TLY_INVALID,
+    bool has_new_scale = settings->mean != weights_stored_text(work, "mean") ||
+                         settings->deviation != weights_stored_text(work, "std") ||
+                         weights_stored_text(work, NORMALIZATION_KEY);
+    tly_status status =
+        settings->mode == TLY_INFER && !settings->until && !weights->session
+            ? checkpoint_compare_layers(weights->metadata, work->model.graph, has_new_scale)
+            : TLY_OK;
+    if (status != TLY_OK)
+        return FAIL(status,
                     "%s: %s. To use its weights in this model all the same, take them out with "
                     "`tensortally convert`, from the model that they were trained in",
-                    weights->name, left_out.other_model);
+                    weights->name, tly_error());
     if (has_new_head)
         console_note(work->console,
                      "--head starts the head afresh; the other layers start from %s.",
@@ -170,14 +171,4 @@ tly_status weights_store_settings(const struct settings *settings, unsigned uses
 tly_status weights_store_origin(const struct workload *work, json_t *metadata) {
     TRY(names_store(work, metadata));
     return weights_store_settings(&work->settings, SHAPES_MODEL, metadata);
-}
-
-tly_status weights_store_split(const struct workload *work, bool is_session, json_t *metadata) {
-    static const char *const keys[] = {"seed", "group", "validation", "data_fingerprint",
-                                       "split_version"};
-    bool is_same_run = work->settings.mode == TLY_INFER;
-    for (size_t index = 0; index < (is_session ? COUNT_OF(keys) : 2); index++)
-        TRY(metadata_set(metadata, keys[index],
-                         is_same_run ? weights_stored_text(work, keys[index]) : NULL));
-    return TLY_OK;
 }

@@ -51,14 +51,11 @@ tly_status weights_store_settings(const struct settings *settings, unsigned uses
 
 // What weights need when they go on alone: the classes, and the settings that shaped their model.
 tly_status weights_store_origin(const struct workload *work, json_t *metadata);
-// Passes on how their run split its data, so that `eval --validation` can do the same. Only a
-// session is told of the data itself.
-tly_status weights_store_split(const struct workload *work, bool is_session, json_t *metadata);
 
 // names.c
 tly_status names_read(struct workload *work);
 tly_status names_take_from_data(struct model *model, const struct dataset *dataset);
-tly_status names_check(const struct workload *work);
+void names_check(const struct workload *work);
 tly_status names_store(const struct workload *work, json_t *metadata); // and the masks' values
 
 // data.c. Opening reads only names, headers and labels, which is enough to plan with.
@@ -75,18 +72,22 @@ tly_status workload_check_orders(struct workload *work); // after history_arrang
 // Refuses to go on if a file that the settings name, or `more`, may not be written.
 tly_status workload_check_outputs(const struct workload *work, struct output_file more);
 struct data_name checkpoint_best_path(const char *save);
+// Saves as checkpoint_save does, and tells of a file that was kept.
+tly_status workload_save(const struct workload *work, tly_session *session, const char *path,
+                         bool bare);
 void workload_note_kept(const struct workload *work, const char *path, const char *earlier);
 
 // history.c
 bool history_has_first_split(const struct workload *work); // the weights' run had that split
+// Copies what says how a run split its data, for weights that go on without their checkpoint.
+tly_status history_pass_on(const json_t *from, json_t *metadata);
 // Arranges the orders, once the data has been read and the session has the weights.
 tly_status history_arrange_orders(struct workload *work, tly_session *session);
 
 // held_out.c
 tly_status workload_list_held_out(const struct workload *work); // if --held-out asks for it
 
-// ---- normalization.c
-
+// normalization.c
 tly_status normalization_expand(struct settings *settings); // --normalize into --mean and --std
 void normalization_find(struct workload *work); // whether the model, weights or settings say it
 tly_status normalization_require(const struct workload *work);    // fails, asking, if none does

@@ -55,11 +55,11 @@ static void earlier_files_are_kept_and_a_failure_changes_nothing(void **state) {
     (void)state;
     const char *path = scratch_text("kept.d/a.best.safetensors", "first");
     char earlier[PATH_MAX];
-    assert_ok(output_write_keeping(path, write_text, "second", earlier));
+    assert_ok(output_write(path, write_text, "second", true, earlier));
     assert_string_equal(earlier, scratch_path("kept.d/a.best.earlier-1.safetensors"));
-    assert_status(output_write_keeping(path, write_text, NULL, earlier), TLY_FAILED);
+    assert_status(output_write(path, write_text, NULL, true, earlier), TLY_FAILED);
     assert_int_equal(symlink(path, scratch_path("latest")), 0);
-    assert_ok(output_write_keeping(scratch_path("latest"), write_text, "third", earlier));
+    assert_ok(output_write(scratch_path("latest"), write_text, "third", true, earlier));
     assert_string_equal(shell("cd $SCRATCH/kept.d && grep . $(LC_ALL=C ls -A)").output,
                         "a.best.earlier-1.safetensors:first\n"
                         "a.best.earlier-2.safetensors:second\n"

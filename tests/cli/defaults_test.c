@@ -153,6 +153,38 @@ static void weights_are_refused_where_they_would_give_wrong_answers(void **state
                 final_figure(tensortally(0, "eval small.net %s --json", rest), "loss"));
 }
 
+static void layers_are_compared_by_what_they_compute(void **state) {
+    (void)state;
+    static const char model[] =
+        "input 8x8x1 %s\nconv 4 %s name=a\nbatchnorm %s name=n\n%s name=b\n"
+        "add from=%s\nconv 4 stride=2 %s name=c\nmaxpool %s\ndense %s name=d\n";
+    const char *const spellings[][8] = {
+        {"mean=0.5", "pad=1", "", "relu", "a,b", "", "", "classes"},
+        {"mean=0.5 std=1", "pad=same", "eps=0.00001 momentum=0.01", "dropout\nrelu", "b,a", "pad=0",
+         "stride=2 pad=0", "2"},
+        {"mean=0.5", "pad=2,0,0,2", "", "relu", "a,b", "", "", "2"},
+        {"mean=0.5", "pad=1", "eps=0.1", "relu", "a,b", "", "", "2"},
+        {"mean=0.5", "pad=1", "", "tanh\nrelu", "a,b", "", "", "2"},
+        {"mean=0.5", "pad=1", "", "relu", "n,b", "", "", "2"},
+        {"mean=0.5", "pad=1", "", "relu", "a,b", "", "size=3", "2"},
+    };
+    double losses[2];
+    for (int index = 0; index < 7; index++) {
+        const char *const *words = spellings[index];
+        scratch_text("spelt.net", formatted(model, words[0], words[1], words[2], words[3], words[4],
+                                            words[5], words[6], words[7]));
+        if (index == 0)
+            tensortally(0, "train spelt.net --data pictures --save spelt");
+        struct outcome outcome =
+            tensortally(index < 2 ? 0 : 2, "eval spelt.net --data pictures --weights spelt --json");
+        if (index < 2)
+            losses[index] = final_figure(outcome, "loss");
+        else
+            assert_contains(outcome.errors, "another model");
+    }
+    assert_float_equal(losses[0], losses[1], 1e-6);
+}
+
 static void an_output_that_is_no_class_is_printed_as_values(void **state) {
     (void)state;
     scratch_text("one.net", "input 8x8x1\navgpool global\n");
@@ -169,6 +201,7 @@ int main(void) {
         cmocka_unit_test(a_schedule_follows_the_run_and_never_rests_at_zero),
         cmocka_unit_test(useless_runs_are_refused),
         cmocka_unit_test(weights_are_refused_where_they_would_give_wrong_answers),
+        cmocka_unit_test(layers_are_compared_by_what_they_compute),
         cmocka_unit_test(an_output_that_is_no_class_is_printed_as_values),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);

@@ -48,8 +48,10 @@ static void copies_and_patients_stay_on_one_side(void **state) {
     (void)state;
     const char *cases[][2] = {{"copies", "240 examples with the same bytes"},
                               {"patients", "grouped by folder: 120 groups"},
-                              {"patients.csv --target label", "by the column 'Patient ID': 120"}};
-    for (int index = 0; index < 3; index++) {
+                              {"patients.csv --target label", "by the column 'Patient ID': 120"},
+                              {"paths.csv", "grouped by folder: 120 groups"}};
+    shell("cd $SCRATCH && cut -d, -f1,3 patients.csv >paths.csv");
+    for (int index = 0; index < 4; index++) {
         struct outcome outcome =
             tensortally(0, TRAIN "--validation 0.2 --data %s", cases[index][0]);
         assert_contains(outcome.errors, cases[index][1]);
@@ -133,7 +135,7 @@ static void overlapping_evaluation_data_is_left_out(void **state) {
         integer_at(last(tensortally(0, TRAIN "--data noise --eval part")), "trained_on"), 100);
 }
 
-static void converted_weights_keep_the_seed_but_no_hashes(void **state) {
+static void converted_weights_keep_the_split_but_no_hashes(void **state) {
     (void)state;
     const json_t *run =
         last(tensortally(0, TRAIN "--data noise --validation 0.2 --seed 3 --save f"));
@@ -146,7 +148,17 @@ static void converted_weights_keep_the_seed_but_no_hashes(void **state) {
         assert_contains(outcome.errors, "history is unknown");
         assert_true(json_is_null(json_object_get(last(outcome), "trained_on")));
         assert_float_equal(number_at(last(outcome), "loss"), number_at(run, "eval_loss"), 1e-5);
+        const char *data = "--data noise --validation 0.3 --seed 1";
+        assert_honest(last(tensortally(0, EVAL "%s --weights %s", data, names[index])));
+        assert_honest(last(tensortally(0, TRAIN "%s --init %s", data, names[index])));
     }
+    assert_honest(last(tensortally(0, "train bare.onnx --json --data noise --validation 0.2")));
+
+    // This split follows from f's hashes, so the seed alone cannot make it again.
+    tensortally(0, TRAIN "--data noise --validation 0.2 --seed 4 --init f --save g");
+    tensortally(0, "convert small.net --weights g -o later.onnx");
+    assert_contains(tensortally(2, "eval later.onnx --data noise --validation 0.2").errors,
+                    "may have been trained on");
 }
 
 static void a_checkpoint_without_hashes_is_known_by_its_split(void **state) {
@@ -189,7 +201,7 @@ int main(void) {
         cmocka_unit_test(a_resumed_run_keeps_a_split_that_its_history_shaped),
         cmocka_unit_test(eval_tells_the_trained_from_the_unseen),
         cmocka_unit_test(overlapping_evaluation_data_is_left_out),
-        cmocka_unit_test(converted_weights_keep_the_seed_but_no_hashes),
+        cmocka_unit_test(converted_weights_keep_the_split_but_no_hashes),
         cmocka_unit_test(a_checkpoint_without_hashes_is_known_by_its_split),
         cmocka_unit_test(the_best_epoch_is_not_chosen_on_test_files),
     };

@@ -41,6 +41,22 @@ static void another_runs_checkpoints_are_kept_and_its_own_are_replaced(void **st
     sh("cmp last a.earlier-2.safetensors");
 }
 
+static void the_best_epoch_is_never_lost_or_mistaken_in_resuming(void **state) {
+    (void)state;
+    const char *run = TRAIN "--validation 0.25 --keep-best loss --json";
+    tensortally(0, "%s --epochs 2 --save b.safetensors", run);
+    sh("cp b.best.safetensors best");
+    // At this rate no later epoch is better.
+    tensortally(0, "%s --epochs 4 --lr 50 --resume b.best.safetensors", run);
+    sh("cmp best b.best.best.safetensors");
+
+    // The file beside the checkpoint is now another run's.
+    tensortally(0, "%s --epochs 1 --seed 7 --save c.safetensors", run);
+    sh("cp c.best.safetensors b.best.safetensors");
+    tensortally(0, "%s --epochs 4 --resume b.safetensors", run);
+    sh("cmp c.best.safetensors b.best.earlier-1.safetensors");
+}
+
 static void convert_keeps_tuned_weights_and_edited_lines(void **state) {
     (void)state;
     tensortally(0, TRAIN "--save model.safetensors");
@@ -174,6 +190,7 @@ static void a_session_follows_the_same_rules(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(another_runs_checkpoints_are_kept_and_its_own_are_replaced),
+        cmocka_unit_test(the_best_epoch_is_never_lost_or_mistaken_in_resuming),
         cmocka_unit_test(convert_keeps_tuned_weights_and_edited_lines),
         cmocka_unit_test(only_our_file_of_the_same_kind_is_replaced),
         cmocka_unit_test(what_the_run_reads_is_never_replaced),

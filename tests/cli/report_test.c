@@ -61,7 +61,7 @@ static void a_run_needs_no_trace_of_its_own(void **state) {
 
 static void a_failure_names_its_cause_and_loses_nothing(void **state) {
     (void)state;
-    scratch_text("page.html", "the old page");
+    scratch_text("page.html", "<title>tensortally</title> of an earlier run");
     scratch_text("model.net", model);
     scratch_text("notes.txt", "hello\n");
     scratch_text("typo.net", "input 8x8x1\ncnov 4\n");
@@ -77,7 +77,7 @@ static void a_failure_names_its_cause_and_loses_nothing(void **state) {
         {"notes.txt -o page.html", "As a model: notes.txt:1:", 2},
         {"bad.jsonl -o page.html", "bad.jsonl:2:", 2},
         {"model.net", "--output", 2},
-        {"page.html -o ./page.html", "would replace", 2},
+        {"page.html -o ./page.html", "is an input", 2},
         {"model.net -o absent/page.html", "absent/page.html", 1},
         {"model.net -o /dev/full", "/dev/full", 1},
     };
@@ -85,7 +85,7 @@ static void a_failure_names_its_cause_and_loses_nothing(void **state) {
         struct outcome outcome = shell("cd $SCRATCH && $TENSORTALLY report %s", cases[i].arguments);
         assert_contains(outcome.errors, cases[i].message);
         assert_int_equal(outcome.status, cases[i].status);
-        assert_string_equal(page(), "the old page");
+        assert_string_equal(page(), "<title>tensortally</title> of an earlier run");
     }
 }
 

@@ -157,8 +157,9 @@ static void closed_streams_leave_the_trace_alone(void **state) {
 
 static void an_error_names_no_descriptor(void **state) {
     (void)state;
-    const char *const commands[] = {"report m.net -o page.html",
-                                    "train m.net --data plain --epochs 9 --report page.html"};
+    const char *const commands[] = {
+        "report m.net -o page.html",
+        "train m.net --data plain --epochs 9 --no-save --report page.html"};
     for (size_t index = 0; index < COUNT_OF(commands); index++) {
         struct outcome outcome = shell(
             "cd $SCRATCH && (ulimit -f 2; $TENSORTALLY %s) 2>&1 | tail -n 1", commands[index]);

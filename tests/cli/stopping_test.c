@@ -69,8 +69,9 @@ static void what_cannot_be_judged_is_refused_first(void **state) {
         tensortally(2, "train m.net --data train --eval lone --keep-best auc --save x").errors,
         "all of one class");
     assert_contains(tensortally(2, "train m.net --data train --patience 2").errors, "--validation");
-    assert_contains(tensortally(2, "train m.net --data train --eval test --keep-best auc").errors,
-                    "--save");
+    assert_contains(
+        tensortally(2, "train m.net --data train --eval test --keep-best auc --no-save").errors,
+        "--save");
     assert_contains(
         tensortally(2, "train m.net --data train --eval test --keep-best dice --save x").errors,
         "balanced_accuracy");

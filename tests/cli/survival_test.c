@@ -134,7 +134,7 @@ static void the_path_is_tried_before_the_first_step(void **state) {
     assert_int_equal(outcome.status, 1);
     assert_contains(outcome.errors, "Saving takes");
     assert_string_equal(outcome.output, "");
-    assert_contains(tensortally(0, TRAIN " --steps 1").errors, "nothing will be kept");
+    assert_contains(tensortally(0, TRAIN " --steps 1").errors, "saving to noisy.run-");
 }
 
 static void failures_leave_the_earlier_checkpoint_whole(void **state) {

@@ -304,8 +304,9 @@ static void names_stay_text(void **state) {
 static void converting_never_loses_a_file(void **state) {
     (void)state;
     const char *kept = scratch_text("kept", "precious");
-    expect_failure(TRACE "import Makefile -o $SCRATCH/kept", 2, "not a tensortally trace");
-    expect_failure(TRACE "export $SCRATCH/kept -o $SCRATCH/./kept", 2, "the file being read");
+    expect_failure(TRACE "import Makefile -o $SCRATCH/kept --overwrite", 2,
+                   "not a tensortally trace");
+    expect_failure(TRACE "export $SCRATCH/kept -o $SCRATCH/./kept --overwrite", 2, "is an input");
     assert_string_equal(file_contents(kept, NULL), "precious");
     expect_failure(TRACE "export " STORY " > /dev/full", 1, "No space left");
     expect_failure(TRACE "import " LOG " -o /dev/full", 1, "No space left");

@@ -220,13 +220,13 @@ static void eval_takes_the_split_of_the_checkpoint(void **state) {
     const char *scores = tensortally(0, "%s", eval).output;
     assert_string_equal(scores, tensortally(0, "%s --seed 5", eval).output);
     assert_string_not_equal(scores, tensortally(0, "%s --seed 0", eval).output);
-
-    assert_null(strstr(tensortally(0, "%s", eval).errors, "in training"));
-    assert_contains(tensortally(0, "%s --seed 0", eval).errors, "seed was 5, and is now 0");
-    assert_contains(tensortally(0, "%s --validation 0.4", eval).errors, "may have been trained on");
+    for (int seed = 0; seed < 3; seed++) {
+        const char *other = tensortally(0, "%s --seed %d --validation 0.4", eval, seed).output;
+        assert_int_equal(integer_at(json_line(other, -1), "trained_on"), 0);
+    }
 }
 
-static void a_split_is_summed_up_and_a_lost_class_named(void **state) {
+static void a_split_is_summed_up_and_loses_no_class(void **state) {
     (void)state;
     assert_contains(trained.errors, "16 to train on, 4 set aside");
     assert_null(strstr(trained.errors, "warning"));
@@ -234,9 +234,9 @@ static void a_split_is_summed_up_and_a_lost_class_named(void **state) {
     assert_contains(tensortally(2, "train small.net --data single").errors, "has one class");
     scratch_pictures("single/b", 1, 8, 210);
     scratch_text("single/b/notes.txt", "");
-    const char *errors = tensortally(0, "train small.net --data single --validation 0.5").errors;
-    assert_contains(errors, "is set aside, so it will not be learnt");
-    assert_contains(errors, "such as notes.txt");
+    assert_contains(tensortally(2, "train small.net --data single --validation 0.5").errors,
+                    "one of each class stays");
+    assert_contains(tensortally(0, "train small.net --data single").errors, "such as notes.txt");
 }
 
 static void names_that_do_not_fit_the_weights_are_pointed_out(void **state) {
@@ -299,7 +299,7 @@ int main(void) {
         cmocka_unit_test(what_would_be_silently_wrong_is_refused),
         cmocka_unit_test(piped_progress_is_plain_and_the_profile_names_each_layer),
         cmocka_unit_test(eval_takes_the_split_of_the_checkpoint),
-        cmocka_unit_test(a_split_is_summed_up_and_a_lost_class_named),
+        cmocka_unit_test(a_split_is_summed_up_and_loses_no_class),
         cmocka_unit_test(names_that_do_not_fit_the_weights_are_pointed_out),
         cmocka_unit_test(doubtful_weights_and_folders_are_pointed_out),
         cmocka_unit_test(an_output_that_is_not_a_number_has_no_class),

@@ -58,7 +58,7 @@ static void wrong_usage_exits_2_and_says_what_is_wrong(void **state) {
         {"train a.net --data synthetic --lr -1", "--lr"},
         {"train a.net --data synthetic --steps 1 --epochs 1", "not both"},
         {"train a.net --data synthetic --save-every 1", "needs --save"},
-        {"train a.net --data synthetic --trace a.net", "written over"},
+        {"train $MODELS/fashion.net --data synthetic --save a --trace a", "written over"},
         {"plan $MODELS/fashion.net --freeze ..conv9", "conv9"},
     };
     for (size_t index = 0; index < sizeof cases / sizeof *cases; index++) {

@@ -1,10 +1,8 @@
-#include <fcntl.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/output.h"
 #include "base/paths.h"
 #include "formats/checkpoint.h"
@@ -15,55 +13,99 @@
 #include "ops/dense.h"
 #include "ops/file_order.h"
 
+// Whatever the weights come from, `file` lists them.
 struct loading {
     tly_session *session;
     struct load_options options;
     struct left_out *left_out;
-    struct safetensors file; // or for an ONNX file, its path and the list of its weights
-    struct onnx_weights *onnx;
-    tly_session *source; // or for a session, the list of its weights, in the order of these:
+    struct safetensors file;
+    struct onnx_weights *onnx; // if they are an ONNX file's
+    tly_session *source;       // if they are a session's
     struct checkpoint_entry *source_entries;
     struct checkpoint_entry *entries;
     int count;
     bool *claimed; // for each of the file's tensors
 };
 
-// A safetensors file opens with its header's length and a brace, and Darknet's with three small
-// version numbers. What cannot be read is zeros.
-struct opening {
+// ---- Files ----
+
+enum format { SAFETENSORS, ONNX, DARKNET };
+
+// The contents come first: a checkpoint may have been saved under any name, and Darknet's backbones
+// have names such as darknet19.conv.23.
+static enum format format_of(const char *path) {
     uint32_t words[3];
-};
-
-static struct opening read_opening(const char *path) {
-    struct opening opening;
-    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (file < 0 || pread(file, &opening, sizeof opening, 0) != sizeof opening)
-        opening = (struct opening){0};
-    if (file >= 0)
-        close(file);
-    return opening;
+    output_read_start(path, words, sizeof words);
+    bool has_header = safetensors_header_bytes(words);
+    if (names_onnx(path))
+        return has_header && words[1] == 0 ? SAFETENSORS : ONNX;
+    return !has_header && (names_darknet_weights(path) || starts_as_darknet(words)) ? DARKNET
+                                                                                    : SAFETENSORS;
 }
 
-// A checkpoint may have been saved under any name.
-static bool holds_onnx(const char *path) {
-    struct opening opening = read_opening(path);
-    return names_onnx(path) && !(safetensors_header_bytes(&opening) && opening.words[1] == 0);
+static tly_status open_safetensors(const char *path, struct safetensors *file) {
+    TRY(safetensors_open(path, file));
+    int64_t version;
+    const char *text = metadata_text(file->metadata, "format_version");
+    if (checkpoint_is_whole(file->metadata) &&
+        (!text_to_integer(text, &version) || version > FORMAT_VERSION))
+        return FAIL(TLY_INVALID,
+                    "%s: this checkpoint has format version '%.20s', but tensortally %s reads "
+                    "version %d",
+                    path, text, TLY_VERSION, FORMAT_VERSION);
+    return TLY_OK;
 }
 
-// Darknet's backbones and backups have names such as darknet19.conv.23, so the contents come first.
-static bool holds_darknet_weights(const char *path) {
-    struct opening opening = read_opening(path);
-    const uint32_t *words = opening.words;
-    return !safetensors_header_bytes(&opening) && !names_onnx(path) &&
-           (names_darknet_weights(path) ||
-            (words[0] < 10 && words[1] < 10 && words[2] < 10 && (words[0] || words[1])));
+static tly_status open_file(struct loading *loading, const tly_graph *graph, const char *path) {
+    if (format_of(path) != ONNX)
+        return open_safetensors(path, &loading->file);
+    const struct node *input = graph_first(graph, "input");
+    struct model_request request = {.until = same_file(path, graph->path) ? graph->until : NULL};
+    if (input)
+        request.size = (struct pair){input->shape.height, input->shape.width};
+    return onnx_open_weights(path, request, &loading->onnx, &loading->file);
 }
+
+// Lists the source's weights as a file would hold them.
+static tly_status open_source(struct loading *loading) {
+    struct safetensors *file = &loading->file;
+    int count;
+    TRY(checkpoint_entries(session_graph(loading->source), &loading->source_entries, &count));
+    file->path = strdup("the session");
+    file->descriptor = -1;
+    file->tensors = calloc((size_t)count + 1, sizeof *file->tensors);
+    if (!file->path || !file->tensors)
+        return OUT_OF_MEMORY();
+    for (const struct checkpoint_entry *entry = loading->source_entries;
+         entry < loading->source_entries + count && entry->role == ROLE_WEIGHT; entry++) {
+        int64_t *index =
+            map_insert(&file->indices, text_key(entry->name.text), sizeof *index, NULL);
+        if (!index)
+            return OUT_OF_MEMORY();
+        *index = file->tensor_count++;
+        file->tensors[*index] = checkpoint_tensor(entry);
+    }
+    return TLY_OK;
+}
+
+static tly_status finish(struct loading *loading, tly_status status) {
+    free(loading->claimed);
+    free(loading->entries);
+    free(loading->source_entries);
+    if (loading->onnx)
+        onnx_close_weights(loading->onnx);
+    else
+        safetensors_close(&loading->file);
+    return status;
+}
+
+// ---- Matching tensors by name ----
 
 // Notes why something is left out. Lines that do not fit are only counted.
 static void leave_out(struct left_out *left_out, const char *name, const char *reason) {
-    size_t used = strlen(left_out->lines), room = sizeof left_out->lines - used;
+    size_t used = strlen(left_out->lines), space = sizeof left_out->lines - used;
     if (left_out->count++ >= MOST_LEFT_OUT_LINES ||
-        (size_t)snprintf(left_out->lines + used, room, "%.150s %s\n", name, reason) >= room)
+        (size_t)snprintf(left_out->lines + used, space, "%.150s %s\n", name, reason) >= space)
         left_out->lines[used] = '\0';
 }
 
@@ -76,7 +118,7 @@ static bool same_shape(const struct stored_tensor *stored, const struct paramete
 // like the entry's.
 static const char *nearest_name(const struct loading *loading,
                                 const struct checkpoint_entry *entry) {
-    const char *nearest = NULL, *name = entry->name;
+    const char *nearest = NULL, *name = entry->name.text;
     size_t best = 0, length = strlen(name);
     for (int64_t i = 0; i < loading->file.tensor_count; i++) {
         const char *other = loading->file.tensors[i].name;
@@ -112,7 +154,7 @@ static void match_entry(struct loading *loading, struct checkpoint_entry *entry)
             loading->left_out->count < MOST_LEFT_OUT_LINES ? nearest_name(loading, entry) : NULL;
         snprintf(reason, sizeof reason, "is missing from the file%s%.100s",
                  nearest ? "; the nearest of its shape is " : "", nearest ? nearest : "");
-        leave_out(loading->left_out, entry->name, reason);
+        leave_out(loading->left_out, entry->name.text, reason);
         return;
     }
     bool frozen = session_graph(loading->session)->nodes[entry->node]->frozen;
@@ -123,11 +165,11 @@ static void match_entry(struct loading *loading, struct checkpoint_entry *entry)
         snprintf(reason, sizeof reason, "has shape %s in the file, but the model needs %s",
                  stored_shape_text(stored->rank, stored->shape).text,
                  stored_shape_text(wanted->rank, wanted->shape).text);
-        leave_out(loading->left_out, entry->name, reason);
+        leave_out(loading->left_out, entry->name.text, reason);
     } else if (!stored_type_is_float(stored->type)) {
         snprintf(reason, sizeof reason, "is %s in the file, not F32, F64, F16 or BF16",
                  stored_type_name(stored->type));
-        leave_out(loading->left_out, entry->name, reason);
+        leave_out(loading->left_out, entry->name.text, reason);
     } else {
         entry->stored = stored;
     }
@@ -173,7 +215,7 @@ static tly_status match(struct loading *loading) {
     struct left_out *left_out = loading->left_out;
     struct checkpoint_entry *entry, *end = loading->entries + loading->count;
     for (entry = loading->entries; entry < end; entry++)
-        if ((entry->stored = safetensors_find(file, entry->name)))
+        if ((entry->stored = safetensors_find(file, entry->name.text)))
             loading->claimed[entry->stored - file->tensors] = true;
     for (entry = loading->entries; entry < end; entry++)
         match_entry(loading, entry);
@@ -190,6 +232,8 @@ static tly_status match(struct loading *loading) {
                 left_out->count == 1 ? "tensor differs" : "tensors differ",
                 (int)strlen(left_out->lines) - 1, left_out->lines);
 }
+
+// ---- Loading ----
 
 // The two sessions may lay one weight out differently, so it goes through the order of files.
 static tly_status copy_values(const struct loading *loading, const struct checkpoint_entry *entry,
@@ -217,7 +261,7 @@ static tly_status read_values(const struct loading *loading, const struct checkp
     const struct node *node = session_graph(loading->session)->nodes[entry->node];
     struct parameter layout = *entry->parameter;
     if (entry->index == 0 && strcmp(node->operation->kind, "dense") == 0 &&
-        checkpoint_predates_order(&loading->file))
+        checkpoint_predates_order(loading->file.metadata))
         layout = dense_weight(layout.suffix, node->input_shapes[0], node->shape.channels);
     struct file_order order = file_order_begin(&layout);
     for (int64_t first = 0; first < entry->stored->count; first += RUN_VALUES) {
@@ -229,73 +273,91 @@ static tly_status read_values(const struct loading *loading, const struct checkp
 }
 
 // A slot that the checkpoint lacks had never been used, so it must be zeros again.
-static tly_status clear_slot(tly_session *session, const struct checkpoint_entry *entry) {
+static tly_status resume_slot(tly_session *session, const struct checkpoint_entry *entry) {
     if (!session_has_variable(session, entry->node, entry->index, entry->role))
         return TLY_OK;
     float *values;
     TRY(session_variable(session, entry->node, entry->index, entry->role, &values));
-    memset(values, 0, (size_t)parameter_size(entry->parameter) * sizeof *values);
+    if (!entry->stored)
+        memset(values, 0, (size_t)parameter_size(entry->parameter) * sizeof *values);
+    if (entry->role != ROLE_ADAM_M)
+        return TLY_OK;
+    struct short_text key = checkpoint_missed_key(entry);
+    int64_t *missed = session_missed_updates(session, entry->node, entry->index);
+    if (!text_to_integer(metadata_text(session_metadata(session), key.text), missed) || *missed < 0)
+        *missed = 0;
+    return metadata_set(session_metadata(session), key.text, NULL);
+}
+
+static tly_status check_resumable(const struct safetensors *file, const tly_graph *graph) {
+    int64_t step;
+    if (!checkpoint_is_whole(file->metadata) ||
+        !text_to_integer(metadata_text(file->metadata, "step"), &step) || step < 0)
+        return FAIL(TLY_INVALID,
+                    "%s: cannot resume, since it holds weights but no step or optimizer state; a "
+                    "new run can start from them",
+                    file->path);
+    tly_status status = checkpoint_compare_lines(file->metadata, graph);
+    return status == TLY_INVALID
+               ? FAIL(status, "%s: cannot resume, since %s", file->path, tly_error())
+               : status;
+}
+
+// The session keeps its own history too, unless every weight is replaced.
+static tly_status load_history(const struct loading *loading) {
+    struct provenance *provenance = session_provenance(loading->session);
+    struct hash_set *trained = &provenance->trained;
+    if (loading->left_out->loaded == loading->left_out->wanted) {
+        trained->count = 0;
+        provenance->incomplete = false;
+    }
+    if (loading->source) {
+        const struct provenance *from = session_provenance(loading->source);
+        provenance->incomplete |= from->incomplete;
+        return hash_set_add(trained, from->trained.hashes, (int64_t)from->trained.count);
+    }
+    const struct safetensors *file = &loading->file;
+    const struct stored_tensor *stored = safetensors_find(file, HISTORY_TENSOR);
+    provenance->incomplete |= !checkpoint_is_whole(file->metadata) ||
+                              strcmp(metadata_text(file->metadata, "history"), "complete") != 0;
+    int64_t count = stored && !loading->onnx ? stored_bytes(stored) / (int64_t)sizeof(uint64_t) : 0;
+    if (count == 0)
+        return TLY_OK;
+    TRY(hash_set_reserve(trained, count));
+    TRY(file_read_at(file->descriptor, file->path, stored->offset,
+                     count * (int64_t)sizeof(uint64_t), trained->hashes + trained->count));
+    trained->count += (size_t)count;
+    trained->unsorted = true;
     return TLY_OK;
-}
-
-static tly_status note_other_model(const struct loading *loading) {
-    struct left_out *left_out = loading->left_out;
-    tly_status status = checkpoint_compare_layers(&loading->file, session_graph(loading->session));
-    if (status != TLY_INVALID)
-        return status;
-    snprintf(left_out->other_model, sizeof left_out->other_model, "%s", tly_error());
-    return TLY_OK;
-}
-
-// Call close_by_name even if this fails.
-static tly_status open_by_name(struct loading *loading, const tly_graph *graph, const char *path) {
-    if (!holds_onnx(path))
-        return safetensors_open(path, &loading->file);
-    const struct node *input = graph_first(graph, "input");
-    struct model_request request = {.until = same_file(path, graph->path) ? graph->until : NULL};
-    if (input)
-        request.size = (struct pair){input->shape.height, input->shape.width};
-    return onnx_open_weights(path, request, &loading->onnx, &loading->file);
-}
-
-static void close_by_name(struct loading *loading) {
-    if (loading->onnx)
-        onnx_close_weights(loading->onnx);
-    else
-        safetensors_close(&loading->file);
 }
 
 // Whatever can be refused, memory included, comes before the first weight changes.
 static tly_status load_by_name(struct loading *loading) {
     tly_session *session = loading->session;
-    TRY(checkpoint_check_version(&loading->file));
-    if (loading->options.resume)
-        TRY(checkpoint_check_resumable(&loading->file, session_graph(session)));
+    bool resumes = loading->options.resume;
+    if (resumes)
+        TRY(check_resumable(&loading->file, session_graph(session)));
     TRY(checkpoint_entries(session_graph(session), &loading->entries, &loading->count));
     loading->claimed = calloc((size_t)loading->file.tensor_count + 1, sizeof *loading->claimed);
     if (!loading->claimed)
         return OUT_OF_MEMORY();
     TRY(match(loading));
-    TRY(note_other_model(loading));
-
     const struct checkpoint_entry *entry, *end = loading->entries + loading->count;
     float *values;
     for (entry = loading->entries; entry < end; entry++)
         if (entry->stored)
             TRY(session_variable(session, entry->node, entry->index, entry->role, &values));
-    bool every_weight = loading->left_out->loaded == loading->left_out->wanted;
-    TRY(loading->source ? checkpoint_copy_history(loading->source, every_weight, session)
-                        : checkpoint_restore_history(&loading->file, every_weight, session));
-    if (loading->options.resume)
-        TRY(checkpoint_restore_progress(&loading->file, session));
+
+    TRY(load_history(loading));
+    if (resumes && json_object_update(session_metadata(session), loading->file.metadata) != 0)
+        return OUT_OF_MEMORY();
+    if (resumes)
+        TRY(tly_session_set(session, "step", metadata_text(loading->file.metadata, "step")));
     for (entry = loading->entries; entry < end; entry++) {
         if (entry->stored)
             TRY(read_values(loading, entry));
-        else if (loading->options.resume)
-            TRY(clear_slot(session, entry));
-        if (loading->options.resume &&
-            session_has_variable(session, entry->node, entry->index, entry->role))
-            checkpoint_restore_slot(session, entry);
+        if (resumes && entry->role != ROLE_WEIGHT)
+            TRY(resume_slot(session, entry));
     }
     return TLY_OK;
 }
@@ -317,9 +379,8 @@ static tly_status load_darknet(const struct loading *loading, const char *path) 
                   node < request.end ? "comes after the file's end" : "comes after the head");
         note_unloaded(loading, node);
     }
-    char step[24];
-    snprintf(step, sizeof step, "%" PRId64, loaded.seen / graph->batch);
-    return loading->options.resume ? tly_session_set(loading->session, "step", step) : TLY_OK;
+    struct short_text step = text_of_integer(loaded.seen / graph->batch);
+    return loading->options.resume ? tly_session_set(loading->session, "step", step.text) : TLY_OK;
 }
 
 static tly_status read_options(const char *options, struct load_options *result) {
@@ -350,15 +411,10 @@ tly_status checkpoint_load(tly_session *session, const char *path, struct load_o
     struct provenance *provenance = session_provenance(session);
     provenance->source = output_identity(path);
     TRY(hash_set_add(&provenance->own_files, &provenance->source, options.resume));
-    if (holds_darknet_weights(path))
+    if (format_of(path) == DARKNET)
         return load_darknet(&loading, path);
-    tly_status status = open_by_name(&loading, session_graph(session), path);
-    if (status == TLY_OK)
-        status = load_by_name(&loading);
-    free(loading.claimed);
-    free(loading.entries);
-    close_by_name(&loading);
-    return status;
+    tly_status status = open_file(&loading, session_graph(session), path);
+    return finish(&loading, status == TLY_OK ? load_by_name(&loading) : status);
 }
 
 tly_status tly_session_load(tly_session *session, const char *path, const char *options) {
@@ -367,50 +423,21 @@ tly_status tly_session_load(tly_session *session, const char *path, const char *
     return checkpoint_load(session, path, chosen, &(struct left_out){0});
 }
 
-// Lists the source's weights as a file would hold them.
-static tly_status open_source(struct loading *loading) {
-    struct safetensors *file = &loading->file;
-    int count;
-    TRY(checkpoint_entries(session_graph(loading->source), &loading->source_entries, &count));
-    file->path = "the session";
-    file->tensors = calloc((size_t)count + 1, sizeof *file->tensors);
-    if (!file->tensors)
-        return OUT_OF_MEMORY();
-    for (const struct checkpoint_entry *entry = loading->source_entries;
-         entry < loading->source_entries + count && entry->role == ROLE_WEIGHT; entry++) {
-        int64_t *index = map_insert(&file->indices, text_key(entry->name), sizeof *index, NULL);
-        if (!index)
-            return OUT_OF_MEMORY();
-        *index = file->tensor_count++;
-        struct stored_tensor *tensor = &file->tensors[*index];
-        *tensor = (struct stored_tensor){entry->name, STORED_F32, entry->parameter->rank,
-                                         .count = parameter_size(entry->parameter)};
-        memcpy(tensor->shape, entry->parameter->shape, sizeof entry->parameter->shape);
-    }
-    return TLY_OK;
-}
-
 tly_status checkpoint_load_session(tly_session *session, tly_session *source,
                                    struct load_options options, struct left_out *left_out) {
     *left_out = (struct left_out){0};
     struct loading loading = {session, options, left_out, .source = source};
     tly_status status = open_source(&loading);
-    if (status == TLY_OK)
-        status = load_by_name(&loading);
-    free(loading.claimed);
-    free(loading.entries);
-    free(loading.source_entries);
-    free(loading.file.tensors);
-    map_free(&loading.file.indices);
-    return status;
+    return finish(&loading, status == TLY_OK ? load_by_name(&loading) : status);
 }
 
 // ---- Looking at a file without a session ----
 
 int64_t checkpoint_header_bytes(const char *path) {
-    struct opening opening = read_opening(path);
-    int64_t length = safetensors_header_bytes(&opening);
-    return length <= MOST_HEADER_BYTES && !holds_onnx(path) ? length : 0;
+    char start[sizeof(uint64_t) + 1];
+    output_read_start(path, start, sizeof start);
+    int64_t length = safetensors_header_bytes(start);
+    return length <= MOST_HEADER_BYTES && format_of(path) == SAFETENSORS ? length : 0;
 }
 
 int64_t checkpoint_history_bytes(const char *path) {
@@ -424,36 +451,24 @@ int64_t checkpoint_history_bytes(const char *path) {
 }
 
 bool checkpoint_keeps_format(const char *path) {
-    return !holds_onnx(path) && holds_darknet_weights(path) == names_darknet_weights(path);
+    return format_of(path) == (names_darknet_weights(path) ? DARKNET : SAFETENSORS);
 }
 
 tly_status checkpoint_metadata(const char *path, json_t **metadata) {
-    *metadata = NULL;
-    if (!holds_darknet_weights(path) && !holds_onnx(path)) {
-        struct safetensors file;
-        TRY(safetensors_open(path, &file));
-        tly_status status = checkpoint_check_version(&file);
-        *metadata = status == TLY_OK ? json_incref(file.metadata) : NULL;
-        safetensors_close(&file);
-        TRY(status);
-    }
-    *metadata = *metadata ? *metadata : json_object();
-    tly_status status = !*metadata         ? OUT_OF_MEMORY()
-                        : holds_onnx(path) ? onnx_read_metadata(path, *metadata)
-                                           : TLY_OK;
-    if (status != TLY_OK) {
-        json_decref(*metadata);
-        *metadata = NULL;
-    }
-    return status;
+    struct safetensors file = {0};
+    tly_status status = format_of(path) == SAFETENSORS ? open_safetensors(path, &file) : TLY_OK;
+    *metadata = file.metadata ? json_incref(file.metadata) : json_object();
+    safetensors_close(&file);
+    TRY(*metadata ? status : OUT_OF_MEMORY());
+    return format_of(path) == ONNX ? onnx_read_metadata(path, *metadata) : TLY_OK;
 }
 
 tly_status checkpoint_classes(const char *path, const tly_graph *graph, int64_t *classes) {
     *classes = 0;
-    if (holds_darknet_weights(path) || (holds_onnx(path) && same_file(path, graph->path)))
+    if (format_of(path) == DARKNET || (format_of(path) == ONNX && same_file(path, graph->path)))
         return TLY_OK;
     struct loading loading = {0};
-    tly_status status = open_by_name(&loading, graph, path);
+    tly_status status = open_file(&loading, graph, path);
     for (tly_node handle = 0; status == TLY_OK && handle < graph->node_count && *classes == 0;
          handle++) {
         const struct node *node = graph->nodes[handle];
@@ -464,6 +479,5 @@ tly_status checkpoint_classes(const char *path, const tly_graph *graph, int64_t 
         if (weight && weight->rank == node->parameters->rank)
             *classes = weight->shape[strcmp(node->operation->kind, "conv_transpose") == 0];
     }
-    close_by_name(&loading);
-    return status;
+    return finish(&loading, status);
 }

@@ -2,6 +2,8 @@
 #ifndef FORMATS_ONNX_SCHEMA_H
 #define FORMATS_ONNX_SCHEMA_H
 
+#include "formats/checkpoint.h"
+
 // clang-format off
 enum { MODEL_IR_VERSION = 1, MODEL_PRODUCER = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7,
        MODEL_OPSET = 8, MODEL_METADATA = 14 };
@@ -29,6 +31,6 @@ enum onnx_type { ONNX_F32 = 1, ONNX_U8, ONNX_I8, ONNX_U16, ONNX_I16, ONNX_I32, O
 
 // These keys pass as they are between a model's metadata and a session's.
 #define METADATA_OF_TRAINING \
-    { "class_names", "mask_classes", "pixel_range", "seed", "group", NULL }
+    { "class_names", "mask_classes", "pixel_range", METADATA_OF_SPLIT, NULL }
 
 #endif
