@@ -31,8 +31,7 @@ void csv_end_row(struct csv_writer *writer) {
 
 // Whether a relative path in the file that is written starts from `folder`.
 static bool lies_in(const struct csv_writer *writer, const char *folder) {
-    const char *path = writer->path;
-    return same_folder(name_format("%.*s.", (int)(basename(path) - path), path).text,
+    return same_folder(name_format("%s.", path_folder(writer->path).text).text,
                        name_format("%s.", folder).text);
 }
 
@@ -69,7 +68,7 @@ tly_status csv_put_example(struct csv_writer *writer, const struct dataset *data
     for (int64_t column = 0; column < dataset_column_count(dataset); column++) {
         const char *cell = NULL;
         TRY(dataset_cell(dataset, example, column, &cell));
-        if (column == table->picture && !lies_in(writer, table->finder.folder.text))
+        if (column == table->picture && !lies_in(writer, table->folder.text))
             TRY(csv_put_file(writer, dataset, example));
         else
             csv_put_text(writer, cell);

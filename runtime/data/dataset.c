@@ -2,16 +2,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #include "base/display.h"
 #include "base/random.h"
 #include "data/ranges.h"
-#include "data/sources/pairs.h"
 #include "data/sources/table.h"
 #include "ops/node.h"
 
@@ -167,7 +163,9 @@ void dataset_close(struct dataset *dataset) {
     if (dataset->state)
         dataset->source->release(dataset->state);
     table_free(dataset->table);
-    masks_close(&dataset->masks);
+    classes_clear(dataset);
+    free(dataset->masks.classes);
+    free(dataset->masks.shares);
     free(dataset->labels);
     free(dataset->values);
     free(dataset->groups);

@@ -7,8 +7,9 @@
 #define DATA_DATASET_H
 
 #include "base/hash_set.h"
-#include "base/text.h"
+#include "base/map.h"
 #include "data/masks.h"
+#include "data/names.h"
 #include "data/resize.h"
 #include "kernels/convolution.h"
 
@@ -101,10 +102,6 @@ struct dataset_request {
     void *context;
 };
 
-struct data_name {
-    char text[4096 + 32];
-};
-
 // A row's place in one of the source's pictures.
 struct piece {
     int64_t picture, top, left;
@@ -120,6 +117,12 @@ struct dataset {
 
     int64_t classes;                // or a table's targets; 0 without labels
     const char *const *class_names; // `classes` of them, or NULL
+    struct class_index {            // behind those
+        ARRAY(const char *) names;
+        struct map texts;
+        struct name_index numbers;
+        bool has_numbers; // among the names
+    } class_index;
 
     struct {
         int64_t unusable;     // files that were left out

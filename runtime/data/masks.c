@@ -1,13 +1,11 @@
 // Reads every mask once, to find the classes, their shares, and values that are none.
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/display.h"
 #include "data/pictures/picture.h"
 #include "data/sources/source.h"
 
-enum { TALLY_SLOTS = 4096, MOST_TALLIED = 3072, STRAYS_NAMED = 5 };
+enum { MOST_TALLIED = 3072, STRAYS_NAMED = 5 };
 
 struct mask_tally {
     int32_t value;
@@ -18,9 +16,8 @@ struct mask_tally {
 
 struct mask_survey {
     struct dataset *dataset;
-    struct dataset unscaled; // the same, read at the files' own size
-    struct cursor cursor;
-    struct mask_tally tallies[TALLY_SLOTS];
+    struct cursor *cursor;
+    struct mask_tally tallies[MOST_TALLIED]; // in order of value
     int count;
     int64_t pixels;
     int64_t palette_files[256]; // the first to use each index, from 1
@@ -47,20 +44,25 @@ static int32_t plain_value(const struct dataset *dataset, int32_t marked) {
     return value;
 }
 
+// A palette's index stands for its colour if the classes are colours.
+static int32_t class_value(const struct dataset *dataset, const struct picture_reader *reader,
+                           int32_t plain) {
+    const uint8_t *colour =
+        dataset->masks.classes->by_colour ? picture_palette_colour(reader, plain) : NULL;
+    return colour ? mask_value_of_colour(colour) : plain;
+}
+
 void masks_classify(const struct dataset *dataset, const struct picture_reader *reader,
                     int64_t count, int32_t *values) {
-    const struct mask_classes *classes = dataset->masks.classes;
-    uint8_t palette[256][3];
-    bool to_colours = classes->by_colour && reader && picture_palette(reader, palette);
     int32_t last = -1, class_index = -1;
     for (int32_t *value = values; value < values + count; *value++ = class_index) {
         if (*value == last)
             continue;
         last = *value;
         int32_t plain = plain_value(dataset, last);
-        if (plain >= 0 && to_colours)
-            plain = mask_value_of_colour(palette[plain]);
-        class_index = plain < 0 ? -1 : mask_nearest_class(classes, plain);
+        class_index = plain < 0 ? -1
+                                : mask_nearest_class(dataset->masks.classes,
+                                                     class_value(dataset, reader, plain));
     }
 }
 
@@ -68,14 +70,21 @@ void masks_classify(const struct dataset *dataset, const struct picture_reader *
 
 // NULL once the table is full, which takes far more values than any clean masks have.
 static struct mask_tally *find_tally(struct mask_survey *survey, int32_t value) {
-    uint32_t slot = (uint32_t)value * 2654435761U >> 20;
-    while (survey->tallies[slot].pixels && survey->tallies[slot].value != value)
-        slot = (slot + 1) % TALLY_SLOTS;
-    struct mask_tally *tally = &survey->tallies[slot];
-    if (!tally->pixels && survey->count == MOST_TALLIED)
+    struct mask_tally *tally = survey->tallies, *end = tally + survey->count;
+    for (struct mask_tally *past = end; tally < past;) {
+        struct mask_tally *middle = tally + (past - tally) / 2;
+        if (middle->value == value)
+            return middle;
+        if (middle->value < value)
+            tally = middle + 1;
+        else
+            past = middle;
+    }
+    if (survey->count == MOST_TALLIED)
         return NULL;
-    survey->count += !tally->pixels;
-    tally->value = value;
+    memmove(tally + 1, tally, (size_t)(end - tally) * sizeof *tally);
+    *tally = (struct mask_tally){.value = value};
+    survey->count++;
     return tally;
 }
 
@@ -101,8 +110,7 @@ static tly_status count_run(struct mask_survey *survey, int64_t picture, int32_t
                             int64_t length, int64_t solid) {
     struct dataset *dataset = survey->dataset;
     struct masks *masks = &dataset->masks;
-    const struct picture_reader *reader = survey->cursor.parts[PART_MASK].reader;
-    uint8_t palette[256][3];
+    const struct picture_reader *reader = survey->cursor->parts[PART_MASK].reader;
     bool is_fraction = value & MASK_FRACTION;
     value = plain_value(dataset, value);
     if (value >= 0 && is_fraction && !dataset->request.labels.known)
@@ -115,8 +123,7 @@ static tly_status count_run(struct mask_survey *survey, int64_t picture, int32_t
         return TLY_OK;
     }
     if (dataset->request.labels.known) {
-        if (masks->classes->by_colour && reader && picture_palette(reader, palette))
-            value = mask_value_of_colour(palette[value]);
+        value = class_value(dataset, reader, value);
         int32_t class_index = mask_nearest_class(masks->classes, value);
         masks->shares->by_class[class_index] += length;
         masks->shares->moved += masks->classes->values[class_index] == value ? 0 : length;
@@ -131,9 +138,8 @@ static tly_status count_run(struct mask_survey *survey, int64_t picture, int32_t
         return TLY_OK;
     tally->first_file = tally->file_count++ ? tally->first_file : picture;
     tally->last_file = picture;
-    return reader && picture_palette(reader, palette)
-               ? check_palette(survey, picture, value, palette[value])
-               : TLY_OK;
+    const uint8_t *colour = picture_palette_colour(reader, value);
+    return colour ? check_palette(survey, picture, value, colour) : TLY_OK;
 }
 
 static tly_status count_line(struct mask_survey *survey, int64_t picture, const int32_t *line,
@@ -148,30 +154,25 @@ static tly_status count_line(struct mask_survey *survey, int64_t picture, const 
 }
 
 static tly_status count_mask(struct mask_survey *survey, int64_t picture) {
-    const struct dataset *dataset = &survey->unscaled;
+    const struct dataset *dataset = survey->dataset;
     struct pair most = dataset->request.labels.mask_size;
-    struct pair size = keeps_scale(dataset->request.resize) ? dataset_size(dataset, picture) : most;
+    // Shrinking could hide stray values, but an array has none.
+    struct view view = dataset->masks.numbered ? source_view(dataset, PART_MASK)
+                                               : source_unscaled_view(dataset, most.width);
+    struct pair size = keeps_scale(view.resize) ? dataset_size(dataset, picture) : most;
     for (int64_t top = 0; top < size.height; top += most.height)
         for (int64_t left = 0; left < size.width; left += most.width)
             for (int64_t y = top; y < size_min(top + most.height, size.height); y++) {
                 int32_t *line = survey->lines + y % 2 * most.width,
                         *above = survey->lines + (y + 1) % 2 * most.width;
                 struct rectangle part = {y, left, 1, size_min(most.width, size.width - left)};
-                TRY(dataset->source->fetch(dataset, PART_MASK, picture, part,
-                                           cursor_part(&survey->cursor, dataset, PART_MASK), line));
+                TRY(source_fetch(dataset, view, picture, part, survey->cursor, line));
                 TRY(count_line(survey, picture, line, y > top ? above : NULL, part.width));
             }
     return TLY_OK;
 }
 
 // ---- Choosing the classes ----
-
-static int compare_tallies(const void *left, const void *right) {
-    const struct mask_tally *one = left, *other = right;
-    if (!one->pixels || !other->pixels)
-        return !one->pixels - !other->pixels;
-    return (one->value > other->value) - (one->value < other->value);
-}
 
 // Smoothing leaves rare values that form no areas. With `shaded`, a value is also stray if it lies
 // within a few grey levels of a commoner one, as JPEG leaves them.
@@ -215,7 +216,6 @@ static tly_status refuse_strays(const struct mask_survey *survey) {
 static tly_status choose_classes(struct mask_survey *survey) {
     struct masks *masks = &survey->dataset->masks;
     struct mask_classes *classes = masks->classes;
-    qsort(survey->tallies, TALLY_SLOTS, sizeof *survey->tallies, compare_tallies);
     // Classes numbered 0, 1, 2 lie close together by design, and only their "ignore" value is
     // large. If the second largest value is large too, the values are grey levels.
     enum { LEAST_SHADE = 200, SPARSE = 8 };
@@ -253,14 +253,9 @@ static tly_status choose_classes(struct mask_survey *survey) {
 
 static tly_status name_classes(struct dataset *dataset) {
     const struct mask_classes *classes = dataset->masks.classes;
-    struct mask_shares *shares = dataset->masks.shares;
-    for (int index = 0; index < classes->count; index++) {
-        snprintf(shares->names[index], sizeof shares->names[index], "%.15s",
-                 mask_value_text(classes, classes->values[index]).text);
-        shares->name_list[index] = shares->names[index];
-    }
-    dataset->classes = classes->count;
-    dataset->class_names = shares->name_list;
+    classes_clear(dataset);
+    for (int index = 0; index < classes->count; index++)
+        TRY(classes_add(dataset, mask_value_text(classes, classes->values[index]).text));
     if (classes->count <= source_most_classes(dataset))
         return TLY_OK;
     return FAIL(
@@ -268,8 +263,8 @@ static tly_status name_classes(struct dataset *dataset) {
         "%s: the masks have %d values, from %s to %s, but the model has outputs for %" PRId64
         ". `conv classes` takes its size from the data; --mask-values names the classes, and the "
         "loss's ignore= leaves one out",
-        dataset->request.path, classes->count, shares->names[0], shares->names[classes->count - 1],
-        dataset->request.classes);
+        dataset->request.path, classes->count, dataset->class_names[0],
+        dataset->class_names[classes->count - 1], dataset->request.classes);
 }
 
 // Training's masks may be surveyed after evaluation's are opened, so this is done twice.
@@ -283,6 +278,18 @@ static void take_known_classes(struct dataset *dataset) {
             classes->values[classes->count++] = known->values[index];
 }
 
+static tly_status survey_all(struct dataset *dataset, struct cursor *cursor, void *memory) {
+    struct mask_survey *survey = memory;
+    survey->dataset = dataset;
+    survey->cursor = cursor;
+    for (int64_t picture = 0; picture < dataset->rows; picture++) {
+        tly_status status = count_mask(survey, picture);
+        // A damaged file is for dataset_prepare to report, or to leave out.
+        TRY(status == TLY_INVALID && dataset->request.skip_unusable ? TLY_OK : status);
+    }
+    return dataset->request.labels.known ? TLY_OK : choose_classes(survey);
+}
+
 tly_status masks_survey(struct dataset *dataset) {
     if (dataset->masks.surveyed)
         return TLY_OK;
@@ -291,25 +298,8 @@ tly_status masks_survey(struct dataset *dataset) {
         take_known_classes(dataset);
     if (dataset->request.labels.known && dataset->masks.classes->count == 0)
         return FAIL(TLY_INVALID, "--mask-values names only the value that is ignored");
-    struct work_buffer buffer;
-    TRY(work_buffer_reserve(
-        size_add(work_buffer_needed(survey_bytes(dataset)), cursor_bytes(dataset)), &buffer));
-    struct work_buffer rest = buffer;
-    struct mask_survey *survey = work_buffer_take(&rest, survey_bytes(dataset));
-    survey->dataset = dataset, survey->unscaled = *dataset, survey->cursor.buffer = rest;
-    if (!dataset->masks.numbered)
-        survey->unscaled.request.resize = INPUT_WINDOW;
-    tly_status status = TLY_OK;
-    for (int64_t picture = 0; status == TLY_OK && picture < dataset->rows; picture++) {
-        status = count_mask(survey, picture);
-        // A damaged file is for dataset_prepare to report, or to leave out.
-        status = status == TLY_INVALID && dataset->request.skip_unusable ? TLY_OK : status;
-    }
-    if (status == TLY_OK && !dataset->request.labels.known)
-        status = choose_classes(survey);
-    cursor_close(&survey->cursor);
-    work_buffer_release(&buffer);
-    return status == TLY_OK ? name_classes(dataset) : status;
+    TRY(source_with_cursor(dataset, survey_bytes(dataset), survey_all));
+    return name_classes(dataset);
 }
 
 tly_status masks_open(struct dataset *dataset) {
@@ -334,9 +324,4 @@ tly_status masks_open(struct dataset *dataset) {
          masks->classes->count++)
         masks->classes->values[masks->classes->count] = masks->classes->count;
     return TLY_OK;
-}
-
-void masks_close(struct masks *masks) {
-    free(masks->classes);
-    free(masks->shares);
 }

@@ -33,8 +33,6 @@ struct masks {
     struct mask_shares {        // in pixels
         int64_t ignored, moved; // the second had no class's value, and went to the nearest
         int64_t by_class[MOST_MASK_CLASSES];
-        char names[MOST_MASK_CLASSES][16];
-        const char *name_list[MOST_MASK_CLASSES];
     } * shares;
 };
 
@@ -44,6 +42,5 @@ tly_status masks_survey(struct dataset *dataset);
 // Turns values into classes. `reader` is the mask's, or NULL if it is not a picture file.
 void masks_classify(const struct dataset *dataset, const struct picture_reader *reader,
                     int64_t count, int32_t *values);
-void masks_close(struct masks *masks);
 
 #endif

@@ -1,7 +1,6 @@
 #include "data/ranges.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/random.h"
 #include "data/pictures/picture.h"
@@ -62,11 +61,9 @@ struct channel_sample {
 };
 
 struct measuring {
-    const struct dataset *dataset;
-    struct channel_sample *channels;
-    int64_t capacity; // of each reservoir
-    float *line, white;
-    struct work_buffer decoder;
+    float reservoirs[SAMPLE_VALUES], white;
+    int64_t capacity;                 // of each channel's
+    struct channel_sample channels[]; // and after them, a line of the picture
 };
 
 static void add_value(struct channel_sample *sample, int64_t capacity, float value) {
@@ -81,13 +78,12 @@ static void add_value(struct channel_sample *sample, int64_t capacity, float val
 }
 
 // Reads a picture as the model would; of one that keeps its scale, a window that `key` chooses.
-static tly_status measure_piece(struct measuring *measuring, int64_t picture, uint64_t key) {
-    const struct dataset *dataset = measuring->dataset;
-    struct data_name path = source_name(dataset, PART_IMAGE, picture);
+static tly_status measure_piece(const struct dataset *dataset, struct cursor *cursor,
+                                struct measuring *measuring, int64_t picture, uint64_t key) {
     struct view view = source_view(dataset, PART_IMAGE);
     view.no_data_is_nan = true;
     struct picture_facts facts;
-    TRY(picture_survey(path.text, view, &facts));
+    TRY(picture_survey(source_name(dataset, PART_IMAGE, picture).text, view, &facts));
     if (facts.depth == DEPTH_8)
         return TLY_OK;
     measuring->white = facts.white;
@@ -99,17 +95,15 @@ static tly_status measure_piece(struct measuring *measuring, int64_t picture, ui
         part.top = (int64_t)((key >> 32) % (uint64_t)(facts.height - part.height + 1));
         part.left = (int64_t)((uint32_t)key % (uint64_t)(facts.width - part.width + 1));
     }
-    struct picture_reader *reader = NULL;
-    tly_status status = picture_open(path.text, view, measuring->decoder, &reader);
-    for (int64_t y = part.top; status == TLY_OK && y < part.top + part.height; y++) {
-        status =
-            picture_fetch(reader, (struct rectangle){y, part.left, 1, part.width}, measuring->line);
+    float *line = (float *)(measuring->channels + shape.channels);
+    for (int64_t y = part.top; y < part.top + part.height; y++) {
+        TRY(source_fetch(dataset, view, picture, (struct rectangle){y, part.left, 1, part.width},
+                         cursor, line));
         for (int64_t at = 0; at < part.width * shape.channels; at++)
             add_value(&measuring->channels[at % shape.channels], measuring->capacity,
-                      measuring->line[at] * facts.white);
+                      line[at] * facts.white);
     }
-    picture_close(reader);
-    return status;
+    return TLY_OK;
 }
 
 static int compare_floats(const void *left, const void *right) {
@@ -131,7 +125,7 @@ static struct pixel_range used_range(struct channel_sample *sample, int64_t capa
 }
 
 // Channels share one range, which keeps their colours, unless one would get under a quarter of it.
-static tly_status choose_ranges(struct dataset *dataset, const struct measuring *measuring) {
+static tly_status choose_ranges(struct dataset *dataset, struct measuring *measuring) {
     TRY(allocate(dataset));
     struct pixel_range *ranges = dataset->ranges, *end = ranges + dataset->request.shape.channels;
     struct pixel_range shared = {INFINITY, -INFINITY};
@@ -153,6 +147,21 @@ static tly_status choose_ranges(struct dataset *dataset, const struct measuring 
         dataset->ranges = NULL;
     }
     return TLY_OK;
+}
+
+static tly_status measure(struct dataset *dataset, struct cursor *cursor, void *memory) {
+    struct measuring *measuring = memory;
+    struct shape shape = dataset->request.shape;
+    measuring->capacity = SAMPLE_VALUES / shape.channels;
+    for (int64_t channel = 0; channel < shape.channels; channel++)
+        measuring->channels[channel].values = measuring->reservoirs + channel * measuring->capacity;
+    // A few large pictures give several windows each.
+    int64_t pieces = size_min(MOST_PIECES, size_max(MOST_VALUES_READ / shape_size(shape), 4));
+    pieces = size_min(pieces, dataset->rows * (keeps_scale(dataset->request.resize) ? 16 : 1));
+    for (int64_t piece = 0; piece < pieces; piece++)
+        TRY(measure_piece(dataset, cursor, measuring, piece * dataset->rows / pieces,
+                          random_mix(0, (uint64_t)piece)));
+    return choose_ranges(dataset, measuring);
 }
 
 // A mean and a deviation such as ImageNet's, or those that make bytes, are for pixels from 0 to 1.
@@ -177,30 +186,8 @@ tly_status ranges_measure(struct dataset *dataset) {
         !text_same_word(request->pixel_range, "auto") || request->purpose != FOR_TRAINING ||
         model_has_own_scale(request->scale))
         return TLY_OK;
-
-    int64_t sizes[] = {shape.channels * (int64_t)sizeof(struct channel_sample),
-                       SAMPLE_VALUES * sizeof(float), dataset_line_bytes(dataset, PART_IMAGE)};
-    struct work_buffer buffer;
-    TRY(work_buffer_reserve(sizes[0] + sizes[1] + sizes[2] + 3 * WORK_BUFFER_ALIGNMENT +
-                                cursor_bytes(dataset),
-                            &buffer));
-    struct measuring measuring = {dataset, .capacity = SAMPLE_VALUES / shape.channels,
-                                  .decoder = buffer};
-    measuring.channels = work_buffer_take(&measuring.decoder, sizes[0]);
-    float *values = work_buffer_take(&measuring.decoder, sizes[1]);
-    measuring.line = work_buffer_take(&measuring.decoder, sizes[2]);
-    for (int64_t channel = 0; channel < shape.channels; channel++)
-        measuring.channels[channel].values = values + channel * measuring.capacity;
-
-    // A few large pictures give several windows each.
-    int64_t pieces = size_min(MOST_PIECES, size_max(MOST_VALUES_READ / shape_size(shape), 4));
-    pieces = size_min(pieces, keeps_scale(request->resize) ? 16 * dataset->rows : dataset->rows);
-    tly_status status = TLY_OK;
-    for (int64_t piece = 0; status == TLY_OK && piece < pieces; piece++)
-        status = measure_piece(&measuring, piece * dataset->rows / pieces,
-                               random_mix(0, (uint64_t)piece));
-    if (status == TLY_OK)
-        status = choose_ranges(dataset, &measuring);
-    work_buffer_release(&buffer);
-    return status;
+    size_t bytes =
+        sizeof(struct measuring) + (size_t)shape.channels * sizeof(struct channel_sample);
+    return source_with_cursor(dataset, (int64_t)bytes + dataset_line_bytes(dataset, PART_IMAGE),
+                              measure);
 }

@@ -1,6 +1,4 @@
 // The one path from any source to a row, a mask or a label.
-#include <string.h>
-
 #include "data/pictures/picture.h"
 #include "data/sources/source.h"
 
@@ -15,7 +13,8 @@ void cursor_close(struct cursor *cursor) {
     *cursor = (struct cursor){.buffer = cursor->buffer};
 }
 
-struct opened *cursor_part(struct cursor *cursor, const struct dataset *dataset, enum part part) {
+tly_status source_fetch(const struct dataset *dataset, struct view view, int64_t picture,
+                        struct rectangle rectangle, struct cursor *cursor, void *values) {
     if (cursor->dataset != dataset) {
         cursor_close(cursor);
         cursor->dataset = dataset;
@@ -24,7 +23,19 @@ struct opened *cursor_part(struct cursor *cursor, const struct dataset *dataset,
             work_buffer_take(&rest, dataset->decoder_bytes), dataset->decoder_bytes};
         cursor->parts[PART_MASK].buffer = rest;
     }
-    return &cursor->parts[part];
+    return dataset->source->fetch(dataset, view, picture, rectangle,
+                                  &cursor->parts[view.mask ? PART_MASK : PART_IMAGE], values);
+}
+
+tly_status source_with_cursor(struct dataset *dataset, int64_t bytes, cursor_job *job) {
+    struct work_buffer buffer;
+    TRY(work_buffer_reserve(size_add(work_buffer_needed(bytes), cursor_bytes(dataset)), &buffer));
+    struct cursor cursor = {.buffer = buffer};
+    void *memory = work_buffer_take(&cursor.buffer, bytes);
+    tly_status status = job(dataset, &cursor, memory);
+    cursor_close(&cursor);
+    work_buffer_release(&buffer);
+    return status;
 }
 
 struct shape dataset_shape(const struct dataset *dataset, enum part part) {
@@ -67,10 +78,10 @@ tly_status dataset_read(const struct dataset *dataset, enum part part, struct pi
     int64_t line_bytes = dataset_line_bytes(dataset, part);
     if (keeps_scale(dataset->request.resize))
         memset(values, part == PART_MASK ? -1 : 0, (size_t)(rectangle.height * line_bytes));
-    struct opened *opened = cursor_part(cursor, dataset, part);
-    TRY(dataset->source->fetch(dataset, part, piece.picture, rectangle, opened, values));
+    TRY(source_fetch(dataset, source_view(dataset, part), piece.picture, rectangle, cursor,
+                     values));
     if (part == PART_MASK)
-        masks_classify(dataset, opened->reader, pixels, values);
+        masks_classify(dataset, cursor->parts[part].reader, pixels, values);
     else if (dataset->deep && dataset->request.scale.scale)
         normalize(dataset->request.scale, pixels, shape.channels, values);
     return TLY_OK;
@@ -78,21 +89,18 @@ tly_status dataset_read(const struct dataset *dataset, enum part part, struct pi
 
 int64_t stored_mask_bytes(const struct dataset *dataset) {
     enum { RESIZING_BYTES_PER_COLUMN = 32 };
-    int64_t widest = size_max(dataset->summary.widest, dataset->summary.largest.width);
     return size_add(work_buffer_needed(dataset->mask_decoder_bytes),
-                    RESIZING_BYTES_PER_COLUMN * widest + KIB);
+                    RESIZING_BYTES_PER_COLUMN * dataset->summary.widest + KIB);
 }
 
 tly_status dataset_read_stored_mask(const struct dataset *dataset, int64_t picture, int64_t line,
                                     struct cursor *cursor, int32_t *classes) {
-    struct dataset unscaled = *dataset;
-    unscaled.request.resize = INPUT_WINDOW;
-    unscaled.request.labels.mask_size = dataset_size(dataset, picture);
-    struct rectangle rectangle = {line, 0, 1, unscaled.request.labels.mask_size.width};
+    int64_t width = dataset_size(dataset, picture).width;
     struct opened *opened = &cursor->parts[PART_MASK];
     opened->buffer = cursor->buffer;
-    TRY(dataset->source->fetch(&unscaled, PART_MASK, picture, rectangle, opened, classes));
-    masks_classify(dataset, opened->reader, rectangle.width, classes);
+    TRY(dataset->source->fetch(dataset, source_unscaled_view(dataset, width), picture,
+                               (struct rectangle){line, 0, 1, width}, opened, classes));
+    masks_classify(dataset, opened->reader, width, classes);
     return TLY_OK;
 }
 

@@ -1,7 +1,5 @@
 // Pieces that cover a picture at its own scale, and a slide's tiles as a bag.
-#include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "data/sources/source.h"
 
@@ -56,10 +54,9 @@ static tly_status cut_picture(struct dataset *dataset, int64_t picture, struct c
                              piece_start(size.width, shape.width, shape.width, index % across)};
         bool blank = pixels != NULL;
         if (blank)
-            TRY(dataset->source->fetch(
-                dataset, PART_IMAGE, picture,
-                (struct rectangle){tile.top, tile.left, shape.height, shape.width},
-                cursor_part(cursor, dataset, PART_IMAGE), pixels));
+            TRY(source_fetch(dataset, source_view(dataset, PART_IMAGE), picture,
+                             (struct rectangle){tile.top, tile.left, shape.height, shape.width},
+                             cursor, pixels));
         for (int64_t channel = 0; blank && channel < shape.channels; channel++)
             blank = channel_is_blank(dataset, pixels,
                                      (struct pair){size_min(size.height, shape.height),
@@ -78,6 +75,14 @@ static tly_status cut_picture(struct dataset *dataset, int64_t picture, struct c
     return TLY_OK;
 }
 
+static tly_status cut_pictures(struct dataset *dataset, struct cursor *cursor, void *pixels) {
+    dataset->rows = 0;
+    dataset->request.bags = true;
+    for (int64_t picture = 0; picture < dataset->examples; picture++)
+        TRY(cut_picture(dataset, picture, cursor, pixels));
+    return TLY_OK;
+}
+
 tly_status tiles_cut(struct dataset *dataset, bool leave_out_blank) {
     int64_t count = 0, across;
     for (int64_t picture = 0; picture < dataset->examples; picture++)
@@ -89,21 +94,10 @@ tly_status tiles_cut(struct dataset *dataset, bool leave_out_blank) {
     dataset->bag_starts = calloc((size_t)dataset->examples + 1, sizeof *dataset->bag_starts);
     if (!dataset->tiles || !dataset->bag_starts)
         return OUT_OF_MEMORY();
-    struct work_buffer buffer = {0};
     if (leave_out_blank)
-        TRY(work_buffer_reserve(
-            size_add(cursor_bytes(dataset), work_buffer_needed(dataset->row_bytes)), &buffer));
-    else // with the tile that is looked at
-        dataset->index_bytes += count * (int64_t)sizeof *dataset->tiles +
-                                dataset->examples * (int64_t)sizeof(int64_t) + dataset->row_bytes;
-    struct cursor cursor = {.buffer = buffer};
-    void *pixels = work_buffer_take(&cursor.buffer, dataset->row_bytes);
-    tly_status status = TLY_OK;
-    dataset->rows = 0;
-    dataset->request.bags = true;
-    for (int64_t picture = 0; status == TLY_OK && picture < dataset->examples; picture++)
-        status = cut_picture(dataset, picture, &cursor, pixels);
-    cursor_close(&cursor);
-    work_buffer_release(&buffer);
-    return status;
+        return source_with_cursor(dataset, dataset->row_bytes, cut_pictures);
+    dataset->index_bytes += count * (int64_t)sizeof *dataset->tiles +
+                            dataset->examples * (int64_t)sizeof(int64_t) +
+                            dataset->row_bytes; // the tile that is looked at
+    return cut_pictures(dataset, NULL, NULL);
 }

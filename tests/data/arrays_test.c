@@ -87,7 +87,7 @@ static void cifar_planes_become_pixels(void **state) {
     assert_data_refused(request, "test_batch.bin: is cut short");
     records[1][0] = 200;
     scratch_bytes("cifar/test_batch.bin", records, sizeof records);
-    assert_data_refused(request, "test_batch.bin: record 1 has the label 200");
+    assert_data_refused(request, "test_batch.bin: record 1 (counting from 0) has label 200");
 }
 
 static void cifar_100_gives_its_fine_labels(void **state) {

@@ -172,11 +172,9 @@ tly_status picture_fetch(struct picture_reader *reader, struct rectangle part, v
                      resize_part(&decoding->raster, decoding->view, part, reader->buffer, pixels));
 }
 
-bool picture_palette(const struct picture_reader *reader, uint8_t colours[256][3]) {
-    const struct raster *raster = &reader->decoding.raster;
-    for (int index = 0; raster->colours == COLOURS_PALETTE && index < 256; index++)
-        memcpy(colours[index], raster->palette[index], sizeof colours[index]);
-    return raster->colours == COLOURS_PALETTE;
+const uint8_t *picture_palette_colour(const struct picture_reader *reader, int32_t index) {
+    const struct raster *raster = reader ? &reader->decoding.raster : NULL;
+    return raster && raster->colours == COLOURS_PALETTE ? raster->palette[index] : NULL;
 }
 
 static tly_status visit_every_line(const struct raster *raster) {

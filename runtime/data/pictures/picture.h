@@ -31,8 +31,8 @@ tly_status picture_open(const char *path, struct view view, struct work_buffer b
 // Writes a rectangle of the view, channels last. Where it overhangs the picture, `pixels` is left
 // as it was. Going down the picture is quickest, and may overlap by 128 lines at no cost.
 tly_status picture_fetch(struct picture_reader *reader, struct rectangle part, void *pixels);
-// Fills 256 colours of red, green and blue if a mask's values are a palette's indices.
-bool picture_palette(const struct picture_reader *reader, uint8_t colours[256][3]);
+// Red, green and blue, if a mask's values are a palette's indices; or NULL, as for a NULL reader.
+const uint8_t *picture_palette_colour(const struct picture_reader *reader, int32_t index);
 void picture_close(struct picture_reader *reader); // NULL is allowed
 
 // Opens, fetches the whole view and closes. With NULL for `pixels`, only decodes all of the file.

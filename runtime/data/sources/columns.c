@@ -57,12 +57,13 @@ struct picture_column {
 };
 
 // An index or a label may happen to name files too, but not exactly, or not each a different one.
-static tly_status score_column(struct label_table *table, struct picture_column *candidate) {
+static tly_status score_column(struct label_table *table, bool search,
+                               struct picture_column *candidate) {
     for (int64_t row = table->sheet.sample_count - 1; row >= 0; row--) {
         const char *cell = sampled(table, row, candidate->column);
         struct data_name path;
-        enum match match;
-        TRY(finder_match(&table->finder, cell, &path, &match));
+        enum match match = search ? MATCH_NONE : finder_try(table, cell, &path);
+        TRY(search ? finder_search(table, cell, &path, &match) : TLY_OK);
         bool repeated = false;
         for (int64_t earlier = 0; earlier < row; earlier++)
             repeated |= strcmp(cell, sampled(table, earlier, candidate->column)) == 0;
@@ -72,7 +73,7 @@ static tly_status score_column(struct label_table *table, struct picture_column 
     return TLY_OK;
 }
 
-static tly_status best_column(struct label_table *table, int64_t most,
+static tly_status best_column(struct label_table *table, bool search, int64_t most,
                               struct picture_column *best) {
     int64_t width = 0;
     for (int64_t row = 0; row < table->sheet.sample_count; row++)
@@ -80,7 +81,7 @@ static tly_status best_column(struct label_table *table, int64_t most,
     *best = (struct picture_column){0};
     for (int64_t column = 0; column < size_min(width, most); column++) {
         struct picture_column candidate = {.column = column, .rival = -1};
-        TRY(score_column(table, &candidate));
+        TRY(score_column(table, search, &candidate));
         if (candidate.score > best->score)
             *best = candidate;
         else if (candidate.score == best->score)
@@ -91,14 +92,14 @@ static tly_status best_column(struct label_table *table, int64_t most,
 
 // The right separator is the one that cuts out the pictures' names. If none does, the one that cuts
 // the most rows serves for the message.
-static tly_status choose_separator(struct label_table *table, struct picture_column *best) {
+static tly_status choose_separator(struct label_table *table, bool search,
+                                   struct picture_column *best) {
     char chosen = ',';
     int most = 0;
     for (const char *separator = "\t;,"; *separator; separator++) {
         struct picture_column candidate;
         TRY(sheet_sample(&table->sheet, *separator));
-        TRY(best_column(table, table->finder.exact ? MOST_COLUMNS : MOST_COLUMNS_TRIED,
-                        &candidate));
+        TRY(best_column(table, search, search ? MOST_COLUMNS_TRIED : MOST_COLUMNS, &candidate));
         int merit = 1 + candidate.score * (SAMPLE_ROWS + 1);
         for (int64_t row = 0; row < table->sheet.sample_count; row++)
             merit += table->sheet.sample[row].count > 1;
@@ -113,20 +114,19 @@ static tly_status choose_separator(struct label_table *table, struct picture_col
 
 // Looks in the folders beside the table for what to suggest.
 static tly_status refuse_without_pictures(struct label_table *table) {
-    struct data_name folder = table->finder.folder;
+    struct data_name folder = table->folder;
     struct data_name advice = name_format("--pictures FOLDER says where they lie");
     DIR *stream = opendir(*folder.text ? folder.text : ".");
     int tried = 0;
-    table->finder.exact = true;
     for (const struct dirent *entry;
          stream && tried < MOST_FOLDERS_TRIED && (entry = readdir(stream));) {
-        table->finder.folder = name_format("%s%s/", folder.text, entry->d_name);
-        const char *other = table->finder.folder.text;
+        table->folder = name_format("%s%s/", folder.text, entry->d_name);
+        const char *other = table->folder.text;
         if (entry->d_type == DT_REG || !path_is_folder(other))
             continue;
         tried++;
         struct picture_column best;
-        if (best_column(table, MOST_COLUMNS_TRIED, &best) == TLY_OK && best.score > 0 &&
+        if (best_column(table, false, MOST_COLUMNS_TRIED, &best) == TLY_OK && best.score > 0 &&
             !strcasestr(advice.text, "train"))
             advice = name_format("try --pictures %s", text_for_shell(other).text);
     }
@@ -186,9 +186,8 @@ static bool is_index(const struct label_table *table, int64_t column) {
 // Paths start from --pictures, which is taken from the working folder or else the table's. Without
 // it they start from the table's folder, or as in CheXpert, from the one above.
 static tly_status search_folders(struct label_table *table, struct picture_column *best) {
-    const char *path = table->dataset->request.path;
     const char *given = table->dataset->request.columns.folder;
-    struct data_name own = name_format("%.*s", (int)(basename(path) - path), path);
+    struct data_name own = path_folder(table->dataset->request.path);
     struct data_name first = given ? path_join(given, "") : own;
     struct data_name second = name_format("%s%s", own.text, given ? first.text : "../");
     if (given && !path_is_folder(given))
@@ -197,11 +196,9 @@ static tly_status search_folders(struct label_table *table, struct picture_colum
         return FAIL(TLY_INVALID, "--pictures %s: there is no such folder", given);
     // Other spellings come last, as they take an index of the folder.
     for (int attempt = 0; attempt < 3 && best->score == 0; attempt++) {
-        table->finder.folder = attempt == 1 ? second : first;
-        table->finder.exact = attempt < 2;
-        TRY(choose_separator(table, best));
+        table->folder = attempt == 1 ? second : first;
+        TRY(choose_separator(table, attempt == 2, best));
     }
-    table->finder.exact = false;
     return TLY_OK;
 }
 
@@ -221,7 +218,7 @@ tly_status columns_find_pictures(struct label_table *table) {
     }
     table->picture = best.column;
     if (best.first_row > 1) // the rows above may name pictures in another spelling
-        TRY(score_column(table, &best));
+        TRY(score_column(table, true, &best));
     find_header(table, best.first_row);
     if (request->columns.picture)
         return find_named(table, "--picture-column", request->columns.picture, &table->picture);

@@ -1,18 +1,13 @@
-#include "data/sources/finder.h"
-
+// Finds the picture, or the bag's folder, that a table's cell names.
 #include <ctype.h>
 #include <dirent.h>
 
 #include "data/pictures/picture.h"
+#include "data/sources/table.h"
 
-struct indexed_name {
-    bool shared; // by several files
-    char name[];
-};
-
-static bool is_example(const struct finder *finder, const char *path) {
-    return finder->dataset->request.bags ? path_is_folder(path)
-                                         : path_is_file(path) && picture_is_likely(path);
+static bool is_example(const struct label_table *table, const char *path) {
+    return table->dataset->request.bags ? path_is_folder(path)
+                                        : path_is_file(path) && picture_is_likely(path);
 }
 
 static enum match try_extensions(const char *stem, struct data_name *path) {
@@ -31,114 +26,81 @@ static enum match try_extensions(const char *stem, struct data_name *path) {
     return match;
 }
 
-// Enters `name` under its first `length` bytes, followed by `ending`.
-static tly_status index_name(struct finder *finder, struct map *index, const char *name,
-                             size_t length, const char *ending) {
-    struct data_name key = name_key(name_format("%.*s%s", (int)length, name, ending).text);
-    size_t size = strlen(name) + 1;
-    bool added;
-    struct indexed_name *entry =
-        source_insert(finder->dataset, index, key.text, sizeof *entry + size, &added);
-    if (!entry)
-        return TLY_NO_MEMORY;
-    if (added)
-        memcpy(entry->name, name, size);
-    entry->shared = !added;
-    return TLY_OK;
+enum match finder_try(const struct label_table *table, const char *cell, struct data_name *path) {
+    const char *folder = *cell == '/' ? "" : table->folder.text;
+    struct data_name tried = *path = name_format("%s%s", folder, cell);
+    if (!*cell)
+        return MATCH_NONE;
+    if (is_example(table, path->text))
+        return MATCH_EXACT;
+    enum match match = table->dataset->request.bags ? MATCH_NONE : try_extensions(tried.text, path);
+    for (int upper = 0; !match && upper < 2; upper++) {
+        for (char *at = tried.text + strlen(folder); *at; at++)
+            *at = (char)(upper ? toupper : tolower)((unsigned char)*at);
+        match = is_example(table, tried.text) ? MATCH_EXACT : MATCH_NONE;
+        *path = match ? tried : *path;
+    }
+    return match;
 }
 
 // A folder is entered with a slash, and a picture both with and without its extension.
-static tly_status index_folder(struct finder *finder, const char *folder, struct map *index) {
-    DIR *stream = opendir(*folder ? folder : ".");
+static tly_status index_name(struct label_table *table, struct name_index *index,
+                             const char *name) {
+    struct data_name stem = path_stem(name);
+    uint32_t offset = 0;
+    TRY(listing_add_text(&table->indexed, name, &offset));
+    if (!name_index_add(index, name, name, offset) ||
+        (strcmp(stem.text, name) != 0 && !name_index_add(index, stem.text, stem.text, offset)))
+        return OUT_OF_MEMORY();
+    table->dataset->index_bytes += 2 * INDEXED_NAME_BYTES + (int64_t)strlen(name) + 1;
+    return source_check_budget(table->dataset, listing_bytes(table->listing));
+}
+
+static tly_status find_index(struct label_table *table, const char *folder,
+                             struct name_index **index) {
+    bool added = false;
+    if (!(*index = source_insert(table->dataset, &table->indexes, folder, sizeof **index, &added)))
+        return TLY_NO_MEMORY;
+    DIR *stream = added ? opendir(*folder ? folder : ".") : NULL;
     tly_status status = TLY_OK;
     for (const struct dirent *entry; status == TLY_OK && stream && (entry = readdir(stream));) {
-        const char *name = entry->d_name, *dot = strrchr(name, '.');
-        struct data_name path = name_format("%s%s", folder, name);
-        if (entry->d_type != DT_REG && path_is_folder(path.text)) {
-            status = index_name(finder, index, name, strlen(name), "/");
-        } else if (name[0] != '.' && picture_is_likely(path.text)) {
-            status = index_name(finder, index, name, strlen(name), "");
-            if (status == TLY_OK && dot)
-                status = index_name(finder, index, name, (size_t)(dot - name), "");
-        }
+        struct data_name path = name_format("%s%s", folder, entry->d_name);
+        if (entry->d_type != DT_REG && path_is_folder(path.text))
+            status = index_name(table, *index, path_join(entry->d_name, "").text);
+        else if (entry->d_name[0] != '.' && picture_is_likely(path.text))
+            status = index_name(table, *index, entry->d_name);
     }
     if (stream)
         closedir(stream);
     return status;
 }
 
-// Goes down from `path`, looking up each part of `rest` that is not there as it is spelt.
-static tly_status try_other_spellings(struct finder *finder, const char *rest,
-                                      struct data_name *path, enum match *match) {
-    while (*rest) {
-        int length = (int)strcspn(rest, "/\\");
-        const char *ending = rest[length] || finder->dataset->request.bags ? "/" : "";
-        struct data_name part = name_format("%.*s%s", length, rest, ending);
-        rest += length + (rest[length] != '\0');
-        if (!*ending || !path_is_folder(name_format("%s%s", path->text, part.text).text)) {
-            bool added;
-            struct map *index =
-                source_insert(finder->dataset, &finder->indexes, path->text, sizeof *index, &added);
-            if (!index)
-                return TLY_NO_MEMORY;
-            if (added)
-                TRY(index_folder(finder, path->text, index));
-            const struct indexed_name *entry = map_find(index, text_key(name_key(part.text).text));
-            if (!entry || entry->shared) {
-                *match = entry ? MATCH_SEVERAL : MATCH_NONE;
-                return TLY_OK;
-            }
-            part = name_format("%s%s", entry->name, ending);
-        }
-        *path = name_format("%s%s", path->text, part.text);
-    }
-    *match = is_example(finder, path->text) ? MATCH_LOOSE : MATCH_NONE;
-    return TLY_OK;
-}
-
-static enum match try_name(const struct finder *finder, const char *folder, const char *cell,
-                           int (*change_case)(int), struct data_name *path) {
-    struct data_name tried = *path = name_format("%s%s", folder, cell);
-    for (char *at = tried.text + strlen(folder); change_case && *at; at++)
-        *at = (char)change_case((unsigned char)*at);
-    if (!is_example(finder, tried.text))
-        return finder->dataset->request.bags || change_case ? MATCH_NONE
-                                                            : try_extensions(tried.text, path);
-    *path = tried;
-    return MATCH_EXACT;
-}
-
-tly_status finder_match(struct finder *finder, const char *cell, struct data_name *path,
-                        enum match *match) {
-    const char *folder = *cell == '/' ? "" : finder->folder.text;
-    int (*const cases[])(int) = {NULL, tolower, toupper};
-    *match = MATCH_NONE;
-    for (size_t index = 0; *cell && !*match && index < COUNT_OF(cases); index++)
-        *match = try_name(finder, folder, cell, cases[index], path);
-    if (!*cell || *match || finder->exact)
+// Goes down from the table's folder, looking up each part of the cell that is not there as spelt.
+tly_status finder_search(struct label_table *table, const char *cell, struct data_name *path,
+                         enum match *match) {
+    *match = finder_try(table, cell, path);
+    if (*match || !*cell)
         return TLY_OK;
-    struct data_name found = name_format("%s", folder);
-    TRY(try_other_spellings(finder, cell, &found, match));
-    if (*match)
-        *path = found;
+    struct data_name found = name_format("%s", *cell == '/' ? "" : table->folder.text);
+    while (*cell) {
+        int length = (int)strcspn(cell, "/\\");
+        const char *ending = cell[length] || table->dataset->request.bags ? "/" : "";
+        struct data_name part = name_format("%.*s%s", length, cell, ending);
+        const char *name = part.text;
+        cell += length + (cell[length] != '\0');
+        if (!*ending || !path_is_folder(name_format("%s%s", found.text, name).text)) {
+            struct name_index *index = NULL;
+            uint32_t offset = 0;
+            TRY(find_index(table, found.text, &index));
+            int64_t count = name_index_find(index, name, name, &offset);
+            *match = count > 1 ? MATCH_SEVERAL : MATCH_NONE;
+            if (count != 1)
+                return TLY_OK;
+            name = table->indexed.text.items + offset;
+        }
+        found = name_format("%s%s", found.text, name);
+    }
+    *match = is_example(table, found.text) ? MATCH_LOOSE : MATCH_NONE;
+    *path = *match ? found : *path;
     return TLY_OK;
-}
-
-tly_status finder_find(struct finder *finder, const char *cell, struct data_name *path) {
-    if (!*cell)
-        return FAIL(TLY_INVALID, "the picture's name is empty");
-    enum match match;
-    TRY(finder_match(finder, cell, path, &match));
-    if (match == MATCH_SEVERAL)
-        return FAIL(TLY_INVALID, "several pictures are called '%s'; write its whole name", cell);
-    if (match == MATCH_NONE)
-        return FAIL(TLY_INVALID, "there is no %s %s",
-                    finder->dataset->request.bags ? "bag's folder" : "picture", path->text);
-    return TLY_OK;
-}
-
-void finder_close(struct finder *finder) {
-    for (struct map *index = map_first(&finder->indexes); index; index = map_next(index))
-        map_free(index);
-    map_free(&finder->indexes);
 }

@@ -2,11 +2,8 @@
 #include <arpa/inet.h>
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -18,19 +15,6 @@ enum { TYPE_U8 = 0x08, LAST_TYPE = 0x0E, MOST_RANK = 4, PIECE_BYTES = 32 * KIB }
 
 #define TRAINING_IMAGES "*train[-_.]images[-_.]idx*"
 #define TEST_IMAGES "*@(t10k|test)[-_.]images[-_.]idx*"
-
-struct idx_file {
-    struct data_name path;
-    gzFile stream;
-    int64_t file_bytes;
-    int rank;
-    int64_t sizes[MOST_RANK];
-};
-
-struct idx {
-    struct idx_file images;
-    struct records records;
-};
 
 // ---- Finding the files ----
 
@@ -92,183 +76,123 @@ static tly_status find_labels(const char *images, struct data_name *labels) {
     return TLY_OK;
 }
 
-// ---- Reading them in order ----
+// ---- Reading them ----
 
-static tly_status stream_failure(struct idx_file *file) {
+static tly_status stream_failure(gzFile stream) {
     int code = Z_OK;
-    gzerror(file->stream, &code);
+    gzerror(stream, &code);
     if (code == Z_MEM_ERROR)
         return OUT_OF_MEMORY();
     if (code == Z_ERRNO)
-        return FAIL(TLY_FAILED, "%s: %s", file->path.text, strerror(errno));
-    return FAIL(TLY_INVALID, "%s: the file is %s", file->path.text,
-                code == Z_DATA_ERROR ? "damaged" : "cut short");
+        return FAIL(TLY_FAILED, "%s", strerror(errno));
+    return FAIL(TLY_INVALID, "the file is %s", code == Z_DATA_ERROR ? "damaged" : "cut short");
 }
 
-static tly_status stream_read(struct idx_file *file, void *bytes, int64_t count) {
-    return gzread(file->stream, bytes, (unsigned)count) == count ? TLY_OK : stream_failure(file);
+static tly_status read_bytes(gzFile stream, void *bytes, int64_t count) {
+    return gzread(stream, bytes, (unsigned)count) == count ? TLY_OK : stream_failure(stream);
 }
 
-// Reading past the last value is also what makes zlib check its sum.
-static tly_status stream_finish(struct idx_file *file) {
-    if (gzgetc(file->stream) >= 0)
-        return FAIL(TLY_INVALID, "%s: the file is longer than its header says", file->path.text);
-    int code = Z_OK;
-    gzerror(file->stream, &code);
-    return code == Z_OK ? TLY_OK : stream_failure(file);
-}
-
-static void stream_close(struct idx_file *file) {
-    if (file->stream)
-        gzclose(file->stream);
-    file->stream = NULL;
-}
-
-static tly_status stream_open(struct idx_file *file) {
-    int descriptor = -1;
-    TRY(file_open(file->path.text, &descriptor, &file->file_bytes));
-    file->stream = gzdopen(descriptor, "rb");
-    if (!file->stream) {
-        close(descriptor);
-        return OUT_OF_MEMORY();
-    }
-    uint8_t magic[4];
-    TRY(stream_read(file, magic, sizeof magic));
-    if (magic[0] || magic[1] || magic[2] < TYPE_U8 || magic[2] > LAST_TYPE || magic[3] < 1 ||
-        magic[3] > MOST_RANK)
-        return FAIL(TLY_INVALID, "%s: is not an IDX file", file->path.text);
-    file->rank = magic[3];
-    if (magic[2] != TYPE_U8)
-        return FAIL(TLY_INVALID, "%s: only IDX files of unsigned bytes are supported",
-                    file->path.text);
-    for (int axis = 0; axis < file->rank; axis++) {
-        uint32_t size = 0;
-        TRY(stream_read(file, &size, sizeof size));
-        file->sizes[axis] = ntohl(size);
-    }
-    return TLY_OK;
+static bool is_magic(const uint8_t magic[4]) {
+    return !magic[0] && !magic[1] && magic[2] >= TYPE_U8 && magic[2] <= LAST_TYPE &&
+           magic[3] >= 1 && magic[3] <= MOST_RANK;
 }
 
 bool is_idx(const char *path) {
-    struct idx_file file = {0};
+    struct data_name found;
     if (path_is_folder(path))
-        return find_in_folder(path, TRAINING_IMAGES, &file.path) ||
-               find_in_folder(path, TEST_IMAGES, &file.path);
+        return find_in_folder(path, TRAINING_IMAGES, &found) ||
+               find_in_folder(path, TEST_IMAGES, &found);
     if (fnmatch("*idx[1-4][-_.]ubyte?(.gz)", path, FNM_CASEFOLD | FNM_EXTMATCH) == 0)
         return true;
-    file.path = name_format("%s", path);
-    stream_open(&file); // sets the rank once the first bytes are right
-    stream_close(&file);
-    return file.rank > 0;
+    uint8_t magic[4];
+    gzFile stream = path_is_file(path) ? gzopen(path, "rbe") : NULL;
+    bool is_known = stream && read_bytes(stream, magic, sizeof magic) == TLY_OK && is_magic(magic);
+    gzclose(stream);
+    return is_known;
 }
 
-static tly_status read_labels(struct dataset *dataset, const struct idx_file *images,
-                              struct idx_file *labels) {
-    TRY(find_labels(images->path.text, &labels->path));
-    TRY(stream_open(labels));
-    if (labels->rank != 1)
-        return FAIL(TLY_INVALID, "%s: has %d dimensions, but labels have one", labels->path.text,
-                    labels->rank);
-    if (labels->sizes[0] != dataset->rows)
-        return FAIL(TLY_INVALID, "%s: has %" PRId64 " labels, but %s has %" PRId64 " images",
-                    labels->path.text, labels->sizes[0], images->path.text, dataset->rows);
-    TRY(source_make_labels(dataset));
-    for (int64_t record = 0; record < dataset->rows; record++) {
-        int label = gzgetc(labels->stream);
-        if (label < 0)
-            return stream_failure(labels);
-        TRY(source_set_label(dataset, record, label, labels->path.text, record));
-    }
-    return stream_finish(labels);
-}
-
-// ---- The source ----
-
-// Shuffling needs to seek, so gzipped images are unpacked into a file that has no name.
-static tly_status unpack(struct idx *idx, int64_t bytes) {
-    idx->records.offset = 0;
-    if (file_open_scratch(&idx->records.descriptor) != TLY_OK)
-        return FAIL(TLY_FAILED, "%s: cannot be unpacked: %s", idx->images.path.text, tly_error());
-    bool written = true;
+// Shuffling needs to seek, so gzipped records are unpacked into a file that has no name.
+static tly_status unpack(gzFile stream, struct records *records) {
+    records_close(records);
+    records->offset = 0;
+    TRY(file_open_scratch(&records->descriptor));
     uint8_t piece[PIECE_BYTES];
-    for (int64_t left = bytes; written && left > 0; left -= PIECE_BYTES) {
+    for (int64_t left = size_multiply(records->count, records->stride); left > 0;
+         left -= PIECE_BYTES) {
         int64_t length = size_min(left, PIECE_BYTES);
-        TRY(stream_read(&idx->images, piece, length));
+        TRY(read_bytes(stream, piece, length));
         errno = ENOSPC; // what a short write means
-        written = write(idx->records.descriptor, piece, (size_t)length) == length;
+        if (write(records->descriptor, piece, (size_t)length) != length)
+            return FAIL(TLY_FAILED,
+                        "cannot be unpacked into a temporary file: %s; set TMPDIR, or gunzip it",
+                        strerror(errno));
     }
-    if (!written)
-        return FAIL(TLY_FAILED,
-                    "%s: cannot be unpacked into a temporary file: %s; set TMPDIR, or gunzip it",
-                    idx->images.path.text, strerror(errno));
-    return stream_finish(&idx->images);
+    // Reading past the last value is also what makes zlib check its sum.
+    if (gzgetc(stream) >= 0)
+        return FAIL(TLY_INVALID, "the file is longer than its header says");
+    int code = Z_OK;
+    gzerror(stream, &code);
+    return code == Z_OK ? TLY_OK : stream_failure(stream);
 }
 
-static tly_status prepare(struct dataset *dataset, int64_t buffer_bytes, int threads) {
-    (void)buffer_bytes, (void)threads;
-    struct idx *idx = dataset->state;
-    int64_t bytes = size_multiply(dataset->rows, idx->records.stride);
-    if (gzdirect(idx->images.stream))
-        TRY(file_open(idx->records.path, &idx->records.descriptor, &idx->images.file_bytes));
-    else
-        TRY(unpack(idx, bytes));
-    stream_close(&idx->images);
-    return records_fingerprint(&idx->records, dataset->rows, dataset->hashes, dataset);
-}
-
-static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,
-                        struct rectangle rectangle, struct opened *opened, void *values) {
-    const struct idx *idx = dataset->state;
-    return records_fetch(&idx->records, dataset, part, picture, rectangle, opened, values);
-}
-
-static void release(void *state) {
-    struct idx *idx = state;
-    stream_close(&idx->images);
-    if (idx->records.descriptor >= 0)
-        close(idx->records.descriptor);
-    free(idx);
-}
-
-static tly_status describe_images(struct dataset *dataset, struct idx *idx) {
-    const struct idx_file *images = &idx->images;
-    const char *path = images->path.text;
-    if (images->rank < 3)
-        return FAIL(TLY_INVALID, "%s: does not hold images; give the images file, or its folder",
-                    path);
-    struct records *records = &idx->records;
-    records->shape = (struct shape){images->sizes[1], images->sizes[2],
-                                    images->rank == MOST_RANK ? images->sizes[3] : 1};
-    records->offset = 4 + 4 * images->rank;
+static tly_status read_stream(gzFile stream, int64_t file_bytes, bool has_images,
+                              struct records *records) {
+    uint8_t magic[4];
+    TRY(read_bytes(stream, magic, sizeof magic));
+    int rank = magic[3];
+    if (!is_magic(magic))
+        return FAIL(TLY_INVALID, "is not an IDX file");
+    if (magic[2] != TYPE_U8)
+        return FAIL(TLY_INVALID, "only IDX files of unsigned bytes are supported");
+    if (has_images && rank < 3)
+        return FAIL(TLY_INVALID, "does not hold images; give the images file, or its folder");
+    if (!has_images && rank != 1)
+        return FAIL(TLY_INVALID, "has %d dimensions, but labels have one", rank);
+    uint32_t sizes[MOST_RANK] = {0, htonl(1), htonl(1), htonl(1)};
+    TRY(read_bytes(stream, sizes, rank * (int64_t)sizeof *sizes));
+    records->count = ntohl(sizes[0]);
+    records->shape = (struct shape){ntohl(sizes[1]), ntohl(sizes[2]), ntohl(sizes[3])};
+    records->offset = gztell(stream);
     records->stride = shape_size(records->shape);
-    dataset->rows = dataset->examples = images->sizes[0];
-    if (dataset->rows == 0 || records->stride == 0 || dataset->rows > MOST_ROWS)
-        return FAIL(TLY_INVALID, "%s: must have 1 to %d images, each with pixels", path, MOST_ROWS);
-    int64_t described = size_add(records->offset, size_multiply(dataset->rows, records->stride));
-    if (gzdirect(images->stream) && described != images->file_bytes)
-        return FAIL(TLY_INVALID,
-                    "%s: the file is %s: it has %" PRId64
-                    " bytes and its header describes %" PRId64,
-                    path, images->file_bytes < described ? "cut short" : "too long",
-                    images->file_bytes, described);
-    return records_adapt(records, PART_IMAGE, dataset);
+    if (!gzdirect(stream))
+        return unpack(stream, records);
+    int64_t described = size_add(records->offset, size_multiply(records->count, records->stride));
+    if (described == file_bytes)
+        return TLY_OK;
+    return FAIL(TLY_INVALID,
+                "the file is %s: it has %" PRId64 " bytes and its header describes %" PRId64,
+                file_bytes < described ? "cut short" : "longer than its header says", file_bytes,
+                described);
+}
+
+static tly_status open_file(struct records *records, bool has_images) {
+    int64_t bytes = 0;
+    TRY(file_open(records->path.text, &records->descriptor, &bytes));
+    gzFile stream = gzopen(records->path.text, "rbe");
+    tly_status status = stream ? read_stream(stream, bytes, has_images, records) : OUT_OF_MEMORY();
+    gzclose(stream);
+    return status == TLY_OK ? TLY_OK : FAIL(status, "%s: %s", records->path.text, tly_error());
+}
+
+static tly_status add_files(struct dataset *dataset, struct records *images,
+                            struct records *labels) {
+    TRY(find_images(dataset, &images->path));
+    TRY(open_file(images, true));
+    TRY(records_add_images(dataset, images));
+    if (dataset->request.purpose == FOR_PREDICTION)
+        return TLY_OK;
+    TRY(find_labels(images->path.text, &labels->path));
+    TRY(open_file(labels, false));
+    if (labels->count != images->count)
+        return FAIL(TLY_INVALID, "%s: has %" PRId64 " labels, but %s has %" PRId64 " images",
+                    labels->path.text, labels->count, images->path.text, images->count);
+    return records_read_labels(dataset, labels);
 }
 
 tly_status open_idx(struct dataset *dataset) {
-    static const struct source source = {.fetch = fetch, .prepare = prepare, .release = release};
-    struct idx *idx = calloc(1, sizeof *idx);
-    if (!idx)
-        return OUT_OF_MEMORY();
-    idx->records = (struct records){.descriptor = -1, .path = idx->images.path.text};
-    dataset->source = &source;
-    dataset->state = idx;
-    TRY(find_images(dataset, &idx->images.path));
-    TRY(stream_open(&idx->images));
-    TRY(describe_images(dataset, idx));
-    if (dataset->request.purpose == FOR_PREDICTION)
-        return TLY_OK;
-    struct idx_file labels = {0};
-    tly_status status = read_labels(dataset, &idx->images, &labels);
-    stream_close(&labels);
+    struct records images = {.descriptor = -1}, labels = {.descriptor = -1};
+    tly_status status = add_files(dataset, &images, &labels);
+    records_close(&images);
+    records_close(&labels);
     return status;
 }

@@ -6,8 +6,8 @@
 #include "base/display.h"
 #include "data/sources/table.h"
 
-struct class_entry {
-    int32_t number;
+// One of the different classes, tags or lists of tags that the rows have.
+struct distinct_label {
     int line;    // the first that has it
     char name[]; // as it is spelt there
 };
@@ -88,14 +88,6 @@ static tly_status read_number(const struct label_table *table, const char *cell,
                     : "");
 }
 
-// Under `bce`, a blank that --label-values calls 0 is a row with none of the tags.
-static bool is_untagged(const struct label_table *table) {
-    const struct sheet_row *row = &table->sheet.row;
-    const char *cell = labels_cell(table, row, 0);
-    return request_of(table)->labels.binary && cell && strcmp(cell, "0") == 0 &&
-           is_blank(sheet_cell(row, table->targets.items[0]));
-}
-
 // Takes the next tag off `rest`, without the brackets and quotes of a list that Python printed.
 static bool next_tag(const char **rest, char separator, struct data_name *tag) {
     static const char wrapping[] = " \t\n[]'\"";
@@ -115,25 +107,18 @@ static bool next_tag(const char **rest, char separator, struct data_name *tag) {
 
 // ---- Going through the rows ----
 
-static tly_status add_class(struct label_table *table, struct map *classes, const char *name,
+static tly_status add_label(struct label_table *table, struct map *labels, const char *cell,
                             int line) {
-    struct data_name key = table_key(table, name);
-    int64_t number;
-    name = text_to_integer(key.text, &number) ? key.text : name;
+    struct data_name name = table_spelling(table, cell);
+    size_t size = strlen(name.text) + 1;
     bool added;
-    struct class_entry *entry =
-        source_insert(table->dataset, classes, key.text, sizeof *entry + strlen(name) + 1, &added);
-    if (entry && added) {
-        entry->number = (int32_t)classes->count - 1;
-        entry->line = line;
-        memcpy(entry->name, name, strlen(name) + 1);
-    }
-    return entry ? TLY_OK : TLY_NO_MEMORY;
-}
-
-static struct class_entry *find_class(const struct label_table *table, const struct map *classes,
-                                      const char *name) {
-    return map_find(classes, text_key(table_key(table, name).text));
+    struct distinct_label *label = source_insert(table->dataset, labels, name_key(name.text).text,
+                                                 sizeof *label + size, &added);
+    if (!label || !added)
+        return label ? TLY_OK : TLY_NO_MEMORY;
+    label->line = line;
+    memcpy(label->name, name.text, size);
+    return source_check_budget(table->dataset, 0);
 }
 
 // `loss bce` also takes one column of words, such as benign and malignant, or of tags.
@@ -163,19 +148,29 @@ tly_status labels_choose_form(struct label_table *table) {
                           : FORM_NUMBERS;
     for (size_t target = 0; table->form != FORM_CLASS && target < table->targets.count; target++) {
         struct short_text name = dataset_column_name(table->dataset, table->targets.items[target]);
-        if (table->form == FORM_ONE_HOT && find_class(table, &table->classes, name.text))
+        TRY(table->form == FORM_NUMBERS ? classes_add(table->dataset, name.text)
+                                        : add_label(table, &table->labels, name.text, 1));
+        if (table->form == FORM_ONE_HOT && table->labels.count == target)
             return FAIL(TLY_INVALID, "%s: two of the classes' columns are called '%s'",
                         request_of(table)->path, name.text);
-        TRY(add_class(table, &table->classes, name.text, 1));
     }
     return TLY_OK;
 }
 
-tly_status labels_add(struct label_table *table, bool *ignored) {
+struct row_label {
+    bool ignored;
+    struct data_name name; // its class, or its list of tags, which may be empty
+};
+
+// Reads sheet.row. Its numbers go into `values`, unless that is NULL.
+static tly_status read_label(const struct label_table *table, struct row_label *label,
+                             float *values) {
     const struct sheet_row *row = &table->sheet.row;
     int64_t yeses = 0;
-    *ignored = false;
+    label->ignored = false;
+    label->name.text[0] = '\0';
     for (size_t target = 0; target < table->targets.count; target++) {
+        int64_t column = table->targets.items[target];
         const char *cell = labels_cell(table, row, (int64_t)target);
         double value = 0;
         if (cell && is_blank(cell))
@@ -183,52 +178,65 @@ tly_status labels_add(struct label_table *table, bool *ignored) {
                         "its label is empty%s%s; --label-values blank=0 or blank=ignore says what "
                         "that means",
                         *cell ? ": " : "", cell);
-        if (table->form != FORM_CLASS)
+        // Under `bce`, a blank that --label-values calls 0 is a row with none of the tags.
+        if (table->form == FORM_ONE_HOT || table->form == FORM_NUMBERS)
             TRY(read_number(table, cell, &value));
+        else if (cell && !(request_of(table)->labels.binary && strcmp(cell, "0") == 0 &&
+                           is_blank(sheet_cell(row, column))))
+            label->name = name_format("%s", cell);
+        if (table->form == FORM_ONE_HOT && value > 0.5)
+            label->name = name_format("%s", dataset_column_name(table->dataset, column).text);
+        if (values)
+            values[target] = (float)value;
         yeses += value > 0.5;
-        *ignored |= !cell;
+        label->ignored |= !cell;
     }
     // One ignored number among others stays in its row.
-    *ignored &= table->form == FORM_NUMBERS ? table->targets.count == 1 : yeses == 0;
-    if (*ignored || table->form == FORM_NUMBERS)
+    label->ignored &= table->form == FORM_NUMBERS ? table->targets.count == 1 : yeses == 0;
+    if (table->form != FORM_ONE_HOT || label->ignored || yeses == 1)
         return TLY_OK;
-    if (table->form == FORM_ONE_HOT)
-        return yeses == 1
-                   ? TLY_OK
-                   : FAIL(TLY_INVALID,
-                          "%" PRId64 " of its labels are yes, but a class takes exactly one. "
-                          "Multi-label data takes --loss bce; or name one column with "
-                          "--target",
-                          yeses);
-    if (!is_untagged(table))
-        return add_class(table, &table->classes, labels_cell(table, row, 0), row->place.line);
-    table->has_untagged = true;
-    return TLY_OK;
+    return FAIL(TLY_INVALID,
+                "%" PRId64 " of its labels are yes, but a class takes exactly one. Multi-label "
+                "data takes --loss bce; or name one column with --target",
+                yeses);
+}
+
+tly_status labels_add(struct label_table *table, bool *ignored) {
+    struct row_label label;
+    TRY(read_label(table, &label, NULL));
+    *ignored = label.ignored;
+    if (label.ignored || table->form != FORM_CLASS)
+        return TLY_OK;
+    table->has_untagged |= !*label.name.text;
+    return *label.name.text
+               ? add_label(table, &table->labels, label.name.text, table->sheet.row.place.line)
+               : TLY_OK;
 }
 
 // ---- Tags ----
 
-static tly_status refuse_class(const struct label_table *table, const struct class_entry *entry,
+static tly_status refuse_label(const struct label_table *table, const struct distinct_label *label,
                                const char *cause) {
-    return FAIL(TLY_INVALID, "%s:%d: '%.100s' %s", request_of(table)->path, entry->line,
-                entry->name, cause);
+    return FAIL(TLY_INVALID, "%s:%d: '%.100s' %s", request_of(table)->path, label->line,
+                label->name, cause);
 }
 
 struct tags {
     struct map distinct;
-    size_t mentions;                   // in the distinct cells
-    const struct class_entry *example; // a cell with several
+    size_t mentions;                      // in the distinct cells
+    const struct distinct_label *example; // a cell with several
     bool has_words;
 };
 
 static tly_status split_cells(struct label_table *table, char separator, struct tags *tags) {
     *tags = (struct tags){0};
-    for (const struct class_entry *cell = map_first(&table->classes); cell; cell = map_next(cell)) {
+    for (const struct distinct_label *cell = map_first(&table->labels); cell;
+         cell = map_next(cell)) {
         struct data_name tag;
         size_t before = tags->mentions;
         double number;
         for (const char *rest = cell->name; next_tag(&rest, separator, &tag); tags->mentions++) {
-            TRY(add_class(table, &tags->distinct, tag.text, cell->line));
+            TRY(add_label(table, &tags->distinct, tag.text, cell->line));
             tags->has_words |= !sheet_number(&table->sheet, tag.text, &number);
         }
         if (!tags->example && tags->mentions > before + 1 &&
@@ -243,7 +251,7 @@ static tly_status split_cells(struct label_table *table, char separator, struct 
 // words that are all numbers, a heading that says so, or a model that expects several labels.
 static bool are_tags(const struct label_table *table, char separator, const struct tags *tags) {
     const struct dataset_request *request = request_of(table);
-    size_t cells = table->classes.count, words = tags->distinct.count;
+    size_t cells = table->labels.count, words = tags->distinct.count;
     const char *heading = columns_heading(table, table->targets.items[0]);
     if (!tags->example)
         return false;
@@ -254,178 +262,122 @@ static bool are_tags(const struct label_table *table, char separator, const stru
            (request->class_name_count > 1 || (cells > 2 && tags->mentions > words));
 }
 
-// Splits the classes into tags if they are lists. `given` is --tag-separator, or NULL.
-static tly_status find_tags(struct label_table *table, const char *given) {
-    const char *tried = !given ? "|;, " : text_same_word(given, "space") ? " " : given;
-    if (given && strlen(tried) != 1)
-        return FAIL(TLY_INVALID, "--tag-separator takes one character, space or none");
-    tly_status status = TLY_OK;
-    for (; status == TLY_OK && *tried && table->form != FORM_TAGS; tried++) {
-        struct tags tags;
-        status = split_cells(table, *tried, &tags);
-        bool found = status == TLY_OK && (given || are_tags(table, *tried, &tags));
-        if (found && request_of(table)->labels.binary) {
-            struct map cells = table->classes;
-            table->classes = tags.distinct;
-            tags.distinct = cells;
-            table->form = FORM_TAGS;
-            table->tag_separator = *tried;
-        } else if (found && tags.example) {
-            status = refuse_class(table, tags.example,
-                                  "is several tags, and softmax would make each combination a "
-                                  "class. Give --loss bce, for an output for each tag; or "
-                                  "--tag-separator none, if it is one class's name");
-        }
-        map_free(&tags.distinct);
+// Makes the tags the classes, if the cells are lists with that separator or `is_certain`.
+static tly_status try_tags(struct label_table *table, char separator, bool is_certain) {
+    struct tags tags;
+    tly_status status = split_cells(table, separator, &tags);
+    bool found = status == TLY_OK && (is_certain || are_tags(table, separator, &tags));
+    if (found && request_of(table)->labels.binary) {
+        map_free(&table->labels);
+        table->labels = tags.distinct;
+        table->form = FORM_TAGS;
+        table->tag_separator = separator;
+        return TLY_OK;
     }
+    if (found && tags.example)
+        status = refuse_label(table, tags.example,
+                              "is several tags, and softmax would make each combination a class. "
+                              "Give --loss bce, for an output for each tag; or --tag-separator "
+                              "none, if it is one class's name");
+    map_free(&tags.distinct);
     return status;
 }
 
-// ---- Numbering the classes ----
-
-static int compare_classes(const void *left, const void *right) {
-    const char *one = *(const char *const *)left, *other = *(const char *const *)right;
-    int64_t first, second;
-    bool is_number = text_to_integer(one, &first),
-         other_is_number = text_to_integer(other, &second);
-    if (is_number != other_is_number)
-        return other_is_number - is_number;
-    return is_number ? (first > second) - (first < second) : strcasecmp(one, other);
+static tly_status find_tags(struct label_table *table) {
+    const char *given = request_of(table)->columns.tag_separator;
+    if (given && text_same_word(given, "none"))
+        return TLY_OK;
+    const char *marks = !given ? "|;, " : text_same_word(given, "space") ? " " : given;
+    if (given && strlen(marks) != 1)
+        return FAIL(TLY_INVALID, "--tag-separator takes one character, space or none");
+    for (; *marks && table->form == FORM_CLASS; marks++)
+        TRY(try_tags(table, *marks, given));
+    return TLY_OK;
 }
 
-// Gives each class its place among the model's `named` classes. Unless those names are numbers
-// too, a whole number that the model has an output for is that class.
-static tly_status match_classes(struct label_table *table, int64_t named) {
-    const struct dataset_request *request = request_of(table);
-    bool has_numbers = false;
+// ---- Classes ----
+
+// Unless some class is called by a number, a whole number is the class in that position.
+static int32_t find_class(const struct label_table *table, const char *cell) {
+    struct dataset *dataset = table->dataset;
+    struct data_name name = table_spelling(table, cell);
     int64_t number;
-    for (struct class_entry *entry = map_first(&table->classes); entry; entry = map_next(entry))
-        entry->number = -1;
-    for (int32_t index = 0; index < named; index++) {
-        struct class_entry *entry = find_class(table, &table->classes, request->class_names[index]);
-        if (entry)
-            entry->number = index;
-        has_numbers |= text_to_integer(request->class_names[index], &number);
-    }
-    for (struct class_entry *entry = map_first(&table->classes); entry; entry = map_next(entry)) {
-        if (entry->number >= 0)
-            continue;
-        if (has_numbers || !text_to_integer(entry->name, &number) || number < 0 ||
-            number >= (named ? named : request->classes))
-            return refuse_class(table, entry, "is not one of the model's classes");
-        entry->number = (int32_t)number;
-    }
-    table->dataset->classes = named ? named : request->classes;
-    table->dataset->class_names = named ? request->class_names : NULL;
-    return TLY_OK;
+    if (!dataset->class_index.has_numbers && text_to_integer(name.text, &number))
+        return number >= 0 && number < dataset->classes ? (int32_t)number : -1;
+    return classes_find(dataset, name.text);
 }
 
-static tly_status number_classes(struct label_table *table, int64_t named) {
-    const struct dataset_request *request = request_of(table);
-    bool are_outputs = (int64_t)table->classes.count < request->classes;
-    for (struct class_entry *entry = map_first(&table->classes); entry; entry = map_next(entry)) {
-        int64_t number;
-        double value;
-        bool is_whole = text_to_integer(entry->name, &number);
-        if (!is_whole && strpbrk(entry->name, ".,") &&
-            sheet_number(&table->sheet, entry->name, &value))
-            return refuse_class(table, entry, "is a number, not a class; numbers take --loss mse");
-        are_outputs &= is_whole && number >= 0 && number < request->classes;
-        if (!ARRAY_PUSH(&table->names, entry->name))
-            return OUT_OF_MEMORY();
-    }
-    if (named || are_outputs)
-        return match_classes(table, named);
-    if (table->form != FORM_ONE_HOT && table->names.count > 0)
-        qsort(table->names.items, table->names.count, sizeof(char *), compare_classes);
-    for (size_t index = 0; index < table->names.count; index++)
-        find_class(table, &table->classes, table->names.items[index])->number = (int32_t)index;
-    table->dataset->classes = (int64_t)table->names.count;
-    table->dataset->class_names = table->names.items;
-    return TLY_OK;
+// The first label that is none of the dataset's classes, or NULL.
+static const struct distinct_label *find_stray(const struct label_table *table) {
+    const struct distinct_label *label = map_first(&table->labels);
+    while (label && find_class(table, label->name) >= 0)
+        label = map_next(label);
+    return label;
 }
 
-static tly_status name_targets(struct label_table *table) {
-    for (size_t target = 0; target < table->targets.count; target++) {
-        struct short_text name = dataset_column_name(table->dataset, table->targets.items[target]);
-        if (!ARRAY_PUSH(&table->names, find_class(table, &table->classes, name.text)->name))
-            return OUT_OF_MEMORY();
+static tly_status choose_classes(struct label_table *table, const char **names) {
+    int64_t count = 0;
+    for (struct distinct_label *label = map_first(&table->labels); label; label = map_next(label)) {
+        if (strpbrk(label->name, ".,") && sheet_number(&table->sheet, label->name, &(double){0}))
+            return refuse_label(table, label, "is a number, not a class; numbers take --loss mse");
+        names[count++] = label->name;
     }
-    table->dataset->classes = (int64_t)table->names.count;
-    table->dataset->class_names = table->names.items;
-    return TLY_OK;
-}
-
-tly_status labels_number(struct label_table *table) {
-    const struct dataset *dataset = table->dataset;
-    const struct dataset_request *request = &dataset->request;
-    const char *separator = request->columns.tag_separator;
-    // One yes or no has one name, but two classes.
-    int64_t named =
-        request->class_name_count > request->labels.binary ? request->class_name_count : 0;
-    if (table->form == FORM_CLASS && !(separator && text_same_word(separator, "none")) &&
-        (!named || match_classes(table, named) != TLY_OK))
-        TRY(find_tags(table, separator));
-    if (table->has_untagged)
-        table->form = FORM_TAGS;
-    TRY(table->form == FORM_NUMBERS ? name_targets(table) : number_classes(table, named));
-
-    int64_t count = dataset->classes, outputs = request->labels.count;
     if (count == 0)
-        return FAIL(TLY_INVALID, "%s: no row has a tag", request->path);
-    if (table->form >= FORM_TAGS && outputs && outputs != count)
-        return FAIL(TLY_INVALID,
-                    "%s: gives %" PRId64 " target%s, but the model has %" PRId64
-                    " output%s. `dense classes` takes its size from the data, and --target names "
-                    "the columns",
-                    request->path, count, plural(count), outputs, plural(outputs));
-    if (!named && count > source_most_classes(dataset))
-        return FAIL(TLY_INVALID,
-                    "%s: has %" PRId64
-                    " classes, from '%s' to '%s', but the model has outputs for %" PRId64
-                    ". `dense classes` takes its size from the data",
-                    request->path, count, dataset->class_names[0], dataset->class_names[count - 1],
-                    source_most_classes(dataset));
-    return TLY_OK;
+        return FAIL(TLY_INVALID, "%s: no row has a tag", request_of(table)->path);
+    if (table->form != FORM_ONE_HOT)
+        classes_sort(names, count);
+    TRY(classes_choose(table->dataset, names, count));
+    const struct distinct_label *stray = find_stray(table);
+    return stray ? refuse_label(table, stray, "is not one of the model's classes") : TLY_OK;
 }
 
-// ---- Labelling an example ----
+tly_status labels_find_classes(struct label_table *table) {
+    struct dataset *dataset = table->dataset;
+    const struct dataset_request *request = &dataset->request;
+    if (table->form == FORM_CLASS) {
+        // Cells that are all the model's own classes are no lists, whatever they look like.
+        TRY(classes_set(dataset, request->class_names, request->class_name_count));
+        TRY(find_stray(table) ? find_tags(table) : TLY_OK);
+    }
+    if (table->form == FORM_CLASS && table->has_untagged)
+        TRY(try_tags(table, '\0', true));
+    if (table->form != FORM_NUMBERS) {
+        const char **names = calloc(table->labels.count + 1, sizeof *names);
+        tly_status status = names ? choose_classes(table, names) : OUT_OF_MEMORY();
+        free(names);
+        TRY(status);
+    }
+    int64_t count = dataset->classes, outputs = request->labels.count;
+    if (table->form < FORM_TAGS || !outputs || outputs == count)
+        return TLY_OK;
+    return FAIL(TLY_INVALID,
+                "%s: gives %" PRId64 " target%s, but the model has %" PRId64
+                " output%s. `dense classes` takes its size from the data, and --target names "
+                "the columns",
+                request->path, count, plural(count), outputs, plural(outputs));
+}
 
 static tly_status read_class(const struct label_table *table, const char *name, int32_t *number) {
-    const struct class_entry *entry = name ? find_class(table, &table->classes, name) : NULL;
-    if (!entry)
-        return FAIL(TLY_INVALID, "%s: has changed while it was read", request_of(table)->path);
-    *number = entry->number;
-    return TLY_OK;
+    *number = find_class(table, name);
+    return *number >= 0
+               ? TLY_OK
+               : FAIL(TLY_INVALID, "%s: has changed while it was read", request_of(table)->path);
 }
 
-tly_status labels_give(const struct label_table *table, int64_t example) {
+tly_status labels_give(struct label_table *table, int64_t example) {
     const struct dataset *dataset = table->dataset;
-    const struct sheet_row *row = &table->sheet.row;
-    const char *cell = labels_cell(table, row, 0);
-    if (table->form == FORM_CLASS)
-        return read_class(table, cell, &dataset->labels[example]);
-    if (table->form == FORM_TAGS) {
-        float *values = dataset->values + example * dataset->classes;
+    float *values = dataset->values ? dataset->values + example * dataset->classes : NULL;
+    struct row_label label;
+    TRY(read_label(table, &label, table->form == FORM_NUMBERS ? values : NULL));
+    if (!values)
+        return read_class(table, label.name.text, &dataset->labels[example]);
+    if (table->form == FORM_TAGS)
         memset(values, 0, (size_t)dataset->classes * sizeof *values);
-        struct data_name tag;
-        for (cell = !cell || is_untagged(table) ? "" : cell;
-             next_tag(&cell, table->tag_separator, &tag);) {
-            int32_t number = 0;
-            TRY(read_class(table, table->tag_separator ? tag.text : labels_cell(table, row, 0),
-                           &number));
-            values[number] = 1;
-        }
-        return TLY_OK;
-    }
-    for (int64_t target = 0; target < (int64_t)table->targets.count; target++) {
-        double value;
-        TRY(read_number(table, labels_cell(table, row, target), &value));
-        if (table->form == FORM_NUMBERS)
-            dataset->values[example * dataset->classes + target] = (float)value;
-        else if (value > 0.5)
-            TRY(read_class(table, dataset_column_name(dataset, table->targets.items[target]).text,
-                           &dataset->labels[example]));
+    struct data_name tag;
+    for (const char *rest = label.name.text; next_tag(&rest, table->tag_separator, &tag);) {
+        int32_t number = 0;
+        TRY(read_class(table, tag.text, &number));
+        values[number] = 1;
     }
     return TLY_OK;
 }

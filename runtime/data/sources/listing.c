@@ -3,13 +3,10 @@
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
-#include "base/array.h"
 #include "data/pictures/picture.h"
+
+enum { MOST_FOLDER_DEPTH = 64, MOST_FOLDERS = 1 << 22 };
 
 void report_unusable(struct dataset *dataset) {
     dataset->summary.unusable++;
@@ -19,86 +16,63 @@ void report_unusable(struct dataset *dataset) {
 
 // ---- The arrays ----
 
-static tly_status add_text(struct listing *listing, const char *text, uint32_t *offset) {
-    int64_t bytes = (int64_t)strlen(text) + 1;
-    if (listing->text_bytes + bytes > UINT32_MAX)
+tly_status listing_add_text(struct listing *listing, const char *text, uint32_t *offset) {
+    size_t bytes = strlen(text) + 1, end = listing->text.count + bytes;
+    if (end > UINT32_MAX)
         return FAIL(TLY_INVALID, "%s: the files' names take more than the limit of 4 GiB", text);
-    if (!array_reserve(&listing->text, &listing->text_capacity,
-                       (size_t)(listing->text_bytes + bytes), 1))
+    if (!ARRAY_RESERVE(&listing->text, end))
         return OUT_OF_MEMORY();
-    *offset = (uint32_t)listing->text_bytes;
-    memcpy(listing->text + *offset, text, (size_t)bytes);
-    listing->text_bytes += bytes;
+    *offset = (uint32_t)listing->text.count;
+    memcpy(listing->text.items + *offset, text, bytes);
+    listing->text.count = end;
     return TLY_OK;
 }
 
 static tly_status add_folder(struct listing *listing, const char *prefix,
-                             struct listed_folder folder) {
-    if (listing->folder_count == MOST_FOLDERS)
+                             struct listed_folder *folder) {
+    uint32_t index = (uint32_t)listing->folders.count;
+    if (index == MOST_FOLDERS)
         return FAIL(TLY_INVALID, "%s: is past the limit of %d folders", prefix, MOST_FOLDERS);
-    TRY(add_text(listing, prefix, &folder.prefix));
-    if (!array_reserve(&listing->folders, &listing->folder_capacity,
-                       (size_t)listing->folder_count + 1, sizeof folder))
-        return OUT_OF_MEMORY();
-    if (folder.depth == 1)
-        folder.class_folder = (uint32_t)listing->folder_count;
-    if (folder.depth == 2)
-        folder.bag_folder = (uint32_t)listing->folder_count;
-    listing->folders[listing->folder_count++] = folder;
-    return TLY_OK;
+    TRY(listing_add_text(listing, prefix, &folder->prefix));
+    folder->class_folder = folder->depth == 1 ? index : folder->class_folder;
+    folder->bag_folder = folder->depth == 2 ? index : folder->bag_folder;
+    return ARRAY_PUSH(&listing->folders, *folder) ? TLY_OK : OUT_OF_MEMORY();
 }
 
 // Into the folder that was added last.
 static tly_status add_picture(struct listing *listing, const char *name) {
-    if (listing->picture_count == MOST_ROWS)
+    if (listing_count(listing) == MOST_ROWS)
         return FAIL(TLY_INVALID, "%s: is past the limit of %d pictures", name, MOST_ROWS);
-    struct listed_picture picture = {.folder = (uint32_t)(listing->folder_count - 1) & INT32_MAX};
-    TRY(add_text(listing, name, &picture.name));
-    if (!array_reserve(&listing->pictures, &listing->picture_capacity,
-                       (size_t)listing->picture_count + 1, sizeof picture))
-        return OUT_OF_MEMORY();
-    listing->pictures[listing->picture_count++] = picture;
-    return TLY_OK;
-}
-
-tly_status listing_add_details(struct listing *listing, struct picture_details details) {
-    if (!array_reserve(&listing->details, &listing->detail_capacity, (size_t)listing->picture_count,
-                       sizeof details))
-        return OUT_OF_MEMORY();
-    while (listing->detail_count < listing->picture_count)
-        listing->details[listing->detail_count++] = details;
-    return TLY_OK;
+    struct listed_picture picture = {.folder = (uint32_t)(listing->folders.count - 1) & INT32_MAX};
+    TRY(listing_add_text(listing, name, &picture.name));
+    return ARRAY_PUSH(&listing->pictures, picture) ? TLY_OK : OUT_OF_MEMORY();
 }
 
 struct data_name listing_path(const struct listing *listing, int64_t picture) {
-    struct listed_picture listed = listing->pictures[picture];
-    return name_format("%s%s", listing->text + listing->folders[listed.folder].prefix,
-                       listing->text + listed.name);
+    return name_format("%s%s", listing->text.items + listing_folder(listing, picture)->prefix,
+                       listing->text.items + listing->pictures.items[picture].name);
 }
 
 int64_t listing_bytes(const struct listing *listing) {
-    return listing->text_bytes + listing->folder_count * (int64_t)sizeof *listing->folders +
-           listing->picture_count * (int64_t)sizeof *listing->pictures +
-           listing->detail_count * (int64_t)sizeof *listing->details;
+    return (int64_t)(listing->text.count + listing->folders.count * sizeof(struct listed_folder) +
+                     listing->pictures.count * sizeof(struct listed_picture));
 }
 
 void listing_free(struct listing *listing) {
-    free(listing->text);
-    free(listing->folders);
-    free(listing->pictures);
-    free(listing->details);
-    free(listing->class_names);
+    free(listing->text.items);
+    free(listing->folders.items);
+    free(listing->pictures.items);
 }
 
 // ---- Files named one by one ----
 
 tly_status listing_add_file(struct listing *listing, const char *path) {
-    const char *name = basename(path);
-    struct data_name prefix = name_format("%.*s", (int)(name - path), path);
-    int64_t last = listing->folder_count - 1;
-    if (last < 0 || strcmp(listing->text + listing->folders[last].prefix, prefix.text) != 0)
-        TRY(add_folder(listing, prefix.text, (struct listed_folder){0}));
-    return add_picture(listing, name);
+    struct data_name prefix = path_folder(path);
+    size_t count = listing->folders.count;
+    if (count == 0 ||
+        strcmp(listing->text.items + listing->folders.items[count - 1].prefix, prefix.text) != 0)
+        TRY(add_folder(listing, prefix.text, &(struct listed_folder){0}));
+    return add_picture(listing, basename(path));
 }
 
 struct list {
@@ -113,8 +87,7 @@ static tly_status add_line(void *context, char *line, int number) {
     line = text_trim(line);
     if (!line[0])
         return TLY_OK;
-    struct data_name beside =
-        name_format("%.*s%s", (int)(basename(list->path) - list->path), list->path, line);
+    struct data_name beside = name_format("%s%s", path_folder(list->path).text, line);
     return listing_add_file(list->listing,
                             !path_is_file(line) && path_is_file(beside.text) ? beside.text : line);
 }
@@ -157,7 +130,7 @@ static tly_status add_entry(struct walk *walk, const struct dirent *entry) {
     struct data_name path = name_format("%s%s", walk->prefix.text, entry->d_name);
     if (entry->d_type != DT_REG && path_is_folder(path.text)) {
         uint32_t name = 0;
-        TRY(add_text(walk->listing, entry->d_name, &name));
+        TRY(listing_add_text(walk->listing, entry->d_name, &name));
         return ARRAY_PUSH(&walk->subfolders, name) ? TLY_OK : OUT_OF_MEMORY();
     }
     if (picture_is_likely(path.text))
@@ -186,15 +159,11 @@ static tly_status add_entries(struct walk *walk) {
     if (!stream)
         return unreadable(walk);
     tly_status status = TLY_OK;
-    for (bool more = true; more && status == TLY_OK;) {
-        errno = 0;
-        const struct dirent *entry = readdir(stream);
-        more = entry != NULL;
-        if (entry && entry->d_name[0] != '.' && strcmp(entry->d_name, "__MACOSX") != 0)
+    for (const struct dirent *entry; status == TLY_OK && (errno = 0, entry = readdir(stream));)
+        if (entry->d_name[0] != '.' && strcmp(entry->d_name, "__MACOSX") != 0)
             status = add_entry(walk, entry);
-        else if (!entry && errno)
-            status = unreadable(walk);
-    }
+    if (status == TLY_OK && errno)
+        status = unreadable(walk);
     closedir(stream);
     return status;
 }
@@ -217,24 +186,24 @@ static tly_status walk_folder(struct walk *walk) {
     if (walk->folder.depth > MOST_FOLDER_DEPTH)
         return FAIL(TLY_INVALID, "%s: is past the limit of %d folders deep", walk->prefix.text,
                     MOST_FOLDER_DEPTH);
-    TRY(add_folder(listing, walk->prefix.text, walk->folder));
-    walk->folder = listing->folders[listing->folder_count - 1];
+    TRY(add_folder(listing, walk->prefix.text, &walk->folder));
 
-    int64_t first = listing->picture_count;
+    size_t first = listing->pictures.count;
     tly_status status = add_entries(walk);
-    if (listing->picture_count > first)
-        qsort_r(listing->pictures + first, (size_t)(listing->picture_count - first),
-                sizeof *listing->pictures, compare_pictures, listing->text);
+    if (listing->pictures.count > first)
+        qsort_r(listing->pictures.items + first, listing->pictures.count - first,
+                sizeof(struct listed_picture), compare_pictures, listing->text.items);
     if (!walk->subfolders.items)
         return status;
     qsort_r(walk->subfolders.items, walk->subfolders.count, sizeof(uint32_t), compare_names,
-            listing->text);
+            listing->text.items);
     for (size_t index = 0; status == TLY_OK && index < walk->subfolders.count; index++) {
         struct walk inner = {
             .listing = listing, .dataset = walk->dataset, .parent = walk, .folder = walk->folder};
         inner.folder.name = walk->subfolders.items[index];
         inner.folder.depth++;
-        inner.prefix = name_format("%s%s/", walk->prefix.text, listing->text + inner.folder.name);
+        inner.prefix =
+            name_format("%s%s/", walk->prefix.text, listing->text.items + inner.folder.name);
         status = walk_folder(&inner);
     }
     free(walk->subfolders.items);
@@ -242,7 +211,5 @@ static tly_status walk_folder(struct walk *walk) {
 }
 
 tly_status listing_add_folder(struct listing *listing, const char *path, struct dataset *dataset) {
-    struct walk walk = {.listing = listing, .dataset = dataset};
-    walk.prefix = path_join(path, "");
-    return walk_folder(&walk);
+    return walk_folder(&(struct walk){listing, dataset, .prefix = path_join(path, "")});
 }

@@ -1,7 +1,8 @@
-#include "data/sources/pairs.h"
-
+// Pictures and their masks in two folders, paired by name.
 #include <ctype.h>
 #include <dirent.h>
+
+#include "data/sources/listing.h"
 
 enum { NAMES_TRIED = 16 };
 
@@ -57,11 +58,7 @@ static tly_status choose_folders(const struct dataset_request *request,
 struct pairing {
     struct dataset *dataset;
     struct listing *images, *masks;
-    struct map stems; // of the masks, by name_key
-};
-
-struct named_mask {
-    uint32_t mask, count;
+    struct name_index stems; // of the masks
 };
 
 // What follows the shared part of a picture's name and its mask's, such as "" and "_mask".
@@ -71,53 +68,25 @@ struct endings {
 
 // The path below the listing's folder, less its extension.
 static struct data_name stem_of(const struct listing *listing, int64_t picture) {
-    struct data_name path = listing_path(listing, picture);
-    const char *start = path.text + strlen(listing->text + listing->folders[0].prefix);
-    const char *dot = strrchr(basename(start), '.');
-    return name_format("%.*s", (int)(dot ? (size_t)(dot - start) : strlen(start)), start);
-}
-
-// Masks with one key are linked through their `partner`, which is the next one's number plus 1.
-static tly_status index_masks(struct pairing *pairing) {
-    for (uint32_t mask = 0; mask < pairing->masks->picture_count; mask++) {
-        struct data_name stem = stem_of(pairing->masks, mask), key = name_key(stem.text);
-        struct named_mask *named = source_insert(pairing->dataset, &pairing->stems, key.text,
-                                                 sizeof *named, &(bool){false});
-        if (!named)
-            return TLY_NO_MEMORY;
-        pairing->masks->details[mask].partner = named->count++ ? named->mask + 1 : 0;
-        named->mask = mask;
-    }
-    return TLY_OK;
+    size_t top = strlen(listing->text.items + listing->folders.items[0].prefix);
+    return path_stem(listing_path(listing, picture).text + top);
 }
 
 // Returns how many masks go by the picture's name, and finds one of them.
-static uint32_t find_mask(const struct pairing *pairing, const struct endings *endings,
-                          int64_t picture, uint32_t *found) {
+static int64_t find_mask(struct pairing *pairing, const struct endings *endings, int64_t picture,
+                         uint32_t *found) {
     struct data_name stem = stem_of(pairing->images, picture);
     if (!text_ends_with(stem.text, endings->image.text))
         return 0;
     stem = name_format("%.*s%s", (int)(strlen(stem.text) - strlen(endings->image.text)), stem.text,
                        endings->mask.text);
-    const struct named_mask *named = map_find(&pairing->stems, text_key(name_key(stem.text).text));
-    if (!named)
-        return 0;
-    *found = named->mask;
-    // Among names that differ only in case, the exact spelling wins.
-    uint32_t exact = 0;
-    for (uint32_t link = named->mask + 1; named->count > 1 && link;
-         link = pairing->masks->details[link - 1].partner)
-        if (strcmp(stem_of(pairing->masks, link - 1).text, stem.text) == 0) {
-            *found = link - 1;
-            exact++;
-        }
-    return exact ? exact : named->count;
+    return name_index_find(&pairing->stems, stem.text, stem.text, found);
 }
 
-static int64_t count_pairs(const struct pairing *pairing, const struct endings *endings) {
+static int64_t count_pairs(struct pairing *pairing, const struct endings *endings) {
     int64_t count = 0;
     uint32_t mask;
-    for (int64_t picture = 0; picture < pairing->images->picture_count; picture++)
+    for (int64_t picture = 0; picture < listing_count(pairing->images); picture++)
         count += find_mask(pairing, endings, picture, &mask) > 0;
     return count;
 }
@@ -128,7 +97,7 @@ static struct endings guess_endings(const struct pairing *pairing, int64_t mask)
     struct data_name name = stem_of(pairing->masks, mask);
     struct endings endings = {0};
     size_t longest = 0;
-    for (int64_t picture = 0; picture < pairing->images->picture_count; picture++) {
+    for (int64_t picture = 0; picture < listing_count(pairing->images); picture++) {
         struct data_name other = stem_of(pairing->images, picture);
         size_t shared = 0;
         while (name.text[shared] && name.text[shared] == other.text[shared])
@@ -145,9 +114,9 @@ static struct endings guess_endings(const struct pairing *pairing, int64_t mask)
 
 // Names are the same unless that pairs at most half of the masks, and some endings pair more than
 // half.
-static struct endings choose_endings(const struct pairing *pairing) {
-    int64_t masks = pairing->masks->picture_count, tries = size_min(masks, NAMES_TRIED);
-    int64_t possible = size_min(masks, pairing->images->picture_count);
+static struct endings choose_endings(struct pairing *pairing) {
+    int64_t masks = listing_count(pairing->masks), tries = size_min(masks, NAMES_TRIED);
+    int64_t possible = size_min(masks, listing_count(pairing->images));
     struct endings endings = {0};
     for (int64_t tried = 0; 2 * count_pairs(pairing, &endings) <= possible; tried++) {
         if (tried >= tries)
@@ -159,32 +128,38 @@ static struct endings choose_endings(const struct pairing *pairing) {
 
 // ---- Pairs ----
 
-static void pair_up(const struct pairing *pairing) {
+static tly_status pair_up(struct pairing *pairing, const char *mask_folder) {
     struct dataset *dataset = pairing->dataset;
     struct listing *images = pairing->images, *masks = pairing->masks;
+    dataset->index_bytes += listing_count(masks) * INDEXED_NAME_BYTES;
+    for (uint32_t mask = 0; mask < listing_count(masks); mask++) {
+        struct data_name stem = stem_of(masks, mask);
+        if (!name_index_add(&pairing->stems, stem.text, stem.text, mask))
+            return OUT_OF_MEMORY();
+        masks->pictures.items[mask].failed = true; // until a picture takes it
+    }
     struct endings endings = choose_endings(pairing);
-    for (int64_t mask = 0; mask < masks->picture_count; mask++)
-        masks->pictures[mask].failed = true;
-    for (int64_t picture = 0; picture < images->picture_count; picture++) {
-        uint32_t *partner = &images->details[picture].partner;
-        uint32_t count = find_mask(pairing, &endings, picture, partner);
+    for (int64_t picture = 0; picture < listing_count(images); picture++) {
+        struct listed_picture *image = &images->pictures.items[picture];
+        int64_t count = find_mask(pairing, &endings, picture, &image->partner);
         if (count > 0)
-            masks->pictures[*partner].failed = false;
-        images->pictures[picture].failed = count != 1;
+            masks->pictures.items[image->partner].failed = false;
+        image->failed = count != 1;
         // Sets such as Pascal VOC keep all their pictures in one folder, and have masks for some.
         if (count == 0 && dataset->request.columns.mask_folder) {
             dataset->summary.unlabelled++;
         } else if (count != 1) {
             error_set("%s: has %s of the same name in %s", listing_path(images, picture).text,
-                      count ? "several masks" : "no mask", masks->text + masks->folders[0].prefix);
+                      count ? "several masks" : "no mask", mask_folder);
             report_unusable(dataset);
         }
     }
-    for (int64_t mask = 0; mask < masks->picture_count; mask++)
-        if (masks->pictures[mask].failed) {
+    for (int64_t mask = 0; mask < listing_count(masks); mask++)
+        if (masks->pictures.items[mask].failed) {
             error_set("%s: no picture has this mask's name", listing_path(masks, mask).text);
             report_unusable(dataset);
         }
+    return TLY_OK;
 }
 
 tly_status pairs_list(struct dataset *dataset, struct listing listings[PART_COUNT]) {
@@ -192,14 +167,11 @@ tly_status pairs_list(struct dataset *dataset, struct listing listings[PART_COUN
     TRY(choose_folders(&dataset->request, folders));
     for (int part = 0; part < PART_COUNT; part++) {
         TRY(listing_add_folder(&listings[part], folders[part].text, dataset));
-        if (listings[part].picture_count == 0)
+        if (listing_count(&listings[part]) == 0)
             return FAIL(TLY_INVALID, "%s: has no pictures", folders[part].text);
-        TRY(listing_add_details(&listings[part], (struct picture_details){0}));
     }
     struct pairing pairing = {dataset, &listings[PART_IMAGE], .masks = &listings[PART_MASK]};
-    tly_status status = index_masks(&pairing);
-    if (status == TLY_OK)
-        pair_up(&pairing);
-    map_free(&pairing.stems);
+    tly_status status = pair_up(&pairing, folders[PART_MASK].text);
+    free(pairing.stems.entries.items);
     return status;
 }

@@ -1,8 +1,6 @@
 // Picture files: in class or bag folders, beside masks, in a table or a list, or named one by one.
 #include <inttypes.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -10,8 +8,6 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "data/pictures/picture.h"
-#include "data/sources/classes.h"
-#include "data/sources/pairs.h"
 #include "data/sources/table.h"
 #include "kernels/processor.h"
 
@@ -28,31 +24,26 @@ static struct listing *listing_of(const struct dataset *dataset) {
     return &pictures_of(dataset)->listings[PART_IMAGE];
 }
 
+static struct listed_picture *listed(const struct dataset *dataset, int64_t picture) {
+    return &listing_of(dataset)->pictures.items[picture];
+}
+
 static bool has_class_folders(const struct dataset *dataset) {
     return (source_wants(dataset, LABEL_CLASS) || source_wants(dataset, LABEL_VALUES)) &&
            !dataset->table;
 }
 
-static int part_count(const struct dataset *dataset) {
-    return source_wants(dataset, LABEL_MASK) ? PART_COUNT : 1;
-}
-
 static struct data_name name(const struct dataset *dataset, enum part part, int64_t picture) {
     return listing_path(&pictures_of(dataset)->listings[part],
-                        part == PART_MASK ? listing_of(dataset)->details[picture].partner
-                                          : picture);
-}
-
-static const struct listed_folder *folder_of(const struct listing *listing, int64_t picture) {
-    return &listing->folders[listing->pictures[picture].folder];
+                        part == PART_MASK ? listed(dataset, picture)->partner : picture);
 }
 
 static const struct listed_folder *bag_of(const struct dataset *dataset, int64_t picture) {
     const struct listing *listing = listing_of(dataset);
-    const struct listed_folder *folder = folder_of(listing, picture);
+    const struct listed_folder *folder = listing_folder(listing, picture);
     while (dataset->table && folder->depth > 0)
         folder--;
-    return has_class_folders(dataset) ? &listing->folders[folder->bag_folder] : folder;
+    return has_class_folders(dataset) ? &listing->folders.items[folder->bag_folder] : folder;
 }
 
 // ---- The index ----
@@ -65,50 +56,39 @@ static tly_status unusable_files(const struct dataset *dataset) {
                 dataset->rows ? "; --skip-bad leaves them out" : ", which leaves no pictures");
 }
 
-// Drops the pictures that failed, and works out the examples from the rest.
+// Drops the pictures that failed, and works out the examples and their labels from the rest.
 static tly_status index_pictures(struct dataset *dataset) {
     struct listing *listing = listing_of(dataset);
-    dataset->rows = dataset->examples = 0;
-    for (int64_t index = 0; index < listing->picture_count; index++)
-        if (!listing->pictures[index].failed) {
-            if (listing->details)
-                listing->details[dataset->rows] = listing->details[index];
+    dataset->rows = 0;
+    for (int64_t index = 0; index < listing_count(listing); index++)
+        if (!listed(dataset, index)->failed) {
             if (dataset->hashes)
                 dataset->hashes[dataset->rows] = dataset->hashes[index];
-            listing->pictures[dataset->rows++] = listing->pictures[index];
+            *listed(dataset, dataset->rows++) = *listed(dataset, index);
         }
-    listing->picture_count = dataset->rows;
+    listing->pictures.count = (size_t)dataset->rows;
     if (dataset->rows == 0)
         return dataset->summary.unusable
                    ? unusable_files(dataset)
                    : FAIL(TLY_INVALID, "%s: has no pictures, and no IDX or CIFAR files at its top",
                           dataset->request.path);
 
-    int64_t start = 0;
+    dataset->examples = dataset->bag_starts ? 0 : dataset->rows;
     dataset->largest_example = 1;
-    for (int64_t end = 1; end <= dataset->rows; end++) {
-        if (dataset->bag_starts && end < dataset->rows &&
-            bag_of(dataset, end) == bag_of(dataset, start))
-            continue;
-        if (dataset->table && listing->details)
-            TRY(table_give_label(dataset->table, listing->details[start].partner,
-                                 dataset->examples));
-        else if (dataset->labels)
-            dataset->labels[dataset->examples] =
-                listing->folders[folder_of(listing, start)->class_folder].label;
-        dataset->examples++;
-        if (dataset->bag_starts)
-            dataset->bag_starts[dataset->examples] = end;
-        dataset->largest_example = size_max(dataset->largest_example, end - start);
-        start = end;
-    }
-    return TLY_OK;
+    for (int64_t start = 0, end = 1; dataset->bag_starts && end <= dataset->rows; end++)
+        if (end == dataset->rows || bag_of(dataset, end) != bag_of(dataset, start)) {
+            dataset->largest_example = size_max(dataset->largest_example, end - start);
+            start = dataset->bag_starts[++dataset->examples] = end;
+        }
+    if (dataset->table && dataset->request.purpose != FOR_PREDICTION)
+        return table_give_labels(dataset->table);
+    return has_class_folders(dataset) ? folders_give_labels(dataset, listing) : TLY_OK;
 }
 
-static tly_status survey_file(struct dataset *dataset, enum part part, const char *path,
-                              struct view view, struct picture_facts *facts) {
+static tly_status survey_file(struct dataset *dataset, const char *path, struct view view,
+                              struct picture_facts *facts) {
     TRY(picture_survey(path, view, facts));
-    int64_t *bytes = part == PART_MASK ? &dataset->mask_decoder_bytes : &dataset->decoder_bytes;
+    int64_t *bytes = view.mask ? &dataset->mask_decoder_bytes : &dataset->decoder_bytes;
     if (facts->decoder_bytes > size_max(dataset->decoder_bytes, dataset->mask_decoder_bytes))
         dataset->summary.hardest = name_format("%s", facts->whole ? path : "");
     *bytes = size_max(*bytes, facts->decoder_bytes);
@@ -121,13 +101,10 @@ static tly_status survey_file(struct dataset *dataset, enum part part, const cha
 static tly_status inspect_mask(struct dataset *dataset, int64_t picture,
                                const struct picture_facts *image) {
     struct data_name path = name(dataset, PART_MASK, picture);
-    struct view view = source_view(dataset, PART_MASK);
+    struct view unscaled = source_unscaled_view(dataset, dataset->request.labels.mask_size.width);
     struct picture_facts facts;
-    TRY(survey_file(dataset, PART_MASK, path.text, view, &facts));
-    view.shape = (struct shape){0, 0, 1};
-    view.resize = INPUT_WINDOW;
-    view.widest = dataset->request.labels.mask_size.width;
-    TRY(survey_file(dataset, PART_MASK, path.text, view, &facts));
+    TRY(survey_file(dataset, path.text, source_view(dataset, PART_MASK), &facts));
+    TRY(survey_file(dataset, path.text, unscaled, &facts));
     if (facts.height == image->height && facts.width == image->width)
         return TLY_OK;
     return FAIL(TLY_INVALID,
@@ -139,19 +116,17 @@ static tly_status inspect_mask(struct dataset *dataset, int64_t picture,
 static tly_status inspect_picture(struct dataset *dataset, int64_t picture) {
     const struct dataset_request *request = &dataset->request;
     struct data_name path = listing_path(listing_of(dataset), picture);
-    int depth = folder_of(listing_of(dataset), picture)->depth;
+    int depth = listing_folder(listing_of(dataset), picture)->depth;
     if (has_class_folders(dataset) && depth < (request->bags ? 2 : 1))
         return FAIL(TLY_INVALID, "%s: is not in a %s", path.text,
                     request->bags ? "bag's folder, as in class/bag/picture" : "class folder");
     struct picture_facts facts;
-    TRY(survey_file(dataset, PART_IMAGE, path.text, source_view(dataset, PART_IMAGE), &facts));
+    TRY(survey_file(dataset, path.text, source_view(dataset, PART_IMAGE), &facts));
     if (source_wants(dataset, LABEL_MASK))
         TRY(inspect_mask(dataset, picture, &facts));
     dataset->deep |= facts.depth != DEPTH_8;
-    struct picture_details *details = listing_of(dataset)->details;
-    if (details)
-        details[picture].height = (int32_t)facts.height,
-        details[picture].width = (int32_t)facts.width;
+    listed(dataset, picture)->height = (int32_t)facts.height;
+    listed(dataset, picture)->width = (int32_t)facts.width;
     dataset->summary.widest = size_max(dataset->summary.widest, facts.width);
     struct pair *smallest = &dataset->summary.smallest;
     struct pair *largest = &dataset->summary.largest;
@@ -164,7 +139,7 @@ static tly_status inspect_picture(struct dataset *dataset, int64_t picture) {
 
 // A bad file is marked and reported. Any other failure, such as no memory, ends the run.
 static tly_status record_outcome(struct dataset *dataset, int64_t picture, tly_status status) {
-    listing_of(dataset)->pictures[picture].failed = status != TLY_OK;
+    listed(dataset, picture)->failed = status != TLY_OK;
     if (status == TLY_INVALID)
         report_unusable(dataset);
     return status == TLY_INVALID ? TLY_OK : status;
@@ -216,25 +191,24 @@ static tly_status check_picture(struct decoding_pass *check, int64_t picture, in
     const struct dataset *dataset = check->dataset;
     const struct listing *listing = listing_of(dataset);
     uint64_t checksum = 0;
-    for (enum part part = 0; (int)part < part_count(dataset); part++) {
+    for (enum part part = 0; part <= (dataset->masks.classes ? PART_MASK : PART_IMAGE); part++) {
         TRY(check_file(check, name(dataset, part, picture).text, source_view(dataset, part), thread,
                        &checksum));
         if (part == PART_IMAGE && dataset->hashes)
             dataset->hashes[picture] = checksum;
     }
-    const struct listed_folder *folder = folder_of(listing, picture);
-    uint64_t key =
-        random_mix_text((uint32_t)checksum, folder->depth ? listing->text + folder->name : "");
-    check->fingerprint += random_mix_text(key, listing->text + listing->pictures[picture].name);
+    const struct listed_folder *folder = listing_folder(listing, picture);
+    uint64_t key = random_mix_text((uint32_t)checksum,
+                                   folder->depth ? listing->text.items + folder->name : "");
+    check->fingerprint += random_mix_text(key, basename(name(dataset, PART_IMAGE, picture).text));
     return TLY_OK;
 }
 
 static void check_pictures(void *context, int thread, int threads) {
     (void)threads;
     struct decoding_pass *check = context;
-    struct listing *listing = listing_of(check->dataset);
-    for (int64_t picture = 0; (picture = check->next++) < listing->picture_count;)
-        listing->pictures[picture].failed = check_picture(check, picture, thread) != TLY_OK;
+    for (int64_t picture = 0; (picture = check->next++) < check->dataset->rows;)
+        listed(check->dataset, picture)->failed = check_picture(check, picture, thread) != TLY_OK;
 }
 
 static tly_status decode_all(struct decoding_pass *check, int threads) {
@@ -246,7 +220,7 @@ static tly_status decode_all(struct decoding_pass *check, int threads) {
     processor_stop(&processor);
     // Decoding the bad files again reports them in order, with no need to keep their messages.
     for (int64_t picture = 0; picture < dataset->rows; picture++)
-        if (listing_of(dataset)->pictures[picture].failed)
+        if (listed(dataset, picture)->failed)
             TRY(record_outcome(dataset, picture, check_picture(check, picture, 0)));
     dataset->fingerprint = check->fingerprint;
     return TLY_OK;
@@ -283,20 +257,19 @@ static tly_status prepare(struct dataset *dataset, int64_t bytes, int threads) {
         return check_labeller(dataset);
     if (has_class_folders(dataset) && request->purpose == FOR_TRAINING && !request->skip_unusable &&
         !request->class_name_count)
-        return classes_check_none_empty(dataset, listing_of(dataset));
+        return folders_check_none_empty(dataset, listing_of(dataset));
     return TLY_OK;
 }
 
 // ---- The source ----
 
 static struct pair size(const struct dataset *dataset, int64_t picture) {
-    struct picture_details details = listing_of(dataset)->details[picture];
-    return (struct pair){details.height, details.width};
+    return (struct pair){listed(dataset, picture)->height, listed(dataset, picture)->width};
 }
 
 static struct data_name name_bag(const struct dataset *dataset, int64_t bag) {
     const char *prefix =
-        listing_of(dataset)->text + bag_of(dataset, dataset->bag_starts[bag])->prefix;
+        listing_of(dataset)->text.items + bag_of(dataset, dataset->bag_starts[bag])->prefix;
     return prefix[0] ? name_format("%.*s", (int)size_max((int64_t)strlen(prefix) - 1, 1), prefix)
                      : name_format(".");
 }
@@ -305,28 +278,27 @@ static const char *related_folder(const struct dataset *dataset, int64_t example
     if (dataset->bag_starts && !dataset->tiles)
         return "";
     const struct listing *listing = listing_of(dataset);
-    const struct listed_folder *folder = folder_of(listing, example);
+    const struct listed_folder *folder = listing_folder(listing, example);
     if (has_class_folders(dataset))
-        return folder->depth < 2 ? "" : listing->text + listing->folders[folder->bag_folder].name;
+        return folder->depth < 2 ? "" : listing_folder_name(listing, folder->bag_folder);
     if (source_wants(dataset, LABEL_MASK))
-        return folder->depth < 1 ? "" : listing->text + listing->folders[folder->class_folder].name;
-    return listing->text + folder->prefix;
+        return folder->depth < 1 ? "" : listing_folder_name(listing, folder->class_folder);
+    return listing->text.items + folder->prefix;
 }
 
-static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,
+static tly_status fetch(const struct dataset *dataset, struct view view, int64_t picture,
                         struct rectangle rectangle, struct opened *opened, void *values) {
     tly_status status = TLY_OK;
     if (!opened->reader || opened->picture != picture) {
         picture_close(opened->reader);
         opened->picture = picture;
-        status = picture_open(name(dataset, part, picture).text, source_view(dataset, part),
+        status = picture_open(name(dataset, view.mask ? PART_MASK : PART_IMAGE, picture).text, view,
                               opened->buffer, &opened->reader);
     }
     if (status == TLY_OK)
         status = picture_fetch(opened->reader, rectangle, values);
     // The reader stays open for further lines, unless it gave the whole picture or failed.
-    if (status != TLY_OK || (part == PART_IMAGE && !keeps_scale(dataset->request.resize) &&
-                             rectangle.height == dataset->request.shape.height)) {
+    if (status != TLY_OK || (!view.mask && rectangle.height == view.shape.height)) {
         picture_close(opened->reader);
         opened->reader = NULL;
     }
@@ -345,51 +317,6 @@ static void release(void *state) {
     free(state);
 }
 
-// An archive often unpacks into a folder that only holds the folder with the classes.
-static tly_status check_not_too_high(const struct dataset *dataset) {
-    const struct dataset_request *request = &dataset->request;
-    const struct listing *listing = listing_of(dataset);
-    if (listing->picture_count == 0 || request->class_folders || *dataset->summary.table.text)
-        return TLY_OK;
-    const struct listed_folder *last = folder_of(listing, listing->picture_count - 1);
-    bool has_several = false;
-    for (int64_t picture = 0; picture < listing->picture_count; picture++) {
-        const struct listed_folder *folder = folder_of(listing, picture);
-        if (folder->depth > 0 &&
-            (folder->class_folder != last->class_folder || folder->depth < (request->bags ? 3 : 2)))
-            return TLY_OK;
-        has_several |= folder->depth > 0 && folder->bag_folder != last->bag_folder;
-    }
-    const char *only = listing->text + listing->folders[last->class_folder].name;
-    for (int64_t index = 0; index < request->class_name_count; index++)
-        has_several &= strcmp(only, request->class_names[index]) != 0;
-    if (!has_several)
-        return TLY_OK;
-    return FAIL(TLY_INVALID,
-                "%s: all its pictures are under '%s', which would be the only class; the classes "
-                "seem to lie one folder down, so give %s %s",
-                request->path, only, request->training_set ? "--eval" : "--data",
-                text_for_shell(path_join(request->path, only).text).text);
-}
-
-// Sized for every picture, or every folder, being an example.
-static tly_status make_tables(struct dataset *dataset) {
-    const struct listing *listing = listing_of(dataset);
-    dataset->index_bytes += listing_bytes(listing) +
-                            listing_bytes(&pictures_of(dataset)->listings[PART_MASK]) +
-                            pictures_of(dataset)->library_bytes;
-    dataset->examples = dataset->request.bags ? listing->folder_count : listing->picture_count;
-    if (has_class_folders(dataset) && dataset->examples > 0)
-        TRY(source_make_labels(dataset));
-    if (dataset->table)
-        TRY(table_make_labels(dataset->table));
-    if (!dataset->request.bags)
-        return TLY_OK;
-    dataset->bag_starts = calloc((size_t)dataset->examples + 1, sizeof *dataset->bag_starts);
-    dataset->index_bytes += dataset->examples * (int64_t)sizeof *dataset->bag_starts;
-    return dataset->bag_starts ? TLY_OK : OUT_OF_MEMORY();
-}
-
 tly_status open_pictures(struct dataset *dataset) {
     static const struct source source = {fetch,    size,    read_label, name,
                                          name_bag, prepare, release,    related_folder};
@@ -400,16 +327,18 @@ tly_status open_pictures(struct dataset *dataset) {
         return OUT_OF_MEMORY();
     struct listing *listing = listing_of(dataset);
     TRY(list_pictures(dataset));
-    if (has_class_folders(dataset)) {
-        TRY(check_not_too_high(dataset));
-        TRY(classes_number(dataset, listing));
-    }
-    if (keeps_scale(dataset->request.resize) || dataset->request.labels.kind == LABEL_MASK)
-        TRY(listing_add_details(listing, (struct picture_details){0}));
-    for (int64_t picture = 0; picture < listing->picture_count; picture++)
-        if (!listing->pictures[picture].failed)
+    if (has_class_folders(dataset))
+        TRY(folders_find_classes(dataset, listing));
+    for (int64_t picture = 0; picture < listing_count(listing); picture++)
+        if (!listed(dataset, picture)->failed)
             TRY(record_outcome(dataset, picture, inspect_picture(dataset, picture)));
     dataset->type = dataset->deep ? TLY_F32 : TLY_U8;
-    TRY(make_tables(dataset));
+    dataset->index_bytes += listing_bytes(listing) +
+                            listing_bytes(&pictures_of(dataset)->listings[PART_MASK]) +
+                            pictures_of(dataset)->library_bytes;
+    if (dataset->request.bags) {
+        dataset->examples = (int64_t)listing->folders.count + 1; // at most, with the end
+        TRY(source_allocate(dataset, sizeof *dataset->bag_starts, &dataset->bag_starts));
+    }
     return index_pictures(dataset);
 }

@@ -1,28 +1,35 @@
-// Images of one shape at regular places in a file, as IDX, CIFAR and safetensors have them.
+// Arrays: records of one shape at regular places in a file, as IDX, CIFAR and safetensors have
+// them.
 #ifndef DATA_SOURCES_RECORDS_H
 #define DATA_SOURCES_RECORDS_H
 
 #include "data/sources/source.h"
 #include "formats/safetensors.h"
 
+enum { MOST_IMAGE_FILES = 5 };
+
 struct records {
+    struct data_name path;
     int descriptor;
-    const char *path;
-    int64_t offset, stride; // of the first image in bytes, and from one to the next in values
+    enum stored_type type; // any but bytes is read as floats
+    int64_t count;
+    int64_t offset, stride; // of the first record in bytes, and from one to the next in values
     struct shape shape;
     bool planar; // a channel at a time
-    // If the values are not bytes, they are read from these as floats.
-    const struct safetensors *file;
-    const struct stored_tensor *tensor;
 };
 
-// Checks that the images can become that part of a row, and sets what that takes.
-tly_status records_adapt(const struct records *records, enum part part, struct dataset *dataset);
-tly_status records_fetch(const struct records *records, const struct dataset *dataset,
-                         enum part part, int64_t index, struct rectangle rectangle,
-                         struct opened *opened, void *values);
-// Reads `count` images into the fingerprint, and unless `hashes` is NULL, each into its own hash.
-tly_status records_fingerprint(const struct records *records, int64_t count, uint64_t *hashes,
-                               struct dataset *dataset);
+// Each format's opener finds the records, and hands them to one of these. The first two keep a
+// descriptor of their own. A data set's images may lie in several files, each added in turn.
+tly_status records_add_images(struct dataset *dataset, const struct records *images);
+tly_status records_add_masks(struct dataset *dataset, const struct records *masks);
+// Gives the last examples their classes.
+tly_status records_read_labels(struct dataset *dataset, const struct records *labels);
+void records_close(const struct records *records); // unless its descriptor is -1
+
+// Goes through records of one integer each.
+typedef tly_status integer_visitor(struct dataset *dataset, const struct records *integers,
+                                   int64_t index, int64_t value);
+tly_status records_visit(struct dataset *dataset, const struct records *integers,
+                         integer_visitor *visit);
 
 #endif

@@ -5,7 +5,6 @@
 
 #include <csv.h>
 
-#include "base/array.h"
 #include "data/sources/source.h"
 
 enum { MOST_SHEET_BYTES = 256 << 20, MOST_ROW_BYTES = 1 << 20, MOST_COLUMNS = 16384 };

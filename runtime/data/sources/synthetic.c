@@ -1,6 +1,4 @@
 // Random pixels and labels, each a function of the seed and its number, and never stored.
-#include <string.h>
-
 #include "base/random.h"
 #include "data/sources/source.h"
 
@@ -22,15 +20,15 @@ static void invent_bytes(uint64_t key, int64_t first, int64_t end, uint8_t *byte
     }
 }
 
-static tly_status fetch(const struct dataset *dataset, enum part part, int64_t picture,
+static tly_status fetch(const struct dataset *dataset, struct view view, int64_t picture,
                         struct rectangle rectangle, struct opened *opened, void *values) {
     (void)opened;
-    int64_t line = rectangle.width * dataset_shape(dataset, part).channels;
+    int64_t line = rectangle.width * view.shape.channels;
     int64_t first = rectangle.top * line, count = rectangle.height * line;
-    uint64_t key = key_of(dataset, part == PART_MASK ? "labels" : "pixels", picture);
-    if (part == PART_IMAGE)
+    uint64_t key = key_of(dataset, view.mask ? "labels" : "pixels", picture);
+    if (!view.mask)
         invent_bytes(key, size_max(first, 0), size_max(first, 0) + count, values);
-    for (int64_t at = 0; part == PART_MASK && at < count; at++)
+    for (int64_t at = 0; view.mask && at < count; at++)
         ((int32_t *)values)[at] =
             dataset->masks.classes->values[random_mix(key, (uint64_t)(first + at)) %
                                            (uint64_t)dataset->masks.classes->count];

@@ -17,17 +17,20 @@ struct listed_row {
 
 struct rows {
     struct label_table *table;
-    struct listing *listing;
     ARRAY(struct listed_row) listed;
 };
 
-struct data_name table_key(const struct label_table *table, const char *cell) {
+struct data_name table_spelling(const struct label_table *table, const char *cell) {
     double number;
     // Without a decimal mark, 1E2 is somebody's code and not 100.
     bool is_whole = (!strpbrk(cell, "eE") || strpbrk(cell, ".,")) &&
                     sheet_number(&table->sheet, cell, &number) && number == floor(number) &&
                     fabs(number) < 1e15;
-    return name_key(is_whole ? text_of_integer((int64_t)number).text : cell);
+    return name_format("%s", is_whole ? text_of_integer((int64_t)number).text : cell);
+}
+
+struct data_name table_key(const struct label_table *table, const char *cell) {
+    return name_key(table_spelling(table, cell).text);
 }
 
 // ---- Listing the rows ----
@@ -35,9 +38,8 @@ struct data_name table_key(const struct label_table *table, const char *cell) {
 // The same however the path to its folder is spelt.
 static uint64_t hash_file(const char *path) {
     struct stat folder = {0};
-    const char *name = basename(path);
-    stat(name_format("%.*s.", (int)(name - path), path).text, &folder);
-    return random_mix_text(random_mix(folder.st_dev, folder.st_ino), name);
+    stat(name_format("%s.", path_folder(path).text).text, &folder);
+    return random_mix_text(random_mix(folder.st_dev, folder.st_ino), basename(path));
 }
 
 static uint64_t hash_labels(const struct label_table *table) {
@@ -49,26 +51,28 @@ static uint64_t hash_labels(const struct label_table *table) {
     return hash;
 }
 
-static tly_status add_group(struct label_table *table) {
-    const char *cell = sheet_cell(&table->sheet.row, table->group);
+static tly_status find_picture(struct label_table *table, struct data_name *path) {
+    const char *cell = sheet_cell(&table->sheet.row, table->picture);
     if (!*cell)
-        return FAIL(TLY_INVALID, "its group is empty");
-    bool added;
-    int32_t *number = source_insert(table->dataset, &table->groups, table_key(table, cell).text,
-                                    sizeof *number, &added);
-    if (number && added)
-        *number = (int32_t)table->groups.count - 1;
-    return number ? TLY_OK : TLY_NO_MEMORY;
+        return FAIL(TLY_INVALID, "the picture's name is empty");
+    enum match match;
+    TRY(finder_search(table, cell, path, &match));
+    if (match == MATCH_SEVERAL)
+        return FAIL(TLY_INVALID, "several pictures are called '%s'; write its whole name", cell);
+    if (match == MATCH_NONE)
+        return FAIL(TLY_INVALID, "there is no %s %s",
+                    table->dataset->request.bags ? "bag's folder" : "picture", path->text);
+    return TLY_OK;
 }
 
 static tly_status add_row(struct rows *rows) {
     struct label_table *table = rows->table;
     struct dataset *dataset = table->dataset;
-    struct listing *listing = rows->listing;
+    struct listing *listing = table->listing;
     const struct sheet_row *row = &table->sheet.row;
     bool has_labels = dataset->request.purpose != FOR_PREDICTION, ignored = false;
     struct data_name path;
-    TRY(finder_find(&table->finder, sheet_cell(row, table->picture), &path));
+    TRY(find_picture(table, &path));
     if (has_labels && table->header >= 0 &&
         row->count > table->sheet.sample[table->header].count + table->header_shift)
         return FAIL(
@@ -80,15 +84,16 @@ static tly_status add_row(struct rows *rows) {
     dataset->summary.unlabelled += ignored;
     if (ignored)
         return TLY_OK;
-    if (table->group >= 0)
-        TRY(add_group(table));
+    if (table->group >= 0 && !*sheet_cell(row, table->group))
+        return FAIL(TLY_INVALID, "its group is empty");
 
-    int64_t first = listing->picture_count;
+    int64_t first = listing_count(listing);
     TRY(dataset->request.bags ? listing_add_folder(listing, path.text, dataset)
                               : listing_add_file(listing, path.text));
-    if (listing->picture_count == first)
+    if (listing_count(listing) == first)
         return FAIL(TLY_INVALID, "%s has no pictures", path.text);
-    TRY(listing_add_details(listing, (struct picture_details){.partner = row->place.offset}));
+    for (int64_t picture = first; picture < listing_count(listing); picture++)
+        listing->pictures.items[picture].partner = row->place.offset;
     if (has_labels &&
         !ARRAY_PUSH(&rows->listed, (struct listed_row){hash_file(path.text), hash_labels(table),
                                                        row->place.line, (uint32_t)first}))
@@ -127,7 +132,7 @@ static int compare_rows(const void *left, const void *right) {
 
 // A repeated row counts once, since its copy could fall on the other side of a split.
 static void drop_repeats(struct rows *rows) {
-    struct listing *listing = rows->listing;
+    struct listing *listing = rows->table->listing;
     const struct listed_row *first = rows->listed.items;
     qsort(rows->listed.items, rows->listed.count, sizeof *first, compare_rows);
     for (size_t index = 1; index < rows->listed.count; index++) {
@@ -136,11 +141,11 @@ static void drop_repeats(struct rows *rows) {
             first = row;
             continue;
         }
-        for (int64_t picture = row->picture;
-             picture < listing->picture_count &&
-             listing->details[picture].partner == listing->details[row->picture].partner;
-             picture++)
-            listing->pictures[picture].failed = true;
+        struct listed_picture *pictures = listing->pictures.items;
+        for (int64_t at = row->picture;
+             at < listing_count(listing) && pictures[at].partner == pictures[row->picture].partner;
+             at++)
+            pictures[at].failed = true;
         if (row->labels != first->labels) {
             error_set("%s:%d: %s has another label on line %d", rows->table->dataset->request.path,
                       row->line, listing_path(listing, row->picture).text, first->line);
@@ -153,7 +158,8 @@ tly_status table_list(struct dataset *dataset, struct listing *listing) {
     struct label_table *table = dataset->table = calloc(1, sizeof *table);
     if (!table)
         return OUT_OF_MEMORY();
-    table->dataset = table->finder.dataset = dataset;
+    table->dataset = dataset;
+    table->listing = listing;
     table->group = -1;
     dataset->unordered = true;
     TRY(sheet_open(&dataset->request, &table->sheet));
@@ -164,11 +170,11 @@ tly_status table_list(struct dataset *dataset, struct listing *listing) {
         TRY(columns_find_labels(table));
         TRY(labels_choose_form(table));
     }
-    struct rows rows = {.table = table, .listing = listing};
+    struct rows rows = {.table = table};
     tly_status status = add_rows(&rows);
     if (status == TLY_OK && rows.listed.count > 0) {
         drop_repeats(&rows);
-        status = labels_number(table);
+        status = labels_find_classes(table);
     }
     free(rows.listed.items);
     return status;
@@ -178,54 +184,56 @@ void table_free(struct label_table *table) {
     if (!table)
         return;
     sheet_close(&table->sheet);
-    finder_close(&table->finder);
+    for (struct name_index *index = map_first(&table->indexes); index; index = map_next(index))
+        free(index->entries.items);
+    map_free(&table->indexes);
+    listing_free(&table->indexed);
     map_free(&table->meanings);
-    map_free(&table->classes);
+    map_free(&table->labels);
     map_free(&table->groups);
     free(table->targets.items);
-    free(table->names.items);
-    free(table->offsets);
     free(table);
 }
 
 // ---- Examples ----
 
-tly_status table_make_labels(struct label_table *table) {
-    struct dataset *dataset = table->dataset;
-    if (dataset->examples == 0)
-        return TLY_OK;
-    if (!(table->offsets = source_allocate(dataset, sizeof *table->offsets)))
-        return TLY_NO_MEMORY;
-    if (dataset->request.purpose == FOR_PREDICTION)
-        return TLY_OK;
-    if (table->group >= 0 && !(dataset->groups = source_allocate(dataset, sizeof(int32_t))))
-        return TLY_NO_MEMORY;
-    if (table->form == FORM_CLASS || table->form == FORM_ONE_HOT)
-        return source_make_labels(dataset);
-    int64_t bytes = dataset->classes * (int64_t)sizeof *dataset->values;
-    TRY(source_check_budget(dataset, dataset->examples * bytes));
-    return (dataset->values = source_allocate(dataset, bytes)) ? TLY_OK : TLY_NO_MEMORY;
-}
-
 static tly_status read_example(struct label_table *table, int64_t example) {
-    const struct sheet_row *row = &table->sheet.row;
-    if (row->count > 0 && row->place.offset == table->offsets[example])
+    int64_t picture = dataset_pictures(table->dataset, example).first;
+    uint32_t offset = table->listing->pictures.items[picture].partner;
+    if (table->sheet.row.count > 0 && table->sheet.row.place.offset == offset)
         return TLY_OK;
-    return sheet_read(&table->sheet, (struct sheet_place){.offset = table->offsets[example]});
+    return sheet_read(&table->sheet, (struct sheet_place){.offset = offset});
 }
 
-tly_status table_give_label(struct label_table *table, uint32_t offset, int64_t example) {
+static tly_status give_group(struct label_table *table, int64_t example) {
+    struct data_name key = table_key(table, sheet_cell(&table->sheet.row, table->group));
+    bool added;
+    int32_t *number =
+        source_insert(table->dataset, &table->groups, key.text, sizeof *number, &added);
+    if (!number)
+        return TLY_NO_MEMORY;
+    *number = added ? (int32_t)table->groups.count - 1 : *number;
+    table->dataset->groups[example] = *number;
+    return added ? source_check_budget(table->dataset, 0) : TLY_OK;
+}
+
+tly_status table_give_labels(struct label_table *table) {
     struct dataset *dataset = table->dataset;
-    table->offsets[example] = offset;
-    if (dataset->request.purpose == FOR_PREDICTION)
-        return TLY_OK;
-    TRY(read_example(table, example));
-    if (dataset->groups) {
-        struct data_name key = table_key(table, sheet_cell(&table->sheet.row, table->group));
-        const int32_t *number = map_find(&table->groups, text_key(key.text));
-        dataset->groups[example] = number ? *number : 0;
+    int64_t bytes = dataset->classes * (int64_t)sizeof *dataset->values;
+    if (table->group >= 0 && !dataset->groups)
+        TRY(source_allocate(dataset, sizeof *dataset->groups, &dataset->groups));
+    if (table->form < FORM_TAGS && !dataset->labels)
+        TRY(source_allocate(dataset, sizeof *dataset->labels, &dataset->labels));
+    if (table->form >= FORM_TAGS && !dataset->values) {
+        TRY(source_check_budget(dataset, dataset->examples * bytes));
+        TRY(source_allocate(dataset, bytes, &dataset->values));
     }
-    return labels_give(table, example);
+    for (int64_t example = 0; example < dataset->examples; example++) {
+        TRY(read_example(table, example));
+        TRY(dataset->groups ? give_group(table, example) : TLY_OK);
+        TRY(labels_give(table, example));
+    }
+    return TLY_OK;
 }
 
 int64_t dataset_column_count(const struct dataset *dataset) {

@@ -1,9 +1,7 @@
-// A table with a picture or a bag on each row, and its labels. Three files share this struct:
-// columns.c finds what the columns are for, labels.c reads the labels, and table.c the rows.
+// A table with a picture or a bag on each row, and its labels. Four files share this struct.
 #ifndef DATA_SOURCES_TABLE_H
 #define DATA_SOURCES_TABLE_H
 
-#include "data/sources/finder.h"
 #include "data/sources/listing.h"
 #include "data/sources/sheet.h"
 
@@ -16,8 +14,12 @@ enum label_form {
 
 struct label_table {
     struct dataset *dataset;
+    struct listing *listing; // in which each picture's partner is its row's offset
     struct sheet sheet;
-    struct finder finder;
+
+    struct data_name folder; // that paths start from, ending with a slash; or empty
+    struct map indexes;      // a name_index for each folder in which other spellings were sought
+    struct listing indexed;  // has the text of those names
 
     int64_t header;         // its row in the sample, or -1
     int64_t header_shift;   // 1 if the header has no cell over the index, as R writes it
@@ -25,24 +27,32 @@ struct label_table {
     ARRAY(int64_t) targets; // columns
 
     enum label_form form;
-    char tag_separator;                   // or 0, if no cell has several
-    bool has_untagged;                    // some row has none of the tags
-    struct map meanings, classes, groups; // each by table_key
-    ARRAY(const char *) names;            // of the classes or the outputs
-    uint32_t *offsets;                    // of each example's row
+    char tag_separator;                  // or 0, if no cell has several
+    bool has_untagged;                   // some row has none of the tags
+    struct map meanings, labels, groups; // each by table_key
 };
 
-// Lists the pictures, each with its row's offset as partner, and sets the dataset's table and
-// classes. A row with a fault is unusable.
+// ---- table.c: the rows ----
+
+// Lists the pictures, and sets the dataset's table and classes. A row with a fault is unusable.
 tly_status table_list(struct dataset *dataset, struct listing *listing);
-// Allocates the labels and groups of dataset->examples.
-tly_status table_make_labels(struct label_table *table);
-tly_status table_give_label(struct label_table *table, uint32_t offset, int64_t example);
-void table_free(struct label_table *table); // NULL is allowed
+tly_status table_give_labels(struct label_table *table); // and groups, to the dataset's examples
+void table_free(struct label_table *table);              // NULL is allowed
+struct data_name table_spelling(const struct label_table *table, const char *cell); // 1.0 is 1
 // The same for cells that mean the same: `Red` and `red`, or `1.0` and `1`.
 struct data_name table_key(const struct label_table *table, const char *cell);
 
-// ---- columns.c ----
+// ---- finder.c: the picture, or the bag's folder, that a cell names ----
+
+enum match { MATCH_NONE, MATCH_SEVERAL, MATCH_LOOSE, MATCH_EXACT }; // from worst to best
+
+// The cell may lack the extension, or be all in upper or lower case.
+enum match finder_try(const struct label_table *table, const char *cell, struct data_name *path);
+// It may also differ in any letter's case or in Unicode form, which takes an index of the folder.
+tly_status finder_search(struct label_table *table, const char *cell, struct data_name *path,
+                         enum match *match);
+
+// ---- columns.c: what the columns are for ----
 
 // Finds the separator, the header and the column of pictures.
 tly_status columns_find_pictures(struct label_table *table);
@@ -58,9 +68,9 @@ const char *labels_cell(const struct label_table *table, const struct sheet_row 
 // Reads yes, no and the like as 1 and 0, and any number between as itself.
 bool labels_yes_or_no(const struct label_table *table, const char *cell, double *value);
 tly_status labels_choose_form(struct label_table *table);
-// Checks the labels of sheet.row, and adds its class. `ignored` leaves the whole row out.
+// Checks the labels of sheet.row, and notes its class. `ignored` leaves the whole row out.
 tly_status labels_add(struct label_table *table, bool *ignored);
-tly_status labels_number(struct label_table *table);                      // once all rows are added
-tly_status labels_give(const struct label_table *table, int64_t example); // from sheet.row
+tly_status labels_find_classes(struct label_table *table);          // once all rows are added
+tly_status labels_give(struct label_table *table, int64_t example); // from sheet.row
 
 #endif
