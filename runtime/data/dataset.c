@@ -7,7 +7,6 @@
 
 #include "base/display.h"
 #include "base/random.h"
-#include "data/ranges.h"
 #include "data/sources/table.h"
 #include "ops/node.h"
 
@@ -41,12 +40,12 @@ static tly_status open_source(struct dataset *dataset) {
         return opener ? opener(dataset) : open_pictures(dataset);
     if (access(request->path, R_OK) != 0)
         return FAIL(TLY_INVALID, "%s: %s", request->path, strerror(errno));
-    if (source_wants(dataset, LABEL_FILES) && !dataset_is_pictures(request->path) &&
-        !text_ends_with(request->path, ".txt"))
-        return FAIL(TLY_INVALID, "%s: has classes, but the model needs pictures with label files",
-                    request->path);
     if (source_wants(dataset, LABEL_FILES))
-        return open_pictures(dataset);
+        return dataset_is_pictures(request->path) || text_ends_with(request->path, ".txt")
+                   ? open_pictures(dataset)
+                   : FAIL(TLY_INVALID,
+                          "%s: has classes, but the model needs pictures with label files",
+                          request->path);
     if (source_wants(dataset, LABEL_MASK) && opener != open_tensors &&
         !(opener == open_pictures && path_is_folder(request->path)))
         return FAIL(TLY_INVALID,

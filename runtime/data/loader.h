@@ -1,5 +1,5 @@
-// Serves any step's rows and labels. All its memory is one reservation, resident from the start:
-// buffer to decode, then, as far as its size allows, threads that work a step ahead, then a cache.
+// Serves any step's rows and labels. All its memory is one reservation, resident from the start: a
+// buffer to decode in, and as far as its size allows, threads that work a step ahead and a cache.
 #ifndef DATA_LOADER_H
 #define DATA_LOADER_H
 

@@ -1,5 +1,5 @@
-#include "data/ranges.h"
-
+// Scaling pictures of more than 8 bits. A 12-bit camera fills a sixteenth of a 16-bit file's range,
+// and floats have no range at all, so it is measured on the training set.
 #include <math.h>
 
 #include "base/random.h"

@@ -156,16 +156,11 @@ static void add_line(const struct resizing *work, const void *line, struct filte
 }
 
 static inline void store(void *pixel, enum depth depth, int64_t channel, float value) {
-    if (depth == DEPTH_FLOAT) {
+    if (depth == DEPTH_FLOAT)
         ((float *)pixel)[channel] = value;
-        return;
-    }
-    value = value > 0 ? value : 0;
-    value = value < white_of(depth) ? value : white_of(depth);
-    if (depth == DEPTH_8)
-        ((uint8_t *)pixel)[channel] = (uint8_t)value;
     else
-        ((uint16_t *)pixel)[channel] = (uint16_t)value;
+        ((uint8_t *)pixel)[channel] =
+            (uint8_t)(value > 0 ? value < UINT8_MAX ? value : UINT8_MAX : 0);
 }
 
 // ITU-R 601, rounded as Pillow does.

@@ -26,11 +26,11 @@ struct pixel_range {
 struct view {
     struct shape shape;       // of the whole picture; a height of 0 keeps its own size
     enum input_resize resize; // how it gets that size
-    enum depth depth;
-    bool mask;      // resized by nearest neighbour; `depth` and the channels are not used
-    int level;      // of a TIFF's pyramid; 0 is the largest
-    int64_t widest; // rectangle that will be read, which saves memory; 0 for any
-    int64_t page;   // of a TIFF's stack, counting from 1; with 0, its pages must be the channels
+    enum depth depth;         // 8 or float
+    bool mask;                // resized by nearest neighbour; `depth` and the channels are not used
+    int level;                // of a TIFF's pyramid; 0 is the largest
+    int64_t widest;           // rectangle that will be read, which saves memory; 0 for any
+    int64_t page; // of a TIFF's stack, counting from 1; with 0, its pages must be the channels
     // For each channel of a picture of more than 8 bits, read as DEPTH_FLOAT; or NULL. Pixels
     // without data are filled with its low end, or with 0.
     const struct pixel_range *ranges;

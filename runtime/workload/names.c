@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "data/ranges.h"
 #include "data/sources/source.h"
 #include "formats/checkpoint.h"
 #include "formats/safetensors.h"

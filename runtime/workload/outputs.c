@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/paths.h"
-#include "data/sources/pairs.h"
+#include "data/sources/listing.h"
 #include "data/sources/source.h"
 #include "formats/checkpoint.h"
 #include "formats/onnx.h"

@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <libexif/exif-data.h>
 
-#include "data/pictures/picture.h"
-
 enum { ROUNDING_BYTES = 8 * WORK_BUFFER_ALIGNMENT };
 
 tly_status decoding_set_shape(struct decoding *decoding, struct shape shape, enum depth depth) {

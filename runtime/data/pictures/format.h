@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "data/resize.h"
+#include "data/pictures/picture.h"
 
 struct decoding {
     FILE *file; // at its start

@@ -7,7 +7,7 @@
 
 #include "base/display.h"
 #include "base/file.h"
-#include "base/text.h"
+#include "data/names.h"
 #include "data/pictures/format.h"
 
 enum { MAGIC_BYTES = 16 };
@@ -202,15 +202,12 @@ tly_status picture_decode(const char *path, struct view view, struct work_buffer
 }
 
 struct picture_advice picture_tiling_advice(const char *path) {
-    const char *dot = strrchr(basename(path), '.');
-    char tiled[PATH_MAX];
-    snprintf(tiled, sizeof tiled, "%.*s.tif", (int)(dot ? (size_t)(dot - path) : strlen(path)),
-             path);
     struct picture_advice advice;
     snprintf(advice.text, sizeof advice.text,
              "a tiled TIFF is read in pieces; make one with: "
              "vips tiffsave %s %s --tile --bigtiff --compression deflate",
-             text_for_shell(path).text, text_for_shell(tiled).text);
+             text_for_shell(path).text,
+             text_for_shell(name_format("%s.tif", path_stem(path).text).text).text);
     return advice;
 }
 

@@ -6,7 +6,6 @@
 
 #include "base/output.h"
 #include "data/pictures/format.h"
-#include "data/pictures/picture.h"
 
 // Mostly zlib's. The library also holds a few lines, of up to 8 bytes a pixel.
 enum { READER_BYTES = 64 * KIB, WRITER_BYTES = 384 * KIB, BYTES_PER_COLUMN = 24 };

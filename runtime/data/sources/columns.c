@@ -294,6 +294,10 @@ static tly_status find_targets(struct label_table *table) {
         table->targets.count = 0;
     if (take_trained_targets(table))
         return TLY_OK;
+    // What --predictions writes. There, a row that has none of the tags is blank.
+    if (table->targets.count == 0 && find_named(table, "", "prediction", &(int64_t){0}) == TLY_OK &&
+        add_target(table, "truth") == TLY_OK && request->labels.binary && !table->meanings.count)
+        TRY(labels_read_meanings(table, "blank=0"));
     bool are_named = table->targets.count > 0;
     for (int64_t column = 0; !are_named && column < table->sheet.width; column++)
         if (column != table->picture && column != table->group && !is_index(table, column) &&

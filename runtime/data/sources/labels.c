@@ -24,8 +24,8 @@ static bool is_blank(const char *cell) {
 }
 
 // "blank=0,-1=ignore"
-tly_status labels_read_meanings(struct label_table *table) {
-    for (const char *rest = request_of(table)->columns.label_values; rest;) {
+tly_status labels_read_meanings(struct label_table *table, const char *rest) {
+    while (rest) {
         int length = (int)strcspn(rest, ",");
         struct data_name pair = name_format("%.*s", length, rest);
         char *equals = strrchr(pair.text, '=');
@@ -124,7 +124,9 @@ static tly_status add_label(struct label_table *table, struct map *labels, const
 // `loss bce` also takes one column of words, such as benign and malignant, or of tags.
 static bool holds_words(const struct label_table *table) {
     int64_t words = 0, filled = 0;
-    bool has_lists = request_of(table)->columns.tag_separator != NULL;
+    const struct dataset_request *request = request_of(table);
+    bool has_lists = request->columns.tag_separator ||
+                     (request->labels.count > 1 && request->class_name_count > 1);
     for (int64_t row = table->header + 1; row < table->sheet.sample_count; row++) {
         const char *cell = labels_cell(table, &table->sheet.sample[row], 0);
         double value;

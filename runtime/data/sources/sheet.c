@@ -27,56 +27,43 @@ bool dataset_is_table(const char *path) {
 
 // ---- Opening ----
 
-static tly_status open_stream(int descriptor, const char *mode, FILE **stream) {
-    *stream = fdopen(descriptor, mode);
-    if (*stream)
-        return TLY_OK;
-    close(descriptor);
-    return OUT_OF_MEMORY();
-}
-
-static tly_status convert(const struct dataset_request *request, iconv_t converter, FILE *from,
-                          FILE *to) {
-    char input[CHUNK_BYTES], output[4 * CHUNK_BYTES];
-    size_t left = 0;
-    do {
+static tly_status convert(struct sheet *sheet, iconv_t converter, int from, int to) {
+    const struct dataset_request *request = sheet->request;
+    int64_t bytes = sheet->bytes;
+    sheet->bytes = 0;
+    for (int64_t done = 0; done < bytes;) {
+        char input[CHUNK_BYTES], output[4 * CHUNK_BYTES], *next = input, *end = output;
+        size_t left = (size_t)size_min(bytes - done, CHUNK_BYTES), space = sizeof output;
         TRY(source_check_stop(request));
-        left += fread(input + left, 1, sizeof input - left, from);
-        char *next = input, *end = output;
-        size_t space = sizeof output;
-        // A character that the chunk cuts in two is carried over to the next.
-        if (iconv(converter, &next, &left, &end, &space) == (size_t)-1 &&
-            (errno == EILSEQ || feof(from)))
+        TRY(file_read_at(from, request->path, done, (int64_t)left, input));
+        // It stops before a character that is wrong or cut in two, where the next chunk begins.
+        iconv(converter, &next, &left, &end, &space);
+        if (next == input)
             return FAIL(TLY_INVALID, "%s: is not in --encoding %s, from byte %s on", request->path,
-                        request->columns.encoding,
-                        text_of_count(ftello(from) - (int64_t)left).text);
-        memmove(input, next, left);
-        fwrite(output, 1, (size_t)(end - output), to);
-    } while (!feof(from) && !ferror(from));
-    if (ferror(from) || fflush(to) != 0 || ferror(to))
-        return FAIL(TLY_FAILED, "%s: converting it in $TMPDIR: %s", request->path, strerror(errno));
+                        request->columns.encoding, text_of_count(done).text);
+        errno = ENOSPC; // what a short write means
+        if (pwrite(to, output, (size_t)(end - output), sheet->bytes) != end - output)
+            return FAIL(TLY_FAILED, "%s: converting it in $TMPDIR: %s", request->path,
+                        strerror(errno));
+        done += next - input;
+        sheet->bytes += end - output;
+    }
     return TLY_OK;
 }
 
-// Replaces the sheet's file by a copy in UTF-8, in which any row can be found again by its offset.
-static tly_status recode(struct sheet *sheet) {
+// Replaces the file by a copy in UTF-8, in which any row can be found again by its offset.
+static tly_status recode(struct sheet *sheet, int *descriptor) {
     const char *encoding = sheet->request->columns.encoding;
     iconv_t converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)converter == -1)
         return FAIL(TLY_INVALID, "--encoding %s is not known; `iconv -l` lists the names",
                     encoding);
-    FILE *original = sheet->file;
-    sheet->file = NULL;
-    int descriptor = -1;
-    tly_status status = file_open_scratch(&descriptor);
+    int original = *descriptor;
+    tly_status status = file_open_scratch(descriptor);
     if (status == TLY_OK)
-        status = open_stream(descriptor, "w+b", &sheet->file);
-    if (status == TLY_OK)
-        status = convert(sheet->request, converter, original, sheet->file);
-    if (status == TLY_OK)
-        sheet->position = sheet->bytes = ftello(sheet->file);
+        status = convert(sheet, converter, original, *descriptor);
     iconv_close(converter);
-    fclose(original);
+    close(original);
     return status;
 }
 
@@ -90,11 +77,17 @@ tly_status sheet_open(const struct dataset_request *request, struct sheet *sheet
                     request->path);
     int descriptor = -1;
     TRY(file_open(request->path, &descriptor, &sheet->bytes));
-    TRY(open_stream(descriptor, "rb", &sheet->file));
+    tly_status status = TLY_OK;
     if (sheet->bytes > MOST_SHEET_BYTES)
-        return FAIL(TLY_INVALID, "%s: its size of %s is past a table's limit of %s", request->path,
-                    text_of_bytes(sheet->bytes).text, text_of_bytes(MOST_SHEET_BYTES).text);
-    return request->columns.encoding ? recode(sheet) : TLY_OK;
+        status =
+            FAIL(TLY_INVALID, "%s: its size of %s is past a table's limit of %s", request->path,
+                 text_of_bytes(sheet->bytes).text, text_of_bytes(MOST_SHEET_BYTES).text);
+    else if (request->columns.encoding)
+        status = recode(sheet, &descriptor);
+    if (status == TLY_OK && (sheet->file = fdopen(descriptor, "rb")))
+        return TLY_OK;
+    close(descriptor);
+    return status == TLY_OK ? OUT_OF_MEMORY() : status;
 }
 
 static void free_row(struct sheet_row *row) {

@@ -67,6 +67,13 @@ tly_status source_fetch(const struct dataset *dataset, struct view view, int64_t
 typedef tly_status cursor_job(struct dataset *dataset, struct cursor *cursor, void *memory);
 tly_status source_with_cursor(struct dataset *dataset, int64_t bytes, cursor_job *job);
 
+// ---- ranges.c ----
+
+tly_status ranges_read(struct dataset *dataset);    // takes the request's, if it gives any
+tly_status ranges_measure(struct dataset *dataset); // unless they are given, or not needed
+// As the request takes them. The caller frees the text; NULL if memory ran out.
+char *ranges_text(const struct dataset *dataset);
+
 // tiles.c: makes each picture a bag of its tiles, all or just those that are not blank.
 tly_status tiles_cut(struct dataset *dataset, bool leave_out_blank);
 

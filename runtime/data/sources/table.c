@@ -166,7 +166,7 @@ tly_status table_list(struct dataset *dataset, struct listing *listing) {
     TRY(columns_find_pictures(table));
     dataset->index_bytes += (int64_t)sizeof *table + sheet_bytes(&table->sheet);
     if (dataset->request.purpose != FOR_PREDICTION) {
-        TRY(labels_read_meanings(table));
+        TRY(labels_read_meanings(table, dataset->request.columns.label_values));
         TRY(columns_find_labels(table));
         TRY(labels_choose_form(table));
     }

@@ -61,7 +61,7 @@ const char *columns_heading(const struct label_table *table, int64_t column); //
 
 // ---- labels.c ----
 
-tly_status labels_read_meanings(struct label_table *table); // of --label-values
+tly_status labels_read_meanings(struct label_table *table, const char *rest); // --label-values
 // A label's cell once --label-values is applied; NULL if it is ignored.
 const char *labels_cell(const struct label_table *table, const struct sheet_row *row,
                         int64_t target);

@@ -1,5 +1,4 @@
-#include "data/pictures/tiff/directory.h"
-
+// Finds the picture that a view asks for among a TIFF's directories, and says how it is stored.
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -7,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "data/pictures/tiff/tiff.h"
 
 enum { MOST_LEVELS = 32, MOST_DIRECTORIES = 64, MOST_BLOCKS = 1 << 22 };
 enum { COMPRESSION_APERIO_YCBCR = 33003, COMPRESSION_APERIO_RGB = 33005 };
@@ -343,7 +343,8 @@ static bool is_camera_raw(const struct tiff_search *search) {
     uint8_t start[10] = {0}, *version = NULL;
     uint64_t children[MOST_LEVELS];
     const char *maker = NULL;
-    if (pread(search->file->descriptor, start, sizeof start, 0) > 0 && !memcmp(start + 8, "CR", 2))
+    if (pread(fileno(search->file->stream), start, sizeof start, 0) > 0 &&
+        !memcmp(start + 8, "CR", 2))
         return libtiff.CurrentDirOffset(search->handle) != 8;
     return libtiff.GetField(search->handle, TIFFTAG_DNGVERSION, &version) ||
            (long_field(search->handle, TIFFTAG_SUBFILETYPE, 0) & FILETYPE_REDUCEDIMAGE &&

@@ -1,13 +1,10 @@
-#include "data/pictures/tiff/file.h"
-
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "data/pictures/format.h"
+#include "data/pictures/tiff/tiff.h"
 
 #define LIBRARY "libtiff.so.6"
 
@@ -23,20 +20,14 @@ static void load(void) {
 
 static tmsize_t read_bytes(thandle_t context, void *bytes, tmsize_t count) {
     struct tiff_file *file = context;
-    tmsize_t done = 0;
-    for (ssize_t got = 1; got > 0 && done < count; done += size_max(got, 0))
-        got = pread(file->descriptor, (char *)bytes + done, (size_t)(count - done),
-                    file->position + done);
-    file->position += done;
+    tmsize_t done = (tmsize_t)fread(bytes, 1, (size_t)count, file->stream);
     file->bytes_read += done;
     return done;
 }
 
 static toff_t seek(thandle_t context, toff_t offset, int origin) {
-    struct tiff_file *file = context;
-    offset += (toff_t)(origin == SEEK_SET ? 0 : origin == SEEK_CUR ? file->position : file->bytes);
-    file->position = offset < (toff_t)file->bytes ? (int64_t)offset : file->bytes;
-    return offset;
+    FILE *stream = ((struct tiff_file *)context)->stream;
+    return (toff_t)(fseeko(stream, (off_t)offset, origin) == 0 ? ftello(stream) : -1);
 }
 
 static toff_t size_of(thandle_t context) {
@@ -87,7 +78,8 @@ tly_status tiff_file_open(struct tiff_file *file, uint64_t directory, TIFF **han
     if (!loaded)
         return FAIL(TLY_INVALID, "TIFF needs " LIBRARY " (Debian's libtiff6), which did not load");
     if (file->mapped && !file->map) {
-        void *map = mmap(NULL, (size_t)file->bytes, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
+        void *map =
+            mmap(NULL, (size_t)file->bytes, PROT_READ, MAP_PRIVATE, fileno(file->stream), 0);
         if (map == MAP_FAILED)
             return OUT_OF_MEMORY();
         madvise(map, (size_t)file->bytes, MADV_NOHUGEPAGE);
@@ -99,7 +91,8 @@ tly_status tiff_file_open(struct tiff_file *file, uint64_t directory, TIFF **han
     libtiff.OpenOptionsSetMaxSingleMemAlloc(options, file->most_allocation);
     libtiff.OpenOptionsSetErrorHandlerExtR(options, on_error, file);
     libtiff.OpenOptionsSetWarningHandlerExtR(options, on_warning, file);
-    file->position = errno = 0, file->message[0] = '\0';
+    rewind(file->stream);
+    errno = 0, file->message[0] = '\0';
     // With "h", only the header is read. Nothing is written, but a function must be given.
     *handle = libtiff.ClientOpenExt("TIFF", directory ? "rh" : "r", file, read_bytes, read_bytes,
                                     seek, leave_open, size_of, share_map, NULL, options);
@@ -107,15 +100,4 @@ tly_status tiff_file_open(struct tiff_file *file, uint64_t directory, TIFF **han
     if (!*handle || (directory && !libtiff.SetSubDirectory(*handle, directory)))
         return tiff_file_failure(file);
     return TLY_OK;
-}
-
-void tiff_file_drop_pages(const struct tiff_file *file) {
-    if (file->map)
-        madvise(file->map, (size_t)file->bytes, MADV_DONTNEED);
-}
-
-void tiff_file_unmap(struct tiff_file *file) {
-    if (file->map)
-        munmap(file->map, (size_t)file->bytes);
-    file->map = NULL;
 }

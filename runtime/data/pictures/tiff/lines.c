@@ -4,10 +4,11 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/file.h"
-#include "data/pictures/tiff/directory.h"
+#include "data/pictures/tiff/tiff.h"
 #include "formats/safetensors.h"
 
 // Measured against VmHWM.
@@ -16,10 +17,10 @@ enum {
     HANDLE_BYTES = 192 * KIB,        // with the tables of any codec
     MOST_DIRECTORY_BYTES = 64 * MIB, // of one tag
     MOST_UNMAPPED_BYTES = 4 * MIB,   // of a strip, which libtiff reads whole unless it is mapped
-    BYTES_BETWEEN_DROPS = MIB,       // decoded; what was read for them is at most twice as much
-    FAULT_BYTES = 4 * MIB, // a touch may map a huge page of the cache, and a line lie in two
-    MOST_SKIPPED_BYTES = 32 * MIB, // before a copy is worth its file
-    MOST_WINDOW_BYTES = 128 * MIB, // of Zstandard or LZMA at their highest settings
+    BYTES_BETWEEN_DROPS = MIB,       // decoded, which reads at most twice as much of the map
+    FAULT_BYTES = 4 * MIB,           // a line may lie in two huge pages of the file cache
+    MOST_SKIPPED_BYTES = 32 * MIB,   // decoded in vain, before a scratch copy is made
+    MOST_WINDOW_BYTES = 128 * MIB,   // of Zstandard or LZMA at their highest settings
 };
 
 struct tiff {
@@ -132,8 +133,8 @@ static tly_status read_block(struct tiff *tiff, int64_t plane, int64_t row, int6
     int64_t done = tiled ? libtiff.ReadEncodedTile(handle, block, tiff->block, bytes)
                          : libtiff.ReadScanline(handle, tiff->block, (uint32_t)row, sample);
     tiff->undropped_bytes += bytes;
-    if (tiff->undropped_bytes >= BYTES_BETWEEN_DROPS) {
-        tiff_file_drop_pages(&tiff->file);
+    if (tiff->file.map && tiff->undropped_bytes >= BYTES_BETWEEN_DROPS) {
+        madvise(tiff->file.map, (size_t)tiff->file.bytes, MADV_DONTNEED);
         tiff->undropped_bytes = 0;
     }
     return done < 0 || tiff->file.message[0] ? tiff_file_failure(&tiff->file) : TLY_OK;
@@ -246,7 +247,8 @@ static void release(void *context) {
     struct tiff *tiff = context;
     for (int64_t index = 0; index < tiff->handle_count && tiff->handles[index]; index++)
         libtiff.Close(tiff->handles[index]);
-    tiff_file_unmap(&tiff->file);
+    if (tiff->file.map)
+        munmap(tiff->file.map, (size_t)tiff->file.bytes);
     if (tiff->copy >= 0)
         close(tiff->copy);
 }
@@ -268,8 +270,7 @@ static tly_status open_handles(struct tiff *tiff, const struct tiff_layout *layo
 tly_status decode_tiff(struct decoding *decoding) {
     struct raster *raster = &decoding->raster;
     struct tiff tiff = {
-        .file = {fileno(decoding->file), decoding->file_bytes,
-                 .most_allocation = MOST_DIRECTORY_BYTES},
+        .file = {decoding->file, decoding->file_bytes, .most_allocation = MOST_DIRECTORY_BYTES},
         .raster = raster,
         .view = &decoding->view,
         .copy = -1,
