@@ -12,7 +12,8 @@ demo:
 	$(BUILD)/tensortally trace summary $(BUILD)/fashion.jsonl
 
 # A task that only the whole picture can solve, in less memory than its first layer's output.
-MARKS = $(BUILD)/tensortally train --data $(BUILD)/marks --validation 0.25 --epochs 8 --budget 30MiB
+MARKS = $(BUILD)/tensortally train --data $(BUILD)/marks --validation 0.25 --epochs 8 \
+        --budget 30MiB --no-save
 
 .PHONY: demo-marks
 demo-marks: $(BUILD)/tensortally

@@ -48,7 +48,7 @@ def write_pictures(folder: Path, count: int) -> None:
 
 def cached(name: str, batch: int, bench: Bench) -> list[str]:
     """Five epochs of ten steps, so that the first epoch is the warm-up."""
-    train = [str(bench.tensortally), "train", str(DEMOS / f"{name}.net"), "--json"]
+    train = [str(bench.tensortally), "train", str(DEMOS / f"{name}.net"), "--json", "--no-save"]
     train += ["--threads", str(bench.threads), "--batch", str(batch), "--epochs", "5", "--data"]
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
         write_pictures(Path(folder), 10 * batch)

@@ -49,7 +49,7 @@ def measure(verb: str, model: Path, side: int, options: str, bench: Bench) -> li
     plan = json.loads(subprocess.check_output([program, "plan", *common, *planned]))
     planning = time.monotonic() - began
     if verb == "train":
-        run = run_steps([program, verb, *common, *planned])
+        run = run_steps([program, verb, *common, *planned, "--no-save"])
         seconds = run.seconds
     else:
         weights = str(bench.folder / "untrained.safetensors")

@@ -35,8 +35,8 @@ class Jobs(InScratch):
         model, steps = tly.Model("model.net"), []
         result = model.fit(Path("pictures"), epochs=8, validation=0.25, progress=steps.append)
         options = ["--epochs", 8, "--validation", 0.25, "--save", "after.safetensors"]
-        expected = command("train", "model.net", "--data", "pictures", "--no-save", *options)[-1]
-        self.assertEqual(result.keys(), expected.keys())
+        expected = command("train", "model.net", "--data", "pictures", *options)[-1]
+        self.assertEqual(result.keys(), expected.keys() - {"saved"})
         self.assertEqual(result["eval_loss"], expected["eval_loss"])
         self.assertEqual(max(each.get("step", 0) for each in steps), result["steps"])
         self.assertIn("epoch 8/8", self.said.getvalue())
