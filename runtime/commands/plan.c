@@ -36,11 +36,15 @@ static tly_status show(struct job *job, const struct scenario *scenario,
     tly_status status = print_plan(scenario, estimate, job->work.console, &result);
     result_release(&result);
     TRY(status);
-    struct failure failure =
-        failure_keep(estimate->footprint.fits
-                         ? estimate_open_session(estimate, scenario->settings.trace, &job->session)
-                         : job_refuse(job, estimate));
-    if (scenario->settings.trace && (failure.status == TLY_OK || failure.status == TLY_NO_MEMORY))
+    struct settings *settings = &job->work.settings;
+    if (!estimate->footprint.fits && output_identity(settings->trace)) {
+        console_note(job->work.console, "Left the earlier %s as it was.", settings->trace);
+        settings->trace = NULL;
+    }
+    struct failure failure = failure_keep(
+        estimate->footprint.fits ? estimate_open_session(estimate, settings->trace, &job->session)
+                                 : job_refuse(job, estimate));
+    if (settings->trace && (failure.status == TLY_OK || failure.status == TLY_NO_MEMORY))
         TRY(session_rehearse(job->session, NULL, NULL));
     TRY(job_close_session(job));
     return failure_restore(&failure);

@@ -120,7 +120,8 @@ static void tell_of_unknown_history(const struct workload *work, bool knows_some
     (is_suspect ? console_warn : console_note)(work->console,
                                                "%s: %s training history is unknown, so the scores "
                                                "may include examples that were trained on",
-                                               work->weights.name,
+                                               work->weights.session ? "the model"
+                                                                     : work->weights.name,
                                                knows_some ? "part of its" : "its");
 }
 

@@ -74,7 +74,7 @@ static void a_listener_stops_a_run_or_fails_it(void **state) {
     assert_int_equal(integer_at(json_line(heard.texts[TLY_RESULT], -1), "steps"), 3);
     assert_contains(file_contents(scratch_path("stopped"), NULL) + 8, "\"step\":\"3\"");
     heard.answer = TLY_FAILED;
-    assert_status(run_job("train", "model=@m.net data=@pictures", NULL), TLY_FAILED);
+    assert_status(run_job("train", "model=@m.net data=@pictures no_save", NULL), TLY_FAILED);
     assert_contains(tly_error(), "listener");
 }
 
@@ -86,7 +86,7 @@ static void a_budget_can_leave_out_the_host(void **state) {
         held[at] = 1;
     const char *options = "model=@m.net data=@pictures steps=1 budget=64MiB";
     assert_status(run_job("train", options, NULL), TLY_NO_MEMORY);
-    assert_ok(run_job("train", formatted("%s exclude_host", options), NULL));
+    assert_ok(run_job("train", formatted("%s exclude_host no_save", options), NULL));
     free((char *)held);
 }
 

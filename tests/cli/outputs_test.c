@@ -131,6 +131,7 @@ static void a_refused_run_leaves_earlier_outputs_as_they_were(void **state) {
     sh("cksum r.* >sums");
     tensortally(3, TRAIN "--validation 0.25 %s --budget 1MiB", outputs);
     tensortally(2, TRAIN "--validation 0.5 %s --resume r.safetensors", outputs);
+    tensortally(3, "plan small.net --trace r.jsonl --budget 1MiB");
     sh("cksum r.* | cmp - sums");
 }
 

@@ -103,6 +103,18 @@ class Jobs(InScratch):
         twin.fit("pictures", steps=1)
         self.assert_same_state(model.state_dict(), twin.state_dict())
 
+    def test_what_a_fit_trained_on_is_never_held_out_later(self):
+        model = tly.Model("model.net")
+        first = model.fit("pictures", validation=0.25, seed=3)
+        model.save("fitted.safetensors")
+        for each in model, copy.copy(model), tly.Model("model.net", "fitted.safetensors"):
+            scores = each.evaluate("pictures")
+            self.assertAlmostEqual(scores["unseen"]["loss"], first["eval_loss"], places=6)
+            self.assertEqual(scores["trained_on"] + scores["unseen"]["count"], scores["count"])
+            each.fit("pictures", validation=0.25, seed=4)
+            self.assertEqual(each.evaluate("pictures")["trained_on"], scores["trained_on"])
+            self.assertEqual(each.evaluate("pictures", validation=0.5)["trained_on"], 0)
+
     def test_a_copy_is_a_model_of_its_own(self):
         model = tly.Model("model.net")
         model.fit("pictures")
