@@ -16,7 +16,7 @@ optimizer = torch.optim.AdamW(model.parameters())
 for step in range(1, 5):
     tokens = torch.randint(VOCABULARY, (BATCH, LENGTH))
     loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
-    loss.backward()
+    loss.backward()  # type: ignore[no-untyped-call]
     optimizer.step()
     optimizer.zero_grad()
     print(f"step {step}: loss {loss.item():.6f}")
