@@ -27,8 +27,9 @@ def blocks(text, language):
 
 
 def run(script):
-    """Only the number of epochs and the place of Debian's data are changed."""
-    script = re.sub(r"--epochs \d+", "--epochs 2", script).replace("/usr/share/datasets/", "")
+    """Only the length of a training run and the place of Debian's data are changed."""
+    script = re.sub(r"--epochs \d+|--steps \d\d+", "--epochs 2", script)
+    script = script.replace("/usr/share/datasets/", "")
     done = subprocess.run(
         ["bash", "-eo", "pipefail", "-c", PRELUDE + script],
         capture_output=True,

@@ -5,6 +5,7 @@ import re
 import sys
 import tempfile
 import unittest
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -23,6 +24,7 @@ class Commands(unittest.TestCase):
 
     def test_the_export_keeps_batch_norm(self):
         [code] = blocks(section(RECIPES, "Fine-tuning on a folder of pictures"), "python")
+        self.enterContext(warnings.catch_warnings(action="ignore"))
         with mock.patch("torchvision.models.resnet18", return_value=torchvision.models.resnet18()):
             exec(code, {})  # noqa: S102
         self.assertIn("layer1.0.bn1", run("tensortally plan resnet18.onnx --head new --classes 5"))
