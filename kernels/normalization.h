@@ -6,15 +6,11 @@
 #include "kernels/variants.h"
 #include "kernels/view.h"
 
-enum { NORMALIZATION_TILE_PIXELS = 16 };
-
 struct normalization {
-    int64_t pixels, channels;
+    struct span pixels;
+    int64_t channels;
     const float *input;
-    // Or the input is this view, from its pixel `first_pixel`. Its parts must be read as stored.
-    struct input_view view;
-    int64_t first_pixel;
-    float *tiles; // for a view: NORMALIZATION_TILE_PIXELS pixels of floats for each thread
+    struct input_view view;            // or the input is this, whose parts must be read as stored
     const float *mean, *scale, *shift; // normalised = (input - mean) * scale + shift
 
     const float *residual;        // optional; added before the activation
@@ -50,23 +46,11 @@ static inline void add_partials(double *sums, const double *partials, int thread
                 partials[row * normalization_stride(channels) + channel];
 }
 
-// The job on some of its pixels.
-static inline struct normalization on_pixels(struct normalization job, struct span pixels) {
-    int64_t skipped = pixels.first * job.channels;
-    job.pixels = span_length(pixels);
-    job.first_pixel += pixels.first;
-    job.residual = job.residual ? held_at(job.residual, skipped, job.bf16.residual) : NULL;
-    job.input = job.input ? held_at(job.input, skipped, job.bf16.input) : NULL;
-    job.gradient = job.gradient ? held_at(job.gradient, skipped, job.bf16.gradient) : NULL;
-    job.result = job.result ? held_at(job.result, skipped, job.bf16.result) : NULL;
-    return job;
-}
-
 struct normalization_kernels {
     // Sums input and input^2, in double precision.
     void (*sum)(const struct processor *, struct normalization);
     void (*apply)(const struct processor *, struct normalization);
-    // Sums g and g * (input - mean), in double precision.
+    // Sums g and g * (input - mean): a few pixels as floats, and those sums in double precision.
     void (*sum_gradient)(const struct processor *, struct normalization);
     // result = scale * (g - gradient_mean - gradient_tilt * (input - mean))
     void (*input_gradient)(const struct processor *, struct normalization);

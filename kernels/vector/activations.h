@@ -11,7 +11,7 @@
 
 floats raised(floats x, float exponent); // a lane at a time
 
-// For a kernel's loop to hand over the kinds that are not piecewise. Both replace inputs.
+// For a kernel's loop to hand over the kinds that are not clips. Both replace inputs.
 enum { FEW_VECTORS = 8 };
 void activate_few(const struct activation *, floats *values, int64_t count);
 void slopes_of_few(const struct activation *, floats *values, int64_t count);
@@ -31,7 +31,8 @@ static inline floats clipped(floats x, float least, float most) {
 #endif
 }
 
-// e^x = power * (1 + excess), for x <= 0: a power of 2, and a Taylor series within ln(2) / 2 of 0.
+// e^x = power * (1 + excess): a power of 2, and a polynomial within ln(2) / 2 of 0 whose error is
+// below 1e-8. The power is 0 below -87.7 and infinite above 88.4.
 struct exponential {
     floats power, excess;
 };
@@ -40,28 +41,26 @@ struct exponential {
 static inline struct exponential split_exponential(floats x) {
     const float log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
     const float rounder = 0x1.8p23F + 127; // adding it leaves the biased exponent in the low bits
-    floats held = clipped(x, -88, 0), sum = held * log2_e + rounder, whole = sum - rounder;
+    floats held = clipped(x, -88, 89), sum = held * log2_e + rounder, whole = sum - rounder;
     floats rest = held - whole * ln2_high - whole * ln2_low, square = rest * rest;
-    floats series = (0.5F + rest * (1.0F / 6)) + square * (1.0F / 24 + rest * (1.0F / 120)) +
-                    square * square * (1.0F / 720 + rest * (1.0F / 5040));
-    return (struct exponential){keep_where(x >= -87, (floats)((naturals)sum << 23)),
-                                rest + square * series};
+    floats series = (0.499999934F + rest * 0.166665206F) +
+                    square * (0.0416683887F + rest * 0.00836872404F + square * 0.00138145839F);
+    return (struct exponential){(floats)((naturals)sum << 23), rest + square * series};
 }
 
-// Both are for x <= 0.
 static inline floats exponential(floats x) {
     struct exponential parts = split_exponential(x);
-    return parts.power + parts.power * parts.excess;
+    return parts.power * (1 + parts.excess);
 }
 
+// For x <= 0.
 static inline floats exponential_less_one(floats x) {
     struct exponential parts = split_exponential(x);
     return parts.power * parts.excess + (parts.power - 1);
 }
 
 static inline floats sigmoid(floats x) {
-    floats small = exponential(-magnitude(x));
-    return choose(x > 0, broadcast(1), small) / (1 + small);
+    return 1 / (1 + exponential(-x));
 }
 
 static inline floats hyperbolic_tangent(floats x) {
@@ -146,8 +145,7 @@ SPECIALISED floats activated(struct activation activation, floats x) {
     case ACTIVATION_ELU:
         return choose(x > 0, x, activation.slope * exponential_less_one(-magnitude(x)));
     case ACTIVATION_EXP: {
-        floats root = exponential(-0.5F * magnitude(x)); // whose inverse is still a normal number
-        root = choose(x > 0, 1 / root, root);
+        floats root = exponential(0.5F * x); // so that only a result too large overflows
         return root * root;
     }
     case ACTIVATION_SOFTPLUS:
@@ -156,9 +154,15 @@ SPECIALISED floats activated(struct activation activation, floats x) {
         return magnitude(x);
     case ACTIVATION_POWER:
         return raised(x, activation.slope);
+    case ACTIVATION_SILU:
+        return x / (1 + exponential(-x));
     default:
         return x * gate_of(activation.kind, x).value;
     }
+}
+
+static inline floats through_clip(struct activation clip, floats gradient, floats at) {
+    return keep_where((at > clip.least) & (at < clip.most), gradient);
 }
 
 // Takes a gradient back. `at` is the input if activation_needs_input(), or else the output.
@@ -169,7 +173,7 @@ SPECIALISED floats through(struct activation activation, floats gradient, floats
     case ACTIVATION_RECTIFIER:
         return rectify(gradient, at, activation.slope);
     case ACTIVATION_CLIP:
-        return keep_where((at > activation.least) & (at < activation.most), gradient);
+        return through_clip(activation, gradient, at);
     case ACTIVATION_LINEAR:
         return gradient * activation.slope;
     case ACTIVATION_RAMP:
@@ -201,19 +205,6 @@ SPECIALISED floats through(struct activation activation, floats gradient, floats
 SPECIALISED floats through_input(struct activation activation, floats gradient, floats x) {
     bool serves = activation_needs_input(activation) || activation.kind <= ACTIVATION_CLIP;
     return through(activation, gradient, serves ? x : activated(activation, x));
-}
-
-// A kernel compiles its loop once more for the kinds that are a compare and a blend, so that it
-// keeps its registers for them. as_piecewise() tells the compiler that no other kind occurs.
-static inline bool is_piecewise(struct activation activation) {
-    return activation.kind <= ACTIVATION_CLIP;
-}
-
-SPECIALISED struct activation as_piecewise(struct activation activation) {
-    activation.kind = activation.kind == ACTIVATION_RECTIFIER ? ACTIVATION_RECTIFIER
-                      : activation.kind == ACTIVATION_CLIP    ? ACTIVATION_CLIP
-                                                              : ACTIVATION_NONE;
-    return activation;
 }
 
 // No activation and a plain rectifier are clips too, so that one loop serves all three.

@@ -89,11 +89,17 @@ static void sum_inputs(const void *context, int thread, int64_t part, struct spa
     }
     for (int64_t output = band.first; output < band.end; output += job->outputs) {
         int64_t width = size_min(job->outputs, band.end - output);
-        copy_matrix(own + job->right, pitch,
-                    job->action->weights + inputs.first * shape.outputs + output, shape.outputs,
-                    span_length(inputs), width, false);
+        const float *weights = job->action->weights + inputs.first * shape.outputs + output;
+        // Weights that are used once are read where they lie, if whole vectors stay in the array.
+        bool in_place =
+            span_length(job->batch) <= BLOCK_ROWS &&
+            output + round_up(width, LANES) <= (shape.inputs - inputs.end + 1) * shape.outputs;
+        if (!in_place)
+            copy_matrix(own + job->right, pitch, weights, shape.outputs, span_length(inputs), width,
+                        false);
         multiply(&(struct product){span_length(job->batch), width, span_length(inputs),
-                                   .left = left, own + job->right, pitch,
+                                   .left = left, in_place ? weights : own + job->right,
+                                   in_place ? shape.outputs : pitch,
                                    own + job->result + output - band.first, spread(job->band), add,
                                    .lookahead = &lookahead});
     }

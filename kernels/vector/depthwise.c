@@ -150,7 +150,7 @@ static struct array_lines next_read(const struct source *source, struct region a
         source->values,
         source->bf16,
         stored_index(source, at.image, y, at.left * across.stride, at.channels.first),
-        source->kind == SOURCE_FLOATS && source->values ? down.stride : 0,
+        is_held_as(FORM_FLOAT, source) ? down.stride : 0, // staging fetches for itself
         source->width * source->channels,
         at.columns * across.stride,
         source->channels};

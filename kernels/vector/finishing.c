@@ -26,6 +26,7 @@ SPECIALISED void finish_column(const struct sink *sink, struct target target, st
     floats values[FEW_VECTORS];
     for (int64_t pixel = 0; pixel < pixels.count; pixel++, result += pixels.pitch) {
         int64_t at = index + pixel * target.pitch;
+        prefetch_at(target.values, at + 2 * FEW_VECTORS * target.pitch, target.bf16);
         floats value = load(result) * affine.scale + affine.shift;
         if (target.adds)
             value += load_held(target.residual, at, left, target.bf16_residual);
@@ -66,15 +67,17 @@ DEFINE_FINISH(clip_f32, false, true, false)
 DEFINE_FINISH(clip_bf16, true, true, false)
 DEFINE_FINISH(add_f32, false, true, true)
 DEFINE_FINISH(add_bf16, true, true, true)
+DEFINE_FINISH(activate_f32, false, false, false)
 DEFINE_FINISH(finish_any, sink->bf16, false, sink->add || sink->residual)
 
 void finish_pixels(const struct sink *sink, int64_t index, int64_t count, struct span channels,
                    const float *results, int64_t pitch) {
     typedef void finisher(const struct sink *, const struct pixels *);
-    static finisher *const clippers[2][2] = {{clip_f32, clip_bf16}, {add_f32, add_bf16}};
-    finisher *chosen = as_clip_if_possible(sink->activation).kind == ACTIVATION_CLIP
-                           ? clippers[sink->add || sink->residual][sink->bf16]
-                           : finish_any;
+    static finisher *const finishers[2][2][2] = {
+        {{activate_f32, finish_any}, {finish_any, finish_any}},
+        {{clip_f32, clip_bf16}, {add_f32, add_bf16}}};
+    bool clips = as_clip_if_possible(sink->activation).kind == ACTIVATION_CLIP;
+    finisher *chosen = finishers[clips][sink->add || sink->residual][sink->bf16];
     for (int64_t first = 0; first < count; first += FEW_VECTORS)
         chosen(sink, &(struct pixels){index + first * sink->pixel_pitch,
                                       size_min(count - first, FEW_VECTORS), channels,

@@ -14,6 +14,7 @@
 // For a function whose constant arguments must unroll its loops.
 #define SPECIALISED static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 24")
+#define ROLLED _Pragma("GCC unroll 1") // where copies of a loop would each want their own pointers
 
 enum { LINE_FLOATS = 16 };
 

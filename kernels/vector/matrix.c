@@ -23,7 +23,7 @@ struct stretch {
     int64_t block_pitch; // the result's pitch; or 0, if every block of rows can use the same buffer
 };
 
-enum { MOST_LINES_AT_ONCE = 32, CACHED_FLOATS = 1024 };
+enum { MOST_LINES_AT_ONCE = 128, CACHED_FLOATS = 1024 };
 
 void advance_lookahead(const struct product *product, int64_t products) {
     struct lookahead *lookahead = product->lookahead;

@@ -22,313 +22,270 @@ static inline doubles widen(floats values, int half) {
 #endif
 }
 
-// One vector of channels of one pixel.
-struct place {
-    int64_t at, channel, left;
-    int64_t lead;       // how far ahead the loop is already reading
-    const floats *slow; // from a slow activation: its output, or going backward its slope
+// The loops go through a few pixels of one vector of channels at a time.
+struct column {
+    int64_t pixels, channel, left;
+    int64_t at; // the first pixel's index in every array but the input
+    const void *input;
+    int64_t input_pitch;
+    bool bf16_input;
+    bool cached; // so nothing needs fetching
 };
-enum { CACHED = -1 }; // as a lead: nothing needs fetching
 
-SPECIALISED floats value_at(const void *values, struct place place, bool bf16) {
-    if (place.lead != CACHED)
-        prefetch_held(values, place.at + place.lead, bf16);
-    return load_held(values, place.at, place.left, bf16);
+enum pass { SUM, APPLY, SUM_GRADIENT, INPUT_GRADIENT, FIXED_INPUT_GRADIENT };
+
+// Each access fetches the same place of the next few pixels.
+SPECIALISED floats value_at(const void *values, int64_t index, int64_t pitch, struct column column,
+                            bool bf16) {
+    if (!column.cached)
+        prefetch_held(values, index + FEW_VECTORS * pitch, bf16);
+    return load_held(values, index, column.left, bf16);
 }
 
-SPECIALISED floats channel_at(const float *values, struct place place) {
-    return load_some(values + place.channel, place.left);
+SPECIALISED floats input_at(struct column column, int64_t pixel) {
+    return value_at(column.input, pixel * column.input_pitch, column.input_pitch, column,
+                    column.bf16_input);
 }
 
-SPECIALISED floats centred(const struct normalization *job, struct place place) {
-    return value_at(job->input, place, job->bf16.input) - channel_at(job->mean, place);
+SPECIALISED floats channel_at(const float *values, struct column column) {
+    return values ? load_some(values + column.channel, column.left) : (floats){0};
 }
 
-SPECIALISED floats normalised(const struct normalization *job, struct place place) {
-    return centred(job, place) * channel_at(job->scale, place) + channel_at(job->shift, place);
-}
+struct norm {
+    floats mean, scale, shift;
+};
 
-SPECIALISED floats unactivated(const struct normalization *job, struct place place) {
-    floats values = normalised(job, place);
+SPECIALISED floats unactivated(const struct normalization *job, struct column column,
+                               struct norm norm, int64_t pixel) {
+    floats values = (input_at(column, pixel) - norm.mean) * norm.scale + norm.shift;
     if (job->residual)
-        values += value_at(job->residual, place, job->bf16.residual);
+        values += value_at(job->residual, column.at + pixel * job->channels, job->channels, column,
+                           job->bf16.residual);
     return values;
 }
 
-// Takes a few pixels through an activation that is not piecewise. Returns NULL for one that is.
-SPECIALISED const floats *activate_apart(const struct normalization *job, struct place place,
-                                         int64_t pixels, floats buffer[FEW_VECTORS]) {
-    struct activation activation = job->activation;
-    if (is_piecewise(activation))
-        return NULL;
-    for (int64_t pixel = 0; pixel < pixels; pixel++, place.at += job->channels)
-        buffer[pixel] = unactivated(job, place);
-    (job->gradient ? slopes_of_few : activate_few)(&activation, buffer, pixels);
-    return buffer;
-}
+// Sums of a column, and of its products with another. Adding so few as floats loses nothing that
+// matters, unless they are squares of float32 values that have not been centred.
+struct sums {
+    floats few, few_products;
+    doubles plain[2], products[2];
+};
 
-SPECIALISED floats output(const struct normalization *job, struct place place) {
-    return place.slow ? *place.slow
-                      : activated(as_piecewise(job->activation), unactivated(job, place));
-}
-
-SPECIALISED floats inner_gradient(const struct normalization *job, struct place place) {
-    floats gradient = value_at(job->gradient, place, job->bf16.gradient);
-    if (place.slow)
-        return gradient * *place.slow;
-    return job->activation.kind
-               ? through(as_piecewise(job->activation), gradient, normalised(job, place))
-               : gradient;
-}
-
-SPECIALISED floats batch_gradient(const struct normalization *job, struct place place) {
-    return channel_at(job->scale, place) *
-           (inner_gradient(job, place) - channel_at(job->gradient_mean, place) -
-            channel_at(job->gradient_tilt, place) * centred(job, place));
-}
-
-SPECIALISED floats fixed_gradient(const struct normalization *job, struct place place) {
-    return channel_at(job->scale, place) * inner_gradient(job, place);
-}
-
-SPECIALISED floats raw_input(const struct normalization *job, struct place place) {
-    return value_at(job->input, place, job->bf16.input);
-}
-
-typedef floats term(const struct normalization *job, struct place place);
-
-SPECIALISED void write_pixels(struct normalization job, struct span pixels, term *result) {
-    for (int64_t pixel = pixels.first; pixel < pixels.end; pixel++) {
-        int64_t channel = 0, at = pixel * job.channels;
-        for (; channel + LANES <= job.channels; channel += LANES, at += LANES) {
-            prefetch_held(job.result, at, job.bf16.result);
-            put_held(job.result, at, result(&job, (struct place){at, channel, .left = LANES}),
-                     LANES, job.bf16.result, job.add);
-        }
-        struct place tail = {at, channel, .left = job.channels - channel};
-        if (tail.left > 0)
-            put_held(job.result, at, result(&job, tail), tail.left, job.bf16.result, job.add);
+SPECIALISED void add_terms(struct sums *sums, floats one, floats other, bool exactly) {
+    if (!exactly) {
+        sums->few += one;
+        sums->few_products += one * other;
+    }
+    for (int half = 0; exactly && half < 2; half++) {
+        sums->plain[half] += widen(one, half);
+        sums->products[half] += widen(one, half) * widen(other, half);
     }
 }
 
-// The same for any job, a few pixels of one vector at a time.
-SPECIALISED void write_blocks(struct normalization job, struct span pixels, term *result) {
-    for (int64_t first = pixels.first; first < pixels.end; first += FEW_VECTORS) {
-        int64_t count = size_min(pixels.end - first, FEW_VECTORS);
-        for (int64_t channel = 0; channel < job.channels; channel += LANES) {
-            struct place place = {first * job.channels + channel, channel, job.channels - channel,
-                                  .lead = FEW_VECTORS * job.channels};
-            floats buffer[FEW_VECTORS];
-            const floats *slow = activate_apart(&job, place, count, buffer);
-            for (int64_t pixel = 0; pixel < count; pixel++, place.at += job.channels) {
-                place.slow = slow ? slow + pixel : NULL;
-                prefetch_held(job.result, place.at + place.lead, job.bf16.result);
-                put_held(job.result, place.at, result(&job, place), place.left, job.bf16.result,
-                         job.add);
-            }
-        }
-    }
-}
-
-// Adds `first` and `first * second` over a few pixels, holding the sums in registers. So few
-// bfloat16 values lose nothing that matters if they are first added as floats.
-SPECIALISED void sum_block(const struct normalization *job, struct place place, int64_t pixels,
-                           double *partials, term *first, term *second) {
-    doubles *plain = (doubles *)(partials + place.channel);
-    doubles *product = (doubles *)(partials + normalization_stride(job->channels) + place.channel);
-    doubles plain_sums[2] = {plain[0], plain[1]}, product_sums[2] = {product[0], product[1]};
-    floats few = {0}, few_products = {0}, buffer[FEW_VECTORS];
-    const floats *slow = activate_apart(job, place, pixels, buffer);
-    for (int64_t pixel = 0; pixel < pixels; pixel++, place.at += job->channels) {
-        place.slow = slow ? slow + pixel : NULL;
-        floats one = first(job, place), other = second(job, place);
-        if (job->bf16.input) {
-            few += one;
-            few_products += one * other;
-            continue;
-        }
-        for (int half = 0; half < 2; half++) {
-            plain_sums[half] += widen(one, half);
-            product_sums[half] += widen(one, half) * widen(other, half);
-        }
-    }
+SPECIALISED void add_to_partials(const struct normalization *job, struct column column,
+                                 struct sums sums, bool exactly) {
+    doubles *plain = (doubles *)(job->partials + column.channel);
+    doubles *products =
+        (doubles *)(job->partials + normalization_stride(job->channels) + column.channel);
     for (int half = 0; half < 2; half++) {
-        if (job->bf16.input) {
-            plain_sums[half] += widen(few, half);
-            product_sums[half] += widen(few_products, half);
+        plain[half] += exactly ? sums.plain[half] : widen(sums.few, half);
+        products[half] += exactly ? sums.products[half] : widen(sums.few_products, half);
+    }
+}
+
+SPECIALISED void sum_column(const struct normalization *job, struct column column) {
+    struct sums sums = {0};
+    ROLLED for (int64_t pixel = 0; pixel < column.pixels; pixel++) {
+        floats input = input_at(column, pixel);
+        add_terms(&sums, input, input, !column.bf16_input);
+    }
+    add_to_partials(job, column, sums, !column.bf16_input);
+}
+
+SPECIALISED void put_result(const struct normalization *job, struct column column, int64_t pixel,
+                            floats values) {
+    int64_t at = column.at + pixel * job->channels;
+    prefetch_held(job->result, at + FEW_VECTORS * job->channels, job->bf16.result);
+    put_held(job->result, at, values, column.left, job->bf16.result, job->add);
+}
+
+// `slow` has the outputs of an activation that is not a clip, or else is NULL.
+SPECIALISED void apply_column(const struct normalization *job, struct column column,
+                              struct norm norm, struct activation clip, const floats *slow) {
+    ROLLED for (int64_t pixel = 0; pixel < column.pixels; pixel++) {
+        if (slow)
+            put_result(job, column, pixel, slow[pixel]);
+        else
+            put_result(job, column, pixel,
+                       clipped(unactivated(job, column, norm, pixel), clip.least, clip.most));
+    }
+}
+
+// Here `slow` has its slopes.
+SPECIALISED void backward_column(const struct normalization *job, struct column column,
+                                 struct norm norm, struct activation clip, const floats *slow,
+                                 enum pass pass) {
+    floats mean = channel_at(job->gradient_mean, column);
+    floats tilt = channel_at(job->gradient_tilt, column);
+    bool activates = job->activation.kind != ACTIVATION_NONE;
+    struct sums sums = {0};
+    ROLLED for (int64_t pixel = 0; pixel < column.pixels; pixel++) {
+        floats centred = {0};
+        if (pass != FIXED_INPUT_GRADIENT || activates) // or there may be no input
+            centred = input_at(column, pixel) - norm.mean;
+        floats gradient = value_at(job->gradient, column.at + pixel * job->channels, job->channels,
+                                   column, job->bf16.gradient);
+        if (slow)
+            gradient *= slow[pixel];
+        else if (activates)
+            gradient = through_clip(clip, gradient, centred * norm.scale + norm.shift);
+        if (pass == SUM_GRADIENT)
+            add_terms(&sums, gradient, centred, false);
+        else if (pass == INPUT_GRADIENT)
+            put_result(job, column, pixel, norm.scale * (gradient - mean - tilt * centred));
+        else
+            put_result(job, column, pixel, norm.scale * gradient);
+    }
+    if (pass == SUM_GRADIENT)
+        add_to_partials(job, column, sums, false);
+}
+
+SPECIALISED void run_column(const struct normalization *job, const struct activation *activation,
+                            struct column column, enum pass pass) {
+    if (pass == SUM) {
+        sum_column(job, column);
+        return;
+    }
+    struct norm norm = {channel_at(job->mean, column), channel_at(job->scale, column),
+                        channel_at(job->shift, column)};
+    struct activation clip = as_clip_if_possible(job->activation);
+    floats buffer[FEW_VECTORS], *slow = clip.kind == ACTIVATION_CLIP ? NULL : buffer;
+    if (slow) {
+        ROLLED for (int64_t pixel = 0; pixel < column.pixels; pixel++) {
+            slow[pixel] = unactivated(job, column, norm, pixel);
         }
-        plain[half] = plain_sums[half];
-        product[half] = product_sums[half];
+        (pass == APPLY ? activate_few : slopes_of_few)(activation, slow, column.pixels);
     }
-}
-
-SPECIALISED void sum_stretch(const struct normalization *job, struct span stretch,
-                             struct span channels, bool cached, double *partials, term *first,
-                             term *second) {
-    const int64_t block =
-                      job->bf16.input || cached || !is_piecewise(job->activation) ? FEW_VECTORS : 4,
-                  lead = cached ? CACHED : block * job->channels;
-    for (int64_t pixel = stretch.first; pixel < stretch.end; pixel += block) {
-        int64_t channel = channels.first, at = pixel * job->channels + channel,
-                pixels = stretch.end - pixel;
-        for (; pixels >= block && channel + LANES <= channels.end; channel += LANES, at += LANES)
-            sum_block(job, (struct place){at, channel, LANES, .lead = lead}, block, partials, first,
-                      second);
-        for (; channel < channels.end; channel += LANES, at += LANES)
-            sum_block(job, (struct place){at, channel, channels.end - channel, .lead = lead},
-                      size_min(pixels, block), partials, first, second);
-    }
-}
-
-// Sums start from the end, which the layer before has left in the cache, and so leave the start
-// there for the loop that follows.
-SPECIALISED void sum_pixels(struct normalization job, struct span share, term *first,
-                            term *second) {
-    enum { STRETCH_VALUES = 1 << 17 };
-    int64_t length = round_up(divide_up(STRETCH_VALUES, job.channels), 64);
-    for (int64_t end = share.end; end > share.first; end -= length)
-        sum_stretch(&job, (struct span){size_max(end - length, share.first), end},
-                    (struct span){0, job.channels}, false, job.partials, first, second);
-}
-
-// The usual jobs have a piecewise activation and arrays of one width. Each loop is compiled again
-// for these, with what usual() tells the compiler.
-static bool is_usual(const struct normalization *job, bool bf16) {
-    return is_piecewise(job->activation) && (!job->input || job->bf16.input == bf16) &&
-           (!job->residual || job->bf16.residual == bf16) &&
-           (!job->gradient || job->bf16.gradient == bf16) &&
-           (!job->result || job->bf16.result == bf16);
-}
-
-SPECIALISED struct normalization usual(struct normalization job, bool bf16) {
-    job.activation = as_piecewise(job.activation);
-    job.bf16.input = job.bf16.residual = job.bf16.gradient = job.bf16.result = bf16;
-    return job;
-}
-
-SPECIALISED void sum_terms(const struct normalization *job, struct span pixels, term *first,
-                           term *second) {
-    if (is_usual(job, false))
-        sum_pixels(usual(*job, false), pixels, first, second);
-    else if (is_usual(job, true))
-        sum_pixels(usual(*job, true), pixels, first, second);
+    if (pass == APPLY)
+        apply_column(job, column, norm, clip, slow);
     else
-        sum_pixels(*job, pixels, first, second);
+        backward_column(job, column, norm, clip, slow, pass);
 }
 
-static void sum_loop(const struct normalization *job, struct span pixels) {
-    sum_terms(job, pixels, raw_input, raw_input);
+// `column` is the first of so many channels. Whole vectors have a copy of the loop to themselves.
+SPECIALISED void run_columns(const struct normalization *job, const struct activation *activation,
+                             struct column column, int64_t channels, enum pass pass) {
+    for (column.left = channels; column.left > 0; column.left -= LANES) {
+        if (column.left >= LANES) {
+            struct column whole = column;
+            whole.left = LANES;
+            run_column(job, activation, whole, pass);
+        } else {
+            run_column(job, activation, column, pass);
+        }
+        column.channel += LANES, column.at += LANES;
+        column.input = column.input ? held_at(column.input, LANES, column.bf16_input) : NULL;
+    }
+}
+
+// The usual jobs have arrays of one width. Each loop is compiled again for these.
+enum width { ALL_F32, ALL_BF16, MIXED };
+
+static enum width width_of(const struct normalization *job) {
+    bool bf16 = job->view.parts->bf16;
+    bool alike = (!job->residual || job->bf16.residual == bf16) &&
+                 (!job->gradient || job->bf16.gradient == bf16) &&
+                 (!job->result || job->bf16.result == bf16);
+    for (int part = 0; part < job->view.part_count; part++)
+        alike &= job->view.parts[part].bf16 == bf16;
+    return !alike ? MIXED : bf16 ? ALL_BF16 : ALL_F32;
+}
+
+SPECIALISED void run_pixels(struct normalization job, enum width width, enum pass pass) {
+    struct activation activation =
+        job.activation; // a copy to pass on, so the job stays in registers
+    if (width != MIXED)
+        job.bf16.residual = job.bf16.gradient = job.bf16.result = width == ALL_BF16;
+    for (int64_t first = job.pixels.first; first < job.pixels.end; first += FEW_VECTORS) {
+        int64_t channel = 0;
+        for (const struct view_part *part = job.view.parts; channel < job.channels;
+             channel += part++->channels) {
+            bool bf16 = width == MIXED ? part->bf16 : width == ALL_BF16;
+            struct column column = {
+                size_min(job.pixels.end - first, FEW_VECTORS),
+                channel,
+                .at = first * job.channels + channel,
+                .input = part->values ? held_at(part->values, first * part->channels, bf16) : NULL,
+                .input_pitch = part->channels,
+                .bf16_input = bf16};
+            run_columns(&job, &activation, column, part->channels, pass);
+        }
+    }
+}
+
+SPECIALISED void run_share(const struct normalization *shared, int thread, int threads,
+                           enum pass pass) {
+    struct normalization job = *shared;
+    struct view_part whole = {job.input, job.channels, .bf16 = job.bf16.input};
+    if (job.view.part_count == 0)
+        job.view = (struct input_view){&whole, 1};
+    struct span share = thread_share(span_length(job.pixels), thread, threads);
+    job.pixels = (struct span){job.pixels.first + share.first, job.pixels.first + share.end};
+    if (job.sums) {
+        int64_t count = 2 * normalization_stride(job.channels);
+        job.partials = memset(job.partials + thread * count, 0, (size_t)count * sizeof(double));
+    }
+    enum width width = width_of(&job);
+    if (width == ALL_F32)
+        run_pixels(job, ALL_F32, pass);
+    else if (width == ALL_BF16)
+        run_pixels(job, ALL_BF16, pass);
+    else
+        run_pixels(job, MIXED, pass);
+}
+
+SPECIALISED void sum_region(const struct sink *sink, double *partials, struct region region,
+                            bool bf16) {
+    struct normalization job = {.channels = sink->pixel_pitch, .partials = partials};
+    for (int64_t row = 0; row < region.rows; row++) {
+        for (int64_t x = 0; x < region.columns; x += FEW_VECTORS) {
+            int64_t at = sink_index(sink, region) + row * sink->row_pitch + x * job.channels +
+                         region.channels.first;
+            struct column column = {size_min(region.columns - x, FEW_VECTORS),
+                                    region.channels.first,
+                                    .input = held_at(sink->values, at, bf16),
+                                    .input_pitch = job.channels,
+                                    .bf16_input = bf16,
+                                    .cached = true};
+            run_columns(&job, NULL, column, span_length(region.channels), SUM);
+        }
+    }
 }
 
 void sum_written(const struct sink *sink, int thread, struct region region) {
     if (!sink->partials)
         return;
-    struct normalization job = {.channels = sink->pixel_pitch, .input = sink->values};
-    double *partials = sink->partials + thread * 2 * normalization_stride(job.channels);
-    struct normalization f32 = usual(job, false), bf16 = usual(job, true);
-    for (int64_t row = 0; row < region.rows; row++) {
-        int64_t first = (sink_index(sink, region) + row * sink->row_pitch) / job.channels;
-        struct span pixels = {first, first + region.columns};
-        if (sink->bf16)
-            sum_stretch(&bf16, pixels, region.channels, true, partials, raw_input, raw_input);
-        else
-            sum_stretch(&f32, pixels, region.channels, true, partials, raw_input, raw_input);
-    }
-}
-
-static void sum_gradient_loop(const struct normalization *job, struct span pixels) {
-    sum_terms(job, pixels, inner_gradient, centred);
-}
-
-SPECIALISED void write_terms(const struct normalization *job, struct span pixels, term *result) {
-    if (is_usual(job, false))
-        write_pixels(usual(*job, false), pixels, result);
-    else if (is_usual(job, true))
-        write_pixels(usual(*job, true), pixels, result);
+    double *partials = sink->partials + thread * 2 * normalization_stride(sink->pixel_pitch);
+    if (sink->bf16)
+        sum_region(sink, partials, region, true);
     else
-        write_blocks(*job, pixels, result);
+        sum_region(sink, partials, region, false);
 }
 
-static void apply_loop(const struct normalization *job, struct span pixels) {
-    write_terms(job, pixels, output);
-}
-
-static void batch_gradient_loop(const struct normalization *job, struct span pixels) {
-    write_terms(job, pixels, batch_gradient);
-}
-
-static void fixed_gradient_loop(const struct normalization *job, struct span pixels) {
-    write_terms(job, pixels, fixed_gradient);
-}
-
-// Copies a view's pixels into a tile, which is small enough to stay in the cache.
-static void gather_tile(const struct normalization *job, float *tile) {
-    const int64_t pixels = job->pixels, pitch = job->channels;
-    const bool bf16 = job->bf16.input;
-    for (int64_t index = 0, start = 0; index < job->view.part_count; index++) {
-        const struct view_part part = job->view.parts[index];
-        for (int64_t pixel = 0; pixel < pixels; pixel++) {
-            int64_t from = (job->first_pixel + pixel) * part.channels, to = pixel * pitch + start;
-            for (int64_t left = part.channels; left > 0; left -= LANES, from += LANES, to += LANES)
-                store_held(tile, to, stream_held(part.values, from, left, part.bf16), left, bf16);
-        }
-        start += part.channels;
+#define DEFINE_PASS(name, pass)                                                     \
+    static void name##_share(void *job, int thread, int threads) {                  \
+        run_share(job, thread, threads, pass);                                      \
+    }                                                                               \
+    static void name(const struct processor *processor, struct normalization job) { \
+        processor_run(processor, name##_share, &job);                               \
+        if (job.sums)                                                               \
+            add_partials(job.sums, job.partials, processor->threads, job.channels); \
     }
-}
-
-struct shared_job {
-    struct normalization job;
-    void (*loop)(const struct normalization *, struct span pixels);
-};
-
-static void run_share(void *context, int thread, int threads) {
-    const struct shared_job *shared = context;
-    struct normalization job = shared->job;
-    struct span pixels = thread_share(job.pixels, thread, threads);
-    if (job.sums) {
-        int64_t count = 2 * normalization_stride(job.channels);
-        job.partials = memset(job.partials + thread * count, 0, (size_t)count * sizeof(double));
-    }
-    if (job.view.part_count == 0) {
-        shared->loop(&job, pixels);
-        return;
-    }
-    float *tile = job.tiles + thread * NORMALIZATION_TILE_PIXELS * job.channels;
-    for (int64_t first = pixels.first; first < pixels.end; first += NORMALIZATION_TILE_PIXELS) {
-        struct normalization few = on_pixels(
-            job, (struct span){first, size_min(first + NORMALIZATION_TILE_PIXELS, pixels.end)});
-        gather_tile(&few, tile);
-        few.input = tile;
-        shared->loop(&few, (struct span){0, few.pixels});
-    }
-}
-
-static void run(const struct processor *processor, struct shared_job shared) {
-    const struct normalization *job = &shared.job;
-    processor_run(processor, run_share, &shared);
-    if (job->sums)
-        add_partials(job->sums, job->partials, processor->threads, job->channels);
-}
-
-static void sum(const struct processor *processor, struct normalization job) {
-    run(processor, (struct shared_job){job, sum_loop});
-}
-
-static void apply(const struct processor *processor, struct normalization job) {
-    run(processor, (struct shared_job){job, apply_loop});
-}
-
-static void sum_gradient(const struct processor *processor, struct normalization job) {
-    run(processor, (struct shared_job){job, sum_gradient_loop});
-}
-
-static void input_gradient(const struct processor *processor, struct normalization job) {
-    run(processor, (struct shared_job){job, batch_gradient_loop});
-}
-
-static void fixed_input_gradient(const struct processor *processor, struct normalization job) {
-    run(processor, (struct shared_job){job, fixed_gradient_loop});
-}
+DEFINE_PASS(sum, SUM)
+DEFINE_PASS(apply, APPLY)
+DEFINE_PASS(sum_gradient, SUM_GRADIENT)
+DEFINE_PASS(input_gradient, INPUT_GRADIENT)
+DEFINE_PASS(fixed_input_gradient, FIXED_INPUT_GRADIENT)
 
 const struct normalization_kernels VARIANT(normalization) = {sum, apply, sum_gradient,
                                                              input_gradient, fixed_input_gradient};

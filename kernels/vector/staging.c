@@ -7,7 +7,14 @@ struct row {
     float *target;
     int64_t pitch;
     const float *pixel_norm; // the first pixel's, if the part has one
+    int64_t lead;            // from a value to the same channel of a pixel that is worth fetching
 };
+
+SPECIALISED floats read_ahead(const void *values, struct row row, int64_t offset, int64_t left,
+                              bool bf16) {
+    prefetch_at(values, row.index + offset + row.lead, bf16);
+    return load_held(values, row.index + offset, left, bf16);
+}
 
 static inline int64_t values_in_pitch(enum form form, int64_t pitch) {
     return form == FORM_PAIR ? 2 * pitch : pitch;
@@ -49,7 +56,7 @@ SPECIALISED void stage_plain(const struct source *source, struct row row, bool b
                     load_halves((const uint16_t *)values + index, remaining - index);
             else
                 put(row.form, row.target, channel,
-                    load_held(values, index, remaining - index, bf16), bf16);
+                    read_ahead(source->values, row, index, remaining - index, bf16), bf16);
         }
     }
 }
@@ -63,7 +70,7 @@ static inline void next_pixel(struct row *row, const struct view_part *part) {
 SPECIALISED floats normalised(const struct view_part *part, struct row row, int64_t channel,
                               int64_t left, bool bf16) {
     int64_t at = row.first_channel + channel;
-    floats value = load_held(part->values, row.index + channel, left, bf16);
+    floats value = read_ahead(part->values, row, channel, left, bf16);
     if (row.pixel_norm)
         value = (value - row.pixel_norm[0]) * row.pixel_norm[1];
     return (value - load_some(part->norm.mean + at, left)) *
@@ -97,9 +104,8 @@ SPECIALISED void stage_activated(const struct view_part *part, struct row row, b
         int count = 0;
         for (; count < MOST && row.pixels > 0; count++) {
             int64_t left = row.channels - read;
-            values[count] = part->norm.scale
-                                ? normalised(part, row, read, left, bf16)
-                                : load_held(part->values, row.index + read, left, bf16);
+            values[count] = part->norm.scale ? normalised(part, row, read, left, bf16)
+                                             : read_ahead(part->values, row, read, left, bf16);
             if ((read += LANES) >= row.channels) {
                 read = 0;
                 next_pixel(&row, part);
@@ -120,7 +126,7 @@ SPECIALISED void stage_gated(const struct view_part *part, struct row row, int64
     for (; row.pixels > 0; next_pixel(&row, part), row.target += row.pitch)
         for (int64_t channel = 0, left = row.channels; left > 0; channel += LANES, left -= LANES)
             put(row.form, row.target, channel,
-                load_held(part->values, row.index + channel, left, bf16) *
+                read_ahead(part->values, row, channel, left, bf16) *
                     load_some(gate + channel, left),
                 false);
 }
@@ -210,6 +216,7 @@ SPECIALISED void stage_rows(enum form form, struct source source, struct view_pa
     int64_t before = size_min(size_max(-region.left, 0), region.columns),
             left = region.left + before;
     int64_t inside = size_max(size_min(region.columns - before, (source.width << shift) - left), 0);
+    int64_t lead = divide_up(PREFETCH_VALUES, size_max(channels, LINE_FLOATS)) * source.channels;
     struct pattern pattern = pattern_of(&source, channels, values_in_pitch(form, pitch));
     for (int64_t y = region.top; y < region.top + region.rows; y++) {
         float *start = target.values + (y - region.top) * target.row_pitch;
@@ -225,7 +232,8 @@ SPECIALISED void stage_rows(enum form form, struct source source, struct view_pa
             region.channels.first,
             channels,
             start + before * pitch,
-            .pitch = pitch};
+            .pitch = pitch,
+            .lead = lead};
         if (part.pixel_norm)
             row.pixel_norm = part.pixel_norm + row.index / part.channels * 2;
         if (part.norm.scale && part.activation.kind == ACTIVATION_CLIP)

@@ -122,16 +122,17 @@ SPECIALISED void put_held(void *values, int64_t index, floats held, int64_t left
     store_held(values, index, held, left, bf16);
 }
 
-// The hardware's own prefetching stops at each page, which leaves a streaming loop waiting. The
-// address is an integer because it may lie past the array.
-SPECIALISED void prefetch_held(const void *values, int64_t index, bool bf16) {
-    enum { DISTANCE = 2048 };
-    uintptr_t ahead = (uintptr_t)values + (uintptr_t)(index * held_bytes(bf16)) + DISTANCE;
-    __builtin_prefetch((const void *)ahead); // NOLINT(performance-no-int-to-ptr)
+// The address is an integer because it may lie past the array.
+SPECIALISED void prefetch_at(const void *values, int64_t index, bool bf16) {
+    uintptr_t address = (uintptr_t)values + (uintptr_t)(index * held_bytes(bf16));
+    __builtin_prefetch((const void *)address); // NOLINT(performance-no-int-to-ptr)
 }
 
-SPECIALISED void prefetch_ahead(const float *place, int64_t at_least) {
-    prefetch_held(place, at_least, false);
+// The hardware's own prefetching stops at each page, which leaves a streaming loop waiting.
+enum { PREFETCH_VALUES = 512 };
+
+SPECIALISED void prefetch_held(const void *values, int64_t index, bool bf16) {
+    prefetch_at(values, index + (bf16 ? 2 : 1) * PREFETCH_VALUES, bf16);
 }
 
 SPECIALISED floats stream_held(const void *values, int64_t index, int64_t left, bool bf16) {

@@ -156,24 +156,17 @@ static void run_weight_gradient(const struct call *call) {
 
 // ---- Loops over rows ----
 
-// A view's tiles follow the coefficients, and are counted as more of them.
-static int workspace_arrays(const struct call *call) {
-    int tiles = call->fusion->part_count > 0 ? call->processor->threads : 0;
-    return COEFFICIENT_COUNT + tiles * NORMALIZATION_TILE_PIXELS;
-}
-
 static int64_t coefficient_bytes(const struct call *call) {
-    return coefficient_workspace(call, workspace_arrays(call));
+    return coefficient_workspace(call, COEFFICIENT_COUNT);
 }
 
 static int64_t summing_bytes(const struct call *call) {
-    return summing_workspace(call, workspace_arrays(call));
+    return summing_workspace(call, COEFFICIENT_COUNT);
 }
 
 static struct normalization reading_job(const struct call *call, struct view_part *parts) {
-    struct normalization job = normalization_of(call, workspace_arrays(call));
+    struct normalization job = normalization_of(call, COEFFICIENT_COUNT);
     job.view = view_of(call, parts);
-    job.tiles = coefficients(call, COEFFICIENT_COUNT);
     return job;
 }
 

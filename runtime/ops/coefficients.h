@@ -28,7 +28,7 @@ static inline struct normalization normalization_of(const struct call *call, int
     struct shape shape = call->node->shape;
     float *result = call->input_gradient ? call->input_gradient : call->output;
     return (struct normalization){
-        .pixels = call->rows * shape.height * shape.width,
+        .pixels = {0, call->rows * shape.height * shape.width},
         .channels = shape.channels,
         .input = call->inputs[0],
         .gradient = incoming_gradient(call),
@@ -47,8 +47,9 @@ static inline const struct normalization_kernels *normalization_kernels(const st
 
 static inline struct normalization on_lines(const struct call *call, struct normalization job,
                                             struct span lines) {
-    int64_t width = job.pixels / call->node->shape.height;
-    return on_pixels(job, (struct span){lines.first * width, lines.end * width});
+    int64_t first = job.pixels.first, width = span_length(job.pixels) / call->node->shape.height;
+    job.pixels = (struct span){first + lines.first * width, first + lines.end * width};
+    return job;
 }
 
 // Bands overlap, and what comes through the statistics belongs to the one that owns a line.

@@ -72,8 +72,9 @@ static double weight_of(const struct call *call, int64_t channel) {
 
 static struct normalization image_job(const struct call *call, int64_t row) {
     int64_t pixels = call->node->shape.height * call->node->shape.width;
-    return on_pixels(normalization_of(call, COEFFICIENT_COUNT),
-                     (struct span){row * pixels, (row + 1) * pixels});
+    struct normalization job = normalization_of(call, COEFFICIENT_COUNT);
+    job.pixels = (struct span){row * pixels, (row + 1) * pixels};
+    return job;
 }
 
 static struct normalization normalizing_job(const struct call *call, int64_t row) {

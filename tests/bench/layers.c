@@ -6,6 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/arithmetic.h"
 #include "kernels/blas.h"
 #include "kernels/methods.h"
 
@@ -15,7 +16,7 @@ static const char usage[] =
     "  -p  any of f (forward), i (input gradient), w (weight gradient)\n"
     "  -a  also time each method that is estimated within 1.5 times the chosen one\n"
     "  -w  with -a, try the smaller workspaces too\n"
-    "  b: the input is bytes; d: depthwise; g: 32 groups; h: bfloat16; n: the input is "
+    "  b: the input is bytes; d: depthwise; g: groups of 16; h: bfloat16; n: the input is "
     "normalised;\n"
     "  p: fused activation and pool; r: weights are prepared\n";
 
@@ -60,7 +61,7 @@ static bool make_layer(const char *text, struct layer *layer) {
     int64_t side = numbers[1], channels = numbers[2], filters = numbers[3], size = numbers[4];
     int64_t stride = numbers[5], result = (side - 1) / stride + 1;
     bool pools = strchr(rest, 'p'), depthwise = strchr(rest, 'd');
-    int64_t groups = depthwise ? channels : strchr(rest, 'g') ? 32 : 1;
+    int64_t groups = depthwise ? channels : strchr(rest, 'g') ? size_max(channels / 16, 1) : 1;
     if (filters % groups != 0 || channels % groups != 0)
         return false;
     layer->images = numbers[0];
