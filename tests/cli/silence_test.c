@@ -144,8 +144,10 @@ static void what_a_reader_applies_is_explained(void **state) {
     tensortally(0, "plan gated.net --trace gated.jsonl");
     assert_contains(tensortally(0, "trace why gated.jsonl product").output,
                     "never stored: product, next run as one");
-    assert_contains(tensortally(0, "trace why gated.jsonl product.grad").output,
-                    "made by         next's backward step");
+    const char *gradient = tensortally(0, "trace why gated.jsonl product.grad").output;
+    assert_contains(gradient, "made by         next's backward step");
+    assert_contains(gradient, "needed by       product's backward step");
+    assert_contains(gradient, "product's backward step overwrites it in place with wide.grad");
 }
 
 static void closed_streams_leave_the_trace_alone(void **state) {

@@ -53,15 +53,14 @@ static void inference_fits_a_larger_batch(void **state) {
     assert_true(after(&output, "float tensors, ") == 0);
     double in_inference = after(&output, "lives for ");
     assert_true(after(&output, "lives for ") > 5 * in_inference);
-    double before = 0;
-    for (const char *const *policy = (const char *const[]){"keep-all", "last-use", "lean", NULL};
-         *policy; policy++) {
-        double training = after(&output, *policy);
-        // Under lean, training replays a few images at a time and holds nothing for the others.
-        double least = strcmp(*policy, "lean") == 0 ? before : training;
-        assert_true(training > before && after(&output, " ") > least);
-        before = training;
-    }
+    double kept = after(&output, "keep-all");
+    assert_true(kept > 0 && after(&output, " ") > kept);
+    double freed = after(&output, "last-use");
+    assert_true(freed > kept && after(&output, " ") > freed);
+    // Under lean, training holds nothing for each image, so it reaches the largest batch that is
+    // tried. Inference holds each image's results, which are less than a kilobyte.
+    assert_true(after(&output, "lean") == 1 << 24);
+    assert_true(after(&output, " ") > 100e6 / 1000);
     for (int slots = 0; slots <= 2; slots++)
         assert_true(after(&output, "of slots, ") == slots);
     assert_true(after(&output, "augmentations, ") == 5);

@@ -38,8 +38,8 @@ static void every_kind_of_layer_trains_alike_in_bfloat16(void **state) {
     static const char *const tails[] = {
         "",
         "avgpool global\nconv 64 size=1\nsigmoid name=gate\nmultiply from=block,gate\n",
-        "upsample mode=bilinear\npad 1\navgpool size=3\ngroupnorm 4\ngelu\n",
-        "maxpool stride=1\n", // apart, since rounding would make ties all over a smoothed map
+        "upsample mode=bilinear\npad 1\navgpool size=3\ngroupnorm 4\ngelu\nmaxpool stride=1\n",
+        "maxpool stride=1\n",
         "conv_transpose 6 size=1 stride=2\ndropout\nleaky_relu slope=-1\naffine\n",
         "layernorm name=other\nconcat from=other,block,skip\nshuffle 2\ntanh\n"};
     for (size_t tail = 0; tail < sizeof tails / sizeof *tails; tail++) {

@@ -9,7 +9,7 @@
 #include "tests/support/plan_checker.h"
 #include "tests/support/random_model.h"
 
-enum { STEPS = 3 };
+enum { STEPS = 3, MOST_RESULTS = 1 << 18 };
 
 struct trial {
     uint64_t number, seed;
@@ -24,7 +24,8 @@ struct trial {
 
 // Losses, then what inference gives, then every weight and running statistic.
 struct result {
-    float values[1 << 18];
+    float values[MOST_RESULTS];
+    float updates[MOST_RESULTS]; // what training added to each weight, at the same index
     int64_t count, peak, activation_bytes, arena, bands;
 };
 
@@ -35,9 +36,8 @@ struct result {
                      (int)(trial)->number, (trial)->options, (trial)->model.text); \
     } while (0)
 
-static void begin_trial(struct trial *trial, uint64_t number, int most_blocks, bool tall) {
-    *trial = (struct trial){.number = number, .seed = number << 32, .options = ""};
-    trial->model = draw_model(&trial->seed, most_blocks, tall);
+// Also draws its batches.
+static void load_model(struct trial *trial) {
     tly_status status =
         tly_graph_load(scratch_text("random.net", trial->model.text), &trial->graph);
     EXPECT(trial, status == TLY_OK, "%s", tly_error());
@@ -49,6 +49,12 @@ static void begin_trial(struct trial *trial, uint64_t number, int most_blocks, b
         trial->pixels[i] = (uint8_t)draw_integer(&trial->seed, 0, 255);
     for (int i = 0; i < MOST_RANDOM_ROWS; i++)
         trial->labels[i] = (int32_t)draw_integer(&trial->seed, 0, RANDOM_CLASSES - 1);
+}
+
+static void begin_trial(struct trial *trial, uint64_t number, int most_blocks, bool tall) {
+    *trial = (struct trial){.number = number, .seed = number << 32, .options = ""};
+    trial->model = draw_model(&trial->seed, most_blocks, tall);
+    load_model(trial);
 }
 
 static tly_session *open_session(struct trial *trial, const char *options) {
@@ -85,18 +91,34 @@ static tly_status step(struct trial *trial, tly_session *session, tly_mode mode,
     return status;
 }
 
-static void copy_weights(const struct trial *trial, tly_session *session, struct result *result) {
+// The weights follow the losses and what inference gives.
+static int64_t first_weight(const struct trial *trial) {
+    return STEPS + RANDOM_CLASSES * (trial->model.has_bag ? 1 : trial->rows[0]);
+}
+
+// Returns the index after the last.
+static int64_t copy_weights(const struct trial *trial, tly_session *session, float *target) {
+    int64_t count = first_weight(trial);
     for (tly_node handle = 0; handle < trial->graph->node_count; handle++) {
         const struct node *node = trial->graph->nodes[handle];
         for (int index = 0; node->owner == handle && index < node->parameter_count; index++) {
             float *values;
             int64_t size = parameter_size(&node->parameters[index]);
             assert_ok(session_variable(session, handle, index, ROLE_WEIGHT, &values));
-            assert_true(result->count + size <= (int64_t)COUNT_OF(result->values));
-            memcpy(result->values + result->count, values, (size_t)size * sizeof *values);
-            result->count += size;
+            assert_true(count + size <= MOST_RESULTS);
+            memcpy(target + count, values, (size_t)size * sizeof *values);
+            count += size;
         }
     }
+    return count;
+}
+
+static void find_updates(struct trial *trial, struct result *result) {
+    tly_session *untrained = open_session(trial, "precision=f32");
+    copy_weights(trial, untrained, result->updates);
+    for (int64_t i = first_weight(trial); i < result->count; i++)
+        result->updates[i] = result->values[i] - result->updates[i];
+    assert_ok(tly_session_close(untrained));
 }
 
 static void train(struct trial *trial, const char *options, struct result *result) {
@@ -113,13 +135,11 @@ static void train(struct trial *trial, const char *options, struct result *resul
     // Inference fuses other layers and may pick other methods, so it can need a little more.
     if (step(trial, session, TLY_INFER, trial->rows[0], NULL) != TLY_OK) {
         int64_t needed = statistic(session, "smallest_budget_bytes");
-        EXPECT(trial, needed < result->arena + result->arena / 8, "inference needs %lld",
-               (long long)needed);
+        EXPECT(trial, needed < result->arena + 4 * KIB, "inference needs %lld", (long long)needed);
         assert_ok(tly_session_set(session, "budget", formatted("%lld", (long long)needed)));
     }
     step(trial, session, TLY_INFER, trial->rows[0], result->values + result->count);
-    result->count += RANDOM_CLASSES * (trial->model.has_bag ? 1 : trial->rows[0]);
-    copy_weights(trial, session, result);
+    result->count = copy_weights(trial, session, result->values);
     assert_ok(tly_session_close(session));
 }
 
@@ -205,13 +225,34 @@ static void bands_keep_the_result(void **state) {
     assert_true(banded > (end_trial - first_trial) / 2);
 }
 
-// Rounding can give a global maximum, and with it a channel's whole gradient, to another pixel.
-static void average_instead(struct trial *trial) {
-    char *pool = strstr(trial->model.text, "maxpool global");
-    for (int letter = 0; pool && letter < 3; letter++)
-        pool[letter] = "avg"[letter];
-    tly_graph_free(trial->graph);
-    assert_ok(tly_graph_load(scratch_text("random.net", trial->model.text), &trial->graph));
+// Weights hardly move in three steps, so they would be near even if nothing were learned. Each
+// layer's update must be right to `tolerance` of its length. One that is tiny beside the model's
+// whole update is what remains when terms cancel, and may be further off.
+static void compare_updates(struct result *actual, double tolerance) {
+    find_updates(&trial, actual);
+    find_updates(&trial, &expected);
+    int64_t first = first_weight(&trial);
+    double errors[128] = {0}, lengths[128] = {0}, whole_error = 0, whole_length = 0;
+    assert_true(trial.graph->node_count <= (int)COUNT_OF(errors));
+    for (tly_node handle = 0; handle < trial.graph->node_count; handle++) {
+        const struct node *node = trial.graph->nodes[handle];
+        for (int index = 0; node->owner == handle && index < node->parameter_count; index++) {
+            int64_t end = first + parameter_size(&node->parameters[index]);
+            for (int64_t i = first; i < end && !node->parameters[index].statistic; i++) {
+                errors[handle] = hypot(errors[handle], actual->updates[i] - expected.updates[i]);
+                lengths[handle] = hypot(lengths[handle], expected.updates[i]);
+            }
+            first = end;
+        }
+        whole_error = hypot(whole_error, errors[handle]);
+        whole_length = hypot(whole_length, lengths[handle]);
+    }
+    EXPECT(&trial, whole_error < tolerance * whole_length, "an update of %g is off by %g",
+           whole_length, whole_error);
+    for (tly_node handle = 0; handle < trial.graph->node_count; handle++)
+        EXPECT(&trial, errors[handle] <= tolerance * (lengths[handle] + whole_length / 4),
+               "%s's update of %g is off by %g", trial.graph->nodes[handle]->name, lengths[handle],
+               errors[handle]);
 }
 
 static void bfloat16_trains_much_alike_under_any_budget(void **state) {
@@ -220,15 +261,36 @@ static void bfloat16_trains_much_alike_under_any_budget(void **state) {
     for (uint64_t number = first_trial; number < end_trial; number += 2) {
         begin_trial(&trial, number, 5, number % 4 == 0);
         train_under_budgets("precision=bf16 split=no", 0);
-        average_instead(&trial);
         train(&trial, "precision=f32", &expected);
         train_under_budgets("precision=bf16", NEAR);
         trial.options = "precision=bf16, against f32";
         compare(&trial, &unlimited, &expected, NEAR);
+        compare_updates(&unlimited, NEAR);
+        compare_updates(&result, NEAR);
         smaller += unlimited.activation_bytes < expected.activation_bytes;
         tly_graph_free(trial.graph);
     }
     assert_true(smaller > (end_trial - first_trial) / 4);
+}
+
+// Where two pixels nearly tie, rounding may give a channel's gradient to the other. None do here.
+static void without_ties_bfloat16_finds_the_same_global_maxima(void **state) {
+    (void)state;
+    enum { PIXELS = 36 };
+    trial =
+        (struct trial){.options = "",
+                       .model = {"batch 6\noptimizer sgd lr=0.02\ninput 6x6x1 mean=0.5 std=0.3\n"
+                                 "conv 20 size=1 bias=no\nmaxpool global\n"
+                                 "dense 3 name=logits\nloss softmax\n",
+                                 .batch = 6}};
+    load_model(&trial);
+    for (int i = 0; i < 6 * PIXELS; i++)
+        trial.pixels[i] = (uint8_t)((i * 11 + i / PIXELS) % PIXELS * 7);
+    train(&trial, "precision=f32", &expected);
+    train(&trial, "precision=bf16", &result);
+    assert_true(result.activation_bytes < expected.activation_bytes);
+    compare_updates(&result, 0.01);
+    tly_graph_free(trial.graph);
 }
 
 static int64_t planned_peak(int64_t budget, tly_status wanted) {
@@ -268,6 +330,7 @@ int main(void) {
         cmocka_unit_test(budgets_keep_the_result),
         cmocka_unit_test(bands_keep_the_result),
         cmocka_unit_test(bfloat16_trains_much_alike_under_any_budget),
+        cmocka_unit_test(without_ties_bfloat16_finds_the_same_global_maxima),
         cmocka_unit_test(a_smaller_budget_never_gives_a_larger_peak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
