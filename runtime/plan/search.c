@@ -15,7 +15,7 @@
 
 enum { FIRST_CANDIDATES = 256, MOST_CANDIDATES = 384, MOST_SPLITS = 24, MOST_TARGETS = 48 };
 #define MOST_TRIALS INT64_C(20000)
-#define MOST_STEPS INT64_C(300000000)
+#define MOST_STEPS INT64_C(48000000)
 // A graph with too many moves to try their pairs gets up to twice the trials, within these steps.
 #define QUICK_STEPS INT64_C(12000000)
 enum { MANY_ACTIONS = 200 };
@@ -251,7 +251,7 @@ static bool descend(struct searcher *searcher, int64_t target) {
     struct outcome now = measure(searcher, &searcher->current, target);
     while (now.excess > 0 && searcher->effort > 0) {
         for (struct move *move = moves; move < end; move++)
-            move->gain = try_move(searcher, move)
+            move->gain = searcher->effort > 0 && try_move(searcher, move)
                              ? gain_of(now, measure(searcher, &searcher->trial, target))
                              : 0;
         qsort(moves, (size_t)searcher->move_count, sizeof *moves, by_gain);
