@@ -71,10 +71,11 @@ struct contents {
 static tly_status write_contents(void *context, FILE *stream, const char *path) {
     (void)path;
     const struct contents *contents = context;
-    struct page page = page_begin(stream, json_name(basename(contents->title)));
-    TRY(contents->source(contents->context, &page));
-    page_end(&page);
-    return page.out_of_memory ? OUT_OF_MEMORY() : TLY_OK;
+    if (!page_begin(stream, basename(contents->title)))
+        return OUT_OF_MEMORY();
+    TRY(contents->source(contents->context, stream));
+    page_end(stream);
+    return TLY_OK;
 }
 
 tly_status report_save(scene_source *source, void *context, const struct settings *settings) {
@@ -91,33 +92,32 @@ struct traced {
 static tly_status read_scene(const char *path, const char *device, struct scene **scene) {
     if (!(*scene = calloc(1, sizeof **scene)))
         return OUT_OF_MEMORY();
-    (*scene)->summary.ledger.device = device;
+    (*scene)->reading.summary.ledger.device = device;
     enum trace_status status = scene_read(*scene, path);
-    return status == TRACE_OK ? TLY_OK : FAIL(status, "%s", (*scene)->source.error);
+    return status == TRACE_OK ? TLY_OK : FAIL(status, "%s", (*scene)->reading.source.error);
 }
 
-static tly_status add_device(struct page *page, const char *path, const char *device) {
+static tly_status add_device(FILE *page, const char *path, const char *device) {
     struct scene *scene;
     tly_status status = read_scene(path, device, &scene);
-    if (status == TLY_OK)
-        page_add(page, scene);
+    if (status == TLY_OK && !page_add(page, scene))
+        status = OUT_OF_MEMORY();
     scene_destroy(scene);
     return status;
 }
 
 // With several devices the file is read again for each, unless it is a pipe.
-static tly_status add_devices(void *context, struct page *page) {
+static tly_status add_devices(void *context, FILE *page) {
     const struct traced *traced = context;
-    const struct ledger *ledger = &traced->scene->summary.ledger;
+    const struct ledger *ledger = &traced->scene->reading.summary.ledger;
     struct stat file;
-    if (ledger->memories.count < 2 || stat(traced->path, &file) != 0 || !S_ISREG(file.st_mode)) {
-        page_add(page, traced->scene);
-        return TLY_OK;
-    }
+    if (ledger->memories.count < 2 || stat(traced->path, &file) != 0 || !S_ISREG(file.st_mode))
+        return page_add(page, traced->scene) ? TLY_OK : OUT_OF_MEMORY();
     TRY(add_device(page, traced->path, ledger->memory->name));
-    for (const struct memory_use *other = map_first(&ledger->memories);
-         other && page->scene_count < MOST_DRAWN_DEVICES; other = map_next(other))
-        if (other != ledger->memory)
+    int drawn = 1;
+    for (const struct memory_use *other = map_first(&ledger->memories); other;
+         other = map_next(other))
+        if (other != ledger->memory && drawn++ < MOST_DRAWN_DEVICES)
             TRY(add_device(page, traced->path, other->name));
     return TLY_OK;
 }
@@ -127,7 +127,7 @@ tly_status report_trace(const char *trace_path, struct scene_context context,
     struct traced traced = {.path = trace_path};
     tly_status status = read_scene(trace_path, NULL, &traced.scene);
     if (is_no_trace)
-        *is_no_trace = traced.scene && traced.scene->source.unrecognised;
+        *is_no_trace = traced.scene && traced.scene->reading.source.unrecognised;
     if (status == TLY_OK) {
         traced.scene->context = context;
         status = report_save(add_devices, &traced, settings);

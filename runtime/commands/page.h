@@ -20,7 +20,7 @@ struct scene_context report_context(const struct session_settings *settings);
 json_t *report_evaluation(const struct scores *scores);
 
 // Writes settings->report, under the name of settings->model.
-typedef tly_status scene_source(void *context, struct page *page); // calls page_add
+typedef tly_status scene_source(void *context, FILE *page); // calls page_add
 tly_status report_save(scene_source *source, void *context, const struct settings *settings);
 
 // Somewhere to trace to when only a page is wanted. It vanishes on fclose, or with the process.

@@ -16,15 +16,15 @@
 #define BOUNDLESS (INT64_C(1) << 60)
 
 // Fitting a deep model to a budget is slow, so it gets fewer changes to try.
-enum { MOST_LAYERS_TO_COMBINE = 50, MOST_LAYERS_TO_CHANGE = 1000, MOST_PLANNERS = 4 };
+enum { MOST_LAYERS_TO_FIT_ALL = 50, MOST_LAYERS_TO_CHANGE = 1000, MOST_PLANNERS = 4 };
 
 enum { FIRST_WITH_BUDGET = POLICY_LEAN + 1 }; // among the trials: it follows the policies
 
-// One scene to plan, and its JSON once that is done.
+// One scene to plan, and its part of the page once that is done.
 struct trial {
     struct scenario scenario;
     bool is_change; // to the model as given; left out if it cannot be planned
-    bool has_budget;
+    bool has_budget, finds_smallest;
     struct footprint footprint;
     bool is_cheap; // it adds at most half to the arithmetic
     char *text;
@@ -36,9 +36,8 @@ struct comparison {
     const struct session_settings *given;
     bool trains;
     ARRAY(struct trial) trials;
-    atomic_size_t next_turn;
-    pthread_mutex_t choosing; // held until these two are known:
-    int64_t budget, smallest_budget;
+    atomic_size_t next_trial;
+    int64_t budget; // the one that was given, or else chosen
 };
 
 static tly_status try_planning(struct scenario scenario, int policy, int64_t budget,
@@ -57,6 +56,14 @@ static const char *opening_label(const struct session_settings *settings) {
     return settings->policy == POLICY_LEAN || settings_limit_pools(settings) ? "lean" : "last-use";
 }
 
+static tly_status keep_text(struct trial *trial, const struct scene *scene) {
+    FILE *memory = open_memstream(&trial->text, &trial->size);
+    if (!memory)
+        return OUT_OF_MEMORY();
+    bool written = page_add(memory, scene) && !ferror(memory);
+    return fclose(memory) == 0 && written ? TLY_OK : OUT_OF_MEMORY();
+}
+
 // A plan that does not fit is drawn like any other.
 static tly_status fill_scene(struct trial *trial, struct scene *scene) {
     struct estimate estimate;
@@ -64,8 +71,7 @@ static tly_status fill_scene(struct trial *trial, struct scene *scene) {
     tly_status status = estimate_run(&trial->scenario, &estimate);
     trial->footprint = estimate.footprint;
     scene->variant.fits = estimate.footprint.fits;
-    if (!estimate.footprint.fits)
-        scene->context.smallest_budget_bytes = estimate.footprint.smallest_budget_bytes;
+    scene->context.smallest_budget_bytes = estimate.footprint.smallest_budget_bytes;
     if (status == TLY_OK) {
         trial->is_cheap = estimate.plans[0]->recomputed_flops <= estimate.plans[0]->flops / 2;
         status = estimate_open_session(&estimate, NULL, &session);
@@ -75,9 +81,12 @@ static tly_status fill_scene(struct trial *trial, struct scene *scene) {
     tly_session_close(session);
     estimate_free(&estimate);
     TRY(status);
-    return scene_finish(scene) && scene_to_json(scene, &trial->text, &trial->size)
-               ? TLY_OK
-               : OUT_OF_MEMORY();
+    if (trial->finds_smallest && scene->variant.fits) {
+        struct footprint refused; // only a refusal finds the smallest budget
+        TRY(try_planning(trial->scenario, POLICY_LEAN, 1, &refused));
+        scene->context.smallest_budget_bytes = refused.smallest_budget_bytes;
+    }
+    return scene_finish(scene) ? keep_text(trial, scene) : OUT_OF_MEMORY();
 }
 
 static tly_status run_trial(const struct comparison *comparison, struct trial *trial) {
@@ -93,8 +102,6 @@ static tly_status run_trial(const struct comparison *comparison, struct trial *t
         label, precision_names[settings->precision], optimizer_names[optimizer],
         .opens = !trial->is_change && strcmp(label, opening_label(comparison->given)) == 0};
     scene->context = report_context(comparison->given);
-    if (trial == comparison->trials.items + FIRST_WITH_BUDGET)
-        scene->context.smallest_budget_bytes = comparison->smallest_budget;
     tly_status status = fill_scene(trial, scene);
     scene_destroy(scene);
     return status;
@@ -109,16 +116,11 @@ static int64_t round_budget(int64_t bytes, int64_t margin) {
 }
 
 // A third of what comes and goes under `lean`, or two if that adds over half to the arithmetic.
-// A model that fits neither gets a little more than the smallest budget that works. A budget that
-// was given stays, and the page tells how low it could go.
+// A model that fits neither gets a little more than the smallest budget that works.
 static tly_status choose_budget(struct comparison *comparison) {
     struct trial *trial = &comparison->trials.items[FIRST_WITH_BUDGET];
     struct footprint lean;
-    TRY(try_planning(trial->scenario, POLICY_LEAN, comparison->budget ? 1 : BOUNDLESS, &lean));
-    if (comparison->budget) {
-        comparison->smallest_budget = lean.smallest_budget_bytes;
-        return TLY_OK;
-    }
+    TRY(try_planning(trial->scenario, POLICY_LEAN, BOUNDLESS, &lean));
     int64_t passing = lean.arena_bytes - lean.peak_by_category[CATEGORY_WEIGHT] -
                       lean.peak_by_category[CATEGORY_OPTIMIZER];
     for (int thirds = 1; thirds <= 2; thirds++) {
@@ -135,18 +137,10 @@ static tly_status choose_budget(struct comparison *comparison) {
     return TLY_OK;
 }
 
-// The threads go through the trials twice: first for those that need not wait for the budget.
 static void *run_trials(void *context) {
     struct comparison *comparison = context;
-    size_t count = comparison->trials.count;
-    for (size_t turn; (turn = comparison->next_turn++) < 2 * count;) {
-        struct trial *trial = &comparison->trials.items[turn % count];
-        if (trial->has_budget != (turn >= count))
-            continue;
-        if (trial->has_budget) {
-            pthread_mutex_lock(&comparison->choosing);
-            pthread_mutex_unlock(&comparison->choosing);
-        }
+    for (size_t index; (index = comparison->next_trial++) < comparison->trials.count;) {
+        struct trial *trial = &comparison->trials.items[index];
         if (!trial->text)
             trial->failure = failure_keep(run_trial(comparison, trial));
     }
@@ -154,23 +148,19 @@ static void *run_trials(void *context) {
 }
 
 // Fitting a plan to a budget is most of the work, and the plans do not depend on each other.
-static tly_status add_scenes(void *context, struct page *page) {
+static tly_status add_scenes(void *context, FILE *page) {
     struct comparison *comparison = context;
     pthread_t threads[MOST_PLANNERS];
     int started = 0, cores = (int)size_min(machine_cores(), MOST_PLANNERS);
-    pthread_mutex_lock(&comparison->choosing);
     while (started + 1 < cores && !pthread_create(&threads[started], NULL, run_trials, comparison))
         started++;
-    struct failure chosen = failure_keep(choose_budget(comparison));
-    pthread_mutex_unlock(&comparison->choosing);
     run_trials(comparison);
     while (started > 0)
         pthread_join(threads[--started], NULL);
-    TRY(failure_restore(&chosen));
     for (size_t index = 0; index < comparison->trials.count; index++) {
         const struct trial *trial = &comparison->trials.items[index];
         if (trial->failure.status == TLY_OK)
-            page_add_json(page, trial->text, trial->size);
+            fwrite(trial->text, 1, trial->size, page);
         else if (!trial->is_change)
             return failure_restore(&trial->failure);
     }
@@ -198,22 +188,25 @@ static tly_status add_changes(struct comparison *comparison, const struct scenar
     int64_t batches[] = {rows, rows / 2, size_multiply(rows, 2)};
     int own = given->settings.session.precision;
     int precisions[] = {own, own == PRECISION_F32 ? PRECISION_BF16 : PRECISION_F32};
-    bool combines = given->model->graph->node_count <= MOST_LAYERS_TO_COMBINE;
+    // A deep model's changes are fitted only to a budget that was given, and only if they may help.
+    bool fits_all = given->model->graph->node_count <= MOST_LAYERS_TO_FIT_ALL;
+    bool fits_some = fits_all || comparison->given->budget > 0;
     struct scenario changed = *given;
     for (size_t batch = 0; batch < COUNT_OF(batches); batch++)
         for (size_t precision = batch == 0; precision < COUNT_OF(precisions); precision++) {
             changed.batch = batches[batch];
             changed.subdivisions = size_min(given->model->graph->subdivisions, changed.batch);
             changed.settings.session.precision = precisions[precision];
+            bool is_one_saving = batch == 0 || (precision == 0 && changed.batch < rows);
             if (changed.batch > 0)
-                TRY(add_trials(comparison, changed, combines || !batch || !precision));
+                TRY(add_trials(comparison, changed, is_one_saving ? fits_some : fits_all));
         }
     // Last, since of two changes that gain the same the page advises the earlier.
     changed = *given;
     changed.with_sgd = true;
     return given->model->graph->optimizer.kind == OPTIMIZER_SGD
                ? TLY_OK
-               : add_trials(comparison, changed, true);
+               : add_trials(comparison, changed, fits_some);
 }
 
 // A model that cannot be trained still has inference to show.
@@ -233,6 +226,10 @@ static tly_status compare(struct comparison *comparison, struct scenario scenari
                      MOST_LAYERS_TO_CHANGE);
     else
         TRY(add_changes(comparison, &scenario));
+    if (comparison->budget) // the page tells how low it could go
+        comparison->trials.items[FIRST_WITH_BUDGET].finds_smallest = true;
+    else
+        TRY(choose_budget(comparison));
     return report_save(add_scenes, comparison, &scenario.settings);
 }
 
@@ -245,8 +242,7 @@ tly_status report_model(struct job *job) {
     session->traced_steps = (struct span){0};
     if (session->precision == NOT_GIVEN)
         session->precision = PRECISION_F32;
-    struct comparison comparison = {session, .choosing = PTHREAD_MUTEX_INITIALIZER,
-                                    .budget = session->budget};
+    struct comparison comparison = {session, .budget = session->budget};
     tly_status status = compare(&comparison, scenario, job->work.console);
     for (size_t index = 0; index < comparison.trials.count; index++)
         free(comparison.trials.items[index].text);

@@ -134,7 +134,7 @@ export async function click(page, selector, words = "", block = "center") {
     block,
   );
   await page.mouse.click(...place);
-  while (await page.evaluate("state.scene.step !== state.wanted.step"));
+  while (await page.evaluate("scene.details !== state.wanted.details"));
 }
 
 export function filter(page, words) {

@@ -8,8 +8,9 @@ export default [
     files: ["trace/report/page/*.js"],
     languageOptions: { sourceType: "script" },
     rules: {
-      // The page's scripts share one scope; tsc sees them together and finds undefined names.
+      // The page's scripts are joined into one. tsc finds undefined names, and page.mk unused ones.
       "no-undef": "off",
+      "no-unused-vars": ["error", { vars: "local" }],
       // Names from a trace must stay text.
       "no-restricted-properties": [
         "error",

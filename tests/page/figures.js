@@ -16,13 +16,13 @@ export async function assertMatchesSummary(page, trace) {
   assert.deepEqual(shown, [peak, allocations, frees, left]);
   assert.equal(await bytesOf(page, "#live"), peak);
   for (const [category, bytes] of Object.entries(summary.peak_by_category))
-    if (bytes > 0) assert.equal(await bytesOf(page, `#legend [data-category=${category}]`), bytes);
+    if (bytes > 0) assert.equal(await bytesOf(page, `#legend .${category} b`), bytes);
 }
 
 // The areas come from the ledger's totals and the bars from each tensor's own first and last moment.
 export async function assertBarsAddUp(page) {
-  const wrong = await page.evaluate(`state.scene.totals.filter((total, moment) =>
-    total !== largestAt(state.scene, moment).reduce((sum, life) => sum + life.bytes, 0)).length`);
+  const wrong = await page.evaluate(`scene.totals.filter((total, moment) =>
+    total !== largestAt(moment).reduce((sum, life) => sum + life.bytes, 0)).length`);
   assert.equal(wrong, 0);
 }
 

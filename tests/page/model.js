@@ -58,7 +58,7 @@ pageTest("every policy and mode has the peak that `plan` gives", async (open) =>
   for (const [index, options] of scenes.entries()) {
     const peak = plan(FASHION, ...options).tensor_peak_bytes;
     const card = `#comparison button:nth-child(${index + 1})`;
-    assert.equal(await bytesOf(page, `${card} strong`), peak);
+    assert.equal(await bytesOf(page, `${card} b`), peak);
     await page.waitForSelector(`${card} .area`);
     await click(page, card);
     assert.equal(await bytesOf(page, "#live"), peak);
@@ -83,7 +83,7 @@ pageTest("every figure follows the changes that are tried, which add up", async 
     for (const place of [
       "#peak",
       "#trials [aria-pressed=true] small",
-      "#comparison [aria-pressed=true] strong",
+      "#comparison [aria-pressed=true] b",
     ])
       assert.equal(await text(page, place), peak);
   }
@@ -130,7 +130,7 @@ pageTest(
   "what a budget recomputes is listed, with costs that add up to the plan's",
   async (open) => {
     const page = await open(patchesPage);
-    await click(page, "#moves .link");
+    await click(page, "#fitting .link");
     const total = extraWork(...PATCHES);
     assert.ok(
       (await text(page, "#table-count")).endsWith(`recomputed for ${total} more arithmetic`),
@@ -180,7 +180,7 @@ pageTest("rounds over a large bag are drawn once, with their count", async (open
   const page = await open(path);
   await click(page, "#policies button", "budget");
   assert.match(await text(page, "#memory"), /×\d/);
-  assert.match(await text(page, "#moves"), /A few images at a time.* of the 3,000 images/);
+  assert.match(await text(page, "#fitting"), /A few images at a time.* of the 3,000 images/);
   await assertBarsAddUp(page);
 });
 
@@ -191,7 +191,7 @@ pageTest("a picture's bands are drawn once, counted and explained", async (open)
   const bands = tensortally("plan", ...options).match(/in up to (\d+) bands/)[1];
   const page = await open(report(...options));
   assert.match(
-    await text(page, "#moves"),
+    await text(page, "#fitting"),
     new RegExp(`on each picture in (up to )?${bands} bands.*overlap`),
   );
   assert.match(await text(page, "#now"), /band \d+ of \d+/);
@@ -234,7 +234,7 @@ pageTest("a pool's limit is shown, and a budget that nobody gave is no advice", 
     /in a pool of 3.00 MiB peaks at [0-3][.\d]* MiB.* Fitting takes/,
   );
   assert.equal(await text(page, "#budget-line"), "the pool3.00 MiB");
-  assert.ok(await isShown(page, "#moves"));
+  assert.ok(await isShown(page, "#fitting"));
   page = await open(report(model, "--policy=lean"));
   assert.match(
     await text(page, "#answer .remedy"),
@@ -243,8 +243,9 @@ pageTest("a pool's limit is shown, and a budget that nobody gave is no advice", 
 });
 
 pageTest("ONNX and Darknet models have the peak that `plan` gives", async (open) => {
-  const onnx = scratchFile("fashion.onnx");
-  tensortally("convert", FASHION, "-o", onnx);
+  const [onnx, weights] = [scratchFile("fashion.onnx"), scratchFile("trained.safetensors")];
+  tensortally("train", FASHION, "--data=synthetic", "--steps=1", "--batch=2", "--save", weights);
+  tensortally("convert", FASHION, "--weights", weights, "-o", onnx);
   const layers =
     "[convolutional]\nfilters=4\nsize=3\npad=1\nactivation=leaky\n[avgpool]\n[softmax]\n";
   const darknet = scratchFile(
@@ -267,4 +268,16 @@ pageTest("a wild guess is still answered with numbers", async (open) => {
     await text(page, "#verdict"),
     /^The guess, 9.09e\+17 EiB, was [\d.]+e\+28 times the peak/,
   );
+});
+
+pageTest("a deep model's changes are fitted only to a budget that was given", async (open) => {
+  const model = scratchFile("deep.net", `batch 2\ninput 4x4x1\n${"tanh\n".repeat(50)}dense 2\n`);
+  const outcomes = async (page) => (await texts(page, "#batches small")).join();
+  const page = await open(report(model));
+  await click(page, "#policies button", "budget");
+  assert.equal(await outcomes(page), "with no budget,+0.0% work,with no budget");
+  await click(page, "#batches button", "half");
+  assert.equal(await bytesOf(page, "#live"), plan(model, "--batch=1").tensor_peak_bytes);
+  const given = await open(report(model, "--budget=1GiB"));
+  assert.equal(await outcomes(given), "+0.0% work,+0.0% work,with no budget");
 });

@@ -13,6 +13,7 @@ check-all: check-page
 lint-page: $(PAGE_TOOLS)/.package-lock.json
 	$(PAGE_TOOLS)/.bin/prettier --print-width 100 --log-level warn --check trace/report/page tests/page/*.js
 	$(PAGE_TOOLS)/.bin/eslint --config tests/page/eslint.config.js $(PAGE_SCRIPTS)
+	cat trace/report/page/*.js | $(PAGE_TOOLS)/.bin/eslint --no-config-lookup --stdin --rule no-unused-vars:error
 	$(PAGE_TOOLS)/.bin/tsc --project tests/page
 
 check-page: check-page-chromium check-page-firefox

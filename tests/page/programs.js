@@ -103,6 +103,27 @@ pageTest("a module's total shows in the network, on its card and in the table", 
   );
 });
 
+pageTest("a recording's replays show as recomputation, with their arithmetic", async (open) => {
+  const make = (id, phase, recomputed_flops) => [
+    { event: "alloc", id, name: "fc", bytes: MIB, category: "activation", op: "fc", phase },
+    { event: "op", op: "fc", phase, writes: [{ id, name: "fc" }], recomputed_flops },
+  ];
+  const trace = traceOf("replay.jsonl", [
+    { event: "start" },
+    ...make(1, "forward"),
+    { event: "free", id: 1, op: "fc", phase: "forward" },
+    ...make(2, "recompute", 2.5e9),
+    { event: "op", op: "fc", phase: "backward", reads: [2] },
+    { event: "free", id: 2, op: "fc", phase: "backward" },
+    { event: "stop" },
+  ]);
+  const page = await open(report(trace));
+  assert.match(await text(page, "#memory"), /recomputed/);
+  assert.match(await text(page, "#fitting"), /drops 1 tensor,.* for 2.5 GFLOP more arithmetic/);
+  await click(page, "#fitting .tensor");
+  assert.match(await text(page, "#inspector .why"), /computed again instead of being kept/);
+});
+
 execFileSync("python3", ["-B", "tests/trace/snapshots.py", scratchFile("")]);
 
 pageTest("a snapshot's page adds up, and leads with running out of memory", async (open) => {
@@ -114,9 +135,9 @@ pageTest("a snapshot's page adds up, and leads with running out of memory", asyn
   page = await open(report(scratchFile("oom.pickle")));
   assert.match(
     await text(page, "#alerts"),
-    /^Out of memory: .* 30.0 MiB, with 50.0 MiB in use, at net.model.py:12/,
+    /^Out of memory: .* 30.0 MiB with 50.0 MiB in use on cuda:0, at net.model.py:12/,
   );
-  assert.match((await texts(page, "#alerts li"))[1], /^Fragmentation is the cause/);
+  assert.match((await texts(page, "#alerts li")).at(-1), /^Fragmentation is the cause/);
 });
 
 pageTest("each device has its own figures, in a snapshot and in a profile", async (open) => {

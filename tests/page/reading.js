@@ -109,9 +109,7 @@ pageTest(
   async (open) => {
     for (const viewport of [undefined, PHONE]) {
       const page = await open(fashionPage, viewport);
-      const index = await page.evaluate(
-        `state.scene.values.findIndex(({ name }) => name === "conv1")`,
-      );
+      const index = await page.evaluate(`scene.values.findIndex(({ name }) => name === "conv1")`);
       for (const figure of [
         "#network .chip@ rect",
         "#lifetimes .bar@",

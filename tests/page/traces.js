@@ -39,7 +39,7 @@ pageTest(
     assertNear(await text(page, "#loss output"), losses[999]);
 
     const operation = await position(page);
-    await page.focus("#loss .figure");
+    await page.focus("#loss input");
     for (const key of ["Home", "ArrowRight"]) await page.keyboard.press(key);
     assert.match(await text(page, "#loss output"), /^step 2: /);
     assertNear(await text(page, "#loss output"), losses[1]);
@@ -69,8 +69,8 @@ pageTest("it says that memory grows, and shows each evaluation", async (open) =>
     /^Memory grows .* 2\.00 KiB .* step 1, and 6\.00 KiB after step 3/,
   );
   assert.equal(await text(page, "#left output"), "step 3: 6.00 KiB");
-  assert.match(await text(page, "#score-auc h2"), /AUC highest at step 2, 0\.9step 3: 0\.7$/);
-  assert.match(await text(page, "#score-loss h2"), /lowest at step 3, 0/);
+  assert.match(await text(page, "#score-auc"), /AUCstep 3: 0\.7highest at step 2, 0\.9/);
+  assert.match(await text(page, "#score-loss small"), /lowest at step 3, 0/);
 });
 
 pageTest("names stay text", async (open) => {
@@ -139,7 +139,8 @@ pageTest("an empty trace and one that was cut short still give a page", async (o
   const cut = scratchFile("cut.jsonl", lines.slice(0, lines.indexOf('"backward"')));
   const page = await open(report(cut));
   await assertMatchesSummary(page, cut);
-  assert.match(await text(page, "#notes"), /middle of a step.*cut short/);
+  assert.match(await text(page, "#alerts"), /^The process was killed.* unfinished step/);
+  assert.match(await text(page, "#notes"), /cut short/);
 });
 
 pageTest("a small fall of the loss fills the curve's height", async (open) => {
@@ -151,7 +152,7 @@ pageTest("a small fall of the loss fills the curve's height", async (open) => {
   }));
   const page = await open(report(traceOf("flat.jsonl", steps)));
   assert.ok((await box(page, "#loss .curve")).height > 120);
-  assert.ok((await texts(page, "#loss .axis")).includes("2.25"));
+  assert.ok((await texts(page, "#loss .axis")).includes("2.24"));
 });
 
 const TINY = "batch 4\ninput 8x8x1\nconv 4\nrelu\ndense 3\n";
@@ -162,7 +163,7 @@ pageTest("a run that diverges still has its page, with the curve and the budget"
     "--data=synthetic",
     "--steps=200",
     "--optimizer=sgd",
-    "--lr=1e12",
+    "--lr=1e30",
     "--budget=1GiB",
   ];
   assert.throws(() => tensortally("train", model, ...options, "--report", path));
@@ -180,13 +181,15 @@ pageTest("a classifier's run has its ROC curves and its confusion matrix", async
   ];
   const data = ["--data=synthetic", "--eval=synthetic"];
   tensortally("train", model, ...data, "--steps=3", "--save", saved, "--report", path);
-  const scores = JSON.parse(tensortally("eval", saved, "--data=synthetic", "--json"));
+  const scores = JSON.parse(
+    tensortally("eval", model, "--weights", saved, "--data=synthetic", "--json"),
+  );
   const page = await open(path);
   assert.deepEqual(
     (await texts(page, "#confusion tr + tr td")).map(Number),
     scores.confusion.flat(),
   );
-  const curves = await page.evaluate("state.scene.evaluation.curves");
+  const curves = await page.evaluate("scene.evaluation.curves");
   assert.equal((await texts(page, "#roc .curve")).length, 3);
   for (const [index, { points }] of curves.entries()) {
     const area = points

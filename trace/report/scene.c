@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/display.h"
-#include "base/json_build.h"
 #include "trace/advice/advice.h"
 #include "trace/query/peak.h"
 
@@ -58,12 +56,12 @@ static void end_window(struct scene *scene, int64_t peak) {
 // Where a trace does not mark its runs, a step's number does. Other frameworks' numbers say too
 // little: TensorFlow can give each operation its own.
 static bool begins_step(const struct scene *scene, const struct event *event) {
-    return !scene->has_runs && scene->source.format == FORMAT_NATIVE && event->kind != EVENT_FREE &&
-           event->step > scene->open_step;
+    return !scene->has_runs && scene->reading.source.format == FORMAT_NATIVE &&
+           event->kind != EVENT_FREE && event->step > scene->open_step;
 }
 
 static bool add_to_window(struct scene *scene, const struct event *event, int64_t peak_before) {
-    const struct ledger *ledger = &scene->summary.ledger;
+    const struct ledger *ledger = &scene->reading.summary.ledger;
     if (event->kind != EVENT_OP && (!ledger->touched || ledger->touched->memory != ledger->memory))
         return true;
     if (scene->memory && scene->memory != ledger->memory) { // another device has taken the lead
@@ -90,7 +88,7 @@ static void follow_unpaired(struct scene *scene, struct tensor *tensor) {
 }
 
 static void follow_growth(struct scene *scene) {
-    const struct growth *growth = &scene->summary.growth;
+    const struct growth *growth = &scene->reading.summary.growth;
     if (growth->steps > scene->whole_steps)
         curve_add(&scene->history.live, growth->last_step, (double)growth->last_bytes);
     scene->whole_steps = growth->steps;
@@ -98,9 +96,9 @@ static void follow_growth(struct scene *scene) {
 
 static bool visit(void *context, const struct event *event) {
     struct scene *scene = context;
-    int64_t peak_before = scene->summary.ledger.marked_bytes;
-    if (!summary_add(&scene->summary, event) ||
-        !timeline_add(&scene->timeline, &scene->summary.ledger, event))
+    struct summary *summary = &scene->reading.summary;
+    int64_t peak_before = summary->ledger.marked_bytes;
+    if (!summary_add(summary, event) || !timeline_add(&scene->timeline, &summary->ledger, event))
         return false;
     follow_growth(scene);
     switch (event->kind) {
@@ -109,13 +107,13 @@ static bool visit(void *context, const struct event *event) {
     case EVENT_PLAN:
         return add_plan(scene, &event->plan);
     case EVENT_RUN: // sessions that run at the same time share a window
-        if (scene->summary.open_runs <= 1)
+        if (summary->open_runs <= 1)
             end_window(scene, peak_before);
         scene->has_runs = true;
         scene->training = is_training(&event->plan);
         return true;
     case EVENT_STEP:
-        if (scene->summary.open_runs <= 0)
+        if (summary->open_runs <= 0)
             end_window(scene, peak_before);
         history_add(&scene->history, event);
         return true;
@@ -123,7 +121,7 @@ static bool visit(void *context, const struct event *event) {
         return history_add_score(&scene->history, event->step, event->score.name,
                                  event->score.value);
     case EVENT_UNPAIRED_ALLOC:
-        follow_unpaired(scene, scene->summary.ledger.touched);
+        follow_unpaired(scene, summary->ledger.touched);
         return true;
     case EVENT_ALLOC:
     case EVENT_OP:
@@ -137,47 +135,48 @@ static bool visit(void *context, const struct event *event) {
 void scene_add(void *context, const struct event *event) {
     struct scene *scene = context;
     struct event numbered = *event; // as a reader would give it
-    numbered.line = ++scene->source.events;
+    numbered.line = ++scene->reading.source.events;
     numbered.op = event->op ? event->op : "";
     scene->out_of_memory = scene->out_of_memory || !visit(scene, &numbered);
 }
 
-// The peak by module at each depth that makes a difference, and by line.
-static json_t *describe_program(struct scene *scene) {
-    json_t *modules = json_array(), *lines = NULL;
+// The peak by module, at each depth that makes a difference.
+static json_t *json_modules(const struct summary *summary) {
+    json_t *modules = json_array();
     for (size_t depth = 1; modules && json_array_size(modules) == depth - 1 && depth <= MOST_DEPTH;
          depth++) {
         json_t *groups = json_object();
-        put_peak_groups(&groups, &scene->summary, depth < MOST_DEPTH ? (int64_t)depth : 0);
+        put_peak_groups(&groups, summary, depth < MOST_DEPTH ? (int64_t)depth : 0);
         json_t *blocks = json_object_get(groups, "peak_by_block");
         if (!json_equal(blocks, json_array_get(modules, depth - 2)))
             json_push(&modules, json_incref(blocks));
-        if (!lines)
-            lines = json_incref(json_object_get(groups, "peak_by_line"));
         json_decref(groups);
     }
-    return json_pack("{so so so}", "modules", modules, "lines", lines, "advice",
-                     json_advice(&scene->timeline, &scene->summary, 0));
+    return modules;
 }
 
 bool scene_finish(struct scene *scene) {
-    end_window(scene, scene->summary.ledger.marked_bytes);
-    if (scene->out_of_memory || !summary_finish(&scene->summary, &scene->source))
+    struct summary *summary = &scene->reading.summary;
+    end_window(scene, summary->ledger.marked_bytes);
+    if (scene->out_of_memory || !summary_finish(summary, &scene->reading.source))
         return false;
     follow_growth(scene);
     // Whatever lives through the window untouched is also live at the peak.
-    window_include(&scene->window, scene->summary.at_peak);
-    bool is_pytorch = scene->source.format != FORMAT_TENSORFLOW && !scene->timeline.is_planned;
-    if (!is_pytorch || !scene->summary.ledger.marked_bytes)
+    window_include(&scene->window, summary->at_peak);
+    bool is_pytorch =
+        scene->reading.source.format != FORMAT_TENSORFLOW && !scene->timeline.is_planned;
+    if (!is_pytorch || !summary->ledger.marked_bytes)
         return true;
-    return (scene->program = describe_program(scene));
+    scene->program = json_pack("{so so}", "modules", json_modules(summary), "advice",
+                               json_advice(&scene->timeline, summary, 0));
+    return scene->program != NULL;
 }
 
 enum trace_status scene_read(struct scene *scene, const char *path) {
-    enum trace_status status = trace_read(path, visit, scene, &scene->source);
+    enum trace_status status = trace_read(path, visit, scene, &scene->reading.source);
     if (status != TRACE_OK || scene_finish(scene))
         return status;
-    snprintf(scene->source.error, sizeof scene->source.error, "out of memory");
+    snprintf(scene->reading.source.error, sizeof scene->reading.source.error, "out of memory");
     return TRACE_NO_MEMORY;
 }
 
@@ -190,7 +189,7 @@ void scene_destroy(struct scene *scene) {
     window_free(&scene->open);
     window_free(&scene->window);
     history_free(&scene->history);
-    summary_free(&scene->summary);
+    summary_free(&scene->reading.summary);
     json_decref(scene->layers);
     json_decref(scene->plan);
     json_decref(scene->plans[0]);

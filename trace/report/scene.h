@@ -3,7 +3,7 @@
 #define TRACE_REPORT_SCENE_H
 
 #include "trace/advice/timeline.h"
-#include "trace/query/summary.h"
+#include "trace/query/reading.h"
 #include "trace/report/history.h"
 #include "trace/report/window.h"
 
@@ -17,7 +17,7 @@ struct scene_context {
 
 // Comes from calloc.
 struct scene {
-    // Optional, and the caller's to set, as is summary.ledger.device.
+    // Optional, and the caller's to set, as is reading.summary.ledger.device.
     struct variant {
         const char *label, *precision, *optimizer; // what sets it apart from the other scenes
         bool fits;
@@ -25,13 +25,12 @@ struct scene {
     } variant;
     struct scene_context context;
 
-    struct trace_source source;
-    struct summary summary;
+    struct reading reading;
     struct history history;
     json_t *layers;       // by name, in order
     struct window window; // the one with the peak
     json_t *plan;         // that the window ran, or NULL
-    json_t *program;      // the peak by module and by line, and advice; NULL for our own runs
+    json_t *program;      // the peak by module, and advice; NULL for our own runs
     struct tensor *largest_unpaired;
 
     // While reading.
@@ -43,7 +42,7 @@ struct scene {
     bool has_runs, training, out_of_memory;
 };
 
-// A failure's message is in scene->source.error.
+// A failure's message is in scene->reading.source.error.
 enum trace_status scene_read(struct scene *scene, const char *path);
 
 // Or events can come straight from a session. Finishing is false if memory ran out at any point.

@@ -146,7 +146,7 @@ static bool add_operation(struct window *window, const struct event_operation *o
                  json_pack("[II]", (json_int_t)operation->band, (json_int_t)operation->bands));
     struct frame *frame = &window->frames[window->frame_count - 1];
     frame->recomputed_flops = (double)operation->recomputed_flops;
-    frame->details = json_dumps(details, JSON_COMPACT);
+    frame->details = json_dumps(details, JSON_COMPACT | JSON_EMBED);
     json_decref(details);
     return frame->details != NULL;
 }

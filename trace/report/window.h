@@ -12,8 +12,7 @@ enum { MOST_FRAMES = 8000, MOST_LIVES = 12000, OUTSIDE = -1 };
 // An operation with all that it allocated, before anything is freed. The page calls it a moment.
 struct frame {
     char *op;
-    char *details; // a JSON object: the action, the rows, the band and what it reads and writes; or
-                   // NULL
+    char *details; // the members of a JSON object, which say what it does; or NULL
     enum phase phase;
     int64_t bytes[CATEGORY_COUNT + 1];
     double recomputed_flops;         // of all the rounds that it stands for

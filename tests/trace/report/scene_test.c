@@ -172,7 +172,7 @@ static void shows_the_part_of_a_long_step_that_has_the_peak(void **state) {
     assert_true(scene->window.partial);
     assert_int_equal(scene->window.frame_count, MOST_FRAMES);
     assert_int_equal(scene->window.frames[4].bytes[CATEGORY_ACTIVATION], 99);
-    assert_int_equal(scene->summary.allocations, 3 * MOST_FRAMES);
+    assert_int_equal(scene->reading.summary.allocations, 3 * MOST_FRAMES);
 }
 
 static void averages_a_long_run_and_leaves_out_evaluation_losses(void **state) {

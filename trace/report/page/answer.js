@@ -1,149 +1,100 @@
 // The top of the page: the peak, what it is made of, and what to know before trusting it.
-/* exported drawAnswer, drawFigures */
-"use strict";
 
-/** @param {Study} scene */
-function partsOfPeak(scene) {
-  return Object.keys(CATEGORIES)
-    .map((category) => ({ category, bytes: bytesOf(scene.moments[scene.peakMoment], category) }))
-    .filter(({ bytes }) => bytes > 0)
-    .sort((a, b) => b.bytes - a.bytes);
-}
+const pairedSummary = () => scene.summary.paired ?? scene.summary;
 
-/** @param {Scene} scene */
-function subject(scene) {
-  const { plan, variant, complete, device, pool, smallestBudget } = scene;
-  if (!complete) return ["The allocations that could be paired peak at "];
-  if (!plan) return [device ? `Tensors on ${device} peak at ` : "Tensors peak at "];
+function subject() {
+  const { plan, variant, summary, device, pool, smallestBudget } = scene;
+  if (summary.paired) return "The allocations that could be paired peak at ";
+  if (!plan) return device ? `Tensors on ${device} peak at ` : "Tensors peak at ";
   const precision = variant?.precision === "bf16" ? ` in ${precisionName(scene)}` : "";
   const work = `${modeName(scene)} on ${plural(plan.batch, "image")}${precision}`;
-  const rule = hasBudget(scene)
-    ? `a budget of ${size(plan.budget)}`
-    : html("code", {}, plan.policy);
-  const place = pool > 0 && ` in a pool of ${size(pool)}`;
-  if (variant?.fits !== false) return [work, " under ", rule, place, " peaks at "];
-  return [
-    work,
-    " ",
-    strong("does not fit"),
-    " under ",
-    rule,
-    place,
-    smallestBudget > plan.budget && `; the smallest that does is ${size(smallestBudget)}`,
-    ". With no limit it peaks at ",
-  ];
+  const limit = [" under ", policyName(scene), pool > 0 && ` in a pool of ${size(pool)}`];
+  if (variant?.fits !== false) return [work, limit, " peaks at "];
+  const smallest =
+    smallestBudget > plan.budget && `; the smallest that does is ${size(smallestBudget)}`;
+  return [work, strong(" does not fit"), limit, smallest, ". With no limit it peaks at "];
 }
 
-/**
- * What went wrong, which comes before the answer.
- * @param {Scene} scene
- */
-function alertsOf({ alerts, refused, usedAtRefusal, fragmented }) {
-  const unused = `the allocator held ${size(fragmented)}`;
+// What a reader must know before trusting the figures.
+function caveats() {
+  const { notes, paired, allocations, cut_line: cutLine } = scene.summary;
   return [
-    refused &&
-      `Out of memory: ${refused.name} was refused ${size(refused.bytes)}, with ${size(usedAtRefusal)} in use${refused.source ? `, at ${refused.source}` : ""}.`,
-    fragmented > 0 &&
-      `Fragmentation${refused ? ` is the cause: ${unused} unused, but in pieces that were too small` : `: ${unused} more than the tensors' peak`}. Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.`,
-    ...alerts,
-  ].flatMap((alert) => alert || []);
-}
-
-/**
- * What a reader must know before trusting the figures.
- * @param {Scene} scene
- */
-function caveats(scene) {
-  const { allocations, unpairedAllocations, cutLine } = scene;
-  const paired = `${count(allocations - unpairedAllocations)} of ${plural(allocations, "allocation")}`;
-  return [
-    ...scene.notes,
-    !scene.complete &&
-      `This log is incomplete: ${paired} could be followed. The page shows only those, and the program's real peak is unknown.`,
-    scene.unfinishedRuns > 0 && "The trace ends in the middle of a step.",
-    cutLine > 0 && `The last line, ${count(cutLine)}, was cut short and is left out.`,
+    ...notes,
+    paired &&
+      `This log is incomplete: ${count(paired.allocations)} of ${plural(allocations, "allocation")} could be followed. The page shows only those, and the program's real peak is unknown.`,
+    cutLine && `The last line, ${count(cutLine)}, was cut short and is left out.`,
     scene.partial &&
       "There is too much to draw whole: the totals cover everything, the figures only the part around the peak.",
-  ].flatMap((note) => note || []);
+  ];
 }
 
-/** @param {Study} scene */
-function drawAnswer(scene) {
-  const parts = partsOfPeak(scene);
-  const named = parts
-    .filter(({ category, bytes }) => category !== "unknown" && bytes >= scene.peak / 50)
+// The verdict of `trace summary`.
+function growthWords() {
+  const { summary, resident, plan } = scene;
+  if (plan?.dryRun || summary.paired) return [];
+  const { known, grows, first_step, first_bytes, last_step, last_bytes } = summary.growth;
+  if (!known) return "It takes two whole steps to tell whether memory grows.";
+  /** @type {(first: Point, last: Point, what: string) => string} */
+  const ends = (first, last, what) =>
+    `${size(first[1])} ${what} after step ${count(first[0])}, and ${size(last[1])} after step ${count(last[0])}`;
+  const rate = Math.round((last_bytes - first_bytes) / (last_step - first_step));
+  return [
+    strong(`Memory ${grows ? "grows" : "does not grow"} from step to step: `),
+    ends([first_step, first_bytes], [last_step, last_bytes], "of tensors are live"),
+    grows ? `, about ${size(rate)} more each step.` : ".",
+    resident.length > 1 &&
+      ` The process holds ${ends(resident[0], resident[resident.length - 1], "in all")}.`,
+  ];
+}
+
+// The exact totals, as `trace summary` gives them.
+function totals() {
+  const { peak, plan, summary } = scene;
+  const reserved = !plan && summary.reserved_bytes;
+  return factRows([
+    [summary.paired ? "Peak of what was paired" : "Tensor peak", plural(peak, "byte")],
+    ["Allocations", count(summary.allocations)],
+    ["Frees", count(summary.frees)],
+    ["Live at the end", plural(pairedSummary().live_at_end_bytes, "byte")],
+    ["Arena", plan && plural(plan.arena, "byte")],
+    ["Reserved at the end", reserved && plural(reserved, "byte")],
+    ["Process, as planned", !!plan?.overhead && size(plan.arena + plan.overhead)],
+  ]);
+}
+
+function drawAnswer() {
+  const { peak, moments, peakMoment, failure, headlines } = scene;
+  const parts = categoriesIn(moments)
+    .map((category) => ({ category, bytes: bytesOf(moments[peakMoment], category) }))
+    .sort(largestFirst);
+  const terms = parts
+    .filter(({ category, bytes }) => category !== "unknown" && bytes >= peak / 50)
     .slice(0, 3)
     .map(({ category, bytes }) =>
-      html(
-        "span",
-        { class: `term ${category}` },
-        share(bytes, scene.peak),
-        " ",
-        CATEGORIES[category],
-      ),
+      html("span", { class: `term ${category}` }, `${share(bytes, peak)} ${CATEGORIES[category]}`),
     );
+  const stripes = parts.map(
+    ({ category, bytes }) =>
+      bytes > 0 && html("span", { class: category, style: `flex-grow: ${(1000 * bytes) / peak}` }),
+  );
+  const keys = parts.map(({ category, bytes }) => {
+    const attributes = { class: `key ${category}`, "data-filter": CATEGORIES[category] };
+    return html("button", attributes, CATEGORIES[category], " ", boldSize(bytes));
+  });
   fill(
     byId("answer"),
-    subject(scene),
-    html("strong", { id: "peak" }, size(scene.peak)),
-    `, in ${stepName(scene.moments[scene.peakMoment])}`,
-    named.length > 0 && [": ", ...listed(named)],
+    subject(),
+    html("strong", { id: "peak" }, size(peak)),
+    `, in ${stepName(moments[peakMoment])}`,
+    terms.length > 0 && [": ", listed(terms)],
     ". ",
-    html("span", { class: "remedy" }, advice(scene)),
+    html("span", { class: "remedy" }, advice()),
   );
-  fill(byId("growth"), growthWords(scene)).classList.toggle("grows", scene.growth.grows);
-  fill(
-    byId("alerts"),
-    alertsOf(scene).map((alert) => html("li", {}, alert)),
-  );
-  fill(
-    byId("notes"),
-    caveats(scene).map((note) => html("li", {}, note)),
-  );
-  fill(
-    byId("composition"),
-    parts.map(({ category, bytes }) =>
-      html("span", { class: category, style: `flex-grow: ${(1000 * bytes) / scene.peak}` }),
-    ),
-  );
-  fill(
-    byId("legend"),
-    Object.keys(CATEGORIES)
-      .filter((category) => scene.moments.some((moment) => bytesOf(moment, category) > 0))
-      .map((category) => ({ category, bytes: bytesOf(scene.moments[scene.peakMoment], category) }))
-      .sort((a, b) => b.bytes - a.bytes)
-      .map(({ category, bytes }) =>
-        html(
-          "li",
-          { "data-category": category, title: plural(bytes, "byte") },
-          html(
-            "button",
-            { class: `key ${category}`, "data-filter": CATEGORIES[category] },
-            CATEGORIES[category],
-            " ",
-            html("b", {}, size(bytes)),
-          ),
-        ),
-      ),
-  );
-}
-
-/**
- * The exact totals, as `trace summary` gives them.
- * @param {Study} scene
- */
-function drawFigures({ peak, allocations, frees, liveAtEnd, reserved, plan, complete }) {
-  const figures = [
-    [complete ? "Tensor peak" : "Peak of what was paired", plural(peak, "byte")],
-    ["Allocations", count(allocations)],
-    ["Frees", count(frees)],
-    ["Live at the end", plural(liveAtEnd, "byte")],
-  ];
-  if (plan) figures.push(["Arena", plural(plan.arena, "byte")]);
-  else if (reserved) figures.push(["Reserved at the end", plural(reserved, "byte")]);
-  if (plan?.overhead) figures.push(["Process, as planned", size(plan.arena + plan.overhead)]);
-  fill(
-    byId("figures"),
-    figures.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
-  );
+  const alerts = [failure && `The run stopped: ${failure}`, ...headlines.split("\n")];
+  fill(byId("alerts"), each("li", alerts));
+  fill(byId("composition"), stripes);
+  fill(byId("legend"), each("li", keys));
+  fill(byId("growth"), growthWords()).classList.toggle("grows", pairedSummary().growth.grows);
+  fill(byId("notes"), each("li", caveats()));
+  fill(byId("figures"), totals());
 }

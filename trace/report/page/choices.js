@@ -1,21 +1,28 @@
-// The ways in which a model's scenes differ, and the buttons that choose among them.
-/* exported differences, neighbours, peers, changeName, drawChoices */
-"use strict";
+// The ways in which a page's scenes differ, and the buttons that choose among them.
 
 /**
  * @typedef {object} Choice
  * @property {string} id of its group of buttons
- * @property {(scene: Scene) => string | number | undefined} of
- * @property {(scene: Scene) => string} name on a button
- * @property {(scene: Scene, from: Scene) => Child[]} [change] the subject of a sentence
+ * @property {(other: Scene) => string | number | undefined} of
+ * @property {(other: Scene) => string} [name] on a button, if that is not `of`
+ * @property {(other: Scene) => Child} [change] the subject of a sentence
  * @property {boolean} [trial] a change to the model, whose button tells what comes of it
  */
 
-/** @type {Record<string, string>} */
-const PRECISIONS = { f32: "float32", bf16: "bfloat16" };
-
-/** @param {Scene} scene */
+/** @param {Scene} other */
 const batchOf = ({ plan }) => plan?.batch ?? 0;
+
+/** @param {Scene} other */
+const modeName = ({ plan }) => (plan?.mode === "train" ? "Training" : "Inference");
+
+/** @param {Scene} other */
+const precisionName = ({ variant }) => (variant?.precision === "bf16" ? "bfloat16" : "float32");
+
+/** @param {Scene} other */
+const policyName = (other) =>
+  hasBudget(other)
+    ? `a budget of ${size(other.plan?.budget ?? 0)}`
+    : html("code", {}, other.plan?.policy);
 
 /**
  * Those that come first are the last to be given up when no scene has them all.
@@ -27,124 +34,84 @@ const CHOICES = [
     of: ({ device }) => device,
     name: ({ device, peak }) => `${device}, ${size(peak)}`,
   },
-  { id: "modes", of: ({ plan }) => plan?.mode, name: modeName },
-  {
-    id: "policies",
-    of: ({ variant }) => variant?.label,
-    name: ({ variant }) => variant?.label ?? "",
-    change: ({ variant, plan }) =>
-      variant?.label === "budget"
-        ? ["a budget of ", size(plan?.budget ?? 0)]
-        : [html("code", {}, variant?.label)],
-  },
+  { id: "modes", of: modeName },
+  { id: "policies", of: ({ variant }) => variant?.label, change: policyName },
   {
     id: "batches",
     trial: true,
     of: batchOf,
-    name(scene) {
-      const given = batchOf(DATA.scenes[0]);
-      const word = batchOf(scene) === given ? "batch" : batchOf(scene) < given ? "half:" : "twice:";
-      return `${word} ${count(batchOf(scene))}`;
+    name(other) {
+      const [batch, given] = [batchOf(other), batchOf(SCENES[0])];
+      return `${batch === given ? "batch" : batch < given ? "half:" : "twice:"} ${count(batch)}`;
     },
-    change: (scene, from) => [
-      batchOf(scene) * 2 === batchOf(from)
+    change: (other) =>
+      batchOf(other) * 2 === batchOf(scene)
         ? "half the batch"
-        : `a batch of ${count(batchOf(scene))}`,
-    ],
+        : `a batch of ${count(batchOf(other))}`,
   },
-  {
-    id: "precisions",
-    trial: true,
-    of: ({ variant }) => variant?.precision,
-    name: precisionName,
-    change: (scene) => [precisionName(scene)],
-  },
+  { id: "precisions", trial: true, of: precisionName, change: precisionName },
   {
     id: "optimizers",
     trial: true,
     of: ({ variant }) => variant?.optimizer,
-    name: ({ variant }) => variant?.optimizer ?? "",
     change: ({ variant }) => ["the optimizer ", html("code", {}, variant?.optimizer)],
   },
 ];
 
-/** @param {Scene} scene */
-function precisionName({ variant }) {
-  return PRECISIONS[variant?.precision ?? "f32"];
-}
-
-/** @type {(a: Scene, b: Scene) => Choice[]} */
-const differences = (a, b) => CHOICES.filter(({ of }) => of(a) !== of(b));
-
 /**
- * The same model in each mode and under each policy.
- * @param {Scene} scene
+ * How a scene differs from the open one.
+ * @param {Scene} other
  */
-function peers(scene) {
-  return DATA.scenes.filter((other) => !differences(scene, other).some(({ trial }) => trial));
-}
+const differences = (other) => CHOICES.filter(({ of }) => of(scene) !== of(other));
 
-/**
- * The scenes that one change leads to.
- * @param {Scene} scene
- */
-function neighbours(scene) {
-  return DATA.scenes.filter((other) => {
-    const [first, second] = differences(scene, other);
+// The scenes that one change leads to.
+const neighbours = () =>
+  SCENES.filter((other) => {
+    const [first, second] = differences(other);
     return first?.change && !second;
   });
-}
 
-/** @type {(scene: Scene, other: Scene) => Child[]} */
-const changeName = (scene, other) =>
-  differences(scene, other).flatMap(({ change }, i) => [
-    i > 0 && " and ",
-    ...(change?.(other, scene) ?? []),
-  ]);
+/** @param {Scene} other */
+const changeName = (other) => listed(differences(other).map(({ change }) => change?.(other)));
 
 /**
- * For each value of a choice, the scene that has it and is most like `scene`.
- * @param {Scene} scene
+ * For each value of a choice, the scene that has it and is most like the open one.
  * @param {Choice} choice
  */
-function alternatives(scene, choice) {
+function alternatives(choice) {
   /** @param {Scene} other */
-  const distance = (other) =>
-    differences(scene, other).reduce((sum, each) => sum + 2 ** -CHOICES.indexOf(each), 0);
-  const nearestFirst = DATA.scenes.toSorted((a, b) => distance(a) - distance(b));
-  const values = [...new Set(DATA.scenes.map(choice.of))];
+  const distance = (other) => sum(differences(other), (each) => 2 ** -CHOICES.indexOf(each));
+  const nearestFirst = SCENES.toSorted((a, b) => distance(a) - distance(b) || a.peak - b.peak);
+  const values = [...new Set(SCENES.map(choice.of))];
   if (choice.of === batchOf) values.sort((a, b) => Number(a) - Number(b));
   return values
     .flatMap((value) => nearestFirst.find((other) => choice.of(other) === value) ?? [])
-    .filter((other) => !choice.trial || other.plan?.mode === scene.plan?.mode);
+    .filter((other) => !choice.trial || modeName(other) === modeName(scene));
 }
 
 /**
  * What comes of a change. Under a limit the peak stays just below it, and the extra work moves.
- * @param {Scene} scene
  * @param {Scene} changed
  */
-function outcome(scene, changed) {
-  if (differences(scene, changed).length > 1) return "with no other change";
+function outcome(changed) {
+  if (hasBudget(scene) && !hasBudget(changed)) return "with no budget";
+  if (differences(changed).length > 1) return "with no other change";
   if (!changed.variant?.fits) return "does not fit";
-  return isLimited(scene) ? `+${extraShare(changed)} work` : size(changed.peak);
+  return isLimited() ? `+${extraShare(changed)} work` : size(changed.peak);
 }
 
-/** @param {Scene} scene */
-function drawChoices(scene) {
+/** @type {(other: Scene, ...children: Child[]) => HTMLElement} */
+function sceneButton(other, ...children) {
+  const isOpen = String(differences(other).length === 0);
+  return html("button", { "data-scene": SCENES.indexOf(other), "aria-pressed": isOpen }, children);
+}
+
+function drawChoices() {
   for (const choice of CHOICES) {
-    const buttons = alternatives(scene, choice).map((other) =>
-      html(
-        "button",
-        {
-          "data-scene": DATA.scenes.indexOf(other),
-          "aria-pressed": String(differences(scene, other).length === 0),
-        },
-        choice.name(other),
-        " ",
-        choice.trial && html("small", { class: "secret" }, outcome(scene, other)),
-      ),
-    );
+    const buttons = alternatives(choice).map((other) => {
+      const result = choice.trial && html("small", { class: "secret" }, outcome(other));
+      return sceneButton(other, `${(choice.name ?? choice.of)(other)} `, result);
+    });
     fill(byId(choice.id), buttons).hidden = buttons.length < 2;
   }
 }

@@ -1,31 +1,21 @@
 // For a class: the model without its figures, and then how near the guess was.
-/* exported drawQuestion, setGuessing */
-"use strict";
 
-/** @param {Study} scene */
-function drawQuestion(scene) {
+function drawQuestion() {
   const { layers, plan, variant } = scene;
-  const optimizer = plan?.mode === "train" && variant?.optimizer;
-  fill(
-    byId("question"),
-    subject(scene),
-    "how much?",
-    optimizer && html("span", { class: "remedy" }, ` The optimizer is ${optimizer}.`),
-  );
+  const optimizer = plan?.mode === "train" && variant && ` The optimizer is ${variant.optimizer}.`;
+  fill(byId("question"), subject(), "how much?", html("span", { class: "remedy" }, optimizer));
+  const titles = ["Layer", "Kind", "Reads", "Output, an image", "Parameters"];
   const rows = layers.map(({ name, kind, inputs, shape, parameters }) =>
-    html(
-      "tr",
-      {},
-      [name, kind, inputs.join(", "), shape.join("×")].map((cell) => html("td", {}, cell)),
-      html("td", { class: "number" }, parameters > 0 && count(parameters)),
+    [name, kind, inputs.join(", "), shape.join("×"), parameters > 0 && count(parameters)].map(
+      (cell) => html("td", {}, cell),
     ),
   );
-  fill(byId("layers"), rows);
-  byId("verdict").hidden = true;
+  fill(byId("layers"), each("tr", [each("th", titles), ...rows]));
+  fill(byId("verdict"));
 }
 
-/** @param {Scene} scene */
-function verdict({ peak }) {
+function verdict() {
+  const { peak } = scene;
   const guess = byId("guessed").valueAsNumber * 1024 ** Number(byId("unit").value);
   if (!(guess > 0 && guess < Infinity && peak > 0)) return "";
   const times = `${figure(guess / peak)} times the peak`;
@@ -34,13 +24,13 @@ function verdict({ peak }) {
   return `The guess, ${size(guess)}, was ${size(guess) === size(peak) ? "right" : error}.`;
 }
 
-/**
- * @param {Scene} scene
- * @param {boolean} guessing
- */
-function setGuessing(scene, guessing) {
+/** @param {boolean} guessing */
+function setGuessing(guessing) {
   document.body.classList.toggle("guessing", guessing);
-  const words = guessing ? "" : verdict(scene);
-  fill(byId("verdict"), words).hidden = !words;
+  fill(byId("verdict"), !guessing && verdict());
   byId("guessed").value = "";
+  choose(undefined);
+  seek(scene.peakMoment);
+  if (guessing) byId("guessed").focus();
+  else drawFigures();
 }

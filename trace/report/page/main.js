@@ -1,19 +1,19 @@
 // The page's state (a scene, a moment and a tensor) and the controls that change it.
-"use strict";
 
-const FIRST_SCENE = DATA.scenes.find(({ variant }) => variant?.opens) ?? DATA.scenes[0];
+const FIRST_SCENE = SCENES.find(({ variant }) => variant?.opens) ?? SCENES[0];
+
+// The scene that the page shows. Every figure draws this one.
+let scene = analyse(FIRST_SCENE);
 
 const state = {
   /** The scene that was last asked for, which may still be unpacking. */
   wanted: FIRST_SCENE,
-  scene: study(FIRST_SCENE),
   moment: 0,
   /** @type {Value | string | undefined} a tensor, or the name of a module or a line */
   chosen: undefined,
   /** @type {boolean | undefined} undefined until the reader sets "fit all" */
   fit: undefined,
-  /** @type {Follower[]} */
-  followers: [],
+  showOnNetwork: showLargest,
   timer: 0,
   width: 0,
 };
@@ -22,7 +22,7 @@ const state = {
 function saveChoices() {
   const { wanted, chosen, fit } = state;
   const saved = new URLSearchParams();
-  if (wanted !== FIRST_SCENE) saved.set("scene", String(DATA.scenes.indexOf(wanted)));
+  if (wanted !== FIRST_SCENE) saved.set("scene", String(SCENES.indexOf(wanted)));
   if (typeof chosen === "string") saved.set("group", chosen);
   else if (chosen) saved.set("tensor", `${chosen.index}:${chosen.name}`);
   if (fit !== undefined) saved.set("fit", String(fit));
@@ -32,15 +32,13 @@ function saveChoices() {
 
 async function restoreChoices() {
   const saved = new URLSearchParams(location.hash.slice(1));
-  const scene = DATA.scenes[Number(saved.get("scene") ?? -1)];
+  const wanted = SCENES[Number(saved.get("scene") ?? -1)];
   if (saved.has("fit")) state.fit = saved.get("fit") === "true";
-  if (scene) await openScene(scene, null);
+  if (wanted) await openScene(wanted, null);
   else drawScene(FIRST_SCENE);
-  const tensor = state.scene.values.find(
-    ({ index, name }) => `${index}:${name}` === saved.get("tensor"),
-  );
+  const tensor = scene.values.find(({ index, name }) => `${index}:${name}` === saved.get("tensor"));
   choose(saved.get("group") ?? tensor);
-  if (saved.has("guess")) guess(true);
+  if (saved.has("guess")) setGuessing(true);
 }
 
 function markChosen() {
@@ -56,17 +54,20 @@ function markChosen() {
  */
 function choose(value, source) {
   state.chosen = value;
-  inspect(state.scene, value, state.moment, source);
+  drawCard(source);
   markChosen();
   saveChoices();
 }
 
 /** @param {number} moment */
 function show(moment) {
-  state.moment = Math.min(Math.max(moment, 0), state.scene.moments.length - 1);
-  byId("position").value = String(state.moment);
-  narrate(state.scene, state.moment);
-  for (const follow of state.followers) follow(state.moment);
+  const now = clamp(moment, 0, scene.moments.length - 1);
+  state.moment = byId("position").valueAsNumber = now;
+  for (const cursor of document.querySelectorAll(".cursor")) configured(cursor, { x: now });
+  showNow(now);
+  narrate(now);
+  showBand(now);
+  state.showOnNetwork(now);
   markChosen();
 }
 
@@ -95,73 +96,60 @@ function stepTo(moment) {
 
 function togglePlay() {
   if (state.timer) return pause();
-  const last = state.scene.moments.length - 1;
+  const last = scene.moments.length - 1;
   byId("network").scrollIntoView({ block: "nearest" });
   show(state.moment === last ? 0 : state.moment);
   byId("play").textContent = "Pause";
   // A small network goes slowly enough to follow; a large one takes about half a minute.
-  const interval = Math.min(Math.max(30000 / last, 40), 900);
+  const interval = clamp(30000 / last, 40, 900);
   state.timer = setInterval(
     () => (state.moment < last ? show(state.moment + 1) : pause()),
     interval,
   );
 }
 
-function drawFiguresThatFit() {
-  const { scene } = state;
+// Those that follow the window's width.
+function drawFigures() {
   state.width = document.body.clientWidth;
   byId("narration").style.minHeight = "";
-  state.followers = [
-    drawMoves(scene),
-    drawMemory(scene, seek),
-    drawLifetimes(scene, byId("fit").checked),
-    drawArena(scene),
-    scene.layers.length > 0 ? drawNetwork(scene) : drawLargest(scene),
-  ];
-  drawRun(scene);
+  drawMemory();
+  drawLifetimes();
+  drawArena();
+  state.showOnNetwork = scene.layers.length > 0 ? drawNetwork() : showLargest;
   show(state.moment);
 }
 
-/** @param {Scene} open one that is unpacked */
-function drawScene(open) {
+/** @param {Scene} unpacked */
+function drawScene(unpacked) {
   pause();
-  const scene = study(open);
-  Object.assign(state, { scene, moment: scene.peakMoment });
-  drawChoices(scene);
+  scene = analyse(unpacked);
+  state.moment = scene.peakMoment;
   byId("network-title").textContent = scene.layers.length > 0 ? "The network" : "This operation";
   byId("position").max = String(scene.moments.length - 1);
   byId("fit").checked = state.fit ?? scene.lives.length > 150;
-  drawAnswer(scene);
-  drawProgram(scene);
-  drawQuestion(scene);
-  if (open.variant) drawComparison(open);
-  drawTable(scene);
-  drawFigures(scene);
-  drawFiguresThatFit();
+  drawChoices();
+  drawAnswer();
+  drawProgram();
+  drawQuestion();
+  drawFitting();
+  drawComparison();
+  fill(byId("run"), !scene.plan?.dryRun && runSections());
+  drawTable();
+  drawFigures();
   const { chosen } = state;
-  choose(typeof chosen === "object" ? outputOf(scene, chosen.name, state.moment) : chosen);
+  choose(typeof chosen === "object" ? outputOf(chosen.name, state.moment) : chosen);
 }
 
 /**
- * @param {Scene} scene
+ * @param {Scene} wanted
  * @param {Element | null} group of buttons that has the keyboard, and will be drawn anew
  */
-async function openScene(scene, group) {
-  state.wanted = scene;
-  await unpack(scene);
-  if (state.wanted !== scene) return;
-  drawScene(scene);
+async function openScene(wanted, group) {
+  state.wanted = wanted;
+  await unpack(wanted);
+  if (state.wanted !== wanted) return;
+  drawScene(wanted);
   /** @type {HTMLElement | undefined} */ (group?.querySelector("[aria-pressed=true]"))?.focus();
-}
-
-/** @param {boolean} guessing */
-function guess(guessing) {
-  pause();
-  setGuessing(state.scene, guessing);
-  choose(undefined);
-  if (guessing) return byId("guessed").focus();
-  state.moment = state.scene.peakMoment;
-  drawFiguresThatFit();
 }
 
 /** @param {MouseEvent} event */
@@ -175,14 +163,15 @@ function onClick(event) {
     "[data-tensor], [data-layer], [data-group], [data-moment], [data-scene], [data-filter], #close",
   );
   if (!source) return;
-  const { tensor, layer, group, moment, scene, filter } = /** @type {HTMLElement} */ (source)
-    .dataset;
+  const { dataset } = /** @type {HTMLElement} */ (source);
+  const { tensor, layer, group, moment, filter } = dataset;
   if (moment) seek(Number(moment));
-  else if (filter) filterTable(state.scene, filter);
-  else if (scene) openScene(DATA.scenes[Number(scene)], byKey ? source.parentElement : null);
-  else if (group || (layer && state.scene.program)) choose(group ?? layer, source);
-  else if (layer) choose(outputOf(state.scene, layer, state.moment), source);
-  else choose(tensor ? state.scene.values[Number(tensor)] : undefined, source);
+  else if (filter) filterTable(filter);
+  else if (dataset.scene)
+    openScene(SCENES[Number(dataset.scene)], byKey ? source.parentElement : null);
+  else if (group || (layer && scene.program)) choose(group ?? layer, source);
+  else if (layer) choose(outputOf(layer, state.moment), source);
+  else choose(scene.values[Number(tensor)], source);
 }
 
 /** @type {Record<string, () => void>} */
@@ -191,7 +180,7 @@ const KEYS = {
   ArrowRight: () => stepTo(state.moment + 1),
   Home: () => stepTo(0),
   End: () => stepTo(Infinity),
-  p: () => stepTo(state.scene.peakMoment),
+  p: () => stepTo(scene.peakMoment),
   " ": togglePlay,
   Escape: () => choose(undefined),
 };
@@ -201,8 +190,8 @@ function onKey(event) {
   const target = /** @type {Element} */ (event.target);
   const action = KEYS[event.key.length === 1 ? event.key.toLowerCase() : event.key];
   const taken =
-    event.defaultPrevented ||
-    target.matches(event.key === " " ? "button, #fit, #filter, #depth" : "#filter, #depth") ||
+    target.matches("#filter, #depth, #run input") ||
+    (event.key === " " && target.matches("button, #fit")) ||
     document.body.classList.contains("guessing");
   if (!action || taken || event.altKey || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
@@ -217,25 +206,25 @@ function toggleTheme() {
 
 document.title = `${DATA.title} · tensortally`;
 byId("title").textContent = DATA.title;
-byId("comparison-section").hidden = !FIRST_SCENE.variant;
-byId("ask").hidden = state.scene.layers.length === 0;
+byId("ask").hidden = scene.layers.length === 0;
 byId("previous").onclick = KEYS.ArrowLeft;
 byId("next").onclick = KEYS.ArrowRight;
 byId("to-peak").onclick = KEYS.p;
 byId("play").onclick = togglePlay;
 byId("theme").onclick = toggleTheme;
-byId("ask").onclick = () => guess(true);
+byId("ask").onclick = () => setGuessing(true);
 byId("guess-form").onsubmit = (event) => {
   event.preventDefault();
-  guess(false);
+  setGuessing(false);
 };
 byId("fit").onchange = () => {
   state.fit = byId("fit").checked;
-  drawFiguresThatFit();
+  drawFigures();
   saveChoices();
 };
+byId("filter").oninput = () => drawTable();
 byId("position").oninput = () => seek(byId("position").valueAsNumber);
 addEventListener("click", onClick);
 addEventListener("keydown", onKey);
-addEventListener("resize", () => document.body.clientWidth !== state.width && drawFiguresThatFit());
+addEventListener("resize", () => document.body.clientWidth !== state.width && drawFigures());
 restoreChoices();

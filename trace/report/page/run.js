@@ -1,189 +1,135 @@
-// What only a real run has: its loss, its scores and its memory, step by step.
-/* exported drawRun, growthWords */
-"use strict";
+// What only a real run has: its curves, step by step, and its last evaluation.
+
+const RUN_WIDTH = 380;
+
+/** @type {(id: string, heading: Child, detail: string, ...parts: Child[]) => HTMLElement} */
+const runSection = (id, heading, detail, ...parts) =>
+  html("section", { id }, html("h2", {}, heading), html("small", {}, detail), parts);
 
 /**
- * @typedef {object} Curve
- * @property {string} id
- * @property {string} title
- * @property {string} detail
- * @property {Point[]} points
- * @property {boolean} [inBytes]
- * @property {[string, number][]} [levels] labelled lines to compare with
+ * A curve that a pointer, or the slider under it, can read off.
+ * @param {string} id
+ * @param {string} title
+ * @param {string} detail
+ * @param {Point[]} points
+ * @param {[string, number][]} [levels] for a curve of bytes, labelled lines to compare with
  */
-
-/**
- * Lets a pointer or the keys move along a curve.
- * @param {HTMLElement} host
- * @param {number[]} places of the points, as parts of the width
- * @param {(point: number) => void} mark
- */
-function readAlong(host, places, mark) {
-  const last = places.length - 1;
-  let at = last;
-  /** @param {number} point */
-  const move = (point) => mark((at = Math.min(Math.max(point, 0), last)));
-  host.onpointerdown = host.onpointermove = ({ clientX }) => {
-    const box = host.getBoundingClientRect();
-    const gaps = places.map((place) => Math.abs(place - (clientX - box.left) / box.width));
-    move(gaps.indexOf(Math.min(...gaps)));
-  };
-  const page = Math.ceil(last / 20);
-  /** @type {Record<string, number>} */
-  const strides = {
-    ArrowLeft: -1,
-    ArrowRight: 1,
-    PageDown: -page,
-    PageUp: page,
-    Home: -last,
-    End: last,
-  };
-  host.onkeydown = (event) => {
-    if (!(event.key in strides) || event.altKey) return;
-    event.preventDefault();
-    move(at + strides[event.key]);
-  };
-  move(last);
-}
-
-/**
- * @param {HTMLElement} host
- * @param {HTMLElement} reading
- * @param {Curve} curve
- */
-function drawCurve(host, reading, { title, points, inBytes = false, levels = [] }) {
-  const { root, width } = canvas(host, 200, `${title} by step`);
-  const [left, right, top, bottom] = [64, width - 6, 22, 178];
+function curveSection(id, title, detail, points, levels) {
+  if (points.length === 0) return false;
+  const [left, right, top, bottom] = [64, RUN_WIDTH - 6, 22, 178];
   const [firstStep, lastStep] = [points[0][0], points[points.length - 1][0]];
-  const values = [...points, ...levels].map(([, value]) => value);
+  const values = [...points, ...(levels ?? [])].map(([, value]) => value);
   // Bytes are drawn from zero. A loss or a score fills the height, so that a small change shows.
-  const [least, most] = [Math.min(...values), Math.max(...values)];
-  const span = inBytes ? most || 1 : Math.max(most - least, Math.abs(most) / 100) || 1;
-  const lowest = inBytes ? 0 : most - span;
-  /** @param {number} step */
-  const x = (step) => right - ((right - left) * (lastStep - step)) / (lastStep - firstStep || 1);
-  /** @param {number} value */
-  const y = (value) => bottom - ((value - lowest) / span) * (bottom - top);
+  const most = Math.max(...values);
+  const span = (levels ? most : Math.max(most - Math.min(...values), Math.abs(most) / 100)) || 1;
+  const range = levels ? [0, span] : [most - span, most];
+  const [x, y] = [scale([firstStep, lastStep], [left, right]), scale(range, [bottom, top])];
+  const plot = { left, right, top, bottom, x, y };
   const places = points.map(([step, value]) => `${x(step)} ${y(value)}`);
-  const marker = svg("g");
-  fill(
-    root,
-    gridLines(ticks(lowest + span, inBytes, lowest), y, inBytes ? roundSize : figure, left, right),
-    levels.flatMap(([name, value], i) => [
-      svg("path", { class: "budget", d: `M${left} ${y(value)}H${right}` }),
-      svg(
-        "text",
-        { class: i ? "halo end" : "halo", x: i ? right : left + 6, y: y(value) - 10 },
-        `${name} ${size(value)}`,
-      ),
+  const [marker, reading] = [svg("g"), html("output")];
+  const root = fill(
+    drawing(RUN_WIDTH, 200, `${title} by step`),
+    gridLines(plot, ticks(range[0], range[1], !!levels), levels ? roundSize : figure),
+    levels?.map(([name, value], i) => [
+      path("budget", `M${left} ${y(value)}H${right}`),
+      label(i ? "halo end" : "halo", i ? right : left + 6, y(value) - 10, `${name} ${size(value)}`),
     ]),
-    svg("path", { class: "curve", d: `M${places.join("L")}` }),
-    points.length <= 50 && svg("path", { class: "curve dots", d: `M${places.join("h0M")}h0` }),
+    path("curve", `M${places.join("L")}`),
+    points.length <= 50 && path("curve dots", `M${places.join("h0M")}h0`),
     marker,
-    points.length > 1 &&
-      svg("text", { class: "axis", x: left, y: bottom + 14 }, `step ${count(firstStep)}`),
-    svg("text", { class: "axis end", x: right, y: bottom + 14 }, `step ${count(lastStep)}`),
+    points.length > 1 && label("axis", left, bottom + 14, `step ${count(firstStep)}`),
+    label("axis end", right, bottom + 14, `step ${count(lastStep)}`),
   );
-  configured(host, { "aria-label": title, "aria-valuemin": firstStep, "aria-valuemax": lastStep });
-  readAlong(
-    host,
-    points.map(([step]) => x(step) / width),
-    (point) => {
-      const [step, value] = points[point];
-      fill(
-        marker,
-        svg("path", { class: "bracket", d: `M${x(step)} ${top}V${bottom}` }),
-        svg("circle", { class: "pointer", cx: x(step), cy: y(value), r: 4 }),
-      );
-      fill(reading, `step ${count(step)}: `, html("b", {}, (inBytes ? size : figure)(value)));
-      configured(host, { "aria-valuenow": step, "aria-valuetext": reading.textContent ?? "" });
-    },
-  );
+  const attributes = { type: "range", max: points.length - 1, "aria-label": title };
+  const slider = /** @type {HTMLInputElement} */ (html("input", attributes));
+  /** @param {number} point */
+  const read = (point) => {
+    const [step, value] = points[point];
+    const dot = svg("circle", { class: "pointer", cx: x(step), cy: y(value), r: 4 });
+    fill(marker, path("line", `M${x(step)} ${top}V${bottom}`), dot);
+    fill(reading, `step ${count(step)}: `, strong((levels ? size : figure)(value)));
+    configured(slider, { "aria-valuetext": reading.textContent }).valueAsNumber = point;
+  };
+  slider.oninput = () => read(slider.valueAsNumber);
+  root.onpointerdown = root.onpointermove = (event) => {
+    const pointer = pointerX(event, root, RUN_WIDTH);
+    const gaps = points.map(([step]) => Math.abs(x(step) - pointer));
+    read(gaps.indexOf(Math.min(...gaps)));
+  };
+  read(points.length - 1);
+  return runSection(id, [title, reading], detail, root, points.length > 1 && slider);
 }
 
-/** @type {Record<string, string>} */
-const SCORE_NAMES = {
-  auc: "AUC",
-  dice: "Dice",
-  iou: "IoU",
-  f1: "F1",
-  mae: "MAE",
-  rmse: "RMSE",
-  r2: "R²",
-};
+const SCORE_NAMES = ["AUC", "Dice", "IoU", "F1", "MAE", "RMSE", "R2"];
 
-/**
- * @param {[string, Point[]]} score
- * @returns {Curve}
- */
-function scoreCurve([key, points]) {
+/** @param {[string, Point[]]} score */
+function scoreSection([key, points]) {
   const sign = ["loss", "mae", "rmse"].includes(key) ? -1 : 1;
-  const [step, value] = points.reduce(
-    (best, point) => (sign * point[1] > sign * best[1] ? point : best),
-    points[0] ?? [0, 0],
-  );
-  const name = Object.hasOwn(SCORE_NAMES, key) ? SCORE_NAMES[key] : key.replaceAll("_", " ");
+  const [[step, value] = [0, 0]] = points.toSorted((a, b) => sign * (b[1] - a[1]));
+  const name = SCORE_NAMES.find((name) => name.toLowerCase() === key) ?? key.replaceAll("_", " ");
   const detail = `${sign > 0 ? "highest" : "lowest"} at step ${count(step)}, ${figure(value)}`;
-  return { id: `score-${key}`, title: `Evaluation: ${name}`, detail, points };
+  return curveSection(`score-${key}`, `Evaluation: ${name}`, detail, points);
 }
 
-/**
- * @param {Scene} scene
- * @returns {Curve[]}
- */
-function curvesOf({ loss, scores, resident, live, plan }) {
+const CLASS_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#888"];
+
+/** @param {number} index */
+const classStyle = (index) =>
+  `--colour: ${CLASS_COLOURS[index % 7]}; stroke-dasharray: ${index < 7 ? "none" : "5 3"}`;
+
+/** @param {Evaluation} evaluation */
+function rocSection({ curves }) {
+  const [left, right, top, bottom] = [64, RUN_WIDTH - 14, 10, 250];
+  const [x, y] = [scale([0, 1], [left, right]), scale([0, 1], [bottom, top])];
+  const rates = [0, 0.25, 0.5, 0.75, 1];
+  const root = fill(
+    drawing(RUN_WIDTH, 290, "True against false positive rate"),
+    gridLines({ left, right, top, bottom, x, y }, rates, figure),
+    rates.map((rate) => label("axis middle", x(rate), 262, figure(rate))),
+    label("axis middle", x(0.5), 280, "false positive rate"),
+    label("axis middle", -y(0.5), 10, "true positive rate", { transform: "rotate(-90)" }),
+    path("line", `M${x(0)} ${y(0)}L${x(1)} ${y(1)}`),
+    curves.map(({ name, points }, index) => {
+      const places = points.map(([wrong, right]) => `${x(wrong)} ${y(right)}`);
+      return configured(path("curve", `M${places.join("L")}`, name), { style: classStyle(index) });
+    }),
+  );
+  const keys = curves.map(({ name, auc }, index) =>
+    html("li", { class: "key", style: classStyle(index) }, `${name}: AUC ${figure(auc)}`),
+  );
+  const legend = html("ul", { class: "row" }, keys);
+  return runSection("roc", "ROC curve", "of the last evaluation", root, legend);
+}
+
+/** @param {Evaluation} evaluation */
+function confusionSection({ classes, confusion }) {
+  const rows = confusion.map((row, truth) => {
+    const total = sum(row, Number);
+    const cells = row.map((cell) =>
+      html("td", { style: `--part: ${percent(0.6 * cell, total)}` }, count(cell)),
+    );
+    return [html("th", { scope: "row" }, classes[truth]), cells];
+  });
+  const names = [html("td"), classes.map((name) => html("th", { scope: "col" }, name))];
+  const table = html("div", { class: "scrolls" }, html("table", {}, each("tr", [names, ...rows])));
+  const detail = "of the last evaluation; a row is a true class, and a column a predicted one";
+  return runSection("confusion", "Confusion matrix", detail, table);
+}
+
+/** @returns {Child} */
+function runSections() {
+  const { loss, scores, resident, live, plan, evaluation } = scene;
   /** @type {[string, number][]} */
   const levels = [];
   const planned = plan?.overhead ? plan.arena + plan.overhead : 0;
   if (planned) levels.push(["planned", planned]);
   if (plan?.budget && plan.budget < 2 * planned) levels.push(["budget", plan.budget]);
-  const afterEach = { detail: "after each step", inBytes: true };
   return [
-    { id: "loss", title: "Loss", detail: "of each step", points: loss },
-    { id: "left", title: "Live tensors", points: live.length > 1 ? live : [], ...afterEach },
-    { id: "resident", title: "Resident memory", points: resident, levels, ...afterEach },
-    ...scores.map(scoreCurve),
-  ].filter(({ points }) => points.length > 0);
-}
-
-/** @param {Scene} scene */
-function drawRun(scene) {
-  const curves = scene.plan?.dryRun ? [] : curvesOf(scene);
-  const parts = curves.map(({ id, title, detail }) => {
-    const reading = html("output");
-    const host = html("div", { class: "figure", role: "slider", tabindex: 0 });
-    const heading = html("h2", {}, title, " ", html("small", {}, detail), reading);
-    return { reading, host, section: html("section", { id }, heading, host) };
-  });
-  // All must be in place before any can know its width.
-  fill(
-    byId("run"),
-    parts.map(({ section }) => section),
-    scene.evaluation && scoreSections(scene.evaluation),
-  ).hidden = curves.length === 0;
-  if (scene.evaluation?.curves.length) drawRoc(scene.evaluation);
-  parts.forEach(({ host, reading }, i) => drawCurve(host, reading, curves[i]));
-}
-
-/**
- * The verdict of `trace summary`.
- * @param {Scene} scene
- * @returns {Child[]}
- */
-function growthWords({ growth, resident, plan, complete }) {
-  if (plan?.dryRun || !complete) return [];
-  if (growth.steps < 2) return ["It takes two whole steps to tell whether memory grows."];
-  /** @type {(first: Point, last: Point, what: string) => string} */
-  const ends = (first, last, what) =>
-    `${size(first[1])} ${what} after step ${count(first[0])}, and ${size(last[1])} after step ${count(last[0])}`;
-  const { grows, first, last } = growth;
-  return [
-    html("b", {}, `Memory ${grows ? "grows" : "does not grow"} from step to step: `),
-    ends(first, last, "of tensors are live"),
-    grows &&
-      `, about ${size(Math.round((last[1] - first[1]) / (last[0] - first[0])))} more each step`,
-    ".",
-    resident.length > 1 &&
-      ` The process holds ${ends(resident[0], resident[resident.length - 1], "in all")}.`,
+    curveSection("loss", "Loss", "of each step", loss),
+    live.length > 1 && curveSection("left", "Live tensors", "after each step", live, []),
+    curveSection("resident", "Resident memory", "after each step", resident, levels),
+    scores.map(scoreSection),
+    !!evaluation?.curves.length && rocSection(evaluation),
+    !!evaluation?.confusion.length && confusionSection(evaluation),
   ];
 }

@@ -1,11 +1,10 @@
 // The page's data, and what every figure needs to know of a scene.
-/* exported DATA, CATEGORIES, unpack, study, bytesOf, isLive, largestAt, isPartOfBatch,
-   modeName, stepName, momentName, layerFinder, hasBudget, limitOf, isLimited, extraPart, extraShare,
-   extraWork, costShare */
-"use strict";
 
-/** @type {PageData} */
-const DATA = JSON.parse(byId("data").textContent ?? "");
+/** @type {{title: string, categories: string[]}} the categories are in the order of `bytes` */
+const DATA = JSON.parse(byId("data").textContent);
+
+/** @type {Scene[]} */
+const SCENES = [...document.querySelectorAll(".scene")].map((data) => JSON.parse(data.textContent));
 
 /**
  * In stacking order: what stays is at the bottom, what comes and goes at the top.
@@ -22,55 +21,50 @@ const CATEGORIES = {
   unknown: "uncategorised",
 };
 
-/**
- * @param {Scene} scene
- * @returns {Promise<Step>}
- */
-async function unpack(scene) {
-  if (typeof scene.step !== "string") return scene.step;
-  const bytes = Uint8Array.from(atob(scene.step), (letter) => letter.charCodeAt(0));
+/** @type {(packed: Scene) => Promise<Details>} */
+async function unpack(packed) {
+  if (typeof packed.details !== "string") return packed.details;
+  const bytes = Uint8Array.from(atob(packed.details), (letter) => letter.charCodeAt(0));
   const text = new Response(bytes).body?.pipeThrough(new DecompressionStream("deflate"));
-  return (scene.step = await new Response(text).json());
+  return (packed.details = await new Response(text).json());
 }
 
-/**
- * @param {Scene} scene one that is unpacked
- * @returns {Study}
- */
-function study(scene) {
-  const step = /** @type {Step} */ (scene.step);
+/** @type {(unpacked: Scene) => OpenScene} */
+function analyse(unpacked) {
+  const details = /** @type {Details} */ (unpacked.details);
+  const { moments, tensors, layers } = details;
   /** @type {Life[]} */
-  const lives = step.tensors.map((tensor, index) => {
-    const [first, last] = [tensor.born ?? 0, tensor.died ?? step.moments.length - 1];
+  const lives = tensors.map((tensor, index) => {
+    const [first, last] = [tensor.born ?? 0, tensor.died ?? moments.length - 1];
     return { ...tensor, index, first, last, reads: [], writes: [], values: [] };
   });
-  const times = step.moments.map(() => 1);
-  step.moments.forEach(({ reads = [], repeat }, moment) => {
+  const times = moments.map(() => 1);
+  moments.forEach(({ reads = [], repeat }, moment) => {
     for (const [index, name, why] of reads) lives[index].reads.push({ moment, name, why });
     if (repeat) times.fill(repeat.times, moment, moment + repeat.length);
   });
-  const totals = step.moments.map(({ bytes }) => bytes.reduce((sum, part) => sum + part));
-  const peakMoment = Math.max(totals.indexOf(scene.peak), 0);
-  return { ...scene, ...step, lives, values: valuesOf(step, lives), times, totals, peakMoment };
+  const totals = moments.map(({ bytes }) => sum(bytes, Number));
+  const peakMoment = Math.max(totals.indexOf(unpacked.peak), 0);
+  const rows = new Map(layers.map(({ name }, row) => [name, row]));
+  const values = valuesOf(details, lives);
+  return { ...unpacked, ...details, lives, values, times, totals, peakMoment, rows };
 }
 
 /** @type {(moment: Moment, category: string) => number} */
 const bytesOf = (moment, category) => moment.bytes[DATA.categories.indexOf(category)];
 
+/** @param {Moment[]} moments */
+const categoriesIn = (moments) =>
+  Object.keys(CATEGORIES).filter((category) => moments.some((each) => bytesOf(each, category) > 0));
+
 /** @type {(life: Life | Value, moment: number) => boolean} */
 const isLive = (life, moment) => life.first <= moment && moment <= life.last;
 
-/** @type {(scene: Study, moment: number) => Life[]} */
-const largestAt = (scene, moment) =>
-  scene.lives.filter((life) => isLive(life, moment)).sort((a, b) => b.bytes - a.bytes);
+/** @param {number} moment */
+const largestAt = (moment) => scene.lives.filter((life) => isLive(life, moment)).sort(largestFirst);
 
-/** @type {(scene: Scene, moment: Moment) => boolean} */
-const isPartOfBatch = ({ plan }, { rows = 0 }) => rows > 0 && rows < (plan?.batch ?? 0);
-
-/** @param {Scene} scene */
-function modeName({ plan }) {
-  return plan?.mode === "train" ? "Training" : "Inference";
-}
+/** @param {Moment} moment */
+const isPartOfBatch = ({ rows = 0 }) => rows > 0 && rows < batchOf(scene);
 
 /**
  * "conv2's backward step".
@@ -90,56 +84,38 @@ function momentName(moment) {
   return stepName(moment) + (action && action !== phase && action !== op ? ` (${action})` : "");
 }
 
-/**
- * Finds the position of the layer that a name such as "conv1.weight.grad" belongs to.
- * @param {Step} scene
- * @returns {(name: string | undefined) => number | undefined}
- */
-function layerFinder(scene) {
-  const rows = new Map(scene.layers.map(({ name }, row) => [name, row]));
-  return (name = "") => {
-    while (!rows.has(name) && /[.@]/.test(name)) name = name.replace(/[.@][^.@]*$/, "");
-    return rows.get(name);
-  };
+// The position of the layer that a name such as "conv1.weight.grad" belongs to.
+function rowOf(name = "") {
+  while (!scene.rows.has(name) && /[.@]/.test(name)) name = name.replace(/[.@][^.@]*$/, "");
+  return scene.rows.get(name);
 }
 
 /**
  * A run without a budget has the machine's memory for one, which is no limit unless it is near.
- * @param {Scene} scene
+ * @param {Scene} other
  */
 function hasBudget({ variant, plan, budgetGiven }) {
   if (variant || !plan?.budget) return variant?.label === "budget";
   return budgetGiven || plan.budget < 2 * (plan.arena + plan.overhead);
 }
 
-/**
- * The tighter of a pool and a budget. A budget covers the whole process, so tensors get what the
- * overhead leaves of it. A model's budget is marked under every policy.
- * @param {Scene} scene
- */
-function limitOf(scene) {
-  const { plan } = [scene, ...neighbours(scene)].find(hasBudget) ?? {};
-  const tensors = plan ? plan.budget - plan.overhead : Infinity;
-  if (scene.pool > 0 && (scene.pool < tensors || !hasBudget(scene)))
-    return { name: "the pool", overhead: 0, tensors: scene.pool };
-  return plan && { name: "budget leaves", overhead: plan.overhead, tensors };
-}
-
-/**
- * Some arithmetic, against the step's.
- * @type {(scene: Scene, flops: number) => string}
- */
-const costShare = ({ plan }, flops) => percent(flops, plan?.flops).replace(/^0\.0/, "<0.1");
-
-/** @type {(scene: Scene) => boolean} */
-const isLimited = (scene) =>
+const isLimited = () =>
   hasBudget(scene) || scene.pool > 0 || scene.variant?.fits === false || extraPart(scene) > 0;
 
-/** @type {(scene: Scene) => number} */
+/** @param {Scene} other */
 const extraPart = ({ plan }) => (plan?.flops ? plan.recomputedFlops / plan.flops : 0);
 
-/** @type {(scene: Scene) => string} */
-const extraShare = ({ plan }) => percent(plan?.recomputedFlops ?? 0, plan?.flops);
+/** @param {Scene} other */
+const extraShare = (other) => percent(extraPart(other), 1);
 
-/** @type {(scene: Scene) => string} */
-const extraWork = (scene) => (extraPart(scene) > 0 ? `${extraShare(scene)} more arithmetic` : "");
+/** @param {Scene} other */
+const extraWork = (other) => (extraPart(other) > 0 ? `${extraShare(other)} more arithmetic` : "");
+
+/**
+ * Some arithmetic, as a share of the step's. A recording has no such total.
+ * @param {number} flops
+ */
+const costWords = (flops) =>
+  scene.plan?.flops
+    ? percent(flops, scene.plan.flops).replace(/^0\.0/, "<0.1")
+    : `${figure(flops / 1e9)}\u00a0GFLOP`;

@@ -1,31 +1,27 @@
 // The sortable table of the step's tensors.
-/* exported drawTable, filterTable */
-"use strict";
-
-const TABLE_PAGE = 100;
 
 /**
  * @typedef {object} TableColumn
  * @property {string} title
- * @property {(value: Value, scene: Study) => string | number} key what it sorts by
- * @property {(value: Value, scene: Study) => Child | Child[]} [cell] what it shows, if not the key
+ * @property {(value: Value) => string | number} key what it sorts by
+ * @property {(value: Value) => Child} [cell] what it shows, if not the key
  * @property {boolean} [numeric] set to the right, and sorted largest first
- * @property {(scene: Study) => boolean} [shown]
+ * @property {() => boolean} [shown]
  */
 
-/** @type {(value: Value, scene: Study) => boolean} */
-const isAtPeak = (value, { peakMoment }) =>
-  Boolean(
-    value.life && isLive(value.life, peakMoment) && valueAt(value.life, peakMoment) === value,
-  );
+/** @param {Value} value */
+function isAtPeak(value) {
+  const { life } = value;
+  return !!life && isLive(life, scene.peakMoment) && valueAt(life, scene.peakMoment) === value;
+}
 
 /** @type {TableColumn[]} */
 const TABLE_COLUMNS = [
   {
     title: "Name",
     key: ({ name }) => name,
-    cell: (value, { times }) => {
-      const rounds = value.life?.born === undefined ? 1 : times[value.life.born];
+    cell(value) {
+      const rounds = scene.times[value.life?.born ?? -1];
       return [tensorButton(value), rounds > 1 && `×${count(rounds)}`];
     },
   },
@@ -35,49 +31,46 @@ const TABLE_COLUMNS = [
   {
     title: "Of the peak",
     numeric: true,
-    key: (value, scene) => (isAtPeak(value, scene) ? value.bytes : -1),
-    cell: (value, scene) => isAtPeak(value, scene) && share(value.bytes, scene.peak),
+    key: (value) => (isAtPeak(value) ? value.bytes : -1),
+    cell: (value) => isAtPeak(value) && share(value.bytes, scene.peak),
   },
   { title: "Operations alive", numeric: true, key: ({ first, last }) => last - first + 1 },
   {
     title: "Extra work",
     numeric: true,
     key: ({ recomputed, cost }) => (recomputed ? cost : -1),
-    cell: ({ recomputed, cost }, scene) => recomputed && costShare(scene, cost),
-    shown: ({ moments }) => moments.some(({ recomputedFlops }) => recomputedFlops),
+    cell: ({ recomputed, cost }) => recomputed && costWords(cost),
+    shown: () => scene.moments.some(({ recomputedFlops }) => recomputedFlops),
   },
   {
     title: "Line",
     key: ({ life }) => shortName(life?.source ?? ""),
-    shown: ({ lives }) => lives.some(({ source }) => source),
+    shown: () => scene.lives.some(({ source }) => source),
   },
   { title: "Why", key: ({ why }) => why },
 ];
 
 /**
- * The words by which a value is found, beside its name: the legend's, and those of the trace.
+ * The words by which a value is found: its name, the legend's, and those of the trace.
  * @param {Value} value
  */
-function keywords({ category, life, recomputed, inPlace }) {
-  return [
-    [CATEGORIES[category], category.replace("_", " ")],
-    life?.layer?.toLowerCase() ?? [],
-    life?.source ? [life.source.toLowerCase(), shortName(life.source).toLowerCase()] : [],
+const keywords = ({ name, category, life, recomputed, inPlace }) =>
+  [
+    [name, CATEGORIES[category], category.replace("_", " ")],
+    life ? (life.layer ?? []) : "fused",
+    life?.source ? [life.source, shortName(life.source)] : [],
     recomputed ? ["recomputed", "recompute"] : [],
-    inPlace ? ["in place"] : [],
-    life ? [] : ["fused"],
+    inPlace ? "in place" : [],
   ].flat();
-}
 
 /**
  * A whole name or keyword finds just that, so "conv1" gives conv1.weight and not conv10.
- * @param {Value[]} values
  * @param {string} wanted
  */
-function matching(values, wanted) {
+function matching(wanted) {
   /** @param {(word: string) => boolean} test */
   const found = (test) =>
-    values.filter((value) => [value.name.toLowerCase(), ...keywords(value)].some(test));
+    scene.values.filter((value) => keywords(value).some((word) => test(word.toLowerCase())));
   const whole = found(
     (word) => word.startsWith(wanted) && /^($|[.@:/#])/.test(word.slice(wanted.length)),
   );
@@ -87,80 +80,54 @@ function matching(values, wanted) {
 const NATURAL_ORDER = new Intl.Collator("en", { numeric: true });
 const tableOrder = { column: TABLE_COLUMNS[3], descending: true };
 
-/**
- * @param {TableColumn} column
- * @param {() => void} redraw
- */
-function tableHeading(column, redraw) {
+/** @type {(a: Value, b: Value) => number} */
+function inTableOrder(a, b) {
+  const { key, numeric } = tableOrder.column;
+  const [first, second] = (tableOrder.descending ? [b, a] : [a, b]).map(key);
+  return numeric ? Number(first) - Number(second) : NATURAL_ORDER.compare(`${first}`, `${second}`);
+}
+
+/** @type {(column: TableColumn, most: number) => HTMLElement} */
+function tableHeading(column, most) {
   const chosen = column === tableOrder.column;
   const button = html("button", {}, column.title);
   button.onclick = () => {
     tableOrder.descending = chosen ? !tableOrder.descending : Boolean(column.numeric);
     tableOrder.column = column;
-    redraw();
+    drawTable(most);
     /** @type {HTMLElement} */ (byId("tensors").querySelector("[aria-sort] button")).focus();
   };
   const order = chosen ? (tableOrder.descending ? "descending" : "ascending") : undefined;
   return html("th", { class: column.numeric ? "number" : undefined, "aria-sort": order }, button);
 }
 
-/**
- * @param {Study} scene
- * @param {number} most rows to show
- */
-function drawTable(scene, most = TABLE_PAGE) {
+function drawTable(most = 100) {
   const wanted = byId("filter").value.trim().toLowerCase();
-  const { column, descending } = tableOrder;
-  const columns = TABLE_COLUMNS.filter(({ shown }) => shown?.(scene) ?? true);
-  const found = matching(scene.values, wanted)
-    .map((value) => ({ value, key: column.key(value, scene) }))
-    .sort(({ key: a }, { key: b }) => {
-      const order = column.numeric ? Number(a) - Number(b) : NATURAL_ORDER.compare(`${a}`, `${b}`);
-      return descending ? -order : order;
+  const found = matching(wanted).sort(inTableOrder);
+  const columns = TABLE_COLUMNS.filter(({ shown }) => shown?.() ?? true);
+  const headings = columns.map((column) => tableHeading(column, most));
+  const rows = found.slice(0, most).map((value) => {
+    const cells = columns.map(({ title, cell, key, numeric }) => {
+      const attributes = { class: numeric ? "number" : undefined, "data-title": title };
+      return html("td", attributes, cell ? cell(value) : `${key(value)}`);
     });
-  /** @type {(value: Value, column: TableColumn) => HTMLElement} */
-  const cellOf = (value, { title, cell, key, numeric }) =>
-    html(
-      "td",
-      { class: numeric ? "number" : undefined, "data-title": title },
-      cell ? cell(value, scene) : `${key(value, scene)}`,
-    );
-  const rows = found.slice(0, most).map(({ value }) =>
-    html(
-      "tr",
-      { "data-tensor": value.index },
-      columns.map((each) => cellOf(value, each)),
-    ),
-  );
-  const [head, body] = byId("tensors").children;
-  fill(
-    head,
-    html(
-      "tr",
-      {},
-      columns.map((each) => tableHeading(each, () => drawTable(scene, most))),
-    ),
-  );
-  fill(body, rows);
-  const cost = found.reduce((sum, { value }) => sum + value.cost, 0);
-  const held = found.map(({ value }) => value).filter((value) => isAtPeak(value, scene));
-  fill(
-    byId("table-count"),
-    wanted ? `${count(found.length)} of ${count(scene.values.length)} match` : count(found.length),
-    wanted && held.length > 0 && `, with ${holdings(held)} at the peak`,
-    wanted && cost > 0 && `, recomputed for ${costShare(scene, cost)} more arithmetic`,
-  );
+    return html("tr", { "data-tensor": value.index }, cells);
+  });
+  fill(byId("tensors"), html("tr", {}, headings), rows);
+  const [cost, held] = [sum(found, (value) => value.cost), found.filter(isAtPeak)];
+  const matches = wanted && [
+    ` of ${count(scene.values.length)} match`,
+    held.length > 0 && `, with ${holdings(held)} at the peak`,
+    cost > 0 && `, recomputed for ${costWords(cost)} more arithmetic`,
+  ];
+  fill(byId("table-count"), count(found.length), matches);
   fill(byId("more"), `Show more than the first ${count(most)}`).hidden = found.length <= most;
-  byId("more").onclick = () => drawTable(scene, most * 4);
-  byId("filter").oninput = () => drawTable(scene);
+  byId("more").onclick = () => drawTable(most * 4);
 }
 
-/**
- * @param {Study} scene
- * @param {string} wanted
- */
-function filterTable(scene, wanted) {
+/** @param {string} wanted */
+function filterTable(wanted) {
   byId("filter").value = wanted;
-  drawTable(scene);
+  drawTable();
   byId("table-section").scrollIntoView();
 }

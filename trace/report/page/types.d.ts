@@ -1,61 +1,62 @@
-// What data.c writes into the page, and what scene.js works out from it.
+// What page.c writes into the page, and what scene.js works out from it.
 
-interface PageData {
-  title: string;
-  /** In the order of each moment's `bytes`. */
-  categories: string[];
-  scenes: Scene[];
-}
-
-/** One trace: its totals, and the step in which its peak falls. */
+/** One trace, or one plan of a model. */
 interface Scene {
+  peak: number;
+  plan?: Plan;
   /** What sets it apart, where a model's scenes are compared. `label` is a policy or "budget". */
   variant?: { label: string; precision: string; optimizer: string; fits: boolean; opens: boolean };
   /** The memory that it shows, where the trace has several: "cuda:0" or "cpu". */
   device?: string;
   budgetGiven: boolean;
-  /** The limit on a device's pool, the smallest budget that works, and unusable reserve; or 0. */
+  /** The limit on a device's pool, and the smallest budget that works; or 0. */
   pool: number;
   smallestBudget: number;
-  fragmented: number;
-  reserved: number;
-  program?: Program;
-  evaluation?: Evaluation;
-  alerts: string[];
-  notes: string[];
+  /** A string is the same JSON, deflated and in base 64. */
+  details: Details | string;
+}
+
+/** A scene's totals, its curves, and the step in which its peak falls. */
+interface Details {
+  summary: Summary;
+  /** What `trace summary` prints before the peak, and why the run stopped. */
+  headlines: string;
+  failure?: string;
+  largestUnpaired: { name: string; bytes: number } | null;
   /** False for a log that does not mark its steps, and is drawn whole. */
   oneStep: boolean;
-  /** False if the log has gaps, so that its peak is only that of what could be paired. */
-  complete: boolean;
-  peak: number;
-  peakStep: number;
-  allocations: number;
-  frees: number;
-  liveAtEnd: number;
-  unpairedAllocations: number;
-  largestUnpaired?: { name: string; bytes: number };
-  unfinishedRuns: number;
-  cutLine: number;
-  refused?: { name: string; bytes: number; source?: string };
-  usedAtRefusal: number;
   /** Whether a limit left out some of the step's moments or tensors. */
   partial: boolean;
-  plan?: Plan;
-  /** What was live after the first whole step and after the last. */
-  growth: { grows: boolean; steps: number; first: Point; last: Point };
+  program?: Program;
+  evaluation?: Evaluation;
   loss: Point[];
   resident: Point[];
   live: Point[];
   scores: [string, Point[]][];
-  /** A string is the same JSON, deflated and in base 64. */
-  step: Step | string;
+  layers: Layer[];
+  moments: Moment[];
+  tensors: Tensor[];
 }
 
-/** The peak of a program that another framework ran. Each list is largest first. */
+/** The keys of `trace summary --json` that the page reads. */
+interface Summary {
+  /** For a log with gaps, the figures of what could be paired. */
+  paired?: Summary;
+  peak: { step: number } | null;
+  peak_by_line: Record<string, number>;
+  allocations: number;
+  frees: number;
+  live_at_end_bytes: number;
+  reserved_bytes: number | null;
+  cut_line: number | null;
+  notes: string[];
+  growth: { known: boolean; grows: boolean } & Record<`${End}_${"step" | "bytes"}`, number>;
+}
+type End = "first" | "last";
+
+/** For PyTorch: the peak by module at each depth, largest first, and `trace advise --json`. */
 interface Program {
-  /** At each depth. */
   modules: Group[][];
-  lines: Record<string, number>;
   advice: {
     changes: { description: string; code: string; tensor_peak_bytes: number }[];
     notes: string[];
@@ -74,12 +75,6 @@ interface Evaluation {
 
 /** The last step of a stretch of steps, and their mean or their most bytes. */
 type Point = [number, number];
-
-interface Step {
-  layers: Layer[];
-  moments: Moment[];
-  tensors: Tensor[];
-}
 
 interface Plan {
   mode: string;
@@ -144,18 +139,12 @@ interface Tensor {
   freedIn?: string;
 }
 
-interface Use {
-  moment: number;
-  name: string;
-  why?: string;
-}
-
 /** A tensor with all that the step does to it. */
 interface Life extends Tensor {
   index: number;
   first: number;
   last: number;
-  reads: Use[];
+  reads: { moment: number; name: string; why?: string }[];
   writes: { moment: number; value: Value }[];
   values: Value[];
 }
@@ -181,17 +170,22 @@ interface Value {
   cost: number;
 }
 
-interface Study extends Scene, Step {
+interface OpenScene extends Scene, Details {
   lives: Life[];
   values: Value[];
   /** How many rounds each moment stands for. */
   times: number[];
   totals: number[];
   peakMoment: number;
+  /** The position of each layer. */
+  rows: Map<string, number>;
 }
 
-/** A drawn figure follows the player by being told each moment. */
-type Follower = (moment: number) => void;
+type Scale = (value: number) => number;
 
-type Child = Node | string | false | undefined;
+/** The part of a drawing that lies between its axes. */
+type Plot = Record<"left" | "right" | "top" | "bottom", number> & { x: Scale; y: Scale };
+
+/** What is falsy is left out, and lists are flattened. */
+type Child = Node | string | false | 0 | null | undefined | Child[];
 type Attributes = Record<string, string | number | undefined>;

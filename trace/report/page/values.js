@@ -1,7 +1,5 @@
 // The names that a reader may look for. A buffer holds several values when layers work in place,
 // and a fused layer's output has no buffer at all.
-/* exported valuesOf, valueAt, outputOf */
-"use strict";
 
 /** @type {(life: Life, moment: number) => Value} */
 const valueAt = (life, moment) =>
@@ -9,13 +7,20 @@ const valueAt = (life, moment) =>
 
 /**
  * A layer's output: the one in memory at `moment`, if it is made more than once.
- * @param {Study} scene
  * @param {string} layer
  * @param {number} moment
  */
-function outputOf(scene, layer, moment) {
+function outputOf(layer, moment) {
   const named = scene.values.filter(({ name }) => name === layer);
   return named.find((value) => isLive(value, moment)) ?? named.at(0);
+}
+
+const NEW_VALUE = { index: 0, cost: 0, recomputed: false };
+
+/** @type {(life: Life) => Value} */
+function firstValue(life) {
+  const { name, category, shape, bytes, why, first, last, born } = life;
+  return { ...NEW_VALUE, name, category, shape, bytes, why, first, last, made: born, life };
 }
 
 /**
@@ -24,51 +29,25 @@ function outputOf(scene, layer, moment) {
  * @param {Moment} moment
  * @param {number} now
  * @param {string} name
- * @returns {Value}
  */
 function successor(life, moment, now, name) {
   const before = valueAt(life, now);
   const inPlace = moment.reads?.some(([index]) => index === life.index);
-  before.last = now;
   const why = inPlace
     ? `it is made in place, over ${before.name}, and allocates nothing; ${life.why}`
     : `it is a later name for the buffer of ${before.name}; ${life.why}`;
+  before.last = now;
   if (inPlace) before.overwritten = `${stepName(moment)} overwrites it in place with ${name}`;
-  return {
-    ...before,
-    name,
-    why,
-    overwritten: undefined,
-    made: now,
-    first: now,
-    last: life.last,
-    cost: 0,
-    inPlace,
-  };
+  return { ...firstValue(life), name, why, made: now, first: now, inPlace };
 }
 
 /**
  * Also fills in each life's `values` and `writes`.
- * @param {Step} step
+ * @param {Details} step
  * @param {Life[]} lives
- * @returns {Value[]}
  */
 function storedValues({ moments }, lives) {
-  for (const life of lives) {
-    const { name, category, shape, bytes, why, first, last, born } = life;
-    life.values.push({
-      name,
-      category,
-      shape,
-      bytes,
-      why,
-      first,
-      last,
-      made: born,
-      life,
-      ...BLANK,
-    });
-  }
+  for (const life of lives) life.values.push(firstValue(life));
   moments.forEach((moment, now) => {
     let cost = moment.recomputedFlops ?? 0;
     for (const [index, name] of moment.writes ?? []) {
@@ -84,13 +63,10 @@ function storedValues({ moments }, lives) {
       cost = 0;
     }
   });
-  return [
-    ...lives.map(({ values }) => values[0]),
-    ...lives.flatMap(({ values }) => values.slice(1)),
-  ];
+  return lives
+    .map(({ values }) => values[0])
+    .concat(lives.flatMap(({ values }) => values.slice(1)));
 }
-
-const BLANK = { index: 0, cost: 0, recomputed: false };
 
 /** @param {string[]} names */
 const inWords = (names) => listed(names).filter(Boolean).join("");
@@ -98,7 +74,7 @@ const inWords = (names) => listed(names).filter(Boolean).join("");
 /**
  * The operation that applies a batch norm as it reads, so that the norm needs no output of its own.
  * It is the one that reads both the norm's input and its statistics.
- * @param {Step} step
+ * @param {Details} step
  * @param {Layer} norm
  * @param {number} from
  */
@@ -112,7 +88,7 @@ function readerOf({ moments }, { name, inputs }, from) {
 }
 
 /**
- * @param {Step} step
+ * @param {Details} step
  * @param {Set<string>} stored
  */
 function fusedValues(step, stored) {
@@ -132,19 +108,20 @@ function fusedValues(step, stored) {
       reader < 0
         ? `${inWords(together)} run as one fused step, with no tensor between them`
         : `${step.moments[made].op} applies ${inWords(together)} to ${layer.inputs[0]} as it reads it`;
-    const about = { category: "activation", bytes: 0, made, first: made, last: made, ...BLANK };
+    const why = `it is never stored: ${how}`;
+    const about = { category: "activation", bytes: 0, why, made, first: made, last: made };
     return missing.map((name) => ({
+      ...NEW_VALUE,
+      ...about,
       name,
       shape: layers.get(name)?.shape ?? [],
-      why: `it is never stored: ${how}`,
-      ...about,
     }));
   });
 }
 
 /**
  * Each life's first value has the life's own index.
- * @param {Step} step
+ * @param {Details} step
  * @param {Life[]} lives
  */
 function valuesOf(step, lives) {
