@@ -174,7 +174,7 @@ int64_t order_example(const struct order *order, int64_t step, int64_t position)
     }
     if (order->table.class_starts)
         return balanced_example(order, step / steps * order_examples(order) + position);
-    return order->table.examples ? order->table.examples[position] : position;
+    return order_listed(order, position);
 }
 
 // ---- Rows ----

@@ -20,9 +20,9 @@ struct order {
     struct cover {
         struct pair offset, size; // of what the model shows of a window
         struct pair stride;
-        int64_t grain; // that they start on, even if the last must then overhang; or 0
+        int64_t grain; // windows start on a multiple of this, even if the last overhangs; or 0
     } cover;
-    int rank, ranks; // this process's stretch of each step; 0 of 0 for all
+    int rank, ranks; // which share of each step this process takes; 0 of 0 for all
 
     // Set by order_arrange, unless the order takes every example as it comes.
     struct order_table {
@@ -45,6 +45,10 @@ int64_t order_bytes(const struct order *order); // beside split_bytes
 
 int64_t order_examples(const struct order *order); // in an epoch; a split may leave none
 int64_t order_steps(const struct order *order);    // in an epoch
+// The dataset's number for each of those examples, unshuffled.
+static inline int64_t order_listed(const struct order *order, int64_t index) {
+    return order->table.examples ? order->table.examples[index] : index;
+}
 // What to plan for: the most rows that a process runs at once, or that one of its bags has.
 int64_t order_largest_step(const struct order *order);
 int64_t order_most_examples(const struct order *order); // that a process has in a step
@@ -59,7 +63,7 @@ int64_t order_step_rows(const struct order *order, int64_t step);
 int64_t order_example(const struct order *order, int64_t step, int64_t position);
 int64_t order_row(const struct order *order, int64_t step, int64_t position);
 struct piece order_piece(const struct order *order, int64_t step, int64_t position);
-// The part of the picture that a covering window answers for: that nearest to its centre.
+// The part of the picture that a covering window predicts: the part nearest its centre.
 struct rectangle order_own_part(const struct order *order, int64_t step, int64_t position);
 
 // Every example of the order's dataset.

@@ -1,5 +1,5 @@
-// The groups are lined up by class, and at random within a class. Some are chosen by the seed
-// alone; those that were trained on then give way to others of their class.
+// The groups are sorted by class, and at random within a class. Some are chosen by the seed alone;
+// those that were trained on are then replaced by others of their class.
 #include "data/split.h"
 
 #include <inttypes.h>
@@ -16,7 +16,7 @@ struct splitter {
     uint64_t key;
     int32_t *first;     // of each example's group, which stands for the group
     int32_t *strata;    // of each group
-    int32_t *line;      // the examples, with each group's together
+    int32_t *sorted;    // the examples, with each group's together
     int64_t *remaining; // of each class, the examples that are not held out
     bool *chosen;       // for each group
     bool *held;
@@ -38,7 +38,7 @@ int32_t split_stratum(const struct dataset *dataset, int64_t example) {
     return stratum;
 }
 
-// ---- The line ----
+// ---- Sorting ----
 
 static int compare_groups(const void *left, const void *right, void *context) {
     const struct splitter *splitter = context;
@@ -52,20 +52,20 @@ static int compare_groups(const void *left, const void *right, void *context) {
     return (draw > other_draw) - (draw < other_draw);
 }
 
-static void line_up(struct splitter *splitter) {
+static void sort_groups(struct splitter *splitter) {
     const struct dataset *dataset = splitter->dataset;
     for (int32_t example = 0; example < dataset->examples; example++) {
         // A patient with one positive picture is a positive patient.
         int32_t *stratum = &splitter->strata[splitter->first[example]];
         *stratum = (int32_t)size_max(*stratum, split_stratum(dataset, example));
-        splitter->line[example] = example;
+        splitter->sorted[example] = example;
         splitter->remaining[dataset_label(dataset, example)]++;
     }
-    qsort_r(splitter->line, (size_t)dataset->examples, sizeof *splitter->line, compare_groups,
+    qsort_r(splitter->sorted, (size_t)dataset->examples, sizeof *splitter->sorted, compare_groups,
             splitter);
 }
 
-// A group is a stretch of the line. Past the last, it is empty.
+// A group is a range of the sorted examples. Past the last, it is empty.
 struct group {
     int64_t start, end, size;
     int32_t first, stratum;
@@ -75,8 +75,8 @@ static struct group group_at(const struct splitter *splitter, int64_t start) {
     int64_t count = splitter->dataset->examples, end = start;
     if (start == count)
         return (struct group){start, end, .stratum = -1};
-    int32_t first = splitter->first[splitter->line[start]];
-    while (end < count && splitter->first[splitter->line[end]] == first)
+    int32_t first = splitter->first[splitter->sorted[start]];
+    while (end < count && splitter->first[splitter->sorted[end]] == first)
         end++;
     return (struct group){start, end, end - start, first, splitter->strata[first]};
 }
@@ -87,13 +87,13 @@ static struct group next_group(const struct splitter *splitter, struct group gro
 
 // ---- Choosing ----
 
-// Unrelated examples that are in order of class: one from each of so many even stretches.
-static void choose_from_stretches(struct splitter *splitter) {
+// Unrelated examples that are in order of class: one from each of so many equal ranges.
+static void choose_from_ranges(struct splitter *splitter) {
     int64_t count = splitter->dataset->examples;
-    int64_t stretches = size_max(llround(splitter->request->share * (double)count), 1);
-    for (int64_t stretch = 0; stretch < stretches; stretch++) {
-        int64_t start = stretch * count / stretches, end = (stretch + 1) * count / stretches;
-        uint64_t draw = random_mix(splitter->key, (uint64_t)stretch);
+    int64_t ranges = size_max(llround(splitter->request->share * (double)count), 1);
+    for (int64_t range = 0; range < ranges; range++) {
+        int64_t start = range * count / ranges, end = (range + 1) * count / ranges;
+        uint64_t draw = random_mix(splitter->key, (uint64_t)range);
         splitter->chosen[start + (int64_t)(draw % (uint64_t)(end - start))] = true;
     }
 }
@@ -143,7 +143,7 @@ static tly_status choose_fold(struct splitter *splitter) {
 static bool was_trained_on(const struct splitter *splitter, struct group group) {
     struct hash_set *trained = splitter->request->first_version ? NULL : splitter->request->trained;
     for (int64_t at = group.start; trained && at < group.end; at++)
-        if (dataset_example_in(splitter->dataset, splitter->line[at], trained))
+        if (dataset_example_in(splitter->dataset, splitter->sorted[at], trained))
             return true;
     return false;
 }
@@ -153,10 +153,10 @@ static bool set_held(struct splitter *splitter, struct group group, bool held) {
     bool each_remains = true;
     for (int64_t at = group.start; at < group.end; at++) {
         int64_t *remaining =
-            &splitter->remaining[dataset_label(splitter->dataset, splitter->line[at])];
+            &splitter->remaining[dataset_label(splitter->dataset, splitter->sorted[at])];
         *remaining += held ? -1 : 1;
         each_remains &= *remaining > 0;
-        splitter->held[splitter->line[at]] = held;
+        splitter->held[splitter->sorted[at]] = held;
     }
     splitter->held_count += held ? group.size : -group.size;
     return each_remains;
@@ -221,13 +221,13 @@ static tly_status split(struct splitter *splitter, struct split_summary *summary
     const struct dataset *dataset = splitter->dataset;
     const struct split_request *request = splitter->request;
     bool found_groups = *summary->grouped_by.text && !request->group;
-    line_up(splitter);
+    sort_groups(splitter);
     if (request->folds)
         TRY(choose_fold(splitter));
     else if (dataset->unordered || summary->groups < dataset->examples)
         choose_by_share(splitter);
     else
-        choose_from_stretches(splitter);
+        choose_from_ranges(splitter);
     if (found_groups && (request->folds ? summary->groups < request->folds
                                         : has_too_few_groups(splitter, summary->groups)))
         return refuse_groups(splitter, summary);
@@ -254,16 +254,16 @@ tly_status split_make(const struct dataset *dataset, const struct split_request 
     tly_status status =
         splitter.first ? groups_find(dataset, request, splitter.first, summary) : OUT_OF_MEMORY();
     splitter.strata = calloc(count, sizeof *splitter.strata);
-    splitter.line = calloc(count, sizeof *splitter.line);
+    splitter.sorted = calloc(count, sizeof *splitter.sorted);
     splitter.chosen = calloc(count, sizeof *splitter.chosen);
     splitter.remaining = calloc((size_t)dataset->classes + 1, sizeof *splitter.remaining);
     if (status == TLY_OK)
-        status = splitter.strata && splitter.line && splitter.chosen && splitter.remaining
+        status = splitter.strata && splitter.sorted && splitter.chosen && splitter.remaining
                      ? split(&splitter, summary)
                      : OUT_OF_MEMORY();
     free(splitter.first);
     free(splitter.strata);
-    free(splitter.line);
+    free(splitter.sorted);
     free(splitter.chosen);
     free(splitter.remaining);
     return status;

@@ -3,10 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/paths.h"
 #include "data/sources/source.h"
 #include "execution/session.h"
@@ -63,23 +61,18 @@ static tly_status store_for_checkpoints(const struct best *best) {
 }
 
 static tly_status copy_file(void *source_path, FILE *stream, const char *path) {
-    (void)path;
-    int descriptor = -1;
-    int64_t size = 0;
+    FILE *source = fopen(source_path, "rbe");
     char piece[32 * KIB];
-    tly_status status = file_open(source_path, &descriptor, &size);
-    for (int64_t done = 0, count; status == TLY_OK && done < size; done += count) {
-        count = size_min(size - done, sizeof piece);
-        status = file_read_at(descriptor, source_path, done, count, piece);
-        fwrite(piece, 1, (size_t)count, stream);
-    }
-    if (descriptor >= 0)
-        close(descriptor);
-    return status;
+    while (source && !feof(source) && !ferror(source))
+        fwrite(piece, 1, fread(piece, 1, sizeof piece, source), stream);
+    bool failed = !source || ferror(source);
+    if (source)
+        fclose(source);
+    return failed ? FAIL(TLY_FAILED, "%s: cannot copy it to %s", (char *)source_path, path)
+                  : TLY_OK;
 }
 
-// The best epoch's file is written after the checkpoint, so it may have a later epoch than that
-// names.
+// It may hold a later epoch than the checkpoint names, since it is written after that.
 static bool holds_best_epoch(const struct best *best, const char *path) {
     struct best stored = *best;
     json_t *metadata = NULL;
@@ -105,7 +98,7 @@ static tly_status resume_best(struct best *best) {
     bool has_file = stored.step > 0 && settings->keep_best;
     const char *from = holds_best_epoch(&stored, beside.text) ? beside.text : settings->resume;
     bool is_gone = has_file && !holds_best_epoch(&stored, from);
-    // Only the first rank needs to see the files.
+    // Other ranks may not see the files.
     int64_t ranks_missing = is_gone && ranks_is_first(best->work->ranks);
     TRY(ranks_choose(best->work->ranks, size_max, &ranks_missing));
     if (ranks_missing) {
@@ -128,22 +121,17 @@ static tly_status resume_best(struct best *best) {
                         &(uint64_t){output_identity(best->file.text)}, 1);
 }
 
-static bool evaluates_one_class(const struct workload *work) {
-    struct order order = order_whole(&work->data.loading.orders[1]);
-    bool same = dataset_has_classes(order.dataset);
-    for (int64_t step = 0; same && step < order_steps(&order); step++)
-        for (int64_t position = 0; position < order_step_examples(&order, step); position++)
-            same &= dataset_label(order.dataset, order_example(&order, step, position)) ==
-                    dataset_label(order.dataset, order_example(&order, 0, 0));
-    return same;
-}
-
 tly_status best_check_examples(const struct workload *work) {
     const char *key = key_of(&work->settings);
-    if (key && strcmp(key, "auc") == 0 && evaluates_one_class(work))
-        return FAIL(TLY_INVALID, "--keep-best auc: the examples to evaluate on are all of one "
-                                 "class, which has no auc");
-    return TLY_OK;
+    const struct order *order = &work->data.loading.orders[1];
+    if (!key || strcmp(key, "auc") != 0 || !dataset_has_classes(order->dataset))
+        return TLY_OK;
+    for (int64_t at = 1; at < order_examples(order); at++)
+        if (dataset_label(order->dataset, order_listed(order, at)) !=
+            dataset_label(order->dataset, order_listed(order, 0)))
+            return TLY_OK;
+    return FAIL(TLY_INVALID, "--keep-best auc: the examples to evaluate on are all of one "
+                             "class, which has no auc");
 }
 
 tly_status best_begin(struct best *best, const struct workload *work, tly_session *session) {

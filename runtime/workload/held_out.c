@@ -17,20 +17,19 @@ static tly_status write_example(const struct workload *work, const struct datase
 
 static tly_status write_list(void *context, FILE *stream, const char *path) {
     const struct workload *work = context;
-    struct order order = order_whole(inference_order(&work->data.loading));
+    const struct order *order = inference_order(&work->data.loading);
     struct csv_writer writer = csv_writer_start(stream, path);
-    if (dataset_has_classes(order.dataset)) {
+    if (dataset_has_classes(order->dataset)) {
         csv_put_text(&writer, "file");
         csv_put_text(&writer, "label");
     } else {
-        csv_put_columns(&writer, order.dataset, NULL, NULL);
+        csv_put_columns(&writer, order->dataset, NULL, NULL);
     }
     csv_end_row(&writer);
-    for (int64_t step = 0; step < order_steps(&order); step++)
-        for (int64_t position = 0; position < order_step_examples(&order, step); position++) {
-            TRY(write_example(work, order.dataset, order_example(&order, step, position), &writer));
-            csv_end_row(&writer);
-        }
+    for (int64_t at = 0; at < order_examples(order); at++) {
+        TRY(write_example(work, order->dataset, order_listed(order, at), &writer));
+        csv_end_row(&writer);
+    }
     return TLY_OK;
 }
 

@@ -11,8 +11,7 @@
 static tly_status add_order(const struct order *order, struct hash_set *set) {
     TRY(hash_set_reserve(set, order->dataset->hashes ? order->dataset->rows : 0));
     for (int64_t at = 0; at < order_examples(order); at++)
-        TRY(dataset_add_example(order->dataset,
-                                order->table.examples ? order->table.examples[at] : at, set));
+        TRY(dataset_add_example(order->dataset, order_listed(order, at), set));
     return TLY_OK;
 }
 

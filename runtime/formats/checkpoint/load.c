@@ -1,3 +1,4 @@
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -159,7 +160,7 @@ static void match_entry(struct loading *loading, struct checkpoint_entry *entry)
     }
     bool frozen = session_graph(loading->session)->nodes[entry->node]->frozen;
     if (entry->role != ROLE_WEIGHT &&
-        (!loading->options.resume || frozen)) // no plan has room for it
+        (!loading->options.resume || frozen)) // no plan has memory for it
         return;
     if (!same_shape(stored, wanted)) {
         snprintf(reason, sizeof reason, "has shape %s in the file, but the model needs %s",
