@@ -164,7 +164,7 @@ static bool freeze_module(tly_graph *graph, const char *path) {
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
         struct node *node = graph->nodes[handle];
         if (node->parameter_count > 0 && strncasecmp(node->name, path, length) == 0 &&
-            (node->name[length] == '.' || node->name[length] == '\0'))
+            node->name[length] == '.')
             node->frozen = found = true;
     }
     return found;
@@ -182,11 +182,13 @@ static bool freeze_body(tly_graph *graph) {
     return has_head;
 }
 
+// A layer's own name comes first, unless that layer has no weights to freeze.
 static bool freeze_group(tly_graph *graph, const char *name) {
-    bool is_layer = graph_named(graph, name) >= 0;
-    if (!is_layer && text_same_word(name, "body") && freeze_body(graph))
-        return true;
-    return (!is_layer && graph_freeze_kind(graph, name)) || freeze_module(graph, name);
+    tly_node layer = graph_named(graph, name);
+    if (layer >= 0)
+        return graph->nodes[layer]->parameter_count == 0 && freeze_module(graph, name);
+    return (text_same_word(name, "body") && freeze_body(graph)) || graph_freeze_kind(graph, name) ||
+           freeze_module(graph, name);
 }
 
 static tly_status freeze_range(tly_graph *graph, char *range) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "execution/session.h"
 
 // A disk gives about a byte in the time of this many FLOPs.
@@ -213,6 +214,7 @@ tly_status features_compute(struct features *features, tly_session *session, int
     int64_t bytes = features_bytes(features->model, features->data);
     console_note(console, "The frozen layers run once; their outputs take %s %s.",
                  text_of_bytes(bytes).text, in_memory ? "of memory" : "in a temporary file");
+    int64_t began = machine_nanoseconds();
     tly_status status = in_memory ? spill_open_in_memory(bytes, &features->spill)
                                   : spill_open(bytes, &features->spill);
     if (status != TLY_OK)
@@ -225,6 +227,9 @@ tly_status features_compute(struct features *features, tly_session *session, int
                               index, session, console);
     loader_close(loader);
     features->is_computed = true;
+    if (status == TLY_OK && !console->stop_requested)
+        console_note(console, "That took %s.",
+                     text_of_duration((double)(machine_nanoseconds() - began) / 1e9).text);
     return status;
 }
 

@@ -132,7 +132,7 @@ tly_status history_arrange_orders(struct workload *work, tly_session *session) {
         work->data.loading.orders[index].split.trained = &provenance->trained;
     TRY(workload_arrange_orders(work));
     const struct order *scored = inference_order(&work->data.loading);
-    if (!scored || work->settings.input_count > 0)
+    if (!scored || work->settings.input_count > 0 || work->settings.fold > 1)
         return TLY_OK;
     if (split_is_wanted(&scored->split))
         describe_split(work, scored);
