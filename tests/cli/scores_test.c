@@ -109,6 +109,17 @@ static void yes_or_no(void **state) {
     assert_figure(result, "loss", loss);
 }
 
+// Pixels 0 and 1 become 1 and 1 + 2^-23.
+static void adjacent_floats_do_not_tie(void **state) {
+    (void)state;
+    scratch_text("close.net", "input 1x1x1 mean=-32896 std=32896\nloss bce\n");
+    scratch_picture("no.pgm", 1, 1, 1, (uint8_t[]){0});
+    scratch_picture("yes.pgm", 1, 1, 1, (uint8_t[]){1});
+    scratch_text("close.csv", "file,label\nno.pgm,0\nyes.pgm,1\n");
+    const char *result = tensortally(0, "eval close.net --data close.csv --json").output;
+    assert_figure(json_line(result, 0), "auc", 1);
+}
+
 static void numbers(void **state) {
     (void)state;
     double mae = 0, rmse = 0, r2 = 0, loss = 0;
@@ -153,6 +164,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(classes),
         cmocka_unit_test(yes_or_no),
+        cmocka_unit_test(adjacent_floats_do_not_tie),
         cmocka_unit_test(numbers),
         cmocka_unit_test(many_scores_need_little_memory),
     };
