@@ -306,29 +306,27 @@ static tly_status check_resumable(const struct safetensors *file, const tly_grap
 
 // The session keeps its own history too, unless every weight is replaced.
 static tly_status load_history(const struct loading *loading) {
-    struct provenance *provenance = session_provenance(loading->session);
-    struct hash_set *trained = &provenance->trained;
-    if (loading->left_out->loaded == loading->left_out->wanted) {
-        trained->count = 0;
-        provenance->incomplete = false;
-    }
-    if (loading->source) {
-        const struct provenance *from = session_provenance(loading->source);
-        provenance->incomplete |= from->incomplete;
-        return hash_set_add(trained, from->trained.hashes, (int64_t)from->trained.count);
-    }
     const struct safetensors *file = &loading->file;
-    const struct stored_tensor *stored = safetensors_find(file, HISTORY_TENSOR);
-    provenance->incomplete |= !checkpoint_is_whole(file->metadata) ||
-                              strcmp(metadata_text(file->metadata, "history"), "complete") != 0;
-    int64_t count = stored && !loading->onnx ? stored_bytes(stored) / (int64_t)sizeof(uint64_t) : 0;
-    if (count == 0)
-        return TLY_OK;
-    TRY(hash_set_reserve(trained, count));
+    const struct stored_tensor *stored =
+        loading->onnx ? NULL : safetensors_find(file, HISTORY_TENSOR);
+    struct provenance from = {
+        .trained.count = stored ? (size_t)stored_bytes(stored) / sizeof(uint64_t) : 0,
+        .incomplete = !checkpoint_is_whole(file->metadata) ||
+                      strcmp(metadata_text(file->metadata, "history"), "complete") != 0};
+    if (loading->source)
+        from = *session_provenance(loading->source);
+    struct provenance *to = session_provenance(loading->session);
+    int64_t count = (int64_t)from.trained.count;
+    TRY(hash_set_reserve(&to->trained, count));
+    bool keeps_own = loading->left_out->loaded < loading->left_out->wanted;
+    to->trained.count = keeps_own ? to->trained.count : 0;
+    to->incomplete = from.incomplete || (keeps_own && to->incomplete);
+    if (loading->source || count == 0)
+        return hash_set_add(&to->trained, from.trained.hashes, count);
     TRY(file_read_at(file->descriptor, file->path, stored->offset,
-                     count * (int64_t)sizeof(uint64_t), trained->hashes + trained->count));
-    trained->count += (size_t)count;
-    trained->unsorted = true;
+                     count * (int64_t)sizeof(uint64_t), to->trained.hashes + to->trained.count));
+    to->trained.count += from.trained.count;
+    to->trained.unsorted = true;
     return TLY_OK;
 }
 
