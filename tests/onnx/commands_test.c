@@ -249,7 +249,7 @@ static void frozen_layers_must_be_loaded(void **state) {
     assert_contains(errors, "stem.norm.running_var is missing from the file; the nearest of its "
                             "shape is norm.running_var");
     assert_contains(errors, "no weights for stem.norm, which would stay frozen");
-    tensortally(0, "%s --freeze stem", train);
+    tensortally(0, "%s --freeze stem..stem", train);
     tensortally(0, "train other.net --data pictures --freeze ..stem.norm");
 }
 

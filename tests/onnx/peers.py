@@ -22,7 +22,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from networks import CLASSES, NETWORKS
+from architectures import CLASSES, NETWORKS
 from random_graphs import Graph
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -197,7 +197,7 @@ def check_file(path: Path) -> bool:
 
 def check_lines(path: Path) -> bool:
     """Our export of a .net or a .cfg, with new weights, under ONNX Runtime."""
-    tensortally(f"train {path} --data synthetic --steps 0 --batch 1 --save start.safetensors")
+    tensortally(f"train {path} --data synthetic --steps 0 --batch 3 --save start.safetensors")
     tensortally(f"convert {path} --weights start.safetensors -o ours.onnx")
     onnx.checker.check_model("ours.onnx", full_check=True)
     sides = onnx.load("ours.onnx").graph.input[0].type.tensor_type.shape.dim[1:]
