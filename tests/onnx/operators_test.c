@@ -23,29 +23,27 @@ static void store(void *values, int64_t index, double number) {
     ((float *)values)[index] = (float)number;
 }
 
-static void read_array(struct importer *importer, void *context) {
+static void read_array(void *context) {
     struct array *array = context;
-    array->tensor = onnx_read_tensor(&importer->file, importer->file.whole);
+    onnx_read_tensor(importer->file, &array->tensor);
     struct view whole = view_whole(array->tensor.rank, array->tensor.shape);
     array->count = view_count(&whole);
     array->values = calloc((size_t)array->count + 1, sizeof(float));
-    onnx_visit_values(&importer->file.wire, &array->tensor, &whole, store, array->values);
+    onnx_visit_values(&array->tensor, &whole, store, array->values);
 }
 
 static struct array array_of(const char *folder, const char *kind, int index) {
     struct array array = {0};
     assert_ok(importer_run(formatted("%s/test_data_set_0/%s_%d.pb", folder, kind, index),
-                           read_array, &array));
+                           (struct model_request){0}, read_array, &array));
     return array;
 }
 
-static void write_with_weights(struct importer *importer, void *folder) {
-    struct onnx_file *file = &importer->file;
-    struct field graph;
+static void write_with_weights(void *folder) {
+    struct field graph = wire_field(importer->file, MODEL_GRAPH);
     char *bytes;
     size_t size;
-    const char *whole = file_contents(file->wire.path, NULL);
-    assert_true(wire_find(&file->wire, &(struct bytes){0, file->whole.end}, MODEL_GRAPH, &graph));
+    const char *whole = file_contents(importer->wire.path, NULL);
     FILE *inner = open_memstream(&bytes, &size), *model = fopen(scratch_path("model.onnx"), "wb");
     fwrite(whole + graph.bytes.first, 1, (size_t)(graph.bytes.end - graph.bytes.first), inner);
     glob_t inputs;
@@ -60,9 +58,9 @@ static void write_with_weights(struct importer *importer, void *folder) {
     }
     fclose(inner);
     field_bytes(model, MODEL_GRAPH, bytes, size);
-    onnx_read_model(file);
-    field_bytes(model, MODEL_OPSET,
-                (char[]){OPSET_VERSION << 3, (char)(file->opset == 6 ? 7 : file->opset)}, 2);
+    int64_t opset = onnx_read_model(importer->file).opset;
+    field_bytes(model, MODEL_OPSET, (char[]){OPSET_VERSION << 3, (char)(opset == 6 ? 7 : opset)},
+                2);
     fclose(model);
     free(bytes);
 }
@@ -115,7 +113,8 @@ static void none_is_wrong(void **state) {
     for (char **path = models.gl_pathv; *path; path++) {
         const char *folder = formatted("%.*s", (int)(strrchr(*path, '/') - *path), *path);
         tly_graph *graph = NULL;
-        tly_status status = importer_run(*path, write_with_weights, (void *)folder);
+        tly_status status =
+            importer_run(*path, (struct model_request){0}, write_with_weights, (void *)folder);
         if (status == TLY_OK)
             status = tly_graph_load(scratch_path("model.onnx"), &graph);
         if (status != TLY_OK) {

@@ -1,7 +1,5 @@
 // Operators of several values, which broadcast. What they become depends on which are constants.
 #include <float.h>
-#include <math.h>
-#include <string.h>
 
 #include "formats/onnx/importer.h"
 
@@ -28,26 +26,13 @@ double number_combine(enum arithmetic how, double left, double right) {
 }
 // clang-format on
 
-// The shape that both broadcast to. Only the shape of the result is meaningful.
-static struct view broadcast(struct importer *importer, struct view view,
-                             const struct value *other) {
-    view.rank = shape_broadcast(importer, view.rank, view.shape, &other->view);
-    return view;
-}
-
-static const struct value *expanded(struct importer *importer, const struct value *value,
-                                    const struct view *to) {
-    return value_expand(importer, value, to->rank, to->shape);
-}
-
-static const struct value *fold(struct importer *importer, enum arithmetic how,
-                                const struct value *left, const struct value *right) {
-    struct view whole = broadcast(importer, left->view, right);
-    const double *rights = constant_numbers(importer, expanded(importer, right, &whole));
-    double *numbers;
-    struct value *result = constant_copy(importer, expanded(importer, left, &whole),
-                                         how >= EQUAL ? ONNX_BOOL : left->type, &numbers);
-    for (int64_t index = view_count(&whole) - 1; index >= 0; index--)
+static const struct value *fold(enum arithmetic how, const struct value *left,
+                                const struct value *right) {
+    struct value *result =
+        constant_copy(value_expand(left, &right->view), how >= EQUAL ? ONNX_BOOL : left->type);
+    double *numbers = result->tensor->numbers,
+           *rights = constant_numbers(value_expand(right, &left->view));
+    for (int64_t index = 0; index < view_count(&result->view); index++)
         numbers[index] =
             number_as(result->type, number_combine(how, numbers[index], rights[index]));
     return result;
@@ -56,252 +41,214 @@ static const struct value *fold(struct importer *importer, enum arithmetic how,
 // ---- A layer's output and a constant ----
 
 // Whether a bias after the layer can become its own.
-static bool lacks_bias(const struct importer *importer, const struct draft *draft,
-                       const struct value *bias) {
-    if (importer->file.from_torch && bias->tensor->trained == draft->frozen)
+static bool lacks_bias(const struct draft *draft, const struct value *bias) {
+    if (importer->model.from_torch && bias->tensor->trained == draft->frozen)
         return false; // a layer learns or is frozen as a whole
     return (draft->form == FORM_LINEAR || (draft->form == FORM_AFFINE && !*draft->settings)) &&
-           !draft->weights[1] && !draft->forks && !names_a_bare_parameter(importer, bias) &&
-           (draft->form == FORM_LINEAR ? !bias->fixed
-                                       : !names_a_bare_parameter(importer, draft->weights[0]));
+           !draft->weights[1] && !draft->forks && !names_a_bare_parameter(bias) &&
+           (draft->form == FORM_LINEAR ? !bias->fixed : !names_a_bare_parameter(draft->weights[0]));
 }
 
 // PyTorch names a parameter by its path, and its newer exporter a constant by how it was made.
-static bool is_parameter(const struct importer *importer, const struct value *constant) {
+static bool is_parameter(const struct value *constant) {
     if (constant->tensor->trained)
         return true;
-    return is_named_by_user(importer, constant) &&
-           (strchr(constant->weight_name, '.') ||
-            (!importer->node->module && constant->tensor->rank > 0));
+    return is_named_by_user(constant) && (strchr(constant->weight_name, '.') ||
+                                          (!importer->node->module && constant->tensor->rank > 0));
 }
 
-static struct draft *by_channel(struct importer *importer, struct draft *input,
-                                const struct value *constant, enum arithmetic how) {
+static struct draft *by_channel(struct draft *input, const struct value *constant,
+                                enum arithmetic how) {
     struct draft *draft;
     int64_t count = view_count(&constant->view);
-    if (how == ADD && count == input->shape.channels && lacks_bias(importer, input, constant)) {
+    if (how == ADD && count == input->shape.channels && lacks_bias(input, constant)) {
         const struct draft *norm = input->inputs[0];
         bool completes_norm =
             input->form == FORM_AFFINE && norm->form == FORM_NORM && !norm->weights[0];
-        draft = draft_copy(importer, completes_norm ? norm : input);
+        draft = draft_copy(completes_norm ? norm : input);
         draft->frozen = input->frozen;
-        draft_take_weight(importer, draft, 0, input->weights[0],
-                          view_count(&input->weights[0]->view));
+        draft_take_weight(draft, 0, input->weights[0], view_count(&input->weights[0]->view));
     } else {
-        draft = DRAFT(importer, input, "affine", "%s%s",
-                      how == SUBTRACT || how == DIVIDE ? "inverse=yes" : "",
+        draft = DRAFT(input, "affine%s%s", how == SUBTRACT || how == DIVIDE ? " inverse=yes" : "",
                       count < input->shape.channels ? " shared=yes" : "");
         draft->form = FORM_AFFINE;
         // Before the first layer that learns, it normalises the picture.
-        draft->frozen =
-            constant->fixed || !constant->weight_name ||
-            (is_named_by_user(importer, constant) && !is_parameter(importer, constant)) ||
-            !(input->learned || input->form == FORM_NORM);
+        draft->frozen = constant->fixed || !constant->weight_name ||
+                        (is_named_by_user(constant) && !is_parameter(constant)) ||
+                        !(input->learned || input->form == FORM_NORM);
     }
-    draft_take_weight(importer, draft, how <= SUBTRACT, constant, count);
+    draft_take_weight(draft, how <= SUBTRACT, constant, count);
     return draft;
 }
 
-static const struct value *with_constant(struct importer *importer, const struct value *value,
-                                         const struct value *constant, enum arithmetic how) {
-    bool adds = how == ADD;
-    struct view whole = broadcast(importer, value->view, constant);
-    const struct draft *draft = value->draft;
-    if (view_count(&constant->view) == 1 && adds && draft->form == FORM_LINEAR &&
-        draft->shape.channels == 1 && constant->view.rank > 0 &&
-        lacks_bias(importer, draft, constant))
-        return value_moved(importer, expanded(importer, value, &whole),
-                           by_channel(importer, value->draft, constant, ADD));
-    value = expanded(importer, value, &whole);
-    if (view_count(&constant->view) == 1 && !is_parameter(importer, constant)) {
-        double number = constant_scalar(importer, constant);
+static const struct value *with_constant(const struct value *value, const struct value *constant,
+                                         enum arithmetic how) {
+    bool adds = how == ADD, is_single = view_count(&constant->view) == 1;
+    struct draft *draft = value->draft;
+    value = value_expand(value, &constant->view);
+    if (is_single && adds && draft->form == FORM_LINEAR && draft->shape.channels == 1 &&
+        constant->view.rank > 0 && lacks_bias(draft, constant))
+        return value_moved(value, by_channel(draft, constant, ADD));
+    if (is_single && !is_parameter(constant)) {
+        double number = constant_scalar(constant);
         return value_function(
-            importer, value,
-            (struct function){FUNCTION_SCALE, adds ? 1 : number, adds ? number : 0});
+            value, (struct function){FUNCTION_SCALE, adds ? 1 : number, adds ? number : 0});
     }
-    constant = value_raise(importer, constant, whole.rank);
-    unsigned axes = 0;
-    for (int axis = 0; axis < whole.rank; axis++)
-        axes |= (unsigned)(constant->view.shape[axis] > 1) << axis;
-    struct layout layout =
-        axes ? layout_along(importer, value, axes) : layout_natural(importer, value);
-    return layout_place(
-        importer, by_channel(importer, layout_arrange(importer, value, layout), constant, how),
-        whole.rank, whole.shape, layout);
+    constant = value_raise(constant, value->view.rank);
+    struct layout layout = layout_along(value, long_axes(constant));
+    return layout_place(by_channel(layout_arrange(value, layout), constant, how), &value->view,
+                        layout);
 }
 
 // ---- Two layers' outputs ----
 
 // `multiply` repeats a side of 1 by itself, but not part of a side.
-static const struct value *fit_factor(struct importer *importer, const struct value *value,
-                                      const struct view *whole, struct layout layout) {
+static const struct value *fit_factor(const struct value *value, const struct view *whole,
+                                      struct layout layout) {
     struct view wanted = value->view;
     for (int axis = 0; axis < whole->rank; axis++)
         for (int other = 0; other < whole->rank; other++)
             if (layout.of[other] == layout.of[axis] &&
                 (value->view.shape[other] > 1 || layout.of[axis] == SIDE_BATCH))
                 wanted.shape[axis] = whole->shape[axis];
-    return expanded(importer, value, &wanted);
+    return value_expand(value, &wanted);
 }
 
-static const struct value *with_layer(struct importer *importer, const struct value *left,
-                                      const struct value *right, bool adds) {
-    struct view whole = broadcast(importer, left->view, right);
-    const struct value *values[] = {value_raise(importer, left, whole.rank),
-                                    value_raise(importer, right, whole.rank)};
-    const struct value *larger = values[view_count(&right->view) > view_count(&left->view)];
-    struct layout layout = layout_natural(importer, larger);
+static const struct value *with_layer(const struct value *left, const struct value *right,
+                                      bool adds) {
+    struct view whole = shape_broadcast(left->view, &right->view);
+    const struct value *values[] = {value_raise(left, whole.rank), value_raise(right, whole.rank)};
+    struct layout layout =
+        layout_natural(values[view_count(&right->view) > view_count(&left->view)]);
     struct draft *inputs[2];
-    for (int index = 0; index < 2; index++)
-        inputs[index] = layout_arrange(importer,
-                                       adds ? expanded(importer, values[index], &whole)
-                                            : fit_factor(importer, values[index], &whole, layout),
-                                       layout);
-    struct draft *draft = draft_line(importer, inputs, 2, adds ? "add" : "multiply", "");
+    for (int index = 0; index < 2; index++) {
+        const struct value *value =
+            adds ? value_expand(values[index], &whole) : fit_factor(values[index], &whole, layout);
+        inputs[index] = layout_arrange(value, layout);
+    }
+    struct draft *draft = draft_line(inputs, 2, adds ? "add" : "multiply");
     draft->form = adds ? FORM_SUM : FORM_PRODUCT;
-    return layout_place(importer, draft_simplified(importer, draft), whole.rank, whole.shape,
-                        layout);
+    return layout_place(draft_simplified(draft), &whole, layout);
 }
 
-static const struct value *add_or_multiply(struct importer *importer, enum arithmetic how,
-                                           const struct value *left, const struct value *right) {
+static const struct value *add_or_multiply(enum arithmetic how, const struct value *left,
+                                           const struct value *right) {
     if (view_count(&left->view) == 0 || view_count(&right->view) == 0)
-        refuse_node(importer, "one of its inputs is empty");
+        refuse_node("one of its inputs is empty");
     if (left->kind == VALUE_CONSTANT)
-        return with_constant(importer, right, left, how);
-    return right->kind == VALUE_CONSTANT ? with_constant(importer, left, right, how)
-                                         : with_layer(importer, left, right, how == ADD);
+        return with_constant(right, left, how);
+    return right->kind == VALUE_CONSTANT ? with_constant(left, right, how)
+                                         : with_layer(left, right, how == ADD);
 }
 
 // ---- Noise, as PyTorch exports stochastic depth: x * (noise < kept) / kept ----
 
-static const struct value *drop(struct importer *importer, const struct value *value,
-                                const struct value *mask) {
-    const struct view *view = &value->view;
-    int64_t draws = view_count(&mask->view);
-    struct layout layout = layout_natural(importer, value);
-    struct draft *input = layout_arrange(importer, value, layout);
-    bool by_channel = draws > importer->batch;
-    bool fits = mask->view.rank == view->rank && fabs(mask->kept * mask->gain - 1) < 1e-4;
-    for (int axis = 0; fits && axis < view->rank; axis++)
-        fits =
-            mask->view.shape[axis] ==
-            (layout.of[axis] <= (by_channel ? SIDE_CHANNELS : SIDE_BATCH) ? view->shape[axis] : 1);
+static const char only_drops[] = "noise is supported only for dropping whole images or channels";
+
+static const struct value *drop(const struct value *value, const struct value *mask) {
+    struct layout layout = layout_natural(value);
+    enum side last = view_count(&mask->view) > importer->batch ? SIDE_CHANNELS : SIDE_BATCH;
+    bool fits = mask->view.rank == value->view.rank && fabs(mask->kept * mask->gain - 1) < 1e-4;
+    for (int axis = 0; fits && axis < value->view.rank; axis++)
+        fits = mask->view.shape[axis] == (layout.of[axis] <= last ? value->view.shape[axis] : 1);
     if (!fits)
-        refuse_node(importer, "noise is supported only for dropping whole images or channels");
-    if (importer->file.no_dropout)
-        return value;
-    return layout_place(importer,
-                        DRAFT(importer, input, "drop", "%s rate=%s",
-                              by_channel ? "channels" : "images",
-                              text_of_float(round((1 - mask->kept) * 1e7) / 1e7).text),
-                        view->rank, view->shape, layout);
+        refuse_node(only_drops);
+    const char *line = TEXT("drop %s rate=%s", last == SIDE_CHANNELS ? "channels" : "images",
+                            text_of_float(round((1 - mask->kept) * 1e7) / 1e7));
+    return importer->model.no_dropout ? value : value_layer(value, layout, line);
 }
 
-static const struct value *with_noise(struct importer *importer, enum arithmetic how,
-                                      const struct value *noise, const struct value *other) {
+static const struct value *with_noise(enum arithmetic how, const struct value *noise,
+                                      const struct value *other) {
     if (how == MULTIPLY && other->kind == VALUE_COMPUTED)
-        return drop(importer, other, noise);
-    struct value *mask = value_copy(importer, noise);
+        return drop(other, noise);
+    struct value *mask = value_copy(noise);
     if (how == LESS && noise->kept == 0 && view_count(&other->view) > 0) {
-        mask->kept = constant_numbers(importer, other)[0];
-        if (constant_is_all(importer, other, mask->kept))
+        mask->kept = constant_numbers(other)[0];
+        if (constant_is_all(other, mask->kept))
             return mask;
     } else if ((how == MULTIPLY || how == DIVIDE) && noise->kept > 0) {
-        mask->gain = number_combine(how, noise->gain, constant_scalar(importer, other));
+        mask->gain = number_combine(how, noise->gain, constant_scalar(other));
         return mask;
     }
-    refuse_node(importer, "noise is supported only for dropping whole images or channels");
+    refuse_node(only_drops);
 }
 
 // ---- Operators ----
 
-const struct value *value_combine(struct importer *importer, enum arithmetic how,
-                                  const struct value *left, const struct value *right) {
+const struct value *value_combine(enum arithmetic how, const struct value *left,
+                                  const struct value *right) {
     if (left->kind == VALUE_CONSTANT && right->kind == VALUE_CONSTANT)
-        return fold(importer, how, left, right);
-    const struct value *norm = how == DIVIDE ? spelled_layer_norm(importer, left, right) : NULL;
+        return fold(how, left, right);
+    const struct value *norm = how == DIVIDE ? spelled_layer_norm(left, right) : NULL;
     if (norm)
         return norm;
     // A stored tensor stays as it is, so that it comes out as it went in.
     if ((how == SUBTRACT || how == DIVIDE) && right->kind == VALUE_CONSTANT &&
-        (view_count(&right->view) > 1 || is_parameter(importer, right)))
-        return with_constant(importer, left, right, how);
+        (view_count(&right->view) > 1 || is_parameter(right)))
+        return with_constant(left, right, how);
     if (how == SUBTRACT)
-        return add_or_multiply(importer, ADD, left, value_scale(importer, right, -1));
+        return add_or_multiply(ADD, left, value_scale(right, -1));
     if (how == DIVIDE)
-        right = value_function(importer, right, (struct function){FUNCTION_POWER, -1, 0});
+        right = value_function(right, (struct function){FUNCTION_POWER, -1, 0});
     if (how <= DIVIDE)
-        return add_or_multiply(importer, how == ADD ? ADD : MULTIPLY, left, right);
+        return add_or_multiply(how == ADD ? ADD : MULTIPLY, left, right);
     if (how == GREATER && right->kind == VALUE_CONSTANT && right->view.rank == 0)
-        return value_function(
-            importer, left, (struct function){FUNCTION_ABOVE, constant_scalar(importer, right), 0});
+        return value_function(left, (struct function){FUNCTION_ABOVE, constant_scalar(right), 0});
     if (how > GREATEST)
-        refuse_node(importer, "it is supported on constants only");
+        refuse_node("it is supported on constants only");
     if (left->kind == VALUE_CONSTANT && how != POWER)
-        return value_combine(importer, how, right, left);
-    double number = constant_scalar(importer, right);
-    struct view whole = broadcast(importer, left->view, right);
-    return value_function(importer, expanded(importer, left, &whole),
-                          how == POWER   ? (struct function){FUNCTION_POWER, number, 0}
-                          : how == LEAST ? (struct function){FUNCTION_CLIP, -FLT_MAX, number}
-                                         : (struct function){FUNCTION_CLIP, number, FLT_MAX});
+        return value_combine(how, right, left);
+    double number = constant_scalar(right);
+    struct function function = {how == POWER ? FUNCTION_POWER : FUNCTION_CLIP, number, FLT_MAX};
+    if (how == LEAST)
+        function = (struct function){FUNCTION_CLIP, -FLT_MAX, number};
+    return value_function(value_expand(left, &right->view), function);
 }
 
-static bool is_noise(struct importer *importer, int index) {
-    const struct value *value = optional_operand(importer, index);
-    return value && value->kind == VALUE_RANDOM;
-}
-
-static const struct value *binary(struct importer *importer) {
-    enum arithmetic how = importer->variant;
-    if (how == MODULO && given_integer(importer, "fmod", 0))
+static const struct value *binary(void) {
+    enum arithmetic how = importer->row->variant;
+    if (how == MODULO && given_integer("fmod", 0))
         how = REMAINDER;
     if (importer->node->input_count != 2)
-        refuse_node(importer, "it takes two inputs");
+        refuse_node("it takes two inputs");
     for (int index = 0; index < (how == MULTIPLY ? 2 : 1); index++)
-        if (is_noise(importer, index))
-            return with_noise(importer, how, optional_operand(importer, index),
-                              operand(importer, 1 - index));
-    return value_combine(importer, how, operand(importer, 0), operand(importer, 1));
+        if (optional_operand(index) && optional_operand(index)->kind == VALUE_RANDOM)
+            return with_noise(how, optional_operand(index), operand(1 - index));
+    return value_combine(how, operand(0), operand(1));
 }
 
-static const struct value *variadic(struct importer *importer) {
-    const struct value *result = operand(importer, 0);
+static const struct value *variadic(void) {
+    const struct value *result = operand(0);
     for (int index = 1; index < importer->node->input_count; index++)
-        result = value_combine(importer, importer->variant, result, operand(importer, index));
+        result = value_combine(importer->row->variant, result, operand(index));
     return result;
 }
 
-static const struct value *mean(struct importer *importer) {
-    return value_scale(importer, variadic(importer), 1.0 / importer->node->input_count);
+static const struct value *mean(void) {
+    return value_scale(variadic(), 1.0 / importer->node->input_count);
 }
 
-static const struct value *where(struct importer *importer) {
-    const struct value *holds = operand(importer, 0);
+static const struct value *where(void) {
+    const struct value *holds = operand(0);
     if (holds->kind == VALUE_COMPUTED) { // as PyTorch exports softplus; a comparison is no layer
-        const struct value *fails =
-            value_function(importer, holds, (struct function){FUNCTION_SCALE, -1, 1});
-        const struct value *chosen = value_combine(importer, MULTIPLY, holds, operand(importer, 1));
-        const struct value *result = value_combine(
-            importer, ADD, chosen, value_combine(importer, MULTIPLY, fails, operand(importer, 2)));
+        const struct value *fails = value_function(holds, (struct function){FUNCTION_SCALE, -1, 1});
+        const struct value *chosen = value_combine(MULTIPLY, holds, operand(1));
+        const struct value *result =
+            value_combine(ADD, chosen, value_combine(MULTIPLY, fails, operand(2)));
         if (result->draft->form != FORM_FUNCTION ||
             result->draft->function.kind != FUNCTION_SOFTPLUS)
-            refuse_node(importer, "it is supported on constants only");
+            refuse_node("it is supported on constants only");
         return result;
     }
     struct view whole =
-        broadcast(importer, broadcast(importer, operand(importer, 0)->view, operand(importer, 1)),
-                  operand(importer, 2));
-    const double *from[3];
-    for (int index = 0; index < 3; index++)
-        from[index] =
-            constant_numbers(importer, expanded(importer, operand(importer, index), &whole));
-    double *numbers;
-    struct value *result =
-        constant_new(importer, operand(importer, 1)->type, whole.rank, whole.shape, &numbers);
-    for (int64_t index = view_count(&whole) - 1; index >= 0; index--)
-        numbers[index] = from[from[0][index] != 0 ? 1 : 2][index];
+        shape_broadcast(shape_broadcast(holds->view, &operand(1)->view), &operand(2)->view);
+    struct value *result = constant_copy(value_expand(operand(1), &whole), operand(1)->type);
+    const double *keeps = constant_numbers(value_expand(holds, &whole));
+    const double *others = constant_numbers(value_expand(operand(2), &whole));
+    for (int64_t index = 0; index < view_count(&whole); index++)
+        if (keeps[index] == 0)
+            result->tensor->numbers[index] = others[index];
     return result;
 }
 

@@ -1,7 +1,4 @@
 // Constants, and the operators that make them. Their numbers are read only when they are needed.
-#include <math.h>
-#include <string.h>
-
 #include "formats/onnx/importer.h"
 
 int64_t integer_of(double number) {
@@ -15,34 +12,31 @@ double number_as(int type, double number) {
                                   : (float)number;
 }
 
-const struct value *constant_of(struct importer *importer, const struct onnx_tensor *tensor) {
-    struct value *value = NEW(importer, struct value, 1);
+struct value *constant_of(const struct onnx_tensor *tensor) {
+    struct value *value = NEW(struct value, 1);
     *value = (struct value){VALUE_CONSTANT, tensor->type, view_whole(tensor->rank, tensor->shape),
                             .tensor = tensor, .weight_name = tensor->name};
     return value;
 }
 
-struct value *constant_new(struct importer *importer, int type, int rank, const int64_t *shape,
-                           double **numbers) {
+struct value *constant_new(int type, int rank, const int64_t *shape) {
     if (!view_shape_is_sound(rank, shape))
-        refuse_node(importer, "its result has an impossible shape");
+        refuse_node("its result has an impossible shape");
     int64_t count = size_product(rank, shape);
-    struct onnx_tensor *tensor = NEW(importer, struct onnx_tensor, 1);
-    struct value *value = NEW(importer, struct value, 1);
     if (count > MOST_FOLDED_VALUES - importer->folded_values)
-        refuse_node(importer, "it works out weights or constants past the limit of %d values",
+        refuse_node("it works out weights or constants past the limit of %d values",
                     MOST_FOLDED_VALUES);
     importer->folded_values += count;
-    *numbers = NEW(importer, double, count);
-    *tensor = (struct onnx_tensor){.type = type, .rank = 1, .shape = {count}, .numbers = *numbers};
-    *value = (struct value){VALUE_CONSTANT, type, view_whole(rank, shape), .tensor = tensor};
+    struct onnx_tensor *tensor = NEW(struct onnx_tensor, 1);
+    *tensor = (struct onnx_tensor){NULL, type, 1, {count}, .numbers = NEW(double, count)};
+    struct value *value = constant_of(tensor);
+    value->view = view_whole(rank, shape);
     return value;
 }
 
-const struct value *constant_number(struct importer *importer, int type, double number) {
-    double *numbers;
-    const struct value *value = constant_new(importer, type, 0, NULL, &numbers);
-    *numbers = number;
+const struct value *constant_number(int type, double number) {
+    const struct value *value = constant_new(type, 0, NULL);
+    value->tensor->numbers[0] = number;
     return value;
 }
 
@@ -50,32 +44,29 @@ static void store_number(void *numbers, int64_t index, double number) {
     ((double *)numbers)[index] = number;
 }
 
-struct value *constant_copy(struct importer *importer, const struct value *value, int type,
-                            double **numbers) {
+struct value *constant_copy(const struct value *value, int type) {
     if (value->kind != VALUE_CONSTANT)
-        refuse_node(importer, "it needs a constant where it has none");
+        refuse_node("it needs a constant where it has none");
     if (!onnx_is_number(value->tensor->type))
-        refuse_node(importer, "its constant has a type (%d) that is not read", value->tensor->type);
+        refuse_node("its constant has a type (%d) that is not read", value->tensor->type);
     importer->read_halves |= value->tensor->type == ONNX_F16 || value->type == ONNX_F16;
-    struct value *copy = constant_new(importer, type, value->view.rank, value->view.shape, numbers);
-    onnx_visit_values(&importer->file.wire, value->tensor, &value->view, store_number, *numbers);
+    struct value *copy = constant_new(type, value->view.rank, value->view.shape);
+    onnx_visit_values(value->tensor, &value->view, store_number, copy->tensor->numbers);
     return copy;
 }
 
-const double *constant_numbers(struct importer *importer, const struct value *value) {
-    double *numbers;
-    constant_copy(importer, value, value->type, &numbers);
-    return numbers;
+double *constant_numbers(const struct value *value) {
+    return constant_copy(value, value->type)->tensor->numbers;
 }
 
-double constant_scalar(struct importer *importer, const struct value *value) {
+double constant_scalar(const struct value *value) {
     if (view_count(&value->view) != 1)
-        refuse_node(importer, "it needs one number where it has several");
-    return constant_numbers(importer, value)[0];
+        refuse_node("it needs one number where it has several");
+    return constant_numbers(value)[0];
 }
 
-bool constant_is_all(struct importer *importer, const struct value *value, double number) {
-    const double *numbers = constant_numbers(importer, value);
+bool constant_is_all(const struct value *value, double number) {
+    const double *numbers = constant_numbers(value);
     for (int64_t index = view_count(&value->view) - 1; index >= 0; index--)
         if (numbers[index] != number)
             return false;
@@ -84,129 +75,114 @@ bool constant_is_all(struct importer *importer, const struct value *value, doubl
 
 // ---- Operators ----
 
-static const struct value *given_tensor(struct importer *importer, const char *name) {
-    const struct onnx_attribute *attribute = given(importer, name, GIVEN_TENSOR);
+static struct value *given_tensor(void) {
+    const struct onnx_attribute *attribute = given("value", GIVEN_TENSOR);
     if (!attribute)
         return NULL;
-    struct onnx_tensor *tensor = NEW(importer, struct onnx_tensor, 1);
-    *tensor = onnx_read_tensor(&importer->file, attribute->message);
-    return constant_of(importer, tensor);
+    struct onnx_tensor *tensor = NEW(struct onnx_tensor, 1);
+    onnx_read_tensor(attribute->message, tensor);
+    return constant_of(tensor);
 }
 
-static const struct value *listed_constant(struct importer *importer) {
-    static const char *const names[] = {[GIVEN_FLOAT] = "value_float",
-                                        [GIVEN_INTEGER] = "value_int",
-                                        [GIVEN_FLOATS] = "value_floats",
-                                        [GIVEN_INTEGERS] = "value_ints"};
-    for (enum given_kind kind = GIVEN_FLOAT; kind <= GIVEN_INTEGERS; kind++) {
-        const struct onnx_attribute *list = names[kind] ? given(importer, names[kind], kind) : NULL;
-        if (!list)
-            continue;
-        double *numbers;
-        int type = kind == GIVEN_FLOAT || kind == GIVEN_FLOATS ? ONNX_F32 : ONNX_I64;
-        struct value *value =
-            constant_new(importer, type, kind >= GIVEN_FLOATS, &list->count, &numbers);
-        memcpy(numbers, list->numbers, (size_t)list->count * sizeof *numbers);
-        return value;
-    }
-    refuse_node(importer, "its value is of a kind that is not read");
+static struct value *given_list(const char *name, enum given_kind kind, int type) {
+    const struct onnx_attribute *list = given(name, kind);
+    struct value *value = list ? constant_new(type, kind >= GIVEN_FLOATS, &list->count) : NULL;
+    if (value)
+        memcpy(value->tensor->numbers, list->numbers, (size_t)list->count * sizeof(double));
+    return value;
 }
 
 // Paddle keeps its weights in these nodes. PyTorch keeps in them what is not a parameter.
-static const struct value *constant(struct importer *importer) {
-    const struct value *stored = given_tensor(importer, "value");
-    struct value *value = value_copy(importer, stored ? stored : listed_constant(importer));
-    const char *name = importer->node->output_count > 0 ? importer->node->outputs[0] : "";
-    value->weight_name = name;
-    value->fixed = strstr(name, "Constant") && has_pytorch_names(importer);
+static const struct value *constant(void) {
+    struct value *value = given_tensor();
+    if (!value && !(value = given_list("value_float", GIVEN_FLOAT, ONNX_F32)) &&
+        !(value = given_list("value_floats", GIVEN_FLOATS, ONNX_F32)) &&
+        !(value = given_list("value_int", GIVEN_INTEGER, ONNX_I64)) &&
+        !(value = given_list("value_ints", GIVEN_INTEGERS, ONNX_I64)))
+        refuse_node("its value is of a kind that is not read");
+    value->weight_name = importer->node->output;
+    value->fixed = strstr(value->weight_name, "Constant") && has_pytorch_names();
     return value;
 }
 
-static const struct value *constant_of_shape(struct importer *importer) {
-    struct integers shape = given_integers(importer, "sides", 0);
-    const struct value *fill = given_tensor(importer, "value");
-    const struct value *value = constant_number(importer, fill ? fill->type : ONNX_F32,
-                                                fill ? constant_scalar(importer, fill) : 0);
-    return value_expand(importer, value, shape.count, shape.values);
+static const struct value *constant_of_shape(void) {
+    const struct value *fill = given_tensor();
+    struct view shape = given_shape(0);
+    return value_expand(
+        constant_number(fill ? fill->type : ONNX_F32, fill ? constant_scalar(fill) : 0), &shape);
 }
 
-static const struct value *range(struct importer *importer) {
-    double first = constant_scalar(importer, operand(importer, 0)), *numbers;
-    double limit = constant_scalar(importer, operand(importer, 1));
-    double step = constant_scalar(importer, operand(importer, 2));
+static const struct value *range(void) {
+    double first = constant_scalar(operand(0));
+    double limit = constant_scalar(operand(1));
+    double step = constant_scalar(operand(2));
     int64_t count = size_max(integer_of(ceil((limit - first) / step)), 0);
-    struct value *value = constant_new(importer, operand(importer, 0)->type, 1, &count, &numbers);
+    struct value *value = constant_new(operand(0)->type, 1, &count);
     for (int64_t index = 0; index < count; index++)
-        numbers[index] = number_as(value->type, first + (double)index * step);
+        value->tensor->numbers[index] = number_as(value->type, first + (double)index * step);
     return value;
 }
 
-static const struct value *shape_of(struct importer *importer) {
-    bool only_size = importer->variant;
-    const struct view *view = &operand(importer, 0)->view;
-    importer->read_shape |= operand(importer, 0)->kind == VALUE_COMPUTED;
-    int64_t ends[] = {given_integer(importer, "start", 0),
-                      given_integer(importer, "end", view->rank)};
-    for (int end = 0; end < 2; end++)
-        ends[end] = size_min(size_max(ends[end] + (ends[end] < 0 ? view->rank : 0), 0), view->rank);
-    int64_t count = only_size ? 1 : size_max(ends[1] - ends[0], 0);
-    double *numbers;
-    struct value *value = constant_new(importer, ONNX_I64, !only_size, &count, &numbers);
-    for (int64_t index = 0; index < count; index++)
-        numbers[index] = (double)(only_size ? view_count(view) : view->shape[ends[0] + index]);
-    return value;
+static const struct value *shape_of(void) {
+    const struct view *view = &operand(0)->view;
+    importer->read_shape |= operand(0)->kind == VALUE_COMPUTED;
+    if (strcmp(importer->node->type, "Size") == 0)
+        return constant_number(ONNX_I64, (double)view_count(view));
+    const struct value *sides = constant_new(ONNX_I64, 1, &(int64_t){view->rank});
+    for (int axis = 0; axis < view->rank; axis++)
+        sides->tensor->numbers[axis] = (double)view->shape[axis];
+    return value_between(sides, 0, given_integer("start", 0), given_integer("end", view->rank), 1);
 }
 
 // All floats are computed as float32, so a cast between them changes nothing, unless it would round
 // as coarsely as bfloat16 does.
-static const struct value *cast(struct importer *importer) {
-    bool like = importer->variant;
-    const struct value *input = optional_operand(importer, 0);
-    const struct value *model = optional_operand(importer, 1);
-    int type = like && model ? model->type : (int)(given_integer(importer, "to", 0) & 0xFFFF);
-    given_integer(importer, "saturate", 1); // it concerns 8-bit floats
-    given(importer, "round_mode", GIVEN_TEXT);
-    input = input && input->kind == VALUE_RANDOM ? input : operand(importer, 0);
+static const struct value *cast(void) {
+    bool like = importer->row->variant;
+    const struct value *input = optional_operand(0);
+    const struct value *model = optional_operand(1);
+    int type = like && model ? model->type : (int)(given_integer("to", 0) & 0xFFFF);
+    given_integer("saturate", 1); // it concerns 8-bit floats
+    given("round_mode", GIVEN_TEXT);
+    input = input && input->kind == VALUE_RANDOM ? input : operand(0);
     if (type == ONNX_BF16)
-        refuse_node(importer, "a cast to bfloat16 is not supported");
+        refuse_node("a cast to bfloat16 is not supported");
     if (onnx_is_float(type) && (input->kind != VALUE_CONSTANT || onnx_is_float(input->type))) {
-        struct value *same = value_copy(importer, input);
+        struct value *same = value_copy(input);
         same->type = type;
         return same;
     }
     bool wide = onnx_is_float(type) || type == ONNX_I32 || type == ONNX_I64 || type == ONNX_BOOL;
     if (input->kind != VALUE_CONSTANT || !wide)
-        refuse_node(importer, "a cast to integers is supported on shapes only");
-    double *numbers;
-    struct value *value = constant_copy(importer, input, type, &numbers);
-    for (int64_t index = view_count(&value->view) - 1; index >= 0; index--)
-        numbers[index] = number_as(type, numbers[index]);
+        refuse_node("a cast to integers is supported on shapes only");
+    struct value *value = constant_copy(input, type);
+    for (int64_t index = 0; index < view_count(&value->view); index++)
+        value->tensor->numbers[index] = number_as(type, value->tensor->numbers[index]);
     return value;
 }
 
 // PyTorch stores equal tensors once, and gives the others their own names by this operator.
-static const struct value *identity(struct importer *importer) {
-    const struct value *input = optional_operand(importer, 0);
-    struct value *value = value_copy(importer, input ? input : operand(importer, 0));
-    if (value->weight_name && importer->node->output_count > 0)
-        value->weight_name = importer->node->outputs[0];
+static const struct value *identity(void) {
+    const struct value *input = optional_operand(0);
+    struct value *value = value_copy(input ? input : operand(0));
+    if (value->weight_name)
+        value->weight_name = importer->node->output;
     return value;
 }
 
 // The start of a mask for stochastic depth; see arithmetic.c.
-static const struct value *noise(struct importer *importer) {
-    bool is_mask = importer->variant;
-    const struct value *like = operand(importer, 0);
-    given_integer(importer, "dtype", 0);
-    if (given_float(importer, "low", 0) != 0 || given_float(importer, "high", 1) != 1)
-        refuse_node(importer, "only noise from 0 to 1 is supported");
-    struct value *value = NEW(importer, struct value, 1);
+static const struct value *noise(void) {
+    bool is_mask = importer->row->variant;
+    const struct value *like = operand(0);
+    given_integer("dtype", 0);
+    if (given_float("low", 0) != 0 || given_float("high", 1) != 1)
+        refuse_node("only noise from 0 to 1 is supported");
+    struct value *value = NEW(struct value, 1);
     *value = (struct value){VALUE_RANDOM, ONNX_F32, view_whole(like->view.rank, like->view.shape),
                             .gain = 1};
     if (is_mask) {
-        value->kept = view_count(&like->view) > 0 ? constant_numbers(importer, like)[0] : 0;
-        if (!(value->kept > 0) || !constant_is_all(importer, like, value->kept))
-            refuse_node(importer, "only one probability for all values is supported");
+        value->kept = view_count(&like->view) > 0 ? constant_numbers(like)[0] : 0;
+        if (!(value->kept > 0) || !constant_is_all(like, value->kept))
+            refuse_node("only one probability for all values is supported");
     }
     return value;
 }
@@ -215,8 +191,8 @@ const struct onnx_operator constant_operators[] = {
     {"Constant", .translate = constant},
     {"ConstantOfShape", constant_of_shape, .constants = ALL_INPUTS},
     {"Range", range, .constants = ALL_INPUTS},
-    {"Shape", shape_of, false, .gives = SIZES},
-    {"Size", shape_of, true, .gives = SIZES},
+    {"Shape", shape_of, .gives = SIZES},
+    {"Size", shape_of, .gives = SIZES},
     {"Cast", cast, .variant = false},
     {"CastLike", cast, .variant = true},
     {"Identity", .translate = identity},

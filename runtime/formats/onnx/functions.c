@@ -1,8 +1,6 @@
 // Operators that are a function of one value. Exporters spell many activations out in pieces, each
 // in its own way, so those are recognised by what they compute and not by their pattern.
 #include <float.h>
-#include <math.h>
-#include <stdlib.h>
 
 #include "formats/onnx/importer.h"
 
@@ -46,46 +44,37 @@ static double function_at(struct function function, double x) {
     // clang-format on
 }
 
-// The line of each function that has one, with what comes before each of its two numbers.
-static const struct {
-    const char *kind, *before_first, *before_second;
-} lines[FUNCTION_COUNT] = {
-    [FUNCTION_SCALE] = {"scale", "", " shift="},
-    [FUNCTION_RELU] = {.kind = "relu"},
-    [FUNCTION_RELU6] = {.kind = "relu6"},
-    [FUNCTION_LEAKY_RELU] = {"leaky_relu", "slope=", NULL},
-    [FUNCTION_CLIP] = {"clip", "min=", " max="},
-    [FUNCTION_SIGMOID] = {.kind = "sigmoid"},
-    [FUNCTION_HARDSIGMOID] = {"hardsigmoid", "slope=", " shift="},
-    [FUNCTION_SILU] = {.kind = "silu"},
-    [FUNCTION_HARDSWISH] = {.kind = "hardswish"},
-    [FUNCTION_GELU] = {.kind = "gelu"},
-    [FUNCTION_TANH_GELU] = {.kind = "gelu"},
-    [FUNCTION_TANH] = {.kind = "tanh"},
-    [FUNCTION_MISH] = {.kind = "mish"},
-    [FUNCTION_SOFTPLUS] = {.kind = "softplus"},
-    [FUNCTION_ELU] = {"elu", "alpha=", NULL},
-    [FUNCTION_EXP] = {.kind = "exp"},
-    [FUNCTION_ABS] = {.kind = "abs"},
-    [FUNCTION_POWER] = {"power", "", NULL},
+// The line of each function that has one.
+static const char *const lines[FUNCTION_COUNT] = {
+    [FUNCTION_SCALE] = "scale factor=%s shift=%s",
+    [FUNCTION_RELU] = "relu",
+    [FUNCTION_RELU6] = "relu6",
+    [FUNCTION_LEAKY_RELU] = "leaky_relu slope=%s",
+    [FUNCTION_CLIP] = "clip min=%s max=%s",
+    [FUNCTION_SIGMOID] = "sigmoid",
+    [FUNCTION_HARDSIGMOID] = "hardsigmoid slope=%s shift=%s",
+    [FUNCTION_SILU] = "silu",
+    [FUNCTION_HARDSWISH] = "hardswish",
+    [FUNCTION_GELU] = "gelu",
+    [FUNCTION_TANH_GELU] = "gelu form=tanh",
+    [FUNCTION_TANH] = "tanh",
+    [FUNCTION_MISH] = "mish",
+    [FUNCTION_SOFTPLUS] = "softplus",
+    [FUNCTION_ELU] = "elu alpha=%s",
+    [FUNCTION_EXP] = "exp",
+    [FUNCTION_ABS] = "abs",
+    [FUNCTION_POWER] = "power exponent=%s",
 };
 
-static const char *number_after(struct importer *importer, const char *key, double number) {
-    if (key && isnan(number))
-        refuse_node(importer, "its constant is not a number");
-    return key ? TEXT(importer, "%s%s", key, text_of_float(number).text) : "";
-}
-
-static struct draft *draft_function(struct importer *importer, struct draft *input,
-                                    struct function function) {
+static struct draft *draft_function(struct draft *input, struct function function) {
     struct draft *draft;
-    if (lines[function.kind].kind) {
-        draft = DRAFT(importer, input, lines[function.kind].kind, "%s%s%s",
-                      number_after(importer, lines[function.kind].before_first, function.first),
-                      number_after(importer, lines[function.kind].before_second, function.second),
-                      function.kind == FUNCTION_TANH_GELU ? "form=tanh" : "");
+    if (isnan(function.first) || isnan(function.second))
+        refuse_node("its constant is not a number");
+    if (lines[function.kind]) {
+        draft = DRAFT(input, lines[function.kind], text_of_float(function.first),
+                      text_of_float(function.second));
     } else { // it may yet turn out to be a piece of an activation
-        draft = draft_blank(importer, &input, 1);
+        draft = draft_blank(&input, 1);
         draft->shape = input->shape;
         draft->problem = function.kind == FUNCTION_ERF ? "it is supported only as part of a GELU"
                                                        : "it is supported on constants only";
@@ -106,13 +95,16 @@ struct sample {
     int pieces;
 };
 
+static bool is_piece(const struct draft *draft) {
+    return draft->form == FORM_FUNCTION || draft->form == FORM_SUM || draft->form == FORM_PRODUCT;
+}
+
 // What the draft gives where `source` gives sample->x; NaN if it depends on anything else.
 static double draft_at(const struct draft *draft, const struct draft *source,
                        struct sample *sample) {
     if (draft == source)
         return sample->x;
-    if (++sample->pieces > MOST_PIECES ||
-        (draft->form != FORM_FUNCTION && draft->form != FORM_SUM && draft->form != FORM_PRODUCT))
+    if (++sample->pieces > MOST_PIECES || !is_piece(draft))
         return NAN;
     double x = draft_at(draft->inputs[0], source, sample);
     if (isnan(x))
@@ -153,8 +145,8 @@ static bool agrees_between(struct candidate *candidate, struct sample low, struc
 }
 
 // The tolerance is for the rounding of constants. GELU's two forms are further apart than either.
-static bool computes(const struct importer *importer, const struct draft *draft,
-                     const struct draft *source, struct function function) {
+static bool computes(const struct draft *draft, const struct draft *source,
+                     struct function function) {
     struct candidate candidate = {draft, source, function, importer->read_halves ? 1e-4 : 1e-5,
                                   4096};
     struct sample before = {0};
@@ -169,44 +161,42 @@ static bool computes(const struct importer *importer, const struct draft *draft,
     return true;
 }
 
-static struct draft *recognise(struct importer *importer, struct draft *draft, struct draft *source,
-                               int *pieces) {
+static struct draft *recognise(struct draft *draft, struct draft *source, int *pieces) {
     static const struct function known[] = {
         {.kind = FUNCTION_SILU},         {.kind = FUNCTION_HARDSWISH},
         {.kind = FUNCTION_GELU},         {.kind = FUNCTION_TANH_GELU},
         {.kind = FUNCTION_MISH},         {.kind = FUNCTION_RELU6},
         {.kind = FUNCTION_SOFTPLUS},     {FUNCTION_HARDSIGMOID, 1.0 / 6, 0.5},
         {FUNCTION_HARDSIGMOID, 0.2, 0.5}};
-    bool is_piece =
-        source->form == FORM_FUNCTION || source->form == FORM_SUM || source->form == FORM_PRODUCT;
+
     for (size_t index = 0; source != draft && index < COUNT_OF(known); index++)
         if (shape_size(source->shape) == shape_size(draft->shape) &&
-            computes(importer, draft, source, known[index]))
-            return draft_function(importer, source, known[index]);
+            computes(draft, source, known[index]))
+            return draft_function(source, known[index]);
     struct draft *found = NULL;
     for (int index = 0;
-         is_piece && !found && index < source->input_count && ++*pieces <= MOST_PIECES; index++)
-        found = recognise(importer, draft, source->inputs[index], pieces);
+         is_piece(source) && !found && index < source->input_count && ++*pieces <= MOST_PIECES;
+         index++)
+        found = recognise(draft, source->inputs[index], pieces);
     return found;
 }
 
-struct draft *draft_simplified(struct importer *importer, struct draft *draft) {
-    struct draft *found = recognise(importer, draft, draft, &(int){0});
+struct draft *draft_simplified(struct draft *draft) {
+    struct draft *found = recognise(draft, draft, &(int){0});
     return found ? found : draft;
 }
 
-const struct value *value_function(struct importer *importer, const struct value *value,
-                                   struct function function) {
+const struct value *value_function(const struct value *value, struct function function) {
     if (function.kind == FUNCTION_SCALE && function.first == 1 && function.second == 0)
         return value;
     if (value->kind == VALUE_CONSTANT) {
-        double *numbers;
-        struct value *result = constant_copy(importer, value, value->type, &numbers);
-        for (int64_t index = view_count(&value->view) - 1; index >= 0; index--)
+        struct value *result = constant_copy(value, value->type);
+        double *numbers = result->tensor->numbers;
+        for (int64_t index = 0; index < view_count(&value->view); index++)
             numbers[index] = number_as(value->type, function_at(function, numbers[index]));
         return result;
     }
-    value = value_whole(importer, value);
+    value = value_whole(value);
     struct draft *input = value->draft;
     if (function.kind == FUNCTION_SCALE && input->form == FORM_FUNCTION &&
         input->function.kind == FUNCTION_SCALE) {
@@ -216,80 +206,59 @@ const struct value *value_function(struct importer *importer, const struct value
     }
     if (function.kind == FUNCTION_CLIP && function.first == 0 && function.second >= FLT_MAX)
         function.kind = FUNCTION_RELU;
-    return value_moved(importer, value,
-                       draft_simplified(importer, draft_function(importer, input, function)));
+    return value_moved(value, draft_simplified(draft_function(input, function)));
 }
 
-const struct value *value_scale(struct importer *importer, const struct value *value,
-                                double factor) {
-    return value_function(importer, value, (struct function){FUNCTION_SCALE, factor, 0});
+const struct value *value_scale(const struct value *value, double factor) {
+    return value_function(value, (struct function){FUNCTION_SCALE, factor, 0});
 }
 
 // ---- Operators ----
 
-static const struct value *plain(struct importer *importer) {
-    int kind = importer->variant;
-    struct function function = {.kind = (enum function_kind)kind};
+static const struct value *plain(void) {
+    struct function function = importer->row->function;
+    enum function_kind kind = function.kind;
     if (kind == FUNCTION_LEAKY_RELU || kind == FUNCTION_ELU || kind == FUNCTION_HARDSIGMOID)
-        function.first = given_float(importer, "alpha",
-                                     kind == FUNCTION_ELU          ? 1
-                                     : kind == FUNCTION_LEAKY_RELU ? 0.01
-                                                                   : 0.2);
+        function.first = given_float("alpha", function.first);
     if (kind == FUNCTION_HARDSIGMOID)
-        function.second = given_float(importer, "beta", 0.5);
-    if (kind == FUNCTION_GELU &&
-        given_word(importer, "approximate", (const char *const[]){"none", "tanh", NULL}))
+        function.second = given_float("beta", function.second);
+    if (kind == FUNCTION_GELU && given_word("approximate", WORDS("none", "tanh")))
         function.kind = FUNCTION_TANH_GELU;
-    return value_function(importer, operand(importer, 0), function);
+    return value_function(operand(0), function);
 }
 
-static const struct value *power(struct importer *importer) {
-    return value_function(importer, operand(importer, 0),
-                          (struct function){FUNCTION_POWER, importer->variant / 2.0, 0});
+static const struct value *selu(void) {
+    struct function elu = {FUNCTION_ELU, given_float("alpha", 1.6732632423543772), 0};
+    return value_scale(value_function(operand(0), elu), given_float("gamma", 1.0507009873554805));
 }
 
-static const struct value *negate(struct importer *importer) {
-    return value_scale(importer, operand(importer, 0), -1);
-}
-
-static const struct value *selu(struct importer *importer) {
-    struct function elu = {FUNCTION_ELU, given_float(importer, "alpha", 1.6732632423543772), 0};
-    return value_scale(importer, value_function(importer, operand(importer, 0), elu),
-                       given_float(importer, "gamma", 1.0507009873554805));
-}
-
-static const struct value *clip(struct importer *importer) {
-    const struct value *least = optional_operand(importer, 1),
-                       *most = optional_operand(importer, 2);
-    return value_function(importer, operand(importer, 0),
-                          (struct function){FUNCTION_CLIP,
-                                            least ? constant_scalar(importer, least)
-                                                  : given_float(importer, "min", -FLT_MAX),
-                                            most ? constant_scalar(importer, most)
-                                                 : given_float(importer, "max", FLT_MAX)});
+static const struct value *clip(void) {
+    return value_function(operand(0),
+                          (struct function){FUNCTION_CLIP, given_number("min", 1, -FLT_MAX),
+                                            given_number("max", 2, FLT_MAX)});
 }
 
 const struct onnx_operator function_operators[] = {
-    {"Relu", plain, .variant = FUNCTION_RELU},
-    {"LeakyRelu", plain, .variant = FUNCTION_LEAKY_RELU},
-    {"Sigmoid", plain, .variant = FUNCTION_SIGMOID},
-    {"HardSigmoid", plain, .variant = FUNCTION_HARDSIGMOID},
-    {"HardSwish", plain, .variant = FUNCTION_HARDSWISH},
-    {"Gelu", plain, .variant = FUNCTION_GELU},
-    {"Tanh", plain, .variant = FUNCTION_TANH},
-    {"Mish", plain, .variant = FUNCTION_MISH},
-    {"Softplus", plain, .variant = FUNCTION_SOFTPLUS},
-    {"Elu", plain, .variant = FUNCTION_ELU},
-    {"Exp", plain, .variant = FUNCTION_EXP},
-    {"Abs", plain, .variant = FUNCTION_ABS},
-    {"Erf", plain, .variant = FUNCTION_ERF},
-    {"Log", plain, .variant = FUNCTION_LOG},
-    {"Floor", plain, FUNCTION_FLOOR, .constants = ALL_INPUTS},
-    {"Ceil", plain, FUNCTION_CEIL, .constants = ALL_INPUTS},
-    {"Not", plain, FUNCTION_NOT, .constants = ALL_INPUTS},
-    {"Sqrt", power, .variant = 1},
-    {"Reciprocal", power, .variant = -2},
-    {"Neg", .translate = negate},
+    {"Relu", plain, .function.kind = FUNCTION_RELU},
+    {"LeakyRelu", plain, .function = {FUNCTION_LEAKY_RELU, 0.01, 0}},
+    {"Sigmoid", plain, .function.kind = FUNCTION_SIGMOID},
+    {"HardSigmoid", plain, .function = {FUNCTION_HARDSIGMOID, 0.2, 0.5}},
+    {"HardSwish", plain, .function.kind = FUNCTION_HARDSWISH},
+    {"Gelu", plain, .function.kind = FUNCTION_GELU},
+    {"Tanh", plain, .function.kind = FUNCTION_TANH},
+    {"Mish", plain, .function.kind = FUNCTION_MISH},
+    {"Softplus", plain, .function.kind = FUNCTION_SOFTPLUS},
+    {"Elu", plain, .function = {FUNCTION_ELU, 1, 0}},
+    {"Exp", plain, .function.kind = FUNCTION_EXP},
+    {"Abs", plain, .function.kind = FUNCTION_ABS},
+    {"Erf", plain, .function.kind = FUNCTION_ERF},
+    {"Log", plain, .function.kind = FUNCTION_LOG},
+    {"Floor", plain, .constants = ALL_INPUTS, .function.kind = FUNCTION_FLOOR},
+    {"Ceil", plain, .constants = ALL_INPUTS, .function.kind = FUNCTION_CEIL},
+    {"Not", plain, .constants = ALL_INPUTS, .function.kind = FUNCTION_NOT},
+    {"Sqrt", plain, .function = {FUNCTION_POWER, 0.5, 0}},
+    {"Reciprocal", plain, .function = {FUNCTION_POWER, -1, 0}},
+    {"Neg", plain, .function = {FUNCTION_SCALE, -1, 0}},
     {"Selu", .translate = selu},
     {"Clip", clip, .constants = LATER_INPUTS},
     {0},

@@ -1,28 +1,21 @@
 // Every value carries its layout as a view. A layer asks for its input in the layout that it
 // computes in, and only if that differs is a layer added to move the values.
-#include <stdlib.h>
-#include <string.h>
-
 #include "formats/onnx/importer.h"
 
-struct value *value_copy(struct importer *importer, const struct value *value) {
-    return region_copy(&importer->file.region, value, 1, sizeof *value);
+struct value *value_copy(const struct value *value) {
+    return region_copy(&importer->wire.region, value, 1, sizeof *value);
 }
 
-struct value *value_moved(struct importer *importer, const struct value *value,
-                          struct draft *draft) {
-    struct value *moved = NEW(importer, struct value, 1);
-    *moved = (struct value){VALUE_COMPUTED, value->type, value->view, .draft = draft};
-    return moved;
+struct value *value_moved(const struct value *value, struct draft *draft) {
+    return value_copy(&(struct value){VALUE_COMPUTED, value->type, value->view, .draft = draft});
 }
 
-bool value_covers_layer(const struct importer *importer, const struct value *value) {
+bool value_covers_layer(const struct value *value) {
     return value->kind == VALUE_COMPUTED &&
            view_covers(&value->view, importer->batch * shape_size(value->draft->shape));
 }
 
-bool value_is_in_order(const struct importer *importer, const struct value *value,
-                       bool channels_last) {
+bool value_is_in_order(const struct value *value, bool channels_last) {
     struct shape shape = value->draft->shape;
     struct view wanted =
         view_whole(3, (int64_t[]){importer->batch, shape.channels, shape.height * shape.width});
@@ -40,8 +33,7 @@ struct layout layout_listed(int rank) {
     return layout;
 }
 
-static bool find_natural(const struct importer *importer, const struct value *value,
-                         struct layout *layout) {
+static bool find_natural(const struct value *value, struct layout *layout) {
     const struct view *view = &value->view;
     struct cut cut;
     bool mixes = false, cuts = value->kind == VALUE_COMPUTED && view_cut(view, &cut);
@@ -69,17 +61,17 @@ static bool find_natural(const struct importer *importer, const struct value *va
     return cuts;
 }
 
-struct layout layout_natural(const struct importer *importer, const struct value *value) {
+struct layout layout_natural(const struct value *value) {
     struct layout layout = {0};
-    find_natural(importer, value, &layout);
+    find_natural(value, &layout);
     return layout;
 }
 
-struct layout layout_along(struct importer *importer, const struct value *value, unsigned axes) {
-    struct layout layout = layout_natural(importer, value);
-    for (int axis = 0; axis < value->view.rank; axis++)
+struct layout layout_along(const struct value *value, unsigned axes) {
+    struct layout layout = layout_natural(value);
+    for (int axis = 0; axes && axis < value->view.rank; axis++)
         if (axes >> axis & 1 && layout.of[axis] == SIDE_BATCH)
-            refuse_node(importer, "it mixes the images of a batch");
+            refuse_node("it mixes the images of a batch");
         else if (axes >> axis & 1)
             layout.of[axis] = SIDE_CHANNELS;
         else if (layout.of[axis] == SIDE_CHANNELS)
@@ -87,99 +79,91 @@ struct layout layout_along(struct importer *importer, const struct value *value,
     return layout;
 }
 
-// The axes in the order of their sides, and each side's extent.
-static void sort_axes(int rank, const int64_t *shape, struct layout layout, int order[MOST_RANK],
-                      int64_t extents[SIDE_COUNT]) {
-    int count = 0;
-    for (enum side side = 0; side < SIDE_COUNT; side++) {
-        extents[side] = 1;
+// The axes in the order of their sides.
+static void sort_axes(int rank, struct layout layout, int order[MOST_RANK]) {
+    for (enum side side = 0; side < SIDE_COUNT; side++)
         for (int axis = 0; axis < rank; axis++)
-            if (layout.of[axis] == side) {
-                order[count++] = axis;
-                extents[side] *= shape[axis];
-            }
-    }
+            if (layout.of[axis] == side)
+                *order++ = axis;
 }
 
-static struct draft *rearrange(struct importer *importer, const struct value *value,
-                               const int64_t extents[SIDE_COUNT]) {
+static struct draft *rearrange(const struct value *value, const int64_t extents[SIDE_COUNT]) {
     struct shape shape = {extents[SIDE_ROWS], extents[SIDE_COLUMNS], extents[SIDE_CHANNELS]};
     struct view view = value->view;
     view.rank = 2;
     view.shape[0] = extents[SIDE_BATCH];
     view.shape[1] = shape_size(shape);
-    return draft_rearranged(importer, value->draft, view, shape);
+    return draft_rearranged(value->draft, view, shape);
 }
 
-struct draft *layout_arrange(struct importer *importer, const struct value *value,
-                             struct layout layout) {
+struct draft *layout_arrange(const struct value *value, struct layout layout) {
     int order[MOST_RANK];
-    int64_t extents[SIDE_COUNT];
+    int64_t extents[SIDE_COUNT] = {1, 1, 1, 1};
     if (value->kind != VALUE_COMPUTED)
-        refuse_node(importer, "it has a constant where only a layer's output is supported");
-    sort_axes(value->view.rank, value->view.shape, layout, order, extents);
-    return rearrange(importer, value_transpose(importer, value, order), extents);
+        refuse_node("it has a constant where only a layer's output is supported");
+    for (int axis = 0; axis < value->view.rank; axis++)
+        extents[layout.of[axis]] *= value->view.shape[axis];
+    sort_axes(value->view.rank, layout, order);
+    return rearrange(value_transpose(value, order), extents);
 }
 
-struct value *layout_place(struct importer *importer, struct draft *draft, int rank,
-                           const int64_t *shape, struct layout layout) {
+struct value *layout_place(struct draft *draft, const struct view *shape, struct layout layout) {
     int order[MOST_RANK], back[MOST_RANK];
-    int64_t extents[SIDE_COUNT], sorted[MOST_RANK];
-    sort_axes(rank, shape, layout, order, extents);
-    if (size_product(rank, shape) != importer->batch * shape_size(draft->shape))
-        refuse_node(importer, "the size of its result differs from the layer's");
-    for (int axis = 0; axis < rank; axis++) {
-        sorted[axis] = shape[order[axis]];
+    int64_t sorted[MOST_RANK];
+    if (view_count(shape) != importer->batch * shape_size(draft->shape))
+        refuse_node("the size of its result differs from the layer's");
+    sort_axes(shape->rank, layout, order);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        sorted[axis] = shape->shape[order[axis]];
         back[order[axis]] = axis;
     }
-    struct value *value = NEW(importer, struct value, 1);
-    *value = (struct value){VALUE_COMPUTED, ONNX_F32, view_whole(rank, sorted), .draft = draft};
-    view_transpose(&value->view, back);
-    return value;
+    struct value value = {VALUE_COMPUTED, ONNX_F32, view_whole(shape->rank, sorted),
+                          .draft = draft};
+    view_transpose(&value.view, back);
+    return value_copy(&value);
+}
+
+struct value *value_layer(const struct value *value, struct layout layout, const char *line) {
+    return layout_place(DRAFT(layout_arrange(value, layout), "%s", line), &value->view, layout);
 }
 
 // ---- Views ----
 
 // Copies the values so that each axis has one stride. Any view can be taken of the copy.
-static struct value *materialize(struct importer *importer, const struct value *value) {
+static struct value *materialize(const struct value *value) {
     const struct view *view = &value->view;
-    int64_t count = view_count(view);
     struct layout layout;
     if (value->kind == VALUE_CONSTANT) {
-        double *numbers;
-        struct value *copy = constant_copy(importer, value, value->type, &numbers);
+        struct value *copy = constant_copy(value, value->type);
         copy->weight_name = value->weight_name;
         copy->fixed = value->fixed;
         return copy;
     }
-    if (find_natural(importer, value, &layout) && view->run_count + view->rank <= MOST_RUNS)
-        return layout_place(importer, layout_arrange(importer, value, layout), view->rank,
-                            view->shape, layout);
-    int64_t flat[SIDE_COUNT] = {importer->batch, count / importer->batch, 1, 1};
-    struct value *moved = value_moved(importer, value, rearrange(importer, value, flat));
+    if (find_natural(value, &layout) && view->run_count + view->rank <= MOST_RUNS)
+        return layout_place(layout_arrange(value, layout), view, layout);
+    int64_t flat[SIDE_COUNT] = {importer->batch, view_count(view) / importer->batch, 1, 1};
+    struct value *moved = value_moved(value, rearrange(value, flat));
     moved->view = view_whole(view->rank, view->shape);
     return moved;
 }
 
-const struct value *value_whole(struct importer *importer, const struct value *value) {
-    return value_covers_layer(importer, value) ? value : materialize(importer, value);
+const struct value *value_whole(const struct value *value) {
+    return value_covers_layer(value) ? value : materialize(value);
 }
 
-const struct value *value_reshape(struct importer *importer, const struct value *value, int rank,
-                                  const int64_t *shape) {
+const struct value *value_reshape(const struct value *value, int rank, const int64_t *shape) {
     if (rank > MOST_RANK)
-        refuse_node(importer, "its result has more than %d axes", MOST_RANK);
+        refuse_node("its result has more than %d axes", MOST_RANK);
     if (!view_shape_is_sound(rank, shape) || size_product(rank, shape) != view_count(&value->view))
-        refuse_node(importer, "the shape that it asks for does not hold its input's values");
-    struct value *result = value_copy(importer, value);
+        refuse_node("the shape that it asks for does not hold its input's values");
+    struct value *result = value_copy(value);
     result->view.rank = rank;
     for (int axis = 0; axis < rank; axis++)
         result->view.shape[axis] = shape[axis];
     return result;
 }
 
-const struct value *value_transpose(struct importer *importer, const struct value *value,
-                                    const int *order) {
+const struct value *value_transpose(const struct value *value, const int *order) {
     int64_t shape[MOST_RANK];
     int last_long = -1;
     bool moves = false;
@@ -189,66 +173,65 @@ const struct value *value_transpose(struct importer *importer, const struct valu
         last_long = shape[axis] > 1 ? order[axis] : last_long;
     }
     if (!moves || view_count(&value->view) == 0)
-        return value_reshape(importer, value, value->view.rank, shape);
-    struct value *result = value_copy(importer, value);
+        return value_reshape(value, value->view.rank, shape);
+    struct value *result = value_copy(value);
     if (!view_transpose(&result->view, order)) {
-        result = materialize(importer, value);
+        result = materialize(value);
         view_transpose(&result->view, order);
     }
     return result;
 }
 
-const struct value *value_slice(struct importer *importer, const struct value *value, int axis,
-                                int64_t first, int64_t count, int64_t step) {
-    struct view sliced = value->view;
-    sliced.shape[axis] = count;
-    if (!view_shape_is_sound(sliced.rank, sliced.shape))
-        refuse_node(importer, "its result has an impossible shape");
-    if (view_count(&sliced) == 0)
-        return constant_new(importer, value->type, sliced.rank, sliced.shape, &(double *){NULL});
-    if (first == 0 && count == value->view.shape[axis] && (step == 1 || count == 1))
+const struct value *value_select(const struct value *value, int axis, const struct view *chosen) {
+    struct view shape = value->view, all = view_whole(1, &shape.shape[axis]);
+    shape.shape[axis] = chosen->shape[0];
+    if (!view_shape_is_sound(shape.rank, shape.shape) || view_count(&shape) == 0)
+        return constant_new(value->type, shape.rank, shape.shape); // which refuses the former
+    if (view_same_order(chosen, &all))
         return value;
-    struct value *result = value_copy(importer, value);
-    if (!view_slice(&result->view, axis, first, count, step)) {
-        result = materialize(importer, value);
-        view_slice(&result->view, axis, first, count, step);
+    struct value *result = value_copy(value);
+    if (!view_select(&result->view, axis, chosen)) {
+        result = materialize(value);
+        if (!view_select(&result->view, axis, chosen))
+            refuse_node("its indices cannot be followed");
     }
     return result;
 }
 
-const struct value *value_raise(struct importer *importer, const struct value *value, int rank) {
+const struct value *value_slice(const struct value *value, int axis, int64_t first, int64_t count,
+                                int64_t step) {
+    struct view chosen = {1, .shape = {count}, .offset = first};
+    view_append(&chosen, count, step);
+    return value_select(value, axis, &chosen);
+}
+
+const struct value *value_raise(const struct value *value, int rank) {
     int64_t shape[MOST_RANK];
     int added = rank - value->view.rank;
     if (added <= 0)
         return value;
     for (int axis = 0; axis < rank; axis++)
         shape[axis] = axis < added ? 1 : value->view.shape[axis - added];
-    return value_reshape(importer, value, rank, shape);
+    return value_reshape(value, rank, shape);
 }
 
-int shape_broadcast(struct importer *importer, int rank, int64_t *shape, const struct view *other) {
-    int result = rank > other->rank ? rank : other->rank;
-    for (int back = 1; back <= result; back++) {
-        int64_t one = back <= rank ? shape[rank - back] : 1;
-        int64_t two = back <= other->rank ? other->shape[other->rank - back] : 1;
-        if (one != two && one != 1 && two != 1)
-            refuse_node(importer, "sides of %lld and %lld do not broadcast", (long long)one,
-                        (long long)two);
-        shape[result - back] = one == 1 ? two : one;
+struct view shape_broadcast(struct view one, const struct view *other) {
+    struct view result = {.rank = one.rank > other->rank ? one.rank : other->rank};
+    for (int back = 1; back <= result.rank; back++) {
+        int64_t left = back <= one.rank ? one.shape[one.rank - back] : 1;
+        int64_t right = back <= other->rank ? other->shape[other->rank - back] : 1;
+        if (left != right && left != 1 && right != 1)
+            refuse_node("sides of %" PRId64 " and %" PRId64 " do not broadcast", left, right);
+        result.shape[result.rank - back] = left == 1 ? right : left;
     }
     return result;
 }
 
-const struct value *value_expand(struct importer *importer, const struct value *value, int rank,
-                                 const int64_t *shape) {
-    int64_t result[MOST_RANK];
-    if (rank > MOST_RANK)
-        refuse_node(importer, "its result has more than %d axes", MOST_RANK);
-    memcpy(result, shape, (size_t)rank * sizeof *shape);
-    rank = shape_broadcast(importer, rank, result, &value->view);
-    value = value_raise(importer, value, rank);
-    for (int axis = 0; axis < rank; axis++)
-        if (value->view.shape[axis] != result[axis])
-            value = value_slice(importer, value, axis, 0, result[axis], 0);
+const struct value *value_expand(const struct value *value, const struct view *shape) {
+    struct view whole = shape_broadcast(*shape, &value->view);
+    value = value_raise(value, whole.rank);
+    for (int axis = 0; axis < whole.rank; axis++)
+        if (value->view.shape[axis] != whole.shape[axis])
+            value = value_slice(value, axis, 0, whole.shape[axis], 0);
     return value;
 }

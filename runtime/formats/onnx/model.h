@@ -2,10 +2,10 @@
 #ifndef FORMATS_ONNX_MODEL_H
 #define FORMATS_ONNX_MODEL_H
 
-#include "base/region.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/view.h"
 #include "formats/onnx/wire.h"
+#include "formats/safetensors.h"
 
 enum { MOST_ONNX_ITEMS = 100000, MOST_ONNX_NAME_BYTES = 4096, MOST_METADATA_BYTES = 16 << 20 };
 
@@ -15,9 +15,8 @@ struct onnx_tensor {
     int64_t shape[MOST_RANK];
     bool trained; // from_torch saw a training step change it
     // The values are in one of three places.
-    const double *numbers; // in memory
-    bool raw;              // or `bytes` is an array, in the file `path` if that is set
-    const char *path;
+    double *numbers;    // in memory
+    bool raw;           // or `bytes` is an array
     struct bytes bytes; // or else `bytes` is a message that lists them
 };
 
@@ -38,26 +37,18 @@ struct onnx_node {
     const char *module; // the PyTorch module that it came from, if the file says; or NULL
     int input_count, output_count, attribute_count;
     const char **inputs, **outputs; // "" for one that is left out
+    const char *output;             // the first, or ""
     struct onnx_attribute *attributes;
-};
-
-struct onnx_port {
-    const char *name;
-    int type, rank;
-    int64_t shape[MOST_RANK]; // 0 where it is free
 };
 
 struct onnx_graph {
     int node_count, tensor_count, input_count, output_count;
     struct onnx_node *nodes;
     struct onnx_tensor *tensors;
-    struct onnx_port *inputs, *outputs;
+    struct onnx_tensor *inputs, *outputs; // without values, and with 0 for a free side
 };
 
-struct onnx_file {
-    struct wire wire;
-    struct region region; // jumps to wire.on_failure
-    struct bytes whole;
+struct onnx_model {
     const char *producer;
     int64_t opset;
     bool from_torch; // Python's from_torch wrote it, and marked the tensors that are trained
@@ -65,27 +56,23 @@ struct onnx_file {
     struct onnx_graph graph;
 };
 
-void onnx_read_model(struct onnx_file *file); // from `wire` and `whole`
-struct onnx_graph onnx_read_graph(struct onnx_file *file, struct bytes message);
-struct onnx_tensor onnx_read_tensor(struct onnx_file *file, struct bytes message);
+struct onnx_model onnx_read_model(struct bytes message);
+struct onnx_graph onnx_read_graph(struct bytes message);
+void onnx_read_tensor(struct bytes message, void *tensor);
 // The value of an entry in a list of keys and values, or NULL.
-const char *onnx_entry(struct onnx_file *file, struct bytes message, uint32_t list,
-                       const char *key);
+const char *onnx_entry(struct bytes message, uint32_t list, const char *key);
 // A value that `convert` stored in the metadata; NULL in a file from another program.
-const char *onnx_metadata(struct onnx_file *file, const char *key);
+const char *onnx_metadata(struct bytes model, const char *key);
 
 // ---- tensor.c
 
 bool onnx_is_float(int type);
 bool onnx_is_number(int type);
-// Sets `bytes` and `path` from a tensor's message, and checks that the values are all there.
-void onnx_locate_values(struct onnx_file *file, struct bytes message, struct onnx_tensor *tensor);
+// Sets `raw` and `bytes` from a tensor's message, and checks that the values are all there.
+void onnx_locate_values(struct bytes message, struct onnx_tensor *tensor);
 // Visits each value of a view of the tensor, with its index in the view, in the file's order.
 typedef void number_visitor(void *context, int64_t index, double number);
-void onnx_visit_values(struct wire *wire, const struct onnx_tensor *tensor, const struct view *view,
+void onnx_visit_values(const struct onnx_tensor *tensor, const struct view *view,
                        number_visitor *visit, void *context);
-// Values of a raw tensor, in their own type.
-void onnx_read_raw(struct wire *wire, const struct onnx_tensor *tensor, int64_t first,
-                   int64_t count, void *target);
 
 #endif

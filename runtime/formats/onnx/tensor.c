@@ -1,15 +1,11 @@
-// Finds a tensor's values, in the model or beside it, and reads them a few at a time.
+// Finds a tensor's values, in the model or beside it, and reads them.
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/error.h"
-#include "base/file.h"
-#include "base/text.h"
 #include "formats/onnx/model.h"
-#include "formats/safetensors.h"
 
 static const struct {
     enum stored_type stored;
@@ -35,10 +31,6 @@ bool onnx_is_number(int type) {
     return type >= 0 && type < ONNX_TYPE_COUNT && types[type].list != 0;
 }
 
-static int64_t value_bytes(const struct onnx_tensor *tensor) {
-    return stored_type_bytes(types[tensor->type].stored);
-}
-
 bool onnx_is_float(int type) {
     return type == ONNX_F32 || type == ONNX_F16 || type == ONNX_BF16 || type == ONNX_F64;
 }
@@ -61,130 +53,79 @@ static bool lies_beside(const char *found, const char *path) {
 }
 
 // A model must not be able to make us read, and then save, any file on the machine.
-static const char *find_external(struct onnx_file *file, const char *location) {
-    const char *model = file->wire.path;
-    char path[PATH_MAX], found[PATH_MAX], real_model[PATH_MAX];
-    snprintf(path, sizeof path, "%.*s%s", folder_length(model), model, location);
+static const char *find_external(struct wire *wire, const char *location) {
+    const char *model = wire->path;
+    const char *path =
+        region_format(&wire->region, "%.*s%s", folder_length(model), model, location);
+    char found[PATH_MAX], real_model[PATH_MAX];
     bool climbs = *location == '/' || strncmp(location, "../", 3) == 0 || strstr(location, "/../");
     if (!climbs && !realpath(path, found))
-        wire_fail(&file->wire, FAIL(TLY_INVALID, "%s: its weights are in %.500s: %s", model, path,
-                                    strerror(errno)));
+        wire_fail(wire, FAIL(TLY_INVALID, "%s: its weights are in %.500s: %s", model, path,
+                             strerror(errno)));
     // In a download cache the model and its data are both links into one other folder.
     if (climbs || !(lies_beside(found, model) ||
                     (realpath(model, real_model) && lies_beside(found, real_model))))
-        wire_fail(&file->wire,
-                  FAIL(TLY_INVALID,
-                       "%s: its weights are in '%.200s', outside the model's own folder", model,
-                       location));
-    return region_copy(&file->region, found, (int64_t)strlen(found) + 1, 1);
+        wire_fail(wire, FAIL(TLY_INVALID,
+                             "%s: its weights are in '%.200s', outside the model's own folder",
+                             model, location));
+    return region_format(&wire->region, "%s", found);
 }
 
-static bool locate_external(struct onnx_file *file, struct bytes message, int64_t bytes,
-                            struct onnx_tensor *tensor) {
-    const char *location = onnx_entry(file, message, TENSOR_EXTERNAL, "location");
-    const char *offset_text = onnx_entry(file, message, TENSOR_EXTERNAL, "offset");
-    const char *length_text = onnx_entry(file, message, TENSOR_EXTERNAL, "length");
-    int64_t offset = 0, length = bytes, size;
+static struct bytes locate_external(struct bytes message, int64_t length, const char *name) {
+    const char *location = onnx_entry(message, TENSOR_EXTERNAL, "location");
+    const char *offset_text = onnx_entry(message, TENSOR_EXTERNAL, "offset");
+    const char *length_text = onnx_entry(message, TENSOR_EXTERNAL, "length");
+    int64_t offset = 0;
     if (!location || (offset_text && !text_to_integer(offset_text, &offset)) || offset < 0 ||
-        (length_text && !text_to_integer(length_text, &length)) || length != bytes)
-        return false;
-    tensor->path = find_external(file, location);
-    tensor->bytes = (struct bytes){offset, size_add(offset, bytes)};
-    int descriptor;
-    wire_check(&file->wire, file_open(tensor->path, &descriptor, &size));
-    close(descriptor);
-    if (tensor->bytes.end > size)
-        wire_fail(&file->wire, FAIL(TLY_INVALID, "%s: ends before the values of '%.200s'",
-                                    tensor->path, tensor->name));
-    return true;
+        (length_text && !text_to_integer(length_text, &length)) || length < 0)
+        wire_damaged(message, "a tensor does not say where its values are");
+    struct bytes file = wire_open(message.wire, find_external(message.wire, location));
+    if (size_add(offset, length) > file.end)
+        wire_fail(file.wire,
+                  FAIL(TLY_INVALID, "%s: ends before the values of '%.200s'", file.path, name));
+    return (struct bytes){file.wire, file.path, offset, offset + length};
 }
 
-void onnx_locate_values(struct onnx_file *file, struct bytes message, struct onnx_tensor *tensor) {
-    int64_t count = size_product(tensor->rank, tensor->shape);
-    int64_t bytes = count * value_bytes(tensor), listed = 0;
-    bool external = false, fixed_width = types[tensor->type].listed_as != PB_WT_VARINT;
-    struct bytes rest = message, raw = {0}, list = {0};
-    for (struct field field; wire_next(&file->wire, &rest, &field);) {
-        if (field.number == TENSOR_LOCATION)
-            external = field.bits == 1;
-        if (field.number == TENSOR_RAW)
-            raw = field.bytes;
-        if (field.number == types[tensor->type].list) {
-            listed += size_max(field.bytes.end - field.bytes.first, 1);
-            list = field.bytes;
-        }
+void onnx_locate_values(struct bytes message, struct onnx_tensor *tensor) {
+    int64_t count = size_product(tensor->rank, tensor->shape), listed = 0;
+    int64_t size = count * stored_type_bytes(types[tensor->type].stored);
+    bool external = wire_field(message, TENSOR_LOCATION).bits == 1;
+    struct bytes rest = message, raw = external ? locate_external(message, size, tensor->name)
+                                                : wire_field(message, TENSOR_RAW).bytes;
+    for (struct field list; wire_find(&rest, types[tensor->type].list, &list);) {
+        int64_t length = list.bytes.end - list.bytes.first;
+        listed += size_max(length, 1);
+        if (raw.end == raw.first && length == size && types[tensor->type].listed_as != PB_WT_VARINT)
+            raw = list.bytes; // a packed list of floats is an array too
     }
-    if (raw.end == raw.first && fixed_width && list.end - list.first == bytes && listed == bytes)
-        raw = list; // a packed list of floats is an array too
-    tensor->raw = external || raw.end > raw.first;
+    tensor->raw = raw.end > raw.first;
     tensor->bytes = tensor->raw ? raw : message;
-    if (external      ? !locate_external(file, message, bytes, tensor)
-        : tensor->raw ? raw.end - raw.first != bytes
-                      : listed < count)
-        wire_damaged(&file->wire, message.first, "a tensor's values do not fill its shape");
+    if (tensor->raw ? raw.end - raw.first != size : listed < count)
+        wire_damaged(message, "a tensor's values do not fill its shape");
 }
 
 // ---- Reading ----
 
-enum { BUFFER_VALUES = 1024 };
-
+// A list can only be read in order.
 struct cursor {
-    struct wire *wire;
-    const struct onnx_tensor *tensor;
-    int64_t count, first, end; // the tensor's values, and which of them the buffer has
     struct repeated list;
-    double buffer[BUFFER_VALUES];
+    int64_t taken; // how many of its values have been read
+    uint64_t bits; // the last of those
 };
 
-// Opened for each read, since a model may have a file for each of its tensors.
-static tly_status read_external(const char *path, struct bytes bytes, void *target) {
-    int descriptor;
-    int64_t size;
-    TRY(file_open(path, &descriptor, &size));
-    tly_status status =
-        file_read_at(descriptor, path, bytes.first, bytes.end - bytes.first, target);
-    close(descriptor);
-    return status;
-}
-
-void onnx_read_raw(struct wire *wire, const struct onnx_tensor *tensor, int64_t first,
-                   int64_t count, void *target) {
-    int64_t width = value_bytes(tensor), offset = tensor->bytes.first + first * width;
-    struct bytes bytes = {offset, offset + count * width};
-    if (tensor->path)
-        wire_check(wire, read_external(tensor->path, bytes, target));
-    else
-        wire_copy(wire, bytes, target);
-}
-
-static void fill_buffer(struct cursor *cursor, int64_t index) {
-    const struct onnx_tensor *tensor = cursor->tensor;
-    int64_t width = value_bytes(tensor);
-    uint8_t raw[BUFFER_VALUES * sizeof(uint64_t)];
-    if (!tensor->raw && (index < cursor->first || cursor->end == 0)) {
-        cursor->list = (struct repeated){tensor->bytes, types[tensor->type].list,
-                                         .type = types[tensor->type].listed_as};
-        cursor->end = 0;
-    }
-    cursor->first = tensor->raw ? index : cursor->end; // a list can only be read in order
-    cursor->end = size_min(cursor->first + BUFFER_VALUES, cursor->count);
+static double number_at(const struct onnx_tensor *tensor, struct cursor *cursor, int64_t index) {
+    if (tensor->numbers)
+        return tensor->numbers[index];
+    int64_t width = stored_type_bytes(types[tensor->type].stored);
     if (tensor->raw)
-        onnx_read_raw(cursor->wire, tensor, index, cursor->end - index, raw);
-    for (int64_t each = 0; each < cursor->end - cursor->first; each++) {
-        uint64_t bits = 0;
-        if (!tensor->raw && !wire_next_number(cursor->wire, &cursor->list, &bits))
-            wire_damaged(cursor->wire, tensor->bytes.first, "a tensor has too few values");
-        const void *value = tensor->raw ? (void *)(raw + each * width) : &bits;
-        cursor->buffer[each] = stored_number(types[tensor->type].stored, value);
-    }
-}
-
-static double number_at(struct cursor *cursor, int64_t index) {
-    if (cursor->tensor->numbers)
-        return cursor->tensor->numbers[index];
-    while (index < cursor->first || index >= cursor->end)
-        fill_buffer(cursor, index);
-    return cursor->buffer[index - cursor->first];
+        wire_copy(tensor->bytes, index * width, width, &cursor->bits);
+    else if (cursor->taken == 0 || cursor->taken > index + 1)
+        *cursor = (struct cursor){.list = {tensor->bytes, types[tensor->type].list,
+                                           .type = types[tensor->type].listed_as}};
+    for (; !tensor->raw && cursor->taken <= index; cursor->taken++)
+        if (!wire_next_number(&cursor->list, &cursor->bits))
+            wire_damaged(tensor->bytes, "a tensor has too few values");
+    return stored_number(types[tensor->type].stored, &cursor->bits);
 }
 
 struct stride {
@@ -197,9 +138,9 @@ static int by_stride_in_file(const void *left, const void *right) {
     return (one > other) - (one < other);
 }
 
-void onnx_visit_values(struct wire *wire, const struct onnx_tensor *tensor, const struct view *view,
+void onnx_visit_values(const struct onnx_tensor *tensor, const struct view *view,
                        number_visitor *visit, void *context) {
-    struct cursor cursor = {wire, tensor, .count = size_product(tensor->rank, tensor->shape)};
+    struct cursor cursor = {0};
     struct stride strides[MOST_RUNS];
     int64_t source = view->offset, target = 0, count = 1;
     for (int index = view->run_count - 1; index >= 0; index--) {
@@ -214,7 +155,7 @@ void onnx_visit_values(struct wire *wire, const struct onnx_tensor *tensor, cons
     }
     qsort(strides, (size_t)view->run_count, sizeof *strides, by_stride_in_file);
     for (; count > 0; count--) {
-        visit(context, target, number_at(&cursor, source));
+        visit(context, target, number_at(tensor, &cursor, source));
         for (struct stride *each = strides; each < strides + view->run_count; each++) {
             int64_t step = ++each->position < each->extent ? 1 : 1 - each->extent;
             source += step * each->in_file;

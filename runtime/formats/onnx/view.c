@@ -73,9 +73,9 @@ bool view_cut(const struct view *view, struct cut *cut) {
     return true;
 }
 
-static bool append_axis(struct view *view, const struct cut *cut, int axis) {
-    for (int index = cut->first[axis]; index < cut->first[axis + 1]; index++)
-        if (!view_append(view, cut->runs[index].extent, cut->runs[index].stride))
+static bool append_runs(struct view *view, const struct axis *runs, int count, int64_t unit) {
+    for (int index = 0; index < count; index++)
+        if (!view_append(view, runs[index].extent, size_multiply(runs[index].stride, unit)))
             return false;
     return true;
 }
@@ -87,26 +87,38 @@ bool view_transpose(struct view *view, const int *order) {
         return false;
     for (int axis = 0; axis < view->rank; axis++) {
         result.shape[axis] = view->shape[order[axis]];
-        if (!append_axis(&result, &cut, order[axis]))
+        const int *first = &cut.first[order[axis]];
+        if (!append_runs(&result, cut.runs + first[0], first[1] - first[0], 1))
             return false;
     }
     *view = result;
     return true;
 }
 
-bool view_slice(struct view *view, int axis, int64_t first, int64_t count, int64_t step) {
+bool view_select(struct view *view, int axis, const struct view *chosen) {
     struct view result = *view;
     struct cut cut;
     if (!view_cut(view, &cut) || cut.first[axis + 1] - cut.first[axis] > 1)
         return false;
     int64_t stride = view->shape[axis] > 1 ? cut.runs[cut.first[axis]].stride : 0;
     result.run_count = 0;
-    result.shape[axis] = count;
-    result.offset += first * stride;
-    for (int each = 0; each < view->rank; each++)
-        if (!(each == axis ? view_append(&result, count, size_multiply(step, stride))
-                           : append_axis(&result, &cut, each)))
-            return false;
-    *view = result;
-    return true;
+    result.shape[axis] = chosen->shape[0];
+    result.offset += chosen->offset * stride;
+    bool fits = append_runs(&result, cut.runs, cut.first[axis], 1) &&
+                append_runs(&result, chosen->runs, chosen->run_count, stride) &&
+                append_runs(&result, cut.runs + cut.first[axis + 1],
+                            cut.first[view->rank] - cut.first[axis + 1], 1);
+    if (fits)
+        *view = result;
+    return fits;
+}
+
+struct squares view_squares(const int64_t in[4], int64_t side, bool to_channels, bool crd) {
+    int64_t depth = in[1] / (side * side), rows = in[2] / side, columns = in[3] / side;
+    const struct squares ways[2][2] = {
+        {{{in[0], side, side, depth, in[2], in[3]}, {0, 3, 4, 1, 5, 2}},
+         {{in[0], depth, side, side, in[2], in[3]}, {0, 1, 4, 2, 5, 3}}},
+        {{{in[0], in[1], rows, side, columns, side}, {0, 3, 5, 1, 2, 4}},
+         {{in[0], in[1], rows, side, columns, side}, {0, 1, 3, 5, 2, 4}}}};
+    return ways[to_channels][crd];
 }

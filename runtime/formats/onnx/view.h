@@ -34,7 +34,15 @@ bool view_covers(const struct view *view, int64_t count);
 bool view_append(struct view *view, int64_t extent, int64_t stride);
 bool view_cut(const struct view *view, struct cut *cut);
 bool view_transpose(struct view *view, const int *order);
-// A step of 0 repeats one value.
-bool view_slice(struct view *view, int axis, int64_t first, int64_t count, int64_t step);
+// Keeps the positions along an axis that `chosen`, a view of rank 1, lists.
+bool view_select(struct view *view, int axis, const struct view *chosen);
+
+// How to trade an array's channels for squares of pixels, or those for channels: reshape it to
+// `apart`, and transpose that by `order`. With `crd`, a square's values are neighbouring channels.
+struct squares {
+    int64_t apart[6];
+    int order[6];
+};
+struct squares view_squares(const int64_t in[4], int64_t side, bool to_channels, bool crd);
 
 #endif

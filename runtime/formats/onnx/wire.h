@@ -3,26 +3,34 @@
 #define FORMATS_ONNX_WIRE_H
 
 #include <pb.h>
-#include <setjmp.h>
 
+#include "base/region.h"
 #include "tensortally.h"
 
+// Reads a model and the files of its weights, with one of them open at a time. A failure sets the
+// error and jumps to `on_failure`; wire_status then says what it was.
+struct wire {
+    const char *path, *open_path;
+    int descriptor;
+    int64_t size, buffered_first, buffered_end;
+    uint8_t buffer[4096];
+    struct region region; // for whatever is made of the file; it jumps to `on_failure` too
+    jmp_buf on_failure;
+    tly_status status;
+};
+
 struct bytes {
+    struct wire *wire;
+    const char *path;
     int64_t first, end;
 };
 
-// A failure sets the error and `status`, and jumps to `on_failure`.
-struct wire {
-    const char *path;
-    int descriptor;
-    jmp_buf on_failure;
-    tly_status status;
-    struct bytes buffered;
-    uint8_t buffer[4096];
-};
+struct bytes wire_open(struct wire *wire, const char *path); // the whole of that file
+void wire_close(struct wire *wire);                          // and frees the region
+tly_status wire_status(const struct wire *wire);
 _Noreturn void wire_fail(struct wire *wire, tly_status status);
-_Noreturn void wire_damaged(struct wire *wire, int64_t offset, const char *cause);
-void wire_check(struct wire *wire, tly_status status);
+_Noreturn void wire_damaged(struct bytes place, const char *cause);
+void wire_copy(struct bytes source, int64_t skipped, int64_t count, void *target);
 
 struct field {
     uint32_t number;
@@ -30,11 +38,10 @@ struct field {
     uint64_t bits;      // of a number
     struct bytes bytes; // of a string or a message
 };
-// Takes the next field off the front of `message`.
-bool wire_next(struct wire *wire, struct bytes *message, struct field *field);
-// Skips to the next field with that number.
-bool wire_find(struct wire *wire, struct bytes *message, uint32_t number, struct field *field);
-void wire_copy(struct wire *wire, struct bytes bytes, void *target);
+// Takes fields off the front of `message`, up to the next with that number.
+bool wire_find(struct bytes *message, uint32_t number, struct field *field);
+// The field with that number, or an empty one. As protobuf has it, the last one counts.
+struct field wire_field(struct bytes message, uint32_t number);
 
 // The numbers of a repeated field, whether packed or not.
 struct repeated {
@@ -43,6 +50,6 @@ struct repeated {
     pb_wire_type_t type;
     struct bytes packed;
 };
-bool wire_next_number(struct wire *wire, struct repeated *list, uint64_t *bits);
+bool wire_next_number(struct repeated *list, uint64_t *bits);
 
 #endif
