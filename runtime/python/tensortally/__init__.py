@@ -63,9 +63,10 @@ def budget(
 
     Saved tensors are dropped and recomputed as needed. If that is not enough, it raises `Error`.
     """
-    from .budgeting.budget import Budget, bytes_of, holding
+    from .budgeting.budget import Budget, bytes_of
+    from .tracking.models import Models
 
-    return holding(Budget(bytes_of(size)), module, optimizer)
+    return Budget(bytes_of(size), Models(module, optimizer)).holding()
 
 
 def _adamw(parameters: Any) -> Optimizer:

@@ -25,11 +25,7 @@ def parse_options() -> argparse.Namespace:
         "python -m tensortally", description=__doc__, allow_abbrev=False
     )
     add = parser.add_argument
-    add(
-        "--budget",
-        metavar="SIZE",
-        help="hold tensors to this size; records only with -o or --report",
-    )
+    add("--budget", metavar="SIZE", help="hold tensors to this; record only with -o or --report")
     add("--steps", metavar="N", type=int, help="stop after this many optimizer steps")
     add("-o", "--output", metavar="TRACE", help="where to write the trace (default: run.jsonl)")
     add("--report", metavar="PAGE", help="also write the report page")
@@ -68,9 +64,12 @@ def status_of(error: BaseException) -> Any:
         and frames.tb_frame.f_code.co_name != "<module>"
     ):
         frames = frames.tb_next
+    if isinstance(error, Error) and error.status == NO_MEMORY:  # PyTorch's frames would bury it
+        traceback.print_tb(frames, limit=1)
+        print(f"tensortally: {error}", file=sys.stderr)
+        return NO_MEMORY
     traceback.print_exception(type(error), error, frames)
-    is_refused = isinstance(error, MemoryError) or "ried to allocate" in str(error)
-    if is_refused or (isinstance(error, Error) and error.status == NO_MEMORY):
+    if isinstance(error, MemoryError) or "ried to allocate" in str(error):
         return NO_MEMORY
     return 130 if isinstance(error, KeyboardInterrupt) else FAILED
 
@@ -81,43 +80,44 @@ def run(options: argparse.Namespace) -> Any:
     from .recording.hooks import attached
     from .recording.journal import Journal
     from .recording.recorder import Recorder
+    from .tensors import size_text
+    from .tracking.models import Models
 
-    def count_step(count: int) -> None:
-        if options.steps and count >= options.steps:
+    def count_step(*_: Any) -> None:
+        if options.steps and next(counts) >= options.steps:
             raise EnoughSteps
 
     # The script may change the working folder.
     path = os.path.abspath(options.output or "run.jsonl")
     page = options.report and os.path.abspath(options.report)
-    recorder, status, has_begun = None, 0, False
+    recorder, status, counts = None, None, itertools.count(1)
     try:
         with contextlib.ExitStack() as stack:
-            if options.budget:
-                stack.enter_context(tensortally.budget(options.budget))
-            if options.output or page or not options.budget:
+            usage = options.budget and stack.enter_context(tensortally.budget(options.budget))
+            if options.output or page or not usage:
                 journal = stack.enter_context(contextlib.closing(Journal(path, options.overwrite)))
-                recorder = Recorder(journal, None, [])
+                recorder = Recorder(journal, Models())
                 recorder.on_update, recorder.writes_if_empty = count_step, False
                 stack.enter_context(attached(recorder))
             else:
-                counts = itertools.count(1)
-                stack.enter_context(
-                    register_optimizer_step_post_hook(lambda *_: count_step(next(counts)))
-                )
-            has_begun = True
+                stack.enter_context(register_optimizer_step_post_hook(count_step))
+            status = 0
             variables = run_script(options)  # which stay alive, as a script's do to its end
         del variables
     except BaseException as error:
-        if not has_begun:
+        if status is None:  # the script has not begun
             raise
         status = status_of(error)
+    if usage and not status:
+        print(
+            f"tensortally: tensors peaked at {size_text(usage.peak_bytes)} of {options.budget}, "
+            f"and recomputing added {usage.recomputed_flops / (usage.flops or 1):.1%} to the FLOPs",
+            file=sys.stderr,
+        )
     if recorder and not recorder.last_id:
         if os.path.isfile(path) and not os.path.getsize(path):
             os.remove(path)
-        print(
-            "tensortally: nothing was recorded: no tensor was made on the main thread",
-            file=sys.stderr,
-        )
+        print("tensortally: nothing to record: the main thread made no tensor", file=sys.stderr)
     elif recorder and os.path.isfile(path):
         print(f"\n{Trace(path).summary().text()}\n\nThe trace is in {os.path.relpath(path)}.")
         if page:

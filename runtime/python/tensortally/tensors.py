@@ -1,7 +1,6 @@
-"""What PyTorch's tensors and operators are made of. This runs for every operand, so it is brief."""
+"""What PyTorch's tensors are made of. This runs for every operand, so it is brief."""
 
-import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -42,30 +41,6 @@ def shape_of(tensor: torch.Tensor, size: int) -> list[int] | None:
     return list(map(int, tensor.shape)) if is_whole else None
 
 
-@functools.cache
-def dtype_name(dtype: torch.dtype) -> str:
-    name = str(dtype).removeprefix("torch.")
-    return name.replace("float", "f").replace("uint", "u").replace("int", "i")
-
-
-@functools.cache
-def device_name(device: torch.device) -> str:
-    return f"{device.type}:{device.index or 0}"
-
-
-class Traits(NamedTuple):
-    name: str
-    is_view: bool
-    mutates: bool
-
-
-@functools.cache
-def traits_of(function: Any) -> Traits:
-    name = function.name().partition(".")[0]
-    if not hasattr(function, "_schema"):  # it takes a function, as flex_attention does
-        return Traits(name, False, False)
-    # Composite operators, which inference_mode leaves whole, may copy what they say they view.
-    is_view = function.is_view and not function.has_kernel_for_dispatch_key(
-        torch.DispatchKey.CompositeImplicitAutograd
-    )
-    return Traits(name, is_view or name == "prim::device", function._schema.is_mutable)
+def size_text(size: float) -> str:
+    power = min(max(int(size).bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.4g} {['bytes', 'KiB', 'MiB', 'GiB', 'TiB'][power]}"

@@ -1,4 +1,4 @@
-"""Prints the figures of docs/pytorch-budget.md: a forward and a backward pass, within budgets.
+"""Prints the figures of docs/pytorch.md: a forward and a backward pass, within budgets.
 
 Each row runs in a process of its own. Run it on an idle machine.
 """

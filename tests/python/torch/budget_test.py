@@ -185,6 +185,20 @@ class Loops(Case):
 
         self.check(simple_loop(body), 0.7)
 
+    def test_a_long_recurrence_whose_cell_writes_its_gates_in_place(self):
+        def body(cell, batch):
+            state, loss = None, 0
+            for _ in range(100):
+                state = cell(batch[:16], state)
+                loss = loss + state.square().mean()
+            loss.backward()
+
+        def build():
+            torch.manual_seed(0)
+            return nn.GRUCell(32, 32)
+
+        self.check(simple_loop(body, build), 0.3)
+
     def test_double_backward(self):
         def body(module, batch):
             score = module(batch.requires_grad_()).sum()
@@ -315,8 +329,18 @@ class Refusals(unittest.TestCase):
 
         self.assertLess(profiled_peak(attempt), 1000)
         self.assertEqual(errors[0].status, 3)
-        self.assertRegex(str(errors[0]), r"1\.000 MiB cannot be met: aten::addmm needs 0\.500 MiB")
-        self.assertRegex(str(errors[0]), r"0\.032 MiB  weights and buffers \(16")
+        self.assertRegex(str(errors[0]), r"1 MiB cannot be met: aten::addmm needs 512 KiB")
+        self.assertRegex(str(errors[0]), r"33 KiB  weights and buffers \(16")
+
+    def test_a_refused_step_is_freed_at_once_so_that_a_smaller_one_can_follow(self):
+        module = mlp()
+        self.addCleanup(gc.enable)
+        gc.disable()
+        with tly.budget("1200KiB", module):
+            with contextlib.suppress(tly.Error):
+                checkpoint(module, torch.randn(4096, 32), use_reentrant=False)
+                self.fail("it fitted")
+            module(torch.randn(1024, 32)).sum().backward()
 
     def test_a_change_that_autograd_forbids_is_still_an_error(self):
         with tly.budget(PLENTY), self.assertRaisesRegex(RuntimeError, "modified by an inplace"):

@@ -418,6 +418,21 @@ def validation_through_the_helper_that_trains(module, optimizer):
             KEPT.append(judge())
 
 
+@leaks("no_grad")
+def a_teacher_on_the_students_line(module, optimizer):
+    teacher = copy.deepcopy(module)
+    for batch in (pictures() for _ in range(4)):
+        update(optimizer, mse_loss(module(batch), teacher(batch).detach()))  # here
+
+
+@leaks("adds 72", "`KEPT`")
+def the_weights_gradients_are_collected(module, _):
+    optimizer = torch.optim.SGD(module.append(nn.Conv2d(32, 64, 3)).parameters())
+    for _ in range(6):
+        train(module, optimizer)
+        KEPT.append(module[3].weight.grad)
+
+
 @leaks("128 KiB", "reference cycle")
 def a_reference_cycle(module, _):
     with torch.no_grad():

@@ -113,6 +113,11 @@ def recur(layer, x):
     return layer.inner(x.flatten(2).transpose(1, 2))[0].transpose(1, 2).reshape(x.shape)
 
 
+def cell(layer, x):
+    rows = x.transpose(1, 3).reshape(-1, WIDTH)
+    return layer.inner(rows, rows.sin()).view(x.transpose(1, 3).shape).transpose(1, 3)
+
+
 def unseen(way):
     return lambda _, x: (Doubled.apply(x.contiguous() * 0.5, way) + 1).sin()
 
@@ -147,6 +152,7 @@ KINDS = {
     "sort": (lambda _, x: x.sort(2)[0] * x.softmax(1), None),
     "swish": (lambda _, x: Swish.apply(x), None),
     "lstm": (recur, lambda: nn.LSTM(WIDTH, WIDTH, batch_first=True)),
+    "gru": (cell, lambda: nn.GRUCell(WIDTH, WIDTH)),
     "autocast": (in_bfloat16, lambda: nn.Linear(WIDTH, WIDTH)),
     "other_kernels": (other_kernels, convolution),
     **{way: (unseen(way), None) for way in ("dirty", "numpy", "zeros", "empty")},

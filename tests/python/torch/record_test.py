@@ -169,7 +169,7 @@ class Tensors(Recording):
     def test_pytorchs_check_of_work_in_place_stays(self):
         with self.assertRaisesRegex(RuntimeError, "modified by an inplace"), self.record():
             self.module(self.images).exp().add_(1).sum().backward()
-        self.assertFalse(torch.nn.modules.module._global_forward_hooks)
+        self.assertFalse(torch.nn.modules.module._has_any_global_hook())
 
     def test_fake_tensors_give_the_real_peak(self):
         peaks = []

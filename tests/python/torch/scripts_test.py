@@ -149,7 +149,9 @@ class Scripts(unittest.TestCase):
         )
         script = PLAIN.replace("nn.ReLU()", layers).replace("foreach=True", "foreach=False")
         self.assertEqual(self.command(script, "--budget", "1MiB", "train.py"), 3)
+        self.assertRegex(self.output.getvalue(), r"(?s)^  File .*line 4.*\ntensortally: the budget")
         self.assertEqual(self.command(script, "--budget", "1GiB", "--steps", "1", "train.py"), 0)
+        self.assertRegex(self.output.getvalue(), r"peaked at [\d.]+ MiB of 1GiB.* added 0.0%")
         self.assertFalse(Path("run.jsonl").exists())
         options = ["--budget", "42MiB", "--steps", "2", "-o", "run.jsonl", "train.py"]
         self.assertEqual(self.command(script, *options), 0, self.output.getvalue())

@@ -21,9 +21,10 @@ from ..job import Answer
 from ..library import Error
 from ..recording.hooks import recording
 from ..tensors import tensors_in
-from ..tracker import Call
-from .budget import Budget, bytes_of, holding
-from .operators import LARGE_SCALARS
+from ..tracking.models import Models
+from ..tracking.operators import Call
+from .budget import Budget, bytes_of
+from .costs import LARGE_SCALARS
 
 MARGIN = 1.01  # for small things that a real loop holds as well, such as its last loss
 
@@ -78,9 +79,10 @@ class Loop(TorchFunctionMode):
             trains = any(each.requires_grad for each in module.parameters())
             optimizer = self.optimizer(module.parameters()) if self.optimizer and trains else None
             self.step(module, inputs, optimizer)
+            budget = GrowingBudget(limit, Models(module, [optimizer]))
             if path:
-                stack.enter_context(recording(path, module, optimizer))
-            stack.enter_context(holding(budget := GrowingBudget(limit), module, optimizer))
+                stack.enter_context(recording(path, module, [optimizer]))
+            stack.enter_context(budget.holding())
             budget.limit = max(limit, budget.in_use)
             self.step(module, inputs, optimizer)
         return budget

@@ -7,6 +7,7 @@ from pathlib import Path
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 SLACK = 1.08  # the less, the more often pages are returned and then faulted in again
+SMALL_BYTES = 1 << 16  # not worth a look at resident memory
 libc = ctypes.CDLL(None)
 
 
@@ -24,6 +25,8 @@ class Heap:
 
     def prepare(self, in_use: int, size: int) -> None:
         """Comes before an allocation."""
+        if size < SMALL_BYTES:
+            return
         if resident_bytes() + size > self._other_bytes + self._ceiling:
             libc.malloc_trim(c_size_t(0))
             self._other_bytes = resident_bytes() - in_use

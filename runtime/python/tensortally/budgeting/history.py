@@ -13,7 +13,8 @@ import itertools
 import re
 import weakref
 import zlib
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,11 +23,20 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
 
 from ..library import Error
-from ..tracker import Call, Storage, Tracker
-from .operators import argument_of, map_arguments, operator_of, unread_by, written_by
+from ..tensors import tensors_in
+from ..tracking.operators import Call, Operator, operator_of
+from ..tracking.tracker import Storage, Tracker
+from .costs import map_arguments
 
 Memory = torch.UntypedStorage
 
+# Their results hold arbitrary bytes, or depend on the order of atomic writes or on hidden state.
+UNREPEATABLE = re.compile(
+    r".*empty.*|_?(unsafe_)?index_(put|add|copy|reduce).*|scatter.*|put_?|max_unpool.*|bincount"
+    r"|histc|.*ctc_loss|_cudnn_rnn|miopen_rnn|_foreach.*"
+)
+# A custom autograd function hands such tensors to kernels that write to them unseen.
+BUFFERS = re.compile(r"(new_)?(zeros|ones|full)(_like)?|clone")
 # These can change between the forward and the backward pass, and change what a kernel returns.
 SETTINGS: tuple[tuple[Any, Any], ...] = (
     (torch.is_grad_enabled, torch._C._set_grad_enabled),
@@ -35,11 +45,9 @@ SETTINGS: tuple[tuple[Any, Any], ...] = (
     (torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled),
     (torch._C._get_cudnn_enabled, torch._C._set_cudnn_enabled),
 )
-# A custom autograd function hands such tensors to kernels that write to them unseen.
-BUFFERS = re.compile(r"(new_)?(zeros|ones|full)(_like)?|clone")
-# The time that it takes to move a byte and to call an operator, in that of a FLOP.
-BYTE_TIME, CALL_TIME = 10, 10**7
+BYTE_TIME, CALL_TIME = 10, 10**7  # to move a byte and to call an operator, in the time of a FLOP
 MOST_CALLS_WITHOUT_A_SAVE = 1000
+EMPTY = operator_of(torch.ops.aten.empty_strided.default)
 
 
 @dataclass(eq=False)
@@ -47,87 +55,39 @@ class Value:
     storage: Storage
     version: int  # a tensor with a higher one was written behind the dispatcher's back
     recipe: Recipe | None = None
-    is_current: bool = True  # whether `storage` still holds it
-    saved: Callable[[], Saved | None] = lambda: None  # a weak reference
-    memory: Memory | None = None  # of a root
+    memory: Memory | None = None  # of a root, and of a saved value unless it is dropped
+    saves: set[View] = field(default_factory=set)  # that autograd still holds
+    saved_at: int = 0  # the backward pass asks for the latest first
     tensor: torch.Tensor | None = None  # of a root: the one whose version was taken
     checksum: int | None = None  # of an input, in case NumPy is later given its memory
 
-    def find_memory(self) -> Memory | None:
-        if not self.recipe:
-            return self.memory
-        memory = self.storage.reference() if self.is_current else None
-        return memory if memory is not None and is_private(memory) else None
-
-    def is_kept(self) -> bool:
-        return (saved := self.saved()) is not None and saved.memory is not None
-
     def was_changed(self) -> bool:
-        if self.tensor is None or self.memory is None:
+        if self.tensor is None:
             return False
         may_differ = self.checksum is not None and not is_private(self.memory)
         differs = may_differ and self.checksum != checksum_of(self.tensor)
         return differs or self.tensor._version != self.version
 
 
-@dataclass(eq=False)
-class Saved:
-    """A storage that autograd has saved, through any number of views."""
-
-    value: Value | None  # None if what it now holds cannot be recomputed
-    memory: Memory | None  # None while it is dropped
-    order: int = 0  # the backward pass asks for the highest first
-
-
 class View:
     """A tensor without its memory. It has no value if its contents do not matter."""
 
     def __init__(self, tensor: torch.Tensor, value: Value | None) -> None:
-        self.value, self.dtype, self.device = value, tensor.dtype, tensor.device
+        self.value = value
+        self.kind: dict[str, Any] = {"dtype": tensor.dtype, "device": tensor.device}
         self.layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-
-    def make(self, memories: dict[Value, Memory], tracker: Tracker) -> Any:
-        if not self.value:
-            kind, allocate = (
-                {"dtype": self.dtype, "device": self.device},
-                torch.ops.aten.empty_strided,
-            )
-            return tracker.run(allocate.default, self.layout[1:], kind, is_replay=True)
-        if self.value.was_changed():
-            raise Error(
-                f"the backward pass needs a tensor of shape {self.value.storage.shape} that has "
-                "been changed by NumPy, by another thread or outside the budget's block"
-            )
-        empty = torch.empty(0, dtype=self.dtype, device=self.device)
-        return point(empty, memories[self.value], *self.layout)
 
 
 @dataclass(eq=False)
 class Recipe:
-    function: Any
+    operator: Operator
     arguments: Any  # positional ones, and pairs for keywords, with views in place of tensors
     inputs: list[Value]
     order: int
-    generators: tuple[torch.Generator, ...]  # the one that it draws from, and a copy from before
-    settings: list[Any]
-    flops: int = 0
+    settings: list[tuple[Any, Any, Any]]  # each a getter, a setter and what was got
     time: int = 0  # an estimate, which only ranks recipes
     writes: list[Storage] = field(default_factory=list)
     outputs: dict[int, weakref.ref[Value]] = field(default_factory=dict)  # by index in `writes`
-
-    @contextmanager
-    def conditions(self) -> Iterator[None]:
-        """Puts PyTorch's global state as it was when the operator first ran, for a while."""
-        with ExitStack() as stack:
-            for (get, put), setting in zip(SETTINGS, self.settings):
-                if get() != setting:
-                    stack.callback(put, get())
-                    put(setting)
-            if self.generators:
-                generator, copy = self.generators
-                stack.callback(generator.set_state, generator.get_state())
-                generator.set_state(copy.get_state())
-            yield
 
 
 @dataclass(eq=False)
@@ -136,17 +96,14 @@ class Forward:
 
     values: list[Value] = field(default_factory=list)
     unsaved: set[Storage] = field(default_factory=set)  # of its results that have no recipe
-    saves: int = 0
+    saves: int = 0  # 0 once it is closed
     releases: int = 0
     calls: int = 0  # since the last save
 
-    def is_open(self) -> bool:
-        """Not once half of its graph is gone, as when it only served to evaluate."""
-        if self.saves and (
-            2 * self.releases >= self.saves or self.calls > MOST_CALLS_WITHOUT_A_SAVE
-        ):
+    def close_if_over(self) -> None:
+        """Without a backward pass, it ends when half of its graph is gone or it stops saving."""
+        if 2 * self.releases >= self.saves or self.calls > MOST_CALLS_WITHOUT_A_SAVE:
             self.close()
-        return self.saves > 0
 
     def close(self) -> None:
         self.values, self.unsaved, self.saves = [], set(), 0
@@ -154,131 +111,221 @@ class Forward:
 
 @dataclass(slots=True, eq=False)
 class Handle:
-    """What autograd holds in place of a tensor."""
+    """Lives as long as autograd holds a saved tensor. Only one that can be dropped has a view."""
 
     forward: Forward
-    tensor: torch.Tensor  # with `saved`, an empty one that only shares the version counter
-    version: int
-    saved: Saved | None = None
-    layout: tuple[Any, ...] = ()
+    view: View | None = None
 
     def __del__(self) -> None:
         self.forward.releases += 1
-        self.forward.is_open()
+        self.forward.close_if_over()
+        if self.view and (value := self.view.value):
+            value.saves.remove(self.view)
+            if value.recipe and not value.saves:
+                value.memory = None
 
 
 class History:
     def __init__(self, tracker: Tracker) -> None:
         self.tracker, self.forward, self._clock = tracker, Forward(), itertools.count()
+        #: What each storage holds now.
         self.values: weakref.WeakValueDictionary[Storage, Value] = weakref.WeakValueDictionary()
-        self.saved: weakref.WeakSet[Saved] = weakref.WeakSet()
+        self.saved: weakref.WeakSet[Value] = weakref.WeakSet()
+        self.replaying: dict[Value, Memory | None] = {}  # what the running replay still needs
+
+    # ---- Going forward
 
     def begin(self, call: Call) -> Recipe | None:
         """The recipe of an operator that is about to run, if it will be safe to replay."""
-        operator = operator_of(call.function)
-        # Both are off in a custom autograd function's forward, unlike under no_grad.
-        is_custom = not torch.is_grad_enabled() and not torch._C._is_fwd_grad_enabled()
-        is_wanted = not BUFFERS.fullmatch(operator.name) if is_custom else torch.is_grad_enabled()
-        if not (self.forward.is_open() and is_wanted and operator.is_repeatable):
+        if not self.forward.saves or not can_replay(call):
             return None
-        if not all(is_plain(each) and is_watched(each) for each in call.operands):
-            return None
-        unread = {id(tensor) for tensor in unread_by(call)}
+        unread = set(map(id, call.unread()))
         views = {
             id(each): View(each, None if id(each) in unread else self._read(each))
             for each in call.operands
         }
-        target = views[id(call.operands[0])].value if operator.written else None
-        generator = generator_of(call) if operator.is_random else None
-        if (target and not target.recipe) or (operator.is_random and not generator):
+        target = views[id(call.operands[0])].value if call.operator.mutated else None
+        if target and not target.recipe:  # a replay would overwrite a root
             return None
-        for root in (view.value for view in views.values() if view.value and not view.value.recipe):
+        inputs = [view.value for view in views.values() if view.value]
+        for root in (each for each in inputs if each.tensor is not None):
             root.checksum = root.checksum or checksum_of(root.tensor)
         arguments = call.arguments, tuple(call.keywords.items())
-        return Recipe(
-            call.function,
-            map_arguments(lambda each: views.get(id(each), each), arguments),
-            [view.value for view in views.values() if view.value],
-            next(self._clock),
-            (generator, generator.clone_state()) if generator else (),
-            [get() for get, _ in SETTINGS],
-        )
+        arguments = map_arguments(lambda each: views.get(id(each), each), arguments)
+        settings = [(get, put, get()) for get, put in SETTINGS]
+        if call.operator.is_random:
+            source = generator_of(call)
+            put_state = lambda copy: source.set_state(copy.get_state())
+            settings.append((source.clone_state, put_state, source.clone_state()))
+        return Recipe(call.operator, arguments, inputs, next(self._clock), settings)
 
-    def finish(self, call: Call, recipe: Recipe | None, flops: int) -> None:
-        self.forward.calls += 1
+    def finish(self, call: Call, recipe: Recipe | None) -> None:
+        """Gives a new value to each storage that the operator wrote."""
         if recipe:
             size = sum(storage.bytes for storage in call.writes)
             moved = size + sum(tensor.nbytes for tensor in call.operands)
-            recipe.writes, recipe.flops = call.writes, flops
-            recipe.time = flops + BYTE_TIME * moved + CALL_TIME
+            recipe.writes, recipe.time = call.writes, call.flops + BYTE_TIME * moved + CALL_TIME
             # To hold a large root that the plain loop would free is no saving.
-            held = sum(each.bytes for each in call.reads if each in self.forward.unsaved)
-            is_worthwhile = 2 * held <= size or not recipe.inputs
-            recipe = recipe if is_worthwhile and all(map(is_plain, call.results)) else None
-        for tensor in written_by(call) if recipe or self.values else ():
+            sources = {value.storage for value in recipe.inputs}
+            held = sum(storage.bytes for storage in sources & self.forward.unsaved)
+            if 2 * held > size or not all(map(is_plain, call.results)):
+                recipe = None
+        for tensor in call.overwritten() if recipe or self.values else ():
             for storage in self.tracker.find(tensor):
-                self._replace(storage, recipe if storage in call.writes else None, tensor)
-        for storage in call.writes if self.forward.saves else ():
-            if storage not in call.reads:
-                self._replace(storage, recipe)
+                old = self.values.pop(storage, None)
+                if recipe and storage in call.writes:
+                    new = self._add(storage, recipe)
+                    # PyTorch counts a write in the version only once the operator has returned.
+                    new.version = max(tensor._version + 1, old.version if old else 0)
+                    # What was saved changes too, as when an LSTM cell writes its gates in turn.
+                    if old and old.saves:
+                        for view in list(old.saves):
+                            self._keep(view, new, old.memory)
+                        old.saves, old.memory = set(), None
+                elif old and old.recipe and self.forward.saves:
+                    self.forward.unsaved.add(storage)
+        if self.forward.saves:
+            for storage in (each for each in call.writes if each not in call.reads):
+                if recipe:
+                    self._add(storage, recipe)
+                else:
+                    self.forward.unsaved.add(storage)
+            self.forward.calls += 1
+            self.forward.close_if_over()
 
-    def _replace(self, storage: Storage, recipe: Recipe | None, written: Any = None) -> None:
-        """The storage has new contents. So has what autograd saved of it, as in the plain loop."""
-        old, new = self.values.pop(storage, None), None
-        if recipe:
-            # PyTorch counts a write in the tensor's version once the operator has returned.
-            version = 0 if written is None else max(written._version + 1, old.version if old else 0)
-            new = self.values[storage] = Value(storage, version, recipe)
-            recipe.outputs[recipe.writes.index(storage)] = weakref.ref(new)
-            self.forward.values.append(new)
-            self.forward.unsaved.discard(storage)
-        elif self.forward.saves and (written is None or (old and old.recipe)):
-            self.forward.unsaved.add(storage)
-        if old:
-            old.is_current = False
-            if saved := old.saved():
-                old.saved, saved.value = lambda: None, new
-                if new:
-                    new.saved = weakref.ref(saved)
+    def _add(self, storage: Storage, recipe: Recipe) -> Value:
+        value = self.values[storage] = Value(storage, 0, recipe)
+        recipe.outputs[recipe.writes.index(storage)] = weakref.ref(value)
+        self.forward.values.append(value)
+        self.forward.unsaved.discard(storage)
+        return value
 
     def _read(self, tensor: torch.Tensor) -> Value | None:
-        """The value that the tensor views. It is a new root if nothing is known of it."""
+        """The value that the tensor views. It is a new root if its contents are not known."""
         for storage in self.tracker.find(tensor):
             value = self.values.get(storage)
-            if value and (tensor._version > value.version if value.recipe else value.was_changed()):
-                self._replace(storage, None)
-            root = Value(storage, tensor._version, memory=tensor.untyped_storage(), tensor=tensor)
-            return self.values.setdefault(storage, root)
+            if (
+                not value
+                or value.was_changed()
+                or (value.recipe and tensor._version > value.version)
+            ):
+                memory = tensor.untyped_storage()
+                value = Value(storage, tensor._version, memory=memory, tensor=tensor)
+                self.values[storage] = value
+            return value
         return None
 
-    def save(self, tensor: torch.Tensor) -> Handle:
-        if not self.forward.is_open():
+    def save(self, tensor: torch.Tensor, kept: torch.Tensor) -> Handle:
+        if not self.forward.saves:
             self.forward = Forward()
         self.forward.saves, self.forward.calls = self.forward.saves + 1, 0
-        value = self._read(tensor) if is_plain(tensor) else None
         self.forward.unsaved.difference_update(self.tracker.find(tensor))
-        if not (value and value.recipe):  # an output that held its own graph would never be freed
-            return Handle(
-                self.forward, tensor if tensor.is_leaf else tensor.detach(), tensor._version
+        value = self._read(tensor) if is_plain(tensor) and kept is not tensor else None
+        if not (value and value.recipe):
+            return Handle(self.forward)
+        view = View(tensor, value)
+        self._keep(view, value, tensor.untyped_storage())
+        point(kept)  # it now only shares the version counter
+        return Handle(self.forward, view)
+
+    def _keep(self, view: View, value: Value, memory: Memory | None) -> None:
+        view.value, value.memory, value.saved_at = value, memory, next(self._clock)
+        value.saves.add(view)
+        self.saved.add(value)
+
+    # ---- Going back
+
+    def is_intact(self, value: Value) -> bool:
+        """Whether its storage holds what its recipe would make."""
+        memory = value.storage.reference()
+        return self.values.get(value.storage) is value and memory is not None and is_private(memory)
+
+    def replay(self, target: Value) -> None:
+        """Runs the recipes that lead to a dropped value, in their first order and each once."""
+        recipes, waiting = set(), [target]
+        while waiting:
+            value = waiting.pop()
+            if not value.recipe:
+                self.replaying[value] = value.memory
+            elif self.is_intact(value):
+                self.replaying[value] = value.storage.reference()
+            elif value.recipe not in recipes:
+                recipes.add(value.recipe)
+                waiting += value.recipe.inputs
+        uses = Counter([target, *(value for recipe in recipes for value in recipe.inputs)])
+        try:
+            for recipe in sorted(recipes, key=lambda each: each.order):
+                self._run(recipe)
+                uses.subtract(recipe.inputs)
+                self.replaying = {each: at for each, at in self.replaying.items() if uses[each]}
+            target.memory = self.replaying[target]
+        finally:
+            self.replaying = {}
+
+    def _run(self, recipe: Recipe) -> None:
+        with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C._DisableAutocast():
+            arguments, pairs = map_arguments(self._make, recipe.arguments)
+            with restored(recipe.settings):
+                result = self.tracker.run(
+                    recipe.operator, arguments, dict(pairs), is_replay=True, replaces=recipe.writes
+                )
+        storages = [each for tensor in tensors_in([result]) for each in self.tracker.find(tensor)]
+        for index, reference in recipe.outputs.items():
+            value, memory = reference(), storages[index].reference()
+            if value and memory is not None:
+                self.replaying.setdefault(value, memory)
+                if value.saves and value.memory is None:  # the target, or one soon to be wanted
+                    value.memory, value.storage = memory, storages[index]
+                    self.values[value.storage] = value
+
+    def _make(self, view: Any) -> Any:
+        if not isinstance(view, View):
+            return view
+        if not view.value:
+            return self.tracker.run(EMPTY, view.layout[1:], view.kind, is_replay=True)
+        if view.value.was_changed():
+            raise Error(
+                f"the backward pass needs a tensor of shape {view.value.storage.shape} that has "
+                "been changed by NumPy, by another thread or outside the budget's block"
             )
-        saved = value.saved() or Saved(value, tensor.untyped_storage())
-        saved.order, value.saved = next(self._clock), weakref.ref(saved)
-        self.saved.add(saved)
-        layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-        return Handle(self.forward, point(tensor.detach()), tensor._version, saved, layout)
+        return point(torch.empty(0, **view.kind), self.replaying[view.value], *view.layout)
+
+
+@contextmanager
+def restored(settings: list[tuple[Any, Any, Any]]) -> Iterator[None]:
+    """Puts PyTorch's global state as it was when an operator first ran, for a while."""
+    with ExitStack() as stack:
+        for get, put, earlier in settings:
+            if (current := get()) != earlier:
+                stack.callback(put, current)
+                put(earlier)
+        yield
 
 
 def point(tensor: Any, *view: Any) -> Any:
     """Makes the tensor a view of other memory, or of none, and leaves its version alone."""
-    # Fake tensors' cache of calls would keep the memory alive.
-    is_fake = isinstance(tensor, FakeTensor)
-    unseen = (
-        in_kernel_invocation_manager(tensor.fake_mode)
-        if is_fake
-        else torch._C._DisableTorchDispatch()
-    )
+    unseen: Any = torch._C._DisableTorchDispatch()
+    if isinstance(tensor, FakeTensor):  # whose cache of calls would keep the memory alive
+        unseen = in_kernel_invocation_manager(tensor.fake_mode)
     with unseen, torch._C._AutoDispatchBelowADInplaceOrView():
         return tensor.set_(*view)
+
+
+# ---- What is safe to replay
+
+
+def can_replay(call: Call) -> bool:
+    operator = call.operator
+    # Both are off in a custom autograd function's forward, unlike under no_grad.
+    is_custom = not torch.is_grad_enabled() and not torch._C._is_fwd_grad_enabled()
+    return (
+        (not BUFFERS.fullmatch(operator.name) if is_custom else torch.is_grad_enabled())
+        and operator.is_builtin
+        and operator.mutated in ([], ["self"])
+        and not (operator.reshapes or UNREPEATABLE.fullmatch(operator.name))
+        and all(is_plain(each) and is_watched(each) for each in call.operands)
+        and not (operator.is_random and generator_of(call) is None)
+    )
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -291,7 +338,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
-def is_private(memory: Memory) -> bool:
+def is_private(memory: Any) -> bool:
     """PyTorch marks memory that it shares with NumPy, which could write to it unseen."""
     return bool(memory.resizable())
 
@@ -307,12 +354,8 @@ def is_weight(tensor: torch.Tensor) -> bool:
 
 def checksum_of(tensor: Any) -> int | None:
     """Weights are left out, since they are large and nobody edits them between the passes."""
-    if (
-        type(tensor) is not torch.Tensor
-        or not tensor.is_leaf
-        or not tensor.is_cpu
-        or is_weight(tensor)
-    ):
+    is_input = type(tensor) is torch.Tensor and tensor.is_leaf and not is_weight(tensor)
+    if not (is_input and tensor.is_cpu):
         return None
     last = sum((side - 1) * stride for side, stride in zip(tensor.shape, tensor.stride()))
     span = ctypes.c_char * ((last + 1) * tensor.element_size())
@@ -321,9 +364,8 @@ def checksum_of(tensor: Any) -> int | None:
 
 def generator_of(call: Call) -> Any:
     device = call.keywords.get("device") or call.operands[0].device
-    if device.type == "cpu":
-        return argument_of(call, "generator") or torch.default_generator
     defaults = getattr(getattr(torch, device.type, None), "default_generators", None)
-    return argument_of(call, "generator") or (
-        defaults and device.index is not None and defaults[device.index]
+    default = defaults[device.index] if defaults and device.index is not None else None
+    return call.argument("generator") or (
+        torch.default_generator if device.type == "cpu" else default
     )

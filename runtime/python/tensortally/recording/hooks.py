@@ -2,20 +2,21 @@
 
 import gc
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from torch.nn import Module
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.nn.modules import module as modules
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
 
-from ..library import Error, FilePath
+from ..library import FilePath
 from ..trace import Trace
-from ..tracker import observing
+from ..tracking.models import Models
+from ..tracking.tracker import observing
 from .journal import Journal
 from .recorder import Recorder
 
@@ -25,9 +26,14 @@ def attached(recorder: Recorder) -> Iterator[None]:
     with ExitStack() as stack:
         gc.callbacks.append(recorder.leaks.on_collection)
         stack.callback(gc.callbacks.remove, recorder.leaks.on_collection)
+        leaving = modules.register_module_forward_hook(
+            recorder.leave_module, with_kwargs=True, always_call=True
+        )
+        # PyTorch leaves this behind, and torch.compile would then warn of global hooks for good.
+        stack.callback(modules._global_forward_hooks_with_kwargs.pop, leaving.id, None)
         for hook in (
-            register_module_forward_pre_hook(recorder.enter_module),
-            register_module_forward_hook(recorder.leave_module, with_kwargs=True, always_call=True),
+            leaving,
+            modules.register_module_forward_pre_hook(recorder.enter_module),
             register_optimizer_step_pre_hook(recorder.enter_optimizer),
             register_optimizer_step_post_hook(recorder.leave_optimizer),
             observing(recorder),
@@ -42,11 +48,9 @@ def attached(recorder: Recorder) -> Iterator[None]:
 def recording(
     path: FilePath, module: Module | None = None, optimizer: Any = None, overwrite: bool = False
 ) -> Iterator[Trace]:
-    if not isinstance(module, Module | None):
-        raise Error(f"record takes a path and a torch.nn.Module, not a {type(module).__name__}")
-    optimizers = list(optimizer) if isinstance(optimizer, Sequence) else [optimizer]
+    models = Models(module, optimizer)
     with closing(Journal(path, overwrite)) as journal:
-        recorder = Recorder(journal, module, [each for each in optimizers if each])
+        recorder = Recorder(journal, models, module)
         with attached(recorder):
             journal.draft()
             yield Trace(path)

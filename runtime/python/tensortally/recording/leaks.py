@@ -15,7 +15,8 @@ from typing import Any
 
 import torch
 
-from .frames import Line, next_use, variables
+from ..tensors import size_text
+from ..tracking.frames import Line, next_use, variables
 from .journal import Block
 
 SEARCH_DEPTH = 8
@@ -89,7 +90,7 @@ class Outcome:
 
 @dataclass(eq=False)
 class Caller:
-    """The passes that one chain of the user's lines starts."""
+    """The passes through one module that one chain of the user's lines starts."""
 
     line: Line
     is_training: bool
@@ -161,10 +162,10 @@ class Leaks:
             for block in writes:
                 block.made_from = piles
 
-    def add_pass(self, lines: tuple[Line, ...], module: torch.nn.Module) -> Pass:
-        key = lines, module.training
+    def add_pass(self, lines: tuple[Line, ...], layer: str, is_training: bool) -> Pass:
+        key = lines, layer, is_training
         caller = self._callers.setdefault(
-            key, Caller(lines[0], module.training, not self._backward_count)
+            key, Caller(lines[0], is_training, not self._backward_count)
         )
         if (last := caller.last()) and not last.outcome.went_backward:
             last.outcome.outlived_next = True
@@ -349,8 +350,3 @@ class Leaks:
 def is_worth_a_search(number: int) -> bool:
     """A search of the user's variables is slow, so it is made at 1, 2, 4, 8 and so on."""
     return number > 0 and number.bit_count() == 1
-
-
-def size_text(size: int) -> str:
-    power = min((size.bit_length() - 1) // 10, 3)
-    return f"{size / 1024**power:.4g} {['bytes', 'KiB', 'MiB', 'GiB'][power]}"

@@ -13,28 +13,35 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from ..tensors import device_name, dtype_name, shape_of, tensors_in
-from ..tracker import Call, Observer, Storage, current_tracker
-from .frames import Line, compiled_function, origin_of, users_lines, variables
+from ..tensors import shape_of, tensors_in
+from ..tracking.frames import Line, compiled_function, origin_of, users_lines, variables
+from ..tracking.models import Models
+from ..tracking.operators import Call
+from ..tracking.tracker import Observer, Storage, current_tracker
 from .journal import Block, Claim, Event, Journal, Operation, Place
 from .leaks import Leaks, Outcome, Pass
-from .models import Models
 
 MOST_MARKS = 1 << 16
 MOST_CLAIMS = 8
 OUTSIDE = Place("", None, "load")
 CATEGORIES = {"load": "input", "backward": "gradient", "update": "workspace"}
-SCRATCH_NOTE = (
-    "The recording cannot see operators' own scratch or the allocator's rounding, so the real peak "
-    "can be higher. What was made before it began counts from its first use, but for the module's "
-    "and the optimizer's tensors."
-)
+SCRATCH_NOTE = "The real peak can be higher: a recording cannot see operators' own scratch space."
 REASONS = {
     "weight": "it belongs to the module, which holds it for the whole run",
     "optimizer": "the optimizer keeps it from step to step",
     "weight_gradient": "it is a weight's gradient, which stays until zero_grad() clears it",
 }
 next_node_number = torch._C._autograd._get_sequence_nr
+
+
+@functools.cache
+def dtype_name(dtype: torch.dtype) -> str:
+    name = str(dtype).removeprefix("torch.")
+    return name.replace("float", "f").replace("uint", "u").replace("int", "i")
+
+
+def device_name(device: torch.device) -> str:
+    return f"{device.type}:{device.index or 0}"
 
 
 def is_stateful(argument: object) -> bool:
@@ -92,10 +99,9 @@ def resident_memory() -> dict[str, int]:
 
 
 class Recorder(Observer):
-    def __init__(self, journal: Journal, module: Module | None, optimizers: list[Any]) -> None:
-        self.journal, self.models, self.thread = journal, Models(module, optimizers), Thread()
-        #: Called after each optimizer's step that ends a step, with the count of those.
-        self.on_update: Callable[[int], object] = lambda _: None
+    def __init__(self, journal: Journal, models: Models, module: Module | None = None) -> None:
+        self.journal, self.models, self.thread = journal, models, Thread()
+        self.on_update: Callable[[], None] = lambda: None  # when an optimizer has ended a step
         self.findings: list[str] = []
         self.writes_if_empty = True
         self.last_id = 0
@@ -104,15 +110,14 @@ class Recorder(Observer):
         self._given = module
         # Elsewhere the meta device stands for weights that are not loaded yet.
         self._counts_meta = module is not None and any(p.is_meta for p in module.parameters())
-        self._stepper: Any = weakref.ref(optimizers[-1]) if optimizers else None
-        self._chooses_stepper = not optimizers
+        self._stepper = models.last_given  # the optimizer that ends each step
         self._stepped: set[int] = set()  # the other optimizers that have stepped in this step
         self._declared: set[Any] = set()
         self._source = functools.cache(self._add_line)
         self._blocks: dict[Storage, Block] = {}
         self._dropped: weakref.WeakKeyDictionary[Storage, Block] = weakref.WeakKeyDictionary()
         self._bytes = self._bytes_at_resident = 0
-        self._last_place, self._step_ns, self._updates = OUTSIDE, 0, 0
+        self._last_place, self._step_ns, self._has_updated = OUTSIDE, 0, False
         self._last_task = self._last_node = -1
         self._update_operators: set[str] = set()
         self._last_pass: Outcome | None = None  # in this step
@@ -195,7 +200,8 @@ class Recorder(Observer):
                     block.place = Place(layer, None, "setup" if self.journal.step <= 1 else "load")
                 block.name, block.layer, block.category = name, layer, category
                 block.why, block.is_named = REASONS[category], True
-                self.leaks.remove_block(block)
+                if category != "weight_gradient":  # which is made anew, and so can pile up
+                    self.leaks.remove_block(block)
 
     def _name_variables(self) -> None:
         for name, tensor, _ in variables(torch.Tensor, depth=2):
@@ -234,14 +240,16 @@ class Recorder(Observer):
 
     def before(self, call: Call) -> None:
         thread = self.thread
-        if thread.updates and call.traits.mutates and thread.place.phase == "update":
-            self._update_operators.add(call.traits.name)
+        if thread.updates and call.operator.mutated and thread.place.phase == "update":
+            self._update_operators.add(call.operator.full_name)
             if not torch.is_grad_enabled():
                 return  # these are many, and allocate nothing
-        place, line = self._locate(call.traits.name)
+        place, line = self._locate(call.operator.full_name)
         if call.is_replay:
             first = next(filter(None, map(self._dropped.get, call.replaces)), None)
-            place = Place(first.place.op if first else place.op, call.traits.name, "recompute")
+            place = Place(
+                first.place.op if first else place.op, call.operator.full_name, "recompute"
+            )
         elif place.phase == "forward":
             self._mark_line()
             is_loading = all(block.category == "input" for block in self._known(call.reads))
@@ -256,27 +264,23 @@ class Recorder(Observer):
                     self.leaks.sample()
             self.leaks.add_node(torch._C._current_autograd_node(), task, self.journal.step)
         elif place.phase == "update":
-            self._update_operators.add(call.traits.name)
+            self._update_operators.add(call.operator.full_name)
         thread.place, thread.line, thread.began = place, line, self.journal.now()
-        if not call.traits.mutates:
-            about = {"action": call.traits.name}
+        if not call.operator.mutated:
+            about = {"action": call.operator.full_name}
             self.journal.draft(Event("op", thread.began, self.journal.step, place, about))
 
     def after(self, call: Call) -> None:
-        thread, action = self.thread, call.traits.name
+        thread, action = self.thread, call.operator.full_name
         place = self._last_place = thread.place
-        if call.traits.mutates and place.phase == "update":
+        if call.operator.mutated and place.phase == "update":
             return
         duration = self.journal.now() - thread.began
         reads, writes = self._known(call.reads), self._known(call.writes)
         for old, new in zip(map(self._dropped.get, call.replaces), writes, strict=False):
             if old:
-                new.name, new.layer, new.source, new.is_named = (
-                    old.name,
-                    old.layer,
-                    old.source,
-                    True,
-                )
+                new.name, new.layer, new.source = old.name, old.layer, old.source
+                new.is_named = True
                 new.why = "it was dropped to stay within the budget, and is computed again"
         if place.phase == "backward":
             self._name_gradients(place, reads + writes, adds_up=action == "aten::add")
@@ -286,7 +290,7 @@ class Recorder(Observer):
             return
         if thread.calls and not call.is_replay:
             self._connect(thread.calls[-1], reads, writes)
-        operation = Operation(action, reads, writes, duration, call.flops)
+        operation = Operation(action, reads, writes, duration, call.flops if call.is_replay else 0)
         self.journal.add("op", place, operation, thread.began)
         if self._bytes > 1.05 * self._bytes_at_resident + (1 << 20):  # in case we are killed
             self._bytes_at_resident = self._bytes
@@ -313,14 +317,14 @@ class Recorder(Observer):
                 float(found[1]) * 1024 ** ["bytes", "KiB", "MiB", "GiB"].index(found[2])
             )
         if "bytes" in about and not call.is_replay:
-            place, line = self._locate(call.traits.name)
+            place, line = self._locate(call.operator.full_name)
             about["device"] = next((device_name(each.device) for each in call.reads), None)
             about["category"] = CATEGORIES.get(place.phase, "activation")
             self.journal.add("refused", place, {**about, "name": place.op, "source": str(line)})
 
     # ---- What backward steps wait for
 
-    def save(self, tensor: torch.Tensor) -> tuple[Claim, Pass | None]:
+    def save(self, tensor: torch.Tensor, kept: torch.Tensor) -> tuple[Claim, Pass | None]:
         thread = self.thread
         claim = Claim(thread.calls[-1].layer if thread.calls else "the loss")
         for block in self._find(tensor):
@@ -331,12 +335,13 @@ class Recorder(Observer):
                     block.claims.append(claim)
         return claim, thread.forward
 
-    def load(self, saved: tuple[Claim, Pass | None]) -> None:
-        claim, forward = saved
+    def load(self, kept: torch.Tensor, note: tuple[Claim, Pass | None]) -> torch.Tensor:
+        claim, forward = note
         node = torch._C._current_autograd_node()
         claim.function = node.name() if node is not None else claim.function
         if forward:
             forward.outcome.went_backward = True
+        return kept
 
     # ---- Modules
 
@@ -344,12 +349,12 @@ class Recorder(Observer):
         if not self._is_watching():
             return
         thread, kind = self.thread, type(module).__name__
-        if module not in self.models.paths and self.models.adopt(module):
+        if self.models.adopt(module):
             self._name_state()
             self.journal.revise()
         path = self.models.paths.get(module)
         if path and not thread.forward and torch._C._current_autograd_node() is None:
-            self._begin_pass(module, arguments)
+            self._begin_pass(module, path, arguments)
         layer = path or kind
         is_first = ("module", layer) not in self._declared
         if is_first:
@@ -365,7 +370,7 @@ class Recorder(Observer):
         thread.calls.append(ModuleCall(layer, module, self.last_id + 1, is_first))
         self._layers.add(next_node_number(), layer)
 
-    def _begin_pass(self, module: Module, arguments: tuple[Any, ...]) -> None:
+    def _begin_pass(self, module: Module, path: str, arguments: tuple[Any, ...]) -> None:
         last = self._last_pass
         if not last or last.went_backward or not last.saved_bytes or not last.caller.is_training:
             # Without an optimizer, each pass is a step.
@@ -375,7 +380,7 @@ class Recorder(Observer):
             else:
                 self._name_variables()
                 self.leaks.sample()
-        self.thread.forward = self.leaks.add_pass(tuple(users_lines()), module)
+        self.thread.forward = self.leaks.add_pass(tuple(users_lines()), path, module.training)
         self._last_pass = self.thread.forward.outcome
         for tensor in tensors_in(arguments):
             for block in self._known(self.tracker.follow(tensor)):
@@ -448,7 +453,7 @@ class Recorder(Observer):
             "optimizer", kind, {"kind": kind, "source": str(next(users_lines())), **flags}
         )
         stepper = self._stepper and self._stepper()
-        if self._chooses_stepper and optimizer is not stepper:
+        if not self.models.last_given and optimizer is not stepper:
             # Of optimizers that take turns, the first ends the step. Of those in a row, the last.
             if not stepper or not self._last_pass or id(optimizer) in self._stepped:
                 self._stepper, self._stepped = weakref.ref(optimizer), set()
@@ -456,8 +461,8 @@ class Recorder(Observer):
                 self._stepped.add(id(optimizer))
         if optimizer is (stepper or optimizer):
             self._end_step()
-            self._updates, self._stepped = self._updates + 1, set()
-            self.on_update(self._updates)
+            self._has_updated, self._stepped = True, set()
+            self.on_update()
 
     def _end_step(self) -> None:
         self._name_state()
@@ -481,7 +486,7 @@ class Recorder(Observer):
         self._step_ns, self._last_pass = now, None
 
     def finish(self, failed: bool) -> None:
-        if not self._updates and self._last_pass and not failed:
+        if not self._has_updated and self._last_pass and not failed:
             self._end_step()
         self._name_state()
         self.leaks.finish(failed)

@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ..library import Error
 from ..tensors import tensors_in
 from .frames import variables
 
@@ -17,14 +18,19 @@ MOST_SEARCHES = 16  # of the whole heap; a loop may make a new module in every s
 
 
 class Models:
-    def __init__(self, module: Module | None, optimizers: list[Optimizer]) -> None:
-        self.optimizers = weakref.WeakSet(optimizers)
+    def __init__(self, module: Module | None = None, optimizer: Any = None) -> None:
+        """`optimizer` may be a list. If it is None, those of each module are searched for."""
+        if not isinstance(module, Module | None):
+            raise Error(f"the module must be a torch.nn.Module, not a {type(module).__name__}")
+        given = optimizer if isinstance(optimizer, Sequence) else [optimizer]
+        self.optimizers = weakref.WeakSet(filter(None, given))
+        self.last_given = weakref.ref(given[-1]) if given and given[-1] else None
         self.paths: MutableMapping[Module, str] = WeakIdKeyDictionary()
         self._roots: weakref.WeakValueDictionary[str, Module] = weakref.WeakValueDictionary()
         self._searches = 0
         if module is not None:
             self._add_root("", module)
-            if not optimizers:
+            if optimizer is None:
                 self._search(module)
 
     def _add_root(self, prefix: str, root: Module) -> None:
@@ -33,7 +39,9 @@ class Models:
             self.paths.setdefault(each, path or type(root).__name__)
 
     def adopt(self, module: Module) -> bool:
-        """Learns a module's path, and says whether it has one. A lone loss function has none."""
+        """Says whether the module is new and has a path. A lone loss function has none."""
+        if module in self.paths:
+            return False
         for prefix, root in list(self._roots.items()):  # it may have been added to one
             self._add_root(prefix, root)
         if module in self.paths or next(module.parameters(), None) is None:

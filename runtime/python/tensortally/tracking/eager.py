@@ -13,8 +13,8 @@ from torch._higher_order_ops.cond import CondOp
 from torch._higher_order_ops.while_loop import WhileLoopOp
 from torch.overrides import TorchFunctionMode
 
-from .library import Error
-from .tensors import tensors_in
+from ..library import Error
+from ..tensors import tensors_in
 
 
 def plain_cond(_: Any, predicate: Any, if_true: Any, if_false: Any, operands: Any) -> Any:

@@ -7,16 +7,17 @@ Blocks that are nested share a tracker, so their order does not matter.
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
+from ..tensors import parts_of, shape_of, tensors_in
 from .eager import guard_functions, running_eagerly
-from .tensors import Traits, parts_of, shape_of, tensors_in, traits_of
+from .operators import Call, Operator, operator_of
 
 
 @dataclass(eq=False)
@@ -31,29 +32,11 @@ class Storage:
     reference: "weakref.ref[torch.UntypedStorage]"
 
 
-@dataclass(slots=True, eq=False)
-class Call:
-    """One run of an operator. An observer that kept it would keep its tensors alive."""
-
-    function: Any
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
-    traits: Traits
-    operands: list[torch.Tensor]
-    reads: list[Storage]
-    is_replay: bool = False
-    replaces: Sequence[Storage] = ()  # of a replay: what the first run wrote
-    flops: int = 0  # of a replay
-    results: list[torch.Tensor] = field(default_factory=list)
-    writes: list[Storage] = field(default_factory=list)  # the results' storages, new or not
-
-
 class Observer:
     """What a tracker reports. Operators that an observer itself runs are not reported."""
 
     tracker: "Tracker"
-    #: Whether `save` takes charge of the tensor, and `load` gives it back.
-    holds_saved_tensors = False
+    frees_memory = False  # if so it goes first, so that others time an operator without that work
 
     def before(self, call: Call) -> None:
         """An operator is about to run. Those that only make a view are left out."""
@@ -73,12 +56,12 @@ class Observer:
     def died(self, storage: Storage) -> None:
         """A storage was freed. This can happen on any thread, between any two statements."""
 
-    def save(self, tensor: torch.Tensor) -> Any:
-        """Autograd saves a tensor for the backward pass. The result is passed to `load`."""
+    def save(self, tensor: torch.Tensor, kept: torch.Tensor) -> Any:
+        """Autograd saves a tensor, and will hold `kept` for it. The result is passed to `load`."""
 
-    def load(self, saved: Any) -> torch.Tensor | None:
-        """The backward pass asks for a saved tensor."""
-        return None
+    def load(self, kept: torch.Tensor, note: Any) -> torch.Tensor:
+        """The backward pass asks for a saved tensor, and gets the result."""
+        return kept
 
 
 class Thread(threading.local):
@@ -131,23 +114,23 @@ class Tracker(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not self._thread.is_in_observer:
-            if not traits_of(func).is_view:
-                return self.run(func, args, kwargs or {})
+            if not (operator := operator_of(func)).is_view:
+                return self.run(operator, args, kwargs or {})
             for observer in self.observers:
                 observer.viewing()
         return func(*args, **(kwargs or {}))
 
-    def run(self, function: Any, arguments: Any, keywords: Any, **replay: Any) -> Any:
+    def run(self, operator: Operator, arguments: Any, keywords: Any, **replay: Any) -> Any:
         """Runs an operator and reports it. To recompute, pass `Call`'s fields of a replay."""
         operands = tensors_in((*arguments, *keywords.values()))
-        if isinstance(function, torch._ops.HigherOrderOperator):
-            arguments = guard_functions(function.name(), arguments, operands)
+        if isinstance(operator.function, torch._ops.HigherOrderOperator):
+            arguments = guard_functions(operator.name, arguments, operands)
         reads = [storage for tensor in operands for storage in self.follow(tensor)]
-        call = Call(function, arguments, keywords, traits_of(function), operands, reads, **replay)
+        call = Call(operator, arguments, keywords, operands, reads, **replay)
         try:
             for observer in self.observers:
                 observer.before(call)
-            result = function(*arguments, **keywords)
+            result = operator.function(*arguments, **keywords)
         except Exception as error:
             for observer in self.observers:
                 observer.failed(call, error)
@@ -164,39 +147,30 @@ class Tracker(TorchDispatchMode):
         was_in_observer, self._thread.is_in_observer = self._thread.is_in_observer, True
         try:
             self.follow(tensor)
-            saved = [(observer, observer.save(tensor)) for observer in self.observers]
-            if any(observer.holds_saved_tensors for observer in self.observers):
-                return None, 0, saved
             # An output that held its own graph would never be freed.
             kept = tensor if type(tensor) is torch.nn.Parameter else tensor.detach()
-            return kept, tensor._version, saved
+            notes = [(observer, observer.save(tensor, kept)) for observer in self.observers]
+            return kept, tensor._version, notes
         finally:
             self._thread.is_in_observer = was_in_observer
 
     def unpack(self, packed: Any) -> torch.Tensor:
-        tensor: torch.Tensor
-        tensor, version, saved = packed
-        if tensor is not None:
-            check_version(tensor._version, version)
+        kept: torch.Tensor
+        kept, version, notes = packed
+        if kept._version != version:  # PyTorch leaves this check to whoever sets the hooks
+            node = torch._C._current_autograd_node()
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an "
+                f"inplace operation: {node.name() if node else 'the backward pass'} needs version "
+                f"{version}, not {kept._version}"
+            )
         was_in_observer, self._thread.is_in_observer = self._thread.is_in_observer, True
         try:
-            for observer, each in saved:
-                if (loaded := observer.load(each)) is not None:
-                    tensor = loaded
-            return tensor
+            for observer, note in notes:
+                kept = observer.load(kept, note)
+            return kept
         finally:
             self._thread.is_in_observer = was_in_observer
-
-
-def check_version(version: int, saved_version: int) -> None:
-    """PyTorch leaves this check to whoever sets saved-tensor hooks."""
-    if version != saved_version:
-        node = torch._C._current_autograd_node()
-        raise RuntimeError(
-            "one of the variables needed for gradient computation has been modified by an inplace "
-            f"operation: {node.name() if node else 'the backward pass'} needs version "
-            f"{saved_version}, not {version}"
-        )
 
 
 def current_tracker() -> Tracker | None:
@@ -226,9 +200,7 @@ def observing(observer: Observer) -> Iterator[None]:
             )
             stack.enter_context(tracker)
         observer.tracker, others = tracker, tracker.observers
-        # A budget frees memory before an operator, which must not count as the operator's time.
-        is_first = observer.holds_saved_tensors
-        tracker.observers = [observer, *others] if is_first else [*others, observer]
+        tracker.observers = sorted([*others, observer], key=lambda each: not each.frees_memory)
         stack.callback(setattr, tracker, "observers", others)
         for storage in list(tracker.storages.values()):
             observer.born(storage, None)
