@@ -28,40 +28,42 @@ struct adviser {
     struct sentence useless; // the usual remedies that were tried in vain
 };
 
+struct change {
+    const char *kind;
+    double peak;
+    json_t *description, *code, *modules;
+    const char *line;
+    const char *remedy; // its name, if it is so well known that its failure is worth a note
+};
+
 static bool helps(const struct adviser *adviser, double peak) {
     return peak <= adviser->predictor.peak * (1 - LEAST_SAVING);
 }
 
-// Takes over the two texts. Returns the change, for more keys, or NULL if it is not worth making.
-static json_t *offer(struct adviser *adviser, const char *kind, double peak, json_t *description,
-                     json_t *code) {
-    json_int_t bytes = size_of_double(peak);
-    json_t *change = json_pack("{ss sI so so so*}", "kind", kind, "tensor_peak_bytes", bytes,
-                               "description", description, "code", code, "fits",
-                               adviser->budget ? json_boolean(bytes <= adviser->budget) : NULL);
-    if (change && !helps(adviser, peak)) {
-        json_decref(change);
-        return NULL;
+static void note(struct adviser *adviser, const char *text) {
+    json_push(&adviser->notes, json_string(text));
+}
+
+// Takes over the change's JSON. The list stays in order, best first.
+static void offer(struct adviser *adviser, struct change change) {
+    json_int_t bytes = size_of_double(change.peak);
+    json_t *fits = adviser->budget ? json_boolean(bytes <= adviser->budget) : NULL;
+    json_t *item = json_pack("{ss sI so so so* so* ss*}", "kind", change.kind, "tensor_peak_bytes",
+                             bytes, "description", change.description, "code", change.code, "fits",
+                             fits, "modules", change.modules, "line", change.line);
+    if (item && !helps(adviser, change.peak)) {
+        if (change.remedy)
+            sentence_add(&adviser->useless, "%s%s", *adviser->useless.text ? ", " : "",
+                         change.remedy);
+        json_decref(item);
+        return;
     }
     size_t place = 0;
-    while (place < json_array_size(adviser->changes) &&
-           json_integer_value(json_object_get(json_array_get(adviser->changes, place),
-                                              "tensor_peak_bytes")) <= bytes)
-        place++;
-    if (!json_array_insert_new(adviser->changes, place, change))
-        return change;
-    json_push(&adviser->changes, NULL);
-    return NULL;
-}
-
-static void add_key(struct adviser *adviser, json_t *change, const char *key, json_t *value) {
-    if (json_object_set_new(change, key, value) && change)
+    for (json_t *other; (other = json_array_get(adviser->changes, place)); place++)
+        if (json_integer_value(json_object_get(other, "tensor_peak_bytes")) > bytes)
+            break;
+    if (json_array_insert_new(adviser->changes, place, item))
         json_push(&adviser->changes, NULL);
-}
-
-static void remember_if_useless(struct adviser *adviser, const char *remedy, double peak) {
-    if (!helps(adviser, peak))
-        sentence_add(&adviser->useless, "%s%s", *adviser->useless.text ? ", " : "", remedy);
 }
 
 // ---- Checkpointing
@@ -137,27 +139,21 @@ static void advise_checkpoint(struct adviser *adviser) {
         else
             peak = without;
     }
-    if (tries)
-        remember_if_useless(adviser, "checkpointing", peak);
     if (adviser->timeline->has_stateful_modules)
-        json_push(
-            &adviser->notes,
-            json_string(
-                "Modules that are handed a list or a cache cannot safely be checkpointed, and were "
-                "left out. Hugging Face's models need no cache in training: pass "
-                "use_cache=False."));
+        note(adviser, "A module that is handed a list or a cache cannot safely be checkpointed. "
+                      "Give a Hugging Face model use_cache=False in training.");
     char *list = json_dumps(paths, 0); // which is Python too
-    int64_t count = (int64_t)json_array_size(paths);
-    json_t *change = offer(
-        adviser, "checkpoint", peak,
-        json_sprintf("Checkpoint %" PRId64
-                     " module%s, at the cost of a second forward pass through %s.",
-                     count, plural(count), count == 1 ? "it" : "them"),
+    json_t *code =
         list ? json_sprintf("for m in map(model.get_submodule, %s): m.forward = functools.partial("
                             "torch.utils.checkpoint.checkpoint, m.forward, use_reentrant=False)",
                             list)
-             : NULL);
-    add_key(adviser, change, "modules", paths);
+             : NULL;
+    int count = (int)json_array_size(paths);
+    json_t *text = json_sprintf("Checkpoint %d module%s, at the cost of a second forward pass. "
+                                "Import functools for this line.",
+                                count, plural(count));
+    offer(adviser, (struct change){"checkpoint", peak, text, code, paths,
+                                   .remedy = tries ? "checkpointing" : NULL});
     free(list);
 }
 
@@ -167,22 +163,23 @@ static void advise_batch(struct adviser *adviser) {
     struct predictor *predictor = &adviser->predictor;
     int64_t batch = predictor->batch, half = batch / 2;
     if (batch == 1) {
-        json_push(&adviser->notes,
-                  json_string("The batch is one example, so it cannot be halved."));
+        note(adviser, "The batch is one example, so it cannot be halved.");
         return;
     }
     double peak = predict_batch(predictor, batch ? (double)half / (double)batch : 0.5);
-    remember_if_useless(adviser, "a smaller batch", peak);
-    offer(adviser, "batch", peak, json_string("Halve the batch."),
-          batch ? json_sprintf("batch_size = %" PRId64, half) : json_string("batch_size //= 2"));
+    json_t *code =
+        batch ? json_sprintf("batch_size = %" PRId64, half) : json_string("batch_size //= 2");
+    offer(adviser, (struct change){"batch", peak, json_string("Halve the batch."), code,
+                                   .remedy = "a smaller batch"});
     if (!adviser->budget || predictor->peak <= (double)adviser->budget)
         return;
     int64_t fitting = 0;
     for (int64_t failing = batch; fitting + 1 < failing;) {
         int64_t middle = fitting + (failing - fitting) / 2;
-        *(predict_batch(predictor, (double)middle / (double)batch) <= (double)adviser->budget
-              ? &fitting
-              : &failing) = middle;
+        if (predict_batch(predictor, (double)middle / (double)batch) <= (double)adviser->budget)
+            fitting = middle;
+        else
+            failing = middle;
     }
     if (fitting)
         json_push(&adviser->notes,
@@ -193,24 +190,27 @@ static void advise_autocast(struct adviser *adviser) {
     double peak = predict_autocast(&adviser->predictor);
     if (peak == 0)
         return;
-    remember_if_useless(adviser, "autocast", peak);
-    offer(adviser, "autocast", peak, json_string("Run the forward pass and the loss in bfloat16."),
-          json_sprintf("with torch.autocast(\"%s\", dtype=torch.bfloat16):",
-                       adviser->predictor.on_host ? "cpu" : "cuda"));
+    json_t *text = json_string("Run the forward pass and the loss in bfloat16.");
+    json_t *code = json_sprintf("with torch.autocast(\"%s\", dtype=torch.bfloat16):",
+                                adviser->predictor.on_host ? "cpu" : "cuda");
+    offer(adviser, (struct change){"autocast", peak, text, code, .remedy = "autocast"});
 }
 
 // The nearer a budget is to the floor, the longer are the chains to recompute, and the more they
 // hold.
 static void advise_budget(struct adviser *adviser) {
     double floor = predict_floor(&adviser->predictor), spare = adviser->predictor.peak - floor;
-    double unit = floor < 64 << 20 ? 1024 : 1 << 20, wanted = (double)adviser->budget;
+    double unit = spare < 16 << 20 ? 1024 : 1 << 20, wanted = (double)adviser->budget;
     bool is_feasible = wanted >= floor + spare / 5 && helps(adviser, wanted);
     double units = is_feasible ? trunc(wanted / unit) : ceil((floor + spare / 3) / unit);
-    offer(
-        adviser, "budget", units * unit,
-        json_string(
-            "Set a budget, which recomputes what does not fit and leaves the results as they are."),
-        json_sprintf("with tensortally.budget(\"%.0f%s\"):", units, unit == 1024 ? "KiB" : "MiB"));
+    struct sentence size = {""};
+    sentence_add(&size, "%.0f%s", units, unit == 1024 ? "KiB" : "MiB");
+    json_t *text =
+        json_sprintf("Run with --budget %s, or in this block. It recomputes what does not fit, "
+                     "and the results stay the same.",
+                     size.text);
+    json_t *code = json_sprintf("with tensortally.budget(\"%s\"):", size.text);
+    offer(adviser, (struct change){"budget", units * unit, text, .code = code});
 }
 
 // Tries the largest tensors that a variable holds at the peak, after their last use.
@@ -232,19 +232,24 @@ static void advise_release(struct adviser *adviser) {
         if (skip)
             continue;
         tried[count++] = span;
-        json_t *change = offer(adviser, "release", predict_release(predictor, span),
-                               json_sprintf("Release `%s`, made at %s, after its last use.",
-                                            span->variable, span->source),
-                               json_sprintf("del %s", span->variable));
-        add_key(adviser, change, "line", json_string(span->source));
+        json_t *text = json_sprintf("Release `%s`, made at %s, after its last use.", span->variable,
+                                    span->source);
+        offer(adviser,
+              (struct change){"release", predict_release(predictor, span), text,
+                              json_sprintf("del %s", span->variable), .line = span->source});
     }
     const char *line = adviser->timeline->optimizer.source;
     if (line)
-        add_key(adviser,
-                offer(adviser, "release", predict_early_zero_grad(predictor),
-                      json_sprintf("Clear the gradients right after the step at %s.", line),
-                      json_string("optimizer.zero_grad()")),
-                "line", json_string(line));
+        offer(adviser,
+              (struct change){"release", predict_early_zero_grad(predictor),
+                              json_sprintf("Clear the gradients right after the step at %s.", line),
+                              json_string("optimizer.zero_grad()"), .line = line});
+}
+
+static void offer_optimizer(struct adviser *adviser, double peak, const char *text,
+                            const char *kind, const char *options) {
+    json_t *code = json_sprintf("torch.optim.%s(model.parameters(), %s)", kind, options);
+    offer(adviser, (struct change){"optimizer", peak, json_string(text), .code = code});
 }
 
 static void advise_optimizer(struct adviser *adviser) {
@@ -256,24 +261,22 @@ static void advise_optimizer(struct adviser *adviser) {
         if (predictor->recorded->spans.items[i].category == CATEGORY_WEIGHT_GRADIENT)
             largest = fmax(largest, predictor->recorded->spans.items[i].bytes);
     if (optimizer->foreach)
-        offer(adviser, "optimizer", predict_optimizer(predictor, 1, 2 * largest),
-              json_string(
-                  "Update the weights one at a time, so that the step's temporaries are small."),
-              json_sprintf("torch.optim.%s(model.parameters(), foreach=False)", kind));
+        offer_optimizer(
+            adviser, predict_optimizer(predictor, 1, 2 * largest),
+            "Update the weights one at a time, so that the step's temporaries are small.", kind,
+            "foreach=False");
     else if (!optimizer->fused && (!strcmp(kind, "Adam") || !strcmp(kind, "AdamW")))
-        offer(adviser, "optimizer", predict_optimizer(predictor, 1, 0),
-              json_string("Use the fused update, which needs no temporaries."),
-              json_sprintf("torch.optim.%s(model.parameters(), fused=True)", kind));
+        offer_optimizer(adviser, predict_optimizer(predictor, 1, 0),
+                        "Use the fused update, which needs no temporaries.", kind, "fused=True");
     double state = category_peak(predictor, CATEGORY_OPTIMIZER),
            trained = category_peak(predictor, CATEGORY_WEIGHT_GRADIENT);
     bool keeps_momentum = trained > 0 && state > 1.5 * trained;
     if (state > 0)
-        offer(adviser, "optimizer",
-              predict_optimizer(predictor, keeps_momentum ? trained / state : 0, 0),
-              json_string("Use an optimizer with less state. It trains differently, and needs its "
-                          "own learning rate."),
-              json_sprintf("torch.optim.SGD(model.parameters(), lr%s)",
-                           keeps_momentum ? ", momentum=0.9" : ""));
+        offer_optimizer(adviser,
+                        predict_optimizer(predictor, keeps_momentum ? trained / state : 0, 0),
+                        "Use an optimizer with less state. It trains differently, and needs its "
+                        "own learning rate.",
+                        "SGD", keeps_momentum ? "lr, momentum=0.9" : "lr");
 }
 
 static void explain_useless(struct adviser *adviser, const struct summary *summary) {
@@ -281,20 +284,17 @@ static void explain_useless(struct adviser *adviser, const struct summary *summa
     int64_t fixed =
         bytes[CATEGORY_WEIGHT] + bytes[CATEGORY_WEIGHT_GRADIENT] + bytes[CATEGORY_OPTIMIZER];
     double share = (double)fixed / adviser->predictor.peak;
-    struct sentence reason = {""};
+    const struct event_tensor *largest = &summary->at_peak.tensors[0]->about;
+    struct sentence words = {"These will not help, since they lower the peak by less than 5%: "};
+    sentence_add(&words, "%s. ", adviser->useless.text);
     if (share > 0.5)
-        sentence_add(&reason,
-                     "Weights, their gradients and the optimizer's state are %.0f%% of it.",
+        sentence_add(&words, "Weights, their gradients and the optimizer's state are %.0f%% of it.",
                      100 * share);
     else
-        sentence_add(&reason, "It falls in %s, and its largest tensor is %s, of %s.",
-                     moment_words(&summary->ledger.mark).text,
-                     summary->at_peak.tensors[0]->about.name,
-                     text_of_bytes(summary->at_peak.tensors[0]->about.bytes).text);
-    json_push(
-        &adviser->notes,
-        json_sprintf("These will not help, since they lower the peak by less than 5%%: %s. %s",
-                     adviser->useless.text, reason.text));
+        sentence_add(&words, "It falls in %s, and its largest tensor is %s, of %s.",
+                     moment_words(&summary->ledger.mark).text, largest->name,
+                     text_of_bytes(largest->bytes).text);
+    note(adviser, words.text);
 }
 
 static void advise(struct adviser *adviser, const struct summary *summary) {
@@ -312,18 +312,14 @@ static void advise(struct adviser *adviser, const struct summary *summary) {
         summary->peak_by_category[CATEGORY_UNKNOWN] < summary->ledger.marked_bytes / 2;
     if (*adviser->useless.text && !unfinished && has_categories)
         explain_useless(adviser, summary);
-    const char *caveat = unfinished ? "The step did not finish, so these peaks are only of its "
-                                      "first part. tensortally.estimate "
-                                      "works out a whole step without running it."
-                         : !summary->started
-                             ? "The categories in this file may be inferred, and it may not say "
-                               "who reads a tensor. A "
-                               "recording by `python -m tensortally` gives more and surer advice."
-                         : predictor->recomputes ? "The program recomputes already. These peaks "
-                                                   "assume that it recomputes the same tensors."
-                                                 : NULL;
-    if (caveat)
-        json_push(&adviser->notes, json_string(caveat));
+    if (unfinished)
+        note(adviser, "The step did not finish, so these peaks are only of its first part. "
+                      "tensortally.estimate works out a whole step without running it.");
+    else if (!summary->started)
+        note(adviser, "This file may not say what each tensor is and who reads it. A recording "
+                      "by `python -m tensortally` gives more and surer advice.");
+    else if (predictor->recomputes)
+        note(adviser, "The program recomputes already. These peaks assume the same recomputation.");
 }
 
 json_t *json_advice(struct timeline *timeline, const struct summary *finished, int64_t budget) {
@@ -342,10 +338,12 @@ json_t *json_advice(struct timeline *timeline, const struct summary *finished, i
                      adviser.changes, "notes", adviser.notes);
 }
 
-static const struct layout layout[] = {{.text = "The peak of {peak_bytes} [{?within_budget}is "
-                                                "within|passes] the budget of {budget_bytes}."},
-                                       {.lines = advice_layout},
-                                       {0}};
+static const struct layout layout[] = {
+    {.text = "The peak of {peak_bytes} [{?within_budget}is within|passes] the budget of "
+             "{budget_bytes}."},
+    {.lines = advice_layout},
+    {0},
+};
 
 tly_status query_advise(struct trace_query *query) {
     struct timeline timeline = {0};
@@ -357,9 +355,8 @@ tly_status query_advise(struct trace_query *query) {
     if (json_is_null(result))
         result = json_pack("{so s[] s[s]}", "peak_bytes", json_peak(&reading.summary), "changes",
                            "notes",
-                           "Advice is for PyTorch programs that have made a tensor. For "
-                           "tensortally's own runs, give "
-                           "`tensortally plan` a --budget or --max-batch.");
+                           "Advice is for PyTorch programs that have made a tensor. For our own "
+                           "runs, give `tensortally plan` a --budget or --max-batch.");
     json_put(&result, "tensor_peak_bytes", json_peak(&reading.summary));
     json_put(&result, "budget_bytes", json_unless_zero(budget));
     json_put(&result, "within_budget",

@@ -5,19 +5,6 @@
 
 #include "base/arithmetic.h"
 
-struct trial_span {
-    double bytes;
-    int born, died;
-    int needed; // the last time that an operation uses it, after the change
-
-    bool is_half;            // autocast makes it bfloat16
-    struct trial_span *cast; // its newest cast copy, or a copy's predecessor
-    const struct module *cast_by;
-
-    struct checkpointed_call *call; // that makes it
-    int replayed_until;             // the last time that this call's backward step reads it, or 0
-};
-
 struct checkpointed_call {
     const struct module *module;
     const struct timed_operation *first, *last;
@@ -28,11 +15,11 @@ struct checkpointed_call {
     for (const struct timed_operation *operation = (stretch)->operations.items; \
          operation < (stretch)->operations.items + (stretch)->operations.count; operation++)
 
-static struct lifespan *recorded_operand(const struct predictor *predictor, size_t at) {
-    return &predictor->recorded->spans.items[predictor->recorded->operands.items[at]];
-}
+#define EACH_SPAN(span, predictor)                   \
+    for (struct lifespan *span = (predictor)->spans; \
+         span < (predictor)->spans + (predictor)->count; span++)
 
-static struct trial_span *operand(const struct predictor *predictor, size_t at) {
+static struct lifespan *operand(const struct predictor *predictor, size_t at) {
     return &predictor->spans[predictor->recorded->operands.items[at]];
 }
 
@@ -44,18 +31,15 @@ static bool is_among(const char *action, const char *names) {
     return false;
 }
 
-static struct trial_span *add_span(struct predictor *predictor, double bytes, int born, int died) {
-    predictor->spans[predictor->count] = (struct trial_span){bytes, born, died, .needed = born};
+static struct lifespan *add_span(struct predictor *predictor, double bytes, int born, int died) {
+    predictor->spans[predictor->count] = (struct lifespan){bytes, born, died, .last_use = -1};
     return &predictor->spans[predictor->count++];
 }
 
-// Returns the number of recorded spans, which come first and in their own order.
-static size_t begin_trial(struct predictor *predictor) {
-    const struct lifespan *spans = predictor->recorded->spans.items;
-    predictor->count = 0;
-    for (size_t i = 0; i < predictor->recorded->spans.count; i++)
-        add_span(predictor, spans[i].bytes, spans[i].born, spans[i].died);
-    return predictor->count;
+static void begin_trial(struct predictor *predictor) {
+    predictor->count = predictor->recorded->spans.count;
+    memcpy(predictor->spans, predictor->recorded->spans.items,
+           predictor->count * sizeof *predictor->spans);
 }
 
 // Of the spans from `first` on, which are all born between the two times. It leaves the bytes that
@@ -63,7 +47,7 @@ static size_t begin_trial(struct predictor *predictor) {
 static double peak_between(struct predictor *predictor, size_t first, int begin, int end) {
     double *levels = predictor->levels, peak = 0, level = 0;
     memset(levels + begin, 0, (size_t)(end - begin + 2) * sizeof *levels);
-    for (const struct trial_span *span = predictor->spans + first;
+    for (const struct lifespan *span = predictor->spans + first;
          span < predictor->spans + predictor->count; span++) {
         levels[span->born] += span->bytes;
         levels[size_min(span->died, end) + 1] -= span->bytes;
@@ -81,15 +65,14 @@ static double trial_peak(struct predictor *predictor) {
 
 // A tensor that only the backward pass kept now ends when it is last needed.
 static bool is_saved(const struct predictor *predictor, const struct lifespan *span) {
-    return !span->held && span->category == CATEGORY_ACTIVATION &&
+    return !span->held && span->category == CATEGORY_ACTIVATION && span->last_use >= 0 &&
            predictor->recorded->operations.items[span->last_use].phase == PHASE_BACKWARD;
 }
 
 static double peak_as_needed(struct predictor *predictor) {
-    for (size_t i = 0; i < predictor->recorded->spans.count; i++) {
-        struct trial_span *span = &predictor->spans[i];
-        if (is_saved(predictor, &predictor->recorded->spans.items[i]) || span->needed > span->died)
-            span->died = span->needed;
+    EACH_SPAN(span, predictor) {
+        if (is_saved(predictor, span) || span->needed > span->died)
+            span->died = (int)size_max(span->needed, span->born);
     }
     return trial_peak(predictor);
 }
@@ -101,8 +84,8 @@ static int64_t find_batch(const struct predictor *predictor) {
     EACH_OPERATION(operation, predictor->recorded)
     for (size_t at = operation->reads; at < operation->writes && operation->writes < operation->end;
          at++) {
-        const struct lifespan *read = recorded_operand(predictor, at),
-                              *result = recorded_operand(predictor, operation->writes);
+        const struct lifespan *read = operand(predictor, at),
+                              *result = operand(predictor, operation->writes);
         if (read->category == CATEGORY_INPUT && result->category == CATEGORY_ACTIVATION &&
             result->rows > 0)
             return read->rows > 0 ? size_min(read->rows, result->rows) : result->rows;
@@ -117,9 +100,9 @@ static void find_batched(struct predictor *predictor) {
     EACH_OPERATION(operation, recorded) {
         bool batched = false;
         for (size_t at = operation->reads; at < operation->writes; at++)
-            batched |= recorded_operand(predictor, at)->batched;
+            batched |= operand(predictor, at)->batched;
         for (size_t at = operation->writes; at < operation->end; at++) {
-            struct lifespan *result = recorded_operand(predictor, at);
+            struct lifespan *result = operand(predictor, at);
             if (result->category == CATEGORY_ACTIVATION)
                 result->batched = batched || (operation->reads == operation->writes &&
                                               result->rows == predictor->batch);
@@ -127,12 +110,11 @@ static void find_batched(struct predictor *predictor) {
     }
     for (size_t i = recorded->operations.count; i--;) {
         const struct timed_operation *operation = &recorded->operations.items[i];
-        if (operation->writes < operation->end &&
-            !recorded_operand(predictor, operation->writes)->batched &&
+        if (operation->writes < operation->end && !operand(predictor, operation->writes)->batched &&
             is_among(operation->action, " add add_ clone copy_ _to_copy "))
             for (size_t at = operation->reads; at < operation->writes; at++)
-                if (recorded_operand(predictor, at)->category == CATEGORY_GRADIENT)
-                    recorded_operand(predictor, at)->batched = false;
+                if (operand(predictor, at)->category == CATEGORY_GRADIENT)
+                    operand(predictor, at)->batched = false;
     }
 }
 
@@ -143,10 +125,10 @@ static bool is_data_set(const struct predictor *predictor, const struct lifespan
 }
 
 double predict_batch(struct predictor *predictor, double factor) {
-    for (size_t i = begin_trial(predictor); i--;) {
-        const struct lifespan *span = &predictor->recorded->spans.items[i];
+    begin_trial(predictor);
+    EACH_SPAN(span, predictor) {
         if (span->batched && !is_data_set(predictor, span))
-            predictor->spans[i].bytes *= factor;
+            span->bytes *= factor;
     }
     return trial_peak(predictor);
 }
@@ -164,22 +146,22 @@ static void replay_call(struct predictor *predictor, const struct checkpointed_c
     size_t first_copy = predictor->count;
     int last_saved = 0; // PyTorch stops a replay as soon as it has all that was saved
     for (size_t at = call->first->reads; at < call->last->end; at++) {
-        struct trial_span *span = operand(predictor, at);
+        struct lifespan *span = operand(predictor, at);
         if (span->call != call)
             span->needed = (int)size_max(span->needed, call->end);
         else if (span->replayed_until)
             last_saved = (int)size_max(last_saved, span->born);
     }
     for (size_t at = call->first->reads; at < call->last->end; at++) {
-        struct trial_span *span = operand(predictor, at);
-        if (span->call != call || span->born > last_saved || span->cast)
+        struct lifespan *span = operand(predictor, at);
+        if (span->call != call || span->born > last_saved || span->copy)
             continue;
-        span->cast = add_span(predictor, span->bytes, span->born,
+        span->copy = add_span(predictor, span->bytes, span->born,
                               span->replayed_until ? last_saved : span->died);
-        span->cast->replayed_until = span->replayed_until;
+        span->copy->replayed_until = span->replayed_until;
     }
     double replay_peak = peak_between(predictor, first_copy, call->first->time, last_saved);
-    for (struct trial_span *copy = predictor->spans + first_copy;
+    for (struct lifespan *copy = predictor->spans + first_copy;
          copy < predictor->spans + predictor->count; copy++) {
         copy->bytes *= copy->replayed_until != 0;
         copy->born = call->replay;
@@ -203,7 +185,7 @@ double predict_checkpoint(struct predictor *predictor) {
             *call = (struct checkpointed_call){module, operation, operation, 0, 0};
         }
         for (size_t at = operation->reads; at < operation->end; at++) {
-            struct trial_span *span = operand(predictor, at);
+            struct lifespan *span = operand(predictor, at);
             if (call && at >= operation->writes && span->born == operation->time)
                 span->call = call;
             if (operation->phase != PHASE_BACKWARD || !span->call || span->call->module != module) {
@@ -251,21 +233,19 @@ static enum precision precision_of(const struct timed_operation *operation, bool
 // An operator casts an operand of the other precision, and its backward step reads that copy.
 static void read_cast_copy(struct predictor *predictor, const struct timed_operation *operation,
                            size_t at) {
-    struct trial_span *span = operand(predictor, at), *copy = span->cast;
-    const struct lifespan *recorded = recorded_operand(predictor, at);
+    struct lifespan *span = operand(predictor, at), *copy = span->copy;
     for (int tries = 0; copy && copy->cast_by != operation->module; tries++)
-        copy = tries < 8 ? copy->cast : NULL;
+        copy = tries < 8 ? copy->copy : NULL;
     if (copy && operation->phase == PHASE_BACKWARD) {
         copy->died = operation->time;
         return;
     }
-    double share =
-        is_data_set(predictor, recorded) ? (double)predictor->batch / (double)recorded->rows : 1;
+    double share = is_data_set(predictor, span) ? (double)predictor->batch / (double)span->rows : 1;
     copy = add_span(predictor, share * span->bytes * (span->is_half ? 2 : 0.5), operation->time,
                     operation->time);
     copy->cast_by = operation->module;
-    copy->cast = span->cast;
-    span->cast = copy;
+    copy->copy = span->copy;
+    span->copy = copy;
     span->needed = operation->time;
 }
 
@@ -278,31 +258,29 @@ double predict_autocast(struct predictor *predictor) {
         enum precision precision = upcasts ? AS_ITS_INPUTS : precision_of(operation, on_host);
         bool any_half = false, any_full = upcasts;
         for (size_t at = operation->reads; at < operation->writes; at++) {
-            struct trial_span *span = operand(predictor, at);
-            const struct lifespan *recorded = recorded_operand(predictor, at);
-            if (precision == HALF && !recorded->is_f32 &&
-                recorded->category == CATEGORY_ACTIVATION && at == operation->reads)
+            struct lifespan *span = operand(predictor, at);
+            if (precision == HALF && !span->is_f32 && span->category == CATEGORY_ACTIVATION &&
+                at == operation->reads)
                 return 0; // it is in use already
-            if (recorded->is_f32 && precision == (span->is_half ? FULL : HALF))
+            if (span->is_f32 && precision == (span->is_half ? FULL : HALF))
                 read_cast_copy(predictor, operation, at);
             else
                 span->needed = operation->time;
             // A norm's weights and statistics do not widen its result, and no scalar does.
             any_half |= span->is_half;
-            any_full |= recorded->is_f32 && !span->is_half && recorded->bytes > 4 &&
+            any_full |= span->is_f32 && !span->is_half && span->bytes > 4 &&
                         (at == operation->reads || !strstr(operation->action, "_norm"));
         }
         casts |= precision == HALF;
         if (precision == FULL || (precision == AS_ITS_INPUTS && (any_full || !any_half)))
             continue;
         for (size_t at = operation->writes; at < operation->end; at++) {
-            struct trial_span *span = operand(predictor, at);
-            const struct lifespan *recorded = recorded_operand(predictor, at);
-            if (!recorded->is_f32 || span->born != operation->time ||
-                recorded->category == CATEGORY_WEIGHT_GRADIENT)
-                continue;
-            span->is_half = true;
-            span->bytes = recorded->bytes / 2;
+            struct lifespan *span = operand(predictor, at);
+            if (span->is_f32 && !span->is_half && span->born == operation->time &&
+                span->category != CATEGORY_WEIGHT_GRADIENT) {
+                span->is_half = true;
+                span->bytes /= 2;
+            }
         }
     }
     return casts ? peak_as_needed(predictor) : 0;
@@ -311,41 +289,37 @@ double predict_autocast(struct predictor *predictor) {
 // ---- Freeing sooner, and the optimizer
 
 double predict_release(struct predictor *predictor, const struct lifespan *example) {
-    const struct stretch *recorded = predictor->recorded;
-    for (size_t i = begin_trial(predictor); i--;) {
-        const struct lifespan *span = &recorded->spans.items[i];
+    begin_trial(predictor);
+    EACH_SPAN(span, predictor) {
         if (span->last_use >= 0 && span->source == example->source &&
             span->variable == example->variable)
-            predictor->spans[i].died = recorded->operations.items[span->last_use].time;
+            span->died = predictor->recorded->operations.items[span->last_use].time;
     }
     return trial_peak(predictor);
 }
 
 double predict_early_zero_grad(struct predictor *predictor) {
     const struct stretch *recorded = predictor->recorded;
-    size_t next = 0, count = begin_trial(predictor);
-    EACH_OPERATION(operation, recorded)
-    for (; !operation->module && next < count && predictor->spans[next].born <= operation->time;
-         next++) {
-        const struct lifespan *span = &recorded->spans.items[next];
-        if (span->category == CATEGORY_WEIGHT_GRADIENT &&
-            span->last_use < operation - recorded->operations.items)
-            predictor->spans[next].died = (int)size_min(span->died, operation->time);
+    begin_trial(predictor);
+    struct lifespan *span = predictor->spans, *end = span + predictor->count;
+    EACH_OPERATION(step, recorded) {
+        for (; !step->module && span < end && span->born <= step->time; span++)
+            if (span->category == CATEGORY_WEIGHT_GRADIENT &&
+                span->last_use < step - recorded->operations.items)
+                span->died = (int)size_min(span->died, step->time);
     }
     return trial_peak(predictor);
 }
 
 double predict_optimizer(struct predictor *predictor, double state_factor, double scratch_bytes) {
-    size_t count = begin_trial(predictor);
     int last_scratch = -1;
-    for (size_t i = 0; i < count; i++) {
-        const struct lifespan *span = &predictor->recorded->spans.items[i];
+    begin_trial(predictor);
+    EACH_SPAN(span, predictor) {
         if (span->category == CATEGORY_OPTIMIZER)
-            predictor->spans[i].bytes *= state_factor;
+            span->bytes *= state_factor;
         if (span->category == CATEGORY_WORKSPACE && span->phase == PHASE_UPDATE) {
-            predictor->spans[i] = (struct trial_span){span->born > last_scratch ? scratch_bytes : 0,
-                                                      span->born, span->born, .needed = 0};
-            last_scratch = span->born;
+            span->bytes = span->born > last_scratch ? scratch_bytes : 0;
+            last_scratch = span->died = span->born;
         }
     }
     return trial_peak(predictor);
@@ -353,20 +327,23 @@ double predict_optimizer(struct predictor *predictor, double state_factor, doubl
 
 double predict_floor(struct predictor *predictor) {
     begin_trial(predictor);
-    EACH_OPERATION(operation, predictor->recorded)
-    for (size_t at = operation->reads; at < operation->end; at++) {
-        struct trial_span *span = operand(predictor, at);
-        if (operation->phase != PHASE_BACKWARD)
-            span->needed = operation->time;
-        else if (is_saved(predictor, recorded_operand(predictor, at)))
-            add_span(predictor, span->bytes, operation->time, operation->time);
+    EACH_OPERATION(operation, predictor->recorded) {
+        for (size_t at = operation->reads; at < operation->end; at++) {
+            struct lifespan *span = operand(predictor, at);
+            if (operation->phase != PHASE_BACKWARD)
+                span->needed = operation->time;
+            else if (is_saved(predictor, span))
+                add_span(predictor, span->bytes, operation->time, operation->time);
+        }
     }
     return peak_as_needed(predictor);
 }
 
 double category_peak(struct predictor *predictor, enum category category) {
-    for (size_t i = begin_trial(predictor); i--;)
-        predictor->spans[i].bytes *= predictor->recorded->spans.items[i].category == category;
+    begin_trial(predictor);
+    EACH_SPAN(span, predictor) {
+        span->bytes *= span->category == category;
+    }
     return trial_peak(predictor);
 }
 
@@ -384,8 +361,8 @@ bool predictor_begin(struct predictor *predictor, struct timeline *timeline,
         .levels = calloc((size_t)recorded->time + 2, sizeof *predictor->levels)};
     if (!predictor->spans || !predictor->calls || !predictor->levels)
         return false;
-    for (size_t i = 0; i < recorded->spans.count; i++) {
-        struct lifespan *span = &recorded->spans.items[i];
+    begin_trial(predictor);
+    EACH_SPAN(span, predictor) {
         span->bytes *= span->memory == memory;
         span->batched = span->category == CATEGORY_INPUT || span->category == CATEGORY_ACTIVATION ||
                         span->category == CATEGORY_GRADIENT ||
@@ -398,7 +375,8 @@ bool predictor_begin(struct predictor *predictor, struct timeline *timeline,
     }
     predictor->batch = find_batch(predictor);
     find_batched(predictor);
-    predictor->peak = predict_batch(predictor, 1);
+    memcpy(recorded->spans.items, predictor->spans, predictor->count * sizeof *predictor->spans);
+    predictor->peak = trial_peak(predictor);
     while (predictor->levels[predictor->peak_time] < predictor->peak)
         predictor->peak_time++;
     return true;

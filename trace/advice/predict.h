@@ -13,7 +13,7 @@ struct predictor {
     bool has_backward; // with operations that say what they read
     bool recomputes, on_host;
 
-    struct trial_span *spans;
+    struct lifespan *spans; // of a trial: the recorded ones in their order, then any new ones
     size_t count;
     struct checkpointed_call *calls;
     double *levels; // by time

@@ -88,10 +88,11 @@ static bool add_operands(struct stretch *stretch, const struct ledger *ledger,
                          const struct event_access *accesses, size_t count) {
     for (size_t i = 0; i < count; i++) {
         const struct tensor *tensor = ledger_find(ledger, accesses[i].id);
-        if (tensor && !ARRAY_PUSH(&stretch->operands, tensor->span))
+        if (!tensor)
+            continue;
+        if (!ARRAY_PUSH(&stretch->operands, tensor->span))
             return false;
-        if (tensor)
-            stretch->spans.items[tensor->span].last_use = (int)stretch->operations.count;
+        stretch->spans.items[tensor->span].last_use = (int)stretch->operations.count;
     }
     return true;
 }

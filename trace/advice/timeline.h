@@ -29,6 +29,14 @@ struct lifespan {
     bool is_f32;
     bool held;    // something other than autograd keeps it after its last use
     bool batched; // its size follows the batch
+
+    // The rest is for a trial, which works on a copy.
+    int needed;            // the last time that an operation uses it, after the change
+    bool is_half;          // autocast makes it bfloat16
+    struct lifespan *copy; // its newest cast or recomputed copy; of a cast copy, the one before
+    const struct module *cast_by;
+    struct checkpointed_call *call; // that makes it
+    int replayed_until;             // the last time that this call's backward step reads it, or 0
 };
 
 struct timed_operation {
@@ -50,7 +58,7 @@ struct stretch {
 
 // Begins as all zeros.
 struct timeline {
-    struct stretch open, kept;
+    struct stretch open, kept; // the one being read, and the last one that had the peak
     struct map modules;
     struct event_module optimizer; // the first one; its kind is NULL if there is none
     struct map texts;
