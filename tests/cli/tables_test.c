@@ -97,6 +97,8 @@ static void a_fault_is_named_by_its_line(void **state) {
                     "another label on line 2");
     assert_contains(train_on(2, "yes", "file,ill\n1.pgm,1\n2.pgm,2\n", "").errors,
                     "table.csv:3: '2' is not yes");
+    assert_contains(train_on(2, "yes", "file,a,b\n1.pgm,1,0\n2.pgm,NA,1\n", "").errors,
+                    "table.csv:3: its label is empty: NA");
     assert_contains(train_on(2, "class", "file,age\n1,3\n2,4.5\n", "").errors, "--loss mse");
     assert_contains(train_on(2, "class", "file,kind\n1,\"a\n2,b\n", "").errors,
                     "table.csv:2: a quotation mark");
@@ -246,6 +248,12 @@ static void each_tag_is_an_output(void **state) {
                 loss_on("yes", "file,a,b\n1.pgm,1,1\n2.pgm,0,0\n", ""));
 }
 
+static void predictions_of_tags_read_back(void **state) {
+    (void)state;
+    assert_true(loss_on("yes", "file,truth,loss,prediction\n1.pgm,a|b,0.5,a\n2.pgm,,0.1,b\n", "") ==
+                loss_on("yes", "file,a,b\n1.pgm,1,1\n2.pgm,0,0\n", ""));
+}
+
 static void names_match_in_any_unicode_form(void **state) {
     (void)state;
     scratch_picture("t/Zu\314\210rich/be\314\201nin.pgm", 1, 1, 1, (const uint8_t[]){1});
@@ -378,6 +386,7 @@ int main(void) {
         cmocka_unit_test(a_table_is_read_within_the_budget),
         cmocka_unit_test(one_hot_columns_are_classes),
         cmocka_unit_test(each_tag_is_an_output),
+        cmocka_unit_test(predictions_of_tags_read_back),
         cmocka_unit_test(names_match_in_any_unicode_form),
         cmocka_unit_test(other_files_are_named_for_what_they_are),
     };

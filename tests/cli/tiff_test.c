@@ -1,4 +1,5 @@
 // What a TIFF's tags say about its pixels: pages, levels, palettes and missing data.
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -163,8 +164,19 @@ static void pixels_without_data_are_filled(void **state) {
     assert_string_equal(seen("1x2x1", 65535, ""), "0 8");
     WRITE("a.tif", PAGE(2, 8, 255, 8, .no_data = "255"));
     assert_string_equal(seen("1x2x1", 255, ""), "0 8");
+    WRITE("a.tif", PAGE(2, 32, -FLT_MAX, 8, .no_data = "-3.40282e+38"));
+    assert_string_equal(seen("1x2x1", 1, ""), "0 8");
     WRITE("a.tif", PAGE(2, 32, NAN, 8, ));
     assert_contains(refusal("1x2x1", ""), "not finite");
+
+    TIFF *file = TIFFOpen(scratch_text("a.tif", ""), "w");
+    describe(file, (struct page){1, 2, 8, .no_data = "255"});
+    TIFFSetField(file, TIFFTAG_SAMPLESPERPIXEL, 3);
+    TIFFSetField(file, TIFFTAG_PLANARCONFIG, PLANARCONFIG_CONTIG);
+    TIFFSetField(file, TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_RGB);
+    assert_true(TIFFWriteEncodedStrip(file, 0, (uint8_t[]){255, 255, 255, 255, 7, 9}, 6) > 0);
+    TIFFClose(file);
+    assert_string_equal(seen("1x2x3", 255, ""), "0 255 0 7 0 9");
 }
 
 static const char *mask_shares(struct page mask, const char *options) {

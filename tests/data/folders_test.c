@@ -103,6 +103,14 @@ static void matches_classes_by_name(void **state) {
     request.path = scratch_path("latin");
     request.class_names = (const char *[]){"caf", "caf\uFFFD"};
     assert_string_equal(contents(request), "l:1 ");
+    scratch_shade("latin/caf\xEA/1.png", 'm');
+    request.class_names = (const char *[]){"caf\uFFFD", "caf\uFFFD"};
+    assert_string_equal(contents(request), "l:0 m:1 ");
+
+    scratch_shade("mac/O\u0308dem/1.png", 'o');
+    request.path = scratch_path("mac");
+    request.class_names = (const char *[]){"other", "\u00F6dem"};
+    assert_string_equal(contents(request), "o:1 ");
 }
 
 static void groups_bags(void **state) {

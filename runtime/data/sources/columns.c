@@ -240,7 +240,7 @@ static bool are_yes_or_no(const struct label_table *table) {
         for (size_t target = 0; target < table->targets.count; target++) {
             const char *cell = labels_cell(table, &table->sheet.sample[row], (int64_t)target);
             double value;
-            if (cell && *cell &&
+            if (cell && !labels_is_blank(cell) &&
                 (!labels_yes_or_no(table, cell, &value) || (value != 0 && value != 1)))
                 return false;
         }

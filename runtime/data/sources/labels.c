@@ -18,7 +18,7 @@ static const struct dataset_request *request_of(const struct label_table *table)
 
 // ---- Cells ----
 
-static bool is_blank(const char *cell) {
+bool labels_is_blank(const char *cell) {
     static const char *const words[] = {"", "NA", "N/A", "NaN", "null", "#N/A", NULL};
     return text_find_word(cell, words) >= 0;
 }
@@ -56,7 +56,7 @@ const char *labels_cell(const struct label_table *table, const struct sheet_row 
     if (table->meanings.count == 0)
         return cell;
     const char *meaning = map_find(&table->meanings, text_key(table_key(table, cell).text));
-    if (!meaning && is_blank(cell))
+    if (!meaning && labels_is_blank(cell))
         meaning = map_find(&table->meanings, text_key("blank"));
     return !meaning ? cell : text_same_word(meaning, "ignore") ? NULL : meaning;
 }
@@ -130,7 +130,8 @@ static bool holds_words(const struct label_table *table) {
     for (int64_t row = table->header + 1; row < table->sheet.sample_count; row++) {
         const char *cell = labels_cell(table, &table->sheet.sample[row], 0);
         double value;
-        if (!cell || is_blank(sheet_cell(&table->sheet.sample[row], table->targets.items[0])))
+        if (!cell ||
+            labels_is_blank(sheet_cell(&table->sheet.sample[row], table->targets.items[0])))
             continue;
         filled++;
         words +=
@@ -175,7 +176,7 @@ static tly_status read_label(const struct label_table *table, struct row_label *
         int64_t column = table->targets.items[target];
         const char *cell = labels_cell(table, row, (int64_t)target);
         double value = 0;
-        if (cell && is_blank(cell))
+        if (cell && labels_is_blank(cell))
             return FAIL(TLY_INVALID,
                         "its label is empty%s%s; --label-values blank=0 or blank=ignore says what "
                         "that means",
@@ -184,7 +185,7 @@ static tly_status read_label(const struct label_table *table, struct row_label *
         if (table->form == FORM_ONE_HOT || table->form == FORM_NUMBERS)
             TRY(read_number(table, cell, &value));
         else if (cell && !(request_of(table)->labels.binary && strcmp(cell, "0") == 0 &&
-                           is_blank(sheet_cell(row, column))))
+                           labels_is_blank(sheet_cell(row, column))))
             label->name = name_format("%s", cell);
         if (table->form == FORM_ONE_HOT && value > 0.5)
             label->name = name_format("%s", dataset_column_name(table->dataset, column).text);

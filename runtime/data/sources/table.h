@@ -65,6 +65,7 @@ tly_status labels_read_meanings(struct label_table *table, const char *rest); //
 // A label's cell once --label-values is applied; NULL if it is ignored.
 const char *labels_cell(const struct label_table *table, const struct sheet_row *row,
                         int64_t target);
+bool labels_is_blank(const char *cell); // or NA, and the like
 // Reads yes, no and the like as 1 and 0, and any number between as itself.
 bool labels_yes_or_no(const struct label_table *table, const char *cell, double *value);
 tly_status labels_choose_form(struct label_table *table);

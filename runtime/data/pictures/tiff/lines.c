@@ -82,7 +82,8 @@ static tly_status unpack(const struct tiff *tiff, const uint8_t *from, int64_t p
             float value = type == STORED_F32
                               ? ((const float *)from)[index]
                               : (float)stored_number(type, from + index * (bits / 8));
-            if (raster->has_no_data && (absent || value == raster->no_data || !isfinite(value)))
+            bool is_extreme = !(fabsf(value) < 3.4e38F); // writers round FLT_MAX in the tag
+            if (raster->has_no_data && (absent || value == raster->no_data || is_extreme))
                 value = filling(tiff, (plane + index * stride) % channels);
             else if (!isfinite(value))
                 return FAIL(TLY_INVALID,
@@ -105,13 +106,18 @@ static tly_status unpack(const struct tiff *tiff, const uint8_t *from, int64_t p
                 (uint8_t)(bits == 8 ? from[index]
                                     : packed_sample(from, index, bits) * UINT8_MAX / white);
     }
-    // In an 8-bit colour picture, the same value is just as likely a saturated channel.
-    bool fills =
-        raster->has_no_data && bits == 8 && raster->depth == DEPTH_8 &&
-        (tiff->view->mask || raster->colours == COLOURS_GREY || raster->colours == COLOURS_BANDS);
-    for (int64_t index = 0; fills && index < count; index++)
-        if (absent || (float)to[index * stride] == raster->no_data)
-            to[index * stride] = (uint8_t)fminf(fmaxf(filling(tiff, 0), 0), UINT8_MAX);
+    if (!raster->has_no_data || bits != 8 || raster->depth != DEPTH_8)
+        return TLY_OK;
+    if (tiff->view->mask || raster->colours == COLOURS_GREY || raster->colours == COLOURS_BANDS) {
+        for (int64_t index = 0; index < count; index++)
+            if (absent || (float)to[index * stride] == raster->no_data)
+                to[index * stride] = (uint8_t)fminf(fmaxf(filling(tiff, 0), 0), UINT8_MAX);
+    } else if (raster->colours == COLOURS_RGB && plane == stride - 1) {
+        // One colour with that value may just be saturated, so all three must have it.
+        for (uint8_t *rgb = to - plane; rgb < to - plane + count * stride; rgb += channels)
+            if ((float)rgb[0] == raster->no_data && rgb[1] == rgb[0] && rgb[2] == rgb[0])
+                memset(rgb, 0, 3);
+    }
     return TLY_OK;
 }
 
