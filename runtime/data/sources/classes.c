@@ -104,7 +104,7 @@ tly_status classes_choose(struct dataset *dataset, const char **found, int64_t c
             TRY(take_found(dataset, found, count));
     }
     int64_t most = source_most_classes(dataset);
-    if (dataset->classes <= most)
+    if (!dataset->class_names || dataset->classes <= most)
         return TLY_OK;
     return FAIL(TLY_INVALID,
                 "%s: has %" PRId64 " classes, but the model has outputs for %" PRId64

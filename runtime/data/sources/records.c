@@ -279,7 +279,7 @@ tly_status records_visit(struct dataset *dataset, const struct records *integers
 
 static tly_status take_label(struct dataset *dataset, const struct records *labels, int64_t index,
                              int64_t label) {
-    bool by_name = dataset->class_index.has_numbers;
+    bool by_name = dataset->class_names && dataset->class_index.has_numbers;
     int64_t found = by_name ? classes_find(dataset, text_of_integer(label).text) : label;
     int64_t most = source_most_classes(dataset);
     most = dataset->class_names ? size_min(most, dataset->classes) : most;
