@@ -6,15 +6,11 @@
 #include "ops/darknet/heads.h"
 #include "ops/stages.h"
 
-static float logistic(float value) {
-    return 1 / (1 + expf(-value));
-}
-
 static void activate_anchor(const struct anchor_head *head, const float *input, float *output) {
     for (int64_t i = 0; i < ANCHOR_CLASSES + (head->softmax ? 0 : head->classes); i++)
         output[i] = i == ANCHOR_WIDTH || i == ANCHOR_HEIGHT || head->new_coords
                         ? input[i]
-                        : logistic(input[i]);
+                        : 1 / (1 + expf(-input[i]));
     for (int i = ANCHOR_X; i <= ANCHOR_Y; i++)
         output[i] = (float)(output[i] * head->scale_xy - (head->scale_xy - 1) / 2);
     if (head->softmax)
@@ -22,18 +18,15 @@ static void activate_anchor(const struct anchor_head *head, const float *input, 
                         input + ANCHOR_CLASSES, output + ANCHOR_CLASSES);
 }
 
-static void activate_anchors(void *context, int thread, int threads) {
-    const struct call *call = context;
+static void activate_pixel(const struct call *call, int64_t pixel) {
     const struct anchor_head *head = call->node->settings;
-    int64_t size = ANCHOR_CLASSES + head->classes;
-    struct span share =
-        thread_share(call->rows * shape_size(call->node->shape) / size, thread, threads);
-    for (int64_t anchor = share.first; anchor < share.end; anchor++)
-        activate_anchor(head, call->inputs[0] + anchor * size, call->output + anchor * size);
+    int64_t channels = call->node->shape.channels, size = ANCHOR_CLASSES + head->classes;
+    for (int64_t at = pixel * channels; at < (pixel + 1) * channels; at += size)
+        activate_anchor(head, call->inputs[0] + at, call->output + at);
 }
 
 static void forward(const struct call *call) {
-    processor_run(call->processor, activate_anchors, (void *)call);
+    for_each_pixel(call, activate_pixel);
 }
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
@@ -74,24 +67,9 @@ static const struct attribute attributes[] = {
     {0},
 };
 
-const struct operation region_operation = {
-    .kind = "region",
-    .flags = IS_HEAD | SQUASHES,
-    .least_inputs = 1,
-    .most_inputs = 1,
-    .attributes = attributes,
-    .settings_size = sizeof(struct anchor_head),
-    .configure = configure,
-    .stages = list,
-};
-
-const struct operation yolo_operation = {
-    .kind = "yolo",
-    .flags = IS_HEAD | SQUASHES,
-    .least_inputs = 1,
-    .most_inputs = 1,
-    .attributes = attributes + 1,
-    .settings_size = sizeof(struct anchor_head),
-    .configure = configure,
-    .stages = list,
-};
+#define HEAD(name, keys)                                                                       \
+    .kind = (name), .flags = IS_HEAD | SQUASHES, .least_inputs = 1, .most_inputs = 1,          \
+    .attributes = (keys), .settings_size = sizeof(struct anchor_head), .configure = configure, \
+    .stages = list
+const struct operation region_operation = {HEAD("region", attributes)};
+const struct operation yolo_operation = {HEAD("yolo", attributes + 1)};

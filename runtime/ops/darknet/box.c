@@ -1,7 +1,6 @@
 #include "ops/darknet/box.h"
 
 #include <math.h>
-#include <stdbool.h>
 #include <stdlib.h>
 
 #include "base/arithmetic.h"
@@ -76,10 +75,6 @@ static int compare_detections(const void *left, const void *right) {
     return 0;
 }
 
-static void sort(struct detections *list) {
-    qsort(list->items, (size_t)list->count, sizeof list->items[0], compare_detections);
-}
-
 void detections_offer(struct detections *list, struct detection detection) {
     struct box box = detection.box;
     if (!(detection.probability > list->threshold) ||
@@ -87,14 +82,14 @@ void detections_offer(struct detections *list, struct detection detection) {
         return;
     list->items[list->count++] = detection;
     if (list->count == MOST_CANDIDATES) {
-        sort(list);
+        qsort(list->items, (size_t)list->count, sizeof *list->items, compare_detections);
         list->count /= 2;
         list->threshold = list->items[list->count - 1].probability;
     }
 }
 
 void detections_suppress(struct detections *list, float overlap) {
-    sort(list);
+    qsort(list->items, (size_t)list->count, sizeof *list->items, compare_detections);
     int kept = 0;
     for (int i = 0; i < list->count && kept < MOST_BOXES; i++) {
         struct detection candidate = list->items[i];

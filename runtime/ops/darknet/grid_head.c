@@ -18,56 +18,47 @@ const struct grid_head *grid_head_of(const struct node *node) {
                                                                                 : NULL;
 }
 
-// In channel, row, column order, an image's values are all class scores, all confidences and then
-// all boxes. These give a value's index in that order.
-static int64_t class_place(const struct grid_cell *cell, int64_t class_index) {
-    return cell->index * cell->head->classes + class_index;
-}
-
-static int64_t confidence_place(const struct grid_cell *cell, int64_t box) {
-    const struct grid_head *head = cell->head;
-    return head->side * head->side * head->classes + cell->index * head->boxes + box;
-}
-
-static int64_t box_place(const struct grid_cell *cell, int64_t box) {
-    const struct grid_head *head = cell->head;
-    return head->side * head->side * (head->classes + head->boxes) +
-           4 * (cell->index * head->boxes + box);
-}
-
 static float value_at(const struct grid_cell *cell, int64_t place) {
     return cell->values[channels_last(cell->shape, place)];
 }
 
 struct grid_cell grid_cell_at(const struct node *loss, const float *values, int64_t index) {
-    struct grid_cell cell = {settings_of(loss), loss->input_shapes[0], values, index, 0};
-    if (cell.head->softmax) {
+    const struct grid_head *head = settings_of(loss);
+    int64_t cells = head->side * head->side;
+    struct grid_cell cell = {head,
+                             loss->input_shapes[0],
+                             values,
+                             index / head->side,
+                             index % head->side,
+                             .classes = index * head->classes,
+                             .confidences = cells * head->classes + index * head->boxes,
+                             .boxes =
+                                 cells * (head->classes + head->boxes) + 4 * index * head->boxes};
+    if (head->softmax) {
         struct scores scores = input_scores(loss);
-        scores.span = (struct span){class_place(&cell, 0), class_place(&cell, cell.head->classes)};
+        scores.span = (struct span){cell.classes, cell.classes + head->classes};
         // A class's cross-entropy is that sum's logarithm less its score.
-        cell.log_sum =
-            (float)cross_entropy(&scores, values, (struct wanted){.label = scores.span.first}) +
-            value_at(&cell, scores.span.first);
+        double entropy = cross_entropy(&scores, values, (struct wanted){.label = cell.classes});
+        cell.log_sum = (float)entropy + value_at(&cell, cell.classes);
     }
     return cell;
 }
 
 float grid_class_probability(const struct grid_cell *cell, int64_t class_index) {
-    float score = value_at(cell, class_place(cell, class_index));
+    float score = value_at(cell, cell->classes + class_index);
     return cell->head->softmax ? expf(score - cell->log_sum) : score;
 }
 
 float grid_confidence(const struct grid_cell *cell, int64_t box) {
-    return value_at(cell, confidence_place(cell, box));
+    return value_at(cell, cell->confidences + box);
 }
 
 struct box grid_box(const struct grid_cell *cell, int64_t box) {
-    int64_t place = box_place(cell, box), side = cell->head->side;
-    int64_t row = cell->index / side, column = cell->index % side;
+    int64_t place = cell->boxes + 4 * box;
     float width = value_at(cell, place + 2), height = value_at(cell, place + 3);
     bool squared = cell->head->square_roots;
-    return (struct box){((float)column + value_at(cell, place)) / (float)side,
-                        ((float)row + value_at(cell, place + 1)) / (float)side,
+    return (struct box){((float)cell->column + value_at(cell, place)) / (float)cell->head->side,
+                        ((float)cell->row + value_at(cell, place + 1)) / (float)cell->head->side,
                         squared ? width * width : width, squared ? height * height : height};
 }
 
@@ -83,8 +74,9 @@ static const struct labelled_box *label_in(const struct grid_cell *cell,
     const float least_size = 0.005F;
     int64_t side = cell->head->side;
     for (const struct labelled_box *label = labels; label < labels + count; label++)
-        if (cell_along(label->box.y, side) * side + cell_along(label->box.x, side) == cell->index &&
-            label->box.width >= least_size && label->box.height >= least_size)
+        if (cell_along(label->box.y, side) == cell->row &&
+            cell_along(label->box.x, side) == cell->column && label->box.width >= least_size &&
+            label->box.height >= least_size)
             return label;
     return NULL;
 }
@@ -107,91 +99,85 @@ static int64_t responsible_box(const struct grid_cell *cell, struct box truth) {
     return best;
 }
 
-// One image's loss, and its gradient if that is wanted.
-struct tally {
-    double loss, share;
-    float *gradient;
-};
-
-static void add_error(struct tally *tally, const struct grid_cell *cell, int64_t place,
-                      double scale, double error, double loss) {
-    tally->loss += tally->share * scale * loss;
-    if (tally->gradient)
-        tally->gradient[channels_last(cell->shape, place)] += (float)(tally->share * scale * error);
+static void add_gradient(const struct grid_cell *cell, int64_t place, double slope) {
+    if (cell->gradient)
+        cell->gradient[channels_last(cell->shape, place)] += (float)(cell->share * slope);
 }
 
-static void aim(struct tally *tally, const struct grid_cell *cell, int64_t place, double scale,
-                float target) {
+// This and the next two return a part of the loss, and add its gradient.
+static double squared_error(const struct grid_cell *cell, int64_t place, double scale,
+                            float target) {
     double error = value_at(cell, place) - target;
-    add_error(tally, cell, place, scale, error, error * error / 2);
+    add_gradient(cell, place, scale * error);
+    return scale * error * error / 2;
 }
 
-static void aim_classes(struct tally *tally, const struct grid_cell *cell, int64_t true_class) {
+static double class_loss(const struct grid_cell *cell, int64_t truth) {
+    double scale = cell->head->class_scale, loss = 0;
     for (int64_t index = 0; index < cell->head->classes; index++) {
-        int64_t place = class_place(cell, index);
-        float target = index == true_class ? 1 : 0;
+        float target = index == truth ? 1 : 0;
         if (cell->head->softmax) // Darknet's gradient is then that of cross-entropy
-            add_error(tally, cell, place, cell->head->class_scale,
-                      grid_class_probability(cell, index) - target,
-                      target * (cell->log_sum - value_at(cell, place)));
+            add_gradient(cell, cell->classes + index,
+                         scale * (grid_class_probability(cell, index) - target));
         else
-            aim(tally, cell, place, cell->head->class_scale, target);
+            loss += squared_error(cell, cell->classes + index, scale, target);
     }
+    return cell->head->softmax ? scale * (cell->log_sum - value_at(cell, cell->classes + truth))
+                               : loss;
 }
 
-static void aim_box(struct tally *tally, const struct grid_cell *cell, int64_t box,
-                    struct box truth) {
+static double box_loss(const struct grid_cell *cell, int64_t box, struct box truth) {
     const struct grid_head *head = cell->head;
-    int64_t row = cell->index / head->side, column = cell->index % head->side;
-    float targets[] = {truth.x * (float)head->side - (float)column,
-                       truth.y * (float)head->side - (float)row,
+    float targets[] = {truth.x * (float)head->side - (float)cell->column,
+                       truth.y * (float)head->side - (float)cell->row,
                        head->square_roots ? sqrtf(truth.width) : truth.width,
                        head->square_roots ? sqrtf(truth.height) : truth.height};
+    double loss = squared_error(cell, cell->confidences + box, head->object_scale,
+                                head->rescore ? box_overlap(grid_box(cell, box), truth) : 1);
     for (int i = 0; i < 4; i++)
-        aim(tally, cell, box_place(cell, box) + i, head->coordinate_scale, targets[i]);
-    aim(tally, cell, confidence_place(cell, box), head->object_scale,
-        head->rescore ? box_overlap(grid_box(cell, box), truth) : 1);
+        loss += squared_error(cell, cell->boxes + 4 * box + i, head->coordinate_scale, targets[i]);
+    return loss;
 }
 
-// `share` times one image's loss. Its gradient is added to `gradient`, unless that is NULL.
-static double grid_loss(const struct node *loss, const float *values,
-                        const struct labelled_box labels[MOST_BOXES], double share,
-                        float *gradient) {
-    const struct grid_head *head = settings_of(loss);
+// One image's loss. `share` times its gradient is added to `gradient`, unless that is NULL.
+static double image_loss(const struct node *node, const float *values,
+                         const struct labelled_box *labels, double share, float *gradient) {
+    const struct grid_head *head = settings_of(node);
     int label_count = labelled_box_count(labels);
-    struct tally tally = {0, share, gradient};
+    double loss = 0;
     for (int64_t index = 0; index < head->side * head->side; index++) {
-        struct grid_cell cell = grid_cell_at(loss, values, index);
+        struct grid_cell cell = grid_cell_at(node, values, index);
+        cell.gradient = gradient;
+        cell.share = share;
         const struct labelled_box *label = label_in(&cell, labels, label_count);
         int64_t responsible = label ? responsible_box(&cell, label->box) : -1;
         for (int64_t box = 0; box < head->boxes; box++)
             if (box != responsible)
-                aim(&tally, &cell, confidence_place(&cell, box), head->noobject_scale, 0);
-        if (label) {
-            aim_box(&tally, &cell, responsible, label->box);
-            aim_classes(&tally, &cell, (int64_t)label->class_index);
-        }
+                loss += squared_error(&cell, cell.confidences + box, head->noobject_scale, 0);
+        if (label)
+            loss += box_loss(&cell, responsible, label->box) +
+                    class_loss(&cell, (int64_t)label->class_index);
     }
-    return tally.loss;
+    return loss;
 }
 
-static double example_loss(const struct node *loss, const float *values, const void *labels) {
-    return grid_loss(loss, values, labels, 1, NULL);
+static double example_loss(const struct node *node, const float *values, const void *labels) {
+    return image_loss(node, values, labels, 1, NULL);
 }
 
-static double tally_row(const struct call *call, int64_t row, float *gradient) {
-    return grid_loss(call->node, call->inputs[0] + row * shape_size(call->node->input_shapes[0]),
-                     (const struct labelled_box *)call->fed + row * MOST_BOXES,
-                     1 / (double)call->loss_rows, gradient);
+static double row_loss(const struct call *call, int64_t row, float *gradient) {
+    return image_loss(call->node, call->inputs[0] + row * shape_size(call->node->input_shapes[0]),
+                      (const struct labelled_box *)call->fed + row * MOST_BOXES,
+                      1 / (double)call->loss_rows, gradient);
 }
 
 static void forward(const struct call *call) {
     for (int64_t row = 0; row < call->rows; row++)
-        *call->output += (float)tally_row(call, row, NULL);
+        *call->output += (float)(row_loss(call, row, NULL) / (double)call->loss_rows);
 }
 
 static void backward_row(const struct call *call, int64_t row) {
-    tally_row(call, row, input_gradient_row(call, row));
+    row_loss(call, row, input_gradient_row(call, row));
 }
 
 static void backward(const struct call *call) {
@@ -232,9 +218,7 @@ static tly_status configure(struct node *node) {
     return TLY_OK;
 }
 
-const struct operation detection_loss = {
-    .configure = configure,
-    .stages = list,
-    .check_labels = check_labels,
-    .example_loss = example_loss,
-};
+const struct operation detection_loss = {.configure = configure,
+                                         .stages = list,
+                                         .check_labels = check_labels,
+                                         .example_loss = example_loss};

@@ -31,7 +31,12 @@ struct grid_cell {
     const struct grid_head *head;
     struct shape shape;
     const float *values; // the image's
-    int64_t index;
+    int64_t row, column;
+    // In channel, row, column order, an image's values are all class scores, all confidences and
+    // then all boxes. These say where the cell's own begin.
+    int64_t classes, confidences, boxes;
+    float *gradient; // where the loss adds `share` times its gradient; or NULL
+    double share;
     float log_sum; // with softmax, of the exponentials of its class scores
 };
 struct grid_cell grid_cell_at(const struct node *loss, const float *values, int64_t index);

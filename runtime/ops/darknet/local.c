@@ -1,20 +1,19 @@
 // A convolution whose weights are not shared: each output pixel is a dense layer of its own over
 // its window. Weights are [pixel][window row][window column][channel][filter].
 #include <math.h>
-#include <string.h>
 
 #include "kernels/dense.h"
-#include "ops/stages.h"
+#include "ops/rearrange.h"
 #include "ops/window.h"
 
-struct local {
+struct settings {
     int64_t filters, size, stride, pad;
 };
 
 enum { WEIGHT, BIAS, FLOATS_PER_LINE = 16 };
 
 static struct dense pixel_layer(const struct node *node) {
-    const struct local *local = node->settings;
+    const struct settings *local = node->settings;
     return (struct dense){size_multiply(local->size * local->size, node->input_shapes[0].channels),
                           .outputs = local->filters};
 }
@@ -37,46 +36,25 @@ static int64_t padded_floats(int64_t rows, int64_t width) {
 static struct pixel_work work_of(const struct call *call) {
     struct dense shape = pixel_layer(call->node);
     float *windows = call->workspace, *outputs = windows + padded_floats(call->rows, shape.inputs);
+    float *rest = outputs + padded_floats(call->rows, shape.outputs);
     return (struct pixel_work){
-        {call->processor, shape, call->rows, outputs + padded_floats(call->rows, shape.outputs)},
-        windows,
-        outputs,
-        shape.inputs * shape.outputs};
+        {call->processor, shape, call->rows, rest}, windows, outputs, shape.inputs * shape.outputs};
 }
 
-// Where a cell of a pixel's window lies in the input, or -1 if it is padding.
-static int64_t cell_offset(const struct call *call, int64_t row, int64_t pixel, int64_t cell) {
-    const struct local *local = call->node->settings;
+// Copies a pixel's windows out of the input, or adds their gradients to the input's.
+static void move_windows(const struct call *call, int64_t pixel, struct transfer arrays) {
+    const struct settings *local = call->node->settings;
     struct shape in = call->node->input_shapes[0];
-    int64_t y = pixel / call->node->shape.width * local->stride - local->pad + cell / local->size;
-    int64_t x = pixel % call->node->shape.width * local->stride - local->pad + cell % local->size;
-    if (y < 0 || y >= in.height || x < 0 || x >= in.width)
-        return -1;
-    return ((row * in.height + y) * in.width + x) * in.channels;
-}
-
-static void gather_windows(const struct call *call, int64_t pixel, float *windows) {
-    const struct local *local = call->node->settings;
-    int64_t channels = call->node->input_shapes[0].channels;
+    int64_t top = pixel / call->node->shape.width * local->stride - local->pad;
+    int64_t left = pixel % call->node->shape.width * local->stride - local->pad, at = 0;
     for (int64_t row = 0; row < call->rows; row++)
-        for (int64_t cell = 0; cell < local->size * local->size; cell++, windows += channels) {
-            int64_t offset = cell_offset(call, row, pixel, cell);
-            if (offset < 0)
-                memset(windows, 0, (size_t)channels * sizeof *windows);
-            else
-                memcpy(windows, call->inputs[0] + offset, (size_t)channels * sizeof *windows);
-        }
-}
-
-static void scatter_window_gradients(const struct call *call, int64_t pixel, const float *windows) {
-    const struct local *local = call->node->settings;
-    int64_t channels = call->node->input_shapes[0].channels;
-    for (int64_t row = 0; row < call->rows; row++)
-        for (int64_t cell = 0; cell < local->size * local->size; cell++, windows += channels) {
-            int64_t offset = cell_offset(call, row, pixel, cell);
-            for (int64_t channel = 0; offset >= 0 && channel < channels; channel++)
-                call->input_gradient[offset + channel] += windows[channel];
-        }
+        for (int64_t y = top; y < top + local->size; y++)
+            for (int64_t x = left; x < left + local->size; x++, at += in.channels)
+                if (y >= 0 && y < in.height && x >= 0 && x < in.width)
+                    transfer(arrays, at, ((row * in.height + y) * in.width + x) * in.channels,
+                             in.channels);
+                else if (!arrays.backward)
+                    memset(arrays.target + at, 0, (size_t)in.channels * sizeof(float));
 }
 
 static void gather_output_gradients(const struct call *call, int64_t pixel, float *gradients) {
@@ -90,7 +68,7 @@ static void forward(const struct call *call) {
     struct pixel_work work = work_of(call);
     int64_t filters = call->node->shape.channels, pixels = pixel_count(call->node);
     for (int64_t pixel = 0; pixel < pixels; pixel++) {
-        gather_windows(call, pixel, work.windows);
+        move_windows(call, pixel, (struct transfer){call->inputs[0], work.windows, false});
         dense_forward(&work.dense, work.windows,
                       call->parameters[WEIGHT] + pixel * work.weight_count,
                       call->parameters[BIAS] + pixel * filters, work.outputs);
@@ -102,15 +80,14 @@ static void forward(const struct call *call) {
 
 static void input_gradient(const struct call *call) {
     struct pixel_work work = work_of(call);
-    if (!call->add)
-        memset(call->input_gradient, 0,
-               (size_t)(call->rows * shape_size(call->node->input_shapes[0])) * sizeof(float));
+    for (int64_t row = 0; row < call->rows; row++)
+        input_gradient_row(call, row);
     for (int64_t pixel = 0; pixel < pixel_count(call->node); pixel++) {
         gather_output_gradients(call, pixel, work.outputs);
         dense_input_gradient(&work.dense, work.outputs,
                              call->parameters[WEIGHT] + pixel * work.weight_count, work.windows,
                              false);
-        scatter_window_gradients(call, pixel, work.windows);
+        move_windows(call, pixel, (struct transfer){work.windows, call->input_gradient, true});
     }
 }
 
@@ -123,8 +100,9 @@ static void bias_gradient(const struct call *call) {
 static void weight_gradient(const struct call *call) {
     struct pixel_work work = work_of(call);
     for (int64_t first = call->slice.first; first < call->slice.end; first += work.weight_count) {
-        gather_windows(call, first / work.weight_count, work.windows);
-        gather_output_gradients(call, first / work.weight_count, work.outputs);
+        int64_t pixel = first / work.weight_count;
+        move_windows(call, pixel, (struct transfer){call->inputs[0], work.windows, false});
+        gather_output_gradients(call, pixel, work.outputs);
         dense_weight_gradient(&work.dense, work.windows, work.outputs,
                               (struct span){0, work.dense.shape.inputs},
                               call->parameter_gradients[WEIGHT] + (first - call->slice.first));
@@ -143,10 +121,9 @@ static int64_t workspace(const struct call *call) {
 
 static struct cost cost(const struct call *call) {
     const struct node *node = call->node;
-    return (struct cost){2 * (double)call->rows * (double)parameter_size(&node->parameters[WEIGHT]),
-                         (double)pixel_count(node) * dense_seconds(call->processor,
-                                                                   pixel_layer(node),
-                                                                   PRODUCT_FORWARD, call->rows)};
+    double each = dense_seconds(call->processor, pixel_layer(node), PRODUCT_FORWARD, call->rows);
+    double flops = 2 * (double)call->rows * (double)parameter_size(&node->parameters[WEIGHT]);
+    return (struct cost){flops, each * (double)pixel_count(node)};
 }
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
@@ -167,21 +144,18 @@ static int list(const struct node *node, struct situation situation, const struc
 }
 
 static void describe_parameters(struct node *node) {
-    const struct local *local = node->settings;
+    const struct settings *local = node->settings;
     int64_t size = local->size, filters = local->filters, pixels = pixel_count(node);
     int64_t channels = node->input_shapes[0].channels, cell = size_multiply(channels, filters);
-    int64_t per_pixel = size_multiply(size * size, cell);
+    int64_t line = size_multiply(size, cell), per_pixel = size_multiply(size, line);
     float spread = 1 / sqrtf((float)pixel_layer(node).inputs);
     node->parameters[WEIGHT] = (struct parameter){
         .suffix = "weight",
         .rank = 5,
         .shape = {pixels, filters, channels, size, size},
         .axis_count = 5,
-        .axes = {{pixels, per_pixel},
-                 {filters, 1},
-                 {channels, filters},
-                 {size, size_multiply(size, cell)},
-                 {size, cell}},
+        .axes =
+            {{pixels, per_pixel}, {filters, 1}, {channels, filters}, {size, line}, {size, cell}},
         .spread = spread,
         .slice = per_pixel,
     };
@@ -198,7 +172,7 @@ static void describe_parameters(struct node *node) {
 }
 
 static tly_status configure(struct node *node) {
-    const struct local *local = node->settings;
+    const struct settings *local = node->settings;
     struct window window = {{local->size, local->size},
                             {local->stride, local->stride},
                             {local->pad, local->pad, local->pad, local->pad},
@@ -210,20 +184,13 @@ static tly_status configure(struct node *node) {
     return TLY_OK;
 }
 
-#define FIELD(name) offsetof(struct local, name)
-const struct operation local_operation = {
-    .kind = "local",
-    .least_inputs = 1,
-    .most_inputs = 1,
-    .attributes =
-        (const struct attribute[]){
-            {"filters", ATTRIBUTE_INTEGER, FIELD(filters), NULL, 1, INT32_MAX, .bare = true},
-            {"size", ATTRIBUTE_INTEGER, FIELD(size), "3", 1, .most = INT32_MAX},
-            {"stride", ATTRIBUTE_INTEGER, FIELD(stride), "1", 1, .most = INT32_MAX},
-            {"pad", ATTRIBUTE_INTEGER, FIELD(pad), "0", 0, .most = INT32_MAX},
-            {0},
-        },
-    .settings_size = sizeof(struct local),
-    .configure = configure,
-    .stages = list,
+static const struct attribute attributes[] = {
+    {SETTING("filters", ATTRIBUTE_INTEGER, struct settings, filters), NULL, 1, INT32_MAX,
+     .bare = true},
+    {SETTING("size", ATTRIBUTE_INTEGER, struct settings, size), "3", 1, INT32_MAX},
+    {SETTING("stride", ATTRIBUTE_INTEGER, struct settings, stride), "1", 1, INT32_MAX},
+    {SETTING("pad", ATTRIBUTE_INTEGER, struct settings, pad), "0", 0, INT32_MAX},
+    {0},
 };
+
+const struct operation local_operation = {ONE_INPUT("local", attributes, configure, list)};
