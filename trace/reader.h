@@ -1,19 +1,16 @@
-// Reads a trace, a TensorFlow memory log a PyTorch profile or a CUDA memory snapshot as one stream
+// Reads a trace, a TensorFlow memory log, a PyTorch profile or a CUDA memory snapshot as one stream
 // of events.
 #ifndef TRACE_READER_H
 #define TRACE_READER_H
 
+#include "tensortally.h"
 #include "trace/event.h"
 
 enum trace_format { FORMAT_NATIVE, FORMAT_TENSORFLOW, FORMAT_PYTORCH, FORMAT_SNAPSHOT };
-extern const char
-    *const trace_format_names[4]; // "tensortally", "tensorflow", "pytorch", "snapshot"
+extern const char *const trace_format_names[4];
 
 // The tensor that makes up the part of PyTorch's total that its profile does not itemise.
 #define STAND_IN_NAME "(held before profiling)"
-
-// The values are those of tly_status.
-enum trace_status { TRACE_OK, TRACE_FAILED, TRACE_INVALID, TRACE_NO_MEMORY };
 
 // What reading found out about the file as a whole.
 struct trace_source {
@@ -22,16 +19,16 @@ struct trace_source {
     int64_t cut_line;      // the last line, if it was cut short and left out; else 0
     int64_t damaged_lines; // TensorFlow records that other output broke into
     bool unrecognised;     // it failed because the file is no trace, log or profile at all
-    char error[1024];      // "path:line: cause"
 };
 
 // The event lasts for the call. Its op and the name, dtype and device of a tensor, and the name of
 // a layer or an access, and a note's text, are never NULL, and all text is UTF-8. Times and sizes
-// are not negative, and a file's sizes add up within 64 bits. Returns false if memory ran out.
+// are not negative, and a file's sizes add up within 64 bits. Returning false ends the reading
+// with "out of memory".
 typedef bool event_visitor(void *context, const struct event *event);
 
 // The content decides the format, gzipped or not. "-" is standard input.
-enum trace_status trace_read(const char *path, event_visitor *visit, void *context,
-                             struct trace_source *source);
+tly_status trace_read(const char *path, event_visitor *visit, void *context,
+                      struct trace_source *source);
 
 #endif

@@ -1,8 +1,33 @@
 #include "trace/schema.h"
 
+#include <string.h>
+
+const char *const category_names[CATEGORY_COUNT + 2] = {"input",      "weight",   "optimizer",
+                                                        "activation", "gradient", "weight_gradient",
+                                                        "workspace",  "unknown",  NULL};
+
+const char *const phase_names[PHASE_COUNT + 2] = {
+    "setup", "load", "forward", "backward", "recompute", "update", "teardown", "unknown", NULL};
+
+static const struct dtype dtypes[] = {
+    {"f32", "DT_FLOAT", "float", "6", 4},     {"bf16", "DT_BFLOAT16", "c10::BFloat16", "15", 2},
+    {"f16", "DT_HALF", "c10::Half", "5", 2},  {"i64", "DT_INT64", "long int", "4", 8},
+    {"i64", "DT_INT64", "long", "4", 8},      {"f64", "DT_DOUBLE", "double", "7", 8},
+    {"bool", "DT_BOOL", "bool", "11", 1},     {"u8", "DT_UINT8", "unsigned char", "0", 1},
+    {"i32", "DT_INT32", "int", "3", 4},       {"i8", "DT_INT8", "signed char", "1", 1},
+    {"i16", "DT_INT16", "short int", "2", 2}, {0}};
+
+const struct dtype *dtype_named(const char *any_name) {
+    for (const struct dtype *type = dtypes; any_name && type->name; type++)
+        if (!strcmp(any_name, type->profiler) || !strcmp(any_name, type->tensorflow) ||
+            !strcmp(any_name, type->name) || !strcmp(any_name, type->code))
+            return type;
+    return NULL;
+}
+
 // clang-format off
 #define AT(member) offsetof(struct event, member)
-#define KEY(key) #key, SNIPPET(",\"" #key "\":")
+#define KEY(key) #key, ",\"" #key "\":"
 #define OWN(key, type) {KEY(key), FIELD_##type, AT(key), 0}
 // NOLINTBEGIN(bugprone-macro-parentheses): a member's name cannot be bracketed
 #define FIELD(part, key, type) {KEY(key), FIELD_##type, AT(part.key), 0}
@@ -18,12 +43,12 @@
     FIELD(tensor, bytes, REQUIRED), FIELD(tensor, category, CATEGORY), WHERE, \
     FIELD(tensor, device, TEXT), FIELD(tensor, layer, TEXT), FIELD(tensor, source, TEXT)
 
-static const struct field layer_fields[] = {
+static const struct event_field layer_fields[] = {
     FIELD(layer, name, TEXT), FIELD(layer, kind, TEXT), LIST(layer, inputs, input_count, NAMES),
     FIELD(layer, shape, LAYER_SHAPE), FIELD(layer, parameters, INTEGER), FIELD(layer, device, TEXT),
     END};
 
-static const struct field plan_fields[] = {
+static const struct event_field plan_fields[] = {
     FIELD(plan, model, TEXT), FIELD(plan, mode, TEXT), FIELD(plan, policy, TEXT),
     FIELD(plan, dry_run, FLAG), FIELD(plan, batch, INTEGER), FIELD(plan, graph_version, INTEGER),
     FIELD(plan, tensor_peak_bytes, INTEGER), FIELD(plan, arena_bytes, INTEGER),
@@ -31,23 +56,23 @@ static const struct field plan_fields[] = {
     FIELD(plan, budget_bytes, NONZERO), FIELD(plan, overhead_bytes, NONZERO),
     FIELD(plan, duration_ns, INTEGER), OWN(step, INTEGER), END};
 
-static const struct field extend_fields[] = {
+static const struct event_field extend_fields[] = {
     FIELD(plan, graph_version, INTEGER), FIELD(plan, nodes_added, INTEGER),
     FIELD(plan, duration_ns, INTEGER), OWN(step, INTEGER), END};
 
-static const struct field pool_fields[] = {
+static const struct event_field pool_fields[] = {
     FIELD(usage, device, TEXT), FIELD(usage, in_use_bytes, INTEGER),
     FIELD(usage, reserved_bytes, INTEGER), FIELD(usage, resident_bytes, NONZERO),
     FIELD(usage, peak_resident_bytes, NONZERO), OWN(step, INTEGER), END};
 
-static const struct field run_fields[] = {
+static const struct event_field run_fields[] = {
     FIELD(plan, mode, TEXT), FIELD(plan, batch, NONZERO), OWN(step, INTEGER), END};
 
-static const struct field alloc_fields[] = {
+static const struct event_field alloc_fields[] = {
     FIELD(tensor, id, REQUIRED), TENSOR, FIELD(tensor, offset, OFFSET),
     FIELD(tensor, kept_for, TEXT), FIELD(tensor, why, TEXT), FIELD(tensor, variable, TEXT), END};
 
-static const struct field op_fields[] = {
+static const struct event_field op_fields[] = {
     WHERE, FIELD(operation, action, TEXT), FIELD(operation, device, TEXT),
     LIST(operation, layers, layer_count, NAMES), LIST(operation, reads, read_count, ACCESSES),
     LIST(operation, writes, write_count, ACCESSES), FIELD(operation, first_row, NONZERO),
@@ -55,42 +80,42 @@ static const struct field op_fields[] = {
     FIELD(operation, bands, NONZERO), FIELD(operation, recomputed_flops, NONZERO),
     FIELD(operation, duration_ns, NONZERO), END};
 
-static const struct field free_fields[] = {
+static const struct event_field free_fields[] = {
     FIELD(tensor, id, REQUIRED), FIELD(tensor, name, TEXT), WHERE, FIELD(tensor, device, TEXT), END};
 
-static const struct field step_fields[] = {
+static const struct event_field step_fields[] = {
     OWN(step, INTEGER), FIELD(usage, mode, TEXT), FIELD(usage, loss, NUMBER),
     FIELD(usage, in_use_bytes, INTEGER), FIELD(usage, reserved_bytes, INTEGER),
     FIELD(usage, resident_bytes, NONZERO), FIELD(usage, peak_resident_bytes, NONZERO),
     FIELD(usage, duration_ns, INTEGER), END};
 
-static const struct field eval_fields[] = {
+static const struct event_field eval_fields[] = {
     OWN(step, INTEGER), FIELD(score, name, TEXT), FIELD(score, value, NUMBER), END};
 
-static const struct field refused_fields[] = {
+static const struct event_field refused_fields[] = {
     TENSOR, FIELD(tensor, limit_bytes, INTEGER), FIELD(tensor, reserved_bytes, NONZERO),
     FIELD(tensor, device_free_bytes, NONZERO), FIELD(tensor, why, TEXT), END};
 
-static const struct field unpaired_alloc_fields[] = {TENSOR, END};
+static const struct event_field unpaired_alloc_fields[] = {TENSOR, END};
 
-static const struct field unpaired_free_fields[] = {
+static const struct event_field unpaired_free_fields[] = {
     FIELD(tensor, id, NONZERO), WHERE, FIELD(tensor, device, TEXT), END};
 
-static const struct field mark_fields[] = {OWN(step, INTEGER), END};
+static const struct event_field mark_fields[] = {OWN(step, INTEGER), END};
 
-static const struct field note_fields[] = {
+static const struct event_field note_fields[] = {
     FIELD(note, text, TEXT), FIELD(note, leak, FLAG), OWN(step, INTEGER), END};
 
-static const struct field start_fields[] = {
+static const struct event_field start_fields[] = {
     FIELD(usage, resident_bytes, NONZERO), FIELD(usage, peak_resident_bytes, NONZERO),
     OWN(step, INTEGER), END};
 
-static const struct field module_fields[] = {
+static const struct event_field module_fields[] = {
     FIELD(module, name, TEXT), FIELD(module, kind, TEXT), FIELD(module, source, TEXT),
     FIELD(module, root, FLAG), FIELD(module, compiled, FLAG), FIELD(module, stateful, FLAG),
     OWN(step, INTEGER), END};
 
-static const struct field optimizer_fields[] = {
+static const struct event_field optimizer_fields[] = {
     FIELD(module, kind, TEXT), FIELD(module, source, TEXT), FIELD(module, foreach, FLAG),
     FIELD(module, fused, FLAG), OWN(step, INTEGER), END};
 // clang-format on

@@ -3,7 +3,6 @@
 #define TRACE_SCHEMA_H
 
 #include "trace/event.h"
-#include "trace/snippet.h"
 
 #define TRACE_FORMAT "tensortally-trace"
 enum { TRACE_VERSION = 1, EVENT_KIND_COUNT = EVENT_OPTIMIZER + 1 };
@@ -25,18 +24,31 @@ enum field_type {
     FIELD_ACCESSES,
 };
 
-struct field {
-    const char *key;            // NULL ends a table
-    struct snippet after_comma; // ,"key":
+struct event_field {
+    const char *key;         // NULL ends a table
+    const char *after_comma; // ,"key":
     enum field_type type;
     size_t at, count_at; // within struct event; only lists have a count
 };
 
 struct event_schema {
     const char *name;
-    const struct field *fields;
+    const struct event_field *fields;
 };
 
 extern const struct event_schema event_schemas[EVENT_KIND_COUNT];
+
+// An element type under our name, TensorFlow's, and the name and the c10::ScalarType code that
+// PyTorch's profiler gives it.
+struct dtype {
+    const char *name, *tensorflow, *profiler, *code;
+    int64_t bytes;
+};
+
+const struct dtype *dtype_named(const char *any_name); // NULL for NULL, or if we lack it
+
+static inline bool phase_is_backward(enum phase phase) {
+    return phase == PHASE_BACKWARD || phase == PHASE_RECOMPUTE;
+}
 
 #endif

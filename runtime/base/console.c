@@ -1,11 +1,17 @@
 #include "base/console.h"
 
+#include <errno.h>
+
 // A stream may be flushed between a failure and its return, so tly_error() is left as it was.
 static ssize_t deliver(void *cookie, const char *text, size_t size) {
     const struct console_channel *channel = cookie;
     struct console *console = channel->console;
     bool can_fail = channel->kind == TLY_RESULT || channel->kind == TLY_PROGRESS;
-    if (!console->listener || (can_fail && console->failure.status != TLY_OK))
+    if (can_fail && console->failure.status != TLY_OK) {
+        errno = EIO;
+        return 0; // which sets the stream's ferror, so that a long result can end early
+    }
+    if (!console->listener)
         return (ssize_t)size;
     struct failure earlier = failure_keep(TLY_OK);
     error_set("the job's listener failed");
@@ -41,6 +47,8 @@ static tly_status listener_status(const struct console *console) {
 }
 
 tly_status console_close(struct console *console, tly_status status) {
+    if (console->failure.status != TLY_OK)
+        status = TLY_OK; // whatever else failed followed from the listener's failure
     for (tly_news kind = 0; kind <= TLY_WARNING; kind++) {
         if (console->channels[kind].stream)
             fclose(console->channels[kind].stream);
@@ -87,7 +95,7 @@ tly_status console_result(struct console *console, struct result *result) {
 }
 
 tly_status console_progress(struct console *console, json_t *object) {
-    TRY(print_json_line(console_stream(console, TLY_PROGRESS), object));
+    TRY(render(console_stream(console, TLY_PROGRESS), object, NULL));
     fflush(console_stream(console, TLY_PROGRESS));
     return listener_status(console);
 }

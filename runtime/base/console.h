@@ -1,5 +1,5 @@
-// A job's line to its listener: results, progress, notes and warnings go out, and a request to stop
-// comes in. Each kind of output is a stream, so a long result takes no memory outside the budget.
+// A job's results, progress, notes and warnings go to its listener, and a request to stop comes in.
+// Each kind of output is a stream, so a long result takes no memory outside the budget.
 #ifndef BASE_CONSOLE_H
 #define BASE_CONSOLE_H
 
@@ -26,7 +26,7 @@ struct console {
 
 // Call console_close even if this fails.
 tly_status console_open(struct console *console);
-// Returns `status`, or if that is TLY_OK, what the listener made of the last results.
+// Returns the listener's failure, if it has had one, or else `status`.
 tly_status console_close(struct console *console, tly_status status);
 
 // These two add the newline.

@@ -8,8 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-
-enum { FLOAT_DIGITS = 9, UNREADABLE = 0xFFFD };
+#include "base/utf8.h"
 
 struct short_text text_of_bytes(int64_t bytes) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
@@ -61,24 +60,17 @@ struct short_text text_of_duration(double seconds) {
     return result;
 }
 
-// LC_CTYPE must be UTF-8. A byte that begins no character is read alone, as UNREADABLE.
-static size_t read_character(const char *text, size_t size, wchar_t *character) {
-    size_t length = mbrtowc(character, text, size, &(mbstate_t){0});
-    if (length <= size && *character <= 0x10FFFF)
-        return length;
-    *character = UNREADABLE;
-    return 1;
-}
-
 int print_text(FILE *stream, const char *text, size_t size) {
     int columns = 0;
-    for (size_t length; size > 0; text += length, size -= length) {
-        wchar_t character;
-        length = read_character(text, size, &character);
-        int width = character == UNREADABLE ? -1 : wcwidth(character);
+    for (size_t at = 0; at < size;) {
+        int32_t character;
+        ptrdiff_t length =
+            utf8proc_iterate((const uint8_t *)text + at, (ptrdiff_t)(size - at), &character);
+        int width = length > 0 ? wcwidth(character) : -1; // this needs a UTF-8 locale
         if (stream)
-            fwrite(width < 0 ? "?" : text, 1, width < 0 ? 1 : length, stream);
+            fwrite(width < 0 ? "?" : text + at, 1, width < 0 ? 1 : (size_t)length, stream);
         columns += abs(width);
+        at += (size_t)size_max(length, 1);
     }
     return columns;
 }
@@ -88,14 +80,12 @@ void print_name(FILE *stream, const char *name) {
 }
 
 json_t *json_name(const char *bytes) {
-    size_t size = strlen(bytes);
-    char *clean = malloc(3 * size + 1), *end = clean;
+    char *clean = malloc(3 * strlen(bytes) + 1), *end = clean;
     if (!clean)
         return NULL;
-    for (size_t length; size > 0; bytes += length, size -= length) {
-        wchar_t character;
-        length = read_character(bytes, size, &character);
-        end = character == UNREADABLE ? stpcpy(end, "\uFFFD") : mempcpy(end, bytes, length);
+    for (size_t length; *bytes; bytes += length ? length : 1) {
+        length = utf8_character_length(bytes);
+        end = length ? mempcpy(end, bytes, length) : stpcpy(end, "\uFFFD");
     }
     json_t *string = json_stringn(clean, (size_t)(end - clean));
     free(clean);
@@ -109,16 +99,9 @@ json_t *json_figure(double value) {
 tly_status print_json(FILE *stream, json_t *value) {
     if (!value)
         return OUT_OF_MEMORY();
-    int failed = json_dumpf(value, stream,
-                            JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS));
+    int failed = json_dumpf(value, stream, JSON_STYLE | JSON_ENCODE_ANY);
     json_decref(value);
     return failed && !ferror(stream) ? OUT_OF_MEMORY() : TLY_OK;
-}
-
-tly_status print_json_line(FILE *stream, json_t *value) {
-    TRY(print_json(stream, value));
-    fputc('\n', stream);
-    return TLY_OK;
 }
 
 void print_note(FILE *stream, const char *format, va_list arguments) {

@@ -11,7 +11,8 @@
 struct short_text text_of_bytes(int64_t bytes);     // "512 B", "12.3 MiB"
 struct short_text text_of_count(int64_t count);     // "27,292,739"
 struct short_text text_of_duration(double seconds); // "12.5 ms", "3.2 s", "4m05s"
-// Somebody's name, safe for a terminal: control characters and stray bytes become '?'.
+// A name from the user or a file, safe for a terminal: control characters and stray bytes become
+// '?'.
 void print_name(FILE *stream, const char *name);
 // The same for `size` bytes. Returns the columns that they take; with no stream it only measures.
 int print_text(FILE *stream, const char *text, size_t size);
@@ -29,10 +30,9 @@ const char *plural(int64_t count); // "s", or "" for one
 json_t *json_name(const char *bytes);
 // A JSON number, or null for one that is not finite.
 json_t *json_figure(double value);
-// Prints an object or a list as one line, and releases it. NULL, as a failed json_pack gives, is
-// "out of memory".
-tly_status print_json_line(FILE *stream, json_t *value);
-tly_status print_json(FILE *stream, json_t *value); // any value, with no newline
+enum { JSON_STYLE = JSON_COMPACT | JSON_REAL_PRECISION(9) }; // as many digits as a float needs
+// Prints a value with no newline, and releases it. NULL, from a failed json_pack, is an error.
+tly_status print_json(FILE *stream, json_t *value);
 // Lines that are safe for a terminal; the last newline is added.
 void print_note(FILE *stream, const char *format, va_list arguments)
     __attribute__((format(printf, 2, 0)));

@@ -19,8 +19,8 @@ int64_t machine_resident_bytes(void);
 int64_t machine_peak_resident_bytes(void);
 int64_t machine_nanoseconds(void); // monotonic
 
-// The resident bytes again, for one who asks at every step: opening costs five times what reading
-// does. The caller closes the descriptor, unless it is -1, which reads 0.
+// For reading the resident bytes at every step, since opening the file costs five times as much as
+// reading it. The caller closes the descriptor, unless it is -1, which reads 0.
 int machine_open_gauge(void);
 int64_t machine_read_gauge(int gauge);
 

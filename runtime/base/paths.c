@@ -29,7 +29,7 @@ bool same_file(const char *first, const char *second) {
     return name && other_name && strcmp(name, other_name) == 0 && same_place(&one, &other);
 }
 
-const char *find_model(const char *name, char room[PATH_MAX]) {
+const char *find_model(const char *name, char buffer[PATH_MAX]) {
     // From the command's folder: as installed, and in a checkout.
     static const char *const folders[] = {"../share/tensortally/models", "../demos/models",
                                           "../demos/lesson", NULL};
@@ -39,7 +39,7 @@ const char *find_model(const char *name, char room[PATH_MAX]) {
     const char *home = dirname(command);
     for (const char *const *folder = folders; *folder; folder++)
         if (snprintf(path, sizeof path, "%s/%s/%s", home, *folder, name) < PATH_MAX &&
-            realpath(path, room))
-            return room;
+            realpath(path, buffer))
+            return buffer;
     return name;
 }

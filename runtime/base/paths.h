@@ -8,7 +8,7 @@
 // Whether writing to one would replace the other. Either may be NULL, or not exist yet.
 bool same_file(const char *first, const char *second);
 
-// `name`, or if that is a bare name and no file here, the example model so called, in `room`.
-const char *find_model(const char *name, char room[PATH_MAX]);
+// `name`, or if that is a bare name and no file here, the example model so called, in `buffer`.
+const char *find_model(const char *name, char buffer[PATH_MAX]);
 
 #endif

@@ -1,12 +1,10 @@
-// Counter-based randomness: a draw is a function of its key, so a replay or a resumed run repeats
-// it.
+// A random draw is a function of its key, so a replay or a resumed run repeats it.
 #ifndef BASE_RANDOM_H
 #define BASE_RANDOM_H
 
 #include <stdint.h>
 
-// SplitMix64's output function. Nest calls to key by more: random_mix(random_mix(seed, step),
-// image).
+// SplitMix64's output function. For a longer key: random_mix(random_mix(seed, step), image).
 static inline uint64_t random_mix(uint64_t key, uint64_t counter) {
     uint64_t bits = key + (counter + 1) * 0x9E3779B97F4A7C15U;
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;

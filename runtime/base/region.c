@@ -22,11 +22,11 @@ void *region_allocate(struct region *region, int64_t count, size_t size) {
         // A large array gets a block to itself, behind the one that is being filled.
         bool large = bytes > BLOCK_BYTES / 4;
         struct region_block **link = block && large ? &block->next : &region->blocks;
-        int64_t room = large ? bytes : BLOCK_BYTES;
-        block = calloc(1, sizeof *block + (size_t)room);
+        int64_t capacity = large ? bytes : BLOCK_BYTES;
+        block = calloc(1, sizeof *block + (size_t)capacity);
         if (!block)
             longjmp(*region->on_failure, 1);
-        block->size = room;
+        block->size = capacity;
         block->next = *link;
         *link = block;
     }

@@ -7,19 +7,19 @@
 #include "base/error.h"
 
 // Where keys are looked up: an item, and then the items that contain it.
-struct scope {
+struct render_scope {
     json_t *item;
     const char *name;
-    const struct scope *outer;
+    const struct render_scope *outer;
 };
 
-struct printer {
+struct layout_printer {
     FILE *stream;
     struct table table;
     tly_status status;
 };
 
-static json_t *look_up(const struct scope *scope, const char *path) {
+static json_t *look_up(const struct render_scope *scope, const char *path) {
     if (!strcmp(path, "."))
         return scope->item;
     size_t length = strcspn(path, ".");
@@ -34,7 +34,7 @@ static json_t *look_up(const struct scope *scope, const char *path) {
     return json_is_null(value) ? NULL : value;
 }
 
-static bool condition_holds(const struct scope *scope, const char *condition) {
+static bool condition_holds(const struct render_scope *scope, const char *condition) {
     const json_t *value = look_up(scope, condition + strspn(condition, "?!"));
     bool is_set = json_is_true(value) || json_number_value(value) != 0 ||
                   json_string_length(value) || json_array_size(value) || json_object_size(value);
@@ -97,7 +97,7 @@ static void print_value(FILE *out, const json_t *value, const char *format) {
 }
 
 // False if the value is absent. Without `out` it only finds that out.
-static bool print_placeholder(FILE *out, const struct scope *scope, char *key) {
+static bool print_placeholder(FILE *out, const struct render_scope *scope, char *key) {
     if (*key == '?' || *key == '!')
         return condition_holds(scope, key);
     if (*key == '@') {
@@ -121,7 +121,7 @@ static bool print_placeholder(FILE *out, const struct scope *scope, char *key) {
 
 // Prints `*text` up to its end or the end of a choice, and leaves it there. False if a value is
 // absent. Without `out` it only finds that out.
-static bool expand(FILE *out, const struct scope *scope, const char **text) {
+static bool expand(FILE *out, const struct render_scope *scope, const char **text) {
     bool complete = true;
     while (**text && **text != '|' && **text != ']') {
         char character = *(*text)++;
@@ -148,14 +148,15 @@ static bool expand(FILE *out, const struct scope *scope, const char **text) {
     return complete;
 }
 
-static void end_table(struct printer *printer) {
+static void end_table(struct layout_printer *printer) {
     tly_status status = table_print(&printer->table, printer->stream);
     if (status != TLY_OK)
         printer->status = status;
     printer->table.alignment = "l";
 }
 
-static void print_lines(struct printer *printer, const struct scope *scope, const char *text) {
+static void print_lines(struct layout_printer *printer, const struct render_scope *scope,
+                        const char *text) {
     char *lines = NULL;
     size_t size;
     FILE *out = open_memstream(&lines, &size);
@@ -175,10 +176,10 @@ static void print_lines(struct printer *printer, const struct scope *scope, cons
     free(lines);
 }
 
-static void print_layout(struct printer *printer, const struct scope *scope,
+static void print_layout(struct layout_printer *printer, const struct render_scope *scope,
                          const struct layout *layout);
 
-static void print_item(struct printer *printer, const struct scope *scope,
+static void print_item(struct layout_printer *printer, const struct render_scope *scope,
                        const struct layout *entry) {
     if (entry->text)
         print_lines(printer, scope, entry->text);
@@ -186,7 +187,7 @@ static void print_item(struct printer *printer, const struct scope *scope,
         print_layout(printer, scope, entry->lines);
 }
 
-static void print_items(struct printer *printer, const struct scope *outer,
+static void print_items(struct layout_printer *printer, const struct render_scope *outer,
                         const struct layout *entry) {
     json_t *items = look_up(outer, entry->each);
     json_int_t limit =
@@ -195,7 +196,7 @@ static void print_items(struct printer *printer, const struct scope *outer,
     void *member = json_object_iter(items);
     for (json_int_t i = 0; i < count; i++, member = json_object_iter_next(items, member)) {
         json_t *item = member ? json_object_iter_value(member) : json_array_get(items, (size_t)i);
-        struct scope scope = {item, json_object_iter_key(member), outer};
+        struct render_scope scope = {item, json_object_iter_key(member), outer};
         if (!limit || i < limit)
             print_item(printer, &scope, entry);
         else
@@ -204,7 +205,8 @@ static void print_items(struct printer *printer, const struct scope *outer,
     }
     if (!entry->rest || !limit || count <= limit)
         return;
-    struct scope rest = {json_pack("{sI sI}", "count", count - limit, "bytes", bytes), NULL, outer};
+    struct render_scope rest = {json_pack("{sI sI}", "count", count - limit, "bytes", bytes), NULL,
+                                outer};
     if (rest.item)
         print_lines(printer, &rest, entry->rest);
     else
@@ -212,7 +214,7 @@ static void print_items(struct printer *printer, const struct scope *outer,
     json_decref(rest.item);
 }
 
-static void print_layout(struct printer *printer, const struct scope *scope,
+static void print_layout(struct layout_printer *printer, const struct render_scope *scope,
                          const struct layout *layout) {
     for (const struct layout *entry = layout; entry->text || entry->lines; entry++) {
         if (entry->when && !condition_holds(scope, entry->when))
@@ -224,17 +226,21 @@ static void print_layout(struct printer *printer, const struct scope *scope,
         if (entry->each)
             print_items(printer, scope, entry);
         else if (entry->within)
-            print_item(printer, &(struct scope){look_up(scope, entry->within), NULL, scope}, entry);
+            print_item(printer, &(struct render_scope){look_up(scope, entry->within), NULL, scope},
+                       entry);
         else
             print_item(printer, scope, entry);
     }
 }
 
 tly_status render(FILE *stream, json_t *result, const struct layout *layout) {
-    if (!result || !layout)
-        return print_json_line(stream, result);
-    struct printer printer = {stream, {.alignment = "l"}, TLY_OK};
-    print_layout(&printer, &(struct scope){.item = result}, layout);
+    if (!result || !layout) {
+        TRY(print_json(stream, result));
+        fputc('\n', stream);
+        return TLY_OK;
+    }
+    struct layout_printer printer = {stream, {.alignment = "l"}, TLY_OK};
+    print_layout(&printer, &(struct render_scope){.item = result}, layout);
     end_table(&printer);
     json_decref(result);
     return printer.status;

@@ -33,8 +33,7 @@ struct layout {
     const char *each; // a list or an object: the text and lines are printed for each of its items
     int limit;        // the most items to print; 0 for all
     const char *limit_key; // or the key that holds that number
-    const char
-        *rest; // a text for those left out. It has their {count}, and the sum of their {bytes}
+    const char *rest; // a text for those left out, with their {count} and the sum of their {bytes}
 };
 
 // Prints `result` as text, or as one line of JSON if `layout` is NULL, and releases it. A NULL

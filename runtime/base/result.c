@@ -31,39 +31,25 @@ static tly_status print_item(FILE *stream, const struct long_list *list, int64_t
     return TLY_OK;
 }
 
-static tly_status print_key(FILE *stream, const char *key, bool *is_first) {
-    if (!*is_first)
-        fputc(',', stream);
-    *is_first = false;
-    TRY(print_json(stream, json_name(key)));
-    fputc(':', stream);
-    return TLY_OK;
-}
-
 static tly_status print_as_json(FILE *stream, const struct result *result) {
     if (!result->object)
         return OUT_OF_MEMORY();
-    bool is_first = true;
-    const char *key;
-    json_t *value;
     fputc('{', stream);
-    json_object_foreach(result->object, key, value) {
-        TRY(print_key(stream, key, &is_first));
-        TRY(print_json(stream, json_incref(value)));
-    }
-    for (const struct long_list *list = result->lists; list < result->lists + result->list_count;
-         list++) {
-        TRY(print_key(stream, list->key, &is_first));
-        fputc('[', stream);
-        for (int64_t index = 0; index < list->count; index++) {
-            if (index > 0)
-                fputc(',', stream);
-            TRY(print_item(stream, list, index));
+    if (json_dumpf(result->object, stream, JSON_STYLE | JSON_EMBED) != 0 && !ferror(stream))
+        return OUT_OF_MEMORY();
+    const char *comma = json_object_size(result->object) ? "," : "";
+    for (int i = 0; i < result->list_count; i++, comma = ",") {
+        fputs(comma, stream);
+        TRY(print_json(stream, json_name(result->lists[i].key))); // it may be a layer's name
+        fputs(":[", stream);
+        for (int64_t index = 0; index < result->lists[i].count; index++) {
+            fputs(index ? "," : "", stream);
+            TRY(print_item(stream, &result->lists[i], index));
         }
         fputc(']', stream);
     }
     if (result->part) {
-        TRY(print_key(stream, result->part_key, &is_first));
+        fprintf(stream, "%s\"%s\":", comma, result->part_key);
         TRY(print_as_json(stream, result->part));
     }
     fputc('}', stream);
@@ -83,11 +69,8 @@ static json_t *gather_for_text(const struct result *result) {
     }
     if (result->part)
         json_put(&object, result->part_key, gather_for_text(result->part));
-    const char *key;
-    json_t *value;
-    json_object_foreach(result->details, key, value) {
-        json_put(&object, key, json_incref(value));
-    }
+    if (result->details && json_object_update(object, result->details) != 0)
+        json_put(&object, "", NULL); // out of memory
     return object;
 }
 

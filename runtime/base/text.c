@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <locale.h>
 #include <math.h>
@@ -73,8 +74,7 @@ char *text_trim(char *text) {
 struct short_text text_lower(const char *text) {
     struct short_text lower = {""};
     for (size_t at = 0; text[at] && at + 1 < sizeof lower.text; at++)
-        lower.text[at] =
-            (char)(text[at] >= 'A' && text[at] <= 'Z' ? text[at] - 'A' + 'a' : text[at]);
+        lower.text[at] = (char)tolower_l((unsigned char)text[at], plain_locale());
     return lower;
 }
 
@@ -99,24 +99,22 @@ enum { CASE_BIT = 32 };
 // Edits between the words' first letters, in any case; swapping two neighbours is one edit.
 static size_t edit_distance(const char *left, const char *right) {
     enum { MOST = 48 };
-    size_t rows = strnlen(left, MOST), columns = strnlen(right, MOST), edits[MOST + 1][MOST + 1];
+    size_t rows = strnlen(left, MOST), columns = strnlen(right, MOST);
+    int64_t edits[MOST + 1][MOST + 1];
     for (size_t row = 0; row <= rows; row++)
         for (size_t column = 0; column <= columns; column++) {
-            size_t best = row + column;
+            int64_t best = (int64_t)(row + column);
             if (row > 0 && column > 0) {
                 bool differ = (left[row - 1] | CASE_BIT) != (right[column - 1] | CASE_BIT);
-                best = edits[row - 1][column - 1] + differ;
-                if (edits[row - 1][column] + 1 < best)
-                    best = edits[row - 1][column] + 1;
-                if (edits[row][column - 1] + 1 < best)
-                    best = edits[row][column - 1] + 1;
+                best = size_min(edits[row - 1][column - 1] + differ,
+                                size_min(edits[row - 1][column], edits[row][column - 1]) + 1);
             }
             if (row > 1 && column > 1 && left[row - 1] == right[column - 2] &&
-                left[row - 2] == right[column - 1] && edits[row - 2][column - 2] + 1 < best)
-                best = edits[row - 2][column - 2] + 1;
+                left[row - 2] == right[column - 1])
+                best = size_min(best, edits[row - 2][column - 2] + 1);
             edits[row][column] = best;
         }
-    return edits[rows][columns];
+    return (size_t)edits[rows][columns];
 }
 
 static bool abbreviates(const char *start, const char *whole) {
@@ -125,21 +123,20 @@ static bool abbreviates(const char *start, const char *whole) {
 }
 
 static bool is_letters(const char *text) {
-    for (; *text; text++)
-        if ((*text | CASE_BIT) < 'a' || (*text | CASE_BIT) > 'z')
-            return false;
-    return true;
+    while (isalpha_l((unsigned char)*text, plain_locale()))
+        text++;
+    return !*text;
 }
 
-// A slip for every three letters is near, up to three slips; otherwise SIZE_MAX. "conv" is near
+// One typo for every three letters is near, up to three; otherwise SIZE_MAX. "conv" is near
 // "convolution" too, but not "conv_transpose".
 static size_t distance_if_near(const char *word, const char *known) {
-    enum { EDIT = 100, MOST_SLIPS = 3 };
+    enum { EDIT = 100, MOST_TYPOS = 3 };
     size_t edits = edit_distance(word, known), length = strlen(known);
     if (edits > 1 &&
         (abbreviates(word, known) || (abbreviates(known, word) && is_letters(word + length))))
         return EDIT + edits;
-    return edits <= MOST_SLIPS && 3 * edits <= length + 1 ? EDIT * edits : SIZE_MAX;
+    return edits <= MOST_TYPOS && 3 * edits <= length + 1 ? EDIT * edits : SIZE_MAX;
 }
 
 static struct short_text list_choices(const char *const *words) {
@@ -171,12 +168,12 @@ struct short_text text_suggest(const char *word, const char *const *words) {
 }
 
 static tly_status read_whole(FILE *file, int64_t most_bytes, char **text, size_t *size) {
-    for (size_t room = 4096; !feof(file); room *= 2) {
-        char *larger = realloc(*text, room + 1);
+    for (size_t capacity = 4096; !feof(file); capacity *= 2) {
+        char *larger = realloc(*text, capacity + 1);
         if (!larger)
             return OUT_OF_MEMORY();
         *text = larger;
-        *size += fread(*text + *size, 1, room - *size, file);
+        *size += fread(*text + *size, 1, capacity - *size, file);
         if (ferror(file))
             return FAIL(TLY_INVALID, "%s", strerror(errno));
         if ((int64_t)*size > most_bytes)

@@ -25,7 +25,7 @@ bool text_same_word(const char *left, const char *right);  // in any letter case
 bool text_ends_with(const char *text, const char *ending); // likewise
 // `words` ends with NULL. The index of `word` in any letter case, or -1.
 int text_find_word(const char *word, const char *const *words);
-int text_nearest(const char *word, const char *const *words); // a slip away, or -1
+int text_nearest(const char *word, const char *const *words); // a typo or two away, or -1
 // For a message: "did you mean 'conv'?" if one of `words` is near, or else a short list of them.
 struct short_text text_suggest(const char *word, const char *const *words);
 

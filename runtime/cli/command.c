@@ -11,7 +11,7 @@ enum { HELP = 'h', HELP_ALL = 255, FIRST_LONG_CODE = 256 }; // what getopt_long 
 enum { MOST_OPTIONS = 96, PATH_SIZE = 64, MOST_COMMANDS = 16 };
 
 // A command's options as one list, in the forms that getopt_long and text_suggest take.
-struct parser {
+struct option_parser {
     tly_job *job;
     bool json;
     int help; // HELP or HELP_ALL, if either was asked for
@@ -23,7 +23,7 @@ struct parser {
     char letters[2 * MOST_OPTIONS + 4];
 };
 
-static void parser_add(struct parser *parser, tly_option option) {
+static void parser_add(struct option_parser *parser, tly_option option) {
     int index = parser->count++;
     parser->described[index] = option;
     parser->names[index] = option.name;
@@ -34,7 +34,7 @@ static void parser_add(struct parser *parser, tly_option option) {
         sprintf(strchr(parser->letters, '\0'), "%c%s", option.letter, option.value ? ":" : "");
 }
 
-static void parser_prepare(struct parser *parser, const struct command *command) {
+static void parser_prepare(struct option_parser *parser, const struct command *command) {
     tly_option option;
     while (tly_job_option(parser->job, parser->count, &option))
         parser_add(parser, option);
@@ -47,7 +47,7 @@ static void parser_prepare(struct parser *parser, const struct command *command)
     parser->options[parser->count + 1] = (struct option){"help-all", no_argument, NULL, HELP_ALL};
 }
 
-static tly_status parser_take(struct parser *parser, int index, const char *text) {
+static tly_status parser_take(struct option_parser *parser, int index, const char *text) {
     parser->given[index] = true;
     if (strcmp(parser->names[index], "json") != 0)
         return tly_job_set(parser->job, parser->names[index], text);
@@ -55,14 +55,14 @@ static tly_status parser_take(struct parser *parser, int index, const char *text
     return TLY_OK;
 }
 
-static int parser_find(const struct parser *parser, int code) {
+static int parser_find(const struct option_parser *parser, int code) {
     for (int index = 0; index < parser->count; index++)
         if (parser->options[index].val == code)
             return index;
     return -1;
 }
 
-static tly_status refuse_option(const struct parser *parser, int code, const char *word) {
+static tly_status refuse_option(const struct option_parser *parser, int code, const char *word) {
     int index = parser_find(parser, optopt);
     if (index >= 0)
         return FAIL(TLY_INVALID, "--%s %s", parser->names[index],
@@ -76,7 +76,7 @@ static tly_status refuse_option(const struct parser *parser, int code, const cha
                 text_suggest(name, parser->names).text);
 }
 
-static tly_status parser_read(struct parser *parser, int argc, char **argv) {
+static tly_status parser_read(struct option_parser *parser, int argc, char **argv) {
     for (int code; (code = getopt_long(argc, argv, parser->letters, parser->options, NULL)) >= 0;) {
         if (code == HELP || code == HELP_ALL) {
             parser->help = code;
@@ -99,15 +99,16 @@ static tly_status parser_read(struct parser *parser, int argc, char **argv) {
 }
 
 static tly_status check_arguments(const struct command *command, char **arguments, int count) {
-    if (count < command->least_arguments)
+    int needed = command->arguments == ONE_ARGUMENT ? 1 : 2;
+    if (count < needed)
         return FAIL(TLY_INVALID, "an argument is missing");
-    if (count > command->most_arguments)
-        return FAIL(TLY_INVALID, "unexpected argument '%s'", arguments[command->most_arguments]);
+    if (count > needed && command->arguments != TWO_OR_MORE_ARGUMENTS)
+        return FAIL(TLY_INVALID, "unexpected argument '%s'", arguments[needed]);
     return TLY_OK;
 }
 
 static tly_status parse_and_run(const struct command *command, const char *path, int argc,
-                                char **argv, struct parser *parser) {
+                                char **argv, struct option_parser *parser) {
     TRY(tly_job_create(strchr(path, ' ') + 1, &parser->job));
     if (command->prepare)
         TRY(command->prepare(parser->job));
@@ -151,7 +152,7 @@ static tly_status run_subcommand(const struct command *command, const char *path
 tly_status command_run(const struct command *command, const char *path, int argc, char **argv) {
     if (command->subcommands)
         return run_subcommand(command, path, argc, argv);
-    struct parser parser = {.letters = ":h"};
+    struct option_parser parser = {.letters = ":h"};
     tly_status status = parse_and_run(command, path, argc, argv, &parser);
     tly_job_free(parser.job);
     return status;

@@ -1,5 +1,5 @@
 // The commands that work on a model.
-#include "cli/commands.h"
+#include "cli/command.h"
 
 #define OPTIONS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -10,8 +10,6 @@ const struct command plan_command = {
     .example = "tensortally plan resnet50.net --budget 1GiB --max-batch",
     .first_options = OPTIONS("data", "mode", "max-batch", "curve", "batch", "input", "optimizer",
                              "policy", "budget", "trace", "report", "json"),
-    .least_arguments = 1,
-    .most_arguments = 1,
     .takes_model = true,
 };
 
@@ -23,8 +21,6 @@ const struct command train_command = {
                "    --budget 512MiB --save my.safetensors",
     .first_options = OPTIONS("data", "batch", "normalize", "head", "target", "validation", "epochs",
                              "lr", "freeze", "save", "resume", "budget"),
-    .least_arguments = 1,
-    .most_arguments = 1,
     .takes_model = true,
 };
 
@@ -35,8 +31,6 @@ const struct command eval_command = {
     .example = "tensortally eval photos.net --weights my.safetensors --data held-out",
     .first_options = OPTIONS("weights", "data", "validation", "normalize", "target", "budget",
                              "predictions", "json"),
-    .least_arguments = 1,
-    .most_arguments = 1,
     .takes_model = true,
 };
 
@@ -47,8 +41,7 @@ const struct command predict_command = {
     .example = "tensortally predict photos.net --weights my.safetensors cat.jpg holiday/",
     .first_options =
         OPTIONS("weights", "normalize", "names", "budget", "draw", "masks", "predictions", "json"),
-    .least_arguments = 2,
-    .most_arguments = ANY_NUMBER,
+    .arguments = TWO_OR_MORE_ARGUMENTS,
     .takes_model = true,
 };
 
@@ -60,8 +53,6 @@ const struct command convert_command = {
                "weights and running statistics alone, under PyTorch's names.",
     .example = "tensortally convert resnet.onnx --weights my.safetensors -o tuned.onnx\n"
                "tensortally convert resnet.onnx -o resnet.net",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .takes_model = true,
 };
 
@@ -76,8 +67,6 @@ const struct command report_command = {
                "tensortally report run.jsonl -o run.html",
     .first_options =
         OPTIONS("output", "data", "batch", "optimizer", "policy", "budget", "overwrite"),
-    .least_arguments = 1,
-    .most_arguments = 1,
     .takes_model = true,
     .writes_page = true,
 };

@@ -1,22 +1,12 @@
+#include <stdio.h>
 #include <string.h>
 
 #include "base/machine.h"
-#include "cli/commands.h"
-#include "cli/terminal/output.h"
+#include "cli/command.h"
 
 static const struct command *const commands[] = {
-    &plan_command,
-    &train_command,
-    &eval_command,
-    &predict_command,
-    &convert_command,
-
-    &trace_command,
-
-    &report_command,
-
-    NULL,
-};
+    &plan_command,    &train_command, &eval_command,   &predict_command,
+    &convert_command, &trace_command, &report_command, NULL};
 
 static const struct command tensortally = {
     .usage = "COMMAND [ARGUMENTS] [OPTIONS]",
@@ -44,7 +34,9 @@ int main(int argc, char **argv) {
     if (status == TLY_OK)
         status = output_flush();
     fflush(stdout);
-    if (status != TLY_OK)
+    if (status != TLY_OK) {
+        end_if_pipe_closed();
         note("tensortally: %s", tly_error());
+    }
     return (int)status;
 }

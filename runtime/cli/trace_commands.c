@@ -1,5 +1,5 @@
 // What `tensortally trace` can ask.
-#include "cli/commands.h"
+#include "cli/command.h"
 
 static const struct command summary_command = {
     .name = "summary",
@@ -7,8 +7,6 @@ static const struct command summary_command = {
     .summary = "The peak and what it is made of, whether memory grows, and what to change.",
     .example = "tensortally trace summary run.jsonl\n"
                "tensortally trace summary train.log.gz --json",
-    .least_arguments = 1,
-    .most_arguments = 1,
 };
 
 static const struct command advise_command = {
@@ -16,8 +14,6 @@ static const struct command advise_command = {
     .usage = "FILE [--budget SIZE]",
     .summary = "The changes to a PyTorch program that lower its peak most, with the peak of each.",
     .example = "tensortally trace advise run.jsonl --budget 2GiB",
-    .least_arguments = 1,
-    .most_arguments = 1,
 };
 
 static const struct command log_command = {
@@ -25,8 +21,6 @@ static const struct command log_command = {
     .usage = "FILE [--step N]",
     .summary = "The allocations and frees in order, with the bytes that are live after each.",
     .example = "tensortally trace log run.jsonl --step 1",
-    .least_arguments = 1,
-    .most_arguments = 1,
 };
 
 static const struct command live_command = {
@@ -35,8 +29,6 @@ static const struct command live_command = {
     .summary = "What is alive at the peak, or at a given step, operation or time.",
     .example = "tensortally trace live run.jsonl\n"
                "tensortally trace live run.jsonl --step 2 --op conv2 --phase backward",
-    .least_arguments = 1,
-    .most_arguments = 1,
 };
 
 static const struct command top_command = {
@@ -46,8 +38,6 @@ static const struct command top_command = {
     .details = "A tensor that every step allocates again is listed once.",
     .example = "tensortally trace top run.jsonl\n"
                "tensortally trace top run.jsonl --by lifetime --category activation -n 5",
-    .least_arguments = 1,
-    .most_arguments = 1,
 };
 
 static const struct command why_command = {
@@ -57,8 +47,7 @@ static const struct command why_command = {
     .details = "FILE and NAME may come in either order.",
     .example = "tensortally trace why run.jsonl maxpool1\n"
                "tensortally trace why run.jsonl conv2.weight.grad --step 3",
-    .least_arguments = 2,
-    .most_arguments = 2,
+    .arguments = TWO_ARGUMENTS,
 };
 
 static const struct command diff_command = {
@@ -67,8 +56,7 @@ static const struct command diff_command = {
     .summary = "What changed between two runs, largest first.",
     .details = "Tensors are matched by name, and compared by size and by their part in the peak.",
     .example = "tensortally trace diff last-use.jsonl lean.jsonl",
-    .least_arguments = 2,
-    .most_arguments = 2,
+    .arguments = TWO_ARGUMENTS,
 };
 
 static const struct command check_command = {
@@ -77,8 +65,6 @@ static const struct command check_command = {
     .summary = "Find leaks, double frees, frees of unknown ids and overlapping addresses.",
     .details = "Each fault is listed with its line. Exit status 1 means that there are some.",
     .example = "tensortally trace check run.jsonl",
-    .least_arguments = 1,
-    .most_arguments = 1,
 };
 
 static const struct command export_command = {
@@ -87,8 +73,6 @@ static const struct command export_command = {
     .summary = "Write JSON for Perfetto and chrome://tracing, or CSV with a row for each tensor.",
     .example = "tensortally trace export run.jsonl -o run.json\n"
                "tensortally trace export run.jsonl -o tensors.csv",
-    .least_arguments = 1,
-    .most_arguments = 1,
 };
 
 static const struct command import_command = {
@@ -99,8 +83,6 @@ static const struct command import_command = {
         "The other commands read these files directly; a trace is handier for jq and pandas.",
     .example = "tensortally trace import train.log -o train.jsonl\n"
                "tensortally trace import profile.json.gz -o torch.jsonl",
-    .least_arguments = 1,
-    .most_arguments = 1,
 };
 
 const struct command trace_command = {

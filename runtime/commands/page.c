@@ -93,8 +93,7 @@ static tly_status read_scene(const char *path, const char *device, struct scene 
     if (!(*scene = calloc(1, sizeof **scene)))
         return OUT_OF_MEMORY();
     (*scene)->reading.summary.ledger.device = device;
-    enum trace_status status = scene_read(*scene, path);
-    return status == TRACE_OK ? TLY_OK : FAIL(status, "%s", (*scene)->reading.source.error);
+    return scene_read(*scene, path);
 }
 
 static tly_status add_device(FILE *page, const char *path, const char *device) {

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
+#include "base/display.h"
 #include "base/error.h"
 #include "base/machine.h"
-#include "cli/commands.h"
-#include "cli/terminal/output.h"
+#include "cli/command.h"
 
 // MPI takes buffers as large as what it sums, so a large array goes in pieces.
 enum { PIECE_BYTES = 512 * KIB };
@@ -39,9 +39,9 @@ static void reduce(void *values, int64_t count, MPI_Datatype type, MPI_Op operat
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
-// Comes before every sum, and at the end. So a rank that fails meets the others wherever they
-// are, and none waits for ever. `count` is what this rank is about to sum, or -1.
-static void call_roll(tly_status status, int64_t count) {
+// All ranks exchange their status before every sum and at the end, so none waits for ever for one
+// that has failed. `count` is what this rank is about to sum, or -1.
+static void agree_on_status(tly_status status, int64_t count) {
     enum { STATUSES = TLY_NO_MEMORY + 1 };
     if (world.ended)
         return;
@@ -59,7 +59,7 @@ static void call_roll(tly_status status, int64_t count) {
 
 static tly_status sum(void *context, tly_type type, void *values, int64_t count) {
     (void)context;
-    call_roll(TLY_OK, count);
+    agree_on_status(TLY_OK, count);
     MPI_Datatype element = type == TLY_F64   ? MPI_DOUBLE
                            : type == TLY_F32 ? MPI_FLOAT
                                              : MPI_UINT32_T;
@@ -106,8 +106,8 @@ static tly_status run(int argc, char **argv) {
     return output_flush();
 }
 
-// Only rank 0 is heard. Another's notes are held, in case it is the one that fails.
-static FILE *fall_silent(int *errors) {
+// Only rank 0 prints. Another rank's notes are held, in case it is the one that fails.
+static FILE *hold_notes(int *errors) {
     FILE *notes = tmpfile();
     *errors = dup(STDERR_FILENO);
     if (freopen("/dev/null", "w", stdout))
@@ -115,8 +115,8 @@ static FILE *fall_silent(int *errors) {
     return notes;
 }
 
-// Its last few, since the rest are rank 0's too.
-static void speak_up(FILE *notes, int errors) {
+// Only the last few, since the rest are rank 0's too.
+static void print_held_notes(FILE *notes, int errors) {
     char line[ERROR_MESSAGE_SIZE];
     dup2(errors, STDERR_FILENO);
     if (!notes)
@@ -134,12 +134,12 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &world.ranks);
     share_cores();
-    FILE *notes = world.rank > 0 ? fall_silent(&errors) : NULL;
+    FILE *notes = world.rank > 0 ? hold_notes(&errors) : NULL;
 
-    call_roll(run(argc, argv), -1);
+    agree_on_status(run(argc, argv), -1);
     fflush(stdout);
     if (world.status != TLY_OK && world.culprit == world.rank) {
-        speak_up(notes, errors);
+        print_held_notes(notes, errors);
         note("tensortally-mpi: rank %d: %s", world.rank,
              world.out_of_step ? "the ranks are out of step: give all the same command"
                                : tly_error());

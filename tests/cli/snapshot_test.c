@@ -70,7 +70,7 @@ static void running_out_of_memory_shows_what_was_reserved(void **state) {
     struct event_tensor refusal = {0};
     struct trace_source source;
     assert_int_equal(trace_read(scratch_path("oom.pickle"), keep_refusal, &refusal, &source),
-                     TRACE_OK);
+                     TLY_OK);
     assert_int_equal(refusal.bytes, 30 << 20);
     assert_int_equal(refusal.reserved_bytes, 100 << 20);
     assert_int_equal(refusal.device_free_bytes, 2 << 20);
@@ -116,8 +116,8 @@ static void a_file_that_is_cut_anywhere_is_refused(void **state) {
         struct event_tensor unused;
         assert_int_equal(
             trace_read(scratch_bytes("cut", whole, length), keep_refusal, &unused, &source),
-            TRACE_INVALID);
-        assert_contains(source.error, "cut short");
+            TLY_INVALID);
+        assert_contains(tly_error(), "cut short");
     }
 }
 

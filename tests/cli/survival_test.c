@@ -1,5 +1,6 @@
 // Runs that are killed, interrupted, resumed, or meet a full disk.
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -153,8 +154,13 @@ static void failures_leave_the_earlier_checkpoint_whole(void **state) {
 
 // The run failed with `cause`, and "rescued" holds what an unbroken run has at the step it names.
 static void assert_rescued(struct outcome outcome, const char *cause) {
-    assert_in_range(outcome.status, 1, 2);
-    assert_contains(outcome.errors, cause);
+    if (cause) {
+        assert_in_range(outcome.status, 1, 2);
+        assert_contains(outcome.errors, cause);
+    } else { // a closed pipe ends it quietly
+        assert_int_equal(outcome.status, 128 + SIGPIPE);
+        assert_null(strstr(outcome.errors, "tensortally:"));
+    }
     assert_contains(outcome.errors, "Saved step ");
     long step = strtol(strstr(outcome.errors, "Saved step ") + strlen("Saved step "), NULL, 10);
     assert_true(step > 0);
@@ -168,7 +174,7 @@ static void a_run_that_fails_saves_its_last_whole_step(void **state) {
     const char *train = "$TENSORTALLY " TRAIN " --save rescued --steps 1000000";
     assert_rescued(
         shell("cd $SCRATCH; { %s --json; echo $? >status; } | head -1; exit $(cat status)", train),
-        "standard output");
+        NULL);
     assert_rescued(shell("cd $SCRATCH; ulimit -f 400; %s --trace long", train), "long");
     assert_rescued(shell("cd $SCRATCH; { %s --json --cache 1; echo $? >status; } |"
                          "{ read -r line; mv pictures/dark/3.pgm away; cat; };"

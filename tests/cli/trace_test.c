@@ -1,4 +1,5 @@
 #include <jansson.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -244,6 +245,22 @@ static void log_lists_allocations_and_frees_in_order(void **state) {
     expect_failure(TRACE "log " STORY " --step 7", 2, "no allocation or free in that step");
 }
 
+// The trace never ends, so only the closed pipe can stop the command.
+static void output_into_a_closed_pipe_ends_quietly(void **state) {
+    (void)state;
+    static const char *const commands[] = {"log", "log --json", "import", "export",
+                                           "export --format csv"};
+    scratch_text("pair", ALLOC(1, 4, ON("cpu:0")) "{\"event\":\"free\",\"id\":1}");
+    for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
+        struct outcome outcome =
+            shell("cd $SCRATCH; yes \"$(cat pair)\" 2>/dev/null | { timeout 60 " TRACE
+                  "%s -; echo $? >status; } | head -c 1; exit $(cat status)",
+                  commands[i]);
+        assert_string_equal(outcome.errors, "");
+        assert_int_equal(outcome.status, 128 + SIGPIPE);
+    }
+}
+
 static void diff_puts_the_largest_change_first(void **state) {
     (void)state;
     const char *json =
@@ -351,6 +368,7 @@ int main(void) {
         cmocka_unit_test(why_covers_every_kind_of_life),
         cmocka_unit_test(why_names_every_backward_step_that_needs_a_tensor),
         cmocka_unit_test(log_lists_allocations_and_frees_in_order),
+        cmocka_unit_test(output_into_a_closed_pipe_ends_quietly),
         cmocka_unit_test(diff_puts_the_largest_change_first),
         cmocka_unit_test(check_names_the_lines),
         cmocka_unit_test(export_writes_slices_and_counters),

@@ -12,16 +12,16 @@
 static struct summary summary;
 static struct trace_source source;
 
-static enum trace_status try_path(const char *path) {
+static tly_status try_path(const char *path) {
     summary_free(&summary);
-    enum trace_status status = trace_read(path, summary_add, &summary, &source);
+    tly_status status = trace_read(path, summary_add, &summary, &source);
     assert_true(summary_finish(&summary, &source));
     return status;
 }
 
 static int64_t peak_of(const char *path) {
-    if (try_path(path) != TRACE_OK)
-        fail_msg("%s", source.error);
+    if (try_path(path) != TLY_OK)
+        fail_msg("%s", tly_error());
     return summary.ledger.marked_bytes;
 }
 
@@ -31,9 +31,9 @@ static const char *made_by(const char *command) {
 }
 
 static void expect_refusal(const char *path, const char *message) {
-    assert_int_equal(try_path(path), TRACE_INVALID);
-    assert_contains(source.error, path);
-    assert_contains(source.error, message);
+    assert_int_equal(try_path(path), TLY_INVALID);
+    assert_contains(tly_error(), path);
+    assert_contains(tly_error(), message);
 }
 
 static void saving_a_file_another_way_changes_nothing(void **state) {
@@ -169,8 +169,11 @@ static void pytorch_adds_up_to_the_profilers_totals(void **state) {
     json_decref(root);
     assert_int_equal(peak_of(FIXTURES "profile.json.gz"), largest);
     assert_int_equal(summary.ledger.live_bytes, last);
-    assert_int_equal(totals_find(&summary.peak_by_name, STAND_IN_NAME)->bytes,
-                     5000 * sizeof(float));
+    int64_t stand_in_bytes = 0;
+    for (i = 0; i < summary.at_peak.count; i++)
+        if (!strcmp(summary.at_peak.tensors[i]->about.name, STAND_IN_NAME))
+            stand_in_bytes += summary.at_peak.tensors[i]->about.bytes;
+    assert_int_equal(stand_in_bytes, 5000 * sizeof(float));
     assert_int_equal(summary.growth.steps, 2);
 }
 
@@ -193,7 +196,7 @@ static void pytorch_events_are_sorted_and_given_their_operator(void **state) {
     assert_string_equal(summary.ledger.mark.op, "MmBackward0");
     assert_int_equal(summary.ledger.mark.phase, PHASE_BACKWARD);
     assert_int_equal(summary.ledger.mark.ns, 7500);
-    assert_string_equal(summary.devices.rows[0]->name, "cuda:0");
+    assert_string_equal(map_key_of(map_first(&summary.devices)), "cuda:0");
     assert_int_equal(summary.ledger.live_bytes, 150);
 }
 

@@ -56,7 +56,7 @@ static void write_tensor(struct trace_writer *writer, enum event_kind kind, int6
 static struct summary summarise(const char *name) {
     struct summary summary = {0};
     struct trace_source source;
-    assert_int_equal(trace_read(scratch_path(name), summary_add, &summary, &source), TRACE_OK);
+    assert_int_equal(trace_read(scratch_path(name), summary_add, &summary, &source), TLY_OK);
     assert_true(summary_finish(&summary, &source));
     return summary;
 }

@@ -1,7 +1,6 @@
 // trace check: finds leaks, and the faults of the allocator that wrote a trace.
 #include <search.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "trace/query/reading.h"
 
@@ -30,7 +29,7 @@ struct fault {
     int64_t other_line; // the first free, or the other tensor's allocation; or 0
 };
 
-enum { MOST_ID_RANGES = 16384, REMEMBERED_FREES = 4096 };
+enum { IDS_IN_BLOCK = 4096, MOST_ID_BLOCKS = 16384, REMEMBERED_FREES = 4096 };
 
 struct check_query {
     const struct summary *summary;
@@ -38,14 +37,9 @@ struct check_query {
     json_t *faults; // NULL once memory has run out
     int64_t counts[FAULT_KINDS], last_line;
 
-    bool has_unpaired; // then a free of an unknown id may belong to an allocation without one
-    void *placed;      // a search tree of the live tensors that have an address
-    // The ids allocated so far. They mostly count up, so a few ranges hold them all.
-    struct id_range {
-        int64_t first, last;
-    } ranges[MOST_ID_RANGES];
-    size_t range_count;
-    bool ranges_overflowed;
+    bool has_unpaired;   // then a free of an unknown id may belong to an allocation without one
+    void *placed;        // a search tree of the live tensors that have an address
+    struct map used_ids; // a bit for each id, in blocks. Ids mostly count up, so there are few
     struct {
         int64_t id, line;
     } recent_frees[REMEMBERED_FREES];
@@ -67,44 +61,18 @@ report(struct check_query *query, struct fault fault, const char *format, ...) {
                         "message", message));
 }
 
-// The first range that does not end before `id`.
-static size_t find_range(const struct check_query *query, int64_t id) {
-    size_t low = 0, high = query->range_count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (query->ranges[middle].last < id)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-static bool was_allocated(const struct check_query *query, int64_t id) {
-    size_t at = find_range(query, id);
-    return at < query->range_count && query->ranges[at].first <= id;
-}
-
-static void remember_new_id(struct check_query *query, int64_t id) {
-    size_t at = find_range(query, id), after = query->range_count - at;
-    struct id_range *next = &query->ranges[at];
-    bool joins_previous = at && next[-1].last == id - 1,
-         joins_next = after && next->first == id + 1;
-    if (joins_previous && joins_next) {
-        next[-1].last = next->last;
-        memmove(next, next + 1, (after - 1) * sizeof *next);
-        query->range_count--;
-    } else if (joins_previous) {
-        next[-1].last = id;
-    } else if (joins_next) {
-        next->first = id;
-    } else if (query->range_count < MOST_ID_RANGES) {
-        memmove(next + 1, next, after * sizeof *next);
-        *next = (struct id_range){id, id};
-        query->range_count++;
-    } else {
-        query->ranges_overflowed = true;
-    }
+// Whether an id was allocated before. If `is_new`, it is remembered, while there is space.
+static bool was_allocated(struct check_query *query, int64_t id, bool is_new) {
+    struct map_key key = INTEGER_KEY((int64_t)((uint64_t)id / IDS_IN_BLOCK));
+    uint64_t *block = is_new && query->used_ids.count < MOST_ID_BLOCKS
+                          ? map_insert(&query->used_ids, key, IDS_IN_BLOCK / 8, NULL)
+                          : map_find(&query->used_ids, key);
+    if (!block)
+        return false;
+    uint64_t *word = &block[(uint64_t)id % IDS_IN_BLOCK / 64], bit = UINT64_C(1) << (id & 63);
+    bool was_set = *word & bit;
+    *word |= is_new ? bit : 0;
+    return was_set;
 }
 
 // Tensors that overlap compare as equal, so inserting one finds the other.
@@ -142,12 +110,10 @@ static void check_alloc(struct check_query *query, const struct ledger *ledger,
                         const struct event *event) {
     int64_t id = event->tensor.id;
     int64_t first_line = ledger->touched ? 0 : ledger_find(ledger, id)->made.line;
-    if (first_line || was_allocated(query, id))
+    if (was_allocated(query, id, true) || first_line)
         report(query, (struct fault){FAULT_REUSED_ID, event->line, id, first_line},
                "%s is given id %" PRId64 ", which %s", event->tensor.name, id,
                first_line ? "is still live" : "was used before");
-    else
-        remember_new_id(query, id);
     if (ledger->touched)
         check_place(query, ledger->touched);
 }
@@ -165,12 +131,12 @@ static void check_release(struct check_query *query, struct tensor *tensor,
         query->recent_frees[slot].line = event->line;
     } else if (first_line) {
         report(query, fault, "id %" PRId64 " was already freed on line %" PRId64, id, first_line);
-    } else if (was_allocated(query, id)) {
+    } else if (was_allocated(query, id, false)) {
         report(query, fault, "id %" PRId64 " was already freed", id);
     } else {
         fault.kind = FAULT_UNKNOWN_ID;
         report(query, fault, "id %" PRId64 " is freed, but %s", id,
-               query->ranges_overflowed ? "is not live" : "was never allocated");
+               query->used_ids.count == MOST_ID_BLOCKS ? "is not live" : "was never allocated");
     }
 }
 
@@ -202,8 +168,7 @@ static bool is_left_behind(const struct tensor *tensor, const struct growth *gro
            category != CATEGORY_WEIGHT_GRADIENT;
 }
 
-static void report_leak(struct tensor *tensor, void *context) {
-    struct check_query *query = context;
+static void check_leak(struct check_query *query, const struct tensor *tensor) {
     const struct event_tensor *about = &tensor->about;
     if (strcmp(about->name, STAND_IN_NAME) != 0 &&
         (!query->summary->stopped || is_left_behind(tensor, &query->summary->growth)))
@@ -218,7 +183,8 @@ static tly_status conclude(struct trace_query *query, struct check_query *check)
         report(check, (struct fault){FAULT_UNFINISHED, check->last_line, 0, 0},
                "the trace stops here, so its process was killed or is still running");
     if (!summary->started) // a recording judges its own leaks, since it sees who holds a tensor
-        ledger_visit_live(&summary->ledger, report_leak, check);
+        for (struct tensor **live = map_first(&summary->ledger.live); live; live = map_next(live))
+            check_leak(check, *live);
     json_t *counts = json_object();
     struct sentence tally = {""};
     int64_t total = 0;
@@ -256,6 +222,7 @@ tly_status query_check(struct trace_query *query) {
     if (status == TLY_OK)
         status = conclude(query, check);
     tdestroy(check->placed, leave_to_ledger);
+    map_free(&check->used_ids);
     json_decref(check->faults);
     free(check);
     summary_free(&reading.summary);

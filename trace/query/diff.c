@@ -1,10 +1,10 @@
 // trace diff: what changed between two traces, name by name.
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/arithmetic.h"
 #include "trace/query/reading.h"
 
-enum { MOST_SIZED_NAMES = 65536 };
+enum { MOST_SIZED_NAMES = 131072 };
 
 #define PAIR(key) \
     "[{" key ".a:bytes}|unknown]\t[{" key ".b:bytes}|unknown]\t[{" key ".change:change}]"
@@ -22,38 +22,42 @@ static const struct layout layout[] = {
      .rest = "{count} more\t"},
     {0}};
 
-struct change {
-    const char *name;
+struct size_change {
     int64_t bytes[2], at_peak_bytes[2]; // 0 where a trace has no such tensor, or cannot tell
 };
 
+struct diff_query {
+    struct reading readings[2];
+    int side;           // the one being read
+    struct map changes; // by name
+};
+
+static struct size_change *change_of(struct diff_query *diff, const struct tensor *tensor) {
+    return map_insert(&diff->changes, text_key(tensor->about.name), sizeof(struct size_change),
+                      NULL);
+}
+
 // Keeps the largest allocation under each name, until there are too many names.
 static bool visit(void *context, const struct ledger *ledger, const struct event *event) {
-    struct totals *sizes = context;
-    if (!ledger->touched || event->kind == EVENT_FREE || sizes->count > MOST_SIZED_NAMES)
+    struct diff_query *diff = context;
+    if (!ledger->touched || event->kind == EVENT_FREE || diff->changes.count > MOST_SIZED_NAMES)
         return true;
-    struct total *size = totals_add(sizes, event->tensor.name, 0);
-    if (size && event->tensor.bytes > size->bytes)
-        size->bytes = event->tensor.bytes;
-    return size;
+    struct size_change *change = change_of(diff, ledger->touched);
+    if (change)
+        change->bytes[diff->side] = size_max(change->bytes[diff->side], event->tensor.bytes);
+    return change;
 }
 
-static int64_t bytes_of(const struct totals *totals, const char *name) {
-    const struct total *total = totals_find(totals, name);
-    return total ? total->bytes : 0;
-}
-
-static int64_t magnitude(const struct change *change) {
-    int64_t size = llabs(change->bytes[1] - change->bytes[0]);
-    int64_t at_peak = llabs(change->at_peak_bytes[1] - change->at_peak_bytes[0]);
-    return size > at_peak ? size : at_peak;
+static int64_t magnitude(const struct size_change *change) {
+    return size_max(llabs(change->bytes[1] - change->bytes[0]),
+                    llabs(change->at_peak_bytes[1] - change->at_peak_bytes[0]));
 }
 
 static int compare_changes(const void *left, const void *right) {
-    const struct change *a = left, *b = right;
+    const void *a = *(const void *const *)left, *b = *(const void *const *)right;
     if (magnitude(a) != magnitude(b))
         return magnitude(a) > magnitude(b) ? -1 : 1;
-    return strcmp(a->name, b->name);
+    return strcmp(map_key_of(a), map_key_of(b));
 }
 
 static json_t *json_pair(int64_t a, int64_t b) {
@@ -61,37 +65,27 @@ static json_t *json_pair(int64_t a, int64_t b) {
                      (json_int_t)(b - a));
 }
 
-// `sizes` is NULL if they are not known.
-static json_t *json_changes(const struct reading readings[2], const struct totals *sizes,
-                            bool complete) {
-    const struct totals *at_peak[2] = {&readings[0].summary.peak_by_name,
-                                       &readings[1].summary.peak_by_name};
-    const struct totals *names[2] = {sizes ? &sizes[0] : at_peak[0],
-                                     sizes ? &sizes[1] : at_peak[1]};
-    struct change *changes = calloc(names[0]->count + names[1]->count + 1, sizeof *changes);
-    if (!changes)
+static json_t *json_changes(const struct map *changes, bool sized, bool complete) {
+    struct size_change **sorted = calloc(changes->count + 1, sizeof(struct size_change *));
+    if (!sorted)
         return NULL;
     size_t count = 0;
-    for (int side = 0; side < 2; side++)
-        for (size_t row = 0; row < names[side]->count; row++) {
-            struct change change = {.name = names[side]->rows[row]->name};
-            for (int i = 0; i < 2; i++) {
-                change.bytes[i] = sizes ? bytes_of(names[i], change.name) : 0;
-                change.at_peak_bytes[i] = complete ? bytes_of(at_peak[i], change.name) : 0;
-            }
-            if (magnitude(&change) && (side == 0 || !totals_find(names[0], change.name)))
-                changes[count++] = change;
-        }
-    qsort(changes, count, sizeof *changes, compare_changes);
+    for (struct size_change *change = map_first(changes); change; change = map_next(change)) {
+        if (!sized)
+            change->bytes[0] = change->bytes[1] = 0;
+        if (magnitude(change))
+            sorted[count++] = change;
+    }
+    qsort(sorted, count, sizeof(struct size_change *), compare_changes);
     json_t *rows = json_array();
-    for (const struct change *row = changes; row < changes + count; row++)
+    for (size_t i = 0; i < count; i++) {
+        const int64_t *bytes = sorted[i]->bytes, *at_peak = sorted[i]->at_peak_bytes;
         json_push(&rows,
-                  json_pack("{ss so so}", "name", row->name, "bytes",
-                            sizes ? json_pair(row->bytes[0], row->bytes[1]) : json_null(),
-                            "at_peak_bytes",
-                            complete ? json_pair(row->at_peak_bytes[0], row->at_peak_bytes[1])
-                                     : json_null()));
-    free(changes);
+                  json_pack("{ss so so}", "name", map_key_of(sorted[i]), "bytes",
+                            sized ? json_pair(bytes[0], bytes[1]) : json_null(), "at_peak_bytes",
+                            complete ? json_pair(at_peak[0], at_peak[1]) : json_null()));
+    }
+    free(sorted);
     return rows;
 }
 
@@ -107,13 +101,20 @@ static void put_peaks(json_t **object, const struct summary *a, const struct sum
     json_put(object, "live_at_end_bytes", json_pair(a->ledger.live_bytes, b->ledger.live_bytes));
 }
 
-static tly_status compare(struct trace_query *query, struct reading readings[2],
-                          const struct totals sizes[2]) {
-    for (int side = 0; side < 2; side++)
-        TRY(query_read(query, &readings[side]));
-    const struct summary *a = &readings[0].summary, *b = &readings[1].summary;
-    bool complete = a->complete && b->complete;
-    bool sized = sizes[0].count <= MOST_SIZED_NAMES && sizes[1].count <= MOST_SIZED_NAMES;
+static tly_status compare(struct trace_query *query, struct diff_query *diff) {
+    for (; diff->side < 2; diff->side++)
+        TRY(query_read(query, &diff->readings[diff->side]));
+    const struct summary *a = &diff->readings[0].summary, *b = &diff->readings[1].summary;
+    bool complete = a->complete && b->complete, sized = diff->changes.count <= MOST_SIZED_NAMES;
+    for (int side = 0; complete && side < 2; side++) {
+        const struct tensor_list *at_peak = &diff->readings[side].summary.at_peak;
+        for (size_t i = 0; i < at_peak->count; i++) {
+            struct size_change *change = change_of(diff, at_peak->tensors[i]);
+            if (!change)
+                return OUT_OF_MEMORY();
+            change->at_peak_bytes[side] += at_peak->tensors[i]->about.bytes;
+        }
+    }
     if (!sized)
         query_note(query, "with more than %d names, only the tensors at the peaks are compared",
                    MOST_SIZED_NAMES);
@@ -125,18 +126,16 @@ static tly_status compare(struct trace_query *query, struct reading readings[2],
     else
         json_put(&result, "tensor_peak_bytes",
                  json_pack("{so so sn}", "a", json_peak(a), "b", json_peak(b), "change"));
-    json_put(&result, "tensors", json_changes(readings, sized ? sizes : NULL, complete));
+    json_put(&result, "tensors", json_changes(&diff->changes, sized, complete));
     return query_return(query, result, layout);
 }
 
 tly_status query_diff(struct trace_query *query) {
-    struct totals sizes[2] = {0};
-    struct reading readings[2] = {{query->inputs[0], visit, .context = &sizes[0]},
-                                  {query->inputs[1], visit, .context = &sizes[1]}};
-    tly_status status = compare(query, readings, sizes);
-    for (int side = 0; side < 2; side++) {
-        totals_free(&sizes[side]);
-        summary_free(&readings[side].summary);
-    }
+    struct diff_query diff = {.readings = {{query->inputs[0], visit, .context = &diff},
+                                           {query->inputs[1], visit, .context = &diff}}};
+    tly_status status = compare(query, &diff);
+    summary_free(&diff.readings[0].summary);
+    summary_free(&diff.readings[1].summary);
+    map_free(&diff.changes);
     return status;
 }

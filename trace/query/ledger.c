@@ -46,7 +46,7 @@ static void cut_to_layer(const struct ledger *ledger, char *name, const char *op
         name[op_length] = '\0';
         return;
     }
-    for (char *dot; !totals_find(&ledger->layers, name); *dot = '\0')
+    for (char *dot; !map_find(&ledger->layers, text_key(name)); *dot = '\0')
         if (!ledger->layers.count || !(dot = strrchr(name, '.'))) {
             name[strcspn(name, "./")] = '\0';
             return;
@@ -64,13 +64,13 @@ struct tensor *tensor_create(const struct ledger *ledger, const struct event *ev
                             &draft.about.kept_for, &draft.about.why,      &draft.maker,
                             &draft.about.source,   &draft.about.variable, &draft.layer};
     size_t size = sizeof draft;
-    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
         size += *texts[i] ? strlen(*texts[i]) + 1 : 0;
     struct tensor *tensor = malloc(size);
     if (!tensor)
         return NULL;
     char *next = (char *)(tensor + 1), *last = next;
-    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
         if (*texts[i]) {
             last = next;
             next = stpcpy(last, *texts[i]) + 1;
@@ -97,7 +97,7 @@ const char *memory_name(const char *device) {
     return !strchr(device, ':') || !strncmp(device, "cpu:", 4) ? "cpu" : device;
 }
 
-static bool takes_the_lead(const struct ledger *ledger, const struct memory_use *memory) {
+static bool becomes_main(const struct ledger *ledger, const struct memory_use *memory) {
     const struct memory_use *leader = ledger->memory;
     if (ledger->device)
         return !strcmp(memory->name, strncmp(ledger->device, "cpu:", 4) ? ledger->device : "cpu");
@@ -110,7 +110,7 @@ static void count(struct ledger *ledger, const struct tensor *tensor, int sign) 
     memory->bytes += sign * tensor->about.bytes;
     memory->category_bytes[tensor->about.category] += sign * tensor->about.bytes;
     memory->peak_bytes = size_max(memory->peak_bytes, memory->bytes);
-    if (memory != ledger->memory && !takes_the_lead(ledger, memory))
+    if (memory != ledger->memory && !becomes_main(ledger, memory))
         return;
     ledger->memory = memory;
     ledger->live_count = memory->count;
@@ -168,8 +168,7 @@ static bool apply_reads(struct ledger *ledger, const struct event *event) {
 bool ledger_apply(struct ledger *ledger, const struct event *event) {
     tensor_release(ledger->touched);
     ledger->touched = NULL;
-    if (event->ns > ledger->last_ns)
-        ledger->last_ns = event->ns;
+    ledger->last_ns = size_max(ledger->last_ns, event->ns);
     switch (event->kind) {
     case EVENT_ALLOC:
     case EVENT_UNPAIRED_ALLOC:
@@ -179,7 +178,7 @@ bool ledger_apply(struct ledger *ledger, const struct event *event) {
     case EVENT_OP:
         return apply_reads(ledger, event);
     case EVENT_LAYER:
-        return totals_add(&ledger->layers, event->layer.name, 0);
+        return map_intern(&ledger->layers, event->layer.name);
     default:
         return true;
     }
@@ -204,11 +203,6 @@ bool ledger_mark(struct ledger *ledger, const struct event *event) {
 
 bool ledger_is_above_mark(const struct ledger *ledger) {
     return ledger->live_bytes > ledger->marked_bytes || ledger->memory != ledger->marked_memory;
-}
-
-void ledger_visit_live(const struct ledger *ledger, tensor_visitor *visit, void *context) {
-    for (struct tensor **entry = map_first(&ledger->live); entry; entry = map_next(entry))
-        visit(*entry, context);
 }
 
 static int compare_sizes(const void *left, const void *right) {
@@ -252,7 +246,7 @@ void ledger_free(struct ledger *ledger) {
         tensor_release(*entry);
     map_free(&ledger->live);
     map_free(&ledger->memories);
-    totals_free(&ledger->layers);
+    map_free(&ledger->layers);
     free(ledger->mark.op);
     *ledger = (struct ledger){0};
 }

@@ -2,8 +2,8 @@
 #ifndef TRACE_QUERY_LEDGER_H
 #define TRACE_QUERY_LEDGER_H
 
+#include "base/map.h"
 #include "trace/event.h"
-#include "trace/query/totals.h"
 
 struct moment {
     int64_t line; // 0 if it has not happened
@@ -62,17 +62,14 @@ struct ledger {
     int64_t marked_bytes;
     const struct memory_use *marked_memory;
 
-    struct map live; // from ids to tensors, oldest first
-    struct map memories;
-    struct totals layers;
+    struct map live;             // from ids to pointers to tensors, oldest first
+    struct map memories, layers; // by name
     int64_t allocations, marked_allocations;
     struct tensor *freed_since_mark;
 };
 
 bool ledger_apply(struct ledger *ledger, const struct event *event); // false if memory ran out
 struct tensor *ledger_find(const struct ledger *ledger, int64_t id); // NULL unless it is live
-typedef void tensor_visitor(struct tensor *tensor, void *context);
-void ledger_visit_live(const struct ledger *ledger, tensor_visitor *visit, void *context);
 void ledger_free(struct ledger *ledger);
 
 // The tensor of an event, outside the ledger, for the caller to release. NULL if memory ran out.

@@ -1,5 +1,4 @@
-// trace log: allocations and frees in order. It prints as it reads, since a trace can be any
-// length.
+// trace log: allocations and frees in order. A trace can be long, so it prints as it reads.
 #include "trace/query/reading.h"
 #include "trace/schema.h"
 
@@ -24,23 +23,18 @@ static bool print_page(struct log_query *log) {
     return render(log->query->results, json_pack("{so}", "events", page), layout) == TLY_OK;
 }
 
-static json_t *json_row(const char *event, const struct tensor *tensor, int64_t live_bytes) {
-    json_t *row = json_pack("{ss so sI}", "event", event, "at",
-                            json_moment(tensor->freed.line ? &tensor->freed : &tensor->made),
-                            "live_bytes", (json_int_t)live_bytes);
-    if (!json_object_update_new(row, json_tensor(tensor)))
-        return row;
-    json_decref(row);
-    return NULL;
-}
-
 static bool visit(void *context, const struct ledger *ledger, const struct event *event) {
     struct log_query *log = context;
     const struct tensor *tensor = ledger->touched;
     if (!tensor || (log->step >= 0 && event->step != log->step))
         return true;
-    json_t *row = json_row(event_schemas[event->kind].name, tensor,
-                           tensor->memory ? tensor->memory->bytes : ledger->live_bytes);
+    if (ferror(log->query->results))
+        return false;
+    json_t *row = json_tensor(tensor);
+    json_put(&row, "event", json_string(event_schemas[event->kind].name));
+    json_put(&row, "at", json_moment(tensor->freed.line ? &tensor->freed : &tensor->made));
+    json_put(&row, "live_bytes",
+             json_integer(tensor->memory ? tensor->memory->bytes : ledger->live_bytes));
     log->count++;
     if (log->query->json) {
         fputs(log->count > 1 ? "," : "{\"events\":[", log->query->results);

@@ -3,7 +3,6 @@
 
 #include "base/arithmetic.h"
 #include "trace/advice/advice.h"
-#include "trace/query/peak.h"
 #include "trace/query/reading.h"
 
 enum { SHOWN_ROWS = 10, LISTED_TENSORS = 100 };
@@ -96,12 +95,12 @@ static void put_levels(json_t **object, const struct summary *summary, int64_t d
     json_put(object, "peak", json_moment(&ledger->mark));
     put_peak_groups(object, summary, depth);
     json_t *devices = json_object();
-    for (size_t i = 0; i < summary->devices.count; i++)
-        json_put(&devices, summary->devices.rows[i]->name,
-                 json_integer(summary->devices.rows[i]->most_bytes));
-    json_put(object, "device_peaks", devices);
+    for (struct device_use *each = map_first(&summary->devices); each; each = map_next(each))
+        if (each->has_tensors)
+            json_put(&devices, map_key_of(each), json_integer(each->peak_bytes));
     json_put(object, "device",
-             summary->devices.count > 1 ? json_string(ledger->memory->name) : json_null());
+             json_object_size(devices) > 1 ? json_string(ledger->memory->name) : json_null());
+    json_put(object, "device_peaks", devices);
     json_put(object, "live_at_end_bytes", json_integer(ledger->live_bytes));
     json_put(object, "live_at_end_count", json_integer(ledger->live_count));
     struct tensor_list at_end;
@@ -140,7 +139,7 @@ static void put_overheads(json_t **object, const struct summary *summary) {
     const struct event_tensor *refused = summary->refused ? &summary->refused->about : NULL;
     json_put(object, "reserved_bytes", json_unless_zero(summary->reserved_bytes));
     json_put(object, "peak_reserved_bytes", json_unless_zero(summary->peak_reserved_bytes));
-    json_put(object, "fragmented_bytes", json_unless_zero(summary_fragmented_bytes(summary)));
+    json_put(object, "fragmented_bytes", json_unless_zero(summary->fragmented_bytes));
     json_put(object, "reserved_at_refusal_bytes",
              json_unless_zero(refused ? refused->reserved_bytes : 0));
     json_put(object, "device_free_at_refusal_bytes",

@@ -1,7 +1,6 @@
-#include "trace/query/peak.h"
-
+// The peak, summed in several ways.
 #include <ctype.h>
-#include <string.h>
+#include <stdlib.h>
 
 #include "trace/query/reading.h"
 
@@ -27,52 +26,75 @@ static struct sentence shorten_path(const char *path, int64_t depth, bool folds)
     }
 }
 
-static json_t *json_blocks(const struct totals *layers) {
-    struct totals repeats = {0}, blocks = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < layers->count; i++)
-        ok = totals_add(&repeats, shorten_path(layers->rows[i]->name, 0, true).text, 0);
-    for (size_t i = 0; ok && i < layers->count; i++) {
-        const struct total *layer = layers->rows[i];
-        const struct total *repeat = totals_find(&repeats, shorten_path(layer->name, 0, true).text);
-        ok = totals_add(&blocks, repeat->count > 1 ? repeat->name : layer->name, layer->bytes);
+static json_int_t sum_of(const json_t *sums, const char *name) {
+    return json_integer_value(json_object_get(sums, name));
+}
+
+static void add_to_sum(json_t **sums, const char *name, json_int_t amount) {
+    json_put(sums, name, json_integer(sum_of(*sums, name) + amount));
+}
+
+static int compare_sums(const void *left, const void *right, void *sums) {
+    const char *a = *(const char *const *)left, *b = *(const char *const *)right;
+    json_int_t excess = sum_of(sums, a) - sum_of(sums, b);
+    return excess > 0 ? -1 : excess < 0 ? 1 : strcmp(a, b);
+}
+
+// Takes over `sums`.
+static json_t *largest_first(json_t *sums) {
+    const char **names = sums ? calloc(json_object_size(sums) + 1, sizeof *names) : NULL;
+    json_t *sorted = names ? json_object() : NULL;
+    size_t count = 0;
+    for (void *at = json_object_iter(sums); names && at; at = json_object_iter_next(sums, at))
+        names[count++] = json_object_iter_key(at);
+    if (count)
+        qsort_r(names, count, sizeof *names, compare_sums, sums);
+    for (size_t i = 0; i < count; i++)
+        add_to_sum(&sorted, names[i], sum_of(sums, names[i]));
+    free(names);
+    json_decref(sums);
+    return sorted;
+}
+
+static json_t *json_blocks(json_t *layers) {
+    json_t *repeats = json_object(), *blocks = json_object(), *bytes;
+    const char *name;
+    json_object_foreach(layers, name, bytes) {
+        add_to_sum(&repeats, shorten_path(name, 0, true).text, 1);
     }
-    totals_sort(&blocks);
-    json_t *list = ok ? json_array() : NULL;
-    for (size_t i = 0; i < blocks.count; i++) {
-        const struct total *block = blocks.rows[i];
-        json_push(&list,
-                  json_pack("{ss sI so*}", "name", block->name, "bytes", (json_int_t)block->bytes,
-                            "times", block->count > 1 ? json_integer(block->count) : NULL));
+    json_object_foreach(layers, name, bytes) {
+        struct sentence folded = shorten_path(name, 0, true);
+        add_to_sum(&blocks, sum_of(repeats, folded.text) > 1 ? folded.text : name,
+                   json_integer_value(bytes));
     }
-    totals_free(&repeats);
-    totals_free(&blocks);
+    blocks = largest_first(blocks);
+    json_t *list = repeats && blocks ? json_array() : NULL;
+    json_object_foreach(blocks, name, bytes) {
+        json_int_t times = sum_of(repeats, name);
+        json_push(&list, json_pack("{ss sO so*}", "name", name, "bytes", bytes, "times",
+                                   times > 1 ? json_integer(times) : NULL));
+    }
+    json_decref(repeats);
+    json_decref(blocks);
     return list;
 }
 
 void put_peak_groups(json_t **object, const struct summary *finished, int64_t depth) {
     const struct tensor_list *list = &finished->at_peak;
-    struct totals groups[GROUPINGS] = {0};
-    bool has_lines = false, ok = true;
-    for (size_t i = 0; i < list->count; i++)
-        has_lines |= list->tensors[i]->about.source != NULL;
+    json_t *sums[GROUPINGS] = {json_object(), json_object(), json_object(), json_object()};
     for (size_t i = 0; i < list->count; i++) {
         const struct tensor *tensor = list->tensors[i];
         struct sentence layer = shorten_path(tensor->layer, depth, false);
         const char *line = tensor->about.source ? tensor->about.source : "(unknown)";
-        const char *names[GROUPINGS] = {phase_names[tensor->made.phase], tensor->about.device,
-                                        has_lines ? line : NULL, layer.text};
+        const char *names[GROUPINGS] = {phase_names[tensor->made.phase], tensor->about.device, line,
+                                        layer.text};
         for (int by = 0; by < GROUPINGS; by++)
-            ok = ok && (!names[by] || totals_add(&groups[by], names[by], tensor->about.bytes));
+            add_to_sum(&sums[by], names[by], tensor->about.bytes);
     }
+    if (json_object_size(sums[BY_LINE]) == 1)
+        json_object_del(sums[BY_LINE], "(unknown)");
     json_put(object, "peak_by_category", json_categories(finished->peak_by_category));
-    json_put(object, "peak_by_block", ok ? json_blocks(&groups[BY_LAYER]) : NULL);
-    for (int by = 0; by < GROUPINGS; by++) {
-        json_t *bytes = json_object();
-        totals_sort(&groups[by]);
-        for (size_t i = 0; i < groups[by].count; i++)
-            json_put(&bytes, groups[by].rows[i]->name, json_integer(groups[by].rows[i]->bytes));
-        json_put(object, keys[by], bytes);
-        totals_free(&groups[by]);
-    }
+    json_put(object, "peak_by_block", json_blocks(sums[BY_LAYER]));
+    for (int by = 0; by < GROUPINGS; by++)
+        json_put(object, keys[by], largest_first(sums[by]));
 }

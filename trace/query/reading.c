@@ -41,9 +41,7 @@ static bool visit_event(void *context, const struct event *event) {
 
 tly_status query_read(const struct trace_query *query, struct reading *reading) {
     const struct ledger *ledger = &reading->summary.ledger;
-    enum trace_status status = trace_read(reading->path, visit_event, reading, &reading->source);
-    if (status != TRACE_OK)
-        return FAIL(status, "%s", reading->source.error);
+    TRY(trace_read(reading->path, visit_event, reading, &reading->source));
     if (ledger->device && !ledger->memory)
         return FAIL(TLY_INVALID, "%s has no tensor on the device '%s'", reading->path,
                     ledger->device);

@@ -39,6 +39,10 @@ json_t *json_tensors(const struct tensor_list *list, size_t limit);
 json_t *json_categories(const int64_t *bytes);
 json_t *json_peak(const struct summary *summary); // null for an incomplete log
 
+// Adds peak_by_category, _phase, _device, _line and _layer, which give bytes by name, largest
+// first. A layer's path is cut to `depth` parts, unless that is 0. peak_by_block is the same as a
+// list of {name, bytes}, in which repeated blocks are one: {"blocks.*.mlp", bytes, times: 12}.
+void put_peak_groups(json_t **object, const struct summary *finished, int64_t depth);
 // The result of `trace summary` but for its advice, and the lines that it prints before the peak.
 json_t *json_summary(const struct reading *reading, int64_t depth);
 extern const struct layout summary_headlines[];

@@ -17,15 +17,6 @@ void sentence_add(struct sentence *sentence, const char *format, ...) {
     *end = '\0';
 }
 
-struct sentence shape_words(const struct event_tensor *tensor) {
-    struct sentence words = {""};
-    if (tensor->rank == 0)
-        sentence_add(&words, "scalar");
-    for (int i = 0; i < tensor->rank; i++)
-        sentence_add(&words, "%s%lld", i ? "x" : "", (long long)tensor->shape[i]);
-    return words;
-}
-
 struct sentence layer_words(const struct event_operation *operation) {
     struct sentence words = {""};
     for (size_t i = 0; i < operation->layer_count; i++)

@@ -12,9 +12,6 @@ struct sentence {
 void sentence_add(struct sentence *sentence, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-// "128x28x28x32", "scalar", or "" if the shape is unknown
-struct sentence shape_words(const struct event_tensor *tensor);
-
 // "conv1, maxpool1, relu1"
 struct sentence layer_words(const struct event_operation *operation);
 

@@ -39,6 +39,22 @@ static void follow_growth(struct summary *summary, const struct event *event) {
     growth->open_bytes = summary->ledger.live_bytes;
 }
 
+static struct device_use *device_named(struct summary *summary, const char *name) {
+    return map_insert(&summary->devices, text_key(name), sizeof(struct device_use), NULL);
+}
+
+static bool change_live_bytes(struct summary *summary, const struct event *event, int64_t sign) {
+    const struct event_tensor *tensor = &summary->ledger.touched->about;
+    struct device_use *device = device_named(summary, tensor->device);
+    if (!device)
+        return false;
+    device->has_tensors = true;
+    device->bytes += sign * tensor->bytes;
+    raise_to(&device->peak_bytes, device->bytes);
+    follow_growth(summary, event);
+    return true;
+}
+
 static bool add_alloc(struct summary *summary, const struct event *event) {
     struct ledger *ledger = &summary->ledger;
     summary->allocations++;
@@ -52,43 +68,37 @@ static bool add_alloc(struct summary *summary, const struct event *event) {
         summary->bad_ids++;
         return true;
     }
-    follow_growth(summary, event);
-    if (!totals_add(&summary->devices, event->tensor.device, event->tensor.bytes))
-        return false;
     if (summary->started && !event->step && ledger->touched->memory->is_host)
         summary->resident_before_bytes -=
             size_min(summary->resident_before_bytes, event->tensor.bytes);
-    return !ledger_is_above_mark(ledger) || ledger_mark(ledger, event);
+    return change_live_bytes(summary, event, 1) &&
+           (!ledger_is_above_mark(ledger) || ledger_mark(ledger, event));
 }
 
 static bool add_free(struct summary *summary, const struct event *event) {
-    const struct tensor *tensor = summary->ledger.touched;
     summary->frees++;
-    if (!tensor) {
-        summary->unpaired_frees += event->kind == EVENT_UNPAIRED_FREE;
-        summary->bad_ids += event->kind == EVENT_FREE;
-        return true;
-    }
-    follow_growth(summary, event);
-    return totals_add(&summary->devices, tensor->about.device, -tensor->about.bytes);
+    summary->unpaired_frees += event->kind == EVENT_UNPAIRED_FREE;
+    summary->bad_ids += event->kind == EVENT_FREE && !summary->ledger.touched;
+    return !summary->ledger.touched || change_live_bytes(summary, event, -1);
 }
 
 static bool add_refusal(struct summary *summary, const struct event *event) {
-    const struct total *device = totals_find(&summary->devices, event->tensor.device);
+    const struct device_use *device = device_named(summary, event->tensor.device);
     summary->refusals++;
-    summary->refused_beside_bytes = device ? device->bytes : 0;
     tensor_release(summary->refused);
     summary->refused = tensor_create(&summary->ledger, event);
-    const struct total *reserved = totals_find(&summary->reserved, event->tensor.device);
-    if (summary->refused && reserved && !event->tensor.reserved_bytes)
-        summary->refused->about.reserved_bytes = reserved->bytes;
-    return summary->refused;
+    if (!device || !summary->refused)
+        return false;
+    summary->refused_beside_bytes = device->bytes;
+    if (!event->tensor.reserved_bytes)
+        summary->refused->about.reserved_bytes = device->reserved_bytes;
+    return true;
 }
 
 static bool add_note(struct summary *summary, const struct event *event) {
     if (summary->note_count == MOST_NOTES)
         return true;
-    struct note note = {strdup(event->note.text), event->note.leak, event->line};
+    struct trace_note note = {strdup(event->note.text), event->note.leak, event->line};
     if (note.text)
         summary->notes[summary->note_count++] = note;
     return note.text;
@@ -102,12 +112,12 @@ static bool add_usage(struct summary *summary, const struct event_usage *usage) 
         raise_to(&summary->reserved_bytes, usage->reserved_bytes);
         return true;
     }
-    struct total *reserved = totals_add(&summary->reserved, usage->device, 0);
-    if (reserved) {
-        reserved->bytes = size_max(usage->reserved_bytes, 0);
-        raise_to(&reserved->most_bytes, reserved->bytes);
+    struct device_use *device = device_named(summary, usage->device);
+    if (device) {
+        device->reserved_bytes = size_max(usage->reserved_bytes, 0);
+        raise_to(&device->peak_reserved_bytes, device->reserved_bytes);
     }
-    return reserved;
+    return device;
 }
 
 bool summary_add(void *context, const struct event *event) {
@@ -168,38 +178,41 @@ static void finish_growth(struct summary *summary, const struct trace_source *so
                     (growth->rises > 1 || growth->steps == 2);
 }
 
-bool summary_finish(struct summary *summary, const struct trace_source *source) {
+static void finish_reserved(struct summary *summary) {
     const struct memory_use *memory = summary->ledger.memory;
-    const struct total *reserved = memory ? totals_find(&summary->reserved, memory->name) : NULL;
-    summary->peak_reserved_bytes = reserved ? reserved->most_bytes : summary->reserved_bytes;
-    summary->reserved_bytes = reserved ? reserved->bytes : summary->reserved_bytes;
-    summary->killed = summary->open_runs || (summary->started && !summary->stopped);
-    finish_growth(summary, source);
-    summary->complete =
-        !summary->unpaired_allocations && !summary->unpaired_frees && !source->damaged_lines;
-    if (!ledger_list_marked(&summary->ledger, &summary->at_peak))
-        return false;
-    for (size_t i = 0; i < summary->at_peak.count; i++) {
-        const struct tensor *tensor = summary->at_peak.tensors[i];
-        int64_t bytes = tensor->about.bytes;
-        summary->peak_by_category[tensor->about.category] += bytes;
-        if (!totals_add(&summary->peak_by_name, tensor->about.name, bytes))
-            return false;
+    summary->peak_reserved_bytes = summary->reserved_bytes;
+    const struct device_use *device =
+        memory && !memory->is_host ? map_find(&summary->devices, text_key(memory->name)) : NULL;
+    if (device && device->peak_reserved_bytes) {
+        summary->reserved_bytes = device->reserved_bytes;
+        summary->peak_reserved_bytes = device->peak_reserved_bytes;
+        // A few half-empty segments of 20 MiB are normal.
+        int64_t unused = device->peak_reserved_bytes - summary->ledger.marked_bytes;
+        if (unused > device->peak_reserved_bytes / 4 && unused > 128 * MIB)
+            summary->fragmented_bytes = unused;
     }
-    return true;
-}
-
-int64_t summary_fragmented_bytes(const struct summary *summary) {
     if (summary->refused) {
         const struct event_tensor *wanted = &summary->refused->about;
         int64_t unused = size_max(wanted->reserved_bytes, 0) - summary->refused_beside_bytes;
-        bool would_fit = unused >= wanted->bytes - size_max(wanted->device_free_bytes, 0);
-        return would_fit && unused > size_max(wanted->device_free_bytes, 0) ? unused : 0;
+        int64_t unreserved = size_max(wanted->device_free_bytes, 0);
+        bool would_fit = unused >= wanted->bytes - unreserved;
+        summary->fragmented_bytes = would_fit && unused > unreserved ? unused : 0;
     }
-    // A few half-empty segments of 20 MiB are normal.
-    int64_t unused = summary->peak_reserved_bytes - summary->ledger.marked_bytes;
-    bool is_large = unused > summary->peak_reserved_bytes / 4 && unused > 128 << 20;
-    return summary->reserved.count && is_large ? unused : 0;
+}
+
+bool summary_finish(struct summary *summary, const struct trace_source *source) {
+    summary->killed = summary->open_runs || (summary->started && !summary->stopped);
+    summary->complete =
+        !summary->unpaired_allocations && !summary->unpaired_frees && !source->damaged_lines;
+    finish_growth(summary, source);
+    finish_reserved(summary);
+    if (!ledger_list_marked(&summary->ledger, &summary->at_peak))
+        return false;
+    for (size_t i = 0; i < summary->at_peak.count; i++) {
+        const struct event_tensor *tensor = &summary->at_peak.tensors[i]->about;
+        summary->peak_by_category[tensor->category] += tensor->bytes;
+    }
+    return true;
 }
 
 void summary_free(struct summary *summary) {
@@ -208,10 +221,8 @@ void summary_free(struct summary *summary) {
     for (int i = 0; i < summary->note_count; i++)
         free(summary->notes[i].text);
     tensor_release(summary->refused);
-    totals_free(&summary->devices);
-    totals_free(&summary->reserved);
+    map_free(&summary->devices);
     free(summary->compiled);
-    totals_free(&summary->peak_by_name);
     ledger_free(&summary->ledger);
     *summary = (struct summary){0};
 }

@@ -3,7 +3,6 @@
 #define TRACE_QUERY_SUMMARY_H
 
 #include "trace/query/ledger.h"
-#include "trace/query/totals.h"
 #include "trace/reader.h"
 
 // What was live when each whole step ended.
@@ -15,9 +14,15 @@ struct growth {
     int64_t open_step, open_bytes;
 };
 
+struct device_use {
+    bool has_tensors;
+    int64_t bytes, peak_bytes;
+    int64_t reserved_bytes, peak_reserved_bytes; // by an accelerator's allocator
+};
+
 enum { MOST_NOTES = 32 };
 
-struct note {
+struct trace_note {
     char *text;
     bool leak;
     int64_t line;
@@ -34,34 +39,30 @@ struct summary {
     int64_t refused_beside_bytes; // what its device held then
     int64_t planned_peak_bytes;
     int64_t reserved_bytes, peak_reserved_bytes; // by the allocator, at the end and at most; or 0
-    struct totals reserved;                      // the same for each accelerator
     // Of the process, or 0: at most, and before the recording began, less the tensors that it had.
     int64_t resident_bytes, resident_before_bytes;
     int64_t stale_peak_resident_bytes; // from before the recording began
     char *compiled;                    // the first module that was recorded uncompiled, or NULL
-    struct totals devices;             // most_bytes is each device's own peak
+    struct map devices;                // device_uses, by name
     struct growth growth;
     int64_t open_runs; // begun and not ended: the process died, or is still running
     struct moment last_op;
     bool started; // it is a recording of a PyTorch program
     bool stopped; // the recording ended before its program did, so tensors are rightly left alive
-    struct note notes[MOST_NOTES]; // the first ones
+    struct trace_note notes[MOST_NOTES]; // the first ones
     int note_count;
 
     // Set by summary_finish.
     bool complete; // if not, the peak covers only the paired tensors and is not the real one
     bool killed;   // or still running
+    int64_t fragmented_bytes; // reserved but unused, if that is large or explains a refusal; else 0
     struct tensor_list at_peak;
     int64_t peak_by_category[CATEGORY_COUNT + 1];
-    struct totals peak_by_name;
 };
 
 // An event_visitor, whose context is a summary. It applies the event to summary->ledger.
 bool summary_add(void *summary, const struct event *event);
 bool summary_finish(struct summary *summary, const struct trace_source *source);
-// What an accelerator's allocator held unused, if that explains a refusal or is a large part of its
-// peak; else 0.
-int64_t summary_fragmented_bytes(const struct summary *summary);
 void summary_free(struct summary *summary);
 
 #endif

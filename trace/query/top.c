@@ -24,7 +24,7 @@ struct top_row {
 
 struct top_query {
     const struct trace_query_options *options;
-    int64_t step, end_ns;
+    int64_t step;
     bool by_lifetime;
     struct top_row *rows; // best first
     size_t count, limit;
@@ -53,8 +53,8 @@ static bool is_repeat(const struct event_tensor *a, const struct event_tensor *b
     return a->bytes == b->bytes && !strcmp(a->name, b->name) && !strcmp(a->device, b->device);
 }
 
-// The row that a newcomer has to beat; `count` if the list is not full yet.
-static size_t find_rival(const struct top_query *query, const struct tensor *tensor) {
+// The row whose place a tensor takes if it ranks higher; `count` if the list is not full yet.
+static size_t row_to_replace(const struct top_query *query, const struct tensor *tensor) {
     for (size_t i = 0; !query->options->each && i < query->count; i++)
         if (is_repeat(&query->rows[i].tensor->about, &tensor->about))
             return i;
@@ -68,7 +68,7 @@ static void offer(struct top_query *query, struct tensor *tensor, int64_t lifeti
         query->count == query->limit && !outranks(&row, &query->rows[query->count - 1]);
     if (too_small || weight < 0 || !passes(query, tensor))
         return;
-    size_t place = find_rival(query, tensor);
+    size_t place = row_to_replace(query, tensor);
     if (place == query->count)
         query->count++;
     else if (outranks(&row, &query->rows[place]))
@@ -92,14 +92,9 @@ static bool visit(void *query, const struct ledger *ledger, const struct event *
     return true;
 }
 
-static void offer_survivor(struct tensor *tensor, void *context) {
-    struct top_query *query = context;
-    offer(query, tensor, age(tensor, query->end_ns));
-}
-
 static json_t *json_top(struct top_query *query, const struct summary *summary) {
-    query->end_ns = summary->ledger.last_ns;
-    ledger_visit_live(&summary->ledger, offer_survivor, query);
+    for (struct tensor **live = map_first(&summary->ledger.live); live; live = map_next(live))
+        offer(query, *live, age(*live, summary->ledger.last_ns));
     json_t *tensors = json_array();
     for (const struct top_row *row = query->rows; row < query->rows + query->count; row++) {
         json_t *tensor = json_tensor(row->tensor);

@@ -1,11 +1,11 @@
 // trace why: each time that a run makes a value of one name, who reads it, and how it ends.
-// While a value is in a live buffer, its life hangs from that tensor's `user`.
+// While a value is in a live buffer, that tensor's `user` points to its life.
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "trace/query/reading.h"
+#include "trace/schema.h"
 
 static const struct layout buffer_rows[] = {
     {.text = "  size\t" EXACT_SIZE("bytes")},
@@ -42,77 +42,92 @@ enum life_kind {
     LIFE_REFUSED,
 };
 
-struct life {
+// Its texts are the query's.
+struct value_life {
     enum life_kind kind;
     struct tensor *buffer; // NULL if fused
     struct moment made, last_read, overwritten;
-    json_t *needs;   // the steps of the backward pass that read it; NULL if there are none
-    char *successor; // the value that overwrites it in place, or NULL
-    char *layers;    // if a fused step made it: what that covers; else NULL
-    int64_t times;   // how often the run repeats this life, as over ranges of rows
-    struct life *next;
+    json_t *needs;         // the steps of the backward pass that read it
+    const char *successor; // the value that overwrites it in place, or NULL
+    const char *layers;    // if a fused step made it: what that covers; else NULL
+    int64_t times;         // how often the run repeats this life, as over ranges of rows
 };
 
 struct why_query {
+    const struct summary *summary;
     const char *name;
     int64_t step; // -1: the first run that has the name
 
-    struct life *lives;  // in the order that they begin
+    struct value_life lives[MOST_LIVES]; // those that have ended, in the order that they began
+    size_t life_count;
     int64_t occurrences; // in the whole trace
-    struct totals names; // the first MOST_NAMES, to suggest from
+    struct map names;    // the first MOST_NAMES, to suggest from
+    struct map texts;
+    bool out_of_memory;
 
     struct {
         bool chosen, over;
         int session;
         int64_t step;
     } run;
-    size_t life_count;
     int64_t statistics; // the id of those of a batch norm that ends in the name; or 0
 };
 
-static void life_free(struct life *life) {
+static const char *keep_text(struct why_query *query, const char *text) {
+    const char *kept = map_intern(&query->texts, text);
+    query->out_of_memory |= !kept;
+    return kept ? kept : "";
+}
+
+static struct moment moment_of(struct why_query *query, const struct event *event) {
+    return (struct moment){event->line, event->ns, event->step, event->phase,
+                           (char *)keep_text(query, event->op)};
+}
+
+static void learn_name(struct why_query *query, const char *name) {
+    if (name && *name && query->names.count < MOST_NAMES)
+        query->out_of_memory |= !map_intern(&query->names, name);
+}
+
+static void release_life(struct value_life *life) {
     tensor_release(life->buffer);
-    free(life->made.op);
-    free(life->last_read.op);
-    free(life->overwritten.op);
     json_decref(life->needs);
-    free(life->successor);
-    free(life->layers);
-    free(life);
 }
 
 static bool same_place(const struct moment *a, const struct moment *b) {
-    return a->phase == b->phase && !strcmp(a->op ? a->op : "", b->op ? b->op : "");
+    return a->phase == b->phase && a->op == b->op;
 }
 
 // A shape's rows vary from range to range; without a shape, only the size tells tensors apart.
-static bool is_repeat(const struct life *a, const struct life *b) {
+static bool is_repeat(const struct value_life *a, const struct value_life *b) {
     return a->kind == b->kind && same_place(&a->made, &b->made) &&
            same_place(&a->last_read, &b->last_read) &&
            (!a->buffer || !b->buffer || a->buffer->about.rank >= 0 ||
             a->buffer->about.bytes == b->buffer->about.bytes);
 }
 
-static void end_life(struct why_query *query, struct life *life) {
-    struct life **place = &query->lives;
-    if (life->buffer)
-        life->buffer->user = NULL;
-    for (struct life *other = query->lives; other; other = other->next) {
-        if (is_repeat(other, life)) {
-            other->times++;
-            life_free(life);
-            return;
-        }
-        if (other->made.line < life->made.line)
-            place = &other->next;
-    }
-    if (query->life_count == MOST_LIVES) {
-        life_free(life);
+static void add_ended_life(struct why_query *query, struct value_life life) {
+    struct value_life *place = query->lives, *end = query->lives + query->life_count;
+    while (place < end && !is_repeat(place, &life))
+        place++;
+    if (place < end)
+        place->times++;
+    if (place < end || query->life_count == MOST_LIVES) {
+        release_life(&life);
         return;
     }
-    query->life_count++;
-    life->next = *place;
+    for (; place > query->lives && place[-1].made.line >= life.made.line; place--)
+        *place = place[-1];
     *place = life;
+    query->life_count++;
+}
+
+static void end_life_in(struct why_query *query, struct tensor *tensor) {
+    struct value_life *life = tensor->user;
+    tensor->user = NULL;
+    if (life)
+        add_ended_life(query, *life);
+    free(life);
 }
 
 // Weights belong to no run, and so to every step.
@@ -127,84 +142,65 @@ static bool is_in_chosen_run(struct why_query *query, const struct event *event)
            event->step == query->run.step;
 }
 
-static bool record_fusion(struct life *life, const struct event *event) {
-    bool fused = event->kind == EVENT_OP && event->operation.layer_count > 1;
-    return !fused || replace_text(&life->layers, layer_words(&event->operation).text);
+static void record_fusion(struct why_query *query, struct value_life *life,
+                          const struct event *event) {
+    if (event->kind == EVENT_OP && event->operation.layer_count > 1)
+        life->layers = keep_text(query, layer_words(&event->operation).text);
 }
 
-static bool begin_life(struct why_query *query, enum life_kind kind, struct tensor *buffer,
+static void begin_life(struct why_query *query, enum life_kind kind, struct tensor *buffer,
                        const struct event *event) {
     query->occurrences++;
     if (!is_in_chosen_run(query, event))
-        return true;
-    struct life *life = malloc(sizeof *life);
-    if (!life)
-        return false;
-    *life = (struct life){.kind = kind, .buffer = buffer ? tensor_keep(buffer) : NULL, .times = 1};
-    if (!moment_set(&life->made, event) || !record_fusion(life, event)) {
-        life_free(life);
-        return false;
+        return;
+    struct value_life life = {kind, buffer ? tensor_keep(buffer) : NULL, moment_of(query, event),
+                              .needs = json_array(), .times = 1};
+    record_fusion(query, &life, event);
+    bool is_stored = buffer && (kind == LIFE_ALLOCATED || kind == LIFE_IN_PLACE);
+    if (is_stored && (buffer->user = malloc(sizeof life))) {
+        *(struct value_life *)buffer->user = life;
+        return;
     }
-    if (buffer && (kind == LIFE_ALLOCATED || kind == LIFE_IN_PLACE))
-        buffer->user = life;
-    else
-        end_life(query, life);
-    return true;
+    query->out_of_memory |= is_stored;
+    add_ended_life(query, life);
 }
 
-static bool learn_name(struct why_query *query, const char *name) {
-    return !*name || query->names.count == MOST_NAMES || totals_add(&query->names, name, 0);
-}
-
-static bool add_need(struct life *life, const struct event *event, const char *why) {
-    if ((event->phase != PHASE_BACKWARD && event->phase != PHASE_RECOMPUTE) ||
-        json_array_size(life->needs) == MOST_NEEDS)
-        return true;
+static void follow_read(struct why_query *query, struct value_life *life, const char *why,
+                        const struct event *event) {
+    life->last_read = moment_of(query, event);
+    if (!phase_is_backward(event->phase) || json_array_size(life->needs) == MOST_NEEDS)
+        return;
     json_t *need = json_pack("{ss ss ss* ss*}", "op", event->op, "phase", phase_names[event->phase],
                              "operator", event->operator_name, "why", why);
     for (size_t i = 0; i < json_array_size(life->needs); i++)
         if (json_equal(need, json_array_get(life->needs, i))) {
             json_decref(need);
-            return true;
+            return;
         }
-    if (!life->needs)
-        life->needs = json_array();
-    return json_array_append_new(life->needs, need) == 0;
+    json_push(&life->needs, need);
 }
 
-static bool follow_reads(const struct ledger *ledger, const struct event *event) {
-    for (size_t i = 0; i < event->operation.read_count; i++) {
-        const struct event_access *read = &event->operation.reads[i];
-        const struct tensor *tensor = ledger_find(ledger, read->id);
-        struct life *life = tensor ? tensor->user : NULL;
-        if (life && !life->successor &&
-            !(moment_set(&life->last_read, event) && add_need(life, event, read->why)))
-            return false;
-    }
-    return true;
-}
-
-static bool follow_write(struct why_query *query, struct tensor *tensor, const char *name,
+static void follow_write(struct why_query *query, struct tensor *tensor, const char *name,
                          const struct event *event) {
-    struct life *life = tensor->user;
+    struct value_life *life = tensor->user;
     bool ours = !strcmp(name, query->name);
+    learn_name(query, name);
     if (life && !life->successor) {
         // Under keep-all the buffers come from setup, and a value is made when it is first written.
         enum category category = tensor->about.category;
         bool is_variable = category == CATEGORY_WEIGHT || category == CATEGORY_OPTIMIZER;
-        if (life->made.phase == PHASE_SETUP && !is_variable && !moment_set(&life->made, event))
-            return false;
-        bool by_maker = life->made.phase == event->phase && !strcmp(life->made.op, event->op);
-        if (by_maker)
-            return record_fusion(life, event);
-        return ours || !*name ||
-               (moment_set(&life->overwritten, event) && replace_text(&life->successor, name));
+        if (life->made.phase == PHASE_SETUP && !is_variable)
+            life->made = moment_of(query, event);
+        if (life->made.phase == event->phase && !strcmp(life->made.op, event->op)) {
+            record_fusion(query, life, event);
+        } else if (!ours && *name) {
+            life->overwritten = moment_of(query, event);
+            life->successor = keep_text(query, name);
+        }
+    } else if (ours && (life || strcmp(tensor->about.name, name) != 0)) {
+        end_life_in(query, tensor);
+        begin_life(query, LIFE_IN_PLACE, tensor, event);
     }
-    if (!ours || (!life && !strcmp(tensor->about.name, name)))
-        return true;
-    if (life)
-        end_life(query, life);
-    return begin_life(query, LIFE_IN_PLACE, tensor, event);
 }
 
 // A fused step has no tensor for its inner layers' outputs, nor going backward for their gradients.
@@ -241,66 +237,54 @@ static bool is_applied_by(struct why_query *query, const struct event *event) {
     return false;
 }
 
-static bool follow_op(struct why_query *query, const struct ledger *ledger,
+static void follow_op(struct why_query *query, const struct ledger *ledger,
                       const struct event *event) {
     const struct event_operation *operation = &event->operation;
-    if (!follow_reads(ledger, event))
-        return false;
+    for (size_t i = 0; i < operation->read_count; i++) {
+        const struct tensor *tensor = ledger_find(ledger, operation->reads[i].id);
+        struct value_life *life = tensor ? tensor->user : NULL;
+        if (life && !life->successor)
+            follow_read(query, life, operation->reads[i].why, event);
+    }
     for (size_t i = 0; i < operation->write_count; i++) {
-        const struct event_access *write = &operation->writes[i];
-        struct tensor *tensor = ledger_find(ledger, write->id);
-        if (tensor &&
-            !(learn_name(query, write->name) && follow_write(query, tensor, write->name, event)))
-            return false;
+        struct tensor *tensor = ledger_find(ledger, operation->writes[i].id);
+        if (tensor)
+            follow_write(query, tensor, operation->writes[i].name, event);
     }
     for (size_t i = 0; i < operation->layer_count; i++)
-        if (!learn_name(query, operation->layers[i]))
-            return false;
+        learn_name(query, operation->layers[i]);
     if (is_applied_by(query, event))
-        return begin_life(query, LIFE_IN_READER, NULL, event);
-    return !is_fused_away(query->name, event) || begin_life(query, LIFE_FUSED, NULL, event);
+        begin_life(query, LIFE_IN_READER, NULL, event);
+    else if (is_fused_away(query->name, event))
+        begin_life(query, LIFE_FUSED, NULL, event);
 }
 
-static bool is_asked_for(const struct why_query *query, const struct event *event) {
-    return !strcmp(event->tensor.name, query->name) ||
-           (event->operator_name && !strcmp(event->operator_name, query->name));
-}
-
-static bool follow_refusal(struct why_query *query, const struct ledger *ledger,
+static void follow_request(struct why_query *query, enum life_kind kind, struct tensor *tensor,
                            const struct event *event) {
-    if (!is_asked_for(query, event))
-        return learn_name(query, event->tensor.name);
-    struct tensor *tensor = tensor_create(ledger, event);
-    bool ok = tensor && begin_life(query, LIFE_REFUSED, tensor, event);
-    tensor_release(tensor);
-    return ok;
+    learn_name(query, tensor->about.name);
+    learn_name(query, tensor->maker);
+    if (!strcmp(tensor->about.name, query->name) ||
+        (tensor->maker && !strcmp(tensor->maker, query->name)))
+        begin_life(query, kind, tensor, event);
 }
 
 static bool visit(void *context, const struct ledger *ledger, const struct event *event) {
     struct why_query *query = context;
     struct tensor *tensor = ledger->touched;
     if (event->kind == EVENT_OP)
-        return follow_op(query, ledger, event);
-    if (event->kind == EVENT_REFUSED)
-        return follow_refusal(query, ledger, event);
-    if (event->kind == EVENT_STEP && query->run.chosen && event->session == query->run.session)
-        query->run.over = true;
-    if (event->kind == EVENT_FREE && tensor && tensor->user)
-        end_life(query, tensor->user);
-    if (!tensor || event->kind == EVENT_FREE)
-        return true;
-    enum life_kind kind = event->kind == EVENT_ALLOC ? LIFE_ALLOCATED : LIFE_UNPAIRED;
-    return learn_name(query, tensor->about.name) &&
-           (!tensor->maker || learn_name(query, tensor->maker)) &&
-           (!is_asked_for(query, event) || begin_life(query, kind, tensor, event));
+        follow_op(query, ledger, event);
+    else if (event->kind == EVENT_REFUSED)
+        follow_request(query, LIFE_REFUSED, query->summary->refused, event);
+    else if (event->kind == EVENT_STEP)
+        query->run.over |= query->run.chosen && event->session == query->run.session;
+    else if (tensor && event->kind == EVENT_FREE)
+        end_life_in(query, tensor);
+    else if (tensor)
+        follow_request(query, tensor->memory ? LIFE_ALLOCATED : LIFE_UNPAIRED, tensor, event);
+    return !query->out_of_memory;
 }
 
-static void end_life_in(struct tensor *tensor, void *query) {
-    if (tensor->user)
-        end_life(query, tensor->user);
-}
-
-static void add_stored_reason(struct sentence *reason, const struct life *life) {
+static void add_stored_reason(struct sentence *reason, const struct value_life *life) {
     if (life->made.phase == PHASE_RECOMPUTE)
         sentence_add(reason, "it is computed again instead of being kept from the forward pass; ");
     if (life->kind == LIFE_IN_PLACE)
@@ -322,7 +306,7 @@ static void add_stored_reason(struct sentence *reason, const struct life *life) 
     sentence_add(reason, "%s", last.text);
 }
 
-static struct sentence life_reason(const struct life *life) {
+static struct sentence life_reason(const struct value_life *life) {
     struct sentence reason = {""};
     if (life->kind == LIFE_FUSED)
         sentence_add(&reason,
@@ -335,15 +319,13 @@ static struct sentence life_reason(const struct life *life) {
                      life->made.op);
     else if (life->kind == LIFE_UNPAIRED)
         sentence_add(&reason, "the log gives it no id, so it cannot show how long it lives");
-    else if (life->kind == LIFE_REFUSED && !life->buffer->about.limit_bytes)
+    else if (life->kind == LIFE_REFUSED)
         sentence_add(&reason, "it never lived: its %" PRId64 " bytes were refused",
                      life->buffer->about.bytes);
-    else if (life->kind == LIFE_REFUSED)
-        sentence_add(&reason,
-                     "it never lived: its %" PRId64 " bytes were refused under a limit of %" PRId64,
-                     life->buffer->about.bytes, life->buffer->about.limit_bytes);
     else
         add_stored_reason(&reason, life);
+    if (life->kind == LIFE_REFUSED && life->buffer->about.limit_bytes)
+        sentence_add(&reason, " under a limit of %" PRId64, life->buffer->about.limit_bytes);
     return reason;
 }
 
@@ -351,7 +333,7 @@ static const char *const life_names[] = {
     [LIFE_ALLOCATED] = "allocated", [LIFE_IN_PLACE] = "in_place", [LIFE_FUSED] = "fused",
     [LIFE_IN_READER] = "fused",     [LIFE_UNPAIRED] = "unpaired", [LIFE_REFUSED] = "refused"};
 
-static json_t *json_life(const struct life *life, size_t number) {
+static json_t *json_life(const struct value_life *life, size_t number) {
     const struct tensor *buffer = life->buffer;
     bool allocated = buffer && life->kind == LIFE_ALLOCATED;
     json_t *object =
@@ -362,7 +344,7 @@ static json_t *json_life(const struct life *life, size_t number) {
                   json_moment(&life->made), "last_read", json_moment(&life->last_read),
                   "overwritten", json_moment(&life->overwritten), "overwritten_by", life->successor,
                   "fused_layers", life->layers, "buffer", json_tensor(buffer));
-    json_put(&object, "needed_by", life->needs ? json_incref(life->needs) : json_array());
+    json_put(&object, "needed_by", json_incref(life->needs));
     if (allocated && buffer->maker)
         json_put(&object, "operator", json_string(buffer->maker));
     if (buffer && buffer->freed.line)
@@ -373,7 +355,8 @@ static json_t *json_life(const struct life *life, size_t number) {
 static json_t *json_why(const struct why_query *query) {
     json_t *lives = json_array();
     struct sentence story = {""};
-    for (const struct life *life = query->lives; life; life = life->next) {
+    for (const struct value_life *life = query->lives; life < query->lives + query->life_count;
+         life++) {
         struct sentence reason = life_reason(life);
         if (!strstr(story.text, reason.text))
             sentence_add(&story, "%s%s", *story.text ? "; later, " : "", reason.text);
@@ -387,15 +370,16 @@ static tly_status explain_absence(const struct why_query *query, const struct re
     if (query->occurrences)
         return FAIL(TLY_INVALID, "%s: step %" PRId64 " does not make '%s'; other steps do",
                     reading->path, query->step, query->name);
-    if (totals_find(&reading->summary.ledger.layers, query->name))
+    if (map_find(&reading->summary.ledger.layers, text_key(query->name)))
         return FAIL(TLY_INVALID,
                     "%s: '%s' is a layer, but no traced step makes a tensor of that name",
                     reading->path, query->name);
     const char **names = calloc(query->names.count + 1, sizeof *names);
     if (!names)
         return OUT_OF_MEMORY();
-    for (size_t i = 0; i < query->names.count; i++)
-        names[i] = query->names.rows[i]->name;
+    size_t count = 0;
+    for (const void *name = map_first(&query->names); name; name = map_next(name))
+        names[count++] = map_key_of(name);
     struct short_text suggestion = text_suggest(query->name, names);
     free(names);
     return FAIL(TLY_INVALID, "%s has no tensor named '%s'; %s", reading->path, query->name,
@@ -411,17 +395,17 @@ tly_status query_why(struct trace_query *query) {
     struct why_query why = {.name = query->inputs[!name_first]};
     TRY(query_step(query, &why.step));
     struct reading reading = {query->inputs[name_first], visit, .context = &why};
+    why.summary = &reading.summary;
     tly_status status = query_read(query, &reading);
-    ledger_visit_live(&reading.summary.ledger, end_life_in, &why);
+    for (struct tensor **live = map_first(&why.summary->ledger.live); live; live = map_next(live))
+        end_life_in(&why, *live);
     if (status == TLY_OK)
-        status = why.lives ? query_return(query, json_why(&why), layout)
-                           : explain_absence(&why, &reading);
-    while (why.lives) {
-        struct life *life = why.lives;
-        why.lives = life->next;
-        life_free(life);
-    }
-    totals_free(&why.names);
+        status = why.life_count ? query_return(query, json_why(&why), layout)
+                                : explain_absence(&why, &reading);
+    for (size_t i = 0; i < why.life_count; i++)
+        release_life(&why.lives[i]);
+    map_free(&why.names);
+    map_free(&why.texts);
     summary_free(&reading.summary);
     return status;
 }

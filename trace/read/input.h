@@ -1,53 +1,72 @@
-// A file's bytes, gunzipped if need be, and the readers of each format that they may be in.
+// What the readers of all formats share: the file's bytes, gunzipped if need be, and the events
+// that they emit.
+//
+// A failure jumps back to trace_read, as in libpng, so none of these functions returns an error.
+// A reader therefore keeps all that it allocates in its input_state.
 #ifndef TRACE_READ_INPUT_H
 #define TRACE_READ_INPUT_H
 
+#include <setjmp.h>
 #include <stdio.h>
 #include <zlib.h>
 
 #include "base/arithmetic.h"
+#include "base/array.h"
+#include "base/map.h"
 #include "trace/reader.h"
-
-enum { MOST_LINE_BYTES = 16 * MIB };
 
 struct input {
     const char *path;
     gzFile file;
+    FILE *copy;   // of a pipe that is read twice
     char *buffer; // unread bytes lie in [start, end), with a NUL and 7 spare bytes after them
     size_t start, end, capacity;
     bool ended, truncated; // truncated: the gzip stream stops short
-    int64_t line;
-    bool line_is_whole; // the last line given had its newline
+    int64_t line;          // 0 in a file without lines
+    bool line_is_whole;    // the last line given had its newline
 
+    int64_t ns, step; // the reader sets them, and input_event copies them
     event_visitor *visit;
     void *context;
     int64_t allocated_bytes;
     struct trace_source *source;
-    enum trace_status status;
+
+    jmp_buf on_failure;
+    tly_status status;
+    void *state, (*free_state)(void *state);
 };
 
-// Each of these returns false after a failure, which is then in `status` and source->error.
-bool input_open(struct input *input);
-bool input_fill(struct input *input, size_t wanted); // until that many are unread, or the file ends
-bool input_emit(struct input *input, struct event *event);
-void input_close(struct input *input);
+// The message names the file, and the current line if there is one.
+_Noreturn void input_fail(struct input *input, tly_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+#define input_reject(input, ...) input_fail(input, TLY_INVALID, __VA_ARGS__)
 
-// For a second pass. Before the first, a pipe must be copied into a temporary file.
-bool input_make_seekable(struct input *input);
-bool input_rewind(struct input *input);
-int64_t input_offset(const struct input *input); // of the next unread byte
+static inline void input_check_memory(struct input *input, bool was_allocated) {
+    if (!was_allocated)
+        input_fail(input, TLY_NO_MEMORY, "out of memory");
+}
 
-// Without its newline, and the caller's to change. NULL at the end and after a failure.
-char *input_line(struct input *input, size_t *length);
+// Zeroed memory for the reader. `free_members` is called on it when reading ends, in any way.
+void *input_state(struct input *input, size_t size, void (*free_members)(void *state));
+void *input_insert(struct input *input, struct map *map, struct map_key key, size_t value_size);
 
-// Both return false. The message names the current line, if there is one.
-bool input_reject(struct input *input, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
-bool input_out_of_memory(struct input *input);
-
-// A temporary file, for what may not fit in memory. NULL after a failure.
+// A temporary file, for what may not fit in memory. A failed check reports errno.
 FILE *input_open_scratch(struct input *input);
-bool input_scratch_failed(struct input *input); // reports errno, and returns false
+void input_check_scratch(struct input *input, bool succeeded);
+
+// Reads until `wanted` bytes are unread, or the file ends. Returns how many are unread.
+size_t input_fill(struct input *input, size_t wanted);
+// Without its newline, and the caller's to change. NULL at the end.
+char *input_line(struct input *input, size_t *length);
+int64_t input_offset(const struct input *input); // of the next unread byte
+// For a second pass. Before the first, a pipe must be copied into a temporary file.
+void input_make_seekable(struct input *input);
+void input_rewind(struct input *input);
+
+// An event at the current time and step, of which nothing else is known yet.
+struct event input_event(const struct input *input, enum event_kind kind);
+void input_emit(struct input *input, struct event event);
+void input_emit_note(struct input *input, const char *text);
 
 #define TENSORFLOW_LABEL "__LOG_MEMORY__"
 

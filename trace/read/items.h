@@ -18,11 +18,11 @@ enum item_type {
 
 // What an array or an object holds follows it.
 struct item {
-    const char *key;  // "" outside an object
-    const char *text; // a string as UTF-8, or a number as it is written
-    uint32_t count;   // of its members
-    uint32_t span;    // itself and all that it holds
-    uint32_t key_length;
+    const char *key;                              // "" outside an object
+    const char *text;                             // a string as UTF-8, or a number as it is written
+    uint32_t count;                               // of its members
+    uint32_t span;                                // itself and all that it holds
+    uint32_t key_length, key_offset, text_offset; // for the parser, whose buffer may move
     enum item_type type;
 };
 

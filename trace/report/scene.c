@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "trace/advice/advice.h"
-#include "trace/query/peak.h"
 
 enum { MOST_LAYERS = 10000, MOST_DEPTH = 8 };
 
@@ -172,12 +171,9 @@ bool scene_finish(struct scene *scene) {
     return scene->program != NULL;
 }
 
-enum trace_status scene_read(struct scene *scene, const char *path) {
-    enum trace_status status = trace_read(path, visit, scene, &scene->reading.source);
-    if (status != TRACE_OK || scene_finish(scene))
-        return status;
-    snprintf(scene->reading.source.error, sizeof scene->reading.source.error, "out of memory");
-    return TRACE_NO_MEMORY;
+tly_status scene_read(struct scene *scene, const char *path) {
+    TRY(trace_read(path, visit, scene, &scene->reading.source));
+    return scene_finish(scene) ? TLY_OK : OUT_OF_MEMORY();
 }
 
 void scene_destroy(struct scene *scene) {

@@ -42,8 +42,7 @@ struct scene {
     bool has_runs, training, out_of_memory;
 };
 
-// A failure's message is in scene->reading.source.error.
-enum trace_status scene_read(struct scene *scene, const char *path);
+tly_status scene_read(struct scene *scene, const char *path);
 
 // Or events can come straight from a session. Finishing is false if memory ran out at any point.
 void scene_add(void *scene, const struct event *event);

@@ -1,38 +1,25 @@
 // TensorFlow's __LOG_MEMORY__ records, in the 1.x form.
-#include <stdio.h>
-#include <string.h>
 #include <time.h>
 
-#include "trace/dtype.h"
-#include "trace/write/syntaxes.h"
+#include "trace/schema.h"
+#include "trace/write/output.h"
 
 enum { SESSION_ADDRESS_BITS = 44 };
 
-static void begin_record(struct output *output, const char *kind) {
-    struct timespec now;
-    struct tm date;
-    char text[48];
-    clock_gettime(CLOCK_REALTIME, &now);
-    localtime_r(&now.tv_sec, &date);
-    put_bytes(output, text, strftime(text, sizeof text, "%Y-%m-%d %H:%M:%S", &date));
-    snprintf(text, sizeof text, ".%06ld", now.tv_nsec / 1000);
-    put_text(output, text);
-    put_text(output, ": I tensortally] __LOG_MEMORY__ ");
-    put_text(output, kind);
-    put_text(output, " {");
-}
-
-static void end_record(struct output *output) {
-    put_text(output, " }");
-    put_line_end(output);
-}
-
 // Protocol buffers leave out a field that is zero.
 static void put_count(struct output *output, const char *label, int64_t value) {
-    if (!value)
-        return;
-    put_text(output, label);
-    put_integer(output, value);
+    if (value)
+        put_integer(output, label, value);
+}
+
+static void begin_record(struct output *output, const char *kind, int64_t step) {
+    struct timespec now;
+    char date[48];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(date, sizeof date, "%Y-%m-%d %H:%M:%S", localtime_r(&now.tv_sec, &(struct tm){0}));
+    put_format(output, "%s.%06ld: I tensortally] __LOG_MEMORY__ %s {", date, now.tv_nsec / 1000,
+               kind);
+    put_count(output, " step_id: ", step);
 }
 
 static void put_quoted(struct output *output, const char *label, const char *text) {
@@ -42,12 +29,12 @@ static void put_quoted(struct output *output, const char *label, const char *tex
     put_text(output, "\"");
     for (; *text; text++) {
         unsigned char byte = (unsigned char)*text;
-        char escape[8] = {*text};
         if (byte == '"' || byte == '\\')
-            snprintf(escape, sizeof escape, "\\%c", byte);
+            put_format(output, "\\%c", byte);
         else if (byte < ' ' || byte > '~')
-            snprintf(escape, sizeof escape, "\\%03o", byte);
-        put_text(output, escape);
+            put_format(output, "\\%03o", byte);
+        else
+            put_bytes(output, text, 1);
     }
     put_text(output, "\"");
 }
@@ -62,12 +49,10 @@ static int64_t address_of(const struct event *event) {
 
 static void put_tensor_record(struct output *output, const char *kind, const struct event *event) {
     const struct event_tensor *tensor = &event->tensor;
-    begin_record(output, kind);
-    put_count(output, " step_id: ", event->step);
+    begin_record(output, kind, event->step);
     put_quoted(output, " kernel_name: ", tensor->name);
-    put_text(output, " tensor { dtype: ");
-    put_text(output, dtype_to_tensorflow(tensor->dtype));
-    put_text(output, " shape {");
+    const struct dtype *dtype = dtype_named(tensor->dtype);
+    put_format(output, " tensor { dtype: %s shape {", dtype ? dtype->tensorflow : "DT_UINT8");
     for (int i = 0; i < tensor->rank; i++) {
         put_text(output, " dim {");
         put_count(output, " size: ", tensor->shape[i]);
@@ -80,14 +65,13 @@ static void put_tensor_record(struct output *output, const char *kind, const str
     put_count(output, " allocation_id: ", tensor->id);
     put_text(output, " has_single_reference: true");
     put_count(output, " ptr: ", address_of(event));
-    put_text(output, " } }");
-    end_record(output);
+    put_last(output, " } } }\n");
 }
 
 static void put_raw_record(struct output *output, const struct event *event) {
     bool allocates = event->kind == EVENT_ALLOC;
-    begin_record(output, allocates ? "MemoryLogRawAllocation" : "MemoryLogRawDeallocation");
-    put_count(output, " step_id: ", event->step);
+    begin_record(output, allocates ? "MemoryLogRawAllocation" : "MemoryLogRawDeallocation",
+                 event->step);
     put_quoted(output, " operation: ", event->tensor.name);
     if (allocates) {
         put_count(output, " num_bytes: ", event->tensor.bytes);
@@ -95,7 +79,7 @@ static void put_raw_record(struct output *output, const struct event *event) {
     }
     put_count(output, " allocation_id: ", event->tensor.id);
     put_quoted(output, " allocator_name: ", event->tensor.device);
-    end_record(output);
+    put_last(output, " }\n");
 }
 
 // By name, because a free has no category.
@@ -106,10 +90,9 @@ static bool is_workspace(const struct event_tensor *tensor) {
 
 void put_tensorflow_event(struct output *output, const struct event *event) {
     if (event->kind == EVENT_RUN) {
-        begin_record(output, "MemoryLogStep");
-        put_count(output, " step_id: ", event->step);
+        begin_record(output, "MemoryLogStep", event->step);
         put_quoted(output, " handle: ", event->plan.mode);
-        end_record(output);
+        put_last(output, " }\n");
     } else if (event->kind != EVENT_ALLOC && event->kind != EVENT_FREE) {
         return;
     } else if (is_workspace(&event->tensor)) {
@@ -119,9 +102,9 @@ void put_tensorflow_event(struct output *output, const struct event *event) {
         if (event->phase != PHASE_SETUP)
             put_tensor_record(output, "MemoryLogTensorOutput", event);
     } else {
-        begin_record(output, "MemoryLogTensorDeallocation");
+        begin_record(output, "MemoryLogTensorDeallocation", 0);
         put_count(output, " allocation_id: ", event->tensor.id);
         put_quoted(output, " allocator_name: ", event->tensor.device);
-        end_record(output);
+        put_last(output, " }\n");
     }
 }

@@ -1,106 +1,134 @@
 #include "trace/write/output.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
+#include <locale.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/utf8.h"
-
-static bool may_write(struct output *output) {
-    if (!output->exclusive)
-        return true;
-    pid_t process = getpid();
-    output->owner = output->owner ? output->owner : process;
-    return output->owner == process;
-}
+#include "trace/writer.h"
 
 int flush_output(struct output *output) {
-    if (output->used > 0 && !may_write(output))
-        output->used = 0;
-    for (size_t done = 0; done < output->used && !output->error;) {
-        ssize_t written = write(output->descriptor, output->buffer + done, output->used - done);
+    size_t count = output->used;
+    output->used = 0;
+    if (output->exclusive && count) {
+        pid_t process = getpid();
+        output->owner = output->owner ? output->owner : process;
+        count = output->owner == process ? count : 0;
+    }
+    if (output->stream && !output->error) {
+        fwrite(output->buffer, 1, count, output->stream);
+        output->error = ferror(output->stream) ? errno : 0;
+        return output->error;
+    }
+    for (size_t done = 0; done < count && !output->error;) {
+        ssize_t written = write(output->descriptor, output->buffer + done, count - done);
         if (written >= 0)
             done += (size_t)written;
         else if (errno != EINTR)
             output->error = errno;
     }
-    output->used = 0;
     return output->error;
 }
 
-void put_bytes_in_pieces(struct output *output, const char *bytes, size_t count) {
-    while (count > sizeof output->buffer - output->used) {
-        size_t space = sizeof output->buffer - output->used;
-        memcpy(output->buffer + output->used, bytes, space);
-        output->used += space;
-        flush_output(output);
-        bytes += space;
-        count -= space;
-    }
-    memcpy(output->buffer + output->used, bytes, count);
-    output->used += count;
-}
-
-void put_line_end(struct output *output) {
-    put_text(output, "\n");
+void put_last(struct output *output, const char *text) {
+    put_text(output, text);
     if (output->used > sizeof output->buffer / 2)
         flush_output(output);
 }
 
-void put_integer(struct output *output, int64_t value) {
-    enum { MOST_DIGITS = 20 };
-    char digits[2 * MOST_DIGITS] = "", *end = digits + MOST_DIGITS, *first = end;
+// printf would take several times as long.
+void put_integer(struct output *output, const char *before, int64_t value) {
+    char digits[20], *end = digits + sizeof digits, *first = end;
     uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
     do
         *--first = (char)('0' + rest % 10);
     while (rest /= 10);
     if (value < 0)
         *--first = '-';
-    memcpy(output_space(output, MOST_DIGITS), first, MOST_DIGITS); // a fixed size needs no call
-    output->used += (size_t)(end - first);
+    put_text(output, before);
+    put_bytes(output, first, (size_t)(end - first));
 }
 
-void put_number(struct output *output, double value) {
-    char text[48];
-    snprintf(text, sizeof text, "%.9g", value);
-    size_t whole = strspn(text, "0123456789+-e");
-    put_bytes(output, text, whole);
-    if (text[whole]) { // the locale's decimal separator, of any length
-        put_text(output, ".");
-        put_text(output, text + whole + strcspn(text + whole, "0123456789"));
-    }
+// The C locale is built in: asking for it allocates nothing and cannot fail.
+void put_format(struct output *output, const char *format, ...) {
+    char text[256];
+    locale_t callers = uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    uselocale(callers);
+    put_text(output, text);
 }
 
-// Returns the first character that is not plain ASCII, or for which the buffer has no space.
-static const char *put_plain_start(struct output *output, const char *text) {
-    char *next = output->buffer + output->used, *end = output->buffer + sizeof output->buffer;
-    for (signed char byte;
-         next < end && (byte = (signed char)*text) >= ' ' && byte != '"' && byte != '\\'; text++)
-        *next++ = (char)byte;
-    output->used = (size_t)(next - output->buffer);
-    return text;
-}
-
-// Returns the next character.
-static const char *put_json_character(struct output *output, const char *text) {
-    unsigned char byte = (unsigned char)*text;
-    size_t length = utf8_character_length(text);
-    if (!length || byte < ' ') {
-        char escape[8];
-        snprintf(escape, sizeof escape, "\\u%04x", length ? byte : 0xFFFD);
-        put_text(output, escape);
-        return text + 1;
-    }
-    if (byte == '"' || byte == '\\')
-        put_text(output, "\\");
-    put_bytes(output, text, length);
-    return text + length;
-}
-
-void put_json_string(struct output *output, const char *text) {
+// A byte outside UTF-8 gives U+FFFD.
+void put_json_string(struct output *output, const char *before, const char *text) {
+    put_text(output, before);
     put_text(output, "\"");
-    while (*(text = put_plain_start(output, text)))
-        text = put_json_character(output, text);
+    for (const char *end = text; *end; text = end += *end != '\0') {
+        size_t length;
+        while ((length = utf8_character_length(end)) && (unsigned char)*end >= ' ' && *end != '"' &&
+               *end != '\\')
+            end += length;
+        put_bytes(output, text, (size_t)(end - text));
+        if (*end == '"' || *end == '\\')
+            put_format(output, "\\%c", *end);
+        else if (*end)
+            put_format(output, "\\u%04x", length ? *end : 0xFFFD);
+    }
     put_text(output, "\"");
+}
+
+struct trace_writer {
+    pthread_mutex_t lock;
+    enum trace_syntax syntax;
+    struct output output;
+};
+
+struct trace_writer *trace_writer_create(int descriptor, enum trace_syntax syntax) {
+    struct trace_writer *writer = calloc(1, sizeof *writer);
+    if (!writer)
+        return NULL;
+    pthread_mutex_init(&writer->lock, NULL);
+    writer->syntax = syntax;
+    writer->output.descriptor = descriptor;
+    if (syntax == SYNTAX_NATIVE) {
+        put_native_header(&writer->output);
+        flush_output(&writer->output);
+        writer->output.exclusive = true;
+    } else {
+        tzset(); // loading the time zone allocates, so it must not wait for the first record
+    }
+    return writer;
+}
+
+void trace_write(struct trace_writer *writer, const struct event *event) {
+    pthread_mutex_lock(&writer->lock);
+    if (writer->syntax == SYNTAX_NATIVE)
+        put_native_event(&writer->output, event);
+    else
+        put_tensorflow_event(&writer->output, event);
+    if (event->kind == EVENT_OP || event->kind == EVENT_STEP || event->kind == EVENT_REFUSED)
+        flush_output(&writer->output);
+    pthread_mutex_unlock(&writer->lock);
+}
+
+int trace_writer_flush(struct trace_writer *writer) {
+    pthread_mutex_lock(&writer->lock);
+    int error = flush_output(&writer->output);
+    pthread_mutex_unlock(&writer->lock);
+    return error;
+}
+
+int trace_writer_destroy(struct trace_writer *writer) {
+    if (!writer)
+        return 0;
+    int error = flush_output(&writer->output);
+    pthread_mutex_destroy(&writer->lock);
+    free(writer);
+    return error;
 }

@@ -1,17 +1,16 @@
-// Buffered text for a descriptor. It never allocates, which is why a training step's events are
-// not built as Jansson values, and it ignores the locale.
+// Buffered text. It never allocates, which is why a training step's events are not built as Jansson
+// values, and it ignores the locale.
 #ifndef TRACE_WRITE_OUTPUT_H
 #define TRACE_WRITE_OUTPUT_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/types.h>
 
-#include "trace/snippet.h"
+#include "trace/event.h"
 
 struct output {
+    FILE *stream; // where the text goes; or if this is NULL, to `descriptor`
     int descriptor;
     int error;      // the errno of the first write that failed; later text is dropped
     bool exclusive; // to the first process that writes: a child of fork has the descriptor too
@@ -22,39 +21,33 @@ struct output {
 
 int flush_output(struct output *output); // returns output->error
 
-// Where the next `count` bytes may go. The caller adds those that it keeps to `used`.
-static inline char *output_space(struct output *output, size_t count) {
-    if (count > sizeof output->buffer - output->used)
-        flush_output(output);
-    return output->buffer + output->used;
-}
-
-static inline void put_snippet(struct output *output, const struct snippet *snippet) {
-    memcpy(output_space(output, sizeof *snippet), snippet, sizeof *snippet);
-    output->used += snippet->length;
-}
-
-void put_bytes_in_pieces(struct output *output, const char *bytes, size_t count);
-
-// Most text is a short constant, which these two turn into a few stores.
 static inline void put_bytes(struct output *output, const char *bytes, size_t count) {
-    if (count > sizeof output->buffer - output->used) {
-        put_bytes_in_pieces(output, bytes, count);
-        return;
+    for (size_t space; count > (space = sizeof output->buffer - output->used); count -= space) {
+        memcpy(output->buffer + output->used, bytes, space);
+        output->used += space;
+        flush_output(output);
+        bytes += space;
     }
     memcpy(output->buffer + output->used, bytes, count);
     output->used += count;
 }
 
+// Most text is a short constant, which this turns into a few stores.
 static inline void put_text(struct output *output, const char *text) {
     put_bytes(output, text, strlen(text));
 }
 
-void put_integer(struct output *output, int64_t value);
-void put_number(struct output *output, double value); // finite; as many digits as a float needs
-void put_json_string(struct output *output, const char *text); // a byte outside UTF-8 gives U+FFFD
+// Each writes `before`, and then the value.
+void put_integer(struct output *output, const char *before, int64_t value);
+void put_json_string(struct output *output, const char *before, const char *text);
+// For short text, such as numbers.
+void put_format(struct output *output, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+// Also flushes, early enough that ordinary lines are never split between two writes.
+void put_last(struct output *output, const char *text);
 
-// Ends a line, and flushes early enough that ordinary lines are never split between two writes.
-void put_line_end(struct output *output);
+void put_native_header(struct output *output);
+void put_native_event(struct output *output, const struct event *event);
+void put_tensorflow_event(struct output *output, const struct event *event);
 
 #endif

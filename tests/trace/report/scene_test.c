@@ -25,7 +25,7 @@ static int end(void **state) {
 
 static void read_scene(void) {
     assert_int_equal(fclose(trace), 0);
-    assert_int_equal(scene_read(scene, scratch_path("trace.jsonl")), TRACE_OK);
+    assert_int_equal(scene_read(scene, scratch_path("trace.jsonl")), TLY_OK);
 }
 
 static void allocate(int id, int bytes, const char *op, int step) {

@@ -2,10 +2,8 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
-enum { MOST_STORED_BYTES = 16 * MIB };
+enum { MOST_INTERNED_BYTES = 16 * MIB };
 
 // By its category, or any, and how its name begins. The first row that fits counts.
 static const struct {
@@ -25,16 +23,16 @@ static const struct {
     {"Operator", "", ENTRY_OPERATOR, false},
 };
 
-// The store's own copy; `fallback` if it is full, or if memory ran out.
-static const void *store(struct profile *profile, struct store *store, const void *bytes,
-                         size_t size, const void *fallback) {
+// A copy that lasts, and is the same for equal bytes; or `fallback` once there are too many.
+static const void *intern(struct profile *profile, struct interned *set, const void *bytes,
+                          size_t size, const void *fallback) {
     struct map_key key = {bytes, size};
-    bool added = false, is_full = store->bytes > MOST_STORED_BYTES;
-    void *stored = is_full ? map_find(&store->map, key) : map_insert(&store->map, key, 0, &added);
-    if (!stored && !is_full)
-        input_out_of_memory(profile->input);
-    store->bytes += added ? size + 64 : 0; // with what the map adds
-    return stored ? map_key_of(stored) : fallback;
+    void *found = map_find(&set->map, key);
+    if (!found && set->bytes <= MOST_INTERNED_BYTES) {
+        found = input_insert(profile->input, &set->map, key, 0);
+        set->bytes += size + 64; // with what the map adds
+    }
+    return found ? map_key_of(found) : fallback;
 }
 
 static int64_t integer_or(const struct item *object, const char *key, int64_t fallback) {
@@ -42,7 +40,7 @@ static int64_t integer_or(const struct item *object, const char *key, int64_t fa
     return item_integer(item_member(object, key), &value) ? value : fallback;
 }
 
-// Microseconds since 1970 leave a double no room for nanoseconds, so plain digits are read as such.
+// Microseconds since 1970 leave a double too few digits for nanoseconds, so these are read by hand.
 static int64_t nanoseconds(const struct item *item) {
     if (!item || item->type != ITEM_NUMBER)
         return 0;
@@ -59,13 +57,7 @@ static int64_t nanoseconds(const struct item *item) {
     return ns + (*digit >= '5');
 }
 
-// Older profiles write an operator's thread as a string.
-static int64_t thread_of(const struct item *event) {
-    const struct item *thread = item_member(event, "tid");
-    return thread ? strtoll(thread->text, NULL, 10) : 0;
-}
-
-static bool read_memory(struct profile *profile, const struct item *arguments,
+static void read_memory(struct profile *profile, const struct item *arguments,
                         struct profile_entry *entry) {
     const struct item *address = item_member(arguments, "Addr");
     entry->bytes = integer_or(arguments, "Bytes", INT64_MIN);
@@ -76,11 +68,9 @@ static bool read_memory(struct profile *profile, const struct item *arguments,
     if (entry->has_address && !item_integer(address, &entry->address))
         entry->address = (int64_t)strtoull(address->text, NULL, 10);
     profile->lacks_addresses |= entry->kind == ENTRY_MEMORY && !entry->has_address;
-    if (entry->bytes > -(INT64_C(1) << 62) && entry->bytes < INT64_C(1) << 62)
-        return true;
-    return input_reject(profile->input,
-                        "event %" PRId64 " is a [memory] event without usable Bytes",
-                        entry->position);
+    if (entry->bytes <= -(INT64_C(1) << 62) || entry->bytes >= INT64_C(1) << 62)
+        input_reject(profile->input, "event %" PRId64 " is a [memory] event without usable Bytes",
+                     entry->position);
 }
 
 // Before version 1.10, labels and backward functions were written as operators.
@@ -119,12 +109,12 @@ static void read_span(struct profile *profile, const struct item *event, const c
         return;
     }
     entry->number = integer_or(arguments, "Sequence number", -1);
-    entry->name = store(profile, &profile->names, name, strlen(name) + 1, "(one name too many)");
-    struct shapes shapes;
+    entry->name = intern(profile, &profile->names, name, strlen(name) + 1, "(one name too many)");
+    struct operator_shapes shapes;
     size_t size = shapes_read(&shapes, name, arguments);
     profile->has_shapes |= size > 0;
     if (size)
-        entry->shapes = store(profile, &profile->shapes, &shapes, size, NULL);
+        entry->shapes = intern(profile, &profile->shapes, &shapes, size, NULL);
 }
 
 static bool read_event(void *context, const struct item *event) {
@@ -140,9 +130,11 @@ static bool read_event(void *context, const struct item *event) {
         return true;
     }
     entry.ns = nanoseconds(item_member(event, "ts"));
-    entry.thread = thread_of(event);
+    const struct item *thread = item_member(event, "tid"); // older profiles write it as a string
+    entry.thread = thread ? strtoll(thread->text, NULL, 10) : 0;
     profile->counts[entry.kind]++;
-    return !profile->input->status && entries_add(&profile->entries, &entry);
+    sort_add(profile, &entry);
+    return true;
 }
 
 static int64_t count_lines(const char *text, size_t size) {
@@ -153,53 +145,38 @@ static int64_t count_lines(const char *text, size_t size) {
 }
 
 // The profiler copies the names of Python's files and functions into its JSON as they are.
-static bool reject_syntax(struct input *input, const struct parser *parser, const char *text,
+static void reject_syntax(struct input *input, const struct parser *parser, const char *text,
                           int64_t line) {
     size_t offset;
     const char *cause = parser_error(parser, &offset);
     input->line = line + (text ? count_lines(text, offset) : 0);
     if (text &&
         (parser_has_read(parser, "python_function") || parser_has_read(parser, "Call stack")))
-        return input_reject(input,
-                            "PyTorch wrote a Python file's or function's name that is not valid "
-                            "JSON (%s); record the profile without stacks: with_stack=False",
-                            cause);
-    return input_reject(input, "this PyTorch profile is cut or damaged: %s", cause);
+        input_reject(input,
+                     "PyTorch wrote a Python file's or function's name that is not valid JSON "
+                     "(%s); record the profile without stacks: with_stack=False",
+                     cause);
+    input_reject(input, "this PyTorch profile is cut or damaged: %s", cause);
 }
 
-static bool parse(struct input *input, struct parser *parser) {
-    for (int64_t line = 1; input_fill(input, MIB); input->start = input->end) {
-        size_t size = input->end - input->start;
-        const char *text = size ? input->buffer + input->start : NULL;
-        enum parser_status status = parser_feed(parser, text, size);
-        if (status == PARSER_INVALID)
-            return reject_syntax(input, parser, text, line);
-        if (status == PARSER_NO_MEMORY)
-            return input_out_of_memory(input);
-        if (status == PARSER_STOPPED || !text)
-            break;
-        line += count_lines(text, size);
-    }
-    return !input->status;
-}
-
-bool profile_load(struct profile *profile) {
+void profile_load(struct profile *profile) {
     struct input *input = profile->input;
-    const char *opening = input->buffer + input->start;
-    bool is_bare = opening[strspn(opening, " \t\r\n")] == '[';
-    profile->entries.input = input;
-    struct parser *parser =
+    const char *text = input->buffer + input->start;
+    bool is_bare = text[strspn(text, " \t\r\n")] == '[';
+    profile->parser =
         parser_create(is_bare ? 1 : 2, is_bare ? NULL : "traceEvents", read_event, profile);
-    bool parsed = parser ? parse(input, parser) : input_out_of_memory(input);
-    parser_free(parser);
-    if (parsed && !profile->counts[ENTRY_MEMORY] && !profile->counts[ENTRY_REFUSAL])
-        return input_reject(
-            input, "this profile has no [memory] events; record it with profile_memory=True");
-    return parsed && entries_sort(&profile->entries);
-}
-
-void profile_free(struct profile *profile) {
-    entries_free(&profile->entries);
-    map_free(&profile->names.map);
-    map_free(&profile->shapes.map);
+    input_check_memory(input, profile->parser);
+    for (int64_t line = 1; text; input->start = input->end) {
+        size_t size = input_fill(input, MIB);
+        text = size ? input->buffer + input->start : NULL;
+        enum parser_status status = parser_feed(profile->parser, text, size);
+        input_check_memory(input, status != PARSER_NO_MEMORY);
+        if (status == PARSER_INVALID)
+            reject_syntax(input, profile->parser, text, line);
+        line += text ? count_lines(text, size) : 0;
+    }
+    if (!profile->counts[ENTRY_MEMORY] && !profile->counts[ENTRY_REFUSAL])
+        input_reject(input,
+                     "this profile has no [memory] events; record it with profile_memory=True");
+    sort_finish(profile);
 }

@@ -1,43 +1,21 @@
-#include "trace/read/pytorch/shapes.h"
+// The profiler gives the shapes of an operator's inputs, and none for an allocation. An allocation
+// takes the shape of its own size from the operators around it.
+#include "trace/read/pytorch/profile.h"
+#include "trace/schema.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "trace/read/input.h"
-
-// `code` is c10::ScalarType's.
-static const struct element {
-    const char *profiler, *code, *ours;
-    int64_t bytes;
-} elements[] = {
-    {"float", "6", "f32", 4},     {"c10::BFloat16", "15", "bf16", 2},
-    {"c10::Half", "5", "f16", 2}, {"long int", "4", "i64", 8},
-    {"long", "4", "i64", 8},      {"double", "7", "f64", 8},
-    {"bool", "11", "bool", 1},    {"unsigned char", "0", "u8", 1},
-    {"int", "3", "i32", 4},       {"signed char", "1", "i8", 1},
-    {"short int", "2", "i16", 2},
-};
-
-static const struct element *find_element(const struct item *item) {
-    const char *name = item_string(item);
-    for (size_t i = 0; name && i < COUNT_OF(elements); i++)
-        if (!strcmp(name, elements[i].profiler) || !strcmp(name, elements[i].code))
-            return &elements[i];
-    return NULL;
-}
-
-static bool add_size(struct shape *shape, int64_t size) {
+static bool add_size(struct profile_shape *shape, int64_t size) {
     if (shape->rank == COUNT_OF(shape->sizes) || size < 1)
         return false;
     shape->sizes[shape->rank++] = size;
     return !__builtin_mul_overflow(shape->bytes, size, &shape->bytes);
 }
 
-static bool read_input(struct shape *shape, const struct item *sizes, const struct item *type) {
-    const struct element *element = find_element(type);
+static bool read_input(struct profile_shape *shape, const struct item *sizes,
+                       const struct item *type) {
+    const struct dtype *element = dtype_named(item_string(type));
     if (!element || !sizes || sizes->type != ITEM_ARRAY)
         return false;
-    *shape = (struct shape){.dtype = element->ours, .bytes = element->bytes};
+    *shape = (struct profile_shape){.dtype = element->name, .bytes = element->bytes};
     int64_t size;
     for (const struct item *member = NULL; (member = item_next(sizes, member));)
         if (!item_integer(member, &size) || !add_size(shape, size))
@@ -46,12 +24,13 @@ static bool read_input(struct shape *shape, const struct item *sizes, const stru
 }
 
 // The arguments of aten::empty are text: "[4, 64]", and later the type's code.
-static bool read_request(struct shape *shape, const struct item *values, size_t type_index) {
-    const struct element *element = find_element(item_at(values, type_index));
+static bool read_request(struct profile_shape *shape, const struct item *values,
+                         size_t type_index) {
+    const struct dtype *element = dtype_named(item_string(item_at(values, type_index)));
     const char *text = item_string(item_at(values, 0));
     if (!element || !text || *text++ != '[')
         return false;
-    *shape = (struct shape){.dtype = element->ours, .bytes = element->bytes};
+    *shape = (struct profile_shape){.dtype = element->name, .bytes = element->bytes};
     for (char *end; *text != ']'; text = end + (*end == ','))
         if (!add_size(shape, strtoll(text, &end, 10)))
             return false;
@@ -59,9 +38,9 @@ static bool read_request(struct shape *shape, const struct item *values, size_t 
 }
 
 // The left matrix, with the right one's columns.
-static bool read_product(struct shape *shape, const struct item *sizes, const struct item *types,
-                         size_t left) {
-    struct shape right;
+static bool read_product(struct profile_shape *shape, const struct item *sizes,
+                         const struct item *types, size_t left) {
+    struct profile_shape right;
     if (!read_input(shape, item_at(sizes, left), item_at(types, left)) || !shape->rank ||
         !read_input(&right, item_at(sizes, left + 1), item_at(types, left + 1)) || !right.rank)
         return false;
@@ -69,7 +48,7 @@ static bool read_product(struct shape *shape, const struct item *sizes, const st
     return add_size(shape, right.sizes[right.rank - 1]);
 }
 
-static bool read_result(struct shape *shape, const char *name, const struct item *arguments,
+static bool read_result(struct profile_shape *shape, const char *name, const struct item *arguments,
                         const struct item *sizes, const struct item *types) {
     if (!strcmp(name, "aten::empty") || !strcmp(name, "aten::empty_strided"))
         return read_request(shape, item_member(arguments, "Concrete Inputs"),
@@ -81,7 +60,8 @@ static bool read_result(struct shape *shape, const char *name, const struct item
     return false;
 }
 
-size_t shapes_read(struct shapes *shapes, const char *operator_name, const struct item *arguments) {
+size_t shapes_read(struct operator_shapes *shapes, const char *operator_name,
+                   const struct item *arguments) {
     const struct item *sizes = item_member(arguments, "Input Dims");
     const struct item *types = item_member(arguments, "Input type");
     if (!sizes)
@@ -95,9 +75,9 @@ size_t shapes_read(struct shapes *shapes, const char *operator_name, const struc
 }
 
 // PyTorch's GPU allocator counts in 512 bytes, and leaves up to a mebibyte on a large block.
-const struct shape *shapes_find(const struct shapes *shapes, int64_t first, int64_t bytes,
-                                bool rounded) {
-    int64_t slack = !rounded ? 0 : bytes < 10 * MIB ? 511 : MIB;
+const struct profile_shape *shapes_find(const struct operator_shapes *shapes, int64_t first,
+                                        const struct queued_event *tensor) {
+    int64_t bytes = tensor->bytes, slack = tensor->on_cpu ? 0 : bytes < 10 * MIB ? 511 : MIB;
     for (int64_t i = first; shapes && i < shapes->count; i++)
         if (shapes->items[i].bytes <= bytes && bytes - shapes->items[i].bytes <= slack)
             return &shapes->items[i];

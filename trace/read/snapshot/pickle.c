@@ -3,13 +3,26 @@
 #include <endian.h>
 #include <inttypes.h>
 
-#include "base/arithmetic.h"
 #include "base/utf8.h"
 
 enum { MOST_VALUES = 1 << 23, MOST_TEXT_BYTES = 16 * MIB, MOST_KEPT_BYTES = 256 * MIB };
 
 // What the opcodes that we accept do. Their names are those of Python's pickletools.
-enum action { REFUSE, SKIP, STOP, MARK, PUT, GET, OPEN, ADD, TUPLE, TEXT, INTEGER, LONG, OTHER };
+enum opcode_action {
+    REFUSE,
+    SKIP,
+    STOP,
+    MARK,
+    PUT,
+    GET,
+    OPEN,
+    ADD,
+    TUPLE,
+    TEXT,
+    INTEGER,
+    LONG,
+    OTHER
+};
 enum { TO_MARK = 4 };
 
 static const struct opcode {
@@ -48,7 +61,7 @@ static const struct opcode {
     [0x89] = {OTHER, 0, 0},         // NEWFALSE
 };
 
-struct instruction {
+struct pickle_instruction {
     struct opcode opcode;
     uint64_t operand;
     const char *bytes; // TEXT and LONG: `operand` of them
@@ -59,58 +72,47 @@ struct memo_word {
     size_t bits_before;
 };
 
-static bool reject(struct pickle *pickle, const char *cause) {
-    return input_reject(pickle->input, "this pickle %s, at byte %" PRId64, cause,
-                        input_offset(pickle->input));
+static _Noreturn void reject(struct pickle *pickle, const char *cause) {
+    input_reject(pickle->input, "this pickle %s, at byte %" PRId64, cause,
+                 input_offset(pickle->input));
 }
 
-static bool is_damaged(struct pickle *pickle) {
-    return reject(pickle, "is damaged");
-}
-
-static inline bool needs_bytes(struct pickle *pickle, size_t count) {
+// Returns where the next `count` bytes lie, and passes over them.
+static inline const char *take_bytes(struct pickle *pickle, size_t count) {
     struct input *input = pickle->input;
-    return input->end - input->start >= count ||
-           (input_fill(input, count) &&
-            (input->end - input->start >= count || reject(pickle, "is cut short")));
+    if (input->end - input->start < count && input_fill(input, count) < count)
+        reject(pickle, "is cut short");
+    input->start += count;
+    return input->buffer + input->start - count;
 }
 
-static inline bool next_instruction(struct pickle *pickle, struct instruction *next) {
-    struct input *input = pickle->input;
-    if (!needs_bytes(pickle, 1))
-        return false;
-    next->opcode = opcodes[(uint8_t)input->buffer[input->start]];
-    size_t size = next->opcode.operand_bytes;
+// False at the end of the pickle.
+static inline bool next_instruction(struct pickle *pickle, struct pickle_instruction *next) {
+    next->opcode = opcodes[(uint8_t)*take_bytes(pickle, 1)];
     if (next->opcode.action == REFUSE)
-        return reject(pickle, "is no CUDA memory snapshot: it has an opcode that is not plain "
-                              "data, and could run code");
-    if (!needs_bytes(pickle, 1 + size))
-        return false;
-    memcpy(&next->operand, input->buffer + input->start + 1, sizeof next->operand);
+        reject(pickle, "is no CUDA memory snapshot: it has an opcode that is not plain data, and "
+                       "could run code");
+    size_t size = next->opcode.operand_bytes;
+    memcpy(&next->operand, take_bytes(pickle, size), sizeof next->operand);
     next->operand = le64toh(next->operand) & ((UINT64_C(1) << 8 * size % 64) - 1);
-    input->start += 1 + size;
-    if (next->opcode.action != TEXT && next->opcode.action != LONG)
-        return true;
-    if (next->operand > MOST_TEXT_BYTES)
-        return reject(pickle, "has a string over the limit of 16 MiB");
-    if (!needs_bytes(pickle, next->operand))
-        return false;
-    next->bytes = input->buffer + input->start;
-    input->start += next->operand;
-    return true;
+    if (next->opcode.action == TEXT || next->opcode.action == LONG) {
+        if (next->operand > MOST_TEXT_BYTES)
+            reject(pickle, "has a string over the limit of 16 MiB");
+        next->bytes = take_bytes(pickle, next->operand);
+    }
+    return next->opcode.action != STOP;
 }
 
 // Every container enters the memo, and few are fetched again. The first pass finds which.
-static bool find_fetched(struct pickle *pickle) {
-    struct instruction next = {0};
-    for (uint64_t puts = 0; next_instruction(pickle, &next) && next.opcode.action != STOP;) {
-        if (next.opcode.action == PUT && puts++ % 64 == 0 &&
-            !ARRAY_PUSH(&pickle->fetched, (struct memo_word){0}))
-            return input_out_of_memory(pickle->input);
+static void find_fetched(struct pickle *pickle) {
+    struct pickle_instruction next = {0};
+    for (uint64_t puts = 0; next_instruction(pickle, &next);) {
+        if (next.opcode.action == PUT && puts++ % 64 == 0)
+            input_check_memory(pickle->input, ARRAY_PUSH(&pickle->fetched, (struct memo_word){0}));
         if (next.opcode.action != GET)
             continue;
         if (next.operand >= puts)
-            return is_damaged(pickle);
+            reject(pickle, "is damaged");
         pickle->fetched.items[next.operand / 64].bits |= UINT64_C(1) << next.operand % 64;
     }
     size_t slots = 1; // slot 0 stands for none
@@ -119,10 +121,10 @@ static bool find_fetched(struct pickle *pickle) {
         slots += (size_t)__builtin_popcountll(pickle->fetched.items[i].bits);
     }
     if (slots > MOST_VALUES)
-        return reject(pickle, "shares more values than the limit of 8 million");
+        reject(pickle, "shares more values than the limit of 8 million");
     pickle->file_bytes = input_offset(pickle->input);
     pickle->memo = calloc(slots, sizeof *pickle->memo);
-    return !pickle->input->status && (pickle->memo || input_out_of_memory(pickle->input));
+    input_check_memory(pickle->input, pickle->memo);
 }
 
 static inline uint32_t memo_slot(const struct pickle *pickle, uint64_t index) {
@@ -138,33 +140,24 @@ static inline uint32_t memo_slot(const struct pickle *pickle, uint64_t index) {
 void *pickle_insert(struct pickle *pickle, struct map *map, struct map_key key, size_t value_size,
                     bool *added) {
     void *value = map_insert(map, key, value_size, added);
-    if (!value)
-        input_out_of_memory(pickle->input);
-    else if (*added && (pickle->kept_bytes += key.size + value_size + 80) > MOST_KEPT_BYTES)
+    input_check_memory(pickle->input, value);
+    if (*added && (pickle->kept_bytes += key.size + value_size + 80) > MOST_KEPT_BYTES)
         reject(pickle, "has stacks and blocks over the limit of 256 MiB");
-    return pickle->input->status ? NULL : value;
+    return value;
 }
 
 const void *pickle_keep(struct pickle *pickle, const void *bytes, size_t size) {
-    void *kept = pickle_insert(pickle, &pickle->kept, (struct map_key){bytes, size}, 0, &(bool){0});
-    return kept ? map_key_of(kept) : NULL;
+    struct map_key key = {bytes, size};
+    return map_key_of(pickle_insert(pickle, &pickle->kept, key, 0, &(bool){0}));
 }
 
-static void free_text(struct pickle_value *value) {
-    if (value->type == PICKLE_TEXT && value->temporary) {
-        free((char *)value->text);
-        *value = (struct pickle_value){0};
-    }
-}
-
-static bool keep_text(struct pickle *pickle, struct pickle_value *value) {
+// Frees the value's text if it is temporary. If it is to be `kept`, it gets a lasting copy first.
+static void settle_text(struct pickle *pickle, struct pickle_value *value, bool kept) {
     if (value->type != PICKLE_TEXT || !value->temporary)
-        return true;
-    const char *kept = pickle_keep(pickle, value->text, strlen(value->text));
-    free_text(value);
-    if (kept)
-        *value = (struct pickle_value){PICKLE_TEXT, .text = kept};
-    return kept;
+        return;
+    const char *copy = kept ? pickle_keep(pickle, value->text, strlen(value->text)) : "";
+    free((char *)value->text);
+    *value = (struct pickle_value){PICKLE_TEXT, .text = copy};
 }
 
 static inline bool is_open(const struct pickle_value *value) {
@@ -172,41 +165,35 @@ static inline bool is_open(const struct pickle_value *value) {
 }
 
 // A container is complete once it is put into another or fetched from the memo.
-static bool close_container(struct pickle *pickle, struct pickle_value *container) {
+static void close_container(struct pickle *pickle, struct pickle_value *container) {
     struct pickle_value *members = pickle->members.items + container->first_member;
     struct pickle_value result = {container->type, false, container->count, .members = members};
-    if (!pickle->reduce(pickle->context, &result))
-        return false;
+    pickle->reduce(pickle->context, &result);
     bool is_kept = result.type == container->type;
     for (uint32_t i = 0; i < container->count; i++)
-        if (!is_kept)
-            free_text(&members[i]);
-        else if (!keep_text(pickle, &members[i]))
-            return false;
-    if (is_kept && !(result.members = pickle_keep(pickle, members, result.count * sizeof result)))
-        return false;
+        settle_text(pickle, &members[i], is_kept);
+    if (is_kept)
+        result.members = pickle_keep(pickle, members, result.count * sizeof result);
     pickle->memo[container->memo_slot] = result;
     *container = result;
-    return true;
 }
 
-static inline bool push(struct pickle *pickle, struct pickle_value value) {
+static inline void push(struct pickle *pickle, struct pickle_value value) {
     if (pickle->stack.count + pickle->members.count + pickle->marks.count >= MOST_VALUES)
-        return reject(pickle, "has more unfinished values than the limit of 8 million");
-    return ARRAY_PUSH(&pickle->stack, value) || input_out_of_memory(pickle->input);
+        reject(pickle, "has more unfinished values than the limit of 8 million");
+    input_check_memory(pickle->input, ARRAY_PUSH(&pickle->stack, value));
 }
 
 // Moves the values from `first` to the top of the stack into `container`. Its members are the last
 // that are in use, once those values are closed.
-static bool add_members(struct pickle *pickle, struct pickle_value *container, size_t first) {
+static void add_members(struct pickle *pickle, struct pickle_value *container, size_t first) {
     struct pickle_value *values = pickle->stack.items + first;
     size_t count = pickle->stack.count - first;
     for (size_t i = 0; i < count; i++)
-        if (is_open(&values[i]) && !close_container(pickle, &values[i]))
-            return false;
+        if (is_open(&values[i]))
+            close_container(pickle, &values[i]);
     size_t end = container->first_member + container->count;
-    if (!ARRAY_RESERVE(&pickle->members, end + count))
-        return input_out_of_memory(pickle->input);
+    input_check_memory(pickle->input, ARRAY_RESERVE(&pickle->members, end + count));
     struct pickle_value *members = pickle->members.items;
     for (const struct pickle_value *value = values; value < values + count; value++) {
         bool may_shrink = container->type == PICKLE_LIST && value->type >= PICKLE_RANGE;
@@ -221,122 +208,128 @@ static bool add_members(struct pickle *pickle, struct pickle_value *container, s
     container->count = (uint32_t)end - container->first_member;
     pickle->members.count = end;
     pickle->stack.count = first;
-    return true;
 }
 
 static struct pickle_value open_container(const struct pickle *pickle, uint16_t type) {
     return (struct pickle_value){type, true, .first_member = (uint32_t)pickle->members.count};
 }
 
-static bool fill_container(struct pickle *pickle, struct opcode opcode) {
+static void fill_container(struct pickle *pickle, struct opcode opcode) {
     size_t first = pickle->stack.count - opcode.detail;
     if (opcode.detail == TO_MARK)
         first = pickle->marks.count ? pickle->marks.items[--pickle->marks.count] : SIZE_MAX;
     if (first > pickle->stack.count)
-        return is_damaged(pickle);
+        reject(pickle, "is damaged");
     if (opcode.action == TUPLE) {
         struct pickle_value tuple = open_container(pickle, PICKLE_LIST);
-        return add_members(pickle, &tuple, first) && push(pickle, tuple);
+        add_members(pickle, &tuple, first);
+        push(pickle, tuple);
+    } else if (first && is_open(&pickle->stack.items[first - 1])) {
+        add_members(pickle, &pickle->stack.items[first - 1], first);
+    } else {
+        reject(pickle, "is damaged, or has a value that contains itself");
     }
-    if (!first || !is_open(&pickle->stack.items[first - 1]))
-        return reject(pickle, "is damaged, or has a value that contains itself");
-    return add_members(pickle, &pickle->stack.items[first - 1], first);
 }
 
 // The memo holds an open container as its place on the stack.
-static bool put(struct pickle *pickle, uint32_t slot) {
-    if (!pickle->stack.count)
-        return is_damaged(pickle);
-    size_t place = pickle->stack.count - 1;
-    struct pickle_value *top = &pickle->stack.items[place];
-    if (!slot || !keep_text(pickle, top))
-        return !slot;
-    if (is_open(top) && top->memo_slot)
-        return is_damaged(pickle);
+static void put(struct pickle *pickle, uint32_t slot) {
+    if (!slot)
+        return;
+    size_t count = pickle->stack.count;
+    struct pickle_value *top = count ? &pickle->stack.items[count - 1] : NULL;
+    if (!top || (is_open(top) && top->memo_slot))
+        reject(pickle, "is damaged");
+    settle_text(pickle, top, true);
     pickle->memo[slot] = *top;
     if (is_open(top)) {
         top->memo_slot = slot;
-        pickle->memo[slot].integer = (int64_t)place;
+        pickle->memo[slot].integer = (int64_t)count - 1;
     }
-    return true;
 }
 
-static inline bool get(struct pickle *pickle, uint32_t slot) {
+static inline void get(struct pickle *pickle, uint32_t slot) {
     const struct pickle_value *value = &pickle->memo[slot];
-    if (value->temporary && !close_container(pickle, &pickle->stack.items[value->integer]))
-        return false;
-    return push(pickle, *value);
+    if (value->temporary)
+        close_container(pickle, &pickle->stack.items[value->integer]);
+    push(pickle, *value);
 }
 
-static bool push_text(struct pickle *pickle, const struct instruction *next) {
+// The stack owns the text from the start, so that a failure cannot lose it.
+static void push_text(struct pickle *pickle, const struct pickle_instruction *next) {
+    push(pickle, (struct pickle_value){PICKLE_TEXT, true, .text = NULL});
     char *text = strndup(next->bytes, next->operand);
-    if (!text)
-        return input_out_of_memory(pickle->input);
+    input_check_memory(pickle->input, text);
     utf8_repair(text);
-    if (push(pickle, (struct pickle_value){PICKLE_TEXT, true, .text = text}))
-        return true;
-    free(text);
-    return false;
+    pickle->stack.items[pickle->stack.count - 1].text = text;
 }
 
 // Little-endian two's complement. Only the low 64 bits count, which hold any address.
-static int64_t long_value(const struct instruction *next) {
+static int64_t long_value(const struct pickle_instruction *next) {
     uint64_t bits = next->operand && next->bytes[next->operand - 1] & 0x80 ? UINT64_MAX : 0;
     for (size_t i = next->operand; i-- > 0;)
         bits = bits << 8 | (uint8_t)next->bytes[i];
     return (int64_t)bits;
 }
 
-static inline bool execute(struct pickle *pickle, const struct instruction *next, uint64_t *puts) {
+static inline void execute(struct pickle *pickle, const struct pickle_instruction *next,
+                           uint64_t *puts) {
     switch (next->opcode.action) {
     case GET:
-        return get(pickle, memo_slot(pickle, next->operand));
+        get(pickle, memo_slot(pickle, next->operand));
+        break;
     case PUT:
-        return put(pickle,
-                   memo_slot(pickle, next->opcode.operand_bytes ? next->operand : (*puts)++));
+        put(pickle, memo_slot(pickle, next->opcode.operand_bytes ? next->operand : (*puts)++));
+        break;
     case MARK:
         if (pickle->marks.count == MOST_VALUES)
-            return is_damaged(pickle);
-        return ARRAY_PUSH(&pickle->marks, pickle->stack.count) ||
-               input_out_of_memory(pickle->input);
+            reject(pickle, "is damaged");
+        input_check_memory(pickle->input, ARRAY_PUSH(&pickle->marks, pickle->stack.count));
+        break;
     case OPEN:
-        return push(pickle, open_container(pickle, next->opcode.detail));
+        push(pickle, open_container(pickle, next->opcode.detail));
+        break;
     case ADD:
     case TUPLE:
-        return fill_container(pickle, next->opcode);
+        fill_container(pickle, next->opcode);
+        break;
     case TEXT:
-        return push_text(pickle, next);
+        push_text(pickle, next);
+        break;
     case INTEGER:
-        return push(pickle,
-                    (struct pickle_value){PICKLE_INTEGER, .integer = (int32_t)next->operand});
+        push(pickle, (struct pickle_value){PICKLE_INTEGER, .integer = (int32_t)next->operand});
+        break;
     case LONG:
-        return push(pickle, (struct pickle_value){PICKLE_INTEGER, .integer = long_value(next)});
+        push(pickle, (struct pickle_value){PICKLE_INTEGER, .integer = long_value(next)});
+        break;
+    case OTHER:
+        push(pickle, (struct pickle_value){0});
+        break;
     default:
-        return next->opcode.action == SKIP || push(pickle, (struct pickle_value){0});
+        break;
     }
 }
 
-const struct pickle_value *pickle_read(struct pickle *pickle) {
-    if (!input_make_seekable(pickle->input) || !find_fetched(pickle) ||
-        !input_rewind(pickle->input))
-        return NULL;
-    if (!ARRAY_RESERVE(&pickle->members, 1) || !ARRAY_RESERVE(&pickle->stack, 1))
-        input_out_of_memory(pickle->input);
-    struct instruction next = {0};
-    uint64_t puts = 0;
-    while (!pickle->input->status && next_instruction(pickle, &next) && next.opcode.action != STOP)
+struct pickle_value pickle_read(struct pickle *pickle) {
+    input_make_seekable(pickle->input);
+    find_fetched(pickle);
+    input_rewind(pickle->input);
+    input_check_memory(pickle->input,
+                       ARRAY_RESERVE(&pickle->members, 1) && ARRAY_RESERVE(&pickle->stack, 1));
+    struct pickle_instruction next = {0};
+    for (uint64_t puts = 0; next_instruction(pickle, &next);)
         execute(pickle, &next, &puts);
-    if (pickle->input->status || (pickle->stack.count != 1 && !is_damaged(pickle)))
-        return NULL;
-    struct pickle_value *root = pickle->stack.items;
-    return !is_open(root) || close_container(pickle, root) ? root : NULL;
+    if (pickle->stack.count != 1)
+        reject(pickle, "is damaged");
+    if (is_open(pickle->stack.items))
+        close_container(pickle, pickle->stack.items);
+    return *pickle->stack.items;
 }
 
 void pickle_free(struct pickle *pickle) {
     for (size_t i = 0; i < pickle->stack.count; i++)
-        free_text(&pickle->stack.items[i]);
+        settle_text(pickle, &pickle->stack.items[i], false);
     for (size_t i = 0; i < pickle->members.count; i++)
-        free_text(&pickle->members.items[i]);
+        settle_text(pickle, &pickle->members.items[i], false);
     free(pickle->stack.items);
     free(pickle->members.items);
     free(pickle->marks.items);
@@ -354,4 +347,9 @@ struct pickle_value pickle_member(struct pickle_value dict, const char *key,
             return pair[1];
     }
     return (struct pickle_value){0};
+}
+
+int64_t pickle_integer(struct pickle_value dict, const char *key, int64_t fallback) {
+    struct pickle_value value = pickle_member(dict, key, PICKLE_INTEGER);
+    return value.type ? value.integer : fallback;
 }

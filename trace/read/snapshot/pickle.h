@@ -5,8 +5,6 @@
 #ifndef TRACE_READ_SNAPSHOT_PICKLE_H
 #define TRACE_READ_SNAPSHOT_PICKLE_H
 
-#include "base/array.h"
-#include "base/map.h"
 #include "trace/read/input.h"
 
 enum pickle_type {
@@ -36,8 +34,8 @@ struct pickle_value {
     };
 };
 
-// May replace `*container`, whose members then end. False after a failure, which is in the input.
-typedef bool pickle_reducer(void *context, struct pickle_value *container);
+// May replace `*container`, whose members then end.
+typedef void pickle_reducer(void *context, struct pickle_value *container);
 
 // Set the first three and leave the rest zero.
 struct pickle {
@@ -54,17 +52,18 @@ struct pickle {
     int64_t file_bytes;
 };
 
-// Reads the file twice. The value lasts until pickle_free. NULL after a failure.
-const struct pickle_value *pickle_read(struct pickle *pickle);
+// Reads the file twice. The value lasts until pickle_free.
+struct pickle_value pickle_read(struct pickle *pickle);
 void pickle_free(struct pickle *pickle);
 
-// As map_insert, but it counts towards the limit on what is kept. NULL after a failure.
+// As map_insert, but it counts towards the limit on what is kept.
 void *pickle_insert(struct pickle *pickle, struct map *map, struct map_key key, size_t value_size,
                     bool *added);
-// A copy that lasts until pickle_free, and is the same for equal bytes. NULL after a failure.
+// A copy that lasts until pickle_free, and is the same for equal bytes.
 const void *pickle_keep(struct pickle *pickle, const void *bytes, size_t size);
 
 // The value under `key`. It is PICKLE_OTHER if there is none of that type.
 struct pickle_value pickle_member(struct pickle_value dict, const char *key, enum pickle_type type);
+int64_t pickle_integer(struct pickle_value dict, const char *key, int64_t fallback);
 
 #endif

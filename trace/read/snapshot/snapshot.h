@@ -1,6 +1,6 @@
-// PyTorch's CUDA memory snapshot. load.c reads the file, and stacks.c tells what each call stack
-// was doing. Each device's history is then read twice: survey.c learns what was allocated before it
-// began and what each block is for, and replay.c emits the events.
+// PyTorch's CUDA memory snapshot. replay.c loads the file, and stacks.c tells what each call stack
+// was doing. Each device's history is then read twice: history.c learns what was allocated before
+// it began and what each block is for, and replay.c emits the events.
 #ifndef TRACE_READ_SNAPSHOT_SNAPSHOT_H
 #define TRACE_READ_SNAPSHOT_SNAPSHOT_H
 
@@ -15,8 +15,6 @@ struct call_site {
     const char *operator_name; // "aten::mm"
     const char *tensor_name;   // the last two together; never NULL
 };
-
-enum { TAG_FRAME = 1, TAG_SITE }; // of a PICKLE_POINTER
 
 enum history_action {
     HISTORY_ALLOC,
@@ -33,25 +31,29 @@ struct history_entry {
     const struct call_site *site; // NULL if it has no stack
 };
 
-// Begins as all zeros.
 struct snapshot {
+    struct input *input;
     struct pickle pickle;
-    struct map frames, sites;
-    struct pickle_value segments;  // as the file has them, but that each `frames` is a call_site
-    struct pickle_value histories; // for each device, a list of ranges of `entries`
-    FILE *entries;                 // a scratch file, since they may not fit in memory
+    struct map frames, sites, gpus;
+    struct pickle_value segments; // as the file has them, but that each `frames` is a call_site
+    FILE *entries;                // a temporary file, since they may not fit in memory
     int64_t entry_count;
     bool completes_frees; // a file may leave out either kind of free
     bool has_stacks, has_modules, has_updates;
+
+    // While replaying.
+    const struct gpu *busiest; // its phases mark the steps
+    int64_t origin_us, step_ns;
+    bool has_gone_backward, step_is_done;
 };
 
 struct gpu_block {
     int64_t address, bytes;
-    int64_t id;    // from 1, among the device's allocations or among its old blocks
+    int64_t id;    // from 1: the device's allocations, and then its old blocks
     int64_t stage; // in which it was allocated
     const struct call_site *site;
     enum phase phase;
-    enum category category; // of an old block
+    enum category category;
 };
 
 // A place in a history. Begins as all zeros.
@@ -70,14 +72,15 @@ struct gpu {
     struct snapshot *snapshot;
     int64_t index;
     char name[16];
-    struct pickle_value history;
+    struct pickle_value history; // a list of ranges of the snapshot's entries
     struct history_cursor cursor;
 
-    // What the survey finds.
-    ARRAY(struct gpu_block)
-    old_blocks;                // from before the history: first those that it frees, in order
+    // What the survey finds. The old blocks are from before the history: first those that it
+    // frees, in order.
+    ARRAY(struct gpu_block) old_blocks;
     ARRAY(uint8_t) categories; // of each allocation
-    int64_t entry_count;
+    struct map gradient_sizes; // how many weight gradients there are of each size
+    int64_t entry_count, failed_stage;
     int64_t reserved_bytes; // when the history began
 
     // While replaying.
@@ -85,18 +88,19 @@ struct gpu {
     int64_t first_id, allocated_bytes;
 };
 
-// Each returns false or NULL after a failure, which is in the input.
-bool snapshot_load(struct snapshot *snapshot, struct input *input);
-void snapshot_free(struct snapshot *snapshot);
-bool reduce_frame(struct snapshot *snapshot, struct pickle_value *dict);
-bool reduce_stack(struct snapshot *snapshot, struct pickle_value *list);
+// What one entry of a history did. A block's id is 0 if there is none.
+struct gpu_change {
+    struct history_entry entry;
+    struct gpu_block freed, allocated;
+    bool frees_old_block;
+};
+
+void reduce_frame(struct snapshot *snapshot, struct pickle_value *dict);
+void reduce_stack(struct snapshot *snapshot, struct pickle_value *list); // if it is one
 const struct call_site *site_of(struct pickle_value dict); // by its `frames`, if it has any
 
-bool gpu_survey(struct gpu *gpu);                      // leaves the cursor at the start again
-const struct history_entry *gpu_peek(struct gpu *gpu); // NULL at the end; cursor.next++ passes it
-struct gpu_block *gpu_allocate(struct gpu *gpu, const struct history_entry *entry);
-// Moves cursor.phase on to an entry. `block` is the live one at its address, or NULL.
-void gpu_follow_phase(struct gpu *gpu, const struct history_entry *entry,
-                      const struct gpu_block *block);
+void gpu_survey(struct gpu *gpu);                      // leaves the cursor at the start again
+const struct history_entry *gpu_peek(struct gpu *gpu); // NULL at the end
+struct gpu_change gpu_advance(struct gpu *gpu);        // past the entry that gpu_peek gave
 
 #endif

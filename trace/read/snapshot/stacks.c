@@ -6,6 +6,8 @@
 #include "trace/query/reason.h"
 #include "trace/read/snapshot/snapshot.h"
 
+enum { TAG_FRAME = 1, TAG_SITE }; // of a PICKLE_POINTER
+
 enum frame_role {
     FRAME_IGNORED,
     FRAME_USER,
@@ -91,21 +93,20 @@ static const char *lasting_text(struct snapshot *snapshot, struct pickle_value v
                                           : keep_name(snapshot, value.type ? value.text : "");
 }
 
-bool reduce_frame(struct snapshot *snapshot, struct pickle_value *dict) {
+void reduce_frame(struct snapshot *snapshot, struct pickle_value *dict) {
     struct stack_frame draft = {
         .file = lasting_text(snapshot, pickle_member(*dict, "filename", PICKLE_TEXT)),
         .function = lasting_text(snapshot, pickle_member(*dict, "name", PICKLE_TEXT)),
-        .line = pickle_member(*dict, "line", PICKLE_INTEGER).integer};
+        .line = pickle_integer(*dict, "line", 0)};
     struct map_key key = {&draft, offsetof(struct stack_frame, role)};
     bool added;
     struct stack_frame *frame =
         pickle_insert(&snapshot->pickle, &snapshot->frames, key, sizeof draft, &added);
-    if (frame && added) {
+    if (added) {
         *frame = draft;
         classify(frame);
     }
     *dict = (struct pickle_value){PICKLE_POINTER, false, TAG_FRAME, .pointer = frame};
-    return frame;
 }
 
 static const struct stack_frame *frame_at(struct pickle_value stack, uint32_t index) {
@@ -192,17 +193,18 @@ static void describe(struct snapshot *snapshot, struct pickle_value stack, struc
 
 // Every event has a list of its own, so sites are shared by a hash of their frames. Two that
 // collided would only share a description.
-bool reduce_stack(struct snapshot *snapshot, struct pickle_value *list) {
+void reduce_stack(struct snapshot *snapshot, struct pickle_value *list) {
+    if (!list->count || list->members->type != PICKLE_POINTER || list->members->count != TAG_FRAME)
+        return;
     uint64_t hash = 0;
     for (uint32_t i = 0; i < list->count; i++)
         hash = ((hash << 5 | hash >> 59) ^ (uintptr_t)frame_at(*list, i)) * 0x9E3779B97F4A7C15U;
     bool added;
     struct call_site *site = pickle_insert(&snapshot->pickle, &snapshot->sites,
                                            INTEGER_KEY((int64_t)hash), sizeof *site, &added);
-    if (site && added)
+    if (added)
         describe(snapshot, *list, site);
     *list = (struct pickle_value){PICKLE_POINTER, false, TAG_SITE, .pointer = site};
-    return !snapshot->pickle.input->status;
 }
 
 const struct call_site *site_of(struct pickle_value dict) {
