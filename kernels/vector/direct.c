@@ -127,23 +127,21 @@ static void pack_slab(const void *context, int thread, int64_t slab) {
     const struct direct *plan = context;
     const struct correlation *correlation = plan->correlation;
     struct span filters = piece_at(correlation->outputs, plan->filters, slab % plan->slabs);
-    int64_t chunks = divide_up(correlation->inputs, PACKED_CHANNELS),
-            items = tap_count(correlation) * chunks;
-    struct span share = thread_share(items, thread, correlation->processor->threads);
+    int64_t chunks = divide_up(correlation->inputs, PACKED_CHANNELS);
+    int64_t panels = divide_up(span_length(filters), PANEL), rows = tap_count(correlation) * chunks;
+    struct span share = thread_share(rows * panels, thread, correlation->processor->threads);
     for (int64_t item = share.first; item < share.end; item++) {
-        int64_t tap = item / chunks;
-        struct span inputs = piece_at(correlation->inputs, PACKED_CHANNELS, item % chunks);
+        int64_t row = item / panels, tap = row / chunks, column = item % panels * PANEL;
+        struct span inputs = piece_at(correlation->inputs, PACKED_CHANNELS, row % chunks);
+        struct span outputs = {filters.first + column,
+                               size_min(filters.first + column + PANEL, filters.end)};
         int64_t step = tap * plan->steps + inputs.first / (plan->tiling.multiplier ? 2 : 1);
-        for (int64_t column = 0; column < span_length(filters); column += PANEL) {
-            int64_t width = panel_width(span_length(filters), column);
-            struct span outputs = {filters.first + column,
-                                   size_min(filters.first + column + PANEL, filters.end)};
-            float *panel = slab_at(plan, slab) + column * plan->packed_depth;
-            pack_weights(plan, tap, (struct part){slab / plan->slabs, inputs, outputs},
-                         panel + step * width, width);
-            if (item == items - 1)
-                clear(panel + plan->depth * width, (plan->packed_depth - plan->depth) * width);
-        }
+        int64_t width = panel_width(span_length(filters), column);
+        float *panel = slab_at(plan, slab) + column * plan->packed_depth;
+        pack_weights(plan, tap, (struct part){slab / plan->slabs, inputs, outputs},
+                     panel + step * width, width);
+        if (row == rows - 1)
+            clear(panel + plan->depth * width, (plan->packed_depth - plan->depth) * width);
     }
 }
 

@@ -11,7 +11,7 @@ $(BUILD)/infer $(BUILD)/layers: $(BUILD)/%: $(BUILD)/objects/tests/bench/%.o $(B
 	@$(LINK) $^ $(LIBRARIES) -o $@
 
 $(BUILD)/shares: $(BUILD)/objects/tests/bench/shares.o $(call objects,$(COMMAND_SOURCES)) $(LIBRARY_OBJECTS)
-	@$(LINK) $^ -Wl,--wrap=processor_run $(LIBRARIES) -o $@
+	@$(LINK) $^ -Wl,--wrap=processor_run,--wrap=sweep_run,--wrap=machine_nanoseconds $(LIBRARIES) -o $@
 
 .PHONY: bench fixtures
 bench: $(BUILD)/tensortally $(BUILD)/infer $(BUILD)/shares python $(BENCH_PEERS)

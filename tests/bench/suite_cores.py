@@ -1,27 +1,17 @@
 """Estimates what more cores than this machine has would give. See shares.c for how."""
 
-import subprocess
 from functools import partial
 
-from measure import Bench, Failure, Suite, duration
+from measure import Bench, Suite, duration, run_steps
 
 THREADS = (8, 16)
-STEPS = 2
-
-
-def estimate(bench: Bench, name: str, threads: int, steps: int) -> float:
-    options = ("--batch", "32", "--steps", str(steps))
-    _, *arguments = bench.command("train", name, *options, threads=threads)
-    command = [str(bench.tensortally.with_name("shares")), *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        raise Failure(result.stderr)
-    return float(result.stderr.split()[-1])
+STEPS = 4
 
 
 def step_seconds(bench: Bench, name: str, threads: int) -> float:
-    """The difference of two runs leaves out planning and the first step's page faults."""
-    return (estimate(bench, name, threads, 1 + STEPS) - estimate(bench, name, threads, 1)) / STEPS
+    options = ("--batch", "32", "--steps", str(STEPS))
+    _, *arguments = bench.command("train", name, *options, threads=threads)
+    return run_steps([str(bench.tensortally.with_name("shares")), *arguments]).seconds
 
 
 def row(name: str, bench: Bench) -> list[str]:
