@@ -173,33 +173,34 @@ SPECIALISED void give_evenly(const struct pooling *job, struct pool_window windo
 }
 
 SPECIALISED void each_vector(const struct pooling *job, struct pool_window window, int64_t y,
-                             window_step *step) {
-    int64_t channel = 0, last = job->channels - LANES;
+                             struct span channels, window_step *step) {
+    int64_t channel = channels.first, last = channels.end - LANES;
     for (; channel <= last; channel += LANES)
         step(job, window, y, (struct pool_lanes){channel, LANES, 0});
-    if (last < 0)
-        step(job, window, y, (struct pool_lanes){0, job->channels, 0});
-    else if (channel < job->channels)
+    if (last < channels.first && channel < channels.end)
+        step(job, window, y, (struct pool_lanes){channel, span_length(channels), 0});
+    else if (channel < channels.end)
         step(job, window, y, (struct pool_lanes){last, LANES, (int32_t)(channel - last)});
 }
 
 SPECIALISED void each_window(const struct pooling *job, int64_t image, int64_t output_y,
-                             int64_t input_y, window_step *step) {
+                             int64_t input_y, struct span channels, window_step *step) {
     for (int64_t x = 0; x < job->across.output; x++) {
         struct pool_window window = window_at(job, image, output_y, x);
         if (window.across.end - window.across.first == 3) { // the usual width, unrolled
             window.across.end = window.across.first + 3;
-            each_vector(job, window, input_y, step);
+            each_vector(job, window, input_y, channels, step);
         } else {
-            each_vector(job, window, input_y, step);
+            each_vector(job, window, input_y, channels, step);
         }
     }
 }
 
 SPECIALISED void forward(struct pooling job, int thread, int threads, window_step *step) {
-    struct span rows = thread_share(job.images * job.down.output, thread, threads);
-    for (int64_t row = rows.first; row < rows.end; row++)
-        each_window(&job, row / job.down.output, row % job.down.output, 0, step);
+    struct piece row = first_piece(job.images * job.down.output, job.channels, thread, threads);
+    while (next_piece(&row))
+        each_window(&job, row.index / job.down.output, row.index % job.down.output, 0, row.channels,
+                    step);
 }
 
 // A thread finishes one input row at a time, so windows may overlap and the row stays in cache.
@@ -212,7 +213,8 @@ SPECIALISED void backward(struct pooling job, int thread, int threads, window_st
                    (size_t)(row_size * held_bytes(job.bf16_input)));
         struct span over = windows_over(job.down, row % job.down.input);
         for (int64_t y = over.first; y < over.end; y++)
-            each_window(&job, row / job.down.input, y, row % job.down.input, step);
+            each_window(&job, row / job.down.input, y, row % job.down.input,
+                        (struct span){0, job.channels}, step);
     }
 }
 

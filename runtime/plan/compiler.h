@@ -169,6 +169,8 @@ tly_status drop_dead_actions(struct compiler *compiler);
 // Sets the blocks' methods for that workspace size; and fills in prices for the chunkings so far.
 void choose_methods(const struct compiler *compiler, bool small_workspaces);
 void set_prices(struct compiler *compiler, bool small_workspaces);
+// Largest first, since the first is what a new split starts with.
+void add_row_chunkings(struct compiler *compiler);
 double action_flops(const struct compiler *compiler, const struct action *action);
 int64_t band_workspace(const struct plan *plan, const struct action *action, struct lines lines);
 

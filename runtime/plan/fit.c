@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "plan/compiler.h"
 
+#define CACHED_VALUES_PER_THREAD (INT64_C(1) << 20)
+
 static void allocate_buffers(const struct compiler *compiler, const struct timeline *timeline) {
     struct plan *plan = compiler->plan;
     plan->buffers = REGION_ARRAY(compiler->scratch, struct buffer,
@@ -23,10 +25,39 @@ static bool is_too_deep(const struct plan *plan, int64_t limit) {
     return layers >= VERY_DEEP && limit < SEARCH_BYTES_PER_LAYER * layers;
 }
 
-// The plain plan, then those of the frontier that save enough to be worth placing.
+// In inference no image depends on another, so layers with large outputs run on as few images at a
+// time as stay in the cache. Each stretch has four times the images of the one before.
+static struct choices default_choices(struct compiler *compiler) {
+    const struct plan *plan = compiler->plan;
+    struct choices choices = plain_choices(compiler);
+    if (plan->request.mode == TLY_TRAIN || !can_adapt(plan) || plan->options.no_split ||
+        plan->device_count > 1)
+        return choices;
+    add_row_chunkings(compiler);
+    int64_t cached = CACHED_VALUES_PER_THREAD * plan->options.processor.threads;
+    int light_blocks = 0; // every round packs their weights again, so those must be few
+    while (light_blocks < plan->block_count &&
+           parameter_size(block_node(plan, light_blocks)->parameters) <= cached / 16)
+        light_blocks++;
+    struct stretch *stretch = choices.stretches, *end = stretch + MOST_STRETCHES;
+    for (int chunking = compiler->chunking_count - 1; chunking > 0 && stretch < end;
+         chunking -= 2) {
+        int64_t next_rows = compiler->chunkings[size_max(chunking - 2, 0)].rows;
+        int blocks = light_blocks;
+        while (blocks > 0 && shape_size(block_node(plan, blocks - 1)->shape) * next_rows <= cached)
+            blocks--;
+        if (blocks > (stretch > choices.stretches ? stretch[-1].end : 0))
+            *stretch++ = (struct stretch){blocks, chunking};
+    }
+    if (stretch > choices.stretches)
+        set_prices(compiler, false);
+    return choices;
+}
+
+// The default plan, then those of the frontier that save enough to be worth placing.
 static struct candidate *list_candidates(struct compiler *compiler, struct timeline *timeline,
                                          int64_t enough, int *count) {
-    struct candidate plain = {plain_choices(compiler), 0, 0};
+    struct candidate plain = {default_choices(compiler), 0, 0};
     int found = 0;
     const struct candidate *frontier =
         can_adapt(compiler->plan) ? search(compiler, timeline, enough, &found) : NULL;
@@ -102,7 +133,7 @@ static tly_status fit(struct compiler *compiler, void *context) {
     plan->too_deep = is_too_deep(plan, limits->arena_bytes);
     struct timeline timeline = timeline_create(compiler, compiler->action_count);
     allocate_buffers(compiler, &timeline);
-    struct choices choices = plain_choices(compiler);
+    struct choices choices = default_choices(compiler);
     TRY(try_candidate(compiler, &(struct candidate){.choices = choices}, &timeline, limits));
     if (!plan->fits && plan->options.prepares)
         return TLY_OK; // doing without them comes before any other saving

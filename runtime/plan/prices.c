@@ -140,3 +140,13 @@ void set_prices(struct compiler *compiler, bool small_workspaces) {
         compiler->prices[small_workspaces][chunking] = prices;
     }
 }
+
+void add_row_chunkings(struct compiler *compiler) {
+    const struct plan *plan = compiler->plan;
+    int64_t rows = plan->options.towers;
+    while (2 * rows < plan->subdivision_rows)
+        rows *= 2;
+    for (compiler->chunking_count = 1;
+         rows >= plan->options.towers && rows < plan->subdivision_rows; rows /= 2)
+        compiler->chunkings[compiler->chunking_count++] = (struct chunking){rows, 1};
+}

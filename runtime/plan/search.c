@@ -344,16 +344,6 @@ static void explore(struct searcher *searcher, bool pairs) {
     }
 }
 
-// Largest first, since the first is what a new split starts with.
-static void add_row_chunkings(struct compiler *compiler) {
-    const struct plan *plan = compiler->plan;
-    int64_t rows = plan->options.towers;
-    while (2 * rows < plan->subdivision_rows)
-        rows *= 2;
-    for (; rows >= plan->options.towers && rows < plan->subdivision_rows; rows /= 2)
-        compiler->chunkings[compiler->chunking_count++] = (struct chunking){rows, 1};
-}
-
 // 2, 3, 4, 6, 8, 12 and so on. A round has one image, so there is nothing for towers to share.
 static void add_band_chunkings(struct compiler *compiler) {
     const struct plan *plan = compiler->plan;

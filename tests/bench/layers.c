@@ -11,7 +11,7 @@
 #include "kernels/methods.h"
 
 static const char usage[] =
-    "usage: layers [-t threads] [-p products] [-a] [-w] "
+    "usage: layers [-t threads] [-k kernels] [-p products] [-a] [-w] "
     "IMAGESxSIDExCHANNELS:FILTERSxSIZE/STRIDE[bdgnhpr]...\n"
     "  -p  any of f (forward), i (input gradient), w (weight gradient)\n"
     "  -a  also time each method that is estimated within 1.5 times the chosen one\n"
@@ -174,9 +174,12 @@ static void time_product(const struct options *options, const struct layer *laye
 
 int main(int count, char **arguments) {
     struct options options = {{instruction_set_best(), 1, NULL}, "fiw", false, false};
-    for (int option; (option = getopt(count, arguments, "t:p:aw")) != -1;) {
+    for (int option; (option = getopt(count, arguments, "t:k:p:aw")) != -1;) {
         if (option == 't')
             options.processor.threads = (int)strtol(optarg, NULL, 10);
+        for (enum instruction_set set = 0; option == 'k' && set < SET_COUNT; set++)
+            if (strcmp(optarg, instruction_set_names[set]) == 0 && instruction_set_runs_here(set))
+                options.processor.set = set;
         options.products = option == 'p' ? optarg : options.products;
         options.all |= option == 'a';
         options.tiers |= option == 'w';
