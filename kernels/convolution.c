@@ -32,8 +32,6 @@ static const struct kernel *kernel_for(const struct processor *processor,
     case DEPTHWISE:
         return weights ? VARIANT_FOR(processor, depthwise_weight_gradient)
                        : VARIANT_FOR(processor, depthwise_correlation);
-    case SPARSE:
-        return weights ? VARIANT_FOR(processor, sparse_weight_gradient) : NULL;
     case STREAMED:
         return weights || runs_by_phases(shape, product)
                    ? NULL

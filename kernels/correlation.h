@@ -101,7 +101,6 @@ DECLARE_VARIANTS(struct kernel, winograd_correlation);
 DECLARE_VARIANTS(struct kernel, winograd_weight_gradient);
 DECLARE_VARIANTS(struct kernel, depthwise_correlation);
 DECLARE_VARIANTS(struct kernel, depthwise_weight_gradient);
-DECLARE_VARIANTS(struct kernel, sparse_weight_gradient);
 DECLARE_VARIANTS(struct kernel, streamed_correlation);
 DECLARE_VARIANTS(struct kernel, bias_gradient); // adds to `weight_gradient`
 

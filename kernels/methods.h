@@ -4,7 +4,7 @@
 
 #include "kernels/convolution.h"
 
-enum algorithm { IM2COL, DIRECT, WINOGRAD, DEPTHWISE, SPARSE, STREAMED, ALGORITHM_COUNT };
+enum algorithm { IM2COL, DIRECT, WINOGRAD, DEPTHWISE, STREAMED, ALGORITHM_COUNT };
 
 enum { MOST_WINOGRAD_POINTS = 10, WORKSPACE_TIERS = 4 };
 enum {
@@ -18,8 +18,7 @@ int convolution_methods(const struct processor *, const struct convolution *,
                         enum convolution_product, struct convolution_method methods[MOST_METHODS]);
 
 static inline const char *convolution_method_name(struct convolution_method method) {
-    static const char *const names[] = {"im2col",    "direct", "winograd",
-                                        "depthwise", "sparse", "streamed"};
+    static const char *const names[] = {"im2col", "direct", "winograd", "depthwise", "streamed"};
     return names[method.algorithm];
 }
 
