@@ -279,16 +279,17 @@ tly_status records_visit(struct dataset *dataset, const struct records *integers
 
 static tly_status take_label(struct dataset *dataset, const struct records *labels, int64_t index,
                              int64_t label) {
-    bool by_name = dataset->class_names && dataset->class_index.has_numbers;
+    const char *const *names = dataset->class_names;
+    bool by_name = names && dataset->class_index.has_numbers;
     int64_t found = by_name ? classes_find(dataset, text_of_integer(label).text) : label;
     int64_t most = source_most_classes(dataset);
-    most = dataset->class_names ? size_min(most, dataset->classes) : most;
+    most = names ? size_min(most, dataset->classes) : most;
     if (found < 0 || found >= most)
         return FAIL(TLY_INVALID,
                     "%s: record %" PRId64 " (counting from 0) has label %" PRId64
                     ", but the classes are %s",
                     labels->path.text, index, label,
-                    by_name ? name_format("the model's, such as '%s'", dataset->class_names[0]).text
+                    by_name ? name_format("the model's, such as '%s'", names[0]).text
                             : name_format("0 to %" PRId64, most - 1).text);
     dataset->labels[dataset->examples - labels->count + index] = (int32_t)found;
     dataset->classes = size_max(dataset->classes, found + 1);
