@@ -36,108 +36,75 @@ const struct dtype *dtype_named(const char *any_name) {
 #define WHERE \
     OWN(op, TEXT), {KEY(operator), FIELD_TEXT, AT(operator_name), 0}, OWN(phase, PHASE), \
     OWN(step, INTEGER)
-#define END OWN(session, SESSION), OWN(ns, INTEGER), {0}
+#define FIELDS(...) \
+    (const struct event_field[]){__VA_ARGS__, OWN(session, SESSION), OWN(ns, INTEGER), {0}}
 
 #define TENSOR \
     FIELD(tensor, name, TEXT), FIELD(tensor, shape, TENSOR_SHAPE), FIELD(tensor, dtype, TEXT), \
     FIELD(tensor, bytes, REQUIRED), FIELD(tensor, category, CATEGORY), WHERE, \
     FIELD(tensor, device, TEXT), FIELD(tensor, layer, TEXT), FIELD(tensor, source, TEXT)
 
-static const struct event_field layer_fields[] = {
-    FIELD(layer, name, TEXT), FIELD(layer, kind, TEXT), LIST(layer, inputs, input_count, NAMES),
-    FIELD(layer, shape, LAYER_SHAPE), FIELD(layer, parameters, INTEGER), FIELD(layer, device, TEXT),
-    END};
-
-static const struct event_field plan_fields[] = {
-    FIELD(plan, model, TEXT), FIELD(plan, mode, TEXT), FIELD(plan, policy, TEXT),
-    FIELD(plan, dry_run, FLAG), FIELD(plan, batch, INTEGER), FIELD(plan, graph_version, INTEGER),
-    FIELD(plan, tensor_peak_bytes, INTEGER), FIELD(plan, arena_bytes, INTEGER),
-    FIELD(plan, flops, INTEGER), FIELD(plan, recomputed_flops, INTEGER),
-    FIELD(plan, budget_bytes, NONZERO), FIELD(plan, overhead_bytes, NONZERO),
-    FIELD(plan, duration_ns, INTEGER), OWN(step, INTEGER), END};
-
-static const struct event_field extend_fields[] = {
-    FIELD(plan, graph_version, INTEGER), FIELD(plan, nodes_added, INTEGER),
-    FIELD(plan, duration_ns, INTEGER), OWN(step, INTEGER), END};
-
-static const struct event_field pool_fields[] = {
-    FIELD(usage, device, TEXT), FIELD(usage, in_use_bytes, INTEGER),
-    FIELD(usage, reserved_bytes, INTEGER), FIELD(usage, resident_bytes, NONZERO),
-    FIELD(usage, peak_resident_bytes, NONZERO), OWN(step, INTEGER), END};
-
-static const struct event_field run_fields[] = {
-    FIELD(plan, mode, TEXT), FIELD(plan, batch, NONZERO), OWN(step, INTEGER), END};
-
-static const struct event_field alloc_fields[] = {
-    FIELD(tensor, id, REQUIRED), TENSOR, FIELD(tensor, offset, OFFSET),
-    FIELD(tensor, kept_for, TEXT), FIELD(tensor, why, TEXT), FIELD(tensor, variable, TEXT), END};
-
-static const struct event_field op_fields[] = {
-    WHERE, FIELD(operation, action, TEXT), FIELD(operation, device, TEXT),
-    LIST(operation, layers, layer_count, NAMES), LIST(operation, reads, read_count, ACCESSES),
-    LIST(operation, writes, write_count, ACCESSES), FIELD(operation, first_row, NONZERO),
-    FIELD(operation, rows, NONZERO), FIELD(operation, band, NONZERO),
-    FIELD(operation, bands, NONZERO), FIELD(operation, recomputed_flops, NONZERO),
-    FIELD(operation, duration_ns, NONZERO), END};
-
-static const struct event_field free_fields[] = {
-    FIELD(tensor, id, REQUIRED), FIELD(tensor, name, TEXT), WHERE, FIELD(tensor, device, TEXT), END};
-
-static const struct event_field step_fields[] = {
-    OWN(step, INTEGER), FIELD(usage, mode, TEXT), FIELD(usage, loss, NUMBER),
-    FIELD(usage, in_use_bytes, INTEGER), FIELD(usage, reserved_bytes, INTEGER),
-    FIELD(usage, resident_bytes, NONZERO), FIELD(usage, peak_resident_bytes, NONZERO),
-    FIELD(usage, duration_ns, INTEGER), END};
-
-static const struct event_field eval_fields[] = {
-    OWN(step, INTEGER), FIELD(score, name, TEXT), FIELD(score, value, NUMBER), END};
-
-static const struct event_field refused_fields[] = {
-    TENSOR, FIELD(tensor, limit_bytes, INTEGER), FIELD(tensor, reserved_bytes, NONZERO),
-    FIELD(tensor, device_free_bytes, NONZERO), FIELD(tensor, why, TEXT), END};
-
-static const struct event_field unpaired_alloc_fields[] = {TENSOR, END};
-
-static const struct event_field unpaired_free_fields[] = {
-    FIELD(tensor, id, NONZERO), WHERE, FIELD(tensor, device, TEXT), END};
-
-static const struct event_field mark_fields[] = {OWN(step, INTEGER), END};
-
-static const struct event_field note_fields[] = {
-    FIELD(note, text, TEXT), FIELD(note, leak, FLAG), OWN(step, INTEGER), END};
-
-static const struct event_field start_fields[] = {
-    FIELD(usage, resident_bytes, NONZERO), FIELD(usage, peak_resident_bytes, NONZERO),
-    OWN(step, INTEGER), END};
-
-static const struct event_field module_fields[] = {
-    FIELD(module, name, TEXT), FIELD(module, kind, TEXT), FIELD(module, source, TEXT),
-    FIELD(module, root, FLAG), FIELD(module, compiled, FLAG), FIELD(module, stateful, FLAG),
-    OWN(step, INTEGER), END};
-
-static const struct event_field optimizer_fields[] = {
-    FIELD(module, kind, TEXT), FIELD(module, source, TEXT), FIELD(module, foreach, FLAG),
-    FIELD(module, fused, FLAG), OWN(step, INTEGER), END};
-// clang-format on
-
 const struct event_schema event_schemas[EVENT_KIND_COUNT] = {
-    [EVENT_LAYER] = {"layer", layer_fields},
-    [EVENT_PLAN] = {"plan", plan_fields},
-    [EVENT_EXTEND] = {"extend", extend_fields},
-    [EVENT_POOL] = {"pool", pool_fields},
-    [EVENT_RUN] = {"run", run_fields},
-    [EVENT_ALLOC] = {"alloc", alloc_fields},
-    [EVENT_OP] = {"op", op_fields},
-    [EVENT_FREE] = {"free", free_fields},
-    [EVENT_STEP] = {"step", step_fields},
-    [EVENT_EVAL] = {"eval", eval_fields},
-    [EVENT_REFUSED] = {"refused", refused_fields},
-    [EVENT_UNPAIRED_ALLOC] = {"unpaired_alloc", unpaired_alloc_fields},
-    [EVENT_UNPAIRED_FREE] = {"unpaired_free", unpaired_free_fields},
-    [EVENT_DAMAGED] = {"damaged", mark_fields},
-    [EVENT_NOTE] = {"note", note_fields},
-    [EVENT_STOP] = {"stop", mark_fields},
-    [EVENT_START] = {"start", start_fields},
-    [EVENT_MODULE] = {"module", module_fields},
-    [EVENT_OPTIMIZER] = {"optimizer", optimizer_fields},
+    [EVENT_LAYER] = {"layer", FIELDS(
+        FIELD(layer, name, TEXT), FIELD(layer, kind, TEXT), LIST(layer, inputs, input_count, NAMES),
+        FIELD(layer, shape, LAYER_SHAPE), FIELD(layer, parameters, INTEGER),
+        FIELD(layer, device, TEXT))},
+    [EVENT_PLAN] = {"plan", FIELDS(
+        FIELD(plan, model, TEXT), FIELD(plan, mode, TEXT), FIELD(plan, policy, TEXT),
+        FIELD(plan, dry_run, FLAG), FIELD(plan, batch, INTEGER),
+        FIELD(plan, graph_version, INTEGER), FIELD(plan, tensor_peak_bytes, INTEGER),
+        FIELD(plan, arena_bytes, INTEGER), FIELD(plan, flops, INTEGER),
+        FIELD(plan, recomputed_flops, INTEGER), FIELD(plan, budget_bytes, NONZERO),
+        FIELD(plan, overhead_bytes, NONZERO), FIELD(plan, duration_ns, INTEGER),
+        OWN(step, INTEGER))},
+    [EVENT_EXTEND] = {"extend", FIELDS(
+        FIELD(plan, graph_version, INTEGER), FIELD(plan, nodes_added, INTEGER),
+        FIELD(plan, duration_ns, INTEGER), OWN(step, INTEGER))},
+    [EVENT_POOL] = {"pool", FIELDS(
+        FIELD(usage, device, TEXT), FIELD(usage, in_use_bytes, INTEGER),
+        FIELD(usage, reserved_bytes, INTEGER), FIELD(usage, resident_bytes, NONZERO),
+        FIELD(usage, peak_resident_bytes, NONZERO), OWN(step, INTEGER))},
+    [EVENT_RUN] = {"run", FIELDS(
+        FIELD(plan, mode, TEXT), FIELD(plan, batch, NONZERO), OWN(step, INTEGER))},
+    [EVENT_ALLOC] = {"alloc", FIELDS(
+        FIELD(tensor, id, REQUIRED), TENSOR, FIELD(tensor, offset, OFFSET),
+        FIELD(tensor, kept_for, TEXT), FIELD(tensor, why, TEXT), FIELD(tensor, variable, TEXT))},
+    [EVENT_OP] = {"op", FIELDS(
+        WHERE, FIELD(operation, action, TEXT), FIELD(operation, device, TEXT),
+        LIST(operation, layers, layer_count, NAMES), LIST(operation, reads, read_count, ACCESSES),
+        LIST(operation, writes, write_count, ACCESSES), FIELD(operation, first_row, NONZERO),
+        FIELD(operation, rows, NONZERO), FIELD(operation, band, NONZERO),
+        FIELD(operation, bands, NONZERO), FIELD(operation, recomputed_flops, NONZERO),
+        FIELD(operation, duration_ns, NONZERO))},
+    [EVENT_FREE] = {"free", FIELDS(
+        FIELD(tensor, id, REQUIRED), FIELD(tensor, name, TEXT), WHERE,
+        FIELD(tensor, device, TEXT))},
+    [EVENT_STEP] = {"step", FIELDS(
+        OWN(step, INTEGER), FIELD(usage, mode, TEXT), FIELD(usage, loss, NUMBER),
+        FIELD(usage, in_use_bytes, INTEGER), FIELD(usage, reserved_bytes, INTEGER),
+        FIELD(usage, resident_bytes, NONZERO), FIELD(usage, peak_resident_bytes, NONZERO),
+        FIELD(usage, duration_ns, INTEGER))},
+    [EVENT_EVAL] = {"eval", FIELDS(
+        OWN(step, INTEGER), FIELD(score, name, TEXT), FIELD(score, value, NUMBER))},
+    [EVENT_REFUSED] = {"refused", FIELDS(
+        TENSOR, FIELD(tensor, limit_bytes, INTEGER), FIELD(tensor, reserved_bytes, NONZERO),
+        FIELD(tensor, device_free_bytes, NONZERO), FIELD(tensor, why, TEXT))},
+    [EVENT_UNPAIRED_ALLOC] = {"unpaired_alloc", FIELDS(TENSOR)},
+    [EVENT_UNPAIRED_FREE] = {"unpaired_free", FIELDS(
+        FIELD(tensor, id, NONZERO), WHERE, FIELD(tensor, device, TEXT))},
+    [EVENT_DAMAGED] = {"damaged", FIELDS(OWN(step, INTEGER))},
+    [EVENT_NOTE] = {"note", FIELDS(
+        FIELD(note, text, TEXT), FIELD(note, leak, FLAG), OWN(step, INTEGER))},
+    [EVENT_STOP] = {"stop", FIELDS(OWN(step, INTEGER))},
+    [EVENT_START] = {"start", FIELDS(
+        FIELD(usage, resident_bytes, NONZERO), FIELD(usage, peak_resident_bytes, NONZERO),
+        OWN(step, INTEGER))},
+    [EVENT_MODULE] = {"module", FIELDS(
+        FIELD(module, name, TEXT), FIELD(module, kind, TEXT), FIELD(module, source, TEXT),
+        FIELD(module, root, FLAG), FIELD(module, compiled, FLAG), FIELD(module, stateful, FLAG),
+        OWN(step, INTEGER))},
+    [EVENT_OPTIMIZER] = {"optimizer", FIELDS(
+        FIELD(module, kind, TEXT), FIELD(module, source, TEXT), FIELD(module, foreach, FLAG),
+        FIELD(module, fused, FLAG), OWN(step, INTEGER))},
 };
+// clang-format on

@@ -1,6 +1,9 @@
-// Reading parts of a regular file, from any thread. Every message names `path`.
+// Finding regular files, and reading parts of them from any thread. Every message names `path`.
 #ifndef BASE_FILE_H
 #define BASE_FILE_H
+
+#include <limits.h>
+#include <stdbool.h>
 
 #include "tensortally.h"
 
@@ -15,5 +18,11 @@ tly_status file_read_at(int descriptor, const char *path, int64_t offset, int64_
 uint64_t checksum_add(uint64_t checksum, const void *bytes, int64_t count);
 tly_status file_checksum(int descriptor, const char *path, int64_t offset, int64_t count,
                          uint64_t *checksum);
+
+// Whether writing to one would replace the other. Either may be NULL, or not exist yet.
+bool same_file(const char *first, const char *second);
+
+// `name`, or if that is a bare name and no file here, the example model so called, in `buffer`.
+const char *find_model(const char *name, char buffer[PATH_MAX]);
 
 #endif

@@ -2,12 +2,13 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
@@ -216,4 +217,29 @@ int64_t machine_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+// ---- Huge pages ----
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int bans, exceptions;
+static bool turned_off; // by us; a host that did so itself keeps its setting
+
+static void count_request(int *counter, bool begin) {
+    pthread_mutex_lock(&lock);
+    *counter += begin ? 1 : -1;
+    bool forbidden = bans > 0 && exceptions == 0;
+    if (forbidden && prctl(PR_GET_THP_DISABLE, 0L, 0L, 0L, 0L) == 0)
+        turned_off = prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L) == 0;
+    else if (!forbidden && turned_off)
+        turned_off = prctl(PR_SET_THP_DISABLE, 0L, 0L, 0L, 0L) != 0;
+    pthread_mutex_unlock(&lock);
+}
+
+void huge_pages_forbid(bool begin) {
+    count_request(&bans, begin);
+}
+
+void huge_pages_make_exception(bool begin) {
+    count_request(&exceptions, begin);
 }

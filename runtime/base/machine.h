@@ -1,7 +1,8 @@
-// What the operating system says of this process.
+// What the operating system says of this process, and its use of huge pages.
 #ifndef BASE_MACHINE_H
 #define BASE_MACHINE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 int machine_cores(void); // those that this process may run on, within its cgroup's quota
@@ -23,5 +24,12 @@ int64_t machine_nanoseconds(void); // monotonic
 // reading it. The caller closes the descriptor, unless it is -1, which reads 0.
 int machine_open_gauge(void);
 int64_t machine_read_gauge(int gauge);
+
+// Where transparent huge pages are `always`, touching one byte of a stack, the heap or OpenBLAS's
+// buffer can make 2 MiB resident. Most of those mappings are not ours to advise, so a budget turns
+// huge pages off for the whole process, except while a pool takes pages that it will use in full.
+// Each is called with true and later with false, from any thread; the pairs may overlap.
+void huge_pages_forbid(bool begin);
+void huge_pages_make_exception(bool begin);
 
 #endif

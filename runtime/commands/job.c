@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/huge_pages.h"
+#include "base/machine.h"
 #include "budget/advice.h"
 #include "data/sources/source.h"
 #include "execution/session.h"

@@ -1,7 +1,7 @@
 // tensortally report
 #include "base/atomic_file.h"
 #include "base/failure.h"
-#include "base/paths.h"
+#include "base/file.h"
 #include "commands/page.h"
 
 // Unless the file's name says that it is a model, a refusal gives the reasons against both.

@@ -7,7 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/huge_pages.h"
+#include "base/machine.h"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "base/paths.h"
+#include "base/file.h"
 #include "data/sources/source.h"
 
 // ---- Each fold's settings

@@ -9,8 +9,8 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/machine.h"
-#include "base/paths.h"
 #include "data/sources/source.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/machine.h"
-#include "base/paths.h"
 #include "execution/session.h"
 
 // No picture holds such a value, so it is the data that spoilt a step, and not the weights.

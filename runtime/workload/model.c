@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "base/paths.h"
+#include "base/file.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
 #include "formats/onnx.h"

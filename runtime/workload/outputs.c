@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "base/paths.h"
+#include "base/file.h"
 #include "data/sources/listing.h"
 #include "data/sources/source.h"
 #include "formats/checkpoint.h"

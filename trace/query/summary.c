@@ -5,11 +5,6 @@
 
 #include "base/arithmetic.h"
 
-static void raise_to(int64_t *most, int64_t value) {
-    if (value > *most)
-        *most = value;
-}
-
 static void close_step(struct growth *growth) {
     if (!growth->step_is_open)
         return;
@@ -50,7 +45,7 @@ static bool change_live_bytes(struct summary *summary, const struct event *event
         return false;
     device->has_tensors = true;
     device->bytes += sign * tensor->bytes;
-    raise_to(&device->peak_bytes, device->bytes);
+    device->peak_bytes = size_max(device->peak_bytes, device->bytes);
     follow_growth(summary, event);
     return true;
 }
@@ -105,17 +100,17 @@ static bool add_note(struct summary *summary, const struct event *event) {
 }
 
 static bool add_usage(struct summary *summary, const struct event_usage *usage) {
-    raise_to(&summary->resident_bytes, usage->resident_bytes);
+    summary->resident_bytes = size_max(summary->resident_bytes, usage->resident_bytes);
     if (usage->peak_resident_bytes > summary->stale_peak_resident_bytes)
-        raise_to(&summary->resident_bytes, usage->peak_resident_bytes);
+        summary->resident_bytes = size_max(summary->resident_bytes, usage->peak_resident_bytes);
     if (!usage->device || !strcmp(memory_name(usage->device), "cpu")) {
-        raise_to(&summary->reserved_bytes, usage->reserved_bytes);
+        summary->reserved_bytes = size_max(summary->reserved_bytes, usage->reserved_bytes);
         return true;
     }
     struct device_use *device = device_named(summary, usage->device);
     if (device) {
         device->reserved_bytes = size_max(usage->reserved_bytes, 0);
-        raise_to(&device->peak_reserved_bytes, device->reserved_bytes);
+        device->peak_reserved_bytes = size_max(device->peak_reserved_bytes, device->reserved_bytes);
     }
     return device;
 }
@@ -143,7 +138,8 @@ bool summary_add(void *context, const struct event *event) {
         summary->growth.step_is_open &= summary->growth.open_step <= event->step;
         return true;
     case EVENT_PLAN:
-        raise_to(&summary->planned_peak_bytes, event->plan.tensor_peak_bytes);
+        summary->planned_peak_bytes =
+            size_max(summary->planned_peak_bytes, event->plan.tensor_peak_bytes);
         return true;
     case EVENT_RUN:
         summary->open_runs++;

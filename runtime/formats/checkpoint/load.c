@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/output.h"
-#include "base/paths.h"
 #include "formats/checkpoint.h"
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"

@@ -1,6 +1,6 @@
 // An ONNX file as a file of weights, under the names and in the shapes that its layers give them.
 
-#include "base/paths.h"
+#include "base/file.h"
 #include "formats/onnx/importer.h"
 #include "ops/file_order.h"
 

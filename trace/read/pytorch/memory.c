@@ -19,7 +19,7 @@ struct size_class {
 };
 
 struct profile_device {
-    struct profile *profile;
+    struct torch_profile *profile;
     char name[32];
     struct queued_event now; // what the events of the current entry have in common
     int64_t bytes;           // with the stand-in's
@@ -48,7 +48,7 @@ static void emit(struct profile_device *device, enum event_kind kind, int64_t id
 }
 
 static void allocate(struct profile_device *device, const struct profile_entry *entry) {
-    struct profile *profile = device->profile;
+    struct torch_profile *profile = device->profile;
     int64_t id = ++profile->last_id;
     // A block without an address has a longer key, which no address can equal.
     int64_t key[] = {entry->address, id};
@@ -93,7 +93,7 @@ static void reconcile(struct profile_device *device, int64_t total) {
     emit(device, EVENT_ALLOC, device->stand_in_id, device->stand_in_bytes, -1);
 }
 
-static struct profile_device *device_of(struct profile *profile,
+static struct profile_device *device_of(struct torch_profile *profile,
                                         const struct profile_entry *entry) {
     static const char *const types[] = {
         // c10::DeviceType
@@ -113,7 +113,7 @@ static struct profile_device *device_of(struct profile *profile,
     return device;
 }
 
-void memory_replay(struct profile *profile, const struct profile_entry *entry,
+void memory_replay(struct torch_profile *profile, const struct profile_entry *entry,
                    struct queued_event now) {
     struct profile_device *device = device_of(profile, entry);
     now.device = device->name;
@@ -138,14 +138,14 @@ void memory_replay(struct profile *profile, const struct profile_entry *entry,
         allocate(device, entry);
 }
 
-int64_t memory_in_use(const struct profile *profile) {
+int64_t memory_in_use(const struct torch_profile *profile) {
     int64_t bytes = 0;
     for (struct profile_device *each = map_first(&profile->devices); each; each = map_next(each))
         bytes = size_add(bytes, each->bytes);
     return bytes;
 }
 
-void memory_free(struct profile *profile) {
+void memory_free(struct torch_profile *profile) {
     for (struct profile_device *each = map_first(&profile->devices); each; each = map_next(each)) {
         map_free(&each->live);
         map_free(&each->sizes);

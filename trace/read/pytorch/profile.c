@@ -24,7 +24,7 @@ static const struct {
 };
 
 // A copy that lasts, and is the same for equal bytes; or `fallback` once there are too many.
-static const void *intern(struct profile *profile, struct interned *set, const void *bytes,
+static const void *intern(struct torch_profile *profile, struct interned *set, const void *bytes,
                           size_t size, const void *fallback) {
     struct map_key key = {bytes, size};
     void *found = map_find(&set->map, key);
@@ -57,7 +57,7 @@ static int64_t nanoseconds(const struct item *item) {
     return ns + (*digit >= '5');
 }
 
-static void read_memory(struct profile *profile, const struct item *arguments,
+static void read_memory(struct torch_profile *profile, const struct item *arguments,
                         struct profile_entry *entry) {
     const struct item *address = item_member(arguments, "Addr");
     entry->bytes = integer_or(arguments, "Bytes", INT64_MIN);
@@ -100,7 +100,7 @@ static const char *classify(const struct item *event, const char *name, enum ent
     return NULL;
 }
 
-static void read_span(struct profile *profile, const struct item *event, const char *name,
+static void read_span(struct torch_profile *profile, const struct item *event, const char *name,
                       struct profile_entry *entry) {
     const struct item *arguments = item_member(event, "args");
     entry->duration_ns = nanoseconds(item_member(event, "dur"));
@@ -118,7 +118,7 @@ static void read_span(struct profile *profile, const struct item *event, const c
 }
 
 static bool read_event(void *context, const struct item *event) {
-    struct profile *profile = context;
+    struct torch_profile *profile = context;
     struct profile_entry entry = {.position = ++profile->events};
     const char *name = item_string(item_member(event, "name"));
     if (name && (!strcmp(name, "[memory]") || !strcmp(name, "[OutOfMemory]"))) {
@@ -159,7 +159,7 @@ static void reject_syntax(struct input *input, const struct parser *parser, cons
     input_reject(input, "this PyTorch profile is cut or damaged: %s", cause);
 }
 
-void profile_load(struct profile *profile) {
+void profile_load(struct torch_profile *profile) {
     struct input *input = profile->input;
     const char *text = input->buffer + input->start;
     bool is_bare = text[strspn(text, " \t\r\n")] == '[';

@@ -76,7 +76,7 @@ struct queued_event {
     struct activity freed;
 };
 
-struct profile {
+struct torch_profile {
     struct input *input;
     struct parser *parser;
     int64_t events, counts[ENTRY_REFUSAL + 1];
@@ -104,7 +104,7 @@ struct profile {
     int64_t weight_bytes, stand_in_bytes;
 };
 
-void profile_load(struct profile *profile);
+void profile_load(struct torch_profile *profile);
 
 // Returns how many bytes of `shapes` are in use, or 0 if the arguments give no shape.
 size_t shapes_read(struct operator_shapes *shapes, const char *operator_name,
@@ -113,21 +113,22 @@ size_t shapes_read(struct operator_shapes *shapes, const char *operator_name,
 const struct profile_shape *shapes_find(const struct operator_shapes *shapes, int64_t first,
                                         const struct queued_event *tensor);
 
-void sort_add(struct profile *profile, const struct profile_entry *entry);
-void sort_finish(struct profile *profile); // once, after adding at least one
-bool sort_take(struct profile *profile, struct profile_entry *entry); // false at the end
-void sort_free(struct profile *profile);
+void sort_add(struct torch_profile *profile, const struct profile_entry *entry);
+void sort_finish(struct torch_profile *profile); // once, after adding at least one
+bool sort_take(struct torch_profile *profile, struct profile_entry *entry); // false at the end
+void sort_free(struct torch_profile *profile);
 
 // `now` has the time and the activity of the events that the entry leads to. An allocation's own
 // event comes last.
-void memory_replay(struct profile *profile, const struct profile_entry *entry,
+void memory_replay(struct torch_profile *profile, const struct profile_entry *entry,
                    struct queued_event now);
-int64_t memory_in_use(const struct profile *profile);
-void memory_free(struct profile *profile);
+int64_t memory_in_use(const struct torch_profile *profile);
+void memory_free(struct torch_profile *profile);
 
-void queue_add(struct profile *profile, const struct queued_event *event);      // as number `end`
-struct queued_event *queue_find(const struct profile *profile, int64_t serial); // NULL once emitted
+void queue_add(struct torch_profile *profile, const struct queued_event *event); // as number `end`
+struct queued_event *queue_find(const struct torch_profile *profile,
+                                int64_t serial); // NULL once emitted
 // Emits the rest, and notes on what the profile does not show.
-void queue_finish(struct profile *profile, int64_t ns, int64_t last_whole_step);
+void queue_finish(struct torch_profile *profile, int64_t ns, int64_t last_whole_step);
 
 #endif

@@ -11,7 +11,7 @@ static bool accumulates(const struct activity *activity) {
 }
 
 // An activation's gradient is used up within its pass; a weight's is handed over, or outlives it.
-static enum category gradient_category(const struct profile *profile,
+static enum category gradient_category(const struct torch_profile *profile,
                                        const struct queued_event *made) {
     if (profile->lacks_addresses)
         return CATEGORY_GRADIENT;
@@ -36,7 +36,8 @@ static enum category forward_category(const struct queued_event *made) {
     return strcmp(maker, "aten::ones_like") ? CATEGORY_ACTIVATION : CATEGORY_GRADIENT;
 }
 
-static enum category category_of(const struct profile *profile, const struct queued_event *made) {
+static enum category category_of(const struct torch_profile *profile,
+                                 const struct queued_event *made) {
     if (made->stands_in || made->kind != EVENT_ALLOC)
         return CATEGORY_UNKNOWN;
     if (made->is_freed && made->during.call && made->freed.call == made->during.call)
@@ -55,7 +56,7 @@ static enum category category_of(const struct profile *profile, const struct que
 }
 
 // As in our own traces, conv1.grad is the gradient of conv1's output, which conv1 uses up.
-static void add_name(struct sentence *name, const struct profile *profile,
+static void add_name(struct sentence *name, const struct torch_profile *profile,
                      const struct queued_event *made, enum category category) {
     const char *layer = made->during.layer, *maker = made->during.operator_name;
     bool has_reader =
@@ -74,7 +75,7 @@ static void add_name(struct sentence *name, const struct profile *profile,
         sentence_add(name, "%s.%s", layer, maker);
 }
 
-static const char *reason_of(const struct profile *profile, const struct queued_event *made,
+static const char *reason_of(const struct torch_profile *profile, const struct queued_event *made,
                              enum category category) {
     if (made->stands_in)
         return "it stands for the blocks that PyTorch counts but did not see allocated in this "
@@ -91,7 +92,7 @@ static const char *reason_of(const struct profile *profile, const struct queued_
     return NULL;
 }
 
-static void count_weights(struct profile *profile, const struct queued_event *made,
+static void count_weights(struct torch_profile *profile, const struct queued_event *made,
                           enum category category) {
     if (made->stands_in)
         profile->stand_in_bytes = size_max(profile->stand_in_bytes, made->bytes);
@@ -106,7 +107,7 @@ static void count_weights(struct profile *profile, const struct queued_event *ma
     profile->gradient_bytes = size_max(profile->gradient_bytes, profile->pass_gradient_bytes);
 }
 
-static void describe_tensor(const struct profile *profile, const struct queued_event *made,
+static void describe_tensor(const struct torch_profile *profile, const struct queued_event *made,
                             struct event_tensor *tensor, struct sentence *name) {
     enum category category = tensor->category = category_of(profile, made);
     tensor->id = made->id;
@@ -128,7 +129,7 @@ static void describe_tensor(const struct profile *profile, const struct queued_e
         tensor->kept_for = made->freed.layer ? made->freed.layer : made->freed.operator_name;
 }
 
-static void emit_oldest(struct profile *profile) {
+static void emit_oldest(struct torch_profile *profile) {
     const struct queued_event *made = &profile->ring[profile->first++ % MOST_QUEUED];
     const struct activity *during = &made->during;
     profile->input->ns = made->ns;
@@ -154,7 +155,7 @@ static void emit_oldest(struct profile *profile) {
         count_weights(profile, made, event.tensor.category);
 }
 
-void queue_add(struct profile *profile, const struct queued_event *event) {
+void queue_add(struct torch_profile *profile, const struct queued_event *event) {
     if (!profile->ring)
         input_check_memory(profile->input, (profile->ring = calloc(MOST_QUEUED, sizeof *event)));
     if (profile->end - profile->first == MOST_QUEUED)
@@ -164,12 +165,12 @@ void queue_add(struct profile *profile, const struct queued_event *event) {
     profile->ring[profile->end++ % MOST_QUEUED] = *event;
 }
 
-struct queued_event *queue_find(const struct profile *profile, int64_t serial) {
+struct queued_event *queue_find(const struct torch_profile *profile, int64_t serial) {
     bool is_held = serial >= profile->first && serial < profile->end;
     return is_held ? &profile->ring[serial % MOST_QUEUED] : NULL;
 }
 
-static void note_missing_weights(const struct profile *profile) {
+static void note_missing_weights(const struct torch_profile *profile) {
     struct sentence note = {"The peak leaves out "};
     int64_t unseen = profile->gradient_bytes - profile->weight_bytes;
     if (unseen > profile->stand_in_bytes)
@@ -184,7 +185,7 @@ static void note_missing_weights(const struct profile *profile) {
     input_emit_note(profile->input, note.text);
 }
 
-static void note_inferences(const struct profile *profile) {
+static void note_inferences(const struct torch_profile *profile) {
     struct sentence note = {"Categories are inferred from who made and who freed each tensor"};
     if (profile->has_shapes)
         sentence_add(&note, ", shapes from its size and the operators' inputs");
@@ -198,7 +199,7 @@ static void note_inferences(const struct profile *profile) {
     input_emit_note(profile->input, note.text);
 }
 
-void queue_finish(struct profile *profile, int64_t ns, int64_t last_whole_step) {
+void queue_finish(struct torch_profile *profile, int64_t ns, int64_t last_whole_step) {
     struct input *input = profile->input;
     while (profile->first < profile->end)
         emit_oldest(profile);

@@ -24,7 +24,7 @@ struct profile_thread {
 };
 
 struct profile_replay {
-    struct profile profile;
+    struct torch_profile profile;
     struct map threads;    // by id
     struct backward_link { // from a backward function to the layer whose operator asked for it
         int64_t number;
@@ -274,7 +274,7 @@ static void free_replay(void *state) {
 
 void read_pytorch(struct input *input) {
     struct profile_replay *replay = input_state(input, sizeof *replay, free_replay);
-    struct profile *profile = &replay->profile;
+    struct torch_profile *profile = &replay->profile;
     profile->input = input;
     profile_load(profile);
     sort_take(profile, &replay->entry);

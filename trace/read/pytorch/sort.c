@@ -24,14 +24,14 @@ static int compare_entries(const void *left, const void *right) {
 
 // The runs are kept in order of their next entries, the earliest last. Few overlap in time, so the
 // last one seldom has far to move.
-static void place_last_run(struct profile *profile) {
+static void place_last_run(struct torch_profile *profile) {
     struct sorted_run *run = &profile->runs.items[profile->runs.count - 1], moved = *run;
     for (; run > profile->runs.items && compare_entries(&run[-1].next, &moved.next) < 0; run--)
         *run = run[-1];
     *run = moved;
 }
 
-static void write_run(struct profile *profile) {
+static void write_run(struct torch_profile *profile) {
     struct input *input = profile->input;
     qsort(profile->held, profile->held_count, sizeof *profile->held, compare_entries);
     input_check_memory(input, ARRAY_RESERVE(&profile->runs, profile->runs.count + 1));
@@ -43,7 +43,7 @@ static void write_run(struct profile *profile) {
     profile->held_count = 0;
 }
 
-void sort_add(struct profile *profile, const struct profile_entry *entry) {
+void sort_add(struct torch_profile *profile, const struct profile_entry *entry) {
     if (!profile->held) // only the pages that are used become resident
         input_check_memory(profile->input, (profile->held = malloc(MOST_HELD * sizeof *entry)));
     if (profile->held_count == MOST_HELD)
@@ -51,7 +51,7 @@ void sort_add(struct profile *profile, const struct profile_entry *entry) {
     profile->held[profile->held_count++] = *entry;
 }
 
-void sort_finish(struct profile *profile) {
+void sort_finish(struct torch_profile *profile) {
     if (!profile->runs.count) {
         qsort(profile->held, profile->held_count, sizeof *profile->held, compare_entries);
         return;
@@ -61,7 +61,7 @@ void sort_finish(struct profile *profile) {
     profile->held = NULL;
 }
 
-bool sort_take(struct profile *profile, struct profile_entry *entry) {
+bool sort_take(struct torch_profile *profile, struct profile_entry *entry) {
     if (!profile->runs.count) {
         if (profile->taken == profile->held_count)
             return false;
@@ -79,7 +79,7 @@ bool sort_take(struct profile *profile, struct profile_entry *entry) {
     return true;
 }
 
-void sort_free(struct profile *profile) {
+void sort_free(struct torch_profile *profile) {
     for (size_t i = 0; i < profile->runs.count; i++)
         fclose(profile->runs.items[i].file);
     free(profile->runs.items);

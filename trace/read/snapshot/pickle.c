@@ -151,28 +151,12 @@ const void *pickle_keep(struct pickle *pickle, const void *bytes, size_t size) {
     return map_key_of(pickle_insert(pickle, &pickle->kept, key, 0, &(bool){0}));
 }
 
-// Frees the value's text if it is temporary. If it is to be `kept`, it gets a lasting copy first.
-static void settle_text(struct pickle *pickle, struct pickle_value *value, bool kept) {
-    if (value->type != PICKLE_TEXT || !value->temporary)
-        return;
-    const char *copy = kept ? pickle_keep(pickle, value->text, strlen(value->text)) : "";
-    free((char *)value->text);
-    *value = (struct pickle_value){PICKLE_TEXT, .text = copy};
-}
-
-static inline bool is_open(const struct pickle_value *value) {
-    return value->temporary && value->type != PICKLE_TEXT;
-}
-
 // A container is complete once it is put into another or fetched from the memo.
 static void close_container(struct pickle *pickle, struct pickle_value *container) {
     struct pickle_value *members = pickle->members.items + container->first_member;
     struct pickle_value result = {container->type, false, container->count, .members = members};
     pickle->reduce(pickle->context, &result);
-    bool is_kept = result.type == container->type;
-    for (uint32_t i = 0; i < container->count; i++)
-        settle_text(pickle, &members[i], is_kept);
-    if (is_kept)
+    if (result.type == container->type)
         result.members = pickle_keep(pickle, members, result.count * sizeof result);
     pickle->memo[container->memo_slot] = result;
     *container = result;
@@ -190,7 +174,7 @@ static void add_members(struct pickle *pickle, struct pickle_value *container, s
     struct pickle_value *values = pickle->stack.items + first;
     size_t count = pickle->stack.count - first;
     for (size_t i = 0; i < count; i++)
-        if (is_open(&values[i]))
+        if (values[i].is_open)
             close_container(pickle, &values[i]);
     size_t end = container->first_member + container->count;
     input_check_memory(pickle->input, ARRAY_RESERVE(&pickle->members, end + count));
@@ -224,7 +208,7 @@ static void fill_container(struct pickle *pickle, struct opcode opcode) {
         struct pickle_value tuple = open_container(pickle, PICKLE_LIST);
         add_members(pickle, &tuple, first);
         push(pickle, tuple);
-    } else if (first && is_open(&pickle->stack.items[first - 1])) {
+    } else if (first && pickle->stack.items[first - 1].is_open) {
         add_members(pickle, &pickle->stack.items[first - 1], first);
     } else {
         reject(pickle, "is damaged, or has a value that contains itself");
@@ -237,11 +221,10 @@ static void put(struct pickle *pickle, uint32_t slot) {
         return;
     size_t count = pickle->stack.count;
     struct pickle_value *top = count ? &pickle->stack.items[count - 1] : NULL;
-    if (!top || (is_open(top) && top->memo_slot))
+    if (!top || (top->is_open && top->memo_slot))
         reject(pickle, "is damaged");
-    settle_text(pickle, top, true);
     pickle->memo[slot] = *top;
-    if (is_open(top)) {
+    if (top->is_open) {
         top->memo_slot = slot;
         pickle->memo[slot].integer = (int64_t)count - 1;
     }
@@ -249,18 +232,15 @@ static void put(struct pickle *pickle, uint32_t slot) {
 
 static inline void get(struct pickle *pickle, uint32_t slot) {
     const struct pickle_value *value = &pickle->memo[slot];
-    if (value->temporary)
+    if (value->is_open)
         close_container(pickle, &pickle->stack.items[value->integer]);
     push(pickle, *value);
 }
 
-// The stack owns the text from the start, so that a failure cannot lose it.
-static void push_text(struct pickle *pickle, const struct pickle_instruction *next) {
-    push(pickle, (struct pickle_value){PICKLE_TEXT, true, .text = NULL});
-    char *text = strndup(next->bytes, next->operand);
-    input_check_memory(pickle->input, text);
-    utf8_repair(text);
-    pickle->stack.items[pickle->stack.count - 1].text = text;
+static const char *text_value(struct pickle *pickle, const struct pickle_instruction *next) {
+    char *text = (char *)pickle_keep(pickle, next->bytes, next->operand);
+    utf8_repair(text); // so the next string with the same bad bytes gets a copy of its own
+    return text;
 }
 
 // Little-endian two's complement. Only the low 64 bits count, which hold any address.
@@ -293,7 +273,7 @@ static inline void execute(struct pickle *pickle, const struct pickle_instructio
         fill_container(pickle, next->opcode);
         break;
     case TEXT:
-        push_text(pickle, next);
+        push(pickle, (struct pickle_value){PICKLE_TEXT, .text = text_value(pickle, next)});
         break;
     case INTEGER:
         push(pickle, (struct pickle_value){PICKLE_INTEGER, .integer = (int32_t)next->operand});
@@ -320,16 +300,12 @@ struct pickle_value pickle_read(struct pickle *pickle) {
         execute(pickle, &next, &puts);
     if (pickle->stack.count != 1)
         reject(pickle, "is damaged");
-    if (is_open(pickle->stack.items))
+    if (pickle->stack.items->is_open)
         close_container(pickle, pickle->stack.items);
     return *pickle->stack.items;
 }
 
 void pickle_free(struct pickle *pickle) {
-    for (size_t i = 0; i < pickle->stack.count; i++)
-        settle_text(pickle, &pickle->stack.items[i], false);
-    for (size_t i = 0; i < pickle->members.count; i++)
-        settle_text(pickle, &pickle->members.items[i], false);
     free(pickle->stack.items);
     free(pickle->members.items);
     free(pickle->marks.items);

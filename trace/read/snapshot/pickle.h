@@ -21,15 +21,15 @@ enum pickle_type {
 
 struct pickle_value {
     uint16_t type;
-    uint16_t temporary; // text that ends with its container, or a container that may still grow
-    uint32_t count;     // of members
+    uint16_t is_open; // it is a container that may still grow
+    uint32_t count;   // of members
     union {
         int64_t integer;
-        const char *text;
+        const char *text; // equal texts share one copy, which lasts until pickle_free
         const struct pickle_value *members;
         const void *pointer;
         struct {
-            uint32_t first_member, memo_slot; // while it may grow
+            uint32_t first_member, memo_slot; // while it is open
         };
     };
 };

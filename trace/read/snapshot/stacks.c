@@ -88,22 +88,17 @@ static const char *keep_name(struct snapshot *snapshot, const char *name) {
     return pickle_keep(&snapshot->pickle, name, strlen(name));
 }
 
-static const char *lasting_text(struct snapshot *snapshot, struct pickle_value value) {
-    return value.type && !value.temporary ? value.text
-                                          : keep_name(snapshot, value.type ? value.text : "");
-}
-
 void reduce_frame(struct snapshot *snapshot, struct pickle_value *dict) {
-    struct stack_frame draft = {
-        .file = lasting_text(snapshot, pickle_member(*dict, "filename", PICKLE_TEXT)),
-        .function = lasting_text(snapshot, pickle_member(*dict, "name", PICKLE_TEXT)),
-        .line = pickle_integer(*dict, "line", 0)};
-    struct map_key key = {&draft, offsetof(struct stack_frame, role)};
+    const char *name = pickle_member(*dict, "name", PICKLE_TEXT).text;
+    struct stack_frame wanted = {.file = pickle_member(*dict, "filename", PICKLE_TEXT).text,
+                                 .function = name ? name : "",
+                                 .line = pickle_integer(*dict, "line", 0)};
+    struct map_key key = {&wanted, offsetof(struct stack_frame, role)};
     bool added;
     struct stack_frame *frame =
-        pickle_insert(&snapshot->pickle, &snapshot->frames, key, sizeof draft, &added);
+        pickle_insert(&snapshot->pickle, &snapshot->frames, key, sizeof wanted, &added);
     if (added) {
-        *frame = draft;
+        *frame = wanted;
         classify(frame);
     }
     *dict = (struct pickle_value){PICKLE_POINTER, false, TAG_FRAME, .pointer = frame};
