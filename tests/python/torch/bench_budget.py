@@ -60,7 +60,7 @@ def status_bytes(key):
 
 
 def profiled_peak(work):
-    with torch.profiler.profile(profile_memory=True) as profiler:
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profiler:
         work()
     events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
     return max(np.cumsum([each.nbytes() for each in sorted(events, key=lambda e: e.start_ns())]))

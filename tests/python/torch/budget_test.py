@@ -37,7 +37,7 @@ def state_of(*modules):
 
 def profiled_peak(work):
     """The most that PyTorch's allocator held at once, beyond what it held before."""
-    with torch.profiler.profile(profile_memory=True) as profiler:
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profiler:
         work()
     events = [
         each for each in profiler.profiler.kineto_results.events() if each.name() == "[memory]"
@@ -47,7 +47,7 @@ def profiled_peak(work):
 
 class Case(unittest.TestCase):
     def assert_same(self, actual, expected):
-        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 
     def check(self, loop, share=0.6):
         """`loop(context)` builds its modules, trains within the context and returns its results."""
@@ -97,9 +97,7 @@ class RandomModules(Case):
                 else:
                     self.fail("even the plain loop's peak was refused")
                 self.assert_same(results, expected)
-                # The size of an LSTM's workspace is known only once it has run.
-                if not any(isinstance(each, nn.LSTM) for each in random_module(seed).modules()):
-                    self.assertLessEqual(held.peak_bytes, limit)
+                self.assertLessEqual(held.peak_bytes, limit)
                 met += share < 0.9
         self.assertGreater(met, len(SEEDS) / 2)
 

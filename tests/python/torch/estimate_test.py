@@ -3,6 +3,7 @@
 import math
 import tempfile
 import unittest
+import warnings
 from pathlib import Path
 
 import networks
@@ -90,6 +91,23 @@ class Estimate(unittest.TestCase):
         with tly.budget("1MB") as usage:
             F.mse_loss(module(batch), target).backward()
         self.assertAlmostEqual(answer["tensor_peak_bytes"] / usage.peak_bytes, 1, delta=0.02)
+
+    def test_an_lstm_whose_workspace_the_meta_device_leaves_out(self):
+        for inputs, width in ((200, 100), (32, 256)):
+            module, batch = nn.LSTM(inputs, width, 2), torch.randn(30, 16, inputs)
+            answer = tly.estimate(module, batch, loss=lambda y: y[0].sum(), optimizer=None)
+            with tly.budget("1GB") as usage:
+                module(batch)[0].sum().backward()
+            self.assertAlmostEqual(answer["tensor_peak_bytes"] / usage.peak_bytes, 1, delta=0.02)
+
+    def test_a_compiled_module_is_estimated_uncompiled(self):
+        module, batch = nn.Linear(8, 64), torch.randn(256, 8)
+        with warnings.catch_warnings(action="ignore"):
+            plain, compiled = (
+                tly.estimate(each, batch) for each in (module, torch.compile(module))
+            )
+        self.assertEqual(compiled["tensor_peak_bytes"], plain["tensor_peak_bytes"])
+        self.assertIn("compile", compiled.text().splitlines()[0])
 
     def test_a_budget_below_the_weights_fits_no_batch(self):
         module = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64))

@@ -14,17 +14,18 @@ import torch
 from torch._subclasses import DynamicOutputShapeException, FakeTensorMode
 from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
 from ..job import Answer
 from ..library import Error
 from ..recording.hooks import recording
 from ..tensors import tensors_in
+from ..tracking.eager import running_eagerly
 from ..tracking.models import Models
-from ..tracking.operators import Call
+from ..tracking.operators import Call, operator_of
 from .budget import Budget, bytes_of
-from .costs import LARGE_SCALARS
+from .costs import hidden_bytes
 
 MARGIN = 1.01  # for small things that a real loop holds as well, such as its last loss
 
@@ -34,6 +35,16 @@ class GrowingBudget(Budget):
 
     def refuse(self, call: Call, size: int) -> None:
         self.limit = self.in_use + size
+
+
+class RealSizes(TorchDispatchMode):
+    """Gives a fake result the storage that the real kernel would."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if hidden := hidden_bytes(operator_of(func), args):
+            tensors_in([result])[-1].untyped_storage().resize_(hidden)
+        return result
 
 
 class Loop(TorchFunctionMode):
@@ -60,11 +71,7 @@ class Loop(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         keywords = tree_map_only(torch.Tensor, lambda each: self.fake(each, False), kwargs or {})
-        args = tree_map_only(torch.Tensor, self.fake, args)
-        result = func(*args, **keywords)
-        if func.__name__ in LARGE_SCALARS and result.is_cpu:
-            result.untyped_storage().resize_(args[0].nbytes)
-        return result
+        return func(*tree_map_only(torch.Tensor, self.fake, args), **keywords)
 
     def run(self, batch: int, limit: float, path: str | None = None) -> Budget:
         """Two steps, since the first makes the optimizer's state."""
@@ -78,6 +85,7 @@ class Loop(TorchFunctionMode):
             inputs = tree_map_only(torch.Tensor, self.fake, self.inputs)
             trains = any(each.requires_grad for each in module.parameters())
             optimizer = self.optimizer(module.parameters()) if self.optimizer and trains else None
+            stack.enter_context(RealSizes())
             self.step(module, inputs, optimizer)
             budget = GrowingBudget(limit, Models(module, [optimizer]))
             if path:
@@ -89,9 +97,10 @@ class Loop(TorchFunctionMode):
 
     def step(self, module: Any, inputs: Any, optimizer: Any) -> None:
         module.zero_grad()
-        output = module(*inputs)
-        with self:
-            output = self.loss(output)
+        with running_eagerly():
+            output = module(*inputs)
+            with self:
+                output = self.loss(output)
         if output.requires_grad:
             output.backward()
         if optimizer:
@@ -128,6 +137,8 @@ def mean_of(output: Any) -> Any:
 def estimate(module: Any, inputs: Any, loss: Any, optimizer: Any, size: Any) -> Answer:
     if not isinstance(module, torch.nn.Module) or not (optimizer is None or callable(optimizer)):
         raise Error("estimate takes a torch.nn.Module, and a class or a function as its optimizer")
+    if any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
+        raise Error("estimate cannot copy a TorchScript module: pass the one that it was made from")
     loop = Loop(module, inputs, loss or mean_of, optimizer)
     limit, batch = math.inf, loop.given_batch
     about: dict[str, Any] = {"kernels": loop.device.partition(":")[0]}
