@@ -299,9 +299,8 @@ class Model:
             ]
             if shapes[0] != shapes[1]:
                 raise Error(f"{name} is {shapes[0]} in the model, but {shapes[1]} in the module")
-        module.load_state_dict(
-            theirs | {name: theirs[name].new_tensor(ours[name]) for name in names}
-        )
+        theirs.update({name: theirs[name].new_tensor(ours[name]) for name in names})
+        module.load_state_dict(theirs)  # not a copy, which would lack the versions of its parts
 
     def save(self, path: FilePath) -> None:
         """Writes a checkpoint, or Darknet's format if the name ends in `.weights`."""

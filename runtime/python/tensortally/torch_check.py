@@ -31,12 +31,24 @@ class WithoutDropout(torch.overrides.TorchFunctionMode):
             return args[0]
         if name == "bernoulli_":
             return args[0].fill_(args[1] if len(args) > 1 else keys.get("p", 0.5))
-        if name in ("lt", "__lt__") and args[0] is self.noise:
-            return torch.zeros_like(args[0]) + args[1]
+        if name in ("lt", "__lt__") and self.noise is not None and args[0] is self.noise:
+            return torch.zeros_like(self.noise) + args[1]
         result = function(*args, **keys)
         if name in ("rand", "rand_like"):
             self.noise = result
         return result
+
+
+def copy_with_hooks(module: torch.nn.Module) -> torch.nn.Module:
+    """A plain copy would lose the hooks on parameters, which may change their gradients."""
+    twin = copy.deepcopy(module)
+    for original, parameter in zip(module.parameters(), twin.parameters(), strict=True):
+        if parameter.requires_grad:
+            for hook in (original._backward_hooks or {}).values():
+                parameter.register_hook(hook)  # type: ignore[no-untyped-call]
+            for hook in (original._post_accumulate_grad_hooks or {}).values():
+                parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
+    return twin
 
 
 class Trial(NamedTuple):
@@ -48,7 +60,7 @@ class Trial(NamedTuple):
 
     def step(self, module: torch.nn.Module, nudge: float = 0) -> Results:
         """Leaves the module alone. A nudge moves each weight and pixel by about that share."""
-        twin, images = copy.deepcopy(module), self.images.clone()
+        twin, images = copy_with_hooks(module), self.images.clone()
         noise = torch.Generator().manual_seed(1)
         for tensor in (images, *twin.parameters()):
             if nudge and tensor.is_floating_point():
@@ -58,7 +70,7 @@ class Trial(NamedTuple):
         errors = output.reshape(len(images), -1) @ self.projection - self.targets
         loss = errors.square().mean() / 2
         if loss.requires_grad:
-            loss.backward()
+            torch.autograd.backward(loss)
         gradients = {name: each.grad for name, each in twin.named_parameters()}
         learned = {name: each for name, each in gradients.items() if each is not None}
         before = dict(module.named_buffers())

@@ -32,10 +32,13 @@ class Exported(os.PathLike[str]):
         return os.path.join(self._folder.name, self._name)
 
 
-class ChannelDropout(torch.overrides.TorchFunctionMode):
-    """The exporter lacks dropout of whole channels, so this spells it out as a mask."""
+class SpelledOut(torch.overrides.TorchFunctionMode):
+    """Gives the exporter a mask for dropout of channels, and weights for a plain instance norm."""
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), keys: Any = None) -> Any:
+        if function is functional.instance_norm and keys["weight"] is None:
+            ones = torch.ones(int(args[0].shape[1]))
+            keys = keys | {"weight": ones, "bias": torch.zeros(len(ones))}
         if function not in (functional.dropout1d, functional.dropout2d):
             return function(*args, **keys or {})
         values, kept = args[0], 1 - keys["p"]
@@ -78,7 +81,7 @@ def export(twin: torch.nn.Module, images: Tensor) -> onnx.ModelProto:
     # The newer exporter folds batch norm away, and merges weights that happen to be equal.
     with tempfile.TemporaryDirectory() as folder, twin.register_forward_hook(finish):
         path = os.path.join(folder, "model.onnx")
-        with silenced(), ChannelDropout():
+        with silenced(), SpelledOut():
             torch.onnx.export(
                 twin,
                 (images,),
@@ -119,5 +122,5 @@ def blaming_pytorch(module: torch.nn.Module) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # noqa: BLE001 (chained, its message would list the graph)
-        cause = re.split(r"\n|\s*\[Caused by", str(error).strip())[0][:400]
+        cause = re.split(r"\n|\s*\[Caused by", str(error).strip() or repr(error))[0][:400]
         raise Error(f"PyTorch cannot export {type(module).__name__}: {cause}") from None

@@ -14,7 +14,7 @@ from .library import Error
 from .model import Model
 from .session import Floats, as_array
 from .tensors import tensors_in
-from .torch_check import RATE, TOLERANCE, Trial, differs, make_trial, vary
+from .torch_check import RATE, TOLERANCE, Trial, copy_with_hooks, differs, make_trial, vary
 from .torch_export import BatchNorm, Exported, blaming_pytorch, export, mark_trained, transposed_in
 
 
@@ -67,12 +67,14 @@ def find_places(
 
 def training_copy(module: torch.nn.Module) -> torch.nn.Module:
     """Parts keep their own modes, unless the whole module is in eval()."""
-    twin = copy.deepcopy(module).to("cpu", torch.float32)
+    twin = copy_with_hooks(module).to("cpu", torch.float32)
     twin.zero_grad()
     for name, part in twin.named_modules():
         part.training |= not module.training
         if isinstance(part, BatchNorm) and part.training and part.momentum is None:
             raise differs(f"{name}.running_mean", "is a cumulative average; give it a momentum")
+        if isinstance(part, BatchNorm) and part.running_mean is None:
+            raise Error(f"{name} has no running statistics to predict with; let it track them")
     return twin
 
 

@@ -131,6 +131,7 @@ class FromTorch(unittest.TestCase):
             after_conv(nn.BatchNorm2d(4, affine=False)),
             after_conv(nn.Dropout2d(0)),
             after_conv(nn.Flatten(2), nn.InstanceNorm1d(4, affine=True)),
+            after_conv(nn.Flatten(2), nn.InstanceNorm1d(4)),
             Custom(
                 lambda m, x: m.fc(m.conv(x).permute(0, 2, 3, 1).flatten(1)), fc=nn.Linear(108, 3)
             ),
@@ -168,6 +169,8 @@ class FromTorch(unittest.TestCase):
 
         only_bias = after_conv()
         only_bias[0].weight.requires_grad_(False)
+        pruned = after_conv()
+        pruned[0].weight.register_hook(lambda gradient: gradient * (gradient > 0))
         cases = [
             (Custom(lambda m, x: Weaken.apply(pool(m.conv(x)))), "conv.weight is 2.0% away"),
             (Custom(half_detached), "conv.weight is .* away"),
@@ -175,6 +178,8 @@ class FromTorch(unittest.TestCase):
             (Custom(lambda m, x: pool(conv2d(x, m.conv.weight.flip(3)))), "conv.weight changes"),
             (Custom(counting, calls=nn.Buffer(torch.zeros(()))), "calls changes"),
             (after_conv(nn.BatchNorm2d(4, momentum=None)), "1.running_mean is a cumulative"),
+            (after_conv(nn.BatchNorm2d(4, track_running_stats=False)), "1 has no running"),
+            (pruned, "0.weight is .* away"),
             (only_bias, "0.weight changes, though PyTorch leaves it"),
         ]
         for module, message in cases:
@@ -252,6 +257,16 @@ class FromTorch(unittest.TestCase):
         before = copy.deepcopy(other.state_dict())
         self.assertRaisesRegex(tly.Error, r"2.weight is \[3, 144\] in", model.copy_to, other)
         torch.testing.assert_close(other.state_dict(), before, atol=0, rtol=0)
+
+    def test_weights_go_back_to_a_module_that_checks_their_version(self):
+        class Versioned(nn.Linear):  # as torchvision's MNASNet is
+            _version = 2
+
+            def _load_from_state_dict(self, state, prefix, metadata, *rest):
+                assert metadata.get("version") == 2
+                super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+        self.assert_steps_agree(Versioned(4, 3), torch.rand(6, 4))
 
     def test_what_cannot_be_imported_is_refused(self):
         for module, message in [
