@@ -283,7 +283,7 @@ const struct stored_tensor *safetensors_find(const struct safetensors *file, con
 
 // ---- Values ----
 
-float float_of_half(uint16_t bits) {
+static float float_of_half(uint16_t bits) {
     int exponent = bits >> 10 & 31;
     int fraction = bits & 1023;
     float size = exponent == 31  ? (fraction ? NAN : INFINITY)
@@ -316,44 +316,24 @@ double stored_number(enum stored_type type, const void *value) {
     // clang-format on
 }
 
-// Into floats or 64-bit integers, whichever kind the tensor holds.
-static tly_status read_values(const struct safetensors *file, const struct stored_tensor *tensor,
-                              int64_t first, int64_t count, void *values) {
+tly_status safetensors_read_floats(const struct safetensors *file,
+                                   const struct stored_tensor *tensor, int64_t first, int64_t count,
+                                   float *values) {
+    if (tensor->type > STORED_U64)
+        return FAIL(TLY_INVALID, "%s: '%s' is %s, which is not read", file->path, tensor->name,
+                    stored_type_name(tensor->type));
     int64_t width = stored_type_bytes(tensor->type), offset = tensor->offset + first * width;
-    if (tensor->type == STORED_F32 || tensor->type == STORED_I64)
+    if (tensor->type == STORED_F32)
         return file_read_at(file->descriptor, file->path, offset, count * width, values);
     char piece[PIECE_VALUES * sizeof(double)];
     for (int64_t done = 0; done < count; done += PIECE_VALUES) {
         int64_t length = size_min(count - done, PIECE_VALUES);
         TRY(file_read_at(file->descriptor, file->path, offset + done * width, length * width,
                          piece));
-        for (int64_t index = 0; index < length; index++) {
-            double number = stored_number(tensor->type, piece + index * width);
-            if (stored_type_is_float(tensor->type))
-                ((float *)values)[done + index] = (float)number;
-            else
-                ((int64_t *)values)[done + index] = (int64_t)number;
-        }
+        for (int64_t index = 0; index < length; index++)
+            values[done + index] = (float)stored_number(tensor->type, piece + index * width);
     }
     return TLY_OK;
-}
-
-tly_status safetensors_read_floats(const struct safetensors *file,
-                                   const struct stored_tensor *tensor, int64_t first, int64_t count,
-                                   float *values) {
-    if (!stored_type_is_float(tensor->type))
-        return FAIL(TLY_INVALID, "%s: '%s' is %s, not F32, F16, BF16 or F64", file->path,
-                    tensor->name, stored_type_name(tensor->type));
-    return read_values(file, tensor, first, count, values);
-}
-
-tly_status safetensors_read_integers(const struct safetensors *file,
-                                     const struct stored_tensor *tensor, int64_t first,
-                                     int64_t count, int64_t *values) {
-    if (tensor->type > STORED_I64)
-        return FAIL(TLY_INVALID, "%s: '%s' is %s, not integers such as I64", file->path,
-                    tensor->name, stored_type_name(tensor->type));
-    return read_values(file, tensor, first, count, values);
 }
 
 // ---- Writing ----

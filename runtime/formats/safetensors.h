@@ -12,7 +12,7 @@
 
 enum { MOST_STORED_AXES = 8, MOST_HEADER_BYTES = 16 << 20 };
 
-// Of a safetensors file, only the types up to STORED_F64 are read; others are allowed in it.
+// Of a safetensors file, only these types are read; others are allowed in it.
 enum stored_type {
     STORED_U8,
     STORED_I8,
@@ -31,7 +31,6 @@ const char *stored_type_name(enum stored_type type);
 bool stored_type_is_float(enum stored_type type);
 int64_t stored_type_bytes(enum stored_type type);
 double stored_number(enum stored_type type, const void *value); // which need not be aligned
-float float_of_half(uint16_t bits);
 
 struct stored_tensor {
     const char *name;
@@ -61,13 +60,10 @@ const struct stored_tensor *safetensors_find(const struct safetensors *file, con
 // A metadata value that is a JSON list of strings, such as "class_names".
 tly_status metadata_parse_names(const char *text, json_t **names);
 
-// Values [first, first + count) of a tensor of any floating-point type, or of any integer type.
+// Values [first, first + count) of a tensor of any of those types.
 tly_status safetensors_read_floats(const struct safetensors *file,
                                    const struct stored_tensor *tensor, int64_t first, int64_t count,
                                    float *values);
-tly_status safetensors_read_integers(const struct safetensors *file,
-                                     const struct stored_tensor *tensor, int64_t first,
-                                     int64_t count, int64_t *values);
 
 // Writes the header. The caller then writes each tensor's values with fwrite, in this order, and
 // checks the stream. `metadata` is an object of strings, or NULL. `path` is for messages.

@@ -36,7 +36,6 @@ static void converts_every_floating_type(void **state) {
     assert_ok(safetensors_read_floats(&file, &file.tensors[1], 0, 5, values + 2));
     assert_ok(safetensors_read_floats(&file, &file.tensors[2], 0, 3, values + 7));
     assert_memory_equal(values, expected, sizeof expected);
-    assert_status(safetensors_read_integers(&file, file.tensors, 0, 1, &(int64_t){0}), TLY_INVALID);
     safetensors_close(&file);
 }
 
@@ -67,11 +66,11 @@ static void reads_back_what_it_wrote(void **state) {
     assert_ok(
         safetensors_read_floats(&file, safetensors_find(&file, tensors[1].name), 0, 1, &scalar));
     assert_true(scalar == 1.5F);
-    int64_t read[COUNT];
+    float read[COUNT];
     assert_ok(
-        safetensors_read_integers(&file, safetensors_find(&file, "numbers"), 5, COUNT - 5, read));
+        safetensors_read_floats(&file, safetensors_find(&file, "numbers"), 5, COUNT - 5, read));
     for (int index = 5; index < COUNT; index++)
-        assert_int_equal(read[index - 5], numbers[index]);
+        assert_true(read[index - 5] == (float)numbers[index]);
     assert_null(safetensors_find(&file, "absent"));
     safetensors_close(&file);
     json_decref(metadata);

@@ -5,11 +5,10 @@
 static void read_ends(const struct safetensors *file, const struct stored_tensor *tensor) {
     enum { MOST = 16 };
     float floats[MOST];
-    int64_t integers[MOST];
     int64_t count = size_min(tensor->count, MOST);
     int64_t first = tensor->count - count;
     if (safetensors_read_floats(file, tensor, first, count, floats) != TLY_OK &&
-        safetensors_read_integers(file, tensor, first, count, integers) != TLY_OK &&
+
         tensor->type <= STORED_F64)
         abort(); // what the header promised must be there
 }

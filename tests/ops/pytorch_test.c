@@ -43,8 +43,8 @@ static tly_feed read_feed(const struct trial *trial, const char *name, int64_t s
                           tly_type type) {
     const struct stored_tensor *tensor = tensor_named(trial, name);
     int64_t count = tensor->count / tensor->shape[0];
-    int64_t *wide = allocate(count, sizeof *wide);
-    assert_ok(safetensors_read_integers(&trial->fixture, tensor, step * count, count, wide));
+    float *wide = allocate(count, sizeof *wide);
+    assert_ok(safetensors_read_floats(&trial->fixture, tensor, step * count, count, wide));
     void *data = allocate(count, sizeof(int32_t));
     for (int64_t at = 0; at < count; at++)
         if (type == TLY_U8)
