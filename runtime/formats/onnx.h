@@ -12,7 +12,7 @@ static inline bool names_onnx(const char *path) {
 
 // Adds the network in the file graph->path to an empty graph. It reads no weights.
 tly_status onnx_read_network(tly_graph *graph, struct model_request request);
-// Adds "class_names", "mask_classes" and "pixel_range" to the object, if the file has them.
+// Adds what `convert` stored of the training, such as the class names, to the object.
 tly_status onnx_read_metadata(const char *path, json_t *metadata);
 
 // Lists the weights of the layers that onnx_read_network makes, as if they were a safetensors
@@ -24,7 +24,7 @@ tly_status onnx_open_weights(const char *path, struct model_request request,
 tly_status onnx_read_weight(struct onnx_weights *weights, const struct stored_tensor *tensor,
                             const struct parameter *parameter, float *memory);
 void onnx_close_weights(struct onnx_weights *weights);
-bool onnx_keeps_weights_in(const char *path, const char *other); // as its external data
+bool onnx_keeps_weights_in(const char *path, const char *other); // itself, or its external data
 
 // All or nothing. The class names come from the session's metadata. The file takes normalised
 // pixels, or with `normalizes` pixels from 0 to 1.

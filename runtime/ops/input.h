@@ -10,6 +10,7 @@ static inline bool keeps_scale(enum input_resize resize) {
     return resize == INPUT_WINDOW || resize == INPUT_TILES;
 }
 
+extern const struct operation input_operation;
 // Stands in a plan for a layer whose output is fed.
 extern const struct operation fed_operation;
 

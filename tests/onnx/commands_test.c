@@ -87,6 +87,14 @@ static void a_checkpoint_remembers_what_shaped_its_model(void **state) {
     }
 }
 
+static void an_exported_file_says_how_its_pictures_are_read(void **state) {
+    (void)state;
+    tensortally(0, "convert model.onnx --normalize signed --resize crop --level 2 -o read.onnx");
+    tensortally(0, "convert read.onnx -o read.net");
+    assert_contains(file_contents(scratch_path("read.net"), NULL),
+                    "input 8x8x1 mean=0.5 std=0.5 resize=crop level=2 name=input");
+}
+
 static void a_new_head_leaves_the_other_weights(void **state) {
     (void)state;
     tensortally(0, "convert model.onnx --normalize unit -o own.safetensors");
@@ -287,6 +295,7 @@ static void slips_in_a_model_file_are_caught_early(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_checkpoint_remembers_what_shaped_its_model),
+        cmocka_unit_test(an_exported_file_says_how_its_pictures_are_read),
         cmocka_unit_test(a_new_head_leaves_the_other_weights),
         cmocka_unit_test(a_head_for_classes_replaces_a_last_sigmoid),
         cmocka_unit_test(a_pretrained_model_asks_once_how_it_wants_its_pixels),

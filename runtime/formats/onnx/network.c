@@ -2,6 +2,8 @@
 #include <malloc.h>
 
 #include "formats/onnx/importer.h"
+#include "ops/input.h"
+#include "ops/operation.h"
 
 enum { LEAST_OPSET = 7, MOST_OPSET = 24 };
 
@@ -39,14 +41,14 @@ static struct node *add_line(tly_graph *graph, const char *kind, const char *lin
     return graph->nodes[graph->node_count - 1];
 }
 
-// `convert` keeps some keys of the line in the metadata.
+// `convert` keeps the line's keys in the metadata.
 static void add_input(tly_graph *graph, struct shape shape) {
     const char *line = TEXT(SHAPE, shape.height, shape.width, shape.channels);
-    for (const char *const *key = WORDS("mean", "std", "resize"); *key; key++) {
-        const char *value = onnx_metadata(importer->file, *key);
+    for (const struct attribute *row = input_operation.attributes; row->key; row++) {
+        const char *value = row->bare ? NULL : onnx_metadata(importer->file, row->key);
         if (value && strchr(value, '='))
-            refuse_node("the %s in its metadata is damaged", *key);
-        line = value ? TEXT("%s %s=%s", line, *key, value) : line;
+            refuse_node("the %s in its metadata is damaged", row->key);
+        line = value ? TEXT("%s %s=%s", line, row->key, value) : line;
     }
     add_line(graph, "input", line);
 }

@@ -144,13 +144,13 @@ static void put_metadata(struct saving *saving) {
         if (text)
             put_entry(&saving->head, *key, text);
     }
-    if (saving->normalizes || !exporter->graph->normalization_unknown) {
-        put_entry(&saving->head, "mean",
-                  saving->normalizes ? "0" : layer_key(exporter, input, "mean"));
-        put_entry(&saving->head, "std",
-                  saving->normalizes ? "1" : layer_key(exporter, input, "std"));
+    for (const struct attribute *row = input->operation->attributes; row->key; row++) {
+        bool scales = strcmp(row->key, "mean") == 0 || strcmp(row->key, "std") == 0;
+        if (scales && saving->normalizes)
+            put_entry(&saving->head, row->key, row->fallback);
+        else if (!row->bare && !(scales && exporter->graph->normalization_unknown))
+            put_entry(&saving->head, row->key, layer_key(exporter, input, row->key));
     }
-    put_entry(&saving->head, "resize", layer_key(exporter, input, "resize"));
     if (loss && !loss->assumed) {
         const char *line = layer_key(exporter, loss, NULL);
         put_entry(&saving->head, "loss", *line ? line : "softmax");
