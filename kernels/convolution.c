@@ -354,7 +354,8 @@ static void run(const struct convolution_call *call, enum convolution_product pr
 }
 
 static struct taps taps_of(const struct convolution *shape, const float *weights) {
-    int64_t step = shape->channels / shape->groups * shape->filters;
+    int64_t step =
+        size_max(shape->weight_channels, shape->channels) / shape->groups * shape->filters;
     return (struct taps){weights, shape->kernel_width * step, step, shape->filters, false};
 }
 

@@ -34,6 +34,9 @@ struct convolution { // NOLINT(clang-analyzer-optin.performance.Padding): ordere
     // winners, and the caller takes the gradient through the activation first.
     bool pools;
 
+    // If not 0, the weights have so many channels, and the input gradient is of only some.
+    int64_t weight_channels;
+
     bool reads_view; // the layer's input is the call's `view`, with the padding around that
 
     bool bf16_input, bf16_output, bf16_residual; // the layer's, and their gradients

@@ -57,12 +57,13 @@ static void run_backward(const struct call *call) {
 }
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
+    (void)node;
     static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT,
                                          .run = run_forward};
     static const struct stage backward = {"input gradient", BACKWARD | EACH_INPUT, OUTPUT_GRADIENT,
                                           INPUT_GRADIENT, .run = run_backward};
-    return LIST_STAGES(stages, &forward, &backward);
+    return situation.fusion.inlined ? LIST_STAGES(stages, &forward)
+                                    : LIST_STAGES(stages, &forward, &backward);
 }
 
 static struct inlining inlining(const struct node *node, bool training) {

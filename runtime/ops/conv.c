@@ -119,6 +119,17 @@ static struct convolution convolution_of(const struct call *call) {
     return shape;
 }
 
+// An input gradient may be that of one of a concat's two inputs.
+static struct convolution product_of(const struct call *call, enum convolution_product product) {
+    struct convolution shape = convolution_of(call);
+    if (product == PRODUCT_INPUT_GRADIENT && call->fusion->concat) {
+        shape.weight_channels = shape.channels;
+        shape.channels = call->fusion->concat->input_shapes[call->input_index].channels;
+        shape.bf16_input = call->fusion->concat_bf16 >> call->input_index & 1;
+    }
+    return shape;
+}
+
 static double fan_in(const struct convolution *shape) {
     int64_t depth = shape->channels / shape->groups;
     return (double)depth * (double)shape->kernel_height * (double)shape->kernel_width;
@@ -155,6 +166,7 @@ static tly_status configure_weights(struct node *node, struct pair output) {
     if (settings->dimensions == 1 && shape.kernel_height > 1)
         return FAIL(TLY_INVALID, "dims=1 needs a window of one row, such as size=1x3");
     describe_parameters(node, &shape, settings->bias);
+    node->extras.splits_gradient = shape.groups == 1 && !shape.transposed;
     if (settings->dimensions == 1) // in files, as PyTorch's Conv1d has it
         node->parameters[0].shape[--node->parameters[0].rank - 1] = shape.kernel_width;
     return TLY_OK;
@@ -197,12 +209,13 @@ static tly_status configure_transpose(struct node *node) {
 
 static void choose_methods(const struct call *call, struct convolution_limits limits,
                            struct convolution_method methods[PRODUCT_COUNT]) {
-    struct convolution shape = convolution_of(call);
-    for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++)
+    for (enum convolution_product product = 0; product < PRODUCT_COUNT; product++) {
+        struct convolution shape = product_of(call, product);
         methods[product] =
             product == PRODUCT_FORWARD || call->training
                 ? convolution_choose(call->processor, &shape, product, call->rows, limits)
                 : methods[PRODUCT_FORWARD];
+    }
 }
 
 static int64_t prepared_bytes(const struct call *call) {
@@ -218,13 +231,13 @@ static int64_t partial_bytes(const struct call *call, enum convolution_product p
 }
 
 static int64_t product_workspace(const struct call *call, enum convolution_product product) {
-    struct convolution shape = convolution_of(call);
+    struct convolution shape = product_of(call, product);
     return partial_bytes(call, product) + convolution_workspace(call->processor, &shape, product,
                                                                 call->methods[product], call->rows);
 }
 
 static struct cost product_cost(const struct call *call, enum convolution_product product) {
-    struct convolution shape = convolution_of(call);
+    struct convolution shape = product_of(call, product);
     double outputs = (double)call->rows * (double)shape.output_height * (double)shape.output_width *
                      (double)shape.filters;
     return (struct cost){
@@ -254,17 +267,19 @@ static void run_preparing(const struct call *call) {
 }
 
 static void product_run(const struct call *call, enum convolution_product product) {
-    struct convolution shape = convolution_of(call);
+    struct convolution shape = product_of(call, product);
     struct convolution_call kernel = kernel_call(call, &shape, product);
     struct view_part parts[MOST_VIEW_ARRAYS];
     kernel.view = view_of(call, parts);
     bool bias = call->node->parameter_count > 1;
+    int64_t first_channel = call->input_index == 1 ? shape.weight_channels - shape.channels : 0;
     if (product == PRODUCT_FORWARD)
         convolution_forward(&kernel, call->inputs[0], call->parameters[0],
                             bias ? call->parameters[1] : NULL, call->output, call->saved);
     else if (product == PRODUCT_INPUT_GRADIENT)
         convolution_input_gradient(&kernel, incoming_gradient(call), call->saved,
-                                   call->parameters[0], call->input_gradient, call->add);
+                                   call->parameters[0] + first_channel * shape.filters,
+                                   call->input_gradient, call->add);
     else
         convolution_weight_gradient(&kernel, call->inputs[0], incoming_gradient(call), call->saved,
                                     call->parameter_gradients[0],
@@ -282,14 +297,13 @@ DEFINE_PRODUCT(input_gradient, PRODUCT_INPUT_GRADIENT)
     }
 
 // The weight gradient comes first, so that the input can be freed before its gradient is made.
-#define BACKWARD_STAGES(gradient, weight_reason, input_reason)          \
-    {                                                                   \
-        {"weight gradient",      BACKWARD,                              \
-         INPUT | (gradient),     WEIGHT_GRADIENT,                       \
-         .why = (weight_reason), PRODUCT_FUNCTIONS(weight_gradient)},   \
-            {"input gradient",      BACKWARD,                           \
-             (gradient) | WEIGHTS,  INPUT_GRADIENT,                     \
-             .why = (input_reason), PRODUCT_FUNCTIONS(input_gradient)}, \
+#define BACKWARD_STAGES(gradient, weight_reason, input_reason)                            \
+    {                                                                                     \
+        {"weight gradient",      BACKWARD,                                                \
+         INPUT | (gradient),     WEIGHT_GRADIENT,                                         \
+         .why = (weight_reason), PRODUCT_FUNCTIONS(weight_gradient)},                     \
+            {"input gradient", BACKWARD | EACH_INPUT, (gradient) | WEIGHTS,               \
+             INPUT_GRADIENT,   .why = (input_reason), PRODUCT_FUNCTIONS(input_gradient)}, \
     }
 
 static const char needs_input[] = "needs its input to compute the weight gradient";

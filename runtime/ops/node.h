@@ -49,6 +49,7 @@ struct extras {
     int64_t label_lines;     // that they divide into, if they can be fed in bands
     tly_type label_type;
     bool weighs_labels;
+    bool splits_gradient; // it can work out any span of channels of its input's gradient alone
 };
 
 struct node {

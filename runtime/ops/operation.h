@@ -100,8 +100,11 @@ struct fusion {
     struct pixel_scale pixels;  // it reads its input as bytes
     struct planned_part *parts; // it reads its first input through a view
     int part_count;
-    const char
-        *inlined_layer; // the last of the view's layers, if the trace would not show it otherwise
+    // The last of the view's layers, if the trace would not show it otherwise.
+    const char *inlined_layer;
+    // Its input is this concat, to each of whose inputs it gives a gradient itself.
+    const struct node *concat;
+    uint64_t concat_bf16; // a bit for each of those inputs
 
     // From the layers after it, in the order that they are applied.
     bool normalises; // in inference, by a batch norm's running statistics
@@ -113,7 +116,7 @@ struct fusion {
     const char *layers[1 + MOST_FUSED];
     int layer_count; // 0 if nothing was folded in
 
-    bool inlined;  // it is a norm that another layer applies
+    bool inlined;  // it is a norm that another layer applies, or a concat that gets no gradient
     bool prepared; // its weights are packed once, by a LASTING stage
 };
 
@@ -141,7 +144,7 @@ struct band {
 };
 
 // What a stage runs on. Row arrays point at the first of `rows`. Slots not declared are NULL.
-// To size or price a stage, only the fields up to `rows` are set.
+// To size or price a stage, only the fields up to `rows`, and `input_index`, are set.
 struct call {
     const struct node *node;
     const struct fusion *fusion;

@@ -3,8 +3,8 @@
 //
 // A block starts with one read for each input. If its first input is inlined, that read is replaced
 // by reads of the arrays that the input is made from, and the block gets a view that says how to
-// combine them. The gradient still flows through the inlined block, whose backward stages do not
-// change. Its forward stage is dropped like any other whose result nothing reads.
+// combine them. The inlined block's forward stage is dropped like any other whose result nothing
+// reads. The gradient still flows through it, unless it is a concat that its readers can bypass.
 #include "plan/compiler.h"
 
 struct rewriter {
@@ -180,6 +180,28 @@ static void rewrite_reads(struct rewriter *rewriter, const struct compiler *comp
         region_copy(plan->region, rewriter->reads, block->read_count, sizeof *block->reads);
 }
 
+// Splitting a concat's gradient would hold it twice over, so its readers write the two halves
+// instead. More and narrower parts would be slow to compute apart.
+static void bypass_concats(const struct rewriter *rewriter, const bool *inlined) {
+    struct block *blocks = rewriter->plan->blocks, *end = blocks + rewriter->plan->block_count;
+    for (struct block *block = blocks; block < end; block++)
+        if (rewriter->inlinings[block - blocks].kind == INLINE_CONCAT)
+            block->fusion.inlined = inlined[block - blocks] && block->node.input_count == 2;
+    for (const struct block *reader = blocks; reader < end; reader++)
+        for (int input = 0; input < reader->node.input_count; input++)
+            if (rewriter->inlinings[reader->node.inputs[input]].kind == INLINE_CONCAT)
+                blocks[reader->node.inputs[input]].fusion.inlined &=
+                    reader->node.extras.splits_gradient;
+    for (struct block *reader = blocks; reader < end; reader++) {
+        int source = reader->node.extras.splits_gradient ? reader->node.inputs[0] : NONE;
+        if (source != NONE && rewriter->inlinings[source].kind == INLINE_CONCAT &&
+            blocks[source].fusion.inlined) {
+            reader->fusion.concat = &blocks[source].node;
+            reader->fusion.concat_bf16 = blocks[source].bf16.inputs;
+        }
+    }
+}
+
 void connect_reads(struct compiler *compiler, bool inlines) {
     struct plan *plan = compiler->plan;
     struct rewriter rewriter = {
@@ -189,4 +211,5 @@ void connect_reads(struct compiler *compiler, bool inlines) {
     const bool *inlined = choose_inlined(&rewriter, compiler->scratch);
     for (int index = 0; index < plan->block_count; index++)
         rewrite_reads(&rewriter, compiler, inlined, &plan->blocks[index]);
+    bypass_concats(&rewriter, inlined);
 }

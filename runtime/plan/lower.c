@@ -162,10 +162,11 @@ static void add_writes(struct lowering *lowering, struct draft *draft) {
     const struct instruction *instruction = &draft->action.instruction;
     const struct stage *stage = instruction->stage;
     const struct node *node = block_node(lowering->plan, instruction->block);
+    const int *inputs = gradient_node(&lowering->plan->blocks[instruction->block])->inputs;
     for (enum slot slot = 0; slot < SLOT_WEIGHT_GRADIENT; slot++) {
         int index = slot == SLOT_INPUT_GRADIENT ? instruction->index : 0;
         if (stage->writes & 1U << slot &&
-            (slot != SLOT_INPUT_GRADIENT || lowering->learning.needs_backward[node->inputs[index]]))
+            (slot != SLOT_INPUT_GRADIENT || lowering->learning.needs_backward[inputs[index]]))
             add_operand(draft, slot, index,
                         value_for(&lowering->values, instruction->block, slot, index), true);
     }
@@ -256,7 +257,8 @@ static void add_stages(struct lowering *lowering, int index, unsigned kind) {
         unsigned flags = (*stage)->flags;
         if ((flags & (EARLY | BACKWARD | COMMIT)) != kind)
             continue;
-        for (int input = 0; input < (flags & EACH_INPUT ? node->input_count : 1); input++)
+        int inputs = gradient_node(&lowering->plan->blocks[index])->input_count;
+        for (int input = 0; input < (flags & EACH_INPUT ? inputs : 1); input++)
             add_stage(lowering, index, *stage, flags & EACH_INPUT ? input : (*stage)->input_index);
     }
 }

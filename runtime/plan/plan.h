@@ -225,6 +225,11 @@ static inline const struct node *block_node(const struct plan *plan, int block) 
     return &plan->blocks[block].node;
 }
 
+// The node whose inputs get a block's input gradients.
+static inline const struct node *gradient_node(const struct block *block) {
+    return block->fusion.concat ? block->fusion.concat : &block->node;
+}
+
 // As much of a call as sizes and prices a stage.
 static inline struct call block_call(const struct block *block, const struct processor *processor,
                                      int64_t rows) {

@@ -20,8 +20,8 @@ static bool chooses_alike(const struct block *one, const struct block *other) {
            memcmp(left->settings, right->settings, left->operation->settings_size) == 0 &&
            memcmp(left->input_shapes, right->input_shapes, sizeof *left->input_shapes) == 0 &&
            !one->fusion.pixels.scale == !other->fusion.pixels.scale &&
-           one->fusion.pools == other->fusion.pools &&
-           one->fusion.part_count == other->fusion.part_count &&
+           one->fusion.pools == other->fusion.pools && !one->fusion.concat &&
+           !other->fusion.concat && one->fusion.part_count == other->fusion.part_count &&
            one->bf16.inputs == other->bf16.inputs && one->bf16.output == other->bf16.output;
 }
 
@@ -66,12 +66,20 @@ static int64_t stage_rows(const struct plan *plan, const struct instruction *ins
     return instruction->on_rows ? rows : !takes_rows(node) ? 1 : plan->subdivision_rows;
 }
 
+static struct call sizing_call(const struct plan *plan, const struct instruction *instruction,
+                               struct processor *processor, int64_t rows) {
+    *processor = device_processor(&plan->options, instruction->device);
+    struct call call = block_call(&plan->blocks[instruction->block], processor, rows);
+    call.input_index = instruction->kind == INSTRUCTION_STAGE ? instruction->index : 0;
+    return call;
+}
+
 double action_flops(const struct compiler *compiler, const struct action *action) {
     const struct plan *plan = compiler->plan;
     const struct instruction *instruction = &action->instruction;
-    struct processor processor = device_processor(&plan->options, instruction->device);
-    struct call call = block_call(&plan->blocks[instruction->block], &processor,
-                                  stage_rows(plan, instruction, plan->subdivision_rows));
+    struct processor processor;
+    struct call call = sizing_call(plan, instruction, &processor,
+                                   stage_rows(plan, instruction, plan->subdivision_rows));
     return instruction->stage && instruction->stage->cost ? instruction->stage->cost(&call).flops
                                                           : 0;
 }
@@ -80,8 +88,8 @@ int64_t band_workspace(const struct plan *plan, const struct action *action, str
     const struct instruction *instruction = &action->instruction;
     if (!instruction->stage || !instruction->stage->workspace)
         return 0;
-    struct processor processor = device_processor(&plan->options, instruction->device);
-    struct call call = block_call(&plan->blocks[instruction->block], &processor, 1);
+    struct processor processor;
+    struct call call = sizing_call(plan, instruction, &processor, 1);
     struct node cut;
     cut_call(&call, lines, &cut);
     return instruction->stage->workspace(&call);
@@ -92,8 +100,8 @@ static struct price price_of(const struct plan *plan, const struct action *actio
     const struct instruction *instruction = &action->instruction;
     const struct stage *stage = instruction->stage;
     int64_t rows = stage_rows(plan, instruction, chunking.rows);
-    struct processor processor = device_processor(&plan->options, instruction->device);
-    struct call call = block_call(&plan->blocks[instruction->block], &processor, rows);
+    struct processor processor;
+    struct call call = sizing_call(plan, instruction, &processor, rows);
     struct node cut;
     double part = 1; // of a picture, in one call
     if (chunking.bands > 1 && action->lines > 0) {

@@ -206,7 +206,7 @@ int value_for(struct value_index *values, int node, enum slot slot, int index) {
         return values->of_variable[variable];
     }
     if (slot == SLOT_INPUT_GRADIENT) {
-        node = block_node(plan, node)->inputs[index];
+        node = gradient_node(&plan->blocks[node])->inputs[index];
         slot = SLOT_OUTPUT_GRADIENT;
     }
     if (slot == SLOT_OUTPUT && fed_as_is(plan, &plan->blocks[node]))

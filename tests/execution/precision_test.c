@@ -41,6 +41,7 @@ static void every_kind_of_layer_trains_alike_in_bfloat16(void **state) {
         "upsample mode=bilinear\npad 1\navgpool size=3\ngroupnorm 4\ngelu\nmaxpool stride=1\n",
         "maxpool stride=1\n",
         "conv_transpose 6 size=1 stride=2\ndropout\nleaky_relu slope=-1\naffine\n",
+        "conv 16 size=1 name=side\nconcat from=block,side\nconv 8 pad=1\n",
         "layernorm name=other\nconcat from=other,block,skip\nshuffle 2\ntanh\n"};
     for (size_t tail = 0; tail < sizeof tails / sizeof *tails; tail++) {
         const char *model =

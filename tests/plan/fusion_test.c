@@ -98,10 +98,28 @@ static void what_its_readers_can_apply_is_never_stored(void **state) {
     }
 }
 
+static void a_convolution_writes_both_halves_of_a_concats_gradient(void **state) {
+    (void)state;
+    static const char *const readers[] = {"conv 8", "conv 8 groups=2", "batchnorm\nconv 8"};
+    for (size_t index = 0; index < COUNT_OF(readers); index++) {
+        tly_graph *graph = NULL;
+        const char *text = formatted("input 18x18x3\nconv 16 name=a\nconv 32 pad=1 name=b\n"
+                                     "concat from=a,b name=it\n%s\ndense 3\nloss softmax\n",
+                                     readers[index]);
+        assert_ok(tly_graph_load(scratch_text("model.net", text), &graph));
+        struct plan *plan = compile(graph, TLY_TRAIN, true, TOO_LARGE);
+        assert_int_equal(stores(plan, "it.grad"), index > 0); // only the first reader can
+        assert_null(plan_fault(plan, 1));
+        plan_free(plan);
+        tly_graph_free(graph);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_convolution_takes_the_sums_unless_it_is_in_bands),
         cmocka_unit_test(what_its_readers_can_apply_is_never_stored),
+        cmocka_unit_test(a_convolution_writes_both_halves_of_a_concats_gradient),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

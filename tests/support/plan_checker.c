@@ -329,6 +329,9 @@ static void check_meaning(struct walk *walk, const struct operand *operand) {
                 walk->plan->blocks[value->block].handle == fusion->norm;
     } else if (operand->slot == SLOT_INPUT && operand->index >= node->input_count) {
         right = fusion->part_count > 0 && is_made_from(walk->plan, node->inputs[0], value);
+    } else if (operand->slot == SLOT_INPUT_GRADIENT && fusion->concat) {
+        right &= fusion->concat == block_node(walk->plan, node->inputs[0]) &&
+                 value->block == fusion->concat->inputs[operand->index];
     } else {
         right &= value->block == (of_input ? node->inputs[operand->index] : instruction->block);
     }
