@@ -77,7 +77,7 @@ static tly_status fill_scene(struct trial *trial, struct scene *scene) {
         status = estimate_open_session(&estimate, NULL, &session);
     }
     if (session)
-        status = session_rehearse(session, scene_add, scene);
+        status = session_dry_run(session, scene_add, scene);
     tly_session_close(session);
     estimate_free(&estimate);
     TRY(status);

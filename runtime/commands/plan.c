@@ -45,7 +45,7 @@ static tly_status show(struct job *job, const struct scenario *scenario,
         estimate->footprint.fits ? estimate_open_session(estimate, settings->trace, &job->session)
                                  : job_refuse(job, estimate));
     if (settings->trace && (failure.status == TLY_OK || failure.status == TLY_NO_MEMORY))
-        TRY(session_rehearse(job->session, NULL, NULL));
+        TRY(session_dry_run(job->session, NULL, NULL));
     TRY(job_close_session(job));
     return failure_restore(&failure);
 }

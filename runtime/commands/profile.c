@@ -58,7 +58,7 @@ static struct short_text layers_of(const struct block *block) {
 }
 
 // Fills `lines` and `phases`, whose last entry is the whole step. Returns the count of lines.
-static size_t gather(struct profile profile, struct line *lines, struct line *phases) {
+static size_t gather(struct step_times profile, struct line *lines, struct line *phases) {
     const struct plan *plan = profile.plan;
     double subdivisions = (double)plan->request.rows / (double)plan->subdivision_rows;
     size_t count = 0;
@@ -80,7 +80,7 @@ static size_t gather(struct profile profile, struct line *lines, struct line *ph
 }
 
 tly_status profile_print(const tly_session *session, double sgemm_gigaflops, FILE *stream) {
-    struct profile profile = session_profile(session);
+    struct step_times profile = session_profile(session);
     if (!profile.plan || profile.runs == 0)
         return TLY_OK;
     struct line phases[PHASE_COUNT + 1] = {0};

@@ -1,5 +1,5 @@
-// Tells the trace about everything but allocations: layers, plans, runs and operations.
-#include "execution/run.h"
+// Writes every trace event but those of allocations: layers, plans, runs and operations.
+#include "execution/state.h"
 
 static const char *mode_name(const struct plan *plan) {
     return plan->request.mode == TLY_TRAIN ? "train" : "infer";
@@ -33,7 +33,7 @@ static struct event plan_event(const struct run *run, enum event_kind kind) {
         .plan = {.model = session->graph->path,
                  .mode = mode_name(plan),
                  .policy = policy_names[plan->options.policy],
-                 .dry_run = session->allocator.journal.rehearsing,
+                 .dry_run = session->allocator.journal.dry_run,
                  .batch = kind == EVENT_RUN ? run->rows : plan->request.rows,
                  .graph_version = session->graph->version,
                  .nodes_added = session->graph->node_count - session->announced_nodes,
@@ -114,7 +114,7 @@ void announce_operation(const struct run *run, const struct instruction *instruc
     const struct journal *journal = &run->session->allocator.journal;
     const struct plan *plan = run->plan;
     const struct node *node = block_node(plan, instruction->block);
-    if (!journal_listens(journal))
+    if (!journal_is_active(journal))
         return;
     const char *layers[2 + MOST_FUSED];
     size_t layer_count = list_layers(plan, instruction, layers);
@@ -145,8 +145,8 @@ void announce_operation(const struct run *run, const struct instruction *instruc
 
 void announce_step(const struct run *run, int64_t duration_ns) {
     struct allocator *allocator = &run->session->allocator;
-    bool real = !allocator->journal.rehearsing;
-    if (journal_listens(&allocator->journal))
+    bool real = !allocator->journal.dry_run;
+    if (journal_is_active(&allocator->journal))
         journal_write(
             &allocator->journal,
             &(struct event){EVENT_STEP, .step = run->step,
@@ -158,7 +158,7 @@ void announce_step(const struct run *run, int64_t duration_ns) {
 
 tly_status session_trace_score(tly_session *session, const char *name, double value) {
     struct journal *journal = &session->allocator.journal;
-    if (journal_listens(journal))
+    if (journal_is_active(journal))
         journal_write(journal,
                       &(struct event){EVENT_EVAL, .step = session->step, .score = {name, value}});
     return journal_flush(journal);

@@ -2,7 +2,7 @@
 // frees after.
 #include "base/error.h"
 #include "base/machine.h"
-#include "execution/run.h"
+#include "execution/state.h"
 #include "kernels/update.h"
 
 // ---- Buffers ----
@@ -22,7 +22,7 @@ static void take_buffer(struct run *run, const struct instruction *instruction, 
         0, buffer->device, allocator->devices[buffer->device].variable_bytes + buffer->offset,
         rows == buffer->rows ? buffer->bytes : rows * value->bytes};
 
-    // What is allocated ahead of its first writer is told under its own layer.
+    // A buffer that is allocated before its first writer runs is traced under its own layer.
     bool ahead = buffer->whole_run || buffer->loop != instruction->loop;
     struct event event = {.step = run->step,
                           .op = block_node(plan, ahead ? value->block : instruction->block)->name,
@@ -92,7 +92,7 @@ static void begin_buffer(struct run *run, const struct instruction *instruction,
     tly_session *session = run->session;
     if (!buffer->whole_run)
         take_buffer(run, instruction, index);
-    if (buffer->zeroed && !session->allocator.journal.rehearsing)
+    if (buffer->zeroed && !session->allocator.journal.dry_run)
         fill_zero(&session->processors[buffer->device],
                   allocator_address(&session->allocator, allocation), allocation->bytes);
 }
@@ -114,7 +114,7 @@ static tly_status step_through(struct run *run, int index) {
         announce_operation(run, instruction);
         double share = (double)span_length(run->round->rows) / (double)plan->subdivision_rows /
                        (lines ? plan->loops[instruction->loop].bands : 1);
-        if (journal->rehearsing)
+        if (journal->dry_run)
             journal->model_ns =
                 size_add(journal->model_ns, size_of_double(1e9 * share * instruction->seconds));
         else

@@ -1,4 +1,5 @@
-// Looking into a session: its arrays by name, and a description of them and of its plan.
+// Looking into a session: its arrays by name, a description of them and of its plan, and the
+// kernels.
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +8,8 @@
 #include "base/json_build.h"
 #include "execution/state.h"
 #include "graph/describe.h"
+#include "kernels/blas.h"
+#include "kernels/processor.h"
 #include "ops/moves.h"
 
 // ---- Weights ----
@@ -79,7 +82,7 @@ static json_t *describe_weights(const tly_graph *graph) {
             const struct parameter *parameter = &node->parameters[index];
             struct variable weight = variable_of(graph, handle, index, ROLE_WEIGHT);
             json_push(&list,
-                      json_pack("{sososb}", "name", json_name(variable_name(graph, &weight).text),
+                      json_pack("{so so sb}", "name", json_name(variable_name(graph, &weight).text),
                                 "shape", list_of(parameter->shape, parameter->rank), "learns",
                                 !node->frozen && !parameter->statistic));
         }
@@ -87,12 +90,15 @@ static json_t *describe_weights(const tly_graph *graph) {
     return list;
 }
 
+static json_t *shape_json(struct shape shape) {
+    return list_of((int64_t[]){shape.height, shape.width, shape.channels}, 3);
+}
+
 static json_t *describe_end(const tly_graph *graph, tly_node handle, const char *role,
                             struct shape row, tly_type type) {
-    bool one_row = graph->nodes[handle]->one_row;
-    return json_pack("{sisssosisbsI}", "node", handle, "role", role, "shape",
-                     list_of((int64_t[]){row.height, row.width, row.channels}, 3), "type", type,
-                     "one_row", one_row, "batch", (json_int_t)graph->batch);
+    return json_pack("{si ss so si sb sI}", "node", handle, "role", role, "shape", shape_json(row),
+                     "type", type, "one_row", graph->nodes[handle]->one_row, "batch",
+                     (json_int_t)graph->batch);
 }
 
 // A mask, a target for each value, or a list.
@@ -128,11 +134,9 @@ static json_t *describe_loss(const tly_graph *graph, tly_node handle) {
         describe_settings(text, node->operation->attributes, node->settings, NULL);
         fclose(text);
     }
-    struct shape scores = node->input_shapes[0];
     json_put(&end, "line", text ? json_string(line) : NULL);
     json_put(&end, "scores", json_integer(node->inputs[0]));
-    json_put(&end, "scores_shape",
-             list_of((int64_t[]){scores.height, scores.width, scores.channels}, 3));
+    json_put(&end, "scores_shape", shape_json(node->input_shapes[0]));
     return end;
 }
 
@@ -168,15 +172,12 @@ static json_t *describe_layers(const struct plan *plan) {
     json_t *list = json_array();
     for (int index = 0; index < plan->block_count; index++) {
         const struct block *block = &plan->blocks[index];
-        struct shape shape = block->node.shape;
         json_t *fused = json_array();
         for (int layer = 1; layer < block->fusion.layer_count; layer++)
             json_push(&fused, json_name(block->fusion.layers[layer]));
-        json_push(&list,
-                  json_pack("{sosssoso}", "name", json_name(block->node.name), "kind",
-                            block->node.operation->kind, "shape",
-                            list_of((int64_t[]){shape.height, shape.width, shape.channels}, 3),
-                            "fused", fused));
+        json_push(&list, json_pack("{so ss so so}", "name", json_name(block->node.name), "kind",
+                                   block->node.operation->kind, "shape",
+                                   shape_json(block->node.shape), "fused", fused));
     }
     return list;
 }
@@ -187,7 +188,7 @@ static json_t *describe_tensors(const struct plan *plan) {
         const struct buffer *buffer = &plan->buffers[index];
         const struct value *value = &plan->values[buffer->value];
         json_push(&list,
-                  json_pack("{sosssssIsisiso}", "name", json_name(value->name), "category",
+                  json_pack("{so ss ss sI si si so}", "name", json_name(value->name), "category",
                             category_names[value->category], "device", device_names[buffer->device],
                             "bytes", (json_int_t)buffer->bytes, "first", buffer->first, "last",
                             buffer->last, "why", json_name(buffer->why)));
@@ -200,24 +201,16 @@ static json_t *describe_operations(const struct plan *plan) {
     for (int index = 0; index < plan->instruction_count; index++) {
         const struct instruction *each = &plan->instructions[index];
         const struct loop *loop = &plan->loops[each->loop == NONE ? SUBDIVISIONS : each->loop];
-        json_push(&list,
-                  json_pack("{sosssssIsi}", "layer", json_name(block_node(plan, each->block)->name),
-                            "phase", phase_names[each->phase], "action", instruction_action(each),
-                            "images", (json_int_t)loop->rows, "bands", loop->bands));
+        json_push(&list, json_pack("{so ss ss sI si}", "layer",
+                                   json_name(block_node(plan, each->block)->name), "phase",
+                                   phase_names[each->phase], "action", instruction_action(each),
+                                   "images", (json_int_t)loop->rows, "bands", loop->bands));
     }
     return list;
 }
 
 tly_status tly_session_describe(tly_session *session, const char *key, const char **json) {
-    enum {
-        WEIGHTS_KEY,
-        ENDS_KEY,
-        METADATA_KEY,
-        SHAPING_KEY,
-        LAYERS_KEY,
-        TENSORS_KEY,
-        OPERATIONS_KEY
-    };
+    enum { WEIGHTS_KEY, ENDS_KEY, METADATA_KEY, SHAPING_KEY, LAYERS_KEY, TENSORS_KEY };
     static const char *const keys[] = {"weights", "ends",    "metadata",   "shaping",
                                        "layers",  "tensors", "operations", NULL};
     if (!session || !key || !json)
@@ -240,4 +233,24 @@ tly_status tly_session_describe(tly_session *session, const char *key, const cha
     *json = session->description = list ? json_dumps(list, JSON_COMPACT) : NULL;
     json_decref(list);
     return *json ? TLY_OK : OUT_OF_MEMORY();
+}
+
+// ---- Which kernels this machine runs ----
+
+static const char *all_sets(void) {
+    static _Thread_local char names[16 * SET_COUNT];
+    char *end = names;
+    for (enum instruction_set set = 0; set < SET_COUNT; set++)
+        if (instruction_set_runs_here(set))
+            end = stpcpy(stpcpy(end, " "), instruction_set_names[set]);
+    return names + 1;
+}
+
+const char *tly_kernels(const char *key) {
+    if (!key)
+        return NULL;
+    return strcmp(key, "best") == 0   ? instruction_set_names[instruction_set_best()]
+           : strcmp(key, "all") == 0  ? all_sets()
+           : strcmp(key, "blas") == 0 ? blas_core_name()
+                                      : NULL;
 }

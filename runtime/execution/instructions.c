@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "execution/run.h"
+#include "execution/state.h"
 #include "kernels/update.h"
 
 // ---- Moving rows ----
@@ -107,7 +107,7 @@ static void run_tower(void *context, int tower, int towers) {
     struct node cut;
     struct call call = call_for(job->run, job->instruction, tower, &cut);
     if (call.rows > 0 || !job->instruction->on_rows)
-        job->instruction->stage->run(&call);
+        stage_run(job->instruction->stage, &call);
 }
 
 static void run_stage(const struct run *run, const struct instruction *instruction) {
@@ -154,12 +154,6 @@ static void update(const struct run *run, const struct instruction *instruction,
                    arrays[0], gradient, arrays[1], arrays[2]);
 }
 
-static void update_at_once(const struct run *run, const struct instruction *instruction) {
-    int64_t count = run->plan->variables[instruction->index].bytes / (int64_t)sizeof(float);
-    update(run, instruction, address_of(run, instruction, instruction->operands, 0),
-           (struct span){0, count});
-}
-
 static void update_in_slices(const struct run *run, const struct instruction *instruction) {
     struct call call = call_for(run, instruction, 0, NULL);
     const struct operand *slice = instruction->operands;
@@ -176,11 +170,11 @@ static void update_in_slices(const struct run *run, const struct instruction *in
 }
 
 tly_status perform(struct run *run, const struct instruction *instruction) {
-    // A second look must change nothing, even if a reader gives other rows this time.
+    // A diagnosing run must change nothing, even if a reader gives other rows this time.
     if (run->diagnosing &&
         (instruction->phase == PHASE_UPDATE || instruction->kind == INSTRUCTION_SLICED_UPDATE))
         return TLY_OK;
-    if (has_nothing_for(run, instruction))
+    if (skips_instruction(run, instruction))
         return TLY_OK;
     switch (instruction->kind) {
     case INSTRUCTION_LOAD:
@@ -196,7 +190,9 @@ tly_status perform(struct run *run, const struct instruction *instruction) {
         TRY(merge(run, instruction));
         break;
     case INSTRUCTION_UPDATE:
-        update_at_once(run, instruction);
+        update(run, instruction, address_of(run, instruction, instruction->operands, 0),
+               (struct span){0, run->plan->variables[instruction->index].bytes /
+                                    (int64_t)sizeof(float)});
         break;
     case INSTRUCTION_SLICED_UPDATE:
         update_in_slices(run, instruction);

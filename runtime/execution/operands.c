@@ -1,6 +1,8 @@
 // Turns an operand and a position into an address, and an instruction's operands into a call.
+#include <string.h>
+
 #include "base/random.h"
-#include "execution/run.h"
+#include "execution/state.h"
 
 struct extent extent_of(const struct run *run, const struct instruction *instruction,
                         const struct operand *operand) {
@@ -41,61 +43,37 @@ void *address_of(const struct run *run, const struct instruction *instruction,
     return address + (extent.lines.first - first_line) * (value->bytes / value->lines);
 }
 
+#define MEMBER(name) offsetof(struct call, name)
+static const size_t call_members[SLOT_COUNT] = {
+    [SLOT_FED] = MEMBER(fed),
+    [SLOT_INPUT] = MEMBER(inputs),
+    [SLOT_OUTPUT] = MEMBER(output),
+    [SLOT_SAVED] = MEMBER(saved),
+    [SLOT_PART] = MEMBER(part),
+    [SLOT_ROW_SUMS] = MEMBER(row_sums),
+    [SLOT_ROW_GRADIENT_SUMS] = MEMBER(row_gradient_sums),
+    [SLOT_OUTPUT_GRADIENT] = MEMBER(output_gradient),
+    [SLOT_INNER_GRADIENT] = MEMBER(inner_gradient),
+    [SLOT_INPUT_GRADIENT] = MEMBER(input_gradient),
+    [SLOT_SUMS] = MEMBER(sums),
+    [SLOT_STATISTICS] = MEMBER(statistics),
+    [SLOT_GRADIENT_SUMS] = MEMBER(gradient_sums),
+    [SLOT_PREPARED] = MEMBER(prepared),
+    [SLOT_WEIGHT_GRADIENT] = MEMBER(parameter_gradients),
+    [SLOT_WEIGHTS] = MEMBER(parameters),
+    [SLOT_WORKSPACE] = MEMBER(workspace),
+};
+
 static void bind(struct call *call, const struct operand *operand, void *address) {
-    switch (operand->slot) {
-    case SLOT_FED:
-        call->fed = address;
-        break;
-    case SLOT_INPUT:
-        call->inputs[operand->index] = address;
-        break;
-    case SLOT_OUTPUT:
-        call->output = address;
-        break;
-    case SLOT_SAVED:
-        call->saved = address;
-        break;
-    case SLOT_PART:
-        call->part = address;
-        break;
-    case SLOT_ROW_SUMS:
-    case SLOT_ROW_GRADIENT_SUMS:
-        *(operand->slot == SLOT_ROW_SUMS ? &call->row_sums : &call->row_gradient_sums) = address;
+    unsigned slot = 1U << operand->slot;
+    int index = slot & (INPUT | WEIGHTS | WEIGHT_GRADIENT) ? operand->index : 0;
+    if (index != NONE) // stages do not see the optimizer's slots
+        memcpy((char *)call + call_members[operand->slot] + (size_t)index * sizeof address,
+               &address, sizeof address);
+    if (slot & (ROW_SUMS | ROW_GRADIENT_SUMS | INPUT_GRADIENT))
         call->add = operand->adds;
-        break;
-    case SLOT_OUTPUT_GRADIENT:
-        call->output_gradient = address;
-        break;
-    case SLOT_INNER_GRADIENT:
-        call->inner_gradient = address;
+    if (slot & INNER_GRADIENT)
         call->add |= operand->adds;
-        break;
-    case SLOT_INPUT_GRADIENT:
-        call->input_gradient = address;
-        call->add = operand->adds;
-        break;
-    case SLOT_SUMS:
-        call->sums = address;
-        break;
-    case SLOT_STATISTICS:
-        call->statistics = address;
-        break;
-    case SLOT_PREPARED:
-        call->prepared = address;
-        break;
-    case SLOT_GRADIENT_SUMS:
-        call->gradient_sums = address;
-        break;
-    case SLOT_WEIGHT_GRADIENT:
-        call->parameter_gradients[operand->index] = address;
-        break;
-    case SLOT_WEIGHTS:
-        if (operand->index != NONE) // an optimizer's slot is not the stage's business
-            call->parameters[operand->index] = address;
-        break;
-    default:
-        call->workspace = address;
-    }
 }
 
 struct call call_for(const struct run *run, const struct instruction *instruction, int tower,

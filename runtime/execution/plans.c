@@ -61,7 +61,7 @@ void plan_needs(const tly_session *session, const struct plan *plan, int64_t byt
             bytes[variable->device] += round_up(variable->bytes, ALIGNMENT);
 }
 
-// Variables that other runs have made since may have taken its room.
+// Variables that other runs have made since may have taken the memory that it needs.
 static bool still_fits(const tly_session *session, const struct compiled_plan *compiled) {
     int64_t bytes[MOST_DEVICES], total = compiled->plan->own_bytes;
     plan_needs(session, compiled->plan, bytes);
@@ -215,12 +215,13 @@ const struct plan *session_plan(const tly_session *session) {
     return session->last ? session->last->plan : NULL;
 }
 
-struct profile session_profile(const tly_session *session) {
+struct step_times session_profile(const tly_session *session) {
     const struct compiled_plan *best = session->last;
     for (int index = 0; index < MOST_CACHED_PLANS; index++) {
         const struct compiled_plan *compiled = session->plans[index];
         if (compiled && compiled->runs > 0 && compiled->plan->request.mode == TLY_TRAIN)
             best = compiled;
     }
-    return best ? (struct profile){best->plan, best->nanoseconds, best->runs} : (struct profile){0};
+    return best ? (struct step_times){best->plan, best->nanoseconds, best->runs}
+                : (struct step_times){0};
 }

@@ -83,10 +83,10 @@ static tly_status check_pools(const tly_session *session, const int64_t bytes[MO
 tly_status size_pools(tly_session *session, const int64_t bytes[MOST_DEVICES]) {
     struct allocator *allocator = &session->allocator;
     bool grows = wanted_total(session, bytes, true) > allocator_reserved_bytes(allocator);
-    bool rehearsing = allocator->journal.rehearsing;
+    bool dry_run = allocator->journal.dry_run;
     int64_t limit =
-        !rehearsing && (grows || session->settings.budget) ? total_limit(session) : TOO_LARGE;
-    if (!rehearsing)
+        !dry_run && (grows || session->settings.budget) ? total_limit(session) : TOO_LARGE;
+    if (!dry_run)
         TRY(check_pools(session, bytes, limit));
     bool keep = wanted_total(session, bytes, true) <= limit;
     for (int growing = 0; growing <= 1; growing++) // shrinking first keeps the sum within the limit

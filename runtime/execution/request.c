@@ -126,7 +126,7 @@ tly_status check_training(const struct plan *plan, bool running) {
 tly_status plan_check_kernels(const struct plan *plan) {
     for (const struct instruction *each = plan->instructions;
          each < plan->instructions + plan->instruction_count; each++) {
-        if (each->kind != INSTRUCTION_STAGE || each->stage->run)
+        if (each->kind != INSTRUCTION_STAGE || each->stage->run || each->stage->run_row)
             continue;
         const struct node *node = plan->graph->nodes[plan->blocks[each->block].handle];
         error_set("a %s layer can be planned and run forward, but not trained",

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "execution/run.h"
+#include "execution/state.h"
 #include "kernels/blas.h"
 
 tly_status tly_session_plan_request(tly_session *session, const tly_request *request) {
@@ -57,7 +57,7 @@ static tly_status start_blas(tly_session *session, const struct plan *plan) {
         threads += session->processors[device].threads;
     if (threads <= session->blas_threads || !plan_uses_blas(plan))
         return TLY_OK;
-    // OpenBLAS would wait for this room for ever.
+    // OpenBLAS would retry for ever if it could not map its buffers.
     int64_t bytes = (int64_t)threads * BLAS_MAPPED_BYTES_PER_THREAD;
     if (machine_commit_left() < bytes || !blas_can_map(threads))
         return FAIL(TLY_NO_MEMORY,
@@ -134,7 +134,7 @@ static tly_status traced_run(struct run *run) {
     int64_t start = machine_nanoseconds();
     journal->muted = traced.end > 0 && (run->step < traced.first || run->step >= traced.end);
     announce_run(run);
-    run->session->mishap = (struct mishap){0};
+    run->session->divergence = (struct divergence){0};
     split_statistics(run);
     tly_status status = execute(run);
     if (status == TLY_OK)
@@ -143,8 +143,8 @@ static tly_status traced_run(struct run *run) {
         announce_step(run, machine_nanoseconds() - start);
     if (status == TLY_OK && run->step > run->session->step)
         run->session->half_updated = run->session->moved_statistics = false;
-    if (run->session->mishap
-            .happened) { // the same again, watching every layer, for the first that went wrong
+    // Running it again, with every layer watched, finds the first that went wrong.
+    if (run->session->divergence.happened) {
         journal->muted = run->diagnosing = true;
         execute(run);
     }
@@ -193,8 +193,8 @@ tly_status session_run_shared(tly_session *session, const tly_request *request,
     TRY(take_memory(&run));
     TRY(start_blas(session, run.plan));
     TRY(traced_run(&run));
-    session->provenance.incomplete |=
-        run.plan->request.mode == TLY_TRAIN; // until the caller records it
+    // Training clears this again if it has recorded the examples.
+    session->provenance.incomplete |= run.plan->request.mode == TLY_TRAIN;
     session->step = run.step;
     run.compiled->runs++;
     return journal_flush(&session->allocator.journal);
@@ -210,11 +210,12 @@ tly_status tly_session_run(tly_session *session, tly_mode mode, const tly_feed *
         session, &(tly_request){mode, feeds, feed_count, fetches, .fetch_count = fetch_count});
 }
 
-tly_status session_rehearse(tly_session *session, void (*visit)(void *, const struct event *),
-                            void *context) {
+tly_status session_dry_run(tly_session *session, void (*visit)(void *, const struct event *),
+                           void *context) {
     if (!session->last || allocator_reserved_bytes(&session->allocator) > 0)
-        return FAIL(TLY_INVALID, "only a session that has planned, and has not run, can rehearse");
-    session->allocator.journal.rehearsing = true;
+        return FAIL(TLY_INVALID,
+                    "only a session that has planned, and has not run, can do a dry run");
+    session->allocator.journal.dry_run = true;
     session->allocator.journal.visit = visit;
     session->allocator.journal.context = context;
     const struct plan_request *request = &session->last->plan->request;

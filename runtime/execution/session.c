@@ -1,9 +1,11 @@
-// Opening and closing a session, and its statistics.
+// Opening and closing a session, its settings and its statistics.
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/output.h"
 #include "base/text.h"
 #include "execution/state.h"
 
@@ -74,8 +76,8 @@ tly_status session_check_whole(const tly_session *session) {
     return TLY_OK;
 }
 
-struct mishap session_mishap(const tly_session *session) {
-    return session->mishap;
+struct divergence session_divergence(const tly_session *session) {
+    return session->divergence;
 }
 
 bool session_moved_statistics(const tly_session *session) {
@@ -104,23 +106,69 @@ json_t *session_metadata(tly_session *session) {
     return session->metadata;
 }
 
-struct statistic {
-    const char *key;
-    int64_t value;
-};
+// ---- Settings ----
 
-static tly_status look_up(const struct statistic *statistics, size_t count, const char *key,
-                          int64_t *value) {
-    const char *keys[32] = {0};
-    for (size_t index = 0; index < count; index++)
-        keys[index] = statistics[index].key;
-    int found = text_find_word(key, keys);
-    if (found < 0)
-        return FAIL(TLY_INVALID, "there is no statistic '%.60s'; %s", key,
-                    text_suggest(key, keys).text);
-    *value = statistics[found].value;
+static void apply(tly_session *session, const struct session_settings *settings) {
+    session->settings = *settings;
+    session->allocator.poison = settings->poison;
+}
+
+void session_configure(tly_session *session, const struct session_settings *settings) {
+    forget_plans(session);
+    stop_threads(session);
+    apply(session, settings);
+}
+
+const struct session_settings *session_settings(const tly_session *session) {
+    return &session->settings;
+}
+
+static tly_status set_step(tly_session *session, const char *text) {
+    int64_t step;
+    if (!text_to_integer(text, &step) || step < 0 || step > INT64_MAX / 2)
+        return FAIL(TLY_INVALID, "step: '%.60s' is not a whole number from 0 up", text);
+    session->step = step;
+    session->half_updated = session->moved_statistics = false; // resuming sets the step
     return TLY_OK;
 }
+
+static tly_status set_metadata(tly_session *session, const char *key, const char *text) {
+    json_t *value = json_string(text);
+    if (value && json_object_set_new(session->metadata, key, value) == 0)
+        return TLY_OK;
+    return errno == ENOMEM ? OUT_OF_MEMORY()
+                           : FAIL(TLY_INVALID, "metadata.%.60s: metadata must be UTF-8", key);
+}
+
+tly_status tly_session_set(tly_session *session, const char *key, const char *value) {
+    static const char metadata_prefix[] = "metadata.";
+    if (!session || !key || !value)
+        return FAIL(TLY_INVALID, "setting an option takes a session, a key and a value");
+    errno = 0;
+    if (strncmp(key, metadata_prefix, sizeof metadata_prefix - 1) == 0)
+        return set_metadata(session, key + sizeof metadata_prefix - 1, value);
+    if (text_same_word(key, "step"))
+        return set_step(session, value);
+    if (text_same_word(key, "trace")) {
+        TRY(output_check(value, OUTPUT_TRACE, session->settings.overwrite, NULL));
+        return journal_open(&session->allocator.journal, value);
+    }
+
+    const struct setting *row;
+    int device;
+    TRY(setting_find(SESSION, key, &row, &device));
+    struct settings settings = {.session = session->settings};
+    if (setting_read(row, device, value, &settings) != TLY_OK)
+        return FAIL(TLY_INVALID, "%s: %s", key, tly_error());
+    TRY(settings_check_kernels(&settings.session));
+    if (row->uses & KEEPS_PLANS)
+        apply(session, &settings.session);
+    else
+        session_configure(session, &settings.session);
+    return TLY_OK;
+}
+
+// ---- Statistics ----
 
 tly_status tly_session_statistic(const tly_session *session, const char *key, int64_t *value) {
     if (!session || !key || !value)
@@ -129,12 +177,15 @@ tly_status tly_session_statistic(const tly_session *session, const char *key, in
     const struct plan *plan = session->last ? session->last->plan : &no_plan;
     const struct allocator *allocator = &session->allocator;
     int device = device_prefix(&key);
-    const struct tally *tally =
+    const struct byte_count *tally =
         device == NONE ? &allocator->total : &allocator->devices[device].tally;
     int64_t reserved = device == NONE ? allocator_reserved_bytes(allocator)
                                       : allocator->devices[device].pool.bytes;
     enum { OF_DEVICES = 5 };
-    const struct statistic statistics[] = {
+    const struct {
+        const char *key;
+        int64_t value;
+    } statistics[] = {
         {"planned_peak_bytes",
          device == NONE ? plan->peak_bytes : plan->devices[device].peak_bytes},
         {"planned_arena_bytes",
@@ -154,5 +205,13 @@ tly_status tly_session_statistic(const tly_session *session, const char *key, in
         {"allocations", allocator->allocations},
         {"frees", allocator->frees},
     };
-    return look_up(statistics, device == NONE ? COUNT_OF(statistics) : OF_DEVICES, key, value);
+    const char *keys[COUNT_OF(statistics) + 1] = {0};
+    for (size_t index = 0; index < (device == NONE ? COUNT_OF(statistics) : OF_DEVICES); index++)
+        keys[index] = statistics[index].key;
+    int found = text_find_word(key, keys);
+    if (found < 0)
+        return FAIL(TLY_INVALID, "there is no statistic '%.60s'; %s", key,
+                    text_suggest(key, keys).text);
+    *value = statistics[found].value;
+    return TLY_OK;
 }

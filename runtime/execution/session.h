@@ -40,7 +40,6 @@ int computing_threads(const tly_graph *graph, const struct session_settings *set
 
 void session_configure(tly_session *session, const struct session_settings *settings);
 const struct session_settings *session_settings(const tly_session *session);
-void session_set_run_steps(tly_session *session, int64_t steps); // which keeps its plans
 // Takes over a plan that was made for its graph and settings, and refuses it if it does not fit.
 tly_status session_adopt_plan(tly_session *session, struct plan *plan);
 
@@ -59,22 +58,22 @@ const struct plan *session_plan(const tly_session *session);
 
 // Fails if the last training step stopped between two of its updates.
 tly_status session_check_whole(const tly_session *session);
-// Whether the last run failed because the numbers, not the machine, went wrong; and then the
-// largest value that it was fed, and the image that holds it.
-struct mishap {
+// Whether the last run failed because a value was not finite; and then the largest value that it
+// was fed, and the image that holds it.
+struct divergence {
     bool happened;
     float largest_input;
     int64_t row;
 };
-struct mishap session_mishap(const tly_session *session);
+struct divergence session_divergence(const tly_session *session);
 // Whether it stopped after a subdivision had moved the running statistics.
 bool session_moved_statistics(const tly_session *session);
 
 // Traces one step of that plan as a real run would, allocating nothing, even if it does not fit.
 // Only for a session that has not run; it can only be closed afterwards. `visit`, unless it
 // is NULL, is given each event too.
-tly_status session_rehearse(tly_session *session, void (*visit)(void *, const struct event *),
-                            void *context);
+tly_status session_dry_run(tly_session *session, void (*visit)(void *, const struct event *),
+                           void *context);
 
 // Puts a score of the model as it stands into the trace.
 tly_status session_trace_score(tly_session *session, const char *name, double value);
@@ -109,11 +108,11 @@ struct provenance *session_provenance(tly_session *session);
 
 // With profile=yes: the time spent in each instruction of the last training plan, or else of the
 // last plan, summed over `runs`.
-struct profile {
+struct step_times {
     const struct plan *plan;
     const int64_t *nanoseconds;
     int64_t runs;
 };
-struct profile session_profile(const tly_session *session);
+struct step_times session_profile(const tly_session *session);
 
 #endif

@@ -3,23 +3,23 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "execution/run.h"
+#include "execution/state.h"
 
 tly_status sum_over_processes(const struct run *run, tly_type type, void *values, int64_t count) {
     const struct share *share = &run->share;
-    // Only the process that met a fault takes a second look.
+    // Only the process that met a fault runs the step again to diagnose it.
     return share->sum && !run->diagnosing ? share->sum(share->context, type, values, count)
                                           : TLY_OK;
 }
 
 // Without rows, a process still follows the others' sums, and what is worked out from them.
-bool has_nothing_for(const struct run *run, const struct instruction *instruction) {
+bool skips_instruction(const struct run *run, const struct instruction *instruction) {
     bool is_own = instruction->kind == INSTRUCTION_STAGE || instruction->kind == INSTRUCTION_LOAD ||
                   instruction->kind == INSTRUCTION_COPY;
     return run->rows == 0 && (instruction->on_rows || (is_own && run->request->bags));
 }
 
-// Whether bags move a variable; and the share of it that outlasts each.
+// Whether each bag updates this running statistic; and the share of the old value that it keeps.
 static bool is_moved_by_bags(const struct run *run, int variable, double *retained) {
     const struct plan *plan = run->plan;
     bool moved = false;
@@ -44,7 +44,7 @@ static float *values_of(const struct run *run, int variable) {
     return allocator_address(&run->session->allocator, &run->compiled->allocations[variable]);
 }
 
-// A running mean is a sum of its old value and each bag's, each faded by the bags that follow it.
+// A running mean is a sum of its old value and each bag's, each decayed by the bags that follow it.
 void split_statistics(const struct run *run) {
     double retained;
     for (int index = 0; index < run->plan->variable_count; index++)
@@ -58,10 +58,10 @@ tly_status join_statistics(const struct run *run) {
         double each_bag;
         if (!is_moved_by_bags(run, index, &each_bag))
             continue;
-        float fading = (float)pow(each_bag, (double)(share->all_bags - share->bags.end));
+        float decay = (float)pow(each_bag, (double)(share->all_bags - share->bags.end));
         int64_t count = run->plan->variables[index].bytes / (int64_t)sizeof(float);
         for (int64_t at = 0; at < count; at++)
-            values_of(run, index)[at] *= fading;
+            values_of(run, index)[at] *= decay;
         TRY(sum_over_processes(run, TLY_F32, values_of(run, index), count));
     }
     return TLY_OK;

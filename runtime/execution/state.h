@@ -1,4 +1,4 @@
-// A session's insides, shared by the files of this folder.
+// The state of a session and of a run, shared by the files of this folder.
 #ifndef EXECUTION_STATE_H
 #define EXECUTION_STATE_H
 
@@ -21,8 +21,8 @@ struct compiled_plan {
 struct tly_session {
     const tly_graph *graph;
     tly_graph *own_graph;  // the same, if a job left it; or NULL
-    int64_t graph_version; // as last seen, with
-    int node_count;
+    int64_t graph_version; // when the cache of plans was last checked
+    int node_count;        // likewise
     int announced_nodes;
 
     struct session_settings settings;
@@ -30,13 +30,13 @@ struct tly_session {
     json_t *metadata;
     int64_t step, compilations, extensions, uses;
     bool half_updated, moved_statistics; // by a step that has not ended
-    struct mishap mishap;                // of the last run
+    struct divergence divergence;        // of the last run
     char *description;
 
     struct allocator allocator;
     struct processor processors[MOST_DEVICES], tower_team;
     struct processor lone_processors[MOST_DEVICES]; // the same, without their teams
-    int blas_threads;                               // for which there was room
+    int blas_threads;                               // that OpenBLAS has address space for
 
     struct variable *variables;
     struct allocation *variable_allocations;
@@ -49,7 +49,7 @@ struct tly_session {
 
     struct compiled_plan *plans[MOST_CACHED_PLANS], *last;
     struct compiled_plan *resident; // whose whole-run buffers are allocated
-    bool prepared;                  // and those of them that last are up to date
+    bool prepared;                  // and its packed weights are up to date
 };
 
 // variables.c
@@ -76,10 +76,89 @@ void forget_plans(tly_session *session);
 // What each pool must hold to run a plan, beside the variables that the session has.
 void plan_needs(const tly_session *session, const struct plan *plan, int64_t bytes[MOST_DEVICES]);
 
-// executor.c
-void release_resident(tly_session *session);
-
 // run.c
 void stop_threads(tly_session *session);
+
+// ---- One walk through a plan, and where in it the operands are
+
+enum edge { EDGE_FIRST, EDGE_LAST };
+
+// Where one loop stands. The outermost round is the whole run.
+struct round {
+    const struct round *outer;
+    int loop;
+    struct span rows; // among those that are fed
+    int64_t number;
+    int band;
+    bool is[2]; // its loop's first round, and its last
+};
+
+struct run {
+    tly_session *session;
+    struct compiled_plan *compiled;
+    const struct plan *plan;
+    const tly_request *request;
+    struct share share;
+    int64_t rows, step;
+    const struct round *round; // the innermost
+    bool diagnosing;           // looks for the first value that is not finite
+    double loss, label_weights[MOST_FEEDS];
+};
+
+// The round of that loop; the whole run's if it is not inside it.
+static inline const struct round *round_of(const struct run *run, int loop) {
+    const struct round *round = run->round;
+    while (round->loop != loop && round->outer)
+        round = round->outer;
+    return round;
+}
+
+static inline const struct processor *
+processor_for(const struct run *run, const struct instruction *instruction, int device) {
+    const tly_session *session = run->session;
+    return &(instruction->alone ? session->lone_processors
+                                : session->processors)[device == TOWERS ? 0 : device];
+}
+
+// executor.c
+tly_status execute(struct run *run);
+void release_resident(tly_session *session);
+void take_resident(struct run *run); // the buffers that keep-all holds between runs
+
+// operands.c
+// What an instruction touches of an operand in this round: in each of `rows`, some lines.
+struct extent {
+    int64_t rows, bytes; // the bytes are one row's
+    int towers;
+    struct span lines;
+    int64_t first_row, first_byte; // in the caller's array, and in its row
+};
+struct extent extent_of(const struct run *, const struct instruction *, const struct operand *);
+// `row` counts within the round, so each tower's first has the tower's number.
+void *address_of(const struct run *, const struct instruction *, const struct operand *,
+                 int64_t row);
+// What a tower's stage is called with. A band's node is put in `band_node`.
+struct call call_for(const struct run *, const struct instruction *, int tower,
+                     struct node *band_node);
+
+// instructions.c
+tly_status perform(struct run *run, const struct instruction *instruction);
+
+// sharing.c
+// Adds in the other processes' values, if there are any.
+tly_status sum_over_processes(const struct run *run, tly_type type, void *values, int64_t count);
+bool skips_instruction(const struct run *run, const struct instruction *instruction);
+// Before and after a step, so that running statistics end as if one process had met every bag.
+void split_statistics(const struct run *run);
+tly_status join_statistics(const struct run *run);
+
+// watch.c
+tly_status watch(struct run *run, const struct instruction *instruction);
+
+// announce.c
+void announce_plan(const struct run *run); // with the layers, and whether they extend the session
+void announce_run(const struct run *run);
+void announce_operation(const struct run *run, const struct instruction *instruction);
+void announce_step(const struct run *run, int64_t duration_ns);
 
 #endif

@@ -103,7 +103,7 @@ static tly_status add_variable(tly_session *session, const struct variable *vari
         *session_missed_updates(session, variable->node, variable->parameter) = session->step;
     *allocation = (struct allocation){0, variable->device, offset, variable->bytes};
     allocator_take(allocator, allocation, &event);
-    if (!allocator->journal.rehearsing)
+    if (!allocator->journal.dry_run)
         initialise(session, variable, allocator_address(allocator, allocation));
     return TLY_OK;
 }

@@ -1,10 +1,10 @@
 // Stops a step that would spoil the model. The loss and the batch's statistics are always watched,
-// and come before every update; the rest only on a second look, to name the cause.
+// and come before every update; the rest only in a second, diagnosing run, to name the cause.
 #include <float.h>
 #include <math.h>
 
 #include "base/error.h"
-#include "execution/run.h"
+#include "execution/state.h"
 
 // Below this, an unbiased variance and its running mean stay finite.
 #define LARGEST_STATISTIC (FLT_MAX / 4)
@@ -33,7 +33,7 @@ static tly_status blame_layer(struct run *run, const struct instruction *instruc
         if (operand->slot == SLOT_WEIGHTS)
             weights &= isfinite(largest_in(run, instruction, operand));
     }
-    run->session->mishap.happened = true;
+    run->session->divergence.happened = true;
     return FAIL(TLY_FAILED,
                 "the loss is not finite at step %lld: %s is the first layer to give a value that "
                 "is not%s",
@@ -46,7 +46,7 @@ static tly_status watch_statistics(struct run *run, const struct instruction *in
     float largest = largest_in(run, instruction, operand);
     if (!(largest > LARGEST_STATISTIC)) // what is not a number goes on to the loss
         return TLY_OK;
-    run->session->mishap.happened = true;
+    run->session->divergence.happened = true;
     return FAIL(TLY_FAILED,
                 "the variance of %s is not finite at step %lld, so the step was not taken",
                 block_node(run->plan, instruction->block)->name, (long long)run->step);
@@ -55,15 +55,15 @@ static tly_status watch_statistics(struct run *run, const struct instruction *in
 static tly_status watch_values(struct run *run, const struct instruction *instruction,
                                const struct operand *operand) {
     struct extent extent = extent_of(run, instruction, operand);
-    struct mishap *mishap = &run->session->mishap;
+    struct divergence *divergence = &run->session->divergence;
     bool is_image = run->plan->values[operand->value].category == CATEGORY_INPUT &&
                     block_node(run->plan, instruction->block)->operation->flags & IS_INPUT;
     for (int64_t row = 0; row < extent.rows; row++) {
         float largest = largest_of(&run->plan->values[operand->value],
                                    address_of(run, instruction, operand, row), extent.bytes);
-        if (is_image && !(largest <= mishap->largest_input)) {
-            mishap->largest_input = largest;
-            mishap->row = extent.first_row + row;
+        if (is_image && !(largest <= divergence->largest_input)) {
+            divergence->largest_input = largest;
+            divergence->row = extent.first_row + row;
         }
         if (!isfinite(largest))
             return blame_layer(run, instruction);

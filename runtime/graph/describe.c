@@ -139,8 +139,8 @@ static void describe_layer(FILE *text, const tly_graph *graph, tly_node handle) 
         inputs[index] = graph->nodes[node->inputs[index]]->name;
     bool follows = node->input_count == 1 && node->inputs[0] == handle - 1;
     fputs(node->operation->kind, text);
-    const struct attribute *kind =
-        node_attribute(node, "kind"); // worth saying, even if it is the default
+    // A kind is worth saying even if it is the default.
+    const struct attribute *kind = node_attribute(node, "kind");
     describe_settings(
         text, node->operation->attributes, node->settings,
         (struct override[]){

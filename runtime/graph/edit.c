@@ -112,36 +112,36 @@ void graph_remove(tly_graph *graph, tly_node node) {
 }
 
 tly_status graph_cut(tly_graph *graph, tly_node end) {
-    struct fate {
+    struct mark {
         bool needed;
         tly_node new_handle;
-    } *fates = calloc((size_t)graph->node_count, sizeof *fates);
-    if (!fates)
+    } *marks = calloc((size_t)graph->node_count, sizeof *marks);
+    if (!marks)
         return OUT_OF_MEMORY();
-    fates[end].needed = true;
+    marks[end].needed = true;
     for (tly_node handle = end; handle >= 0; handle--) {
         const struct node *node = graph->nodes[handle];
-        fates[node->owner].needed |= fates[handle].needed;
+        marks[node->owner].needed |= marks[handle].needed;
         for (int index = 0; index < node->input_count; index++)
-            fates[node->inputs[index]].needed |= fates[handle].needed;
+            marks[node->inputs[index]].needed |= marks[handle].needed;
     }
     int kept = 0;
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
         struct node *node = graph->nodes[handle];
-        if (!fates[handle].needed) {
+        if (!marks[handle].needed) {
             free(node);
             continue;
         }
-        fates[handle].new_handle = kept;
+        marks[handle].new_handle = kept;
         graph->nodes[kept++] = node;
-        node->owner = fates[node->owner].new_handle;
+        node->owner = marks[node->owner].new_handle;
         for (int index = 0; index < node->input_count; index++)
-            node->inputs[index] = fates[node->inputs[index]].new_handle;
+            node->inputs[index] = marks[node->inputs[index]].new_handle;
     }
     graph->node_count = kept;
     map_free(&graph->handles);
     graph->output_count = 0;
-    free(fates);
+    free(marks);
     return TLY_OK;
 }
 
@@ -236,8 +236,8 @@ void graph_restore_training(tly_graph *graph, const tly_graph *other) {
     graph->schedule = other->schedule;
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
         struct node *node = graph->nodes[handle];
-        tly_node twin = node->parameter_count > 0 ? graph_named(other, node->name) : -1;
-        node->frozen = twin >= 0 && other->nodes[twin]->frozen;
+        tly_node same_name = node->parameter_count > 0 ? graph_named(other, node->name) : -1;
+        node->frozen = same_name >= 0 && other->nodes[same_name]->frozen;
         node->done_by_data = false;
         if (node->operation->flags & IS_LOSS) {
             struct loss_settings *loss = node->settings;

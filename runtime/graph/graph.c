@@ -50,16 +50,6 @@ int32_t tly_graph_node_count(const tly_graph *graph) {
     return graph ? graph->node_count : 0;
 }
 
-void graph_index_last(tly_graph *graph) {
-    tly_node last = graph->node_count - 1;
-    if (graph->handles.count != (size_t)last)
-        return;
-    tly_node *handle = map_insert(
-        &graph->handles, text_key(text_lower(graph->nodes[last]->name).text), sizeof *handle, NULL);
-    if (handle)
-        *handle = last;
-}
-
 tly_node graph_named(const tly_graph *graph, const char *name) {
     if (graph->handles.count == (size_t)graph->node_count) {
         const tly_node *handle = map_find(&graph->handles, text_key(text_lower(name).text));

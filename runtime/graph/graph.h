@@ -62,7 +62,6 @@ tly_status graph_warn(tly_graph *graph, const char *format, ...)
 tly_status graph_blame(const tly_graph *graph, const struct node *node, tly_status status);
 
 tly_status graph_check_node(const tly_graph *graph, tly_node node);
-void graph_index_last(tly_graph *graph); // adds the last layer to `handles`, memory permitting
 tly_node graph_named(const tly_graph *graph, const char *name); // in any letter case; or -1
 // The first node of a kind ("input", "loss", "bag"), or NULL.
 struct node *graph_first(const tly_graph *graph, const char *kind);

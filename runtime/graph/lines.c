@@ -85,11 +85,11 @@ static tly_status name_layer(const tly_graph *graph, struct node *node, const ch
         snprintf(node->name, NAME_SIZE, "%s", node->operation->kind);
     else
         snprintf(node->name, NAME_SIZE, "%s%d", node->operation->kind, position);
-    tly_node twin = graph_named(graph, node->name);
-    if (twin >= 0 && graph->nodes[twin]->line > 0)
+    tly_node same_name = graph_named(graph, node->name);
+    if (same_name >= 0 && graph->nodes[same_name]->line > 0)
         return FAIL(TLY_INVALID, "the name '%s' is taken by the layer on line %d", node->name,
-                    graph->nodes[twin]->line);
-    return twin < 0 ? TLY_OK : FAIL(TLY_INVALID, "the name '%s' is taken", node->name);
+                    graph->nodes[same_name]->line);
+    return same_name < 0 ? TLY_OK : FAIL(TLY_INVALID, "the name '%s' is taken", node->name);
 }
 
 static tly_status connect_layer(const tly_graph *graph, struct node *node, char *from) {
@@ -205,8 +205,14 @@ tly_status graph_append(tly_graph *graph, struct node *node) {
         return is_full ? FAIL(TLY_INVALID, "a model has at most %d layers", MOST_NODES)
                        : OUT_OF_MEMORY();
     }
+    // Without memory for the index, graph_named searches the layers instead.
+    tly_node *handle = graph->handles.count == (size_t)graph->node_count
+                           ? map_insert(&graph->handles, text_key(text_lower(node->name).text),
+                                        sizeof *handle, NULL)
+                           : NULL;
+    if (handle)
+        *handle = graph->node_count;
     graph->nodes[graph->node_count++] = node;
-    graph_index_last(graph);
     return TLY_OK;
 }
 

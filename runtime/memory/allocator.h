@@ -1,12 +1,19 @@
-// The tracking allocator. The plan has chosen every offset, so allocating is counting and telling.
+// The tracking allocator. The plan has chosen every offset, so it only counts and traces.
 #ifndef MEMORY_ALLOCATOR_H
 #define MEMORY_ALLOCATOR_H
 
 #include "graph/graph.h"
+#include "kernels/processor.h"
 #include "memory/journal.h"
-#include "memory/pool.h"
 
-struct tally {
+// A device's memory: one mapping, all of it resident, so that what is planned is what the kernel
+// counts. Tensors are offsets into it, which lets it move when it grows.
+struct pool {
+    char *base;
+    int64_t bytes;
+};
+
+struct byte_count {
     int64_t in_use_bytes, peak_bytes;
 };
 
@@ -14,10 +21,10 @@ struct allocator {
     struct journal journal;
     struct device_memory {
         struct pool pool;
-        struct tally tally;
+        struct byte_count tally;
         int64_t variable_bytes; // variables come first in the pool, and a plan's arena after them
     } devices[MOST_DEVICES];
-    struct tally total;
+    struct byte_count total;
     int64_t allocations, frees;
     bool poison;
 };
@@ -34,6 +41,7 @@ void allocator_take(struct allocator *allocator, struct allocation *allocation,
 void allocator_release(struct allocator *allocator, struct allocation *allocation,
                        struct event *event);
 
+// Keeps the contents that still fit. Zero bytes gives everything back, and cannot fail.
 tly_status allocator_resize(struct allocator *allocator, int device, int64_t bytes, int64_t step,
                             const struct processor *processor);
 int64_t allocator_reserved_bytes(const struct allocator *allocator);

@@ -73,7 +73,7 @@ static tly_status join(struct journal *journal, const char *path, bool logs) {
 }
 
 tly_status journal_join_environment(struct journal *journal) {
-    if (journal->joined || journal->rehearsing)
+    if (journal->joined || journal->dry_run)
         return TLY_OK;
     const char *path = secure_getenv("TENSORTALLY_TRACE"), *log = secure_getenv("TENSORTALLY_LOG");
     bool logs = log && *log;
@@ -117,12 +117,12 @@ tly_status journal_close(struct journal *journal) {
     return status;
 }
 
-bool journal_listens(const struct journal *journal) {
+bool journal_is_active(const struct journal *journal) {
     return !journal->muted && (journal->path || journal->session || journal->visit);
 }
 
 int64_t journal_resident_bytes(struct journal *journal) {
-    if (journal->rehearsing)
+    if (journal->dry_run)
         return 0;
     if (!journal->gauged)
         journal->gauge = machine_open_gauge();
@@ -135,9 +135,9 @@ int64_t journal_new_id(struct journal *journal) {
 }
 
 void journal_write(const struct journal *journal, struct event *event) {
-    if (!journal_listens(journal))
+    if (!journal_is_active(journal))
         return;
-    event->ns = journal->rehearsing ? journal->model_ns : machine_nanoseconds() - journal->start_ns;
+    event->ns = journal->dry_run ? journal->model_ns : machine_nanoseconds() - journal->start_ns;
     if (journal->visit)
         journal->visit(journal->context, event);
     for (int index = 0; index < WRITER_COUNT; index++) {

@@ -1,5 +1,4 @@
-// lrn, channel_pool, channel_softmax and log_softmax, which combine the channels of each pixel and
-// have no weights.
+// lrn and channel_pool, which combine the channels of each pixel and have no weights.
 #include <math.h>
 #include <string.h>
 
@@ -63,16 +62,12 @@ static void run_lrn(const struct call *call) {
     for_each_pixel(call, call->input_gradient ? lrn_gradient_pixel : lrn_pixel);
 }
 
-static int list_lrn(const struct node *node, struct situation situation,
-                    const struct stage **stages) {
-    (void)node, (void)situation;
-    static const struct stage both[] = {
-        {"forward", .reads = INPUT, .writes = OUTPUT, .run = run_lrn},
-        {"input gradient", BACKWARD, OUTPUT_GRADIENT | INPUT, INPUT_GRADIENT,
-         .why = "needs its input, because every value damped its neighbours", .run = run_lrn},
-    };
-    return LIST_STAGES(stages, &both[0], &both[1]);
-}
+static const struct stage lrn_stages[] = {
+    {"forward", .reads = INPUT, .writes = OUTPUT, .run = run_lrn},
+    {"input gradient", BACKWARD, OUTPUT_GRADIENT | INPUT, INPUT_GRADIENT,
+     .why = "needs its input, because every value damped its neighbours", .run = run_lrn},
+    {0},
+};
 
 static const struct attribute lrn_attributes[] = {
     {SETTING("size", ATTRIBUTE_INTEGER, struct settings, size), "5", 1, 4096},
@@ -82,8 +77,8 @@ static const struct attribute lrn_attributes[] = {
     {0},
 };
 
-const struct operation lrn_operation = {ONE_INPUT("lrn", lrn_attributes, keep_shape, list_lrn),
-                                        .flags = BY_LINES};
+const struct operation lrn_operation = {ONE_INPUT("lrn", lrn_attributes, keep_shape, table_stages),
+                                        .stage_table = lrn_stages, .flags = BY_LINES};
 
 // ---- channel_pool ----
 
@@ -154,58 +149,3 @@ static const struct attribute pool_attributes[] = {
 
 const struct operation channel_pool_operation = {
     ONE_INPUT("channel_pool", pool_attributes, configure_pool, list_pool), .flags = BY_LINES};
-
-// ---- channel_softmax and log_softmax ----
-
-static void softmax_pixel(const struct call *call, int64_t pixel) {
-    int64_t channels = call->node->shape.channels, start = pixel * channels;
-    struct scores scores = {1, channels, {0, channels}, 1};
-    if (call->input_gradient)
-        softmax_gradient(&scores, call->output + start, call->output_gradient + start,
-                         call->input_gradient + start, call->add);
-    else
-        softmax_forward(&scores, call->inputs[0] + start, call->output + start);
-}
-
-static void log_softmax_pixel(const struct call *call, int64_t pixel) {
-    int64_t channels = call->node->shape.channels, start = pixel * channels, end = start + channels;
-    double sum = 0;
-    if (call->input_gradient) {
-        for (int64_t at = start; at < end; at++)
-            sum += call->output_gradient[at];
-        for (int64_t at = start; at < end; at++)
-            put_value(call->input_gradient + at,
-                      call->output_gradient[at] - (float)sum * expf(call->output[at]), call->add);
-        return;
-    }
-    const float *input = call->inputs[0];
-    float largest = input[start + scores_argmax(&(struct scores){1, channels, {0, channels}, 1},
-                                                input + start)];
-    for (int64_t at = start; at < end; at++)
-        sum += expf(input[at] - largest);
-    for (int64_t at = start; at < end; at++)
-        call->output[at] = input[at] - largest - (float)log(sum);
-}
-
-static void run_softmax(const struct call *call) {
-    for_each_pixel(call,
-                   call->node->operation->flags & SQUASHES ? softmax_pixel : log_softmax_pixel);
-}
-
-static int list_softmax(const struct node *node, struct situation situation,
-                        const struct stage **stages) {
-    (void)node, (void)situation;
-    static const struct stage both[] = {
-        {"forward", .reads = INPUT, .writes = OUTPUT, .overwrites = INPUT, .run = run_softmax},
-        {"input gradient", BACKWARD, OUTPUT_GRADIENT | OUTPUT, INPUT_GRADIENT,
-         .overwrites = OUTPUT_GRADIENT,
-         .why = "needs its output, because raising one probability lowers the others in proportion",
-         .run = run_softmax},
-    };
-    return LIST_STAGES(stages, &both[0], &both[1]);
-}
-
-const struct operation channel_softmax_operation = {
-    ONE_INPUT("channel_softmax", NULL, keep_shape, list_softmax), .flags = BY_LINES | SQUASHES};
-const struct operation log_softmax_operation = {
-    ONE_INPUT("log_softmax", NULL, keep_shape, list_softmax), .flags = BY_LINES};

@@ -11,36 +11,34 @@ struct settings {
     double amount;
 };
 
-static const struct settings *settings_of(const struct call *call) {
-    return call->node->settings;
-}
-
 // One row of a call: from the input to the output, or from gradient to gradient.
-struct flow {
+struct row_arrays {
     bool backward, add;
     struct picture picture; // the output's
     const float *source;
     float *target;
 };
 
-static struct flow flow_of(const struct call *call, int64_t row) {
+static struct row_arrays arrays_of(const struct call *call, int64_t row) {
     int64_t input = row * shape_size(call->node->input_shapes[0]);
     int64_t output = row * shape_size(call->node->shape);
     struct picture picture = picture_of(call->node->shape);
     if (call->input_gradient)
-        return (struct flow){true, call->add, picture, call->output_gradient + output,
-                             call->input_gradient + input};
-    return (struct flow){false, false, picture, call->inputs[0] + input, call->output + output};
+        return (struct row_arrays){true, call->add, picture, call->output_gradient + output,
+                                   call->input_gradient + input};
+    return (struct row_arrays){false, false, picture, call->inputs[0] + input,
+                               call->output + output};
 }
 
 // Uniform in [-amount, amount).
 static double draw_amount(const struct call *call, int64_t row) {
-    return (2 * random_unit(row_random_key(call, row)) - 1) * settings_of(call)->amount;
+    double amount = ((const struct settings *)call->node->settings)->amount;
+    return (2 * random_unit(row_random_key(call, row)) - 1) * amount;
 }
 
 static void brighten_row(const struct call *call, int64_t row) {
-    struct flow flow = flow_of(call, row);
-    picture_brighten(flow.picture, (float)draw_amount(call, row), flow.source, flow.target);
+    struct row_arrays arrays = arrays_of(call, row);
+    picture_brighten(arrays.picture, (float)draw_amount(call, row), arrays.source, arrays.target);
 }
 
 // Of the whole picture, though a call may have only a band of it.
@@ -52,8 +50,8 @@ static double *row_sums(const struct call *call, double *sums, int64_t row) {
     return sums + row * call->node->extras.row_sum_count;
 }
 
-// ---- Contrast scales each value's distance from its channel's mean: a map that is its own
-// transpose
+// ---- Contrast scales each value's distance from its channel's mean. That linear map is symmetric,
+// so the gradient goes through the same code.
 
 static void sum_channels_row(const struct call *call, int64_t row) {
     int64_t channels = call->node->shape.channels, size = shape_size(call->node->shape);
@@ -74,16 +72,17 @@ static bool is_own(const struct call *call, int64_t at) {
 }
 
 static void contrast_row(const struct call *call, int64_t row) {
-    struct flow flow = flow_of(call, row);
+    struct row_arrays arrays = arrays_of(call, row);
     const double *sums =
-        row_sums(call, flow.backward ? call->row_gradient_sums : call->row_sums, row);
+        row_sums(call, arrays.backward ? call->row_gradient_sums : call->row_sums, row);
     double factor = 1 + draw_amount(call, row);
-    for (int64_t channel = 0; channel < flow.picture.channels; channel++) {
+    for (int64_t channel = 0; channel < arrays.picture.channels; channel++) {
         double mean = sums[channel] / pixel_count(call);
-        for (int64_t at = channel; at < shape_size(call->node->shape); at += flow.picture.channels)
-            put_value(flow.target + at,
-                      flow.source[at] * factor + (is_own(call, at) ? mean * (1 - factor) : 0),
-                      flow.add);
+        for (int64_t at = channel; at < shape_size(call->node->shape);
+             at += arrays.picture.channels)
+            put_value(arrays.target + at,
+                      arrays.source[at] * factor + (is_own(call, at) ? mean * (1 - factor) : 0),
+                      arrays.add);
     }
 }
 
@@ -101,74 +100,55 @@ static void sum_moments_row(const struct call *call, int64_t row) {
 }
 
 static void standardize_row(const struct call *call, int64_t row) {
-    struct flow flow = flow_of(call, row);
+    struct row_arrays arrays = arrays_of(call, row);
     const float *inputs = call->inputs[0] + row * shape_size(call->node->shape);
     const double *sums = row_sums(call, call->row_sums, row);
-    double count = pixel_count(call) * (double)flow.picture.channels, mean = sums[0] / count;
+    double count = pixel_count(call) * (double)arrays.picture.channels, mean = sums[0] / count;
     double squares = sums[1] - mean * sums[0], scale = sqrt(count / fmax(squares, 1)), shift = mean,
            tilt = 0;
-    if (flow.backward) {
+    if (arrays.backward) {
         sums = row_sums(call, call->row_gradient_sums, row);
         shift = sums[0] / count;
         tilt = squares < 1 ? 0 : (sums[1] - mean * sums[0]) / squares;
     }
     for (int64_t at = 0; at < shape_size(call->node->shape); at++)
-        put_value(
-            flow.target + at,
-            scale * (flow.source[at] - (is_own(call, at) ? shift + tilt * (inputs[at] - mean) : 0)),
-            flow.add);
+        put_value(arrays.target + at,
+                  scale * (arrays.source[at] -
+                           (is_own(call, at) ? shift + tilt * (inputs[at] - mean) : 0)),
+                  arrays.add);
 }
 
 // ---- Stages
 
-#define DEFINE_RUN(name)                              \
-    static void run_##name(const struct call *call) { \
-        for_each_row(call, name##_row);               \
-    }
-DEFINE_RUN(brighten)
-DEFINE_RUN(sum_channels)
-DEFINE_RUN(contrast)
-DEFINE_RUN(sum_moments)
-DEFINE_RUN(standardize)
-
 static int list_brightness(const struct node *node, struct situation situation,
                            const struct stage **stages) {
     (void)node;
-    static const struct stage forward = {"forward",          0, INPUT, OUTPUT, .overwrites = INPUT,
-                                         .run = run_brighten};
+    static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT,
+                                         .overwrites = INPUT, .run_row = brighten_row};
     return situation.training ? LIST_STAGES(stages, &forward, &identity_gradient)
                               : LIST_STAGES(stages, &identity_forward);
 }
 
-static int list_contrast(const struct node *node, struct situation situation,
-                         const struct stage **stages) {
-    (void)node;
-    static const struct stage all[] = {
-        {"sums", 0, INPUT, ROW_SUMS, .run = run_sum_channels},
-        {"forward", 0, INPUT | ROW_SUMS, OUTPUT, .overwrites = INPUT, .run = run_contrast},
-        {"gradient sums", BACKWARD, OUTPUT_GRADIENT, ROW_GRADIENT_SUMS, .run = run_sum_channels},
-        {"input gradient", BACKWARD, OUTPUT_GRADIENT | ROW_GRADIENT_SUMS, INPUT_GRADIENT,
-         .overwrites = OUTPUT_GRADIENT, .run = run_contrast},
-    };
-    return situation.training ? LIST_STAGES(stages, &all[0], &all[1], &all[2], &all[3])
-                              : LIST_STAGES(stages, &identity_forward);
-}
+static const struct stage contrast_stages[] = {
+    {"sums", 0, INPUT, ROW_SUMS, .run_row = sum_channels_row},
+    {"forward", 0, INPUT | ROW_SUMS, OUTPUT, .overwrites = INPUT, .run_row = contrast_row},
+    {"gradient sums", BACKWARD, OUTPUT_GRADIENT, ROW_GRADIENT_SUMS, .run_row = sum_channels_row},
+    {"input gradient", BACKWARD, OUTPUT_GRADIENT | ROW_GRADIENT_SUMS, INPUT_GRADIENT,
+     .overwrites = OUTPUT_GRADIENT, .run_row = contrast_row},
+    {0},
+};
 
-static int list_standardize(const struct node *node, struct situation situation,
-                            const struct stage **stages) {
-    (void)node, (void)situation;
-    static const char why[] =
-        "needs its input, because every value moved the image's mean and deviation";
-    static const struct stage all[] = {
-        {"sums", 0, INPUT, ROW_SUMS, .run = run_sum_moments},
-        {"forward", 0, INPUT | ROW_SUMS, OUTPUT, .overwrites = INPUT, .run = run_standardize},
-        {"gradient sums", BACKWARD, OUTPUT_GRADIENT | INPUT, ROW_GRADIENT_SUMS, .why = why,
-         .run = run_sum_moments},
-        {"input gradient", BACKWARD, OUTPUT_GRADIENT | INPUT | ROW_SUMS | ROW_GRADIENT_SUMS,
-         INPUT_GRADIENT, .overwrites = OUTPUT_GRADIENT | INPUT, .why = why, .run = run_standardize},
-    };
-    return LIST_STAGES(stages, &all[0], &all[1], &all[2], &all[3]);
-}
+static const char why[] =
+    "needs its input, because every value moved the image's mean and deviation";
+static const struct stage standardize_stages[] = {
+    {"sums", 0, INPUT, ROW_SUMS, .run_row = sum_moments_row},
+    {"forward", 0, INPUT | ROW_SUMS, OUTPUT, .overwrites = INPUT, .run_row = standardize_row},
+    {"gradient sums", BACKWARD, OUTPUT_GRADIENT | INPUT, ROW_GRADIENT_SUMS, .why = why,
+     .run_row = sum_moments_row},
+    {"input gradient", BACKWARD, OUTPUT_GRADIENT | INPUT | ROW_SUMS | ROW_GRADIENT_SUMS,
+     INPUT_GRADIENT, .overwrites = OUTPUT_GRADIENT | INPUT, .why = why, .run_row = standardize_row},
+    {0},
+};
 
 static tly_status configure_contrast(struct node *node) {
     node->extras.row_sum_count = node->input_shapes[0].channels;
@@ -194,7 +174,8 @@ const struct operation random_brightness_operation = {
     ONE_INPUT("random_brightness", brightness_attributes, keep_shape, list_brightness),
     .flags = BY_LINES};
 const struct operation random_contrast_operation = {
-    ONE_INPUT("random_contrast", contrast_attributes, configure_contrast, list_contrast),
-    .flags = BY_LINES};
+    ONE_INPUT("random_contrast", contrast_attributes, configure_contrast, training_stages),
+    .stage_table = contrast_stages, .flags = BY_LINES};
 const struct operation standardize_operation = {
-    ONE_INPUT("standardize", NULL, configure_standardize, list_standardize), .flags = BY_LINES};
+    ONE_INPUT("standardize", NULL, configure_standardize, table_stages),
+    .stage_table = standardize_stages, .flags = BY_LINES};

@@ -63,10 +63,6 @@ static struct dense dense_of(const struct call *call) {
                           call->bf16.inputs != 0};
 }
 
-static struct dense_call kernel_call(const struct call *call) {
-    return (struct dense_call){call->processor, dense_of(call), call->rows, call->workspace};
-}
-
 static int64_t product_workspace(const struct call *call, enum convolution_product product) {
     return dense_workspace(call->processor, dense_of(call), product, call->rows);
 }
@@ -82,7 +78,7 @@ struct cost dense_cost(const struct processor *processor, struct dense shape,
 }
 
 static void product_run(const struct call *call, enum convolution_product product) {
-    struct dense_call kernel = kernel_call(call);
+    struct dense_call kernel = {call->processor, dense_of(call), call->rows, call->workspace};
     if (product == PRODUCT_FORWARD) {
         const float *bias = call->node->parameter_count > 1 ? call->parameters[1] : NULL;
         dense_forward(&kernel, call->inputs[0], call->parameters[0], bias, call->output);
@@ -98,7 +94,7 @@ static void product_run(const struct call *call, enum convolution_product produc
 }
 
 static void bias_gradient_run(const struct call *call) {
-    struct dense_call kernel = kernel_call(call);
+    struct dense_call kernel = {call->processor, dense_of(call), call->rows, call->workspace};
     dense_bias_gradient(&kernel, call->output_gradient, call->parameter_gradients[1]);
 }
 
@@ -150,13 +146,5 @@ static int list(const struct node *node, struct situation situation, const struc
     return LIST_STAGES(stages, &forward, &input_gradient, &bias_gradient, &weight_gradient);
 }
 
-const struct operation dense_operation = {
-    .kind = "dense",
-    .flags = TAKES_BF16,
-    .least_inputs = 1,
-    .most_inputs = 1,
-    .attributes = attributes,
-    .settings_size = sizeof(struct settings),
-    .configure = configure,
-    .stages = list,
-};
+const struct operation dense_operation = {ONE_INPUT("dense", attributes, configure, list),
+                                          .flags = TAKES_BF16};

@@ -41,20 +41,12 @@ static void drop_row(const struct call *call, int64_t row) {
     }
 }
 
-static void run(const struct call *call) {
-    for_each_row(call, drop_row);
-}
+static const struct stage stages[] = {
+    {"forward", .reads = INPUT, .writes = OUTPUT, .overwrites = INPUT, .run_row = drop_row},
+    {"input gradient", BACKWARD, OUTPUT_GRADIENT, INPUT_GRADIENT, .overwrites = OUTPUT_GRADIENT,
+     .run_row = drop_row},
+    {0},
+};
 
-static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node;
-    static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT,
-                                         .overwrites = INPUT, .run = run};
-    static const struct stage backward = {
-        "input gradient", BACKWARD, OUTPUT_GRADIENT, INPUT_GRADIENT, .overwrites = OUTPUT_GRADIENT,
-        .run = run};
-    return situation.training ? LIST_STAGES(stages, &forward, &backward)
-                              : LIST_STAGES(stages, &identity_forward);
-}
-
-const struct operation drop_operation = {ONE_INPUT("drop", attributes, keep_shape, list),
-                                         .flags = BY_LINES};
+const struct operation drop_operation = {ONE_INPUT("drop", attributes, keep_shape, training_stages),
+                                         .stage_table = stages, .flags = BY_LINES};

@@ -78,13 +78,5 @@ static int list(const struct node *node, struct situation situation, const struc
     return LIST_STAGES(stages, &pair[0], &pair[1]);
 }
 
-const struct operation dropout_operation = {
-    .kind = "dropout",
-    .flags = BY_LINES | TAKES_BF16,
-    .least_inputs = 1,
-    .most_inputs = 1,
-    .attributes = attributes,
-    .settings_size = sizeof(struct settings),
-    .configure = configure,
-    .stages = list,
-};
+const struct operation dropout_operation = {ONE_INPUT("dropout", attributes, configure, list),
+                                            .flags = BY_LINES | TAKES_BF16};

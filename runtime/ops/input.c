@@ -84,11 +84,8 @@ static void convert(const struct call *call) {
     VARIANT_FOR(call->processor, elementwise)->convert_pixels(call->processor, job);
 }
 
-static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
-    static const struct stage forward = {"forward", .reads = FED, .writes = OUTPUT, .run = convert};
-    return LIST_STAGES(stages, &forward);
-}
+static const struct stage stages[] = {{"forward", .reads = FED, .writes = OUTPUT, .run = convert},
+                                      {0}};
 
 static bool fold(const struct node *node, struct fusion *contribution) {
     const struct settings *settings = node->settings;
@@ -104,9 +101,12 @@ const struct operation input_operation = {
     .attributes = attributes,
     .settings_size = sizeof(struct settings),
     .configure = configure,
-    .stages = list,
+    .stages = table_stages,
+    .stage_table = stages,
     .fold = fold,
 };
 
-const struct operation fed_operation = {
-    .kind = "input", .flags = IS_INPUT | NO_GRADIENT | BY_LINES, .stages = list};
+const struct operation fed_operation = {.kind = "input",
+                                        .flags = IS_INPUT | NO_GRADIENT | BY_LINES,
+                                        .stages = table_stages,
+                                        .stage_table = stages};

@@ -53,6 +53,12 @@ static double weigh_label(const struct node *node, const void *label) {
                                               : loss_class_weight(node, *(const int32_t *)label);
 }
 
+// A batch whose labels all weigh nothing has no loss, whatever the divisor.
+double loss_divisor(const struct call *call) {
+    bool is_weighted = call->node->extras.weighs_labels && call->label_weight > 0;
+    return is_weighted ? call->label_weight : (double)call->loss_rows;
+}
+
 tly_status loss_check_weights(const struct node *loss, int64_t classes) {
     int count = ((const struct loss_settings *)loss->settings)->weights.count;
     if (count == 0 || count == classes)
@@ -77,7 +83,9 @@ static tly_status configure(struct node *node) {
 }
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    return kind_of(node)->stages(node, situation, stages);
+    const struct operation *kind = kind_of(node);
+    return kind->stages ? kind->stages(node, situation, stages)
+                        : list_table(stages, kind->stage_table);
 }
 
 static tly_status check_training(const struct node *node, const struct node *input) {

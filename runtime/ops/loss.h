@@ -1,5 +1,5 @@
 // The `loss` line names a kind of loss. Each kind is an operation of its own, of which loss.c
-// uses configure, stages and the checks.
+// uses configure, stages or stage_table, and the checks.
 #ifndef OPS_LOSS_H
 #define OPS_LOSS_H
 
@@ -37,6 +37,7 @@ static inline enum loss_kind loss_kind_of(const struct node *loss) {
 
 double loss_class_weight(const struct node *loss, int32_t label);
 double loss_counted_share(const struct node *loss, const float *targets); // those not ignored
+double loss_divisor(const struct call *call); // the rows of the update, or their labels' weights
 tly_status loss_check_weights(const struct node *loss, int64_t classes);
 tly_status loss_check_raw_scores(const struct node *loss, const struct node *input);
 

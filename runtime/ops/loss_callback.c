@@ -38,15 +38,12 @@ static void run_backward(const struct call *call) {
         put_value(call->input_gradient + at, gradient[at] * share_of_update(call), call->add);
 }
 
-static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
-    static const struct stage both[] = {
-        {"forward", WHOLE, INPUT | FED, OUTPUT | SAVED, .run = run_forward},
-        {"input gradient", BACKWARD, SAVED, INPUT_GRADIENT,
-         .why = "needs the gradient that the loss function gave", .run = run_backward},
-    };
-    return LIST_STAGES(stages, &both[0], &both[1]);
-}
+static const struct stage stages[] = {
+    {"forward", WHOLE, INPUT | FED, OUTPUT | SAVED, .run = run_forward},
+    {"input gradient", BACKWARD, SAVED, INPUT_GRADIENT,
+     .why = "needs the gradient that the loss function gave", .run = run_backward},
+    {0},
+};
 
 // It follows the configure() of the line's own kind, and keeps only its labels.
 static tly_status configure(struct node *node) {
@@ -64,4 +61,4 @@ static tly_status configure(struct node *node) {
 }
 
 const struct operation callback_loss = {
-    .configure = configure, .stages = list, .example_loss = example_loss};
+    .configure = configure, .stage_table = stages, .example_loss = example_loss};

@@ -74,10 +74,10 @@ static tly_status check_labels(const struct node *node, const void *labels, int6
 // ---- Going through an image's pixels ----
 
 // One thread's part of one image.
-struct pixels {
+struct pixel_visit {
     const struct call *call;
     int64_t row;
-    void (*visit)(const struct pixels *, int64_t start, int32_t label);
+    void (*visit)(const struct pixel_visit *, int64_t start, int32_t label);
     double *sums; // the loss or the labels' weight, and then those for Dice
     float *probabilities;
 };
@@ -95,7 +95,7 @@ static double *sums_of(const struct call *call, int thread) {
 }
 
 static void visit_share(void *context, int thread, int threads) {
-    struct pixels pixels = *(struct pixels *)context;
+    struct pixel_visit pixels = *(struct pixel_visit *)context;
     const struct call *call = pixels.call;
     const struct node *node = call->node;
     struct shape scores = node->input_shapes[0], mask = unmoved_shape(call->band.whole);
@@ -118,8 +118,8 @@ static void visit_share(void *context, int thread, int threads) {
 
 // Returns the first `count` sums, over the threads.
 static const double *visit_image(const struct call *call, int64_t row, int64_t count,
-                                 void (*visit)(const struct pixels *, int64_t, int32_t)) {
-    processor_run(call->processor, visit_share, &(struct pixels){call, row, .visit = visit});
+                                 void (*visit)(const struct pixel_visit *, int64_t, int32_t)) {
+    processor_run(call->processor, visit_share, &(struct pixel_visit){call, row, .visit = visit});
     for (int thread = 1; thread < call->processor->threads; thread++)
         for (int64_t index = 0; index < count; index++)
             sums_of(call, 0)[index] += sums_of(call, thread)[index];
@@ -127,7 +127,8 @@ static const double *visit_image(const struct call *call, int64_t row, int64_t c
 }
 
 // Fills in the probabilities, and returns the label's cross-entropy.
-static float soften(const float *scores, int64_t classes, int32_t label, float *probabilities) {
+static float pixel_cross_entropy(const float *scores, int64_t classes, int32_t label,
+                                 float *probabilities) {
     float largest = scores[0], total = 0;
     for (int64_t index = 1; index < classes; index++)
         largest = scores[index] > largest ? scores[index] : largest;
@@ -140,7 +141,7 @@ static float soften(const float *scores, int64_t classes, int32_t label, float *
 
 // ---- Forward ----
 
-static void weigh_pixel(const struct pixels *pixels, int64_t start, int32_t label) {
+static void weigh_pixel(const struct pixel_visit *pixels, int64_t start, int32_t label) {
     (void)start;
     *pixels->sums += label < 0 ? 0 : loss_class_weight(pixels->call->node, label);
 }
@@ -159,13 +160,14 @@ void pixel_loss_add(const struct node *node, const float *scores, int32_t label,
                     float *probabilities, double *sums) {
     int64_t classes = classes_of(node);
     double *dice = sums + 1;
-    *sums += loss_class_weight(node, label) * soften(scores, classes, label, probabilities);
+    *sums +=
+        loss_class_weight(node, label) * pixel_cross_entropy(scores, classes, label, probabilities);
     dice[OVERLAP * classes + label] += probabilities[label];
     for (int64_t index = 0; settings_of(node)->dice > 0 && index < classes; index++)
         dice[EXTENT * classes + index] += (double)probabilities[index] + (index == label);
 }
 
-static void score_pixel(const struct pixels *pixels, int64_t start, int32_t label) {
+static void score_pixel(const struct pixel_visit *pixels, int64_t start, int32_t label) {
     if (label >= 0)
         pixel_loss_add(pixels->call->node, pixels->call->inputs[0] + start, label,
                        pixels->probabilities, pixels->sums);
@@ -210,7 +212,7 @@ static void run_dice(const struct call *call) {
 // ---- Backward ----
 
 // Of the Dice term, by one probability.
-static double dice_slope(const struct pixels *pixels, int64_t index, int32_t label) {
+static double dice_slope(const struct pixel_visit *pixels, int64_t index, int32_t label) {
     const struct call *call = pixels->call;
     if (!call->row_sums)
         return 0;
@@ -221,12 +223,12 @@ static double dice_slope(const struct pixels *pixels, int64_t index, int32_t lab
            ((2 * sums[OVERLAP * classes + index] + 1) / extent - 2 * (index == label)) / extent;
 }
 
-static void pull_pixel(const struct pixels *pixels, int64_t start, int32_t label) {
+static void pixel_gradient(const struct pixel_visit *pixels, int64_t start, int32_t label) {
     const struct call *call = pixels->call;
     int64_t classes = classes_of(call->node);
     double weight = 0, expected = 0;
     if (label >= 0) {
-        soften(call->inputs[0] + start, classes, label, pixels->probabilities);
+        pixel_cross_entropy(call->inputs[0] + start, classes, label, pixels->probabilities);
         weight = pixel_share(call) * loss_class_weight(call->node, label);
         for (int64_t index = 0; index < classes; index++)
             expected += pixels->probabilities[index] * dice_slope(pixels, index, label);
@@ -243,7 +245,7 @@ static void pull_pixel(const struct pixels *pixels, int64_t start, int32_t label
 
 static void run_backward(const struct call *call) {
     for (int64_t row = 0; row < call->rows; row++)
-        visit_image(call, row, 0, pull_pixel);
+        visit_image(call, row, 0, pixel_gradient);
 }
 
 // ---- Stages ----

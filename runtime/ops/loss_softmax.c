@@ -47,20 +47,13 @@ static double example_loss(const struct node *node, const float *scores, const v
     return cross_entropy(&layout, scores, wanted_for(node, label));
 }
 
-// A batch whose labels all weigh nothing has no loss.
-static double divisor(const struct call *call) {
-    if (!call->node->extras.weighs_labels)
-        return (double)call->loss_rows;
-    return call->label_weight > 0 ? call->label_weight : 1;
-}
-
 static void run_forward(const struct call *call) {
     int64_t size = shape_size(call->node->input_shapes[0]);
     double total = 0;
     for (int64_t row = 0; row < call->rows; row++)
         total += example_loss(call->node, call->inputs[0] + row * size,
                               (const int32_t *)call->fed + row);
-    *call->output += (float)(total / divisor(call));
+    *call->output += (float)(total / loss_divisor(call));
 }
 
 static void backward_row(const struct call *call, int64_t row) {
@@ -68,38 +61,20 @@ static void backward_row(const struct call *call, int64_t row) {
     int64_t start = row * scores.span.end;
     cross_entropy_gradient(&scores, call->inputs[0] + start,
                            wanted_for(call->node, (const int32_t *)call->fed + row),
-                           1 / divisor(call), call->input_gradient + start, call->add);
+                           1 / loss_divisor(call), call->input_gradient + start, call->add);
 }
 
-static void run_backward(const struct call *call) {
-    for_each_row(call, backward_row);
-}
-
-static const struct stage forward = {
-    .action = "forward",
-    .reads = INPUT | FED,
-    .writes = OUTPUT,
-    .run = run_forward,
+static const struct stage stages[] = {
+    {"forward", .reads = INPUT | FED, .writes = OUTPUT, .run = run_forward},
+    {"input gradient", BACKWARD, INPUT | FED, INPUT_GRADIENT, .overwrites = INPUT,
+     .why = "needs the scores and the labels to see how far off each probability is",
+     .run_row = backward_row},
+    {0},
 };
-
-static const struct stage backward = {
-    .action = "input gradient",
-    .flags = BACKWARD,
-    .reads = INPUT | FED,
-    .writes = INPUT_GRADIENT,
-    .overwrites = INPUT,
-    .why = "needs the scores and the labels to see how far off each probability is",
-    .run = run_backward,
-};
-
-static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
-    return LIST_STAGES(stages, &forward, &backward);
-}
 
 const struct operation softmax_loss = {
     .configure = configure,
-    .stages = list,
+    .stage_table = stages,
     .check_training = check_training,
     .check_labels = check_labels,
     .example_loss = example_loss,

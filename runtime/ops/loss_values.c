@@ -18,11 +18,6 @@ double loss_counted_share(const struct node *node, const float *targets) {
     return (double)counted / (double)node->extras.label_count;
 }
 
-static double divisor(const struct call *call) {
-    bool is_weighed = call->node->extras.weighs_labels && call->label_weight > 0;
-    return is_weighed ? call->label_weight : (double)call->loss_rows;
-}
-
 static double value_loss(const struct node *node, double score, double target) {
     const struct loss_settings *settings = node->settings;
     double outputs = (double)node->extras.label_count;
@@ -56,7 +51,7 @@ static void forward(const struct call *call) {
     int64_t size = call->node->extras.label_count;
     for (int64_t row = 0; row < call->rows; row++) {
         double sum = example_loss(call->node, call->inputs[0] + row * size, targets + row * size);
-        *call->output += (float)(sum / divisor(call));
+        *call->output += (float)(sum / loss_divisor(call));
     }
 }
 
@@ -65,22 +60,16 @@ static void backward_row(const struct call *call, int64_t row) {
     int64_t size = call->node->extras.label_count;
     for (int64_t at = row * size; at < (row + 1) * size; at++)
         put_value(call->input_gradient + at,
-                  slope(call->node, call->inputs[0][at], targets[at]) / divisor(call), call->add);
+                  slope(call->node, call->inputs[0][at], targets[at]) / loss_divisor(call),
+                  call->add);
 }
 
-static void backward(const struct call *call) {
-    for_each_row(call, backward_row);
-}
-
-static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
-    static const struct stage both[] = {
-        {"forward", 0, INPUT | FED, OUTPUT, .run = forward},
-        {"input gradient", BACKWARD, INPUT | FED, INPUT_GRADIENT,
-         .why = "needs its input and the targets to compute their difference", .run = backward},
-    };
-    return LIST_STAGES(stages, &both[0], &both[1]);
-}
+static const struct stage stages[] = {
+    {"forward", .reads = INPUT | FED, .writes = OUTPUT, .run = forward},
+    {"input gradient", BACKWARD, INPUT | FED, INPUT_GRADIENT,
+     .why = "needs its input and the targets to compute their difference", .run_row = backward_row},
+    {0},
+};
 
 static tly_status configure(struct node *node) {
     node->extras.label_count = shape_size(node->input_shapes[0]);
@@ -98,9 +87,9 @@ static tly_status check_targets(const struct node *node, const void *labels, int
 }
 
 const struct operation squares_loss = {
-    .configure = configure, .stages = list, .example_loss = example_loss};
+    .configure = configure, .stage_table = stages, .example_loss = example_loss};
 const struct operation binary_loss = {.configure = configure,
-                                      .stages = list,
+                                      .stage_table = stages,
                                       .check_training = loss_check_raw_scores,
                                       .check_labels = check_targets,
                                       .example_loss = example_loss};

@@ -23,9 +23,9 @@ static struct picture_map mirrored(struct picture_map map, struct shape input, b
 }
 
 // Anywhere that it fits in the padded image, or in the middle.
-static int64_t crop_start(bool training, uint64_t bits, int64_t spare, int64_t pad) {
+static int64_t crop_start(bool training, uint64_t draw, int64_t spare, int64_t pad) {
     int64_t slack = spare + 2 * pad;
-    return (training ? (int64_t)(bits % (uint64_t)(slack + 1)) : slack / 2) - pad;
+    return (training ? (int64_t)(draw % (uint64_t)(slack + 1)) : slack / 2) - pad;
 }
 
 static struct picture_map map_crop(const struct node *node, uint64_t key, bool training) {
@@ -96,14 +96,11 @@ static void move_row(const struct call *call, int64_t row) {
                      picture_of(output), call->output + row * shape_size(output), false);
 }
 
-static void run(const struct call *call) {
-    for_each_row(call, move_row);
-}
-
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT, .run = run};
+    static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT,
+                                         .run_row = move_row};
     static const struct stage backward = {"input gradient", BACKWARD, OUTPUT_GRADIENT,
-                                          INPUT_GRADIENT, .run = run};
+                                          INPUT_GRADIENT, .run_row = move_row};
     if (node->done_by_data)
         return LIST_STAGES(stages, &identity_forward, &identity_gradient);
     // A band of a padded crop reads more lines than it writes, so it cannot be its own input.
@@ -166,12 +163,11 @@ static const struct attribute flip_attributes[] = {
     {0},
 };
 
-#define MOVE(name, keys, configuration, mapping) \
-    { ONE_INPUT(name, keys, configuration, list), .map = (mapping) }
-
-const struct operation random_crop_operation =
-    MOVE("random_crop", random_crop_attributes, configure_crop, map_crop);
-const struct operation crop_operation = MOVE("crop", crop_attributes, configure_crop, map_crop);
-const struct operation random_flip_operation =
-    MOVE("random_flip", flip_attributes, configure_flip, map_flip);
-const struct operation random_turn_operation = MOVE("random_turn", NULL, configure_turn, map_turn);
+const struct operation random_crop_operation = {
+    ONE_INPUT("random_crop", random_crop_attributes, configure_crop, list), .map = map_crop};
+const struct operation crop_operation = {ONE_INPUT("crop", crop_attributes, configure_crop, list),
+                                         .map = map_crop};
+const struct operation random_flip_operation = {
+    ONE_INPUT("random_flip", flip_attributes, configure_flip, list), .map = map_flip};
+const struct operation random_turn_operation = {
+    ONE_INPUT("random_turn", NULL, configure_turn, list), .map = map_turn};

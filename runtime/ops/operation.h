@@ -203,10 +203,15 @@ struct stage {
     // "conv2's backward step ": "needs its input to compute the weight gradient".
     const char *why;
 
-    void (*run)(const struct call *);          // NULL: can be planned but not run
+    // Either runs all of the call's rows, or runs one, and then the threads share them. A stage
+    // with neither can be planned but not run.
+    void (*run)(const struct call *);
+    void (*run_row)(const struct call *, int64_t row);
     int64_t (*workspace)(const struct call *); // optional
     struct cost (*cost)(const struct call *);  // optional
 };
+
+void stage_run(const struct stage *stage, const struct call *call);
 
 enum { MOST_STAGES = 10 };
 
@@ -250,6 +255,7 @@ struct operation {
     int (*stages)(const struct node *, struct situation, const struct stage *stages[MOST_STAGES]);
 
     // The rest are optional.
+    const struct stage *stage_table; // for table_stages or training_stages; it ends with {0}
     // Says what this node would add to the one before it, if it can be folded in at all.
     bool (*fold)(const struct node *, struct fusion *contribution);
     struct inlining (*inlining)(const struct node *, bool training);

@@ -111,36 +111,41 @@ static tly_status configure_max(struct node *node) {
 }
 
 static void run_max(const struct call *call) {
-    run(call, VARIANT_FOR(call->processor, pooling)->max);
+    run(call, call->input_gradient ? VARIANT_FOR(call->processor, pooling)->max_gradient
+                                   : VARIANT_FOR(call->processor, pooling)->max);
 }
-
-static void run_max_gradient(const struct call *call) {
-    run(call, VARIANT_FOR(call->processor, pooling)->max_gradient);
-}
-
-#define MAX_STAGES(outputs, kept, reason)                                 \
-    {                                                                     \
-        {"forward", .reads = INPUT, .writes = (outputs), .run = run_max}, \
-            {"input gradient", BACKWARD,        OUTPUT_GRADIENT | (kept), \
-             INPUT_GRADIENT,   .why = (reason), .run = run_max_gradient}, \
-    }
 
 static int list_max(const struct node *node, struct situation situation,
                     const struct stage **stages) {
-    static const struct stage as_tensorflow[] =
-        MAX_STAGES(OUTPUT, INPUT | OUTPUT,
-                   "needs its input and its output to find which value won each window");
-    static const struct stage by_winners[] = MAX_STAGES(
-        OUTPUT | SAVED, SAVED, "needs each window's winner to send the gradient back to it");
-    static const struct stage by_input[] =
-        MAX_STAGES(OUTPUT, INPUT, "needs its input to find which value won each window");
+    static const struct stage forward = {"forward", 0, INPUT, OUTPUT, .run = run_max};
+    static const struct stage with_winners = {"forward", 0, INPUT, OUTPUT | SAVED, .run = run_max};
+    static const struct stage as_tensorflow = {
+        "input gradient",
+        BACKWARD,
+        OUTPUT_GRADIENT | INPUT | OUTPUT,
+        INPUT_GRADIENT,
+        .why = "needs its input and its output to find which value won each window",
+        .run = run_max};
+    static const struct stage by_winners = {
+        "input gradient",
+        BACKWARD,
+        OUTPUT_GRADIENT | SAVED,
+        INPUT_GRADIENT,
+        .why = "needs each window's winner to send the gradient back to it",
+        .run = run_max};
+    static const struct stage by_input = {"input gradient",
+                                          BACKWARD,
+                                          OUTPUT_GRADIENT | INPUT,
+                                          INPUT_GRADIENT,
+                                          .why =
+                                              "needs its input to find which value won each window",
+                                          .run = run_max};
 
     if (!situation.needs_backward)
-        return LIST_STAGES(stages, &by_input[0]);
-    const struct stage *pair = !situation.lean                ? as_tensorflow
-                               : node->extras.saved_bytes > 0 ? by_winners
-                                                              : by_input;
-    return LIST_STAGES(stages, &pair[0], &pair[1]);
+        return LIST_STAGES(stages, &forward);
+    if (situation.lean && node->extras.saved_bytes > 0)
+        return LIST_STAGES(stages, &with_winners, &by_winners);
+    return LIST_STAGES(stages, &forward, situation.lean ? &by_input : &as_tensorflow);
 }
 
 static bool halves(int64_t input, int64_t output, int64_t size, int64_t stride, int64_t pad) {
@@ -159,16 +164,8 @@ static bool fold_max(const struct node *node, struct fusion *contribution) {
 }
 
 const struct operation maxpool_operation = {
-    .kind = "maxpool",
-    .flags = TAKES_BF16,
-    .least_inputs = 1,
-    .most_inputs = 1,
-    .attributes = attributes + 1,
-    .settings_size = sizeof(struct settings),
-    .configure = configure_max,
-    .stages = list_max,
-    .fold = fold_max,
-};
+    ONE_INPUT("maxpool", attributes + 1, configure_max, list_max), .flags = TAKES_BF16,
+    .fold = fold_max};
 
 // ---- avgpool ----
 
@@ -180,30 +177,16 @@ static tly_status configure_average(struct node *node) {
 }
 
 static void run_average(const struct call *call) {
-    run(call, VARIANT_FOR(call->processor, pooling)->average);
+    run(call, call->input_gradient ? VARIANT_FOR(call->processor, pooling)->average_gradient
+                                   : VARIANT_FOR(call->processor, pooling)->average);
 }
 
-static void run_average_gradient(const struct call *call) {
-    run(call, VARIANT_FOR(call->processor, pooling)->average_gradient);
-}
-
-static int list_average(const struct node *node, struct situation situation,
-                        const struct stage **stages) {
-    (void)node, (void)situation;
-    static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT,
-                                         .run = run_average};
-    static const struct stage backward = {"input gradient", BACKWARD, OUTPUT_GRADIENT,
-                                          INPUT_GRADIENT, .run = run_average_gradient};
-    return LIST_STAGES(stages, &forward, &backward);
-}
+static const struct stage average_stages[] = {
+    {"forward", .reads = INPUT, .writes = OUTPUT, .run = run_average},
+    {"input gradient", BACKWARD, OUTPUT_GRADIENT, INPUT_GRADIENT, .run = run_average},
+    {0},
+};
 
 const struct operation avgpool_operation = {
-    .kind = "avgpool",
-    .flags = TAKES_BF16,
-    .least_inputs = 1,
-    .most_inputs = 1,
-    .attributes = attributes,
-    .settings_size = sizeof(struct settings),
-    .configure = configure_average,
-    .stages = list_average,
-};
+    ONE_INPUT("avgpool", attributes, configure_average, table_stages), .flags = TAKES_BF16,
+    .stage_table = average_stages};

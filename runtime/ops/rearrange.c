@@ -15,16 +15,13 @@ static void rearrange_row(const struct call *call, int64_t row) {
         walk(node, (struct transfer){call->inputs[0] + input, call->output + output, false});
 }
 
-static void run(const struct call *call) {
-    for_each_row(call, rearrange_row);
-}
-
 int rearrangement_stages(const struct node *node, struct situation situation,
                          const struct stage **stages) {
     (void)node, (void)situation;
-    static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT, .run = run};
+    static const struct stage forward = {"forward", .reads = INPUT, .writes = OUTPUT,
+                                         .run_row = rearrange_row};
     static const struct stage backward = {"input gradient", BACKWARD, OUTPUT_GRADIENT,
-                                          INPUT_GRADIENT, .run = run};
+                                          INPUT_GRADIENT, .run_row = rearrange_row};
     return LIST_STAGES(stages, &forward, &backward);
 }
 

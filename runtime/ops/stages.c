@@ -13,6 +13,24 @@ int list_stages(const struct stage *stages[MOST_STAGES], const struct stage *con
     return count;
 }
 
+int list_table(const struct stage **stages, const struct stage *table) {
+    int count = 0;
+    for (; table[count].action; count++)
+        stages[count] = &table[count];
+    return count;
+}
+
+int table_stages(const struct node *node, struct situation situation, const struct stage **stages) {
+    (void)situation;
+    return list_table(stages, node->operation->stage_table);
+}
+
+int training_stages(const struct node *node, struct situation situation,
+                    const struct stage **stages) {
+    return situation.training ? table_stages(node, situation, stages)
+                              : LIST_STAGES(stages, &identity_forward);
+}
+
 tly_status keep_shape(struct node *node) {
     node->shape = node->input_shapes[0];
     return TLY_OK;
@@ -103,6 +121,13 @@ static void row_share(void *context, int thread, int threads) {
 
 void for_each_row(const struct call *call, row_function *function) {
     processor_run(call->processor, row_share, &(struct row_job){call, function, call->rows});
+}
+
+void stage_run(const struct stage *stage, const struct call *call) {
+    if (stage->run_row)
+        for_each_row(call, stage->run_row);
+    else
+        stage->run(call);
 }
 
 void for_each_pixel(const struct call *call, row_function *function) {

@@ -25,6 +25,12 @@
     list_stages(stages, (const struct stage *const[]){__VA_ARGS__, NULL})
 int list_stages(const struct stage *stages[MOST_STAGES], const struct stage *const *list);
 
+// Two stages() functions that list the operation's stage_table. With the second, the layer passes
+// its input on unchanged in inference.
+int table_stages(const struct node *, struct situation, const struct stage **stages);
+int training_stages(const struct node *, struct situation, const struct stage **stages);
+int list_table(const struct stage **stages, const struct stage *table);
+
 // A layer with weights has three products that differ in one argument. From a file's product_run,
 // product_workspace and product_cost, this makes the functions that a stage points to.
 #define DEFINE_PRODUCT(name, product)                          \

@@ -162,17 +162,17 @@ static tly_status take_steps(struct training *training) {
 static tly_status save_after_failure(struct training *training, tly_status status) {
     tly_session *session = training->runner->session;
     const struct order *order = &training->work->data.loading.orders[0];
-    struct mishap mishap = session_mishap(session);
-    bool has_bad_input = mishap.happened && !(mishap.largest_input < ABSURD_INPUT);
-    if (has_bad_input && mishap.row < order_step_rows(order, training->step))
+    struct divergence divergence = session_divergence(session);
+    bool has_bad_input = divergence.happened && !(divergence.largest_input < ABSURD_INPUT);
+    if (has_bad_input && divergence.row < order_step_rows(order, training->step))
         error_set(
             "%s; %s holds %g", tly_error(),
-            dataset_row_name(order->dataset, order_row(order, training->step, mishap.row)).text,
-            mishap.largest_input);
+            dataset_row_name(order->dataset, order_row(order, training->step, divergence.row)).text,
+            divergence.largest_input);
     struct failure failure = failure_keep(status);
     // A step whose trace could not be written has been taken all the same.
     TRY(tly_session_statistic(session, "step", &training->step));
-    bool diverged = training->scores.diverged || (mishap.happened && !has_bad_input);
+    bool diverged = training->scores.diverged || (divergence.happened && !has_bad_input);
     if (training->step > training->first_step && !diverged)
         saving_rescue(&training->saving, training->step);
     saving_note(&training->saving);
@@ -196,7 +196,7 @@ tly_status training_run(struct training *training, const struct workload *work,
                                   .last_step = workload_last_step(work)};
     TRY(tly_session_statistic(runner->session, "step", &training->step));
     training->first_step = training->step;
-    session_set_run_steps(runner->session, training->last_step);
+    TRY(tly_session_set(runner->session, "run-steps", text_of_integer(training->last_step).text));
     const struct dataset *dataset = work->data.sets[0];
     if (dataset->hashes && !(training->recorded = calloc((size_t)dataset->examples, sizeof(bool))))
         return OUT_OF_MEMORY();

@@ -189,7 +189,7 @@ static void run_rows(const struct arrays *arrays, const struct stage *stage, int
         work_in_place(&call, stage);
     void *workspace = stage->workspace ? filled(stage->workspace(&call), 0xFF) : NULL;
     call.workspace = workspace;
-    stage->run(&call);
+    stage_run(stage, &call);
     free(workspace);
 }
 
