@@ -15,13 +15,15 @@ import {
 } from "./browser.js";
 import { FASHION, assertBarsAddUp, assertMatchesSummary, column, position } from "./figures.js";
 
+const TINY = "batch 4\ninput 8x8x1\nconv 4\nrelu\ndense 3\n";
+
 const assertNear = (words, value) =>
   assert.ok(Math.abs(words.split(": ")[1] / value - 1) < 1e-3, words);
 
 pageTest(
   "a run of a thousand steps gives a small page, whose curves can be read off",
   async (open) => {
-    const model = scratchFile("tiny.net", "batch 4\ninput 8x8x1\nconv 4\nrelu\ndense 3\n");
+    const model = scratchFile("tiny.net", TINY);
     const [trace, path] = [scratchFile("run.jsonl"), scratchFile("run.html")];
     const options = ["--data", "synthetic", "--steps", "1000", "--json"];
     const lines = tensortally("train", model, ...options, "--trace", trace, "--report", path);
@@ -155,8 +157,6 @@ pageTest("a small fall of the loss fills the curve's height", async (open) => {
   assert.ok((await texts(page, "#loss .axis")).includes("2.24"));
 });
 
-const TINY = "batch 4\ninput 8x8x1\nconv 4\nrelu\ndense 3\n";
-
 pageTest("a run that diverges still has its page, with the curve and the budget", async (open) => {
   const [model, path] = [scratchFile("wild.net", TINY), scratchFile("wild.html")];
   const options = [
@@ -189,6 +189,8 @@ pageTest("a classifier's run has its ROC curves and its confusion matrix", async
     (await texts(page, "#confusion tr + tr td")).map(Number),
     scores.confusion.flat(),
   );
+  const [names, values] = [await texts(page, "#scores dt"), await texts(page, "#scores dd")];
+  assert.ok(Math.abs(values[names.indexOf("accuracy")] - scores.accuracy) < 1e-3);
   const curves = await page.evaluate("scene.evaluation.curves");
   assert.equal((await texts(page, "#roc .curve")).length, 3);
   for (const [index, { points }] of curves.entries()) {

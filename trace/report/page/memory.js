@@ -26,8 +26,8 @@ function passBand({ x }) {
   let pass = "unknown";
   const passes = scene.moments.map(({ phase }, i) => {
     if (phase === "recompute" || (phase === "update" && i < lastBackward)) pass = "backward";
-    else if (phase !== "load") pass = phase;
-    else if (pass === "unknown") pass = "forward";
+    else if (phase === "load" && pass === "unknown") pass = "forward";
+    else if (phase !== "load" && phase !== "unknown") pass = phase;
     return pass;
   });
   return stretches(passes).map(([name, first, end]) => {

@@ -26,8 +26,8 @@ function largestGroup(program) {
   // A name in brackets, such as "(optimizer)", stands for what no module made.
   const module = program.modules[clearestDepth(program)].find(({ name }) => !name.startsWith("("));
   const group = module ?? peakByLine().at(0);
-  const words = `The ${module ? "module" : "line"} that holds most is `;
-  return group && [words, groupButton(group), `: ${size(group.bytes)}.`];
+  const kind = !module ? "line" : module.name.startsWith("aten::") ? "operator" : "module";
+  return group && [`The ${kind} that holds most is `, groupButton(group), `: ${size(group.bytes)}.`];
 }
 
 /** @type {(id: string, groups: Group[], most?: number) => void} */

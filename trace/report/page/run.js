@@ -62,13 +62,26 @@ function curveSection(id, title, detail, points, levels) {
 
 const SCORE_NAMES = ["AUC", "Dice", "IoU", "F1", "MAE", "RMSE", "R2"];
 
+/** @param {string} key */
+const scoreName = (key) =>
+  SCORE_NAMES.find((name) => name.toLowerCase() === key) ?? key.replaceAll("_", " ");
+
+/**
+ * A score that was taken only once has no curve, so those share a list.
+ * @param {[string, Point[]][]} scores
+ */
+function singleScoresSection(scores) {
+  const rows = factRows(scores.map(([key, [[, value]]]) => [scoreName(key), figure(value)]));
+  const detail = `after step ${count(scores[0][1][0][0])}`;
+  return runSection("scores", "Evaluation", detail, html("dl", { class: "facts" }, rows));
+}
+
 /** @param {[string, Point[]]} score */
 function scoreSection([key, points]) {
   const sign = ["loss", "mae", "rmse"].includes(key) ? -1 : 1;
-  const [[step, value] = [0, 0]] = points.toSorted((a, b) => sign * (b[1] - a[1]));
-  const name = SCORE_NAMES.find((name) => name.toLowerCase() === key) ?? key.replaceAll("_", " ");
+  const [[step, value]] = points.toSorted((a, b) => sign * (b[1] - a[1]));
   const detail = `${sign > 0 ? "highest" : "lowest"} at step ${count(step)}, ${figure(value)}`;
-  return curveSection(`score-${key}`, `Evaluation: ${name}`, detail, points);
+  return curveSection(`score-${key}`, `Evaluation: ${scoreName(key)}`, detail, points);
 }
 
 const CLASS_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#888"];
@@ -124,11 +137,13 @@ function runSections() {
   const planned = plan?.overhead ? plan.arena + plan.overhead : 0;
   if (planned) levels.push(["planned", planned]);
   if (plan?.budget && plan.budget < 2 * planned) levels.push(["budget", plan.budget]);
+  const single = scores.filter(([, points]) => points.length === 1);
   return [
     curveSection("loss", "Loss", "of each step", loss),
     live.length > 1 && curveSection("left", "Live tensors", "after each step", live, []),
     curveSection("resident", "Resident memory", "after each step", resident, levels),
-    scores.map(scoreSection),
+    single.length > 0 && singleScoresSection(single),
+    scores.filter(([, points]) => points.length > 1).map(scoreSection),
     !!evaluation?.curves.length && rocSection(evaluation),
     !!evaluation?.confusion.length && confusionSection(evaluation),
   ];
