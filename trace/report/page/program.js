@@ -27,7 +27,9 @@ function largestGroup(program) {
   const module = program.modules[clearestDepth(program)].find(({ name }) => !name.startsWith("("));
   const group = module ?? peakByLine().at(0);
   const kind = !module ? "line" : module.name.startsWith("aten::") ? "operator" : "module";
-  return group && [`The ${kind} that holds most is `, groupButton(group), `: ${size(group.bytes)}.`];
+  return (
+    group && [`The ${kind} that holds most is `, groupButton(group), `: ${size(group.bytes)}.`]
+  );
 }
 
 /** @type {(id: string, groups: Group[], most?: number) => void} */
