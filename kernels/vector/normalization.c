@@ -27,24 +27,33 @@ struct column {
     int64_t pixels, channel, left;
     int64_t at; // the first pixel's index in every array but the input
     const void *input;
-    int64_t input_pitch;
+    int64_t input_pitch, input_channel;
     bool bf16_input;
     bool cached; // so nothing needs fetching
 };
 
 enum pass { SUM, APPLY, SUM_GRADIENT, INPUT_GRADIENT, FIXED_INPUT_GRADIENT };
 
-// Each access fetches the same place of the next few pixels.
-SPECIALISED floats value_at(const void *values, int64_t index, int64_t pitch, struct column column,
-                            bool bf16) {
-    if (!column.cached)
-        prefetch_held(values, index + FEW_VECTORS * pitch, bf16);
-    return load_held(values, index, column.left, bf16);
+// Each access fetches a vector of the next few pixels, and does so in the order of memory.
+SPECIALISED void fetch_next(const void *values, int64_t first, int64_t pitch, int64_t channel,
+                            int64_t pixel, bool bf16) {
+    prefetch_at(values,
+                first + size_max(FEW_VECTORS * pitch, PREFETCH_VALUES) +
+                    (FEW_VECTORS - 1) * channel + pixel * LANES,
+                bf16);
+}
+
+SPECIALISED floats value_at(const struct normalization *job, const void *values,
+                            struct column column, int64_t pixel, bool bf16) {
+    fetch_next(values, column.at, job->channels, column.channel, pixel, bf16);
+    return load_held(values, column.at + pixel * job->channels, column.left, bf16);
 }
 
 SPECIALISED floats input_at(struct column column, int64_t pixel) {
-    return value_at(column.input, pixel * column.input_pitch, column.input_pitch, column,
-                    column.bf16_input);
+    if (!column.cached)
+        fetch_next(column.input, 0, column.input_pitch, column.input_channel, pixel,
+                   column.bf16_input);
+    return load_held(column.input, pixel * column.input_pitch, column.left, column.bf16_input);
 }
 
 SPECIALISED floats channel_at(const float *values, struct column column) {
@@ -59,8 +68,7 @@ SPECIALISED floats unactivated(const struct normalization *job, struct column co
                                struct norm norm, int64_t pixel) {
     floats values = (input_at(column, pixel) - norm.mean) * norm.scale + norm.shift;
     if (job->residual)
-        values += value_at(job->residual, column.at + pixel * job->channels, job->channels, column,
-                           job->bf16.residual);
+        values += value_at(job, job->residual, column, pixel, job->bf16.residual);
     return values;
 }
 
@@ -105,7 +113,7 @@ SPECIALISED void sum_column(const struct normalization *job, struct column colum
 SPECIALISED void put_result(const struct normalization *job, struct column column, int64_t pixel,
                             floats values) {
     int64_t at = column.at + pixel * job->channels;
-    prefetch_held(job->result, at + FEW_VECTORS * job->channels, job->bf16.result);
+    fetch_next(job->result, column.at, job->channels, column.channel, pixel, job->bf16.result);
     put_held(job->result, at, values, column.left, job->bf16.result, job->add);
 }
 
@@ -133,8 +141,7 @@ SPECIALISED void backward_column(const struct normalization *job, struct column 
         floats centred = {0};
         if (pass != FIXED_INPUT_GRADIENT || activates) // or there may be no input
             centred = input_at(column, pixel) - norm.mean;
-        floats gradient = value_at(job->gradient, column.at + pixel * job->channels, job->channels,
-                                   column, job->bf16.gradient);
+        floats gradient = value_at(job, job->gradient, column, pixel, job->bf16.gradient);
         if (slow)
             gradient *= slow[pixel];
         else if (activates)
@@ -183,7 +190,7 @@ SPECIALISED void run_columns(const struct normalization *job, const struct activ
         } else {
             run_column(job, activation, column, pass);
         }
-        column.channel += LANES, column.at += LANES;
+        column.channel += LANES, column.input_channel += LANES, column.at += LANES;
         column.input = column.input ? held_at(column.input, LANES, column.bf16_input) : NULL;
     }
 }
