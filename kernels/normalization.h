@@ -51,6 +51,7 @@ struct normalization_kernels {
     void (*sum)(const struct processor *, struct normalization);
     void (*apply)(const struct processor *, struct normalization);
     // Sums g and g * (input - mean): a few pixels as floats, and those sums in double precision.
+    // If there is a result it gets g, and the sums are optional.
     void (*sum_gradient)(const struct processor *, struct normalization);
     // result = scale * (g - gradient_mean - gradient_tilt * (input - mean))
     void (*input_gradient)(const struct processor *, struct normalization);

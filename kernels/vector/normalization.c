@@ -146,6 +146,11 @@ SPECIALISED void backward_column(const struct normalization *job, struct column 
             gradient *= slow[pixel];
         else if (activates)
             gradient = through_clip(clip, gradient, centred * norm.scale + norm.shift);
+        if (pass == SUM_GRADIENT && job->result) { // the sums are then of what is stored
+            put_result(job, column, pixel, gradient);
+            gradient = load_held(job->result, column.at + pixel * job->channels, column.left,
+                                 job->bf16.result);
+        }
         if (pass == SUM_GRADIENT)
             add_terms(&sums, gradient, centred, false);
         else if (pass == INPUT_GRADIENT)
@@ -153,7 +158,7 @@ SPECIALISED void backward_column(const struct normalization *job, struct column 
         else
             put_result(job, column, pixel, norm.scale * gradient);
     }
-    if (pass == SUM_GRADIENT)
+    if (pass == SUM_GRADIENT && job->sums)
         add_to_partials(job, column, sums, false);
 }
 

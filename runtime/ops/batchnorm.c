@@ -203,6 +203,18 @@ static void run_sum_gradient(const struct call *call) {
     normalization_kernels(call)->sum_gradient(call->processor, job);
 }
 
+static void run_activation_gradient(const struct call *call) {
+    struct view_part parts[MOST_VIEW_ARRAYS];
+    struct normalization job = normalizing_job(call, parts);
+    job.activation = call->fusion->activation;
+    job.gradient = call->output_gradient;
+    job.result = call->inner_gradient;
+    job.bf16.result = call->bf16.output;
+    job.add = call->add;
+    job.sums = call->gradient_sums;
+    normalization_kernels(call)->sum_gradient(call->processor, job);
+}
+
 static void run_input_gradient(const struct call *call) {
     struct view_part parts[MOST_VIEW_ARRAYS];
     struct normalization job = normalizing_job(call, parts);
@@ -292,6 +304,18 @@ struct backward_stages {
 static const struct backward_stages from_output = BACKWARD_STAGES(OUTPUT_GRADIENT);
 static const struct backward_stages from_inner = BACKWARD_STAGES(INNER_GRADIENT);
 
+static const struct stage activation_gradient = {
+    .action = "activation gradient",
+    .flags = BACKWARD,
+    .reads = OUTPUT_GRADIENT | FIRST_INPUT | WEIGHTS | STATISTICS,
+    .writes = INNER_GRADIENT,
+    .overwrites = OUTPUT_GRADIENT,
+    .may_write = GRADIENT_SUMS,
+    .why = "needs its input to find the slope of the activation fused into it",
+    .run = run_activation_gradient,
+    .workspace = summing_bytes,
+};
+
 static const struct stage fixed_through_activation = {
     .action = "input gradient",
     .flags = BACKWARD,
@@ -318,9 +342,13 @@ static int list(const struct node *node, struct situation situation, const struc
         return LIST_STAGES(stages, &apply_running, &fixed_through_activation);
 
     // The input is kept anyway while it learns, and without an add it gives the activation's slope.
+    // A slope that takes many steps is applied once, and the others in both passes.
     const struct backward_stages *backward = &from_output;
     if (activation.kind && (situation.fusion.adds || !learns)) {
         stages[count++] = fused_activation_gradient(activation);
+        backward = &from_inner;
+    } else if (activation_needs_input(activation)) {
+        stages[count++] = &activation_gradient;
         backward = &from_inner;
     }
     if (learns)

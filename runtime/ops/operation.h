@@ -195,7 +195,7 @@ struct stage {
     const char *action; // "forward", "weight gradient"
     unsigned flags, reads, writes;
     unsigned overwrites; // of `reads`: those whose buffer its result may take over
-    unsigned may_write;  // SUMS, if the planner leaves the next layer's sums to it
+    unsigned may_write;  // sums of its result, if the planner leaves a batch norm's to it
     unsigned parameters; // with WEIGHT_GRADIENT: a bit for each parameter it serves; 0 for all
     int input_index;     // with INPUT_GRADIENT, unless EACH_INPUT
     bool sliced;         // honours call->slice. It must be the last stage that reads parameter 0

@@ -354,17 +354,30 @@ static void add_actions(struct lowering *lowering) {
     add_fetches(lowering, true);
 }
 
+static struct operand operand_in(const struct instruction *instruction, enum slot slot) {
+    const struct operand *operand = instruction->operands;
+    while (operand->slot != slot)
+        operand++;
+    return *operand;
+}
+
 // A batch norm's sums stay an action of their own, since neither a replay nor overlapping bands may
-// add to them. The convolution before it gets a second form, which does both.
+// add to them. The action that writes what they sum gets a second form, which does both.
 static void join_sums(struct compiler *compiler, struct action *sums) {
     const struct instruction *instruction = &sums->instruction;
-    if (instruction->kind != INSTRUCTION_STAGE || instruction->stage->writes != SUMS ||
+    const struct stage *stage = instruction->stage;
+    if (instruction->kind != INSTRUCTION_STAGE ||
         !(block_node(compiler->plan, instruction->block)->operation->flags & IS_BATCH_NORM))
         return;
-    struct operand input = instruction->operands[0], total = instruction->operands[1];
-    struct action *writer = &compiler->actions[compiler->producer[input.value]];
-    if (input.index != 0 || !compiler->plan->blocks[writer->instruction.block].fusion.sums ||
-        writer->summing)
+    bool forward = stage->writes == SUMS;
+    if (!forward && !(stage->writes == GRADIENT_SUMS && stage->reads & INNER_GRADIENT))
+        return;
+    struct operand summed = operand_in(instruction, forward ? SLOT_INPUT : SLOT_INNER_GRADIENT);
+    struct operand total = operand_in(instruction, forward ? SLOT_SUMS : SLOT_GRADIENT_SUMS);
+    struct action *writer = &compiler->actions[compiler->producer[summed.value]];
+    bool takes_sums = forward ? compiler->plan->blocks[writer->instruction.block].fusion.sums
+                              : writer->instruction.stage->may_write & GRADIENT_SUMS;
+    if (summed.index != 0 || !takes_sums || writer->summing)
         return;
     struct action *both = region_copy(compiler->scratch, writer, 1, sizeof *writer);
     struct operand *operands =
@@ -399,7 +412,7 @@ tly_status lower(struct compiler *compiler, const struct plan_limits *limits) {
     add_actions(&lowering);
     plan->values = region_copy(plan->region, plan->values, plan->value_count, sizeof *plan->values);
     TRY(drop_dead_actions(compiler));
-    for (int index = 0; index < compiler->forward_count; index++)
+    for (int index = 0; index < compiler->repeated_count; index++)
         join_sums(compiler, &compiler->actions[index]);
     return TLY_OK;
 }
