@@ -262,7 +262,7 @@ static void memory_does_not_follow_the_length(void **state) {
 }
 
 // A weight, and an activation in each step, of which one early on is the largest.
-static void advice_keeps_only_the_stretch_with_the_peak(void **state) {
+static void advice_keeps_only_the_excerpt_with_the_peak(void **state) {
     (void)state;
     struct summary summary = {.started = true, .stopped = true};
     struct timeline timeline = {0};
@@ -292,7 +292,7 @@ int main(void) {
         cmocka_unit_test(check_counts_every_fault),
         cmocka_unit_test(growth_is_told_from_a_one_off),
         cmocka_unit_test(memory_does_not_follow_the_length),
-        cmocka_unit_test(advice_keeps_only_the_stretch_with_the_peak),
+        cmocka_unit_test(advice_keeps_only_the_excerpt_with_the_peak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

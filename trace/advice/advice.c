@@ -82,17 +82,16 @@ static void link_modules(struct adviser *adviser) {
     }
     // A module is worth checkpointing if it runs several operators. One that begins by overwriting
     // its input could not be run again.
-    const struct stretch *recorded = adviser->predictor.recorded;
-    for (size_t i = 0; i < recorded->operations.count; i++) {
-        const struct timed_operation *operation = &recorded->operations.items[i];
+    const struct excerpt *recorded = adviser->predictor.recorded;
+    EACH(operation, recorded->operations) {
         if (operation->phase != PHASE_FORWARD || operation->writes == operation->end)
             continue;
         const struct lifespan *result =
             &recorded->spans.items[recorded->operands.items[operation->writes]];
         for (struct module *module = operation->module; module; module = module->parent) {
-            if (i == 0 || module->last_operation != i - 1)
+            if (!module->last_operation || module->last_operation + 1 != operation)
                 module->call_began = operation->time;
-            module->last_operation = i;
+            module->last_operation = operation;
             module->is_block |= module != operation->module ||
                                 (module->call_began < operation->time && !module->upcasts);
             module->changes_input |=
@@ -216,15 +215,14 @@ static void advise_budget(struct adviser *adviser) {
 // Tries the largest tensors that a variable holds at the peak, after their last use.
 static void advise_release(struct adviser *adviser) {
     struct predictor *predictor = &adviser->predictor;
-    const struct stretch *recorded = predictor->recorded;
+    const struct excerpt *recorded = predictor->recorded;
     const struct lifespan *tried[MOST_RELEASES_TRIED];
     int count = 0;
-    for (size_t i = 0; i < recorded->spans.count && count < MOST_RELEASES_TRIED; i++) {
-        const struct lifespan *span = &recorded->spans.items[i];
-        const struct timed_operation *use =
-            span->last_use < 0 ? NULL : &recorded->operations.items[span->last_use];
-        bool skip = !use || !span->variable || !span->source || use->time >= predictor->peak_time ||
-                    span->died < predictor->peak_time || span->bytes < predictor->peak / 1000 ||
+    EACH(span, recorded->spans) {
+        bool is_idle = span->last_use >= 0 && span->died >= predictor->peak_time &&
+                       recorded->operations.items[span->last_use].time < predictor->peak_time;
+        bool skip = !is_idle || !span->variable || !span->source || count == MOST_RELEASES_TRIED ||
+                    span->bytes < predictor->peak / 1000 ||
                     (span->category != CATEGORY_ACTIVATION && span->category != CATEGORY_INPUT);
         for (int other = 0; other < count; other++)
             skip |=
@@ -257,9 +255,10 @@ static void advise_optimizer(struct adviser *adviser) {
     const struct event_module *optimizer = &adviser->timeline->optimizer;
     const char *kind = optimizer->kind ? optimizer->kind : "";
     double largest = 0;
-    for (size_t i = 0; i < predictor->recorded->spans.count; i++)
-        if (predictor->recorded->spans.items[i].category == CATEGORY_WEIGHT_GRADIENT)
-            largest = fmax(largest, predictor->recorded->spans.items[i].bytes);
+    EACH(span, predictor->recorded->spans) {
+        if (span->category == CATEGORY_WEIGHT_GRADIENT)
+            largest = fmax(largest, span->bytes);
+    }
     if (optimizer->foreach)
         offer_optimizer(
             adviser, predict_optimizer(predictor, 1, 2 * largest),
@@ -313,8 +312,10 @@ static void advise(struct adviser *adviser, const struct summary *summary) {
     if (*adviser->useless.text && !unfinished && has_categories)
         explain_useless(adviser, summary);
     if (unfinished)
-        note(adviser, "The step did not finish, so these peaks are only of its first part. "
-                      "tensortally.estimate works out a whole step without running it.");
+        note(adviser,
+             "The step did not finish, so these peaks are only of its first part. "
+             "Try --budget with the memory that you have, or tensortally.estimate, which works "
+             "out a whole step without running it.");
     else if (!summary->started)
         note(adviser, "This file may not say what each tensor is and who reads it. A recording "
                       "by `python -m tensortally` gives more and surer advice.");

@@ -11,16 +11,8 @@ struct checkpointed_call {
     int replay, end; // the first and last time that its backward step reads what it saved
 };
 
-#define EACH_OPERATION(operation, stretch)                                      \
-    for (const struct timed_operation *operation = (stretch)->operations.items; \
-         operation < (stretch)->operations.items + (stretch)->operations.count; operation++)
-
-#define EACH_SPAN(span, predictor)                   \
-    for (struct lifespan *span = (predictor)->spans; \
-         span < (predictor)->spans + (predictor)->count; span++)
-
 static struct lifespan *operand(const struct predictor *predictor, size_t at) {
-    return &predictor->spans[predictor->recorded->operands.items[at]];
+    return &predictor->trial.items[predictor->recorded->operands.items[at]];
 }
 
 static bool is_among(const char *action, const char *names) {
@@ -32,14 +24,16 @@ static bool is_among(const char *action, const char *names) {
 }
 
 static struct lifespan *add_span(struct predictor *predictor, double bytes, int born, int died) {
-    predictor->spans[predictor->count] = (struct lifespan){bytes, born, died, .last_use = -1};
-    return &predictor->spans[predictor->count++];
+    struct lifespan *span = &predictor->trial.items[predictor->trial.count++];
+    *span = (struct lifespan){bytes, born, died, .last_use = -1};
+    return span;
 }
 
 static void begin_trial(struct predictor *predictor) {
-    predictor->count = predictor->recorded->spans.count;
-    memcpy(predictor->spans, predictor->recorded->spans.items,
-           predictor->count * sizeof *predictor->spans);
+    predictor->trial.count = 0;
+    EACH(span, predictor->recorded->spans) {
+        predictor->trial.items[predictor->trial.count++] = *span;
+    }
 }
 
 // Of the spans from `first` on, which are all born between the two times. It leaves the bytes that
@@ -47,8 +41,8 @@ static void begin_trial(struct predictor *predictor) {
 static double peak_between(struct predictor *predictor, size_t first, int begin, int end) {
     double *levels = predictor->levels, peak = 0, level = 0;
     memset(levels + begin, 0, (size_t)(end - begin + 2) * sizeof *levels);
-    for (const struct lifespan *span = predictor->spans + first;
-         span < predictor->spans + predictor->count; span++) {
+    for (size_t i = first; i < predictor->trial.count; i++) {
+        const struct lifespan *span = &predictor->trial.items[i];
         levels[span->born] += span->bytes;
         levels[size_min(span->died, end) + 1] -= span->bytes;
     }
@@ -70,7 +64,7 @@ static bool is_saved(const struct predictor *predictor, const struct lifespan *s
 }
 
 static double peak_as_needed(struct predictor *predictor) {
-    EACH_SPAN(span, predictor) {
+    EACH(span, predictor->trial) {
         if (is_saved(predictor, span) || span->needed > span->died)
             span->died = (int)size_max(span->needed, span->born);
     }
@@ -81,14 +75,16 @@ static double peak_as_needed(struct predictor *predictor) {
 
 // The first result that a module makes from an input has a row for each example.
 static int64_t find_batch(const struct predictor *predictor) {
-    EACH_OPERATION(operation, predictor->recorded)
-    for (size_t at = operation->reads; at < operation->writes && operation->writes < operation->end;
-         at++) {
-        const struct lifespan *read = operand(predictor, at),
-                              *result = operand(predictor, operation->writes);
-        if (read->category == CATEGORY_INPUT && result->category == CATEGORY_ACTIVATION &&
-            result->rows > 0)
-            return read->rows > 0 ? size_min(read->rows, result->rows) : result->rows;
+    EACH(operation, predictor->recorded->operations) {
+        if (operation->writes == operation->end)
+            continue;
+        const struct lifespan *result = operand(predictor, operation->writes);
+        for (size_t at = operation->reads; at < operation->writes; at++) {
+            const struct lifespan *read = operand(predictor, at);
+            if (read->category == CATEGORY_INPUT && result->category == CATEGORY_ACTIVATION &&
+                result->rows > 0)
+                return read->rows > 0 ? size_min(read->rows, result->rows) : result->rows;
+        }
     }
     return 0;
 }
@@ -96,8 +92,8 @@ static int64_t find_batch(const struct predictor *predictor) {
 // Going forward, what is made from weights alone does not follow the batch. Going backward, neither
 // does what is only copied or added into a weight's gradient.
 static void find_batched(struct predictor *predictor) {
-    const struct stretch *recorded = predictor->recorded;
-    EACH_OPERATION(operation, recorded) {
+    const struct excerpt *recorded = predictor->recorded;
+    EACH(operation, recorded->operations) {
         bool batched = false;
         for (size_t at = operation->reads; at < operation->writes; at++)
             batched |= operand(predictor, at)->batched;
@@ -126,7 +122,7 @@ static bool is_data_set(const struct predictor *predictor, const struct lifespan
 
 double predict_batch(struct predictor *predictor, double factor) {
     begin_trial(predictor);
-    EACH_SPAN(span, predictor) {
+    EACH(span, predictor->trial) {
         if (span->batched && !is_data_set(predictor, span))
             span->bytes *= factor;
     }
@@ -143,7 +139,7 @@ static const struct module *checkpointed_around(const struct module *module) {
 
 // The call holds its inputs, and runs again just before its backward step first needs a tensor.
 static void replay_call(struct predictor *predictor, const struct checkpointed_call *call) {
-    size_t first_copy = predictor->count;
+    size_t first_copy = predictor->trial.count;
     int last_saved = 0; // PyTorch stops a replay as soon as it has all that was saved
     for (size_t at = call->first->reads; at < call->last->end; at++) {
         struct lifespan *span = operand(predictor, at);
@@ -161,8 +157,8 @@ static void replay_call(struct predictor *predictor, const struct checkpointed_c
         span->copy->replayed_until = span->replayed_until;
     }
     double replay_peak = peak_between(predictor, first_copy, call->first->time, last_saved);
-    for (struct lifespan *copy = predictor->spans + first_copy;
-         copy < predictor->spans + predictor->count; copy++) {
+    for (size_t i = first_copy; i < predictor->trial.count; i++) {
+        struct lifespan *copy = &predictor->trial.items[i];
         copy->bytes *= copy->replayed_until != 0;
         copy->born = call->replay;
         copy->died = copy->replayed_until;
@@ -174,7 +170,7 @@ double predict_checkpoint(struct predictor *predictor) {
     struct checkpointed_call *calls = predictor->calls, *call = NULL;
     size_t call_count = 0;
     begin_trial(predictor);
-    EACH_OPERATION(operation, predictor->recorded) {
+    EACH(operation, predictor->recorded->operations) {
         const struct module *module = checkpointed_around(operation->module);
         if (!module || operation->phase != PHASE_FORWARD) {
             call = NULL;
@@ -205,10 +201,10 @@ double predict_checkpoint(struct predictor *predictor) {
 
 // ---- Autocast
 
-enum precision { AS_ITS_INPUTS, HALF, FULL };
+enum cast_rule { AS_ITS_INPUTS, HALF, FULL };
 
 // After PyTorch's lists, by the operators that the listed functions come down to.
-static enum precision precision_of(const struct timed_operation *operation, bool on_host) {
+static enum cast_rule cast_rule_of(const struct timed_operation *operation, bool on_host) {
     char name[64];
     snprintf(name, sizeof name, "%s", operation->action);
     char *suffix = strstr(name, "_backward");
@@ -252,10 +248,10 @@ static void read_cast_copy(struct predictor *predictor, const struct timed_opera
 double predict_autocast(struct predictor *predictor) {
     bool on_host = predictor->on_host, casts = false;
     begin_trial(predictor);
-    EACH_OPERATION(operation, predictor->recorded) {
+    EACH(operation, predictor->recorded->operations) {
         bool upcasts = operation->module && operation->module->upcasts &&
                        is_among(operation->action, " mul bmm clone ");
-        enum precision precision = upcasts ? AS_ITS_INPUTS : precision_of(operation, on_host);
+        enum cast_rule precision = upcasts ? AS_ITS_INPUTS : cast_rule_of(operation, on_host);
         bool any_half = false, any_full = upcasts;
         for (size_t at = operation->reads; at < operation->writes; at++) {
             struct lifespan *span = operand(predictor, at);
@@ -290,7 +286,7 @@ double predict_autocast(struct predictor *predictor) {
 
 double predict_release(struct predictor *predictor, const struct lifespan *example) {
     begin_trial(predictor);
-    EACH_SPAN(span, predictor) {
+    EACH(span, predictor->trial) {
         if (span->last_use >= 0 && span->source == example->source &&
             span->variable == example->variable)
             span->died = predictor->recorded->operations.items[span->last_use].time;
@@ -299,10 +295,10 @@ double predict_release(struct predictor *predictor, const struct lifespan *examp
 }
 
 double predict_early_zero_grad(struct predictor *predictor) {
-    const struct stretch *recorded = predictor->recorded;
+    const struct excerpt *recorded = predictor->recorded;
     begin_trial(predictor);
-    struct lifespan *span = predictor->spans, *end = span + predictor->count;
-    EACH_OPERATION(step, recorded) {
+    struct lifespan *span = predictor->trial.items, *end = span + predictor->trial.count;
+    EACH(step, recorded->operations) {
         for (; !step->module && span < end && span->born <= step->time; span++)
             if (span->category == CATEGORY_WEIGHT_GRADIENT &&
                 span->last_use < step - recorded->operations.items)
@@ -314,7 +310,7 @@ double predict_early_zero_grad(struct predictor *predictor) {
 double predict_optimizer(struct predictor *predictor, double state_factor, double scratch_bytes) {
     int last_scratch = -1;
     begin_trial(predictor);
-    EACH_SPAN(span, predictor) {
+    EACH(span, predictor->trial) {
         if (span->category == CATEGORY_OPTIMIZER)
             span->bytes *= state_factor;
         if (span->category == CATEGORY_WORKSPACE && span->phase == PHASE_UPDATE) {
@@ -327,7 +323,7 @@ double predict_optimizer(struct predictor *predictor, double state_factor, doubl
 
 double predict_floor(struct predictor *predictor) {
     begin_trial(predictor);
-    EACH_OPERATION(operation, predictor->recorded) {
+    EACH(operation, predictor->recorded->operations) {
         for (size_t at = operation->reads; at < operation->end; at++) {
             struct lifespan *span = operand(predictor, at);
             if (operation->phase != PHASE_BACKWARD)
@@ -341,7 +337,7 @@ double predict_floor(struct predictor *predictor) {
 
 double category_peak(struct predictor *predictor, enum category category) {
     begin_trial(predictor);
-    EACH_SPAN(span, predictor) {
+    EACH(span, predictor->trial) {
         span->bytes *= span->category == category;
     }
     return trial_peak(predictor);
@@ -349,33 +345,35 @@ double category_peak(struct predictor *predictor, enum category category) {
 
 bool predictor_begin(struct predictor *predictor, struct timeline *timeline,
                      const struct memory_use *memory) {
-    struct stretch *recorded = timeline->open.has_peak ? &timeline->open : &timeline->kept;
+    struct excerpt *recorded = timeline->open.has_peak ? &timeline->open : &timeline->kept;
     // A trial adds at most a span for each operand, and one for each operation.
     size_t most_spans =
         recorded->spans.count + recorded->operands.count + recorded->operations.count;
     *predictor = (struct predictor){
         .recorded = recorded,
         .on_host = memory->is_host,
-        .spans = calloc(most_spans + 1, sizeof *predictor->spans),
+        .trial.items = calloc(most_spans + 1, sizeof(struct lifespan)),
         .calls = calloc(recorded->operations.count + 1, sizeof *predictor->calls),
         .levels = calloc((size_t)recorded->time + 2, sizeof *predictor->levels)};
-    if (!predictor->spans || !predictor->calls || !predictor->levels)
+    if (!predictor->trial.items || !predictor->calls || !predictor->levels)
         return false;
     begin_trial(predictor);
-    EACH_SPAN(span, predictor) {
+    EACH(span, predictor->trial) {
         span->bytes *= span->memory == memory;
         span->batched = span->category == CATEGORY_INPUT || span->category == CATEGORY_ACTIVATION ||
                         span->category == CATEGORY_GRADIENT ||
                         (span->category == CATEGORY_WORKSPACE && span->phase != PHASE_UPDATE);
     }
-    EACH_OPERATION(operation, recorded) {
+    EACH(operation, recorded->operations) {
         predictor->has_backward |=
             operation->phase == PHASE_BACKWARD && operation->reads < operation->writes;
         predictor->recomputes |= operation->phase == PHASE_RECOMPUTE;
     }
     predictor->batch = find_batch(predictor);
     find_batched(predictor);
-    memcpy(recorded->spans.items, predictor->spans, predictor->count * sizeof *predictor->spans);
+    for (size_t i = 0; i < predictor->trial.count;
+         i++) // every trial starts from what was found here
+        recorded->spans.items[i] = predictor->trial.items[i];
     predictor->peak = trial_peak(predictor);
     while (predictor->levels[predictor->peak_time] < predictor->peak)
         predictor->peak_time++;
@@ -383,7 +381,7 @@ bool predictor_begin(struct predictor *predictor, struct timeline *timeline,
 }
 
 void predictor_free(struct predictor *predictor) {
-    free(predictor->spans);
+    free(predictor->trial.items);
     free(predictor->calls);
     free(predictor->levels);
 }

@@ -6,15 +6,14 @@
 #include "trace/advice/timeline.h"
 
 struct predictor {
-    struct stretch *recorded;
+    struct excerpt *recorded;
     double peak;
     int peak_time;
     int64_t batch;     // 0 if it is not known
     bool has_backward; // with operations that say what they read
     bool recomputes, on_host;
 
-    struct lifespan *spans; // of a trial: the recorded ones in their order, then any new ones
-    size_t count;
+    ARRAY(struct lifespan) trial; // copies of the recorded spans, and then any new ones
     struct checkpointed_call *calls;
     double *levels; // by time
 };

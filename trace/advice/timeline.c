@@ -2,15 +2,15 @@
 
 #include <limits.h>
 
-// In spans, operations and operands. A stretch ends with a step if it can.
+// In spans, operations and operands. An excerpt ends with a step if it can.
 enum { USUAL_LENGTH = 100000, MOST_LENGTH = 400000, MOST_MODULES = 65536 };
 
-static void stretch_free(struct stretch *stretch) {
-    free(stretch->spans.items);
-    free(stretch->operations.items);
-    free(stretch->operands.items);
-    map_free(&stretch->texts);
-    *stretch = (struct stretch){0};
+static void excerpt_free(struct excerpt *excerpt) {
+    free(excerpt->spans.items);
+    free(excerpt->operations.items);
+    free(excerpt->operands.items);
+    map_free(&excerpt->texts);
+    *excerpt = (struct excerpt){0};
 }
 
 static bool copy_text(struct map *texts, const char **copy, const char *text) {
@@ -18,27 +18,27 @@ static bool copy_text(struct map *texts, const char **copy, const char *text) {
     return *copy || !text;
 }
 
-static bool add_span(struct stretch *stretch, struct tensor *tensor) {
+static bool add_span(struct excerpt *excerpt, struct tensor *tensor) {
     const struct event_tensor *about = &tensor->about;
     struct lifespan span = {
-        (double)about->bytes, stretch->time,      INT_MAX,
+        (double)about->bytes, excerpt->time,      INT_MAX,
         about->category,      tensor->made.phase, about->rank > 0 ? about->shape[0] : 0,
         tensor->memory,       .last_use = -1,     .is_f32 = !strcmp(about->dtype, "f32"),
         .held = true};
-    tensor->span = (int)stretch->spans.count;
-    return copy_text(&stretch->texts, &span.source, about->source) &&
-           copy_text(&stretch->texts, &span.variable, about->variable) &&
-           ARRAY_PUSH(&stretch->spans, span);
+    tensor->span = (int)excerpt->spans.count;
+    return copy_text(&excerpt->texts, &span.source, about->source) &&
+           copy_text(&excerpt->texts, &span.variable, about->variable) &&
+           ARRAY_PUSH(&excerpt->spans, span);
 }
 
-// The new stretch begins with all that is alive.
-static bool begin_stretch(struct timeline *timeline, const struct ledger *ledger) {
+// The new excerpt begins with all that is alive.
+static bool begin_excerpt(struct timeline *timeline, const struct ledger *ledger) {
     if (timeline->open.has_peak) {
-        stretch_free(&timeline->kept);
+        excerpt_free(&timeline->kept);
         timeline->kept = timeline->open;
-        timeline->open = (struct stretch){0};
+        timeline->open = (struct excerpt){0};
     }
-    stretch_free(&timeline->open);
+    excerpt_free(&timeline->open);
     for (struct tensor **entry = map_first(&ledger->live); entry; entry = map_next(entry))
         if (!add_span(&timeline->open, *entry))
             return false;
@@ -50,16 +50,16 @@ static void advance(struct timeline *timeline, bool ends_moment) {
     timeline->time_passes = ends_moment;
 }
 
-static bool is_longer(const struct stretch *stretch, const struct ledger *ledger, size_t length) {
-    return stretch->spans.count + stretch->operations.count + stretch->operands.count >
+static bool is_longer(const struct excerpt *excerpt, const struct ledger *ledger, size_t length) {
+    return excerpt->spans.count + excerpt->operations.count + excerpt->operands.count >
            length + 2 * ledger->live.count;
 }
 
 static bool add_alloc(struct timeline *timeline, const struct ledger *ledger, int64_t step) {
-    struct stretch *open = &timeline->open;
+    struct excerpt *open = &timeline->open;
     advance(timeline, false);
     bool ends = is_longer(open, ledger, step == timeline->step ? MOST_LENGTH : USUAL_LENGTH);
-    bool ok = ends ? begin_stretch(timeline, ledger) : add_span(open, ledger->touched);
+    bool ok = ends ? begin_excerpt(timeline, ledger) : add_span(open, ledger->touched);
     timeline->step = step;
     open->has_peak |= ledger->marked_allocations == ledger->allocations;
     return ok;
@@ -67,7 +67,7 @@ static bool add_alloc(struct timeline *timeline, const struct ledger *ledger, in
 
 // Autograd lets a tensor go within the backward function that uses it last.
 static void add_free(struct timeline *timeline, const struct tensor *tensor) {
-    struct stretch *open = &timeline->open;
+    struct excerpt *open = &timeline->open;
     struct lifespan *span = &open->spans.items[tensor->span];
     span->died = open->time;
     timeline->time_passes = true;
@@ -84,23 +84,23 @@ static struct module *module_named(struct timeline *timeline, const char *name) 
     return map_insert(&timeline->modules, text_key(fits ? name : ""), sizeof(struct module), NULL);
 }
 
-static bool add_operands(struct stretch *stretch, const struct ledger *ledger,
+static bool add_operands(struct excerpt *excerpt, const struct ledger *ledger,
                          const struct event_access *accesses, size_t count) {
     for (size_t i = 0; i < count; i++) {
         const struct tensor *tensor = ledger_find(ledger, accesses[i].id);
         if (!tensor)
             continue;
-        if (!ARRAY_PUSH(&stretch->operands, tensor->span))
+        if (!ARRAY_PUSH(&excerpt->operands, tensor->span))
             return false;
-        stretch->spans.items[tensor->span].last_use = (int)stretch->operations.count;
+        excerpt->spans.items[tensor->span].last_use = (int)excerpt->operations.count;
     }
     return true;
 }
 
 static bool add_operation(struct timeline *timeline, const struct ledger *ledger,
                           const struct event *event) {
-    struct stretch *open = &timeline->open;
-    if (is_longer(open, ledger, MOST_LENGTH) && !begin_stretch(timeline, ledger))
+    struct excerpt *open = &timeline->open;
+    if (is_longer(open, ledger, MOST_LENGTH) && !begin_excerpt(timeline, ledger))
         return false;
     advance(timeline, true);
     size_t first = open->operands.count;
@@ -151,8 +151,8 @@ bool timeline_add(void *context, const struct ledger *ledger, const struct event
 }
 
 void timeline_free(struct timeline *timeline) {
-    stretch_free(&timeline->open);
-    stretch_free(&timeline->kept);
+    excerpt_free(&timeline->open);
+    excerpt_free(&timeline->kept);
     map_free(&timeline->modules);
     map_free(&timeline->texts);
 }

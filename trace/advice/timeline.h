@@ -1,10 +1,14 @@
 // A PyTorch program's operations and lifetimes, held in memory so that changes can be tried on
-// them. Of a long trace only the stretch around the peak is kept.
+// them. Of a long trace only an excerpt around the peak is kept.
 #ifndef TRACE_ADVICE_TIMELINE_H
 #define TRACE_ADVICE_TIMELINE_H
 
 #include "base/array.h"
 #include "trace/query/ledger.h"
+
+#define EACH(item, array)                                    \
+    for (__typeof__(*(array).items) *(item) = (array).items; \
+         (size_t)((item) - (array).items) < (array).count; (item)++)
 
 // Whatever an operation's `op` names.
 struct module {
@@ -13,7 +17,7 @@ struct module {
     bool upcasts;          // it runs PyTorch's plain attention, which always works in float32
     bool is_block, changes_input, checkpointed;
     int depth, call_began;
-    size_t last_operation;
+    const struct timed_operation *last_operation;
 };
 
 // Time counts operations in twos, which leaves a moment between any two for a recomputation.
@@ -47,7 +51,7 @@ struct timed_operation {
     size_t reads, writes, end; // where its operands lie in `operands`
 };
 
-struct stretch {
+struct excerpt {
     ARRAY(struct lifespan) spans; // in order of birth
     ARRAY(struct timed_operation) operations;
     ARRAY(int) operands; // indices of spans
@@ -58,7 +62,7 @@ struct stretch {
 
 // Begins as all zeros.
 struct timeline {
-    struct stretch open, kept; // the one being read, and the last one that had the peak
+    struct excerpt open, kept; // the one being read, and the last one that had the peak
     struct map modules;
     struct event_module optimizer; // the first one; its kind is NULL if there is none
     struct map texts;

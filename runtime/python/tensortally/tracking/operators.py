@@ -32,7 +32,7 @@ class Operator:
         ]
         self.reshapes = torch.Tag.inplace_view in tags  # it mutates a shape, and not the contents
         self.is_random = torch.Tag.nondeterministic_seeded in tags
-        self.is_view = self.full_name == "prim::device"
+        self.is_view = namespace in ("prim", "profiler")  # or as good as one: it makes no tensor
         if has_schema and function.is_view:
             # Composite operators, which inference_mode leaves whole, may copy what they "view".
             composite = torch.DispatchKey.CompositeImplicitAutograd
