@@ -1,4 +1,5 @@
-#include "budget/advice.h"
+// What to tell someone whose run does not fit, or pays much to fit.
+#include "budget/estimate.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/error.h"
-#include "budget/advice.h"
+#include "budget/estimate.h"
 
 // A batch and the smallest budget that it works in.
 struct probe {

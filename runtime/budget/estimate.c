@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "budget/overhead.h"
 #include "execution/session.h"
 #include "graph/edit.h"
 #include "workload/runner.h"
@@ -136,9 +135,13 @@ static tly_status plan_orders(const struct process *process, struct estimate *es
     }
     if (!process->loading.without_pictures)
         return TLY_OK;
+    struct loader_request loading = features_loading(scenario->data);
+    const struct runner encoder = {scenario->model, &loading, .encodes = true};
+    int64_t rows = scenario->batch && !scenario->model->bag
+                       ? scenario->batch
+                       : features_batch(scenario->model, scenario->data);
     struct plan_request request;
-    TRY(features_plan_request(scenario->model, scenario->data,
-                              scenario->model->bag ? 0 : scenario->batch, &request));
+    TRY(runner_plan_request(&encoder, &loading.orders[0], rows, &request));
     TRY(plan_without_session(process->graph, &estimate->session, &request, estimate->plans[0],
                              &estimate->plans[ENCODER_PLAN]));
     count_plan(process, estimate->plans[ENCODER_PLAN], true, &estimate->footprint);

@@ -3,8 +3,7 @@
 #ifndef BUDGET_ESTIMATE_H
 #define BUDGET_ESTIMATE_H
 
-#include "tasks/task.h"
-#include "workload/data.h"
+#include "workload/workload.h"
 
 // The process and the machine, as a job finds them.
 struct host {
@@ -76,5 +75,52 @@ static inline const struct plan *estimate_main_plan(const struct estimate *estim
 static inline bool footprint_outgrows_pool(const struct footprint *footprint) {
     return !footprint->fits && footprint->smallest_budget_bytes <= footprint->limit_bytes;
 }
+
+// ---- overhead.c
+// What the process holds beside its tensors. Each figure depends on the model, the data and the
+// settings alone, so `plan` gives the figures that `train` goes by.
+
+// A scenario with its changes applied.
+struct process {
+    const struct scenario *scenario;
+    const tly_graph *graph;
+    struct loader_request loading;
+    struct dataset synthetic; // that data has so many batches, so it changes with the batch
+    struct session_settings session;
+    bool calls_blas;
+};
+
+struct loader_request overhead_loading(const struct process *process); // that takes the most memory
+int64_t overhead_bytes(const struct process *process); // with the least that the loader needs
+// What fitting a plan to a limit takes, before there is an arena.
+int64_t overhead_search_bytes(const tly_graph *graph);
+// The whole process's peak with a plan; and the least that any plan would bring it down to.
+struct demand {
+    int64_t as_planned, least;
+};
+struct demand overhead_demand(const struct process *process, int64_t overhead,
+                              const struct plan *plan, bool is_first_plan);
+// The largest process, in resident bytes, that may map this much more; or TOO_LARGE.
+int64_t overhead_address_limit(const struct process *process, int64_t mappable);
+
+// ---- advice.c and batch.c: what to tell someone whose run does not fit, or pays much to fit
+
+// The largest batch that fits lies from `fits` to below `fails`.
+struct batch_range {
+    int64_t fits, fails;
+};
+// Narrows that range with at most `probes` estimates. It looks no further than LARGEST_BATCH.
+tly_status advice_find_batch(const struct scenario *scenario, const struct estimate *estimate,
+                             int64_t probes, struct batch_range *range);
+
+// Says so if a limit that the user did not give has changed the plan.
+void advice_note_limit(const struct scenario *scenario, const struct estimate *estimate,
+                       struct console *console);
+// It makes a second estimate, if that seems worth it.
+tly_status advice_suggest_freezing(const struct scenario *scenario, const struct estimate *estimate,
+                                   struct console *console);
+// Explains an estimate that does not fit, and adds its figures to `result`.
+tly_status advice_explain_refusal(const struct scenario *scenario, const struct estimate *estimate,
+                                  struct console *console, json_t **result);
 
 #endif

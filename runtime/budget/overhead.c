@@ -1,4 +1,4 @@
-#include "budget/overhead.h"
+#include "budget/estimate.h"
 
 #include "base/machine.h"
 #include "execution/session.h"

@@ -22,33 +22,26 @@ static tly_status put_lines(void *graph, FILE *stream, const char *path) {
     return TLY_OK;
 }
 
-// The lines are there to be edited, so earlier ones are kept.
-static tly_status write_lines(const struct workload *work, const char *path) {
+// The lines are there to be edited, so earlier ones are kept. `weights` may be NULL.
+static tly_status write_lines(const struct job *job, const char *path, const char *weights) {
+    const struct workload *work = &job->work;
     char earlier[PATH_MAX];
+    if (weights)
+        TRY(workload_save(work, job->session, weights, true));
     TRY(output_write(path, put_lines, work->model.graph, !work->settings.session.overwrite,
                      earlier));
     workload_note_kept(work, path, earlier);
-    return TLY_OK;
-}
-
-static tly_status write_lines_and_weights(struct job *job, const char *path, const char *weights) {
-    bool has_weights = graph_parameter_count(job->work.model.graph) > 0;
-    if (has_weights)
-        TRY(workload_save(&job->work, job->session, weights, true));
-    TRY(write_lines(&job->work, path));
-    console_note(job->work.console, "Wrote %s%s%s.", path, has_weights ? " and " : "",
-                 has_weights ? weights : "");
+    console_note(work->console, "Wrote %s%s%s.", path, weights ? " and " : "",
+                 weights ? weights : "");
     return TLY_OK;
 }
 
 // A model without weights stays one, and `dense classes` stays unsized.
-static tly_status write_lines_alone(struct workload *work, const char *path) {
-    TRY(workload_open_model(work));
-    if (work->settings.classes)
-        TRY(graph_set_classes(work->model.graph, work->settings.classes));
-    TRY(write_lines(work, path));
-    console_note(work->console, "Wrote %s.", path);
-    return TLY_OK;
+static tly_status write_lines_alone(struct job *job, const char *path) {
+    TRY(workload_open_model(&job->work));
+    if (job->work.settings.classes)
+        TRY(graph_set_classes(job->work.model.graph, job->work.settings.classes));
+    return write_lines(job, path, NULL);
 }
 
 tly_status run_convert(struct job *job) {
@@ -60,7 +53,7 @@ tly_status run_convert(struct job *job) {
     enum output_kind kind = names_onnx(path) ? OUTPUT_ONNX : OUTPUT_WEIGHTS;
     TRY(check_target(job, path, to_lines ? OUTPUT_NET : kind));
     if (to_lines && !work->settings.weights && !names_onnx(work->settings.model))
-        return write_lines_alone(work, path);
+        return write_lines_alone(job, path);
     char weights[PATH_MAX + 16];
     snprintf(weights, sizeof weights, "%.*s.safetensors", (int)(strlen(path) - strlen(".net")),
              path);
@@ -81,7 +74,8 @@ tly_status run_convert(struct job *job) {
                                      : weights_store_origin(work, metadata));
     TRY(history_pass_on(work->weights.metadata, metadata));
     if (to_lines)
-        return write_lines_and_weights(job, path, weights);
+        return write_lines(job, path,
+                           graph_parameter_count(work->model.graph) > 0 ? weights : NULL);
     TRY(names_onnx(path) ? onnx_save(job->session, path, work->settings.normalize_inside)
                          : workload_save(work, job->session, path, true));
     console_note(work->console, "Wrote %s.", path);

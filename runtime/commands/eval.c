@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "commands/job.h"
 #include "execution/session.h"
-#include "training/evaluation.h"
+#include "training/training.h"
 
 struct evaluation {
     struct scores all, unseen; // the second only if some examples were trained on, and some not

@@ -5,10 +5,10 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "budget/advice.h"
+#include "budget/estimate.h"
 #include "data/sources/source.h"
 #include "execution/session.h"
-#include "training/agreement.h"
+#include "training/training.h"
 
 // Each rank has its own: run.jsonl.gz becomes run.3.jsonl.gz.
 static struct data_name trace_path(const struct workload *work) {
@@ -177,8 +177,8 @@ tly_status job_accept(struct job *job) {
     job->features.data = &work->data;
     if (!work->data.loading.without_pictures || job->features.is_computed)
         return TLY_OK;
-    return features_compute(&job->features, job->session, job->footprint.loader_bytes,
-                            job->footprint.feature_bytes > 0, work->console);
+    return features_compute(&job->features, job->runner, job->footprint.loader_bytes,
+                            job->footprint.feature_bytes > 0);
 }
 
 tly_status job_open_runner(struct job *job) {

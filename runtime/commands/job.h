@@ -3,9 +3,8 @@
 #define COMMANDS_JOB_H
 
 #include "budget/estimate.h"
-#include "tasks/prediction_table.h"
+#include "tasks/scores.h"
 #include "workload/runner.h"
-#include "workload/workload.h"
 
 // One run of a command. It is given a workload that has not been opened, and the host.
 struct job {
@@ -48,5 +47,10 @@ tly_status run_eval(struct job *job);
 tly_status run_predict(struct job *job);
 tly_status run_report(struct job *job);
 tly_status run_convert(struct job *job);
+
+// profile.c: --profile, which shows where a training step's time goes.
+// GFLOP/s on one core. It needs memory of its own, so call it before the arena is mapped.
+tly_status profile_measure_sgemm(double *gigaflops);
+tly_status profile_print(const tly_session *session, double sgemm_gigaflops, FILE *stream);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "commands/job.h"
-#include "tasks/picture_files.h"
+#include "tasks/task.h"
 
 // All of one output's values for an example, in the order that the model's `output` line asks for.
 struct output_values {

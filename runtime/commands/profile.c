@@ -1,4 +1,4 @@
-#include "commands/profile.h"
+#include "commands/job.h"
 
 #include <stdlib.h>
 
@@ -9,7 +9,7 @@
 #include "kernels/blas.h"
 
 // The instructions that do the same for one layer in one phase, summed; times are per step.
-struct line {
+struct timing {
     const struct instruction *instruction;
     double seconds, flops;
 };
@@ -33,13 +33,13 @@ static bool same_line(const struct instruction *first, const struct instruction 
 }
 
 static int slowest_first(const void *first, const void *second) {
-    double one = ((const struct line *)first)->seconds,
-           other = ((const struct line *)second)->seconds;
+    double one = ((const struct timing *)first)->seconds,
+           other = ((const struct timing *)second)->seconds;
     return (one < other) - (one > other);
 }
 
 static void add_times(struct table *table, const char *layer, const char *phase, const char *action,
-                      struct line line, double total_seconds) {
+                      struct timing line, double total_seconds) {
     char speed[32] = "";
     if (line.flops > 0 && line.seconds > 0)
         snprintf(speed, sizeof speed, "%.1f", line.flops / line.seconds / 1e9);
@@ -58,7 +58,7 @@ static struct short_text layers_of(const struct block *block) {
 }
 
 // Fills `lines` and `phases`, whose last entry is the whole step. Returns the count of lines.
-static size_t gather(struct step_times profile, struct line *lines, struct line *phases) {
+static size_t gather(struct step_times profile, struct timing *lines, struct timing *phases) {
     const struct plan *plan = profile.plan;
     double subdivisions = (double)plan->request.rows / (double)plan->subdivision_rows;
     size_t count = 0;
@@ -69,7 +69,7 @@ static size_t gather(struct step_times profile, struct line *lines, struct line 
             line++;
         count += line == count;
         lines[line].instruction = instruction;
-        struct line *sums[] = {&lines[line], &phases[instruction->phase], &phases[PHASE_COUNT]};
+        struct timing *sums[] = {&lines[line], &phases[instruction->phase], &phases[PHASE_COUNT]};
         for (size_t sum = 0; sum < COUNT_OF(sums); sum++) {
             sums[sum]->seconds += (double)profile.nanoseconds[index] / 1e9 / (double)profile.runs;
             sums[sum]->flops += instruction->flops * (instruction->loop == NONE ? 1 : subdivisions);
@@ -83,15 +83,15 @@ tly_status profile_print(const tly_session *session, double sgemm_gigaflops, FIL
     struct step_times profile = session_profile(session);
     if (!profile.plan || profile.runs == 0)
         return TLY_OK;
-    struct line phases[PHASE_COUNT + 1] = {0};
-    struct line *lines = calloc((size_t)profile.plan->instruction_count, sizeof *lines);
+    struct timing phases[PHASE_COUNT + 1] = {0};
+    struct timing *lines = calloc((size_t)profile.plan->instruction_count, sizeof *lines);
     if (!lines)
         return OUT_OF_MEMORY();
     size_t count = gather(profile, lines, phases);
     double total = phases[PHASE_COUNT].seconds;
     struct table table = {.alignment = "lllr"};
     table_row(&table, "layer\tphase\toperation\tms a step\tshare\tGFLOP/s");
-    for (const struct line *line = lines; line < lines + count; line++)
+    for (const struct timing *line = lines; line < lines + count; line++)
         add_times(&table, layers_of(&profile.plan->blocks[line->instruction->block]).text,
                   phase_names[line->instruction->phase], instruction_action(line->instruction),
                   *line, total);

@@ -6,7 +6,7 @@
 #include "commands/job.h"
 #include "execution/session.h"
 
-static const struct command {
+static const struct job_command {
     const char *name;
     unsigned bit;
     tly_status (*run)(struct job *job);
@@ -33,7 +33,7 @@ static const struct command {
 };
 
 struct tly_job {
-    const struct command *command;
+    const struct job_command *command;
     struct settings settings;
     json_t *texts; // what the settings point into
     struct console console;
@@ -144,12 +144,13 @@ static tly_status begin_run(tly_job *handle, struct job *job) {
 }
 
 static tly_status end_run(tly_job *handle, struct job *job, tly_status status) {
-    features_free(&job->features);
+    spill_close(&job->features.spill);
     prediction_table_close(&job->table);
     return console_close(&handle->console, job_close(job, status));
 }
 
-static tly_status check_complete(const struct command *command, const struct settings *settings) {
+static tly_status check_complete(const struct job_command *command,
+                                 const struct settings *settings) {
     struct short_text buffer;
     for (const struct setting *row = setting_table; row->uses; row++)
         if (row->uses & command->bit && row->required && !setting_text(row, settings, &buffer))
@@ -162,7 +163,7 @@ static tly_status check_complete(const struct command *command, const struct set
     return TLY_OK;
 }
 
-static tly_status run_query(const struct workload *work, const struct command *command) {
+static tly_status run_query(const struct workload *work, const struct job_command *command) {
     struct console *console = work->console;
     const char *output = work->settings.output;
     if (output && strcmp(output, "-") != 0 && strcmp(output, "/dev/stdout") != 0)
@@ -200,8 +201,7 @@ tly_status tly_job_run(tly_job *handle, const char *const *inputs, int input_cou
 }
 
 static tly_status give_session(struct job *job, tly_graph **graph, tly_session **session) {
-    job->work.settings.mode =
-        TLY_INFER; // there is no data, so the weights say what the classes are
+    job->work.settings.mode = TLY_INFER; // so that the weights say what the classes are
     TRY(job_open_without_data(job));
     TRY(weights_store_origin(&job->work, session_metadata(job->session)));
     TRY(history_pass_on(job->work.weights.metadata, session_metadata(job->session)));

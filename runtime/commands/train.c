@@ -6,13 +6,12 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "commands/job.h"
 #include "commands/page.h"
-#include "commands/profile.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
 #include "graph/edit.h"
-#include "training/folds.h"
-#include "training/resume.h"
+#include "training/training.h"
 
 static const struct layout layout[] = {
     {"{new_steps} step{new_steps:s} in {seconds}, {images_a_second:1} images/s",
@@ -89,7 +88,7 @@ static tly_status return_borrowed_session(struct job *job, const struct training
     return failure_restore(&restored);
 }
 
-// What outlasts the job, which is opened once for each fold.
+// What is kept over the folds, for each of which the job is opened again.
 struct train_command {
     struct folds folds;
     struct result result;         // printed once the trace is complete
@@ -100,20 +99,17 @@ struct train_command {
     json_t *evaluation; // for --report
 };
 
-// The last evaluation is repeated, since nothing said that it would be the last.
-static tly_status list_predictions(struct job *job, struct training *training) {
-    scores_free(&training->scores);
-    return evaluation_run(&job->runner, 1, &training->scores, &job->table);
-}
-
 static tly_status conclude(struct job *job, struct train_command *command,
                            struct training *training) {
     const struct settings *settings = &job->work.settings;
     const struct scores *pooled = &command->folds.pooled;
     if (settings->folds && !runner_stopped(&job->runner))
         TRY(folds_add(&command->folds, training, &job->table));
-    else if (settings->predictions && !runner_stopped(&job->runner))
-        TRY(list_predictions(job, training));
+    if (!settings->folds && settings->predictions && !runner_stopped(&job->runner)) {
+        // The last evaluation is repeated, since nothing said that it would be the last.
+        scores_free(&training->scores);
+        TRY(evaluation_run(&job->runner, 1, &training->scores, &job->table));
+    }
     note_ending(job, training);
     int64_t peak;
     TRY(tly_session_statistic(job->session, "tensor_peak_bytes", &peak));

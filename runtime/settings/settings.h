@@ -31,7 +31,7 @@ struct device_settings {
 struct session_settings {
     int policy, precision, kernels, convolution, hold;
     int64_t budget, overhead, towers;
-    struct device_settings all_devices, device[MOST_DEVICES]; // the second comes before the first
+    struct device_settings all_devices, device[MOST_DEVICES]; // a device's own come first
     bool no_split, no_fusion;
 
     int64_t seed;
@@ -44,15 +44,14 @@ struct session_settings {
 struct settings {
     struct session_settings session; // first, so that its rows serve with or without the rest
 
-    int mode; // a tly_mode
     const char *model, *data, *evaluation, *weights, *resume, *save, *output, *report, *trace;
     const char *const *inputs; // the arguments of `predict` and of the trace commands
     int input_count;
+    int mode; // a tly_mode
 
     // The model.
     const char *input, *mean, *deviation, *loss, *resize, *level, *augment, *until, *names;
     int head, normalize;
-    bool normalize_inside;
     int64_t batch, classes;
 
     // Labels.
@@ -70,12 +69,12 @@ struct settings {
     // What is shown and written.
     const char *draw, *masks, *held_out, *predictions;
     double threshold, overlap;
-    bool max_batch, curve;
+    bool max_batch, curve, normalize_inside;
     struct trace_query_options query;
 
     // For programs.
-    int results;
     int64_t neighbours;
+    int results;
     bool exclude_host, fresh;
 };
 
@@ -102,15 +101,14 @@ enum {
     QUERIES = SUMMARY | LIVE | TOP | WHY | DIFF | CHECK | EXPORT | IMPORT | LOG | ADVISE,
     SESSION = 1 << 16, // tly_session_set
 
-    HEADING = 1 << 17,     // no setting: its help is the title of the rows below it
-    UNLISTED = 1 << 18,    // for programs: the command has no such option
-    PER_DEVICE = 1 << 19,  // it may also be given for one device, as cpu:1.NAME
-    KEEPS_PLANS = 1 << 20, // a session's plans stay valid when it changes
-    STORED = 1 << 21,      // a checkpoint stores it, and --resume applies it
-    ORDERS_DATA = 1 << 22, // another value would lose a resumed run's place in its data
-    CHANGES_RESULT =
-        1 << 23,            // another value gives a resumed run other weights, if only by rounding
-    SHAPES_MODEL = 1 << 24, // whatever loads the checkpoint applies it
+    HEADING = 1 << 17,        // no setting: its help is the title of the rows below it
+    UNLISTED = 1 << 18,       // for programs: the command has no such option
+    PER_DEVICE = 1 << 19,     // it may also be given for one device, as cpu:1.NAME
+    KEEPS_PLANS = 1 << 20,    // a session's plans stay valid when it changes
+    STORED = 1 << 21,         // a checkpoint stores it, and --resume applies it
+    ORDERS_DATA = 1 << 22,    // another value would lose a resumed run's place in its data
+    CHANGES_RESULT = 1 << 23, // another value gives a resumed run other weights
+    SHAPES_MODEL = 1 << 24,   // whatever loads the checkpoint applies it
 };
 
 // The comment gives the field's type.

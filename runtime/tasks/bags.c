@@ -6,14 +6,9 @@
 #include "base/error.h"
 #include "data/sources/source.h"
 #include "ops/input.h"
-#include "tasks/picture_files.h"
+#include "tasks/task.h"
 
 enum { TILES_SHOWN = 5 };
-
-static bool suits(const struct model *model, const struct settings *settings) {
-    (void)settings;
-    return graph_first(model->graph, "bag");
-}
 
 static tly_status open_bags(struct model *model, const struct settings *settings) {
     const tly_graph *graph = model->graph;
@@ -161,7 +156,6 @@ static tly_status predict(struct predictions *predictions, struct result *result
 }
 
 const struct task bag_task = {
-    .suits = suits,
     .open = open_bags,
     .drawing_bytes = picture_drawing_bytes,
     .predict = predict,

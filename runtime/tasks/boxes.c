@@ -5,12 +5,9 @@
 #include "base/error.h"
 #include "data/sources/source.h"
 #include "ops/input.h"
-#include "tasks/boxes/detector.h"
-#include "tasks/boxes/drawing.h"
-#include "tasks/boxes/labels.h"
-#include "tasks/boxes/precision.h"
-#include "tasks/picture_files.h"
+#include "tasks/boxes/boxes.h"
 #include "tasks/scores.h"
+#include "tasks/task.h"
 
 #define USUAL_OVERLAP 0.45
 // Unlikely boxes cost nothing in average precision, and they reach the end of its curve.
@@ -18,19 +15,8 @@
 
 enum { PNG_WRITER_BYTES = 1 << 20 };
 
-static struct detector detector_of(const struct model *model) {
-    struct detector detector;
-    detector_find(model->graph, &detector);
-    return detector;
-}
-
-static bool suits(const struct model *model, const struct settings *settings) {
-    (void)settings;
-    return detector_find(model->graph, NULL);
-}
-
 static int64_t count_classes(const struct model *model) {
-    return detector_of(model).classes;
+    return detector_of(model->graph).classes;
 }
 
 static tly_status refuse_moving_pictures(const struct model *model) {
@@ -50,7 +36,7 @@ static tly_status refuse_moving_pictures(const struct model *model) {
 
 static tly_status open_boxes(struct model *model, const struct settings *settings) {
     (void)settings;
-    struct detector detector = detector_of(model);
+    struct detector detector = detector_of(model->graph);
     model->output_count = detector.head_count;
     for (int index = 0; index < detector.head_count; index++)
         model->outputs[index].node = detector.fetches[index];
@@ -85,28 +71,35 @@ static tly_status describe_labels(const struct model *model, const struct datase
 // ---- Scores
 
 struct box_scores {
-    struct precision *precision;
     struct detections found;
+    struct guesses guesses;
+    struct guess items[];
 };
 
 static void find_boxes(const struct example *example, double threshold, double overlap,
                        struct detections *found) {
-    struct detector detector = detector_of(example->model);
+    struct detector detector = detector_of(example->model->graph);
     detector_decode(&detector, example->outputs, example->position, (float)threshold, found);
     detections_suppress(found, (float)overlap);
 }
 
-// Suppression sorts the candidates, and qsort copies them.
+static int64_t state_bytes(const struct order *order) {
+    return size_add(sizeof(struct box_scores),
+                    size_multiply(order_examples(order), sizeof(struct guess[MOST_BOXES])));
+}
+
+// Both the candidates and the guesses are sorted, and qsort may copy them.
 static int64_t scoring_bytes(const struct model *model, const struct order *order) {
-    return size_add(2 * sizeof(struct detections),
-                    precision_bytes(count_classes(model), order_examples(order)));
+    (void)model;
+    return size_multiply(2, state_bytes(order));
 }
 
 static tly_status begin_scores(struct scores *scores) {
-    struct box_scores *state = scores->state = calloc(1, sizeof *state);
+    struct box_scores *state = scores->state = calloc(1, (size_t)state_bytes(scores->order));
     if (!state)
         return OUT_OF_MEMORY();
-    return precision_create(scores->classes, order_examples(scores->order), &state->precision);
+    state->guesses.items = state->items;
+    return TLY_OK;
 }
 
 static tly_status score_example(struct scores *scores, const struct example *example) {
@@ -114,8 +107,8 @@ static tly_status score_example(struct scores *scores, const struct example *exa
     struct labelled_box labels[MOST_BOXES];
     TRY(loader_read_label(example->loader, example->position, labels));
     find_boxes(example, LEAST_SCORED_PROBABILITY, USUAL_OVERLAP, &state->found);
-    precision_add(state->precision, &state->found, labels);
-    struct detector detector = detector_of(example->model);
+    precision_add(&state->guesses, &state->found, labels, scores->by_class);
+    struct detector detector = detector_of(example->model->graph);
     for (int index = 0; index < detector.head_count; index++) {
         const struct node *head = example->model->graph->nodes[detector.heads[index]];
         const float *values = example_output(example, index).values;
@@ -126,28 +119,13 @@ static tly_status score_example(struct scores *scores, const struct example *exa
     return TLY_OK;
 }
 
-static struct precision *precision_in(const struct scores *scores) {
-    return ((struct box_scores *)scores->state)->precision;
-}
-
 static void finish_scores(struct scores *scores) {
-    precision_finish(precision_in(scores));
-    for (int64_t class_index = 0; class_index < scores->classes; class_index++)
-        scores->by_class[class_index].count =
-            (double)precision_of(precision_in(scores), class_index).labels;
-}
-
-static void free_scores(struct scores *scores) {
-    precision_free(precision_in(scores));
-}
-
-static double average_precision(const struct scores *scores, int64_t class_index) {
-    struct class_precision score = precision_of(precision_in(scores), class_index);
-    return score.labels ? score.average : NAN;
+    precision_finish(&((struct box_scores *)scores->state)->guesses, scores->by_class,
+                     scores->classes);
 }
 
 static double mean_average_precision(const struct scores *scores) {
-    return precision_mean(precision_in(scores));
+    return scores_mean_over_classes(scores, scores_auc);
 }
 
 // ---- Predictions
@@ -224,7 +202,6 @@ static tly_status predict(struct predictions *predictions, struct result *result
 }
 
 const struct task box_task = {
-    .suits = suits,
     .open = open_boxes,
     .classes = count_classes,
     .labels = wanted_labels,
@@ -234,13 +211,12 @@ const struct task box_task = {
     .item = "class",
     .counted = "boxes",
     .scores_alone = true,
-    .columns = {{"average_precision", "mean_average_precision", average_precision}},
+    .columns = {{"average_precision", "mean_average_precision", scores_auc}},
     .accuracy = mean_average_precision,
     .scoring_bytes = scoring_bytes,
     .begin_scores = begin_scores,
     .score_example = score_example,
     .finish_scores = finish_scores,
-    .free_scores = free_scores,
     .prediction_bytes = prediction_bytes,
     .drawing_bytes = drawing_bytes,
     .begin_predictions = begin_predictions,

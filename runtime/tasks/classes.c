@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "tasks/evidence.h"
 #include "tasks/scores.h"
+#include "tasks/task.h"
 
 enum { MOST_CLASSES_LISTED = 40 };
 

@@ -1,6 +1,8 @@
+// Grad-CAM: where in a picture the evidence for a class lies. The last feature map is weighted,
+// channel by channel, by the mean gradient of the class's score.
 // Only training computes gradients, and it would drop values at random and change the weights. So
 // the layers after the feature map are copied into a small frozen graph with a session of its own.
-#include "tasks/evidence.h"
+#include "tasks/task.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -12,7 +14,6 @@
 #include "formats/checkpoint.h"
 #include "graph/edit.h"
 #include "ops/stages.h"
-#include "tasks/picture_files.h"
 
 struct evidence {
     tly_graph graph;

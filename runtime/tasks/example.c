@@ -1,4 +1,4 @@
-#include "tasks/example.h"
+#include "tasks/model.h"
 
 #include <float.h>
 #include <math.h>

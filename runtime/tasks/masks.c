@@ -9,12 +9,8 @@
 #include "ops/input.h"
 #include "ops/moves.h"
 #include "ops/stages.h"
-#include "tasks/picture_files.h"
 #include "tasks/scores.h"
-
-static bool suits(const struct model *model, const struct settings *settings) {
-    return model_has_loss(model, LOSS_PIXELS) || settings->masks;
-}
+#include "tasks/task.h"
 
 static int64_t count_classes(const struct model *model) {
     const struct node *loss = model_loss(model);
@@ -210,7 +206,7 @@ static void count_pixel(struct scores *scores, int64_t position, int32_t label, 
 }
 
 // Compares a whole line of scores with each line of the stored mask that it stands for.
-static tly_status count_at_stored_size(struct scores *scores, struct pixel_run run) {
+static tly_status count_at_stored_size(struct scores *scores, struct scored_pixels run) {
     struct mask_scores *state = scores->state;
     const struct dataset *dataset = run.example->order->dataset;
     int64_t picture = example_index(run.example), lines = model_output(scores->model)->shape.height;
@@ -227,7 +223,7 @@ static tly_status count_at_stored_size(struct scores *scores, struct pixel_run r
     return TLY_OK;
 }
 
-static tly_status score_pixels(void *context, struct pixel_run run) {
+static tly_status score_pixels(void *context, struct scored_pixels run) {
     struct scores *scores = context;
     struct mask_scores *state = scores->state;
     const struct node *loss = model_loss(scores->model);
@@ -292,7 +288,6 @@ static double intersection_over_union(const struct scores *scores, int64_t class
 }
 
 const struct task mask_task = {
-    .suits = suits,
     .open = open_masks,
     .classes = count_classes,
     .labels = wanted_labels,

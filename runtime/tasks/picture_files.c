@@ -1,4 +1,5 @@
-#include "tasks/picture_files.h"
+// Where the pictures that `predict` writes go.
+#include "tasks/task.h"
 
 #include <inttypes.h>
 #include <string.h>

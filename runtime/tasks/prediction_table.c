@@ -1,4 +1,4 @@
-#include "tasks/prediction_table.h"
+#include "tasks/scores.h"
 
 #include <errno.h>
 #include <float.h>
@@ -52,13 +52,14 @@ tly_status prediction_table_open(struct prediction_table *table, const struct mo
 
 // ---- Rows
 
-struct row {
+struct prediction_row {
     struct prediction_table *table;
     struct judged_example judged;
     const char *sought; // a column's name, until it has been found
 };
 
-static void list_cells(struct row *row, void (*put)(void *, const char *, const char *)) {
+static void list_cells(struct prediction_row *row,
+                       void (*put)(void *, const char *, const char *)) {
     struct cells cells = {put, .context = row};
     if (row->table->fold)
         cells_put_number(cells, "fold", (double)row->table->fold);
@@ -67,24 +68,24 @@ static void list_cells(struct row *row, void (*put)(void *, const char *, const 
 
 static void put_heading(void *row, const char *column, const char *text) {
     (void)text;
-    csv_put_text(&((struct row *)row)->table->writer, column);
+    csv_put_text(&((struct prediction_row *)row)->table->writer, column);
 }
 
 static void put_value(void *row, const char *column, const char *text) {
     (void)column;
-    csv_put_text(&((struct row *)row)->table->writer, text);
+    csv_put_text(&((struct prediction_row *)row)->table->writer, text);
 }
 
 static void seek_column(void *context, const char *column, const char *text) {
     (void)text;
-    struct row *row = context;
+    struct prediction_row *row = context;
     if (row->sought && text_same_word(row->sought, column))
         row->sought = NULL;
 }
 
 // A table that we wrote may be the data, and then it has our columns' names already.
 static bool is_our_column(void *context, const char *name) {
-    struct row *row = context;
+    struct prediction_row *row = context;
     row->sought = name;
     list_cells(row, seek_column);
     return !row->sought;
@@ -94,7 +95,7 @@ tly_status prediction_table_add(struct prediction_table *table, struct judged_ex
     if (!table || !table->writer.stream)
         return TLY_OK;
     const struct dataset *dataset = judged.example->order->dataset;
-    struct row row = {table, .judged = judged};
+    struct prediction_row row = {table, .judged = judged};
     if (table->writer.rows == 0) {
         csv_put_columns(&table->writer, dataset, is_our_column, &row);
         list_cells(&row, put_heading);

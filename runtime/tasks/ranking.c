@@ -1,4 +1,4 @@
-#include "tasks/ranking.h"
+#include "tasks/scores.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -3,8 +3,61 @@
 #ifndef TASKS_SCORES_H
 #define TASKS_SCORES_H
 
-#include "tasks/prediction_table.h"
-#include "tasks/ranking.h"
+#include "base/ranks.h"
+#include "base/spill.h"
+#include "data/csv_writer.h"
+#include "tasks/task.h"
+
+// ---- ranking.c
+// The exact area under each class's ROC curve, which takes every example's score.
+
+struct ranking {
+    struct spill spill; // [class][example]
+    int64_t classes, examples, batch;
+    uint64_t *step_entries; // [class][position]; NULL if nothing is ranked
+};
+
+// False and true positive rates, at thresholds that lie at least 1 / ROC_STEPS apart along it.
+enum { ROC_STEPS = 64 };
+struct roc_curve {
+    int count;
+    float points[2 * ROC_STEPS + 2][2];
+};
+
+int64_t ranking_bytes(int64_t classes, int64_t examples, int64_t batch);
+tly_status ranking_open(struct ranking *ranking, int64_t classes, int64_t examples, int64_t batch);
+void ranking_set(struct ranking *ranking, int64_t class_index, int64_t position, double score,
+                 bool is_positive);
+// Stores a step's first `count` positions as the examples from `first` on.
+tly_status ranking_store(struct ranking *ranking, int64_t first, int64_t count);
+// NaN unless the class has both positives and negatives. `curve` may be NULL.
+tly_status ranking_area(const struct ranking *ranking, int64_t class_index, struct ranks *ranks,
+                        double *area, struct roc_curve *curve);
+void ranking_close(struct ranking *ranking);
+
+// ---- prediction_table.c
+// The table of --predictions: a row for each example. Rows wait in a temporary file, so that a run
+// that does not finish leaves an earlier table as it was.
+
+struct prediction_table {
+    struct csv_writer writer; // has no stream unless the table is open
+    int64_t fold;             // from 1, for a column of that name; or 0
+};
+
+// For tasks.
+void cells_put_number(struct cells cells, const char *column, double number);
+// The column is PREFIX_NAME, or PREFIX_INDEX if `name` is NULL.
+void cells_put_for_class(struct cells cells, const char *prefix, const char *name, int64_t index,
+                         double number);
+
+// These do nothing without --predictions. Opening does nothing the second time.
+tly_status prediction_table_open(struct prediction_table *table, const struct model *model,
+                                 const struct settings *settings, const struct ranks *ranks);
+tly_status prediction_table_add(struct prediction_table *table, struct judged_example judged);
+tly_status prediction_table_write(struct prediction_table *table, struct console *console);
+void prediction_table_close(struct prediction_table *table);
+
+// ---- scores.c
 
 // Past this many classes there is no confusion matrix.
 enum { MOST_CONFUSED_CLASSES = 200, MOST_ROC_CURVES = 10, MOST_FIGURES = MOST_SCORE_COLUMNS + 2 };
@@ -19,7 +72,7 @@ struct score_totals {
 struct class_score {
     double count, predicted, correct;
     double judged; // of a yes or no: the examples for which it is not ignored
-    double auc;
+    double auc;    // under the ROC curve; for boxes, under that of precision against recall
     double errors, squared_errors, targets, squared_targets; // the targets less the first
 };
 

@@ -3,15 +3,7 @@
 #include "base/error.h"
 #include "graph/edit.h"
 #include "ops/input.h"
-
-static void find_ends(struct model *model) {
-    const tly_graph *graph = model->graph;
-    tly_node outputs[MOST_OUTPUTS];
-    model->output_count = graph_outputs(graph, outputs);
-    for (int index = 0; index < model->output_count; index++)
-        model->outputs[index].node = outputs[index];
-    model->input = graph_handle(graph, graph_first(graph, "input"));
-}
+#include "tasks/boxes/boxes.h"
 
 static tly_status refuse_foreign_settings(const struct model *model,
                                           const struct settings *settings) {
@@ -30,17 +22,27 @@ static tly_status refuse_foreign_settings(const struct model *model,
     return TLY_OK;
 }
 
+static const struct task *task_of(const struct model *model, const struct settings *settings) {
+    if (detector_of(model->graph).head_count > 0)
+        return &box_task;
+    if (model_has_loss(model, LOSS_PIXELS) || settings->masks)
+        return &mask_task;
+    if (model_has_loss(model, LOSS_BINARY))
+        return &yes_no_task;
+    return model_loss(model) && model_loss(model)->extras.label_type == TLY_F32 ? &number_task
+                                                                                : &class_task;
+}
+
 tly_status task_choose(struct model *model, const struct settings *settings) {
-    static const struct task *const tasks[] = {&box_task, &mask_task, &yes_no_task, &number_task,
-                                               &class_task}; // the last suits any model
-    find_ends(model);
-    for (size_t index = 0; !model->task; index++)
-        if (!tasks[index]->suits || tasks[index]->suits(model, settings))
-            model->task = tasks[index];
-    if (bag_task.suits(model, settings))
-        model->bag = &bag_task;
-    if (model->task->open)
-        TRY(model->task->open(model, settings));
+    const tly_graph *graph = model->graph;
+    tly_node outputs[MOST_OUTPUTS];
+    model->output_count = graph_outputs(graph, outputs);
+    for (int index = 0; index < model->output_count; index++)
+        model->outputs[index].node = outputs[index];
+    model->input = graph_handle(graph, graph_first(graph, "input"));
+    model->task = task_of(model, settings);
+    model->bag = graph_first(graph, "bag") ? &bag_task : NULL;
+    TRY(model->task->open(model, settings));
     if (model->bag)
         TRY(model->bag->open(model, settings));
     return refuse_foreign_settings(model, settings);

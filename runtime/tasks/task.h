@@ -5,8 +5,9 @@
 #define TASKS_TASK_H
 
 #include "base/console.h"
+#include "data/pictures/thumbnail.h"
 #include "settings/settings.h"
-#include "tasks/example.h"
+#include "tasks/model.h"
 
 struct scores;
 
@@ -41,7 +42,6 @@ struct score_column {
 };
 
 struct task {
-    bool (*suits)(const struct model *model, const struct settings *settings);
     // Refuses the layers and settings that do not go with it. It may choose other outputs.
     tly_status (*open)(struct model *model, const struct settings *settings);
     int64_t (*classes)(const struct model *model); // or outputs, that are scored apart
@@ -106,5 +106,28 @@ tly_status task_list_classes(const struct model *model, const struct dataset *da
 static inline const struct task *task_for_predictions(const struct model *model) {
     return model->bag ? model->bag : model->task;
 }
+
+// ---- evidence.c
+
+// For the descriptor of a task whose outputs are scores for the whole picture.
+tly_status evidence_open(struct model *model, const struct settings *settings);
+tly_status evidence_bytes(const struct model *model, const struct dataset *dataset, int64_t *bytes);
+tly_status evidence_begin(struct predictions *predictions);
+tly_status evidence_draw(struct predictions *predictions, int64_t output); // with --draw
+void evidence_free(struct predictions *predictions);
+
+// ---- picture_files.c
+
+// FOLDER/NAME.png, for an example's name less its extension; for a detector, FOLDER/N-NAME.png.
+struct data_name picture_file_path(const struct dataset *dataset, const char *folder,
+                                   int64_t example);
+// Makes the folders of --draw and --masks, and refuses pictures that would replace each other.
+tly_status picture_folders_prepare(const struct dataset *dataset, const struct settings *settings);
+const uint8_t *class_colour(int class_index); // red, green and blue
+
+// For --draw: the current example's picture, with what `request` puts on it.
+tly_status picture_draw(const struct predictions *predictions, struct thumbnail_request request);
+tly_status picture_drawing_bytes(const struct model *model, const struct dataset *dataset,
+                                 int64_t *bytes);
 
 #endif

@@ -3,20 +3,10 @@
 
 #include "base/error.h"
 #include "data/sources/source.h"
-#include "tasks/evidence.h"
 #include "tasks/scores.h"
+#include "tasks/task.h"
 
 enum { MOST_VALUES_SHOWN = 40 };
-
-static bool suits_yes_no(const struct model *model, const struct settings *settings) {
-    (void)settings;
-    return model_has_loss(model, LOSS_BINARY);
-}
-
-static bool suits_numbers(const struct model *model, const struct settings *settings) {
-    (void)settings;
-    return model_loss(model) && model_loss(model)->extras.label_type == TLY_F32;
-}
 
 static int64_t count_outputs(const struct model *model) {
     return model_loss(model)->extras.label_count;
@@ -107,7 +97,7 @@ static double f1_or_zero(const struct scores *scores, int64_t output) {
     return scores->by_class[output].correct > 0 ? scores_f1(scores, output) : 0;
 }
 
-static double commonest_answers(const struct scores *scores) {
+static double correct_by_commonest(const struct scores *scores) {
     double correct = 0;
     for (int64_t output = 0; output < scores->classes; output++) {
         double yes = scores->by_class[output].count;
@@ -182,14 +172,14 @@ static double target_of(const void *scores, int64_t output) {
     return array_of(scores, TARGETS)[output];
 }
 
-// One output's answer is a class, or 1 or 0. Several outputs' is the tags that they say yes to.
-static void put_answer(struct cells cells, const char *column, const struct model *model,
-                       double (*probability)(const void *, int64_t), const void *context) {
+// For one output the cell is a class, or 1 or 0. For several it lists the tags that get a yes.
+static void put_yes_or_no(struct cells cells, const char *column, const struct model *model,
+                          double (*probability)(const void *, int64_t), const void *context) {
     struct data_name text = {""};
     if (count_outputs(model) == 1 && !isnan(probability(context, 0))) {
-        int answer = probability(context, 0) >= 0.5;
+        int is_yes = probability(context, 0) >= 0.5;
         bool has_classes = model->class_name_count == 2;
-        text = name_format("%s", has_classes ? model->class_names[answer] : answer ? "1" : "0");
+        text = name_format("%s", has_classes ? model->class_names[is_yes] : is_yes ? "1" : "0");
     }
     for (int64_t output = 0; count_outputs(model) > 1 && output < count_outputs(model); output++) {
         const char *name = model_class_name(model, output);
@@ -203,10 +193,10 @@ static void put_answer(struct cells cells, const char *column, const struct mode
 static void tabulate_yes_no(struct judged_example judged, struct cells cells) {
     const struct model *model = judged.example->model;
     if (judged.scores) {
-        put_answer(cells, "truth", model, target_of, judged.scores);
+        put_yes_or_no(cells, "truth", model, target_of, judged.scores);
         cells_put_number(cells, "loss", judged.scores->latest.loss);
     }
-    put_answer(cells, "prediction", model, probability_of_yes, judged.example);
+    put_yes_or_no(cells, "prediction", model, probability_of_yes, judged.example);
     if (cells.is_brief)
         return;
     if (count_outputs(model) == 1 && model->class_name_count == 2)
@@ -236,7 +226,6 @@ static void tabulate_numbers(struct judged_example judged, struct cells cells) {
 }
 
 const struct task yes_no_task = {
-    .suits = suits_yes_no,
     .open = evidence_open,
     .classes = count_outputs,
     .labels = wanted_labels,
@@ -247,7 +236,7 @@ const struct task yes_no_task = {
     .has_auc = true,
     .columns = {{"f1", "f1", f1_or_zero}, {"auc", "auc", scores_auc}},
     .accuracy = scores_share_correct,
-    .correct_by_guessing = commonest_answers,
+    .correct_by_guessing = correct_by_commonest,
     .scoring_bytes = scoring_bytes,
     .score_example = score_yes_no,
     .drawing_bytes = evidence_bytes,
@@ -258,7 +247,6 @@ const struct task yes_no_task = {
 };
 
 const struct task number_task = {
-    .suits = suits_numbers,
     .open = evidence_open,
     .classes = count_outputs,
     .labels = wanted_labels,

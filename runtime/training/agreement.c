@@ -1,4 +1,4 @@
-#include "training/agreement.h"
+#include "training/training.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "training/resume.h"
+#include "training/training.h"
 
 #include <inttypes.h>
 #include <string.h>

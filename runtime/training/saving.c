@@ -1,4 +1,4 @@
-#include "training/saving.h"
+#include "training/training.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -8,8 +8,7 @@
 #include "formats/checkpoint.h"
 #include "graph/edit.h"
 #include "ops/input.h"
-#include "workload/features.h"
-#include "workload/turning.h"
+#include "workload/runner.h"
 #include "workload/workload.h"
 
 enum { MOST_SPARSE_CLASSES = 1000, MOST_UNUSABLE_LISTED = 20 };

@@ -1,11 +1,11 @@
-#include "workload/features.h"
-
+// The outputs of a frozen encoder are the same in every epoch, unless something random or learned
+// comes before it. So they are computed once, and training and evaluation are fed those instead.
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "execution/session.h"
+#include "workload/runner.h"
 
 // A disk gives about a byte in the time of this many FLOPs.
 #define FLOPS_PER_BYTE_READ 200.0
@@ -54,16 +54,12 @@ static double find_encoder(struct model *model, bool *fixed, bool *is_read) {
     return flops;
 }
 
-static int64_t output_bytes(const struct model *model, int output) {
-    return size_multiply(shape_size(model->graph->nodes[model->encoder_outputs[output]]->shape),
-                         sizeof(float));
-}
-
 // Of a row's first `count` outputs.
 static int64_t row_bytes(const struct model *model, int count) {
     int64_t bytes = 0;
     for (int output = 0; output < count; output++)
-        bytes = size_add(bytes, output_bytes(model, output));
+        bytes = size_add(
+            bytes, size_multiply(shape_size(model_encoder_shape(model, output)), sizeof(float)));
     return bytes;
 }
 
@@ -107,110 +103,31 @@ struct loader_request features_loading(const struct data *data) {
     return loading;
 }
 
-static int64_t offset_of(const struct features *features, const struct dataset *dataset,
-                         int64_t row, int output) {
+int64_t features_offset(const struct features *features, const struct dataset *dataset, int64_t row,
+                        int output) {
     const struct model *model = features->model;
     if (dataset != features->data->sets[0])
         row += features->data->sets[0]->rows;
     return row * row_bytes(model, model->encoder_output_count) + row_bytes(model, output);
 }
 
-// One run of the encoder.
-struct encoding {
-    const struct features *features;
-    struct loader *loader;
-    const struct order *order;
-    int64_t step, first_row; // a bag's pictures may take several runs
-    tly_feed feed;
-    tly_fetch fetches[MOST_OUTPUTS];
-    struct feature_writer {
-        const struct encoding *encoding;
-        int output;
-    } writers[MOST_OUTPUTS];
-};
-
-static tly_status read_lines(const void *context, int64_t row, int64_t first, int64_t count,
-                             void *values) {
-    const struct encoding *encoding = context;
-    return loader_read(encoding->loader, PART_IMAGE, encoding->first_row + row,
-                       (struct span){first, first + count}, values);
-}
-
-static tly_status read_rows(const void *context, int64_t first, int64_t count, void *rows) {
-    const struct dataset *dataset = ((const struct encoding *)context)->order->dataset;
-    for (int64_t row = 0; row < count; row++)
-        TRY(read_lines(context, first + row, 0, dataset->request.shape.height,
-                       (char *)rows + row * dataset->row_bytes));
-    return TLY_OK;
-}
-
-static tly_status write_lines(void *context, int64_t row, int64_t first, int64_t count,
-                              const float *values) {
-    const struct feature_writer *writer = context;
-    const struct encoding *encoding = writer->encoding;
-    const struct features *features = encoding->features;
-    struct shape shape =
-        features->model->graph->nodes[encoding->fetches[writer->output].node]->shape;
-    int64_t line_bytes = shape.width * shape.channels * (int64_t)sizeof(float);
-    row = order_row(encoding->order, encoding->step, encoding->first_row + row);
-    return spill_write(&features->spill,
-                       offset_of(features, encoding->order->dataset, row, writer->output) +
-                           first * line_bytes,
-                       count * line_bytes, values);
-}
-
-static tly_request make_request(struct encoding *encoding, int64_t rows) {
-    const struct model *model = encoding->features->model;
-    encoding->feed =
-        (tly_feed){model->input, encoding->order->dataset->type, rows, encoding, read_rows};
-    tly_request request = {TLY_INFER,
-                           &encoding->feed,
-                           1,
-                           encoding->fetches,
-                           (size_t)model->encoder_output_count,
-                           .line_readers = {read_lines}};
-    for (int output = 0; output < model->encoder_output_count; output++) {
-        encoding->writers[output] = (struct feature_writer){encoding, output};
-        encoding->fetches[output] =
-            (tly_fetch){model->encoder_outputs[output], (float *)&encoding->writers[output], NULL};
-        request.line_writers[output] = write_lines;
-    }
-    return request;
-}
-
 // The encoder treats pictures apart, so it takes a bag's in batches like any others.
-static int64_t rows_at_once(const struct features *features) {
-    return size_min(features->model->graph->batch, features->data->sets[0]->rows);
+int64_t features_batch(const struct model *model, const struct data *data) {
+    return size_min(model->graph->batch, data->sets[0]->rows);
 }
 
-tly_status features_plan_request(const struct model *model, const struct data *data, int64_t rows,
-                                 struct plan_request *request) {
-    struct features features = {.model = model, .data = data};
-    struct encoding encoding = {&features, .order = &data->loading.orders[0]};
-    tly_request made = make_request(&encoding, rows ? rows : rows_at_once(&features));
-    return read_request(model->graph, &made, false, request);
-}
-
-static tly_status encode_order(struct encoding encoding, int index, tly_session *session,
-                               struct console *console) {
-    int64_t steps = order_steps(encoding.order);
-    for (; encoding.step < steps && !console->stop_requested; encoding.step++) {
-        int64_t rows = order_step_rows(encoding.order, encoding.step);
-        loader_begin(encoding.loader, index, encoding.step);
-        for (encoding.first_row = 0; encoding.first_row < rows;
-             encoding.first_row += encoding.feed.rows) {
-            tly_request request = make_request(
-                &encoding, size_min(rows - encoding.first_row, rows_at_once(encoding.features)));
-            TRY(tly_session_run_request(session, &request));
-        }
-        TRY(console_progress(console, json_pack("{sI sI}", "batch", (json_int_t)encoding.step + 1,
-                                                "last_batch", (json_int_t)steps)));
+static tly_status encode_all(struct runner *encoder) {
+    for (int order = 0; order < encoder->loading->order_count; order++) {
+        int64_t steps = order_steps(&encoder->loading->orders[order]);
+        for (int64_t step = 0; step < steps && !encoder->console->stop_requested; step++)
+            TRY(runner_infer(encoder, order, step, NULL, NULL));
     }
     return TLY_OK;
 }
 
-tly_status features_compute(struct features *features, tly_session *session, int64_t loader_bytes,
-                            bool in_memory, struct console *console) {
+tly_status features_compute(struct features *features, struct runner encoder, int64_t loader_bytes,
+                            bool in_memory) {
+    struct console *console = encoder.console;
     int64_t bytes = features_bytes(features->model, features->data);
     console_note(console, "The frozen layers run once; their outputs take %s %s.",
                  text_of_bytes(bytes).text, in_memory ? "of memory" : "in a temporary file");
@@ -220,25 +137,14 @@ tly_status features_compute(struct features *features, tly_session *session, int
     if (status != TLY_OK)
         return FAIL(status, "%s, or give --no-feature-cache", tly_error());
     struct loader_request loading = features_loading(features->data);
-    struct loader *loader;
-    TRY(loader_open(&loading, loader_bytes, &loader));
-    for (int index = 0; status == TLY_OK && index < loading.order_count; index++)
-        status = encode_order((struct encoding){features, loader, .order = &loading.orders[index]},
-                              index, session, console);
-    loader_close(loader);
+    encoder.loading = &loading;
+    encoder.encodes = true;
+    TRY(loader_open(&loading, loader_bytes, &encoder.loader));
+    status = encode_all(&encoder);
+    loader_close(encoder.loader);
     features->is_computed = true;
     if (status == TLY_OK && !console->stop_requested)
         console_note(console, "That took %s.",
                      text_of_duration((double)(machine_nanoseconds() - began) / 1e9).text);
     return status;
-}
-
-tly_status features_read(const struct features *features, const struct dataset *dataset,
-                         int64_t row, int output, float *values) {
-    return spill_read(&features->spill, offset_of(features, dataset, row, output),
-                      output_bytes(features->model, output), values);
-}
-
-void features_free(struct features *features) {
-    spill_close(&features->spill);
 }

@@ -7,7 +7,7 @@
 #include "data/sources/source.h"
 #include "formats/checkpoint.h"
 #include "formats/onnx.h"
-#include "tasks/picture_files.h"
+#include "tasks/task.h"
 #include "workload/workload.h"
 
 struct checker {

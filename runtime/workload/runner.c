@@ -7,41 +7,38 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "execution/session.h"
-#include "tasks/boxes/jitter.h"
-#include "workload/turning.h"
+#include "tasks/boxes/boxes.h"
 
 // One request to the session, with what its callbacks need.
-struct step {
+struct step_request {
     const struct runner *runner;
     const struct order *order;
     int64_t number;
     int64_t first_row; // a picture's windows may take several requests
     pixel_listener *listener;
     void *listener_context;
-    struct jitter jitter;
+    struct jitter jitter; // its amount is 0 if there is none
 
     tly_request request;
     struct share share;
     tly_feed feeds[MOST_FEEDS];
     tly_fetch fetches[MOST_FEEDS + MOST_OUTPUTS];
-    struct port { // the context of an output's writer, or of the reader of an encoder's
-        const struct step *step;
+    struct port { // the context of the callback that reads or writes one output
+        const struct step_request *step;
         int output;
-    } writers[MOST_OUTPUTS + 1], readers[MOST_OUTPUTS];
+    } ports[MOST_OUTPUTS + 1];
     float losses[MOST_FEEDS];
 };
 
 // ---- Feeds
 
-static tly_status read_part(const struct step *step, enum part part, int64_t row, struct span lines,
-                            void *values) {
+static tly_status read_part(const struct step_request *step, enum part part, int64_t row,
+                            struct span lines, void *values) {
     const struct runner *runner = step->runner;
     if (!runner->model->turned_count || !step->order->training)
         return loader_read(runner->loader, part, step->first_row + row, lines, values);
-    return turning_read((struct turned_picture){runner->model, step->order, runner->loader,
-                                                runner->turning_buffer, step->number, row,
-                                                step->share.rows.first + row},
-                        part, lines, values);
+    return turning_read(runner, step->number, row, step->share.rows.first + row, part, lines,
+                        values);
 }
 
 static tly_status read_image_lines(const void *step, int64_t row, int64_t first, int64_t count,
@@ -55,15 +52,19 @@ static tly_status read_mask_lines(const void *step, int64_t row, int64_t first, 
 }
 
 static tly_status read_images(const void *context, int64_t first, int64_t count, void *rows) {
-    const struct dataset *dataset = ((const struct step *)context)->order->dataset;
-    for (int64_t row = 0; row < count; row++)
-        TRY(read_image_lines(context, first + row, 0, dataset->request.shape.height,
-                             (char *)rows + row * dataset->row_bytes));
+    const struct step_request *step = context;
+    const struct dataset *dataset = step->order->dataset;
+    for (int64_t row = 0; row < count; row++) {
+        char *image = (char *)rows + row * dataset->row_bytes;
+        TRY(read_image_lines(step, first + row, 0, dataset->request.shape.height, image));
+        if (step->jitter.amount > 0)
+            jitter_picture(&step->jitter, first + row, image);
+    }
     return TLY_OK;
 }
 
 static tly_status read_labels(const void *context, int64_t first, int64_t count, void *rows) {
-    const struct step *step = context;
+    const struct step_request *step = context;
     const struct dataset *dataset = step->order->dataset;
     for (int64_t row = 0; row < count; row++) {
         char *label = (char *)rows + row * dataset->label_bytes;
@@ -71,26 +72,44 @@ static tly_status read_labels(const void *context, int64_t first, int64_t count,
                 ? read_mask_lines(step, first + row, 0, dataset->request.labels.mask_size.height,
                                   label)
                 : loader_read_label(step->runner->loader, first + row, label));
+        if (step->jitter.amount > 0)
+            jitter_boxes(&step->jitter, first + row, (struct labelled_box *)label);
     }
     return TLY_OK;
 }
 
+static int64_t feature_offset(const struct port *port, int64_t row) {
+    const struct step_request *step = port->step;
+    return features_offset(step->runner->features, step->order->dataset,
+                           order_row(step->order, step->number, step->first_row + row),
+                           port->output);
+}
+
 static tly_status read_features(const void *context, int64_t first, int64_t count, void *rows) {
-    const struct port *reader = context;
-    const struct step *step = reader->step;
-    const struct model *model = step->runner->model;
-    int64_t size = shape_size(model->graph->nodes[model->encoder_outputs[reader->output]]->shape);
+    const struct port *port = context;
+    const struct runner *runner = port->step->runner;
+    int64_t bytes =
+        shape_size(model_encoder_shape(runner->model, port->output)) * (int64_t)sizeof(float);
     for (int64_t row = 0; row < count; row++)
-        TRY(features_read(step->runner->features, step->order->dataset,
-                          order_row(step->order, step->number, first + row), reader->output,
-                          (float *)rows + row * size));
+        TRY(spill_read(&runner->features->spill, feature_offset(port, first + row), bytes,
+                       (char *)rows + row * bytes));
     return TLY_OK;
 }
 
 // ---- Fetches
 
-// Passes on the pixels that this row answers for: of overlapping windows, those nearest its centre.
-static tly_status send_pixels(const struct step *step, int64_t row, struct span lines,
+static tly_status write_features(void *context, int64_t row, int64_t first, int64_t count,
+                                 const float *values) {
+    const struct port *port = context;
+    const struct runner *runner = port->step->runner;
+    struct shape shape = model_encoder_shape(runner->model, port->output);
+    int64_t line_bytes = shape.width * shape.channels * (int64_t)sizeof(float);
+    return spill_write(&runner->features->spill, feature_offset(port, row) + first * line_bytes,
+                       count * line_bytes, values);
+}
+
+// Passes on the pixels that this row predicts: of overlapping windows, those nearest its centre.
+static tly_status send_pixels(const struct step_request *step, int64_t row, struct span lines,
                               const float *scores) {
     const struct order *order = step->order;
     const struct runner *runner = step->runner;
@@ -111,7 +130,7 @@ static tly_status send_pixels(const struct step *step, int64_t row, struct span 
     for (int64_t y = size_max(own.top, top + lines.first);
          y < size_min(own.top + own.height, top + lines.end); y++) {
         int64_t pixel = (y - top - lines.first) * shape.width + first - left;
-        struct pixel_run run = {
+        struct scored_pixels run = {
             .example = &example,
             .row = row,
             .label = {y - piece.top - margin.height, first - piece.left - margin.width},
@@ -126,7 +145,7 @@ static tly_status send_pixels(const struct step *step, int64_t row, struct span 
 static tly_status write_lines(void *context, int64_t row, int64_t first, int64_t count,
                               const float *values) {
     const struct port *writer = context;
-    const struct step *step = writer->step;
+    const struct step_request *step = writer->step;
     const struct model *model = step->runner->model;
     tly_fetch output = step->runner->outputs[writer->output];
     struct shape shape = model->graph->nodes[output.node]->shape;
@@ -148,7 +167,7 @@ static tly_status write_lines(void *context, int64_t row, int64_t first, int64_t
 
 // ---- The request
 
-static void request_outputs(struct step *step) {
+static void request_outputs(struct step_request *step) {
     const struct model *model = step->runner->model;
     for (int index = 0; index < model_fetch_count(model); index++) {
         tly_fetch *fetch = &step->fetches[step->request.fetch_count++];
@@ -156,13 +175,12 @@ static void request_outputs(struct step *step) {
         fetch->data = step->runner->outputs[index].data;
         if (!model->task->score_pixels && !order_covers(step->order))
             continue;
-        step->writers[index] = (struct port){step, index};
-        fetch->data = (float *)&step->writers[index];
+        fetch->data = (float *)&step->ports[index];
         step->request.line_writers[index] = write_lines;
     }
 }
 
-static void request_losses(struct step *step, tly_feed labels) {
+static void request_losses(struct step_request *step, tly_feed labels) {
     const tly_graph *graph = step->runner->model->graph;
     tly_request *request = &step->request;
     for (tly_node handle = 0; handle < graph->node_count; handle++) {
@@ -180,51 +198,57 @@ static void request_losses(struct step *step, tly_feed labels) {
     }
 }
 
-static struct batch add_jitter(struct step *step, struct batch batch) {
+static void request_features(struct step_request *step) {
+    const struct model *model = step->runner->model;
+    step->request.fetch_count = (size_t)model->encoder_output_count;
+    for (int output = 0; output < model->encoder_output_count; output++) {
+        step->fetches[output] =
+            (tly_fetch){model->encoder_outputs[output], (float *)&step->ports[output], NULL};
+        step->request.line_writers[output] = write_features;
+    }
+}
+
+static void add_jitter(struct step_request *step) {
     const struct order *order = step->order;
     step->jitter = (struct jitter){
-        .source = batch,
         .shape = order->dataset->request.shape,
+        .type = order->dataset->type,
         .amount = (float)step->runner->settings->jitter,
         .key = random_mix(random_mix_text(order->seed, "jitter"), (uint64_t)step->number),
         .spare = step->runner->jitter_buffer,
         .first_row = order_share(order, step->number).first};
     step->request.line_readers[0] = NULL; // it moves whole pictures
-    return jitter_batch(&step->jitter);
 }
 
-static void feed_features(struct step *step, int64_t rows) {
+static void feed_features(struct step_request *step, int64_t rows) {
     const struct model *model = step->runner->model;
     step->request.feed_count = (size_t)model->encoder_output_count;
     step->request.line_readers[0] = NULL;
-    for (int output = 0; output < model->encoder_output_count; output++) {
-        step->readers[output] = (struct port){step, output};
+    for (int output = 0; output < model->encoder_output_count; output++)
         step->feeds[output] = (tly_feed){model->encoder_outputs[output], TLY_F32, rows,
-                                         &step->readers[output], read_features};
-    }
+                                         &step->ports[output], read_features};
 }
 
-static void make_request(struct step *step, int64_t rows) {
+static void make_request(struct step_request *step, int64_t rows) {
     const struct runner *runner = step->runner;
     const struct order *order = step->order;
     bool has_bags = runner->model->bag;
-    struct batch batch = {{runner->model->input, order->dataset->type, rows, step, read_images},
-                          {.rows = has_bags ? 1 : rows, .data = step, .read = read_labels}};
-    step->request = (tly_request){.mode = order->training ? TLY_TRAIN : TLY_INFER,
-                                  .feeds = step->feeds,
-                                  .feed_count = 1,
-                                  .fetches = step->fetches,
-                                  .line_readers = {read_image_lines}};
-    if (order->training && runner->settings->jitter > 0)
-        batch = add_jitter(step, batch);
-    step->feeds[0] = batch.images;
+    for (int output = 0; output <= MOST_OUTPUTS; output++)
+        step->ports[output] = (struct port){step, output};
+    step->feeds[0] =
+        (tly_feed){runner->model->input, order->dataset->type, rows, step, read_images};
+    step->request = (tly_request){order->training ? TLY_TRAIN : TLY_INFER, step->feeds, 1,
+                                  step->fetches, .line_readers = {read_image_lines}};
     if (runner->loading->without_pictures)
         feed_features(step, rows);
     if (!order->training) {
-        request_outputs(step);
+        (runner->encodes ? request_features : request_outputs)(step);
         return;
     }
-    request_losses(step, batch.labels);
+    if (runner->settings->jitter > 0)
+        add_jitter(step);
+    request_losses(step,
+                   (tly_feed){.rows = has_bags ? 1 : rows, .data = step, .read = read_labels});
     if (has_bags && (order->batch > 1 || order->ranks > 1))
         step->request.bags = order_most_examples(order);
     step->share = (struct share){order->ranks > 1 ? ranks_sum : NULL, .context = runner->ranks};
@@ -257,7 +281,7 @@ tly_status runner_plan_request(const struct runner *runner, const struct order *
                                struct plan_request *request) {
     if (order->training)
         TRY(check_losses(runner->model));
-    struct step step = {runner, .order = order};
+    struct step_request step = {runner, .order = order};
     make_request(&step, rows);
     return read_request(runner->model->graph, &step.request, step.share.sum, request);
 }
@@ -334,7 +358,7 @@ static tly_status end_step(struct runner *runner, double *loss) {
 }
 
 // Where this rank's examples lie among the step's.
-static void find_share(struct step *step) {
+static void find_share(struct step_request *step) {
     struct order whole = order_whole(step->order);
     struct span examples = order_share(step->order, step->number);
     struct share *share = &step->share;
@@ -362,7 +386,7 @@ static void find_share(struct step *step) {
 
 tly_status runner_train(struct runner *runner, int64_t number, double *loss) {
     const struct order *order = &runner->loading->orders[0];
-    struct step step = {runner, order, .number = number};
+    struct step_request step = {runner, order, .number = number};
     loader_begin(runner->loader, 0, number);
     // Several ranks, or several bags, run the plan for the most rows that any of them has.
     bool is_one_batch = order->ranks == 1 && !(runner->model->bag && order->batch > 1);
@@ -382,12 +406,14 @@ struct example runner_example(const struct runner *runner, int order, int64_t st
 
 tly_status runner_infer(struct runner *runner, int order, int64_t number, pixel_listener *listener,
                         void *context) {
-    struct step step = {runner, &runner->loading->orders[order], number, .listener = listener,
-                        .listener_context = context};
+    struct step_request step = {runner, &runner->loading->orders[order], number,
+                                .listener = listener, .listener_context = context};
+    int64_t most_rows = runner->encodes ? features_batch(runner->model, runner->features->data)
+                                        : order_largest_step(step.order);
     loader_begin(runner->loader, order, number);
     for (int64_t rows = order_step_rows(step.order, number); step.first_row < rows;
          step.first_row += step.feeds[0].rows) {
-        make_request(&step, size_min(rows - step.first_row, order_largest_step(step.order)));
+        make_request(&step, size_min(rows - step.first_row, most_rows));
         TRY(tly_session_run_request(runner->session, &step.request));
     }
     double no_loss = 0;

@@ -2,9 +2,16 @@
 #ifndef WORKLOAD_RUNNER_H
 #define WORKLOAD_RUNNER_H
 
-#include "base/ranks.h"
-#include "tasks/task.h"
-#include "workload/features.h"
+#include "base/spill.h"
+#include "workload/workload.h"
+
+// The outputs of a frozen encoder: for each row of each dataset, each of model->encoder_outputs.
+struct features {
+    struct spill spill;
+    const struct model *model;
+    const struct data *data;
+    bool is_computed;
+};
 
 // Set the first seven members, which it borrows, and leave the rest zero.
 struct runner {
@@ -15,6 +22,7 @@ struct runner {
     struct console *console;
     tly_session *session;
     const struct features *features; // if the loader is without pictures
+    bool encodes;                    // its inference computes those features, and not the outputs
 
     struct loader *loader;
     struct work_buffer buffer; // cut into the three below
@@ -42,5 +50,29 @@ struct example runner_example(const struct runner *runner, int order, int64_t st
 // to `listener` instead, and are kept as well only if they will be printed.
 tly_status runner_infer(struct runner *runner, int order, int64_t step, pixel_listener *listener,
                         void *context);
+
+// ---- features.c
+
+// Sets the model's encoder_outputs, and the data's without_pictures, if keeping them pays.
+void features_choose(struct model *model, struct data *data, const struct settings *settings,
+                     int64_t passes);
+int64_t features_bytes(const struct model *model, const struct data *data);
+// How the pictures are read to compute them, and how many go through the encoder at a time.
+struct loader_request features_loading(const struct data *data);
+int64_t features_batch(const struct model *model, const struct data *data);
+// Keeps them in memory or in a scratch file. Close their spill even if this fails.
+tly_status features_compute(struct features *features, struct runner encoder, int64_t loader_bytes,
+                            bool in_memory);
+int64_t features_offset(const struct features *features, const struct dataset *dataset, int64_t row,
+                        int output);
+
+// ---- turning.c
+
+tly_status turning_take_over(struct model *model); // sets turned_count, and the layers' flags
+int64_t turning_bytes(const struct model *model);  // of the runner's turning_buffer
+// As loader_read in a training step, with the picture turned. `image` is the row's number among
+// those of all ranks.
+tly_status turning_read(const struct runner *runner, int64_t step, int64_t row, int64_t image,
+                        enum part part, struct span lines, void *values);
 
 #endif

@@ -1,9 +1,10 @@
-#include "workload/turning.h"
-
+// A flip along y, or a turn, needs all of a picture before it can give a line. So where a model
+// begins with those, a large picture is turned as it is read instead, by the same random draws.
 #include <string.h>
 
 #include "base/error.h"
 #include "base/random.h"
+#include "workload/runner.h"
 
 enum { LEAST_PIXELS = 512 * 512 }; // below that, a whole picture costs little
 
@@ -44,17 +45,14 @@ int64_t turning_bytes(const struct model *model) {
 }
 
 // From the last layer's pixels back to the picture's.
-static struct picture_map draw_map(struct turned_picture picture) {
-    const struct model *model = picture.model;
-    uint64_t step_key = random_mix(picture.order->seed, (uint64_t)picture.step + 1);
+static struct picture_map draw_map(const struct runner *runner, int64_t step, int64_t image) {
+    const struct model *model = runner->model;
+    uint64_t step_key = random_mix(runner->loading->orders[0].seed, (uint64_t)step + 1);
     struct picture_map map = picture_shift(0, 0);
     for (tly_node handle = model->input + model->turned_count; handle > model->input; handle--) {
         const struct node *node = model->graph->nodes[handle];
-        map = picture_map_then(
-            map,
-            node->operation->map(
-                node, random_mix(random_mix_text(step_key, node->name), (uint64_t)picture.image),
-                true));
+        uint64_t key = random_mix(random_mix_text(step_key, node->name), (uint64_t)image);
+        map = picture_map_then(map, node->operation->map(node, key, true));
     }
     return map;
 }
@@ -65,23 +63,24 @@ static struct span spanning(int64_t one, int64_t other) {
 }
 
 // A file is read from the top down, so the pixels of each of its lines are put where they belong.
-tly_status turning_read(struct turned_picture picture, enum part part, struct span lines,
-                        void *values) {
-    const struct dataset *dataset = picture.order->dataset;
+tly_status turning_read(const struct runner *runner, int64_t step, int64_t row, int64_t image,
+                        enum part part, struct span lines, void *values) {
+    const struct dataset *dataset = runner->loading->orders[0].dataset;
     struct shape shape = dataset_shape(dataset, part);
     struct picture band = {span_length(lines), shape.width, 1};
-    struct picture_map map = picture_map_then(picture_shift(lines.first, 0), draw_map(picture));
+    struct picture_map map =
+        picture_map_then(picture_shift(lines.first, 0), draw_map(runner, step, image));
     struct picture_map corner =
-                           picture_map_then(picture_shift(band.height - 1, band.width - 1), map),
-                       back = picture_map_inverse(map);
+        picture_map_then(picture_shift(band.height - 1, band.width - 1), map);
+    struct picture_map back = picture_map_inverse(map);
     struct span down = spanning(map.top, corner.top), across = spanning(map.left, corner.left);
     int64_t pixel_bytes = dataset_line_bytes(dataset, part) / shape.width;
     for (int64_t y = down.first; y < down.end; y++) {
-        TRY(loader_read(picture.loader, part, picture.row, (struct span){y, y + 1},
-                        picture.buffer));
+        TRY(loader_read(runner->loader, part, row, (struct span){y, y + 1},
+                        runner->turning_buffer));
         for (int64_t x = across.first; x < across.end; x++)
             memcpy((char *)values + picture_map_find(back, band, y, x) * pixel_bytes,
-                   picture.buffer + x * pixel_bytes, (size_t)pixel_bytes);
+                   runner->turning_buffer + x * pixel_bytes, (size_t)pixel_bytes);
     }
     return TLY_OK;
 }

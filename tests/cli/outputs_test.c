@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "tests/support/command.h"
-#include "training/saving.h"
+#include "training/training.h"
 
 #define TRAIN "train small.net --threads 1 --data two "
 

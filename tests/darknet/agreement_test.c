@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "ops/rows.h"
-#include "tasks/boxes/detector.h"
+#include "tasks/boxes/boxes.h"
 #include "tests/darknet/case.h"
 #include "tests/support/test.h"
 
@@ -74,9 +74,9 @@ static bool same_box(const struct detection *ours, const float *theirs) {
 
 static void check_boxes(struct trial *trial, const tly_fetch *fetches) {
     static struct detections found;
-    struct detector detector;
+    struct detector detector = detector_of(trial->graph);
     int count = (int)*trial->expected++, compared = 0;
-    if (!detector_find(trial->graph, &detector))
+    if (detector.head_count == 0)
         return;
     detector_decode(&detector, fetches, 0, CASE_THRESHOLD, &found);
     const float rounding = 1e-4F;
@@ -119,8 +119,8 @@ static void check_inference(struct trial *trial) {
 }
 
 static void *make_labels(const tly_graph *graph, const struct node *loss, int64_t first) {
-    struct detector detector;
-    if (!detector_find(graph, &detector) && loss->extras.label_type == TLY_F32)
+    struct detector detector = detector_of(graph);
+    if (detector.head_count == 0 && loss->extras.label_type == TLY_F32)
         return make_rows(loss->input_shapes[0], first, graph->batch, case_target);
     void *labels = floats(graph->batch * loss->extras.label_count);
     for (int64_t row = 0, image = first; row < graph->batch; row++, image++) {

@@ -1,7 +1,7 @@
 // A label file is refused, or else every box in it is one that the loss can take.
 #include "tests/fuzz/fuzz.h"
 
-#include "tasks/boxes/labels.h"
+#include "tasks/boxes/boxes.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     enum { CLASSES = 3 };

@@ -1,7 +1,7 @@
 // Overlap, suppression and average precision, on cases worked out by hand.
 #include <math.h>
 
-#include "tasks/boxes/precision.h"
+#include "tasks/boxes/boxes.h"
 #include "tests/support/test.h"
 
 static struct detections list;
@@ -57,27 +57,28 @@ static void a_flood_of_boxes_leaves_the_likeliest(void **state) {
 }
 
 static void average_precision_follows_the_envelope(void **state) {
-    struct precision *precision;
-    assert_ok(precision_create(3, 2, &precision));
+    struct guess items[6];
+    struct guesses guesses = {items, 0};
+    struct class_score by_class[3] = {0};
     struct labelled_box labels[MOST_BOXES] = {{0, square_at(0.2F)}, {0, square_at(0.7F)}};
     offer(0.21F, 0, 0.9F); // right
     offer(0.19F, 0, 0.8F); // the same object again
     offer(0.70F, 0, 0.5F); // right
     offer(0.70F, 2, 0.4F); // a class without labels
-    precision_add(precision, &list, labels);
+    precision_add(&guesses, &list, labels, by_class);
     empty_list(state);
     labels[2] = (struct labelled_box){1, square_at(0.45F)};
     offer(0.30F, 0, 0.7F); // overlaps by a third
     offer(0.70F, 0, 0.6F); // right
-    precision_add(precision, &list, labels);
-    precision_finish(precision);
+    precision_add(&guesses, &list, labels, by_class);
+    precision_finish(&guesses, by_class, 3);
 
     // Right at ranks 1, 4 and 5, of 4 labels: precisions 1, 2/4 raised to 3/5, and 3/5.
-    assert_int_equal(precision_of(precision, 0).labels, 4);
-    assert_float_equal(precision_of(precision, 0).average, (1 + 0.6 + 0.6) / 4, 1e-6);
-    assert_true(precision_of(precision, 1).average == 0);
-    assert_float_equal(precision_mean(precision), 0.55 / 2, 1e-6);
-    precision_free(precision);
+    assert_int_equal(by_class[0].count, 4);
+    assert_float_equal(by_class[0].auc, (1 + 0.6 + 0.6) / 4, 1e-6);
+    assert_true(by_class[1].auc == 0);
+    struct scores scores = {.classes = 3, .by_class = by_class};
+    assert_float_equal(box_task.accuracy(&scores), 0.55 / 2, 1e-6);
 }
 
 int main(void) {

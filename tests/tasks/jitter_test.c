@@ -1,42 +1,30 @@
 #include <string.h>
 
 #include "ops/darknet/box.h"
-#include "tasks/boxes/jitter.h"
+#include "tasks/boxes/boxes.h"
 #include "tests/support/test.h"
 
 enum { HEIGHT = 40, WIDTH = 64, ROWS = 50 };
 
 // A white rectangle that touches no edge, and its box.
-static tly_status read_image(const void *context, int64_t first, int64_t count, void *rows) {
-    (void)context, (void)first, (void)count;
-    uint8_t(*pixels)[WIDTH] = memset(rows, 0, sizeof(uint8_t[HEIGHT][WIDTH]));
+static void draw_example(uint8_t pixels[HEIGHT][WIDTH], struct labelled_box *labels) {
+    memset(pixels, 0, sizeof(uint8_t[HEIGHT][WIDTH]));
     for (int y = 20; y < 30; y++)
         memset(&pixels[y][8], 255, 16);
-    return TLY_OK;
-}
-
-static tly_status read_box(const void *context, int64_t first, int64_t count, void *rows) {
-    (void)context, (void)first, (void)count;
-    struct labelled_box *labels = memset(rows, 0, MOST_BOXES * sizeof *labels);
+    memset(labels, 0, MOST_BOXES * sizeof *labels);
     labels[0] = (struct labelled_box){1, {0.25F, 0.625F, 0.25F, 0.25F}};
-    return TLY_OK;
 }
 
 static void boxes_stay_on_their_objects(void **state) {
     (void)state;
     uint8_t pixels[HEIGHT][WIDTH], spare[HEIGHT * WIDTH];
     struct labelled_box labels[MOST_BOXES];
-    struct jitter jitter = {{{.type = TLY_U8, .read = read_image}, {.read = read_box}},
-                            {HEIGHT, WIDTH, 1},
-                            0.2F,
-                            7,
-                            spare,
-                            0};
-    struct batch batch = jitter_batch(&jitter);
+    struct jitter jitter = {{HEIGHT, WIDTH, 1}, TLY_U8, 0.2F, 7, spare, 0};
     int mirrored = 0, clipped = 0;
     for (int row = 0; row < ROWS; row++) {
-        assert_ok(batch.images.read(batch.images.data, row, 1, pixels));
-        assert_ok(batch.labels.read(batch.labels.data, row, 1, labels));
+        draw_example(pixels, labels);
+        jitter_picture(&jitter, row, pixels);
+        jitter_boxes(&jitter, row, labels);
         double area = 0, x = 0, y = 0;
         for (int down = 0; down < HEIGHT; down++)
             for (int across = 0; across < WIDTH; across++) {

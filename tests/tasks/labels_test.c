@@ -1,4 +1,4 @@
-#include "tasks/boxes/labels.h"
+#include "tasks/boxes/boxes.h"
 #include "tests/support/test.h"
 
 static struct labelled_box labels[MOST_BOXES];

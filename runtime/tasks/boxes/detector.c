@@ -1,4 +1,5 @@
-#include "tasks/boxes/detector.h"
+// Finds a graph's detection heads and turns their outputs into boxes.
+#include "tasks/boxes/boxes.h"
 
 #include <math.h>
 
@@ -9,7 +10,7 @@ static const struct anchor_head *anchor_head_of(const struct node *node) {
     return anchored ? node->settings : NULL;
 }
 
-bool detector_find(const tly_graph *graph, struct detector *detector) {
+struct detector detector_of(const tly_graph *graph) {
     struct detector found = {.graph = graph};
     for (tly_node node = 0; node < graph->node_count && found.head_count < MOST_OUTPUTS; node++) {
         const struct grid_head *grid = grid_head_of(graph->nodes[node]);
@@ -20,9 +21,7 @@ bool detector_find(const tly_graph *graph, struct detector *detector) {
         found.fetches[found.head_count] = grid ? graph->nodes[node]->inputs[0] : node;
         found.heads[found.head_count++] = node;
     }
-    if (detector)
-        *detector = found;
-    return found.head_count > 0;
+    return found;
 }
 
 static void decode_grid(const struct node *node, const float *values, struct detections *found) {

@@ -1,4 +1,5 @@
-#include "tasks/boxes/drawing.h"
+// Draws detections on a picture.
+#include "tasks/boxes/boxes.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -6,7 +7,7 @@
 
 #include <stb_easy_font.h>
 
-#include "tasks/picture_files.h"
+#include "tasks/task.h"
 
 static const uint8_t black[3] = {0, 0, 0};
 

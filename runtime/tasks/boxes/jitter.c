@@ -1,12 +1,12 @@
-#include "tasks/boxes/jitter.h"
+// Darknet's augmentation for detectors: each edge of a picture moves in or out, half of the
+// pictures are mirrored, and the boxes go along. It sits between the loader and the session,
+// since a layer could not move the labels.
+#include "tasks/boxes/boxes.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "base/random.h"
-#include "ops/darknet/box.h"
-#include "ops/node.h"
 
 // What is shown along one axis, in fractions of the picture. A negative length mirrors it.
 struct shown {
@@ -35,8 +35,7 @@ static struct neighbours neighbours_of(struct shown view, int64_t pixel, int64_t
 }
 
 static float value_at(const struct jitter *jitter, int64_t at) {
-    return jitter->source.images.type == TLY_U8 ? (float)jitter->spare[at]
-                                                : ((const float *)jitter->spare)[at];
+    return jitter->type == TLY_U8 ? (float)jitter->spare[at] : ((const float *)jitter->spare)[at];
 }
 
 static float blend(const struct jitter *jitter, int64_t line, struct neighbours pixels) {
@@ -45,15 +44,11 @@ static float blend(const struct jitter *jitter, int64_t line, struct neighbours 
            pixels.share * (value_at(jitter, line + pixels.after * jitter->shape.channels) - before);
 }
 
-static int64_t picture_bytes(const struct jitter *jitter) {
-    return shape_size(jitter->shape) *
-           (jitter->source.images.type == TLY_U8 ? 1 : (int64_t)sizeof(float));
-}
-
-static void move_picture(const struct jitter *jitter, int64_t row, void *pixels) {
+void jitter_picture(const struct jitter *jitter, int64_t row, void *pixels) {
     struct shape shape = jitter->shape;
     struct shown down = draw_shown(jitter, row, false), across = draw_shown(jitter, row, true);
-    memcpy(jitter->spare, pixels, (size_t)picture_bytes(jitter));
+    memcpy(jitter->spare, pixels,
+           (size_t)shape_size(shape) * (jitter->type == TLY_U8 ? 1 : sizeof(float)));
     for (int64_t y = 0, at = 0; y < shape.height; y++) {
         struct neighbours lines = neighbours_of(down, y, shape.height);
         int64_t above = lines.before * shape.width * shape.channels;
@@ -64,7 +59,7 @@ static void move_picture(const struct jitter *jitter, int64_t row, void *pixels)
                 float upper = blend(jitter, above + channel, columns);
                 float lower = blend(jitter, below + channel, columns);
                 float value = upper + lines.share * (lower - upper);
-                if (jitter->source.images.type == TLY_U8)
+                if (jitter->type == TLY_U8)
                     ((uint8_t *)pixels)[at++] = (uint8_t)(value + 0.5F);
                 else
                     ((float *)pixels)[at++] = value;
@@ -73,7 +68,7 @@ static void move_picture(const struct jitter *jitter, int64_t row, void *pixels)
     }
 }
 
-static void move_boxes(const struct jitter *jitter, int64_t row, struct labelled_box *labels) {
+void jitter_boxes(const struct jitter *jitter, int64_t row, struct labelled_box *labels) {
     struct shown down = draw_shown(jitter, row, false), across = draw_shown(jitter, row, true);
     int count = labelled_box_count(labels), kept = 0;
     for (int i = 0; i < count; i++) {
@@ -85,28 +80,4 @@ static void move_boxes(const struct jitter *jitter, int64_t row, struct labelled
             labels[kept++] = (struct labelled_box){labels[i].class_index, box};
     }
     memset(labels + kept, 0, (size_t)(count - kept) * sizeof *labels);
-}
-
-static tly_status read_images(const void *context, int64_t first, int64_t count, void *rows) {
-    const struct jitter *jitter = context;
-    TRY(jitter->source.images.read(jitter->source.images.data, first, count, rows));
-    for (int64_t i = 0; i < count; i++)
-        move_picture(jitter, first + i, (uint8_t *)rows + i * picture_bytes(jitter));
-    return TLY_OK;
-}
-
-static tly_status read_labels(const void *context, int64_t first, int64_t count, void *rows) {
-    const struct jitter *jitter = context;
-    TRY(jitter->source.labels.read(jitter->source.labels.data, first, count, rows));
-    for (int64_t i = 0; i < count; i++)
-        move_boxes(jitter, first + i, (struct labelled_box *)rows + i * MOST_BOXES);
-    return TLY_OK;
-}
-
-struct batch jitter_batch(const struct jitter *jitter) {
-    struct batch batch = jitter->source;
-    batch.images.data = batch.labels.data = jitter;
-    batch.images.read = read_images;
-    batch.labels.read = read_labels;
-    return batch;
 }

@@ -1,4 +1,5 @@
-#include "tasks/boxes/labels.h"
+// Darknet's label files: a text file for each picture, with `class x y width height` lines.
+#include "tasks/boxes/boxes.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -8,7 +9,7 @@
 #include "base/error.h"
 #include "base/random.h"
 
-struct reading {
+struct label_file {
     int64_t classes, skipped;
     struct labelled_box *labels;
     int count;
@@ -16,7 +17,7 @@ struct reading {
 
 static tly_status read_line(void *context, char *line, int number) {
     (void)number;
-    struct reading *reading = context;
+    struct label_file *file = context;
     float values[5];
     int count = 0;
     line[strcspn(line, "#")] = '\0';
@@ -35,23 +36,23 @@ static tly_status read_line(void *context, char *line, int number) {
         return FAIL(TLY_INVALID, "a label is five numbers, class x y width height, not %d", count);
 
     struct labelled_box label = {values[0], {values[1], values[2], values[3], values[4]}};
-    TRY(labelled_box_check(label, reading->classes));
+    TRY(labelled_box_check(label, file->classes));
     label.box = box_clip(label.box);
     if (label.box.width <= 0 || label.box.height <= 0)
-        reading->skipped++;
-    else if (reading->count == MOST_BOXES)
+        file->skipped++;
+    else if (file->count == MOST_BOXES)
         return FAIL(TLY_INVALID, "a picture may have at most %d boxes", MOST_BOXES);
     else
-        reading->labels[reading->count++] = label;
+        file->labels[file->count++] = label;
     return TLY_OK;
 }
 
 tly_status labels_read(const char *path, int64_t classes, struct labelled_box labels[MOST_BOXES],
                        int64_t *skipped) {
     memset(labels, 0, MOST_BOXES * sizeof *labels);
-    struct reading reading = {.classes = classes, .labels = labels};
-    TRY(text_read_lines(path, MOST_LABEL_BYTES, read_line, &reading));
-    *skipped += reading.skipped;
+    struct label_file file = {.classes = classes, .labels = labels};
+    TRY(text_read_lines(path, MOST_LABEL_BYTES, read_line, &file));
+    *skipped += file.skipped;
     return TLY_OK;
 }
 

@@ -1,50 +1,10 @@
-#include "tasks/boxes/precision.h"
+// Average precision per class, by the rule of PASCAL VOC since 2010: all points, IoU 0.5.
+#include "tasks/boxes/boxes.h"
 
 #include <math.h>
-#include <stdbool.h>
 #include <stdlib.h>
 
-#include "base/arithmetic.h"
-#include "base/error.h"
-
 static const float least_overlap = 0.5F;
-
-struct guess {
-    float probability;
-    unsigned class_index : 31, right : 1;
-};
-
-struct precision {
-    int64_t classes, guess_count;
-    struct guess *guesses;
-    struct class_precision scores[];
-};
-
-int64_t precision_bytes(int64_t classes, int64_t pictures) {
-    // qsort may take a second copy of the guesses.
-    return size_add(size_multiply(classes, sizeof(struct class_precision)),
-                    size_multiply(pictures, sizeof(struct guess[2 * MOST_BOXES])));
-}
-
-tly_status precision_create(int64_t classes, int64_t pictures, struct precision **precision) {
-    struct precision *made = calloc(1, sizeof *made + (size_t)classes * sizeof made->scores[0]);
-    struct guess *guesses = calloc((size_t)pictures + 1, sizeof(struct guess[MOST_BOXES]));
-    if (!made || !guesses) {
-        free(made);
-        free(guesses);
-        return OUT_OF_MEMORY();
-    }
-    made->classes = classes;
-    made->guesses = guesses;
-    *precision = made;
-    return TLY_OK;
-}
-
-void precision_free(struct precision *precision) {
-    if (precision)
-        free(precision->guesses);
-    free(precision);
-}
 
 // The label of its class that a detection overlaps most, if by enough; else -1.
 static int nearest_label(const struct detection *detection, const struct labelled_box *labels,
@@ -61,17 +21,17 @@ static int nearest_label(const struct detection *detection, const struct labelle
     return most >= least_overlap ? nearest : -1;
 }
 
-void precision_add(struct precision *precision, const struct detections *found,
-                   const struct labelled_box labels[MOST_BOXES]) {
+void precision_add(struct guesses *guesses, const struct detections *found,
+                   const struct labelled_box labels[MOST_BOXES], struct class_score *by_class) {
     int label_count = labelled_box_count(labels);
     for (int i = 0; i < label_count; i++)
-        precision->scores[(int64_t)labels[i].class_index].labels++;
+        by_class[(int64_t)labels[i].class_index].count++;
 
     bool taken[MOST_BOXES] = {false};
     for (int i = 0; i < found->count; i++) {
         const struct detection *detection = &found->items[i];
         int label = nearest_label(detection, labels, label_count);
-        precision->guesses[precision->guess_count++] =
+        guesses->items[guesses->count++] =
             (struct guess){detection->probability, (unsigned)detection->class_index & INT32_MAX,
                            label >= 0 && !taken[label]};
         if (label >= 0)
@@ -103,28 +63,15 @@ static double sum_precisions(const struct guess *guesses, int64_t count) {
     return sum;
 }
 
-void precision_finish(struct precision *precision) {
-    struct guess *guesses = precision->guesses;
-    qsort(guesses, (size_t)precision->guess_count, sizeof *guesses, compare_guesses);
-    for (int64_t first = 0, end = 0; first < precision->guess_count; first = end) {
-        while (end < precision->guess_count &&
-               guesses[end].class_index == guesses[first].class_index)
+void precision_finish(struct guesses *guesses, struct class_score *by_class, int64_t classes) {
+    qsort(guesses->items, (size_t)guesses->count, sizeof *guesses->items, compare_guesses);
+    for (int64_t class_index = 0, end = 0; class_index < classes; class_index++) {
+        int64_t first = end;
+        while (end < guesses->count && guesses->items[end].class_index == class_index)
             end++;
-        struct class_precision *score = &precision->scores[guesses[first].class_index];
-        if (score->labels > 0)
-            score->average = sum_precisions(guesses + first, end - first) / (double)score->labels;
+        struct class_score *score = &by_class[class_index];
+        score->auc = score->count > 0
+                         ? sum_precisions(guesses->items + first, end - first) / score->count
+                         : NAN;
     }
-}
-
-struct class_precision precision_of(const struct precision *precision, int64_t class_index) {
-    return precision->scores[class_index];
-}
-
-double precision_mean(const struct precision *precision) {
-    double sum = 0, labelled = 0;
-    for (int64_t index = 0; index < precision->classes; index++) {
-        sum += precision->scores[index].average;
-        labelled += precision->scores[index].labels > 0;
-    }
-    return labelled > 0 ? sum / labelled : NAN;
 }

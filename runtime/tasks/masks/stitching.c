@@ -8,15 +8,15 @@
 #include "data/pictures/picture.h"
 #include "data/sources/source.h"
 #include "tasks/masks/masks.h"
-#include "tasks/picture_files.h"
-#include "tasks/prediction_table.h"
+#include "tasks/scores.h"
+#include "tasks/task.h"
 
 struct stitching {
     int64_t classes;
     struct spill canvas; // a class for each pixel of each of a step's examples, if one is written
     uint16_t *line;
-    int64_t *pixels; // [example][class]
-    double *shares;  // of each class in the current example
+    double *shares;   // of each class in the current example
+    int64_t pixels[]; // [example][class]; the two arrays above follow it
 };
 
 // One channel is a yes or no.
@@ -41,19 +41,19 @@ static int64_t canvas_bytes(const struct order *order) {
                          sizeof(uint16_t));
 }
 
-static int64_t line_bytes(const struct model *model, const struct order *order) {
-    return size_multiply(size_max(order->dataset->summary.widest, model_output(model)->shape.width),
-                         sizeof(uint16_t));
+static int64_t state_bytes(const struct model *model, const struct order *order) {
+    int64_t counts = size_multiply(order_most_examples(order) + 1, count_classes(model));
+    int64_t width = size_max(order->dataset->summary.widest, model_output(model)->shape.width);
+    return size_add(size_multiply(width, sizeof(uint16_t)), size_multiply(counts, sizeof(int64_t)));
 }
 
 int64_t stitching_bytes(const struct model *model, const struct order *order,
                         const struct settings *settings) {
-    int64_t counts = size_multiply(order_most_examples(order) + 1, count_classes(model));
-    int64_t bytes = size_add(line_bytes(model, order), size_multiply(counts, sizeof(int64_t)));
     if (!writes_pictures(settings))
-        return bytes;
-    return size_add(bytes, spill_resident_bytes(canvas_bytes(order)) +
-                               picture_writer_bytes(order->dataset->summary.widest));
+        return state_bytes(model, order);
+    return size_add(state_bytes(model, order),
+                    spill_resident_bytes(canvas_bytes(order)) +
+                        picture_writer_bytes(order->dataset->summary.widest));
 }
 
 tly_status stitching_begin(struct predictions *predictions) {
@@ -62,26 +62,20 @@ tly_status stitching_begin(struct predictions *predictions) {
     int64_t classes = count_classes(model);
     if (model->mask_classes && model->mask_classes->count < classes)
         return FAIL(TLY_INVALID, "--mask-values: one output tells two values apart, so name both");
-    struct stitching *stitching = predictions->state = calloc(1, sizeof *stitching);
+    struct stitching *stitching = predictions->state =
+        calloc(1, sizeof *stitching + (size_t)state_bytes(model, order));
     if (!stitching)
         return OUT_OF_MEMORY();
     stitching->classes = classes;
-    stitching->line = malloc((size_t)line_bytes(model, order));
-    stitching->pixels = calloc((size_t)(order_most_examples(order) * classes), sizeof(int64_t));
-    stitching->shares = calloc((size_t)classes, sizeof(double));
-    if (!stitching->line || !stitching->pixels || !stitching->shares)
-        return OUT_OF_MEMORY();
+    stitching->shares = (double *)(stitching->pixels + order_most_examples(order) * classes);
+    stitching->line = (uint16_t *)(stitching->shares + classes);
     return writes_pictures(predictions->settings)
                ? spill_open(canvas_bytes(order), &stitching->canvas)
                : TLY_OK;
 }
 
 void stitching_free(struct predictions *predictions) {
-    struct stitching *stitching = predictions->state;
-    spill_close(&stitching->canvas);
-    free(stitching->line);
-    free(stitching->pixels);
-    free(stitching->shares);
+    spill_close(&((struct stitching *)predictions->state)->canvas);
 }
 
 static struct pair picture_size(const struct example *example) {
@@ -94,7 +88,7 @@ static int64_t canvas_offset(const struct example *example, struct pair place) {
            (int64_t)sizeof(uint16_t);
 }
 
-tly_status stitching_add(void *context, struct pixel_run run) {
+tly_status stitching_add(void *context, struct scored_pixels run) {
     const struct predictions *predictions = context;
     struct stitching *stitching = predictions->state;
     const struct node *output = model_output(run.example->model);
@@ -239,11 +233,10 @@ tly_status stitching_predict(struct predictions *predictions, struct result *res
     json_t *classes = json_array();
     for (int64_t class_index = 0; class_index < stitching->classes; class_index++) {
         double share = stitching->shares[class_index] = (double)pixels[class_index] / (double)total;
+        struct data_name text =
+            name_format("%s (%.1f%%)", name_class(example->model, class_index).text, 100 * share);
         if (share > 0)
-            json_push(&classes, json_name(name_format("%s (%.1f%%)",
-                                                      name_class(example->model, class_index).text,
-                                                      100 * share)
-                                              .text));
+            json_push(&classes, json_name(text.text));
         pixels[class_index] = 0; // for the next step
     }
     result_add_list(
