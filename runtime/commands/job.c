@@ -13,7 +13,7 @@
 // Each rank has its own: run.jsonl.gz becomes run.3.jsonl.gz.
 static struct data_name trace_path(const struct workload *work) {
     const char *path = work->settings.trace, *end = strchr(path, '\0');
-    if (!work->ranks->sum || strncmp(path, "/dev/", 5) == 0 || strncmp(path, "/proc/", 6) == 0)
+    if (!work->ranks->sum || output_is_stream(path))
         return name_format("%s", path);
     if (text_ends_with(path, ".gz"))
         end -= strlen(".gz");

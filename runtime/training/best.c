@@ -17,7 +17,8 @@ static const char *key_of(const struct settings *settings) {
 }
 
 static bool writes_file(const struct workload *work) {
-    return work->settings.keep_best && work->settings.save && ranks_is_first(work->ranks);
+    return work->settings.keep_best && work->settings.save && ranks_is_first(work->ranks) &&
+           !output_is_stream(work->settings.save);
 }
 
 static int64_t epoch_of(const struct best *best, int64_t step) {
@@ -32,6 +33,10 @@ tly_status best_check(const struct workload *work) {
     if (settings->keep_best && !settings->save && !work->borrowed)
         return FAIL(TLY_INVALID,
                     "--keep-best needs --save FILE, beside which it keeps NAME.best.safetensors");
+    if (settings->keep_best && settings->save && output_is_stream(settings->save))
+        console_warn(work->console,
+                     "%s is a pipe or a device, so the best epoch will be named but not saved",
+                     settings->save);
     return writes_file(work)
                ? checkpoint_try_path(checkpoint_best_path(settings->save).text, work->model.graph)
                : TLY_OK;

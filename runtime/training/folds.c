@@ -68,6 +68,13 @@ tly_status folds_begin(struct folds *folds, struct workload *work) {
     if (work->ranks->count > 1)
         return FAIL(TLY_INVALID, "--folds runs in one process, without MPI");
     TRY(saving_choose_name(work));
+    if (settings->save && output_is_stream(settings->save)) {
+        console_warn(work->console, "%s is a pipe or a device, so the folds will not be saved",
+                     settings->save);
+        work->settings.save = NULL;
+        work->settings.save_every = 0;
+        work->settings.no_save = true;
+    }
     if (settings->save)
         folds->name = name_of_run(settings->save);
     folds->settings = *settings;

@@ -155,6 +155,8 @@ static bool holds_another_run(const struct saving *saving) {
 
 static tly_status write_beside(struct saving *saving, int64_t step, bool inexact) {
     const char *path = saving->work->settings.save, *name = basename(path);
+    if (output_is_stream(path))
+        return TLY_OK;
     char beside[PATH_MAX + 16];
     snprintf(beside, sizeof beside, "%.*srescued-%s", (int)(name - path), path, name);
     release_space(saving);

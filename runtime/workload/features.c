@@ -13,9 +13,10 @@
 
 // ---- Which layers
 
+// Darknet's `crop` is random too, as is every layer that moves pixels.
 static bool is_random(const struct node *node) {
     const char *kind = node->operation->kind;
-    return strncmp(kind, "random_", strlen("random_")) == 0 ||
+    return node->operation->map || strncmp(kind, "random_", strlen("random_")) == 0 ||
            strncmp(kind, "drop", strlen("drop")) == 0;
 }
 

@@ -1,5 +1,6 @@
 // The files that a run will write, each checked against those that it reads.
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -107,7 +108,9 @@ static tly_status check_all(struct checker *checker, struct output_file more) {
     const struct output_file files[] = {
         {settings->trace, OUTPUT_TRACE},
         {settings->save, OUTPUT_WEIGHTS},
-        {settings->save && settings->keep_best ? best.text : NULL, OUTPUT_WEIGHTS},
+        {settings->save && settings->keep_best && !output_is_stream(settings->save) ? best.text
+                                                                                    : NULL,
+         OUTPUT_WEIGHTS},
         {settings->report, OUTPUT_PAGE},
         {settings->held_out, OUTPUT_TABLE},
         {settings->predictions, OUTPUT_TABLE},
@@ -130,6 +133,15 @@ tly_status workload_check_outputs(const struct workload *work, struct output_fil
     tly_status status = check_all(&checker, more);
     hash_set_free(&checker.inputs);
     return status;
+}
+
+// /dev/stdout and its like count as streams even while they lead to a regular file.
+bool output_is_stream(const char *path) {
+    struct stat file;
+    if (stat(path, &file) == 0 && !S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode))
+        return true;
+    return strncmp(path, "/proc/", 6) == 0 ||
+           (strncmp(path, "/dev/", 5) == 0 && strncmp(path, "/dev/shm/", 9) != 0);
 }
 
 struct data_name checkpoint_best_path(const char *save) {

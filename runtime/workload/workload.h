@@ -87,6 +87,7 @@ tly_status workload_check_orders(struct workload *work); // after history_arrang
 // outputs.c
 // Refuses to go on if a file that the settings name, or `more`, may not be written.
 tly_status workload_check_outputs(const struct workload *work, struct output_file more);
+bool output_is_stream(const char *path); // a pipe or a device: no file is named after it
 struct data_name checkpoint_best_path(const char *save);
 // Saves as checkpoint_save does, and tells of a file that was kept.
 tly_status workload_save(const struct workload *work, tly_session *session, const char *path,

@@ -57,6 +57,16 @@ static void the_best_epoch_is_never_lost_or_mistaken_in_resuming(void **state) {
     sh("cmp c.best.safetensors b.best.earlier-1.safetensors");
 }
 
+static void no_file_is_named_after_a_pipe(void **state) {
+    (void)state;
+    sh("mkfifo pipe && { timeout 60 cat pipe >piped.safetensors & } && \"$TENSORTALLY\" " TRAIN
+       "--validation 0.25 --keep-best accuracy --save pipe 2>notes && wait");
+    sh("grep -q 'named but not saved' notes && grep -q 'The best epoch was 1' notes");
+    tensortally(0, "eval small.net --data two --weights piped.safetensors");
+    assert_contains(tensortally(0, TRAIN "--folds 2 --save pipe").errors, "will not be saved");
+    sh("! ls pipe.*");
+}
+
 static void convert_keeps_tuned_weights_and_edited_lines(void **state) {
     (void)state;
     tensortally(0, TRAIN "--save model.safetensors");
@@ -192,6 +202,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(another_runs_checkpoints_are_kept_and_its_own_are_replaced),
         cmocka_unit_test(the_best_epoch_is_never_lost_or_mistaken_in_resuming),
+        cmocka_unit_test(no_file_is_named_after_a_pipe),
         cmocka_unit_test(convert_keeps_tuned_weights_and_edited_lines),
         cmocka_unit_test(only_our_file_of_the_same_kind_is_replaced),
         cmocka_unit_test(what_the_run_reads_is_never_replaced),

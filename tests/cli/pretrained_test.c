@@ -48,6 +48,8 @@ static void frozen_layers_run_once_with_the_same_result(void **state) {
                      18 * 8 * sizeof(float));
     assert_contains(tensortally(0, "plan %s", run).output, "run once for each picture");
     assert_null(strstr(tensortally(0, "plan %s --augment random_flip", run).output, "run once"));
+    const char *cropped = tensortally(0, "plan %s --augment 'crop 12 flip=yes'", run).output;
+    assert_null(strstr(cropped, "run once"));
     assert_cache_changes_nothing(
         "train old.net --init old.safetensors --data pictures --eval slides --epochs 2 "
         "--head new --freeze encoder");
