@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "base/arithmetic.h"
-#include "base/array.h"
 #include "base/failure.h"
 #include "base/machine.h"
 #include "commands/page.h"
@@ -19,6 +18,9 @@
 enum { MOST_LAYERS_TO_FIT_ALL = 50, MOST_LAYERS_TO_CHANGE = 1000, MOST_PLANNERS = 4 };
 
 enum { FIRST_WITH_BUDGET = POLICY_LEAN + 1 }; // among the trials: it follows the policies
+
+// Three batches in two precisions, and SGD; each in two modes, under the policies and the budget.
+enum { MOST_TRIALS = (3 * 2 + 1) * 2 * (FIRST_WITH_BUDGET + 1) };
 
 // One scene to plan, and its part of the page once that is done.
 struct trial {
@@ -35,7 +37,8 @@ struct trial {
 struct comparison {
     const struct session_settings *given;
     bool trains;
-    ARRAY(struct trial) trials;
+    struct trial *trials;
+    size_t trial_count;
     atomic_size_t next_trial;
     int64_t budget; // the one that was given, or else chosen
 };
@@ -118,7 +121,7 @@ static int64_t round_budget(int64_t bytes, int64_t margin) {
 // A third of what comes and goes under `lean`, or two if that adds over half to the arithmetic.
 // A model that fits neither gets a little more than the smallest budget that works.
 static tly_status choose_budget(struct comparison *comparison) {
-    struct trial *trial = &comparison->trials.items[FIRST_WITH_BUDGET];
+    struct trial *trial = &comparison->trials[FIRST_WITH_BUDGET];
     struct footprint lean;
     TRY(try_planning(trial->scenario, POLICY_LEAN, BOUNDLESS, &lean));
     int64_t passing = lean.arena_bytes - lean.peak_by_category[CATEGORY_WEIGHT] -
@@ -139,8 +142,8 @@ static tly_status choose_budget(struct comparison *comparison) {
 
 static void *run_trials(void *context) {
     struct comparison *comparison = context;
-    for (size_t index; (index = comparison->next_trial++) < comparison->trials.count;) {
-        struct trial *trial = &comparison->trials.items[index];
+    for (size_t index; (index = comparison->next_trial++) < comparison->trial_count;) {
+        struct trial *trial = &comparison->trials[index];
         if (!trial->text)
             trial->failure = failure_keep(run_trial(comparison, trial));
     }
@@ -157,8 +160,8 @@ static tly_status add_scenes(void *context, FILE *page) {
     run_trials(comparison);
     while (started > 0)
         pthread_join(threads[--started], NULL);
-    for (size_t index = 0; index < comparison->trials.count; index++) {
-        const struct trial *trial = &comparison->trials.items[index];
+    for (size_t index = 0; index < comparison->trial_count; index++) {
+        const struct trial *trial = &comparison->trials[index];
         if (trial->failure.status == TLY_OK)
             fwrite(trial->text, 1, trial->size, page);
         else if (!trial->is_change)
@@ -168,22 +171,19 @@ static tly_status add_scenes(void *context, FILE *page) {
 }
 
 // Every policy and then the budget, in training and then in inference.
-static tly_status add_trials(struct comparison *comparison, struct scenario scenario,
-                             bool with_budget) {
-    struct trial trial = {scenario, .is_change = comparison->trials.count > 0};
+static void add_trials(struct comparison *comparison, struct scenario scenario, bool with_budget) {
+    struct trial trial = {scenario, .is_change = comparison->trial_count > 0};
     for (int infers = !comparison->trains; infers <= !scenario.with_sgd; infers++) {
         trial.scenario.settings.mode = infers ? TLY_INFER : TLY_TRAIN;
         for (int rule = 0; rule < FIRST_WITH_BUDGET + with_budget; rule++) {
             trial.has_budget = rule == FIRST_WITH_BUDGET;
             trial.scenario.settings.session.policy = trial.has_budget ? POLICY_LEAN : rule;
-            if (!ARRAY_PUSH(&comparison->trials, trial))
-                return OUT_OF_MEMORY();
+            comparison->trials[comparison->trial_count++] = trial;
         }
     }
-    return TLY_OK;
 }
 
-static tly_status add_changes(struct comparison *comparison, const struct scenario *given) {
+static void add_changes(struct comparison *comparison, const struct scenario *given) {
     int64_t rows = order_largest_step(&given->data->loading.orders[0]);
     int64_t batches[] = {rows, rows / 2, size_multiply(rows, 2)};
     int own = given->settings.session.precision;
@@ -199,14 +199,13 @@ static tly_status add_changes(struct comparison *comparison, const struct scenar
             changed.settings.session.precision = precisions[precision];
             bool is_one_saving = batch == 0 || (precision == 0 && changed.batch < rows);
             if (changed.batch > 0)
-                TRY(add_trials(comparison, changed, is_one_saving ? fits_some : fits_all));
+                add_trials(comparison, changed, is_one_saving ? fits_some : fits_all);
         }
     // Last, since of two changes that gain the same the page advises the earlier.
     changed = *given;
     changed.with_sgd = true;
-    return given->model->graph->optimizer.kind == OPTIMIZER_SGD
-               ? TLY_OK
-               : add_trials(comparison, changed, fits_some);
+    if (given->model->graph->optimizer.kind != OPTIMIZER_SGD)
+        add_trials(comparison, changed, fits_some);
 }
 
 // A model that cannot be trained still has inference to show.
@@ -220,14 +219,14 @@ static tly_status compare(struct comparison *comparison, struct scenario scenari
                      tly_error());
     else
         TRY(status);
-    TRY(add_trials(comparison, scenario, true));
+    add_trials(comparison, scenario, true);
     if (scenario.model->graph->node_count > MOST_LAYERS_TO_CHANGE)
         console_note(console, "With over %d layers, the page offers no changes to try.",
                      MOST_LAYERS_TO_CHANGE);
     else
-        TRY(add_changes(comparison, &scenario));
+        add_changes(comparison, &scenario);
     if (comparison->budget) // the page tells how low it could go
-        comparison->trials.items[FIRST_WITH_BUDGET].finds_smallest = true;
+        comparison->trials[FIRST_WITH_BUDGET].finds_smallest = true;
     else
         TRY(choose_budget(comparison));
     return report_save(add_scenes, comparison, &scenario.settings);
@@ -243,9 +242,11 @@ tly_status report_model(struct job *job) {
     if (session->precision == NOT_GIVEN)
         session->precision = PRECISION_F32;
     struct comparison comparison = {session, .budget = session->budget};
+    if (!(comparison.trials = calloc(MOST_TRIALS, sizeof *comparison.trials)))
+        return OUT_OF_MEMORY();
     tly_status status = compare(&comparison, scenario, job->work.console);
-    for (size_t index = 0; index < comparison.trials.count; index++)
-        free(comparison.trials.items[index].text);
-    free(comparison.trials.items);
+    for (size_t index = 0; index < comparison.trial_count; index++)
+        free(comparison.trials[index].text);
+    free(comparison.trials);
     return status;
 }

@@ -11,9 +11,9 @@
             ".globl " #symbol "\n.hidden " #symbol "\n" #symbol ":\n" \
             ".irp file, " files "\n"                                  \
             ".incbin \"trace/report/page/\\file\"\n"                  \
-            ".endr\n.byte 0\n.popsection");                           \
-    extern const char symbol[]
+            ".endr\n.byte 0\n.popsection")
 
+extern const char page_style[], page_body[], page_script[];
 EMBED(page_style, "page.css, answer.css, figures.css, phone.css");
 EMBED(page_body, "page.html");
 EMBED(page_script, "elements.js, numbers.js, charts.js, scene.js, values.js, choices.js, "
