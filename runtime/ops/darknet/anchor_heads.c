@@ -29,16 +29,13 @@ static void forward(const struct call *call) {
     for_each_pixel(call, activate_pixel);
 }
 
-static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
-    static const struct stage both[] = {
-        {"forward", 0, INPUT, OUTPUT, .overwrites = INPUT, .run = forward},
-        // It cannot run, but it says what training would hold.
-        {"input gradient", BACKWARD, OUTPUT, INPUT_GRADIENT,
-         .why = "needs its output to compare with the labelled boxes"},
-    };
-    return LIST_STAGES(stages, &both[0], &both[1]);
-}
+static const struct stage stages[] = {
+    {"forward", 0, INPUT, OUTPUT, .overwrites = INPUT, .run = forward},
+    // It cannot run, but it says what training would hold.
+    {"input gradient", BACKWARD, OUTPUT, INPUT_GRADIENT,
+     .why = "needs its output to compare with the labelled boxes"},
+    {0},
+};
 
 static tly_status configure(struct node *node) {
     const struct anchor_head *head = node->settings;
@@ -70,6 +67,6 @@ static const struct attribute attributes[] = {
 #define HEAD(name, keys)                                                                       \
     .kind = (name), .flags = IS_HEAD | SQUASHES, .least_inputs = 1, .most_inputs = 1,          \
     .attributes = (keys), .settings_size = sizeof(struct anchor_head), .configure = configure, \
-    .stages = list
+    .stages = table_stages, .stage_table = stages
 const struct operation region_operation = {HEAD("region", attributes)};
 const struct operation yolo_operation = {HEAD("yolo", attributes + 1)};

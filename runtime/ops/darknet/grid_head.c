@@ -180,20 +180,13 @@ static void backward_row(const struct call *call, int64_t row) {
     row_loss(call, row, input_gradient_row(call, row));
 }
 
-static void backward(const struct call *call) {
-    for_each_row(call, backward_row);
-}
-
-static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
-    static const struct stage both[] = {
-        {"forward", 0, INPUT | FED, OUTPUT, .run = forward},
-        {"input gradient", BACKWARD, INPUT | FED, INPUT_GRADIENT,
-         .why = "needs the predictions and the labelled boxes to compute their difference",
-         .run = backward},
-    };
-    return LIST_STAGES(stages, &both[0], &both[1]);
-}
+static const struct stage stages[] = {
+    {"forward", 0, INPUT | FED, OUTPUT, .run = forward},
+    {"input gradient", BACKWARD, INPUT | FED, INPUT_GRADIENT,
+     .why = "needs the predictions and the labelled boxes to compute their difference",
+     .run_row = backward_row},
+    {0},
+};
 
 static tly_status check_labels(const struct node *node, const void *fed, int64_t values) {
     for (int64_t row = 0; row < values / node->extras.label_count; row++) {
@@ -219,6 +212,6 @@ static tly_status configure(struct node *node) {
 }
 
 const struct operation detection_loss = {.configure = configure,
-                                         .stages = list,
+                                         .stage_table = stages,
                                          .check_labels = check_labels,
                                          .example_loss = example_loss};

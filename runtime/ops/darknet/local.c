@@ -126,22 +126,18 @@ static struct cost cost(const struct call *call) {
     return (struct cost){flops, each * (double)pixel_count(node)};
 }
 
-static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
-    static const struct stage all[] = {
-        {"forward", 0, INPUT | WEIGHTS, OUTPUT, .run = forward, .workspace = workspace,
-         .cost = cost},
-        {"input gradient", BACKWARD, OUTPUT_GRADIENT | WEIGHTS, INPUT_GRADIENT,
-         .run = input_gradient, .workspace = workspace, .cost = cost},
-        {"bias gradient", BACKWARD, OUTPUT_GRADIENT, WEIGHT_GRADIENT, .parameters = 1 << BIAS,
-         .run = bias_gradient},
-        {"weight gradient", BACKWARD, INPUT | OUTPUT_GRADIENT, WEIGHT_GRADIENT,
-         .parameters = 1 << WEIGHT, .sliced = true,
-         .why = "needs its input to compute the weight gradient", .run = weight_gradient,
-         .workspace = workspace, .cost = cost},
-    };
-    return LIST_STAGES(stages, &all[0], &all[1], &all[2], &all[3]);
-}
+static const struct stage stages[] = {
+    {"forward", 0, INPUT | WEIGHTS, OUTPUT, .run = forward, .workspace = workspace, .cost = cost},
+    {"input gradient", BACKWARD, OUTPUT_GRADIENT | WEIGHTS, INPUT_GRADIENT, .run = input_gradient,
+     .workspace = workspace, .cost = cost},
+    {"bias gradient", BACKWARD, OUTPUT_GRADIENT, WEIGHT_GRADIENT, .parameters = 1 << BIAS,
+     .run = bias_gradient},
+    {"weight gradient", BACKWARD, INPUT | OUTPUT_GRADIENT, WEIGHT_GRADIENT,
+     .parameters = 1 << WEIGHT, .sliced = true,
+     .why = "needs its input to compute the weight gradient", .run = weight_gradient,
+     .workspace = workspace, .cost = cost},
+    {0},
+};
 
 static void describe_parameters(struct node *node) {
     const struct settings *local = node->settings;
@@ -193,4 +189,5 @@ static const struct attribute attributes[] = {
     {0},
 };
 
-const struct operation local_operation = {ONE_INPUT("local", attributes, configure, list)};
+const struct operation local_operation = {ONE_INPUT("local", attributes, configure, table_stages),
+                                          .stage_table = stages};

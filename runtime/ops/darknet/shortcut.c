@@ -47,22 +47,12 @@ static void backward_row(const struct call *call, int64_t row) {
         blend(call->node, gradient, input, 1, from, 0, factor);
 }
 
-static void forward(const struct call *call) {
-    for_each_row(call, forward_row);
-}
-
-static void backward(const struct call *call) {
-    for_each_row(call, backward_row);
-}
-
-static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
-    static const struct stage both[] = {
-        {"forward", .reads = INPUT, .writes = OUTPUT, .run = forward},
-        {"input gradient", BACKWARD | EACH_INPUT, OUTPUT_GRADIENT, INPUT_GRADIENT, .run = backward},
-    };
-    return LIST_STAGES(stages, &both[0], &both[1]);
-}
+static const struct stage stages[] = {
+    {"forward", .reads = INPUT, .writes = OUTPUT, .run_row = forward_row},
+    {"input gradient", BACKWARD | EACH_INPUT, OUTPUT_GRADIENT, INPUT_GRADIENT,
+     .run_row = backward_row},
+    {0},
+};
 
 static tly_status configure(struct node *node) {
     struct shape first = node->input_shapes[0], second = node->input_shapes[1];
@@ -87,5 +77,6 @@ const struct operation shortcut_operation = {
     .attributes = attributes,
     .settings_size = sizeof(struct settings),
     .configure = configure,
-    .stages = list,
+    .stages = table_stages,
+    .stage_table = stages,
 };
