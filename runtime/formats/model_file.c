@@ -18,13 +18,13 @@ void line_append(struct line_text *line, const char *before, const char *value) 
     snprintf(line->text + used, sizeof line->text - used, "%s%s", before, value);
 }
 
-struct reading {
+struct net_file {
     tly_graph *graph;
     int setting_lines[SETTING_COUNT];
 };
 
 static tly_status read_line(void *context, char *line, int number) {
-    struct reading *reading = context;
+    struct net_file *reading = context;
     line[strcspn(line, "#")] = '\0';
     for (char *space = line; (space = strstr(space, "\xC2\xA0"));) // as pasted from a web page
         space[0] = space[1] = ' ';
@@ -77,7 +77,7 @@ static tly_status read_model(tly_graph *graph, const char *path, struct model_re
         return onnx_read_network(graph, request);
     TRY(text_ends_with(path, ".cfg") ? darknet_read_network(graph)
                                      : text_read_lines(path, MOST_MODEL_BYTES, read_line,
-                                                       &(struct reading){.graph = graph}));
+                                                       &(struct net_file){.graph = graph}));
     if (graph->node_count == 0)
         return FAIL(TLY_INVALID,
                     "%s: there are no layers: a model begins with a line such as 'input 28x28x1'",

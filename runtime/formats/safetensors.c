@@ -188,7 +188,7 @@ static int compare_places(const void *first, const void *second) {
 }
 
 static tly_status check_packing(struct safetensors *file, int64_t data_start, int64_t size) {
-    if (file->tensors)
+    if (file->tensor_count > 0)
         qsort(file->tensors, (size_t)file->tensor_count, sizeof *file->tensors, compare_places);
     int64_t end = data_start;
     for (int64_t index = 0; index < file->tensor_count; index++) {

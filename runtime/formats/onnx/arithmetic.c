@@ -95,7 +95,7 @@ static const struct value *with_constant(const struct value *value, const struct
             value, (struct function){FUNCTION_SCALE, adds ? 1 : number, adds ? number : 0});
     }
     constant = value_raise(constant, value->view.rank);
-    struct layout layout = layout_along(value, long_axes(constant));
+    struct axis_map layout = layout_along(value, long_axes(constant));
     return layout_place(by_channel(layout_arrange(value, layout), constant, how), &value->view,
                         layout);
 }
@@ -104,7 +104,7 @@ static const struct value *with_constant(const struct value *value, const struct
 
 // `multiply` repeats a side of 1 by itself, but not part of a side.
 static const struct value *fit_factor(const struct value *value, const struct view *whole,
-                                      struct layout layout) {
+                                      struct axis_map layout) {
     struct view wanted = value->view;
     for (int axis = 0; axis < whole->rank; axis++)
         for (int other = 0; other < whole->rank; other++)
@@ -118,7 +118,7 @@ static const struct value *with_layer(const struct value *left, const struct val
                                       bool adds) {
     struct view whole = shape_broadcast(left->view, &right->view);
     const struct value *values[] = {value_raise(left, whole.rank), value_raise(right, whole.rank)};
-    struct layout layout =
+    struct axis_map layout =
         layout_natural(values[view_count(&right->view) > view_count(&left->view)]);
     struct draft *inputs[2];
     for (int index = 0; index < 2; index++) {
@@ -146,7 +146,7 @@ static const struct value *add_or_multiply(enum arithmetic how, const struct val
 static const char only_drops[] = "noise is supported only for dropping whole images or channels";
 
 static const struct value *drop(const struct value *value, const struct value *mask) {
-    struct layout layout = layout_natural(value);
+    struct axis_map layout = layout_natural(value);
     enum side last = view_count(&mask->view) > importer->batch ? SIDE_CHANNELS : SIDE_BATCH;
     bool fits = mask->view.rank == value->view.rank && fabs(mask->kept * mask->gain - 1) < 1e-4;
     for (int axis = 0; fits && axis < value->view.rank; axis++)
@@ -207,7 +207,7 @@ const struct value *value_combine(enum arithmetic how, const struct value *left,
 }
 
 static const struct value *binary(void) {
-    enum arithmetic how = importer->row->variant;
+    enum arithmetic how = (enum arithmetic)importer->row->variant;
     if (how == MODULO && given_integer("fmod", 0))
         how = REMAINDER;
     if (importer->node->input_count != 2)
@@ -221,7 +221,7 @@ static const struct value *binary(void) {
 static const struct value *variadic(void) {
     const struct value *result = operand(0);
     for (int index = 1; index < importer->node->input_count; index++)
-        result = value_combine(importer->row->variant, result, operand(index));
+        result = value_combine((enum arithmetic)importer->row->variant, result, operand(index));
     return result;
 }
 

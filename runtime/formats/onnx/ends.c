@@ -57,9 +57,9 @@ static bool takes_channels_last(const struct onnx_tensor *input) {
 
 static void translate_at_batch(const struct onnx_tensor *port, int64_t batch) {
     struct pair size = importer->request.size;
-    struct layout layout = layout_listed(port->rank);
+    struct axis_map layout = layout_listed(port->rank);
     if (port->rank == 4 && takes_channels_last(port))
-        layout = (struct layout){{SIDE_BATCH, SIDE_ROWS, SIDE_COLUMNS, SIDE_CHANNELS}};
+        layout = (struct axis_map){{SIDE_BATCH, SIDE_ROWS, SIDE_COLUMNS, SIDE_CHANNELS}};
     const int64_t if_free[SIDE_COUNT] = {batch, 0, size.height, size.width};
     int64_t sides[SIDE_COUNT] = {1, 1, 1, 1};
     struct view shape = {.rank = port->rank};
@@ -188,7 +188,7 @@ static struct end end_at(const char *name) {
         if (value->view.rank < 2 || value->view.shape[0] != importer->batch)
             value = value_reshape(
                 value, 2, (int64_t[]){importer->batch, view_count(&value->view) / importer->batch});
-        struct layout layout = layout_natural(value);
+        struct axis_map layout = layout_natural(value);
         const struct value *natural =
             layout_place(layout_arrange(value, layout), &value->view, layout);
         if (!is_in_some_order(natural))

@@ -120,14 +120,14 @@ static double draft_at(const struct draft *draft, const struct draft *source,
     return y;
 }
 
-struct candidate {
+struct function_match {
     const struct draft *draft, *source;
     struct function function;
     double tolerance;
     int samples_left;
 };
 
-static bool agrees_at(struct candidate *candidate, struct sample *sample) {
+static bool agrees_at(struct function_match *candidate, struct sample *sample) {
     double wanted = function_at(candidate->function, sample->x);
     double error = fabs(draft_at(candidate->draft, candidate->source, sample) - wanted);
     return candidate->samples_left-- > 0 &&
@@ -136,7 +136,8 @@ static bool agrees_at(struct candidate *candidate, struct sample *sample) {
 
 // A step or a spike can hide between two samples, but only where some piece changes its branch.
 // So each such place is closed in on from both sides.
-static bool agrees_between(struct candidate *candidate, struct sample low, struct sample high) {
+static bool agrees_between(struct function_match *candidate, struct sample low,
+                           struct sample high) {
     struct sample middle = {.x = (low.x + high.x) / 2};
     if (low.branches == high.branches || high.x - low.x < 1e-7 * fmax(fabs(middle.x), 1))
         return true;
@@ -147,8 +148,8 @@ static bool agrees_between(struct candidate *candidate, struct sample low, struc
 // The tolerance is for the rounding of constants. GELU's two forms are further apart than either.
 static bool computes(const struct draft *draft, const struct draft *source,
                      struct function function) {
-    struct candidate candidate = {draft, source, function, importer->read_halves ? 1e-4 : 1e-5,
-                                  4096};
+    struct function_match candidate = {draft, source, function, importer->read_halves ? 1e-4 : 1e-5,
+                                       4096};
     struct sample before = {0};
     for (int step = -80; step <= 80; step++) {
         double distance = abs(step) <= 56 ? abs(step) / 7.0 : exp2(abs(step) - 53);

@@ -109,7 +109,7 @@ struct symbol {
 
 struct importer {
     struct wire wire;
-    struct bytes file;
+    struct wire_span file;
     struct onnx_model model;
     struct model_request request;
     struct map symbols, layer_names;
@@ -216,20 +216,20 @@ bool value_covers_layer(const struct value *value);
 
 // Which axis of a layer's output each of a value's axes is, or is part of.
 enum side { SIDE_BATCH, SIDE_CHANNELS, SIDE_ROWS, SIDE_COLUMNS, SIDE_COUNT };
-struct layout {
+struct axis_map {
     enum side of[MOST_RANK];
 };
-struct layout layout_listed(int rank); // batch, channels, then rows and columns
+struct axis_map layout_listed(int rank); // batch, channels, then rows and columns
 // The layout in which the value already lies, as nearly as can be.
-struct layout layout_natural(const struct value *value);
+struct axis_map layout_natural(const struct value *value);
 // The natural layout, changed so that exactly those axes, if any, are the channels.
-struct layout layout_along(const struct value *value, unsigned axes);
+struct axis_map layout_along(const struct value *value, unsigned axes);
 // A layer whose output holds the value in that layout. It is a new one only if values must move.
-struct draft *layout_arrange(const struct value *value, struct layout layout);
+struct draft *layout_arrange(const struct value *value, struct axis_map layout);
 // The reverse: the value of that shape which the layer's output holds in that layout.
-struct value *layout_place(struct draft *draft, const struct view *shape, struct layout layout);
+struct value *layout_place(struct draft *draft, const struct view *shape, struct axis_map layout);
 // Both: adds a layer that reads the value in that layout, and keeps its shape.
-struct value *value_layer(const struct value *value, struct layout layout, const char *line);
+struct value *value_layer(const struct value *value, struct axis_map layout, const char *line);
 // Whether it lists all of its layer's values, image by image, with the channels first or last.
 bool value_is_in_order(const struct value *value, bool channels_last);
 // The value as one that covers a layer, for work that treats all values alike.

@@ -26,14 +26,14 @@ bool value_is_in_order(const struct value *value, bool channels_last) {
 
 // ---- Layouts ----
 
-struct layout layout_listed(int rank) {
-    struct layout layout = {{SIDE_BATCH, SIDE_CHANNELS}};
+struct axis_map layout_listed(int rank) {
+    struct axis_map layout = {{SIDE_BATCH, SIDE_CHANNELS}};
     for (int axis = 2; axis < rank; axis++)
         layout.of[axis] = axis < rank - 1 ? SIDE_ROWS : SIDE_COLUMNS;
     return layout;
 }
 
-static bool find_natural(const struct value *value, struct layout *layout) {
+static bool find_natural(const struct value *value, struct axis_map *layout) {
     const struct view *view = &value->view;
     struct cut cut;
     bool mixes = false, cuts = value->kind == VALUE_COMPUTED && view_cut(view, &cut);
@@ -61,14 +61,14 @@ static bool find_natural(const struct value *value, struct layout *layout) {
     return cuts;
 }
 
-struct layout layout_natural(const struct value *value) {
-    struct layout layout = {0};
+struct axis_map layout_natural(const struct value *value) {
+    struct axis_map layout = {0};
     find_natural(value, &layout);
     return layout;
 }
 
-struct layout layout_along(const struct value *value, unsigned axes) {
-    struct layout layout = layout_natural(value);
+struct axis_map layout_along(const struct value *value, unsigned axes) {
+    struct axis_map layout = layout_natural(value);
     for (int axis = 0; axes && axis < value->view.rank; axis++)
         if (axes >> axis & 1 && layout.of[axis] == SIDE_BATCH)
             refuse_node("it mixes the images of a batch");
@@ -80,7 +80,7 @@ struct layout layout_along(const struct value *value, unsigned axes) {
 }
 
 // The axes in the order of their sides.
-static void sort_axes(int rank, struct layout layout, int order[MOST_RANK]) {
+static void sort_axes(int rank, struct axis_map layout, int order[MOST_RANK]) {
     for (enum side side = 0; side < SIDE_COUNT; side++)
         for (int axis = 0; axis < rank; axis++)
             if (layout.of[axis] == side)
@@ -96,7 +96,7 @@ static struct draft *rearrange(const struct value *value, const int64_t extents[
     return draft_rearranged(value->draft, view, shape);
 }
 
-struct draft *layout_arrange(const struct value *value, struct layout layout) {
+struct draft *layout_arrange(const struct value *value, struct axis_map layout) {
     int order[MOST_RANK];
     int64_t extents[SIDE_COUNT] = {1, 1, 1, 1};
     if (value->kind != VALUE_COMPUTED)
@@ -107,7 +107,7 @@ struct draft *layout_arrange(const struct value *value, struct layout layout) {
     return rearrange(value_transpose(value, order), extents);
 }
 
-struct value *layout_place(struct draft *draft, const struct view *shape, struct layout layout) {
+struct value *layout_place(struct draft *draft, const struct view *shape, struct axis_map layout) {
     int order[MOST_RANK], back[MOST_RANK];
     int64_t sorted[MOST_RANK];
     if (view_count(shape) != importer->batch * shape_size(draft->shape))
@@ -123,7 +123,7 @@ struct value *layout_place(struct draft *draft, const struct view *shape, struct
     return value_copy(&value);
 }
 
-struct value *value_layer(const struct value *value, struct layout layout, const char *line) {
+struct value *value_layer(const struct value *value, struct axis_map layout, const char *line) {
     return layout_place(DRAFT(layout_arrange(value, layout), "%s", line), &value->view, layout);
 }
 
@@ -132,7 +132,7 @@ struct value *value_layer(const struct value *value, struct layout layout, const
 // Copies the values so that each axis has one stride. Any view can be taken of the copy.
 static struct value *materialize(const struct value *value) {
     const struct view *view = &value->view;
-    struct layout layout;
+    struct axis_map layout;
     if (value->kind == VALUE_CONSTANT) {
         struct value *copy = constant_copy(value, value->type);
         copy->weight_name = value->weight_name;

@@ -4,19 +4,19 @@
 
 #include "base/error.h"
 
-static void check_limit(struct bytes place, const char *what, int64_t count, int64_t limit) {
+static void check_limit(struct wire_span place, const char *what, int64_t count, int64_t limit) {
     if (count > limit)
         wire_fail(place.wire, FAIL(TLY_INVALID, "%s: %s is past the limit of %lld", place.path,
                                    what, (long long)limit));
 }
 
-static char *copy_text(struct bytes bytes, int64_t length) {
+static char *copy_text(struct wire_span bytes, int64_t length) {
     char *text = REGION_ARRAY(&bytes.wire->region, char, length + 1);
     wire_copy(bytes, 0, length, text);
     return text;
 }
 
-static const char *read_text(struct bytes bytes, int64_t most) {
+static const char *read_text(struct wire_span bytes, int64_t most) {
     check_limit(bytes, "the length of a name or a text", bytes.end - bytes.first, most);
     const char *text = copy_text(bytes, bytes.end - bytes.first);
     if ((int64_t)strlen(text) < bytes.end - bytes.first)
@@ -24,36 +24,36 @@ static const char *read_text(struct bytes bytes, int64_t most) {
     return text;
 }
 
-static const char *name_of(struct bytes message, uint32_t number) {
+static const char *name_of(struct wire_span message, uint32_t number) {
     return read_text(wire_field(message, number).bytes, MOST_ONNX_NAME_BYTES);
 }
 
-static bool says(struct bytes message, uint32_t number, const char *word) {
-    struct bytes bytes = wire_field(message, number).bytes;
+static bool says(struct wire_span message, uint32_t number, const char *word) {
+    struct wire_span bytes = wire_field(message, number).bytes;
     char text[64];
     wire_copy(bytes, 0, size_min(bytes.end - bytes.first, sizeof text), text);
     return bytes.end - bytes.first == (int64_t)strlen(word) &&
            memcmp(text, word, strlen(word)) == 0;
 }
 
-const char *onnx_entry(struct bytes message, uint32_t list, const char *key) {
+const char *onnx_entry(struct wire_span message, uint32_t list, const char *key) {
     for (struct field entry; wire_find(&message, list, &entry);)
         if (says(entry.bytes, ENTRY_KEY, key))
             return read_text(wire_field(entry.bytes, ENTRY_VALUE).bytes, MOST_METADATA_BYTES);
     return NULL;
 }
 
-const char *onnx_metadata(struct bytes model, const char *key) {
+const char *onnx_metadata(struct wire_span model, const char *key) {
     return says(model, MODEL_PRODUCER, ONNX_PRODUCER) ? onnx_entry(model, MODEL_METADATA, key)
                                                       : NULL;
 }
 
 // An array of what `read` makes of each field with that number.
-static void *read_list(struct bytes message, uint32_t number, size_t size,
-                       void (*read)(struct bytes, void *item), int *count) {
+static void *read_list(struct wire_span message, uint32_t number, size_t size,
+                       void (*read)(struct wire_span, void *item), int *count) {
     struct field field;
     *count = 0;
-    for (struct bytes ahead = message; wire_find(&ahead, number, &field);)
+    for (struct wire_span ahead = message; wire_find(&ahead, number, &field);)
         check_limit(message, "the number of nodes, tensors, inputs or outputs", ++*count,
                     MOST_ONNX_ITEMS);
     char *items = region_allocate(&message.wire->region, *count, size);
@@ -64,11 +64,11 @@ static void *read_list(struct bytes message, uint32_t number, size_t size,
 #define READ_LIST(message, number, array, count, read) \
     ((array) = read_list(message, number, sizeof *(array), read, &(count)))
 
-static void read_name(struct bytes bytes, void *name) {
+static void read_name(struct wire_span bytes, void *name) {
     *(const char **)name = read_text(bytes, MOST_ONNX_NAME_BYTES);
 }
 
-static void read_numbers(struct bytes message, struct onnx_attribute *attribute) {
+static void read_numbers(struct wire_span message, struct onnx_attribute *attribute) {
     enum given_kind kind = attribute->kind;
     bool floats = kind == GIVEN_FLOAT || kind == GIVEN_FLOATS;
     struct repeated list = {message, kind + 1, .type = floats ? PB_WT_32BIT : PB_WT_VARINT};
@@ -84,14 +84,14 @@ static void read_numbers(struct bytes message, struct onnx_attribute *attribute)
             stored_number(floats ? STORED_F32 : STORED_I64, &bits);
 }
 
-static void read_attribute(struct bytes message, void *item) {
+static void read_attribute(struct wire_span message, void *item) {
     struct onnx_attribute *attribute = item;
     uint64_t kind = wire_field(message, GIVEN_KIND).bits;
     attribute->name = name_of(message, GIVEN_NAME);
     if (kind < GIVEN_FLOAT || kind > GIVEN_INTEGERS)
         return;
     attribute->kind = (enum given_kind)kind;
-    struct bytes value = attribute->message = wire_field(message, attribute->kind + 1).bytes;
+    struct wire_span value = attribute->message = wire_field(message, attribute->kind + 1).bytes;
     if (kind == GIVEN_TEXT) // it may be any bytes, but no operator that we know takes such
         attribute->text = copy_text(value, size_min(value.end - value.first, 64));
     else if (kind != GIVEN_TENSOR && kind != GIVEN_GRAPH)
@@ -99,7 +99,7 @@ static void read_attribute(struct bytes message, void *item) {
 }
 
 // The module is the last name but one of a list such as "['', 'layer1.bn', 'batch_norm']".
-static const char *module_of(struct bytes node) {
+static const char *module_of(struct wire_span node) {
     const char *next = onnx_entry(node, NODE_METADATA, "pkg.torch.onnx.name_scopes");
     const char *last = NULL, *before = NULL;
     for (; next && (next = strstr(next, ", '")); next += 3) {
@@ -110,11 +110,11 @@ static const char *module_of(struct bytes node) {
                   : NULL;
 }
 
-static bool is_standard(struct bytes message, uint32_t domain) {
+static bool is_standard(struct wire_span message, uint32_t domain) {
     return says(message, domain, "") || says(message, domain, "ai.onnx");
 }
 
-static void read_node(struct bytes message, void *item) {
+static void read_node(struct wire_span message, void *item) {
     struct onnx_node *node = item;
     node->type = name_of(message, NODE_TYPE);
     if (!is_standard(message, NODE_DOMAIN))
@@ -128,7 +128,7 @@ static void read_node(struct bytes message, void *item) {
     node->output = node->output_count > 0 ? node->outputs[0] : "";
 }
 
-void onnx_read_tensor(struct bytes message, void *item) {
+void onnx_read_tensor(struct wire_span message, void *item) {
     struct onnx_tensor *tensor = item;
     *tensor = (struct onnx_tensor){name_of(message, TENSOR_NAME),
                                    (int)(wire_field(message, TENSOR_TYPE).bits & 0xFFFF),
@@ -144,10 +144,10 @@ void onnx_read_tensor(struct bytes message, void *item) {
         onnx_locate_values(message, tensor);
 }
 
-static void read_port(struct bytes message, void *item) {
+static void read_port(struct wire_span message, void *item) {
     struct onnx_tensor *port = item;
-    struct bytes type = wire_field(wire_field(message, PORT_TYPE).bytes, TYPE_TENSOR).bytes;
-    struct bytes shape = wire_field(type, TYPE_SHAPE).bytes;
+    struct wire_span type = wire_field(wire_field(message, PORT_TYPE).bytes, TYPE_TENSOR).bytes;
+    struct wire_span shape = wire_field(type, TYPE_SHAPE).bytes;
     port->name = name_of(message, PORT_NAME);
     port->type = (int)(wire_field(type, TYPE_ELEMENT).bits & 0xFFFF);
     for (struct field side; wire_find(&shape, SHAPE_SIDE, &side);) {
@@ -157,7 +157,7 @@ static void read_port(struct bytes message, void *item) {
     }
 }
 
-struct onnx_graph onnx_read_graph(struct bytes message) {
+struct onnx_graph onnx_read_graph(struct wire_span message) {
     struct onnx_graph graph;
     READ_LIST(message, GRAPH_NODE, graph.nodes, graph.node_count, read_node);
     READ_LIST(message, GRAPH_INITIALIZER, graph.tensors, graph.tensor_count, onnx_read_tensor);
@@ -166,9 +166,9 @@ struct onnx_graph onnx_read_graph(struct bytes message) {
     return graph;
 }
 
-struct onnx_model onnx_read_model(struct bytes message) {
+struct onnx_model onnx_read_model(struct wire_span message) {
     struct field field, graph;
-    struct bytes rest = message;
+    struct wire_span rest = message;
     if (!wire_find(&rest, MODEL_GRAPH, &graph) || wire_find(&rest, MODEL_GRAPH, &field))
         wire_damaged(rest, "the file ends without having held one graph");
     const char *purpose = onnx_entry(message, MODEL_METADATA, "from_torch");

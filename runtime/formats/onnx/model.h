@@ -15,9 +15,9 @@ struct onnx_tensor {
     int64_t shape[MOST_RANK];
     bool trained; // from_torch saw a training step change it
     // The values are in one of three places.
-    double *numbers;    // in memory
-    bool raw;           // or `bytes` is an array
-    struct bytes bytes; // or else `bytes` is a message that lists them
+    double *numbers;        // in memory
+    bool raw;               // or `bytes` is an array
+    struct wire_span bytes; // or else `bytes` is a message that lists them
 };
 
 struct onnx_attribute {
@@ -26,7 +26,7 @@ struct onnx_attribute {
     int64_t count;
     double *numbers;
     const char *text;
-    struct bytes message;     // a tensor or a graph
+    struct wire_span message; // a tensor or a graph
     struct onnx_graph *graph; // once it has been read
     bool was_read;            // by the translator
 };
@@ -56,20 +56,20 @@ struct onnx_model {
     struct onnx_graph graph;
 };
 
-struct onnx_model onnx_read_model(struct bytes message);
-struct onnx_graph onnx_read_graph(struct bytes message);
-void onnx_read_tensor(struct bytes message, void *tensor);
+struct onnx_model onnx_read_model(struct wire_span message);
+struct onnx_graph onnx_read_graph(struct wire_span message);
+void onnx_read_tensor(struct wire_span message, void *tensor);
 // The value of an entry in a list of keys and values, or NULL.
-const char *onnx_entry(struct bytes message, uint32_t list, const char *key);
+const char *onnx_entry(struct wire_span message, uint32_t list, const char *key);
 // A value that `convert` stored in the metadata; NULL in a file from another program.
-const char *onnx_metadata(struct bytes model, const char *key);
+const char *onnx_metadata(struct wire_span model, const char *key);
 
 // ---- tensor.c
 
 bool onnx_is_float(int type);
 bool onnx_is_number(int type);
 // Sets `raw` and `bytes` from a tensor's message, and checks that the values are all there.
-void onnx_locate_values(struct bytes message, struct onnx_tensor *tensor);
+void onnx_locate_values(struct wire_span message, struct onnx_tensor *tensor);
 // Visits each value of a view of the tensor, with its index in the view, in the file's order.
 typedef void number_visitor(void *context, int64_t index, double number);
 void onnx_visit_values(const struct onnx_tensor *tensor, const struct view *view,

@@ -17,7 +17,7 @@ static const struct value *reduce_constant(const struct value *value, int how,
         refuse_node("of constants it is supported on shapes only");
     struct value *result = constant_new(value->type, kept->rank, kept->shape);
     for (int64_t index = 1; index < count; index++)
-        from[0] = number_combine(how, from[0], from[index]);
+        from[0] = number_combine((enum arithmetic)how, from[0], from[index]);
     result->tensor->numbers[0] = from[0];
     return result;
 }
@@ -25,7 +25,7 @@ static const struct value *reduce_constant(const struct value *value, int how,
 // A mean or a maximum over rows and columns is a pool. Any other axes are first made the channels.
 static struct value *pool(const struct value *value, unsigned axes, bool greatest,
                           const struct view *kept) {
-    struct layout layout = layout_natural(value);
+    struct axis_map layout = layout_natural(value);
     unsigned taken = 0, left = 0, picture = 1 << SIDE_ROWS | 1 << SIDE_COLUMNS;
     for (int axis = 0; axis < kept->rank; axis++)
         if (value->view.shape[axis] > 1 || layout.of[axis] == SIDE_BATCH)
@@ -193,7 +193,7 @@ static const struct value *group_norm(void) {
     given_integer("stash_type", 1);
     if (!has_groups && is_group_norm(value))
         return value_moved(value, draft_group_norm(value->draft, view->shape[1]));
-    struct layout layout = layout_listed(view->rank);
+    struct axis_map layout = layout_listed(view->rank);
     int64_t groups = has_groups ? given_integer("num_groups", 0) : view->shape[1];
     struct draft *draft = draft_group_norm(layout_arrange(value, layout), groups);
     // Before opset 21, the weights were those of whole groups.

@@ -189,7 +189,7 @@ const struct value *value_join(const struct value *pieces, int64_t along) {
     }
     if (!computed)
         return join_constants(pieces, &whole, axis);
-    struct layout layout = layout_along(computed, 1U << axis);
+    struct axis_map layout = layout_along(computed, 1U << axis);
     struct draft **inputs = NEW(struct draft *, pieces->item_count);
     for (int index = 0; index < pieces->item_count; index++)
         if (pieces->items[index]->view.shape[axis] > 0)

@@ -71,7 +71,8 @@ static const char *find_external(struct wire *wire, const char *location) {
     return region_format(&wire->region, "%s", found);
 }
 
-static struct bytes locate_external(struct bytes message, int64_t length, const char *name) {
+static struct wire_span locate_external(struct wire_span message, int64_t length,
+                                        const char *name) {
     const char *location = onnx_entry(message, TENSOR_EXTERNAL, "location");
     const char *offset_text = onnx_entry(message, TENSOR_EXTERNAL, "offset");
     const char *length_text = onnx_entry(message, TENSOR_EXTERNAL, "length");
@@ -79,19 +80,19 @@ static struct bytes locate_external(struct bytes message, int64_t length, const 
     if (!location || (offset_text && !text_to_integer(offset_text, &offset)) || offset < 0 ||
         (length_text && !text_to_integer(length_text, &length)) || length < 0)
         wire_damaged(message, "a tensor does not say where its values are");
-    struct bytes file = wire_open(message.wire, find_external(message.wire, location));
+    struct wire_span file = wire_open(message.wire, find_external(message.wire, location));
     if (size_add(offset, length) > file.end)
         wire_fail(file.wire,
                   FAIL(TLY_INVALID, "%s: ends before the values of '%.200s'", file.path, name));
-    return (struct bytes){file.wire, file.path, offset, offset + length};
+    return (struct wire_span){file.wire, file.path, offset, offset + length};
 }
 
-void onnx_locate_values(struct bytes message, struct onnx_tensor *tensor) {
+void onnx_locate_values(struct wire_span message, struct onnx_tensor *tensor) {
     int64_t count = size_product(tensor->rank, tensor->shape), listed = 0;
     int64_t size = count * stored_type_bytes(types[tensor->type].stored);
     bool external = wire_field(message, TENSOR_LOCATION).bits == 1;
-    struct bytes rest = message, raw = external ? locate_external(message, size, tensor->name)
-                                                : wire_field(message, TENSOR_RAW).bytes;
+    struct wire_span rest = message, raw = external ? locate_external(message, size, tensor->name)
+                                                    : wire_field(message, TENSOR_RAW).bytes;
     for (struct field list; wire_find(&rest, types[tensor->type].list, &list);) {
         int64_t length = list.bytes.end - list.bytes.first;
         listed += size_max(length, 1);
@@ -107,21 +108,22 @@ void onnx_locate_values(struct bytes message, struct onnx_tensor *tensor) {
 // ---- Reading ----
 
 // A list can only be read in order.
-struct cursor {
+struct list_cursor {
     struct repeated list;
     int64_t taken; // how many of its values have been read
     uint64_t bits; // the last of those
 };
 
-static double number_at(const struct onnx_tensor *tensor, struct cursor *cursor, int64_t index) {
+static double number_at(const struct onnx_tensor *tensor, struct list_cursor *cursor,
+                        int64_t index) {
     if (tensor->numbers)
         return tensor->numbers[index];
     int64_t width = stored_type_bytes(types[tensor->type].stored);
     if (tensor->raw)
         wire_copy(tensor->bytes, index * width, width, &cursor->bits);
     else if (cursor->taken == 0 || cursor->taken > index + 1)
-        *cursor = (struct cursor){.list = {tensor->bytes, types[tensor->type].list,
-                                           .type = types[tensor->type].listed_as}};
+        *cursor = (struct list_cursor){.list = {tensor->bytes, types[tensor->type].list,
+                                                .type = types[tensor->type].listed_as}};
     for (; !tensor->raw && cursor->taken <= index; cursor->taken++)
         if (!wire_next_number(&cursor->list, &cursor->bits))
             wire_damaged(tensor->bytes, "a tensor has too few values");
@@ -140,7 +142,7 @@ static int by_stride_in_file(const void *left, const void *right) {
 
 void onnx_visit_values(const struct onnx_tensor *tensor, const struct view *view,
                        number_visitor *visit, void *context) {
-    struct cursor cursor = {0};
+    struct list_cursor cursor = {0};
     struct stride strides[MOST_RUNS];
     int64_t source = view->offset, target = 0, count = 1;
     for (int index = view->run_count - 1; index >= 0; index--) {

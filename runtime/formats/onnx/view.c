@@ -82,7 +82,7 @@ static bool append_runs(struct view *view, const struct axis *runs, int count, i
 
 bool view_transpose(struct view *view, const int *order) {
     struct view result = {.rank = view->rank, .offset = view->offset};
-    struct cut cut;
+    struct cut cut = {0};
     if (!view_cut(view, &cut))
         return false;
     for (int axis = 0; axis < view->rank; axis++) {
@@ -97,7 +97,7 @@ bool view_transpose(struct view *view, const int *order) {
 
 bool view_select(struct view *view, int axis, const struct view *chosen) {
     struct view result = *view;
-    struct cut cut;
+    struct cut cut = {0};
     if (!view_cut(view, &cut) || cut.first[axis + 1] - cut.first[axis] > 1)
         return false;
     int64_t stride = view->shape[axis] > 1 ? cut.runs[cut.first[axis]].stride : 0;

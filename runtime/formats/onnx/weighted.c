@@ -16,7 +16,7 @@ static const struct value *linear(const struct value *value, const struct value 
     if (weight->view.shape[1] != depth)
         refuse_node("its weights take %" PRId64 " values, but its input has %" PRId64,
                     weight->view.shape[1], depth);
-    struct layout layout = layout_along(value, 1U << last);
+    struct axis_map layout = layout_along(value, 1U << last);
     bool flat = value->kind == VALUE_COMPUTED && view_count(&shape) == importer->batch * depth;
     struct draft *input = value->draft;
     const char *order = "";
@@ -77,7 +77,7 @@ static bool is_trained(int input) {
 static const struct value *batch_norm(void) {
     const struct value *value = operand(0),
                        *weights[] = {operand(1), operand(2), operand(3), operand(4)};
-    struct layout layout = layout_along(value, 1U << axis_from(1, value->view.rank));
+    struct axis_map layout = layout_along(value, 1U << axis_from(1, value->view.rank));
     given_integer("training_mode", 0);
     if (given_integer("spatial", 1) != 1)
         refuse_node("spatial=0 is not supported");

@@ -1,5 +1,4 @@
 // An ONNX file as a file of weights, under the names and in the shapes that its layers give them.
-
 #include "base/file.h"
 #include "formats/onnx/importer.h"
 #include "ops/file_order.h"

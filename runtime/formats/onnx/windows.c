@@ -2,14 +2,14 @@
 // one-dimensional convolution has, is a picture of one row.
 #include "formats/onnx/importer.h"
 
-static struct draft *picture_of(const struct value *value, struct layout layout) {
+static struct draft *picture_of(const struct value *value, struct axis_map layout) {
     if (value->view.rank != 3 && value->view.rank != 4)
         refuse_node("only one or two dimensions beside batch and channels are supported");
     return layout_arrange(value, layout);
 }
 
 static const struct value *picture_like(const struct value *value, struct draft *draft,
-                                        struct layout layout) {
+                                        struct axis_map layout) {
     const int64_t sides[SIDE_COUNT] = {importer->batch, draft->shape.channels, draft->shape.height,
                                        draft->shape.width};
     struct view shape = value->view;
@@ -26,9 +26,11 @@ struct window_axis {
     int64_t extra; // of a transposed convolution's output
 };
 
+enum { PADS_LISTED, PADS_NONE, PADS_SAME_UPPER, PADS_SAME_LOWER };
+
 struct window_keys {
     int axes; // that the node has; with one, the rows keep their defaults
-    enum { PADS_LISTED, PADS_NONE, PADS_SAME_UPPER, PADS_SAME_LOWER } rule;
+    int rule;
     struct window_axis of[2]; // rows, then columns
 };
 
@@ -46,10 +48,8 @@ static int64_t given_for(const char *name, int axes, int place, int64_t fallback
 
 // `sizes` are those of the weights, or NULL.
 static struct window_keys given_window(int axes, const int64_t *sizes) {
-    struct window_keys keys = {
-        axes,
-        given_word("auto_pad", WORDS("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")),
-        {{1, 1, .dilation = 1}}};
+    struct window_keys keys = {axes, .of[0] = {1, 1, .dilation = 1}};
+    keys.rule = given_word("auto_pad", WORDS("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"));
     for (int index = 0; index < axes; index++) {
         struct window_axis *axis = &keys.of[2 - axes + index];
         axis->size = given_for("kernel_shape", axes, index, sizes ? sizes[index] : 1);
@@ -143,7 +143,7 @@ static const struct value *convolution(void) {
 static const struct value *pool(void) {
     bool averages = importer->row->variant;
     const struct value *value = operand(0);
-    struct layout layout = layout_listed(value->view.rank);
+    struct axis_map layout = layout_listed(value->view.rank);
     struct draft *input = picture_of(value, layout);
     struct window_keys keys = given_window(value->view.rank - 2, NULL);
     if (keys.of[0].dilation != 1 || keys.of[1].dilation != 1)
@@ -162,9 +162,9 @@ static const struct value *pool(void) {
 // ---- Pad and Resize ----
 
 // Channels first, unless the second axis is among those that change, or the last is the channels.
-static struct layout layout_changing(const struct value *value, unsigned axes) {
+static struct axis_map layout_changing(const struct value *value, unsigned axes) {
     int rank = value->view.rank;
-    struct layout last = {{SIDE_BATCH, SIDE_ROWS, SIDE_COLUMNS, SIDE_CHANNELS}};
+    struct axis_map last = {{SIDE_BATCH, SIDE_ROWS, SIDE_COLUMNS, SIDE_CHANNELS}};
     bool is_last =
         rank == 4 && !(axes & 8) && (axes & 2 || layout_natural(value).of[3] == SIDE_CHANNELS);
     if (axes & (is_last ? 1 : 3))
@@ -203,7 +203,7 @@ static const struct value *pad(void) {
     struct integers axes = listed_axes(3, value->view.rank, pads.count % 2 ? -1 : pads.count / 2);
     int mode = given_word("mode", WORDS("constant", "reflect", "edge"));
     double fill = given_number("value", 2, 0);
-    struct layout natural = layout_natural(value);
+    struct axis_map natural = layout_natural(value);
     unsigned changed = 0;
     for (int index = 0; index < axes.count; index++) {
         int axis = (int)axes.values[index];
@@ -218,7 +218,7 @@ static const struct value *pad(void) {
     }
     if (!changed)
         return value;
-    struct layout layout = layout_changing(value, changed);
+    struct axis_map layout = layout_changing(value, changed);
     struct draft *input = picture_of(value, layout);
     int64_t sides[4] = {0}, least = 0;
     for (int index = 0; index < pads.count; index++) {
@@ -300,7 +300,7 @@ static const struct value *resize(void) {
     unsigned changed = 0;
     for (int axis = 0; axis < wanted.rank; axis++)
         changed |= (unsigned)(wanted.shape[axis] != value->view.shape[axis]) << axis;
-    struct layout layout = layout_changing(value, changed);
+    struct axis_map layout = layout_changing(value, changed);
     struct draft *input = picture_of(value, layout);
     struct shape in = input->shape;
     struct pair out = {in.height, in.width};

@@ -16,13 +16,13 @@ tly_status wire_status(const struct wire *wire) {
     return wire->status != TLY_OK ? wire->status : OUT_OF_MEMORY(); // the region leaves none
 }
 
-void wire_damaged(struct bytes place, const char *cause) {
+void wire_damaged(struct wire_span place, const char *cause) {
     wire_fail(place.wire,
               FAIL(TLY_INVALID, "%s: not an ONNX model, or a damaged one: at byte %lld, %s",
                    place.path, (long long)place.first, cause));
 }
 
-struct bytes wire_open(struct wire *wire, const char *path) {
+struct wire_span wire_open(struct wire *wire, const char *path) {
     if (path != wire->open_path) {
         if (wire->open_path)
             close(wire->descriptor);
@@ -32,7 +32,7 @@ struct bytes wire_open(struct wire *wire, const char *path) {
         if (status != TLY_OK)
             wire_fail(wire, status);
     }
-    return (struct bytes){wire, path, 0, wire->size};
+    return (struct wire_span){wire, path, 0, wire->size};
 }
 
 void wire_close(struct wire *wire) {
@@ -41,7 +41,7 @@ void wire_close(struct wire *wire) {
     region_free(&wire->region);
 }
 
-void wire_copy(struct bytes source, int64_t skipped, int64_t count, void *target) {
+void wire_copy(struct wire_span source, int64_t skipped, int64_t count, void *target) {
     struct wire *wire = source.wire;
     int64_t first = source.first + skipped, rest = wire_open(wire, source.path).end - first;
     int64_t ahead = size_min(rest, sizeof wire->buffer);
@@ -61,14 +61,14 @@ void wire_copy(struct bytes source, int64_t skipped, int64_t count, void *target
 }
 
 static bool take_bytes(pb_istream_t *stream, pb_byte_t *target, size_t count) {
-    struct bytes *bytes = stream->state;
+    struct wire_span *bytes = stream->state;
     wire_copy(*bytes, 0, (int64_t)count, target);
     bytes->first += (int64_t)count;
     return true;
 }
 
 // Takes a number of that type off the front. A string's number is its length.
-static uint64_t take_number(struct bytes *bytes, pb_wire_type_t type) {
+static uint64_t take_number(struct wire_span *bytes, pb_wire_type_t type) {
     pb_istream_t stream = {take_bytes, bytes, .bytes_left = (size_t)(bytes->end - bytes->first)};
     uint64_t bits = 0;
     bool is_fixed = type == PB_WT_32BIT || type == PB_WT_64BIT;
@@ -79,9 +79,9 @@ static uint64_t take_number(struct bytes *bytes, pb_wire_type_t type) {
     return bits;
 }
 
-bool wire_find(struct bytes *message, uint32_t number, struct field *field) {
+bool wire_find(struct wire_span *message, uint32_t number, struct field *field) {
     while (message->first < message->end) {
-        struct bytes start = *message;
+        struct wire_span start = *message;
         uint64_t tag = take_number(message, PB_WT_VARINT);
         uint64_t bits = take_number(message, tag & 7);
         *field = (struct field){(uint32_t)(tag >> 3), tag & 7, bits, *message};
@@ -97,7 +97,7 @@ bool wire_find(struct bytes *message, uint32_t number, struct field *field) {
     return false;
 }
 
-struct field wire_field(struct bytes message, uint32_t number) {
+struct field wire_field(struct wire_span message, uint32_t number) {
     struct field found = {.bytes = {message.wire, message.path, message.first, message.first}};
     for (struct field field; wire_find(&message, number, &field);)
         found = field;

@@ -19,36 +19,36 @@ struct wire {
     tly_status status;
 };
 
-struct bytes {
+struct wire_span {
     struct wire *wire;
     const char *path;
     int64_t first, end;
 };
 
-struct bytes wire_open(struct wire *wire, const char *path); // the whole of that file
-void wire_close(struct wire *wire);                          // and frees the region
+struct wire_span wire_open(struct wire *wire, const char *path); // the whole of that file
+void wire_close(struct wire *wire);                              // and frees the region
 tly_status wire_status(const struct wire *wire);
 _Noreturn void wire_fail(struct wire *wire, tly_status status);
-_Noreturn void wire_damaged(struct bytes place, const char *cause);
-void wire_copy(struct bytes source, int64_t skipped, int64_t count, void *target);
+_Noreturn void wire_damaged(struct wire_span place, const char *cause);
+void wire_copy(struct wire_span source, int64_t skipped, int64_t count, void *target);
 
 struct field {
     uint32_t number;
     pb_wire_type_t type;
-    uint64_t bits;      // of a number
-    struct bytes bytes; // of a string or a message
+    uint64_t bits;          // of a number
+    struct wire_span bytes; // of a string or a message
 };
 // Takes fields off the front of `message`, up to the next with that number.
-bool wire_find(struct bytes *message, uint32_t number, struct field *field);
+bool wire_find(struct wire_span *message, uint32_t number, struct field *field);
 // The field with that number, or an empty one. As protobuf has it, the last one counts.
-struct field wire_field(struct bytes message, uint32_t number);
+struct field wire_field(struct wire_span message, uint32_t number);
 
 // The numbers of a repeated field, whether packed or not.
 struct repeated {
-    struct bytes message;
+    struct wire_span message;
     uint32_t number;
     pb_wire_type_t type;
-    struct bytes packed;
+    struct wire_span packed;
 };
 bool wire_next_number(struct repeated *list, uint64_t *bits);
 

@@ -209,7 +209,7 @@ static void anchors(struct exporter *exporter, const struct node *node) {
 #define TO_FIRST "Transpose(x, perm=[0,3,1,2])"
 
 // A layer is written by every row that describes it, in this order.
-static const struct row {
+static const struct export_row {
     const char *layer;                // a kind, and conditions on its keys
     enum { ANY, PICTURE, FLAT } rank; // that x must have
     const char *nodes;                // for `emit`; or else
@@ -336,7 +336,7 @@ bool export_layer(struct exporter *exporter) {
     if (node_is(node, "shortcut") && node->input_shapes[1].width < node->shape.width)
         return false;
     bool known = false;
-    for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++) {
+    for (const struct export_row *row = rows; row < rows + COUNT_OF(rows); row++) {
         struct short_text copy = text_lower(row->layer);
         char *conditions = copy.text;
         if (!node_is(node, strsep(&conditions, " ")))

@@ -63,7 +63,7 @@ static struct message tensor_head(struct region *region, const char *name, enum 
 
 // ---- Nodes ----
 
-// Returns its output, which takes the node's name if `output` is NULL.
+// Returns the node's name, which is its output's too if `output` is NULL.
 static const char *finish_node(struct exporter *exporter, struct message node, const char *type,
                                const char *output) {
     const char *name = region_format(exporter->region, "/%s/%s_%" PRId64, exporter->layer->name,
@@ -154,7 +154,7 @@ static bool take_mark(const char **text, char mark) {
     return found;
 }
 
-// A name, a number or a whole list, with the key that may end it filled in.
+// A name, a number or a whole list, with its keys filled in.
 static const char *take_word(struct exporter *exporter, const char **text) {
     const char *start = *text += strspn(*text, " ,;");
     bool is_list = *start == '[' || *start == '{';

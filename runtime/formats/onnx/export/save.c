@@ -10,7 +10,7 @@
 
 enum { IR_VERSION = 8, OPSET = 18 };
 
-struct saving {
+struct onnx_saving {
     struct exporter exporter;
     tly_session *session;
     bool normalizes;     // the file itself does what the `input` line does
@@ -133,7 +133,7 @@ static void put_entry(struct message *model, const char *key, const char *value)
     message_part(model, MODEL_METADATA, entry, 0);
 }
 
-static void put_metadata(struct saving *saving) {
+static void put_metadata(struct onnx_saving *saving) {
     struct exporter *exporter = &saving->exporter;
     const struct node *input = graph_first(exporter->graph, "input");
     const struct node *loss = graph_first(exporter->graph, "loss");
@@ -158,7 +158,7 @@ static void put_metadata(struct saving *saving) {
 }
 
 static tly_status write_file(void *context, FILE *stream, const char *path) {
-    const struct saving *saving = context;
+    const struct onnx_saving *saving = context;
     fwrite(saving->head.bytes, 1, saving->head.size, stream);
     for (tly_node node = 0; node < saving->exporter.graph->node_count; node++)
         for (int index = 0; index < MOST_PARAMETERS; index++) {
@@ -169,7 +169,7 @@ static tly_status write_file(void *context, FILE *stream, const char *path) {
     return TLY_OK;
 }
 
-static tly_status save(struct saving *saving, const char *path) {
+static tly_status save(struct onnx_saving *saving, const char *path) {
     struct exporter *exporter = &saving->exporter;
     if (setjmp(*exporter->region->on_failure) != 0)
         return OUT_OF_MEMORY();
@@ -193,7 +193,7 @@ tly_status onnx_save(tly_session *session, const char *path, bool normalizes) {
     jmp_buf on_failure;
     struct region region = {.on_failure = &on_failure};
     struct message empty = {.region = &region};
-    struct saving saving = {
+    struct onnx_saving saving = {
         {session_graph(session), &region, .nodes = empty}, session, normalizes, empty};
     TRY(checkpoint_check_names(saving.exporter.graph, path));
     tly_status status = save(&saving, path);
