@@ -173,7 +173,8 @@ static tly_status add_scenes(void *context, FILE *page) {
 // Every policy and then the budget, in training and then in inference.
 static void add_trials(struct comparison *comparison, struct scenario scenario, bool with_budget) {
     struct trial trial = {scenario, .is_change = comparison->trial_count > 0};
-    for (int infers = !comparison->trains; infers <= !scenario.with_sgd; infers++) {
+    bool only_trains = trial.is_change && scenario.with_sgd; // inference has no optimizer
+    for (int infers = !comparison->trains; infers <= !only_trains; infers++) {
         trial.scenario.settings.mode = infers ? TLY_INFER : TLY_TRAIN;
         for (int rule = 0; rule < FIRST_WITH_BUDGET + with_budget; rule++) {
             trial.has_budget = rule == FIRST_WITH_BUDGET;
