@@ -192,7 +192,8 @@ static void print_items(struct layout_printer *printer, const struct render_scop
     json_t *items = look_up(outer, entry->each);
     json_int_t limit =
         entry->limit_key ? json_integer_value(look_up(outer, entry->limit_key)) : entry->limit;
-    json_int_t count = (json_int_t)(json_array_size(items) + json_object_size(items)), bytes = 0;
+    json_int_t count = (json_int_t)json_array_size(items) + (json_int_t)json_object_size(items);
+    json_int_t bytes = 0;
     void *member = json_object_iter(items);
     for (json_int_t i = 0; i < count; i++, member = json_object_iter_next(items, member)) {
         json_t *item = member ? json_object_iter_value(member) : json_array_get(items, (size_t)i);

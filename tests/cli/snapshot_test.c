@@ -76,6 +76,16 @@ static void running_out_of_memory_shows_what_was_reserved(void **state) {
     assert_int_equal(refusal.device_free_bytes, 2 << 20);
     assert_string_equal(summary("oom", "[.in_use_at_refusal_bytes, .last_refused.source]"),
                         "[52428800,\"net/model.py:12\"]");
+    const char *text = shell("$TENSORTALLY trace summary $SCRATCH/oom.pickle").output;
+    assert_ptr_equal(strstr(text, "Out of memory: "), text);
+    assert_contains(text, "Fragmentation is the cause: the allocator held 50.0 MiB unused");
+}
+
+static void reserved_memory_follows_an_expandable_segment(void **state) {
+    (void)state;
+    assert_string_equal(summary("expandable", "[.tensor_peak_bytes, .peak_reserved_bytes, "
+                                              ".reserved_bytes, .fragmented_bytes]" IN_MIB),
+                        "[100,600,400,500]");
 }
 
 static void every_command_opens_one_from_a_file_or_a_pipe(void **state) {
@@ -97,6 +107,8 @@ static void other_pickles_are_refused_and_nothing_is_run(void **state) {
                                            {"other", "neither \"segments\""},
                                            {"circle", "contains itself"},
                                            {"bomb", "more events and blocks than it has bytes"},
+                                           {"long", "string over the limit of 16 MiB"},
+                                           {"far", "device past the limit of 256"},
                                            {"sizeless", "no usable size"}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         struct outcome outcome =
@@ -127,6 +139,7 @@ int main(void) {
         cmocka_unit_test(stacks_give_phases_categories_modules_and_steps),
         cmocka_unit_test(devices_with_equal_addresses_stay_apart),
         cmocka_unit_test(running_out_of_memory_shows_what_was_reserved),
+        cmocka_unit_test(reserved_memory_follows_an_expandable_segment),
         cmocka_unit_test(every_command_opens_one_from_a_file_or_a_pipe),
         cmocka_unit_test(other_pickles_are_refused_and_nothing_is_run),
         cmocka_unit_test(a_file_that_is_cut_anywhere_is_refused),

@@ -143,6 +143,19 @@ static void tensorflow_pairs_by_allocator_and_id(void **state) {
     assert_int_equal(summary.ledger.last_ns, 2000000000);
 }
 
+static void tensorflow_times_come_from_any_form_of_stamp(void **state) {
+    (void)state;
+    static const char *const stamps[][2] = {
+        {"2024-03-01 09:59:59.75: I log_memory.cc:34]", "2024-03-01 10:00:01.000: I a.cc:3]"},
+        {"I0000 00:00:1700000000.500000 77 a.cc:3]", "v1.2 I0000 00:00:1700000001.75 a.cc:3]"}};
+    const char *record = "__LOG_MEMORY__ MemoryLogTensorDeallocation { allocation_id: 1 }";
+    for (size_t i = 0; i < sizeof stamps / sizeof *stamps; i++) {
+        peak_of(scratch_text(
+            "stamps", formatted("%s %s\n%s %s\n", stamps[i][0], record, stamps[i][1], record)));
+        assert_int_equal(summary.ledger.last_ns, 1250000000);
+    }
+}
+
 static void tensorflow_records_without_ids_stay_unpaired(void **state) {
     (void)state;
     assert_int_equal(peak_of(made_by("sed 's/allocation_id: 17//' " FIXTURES "tensorflow.log")),
@@ -200,6 +213,16 @@ static void pytorch_events_are_sorted_and_given_their_operator(void **state) {
     assert_int_equal(summary.ledger.live_bytes, 150);
 }
 
+static void a_profiles_host_memory_is_not_added_to_its_gpus(void **state) {
+    (void)state;
+    const char *host = "{\"name\":\"[memory]\",\"ts\":1,\"args\":{\"Addr\":8,\"Bytes\":7000,"
+                       "\"Total Allocated\":7000,\"Device Type\":0,\"Device Id\":-1}}";
+    const char *profile = formatted("[%s,%s]", host, MEMORY(2, 8, 50, 50));
+    assert_int_equal(peak_of(scratch_text("profile", profile)), 50);
+    const struct device_use *cpu = map_find(&summary.devices, text_key("cpu:0"));
+    assert_int_equal(cpu->peak_bytes, 7000);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(saving_a_file_another_way_changes_nothing),
@@ -208,9 +231,11 @@ int main(void) {
         cmocka_unit_test(bad_files_name_the_line_and_the_cause),
         cmocka_unit_test(files_past_the_limits_are_refused),
         cmocka_unit_test(tensorflow_pairs_by_allocator_and_id),
+        cmocka_unit_test(tensorflow_times_come_from_any_form_of_stamp),
         cmocka_unit_test(tensorflow_records_without_ids_stay_unpaired),
         cmocka_unit_test(pytorch_adds_up_to_the_profilers_totals),
         cmocka_unit_test(pytorch_events_are_sorted_and_given_their_operator),
+        cmocka_unit_test(a_profiles_host_memory_is_not_added_to_its_gpus),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     summary_free(&summary);

@@ -139,6 +139,17 @@ def out_of_memory():
     return device
 
 
+def expandable():
+    """A segment that grows by 600 MiB for a tensor of 100, and then returns 200."""
+    device = Device()
+    device.log("segment_map", 600 * MIB, "linear", addr=4096)
+    device.log("alloc", 100 * MIB, "linear", addr=4096)
+    device.log("segment_unmap", 200 * MIB, "none", addr=4096 + 400 * MIB)
+    block = {"address": 4096, "size": 100 * MIB, "state": "active_allocated"}
+    segment = {"address": 4096, "total_size": 400 * MIB, "is_expandable": True, "blocks": [block]}
+    return {"segments": [segment], "device_traces": [device.events]}
+
+
 class Command:
     def __reduce__(self):
         return os.mkdir, ("ran",)
@@ -163,6 +174,9 @@ def examples():
         "requested": snapshot(requested),
         "devices": snapshot(train(Device(), 4), second),
         "oom": snapshot(out_of_memory()),
+        "expandable": expandable(),
+        "long": {"segments": ["x" * (16 * MIB + 1)]},
+        "far": {"segments": [{"device": 256}]},
         "old": {"segments": [{"address": 1024, "total_size": 4096, "blocks": [idle, old]}]},
         "code": {"segments": [], "device_traces": [Command()]},
         "other": {"weights": [1, 2]},

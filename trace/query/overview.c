@@ -125,14 +125,6 @@ static void put_paired_levels(json_t **object, const struct reading *reading, in
     json_put(object, "paired", paired);
 }
 
-static json_t *json_notes(const struct summary *summary, bool leaks) {
-    json_t *texts = json_array();
-    for (int i = 0; i < summary->note_count; i++)
-        if (summary->notes[i].leak == leaks)
-            json_push(&texts, json_string(summary->notes[i].text));
-    return texts;
-}
-
 // What the process and its allocator held beside the tensors.
 static void put_overheads(json_t **object, const struct summary *summary) {
     const struct ledger *ledger = &summary->ledger;
@@ -172,8 +164,8 @@ json_t *json_summary(const struct reading *reading, int64_t depth) {
     json_put(&object, "in_use_at_refusal_bytes",
              summary->refused ? json_integer(summary->refused_beside_bytes) : json_null());
     json_put(&object, "wrong_ids", json_integer(summary->bad_ids));
-    json_put(&object, "leaks", json_notes(summary, true));
-    json_put(&object, "notes", json_notes(summary, false));
+    json_put(&object, "leaks", summary->leaks ? json_incref(summary->leaks) : json_array());
+    json_put(&object, "notes", summary->notes ? json_incref(summary->notes) : json_array());
     json_put(&object, "stopped_in", summary->killed ? json_moment(&summary->last_op) : json_null());
     json_put(&object, "killed", json_boolean(summary->killed));
     json_put(&object, "compiled", summary->compiled ? json_string(summary->compiled) : json_null());

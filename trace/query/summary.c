@@ -5,6 +5,8 @@
 
 #include "base/arithmetic.h"
 
+enum { MOST_NOTES = 32 };
+
 static void close_step(struct growth *growth) {
     if (!growth->step_is_open)
         return;
@@ -90,13 +92,12 @@ static bool add_refusal(struct summary *summary, const struct event *event) {
     return true;
 }
 
-static bool add_note(struct summary *summary, const struct event *event) {
-    if (summary->note_count == MOST_NOTES)
-        return true;
-    struct trace_note note = {strdup(event->note.text), event->note.leak, event->line};
-    if (note.text)
-        summary->notes[summary->note_count++] = note;
-    return note.text;
+static bool add_note(struct summary *summary, const struct event_note *note) {
+    json_t **texts = note->leak ? &summary->leaks : &summary->notes;
+    if (!*texts)
+        *texts = json_array();
+    return json_array_size(*texts) == MOST_NOTES ||
+           json_array_append_new(*texts, json_string(note->text)) == 0;
 }
 
 static bool add_usage(struct summary *summary, const struct event_usage *usage) {
@@ -132,7 +133,7 @@ bool summary_add(void *context, const struct event *event) {
     case EVENT_REFUSED:
         return add_refusal(summary, event);
     case EVENT_NOTE:
-        return add_note(summary, event);
+        return add_note(summary, &event->note);
     case EVENT_STOP:
         summary->stopped = true;
         summary->growth.step_is_open &= summary->growth.open_step <= event->step;
@@ -167,9 +168,7 @@ static void finish_growth(struct summary *summary, const struct trace_source *so
     if (!summary->killed && !source->cut_line)
         close_step(growth);
     // A recording sees who holds each tensor, so it tells a leak from a list of losses.
-    bool leaks = !summary->started;
-    for (int i = 0; i < summary->note_count; i++)
-        leaks |= summary->notes[i].leak;
+    bool leaks = !summary->started || summary->leaks;
     growth->grows = leaks && growth->last_bytes > growth->first_bytes &&
                     (growth->rises > 1 || growth->steps == 2);
 }
@@ -214,8 +213,8 @@ bool summary_finish(struct summary *summary, const struct trace_source *source) 
 void summary_free(struct summary *summary) {
     free(summary->at_peak.tensors);
     free(summary->last_op.op);
-    for (int i = 0; i < summary->note_count; i++)
-        free(summary->notes[i].text);
+    json_decref(summary->notes);
+    json_decref(summary->leaks);
     tensor_release(summary->refused);
     map_free(&summary->devices);
     free(summary->compiled);

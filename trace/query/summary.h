@@ -2,6 +2,8 @@
 #ifndef TRACE_QUERY_SUMMARY_H
 #define TRACE_QUERY_SUMMARY_H
 
+#include <jansson.h>
+
 #include "trace/query/ledger.h"
 #include "trace/reader.h"
 
@@ -18,14 +20,6 @@ struct device_use {
     bool has_tensors;
     int64_t bytes, peak_bytes;
     int64_t reserved_bytes, peak_reserved_bytes; // by an accelerator's allocator
-};
-
-enum { MOST_NOTES = 32 };
-
-struct trace_note {
-    char *text;
-    bool leak;
-    int64_t line;
 };
 
 // Begins as all zeros. The peak is ledger.marked_bytes, first reached at ledger.mark.
@@ -49,8 +43,7 @@ struct summary {
     struct moment last_op;
     bool started; // it is a recording of a PyTorch program
     bool stopped; // the recording ended before its program did, so tensors are rightly left alive
-    struct trace_note notes[MOST_NOTES]; // the first ones
-    int note_count;
+    json_t *notes, *leaks; // lists of the first sentences; NULL if there are none
 
     // Set by summary_finish.
     bool complete; // if not, the peak covers only the paired tensors and is not the real one

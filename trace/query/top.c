@@ -112,9 +112,10 @@ tly_status query_top(struct trace_query *query) {
     struct top_query top = {&query->options, .limit = (size_t)query->options.limit,
                             .by_lifetime = strcmp(query->options.ranking, "lifetime") == 0};
     TRY(query_step(query, &top.step));
-    top.rows = calloc(top.limit, sizeof *top.rows);
+    if (!(top.rows = calloc(top.limit, sizeof *top.rows)))
+        return OUT_OF_MEMORY();
     struct reading reading = {query->inputs[0], visit, .context = &top};
-    tly_status status = top.rows ? query_read(query, &reading) : OUT_OF_MEMORY();
+    tly_status status = query_read(query, &reading);
     if (status == TLY_OK)
         status = query_return(query, json_top(&top, &reading.summary), layout);
     for (size_t i = 0; i < top.count; i++)
