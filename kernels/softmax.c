@@ -4,13 +4,13 @@
 
 #include "kernels/scalar.h"
 
-static int64_t position(const struct scores *scores, int64_t number) {
+static int64_t position(const struct score_row *scores, int64_t number) {
     if (scores->pixels == 1)
         return number;
     return number % scores->pixels * scores->channels + number / scores->pixels;
 }
 
-int64_t scores_argmax(const struct scores *scores, const float *input) {
+int64_t scores_argmax(const struct score_row *scores, const float *input) {
     int64_t winner = scores->span.first;
     float best = -INFINITY;
     for (int64_t number = scores->span.first; number < scores->span.end; number++) {
@@ -34,7 +34,7 @@ static double weight_of(struct distribution distribution, float score) {
     return exp((score - distribution.largest) / distribution.temperature);
 }
 
-static struct distribution distribution_of(const struct scores *scores, const float *input) {
+static struct distribution distribution_of(const struct score_row *scores, const float *input) {
     struct distribution result = {input[position(scores, scores_argmax(scores, input))],
                                   scores->temperature, 0};
     for (int64_t number = scores->span.first; number < scores->span.end; number++)
@@ -42,7 +42,7 @@ static struct distribution distribution_of(const struct scores *scores, const fl
     return result;
 }
 
-void softmax_forward(const struct scores *scores, const float *input, float *output) {
+void softmax_forward(const struct score_row *scores, const float *input, float *output) {
     struct distribution distribution = distribution_of(scores, input);
     for (int64_t number = scores->span.first; number < scores->span.end; number++) {
         int64_t at = position(scores, number);
@@ -50,7 +50,7 @@ void softmax_forward(const struct scores *scores, const float *input, float *out
     }
 }
 
-void softmax_gradient(const struct scores *scores, const float *output,
+void softmax_gradient(const struct score_row *scores, const float *output,
                       const float *output_gradient, float *input_gradient, bool add) {
     double expected = 0;
     for (int64_t number = scores->span.first; number < scores->span.end; number++) {
@@ -64,13 +64,13 @@ void softmax_gradient(const struct scores *scores, const float *output,
     }
 }
 
-static double wanted_share(const struct scores *scores, struct wanted wanted, int64_t number) {
+static double wanted_share(const struct score_row *scores, struct wanted wanted, int64_t number) {
     double share = (number == wanted.label) * (1 - wanted.smoothing) +
                    wanted.smoothing / (double)span_length(scores->span);
     return wanted.weights ? share * wanted.weights[number] : share;
 }
 
-double cross_entropy(const struct scores *scores, const float *input, struct wanted wanted) {
+double cross_entropy(const struct score_row *scores, const float *input, struct wanted wanted) {
     struct distribution distribution = distribution_of(scores, input);
     double loss = 0, log_total = log(distribution.total);
     for (int64_t number = scores->span.first; number < scores->span.end; number++) {
@@ -83,8 +83,8 @@ double cross_entropy(const struct scores *scores, const float *input, struct wan
     return loss;
 }
 
-void cross_entropy_gradient(const struct scores *scores, const float *input, struct wanted wanted,
-                            double scale, float *input_gradient, bool add) {
+void cross_entropy_gradient(const struct score_row *scores, const float *input,
+                            struct wanted wanted, double scale, float *input_gradient, bool add) {
     struct distribution distribution = distribution_of(scores, input);
     double total = 0;
     for (int64_t number = scores->span.first; number < scores->span.end; number++)

@@ -2,7 +2,6 @@
 #include "budget/estimate.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "data/pictures/picture.h"
@@ -34,8 +33,7 @@ void advice_note_limit(const struct scenario *scenario, const struct estimate *e
 
 static bool has_learning_batchnorm(const tly_graph *graph) {
     for (tly_node handle = 0; handle < graph->node_count; handle++)
-        if (!graph->nodes[handle]->frozen &&
-            strcmp(graph->nodes[handle]->operation->kind, "batchnorm") == 0)
+        if (!graph->nodes[handle]->frozen && node_is(graph->nodes[handle], "batchnorm"))
             return true;
     return false;
 }

@@ -26,7 +26,7 @@ static tly_status probe_batch(struct scenario scenario, int64_t limit, int64_t b
     return status == TLY_NO_MEMORY ? TLY_OK : status; // that batch has too many bytes to count
 }
 
-// Need grows almost in a straight line, so the line through two probes is a good guess.
+// Memory grows almost linearly with the batch, so the line through two probes is a good guess.
 static double batch_on_line(struct probe first, struct probe second, int64_t limit) {
     double slope = (double)(second.need - first.need) / (double)(second.batch - first.batch);
     return slope > 0 ? (double)first.batch + (double)(limit - first.need) / slope : LARGEST_BATCH;

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "execution/session.h"
-#include "graph/edit.h"
 #include "workload/runner.h"
 
 // ---- The changes to try
@@ -32,8 +31,7 @@ static tly_status change_graph(const struct scenario *scenario, struct estimate 
 }
 
 static void change_orders(const struct scenario *scenario, struct process *process) {
-    struct loader_request *loading = &process->loading;
-    *loading = scenario->data->loading;
+    struct loader_request *loading = &process->data.loading;
     bool trains = scenario->settings.mode == TLY_TRAIN;
     if (scenario->without_evaluation || trains != loading->orders[0].training)
         loading->order_count = 1;
@@ -117,15 +115,15 @@ static void free_plans(struct estimate *estimate) {
 
 static tly_status plan_orders(const struct process *process, struct estimate *estimate) {
     const struct scenario *scenario = process->scenario;
-    const struct runner runner = {scenario->model, &process->loading,
+    const struct runner runner = {scenario->model, &process->data.loading,
                                   .settings = &scenario->settings};
     free_plans(estimate);
     estimate->footprint = empty_footprint(process);
     estimate->session = process->session;
     estimate->session.budget = estimate->footprint.limit_bytes;
     estimate->session.overhead = estimate->footprint.overhead_bytes;
-    for (int index = 0; index < process->loading.order_count; index++) {
-        const struct order *order = &process->loading.orders[index];
+    for (int index = 0; index < process->data.loading.order_count; index++) {
+        const struct order *order = &process->data.loading.orders[index];
         int64_t rows = index == 0 && scenario->batch ? scenario->batch : order_largest_step(order);
         struct plan_request request;
         TRY(runner_plan_request(&runner, order, rows, &request));
@@ -133,7 +131,7 @@ static tly_status plan_orders(const struct process *process, struct estimate *es
                                  index > 0 ? estimate->plans[0] : NULL, &estimate->plans[index]));
         count_plan(process, estimate->plans[index], index == 0, &estimate->footprint);
     }
-    if (!process->loading.without_pictures)
+    if (!process->data.loading.without_pictures)
         return TLY_OK;
     struct loader_request loading = features_loading(scenario->data);
     const struct runner encoder = {scenario->model, &loading, .encodes = true};
@@ -184,13 +182,13 @@ static tly_status add_blas_if_used(struct process *process, struct estimate *est
 // What the limit leaves goes to the loader, and then to a frozen encoder's outputs if they all fit.
 static void share_out_the_rest(const struct process *process, struct footprint *footprint) {
     const struct scenario *scenario = process->scenario;
-    struct loader_request loading = overhead_loading(process);
+    struct loader_request loading = overhead_loading(&process->data);
     int64_t least = loader_bytes(&loading, 0);
     int64_t spare = footprint->fits ? footprint->limit_bytes - footprint->needed_bytes : 0;
     footprint->loader_bytes = loader_bytes(&loading, size_add(least, spare));
     footprint->optional_bytes = footprint->loader_bytes - least;
     int64_t features = features_bytes(scenario->model, scenario->data);
-    if (process->loading.without_pictures &&
+    if (process->data.loading.without_pictures &&
         features <= size_min(spare - footprint->optional_bytes, scenario->settings.cache))
         footprint->feature_bytes = features;
     footprint->optional_bytes += footprint->feature_bytes;
@@ -200,6 +198,7 @@ static void share_out_the_rest(const struct process *process, struct footprint *
 tly_status estimate_run(const struct scenario *scenario, struct estimate *estimate) {
     *estimate = (struct estimate){0};
     struct process process = {.scenario = scenario,
+                              .data = *scenario->data,
                               .session = scenario->settings.session,
                               .calls_blas = scenario->settings.session.profile};
     process.session.hold = HOLD_ALL; // loading and saving allocate weights that no run uses

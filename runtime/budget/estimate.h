@@ -9,7 +9,7 @@
 struct host {
     int64_t resident_bytes, address_space_bytes;
     int64_t available_bytes, commit_bytes;
-    bool runs_here; // and now, whereas a plan may be for another machine
+    bool runs_here; // false for `plan`, whose run may be on another machine
     int ranks;      // processes that share the run
 };
 struct host host_measure(void);
@@ -58,7 +58,7 @@ struct estimate {
 // A run that does not fit has plans and a footprint too, and is no failure. Free it either way.
 tly_status estimate_run(const struct scenario *scenario, struct estimate *estimate);
 void estimate_free(struct estimate *estimate);
-// For those who need no plans.
+// For callers that need no plans.
 tly_status estimate_footprint(const struct scenario *scenario, struct footprint *footprint);
 // Opens a session that takes the plans over, and writes `trace` unless that is NULL. If a plan does
 // not fit, the session is open all the same, and TLY_NO_MEMORY comes with the cause.
@@ -84,13 +84,13 @@ static inline bool footprint_outgrows_pool(const struct footprint *footprint) {
 struct process {
     const struct scenario *scenario;
     const tly_graph *graph;
-    struct loader_request loading;
-    struct dataset synthetic; // that data has so many batches, so it changes with the batch
+    struct data data;
+    struct dataset synthetic; // its size follows the batch
     struct session_settings session;
     bool calls_blas;
 };
 
-struct loader_request overhead_loading(const struct process *process); // that takes the most memory
+struct loader_request overhead_loading(const struct data *data); // that takes the most memory
 int64_t overhead_bytes(const struct process *process); // with the least that the loader needs
 // What fitting a plan to a limit takes, before there is an arena.
 int64_t overhead_search_bytes(const tly_graph *graph);
@@ -109,7 +109,7 @@ int64_t overhead_address_limit(const struct process *process, int64_t mappable);
 struct batch_range {
     int64_t fits, fails;
 };
-// Narrows that range with at most `probes` estimates. It looks no further than LARGEST_BATCH.
+// Shrinks that range with at most `probes` estimates. It looks no further than LARGEST_BATCH.
 tly_status advice_find_batch(const struct scenario *scenario, const struct estimate *estimate,
                              int64_t probes, struct batch_range *range);
 

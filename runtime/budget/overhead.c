@@ -33,7 +33,7 @@ struct host host_measure(void) {
                          machine_memory_available(), .commit_bytes = machine_commit_left()};
 }
 
-// Where libraries are larger than those measured, the budget is still a promise.
+// If the libraries here are larger than those measured, the budget must still hold.
 static int64_t program_bytes(const struct process *process) {
     const struct scenario *scenario = process->scenario;
     int64_t held = scenario->settings.exclude_host ? 0 : scenario->host.resident_bytes;
@@ -52,15 +52,13 @@ static int64_t model_bytes(const struct model *model, int plan_count) {
            PARSED_BYTES_PER_BYTE * size_max(model->header_bytes - usual_header, 0);
 }
 
-struct loader_request overhead_loading(const struct process *process) {
-    struct data data = *process->scenario->data;
-    data.loading = process->loading;
-    return data.loading.without_pictures ? features_loading(&data) : data.loading;
+struct loader_request overhead_loading(const struct data *data) {
+    return data->loading.without_pictures ? features_loading(data) : data->loading;
 }
 
 static int64_t data_bytes(const struct process *process) {
-    const struct data *data = process->scenario->data;
-    const struct loader_request *loading = &process->loading, largest = overhead_loading(process);
+    const struct data *data = &process->data;
+    const struct loader_request *loading = &data->loading, largest = overhead_loading(data);
     int64_t bytes = size_add(data->drawing_bytes, loader_bytes(&largest, 0));
     bytes = size_add(bytes, data->history_bytes);
     if (loading->without_pictures)
@@ -91,7 +89,7 @@ static int64_t task_bytes(const struct model *model, const struct order *order,
 int64_t overhead_bytes(const struct process *process) {
     const struct model *model = process->scenario->model;
     const struct settings *settings = &process->scenario->settings;
-    const struct loader_request *loading = &process->loading;
+    const struct loader_request *loading = &process->data.loading;
     int64_t thread_bytes = THREAD_BYTES + process->calls_blas * BLAS_RESIDENT_BYTES_PER_THREAD;
     const int64_t parts[] = {
         program_bytes(process),

@@ -7,8 +7,6 @@
 #include "execution/session.h"
 #include "formats/checkpoint.h"
 #include "formats/onnx.h"
-#include "graph/describe.h"
-#include "graph/edit.h"
 
 static tly_status check_target(const struct job *job, const char *path, enum output_kind kind) {
     TRY(workload_check_outputs(&job->work, (struct output_file){path, kind}));

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "budget/estimate.h"
-#include "data/sources/source.h"
 #include "execution/session.h"
 #include "training/training.h"
 

@@ -18,7 +18,7 @@ struct job {
     char earlier_trace[PATH_MAX]; // where the file of that name waits until the run is accepted
     bool forbids_huge_pages;
 
-    // These outlast job_close, since one command may open the job several times.
+    // These are kept after job_close, since one command may open the job several times.
     struct features features;
     struct prediction_table table;
 };

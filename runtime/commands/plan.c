@@ -1,10 +1,8 @@
 // tensortally plan
-#include <string.h>
 
 #include "base/error.h"
 #include "budget/estimate.h"
 #include "commands/page.h"
-#include "data/sources/source.h"
 #include "execution/session.h"
 #include "workload/runner.h"
 
@@ -115,7 +113,8 @@ static json_t *sum_outputs(const struct plan *plan, const char *title, const cha
 
 // ---- Memory
 
-// Every point but the first takes a search, so the curve ends where the search is the larger.
+// Every point but the first needs the planner's search, so the curve ends where that search takes
+// more memory than the arena.
 static int cut_curve(struct curve_point *points, int count, int64_t search_bytes) {
     for (int index = 1; index < count; index++) {
         if (points[index].arena_bytes >= search_bytes)

@@ -1,6 +1,5 @@
 // tensortally train
 #include <inttypes.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "base/atomic_file.h"
@@ -10,7 +9,6 @@
 #include "commands/page.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
-#include "graph/edit.h"
 #include "training/training.h"
 
 static const struct layout layout[] = {
@@ -106,7 +104,7 @@ static tly_status conclude(struct job *job, struct train_command *command,
     if (settings->folds && !runner_stopped(&job->runner))
         TRY(folds_add(&command->folds, training, &job->table));
     if (!settings->folds && settings->predictions && !runner_stopped(&job->runner)) {
-        // The last evaluation is repeated, since nothing said that it would be the last.
+        // The last evaluation is repeated, since it was not known to be the last when it ran.
         scores_free(&training->scores);
         TRY(evaluation_run(&job->runner, 1, &training->scores, &job->table));
     }

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/json_build.h"
 #include "execution/state.h"
-#include "graph/describe.h"
 #include "kernels/blas.h"
 #include "kernels/processor.h"
 #include "ops/moves.h"

@@ -1,6 +1,5 @@
 // The session's cache of plans, keyed by what is fed and fetched.
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "base/machine.h"

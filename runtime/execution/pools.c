@@ -1,5 +1,4 @@
 // Keeps the devices' pools within their sizes and the session's budget, or says what does not fit.
-#include <stdio.h>
 
 #include "base/error.h"
 #include "base/machine.h"

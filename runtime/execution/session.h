@@ -47,7 +47,7 @@ tly_status session_adopt_plan(tly_session *session, struct plan *plan);
 void session_release_arena(tly_session *session);
 // Gives back its variables too, and starts again from step 0.
 void session_release_all(tly_session *session);
-// After that it can change to another graph, which it then owns. Its metadata is cleared.
+// After session_release_all: changes to another graph, which it then owns, and clears the metadata.
 void session_take_graph(tly_session *session, tly_graph *graph);
 
 const tly_graph *session_graph(const tly_session *session);
@@ -66,7 +66,7 @@ struct divergence {
     int64_t row;
 };
 struct divergence session_divergence(const tly_session *session);
-// Whether it stopped after a subdivision had moved the running statistics.
+// Whether it failed after a subdivision had already updated the running statistics.
 bool session_moved_statistics(const tly_session *session);
 
 // Traces one step of that plan as a real run would, allocating nothing, even if it does not fit.

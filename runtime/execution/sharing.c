@@ -7,12 +7,12 @@
 
 tly_status sum_over_processes(const struct run *run, tly_type type, void *values, int64_t count) {
     const struct share *share = &run->share;
-    // Only the process that met a fault runs the step again to diagnose it.
+    // Only the process that failed runs the step again to diagnose it.
     return share->sum && !run->diagnosing ? share->sum(share->context, type, values, count)
                                           : TLY_OK;
 }
 
-// Without rows, a process still follows the others' sums, and what is worked out from them.
+// A process without rows still takes part in the sums, and computes what follows from them.
 bool skips_instruction(const struct run *run, const struct instruction *instruction) {
     bool is_own = instruction->kind == INSTRUCTION_STAGE || instruction->kind == INSTRUCTION_LOAD ||
                   instruction->kind == INSTRUCTION_COPY;

@@ -35,7 +35,7 @@ struct tly_session {
 
     struct allocator allocator;
     struct processor processors[MOST_DEVICES], tower_team;
-    struct processor lone_processors[MOST_DEVICES]; // the same, without their teams
+    struct processor lone_processors[MOST_DEVICES]; // the same, on one thread
     int blas_threads;                               // that OpenBLAS has address space for
 
     struct variable *variables;
@@ -48,7 +48,7 @@ struct tly_session {
     int indexed_nodes;
 
     struct compiled_plan *plans[MOST_CACHED_PLANS], *last;
-    struct compiled_plan *resident; // whose whole-run buffers are allocated
+    struct compiled_plan *resident; // the plan whose whole-run buffers are allocated
     bool prepared;                  // and its packed weights are up to date
 };
 
@@ -83,7 +83,7 @@ void stop_threads(tly_session *session);
 
 enum edge { EDGE_FIRST, EDGE_LAST };
 
-// Where one loop stands. The outermost round is the whole run.
+// One iteration of a loop. The outermost round is the whole run.
 struct round {
     const struct round *outer;
     int loop;
@@ -148,7 +148,7 @@ tly_status perform(struct run *run, const struct instruction *instruction);
 // Adds in the other processes' values, if there are any.
 tly_status sum_over_processes(const struct run *run, tly_type type, void *values, int64_t count);
 bool skips_instruction(const struct run *run, const struct instruction *instruction);
-// Before and after a step, so that running statistics end as if one process had met every bag.
+// Before and after a step, so that running statistics end as if one process had run every bag.
 void split_statistics(const struct run *run);
 tly_status join_statistics(const struct run *run);
 

@@ -1,4 +1,4 @@
-// Stops a step that would spoil the model. The loss and the batch's statistics are always watched,
+// Stops a step whose values are not finite. The loss and the batch's statistics are always watched,
 // and come before every update; the rest only in a second, diagnosing run, to name the cause.
 #include <float.h>
 #include <math.h>

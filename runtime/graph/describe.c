@@ -1,26 +1,11 @@
-#include "graph/describe.h"
+// Turns a graph back into lines of the model format.
+#include "graph/graph.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "ops/operation.h"
-
-bool node_is(const struct node *node, const char *kind) {
-    return strcmp(node->operation->kind, kind) == 0;
-}
-
-const struct attribute *node_attribute(const struct node *node, const char *key) {
-    for (const struct attribute *row = node->operation->attributes; row && row->key; row++)
-        if (strcmp(row->key, key) == 0)
-            return row;
-    return NULL;
-}
-
-const void *node_setting(const struct node *node, const char *key) {
-    const struct attribute *row = node_attribute(node, key);
-    return row ? (const char *)node->settings + row->offset : NULL;
-}
 
 static void describe_integer(FILE *text, const struct attribute *attribute, int64_t value) {
     if (attribute->words && value < 0)
@@ -119,7 +104,7 @@ void describe_links(FILE *text, const tly_graph *graph, tly_node handle,
         fprintf(text, " share=%s", graph->nodes[node->owner]->name);
 }
 
-void describe_outputs(FILE *text, const tly_graph *graph) {
+static void describe_outputs(FILE *text, const tly_graph *graph) {
     const struct output_form *forms = graph->output_forms;
     bool ordered = false;
     for (int index = 0; index < graph->output_count; index++) {

@@ -1,11 +1,11 @@
-#include "graph/edit.h"
+// Changes to a graph that has been built.
+#include "graph/graph.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/failure.h"
 #include "base/text.h"
-#include "graph/describe.h"
 #include "ops/loss.h"
 
 tly_node graph_handle(const tly_graph *graph, const struct node *node) {

@@ -126,7 +126,7 @@ tly_status graph_blame(const tly_graph *graph, const struct node *node, tly_stat
 
 struct node *graph_first(const tly_graph *graph, const char *kind) {
     for (int index = 0; index < graph->node_count; index++)
-        if (strcmp(graph->nodes[index]->operation->kind, kind) == 0)
+        if (node_is(graph->nodes[index], kind))
             return graph->nodes[index];
     return NULL;
 }
@@ -153,4 +153,20 @@ int64_t graph_parameter_count(const tly_graph *graph) {
     for (tly_node node = 0; node < graph->node_count; node++)
         count = size_add(count, node_parameter_count(graph->nodes[node], node));
     return count;
+}
+
+bool node_is(const struct node *node, const char *kind) {
+    return strcmp(node->operation->kind, kind) == 0;
+}
+
+const struct attribute *node_attribute(const struct node *node, const char *key) {
+    for (const struct attribute *row = node->operation->attributes; row && row->key; row++)
+        if (strcmp(row->key, key) == 0)
+            return row;
+    return NULL;
+}
+
+const void *node_setting(const struct node *node, const char *key) {
+    const struct attribute *row = node_attribute(node, key);
+    return row ? (const char *)node->settings + row->offset : NULL;
 }

@@ -101,7 +101,7 @@ static void pool_pixel(const struct call *call, int64_t pixel) {
     int64_t channels = call->node->input_shapes[0].channels;
     const float *input = call->inputs[0] + pixel * channels;
     if (takes_max(call->node)) {
-        int64_t winner = scores_argmax(&(struct scores){1, channels, {0, channels}, 1}, input);
+        int64_t winner = scores_argmax(&(struct score_row){1, channels, {0, channels}, 1}, input);
         call->output[pixel] = input[winner];
         if (call->saved)
             ((int32_t *)call->saved)[pixel] = (int32_t)winner;

@@ -64,8 +64,8 @@ static void sum_channels_row(const struct call *call, int64_t row) {
             sums[channel] += values[at + channel];
 }
 
-// A band holds its share of a gradient, which may reach past its own lines. What is the same for
-// the whole picture must be added just once.
+// Bands overlap, and their gradients are summed. So a term that is the same for the whole picture
+// is added only by the band that owns the line.
 static bool is_own(const struct call *call, int64_t at) {
     int64_t line = at / (call->node->shape.width * call->node->shape.channels);
     return !call->input_gradient || (line >= call->band.own.first && line < call->band.own.end);

@@ -153,7 +153,7 @@ static void score_row(const struct call *call, int64_t row) {
     saved[0] = (float)score;
 }
 
-// Raising a score pulls the output from where it is towards that image.
+// Raising an image's score moves the output towards that image.
 static void score_gradient_row(const struct call *call, int64_t row) {
     struct dense layer = hidden_layer(call->node);
     const float *image = call->inputs[0] + row * layer.inputs, *hidden = saved_of(call, row) + 1;

@@ -21,8 +21,8 @@ struct loss_settings {
     double scale, smoothing, dice;
     struct numbers weights;
     int64_t ignore;
-    bool ignored_already; // the data has made those labels negative
-    bool skips_nan;       // the data marks an ignored target so
+    bool ignored_already; // the data has made the labels to ignore negative
+    bool skips_nan;       // the data marks a target to ignore with NaN
     struct grid_head grid;
     tly_loss *function; // the program's, which replaces the kind's arithmetic; or NULL
     void *context;

@@ -211,7 +211,7 @@ static void run_dice(const struct call *call) {
 
 // ---- Backward ----
 
-// Of the Dice term, by one probability.
+// The derivative of the Dice term by one probability.
 static double dice_slope(const struct pixel_visit *pixels, int64_t index, int32_t label) {
     const struct call *call = pixels->call;
     if (!call->row_sums)

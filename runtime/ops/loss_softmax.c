@@ -43,7 +43,7 @@ static struct wanted wanted_for(const struct node *node, const int32_t *label) {
 }
 
 static double example_loss(const struct node *node, const float *scores, const void *label) {
-    struct scores layout = input_scores(node);
+    struct score_row layout = input_scores(node);
     return cross_entropy(&layout, scores, wanted_for(node, label));
 }
 
@@ -57,7 +57,7 @@ static void run_forward(const struct call *call) {
 }
 
 static void backward_row(const struct call *call, int64_t row) {
-    struct scores scores = input_scores(call->node);
+    struct score_row scores = input_scores(call->node);
     int64_t start = row * scores.span.end;
     cross_entropy_gradient(&scores, call->inputs[0] + start,
                            wanted_for(call->node, (const int32_t *)call->fed + row),

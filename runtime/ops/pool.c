@@ -17,7 +17,7 @@ static const char *const extent_words[] = {"window", "global", NULL};
 
 static const struct attribute attributes[] = {
     {SETTING("count_pad", ATTRIBUTE_FLAG, struct settings, counts_padding), "no",
-     .only_with = 1 << EXTENT_WINDOW}, // `maxpool` starts after this one
+     .only_with = 1 << EXTENT_WINDOW}, // maxpool's keys begin at the next one
     {SETTING("extent", ATTRIBUTE_CHOICE, struct settings, extent), "window", .words = extent_words,
      .bare = true},
     {SETTING("size", ATTRIBUTE_PAIR, struct settings, window.size), "2", 1, LARGEST_EXTENT,

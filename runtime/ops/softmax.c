@@ -30,7 +30,7 @@ static tly_status configure(struct node *node) {
 
 static void softmax_row(const struct call *call, int64_t row) {
     const struct settings *settings = call->node->settings;
-    struct scores scores = input_scores(call->node);
+    struct score_row scores = input_scores(call->node);
     int64_t size = scores.span.end, start = row * size, group_size = size / settings->groups;
     scores.temperature = settings->temperature;
     for (int64_t first = 0; first < size; first += group_size) {
@@ -45,7 +45,7 @@ static void softmax_row(const struct call *call, int64_t row) {
 
 static void softmax_pixel(const struct call *call, int64_t pixel) {
     int64_t channels = call->node->shape.channels, start = pixel * channels;
-    struct scores scores = {1, channels, {0, channels}, 1};
+    struct score_row scores = {1, channels, {0, channels}, 1};
     if (call->input_gradient)
         softmax_gradient(&scores, call->output + start, call->output_gradient + start,
                          call->input_gradient + start, call->add);
@@ -65,7 +65,7 @@ static void log_softmax_pixel(const struct call *call, int64_t pixel) {
         return;
     }
     const float *input = call->inputs[0];
-    float largest = input[start + scores_argmax(&(struct scores){1, channels, {0, channels}, 1},
+    float largest = input[start + scores_argmax(&(struct score_row){1, channels, {0, channels}, 1},
                                                 input + start)];
     for (int64_t at = start; at < end; at++)
         sum += expf(input[at] - largest);
@@ -113,7 +113,7 @@ static tly_status configure_argmax(struct node *node) {
 }
 
 static void argmax_row(const struct call *call, int64_t row) {
-    struct scores scores = input_scores(call->node);
+    struct score_row scores = input_scores(call->node);
     call->output[row] = (float)scores_argmax(&scores, call->inputs[0] + row * scores.span.end);
 }
 

@@ -6,9 +6,10 @@
 #include "ops/node.h"
 
 // All the scores in a row of a node's input.
-static inline struct scores input_scores(const struct node *node) {
+static inline struct score_row input_scores(const struct node *node) {
     struct shape shape = node->input_shapes[0];
-    return (struct scores){shape.height * shape.width, shape.channels, {0, shape_size(shape)}, 1};
+    return (struct score_row){
+        shape.height * shape.width, shape.channels, {0, shape_size(shape)}, 1};
 }
 
 #endif

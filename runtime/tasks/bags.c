@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "base/error.h"
-#include "data/sources/source.h"
 #include "ops/input.h"
 #include "tasks/task.h"
 

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "data/sources/source.h"
 #include "ops/input.h"
 #include "tasks/boxes/boxes.h"
 #include "tasks/scores.h"

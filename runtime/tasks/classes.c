@@ -99,12 +99,12 @@ static double recall(const struct scores *scores, int64_t class_index) {
 
 // ---- Predictions
 
-// A file that names no loss may be a regressor or a detector, whose largest value is no class.
+// A file that names no loss may be a regressor or a detector, whose outputs are not classes.
 static bool may_be_classes(const struct model *model) {
     struct shape shape = model_output(model)->shape;
     if (model_loss(model) && !model_loss(model)->assumed)
         return task_output_is_scored(model, model->output_count - 1);
-    return strcmp(model_output(model)->operation->kind, "argmax") == 0 ||
+    return node_is(model_output(model), "argmax") ||
            (shape.channels > 1 && shape.channels == shape_size(shape));
 }
 

@@ -4,15 +4,11 @@
 // the layers after the feature map are copied into a small frozen graph with a session of its own.
 #include "tasks/task.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
-#include "data/sources/source.h"
-#include "execution/session.h"
 #include "formats/checkpoint.h"
-#include "graph/edit.h"
 #include "ops/stages.h"
 
 struct evidence {
@@ -66,7 +62,7 @@ static tly_status copy_head(const struct model *model, struct evidence *evidence
     graph->schedule = (struct schedule){0};
     TRY(graph_copy_layers(graph));
     const struct node *scores = graph->nodes[model->outputs[model->output_count - 1].node];
-    while (output_is_probabilities(scores) || strcmp(scores->operation->kind, "argmax") == 0)
+    while (output_is_probabilities(scores) || node_is(scores, "argmax"))
         scores = graph->nodes[scores->inputs[0]];
     tly_node map = model->outputs[model->output_count].node;
     TRY(graph_insert(graph, graph_handle(graph, scores) + 1, "loss", "sse name=evidence.loss"));
@@ -78,7 +74,7 @@ static tly_status copy_head(const struct model *model, struct evidence *evidence
     TRY(graph_cut(graph, graph_handle(graph, loss)));
     for (tly_node handle = graph->node_count - 1; handle >= 0; handle--) {
         graph->nodes[handle]->frozen = true;
-        if (strcmp(graph->nodes[handle]->operation->kind, "dropout") == 0)
+        if (node_is(graph->nodes[handle], "dropout"))
             graph_remove(graph, handle);
     }
     evidence->loss = graph->node_count - 1;

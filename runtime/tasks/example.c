@@ -2,7 +2,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
 int64_t example_index(const struct example *example) {
     return order_example(example->order, example->step, example->position);
@@ -35,7 +34,7 @@ float output_value(struct output_row row, int64_t index) {
 }
 
 bool output_is_class_number(struct output_row row) {
-    return row.count == 1 && strcmp(row.node->operation->kind, "argmax") == 0;
+    return row.count == 1 && node_is(row.node, "argmax");
 }
 
 bool output_is_probabilities(const struct node *output) {

@@ -105,7 +105,8 @@ static tly_status describe_labels(const struct model *model, const struct datase
     bool lacks_class = false;
     for (int64_t index = 0; index < dataset->classes; index++)
         lacks_class |= shares->by_class[index] == 0;
-    // Smoothed edges leave a few strays. Many, or any in place of a whole class, are other values.
+    // Smoothed edges leave a few pixels between the values. If there are many, or a whole class is
+    // missing, these masks use other values than the training masks did.
     if (shares->moved > (lacks_class ? 0 : total / 200) && !settings->mask_values &&
         dataset->request.labels.known)
         return FAIL(TLY_INVALID,
@@ -205,7 +206,7 @@ static void count_pixel(struct scores *scores, int64_t position, int32_t label, 
     true_or_predicted[predicted]++;
 }
 
-// Compares a whole line of scores with each line of the stored mask that it stands for.
+// Compares a line of scores with each line of the stored mask that it is resized to.
 static tly_status count_at_stored_size(struct scores *scores, struct scored_pixels run) {
     struct mask_scores *state = scores->state;
     const struct dataset *dataset = run.example->order->dataset;

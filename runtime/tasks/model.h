@@ -18,9 +18,9 @@ struct model {
     void *label_reader;      // the task's, freed with the model
 
     tly_node input;
-    tly_fetch outputs[MOST_OUTPUTS + 1]; // what inference fetches; the extra one is for either flag
+    tly_fetch outputs[MOST_OUTPUTS + 1]; // what inference fetches
     int output_count;
-    bool has_attention, has_feature_map;
+    bool has_attention, has_feature_map;    // either is fetched after the outputs
     tly_node encoder_outputs[MOST_OUTPUTS]; // of frozen layers, computed once and then fed
     int encoder_output_count;
     int turned_count; // flips and turns after the input that are made as pictures are read
@@ -61,7 +61,7 @@ static inline const char *model_class_name(const struct model *model, int64_t in
     return index < model->class_name_count ? model->class_names[index] : NULL;
 }
 
-// One output that was learnt from two classes stands for the second of them.
+// A single output for two classes gives the probability of the second.
 static inline const char *model_output_name(const struct model *model, int64_t index) {
     bool is_single = shape_size(model_output(model)->shape) == 1 && model->class_name_count == 2;
     return model_class_name(model, is_single ? 1 : index);

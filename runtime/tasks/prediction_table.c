@@ -10,7 +10,6 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "data/sources/source.h"
 
 // A number that came from a float gets only the digits that a float has.
 void cells_put_number(struct cells cells, const char *column, double number) {

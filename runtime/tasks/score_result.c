@@ -2,7 +2,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "data/sources/source.h"
 #include "tasks/scores.h"
 
 enum { MOST_MATRIX_COLUMNS = 40 };

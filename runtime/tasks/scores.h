@@ -65,15 +65,15 @@ enum { MOST_CONFUSED_CLASSES = 200, MOST_ROC_CURVES = 10, MOST_FIGURES = MOST_SC
 // These two hold only doubles, so that ranks can add them up as arrays.
 struct score_totals {
     double examples;
-    double judged, correct; // examples, pixels or outputs, whichever the task judges
+    double judged, correct; // counts of examples, pixels or outputs, depending on the task
     double loss, weight;    // the part of the loss that is a weighted mean: its sum and divisor
     double example_loss;    // the sum of the part that is a mean over examples
 };
 struct class_score {
     double count, predicted, correct;
-    double judged; // of a yes or no: the examples for which it is not ignored
+    double judged; // for a yes-or-no output: the examples whose target is not ignored
     double auc;    // under the ROC curve; for boxes, under that of precision against recall
-    double errors, squared_errors, targets, squared_targets; // the targets less the first
+    double errors, squared_errors, targets, squared_targets; // targets are less the first one
 };
 
 struct scores {

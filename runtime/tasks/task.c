@@ -1,7 +1,6 @@
 #include "tasks/task.h"
 
 #include "base/error.h"
-#include "graph/edit.h"
 #include "ops/input.h"
 #include "tasks/boxes/boxes.h"
 

@@ -44,12 +44,12 @@ struct score_column {
 struct task {
     // Refuses the layers and settings that do not go with it. It may choose other outputs.
     tly_status (*open)(struct model *model, const struct settings *settings);
-    int64_t (*classes)(const struct model *model); // or outputs, that are scored apart
+    int64_t (*classes)(const struct model *model); // or outputs; each gets its own scores
 
     // ---- What it feeds
     struct wanted_labels (*labels)(const struct model *model);
     struct cover (*cover)(const struct model *model); // of a picture by windows; NULL: side by side
-    // Whether these pictures are better read in windows than stretched, if nobody has said how.
+    // Without --resize: whether to read these pictures in windows instead of stretching them.
     bool (*wants_windows)(const struct model *model, const struct dataset *dataset);
     const char *names_file; // in the data's folder, or NULL
     // Tells the user what labels the data has, once all of it has been read.
@@ -60,7 +60,7 @@ struct task {
     const char *headline;        // the figure that an epoch's line gives
     const char *item, *counted;  // the headings of a class's number, and of its count
     bool has_auc, has_confusion; // it fills in scores->ranking, and scores->confusion
-    bool scores_alone;           // its scores are no sums, so every rank evaluates all examples
+    bool scores_alone;           // its scores cannot be summed, so each rank scores everything
     struct score_column columns[MOST_SCORE_COLUMNS];
     double (*accuracy)(const struct scores *scores);
     // How many would be right if the model always gave the commonest label.
@@ -97,7 +97,7 @@ tly_status task_choose(struct model *model, const struct settings *settings);
 bool task_output_is_scored(const struct model *model, int output);
 // Refuses a model that was extended below its `output` line, which then shows the old end.
 tly_status task_check_output(const struct model *model);
-// The number of classes that no label may reach; 0 if the data decides, or labels are no classes.
+// The bound on labels; 0 if the data decides the classes, or if labels are not classes.
 int64_t task_label_classes(const struct model *model);
 // A describe_labels for the tasks whose data may come in classes.
 tly_status task_list_classes(const struct model *model, const struct dataset *dataset,

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "base/error.h"
-#include "data/sources/source.h"
 #include "tasks/scores.h"
 #include "tasks/task.h"
 
@@ -79,7 +78,7 @@ static tly_status score_numbers(struct scores *scores, const struct example *exa
         double target = array_of(scores, TARGETS)[output], error = values[output] - target;
         if (isnan(target))
             continue;
-        // Sums of squares about one of the targets lose no digits to a large mean.
+        // Subtracting the first target keeps the sums of squares accurate if the mean is large.
         double first = array_of(scores, FIRST_TARGETS)[output];
         double shifted = isnan(first) ? target : target - first;
         score->count++;

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "data/sources/source.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
 

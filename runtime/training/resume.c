@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "data/sources/source.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
 

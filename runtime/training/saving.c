@@ -11,7 +11,6 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/machine.h"
-#include "data/sources/source.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
 

@@ -10,7 +10,7 @@
 #include "base/machine.h"
 #include "execution/session.h"
 
-// No picture holds such a value, so it is the data that spoilt a step, and not the weights.
+// No picture holds such a value, so the data is to blame for a failure, and not the weights.
 #define ABSURD_INPUT 1e9F
 
 // ---- Evaluating

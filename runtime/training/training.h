@@ -6,8 +6,7 @@
 #include "tasks/scores.h"
 #include "workload/runner.h"
 
-// ---- saving.c
-// When and where training writes its checkpoints.
+// ---- saving.c: when and where training writes its checkpoints
 
 struct saving {
     const struct workload *work;
@@ -15,7 +14,7 @@ struct saving {
     int64_t step;    // the last one saved, or -1
     int reservation; // a file that holds disk space for the next save, or -1
     bool failed;
-    int64_t began, saved, asked; // when, in nanoseconds; the last is of saving_is_due
+    int64_t began, saved, asked; // times in nanoseconds; `asked` is of the last saving_is_due
 };
 
 // Without --save, training on real data gets the first free MODEL.run-N.safetensors.
@@ -36,8 +35,7 @@ void saving_rescue(struct saving *saving, int64_t step);
 void saving_note(const struct saving *saving); // says what was saved last
 void saving_end(struct saving *saving);        // harmless if it is zeros
 
-// ---- best.c
-// The best epoch so far, for --keep-best and --patience.
+// ---- best.c: the best epoch so far, for --keep-best and --patience
 
 struct best {
     const struct workload *work;

@@ -6,7 +6,6 @@
 #include "data/sources/source.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
-#include "graph/edit.h"
 #include "ops/input.h"
 #include "workload/runner.h"
 #include "workload/workload.h"
@@ -81,8 +80,8 @@ static bool is_stopped(void *context) {
     return ((const struct workload *)context)->console->stop_requested;
 }
 
-// Weights keep the scale that they were trained with. Those of release 0.1.0 record none, and had
-// their type's. Any other run measures one.
+// Weights keep the pixel range that they were trained with. Those of release 0.1.0 record none, and
+// used the whole range of the pixels' type. Any other run measures the range.
 static const char *choose_pixel_range(const struct workload *work) {
     const struct settings *settings = &work->settings;
     const char *stored = weights_stored_text(work, "pixel_range");
@@ -186,7 +185,7 @@ static tly_status open_first(struct workload *work, const char *path) {
     return TLY_OK;
 }
 
-// An epoch that is chosen by the test files would flatter their score.
+// Choosing the best epoch by the test files would bias their score upwards.
 static bool scores_test_files(struct workload *work) {
     struct settings *settings = &work->settings;
     if (settings->evaluation || !work->data.sets[0]->has_test_files || settings->validation > 0)
@@ -260,14 +259,15 @@ tly_status workload_arrange_orders(struct workload *work) {
     return TLY_OK;
 }
 
-// A small set's split may decide the size of a step. A large one's waits until it is known to fit.
+// The split of a small dataset may decide the size of a step, so the plan needs it. A large dataset
+// is split only once the run is known to fit.
 static tly_status arrange_to_plan(struct workload *work) {
     enum { MOST_EXAMPLES = 1 << 14 };
     return work->data.sets[0]->examples <= MOST_EXAMPLES ? workload_arrange_orders(work) : TLY_OK;
 }
 
-// Sorting the hashes takes as much again. The new ones are added when the split's work is done, and
-// take less than that.
+// The earlier hashes count twice, since sorting copies them. New hashes are added after the split
+// has freed its memory, and need less than it did.
 static int64_t history_bytes(const struct workload *work) {
     const struct weights_source *weights = &work->weights;
     const struct dataset *dataset = work->data.sets[0];

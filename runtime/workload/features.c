@@ -7,7 +7,7 @@
 #include "base/machine.h"
 #include "workload/runner.h"
 
-// A disk gives about a byte in the time of this many FLOPs.
+// Reading one byte from a disk takes about as long as this many FLOPs.
 #define FLOPS_PER_BYTE_READ 200.0
 #define MOST_FEATURE_BYTES (16 * GIB)
 
@@ -30,7 +30,7 @@ static bool is_fixed(const tly_graph *graph, const struct node *node, const bool
 }
 
 // Lists the fixed layers that others read. Returns the FLOPs of all fixed layers for one picture,
-// or 0 if there is no encoder to speak of.
+// or 0 if their outputs cannot be kept.
 static double find_encoder(struct model *model, bool *fixed, bool *is_read) {
     const tly_graph *graph = model->graph;
     double flops = 0;

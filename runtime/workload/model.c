@@ -8,7 +8,6 @@
 #include "execution/session.h"
 #include "formats/checkpoint.h"
 #include "formats/onnx.h"
-#include "graph/edit.h"
 #include "workload/workload.h"
 
 static void warn_of_import(const struct workload *work) {

@@ -1,4 +1,4 @@
-// Planning and running build their requests with the same code, so a run never compiles anew.
+// Planning and running build their requests with the same code, so a run is not planned again.
 #include "workload/runner.h"
 
 #include <stdlib.h>

@@ -13,7 +13,7 @@ struct features {
     bool is_computed;
 };
 
-// Set the first seven members, which it borrows, and leave the rest zero.
+// Set the members up to `features`, which it borrows, and leave the rest zero.
 struct runner {
     const struct model *model;
     const struct loader_request *loading;
@@ -25,7 +25,7 @@ struct runner {
     bool encodes;                    // its inference computes those features, and not the outputs
 
     struct loader *loader;
-    struct work_buffer buffer; // cut into the three below
+    struct work_buffer buffer; // holds the outputs and the two buffers below
     tly_fetch outputs[MOST_OUTPUTS + 1];
     uint8_t *jitter_buffer, *turning_buffer;
     int64_t *bag_ends;

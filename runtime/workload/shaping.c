@@ -3,8 +3,6 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "graph/describe.h"
-#include "graph/edit.h"
 #include "ops/stages.h"
 #include "workload/workload.h"
 
@@ -152,7 +150,7 @@ static tly_status change_head(tly_graph *graph, int head, struct node **end) {
 // ---- The loss
 
 // The losses of masks and of boxes fit only the layers that they were written for. A loss that was
-// only a guess gives way when a head says that there are classes.
+// only assumed is replaced when --head says that there are classes.
 static bool loss_still_fits(const struct node *loss, const struct settings *settings, int head) {
     bool adds_head = head == HEAD_ADD || head == HEAD_ATTENTION;
     bool is_flat = shape_size(loss->input_shapes[0]) == loss->input_shapes[0].channels;
@@ -166,15 +164,13 @@ static bool loss_still_fits(const struct node *loss, const struct settings *sett
     }
 }
 
-// An output that is a softmax or a sigmoid of the scores shows them as the old loss understood
-// them.
+// A softmax or a sigmoid at the output may have suited only the old loss.
 static void drop_outputs_of_other_loss(tly_graph *graph, struct node *loss) {
     enum loss_kind kind = loss_kind_of(loss);
     for (int index = 0; index < graph->output_count; index++) {
         const struct node *output = graph->nodes[graph->outputs[index]];
-        bool suits = strcmp(output->operation->kind, "sigmoid") == 0
-                         ? kind == LOSS_BINARY
-                         : kind == LOSS_SOFTMAX || kind == LOSS_PIXELS;
+        bool suits = node_is(output, "sigmoid") ? kind == LOSS_BINARY
+                                                : kind == LOSS_SOFTMAX || kind == LOSS_PIXELS;
         if (!output_is_probabilities(output) || output->inputs[0] != loss->inputs[0] || suits)
             continue;
         if (graph->keeps_output && kind != LOSS_SOFTMAX && kind != LOSS_PIXELS &&

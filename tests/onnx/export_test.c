@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "formats/onnx.h"
-#include "graph/describe.h"
+#include "graph/graph.h"
 #include "ops/rows.h"
 #include "tests/support/random_model.h"
 #include "tests/support/test.h"

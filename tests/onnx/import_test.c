@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "formats/onnx.h"
-#include "graph/describe.h"
+#include "graph/graph.h"
 #include "tests/support/onnx_file.h"
 
 #define PICTURE "input x 0,4,6,6\n"

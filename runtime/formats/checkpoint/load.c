@@ -9,7 +9,7 @@
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"
 #include "formats/onnx.h"
-#include "graph/edit.h"
+#include "graph/graph.h"
 #include "ops/dense.h"
 #include "ops/file_order.h"
 

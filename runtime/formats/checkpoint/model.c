@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "formats/checkpoint/contents.h"
-#include "graph/describe.h"
+#include "graph/graph.h"
 #include "ops/input.h"
 
 // Devices, freezing and the optimizer's rates are left out: a resumed run may change them.

@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "execution/session.h"
 #include "formats/checkpoint.h"
-#include "graph/describe.h"
+#include "graph/graph.h"
 #include "ops/file_order.h"
 
 enum { MOST_ARRAYS = 5, SHORT_HEADER = 16, LONG_HEADER = 20 };

@@ -14,7 +14,7 @@ static void activate_anchor(const struct anchor_head *head, const float *input, 
     for (int i = ANCHOR_X; i <= ANCHOR_Y; i++)
         output[i] = (float)(output[i] * head->scale_xy - (head->scale_xy - 1) / 2);
     if (head->softmax)
-        softmax_forward(&(struct scores){1, head->classes, {0, head->classes}, 1},
+        softmax_forward(&(struct score_row){1, head->classes, {0, head->classes}, 1},
                         input + ANCHOR_CLASSES, output + ANCHOR_CLASSES);
 }
 

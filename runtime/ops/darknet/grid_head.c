@@ -35,7 +35,7 @@ struct grid_cell grid_cell_at(const struct node *loss, const float *values, int6
                              .boxes =
                                  cells * (head->classes + head->boxes) + 4 * index * head->boxes};
     if (head->softmax) {
-        struct scores scores = input_scores(loss);
+        struct score_row scores = input_scores(loss);
         scores.span = (struct span){cell.classes, cell.classes + head->classes};
         // A class's cross-entropy is that sum's logarithm less its score.
         double entropy = cross_entropy(&scores, values, (struct wanted){.label = cell.classes});

@@ -39,7 +39,7 @@ void precision_add(struct guesses *guesses, const struct detections *found,
     }
 }
 
-// By class, then likeliest first. Among equals the wrong come first, so a tie never flatters.
+// By class, then likeliest first. In a tie the wrong come first, so that it raises no score.
 static int compare_guesses(const void *left, const void *right) {
     const struct guess *first = left, *second = right;
     if (first->class_index != second->class_index)

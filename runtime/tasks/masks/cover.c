@@ -1,14 +1,14 @@
 // Windows overlap by as much as the model sees around a pixel, so that no seam shows.
 #include <math.h>
 
-#include "graph/describe.h"
 #include "ops/moves.h"
 #include "tasks/masks/masks.h"
 
 // In the input's pixels. The radius is summed over all layers, which is exact for a U-Net's longest
 // path and never too small for another network.
 struct receptive_field {
-    double radius, grain; // the grain is the coarsest layer's pixel
+    double radius;
+    double grain; // the total stride: the size of a pixel of the coarsest layer
 };
 
 static struct receptive_field measure_field(const struct model *model) {
@@ -31,7 +31,7 @@ static struct receptive_field measure_field(const struct model *model) {
     return field;
 }
 
-// Windows start at multiples of the grain, so that pools meet the same pixels as in the whole
+// Windows start at multiples of the total stride, so that pools see the same pixels as in the whole
 // picture. They overlap by at most half, which bounds the work at four times the picture's.
 static int64_t stride_for(int64_t size, struct receptive_field field) {
     int64_t grain = llround(field.grain),

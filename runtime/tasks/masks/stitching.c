@@ -1,12 +1,10 @@
 // Puts a predicted mask together from windows or bands, and writes it as a PNG.
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "base/spill.h"
 #include "data/pictures/picture.h"
-#include "data/sources/source.h"
 #include "tasks/masks/masks.h"
 #include "tasks/scores.h"
 #include "tasks/task.h"

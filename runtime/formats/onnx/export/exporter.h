@@ -5,7 +5,7 @@
 
 #include "base/region.h"
 #include "formats/onnx/schema.h"
-#include "graph/describe.h"
+#include "graph/graph.h"
 #include "ops/operation.h"
 
 // A protobuf message, which grows in its region.
