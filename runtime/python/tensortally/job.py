@@ -57,7 +57,7 @@ class Job:
                 self._set(key, setting)
         elif isinstance(value, list | tuple):
             self._set(key, SEPARATORS.get(key, ",").join(map(str, value)))
-        elif not isinstance(value, str | os.PathLike | numbers.Real | None):
+        elif not isinstance(value, str | os.PathLike | bool | numbers.Real | None):
             raise WrongType(
                 f"{key} takes a str, a number, a path or a list of them, not {type(value).__name__}"
             )

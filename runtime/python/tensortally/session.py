@@ -139,11 +139,12 @@ class Session:
     ) -> None:
         if weights:
             library.tly_job_borrow(job.handle, weights._handle)
-        graph, self._handle = ctypes.c_void_p(), ctypes.c_void_p()
+        graph = ctypes.c_void_p()
+        self._handle: ctypes.c_void_p = ctypes.c_void_p()
         job.call(library.tly_job_session, graph, self._handle)
         self.close = weakref.finalize(self, _close, graph, self._handle)
         self._read_graph()
-        self.loss = loss or (weights.loss if weights else None)
+        self.loss: Loss | None = loss or (weights.loss if weights else None)
         if loss:
             library.tly_graph_set_loss(graph, loss.callback, None)
             loss.takes_classes = self.losses[0].type == I32
