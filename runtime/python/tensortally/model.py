@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from .session import Floats, Session, as_array
 
 # What `fit` can change for one run on batches.
 SESSION_OPTIONS = {"optimizer", "lr", "schedule", "freeze", "seed", "budget", "policy", "precision"}
-SESSION_OPTIONS |= {"threads", "trace", "trace_steps"}
+SESSION_OPTIONS |= {"threads", "trace", "trace_steps", "overwrite"}
 
 
 def find_model(name: FilePath) -> FilePath:
@@ -170,27 +170,41 @@ class Model:
         batches.check_iterable(data)
         epochs, steps = options.pop("epochs", 1), options.pop("steps", None)
         evaluation, path = options.pop("eval", None), options.pop("save", None)
+        keep_best, patience = options.pop("keep_best", None), options.pop("patience", None)
         for key in options.keys() - SESSION_OPTIONS:
             raise Error(
                 f"with batches of your own, fit has no {key}; Model or a folder may take it"
             )
+        if (keep_best or patience) and evaluation is None:
+            raise Error("keep_best and patience choose by the scores of eval=, so give that too")
+        if isinstance(evaluation, Iterator) and (epochs > 1 or steps):
+            raise Error("an iterator can be read only once; for eval, give a list or a DataLoader")
+        if {**self._options, **options}.get("lr") == 0:
+            raise Error("the learning rate is zero, so nothing would be learnt")
         result: dict[str, Any] = {"done": True, "steps": 0}
-        with self._use() as session:
+        with self._use() as session, ExitStack() as ending:
             if options or session.statistic("step"):
                 session = self._restart(options)
+            if options:
+                ending.callback(self._restart, {})
+            best = batches.Best(session, keep_best, path)
+            ending.callback(best.restore)
+            run = batches.train(session, data, epochs, steps, progress, path)
+            ending.callback(run.close)  # which saves
             try:
-                run = batches.train(session, data, epochs, steps, progress)
                 for epoch, (result["steps"], loss) in enumerate(run, 1):
                     self._has_weights = True
                     result |= {"loss": loss, **self._scores_in_training(evaluation)}
                     say(f"epoch {epoch}: training loss {loss:.4f}")
+                    if keep_best or patience:
+                        result["best"] = best.consider(epoch, result)
+                    if patience and epoch - result["best"]["epoch"] >= patience:
+                        break
             finally:
                 self._has_weights |= session.statistic("step") > 0
-                result["tensor_peak_bytes"] = session.statistic("tensor_peak_bytes")
-                if path:
-                    session.save(path)
-                if options:
-                    self._restart({})
+            result["tensor_peak_bytes"] = session.statistic("tensor_peak_bytes")
+            if path:
+                result["saved"] = os.fspath(path)
         return result
 
     def _scores_in_training(self, data: FilePath | Batches | None) -> dict[str, Any]:

@@ -83,6 +83,8 @@ def read_images(images: Any, end: End) -> NDArray[Any]:
     if whole.shape[1:] != end.sides(1)[1:] or not len(whole):
         sides = ", ".join(map(str, end.sides(1)[1:]))
         hint = "; put the channels first" if list(array.shape[1:]) == end.shape else ""
+        if array.shape == end.sides(1)[1:]:
+            hint = "; give a batch of them, as a DataLoader does"
         raise Error(f"the model takes images of [N, {sides}], not {list(array.shape)}{hint}")
     return whole
 

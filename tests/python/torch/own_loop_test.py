@@ -105,6 +105,37 @@ class OwnLoop(unittest.TestCase):
         self.assertAlmostEqual(found["loss"], F.cross_entropy(scores, self.labels).item(), 5)
         self.assertAlmostEqual(found["auc"], roc_auc_score(self.labels, scores.softmax(1)[:, 1]))
 
+    def test_batches_of_numbers_are_scored(self):
+        targets = torch.rand(48, 2)
+        batches, scores = [(self.images, targets)], self.module(self.images).detach()
+        found = self.model(loss="mse").evaluate(batches)
+        self.assertAlmostEqual(found["mae"], F.l1_loss(scores, targets).item(), 5)
+        self.assertEqual(found["worst"][0]["input"], (scores - targets).square().sum(1).argmax())
+        self.assertIsNone(found["trained_on"])
+        found = self.model(loss=F.l1_loss).evaluate(batches)
+        self.assertAlmostEqual(found["loss"], F.l1_loss(scores, targets).item(), 5)
+
+    def test_a_loaders_best_epoch_is_kept(self):
+        model, contrary = self.model(), [(self.images, 1 - self.labels)]
+        self.images[self.labels == 1] += 1
+        options = {"keep_best": "loss", "patience": 2, "save": "a.safetensors"}
+        result = model.fit(self.loader, epochs=9, eval=contrary, **options)
+        self.assertEqual((result["best"]["epoch"], result["steps"]), (1, 9))
+        for images, labels in self.loader:
+            self.pytorch_step(F.cross_entropy, images, labels, 0.1)
+        self.assert_trained_alike(model)
+        self.assertEqual(sorted(os.listdir()), ["a.best.safetensors", "a.safetensors"])
+        self.assert_trained_alike(self.model(init="a.best.safetensors"))
+
+    def test_a_loaders_checkpoint_is_tried_early_and_not_written_by_a_refused_run(self):
+        model, steps = self.model(), []
+        Path("notes.txt").write_text("mine")
+        with self.assertRaisesRegex(tly.Error, "written over"):
+            model.fit(self.loader, epochs=9, save="notes.txt", progress=steps.append)
+        with self.assertRaisesRegex(tly.Error, "not a class"):
+            model.fit([(self.images, self.labels + 5)], save="a.safetensors")
+        self.assertEqual((steps, os.listdir()), ([], ["notes.txt"]))
+
     def test_objects_of_the_wrong_type_are_named(self):
         model = self.model()
         for call in (
