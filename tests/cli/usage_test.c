@@ -68,6 +68,15 @@ static void wrong_usage_exits_2_and_says_what_is_wrong(void **state) {
     }
 }
 
+static void plan_takes_every_option_of_train(void **state) {
+    (void)state;
+    struct outcome missing =
+        shell("$TENSORTALLY train --help-all | grep -o '^  --[a-z-]*' |"
+              "while read -r option; do"
+              "  $TENSORTALLY plan --help-all | grep -qwe $option || echo $option; done");
+    assert_string_equal(missing.output, "");
+}
+
 static void a_full_standard_output_exits_1(void **state) {
     (void)state;
     assert_contains(tensortally(1, "plan $MODELS/fashion.net >/dev/full").errors, "No space left");
@@ -119,6 +128,7 @@ int main(void) {
         cmocka_unit_test(help_is_short_and_help_all_has_the_rest),
         cmocka_unit_test(the_version_names_the_kernels_whatever_the_environment),
         cmocka_unit_test(wrong_usage_exits_2_and_says_what_is_wrong),
+        cmocka_unit_test(plan_takes_every_option_of_train),
         cmocka_unit_test(a_full_standard_output_exits_1),
         cmocka_unit_test(the_docs_name_every_option),
         cmocka_unit_test(the_manual_page_has_every_command),
