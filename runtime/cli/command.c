@@ -92,8 +92,6 @@ static tly_status parser_read(struct option_parser *parser, int argc, char **arg
         if (!parser->given[index] && row->required && row->letter)
             return FAIL(TLY_INVALID, "-%c %s (or --%s) is needed", row->letter, row->value,
                         row->name);
-        if (!parser->given[index] && row->required)
-            return FAIL(TLY_INVALID, "--%s %s is needed", row->name, row->value);
     }
     return TLY_OK;
 }

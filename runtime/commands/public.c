@@ -149,12 +149,13 @@ static tly_status end_run(tly_job *handle, struct job *job, tly_status status) {
     return console_close(&handle->console, job_close(job, status));
 }
 
-static tly_status check_complete(const struct job_command *command,
-                                 const struct settings *settings) {
+static tly_status check_complete(const struct job_command *command, struct settings *settings) {
     struct short_text buffer;
+    if (!settings->data && settings->pictures && settings->mask_folder)
+        settings->data = "."; // which the two folders start from
     for (const struct setting *row = setting_table; row->uses; row++)
         if (row->uses & command->bit && row->required && !setting_text(row, settings, &buffer))
-            return FAIL(TLY_INVALID, "--%s %s is needed", row->name, row->value);
+            return FAIL(TLY_INVALID, "--%s %s is needed: %s", row->name, row->value, row->help);
     if (settings->input_count < command->least_inputs ||
         settings->input_count > command->most_inputs)
         return FAIL(TLY_INVALID, "%s takes %s%d input%s, not %d", command->name,

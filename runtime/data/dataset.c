@@ -46,8 +46,7 @@ static tly_status open_source(struct dataset *dataset) {
                    : FAIL(TLY_INVALID,
                           "%s: has classes, but the model needs pictures with label files",
                           request->path);
-    if (source_wants(dataset, LABEL_MASK) && opener != open_tensors &&
-        !(opener == open_pictures && path_is_folder(request->path)))
+    if (source_wants(dataset, LABEL_MASK) && opener != open_tensors && opener != open_pictures)
         return FAIL(TLY_INVALID,
                     "%s: has no masks, which the model needs: give a folder with images/ and "
                     "masks/, or a .safetensors file. " MASKS_ARE_PICTURES,

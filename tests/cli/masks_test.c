@@ -283,12 +283,44 @@ static void masks_are_paired_by_a_shared_ending(void **state) {
     assert_contains(tensortally(2, "train dot.net --data e1/rle.csv").errors, "run lengths");
 }
 
+static double eval_loss(const char *data) {
+    return number_at(
+        json_line(tensortally(0, "eval dot.net --weights dot.safetensors %s --json", data).output,
+                  0),
+        "loss");
+}
+
+static void a_table_or_two_options_name_the_pictures_that_have_masks(void **state) {
+    (void)state;
+    const char *table = "file,patient\n";
+    for (int number = 1; number <= 12; number++) {
+        const uint8_t pixel[] = {(uint8_t)(20 * number)}, mask[] = {number % 3 ? 255 : 0};
+        scratch_picture(formatted("listed/images/%d.pgm", number), 1, 1, 1, pixel);
+        scratch_picture(formatted("listed/masks/%d_seg.pgm", number), 1, 1, 1, mask);
+        table = formatted("%s%d,P%d\n", table, number, (number - 1) / 3);
+    }
+    scratch_text("dot.net", "batch 12\ninput 1x1x1\nconv 2 size=1\nloss pixel_softmax\n");
+    scratch_text("listed.csv", table);
+    const char *folders = "--pictures listed/images --mask-folder listed/masks";
+    struct outcome run = tensortally(0,
+                                     "train dot.net --data listed.csv %s --validation 0.25 "
+                                     "--save dot.safetensors --predictions held.csv --json",
+                                     folders);
+    assert_contains(run.errors, "patient");
+    double held = number_at(json_line(run.output, 1), "eval_loss");
+    assert_true(eval_loss("--data held.csv") == held);
+    assert_true(eval_loss(formatted("--data held.csv %s", folders)) == held);
+    assert_true(eval_loss(folders) == eval_loss("--data listed"));
+    assert_true(eval_loss(folders) != held);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(masks_come_back_in_the_values_that_they_had),
         cmocka_unit_test(masks_and_their_values_are_not_lost),
         cmocka_unit_test(a_palette_is_kept),
         cmocka_unit_test(masks_are_paired_by_a_shared_ending),
+        cmocka_unit_test(a_table_or_two_options_name_the_pictures_that_have_masks),
         cmocka_unit_test(strays_are_named_and_settled),
         cmocka_unit_test(thin_classes_are_not_strays),
         cmocka_unit_test(every_move_takes_the_mask_along),

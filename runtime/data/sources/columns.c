@@ -183,8 +183,22 @@ static bool is_index(const struct label_table *table, int64_t column) {
     return text_find_word(column_name(table, column).text, names) >= 0;
 }
 
+// Whether the column's first picture lies within the folder.
+static bool leads_into(const struct label_table *table, const struct picture_column *found,
+                       const char *folder) {
+    struct data_name path;
+    finder_try(table, sampled(table, found->first_row, found->column), &path);
+    for (char *slash; (slash = strrchr(path.text, '/'));) {
+        *slash = '\0';
+        if (same_folder(path.text, folder))
+            return true;
+    }
+    return false;
+}
+
 // Paths start from --pictures, which is taken from the working folder or else the table's. Without
-// it they start from the table's folder, or as in CheXpert, from the one above.
+// it they start from the table's folder, or as in CheXpert, from the one above. The tables that we
+// write start from their own folder, and lead into --pictures.
 static tly_status search_folders(struct label_table *table, struct picture_column *best) {
     const char *given = table->dataset->request.columns.folder;
     struct data_name own = path_folder(table->dataset->request.path);
@@ -194,6 +208,13 @@ static tly_status search_folders(struct label_table *table, struct picture_colum
         first = second;
     if (given && !path_is_folder(first.text))
         return FAIL(TLY_INVALID, "--pictures %s: there is no such folder", given);
+    if (given) {
+        table->folder = own;
+        TRY(choose_separator(table, false, best));
+        if (best->score > 0 && leads_into(table, best, first.text))
+            return TLY_OK;
+        best->score = 0;
+    }
     // Other spellings come last, as they take an index of the folder.
     for (int attempt = 0; attempt < 3 && best->score == 0; attempt++) {
         table->folder = attempt == 1 ? second : first;
@@ -286,7 +307,7 @@ static bool take_trained_targets(struct label_table *table) {
     return fits;
 }
 
-static tly_status find_targets(struct label_table *table) {
+tly_status columns_find_labels(struct label_table *table) {
     const struct dataset_request *request = &table->dataset->request;
     if (request->columns.targets)
         TRY(take_named_targets(table, request->columns.targets));
@@ -321,12 +342,12 @@ static tly_status find_targets(struct label_table *table) {
                                   "several columns could be labels; name them with --target A,B");
 }
 
-tly_status columns_find_labels(struct label_table *table) {
+tly_status columns_find_group(struct label_table *table) {
     // Unless a column has that name, these say how to split without one.
     static const char *const not_columns[] = {"none", "folder", NULL};
     const char *group = table->dataset->request.columns.group;
     if (group && find_named(table, "--group", group, &table->group) != TLY_OK &&
         text_find_word(group, not_columns) < 0)
         return TLY_INVALID;
-    return find_targets(table);
+    return TLY_OK;
 }

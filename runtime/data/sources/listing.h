@@ -13,8 +13,9 @@ struct listed_folder {
 
 struct listed_picture {
     uint32_t folder : 31, failed : 1;
-    uint32_t name;    // in the text
-    uint32_t partner; // its mask, among the masks' pictures; or its row's offset in a table
+    uint32_t name; // in the text
+    uint32_t mask; // among the masks' pictures
+    uint32_t row;  // its offset in a table
     int32_t height, width;
 };
 
@@ -65,7 +66,8 @@ tly_status folders_check_none_empty(const struct dataset *dataset, const struct 
 
 // Whether `path` has images/ and masks/, in any letter case.
 bool pairs_find(const char *path, struct data_name folders[PART_COUNT]);
-// Lists both, and gives each picture its partner. A file without one is unusable.
+// Lists the masks, and the pictures unless a table has, and gives each picture its mask. A file
+// that is left over is unusable.
 tly_status pairs_list(struct dataset *dataset, struct listing listings[PART_COUNT]);
 
 #endif

@@ -45,11 +45,38 @@ static tly_status choose_folders(const struct dataset_request *request,
                     "%s: the model needs masks. Give a folder with images/ and masks/, or name the "
                     "two with --pictures and --mask-folder. " MASKS_ARE_PICTURES,
                     request->path);
-    if (same_folder(folders[PART_IMAGE].text, folders[PART_MASK].text))
+    return TLY_OK;
+}
+
+// A table's pictures lie in an images/ that has masks/ beside it, or else in the first one's
+// folder.
+static tly_status choose_folders_of_table(const struct dataset *dataset,
+                                          const struct listing *images,
+                                          struct data_name folders[PART_COUNT]) {
+    const struct dataset_request *request = &dataset->request;
+    // The training pictures' masks would be wrong for others of the same names.
+    const char *given =
+        request->training_set && !request->columns.folder ? NULL : request->columns.mask_folder;
+    struct data_name first = path_folder(listing_path(images, 0).text), above = first;
+    bool is_found = false;
+    for (char *slash; !is_found && (slash = strrchr(above.text, '/'));) {
+        slash[1] = '\0';
+        is_found = pairs_find(name_format("%s..", above.text).text, folders) &&
+                   same_folder(folders[PART_IMAGE].text, above.text);
+        *slash = is_found ? '/' : '\0';
+    }
+    folders[PART_IMAGE] = is_found ? above : first;
+    if (given && path_is_folder(given))
+        folders[PART_MASK] = name_format("%s", given);
+    else if (given)
+        folders[PART_MASK] = name_format("%s%s", path_folder(request->path).text, given);
+    else if (!is_found)
         return FAIL(TLY_INVALID,
-                    "%s: pictures and masks in one folder cannot be told apart; move the masks "
-                    "into a folder of their own",
-                    folders[PART_MASK].text);
+                    "%s: has no masks, which the model needs; --mask-folder says where they "
+                    "lie. " MASKS_ARE_PICTURES,
+                    request->path);
+    if (!path_is_folder(folders[PART_MASK].text))
+        return FAIL(TLY_INVALID, "--mask-folder %s: there is no such folder", given);
     return TLY_OK;
 }
 
@@ -57,48 +84,56 @@ static tly_status choose_folders(const struct dataset_request *request,
 
 struct pairing {
     struct dataset *dataset;
-    struct listing *images, *masks;
+    struct listing *listings; // of each part
+    struct data_name folders[PART_COUNT];
     struct name_index stems; // of the masks
 };
 
 // What follows the shared part of a picture's name and its mask's, such as "" and "_mask".
 struct endings {
-    struct short_text image, mask;
+    struct short_text of[PART_COUNT];
 };
 
-// The path below the listing's folder, less its extension.
-static struct data_name stem_of(const struct listing *listing, int64_t picture) {
-    size_t top = strlen(listing->text.items + listing->folders.items[0].prefix);
-    return path_stem(listing_path(listing, picture).text + top);
+static int64_t count_of(const struct pairing *pairing, enum part part) {
+    return listing_count(&pairing->listings[part]);
+}
+
+// The path below the part's folder, less its extension. A table may name a picture elsewhere.
+static struct data_name stem_of(const struct pairing *pairing, enum part part, int64_t picture) {
+    struct data_name path = listing_path(&pairing->listings[part], picture);
+    size_t top = strlen(pairing->folders[part].text);
+    bool is_below = strncmp(path.text, pairing->folders[part].text, top) == 0;
+    return path_stem(is_below ? path.text + top : path.text);
 }
 
 // Returns how many masks go by the picture's name, and finds one of them.
 static int64_t find_mask(struct pairing *pairing, const struct endings *endings, int64_t picture,
                          uint32_t *found) {
-    struct data_name stem = stem_of(pairing->images, picture);
-    if (!text_ends_with(stem.text, endings->image.text))
+    struct data_name stem = stem_of(pairing, PART_IMAGE, picture);
+    if (!text_ends_with(stem.text, endings->of[PART_IMAGE].text))
         return 0;
-    stem = name_format("%.*s%s", (int)(strlen(stem.text) - strlen(endings->image.text)), stem.text,
-                       endings->mask.text);
+    stem = name_format("%.*s%s", (int)(strlen(stem.text) - strlen(endings->of[PART_IMAGE].text)),
+                       stem.text, endings->of[PART_MASK].text);
     return name_index_find(&pairing->stems, stem.text, stem.text, found);
 }
 
 static int64_t count_pairs(struct pairing *pairing, const struct endings *endings) {
     int64_t count = 0;
     uint32_t mask;
-    for (int64_t picture = 0; picture < listing_count(pairing->images); picture++)
+    for (int64_t picture = 0; picture < count_of(pairing, PART_IMAGE); picture++)
         count += find_mask(pairing, endings, picture, &mask) > 0;
     return count;
 }
 
-// Takes the endings from the picture whose name begins most like this mask's. Names that part at a
-// digit, as img1 and img12_mask do, are of different pictures.
-static struct endings guess_endings(const struct pairing *pairing, int64_t mask) {
-    struct data_name name = stem_of(pairing->masks, mask);
+// Takes the endings from the file of the other part whose name begins most like this one's. Names
+// that part at a digit, as img1 and img12_mask do, are of different pictures.
+static struct endings guess_endings(const struct pairing *pairing, enum part part, int64_t file) {
+    enum part other_part = part == PART_MASK ? PART_IMAGE : PART_MASK;
+    struct data_name name = stem_of(pairing, part, file);
     struct endings endings = {0};
     size_t longest = 0;
-    for (int64_t picture = 0; picture < listing_count(pairing->images); picture++) {
-        struct data_name other = stem_of(pairing->images, picture);
+    for (int64_t picture = 0; picture < count_of(pairing, other_part); picture++) {
+        struct data_name other = stem_of(pairing, other_part, picture);
         size_t shared = 0;
         while (name.text[shared] && name.text[shared] == other.text[shared])
             shared++;
@@ -106,51 +141,55 @@ static struct endings guess_endings(const struct pairing *pairing, int64_t mask)
             isdigit((unsigned char)other.text[shared]) || strchr(name.text + shared, '/'))
             continue;
         longest = shared;
-        snprintf(endings.image.text, sizeof endings.image.text, "%.100s", other.text + shared);
-        snprintf(endings.mask.text, sizeof endings.mask.text, "%.100s", name.text + shared);
+        snprintf(endings.of[part].text, sizeof endings.of->text, "%.100s", name.text + shared);
+        snprintf(endings.of[other_part].text, sizeof endings.of->text, "%.100s",
+                 other.text + shared);
     }
     return endings;
 }
 
-// Names are the same unless that pairs at most half of the masks, and some endings pair more than
-// half.
+// Names are the same unless that makes at most half of the possible pairs, and some endings make
+// more than half.
 static struct endings choose_endings(struct pairing *pairing) {
-    int64_t masks = listing_count(pairing->masks), tries = size_min(masks, NAMES_TRIED);
-    int64_t possible = size_min(masks, listing_count(pairing->images));
+    enum part fewer =
+        count_of(pairing, PART_IMAGE) < count_of(pairing, PART_MASK) ? PART_IMAGE : PART_MASK;
+    int64_t possible = count_of(pairing, fewer), tries = size_min(possible, NAMES_TRIED);
     struct endings endings = {0};
     for (int64_t tried = 0; 2 * count_pairs(pairing, &endings) <= possible; tried++) {
         if (tried >= tries)
             return (struct endings){0};
-        endings = guess_endings(pairing, tried * masks / tries);
+        endings = guess_endings(pairing, fewer, tried * possible / tries);
     }
     return endings;
 }
 
 // ---- Pairs ----
 
-static tly_status pair_up(struct pairing *pairing, const char *mask_folder) {
+static tly_status pair_up(struct pairing *pairing) {
     struct dataset *dataset = pairing->dataset;
-    struct listing *images = pairing->images, *masks = pairing->masks;
+    struct listing *images = &pairing->listings[PART_IMAGE], *masks = &pairing->listings[PART_MASK];
     dataset->index_bytes += listing_count(masks) * INDEXED_NAME_BYTES;
     for (uint32_t mask = 0; mask < listing_count(masks); mask++) {
-        struct data_name stem = stem_of(masks, mask);
+        struct data_name stem = stem_of(pairing, PART_MASK, mask);
         if (!name_index_add(&pairing->stems, stem.text, stem.text, mask))
             return OUT_OF_MEMORY();
-        masks->pictures.items[mask].failed = true; // until a picture takes it
+        masks->pictures.items[mask].failed = !dataset->table; // until a picture takes it
     }
     struct endings endings = choose_endings(pairing);
     for (int64_t picture = 0; picture < listing_count(images); picture++) {
         struct listed_picture *image = &images->pictures.items[picture];
-        int64_t count = find_mask(pairing, &endings, picture, &image->partner);
+        if (image->failed) // a table's repeated row
+            continue;
+        int64_t count = find_mask(pairing, &endings, picture, &image->mask);
         if (count > 0)
-            masks->pictures.items[image->partner].failed = false;
+            masks->pictures.items[image->mask].failed = false;
         image->failed = count != 1;
         // Sets such as Pascal VOC keep all their pictures in one folder, and have masks for some.
-        if (count == 0 && dataset->request.columns.mask_folder) {
+        if (count == 0 && dataset->request.columns.mask_folder && !dataset->table) {
             dataset->summary.unlabelled++;
         } else if (count != 1) {
             error_set("%s: has %s of the same name in %s", listing_path(images, picture).text,
-                      count ? "several masks" : "no mask", mask_folder);
+                      count ? "several masks" : "no mask", pairing->folders[PART_MASK].text);
             report_unusable(dataset);
         }
     }
@@ -163,15 +202,24 @@ static tly_status pair_up(struct pairing *pairing, const char *mask_folder) {
 }
 
 tly_status pairs_list(struct dataset *dataset, struct listing listings[PART_COUNT]) {
-    struct data_name folders[PART_COUNT];
-    TRY(choose_folders(&dataset->request, folders));
-    for (int part = 0; part < PART_COUNT; part++) {
+    struct pairing pairing = {dataset, .listings = listings};
+    struct data_name *folders = pairing.folders;
+    if (dataset->table && count_of(&pairing, PART_IMAGE) == 0)
+        return TLY_OK;
+    TRY(dataset->table ? choose_folders_of_table(dataset, &listings[PART_IMAGE], folders)
+                       : choose_folders(&dataset->request, folders));
+    if (same_folder(folders[PART_IMAGE].text, folders[PART_MASK].text))
+        return FAIL(TLY_INVALID,
+                    "%s: pictures and masks in one folder cannot be told apart; move the masks "
+                    "into a folder of their own",
+                    folders[PART_MASK].text);
+    for (int part = dataset->table ? PART_MASK : PART_IMAGE; part < PART_COUNT; part++) {
         TRY(listing_add_folder(&listings[part], folders[part].text, dataset));
         if (listing_count(&listings[part]) == 0)
             return FAIL(TLY_INVALID, "%s: has no pictures", folders[part].text);
+        folders[part] = path_join(folders[part].text, "");
     }
-    struct pairing pairing = {dataset, &listings[PART_IMAGE], .masks = &listings[PART_MASK]};
-    tly_status status = pair_up(&pairing, folders[PART_MASK].text);
+    tly_status status = pair_up(&pairing);
     free(pairing.stems.entries.items);
     return status;
 }

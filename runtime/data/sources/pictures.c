@@ -35,7 +35,7 @@ static bool has_class_folders(const struct dataset *dataset) {
 
 static struct data_name name(const struct dataset *dataset, enum part part, int64_t picture) {
     return listing_path(&pictures_of(dataset)->listings[part],
-                        part == PART_MASK ? listed(dataset, picture)->partner : picture);
+                        part == PART_MASK ? listed(dataset, picture)->mask : picture);
 }
 
 static const struct listed_folder *bag_of(const struct dataset *dataset, int64_t picture) {
@@ -147,11 +147,14 @@ static tly_status record_outcome(struct dataset *dataset, int64_t picture, tly_s
 
 static tly_status list_pictures(struct dataset *dataset) {
     const struct dataset_request *request = &dataset->request;
-    if (dataset_is_table(request->path) && !source_wants(dataset, LABEL_FILES))
-        return table_list(dataset, listing_of(dataset));
+    bool is_table = dataset_is_table(request->path) && !source_wants(dataset, LABEL_FILES);
+    tly_status status = is_table ? table_list(dataset, listing_of(dataset)) : TLY_OK;
+    if (status == TLY_INVALID && source_wants(dataset, LABEL_MASK))
+        return FAIL(status, "%s. " MASKS_ARE_PICTURES, tly_error());
+    TRY(status);
     if (source_wants(dataset, LABEL_MASK))
         return pairs_list(dataset, pictures_of(dataset)->listings);
-    for (int index = 0; index <= request->more_path_count; index++) {
+    for (int index = 0; !is_table && index <= request->more_path_count; index++) {
         const char *path = index ? request->more_paths[index - 1] : request->path;
         struct data_name folders[PART_COUNT];
         if (request->labels.kind == LABEL_MASK && pairs_find(path, folders))
@@ -281,7 +284,7 @@ static const char *related_folder(const struct dataset *dataset, int64_t example
     const struct listed_folder *folder = listing_folder(listing, example);
     if (has_class_folders(dataset))
         return folder->depth < 2 ? "" : listing_folder_name(listing, folder->bag_folder);
-    if (source_wants(dataset, LABEL_MASK))
+    if (source_wants(dataset, LABEL_MASK) && !dataset->table)
         return folder->depth < 1 ? "" : listing_folder_name(listing, folder->class_folder);
     return listing->text.items + folder->prefix;
 }

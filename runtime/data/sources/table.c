@@ -70,16 +70,16 @@ static tly_status add_row(struct rows *rows) {
     struct dataset *dataset = table->dataset;
     struct listing *listing = table->listing;
     const struct sheet_row *row = &table->sheet.row;
-    bool has_labels = dataset->request.purpose != FOR_PREDICTION, ignored = false;
+    bool is_example = dataset->request.purpose != FOR_PREDICTION, ignored = false;
     struct data_name path;
     TRY(find_picture(table, &path));
-    if (has_labels && table->header >= 0 &&
+    if (is_example && table->header >= 0 &&
         row->count > table->sheet.sample[table->header].count + table->header_shift)
         return FAIL(
             TLY_INVALID,
             "it has more cells than the header; a cell with '%c' in it needs quotation marks",
             table->sheet.parser.delim_char);
-    if (has_labels)
+    if (table->has_labels)
         TRY(labels_add(table, &ignored));
     dataset->summary.unlabelled += ignored;
     if (ignored)
@@ -93,12 +93,12 @@ static tly_status add_row(struct rows *rows) {
     if (listing_count(listing) == first)
         return FAIL(TLY_INVALID, "%s has no pictures", path.text);
     for (int64_t picture = first; picture < listing_count(listing); picture++)
-        listing->pictures.items[picture].partner = row->place.offset;
-    if (has_labels &&
+        listing->pictures.items[picture].row = row->place.offset;
+    if (is_example &&
         !ARRAY_PUSH(&rows->listed, (struct listed_row){hash_file(path.text), hash_labels(table),
                                                        row->place.line, (uint32_t)first}))
         return OUT_OF_MEMORY();
-    dataset->index_bytes += has_labels ? (int64_t)sizeof(struct listed_row) : 0;
+    dataset->index_bytes += is_example ? (int64_t)sizeof(struct listed_row) : 0;
     return source_check_budget(dataset, listing_bytes(listing));
 }
 
@@ -143,8 +143,7 @@ static void drop_repeats(struct rows *rows) {
         }
         struct listed_picture *pictures = listing->pictures.items;
         for (int64_t at = row->picture;
-             at < listing_count(listing) && pictures[at].partner == pictures[row->picture].partner;
-             at++)
+             at < listing_count(listing) && pictures[at].row == pictures[row->picture].row; at++)
             pictures[at].failed = true;
         if (row->labels != first->labels) {
             error_set("%s:%d: %s has another label on line %d", rows->table->dataset->request.path,
@@ -161,11 +160,15 @@ tly_status table_list(struct dataset *dataset, struct listing *listing) {
     table->dataset = dataset;
     table->listing = listing;
     table->group = -1;
+    table->has_labels =
+        dataset->request.purpose != FOR_PREDICTION && !source_wants(dataset, LABEL_MASK);
     dataset->unordered = true;
     TRY(sheet_open(&dataset->request, &table->sheet));
     TRY(columns_find_pictures(table));
     dataset->index_bytes += (int64_t)sizeof *table + sheet_bytes(&table->sheet);
-    if (dataset->request.purpose != FOR_PREDICTION) {
+    if (dataset->request.purpose != FOR_PREDICTION)
+        TRY(columns_find_group(table));
+    if (table->has_labels) {
         TRY(labels_read_meanings(table, dataset->request.columns.label_values));
         TRY(columns_find_labels(table));
         TRY(labels_choose_form(table));
@@ -174,7 +177,7 @@ tly_status table_list(struct dataset *dataset, struct listing *listing) {
     tly_status status = add_rows(&rows);
     if (status == TLY_OK && rows.listed.count > 0) {
         drop_repeats(&rows);
-        status = labels_find_classes(table);
+        status = table->has_labels ? labels_find_classes(table) : TLY_OK;
     }
     free(rows.listed.items);
     return status;
@@ -199,7 +202,7 @@ void table_free(struct label_table *table) {
 
 static tly_status read_example(struct label_table *table, int64_t example) {
     int64_t picture = dataset_pictures(table->dataset, example).first;
-    uint32_t offset = table->listing->pictures.items[picture].partner;
+    uint32_t offset = table->listing->pictures.items[picture].row;
     if (table->sheet.row.count > 0 && table->sheet.row.place.offset == offset)
         return TLY_OK;
     return sheet_read(&table->sheet, (struct sheet_place){.offset = offset});
@@ -222,7 +225,7 @@ tly_status table_give_labels(struct label_table *table) {
     int64_t bytes = dataset->classes * (int64_t)sizeof *dataset->values;
     if (table->group >= 0 && !dataset->groups)
         TRY(source_allocate(dataset, sizeof *dataset->groups, &dataset->groups));
-    if (table->form < FORM_TAGS && !dataset->labels)
+    if (table->has_labels && table->form < FORM_TAGS && !dataset->labels)
         TRY(source_allocate(dataset, sizeof *dataset->labels, &dataset->labels));
     if (table->form >= FORM_TAGS && !dataset->values) {
         TRY(source_check_budget(dataset, dataset->examples * bytes));
@@ -231,7 +234,7 @@ tly_status table_give_labels(struct label_table *table) {
     for (int64_t example = 0; example < dataset->examples; example++) {
         TRY(read_example(table, example));
         TRY(dataset->groups ? give_group(table, example) : TLY_OK);
-        TRY(labels_give(table, example));
+        TRY(table->has_labels ? labels_give(table, example) : TLY_OK);
     }
     return TLY_OK;
 }

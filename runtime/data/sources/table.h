@@ -14,7 +14,7 @@ enum label_form {
 
 struct label_table {
     struct dataset *dataset;
-    struct listing *listing; // in which each picture's partner is its row's offset
+    struct listing *listing; // in which each picture has its row's offset
     struct sheet sheet;
 
     struct data_name folder; // that paths start from, ending with a slash; or empty
@@ -26,6 +26,7 @@ struct label_table {
     int64_t picture, group; // columns; the second may be -1
     ARRAY(int64_t) targets; // columns
 
+    bool has_labels; // not if they are masks, or are to be predicted
     enum label_form form;
     char tag_separator;                  // or 0, if no cell has several
     bool has_untagged;                   // some row has none of the tags
@@ -56,7 +57,8 @@ tly_status finder_search(struct label_table *table, const char *cell, struct dat
 
 // Finds the separator, the header and the column of pictures.
 tly_status columns_find_pictures(struct label_table *table);
-tly_status columns_find_labels(struct label_table *table); // the targets and the group
+tly_status columns_find_labels(struct label_table *table);
+tly_status columns_find_group(struct label_table *table);
 const char *columns_heading(const struct label_table *table, int64_t column); // or ""
 
 // ---- labels.c ----
