@@ -159,6 +159,13 @@ bool node_is(const struct node *node, const char *kind) {
     return strcmp(node->operation->kind, kind) == 0;
 }
 
+// The layers that move pixels include Darknet's `crop`.
+bool node_is_random(const struct node *node) {
+    const char *kind = node->operation->kind;
+    return node->operation->map || strncmp(kind, "random_", strlen("random_")) == 0 ||
+           strncmp(kind, "drop", strlen("drop")) == 0;
+}
+
 const struct attribute *node_attribute(const struct node *node, const char *key) {
     for (const struct attribute *row = node->operation->attributes; row && row->key; row++)
         if (strcmp(row->key, key) == 0)

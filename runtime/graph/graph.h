@@ -73,6 +73,7 @@ bool graph_needs_classes(const tly_graph *graph); // it has `dense classes`, and
 int64_t graph_parameter_count(const tly_graph *graph);
 
 bool node_is(const struct node *node, const char *kind);
+bool node_is_random(const struct node *node); // in training
 // The row of a node's key, and its field; NULL if it has no such key.
 const struct attribute *node_attribute(const struct node *node, const char *key);
 const void *node_setting(const struct node *node, const char *key);

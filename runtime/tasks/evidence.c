@@ -1,5 +1,6 @@
 // Grad-CAM: where in a picture the evidence for a class lies. The last feature map is weighted,
 // channel by channel, by the mean gradient of the class's score.
+//
 // Only training computes gradients, and it would drop values at random and change the weights. So
 // the layers after the feature map are copied into a small frozen graph with a session of its own.
 #include "tasks/task.h"
@@ -74,7 +75,7 @@ static tly_status copy_head(const struct model *model, struct evidence *evidence
     TRY(graph_cut(graph, graph_handle(graph, loss)));
     for (tly_node handle = graph->node_count - 1; handle >= 0; handle--) {
         graph->nodes[handle]->frozen = true;
-        if (node_is(graph->nodes[handle], "dropout"))
+        if (node_is_random(graph->nodes[handle]))
             graph_remove(graph, handle);
     }
     evidence->loss = graph->node_count - 1;

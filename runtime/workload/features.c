@@ -13,17 +13,10 @@
 
 // ---- Which layers
 
-// Darknet's `crop` is random too, as is every layer that moves pixels.
-static bool is_random(const struct node *node) {
-    const char *kind = node->operation->kind;
-    return node->operation->map || strncmp(kind, "random_", strlen("random_")) == 0 ||
-           strncmp(kind, "drop", strlen("drop")) == 0;
-}
-
 static bool is_fixed(const tly_graph *graph, const struct node *node, const bool *fixed) {
     bool learns = node->parameter_count > 0 && !node->frozen && !graph->nodes[node->owner]->frozen;
-    bool result =
-        !learns && !is_random(node) && !(node->operation->flags & (IS_LOSS | IS_HEAD | JOINS_ROWS));
+    bool result = !learns && !node_is_random(node) &&
+                  !(node->operation->flags & (IS_LOSS | IS_HEAD | JOINS_ROWS));
     for (int index = 0; index < node->input_count; index++)
         result &= fixed[node->inputs[index]];
     return result;

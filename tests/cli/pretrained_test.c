@@ -55,6 +55,18 @@ static void frozen_layers_run_once_with_the_same_result(void **state) {
         "--head new --freeze encoder");
 }
 
+static void evidence_is_drawn_without_random_layers(void **state) {
+    (void)state;
+    const char *body = "input 16x16x1\nconv 8\nrelu\navgpool global\n";
+    scratch_text("plain.net", formatted("%sdense 2\n", body));
+    scratch_text("dropping.net", formatted("%sdrop channels\nrandom_contrast 1\ndense 2\n", body));
+    tensortally(0, "train plain.net --data pictures --save drawn.safetensors");
+    tensortally(0, "predict plain.net pictures/dark --weights drawn.safetensors --draw plain");
+    tensortally(0,
+                "predict dropping.net pictures/dark --weights drawn.safetensors --draw dropping");
+    assert_int_equal(shell("cd $SCRATCH && diff -r plain dropping").status, 0);
+}
+
 static void slides_train_in_one_command(void **state) {
     (void)state;
     const char *options = "--resize tiles --head attention --freeze body";
@@ -110,6 +122,7 @@ static void a_layer_under_its_pytorch_name_gets_a_hint(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(frozen_layers_run_once_with_the_same_result),
+        cmocka_unit_test(evidence_is_drawn_without_random_layers),
         cmocka_unit_test(slides_train_in_one_command),
         cmocka_unit_test(a_new_head_replaces_scores_and_follows_features),
         cmocka_unit_test(a_mask_is_drawn_over_its_picture),

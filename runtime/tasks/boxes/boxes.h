@@ -16,7 +16,7 @@ struct detector {
     tly_node fetches[MOST_OUTPUTS]; // what each is decoded from
 };
 
-struct detector detector_of(const tly_graph *graph); // without heads if it is none
+struct detector detector_of(const tly_graph *graph); // head_count is 0 for any other model
 
 // Replaces `found` with the boxes likelier than `threshold` in one row of the fetched outputs.
 void detector_decode(const struct detector *detector, const tly_fetch *fetches, int64_t row,

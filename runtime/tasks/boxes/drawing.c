@@ -30,7 +30,7 @@ static void draw_caption(struct bitmap picture, int64_t left, int64_t top, int64
     fill(picture, left, top, left + (stb_easy_font_width(text) + 2) * scale,
          top + CAPTION_HEIGHT * scale, colour);
 
-    struct corner {
+    struct {
         float x, y, depth;
         uint8_t colour[4];
     } strokes[MOST_STROKES][4];
