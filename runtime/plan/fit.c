@@ -25,7 +25,12 @@ static bool is_too_deep(const struct plan *plan, int64_t limit) {
     return layers >= VERY_DEEP && limit < SEARCH_BYTES_PER_LAYER * layers;
 }
 
-// In inference no image depends on another, so layers with large outputs run on as few images at a
+static int64_t largest_picture(const struct node *node) {
+    return size_max(shape_size(node->shape),
+                    node->input_count > 0 ? shape_size(node->input_shapes[0]) : 0);
+}
+
+// In inference no image depends on another, so layers with large pictures run on as few images at a
 // time as stay in the cache. Each stretch has four times the images of the one before.
 static struct choices default_choices(struct compiler *compiler) {
     const struct plan *plan = compiler->plan;
@@ -44,7 +49,7 @@ static struct choices default_choices(struct compiler *compiler) {
          chunking -= 2) {
         int64_t next_rows = compiler->chunkings[size_max(chunking - 2, 0)].rows;
         int blocks = light_blocks;
-        while (blocks > 0 && shape_size(block_node(plan, blocks - 1)->shape) * next_rows <= cached)
+        while (blocks > 0 && largest_picture(block_node(plan, blocks - 1)) * next_rows <= cached)
             blocks--;
         if (blocks > (stretch > choices.stretches ? stretch[-1].end : 0))
             *stretch++ = (struct stretch){blocks, chunking};
