@@ -70,14 +70,14 @@ SUITE = Suite(
     "One picture",
     ["peak RSS", "extra FLOPs", "time", "GFLOP/s", "planning"],
     {
-        "slide 8192, uncut": partial(slide, 8192, ""),
-        "slide 8192, 512MiB": partial(slide, 8192, "--budget 512MiB"),
-        "slide 16384, 1GiB": partial(slide, 16384, "--budget 1GiB"),
-        "slide 32768, 2GiB": partial(slide, 32768, "--budget 2GiB"),
-        "frozen resnet18 8192, 2GiB": partial(
+        "slide-8192-uncut": partial(slide, 8192, ""),
+        "slide-8192-512MiB": partial(slide, 8192, "--budget 512MiB"),
+        "slide-16384-1GiB": partial(slide, 16384, "--budget 1GiB"),
+        "slide-32768-2GiB": partial(slide, 32768, "--budget 2GiB"),
+        "frozen-resnet18-8192-2GiB": partial(
             measure, "train", DEMOS / "resnet18.net", 8192, FROZEN
         ),
-        "unet's mask 8192, 512MiB": partial(
+        "unet-mask-8192-512MiB": partial(
             measure, "predict", HERE / "unet.net", 8192, "--budget 512MiB"
         ),
     },

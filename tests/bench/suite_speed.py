@@ -1,4 +1,4 @@
-"""The table of docs/performance.md."""
+"""The models of demos/ and of this folder, beside PyTorch and the peers for inference."""
 
 import subprocess
 import sys

@@ -61,10 +61,10 @@ def inference(network: str, batch: int, bench: Bench) -> list[str]:
 SUITE = Suite(
     "torchvision's networks: a training step at batch 16, or a run of inference",
     ["time", "tensor peak", "peer", "its time", "speed"],
-    {f"{name}-train": partial(training, name, "eager") for name in TRAINED}
-    | {f"{name}-compile": partial(training, name, "compile") for name in COMPILED}
+    {f"train-{name}": partial(training, name, "eager") for name in TRAINED}
+    | {f"compile-{name}": partial(training, name, "compile") for name in COMPILED}
     | {
-        f"{name}-infer-{batch}": partial(inference, name, batch)
+        f"infer-{name}-{batch}": partial(inference, name, batch)
         for name in INFERRED
         for batch in INFERENCE_RUNS
     },
