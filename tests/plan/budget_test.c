@@ -293,6 +293,27 @@ static void without_ties_bfloat16_finds_the_same_global_maxima(void **state) {
     tly_graph_free(trial.graph);
 }
 
+static void inference_takes_large_layers_a_few_images_at_a_time(void **state) {
+    (void)state;
+    trial = (struct trial){.options = "",
+                           .model = {"batch 11\ninput 48x48x3\nconv 160 size=1\nsilu\n"
+                                     "conv 160 stride=2 groups=160\nconv 8 size=1\n"
+                                     "dense 3 name=logits\nloss softmax\n",
+                                     .batch = 11}};
+    load_model(&trial);
+    struct result *results[] = {&expected, &result};
+    for (int splits = 0; splits < 2; splits++) {
+        tly_session *session = open_session(&trial, splits ? "split=yes" : "split=no");
+        step(&trial, session, TLY_INFER, 11, results[splits]->values);
+        results[splits]->count = 11 * RANDOM_CLASSES;
+        results[splits]->peak = statistic(session, "tensor_peak_bytes");
+        assert_ok(tly_session_close(session));
+    }
+    compare(&trial, &result, &expected, 0);
+    assert_true(result.peak < expected.peak / 2);
+    tly_graph_free(trial.graph);
+}
+
 static int64_t planned_peak(int64_t budget, tly_status wanted) {
     tly_session *session = open_session(&trial, formatted("budget=%lld", (long long)budget));
     tly_status status = step(&trial, session, TLY_TRAIN, trial.rows[0], NULL);
@@ -331,6 +352,7 @@ int main(void) {
         cmocka_unit_test(bands_keep_the_result),
         cmocka_unit_test(bfloat16_trains_much_alike_under_any_budget),
         cmocka_unit_test(without_ties_bfloat16_finds_the_same_global_maxima),
+        cmocka_unit_test(inference_takes_large_layers_a_few_images_at_a_time),
         cmocka_unit_test(a_smaller_budget_never_gives_a_larger_peak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
