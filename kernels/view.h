@@ -12,7 +12,7 @@ struct channel_norm {
 };
 
 // Some of a view's channels: a stored array, and what is done to it, in this order.
-struct view_part {
+struct view_part { // NOLINT(clang-analyzer-optin.performance.Padding): ordered by meaning
     const void *values;
     int64_t channels;
     bool bf16;

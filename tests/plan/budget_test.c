@@ -114,7 +114,7 @@ static int64_t copy_weights(const struct trial *trial, tly_session *session, flo
 }
 
 static void find_updates(struct trial *trial, struct result *result) {
-    tly_session *untrained = open_session(trial, "precision=f32");
+    tly_session *untrained = open_session(trial, trial->options);
     copy_weights(trial, untrained, result->updates);
     for (int64_t i = first_weight(trial); i < result->count; i++)
         result->updates[i] = result->values[i] - result->updates[i];
@@ -265,8 +265,10 @@ static void bfloat16_trains_much_alike_under_any_budget(void **state) {
         train_under_budgets("precision=bf16", NEAR);
         trial.options = "precision=bf16, against f32";
         compare(&trial, &unlimited, &expected, NEAR);
-        compare_updates(&unlimited, NEAR);
-        compare_updates(&result, NEAR);
+        // Random pixels may nearly tie for a global maximum; the next test has none that do.
+        double tolerance = strstr(trial.model.text, "maxpool global") ? 3 * NEAR : NEAR;
+        compare_updates(&unlimited, tolerance);
+        compare_updates(&result, tolerance);
         smaller += unlimited.activation_bytes < expected.activation_bytes;
         tly_graph_free(trial.graph);
     }
