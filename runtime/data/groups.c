@@ -71,9 +71,9 @@ static int64_t join_folders(const struct forest *forest) {
 
 // "Patient", "subject_id", "bcr_patient_barcode" or "ID case", but not "patient_age".
 static bool names_identifier(const char *name, const char *noun) {
-    static const char *const endings[] = {"id",   "ids",     "uid",         "uuid",   "identifier",
-                                          "no",   "nr",      "num",         "number", "name",
-                                          "code", "barcode", "submitterid", NULL};
+    static const char *const endings[] = {"id",    "ids", "uid",    "uuid",    "identifier",  "no",
+                                          "nr",    "num", "number", "name",    "nbr",         "key",
+                                          "index", "idx", "code",   "barcode", "submitterid", NULL};
     char letters[64] = "";
     for (size_t length = 0; *name && length < sizeof letters - 1; name++)
         if (isalpha((unsigned char)*name))
@@ -90,9 +90,9 @@ static bool names_identifier(const char *name, const char *noun) {
 // The widest identifier comes first: a patient has cases, and a case has slides.
 static tly_status join_by_identifier(const struct forest *forest, struct short_text *grouped_by) {
     static const char *const nouns[] = {
-        "patient",          "pid",      "mrn",    "subject", "subj", "participant",
-        "person",           "donor",    "animal", "mouse",   "case", "studyid",
-        "studyinstanceuid", "specimen", "slide",  "lesion",  NULL};
+        "patient",  "pid",    "mrn",    "subject", "subj", "participant", "person",
+        "donor",    "animal", "mouse",  "rat",     "case", "studyid",     "studyinstanceuid",
+        "specimen", "slide",  "lesion", NULL};
     const struct dataset *dataset = forest->dataset;
     for (const char *const *noun = nouns; *noun; noun++)
         for (int64_t column = 0; column < dataset_column_count(dataset); column++) {

@@ -253,15 +253,22 @@ static void bands_of_a_mask_give_the_same_update(void **state) {
 
 static void masks_are_paired_by_a_shared_ending(void **state) {
     (void)state;
-    const char *const endings[][2] = {{"", ""}, {"", "_mask"}, {"_sat", "-GT1"}, {"_0000", ""}};
+    // What follows the number in the picture's name and the mask's, and what comes before it.
+    const char *const endings[][4] = {{"", "", "", ""},
+                                      {"", "_mask", "", ""},
+                                      {"_sat", "-GT1", "", ""},
+                                      {"_0000", "", "", ""},
+                                      {"", "", "img_", "mask_"}};
     double losses[COUNT_OF(endings)];
     for (size_t form = 0; form < COUNT_OF(endings); form++) {
         for (int number = 1; number <= 12; number++) {
             const uint8_t pixel[] = {(uint8_t)(20 * number)}, mask[] = {number % 3 ? 255 : 0};
-            scratch_picture(formatted("e%zu/images/%02d%s.pgm", form, number, endings[form][0]), 1,
-                            1, 1, pixel);
-            scratch_picture(formatted("e%zu/masks/%02d%s.pgm", form, number, endings[form][1]), 1,
-                            1, 1, mask);
+            scratch_picture(formatted("e%zu/images/%s%02d%s.pgm", form, endings[form][2], number,
+                                      endings[form][0]),
+                            1, 1, 1, pixel);
+            scratch_picture(formatted("e%zu/masks/%s%02d%s.pgm", form, endings[form][3], number,
+                                      endings[form][1]),
+                            1, 1, 1, mask);
         }
         scratch_text("dot.net", "batch 12\ninput 1x1x1\nconv 2 size=1\nloss pixel_softmax\n");
         losses[form] = number_at(

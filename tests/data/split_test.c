@@ -154,6 +154,7 @@ static void a_plain_identifier_whose_values_repeat_makes_groups(void **state) {
     assert_string_equal(grouped_by("label,patient_age,case_id"), "");
     assert_string_equal(grouped_by("label,subj_id,x"), "the column 'subj_id'");
     assert_string_equal(grouped_by("label,case_submitter_id,x"), "the column 'case_submitter_id'");
+    assert_string_equal(grouped_by("label,patient_nbr,x"), "the column 'patient_nbr'");
     assert_string_equal(grouped_by("label,lipid,x"), "");
     assert_string_equal(grouped_by("label,inpatient,x"), "");
 }

@@ -89,9 +89,10 @@ struct pairing {
     struct name_index stems; // of the masks
 };
 
-// What follows the shared part of a picture's name and its mask's, such as "" and "_mask".
-struct endings {
-    struct short_text of[PART_COUNT];
+// What follows the shared part of a picture's name and its mask's, such as "" and "_mask", or comes
+// before it, as "image_" and "mask_" do.
+struct affixes {
+    struct short_text before[PART_COUNT], after[PART_COUNT];
 };
 
 static int64_t count_of(const struct pairing *pairing, enum part part) {
@@ -107,30 +108,32 @@ static struct data_name stem_of(const struct pairing *pairing, enum part part, i
 }
 
 // Returns how many masks go by the picture's name, and finds one of them.
-static int64_t find_mask(struct pairing *pairing, const struct endings *endings, int64_t picture,
+static int64_t find_mask(struct pairing *pairing, const struct affixes *affixes, int64_t picture,
                          uint32_t *found) {
     struct data_name stem = stem_of(pairing, PART_IMAGE, picture);
-    if (!text_ends_with(stem.text, endings->of[PART_IMAGE].text))
+    const char *before = affixes->before[PART_IMAGE].text, *after = affixes->after[PART_IMAGE].text;
+    const char *rest = stem.text + strlen(before);
+    if (strncmp(stem.text, before, strlen(before)) != 0 || !text_ends_with(rest, after))
         return 0;
-    stem = name_format("%.*s%s", (int)(strlen(stem.text) - strlen(endings->of[PART_IMAGE].text)),
-                       stem.text, endings->of[PART_MASK].text);
+    stem = name_format("%s%.*s%s", affixes->before[PART_MASK].text,
+                       (int)(strlen(rest) - strlen(after)), rest, affixes->after[PART_MASK].text);
     return name_index_find(&pairing->stems, stem.text, stem.text, found);
 }
 
-static int64_t count_pairs(struct pairing *pairing, const struct endings *endings) {
+static int64_t count_pairs(struct pairing *pairing, const struct affixes *affixes) {
     int64_t count = 0;
     uint32_t mask;
     for (int64_t picture = 0; picture < count_of(pairing, PART_IMAGE); picture++)
-        count += find_mask(pairing, endings, picture, &mask) > 0;
+        count += find_mask(pairing, affixes, picture, &mask) > 0;
     return count;
 }
 
 // Takes the endings from the file of the other part whose name begins most like this one's. Names
 // that part at a digit, as img1 and img12_mask do, are of different pictures.
-static struct endings guess_endings(const struct pairing *pairing, enum part part, int64_t file) {
+static struct affixes guess_endings(const struct pairing *pairing, enum part part, int64_t file) {
     enum part other_part = part == PART_MASK ? PART_IMAGE : PART_MASK;
     struct data_name name = stem_of(pairing, part, file);
-    struct endings endings = {0};
+    struct affixes affixes = {0};
     size_t longest = 0;
     for (int64_t picture = 0; picture < count_of(pairing, other_part); picture++) {
         struct data_name other = stem_of(pairing, other_part, picture);
@@ -141,26 +144,40 @@ static struct endings guess_endings(const struct pairing *pairing, enum part par
             isdigit((unsigned char)other.text[shared]) || strchr(name.text + shared, '/'))
             continue;
         longest = shared;
-        snprintf(endings.of[part].text, sizeof endings.of->text, "%.100s", name.text + shared);
-        snprintf(endings.of[other_part].text, sizeof endings.of->text, "%.100s",
+        snprintf(affixes.after[part].text, sizeof affixes.after->text, "%.100s",
+                 name.text + shared);
+        snprintf(affixes.after[other_part].text, sizeof affixes.after->text, "%.100s",
                  other.text + shared);
     }
-    return endings;
+    return affixes;
 }
 
-// Names are the same unless that makes at most half of the possible pairs, and some endings make
+// What comes before the number, in the first name of each part.
+static struct affixes guess_beginnings(const struct pairing *pairing) {
+    struct affixes affixes = {0};
+    for (enum part part = 0; part < PART_COUNT; part++) {
+        struct data_name name = stem_of(pairing, part, 0);
+        size_t length = strcspn(name.text, "0123456789");
+        snprintf(affixes.before[part].text, sizeof affixes.before->text, "%.*s",
+                 name.text[length] ? (int)size_min((int64_t)length, 100) : 0, name.text);
+    }
+    return affixes;
+}
+
+// Names are the same unless that makes at most half of the possible pairs, and some affixes make
 // more than half.
-static struct endings choose_endings(struct pairing *pairing) {
+static struct affixes choose_affixes(struct pairing *pairing) {
     enum part fewer =
         count_of(pairing, PART_IMAGE) < count_of(pairing, PART_MASK) ? PART_IMAGE : PART_MASK;
     int64_t possible = count_of(pairing, fewer), tries = size_min(possible, NAMES_TRIED);
-    struct endings endings = {0};
-    for (int64_t tried = 0; 2 * count_pairs(pairing, &endings) <= possible; tried++) {
-        if (tried >= tries)
-            return (struct endings){0};
-        endings = guess_endings(pairing, fewer, tried * possible / tries);
+    struct affixes affixes = {0};
+    for (int64_t tried = 0; 2 * count_pairs(pairing, &affixes) <= possible; tried++) {
+        if (tried > tries)
+            return (struct affixes){0};
+        affixes = tried < tries ? guess_endings(pairing, fewer, tried * possible / tries)
+                                : guess_beginnings(pairing);
     }
-    return endings;
+    return affixes;
 }
 
 // ---- Pairs ----
@@ -175,12 +192,12 @@ static tly_status pair_up(struct pairing *pairing) {
             return OUT_OF_MEMORY();
         masks->pictures.items[mask].failed = !dataset->table; // until a picture takes it
     }
-    struct endings endings = choose_endings(pairing);
+    struct affixes affixes = choose_affixes(pairing);
     for (int64_t picture = 0; picture < listing_count(images); picture++) {
         struct listed_picture *image = &images->pictures.items[picture];
         if (image->failed) // a table's repeated row
             continue;
-        int64_t count = find_mask(pairing, &endings, picture, &image->mask);
+        int64_t count = find_mask(pairing, &affixes, picture, &image->mask);
         if (count > 0)
             masks->pictures.items[image->mask].failed = false;
         image->failed = count != 1;
