@@ -114,7 +114,8 @@ static int64_t copy_weights(const struct trial *trial, tly_session *session, flo
 }
 
 static void find_updates(struct trial *trial, struct result *result) {
-    tly_session *untrained = open_session(trial, trial->options);
+    tly_session *untrained;
+    assert_ok(tly_session_open(trial->graph, &untrained));
     copy_weights(trial, untrained, result->updates);
     for (int64_t i = first_weight(trial); i < result->count; i++)
         result->updates[i] = result->values[i] - result->updates[i];
