@@ -8,28 +8,28 @@
 
 static const struct job_command {
     const char *name;
-    unsigned bit;
     tly_status (*run)(struct job *job);
+    unsigned bit;
     tly_mode mode; // unless a setting says otherwise
     int least_inputs, most_inputs;
     trace_query_function *query; // instead of `run`
 } commands[] = {
-    {"plan", PLAN, run_plan, .mode = TLY_TRAIN},
-    {"train", TRAIN, run_train, .mode = TLY_TRAIN},
-    {"eval", EVAL, run_eval, .mode = TLY_INFER},
-    {"predict", PREDICT, run_predict, TLY_INFER, 1, INT32_MAX, NULL},
-    {"report", REPORT, run_report, .mode = TLY_TRAIN},
-    {"convert", CONVERT, run_convert, .mode = TLY_INFER},
-    {"trace summary", SUMMARY, .least_inputs = 1, .most_inputs = 1, query_summary},
-    {"trace live", LIVE, .least_inputs = 1, .most_inputs = 1, query_live},
-    {"trace top", TOP, .least_inputs = 1, .most_inputs = 1, query_top},
-    {"trace why", WHY, .least_inputs = 2, .most_inputs = 2, query_why},
-    {"trace diff", DIFF, .least_inputs = 2, .most_inputs = 2, query_diff},
-    {"trace check", CHECK, .least_inputs = 1, .most_inputs = 1, query_check},
-    {"trace log", LOG, .least_inputs = 1, .most_inputs = 1, query_log},
-    {"trace advise", ADVISE, .least_inputs = 1, .most_inputs = 1, query_advise},
-    {"trace export", EXPORT, .least_inputs = 1, .most_inputs = 1, query_export},
-    {"trace import", IMPORT, .least_inputs = 1, .most_inputs = 1, query_import},
+    {"plan", run_plan, PLAN, .mode = TLY_TRAIN},
+    {"train", run_train, TRAIN, .mode = TLY_TRAIN},
+    {"eval", run_eval, EVAL, .mode = TLY_INFER},
+    {"predict", run_predict, PREDICT, TLY_INFER, 1, INT32_MAX, NULL},
+    {"report", run_report, REPORT, .mode = TLY_TRAIN},
+    {"convert", run_convert, CONVERT, .mode = TLY_INFER},
+    {"trace summary", .bit = SUMMARY, .least_inputs = 1, .most_inputs = 1, query_summary},
+    {"trace live", .bit = LIVE, .least_inputs = 1, .most_inputs = 1, query_live},
+    {"trace top", .bit = TOP, .least_inputs = 1, .most_inputs = 1, query_top},
+    {"trace why", .bit = WHY, .least_inputs = 2, .most_inputs = 2, query_why},
+    {"trace diff", .bit = DIFF, .least_inputs = 2, .most_inputs = 2, query_diff},
+    {"trace check", .bit = CHECK, .least_inputs = 1, .most_inputs = 1, query_check},
+    {"trace log", .bit = LOG, .least_inputs = 1, .most_inputs = 1, query_log},
+    {"trace advise", .bit = ADVISE, .least_inputs = 1, .most_inputs = 1, query_advise},
+    {"trace export", .bit = EXPORT, .least_inputs = 1, .most_inputs = 1, query_export},
+    {"trace import", .bit = IMPORT, .least_inputs = 1, .most_inputs = 1, query_import},
 };
 
 struct tly_job {

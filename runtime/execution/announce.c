@@ -149,11 +149,12 @@ void announce_step(const struct run *run, int64_t duration_ns) {
     if (journal_is_active(&allocator->journal))
         journal_write(
             &allocator->journal,
-            &(struct event){EVENT_STEP, .step = run->step,
-                            .usage = {NULL, mode_name(run->plan), allocator->total.in_use_bytes,
-                                      allocator_reserved_bytes(allocator),
-                                      journal_resident_bytes(&allocator->journal), run->loss,
-                                      real ? duration_ns : allocator->journal.model_ns}});
+            &(struct event){
+                EVENT_STEP, .step = run->step,
+                .usage = {NULL, mode_name(run->plan), allocator->total.in_use_bytes,
+                          allocator_reserved_bytes(allocator),
+                          journal_resident_bytes(&allocator->journal), run->loss,
+                          .duration_ns = real ? duration_ns : allocator->journal.model_ns}});
 }
 
 tly_status session_trace_score(tly_session *session, const char *name, double value) {

@@ -80,10 +80,10 @@ static tly_status read_fetches(const tly_graph *graph, const tly_fetch *fetches,
 
 tly_status read_request(const tly_graph *graph, const tly_request *request, bool is_shared,
                         struct plan_request *result) {
-    if (!graph || !request || (request->feed_count && !request->feeds) ||
+    if (!request || (request->feed_count && !request->feeds) ||
         (request->fetch_count && !request->fetches) ||
         (request->mode != TLY_INFER && request->mode != TLY_TRAIN))
-        return FAIL(TLY_INVALID, "a run takes a session, a mode, and arrays of feeds and fetches");
+        return FAIL(TLY_INVALID, INCOMPLETE_REQUEST);
     if (request->feed_count > MOST_FEEDS || request->fetch_count > MOST_FETCHES)
         return FAIL(TLY_INVALID, "a run has at most %d feeds and %d fetches", MOST_FEEDS,
                     MOST_FETCHES);

@@ -8,7 +8,9 @@
 
 tly_status tly_session_plan_request(tly_session *session, const tly_request *request) {
     struct plan_request planned;
-    TRY(read_request(session ? session->graph : NULL, request, false, &planned));
+    if (!session)
+        return FAIL(TLY_INVALID, INCOMPLETE_REQUEST);
+    TRY(read_request(session->graph, request, false, &planned));
     TRY(find_plan(session, &planned, true));
     TRY(check_training(session->last->plan, false));
     return session->last->plan->fits ? TLY_OK : refuse_plan(session, session->last);
@@ -176,7 +178,9 @@ static tly_status check_data(const tly_graph *graph, const tly_request *request,
 tly_status session_run_shared(tly_session *session, const tly_request *request,
                               struct share share) {
     struct plan_request planned;
-    TRY(read_request(session ? session->graph : NULL, request, share.sum, &planned));
+    if (!session)
+        return FAIL(TLY_INVALID, INCOMPLETE_REQUEST);
+    TRY(read_request(session->graph, request, share.sum, &planned));
     TRY(check_data(session->graph, request, planned.rows, share.sum));
     if (request->mode == TLY_TRAIN)
         TRY(schedule_check_step(&session->graph->schedule, session->step + 1));

@@ -67,6 +67,7 @@ tly_status size_pools(tly_session *session, const int64_t bytes[MOST_DEVICES]);
 tly_status refuse_plan(tly_session *session, const struct compiled_plan *compiled);
 
 // request.c
+#define INCOMPLETE_REQUEST "a run takes a session, a mode, and arrays of feeds and fetches"
 tly_status check_training(const struct plan *plan, bool running);
 
 // plans.c

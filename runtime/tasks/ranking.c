@@ -106,7 +106,7 @@ tly_status ranking_area(const struct ranking *ranking, int64_t class_index, stru
         status = ranks_sum(ranks, TLY_I32, entries, 2 * ranking->examples);
     if (status == TLY_OK)
         *area = area_of(entries, ranking->examples);
-    if (curve && !isnan(*area))
+    if (status == TLY_OK && curve && !isnan(*area))
         trace_curve(entries, ranking->examples, curve);
     free(entries);
     return status;
