@@ -66,7 +66,8 @@ int print_text(FILE *stream, const char *text, size_t size) {
         int32_t character;
         ptrdiff_t length =
             utf8proc_iterate((const uint8_t *)text + at, (ptrdiff_t)(size - at), &character);
-        int width = length > 0 ? wcwidth(character) : -1; // this needs a UTF-8 locale
+        // json_name has made any stray byte U+FFFD. wcwidth needs a UTF-8 locale.
+        int width = length > 0 && character != 0xFFFD ? wcwidth(character) : -1;
         if (stream)
             fwrite(width < 0 ? "?" : text + at, 1, width < 0 ? 1 : (size_t)length, stream);
         columns += abs(width);
