@@ -77,5 +77,8 @@ tly_status run_convert(struct job *job) {
     TRY(names_onnx(path) ? onnx_save(job->session, path, work->settings.normalize_inside)
                          : workload_save(work, job->session, path, true));
     console_note(work->console, "Wrote %s.", path);
+    const char *range = json_string_value(json_object_get(metadata, "pixel_range"));
+    if (names_onnx(path) && range && strchr(range, ':'))
+        console_note(work->console, "Other programs must first map pixels of %s to 0 to 1.", range);
     return TLY_OK;
 }

@@ -236,9 +236,10 @@ static tly_status refuse_empty_order(const struct workload *work, const struct o
         return FAIL(
             TLY_INVALID,
             "%s may have been trained on all of %s that could be held out; give other data%s, "
-            "or leave out --validation",
+            "or leave out %s",
             work->weights.name, order->dataset->request.path,
-            work->settings.mode == TLY_TRAIN ? " as --eval" : "");
+            work->settings.mode == TLY_TRAIN ? " as --eval" : "",
+            work->settings.folds ? "--folds" : "--validation");
     return FAIL(TLY_INVALID, "--validation %s leaves none of the %s to %s%s%s",
                 text_of_number(work->settings.validation).text,
                 dataset_describe(order->dataset).text,

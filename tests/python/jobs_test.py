@@ -22,6 +22,17 @@ class Jobs(InScratch):
         redirection.__enter__()
         self.addCleanup(redirection.__exit__, None, None, None)
 
+    def test_floats_are_asked_about_after_training_on_twelve_bits(self):
+        pixels = self.images.astype(np.uint16) * 16
+        for path, picture in zip(sorted(Path("pictures").glob("*/*")), pixels, strict=True):
+            path.write_bytes(b"P6 5 6 65535\n" + picture.transpose(1, 2, 0).astype(">u2").tobytes())
+        model = tly.Model("model.net")
+        model.fit("pictures", pixel_range="0:4095")
+        with self.assertRaisesRegex(tly.Error, "0:4095"):
+            model.predict(pixels / 65535)
+        found = model.predict(pixels / 4095, normalized=False)
+        np.testing.assert_allclose(found, model.predict("pictures"), atol=1e-4)
+
     def test_a_plan_is_the_commands(self):
         plan = tly.Model("photos.net", optimizer="sgd lr=0.1").plan(batch=4, no_fusion=True)
         options = ["--optimizer", "sgd lr=0.1", "--batch", 4, "--no-fusion"]

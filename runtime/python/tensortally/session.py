@@ -233,6 +233,12 @@ class Session:
         start = self._input()
         array = read_images(images, start)
         check_normalization(array, start, normalized)
+        scale = self._describe("metadata").get("pixel_range", "")
+        if ":" in scale and normalized is None and array.dtype != np.uint8:
+            raise Error(
+                f"the model was trained on pictures whose range of {scale} was mapped to 0 to 1: "
+                "map these so and give normalized=False, or give the pictures' paths"
+            )
         end = self.output(output)
         result = np.empty((end.sides(len(array))[0], *end.shape), np.float32)
         batch = len(array) if end.one_row else end.batch
