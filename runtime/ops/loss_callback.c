@@ -55,6 +55,7 @@ static tly_status configure(struct node *node) {
         .saved_bytes = size_multiply(shape_size(node->input_shapes[0]), sizeof(float)),
         .saved_name = "gradient",
         .saved_type = TLY_F32,
+        .weighs_labels = node->extras.weighs_labels, // which lets NaN mark an ignored target
         .label_count = node->extras.label_count,
         .label_type = node->extras.label_type};
     return TLY_OK;

@@ -12,6 +12,7 @@ import numpy as np
 from .library import FAILED, OK, Error, LossCallback
 
 LossFunction = Callable[[Any, Any], Any]
+IGNORE_INDEX = -100  # what PyTorch's losses leave out by default
 
 
 def view(address: int, kind: Any, shape: list[int]) -> Any:
@@ -53,7 +54,8 @@ class Loss:
         if not self.takes_classes:
             return torch.tensor(view(address, ctypes.c_float, shape))
         sides = shape[1:3] if self.takes_masks else [1, 1]
-        return torch.tensor(view(address, ctypes.c_int32, [shape[0], *sides, 1])[:, 0]).long()
+        classes = torch.tensor(view(address, ctypes.c_int32, [shape[0], *sides, 1])[:, 0]).long()
+        return classes.masked_fill(classes < 0, IGNORE_INDEX)
 
     def _call(self, _: int, sides: Any, scores: int, labels: int, loss: Any, gradient: int) -> int:
         import torch

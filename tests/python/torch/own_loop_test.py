@@ -88,6 +88,30 @@ class OwnLoop(unittest.TestCase):
         with torch.no_grad():
             np.testing.assert_allclose(model.predict("pictures"), self.module(images), atol=1e-5)
 
+    def test_a_loss_function_is_told_of_ignored_cells_and_padding(self):
+        def counted(scores, labels):
+            known = ~labels.isnan()
+            return F.binary_cross_entropy_with_logits(scores[known], labels[known])
+
+        self.write_pictures()
+        Path("t.csv").write_text("file,a,b\npictures/0/00.png,1,-1\npictures/0/01.png,0,1\n")
+        options = {"label_values": "-1=ignore"}
+        ours, theirs = self.model(loss="bce"), self.model(loss=counted, labels="bce")
+        for model in (ours, theirs):
+            model.fit("t.csv", **options)
+        ours.copy_to(self.module)
+        self.assert_trained_alike(theirs)
+        for folder, channels in (("images", 3), ("masks", 1)):
+            Path("pairs", folder).mkdir(parents=True)
+            pixels = np.tile(np.uint8([0, 255]).repeat(5)[:, None], (10, 1, channels))
+            Image.fromarray(pixels.squeeze()).save(f"pairs/{folder}/a.png")
+        self.module = nn.Conv2d(3, 2, 1)
+        losses = [
+            self.model(loss=loss, resize="window").evaluate("pairs")["loss"]
+            for loss in ("pixel_softmax", F.cross_entropy)
+        ]
+        self.assertAlmostEqual(*losses, 5)
+
     def test_a_loss_functions_exception_comes_back_and_changes_nothing(self):
         model = self.model(loss=lambda scores, labels: 1 / 0)
         self.assertRaises(ZeroDivisionError, model.step, self.images, self.labels)
