@@ -47,7 +47,7 @@ bool convolution_method_calls_blas(struct convolution_method method) {
 }
 
 // Makes `source` the layer's own input.
-static void attach_view(const struct convolution_call *call, struct source *source) {
+static void attach_view(const struct convolution_call *call, struct image_source *source) {
     const struct view_part *first = call->view.parts;
     source->is_view = call->shape->reads_view;
     source->view = call->view;
@@ -57,19 +57,20 @@ static void attach_view(const struct convolution_call *call, struct source *sour
     }
 }
 
-static struct source gradient_source(const struct convolution_call *call, const void *values,
-                                     const uint8_t *winners) {
+static struct image_source gradient_source(const struct convolution_call *call, const void *values,
+                                           const uint8_t *winners) {
     const struct convolution *shape = call->shape;
     int shrink = shape->pools ? 2 : 1;
-    struct source source = {.kind = shape->pools ? SOURCE_POOLED : SOURCE_FLOATS,
-                            .values = values,
-                            .images = call->images,
-                            .height = shape->output_height / shrink,
-                            .width = shape->output_width / shrink,
-                            .channels = shape->filters,
-                            .winners = winners,
-                            .slope = shape->activation.kind ? shape->activation.slope : 1,
-                            .bf16 = shape->transposed ? shape->bf16_input : shape->bf16_output};
+    struct image_source source = {.kind = shape->pools ? SOURCE_POOLED : SOURCE_FLOATS,
+                                  .values = values,
+                                  .images = call->images,
+                                  .height = shape->output_height / shrink,
+                                  .width = shape->output_width / shrink,
+                                  .channels = shape->filters,
+                                  .winners = winners,
+                                  .slope = shape->activation.kind ? shape->activation.slope : 1,
+                                  .bf16 =
+                                      shape->transposed ? shape->bf16_input : shape->bf16_output};
     if (shape->transposed)
         attach_view(call, &source);
     return source;
@@ -127,7 +128,7 @@ static struct correlation forward_correlation(const struct convolution_call *cal
 }
 
 // Along one axis, taps that are this far apart read the same inputs.
-static int64_t period_of(struct axis forward) {
+static int64_t period_of(struct tap_axis forward) {
     int64_t divisor = forward.stride;
     for (int64_t rest = forward.dilation; rest > 0;) {
         int64_t next = divisor % rest;
@@ -137,29 +138,30 @@ static int64_t period_of(struct axis forward) {
     return forward.stride / divisor;
 }
 
-static int64_t phase_count(struct axis forward) {
+static int64_t phase_count(struct tap_axis forward) {
     return size_min(period_of(forward), forward.taps);
 }
 
 // The inputs that are read through the taps `residue`, `residue + period`, ...
-struct phase {
-    struct axis axis;
+struct stride_phase {
+    struct tap_axis axis;
     int64_t first_input, last_tap;
 };
 
-static struct phase phase_of(struct axis forward, int64_t inputs, int64_t residue) {
+static struct stride_phase phase_of(struct tap_axis forward, int64_t inputs, int64_t residue) {
     int64_t stride = forward.stride, period = period_of(forward);
     int64_t start = forward.origin + residue * forward.dilation; // what output 0 reads through it
     int64_t first = (start % stride + stride) % stride;
     int64_t taps = divide_up(forward.taps - residue, period);
     int64_t dilation = taps > 1 ? forward.dilation / (stride / period) : 1;
-    struct axis axis = {divide_up(size_max(inputs - first, 0), stride), taps, 1,
-                        (first - start) / stride - (taps - 1) * dilation, dilation};
-    return (struct phase){axis, first, residue + (taps - 1) * period};
+    struct tap_axis axis = {divide_up(size_max(inputs - first, 0), stride), taps, 1,
+                            (first - start) / stride - (taps - 1) * dilation, dilation};
+    return (struct stride_phase){axis, first, residue + (taps - 1) * period};
 }
 
-static struct correlation backward_correlation(const struct correlation *forward, struct phase down,
-                                               struct phase across) {
+static struct correlation backward_correlation(const struct correlation *forward,
+                                               struct stride_phase down,
+                                               struct stride_phase across) {
     struct correlation backward = *forward;
     backward.inputs = forward->outputs;
     backward.outputs = forward->inputs;
@@ -182,20 +184,20 @@ static bool is_empty(const struct correlation *correlation) {
            correlation->horizontal.taps == 0;
 }
 
-static struct estimate estimate_one(const struct kernel *kernel,
-                                    const struct correlation *correlation) {
-    return is_empty(correlation) ? (struct estimate){0} : kernel->estimate(correlation);
+static struct kernel_cost estimate_one(const struct kernel *kernel,
+                                       const struct correlation *correlation) {
+    return is_empty(correlation) ? (struct kernel_cost){0} : kernel->estimate(correlation);
 }
 
-static struct estimate estimate_phases(const struct kernel *kernel,
-                                       const struct correlation *forward) {
+static struct kernel_cost estimate_phases(const struct kernel *kernel,
+                                          const struct correlation *forward) {
     int64_t rows = phase_count(forward->vertical);
     int64_t columns = phase_count(forward->horizontal);
-    struct estimate total = {0};
+    struct kernel_cost total = {0};
     if (size_max(forward->vertical.stride, forward->horizontal.stride) > LONGEST_FAST_STRIDE) {
         // Only im2col comes here, and the phase with the most taps stands for them all.
-        struct phase down = phase_of(forward->vertical, forward->input.height, 0);
-        struct phase across = phase_of(forward->horizontal, forward->input.width, 0);
+        struct stride_phase down = phase_of(forward->vertical, forward->input.height, 0);
+        struct stride_phase across = phase_of(forward->horizontal, forward->input.width, 0);
         down.axis.outputs = divide_up(forward->input.height, forward->vertical.stride);
         across.axis.outputs = divide_up(forward->input.width, forward->horizontal.stride);
         struct correlation backward = backward_correlation(forward, down, across);
@@ -207,26 +209,26 @@ static struct estimate estimate_phases(const struct kernel *kernel,
         struct correlation backward = backward_correlation(
             forward, phase_of(forward->vertical, forward->input.height, phase / columns),
             phase_of(forward->horizontal, forward->input.width, phase % columns));
-        struct estimate one = estimate_one(kernel, &backward);
+        struct kernel_cost one = estimate_one(kernel, &backward);
         total.cycles += one.cycles;
         total.workspace_floats = size_max(total.workspace_floats, one.workspace_floats);
     }
     return total;
 }
 
-static struct estimate estimate_product(const struct processor *processor,
-                                        const struct convolution *shape,
-                                        enum convolution_product product,
-                                        struct convolution_method method, int64_t images) {
+static struct kernel_cost estimate_product(const struct processor *processor,
+                                           const struct convolution *shape,
+                                           enum convolution_product product,
+                                           struct convolution_method method, int64_t images) {
     struct convolution_call call = {processor, shape, method,
                                     .images = size_min(images, MOST_ESTIMATED_IMAGES)};
     const struct kernel *kernel = kernel_for(processor, shape, method.algorithm, product);
     struct correlation forward = forward_correlation(&call, product, NULL);
-    struct estimate total = runs_by_phases(shape, product) ? estimate_phases(kernel, &forward)
-                                                           : estimate_one(kernel, &forward);
+    struct kernel_cost total = runs_by_phases(shape, product) ? estimate_phases(kernel, &forward)
+                                                              : estimate_one(kernel, &forward);
     if (product == PRODUCT_WEIGHT_GRADIENT) {
         forward.output_gradient = shape->transposed ? forward.input : forward.output_gradient;
-        struct estimate bias = estimate_one(VARIANT_FOR(processor, bias_gradient), &forward);
+        struct kernel_cost bias = estimate_one(VARIANT_FOR(processor, bias_gradient), &forward);
         total.workspace_floats = size_max(total.workspace_floats, bias.workspace_floats);
     }
     if (images > call.images)
@@ -333,7 +335,7 @@ struct convolution_method convolution_choose(const struct processor *processor,
             !kernel_for(processor, shape, method.algorithm, product)->prepare)
             continue;
         bool general = method.algorithm == IM2COL;
-        struct estimate estimate = estimate_product(processor, shape, product, method, images);
+        struct kernel_cost estimate = estimate_product(processor, shape, product, method, images);
         if (!general && (limits.general_only || estimate.workspace_floats > tolerated))
             continue;
         int64_t excess = size_max(estimate.workspace_floats - allowed, 0);
@@ -397,7 +399,7 @@ static void write_blank(void *context, int thread, int threads) {
 
 // The other way.
 static void scatter(const struct convolution_call *call, enum convolution_product product,
-                    struct source source, const float *weights, struct sink sink) {
+                    struct image_source source, const float *weights, struct sink sink) {
     const struct convolution *shape = call->shape;
     struct correlation forward = forward_correlation(call, product, NULL);
     forward.output_gradient = source;
@@ -414,8 +416,8 @@ static void scatter(const struct convolution_call *call, enum convolution_produc
     sink.pixel_pitch = shape->channels * shape->stride_width;
     struct taps taps = taps_of(shape, weights);
     for (int64_t phase = 0; phase < rows * columns; phase++) {
-        struct phase down = phase_of(forward.vertical, shape->height, phase / columns);
-        struct phase across = phase_of(forward.horizontal, shape->width, phase % columns);
+        struct stride_phase down = phase_of(forward.vertical, shape->height, phase / columns);
+        struct stride_phase across = phase_of(forward.horizontal, shape->width, phase % columns);
         struct correlation backward = backward_correlation(&forward, down, across);
         if (is_empty(&backward))
             continue;

@@ -15,7 +15,7 @@ enum source_kind { SOURCE_FLOATS, SOURCE_BYTES, SOURCE_POOLED };
 
 // Images that are read as floats, with zeros all round them. A pooled source is the gradient of a
 // fused pool's output, read as the gradient of the convolution's: twice as high and wide as stored.
-struct source {
+struct image_source {
     enum source_kind kind;
     const void *values;
     int64_t images, height, width, channels; // as stored
@@ -47,7 +47,7 @@ struct taps {
 };
 
 // Tap t of output i reads the input at origin + i * stride + t * dilation.
-struct axis {
+struct tap_axis {
     int64_t outputs, taps, stride, origin, dilation;
 };
 
@@ -61,14 +61,14 @@ struct correlation {
     // Narrow groups are bundled, to fill a vector. A group here is then so many of the layer's,
     // with zeros for the weights between them.
     int64_t bundle;
-    struct axis vertical, horizontal;
-    struct source input;
+    struct tap_axis vertical, horizontal;
+    struct image_source input;
 
     struct taps weights;
     float *prepared;
     struct sink output;
 
-    struct source output_gradient;
+    struct image_source output_gradient;
     float *weight_gradient;
 };
 
@@ -77,7 +77,7 @@ static inline bool is_dilated(const struct correlation *correlation) {
 }
 
 // Cycles of one core, over all threads. A method that cannot do the work gives INFINITY.
-struct estimate {
+struct kernel_cost {
     double cycles;
     int64_t workspace_floats;
 };
@@ -86,7 +86,7 @@ struct estimate {
 
 // An estimate reads no pointer but the processor.
 struct kernel {
-    struct estimate (*estimate)(const struct correlation *);
+    struct kernel_cost (*estimate)(const struct correlation *);
     void (*run)(const struct correlation *);
     // For a method that can have its weights prepared.
     int64_t (*prepared_floats)(const struct correlation *);

@@ -4,8 +4,8 @@
 
 #include "kernels/dense_kernels.h"
 
-static struct estimate estimate(const struct processor *processor, struct dense shape,
-                                enum convolution_product product, int64_t rows) {
+static struct kernel_cost estimate(const struct processor *processor, struct dense shape,
+                                   enum convolution_product product, int64_t rows) {
     const int64_t longest = INT64_MAX / 2; // leaves room to round up
     shape = (struct dense){size_min(shape.inputs, longest), size_min(shape.outputs, longest),
                            shape.bf16_input};

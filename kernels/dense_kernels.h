@@ -16,7 +16,7 @@ struct dense_problem {
 };
 
 struct dense_kernel {
-    struct estimate (*estimate)(const struct dense_problem *);
+    struct kernel_cost (*estimate)(const struct dense_problem *);
     void (*run)(const struct dense_problem *);
 };
 

@@ -8,16 +8,16 @@ static int64_t part_width(const struct correlation *correlation) {
     return even_piece(correlation->output_gradient.channels, MOST_CHANNELS, LINE_FLOATS);
 }
 
-static struct estimate estimate(const struct correlation *correlation) {
-    const struct source *gradient = &correlation->output_gradient;
+static struct kernel_cost estimate(const struct correlation *correlation) {
+    const struct image_source *gradient = &correlation->output_gradient;
     double pixels = (double)gradient->images * (double)gradient->height * (double)gradient->width;
-    return (struct estimate){moving_cycles(pixels, gradient->channels),
-                             part_width(correlation) * correlation->processor->threads};
+    return (struct kernel_cost){moving_cycles(pixels, gradient->channels),
+                                part_width(correlation) * correlation->processor->threads};
 }
 
 static void sum_block(const void *context, int thread, int64_t part, struct span pixels, bool add) {
     const struct correlation *correlation = context;
-    const struct source source = correlation->output_gradient;
+    const struct image_source source = correlation->output_gradient;
     int64_t width = part_width(correlation);
     int64_t count = stored_count(&source);
     struct span channels = piece_at(source.channels, width, part);
@@ -49,7 +49,7 @@ static void flush(const void *context, int64_t part, float *sums, int member, in
 }
 
 static void sum_gradient(const struct correlation *correlation) {
-    const struct source *gradient = &correlation->output_gradient;
+    const struct image_source *gradient = &correlation->output_gradient;
     int64_t width = part_width(correlation);
     struct reduction reduction = {.parts = divide_up(gradient->channels, width),
                                   .items = gradient->images * gradient->height * gradient->width,

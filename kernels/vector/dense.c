@@ -39,14 +39,15 @@ static struct dense_job lay_out(const struct dense_problem *action) {
     return job;
 }
 
-static struct estimate estimate(const struct dense_problem *action) {
+static struct kernel_cost estimate(const struct dense_problem *action) {
     struct dense_job job = lay_out(action);
     double blocks = (double)action->call.rows / (double)job.rows *
                     ((double)action->call.shape.inputs / (double)job.inputs) *
                     (double)divide_up(action->call.shape.outputs, job.outputs);
     double block = multiply_cycles(job.rows, job.outputs, job.inputs) +
                    2 * moving_cycles((double)job.inputs, job.outputs);
-    return (struct estimate){blocks * block, job.thread_floats * action->call.processor->threads};
+    return (struct kernel_cost){blocks * block,
+                                job.thread_floats * action->call.processor->threads};
 }
 
 static float *own_workspace(const struct dense_job *job, int thread) {
@@ -57,9 +58,10 @@ static float *own_workspace(const struct dense_job *job, int thread) {
 static void stage_inputs(const struct dense_job *job, struct span rows, struct span inputs,
                          float *target) {
     struct dense shape = job->action->call.shape;
-    struct source source = {SOURCE_FLOATS, job->action->input,      1, 1, job->action->call.rows,
-                            shape.inputs,  .bf16 = shape.bf16_input};
-    stage(&source, (struct region){0, 0, rows.first, 1, span_length(rows), inputs},
+    struct image_source source = {
+        SOURCE_FLOATS, job->action->input,      1, 1, job->action->call.rows,
+        shape.inputs,  .bf16 = shape.bf16_input};
+    stage(&source, (struct pixel_box){0, 0, rows.first, 1, span_length(rows), inputs},
           (struct patch){target, .pixel_pitch = spread(job->inputs)});
 }
 

@@ -19,13 +19,13 @@ struct depthwise {
 };
 
 static int64_t columns_read(const struct correlation *correlation, int64_t outputs) {
-    struct axis across = correlation->horizontal;
+    struct tap_axis across = correlation->horizontal;
     return size_min((outputs - 1) * across.stride + (across.taps - 1) * across.dilation + 1,
                     2 * correlation->input.width); // a pooled source is twice as wide as stored
 }
 
 static struct depthwise lay_out(const struct correlation *correlation, bool of_weights) {
-    struct axis down = correlation->vertical, across = correlation->horizontal;
+    struct tap_axis down = correlation->vertical, across = correlation->horizontal;
     struct depthwise plan = {correlation, .side = correlation->output.pools ? 2 : 1};
     plan.channels =
         even_piece(correlation->groups, MOST_CHANNELS >> 2 * correlation->variation.tier, LANES);
@@ -52,23 +52,23 @@ static struct depthwise lay_out(const struct correlation *correlation, bool of_w
     return plan;
 }
 
-static struct estimate estimate(const struct correlation *correlation, bool of_weights) {
+static struct kernel_cost estimate(const struct correlation *correlation, bool of_weights) {
     if (correlation->inputs != 1 || correlation->outputs != 1 || correlation->groups == 1 ||
         correlation->vertical.taps > MOST_TAPS)
-        return (struct estimate){INFINITY, 0};
+        return (struct kernel_cost){INFINITY, 0};
     struct depthwise plan = lay_out(correlation, of_weights);
     double staged = (double)(correlation->vertical.stride * correlation->horizontal.stride);
     double item = 150 + moving_cycles((double)(plan.side * plan.columns), plan.channels) *
                             (1 + staged + 0.25 * (double)tap_count(correlation));
-    return (struct estimate){item * (double)plan.items * (double)plan.slabs,
-                             correlation->processor->threads * plan.thread_floats};
+    return (struct kernel_cost){item * (double)plan.items * (double)plan.slabs,
+                                correlation->processor->threads * plan.thread_floats};
 }
 
 // ---- Lines ----
 
 // What an item reads. A line's pointer is at `columns.first`, and is NULL in the padding.
 struct input_patch {
-    struct region outputs;
+    struct pixel_box outputs;
     struct span columns;
     int64_t pitch;
     const float *lines[2 * MOST_TAPS];
@@ -78,14 +78,14 @@ struct input_patch {
 static void move_window(const struct depthwise *plan, float *own, int64_t item, bool follows,
                         struct input_patch *window) {
     const struct correlation *correlation = plan->correlation;
-    const struct source *source = &correlation->input;
-    struct axis down = correlation->vertical, across = correlation->horizontal;
+    const struct image_source *source = &correlation->input;
+    struct tap_axis down = correlation->vertical, across = correlation->horizontal;
     int64_t shift = source->kind == SOURCE_POOLED, piece = item / plan->lines;
     struct span outputs = piece_at(across.outputs, plan->columns, piece % plan->pieces),
                 channels = window->outputs.channels;
-    window->outputs = (struct region){piece / plan->pieces, item % plan->lines * plan->side,
-                                      outputs.first,        plan->side,
-                                      span_length(outputs), channels};
+    window->outputs = (struct pixel_box){piece / plan->pieces, item % plan->lines * plan->side,
+                                         outputs.first,        plan->side,
+                                         span_length(outputs), channels};
     int64_t first = size_max(across.origin + outputs.first * across.stride, 0);
     int64_t last =
         across.origin + (outputs.end - 1) * across.stride + (across.taps - 1) * across.dilation;
@@ -112,8 +112,8 @@ static void move_window(const struct depthwise *plan, float *own, int64_t item, 
         float *line = own + plan->ring + slot * plan->slot_floats;
         if (window->held[slot] != y)
             stage(source,
-                  (struct region){window->outputs.image, y, first, 1, span_length(window->columns),
-                                  channels},
+                  (struct pixel_box){window->outputs.image, y, first, 1,
+                                     span_length(window->columns), channels},
                   (struct patch){line, 0, plan->pitch});
         window->held[slot] = y;
         window->lines[index] = line;
@@ -143,8 +143,8 @@ static struct lookahead coming(const struct depthwise *plan, const struct input_
                                               : stream_of(start, pixels, channels * bytes, pitch)}};
 }
 
-static struct array_lines next_read(const struct source *source, struct region at, struct axis down,
-                                    struct axis across) {
+static struct array_lines next_read(const struct image_source *source, struct pixel_box at,
+                                    struct tap_axis down, struct tap_axis across) {
     int64_t y = down.origin + at.top * down.stride + (down.taps - 1) * down.dilation + 1;
     return (struct array_lines){
         source->values,
@@ -156,7 +156,7 @@ static struct array_lines next_read(const struct source *source, struct region a
         source->channels};
 }
 
-static struct array_lines next_written(const struct sink *sink, struct region at) {
+static struct array_lines next_written(const struct sink *sink, struct pixel_box at) {
     return (struct array_lines){sink->values,
                                 sink->bf16,
                                 sink_index(sink, at) + sink->row_pitch + at.channels.first,
@@ -170,7 +170,7 @@ static struct array_lines next_written(const struct sink *sink, struct region at
 
 SPECIALISED struct tile tile_at(const struct correlation *correlation,
                                 const struct input_patch *window, int64_t x, int taps, int stride) {
-    struct axis across = correlation->horizontal;
+    struct tap_axis across = correlation->horizontal;
     struct tile tile = {window->lines,
                         across.origin + (window->outputs.left + x) * across.stride -
                             window->columns.first,
@@ -214,7 +214,7 @@ SPECIALISED void correlate_item(const struct depthwise *plan, const struct input
                                 float *own, int taps, int stride) {
     const struct correlation *correlation = plan->correlation;
     const struct sink *sink = &correlation->output;
-    struct region all = window->outputs;
+    struct pixel_box all = window->outputs;
     struct taps weights = correlation->weights;
     weights.values += all.channels.first;
     struct lookahead inputs =
@@ -227,8 +227,8 @@ SPECIALISED void correlate_item(const struct depthwise *plan, const struct input
     int64_t channels = span_length(all.channels), piece = direct ? channels : FINISHED_CHANNELS;
     for (int64_t x = 0; x < all.columns; x += TILE) {
         struct tile tile = tile_at(correlation, window, x, taps, stride);
-        struct region done = {all.image, all.top, all.left + x, all.rows,
-                              .columns = size_min(TILE, all.columns - x)};
+        struct pixel_box done = {all.image, all.top, all.left + x, all.rows,
+                                 .columns = size_min(TILE, all.columns - x)};
         for (int64_t first = 0; first < channels; first += piece) {
             int64_t end = size_min(first + piece, channels), whole = end - (end - first) % LANES;
             done.channels = (struct span){all.channels.first + first, all.channels.first + end};
@@ -270,8 +270,8 @@ SPECIALISED void correlate_item(const struct depthwise *plan, const struct input
 SPECIALISED void sum_item(const struct depthwise *plan, const struct input_patch *window,
                           float *own, int taps, int stride) {
     const struct correlation *correlation = plan->correlation;
-    const struct source *source = &correlation->output_gradient;
-    struct region all = window->outputs;
+    const struct image_source *source = &correlation->output_gradient;
+    struct pixel_box all = window->outputs;
     struct gradients line = {own + plan->by_pixel, .pitch = plan->pitch};
     if (is_held_as(FORM_FLOAT, source))
         line = (struct gradients){(const float *)source->values + stored_index(source, all.image,
@@ -280,7 +280,7 @@ SPECIALISED void sum_item(const struct depthwise *plan, const struct input_patch
                                   .pitch = source->channels};
     else
         stage(source, all, (struct patch){own + plan->by_pixel, 0, plan->pitch});
-    const struct axis itself = {.taps = 1, .stride = 1};
+    const struct tap_axis itself = {.taps = 1, .stride = 1};
     struct lookahead inputs =
         coming(plan, window,
                next_read(&correlation->input, all, correlation->vertical, correlation->horizontal));
@@ -320,7 +320,7 @@ typedef void item_work(const struct depthwise *, const struct input_patch *, flo
     {taps, stride, {correlate_##taps##_##stride, sum_##taps##_##stride}},
 EACH_CASE(DEFINE_CASE)
 
-static item_work *work_for(struct axis across, bool of_weights) {
+static item_work *work_for(struct tap_axis across, bool of_weights) {
     static const struct sliding {
         int taps, stride;
         item_work *work[2];
@@ -348,7 +348,7 @@ static void do_items(const struct depthwise *plan, int thread, int64_t slab, str
 
 // ---- The forward pass ----
 
-static struct estimate estimate_correlation(const struct correlation *correlation) {
+static struct kernel_cost estimate_correlation(const struct correlation *correlation) {
     return estimate(correlation, false);
 }
 
@@ -365,7 +365,7 @@ static void correlate(const struct correlation *correlation) {
 
 // ---- The weight gradient ----
 
-static struct estimate estimate_gradient(const struct correlation *correlation) {
+static struct kernel_cost estimate_gradient(const struct correlation *correlation) {
     return estimate(correlation, true);
 }
 

@@ -18,7 +18,7 @@ struct direct {
     struct sweep sweep;
 };
 
-static bool reads_only_itself(struct axis axis, int64_t inputs) {
+static bool reads_only_itself(struct tap_axis axis, int64_t inputs) {
     return axis.taps == 1 && axis.origin == 0 && (axis.outputs - 1) * axis.stride < inputs;
 }
 
@@ -33,7 +33,7 @@ static int64_t slab_filters(const struct correlation *correlation, int64_t depth
 }
 
 static struct direct lay_out(const struct correlation *correlation) {
-    const struct source *input = &correlation->input;
+    const struct image_source *input = &correlation->input;
     enum multiplier multiplier = correlation->variation.multiplier;
     struct direct plan = {.correlation = correlation,
                           .in_place = is_held_as(multiplier ? FORM_PAIR : FORM_FLOAT, input) &&
@@ -78,9 +78,9 @@ static struct direct lay_out(const struct correlation *correlation) {
     return plan;
 }
 
-static struct estimate estimate(const struct correlation *correlation) {
+static struct kernel_cost estimate(const struct correlation *correlation) {
     if (correlation->variation.multiplier && correlation->inputs % 2)
-        return (struct estimate){INFINITY, 0};
+        return (struct kernel_cost){INFINITY, 0};
     struct direct plan = lay_out(correlation);
     int threads = correlation->processor->threads;
     int64_t pixels = plan.tiling.capacity * plan.tiling.height * plan.tiling.width;
@@ -95,8 +95,8 @@ static struct estimate estimate(const struct correlation *correlation) {
                           plan.filters;
     double slab = slab_cycles(correlation, floats_read, sweep_blocks(&plan.sweep, threads),
                               block * sweep_length(&plan.sweep, threads));
-    return (struct estimate){slab * (double)plan.sweep.slabs,
-                             plan.shared_floats + threads * plan.thread_floats};
+    return (struct kernel_cost){slab * (double)plan.sweep.slabs,
+                                plan.shared_floats + threads * plan.thread_floats};
 }
 
 static float *slab_at(const struct direct *plan, int64_t slab) {
@@ -105,8 +105,8 @@ static float *slab_at(const struct direct *plan, int64_t slab) {
 }
 
 // `target` is the place of the part's first input, in a panel of that width.
-static void pack_weights(const struct direct *plan, int64_t tap, struct part part, float *target,
-                         int64_t width) {
+static void pack_weights(const struct direct *plan, int64_t tap, struct weight_part part,
+                         float *target, int64_t width) {
     if (!plan->tiling.multiplier) {
         stage_weights(plan->correlation, part.group, tap, part.inputs, part.outputs, target, width);
         return;
@@ -138,7 +138,7 @@ static void pack_slab(const void *context, int thread, int64_t slab) {
         int64_t step = tap * plan->steps + inputs.first / (plan->tiling.multiplier ? 2 : 1);
         int64_t width = panel_width(span_length(filters), column);
         float *panel = slab_at(plan, slab) + column * plan->packed_depth;
-        pack_weights(plan, tap, (struct part){slab / plan->slabs, inputs, outputs},
+        pack_weights(plan, tap, (struct weight_part){slab / plan->slabs, inputs, outputs},
                      panel + step * width, width);
         if (row == rows - 1)
             clear(panel + plan->depth * width, (plan->packed_depth - plan->depth) * width);
@@ -148,11 +148,11 @@ static void pack_slab(const void *context, int thread, int64_t slab) {
 static void list_pixels_in_place(const struct direct *plan, const struct strip_block *block,
                                  int64_t *offsets) {
     const struct correlation *correlation = plan->correlation;
-    const struct source *input = &correlation->input;
+    const struct image_source *input = &correlation->input;
     int64_t pitch = plan->steps * correlation->groups,
             step = correlation->horizontal.stride * pitch;
     for (const struct pixel_run *run = block->runs; run < block->runs + block->count; run++) {
-        const struct region at = run->outputs;
+        const struct pixel_box at = run->outputs;
         for (int64_t y = at.top; y < at.top + at.rows; y++) {
             int64_t start = (at.image * input->height + y * correlation->vertical.stride) *
                             input->width * pitch;

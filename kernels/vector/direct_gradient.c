@@ -52,7 +52,7 @@ static struct direct_gradient lay_out(const struct correlation *correlation) {
     return plan;
 }
 
-static struct estimate estimate(const struct correlation *correlation) {
+static struct kernel_cost estimate(const struct correlation *correlation) {
     struct direct_gradient plan = lay_out(correlation);
     int threads = correlation->processor->threads;
     int64_t pixels = plan.tiling.capacity * plan.tiling.height * plan.tiling.width;
@@ -64,7 +64,7 @@ static struct estimate estimate(const struct correlation *correlation) {
                    staging * (plan.tiling.partner ? 2 : 1);
     double part = block * (double)plan.tiling.count / (double)plan.tiling.capacity +
                   reduction_flushes(&plan.reduction, threads) * (double)plan.reduction.length;
-    return (struct estimate){part * (double)plan.reduction.parts, threads * plan.thread_floats};
+    return (struct kernel_cost){part * (double)plan.reduction.parts, threads * plan.thread_floats};
 }
 
 static void sum_block(const void *context, int thread, int64_t index, struct span tiles, bool add) {
@@ -73,7 +73,7 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
     float *own = correlation->workspace + thread * plan->thread_floats;
     int64_t *pixel_offsets = (int64_t *)(own + plan->pixel_offsets);
     int64_t *tap_offsets = (int64_t *)(own + plan->tap_offsets);
-    struct part part = part_at(correlation, plan->inputs, plan->outputs, index);
+    struct weight_part part = part_at(correlation, plan->inputs, plan->outputs, index);
     if (!add)
         list_taps(correlation, &plan->tiling, span_length(part.inputs), tap_offsets);
     struct span inputs = in_group(part.inputs, part.group, correlation->inputs);
@@ -107,7 +107,7 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
 
 static void flush(const void *context, int64_t index, float *sums, int member, int members) {
     const struct direct_gradient *plan = context;
-    struct part part = part_at(plan->correlation, plan->inputs, plan->outputs, index);
+    struct weight_part part = part_at(plan->correlation, plan->inputs, plan->outputs, index);
     int64_t inputs = span_length(part.inputs);
     struct span share = thread_share(inputs, member, members);
     part.inputs = (struct span){part.inputs.first + share.first, part.inputs.first + share.end};

@@ -10,7 +10,7 @@ struct pixels {
 };
 
 // What the loop needs of a sink, where its stores cannot be changing it.
-struct target {
+struct sink_copy {
     void *values;
     const void *residual;
     int64_t pitch;
@@ -18,8 +18,8 @@ struct target {
     struct activation activation;
 };
 
-SPECIALISED void finish_column(const struct sink *sink, struct target target, struct pixels pixels,
-                               int64_t channel, int64_t left) {
+SPECIALISED void finish_column(const struct sink *sink, struct sink_copy target,
+                               struct pixels pixels, int64_t channel, int64_t left) {
     struct affine affine = affine_of(sink, channel, left);
     const float *result = pixels.results + channel - pixels.channels.first;
     int64_t index = pixels.index + channel;
@@ -47,7 +47,7 @@ SPECIALISED void finish_column(const struct sink *sink, struct target target, st
 // Only gradients are added to, and they have no residual and no activation.
 SPECIALISED void finish_columns(const struct sink *sink, struct pixels pixels, bool bf16,
                                 bool clips, bool adds) {
-    struct target target = {
+    struct sink_copy target = {
         sink->values, sink->add ? sink->values : sink->residual, sink->pixel_pitch,
         bf16,         sink->add ? bf16 : sink->bf16_residual,    clips,
         adds,         as_clip_if_possible(sink->activation)};
@@ -112,7 +112,7 @@ SPECIALISED void finish_window(const struct sink *sink, int64_t index, const flo
         store_bytes_up_to(sink->winners + index + channel, winner, left);
 }
 
-static void finish_pooled(const struct sink *given, struct region region, struct patch results) {
+static void finish_pooled(const struct sink *given, struct pixel_box region, struct patch results) {
     const struct sink sink = *given;
     for (int64_t row = 0; row < region.rows; row += 2) {
         int64_t index = region.image * sink.image_pitch + (region.top + row) / 2 * sink.row_pitch +
@@ -130,7 +130,7 @@ static void finish_pooled(const struct sink *given, struct region region, struct
     }
 }
 
-void finish(const struct sink *sink, struct region region, struct patch results) {
+void finish(const struct sink *sink, struct pixel_box region, struct patch results) {
     if (sink->pools) {
         finish_pooled(sink, region, results);
         return;

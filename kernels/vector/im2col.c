@@ -14,7 +14,7 @@ struct im2col {
 
 static struct im2col lay_out(const struct correlation *correlation) {
     struct im2col plan = {.correlation = correlation};
-    struct axis down = correlation->vertical, across = correlation->horizontal;
+    struct tap_axis down = correlation->vertical, across = correlation->horizontal;
     int64_t side = BLAS_LONGEST_SIDE >> correlation->variation.tier;
     plan.block_columns = even_piece(across.outputs, side / 2, 2);
     plan.block_rows = even_piece(down.outputs, side / plan.block_columns, 2);
@@ -39,7 +39,7 @@ static struct im2col lay_out(const struct correlation *correlation) {
     return plan;
 }
 
-static struct estimate estimate(const struct correlation *correlation) {
+static struct kernel_cost estimate(const struct correlation *correlation) {
     struct im2col plan = lay_out(correlation);
     double pixels = (double)correlation->images * (double)correlation->groups *
                     (double)correlation->vertical.outputs * (double)correlation->horizontal.outputs;
@@ -47,11 +47,11 @@ static struct estimate estimate(const struct correlation *correlation) {
     double depth = (double)(plan.box_rows * plan.box_columns * plan.box_channels);
     double packing = 1.15 + 16 / (double)(plan.block_rows * plan.block_columns);
     double box = 40 + depth * (4 + 0.5 * packing * (double)plan.filters) / LANES;
-    return (struct estimate){pixels * (double)plan.slabs * boxes * box,
-                             plan.thread_floats * correlation->processor->threads};
+    return (struct kernel_cost){pixels * (double)plan.slabs * boxes * box,
+                                plan.thread_floats * correlation->processor->threads};
 }
 
-static struct region block_at(const struct im2col *plan, int64_t block, int64_t slab) {
+static struct pixel_box block_at(const struct im2col *plan, int64_t block, int64_t slab) {
     const struct correlation *correlation = plan->correlation;
     int64_t band = block / plan->blocks_across;
     struct span rows =
@@ -59,26 +59,26 @@ static struct region block_at(const struct im2col *plan, int64_t block, int64_t 
     struct span columns =
         piece_at(correlation->horizontal.outputs, plan->block_columns, block % plan->blocks_across);
     struct span filters = piece_at(correlation->outputs, plan->filters, slab % plan->slabs);
-    return (struct region){band / plan->blocks_down,
-                           rows.first,
-                           columns.first,
-                           span_length(rows),
-                           span_length(columns),
-                           in_group(filters, slab / plan->slabs, correlation->outputs)};
+    return (struct pixel_box){band / plan->blocks_down,
+                              rows.first,
+                              columns.first,
+                              span_length(rows),
+                              span_length(columns),
+                              in_group(filters, slab / plan->slabs, correlation->outputs)};
 }
 
 static int64_t box_count(const struct im2col *plan) {
     return plan->boxes_down * plan->boxes_across * plan->boxes_deep;
 }
 
-static struct region box_at(const struct im2col *plan, int64_t box) {
+static struct pixel_box box_at(const struct im2col *plan, int64_t box) {
     const struct correlation *correlation = plan->correlation;
     int64_t place = box / plan->boxes_deep;
     struct span rows =
         piece_at(correlation->vertical.taps, plan->box_rows, place / plan->boxes_across);
     struct span columns =
         piece_at(correlation->horizontal.taps, plan->box_columns, place % plan->boxes_across);
-    return (struct region){
+    return (struct pixel_box){
         0,
         rows.first,
         columns.first,
@@ -87,19 +87,19 @@ static struct region box_at(const struct im2col *plan, int64_t box) {
         piece_at(correlation->inputs, plan->box_channels, box % plan->boxes_deep)};
 }
 
-static int64_t box_depth(struct region box) {
+static int64_t box_depth(struct pixel_box box) {
     return box.rows * box.columns * span_length(box.channels);
 }
 
 // Where the box starts in the forward pass's weights.
-static int64_t box_offset(const struct correlation *correlation, struct region box) {
+static int64_t box_offset(const struct correlation *correlation, struct pixel_box box) {
     const struct taps *weights = &correlation->weights;
     return box.top * weights->row_step + box.left * weights->column_step +
            box.channels.first * weights->pitch;
 }
 
-static void copy_patches(const struct correlation *correlation, struct region block,
-                         struct region box, int64_t group, float *patches) {
+static void copy_patches(const struct correlation *correlation, struct pixel_box block,
+                         struct pixel_box box, int64_t group, float *patches) {
     box.image = block.image;
     box.channels = in_group(box.channels, group, correlation->inputs);
     for (int64_t y = block.top; y < block.top + block.rows; y++)
@@ -107,7 +107,7 @@ static void copy_patches(const struct correlation *correlation, struct region bl
             stage_taps(correlation, y, x, box, patches);
 }
 
-static struct blas_matrix box_weights(const struct im2col *plan, struct region box, int64_t slab,
+static struct blas_matrix box_weights(const struct im2col *plan, struct pixel_box box, int64_t slab,
                                       float *scratch) {
     const struct correlation *correlation = plan->correlation;
     const struct taps *weights = &correlation->weights;
@@ -132,9 +132,9 @@ static void correlate_block(const void *context, int thread, int64_t slab, struc
     const struct im2col *plan = context;
     const struct correlation *correlation = plan->correlation;
     float *own = correlation->workspace + thread * plan->thread_floats;
-    struct region block = block_at(plan, blocks.first, slab);
+    struct pixel_box block = block_at(plan, blocks.first, slab);
     for (int64_t index = 0; index < box_count(plan); index++) {
-        struct region box = box_at(plan, index);
+        struct pixel_box box = box_at(plan, index);
         copy_patches(correlation, block, box, slab / plan->slabs, own + plan->patches);
         blas_multiply(block.rows * block.columns, span_length(block.channels), box_depth(box),
                       (struct blas_matrix){own + plan->patches, box_depth(box), false},
@@ -163,8 +163,8 @@ static void sum_block(const void *context, int thread, int64_t part, struct span
     const struct correlation *correlation = plan->correlation;
     float *own = correlation->workspace + thread * plan->thread_floats;
     int64_t slab = part / box_count(plan);
-    struct region block = block_at(plan, blocks.first, slab);
-    struct region box = box_at(plan, part % box_count(plan));
+    struct pixel_box block = block_at(plan, blocks.first, slab);
+    struct pixel_box box = box_at(plan, part % box_count(plan));
     copy_patches(correlation, block, box, slab / plan->slabs, own + plan->patches);
     stage(&correlation->output_gradient, block,
           (struct patch){own + plan->results, block.columns * plan->filters, plan->filters});
@@ -177,7 +177,7 @@ static void sum_block(const void *context, int thread, int64_t part, struct span
 static void flush(const void *context, int64_t part, float *sums, int member, int members) {
     const struct im2col *plan = context;
     const struct correlation *correlation = plan->correlation;
-    struct region box = box_at(plan, part % box_count(plan));
+    struct pixel_box box = box_at(plan, part % box_count(plan));
     struct span filters = block_at(plan, 0, part / box_count(plan)).channels;
     struct span share = thread_share(box_depth(box), member, members);
     int64_t pitch = correlation->weights.pitch;

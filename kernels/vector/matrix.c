@@ -7,7 +7,7 @@
 enum { MOST_STEPS = 128 };
 
 // One panel of the result, over one stretch of the depth.
-struct stretch {
+struct panel_pass {
     struct gathered left;
     int64_t rows, steps;
     const float *right;
@@ -43,7 +43,7 @@ void advance_lookahead(const struct product *product, int64_t products) {
 }
 
 // How the microkernel walks the depth. UNIT is PITCHED with a step of one float and a packed panel.
-enum walk { PITCHED, TABLED, UNIT };
+enum depth_walk { PITCHED, TABLED, UNIT };
 
 // Without AVX-512 BF16 this is a stand-in, which only tests choose.
 SPECIALISED floats multiply_add_pairs(floats sum, floats left, floats right) {
@@ -123,7 +123,7 @@ SPECIALISED void add_block(floats sums[BLOCK_ROWS][PANEL_VECTORS], const float *
 }
 
 SPECIALISED void apply_epilogue(floats sums[BLOCK_ROWS][PANEL_VECTORS],
-                                const struct stretch *stretch, int64_t first_row, int rows,
+                                const struct panel_pass *stretch, int64_t first_row, int rows,
                                 int vectors) {
     const struct epilogue *epilogue = stretch->epilogue;
     int64_t column = stretch->columns.first, pitch = stretch->result_pitch;
@@ -142,8 +142,9 @@ SPECIALISED void apply_epilogue(floats sums[BLOCK_ROWS][PANEL_VECTORS],
     }
 }
 
-SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, int rows,
-                             int vectors, enum walk walk, bool pairs, struct trickle trickle) {
+SPECIALISED void microkernel(const struct panel_pass *stretch, int64_t first_row, int rows,
+                             int vectors, enum depth_walk walk, bool pairs,
+                             struct trickle trickle) {
     const struct gathered *left = &stretch->left;
 
     const float *starts[BLOCK_ROWS];
@@ -206,7 +207,8 @@ SPECIALISED void microkernel(const struct stretch *stretch, int64_t first_row, i
 }
 
 // Fewer than four rows cannot keep the multipliers busy, so 7 is 4 + 3 and 8 is 4 + 4.
-SPECIALISED void run_rows(const struct stretch *stretch, int vectors, enum walk walk, bool pairs) {
+SPECIALISED void run_rows(const struct panel_pass *stretch, int vectors, enum depth_walk walk,
+                          bool pairs) {
     uintptr_t next = (uintptr_t)(stretch->right + stretch->steps * stretch->right_pitch);
     struct lookahead *lookahead = stretch->lookahead;
     int64_t panel_lines = stretch->next_panel_lines, steps = stretch->steps;
@@ -251,10 +253,10 @@ SPECIALISED void run_rows(const struct stretch *stretch, int vectors, enum walk 
 }
 
 // A function each, so that the compiler gives every loop all the registers.
-#define DEFINE_PANEL(name, walk, pairs, vectors)                  \
-    static void name##_##vectors(const struct stretch *stretch) { \
-        if ((vectors) <= PANEL_VECTORS)                           \
-            run_rows(stretch, vectors, walk, pairs);              \
+#define DEFINE_PANEL(name, walk, pairs, vectors)                     \
+    static void name##_##vectors(const struct panel_pass *stretch) { \
+        if ((vectors) <= PANEL_VECTORS)                              \
+            run_rows(stretch, vectors, walk, pairs);                 \
     }
 #define DEFINE_PANELS(...)       \
     DEFINE_PANEL(__VA_ARGS__, 1) \
@@ -268,19 +270,21 @@ DEFINE_PANELS(tabled_pairs, TABLED, true)
 DEFINE_PANELS(unit_pairs, UNIT, true)
 
 void multiply(const struct product *product) {
-    static void (*const panels[][3][4])(const struct stretch *) = {
+    static void (*const panels[][3][4])(const struct panel_pass *) = {
         [MULTIPLIER_FLOATS] = {PANELS(pitched), PANELS(tabled), PANELS(unit)},
         [MULTIPLIER_PAIRS] = {[TABLED] = PANELS(tabled_pairs), PANELS(unit_pairs)}};
     if (product->multiplier == MULTIPLIER_TILES) {
         multiply_tiles(product);
         return;
     }
-    struct stretch stretch = {.left = product->left,
-                              .rows = product->rows,
-                              .result_pitch = product->result_pitch,
-                              .lookahead = product->lookahead};
+    struct panel_pass stretch = {.left = product->left,
+                                 .rows = product->rows,
+                                 .result_pitch = product->result_pitch,
+                                 .lookahead = product->lookahead};
     bool tabled = product->left.step_offsets != NULL, packed = product->right_pitch == 0;
-    enum walk walk = tabled ? TABLED : packed && product->left.step_pitch == 1 ? UNIT : PITCHED;
+    enum depth_walk walk = tabled                                    ? TABLED
+                           : packed && product->left.step_pitch == 1 ? UNIT
+                                                                     : PITCHED;
     int64_t piece =
         product->depth <= MOST_STEPS ? product->depth : even_piece(product->depth, MOST_STEPS, 1);
     stretch.block_pitch = product->end && piece == product->depth ? 0 : product->result_pitch;

@@ -57,7 +57,8 @@ static void run(void *context, int thread, int threads) {
     const struct multiplication job = *(const struct multiplication *)context;
     struct picture left = job.left.shape, right = job.right.shape, shape = job.result_shape;
     int64_t height = size_max(left.height, right.height), width = size_max(left.width, right.width);
-    struct piece piece = first_piece(job.images * shape.height, shape.channels, thread, threads);
+    struct work_piece piece =
+        first_piece(job.images * shape.height, shape.channels, thread, threads);
     while (next_piece(&piece)) {
         struct span channels = piece.channels;
         if (shape.channels == 1)

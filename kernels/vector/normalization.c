@@ -256,7 +256,7 @@ SPECIALISED void run_share(const struct normalization *shared, int thread, int t
         run_pixels(job, MIXED, pass);
 }
 
-SPECIALISED void sum_region(const struct sink *sink, double *partials, struct region region,
+SPECIALISED void sum_region(const struct sink *sink, double *partials, struct pixel_box region,
                             bool bf16) {
     struct normalization job = {.channels = sink->pixel_pitch, .partials = partials};
     for (int64_t row = 0; row < region.rows; row++) {
@@ -274,7 +274,7 @@ SPECIALISED void sum_region(const struct sink *sink, double *partials, struct re
     }
 }
 
-void sum_written(const struct sink *sink, int thread, struct region region) {
+void sum_written(const struct sink *sink, int thread, struct pixel_box region) {
     if (!sink->partials)
         return;
     double *partials = sink->partials + thread * 2 * normalization_stride(sink->pixel_pitch);

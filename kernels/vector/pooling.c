@@ -197,7 +197,8 @@ SPECIALISED void each_window(const struct pooling *job, int64_t image, int64_t o
 }
 
 SPECIALISED void forward(struct pooling job, int thread, int threads, window_step *step) {
-    struct piece row = first_piece(job.images * job.down.output, job.channels, thread, threads);
+    struct work_piece row =
+        first_piece(job.images * job.down.output, job.channels, thread, threads);
     while (next_piece(&row))
         each_window(&job, row.index / job.down.output, row.index % job.down.output, 0, row.channels,
                     step);

@@ -83,7 +83,7 @@ static void forward(void *context, int thread, int threads) {
 static void gradient(void *context, int thread, int threads) {
     const struct resampling job = *(const struct resampling *)context;
     int64_t pixels = job.input.height * job.input.width, height = job.output.height;
-    struct piece piece = first_piece(job.images, job.input.channels, thread, threads);
+    struct work_piece piece = first_piece(job.images, job.input.channels, thread, threads);
     while (next_piece(&piece)) {
         int64_t target = piece.index * pixels * job.input.channels;
         for (int64_t pixel = 0; pixel < pixels && !job.add; pixel++, target += job.input.channels)

@@ -1,8 +1,8 @@
 #include "kernels/vector/staging.h"
 
 // Pixels inside the image and in one row. Loads may run past a pixel, but not past the array.
-struct row {
-    enum form form;
+struct staged_row {
+    enum staged_form form;
     int64_t index, pixels, first_channel, channels;
     float *target;
     int64_t pitch;
@@ -10,18 +10,19 @@ struct row {
     int64_t lead;            // from a value to the same channel of a pixel that is worth fetching
 };
 
-SPECIALISED floats read_ahead(const void *values, struct row row, int64_t offset, int64_t left,
-                              bool bf16) {
+SPECIALISED floats read_ahead(const void *values, struct staged_row row, int64_t offset,
+                              int64_t left, bool bf16) {
     prefetch_at(values, row.index + offset + row.lead, bf16);
     return load_held(values, row.index + offset, left, bf16);
 }
 
-static inline int64_t values_in_pitch(enum form form, int64_t pitch) {
+static inline int64_t values_in_pitch(enum staged_form form, int64_t pitch) {
     return form == FORM_PAIR ? 2 * pitch : pitch;
 }
 
 // `exact` values are bfloat16 already.
-SPECIALISED void put(enum form form, float *pixel, int64_t channel, floats values, bool exact) {
+SPECIALISED void put(enum staged_form form, float *pixel, int64_t channel, floats values,
+                     bool exact) {
     naturals bits = exact ? (naturals)values : rounded(values);
     if (form == FORM_FLOAT)
         store(pixel + channel, values);
@@ -34,14 +35,14 @@ SPECIALISED void put(enum form form, float *pixel, int64_t channel, floats value
               (floats)((bits & 0xFFFF0000) | ((naturals)load(pixel + channel) & 0xFFFF)));
 }
 
-SPECIALISED void put_zeros(enum form form, float *target, int64_t count) {
+SPECIALISED void put_zeros(enum staged_form form, float *target, int64_t count) {
     if (form != FORM_UPPER)
         clear(target, count);
     for (int64_t index = 0; form == FORM_UPPER && index < count; index += LANES)
         put(form, target, index, (floats){0}, true);
 }
 
-SPECIALISED void stage_plain(const struct source *source, struct row row, bool bf16) {
+SPECIALISED void stage_plain(const struct image_source *source, struct staged_row row, bool bf16) {
     const void *values = held_at(source->values, row.index, bf16);
     int64_t remaining = stored_count(source) - row.index, source_pitch = source->channels;
     if (row.channels == source_pitch && row.channels == values_in_pitch(row.form, row.pitch)) {
@@ -61,13 +62,13 @@ SPECIALISED void stage_plain(const struct source *source, struct row row, bool b
     }
 }
 
-static inline void next_pixel(struct row *row, const struct view_part *part) {
+static inline void next_pixel(struct staged_row *row, const struct view_part *part) {
     row->pixels--;
     row->index += part->channels;
     row->pixel_norm = row->pixel_norm ? row->pixel_norm + 2 : NULL;
 }
 
-SPECIALISED floats normalised(const struct view_part *part, struct row row, int64_t channel,
+SPECIALISED floats normalised(const struct view_part *part, struct staged_row row, int64_t channel,
                               int64_t left, bool bf16) {
     int64_t at = row.first_channel + channel;
     floats value = read_ahead(part->values, row, channel, left, bf16);
@@ -78,7 +79,7 @@ SPECIALISED floats normalised(const struct view_part *part, struct row row, int6
            load_some(part->norm.shift + at, left);
 }
 
-SPECIALISED void clip_vector(const struct view_part *part, struct row row, int64_t channel,
+SPECIALISED void clip_vector(const struct view_part *part, struct staged_row row, int64_t channel,
                              int64_t left, bool bf16) {
     put(row.form, row.target, channel,
         clipped(normalised(part, row, channel, left, bf16), part->activation.least,
@@ -86,7 +87,7 @@ SPECIALISED void clip_vector(const struct view_part *part, struct row row, int64
         false);
 }
 
-SPECIALISED void stage_clipped(const struct view_part *part, struct row row, bool bf16) {
+SPECIALISED void stage_clipped(const struct view_part *part, struct staged_row row, bool bf16) {
     for (; row.pixels > 0; next_pixel(&row, part), row.target += row.pitch) {
         int64_t channel = 0;
         for (; channel + LANES <= row.channels; channel += LANES)
@@ -96,7 +97,7 @@ SPECIALISED void stage_clipped(const struct view_part *part, struct row row, boo
     }
 }
 
-SPECIALISED void stage_activated(const struct view_part *part, struct row row, bool bf16) {
+SPECIALISED void stage_activated(const struct view_part *part, struct staged_row row, bool bf16) {
     enum { MOST = 4 * FEW_VECTORS };
     struct activation activation = part->activation;
     floats values[MOST];
@@ -120,7 +121,7 @@ SPECIALISED void stage_activated(const struct view_part *part, struct row row, b
     }
 }
 
-SPECIALISED void stage_gated(const struct view_part *part, struct row row, int64_t image,
+SPECIALISED void stage_gated(const struct view_part *part, struct staged_row row, int64_t image,
                              bool bf16) {
     const float *gate = part->gate + image * part->channels + row.first_channel;
     for (; row.pixels > 0; next_pixel(&row, part), row.target += row.pitch)
@@ -137,7 +138,8 @@ struct pattern {
     int64_t length; // 0 if it does not apply
 };
 
-static struct pattern pattern_of(const struct source *source, int64_t channels, int64_t pitch) {
+static struct pattern pattern_of(const struct image_source *source, int64_t channels,
+                                 int64_t pitch) {
     struct pattern pattern = {0};
     if (source->kind != SOURCE_BYTES || channels >= LANES || channels != source->channels ||
         channels != pitch)
@@ -155,7 +157,8 @@ static inline floats byte_values(const uint8_t *bytes, int64_t count) {
     return __builtin_convertvector(load_bytes_up_to(bytes, count), floats);
 }
 
-SPECIALISED void stage_bytes(const struct source *source, struct row row, struct pattern pattern) {
+SPECIALISED void stage_bytes(const struct image_source *source, struct staged_row row,
+                             struct pattern pattern) {
     const uint8_t *bytes = (const uint8_t *)source->values + row.index;
     int64_t remaining = stored_count(source) - row.index;
     if (pattern.length) {
@@ -177,7 +180,8 @@ SPECIALISED void stage_bytes(const struct source *source, struct row row, struct
 }
 
 // `place` is the first pixel's within its window.
-SPECIALISED void stage_pooled(const struct source *source, struct row row, int place, bool bf16) {
+SPECIALISED void stage_pooled(const struct image_source *source, struct staged_row row, int place,
+                              bool bf16) {
     const void *values = held_at(source->values, row.index, bf16);
     const uint8_t *winners = source->winners + row.index;
     int64_t remaining = stored_count(source) - row.index, source_pitch = source->channels;
@@ -207,8 +211,9 @@ SPECIALISED void stage_pooled(const struct source *source, struct row row, int p
 }
 
 // The source and the part are copies, which the stores below cannot be changing.
-SPECIALISED void stage_rows(enum form form, struct source source, struct view_part part,
-                            struct region region, struct patch target, bool bf16) {
+SPECIALISED void stage_rows(enum staged_form form, struct image_source source,
+                            struct view_part part, struct pixel_box region, struct patch target,
+                            bool bf16) {
     bool activates = part.activation.kind != ACTIVATION_NONE;
     part.activation = as_clip_if_possible(part.activation);
     int shift = source.kind == SOURCE_POOLED ? 1 : 0;
@@ -225,7 +230,7 @@ SPECIALISED void stage_rows(enum form form, struct source source, struct view_pa
             continue;
         }
         put_zeros(form, start, before * pitch);
-        struct row row = {
+        struct staged_row row = {
             form,
             stored_index(&source, region.image, y >> shift, left >> shift, region.channels.first),
             inside,
@@ -253,10 +258,10 @@ SPECIALISED void stage_rows(enum form form, struct source source, struct view_pa
 }
 
 // A function each, so that the compiler gives every loop all the registers.
-#define DEFINE_STAGING(name, form, bf16)                                        \
-    static void name(const struct source *source, const struct view_part *part, \
-                     const struct region *region, const struct patch *target) { \
-        stage_rows(form, *source, *part, *region, *target, bf16);               \
+#define DEFINE_STAGING(name, form, bf16)                                              \
+    static void name(const struct image_source *source, const struct view_part *part, \
+                     const struct pixel_box *region, const struct patch *target) {    \
+        stage_rows(form, *source, *part, *region, *target, bf16);                     \
     }
 DEFINE_STAGING(f32_as_floats, FORM_FLOAT, false)
 DEFINE_STAGING(f32_as_pairs, FORM_PAIR, false)
@@ -267,17 +272,18 @@ DEFINE_STAGING(bf16_as_pairs, FORM_PAIR, true)
 DEFINE_STAGING(bf16_as_lower, FORM_LOWER, true)
 DEFINE_STAGING(bf16_as_upper, FORM_UPPER, true)
 
-static void (*const stagers[2][4])(const struct source *, const struct view_part *,
-                                   const struct region *, const struct patch *) = {
+static void (*const stagers[2][4])(const struct image_source *, const struct view_part *,
+                                   const struct pixel_box *, const struct patch *) = {
     {f32_as_floats, f32_as_pairs, f32_as_lower, f32_as_upper},
     {bf16_as_floats, bf16_as_pairs, bf16_as_lower, bf16_as_upper}};
 static const struct view_part as_stored;
 
 // ---- Views ----
 
-static struct source stored_source(const struct source *view, const struct view_part *part) {
-    struct source stored = {SOURCE_FLOATS, part->values,   view->images,      view->height,
-                            view->width,   part->channels, .bf16 = part->bf16};
+static struct image_source stored_source(const struct image_source *view,
+                                         const struct view_part *part) {
+    struct image_source stored = {SOURCE_FLOATS, part->values,   view->images,      view->height,
+                                  view->width,   part->channels, .bf16 = part->bf16};
     if (part->zoom > 1) {
         stored.height = divide_up(stored.height + part->skipped_rows, part->zoom);
         stored.width /= part->zoom;
@@ -287,21 +293,21 @@ static struct source stored_source(const struct source *view, const struct view_
 
 // Stages the pixels that lie inside the image, and leaves the padding alone. The region's channels
 // are the part's.
-static void stage_part(enum form form, const struct source *view, const struct view_part *part,
-                       struct region region, struct patch target) {
-    struct source stored = stored_source(view, part);
+static void stage_part(enum staged_form form, const struct image_source *view,
+                       const struct view_part *part, struct pixel_box region, struct patch target) {
+    struct image_source stored = stored_source(view, part);
     int64_t zoom = part->zoom, left = size_max(region.left, 0);
     int64_t right = size_min(region.left + region.columns, view->width);
     int64_t bottom = size_min(region.top + region.rows, view->height);
     for (int64_t y = size_max(region.top, 0); y < bottom; y++) {
         // Each turn writes one copy of every stored pixel.
         for (int64_t x = left; x < size_min(left + zoom, right); x++) {
-            struct region row = {region.image,
-                                 (y + part->skipped_rows) / zoom,
-                                 x / zoom,
-                                 1,
-                                 divide_up(right - x, zoom),
-                                 region.channels};
+            struct pixel_box row = {region.image,
+                                    (y + part->skipped_rows) / zoom,
+                                    x / zoom,
+                                    1,
+                                    divide_up(right - x, zoom),
+                                    region.channels};
             struct patch copies = {target.values + (y - region.top) * target.row_pitch +
                                        (x - region.left) * target.pixel_pitch,
                                    0, zoom * target.pixel_pitch};
@@ -310,12 +316,13 @@ static void stage_part(enum form form, const struct source *view, const struct v
     }
 }
 
-static void stage_parts(enum form form, const struct source *view, struct region region,
-                        struct patch target) {
+static void stage_parts(enum staged_form form, const struct image_source *view,
+                        struct pixel_box region, struct patch target) {
     struct span wanted = region.channels;
     region.channels = (struct span){0}; // with no channels, only the padding is written
-    stagers[false][form](&(struct source){SOURCE_FLOATS, view->view.parts->values, view->images,
-                                          view->height, view->width, .channels = 0},
+    stagers[false][form](&(struct image_source){SOURCE_FLOATS, view->view.parts->values,
+                                                view->images, view->height, view->width,
+                                                .channels = 0},
                          &as_stored, &region, &target);
     const struct view_part *part = view->view.parts;
     for (int64_t start = 0; start < wanted.end && region.image < view->images;
@@ -331,15 +338,15 @@ static void stage_parts(enum form form, const struct source *view, struct region
     }
 }
 
-static void stage_view(enum form form, const struct source *view, struct region region,
-                       struct patch target) {
+static void stage_view(enum staged_form form, const struct image_source *view,
+                       struct pixel_box region, struct patch target) {
     int64_t start = 0, edges = region.channels.first | region.channels.end;
     for (const struct view_part *part = view->view.parts; start < region.channels.end;
          start += part++->channels) {
         edges |= start;
         if (part->zoom == 1 && start <= region.channels.first &&
             region.channels.end <= start + part->channels) {
-            struct source stored = stored_source(view, part);
+            struct image_source stored = stored_source(view, part);
             region.channels =
                 (struct span){region.channels.first - start, region.channels.end - start};
             stagers[part->bf16][form](&stored, part, &region, &target);
@@ -355,13 +362,13 @@ static void stage_view(enum form form, const struct source *view, struct region 
         for (int64_t x = 0; x < region.columns; x++)
             stage_parts(
                 form, view,
-                (struct region){region.image, region.top + y, region.left + x, 1, 1,
-                                region.channels},
+                (struct pixel_box){region.image, region.top + y, region.left + x, 1, 1,
+                                   region.channels},
                 (struct patch){target.values + y * target.row_pitch + x * target.pixel_pitch, 0,
                                target.pixel_pitch});
 }
 
-void stage_as(enum form form, const struct source *source, struct region region,
+void stage_as(enum staged_form form, const struct image_source *source, struct pixel_box region,
               struct patch target) {
     if (source->is_view)
         stage_view(form, source, region, target);
@@ -369,11 +376,11 @@ void stage_as(enum form form, const struct source *source, struct region region,
         stagers[source->bf16][form](source, &as_stored, &region, &target);
 }
 
-void stage_taps(const struct correlation *correlation, int64_t y, int64_t x, struct region taps,
+void stage_taps(const struct correlation *correlation, int64_t y, int64_t x, struct pixel_box taps,
                 float *target) {
-    struct axis down = correlation->vertical, across = correlation->horizontal;
+    struct tap_axis down = correlation->vertical, across = correlation->horizontal;
     int64_t channels = span_length(taps.channels);
-    struct region piece = taps; // as many taps as lie side by side
+    struct pixel_box piece = taps; // as many taps as lie side by side
     if (is_dilated(correlation))
         piece.rows = piece.columns = 1;
     for (int64_t row = 0; row < taps.rows; row += piece.rows) {
@@ -397,8 +404,8 @@ static struct span outputs_with(const struct correlation *correlation, int64_t i
     return (struct span){size_max(first, outputs.first), size_min(first + each, outputs.end)};
 }
 
-static void stage_bundle(const struct correlation *correlation, const float *tap, struct part part,
-                         float *target, int64_t pitch) {
+static void stage_bundle(const struct correlation *correlation, const float *tap,
+                         struct weight_part part, float *target, int64_t pitch) {
     const struct taps *weights = &correlation->weights;
     int64_t inputs = correlation->inputs / correlation->bundle,
             outputs = correlation->outputs / correlation->bundle;
@@ -420,7 +427,8 @@ void stage_weights(const struct correlation *correlation, int64_t group, int64_t
     const float *values = weights->values + tap / correlation->horizontal.taps * weights->row_step +
                           tap % correlation->horizontal.taps * weights->column_step;
     if (correlation->bundle > 1) {
-        stage_bundle(correlation, values, (struct part){group, inputs, outputs}, target, pitch);
+        stage_bundle(correlation, values, (struct weight_part){group, inputs, outputs}, target,
+                     pitch);
     } else if (weights->transposed) {
         values += outputs.first * weights->pitch + group * correlation->inputs + inputs.first;
         transpose_matrix(target, pitch, values, weights->pitch, span_length(outputs),
@@ -432,7 +440,7 @@ void stage_weights(const struct correlation *correlation, int64_t group, int64_t
     }
 }
 
-void add_to_tap(const struct correlation *correlation, int64_t tap, struct part part,
+void add_to_tap(const struct correlation *correlation, int64_t tap, struct weight_part part,
                 const float *sums, int64_t pitch) {
     const struct taps *weights = &correlation->weights;
     float *target = correlation->weight_gradient + tap * weights->column_step +

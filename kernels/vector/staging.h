@@ -14,7 +14,7 @@
 #define add_to_tap VARIANT(add_to_tap)
 #define stage_weights VARIANT(stage_weights)
 
-struct region {
+struct pixel_box {
     int64_t image, top, left, rows, columns;
     struct span channels;
 };
@@ -25,17 +25,17 @@ struct patch {
     int64_t row_pitch, pixel_pitch;
 };
 
-static inline int64_t stored_count(const struct source *source) {
+static inline int64_t stored_count(const struct image_source *source) {
     return source->images * source->height * source->width * source->channels;
 }
 
-static inline int64_t stored_index(const struct source *source, int64_t image, int64_t row,
+static inline int64_t stored_index(const struct image_source *source, int64_t image, int64_t row,
                                    int64_t column, int64_t channel) {
     return ((image * source->height + row) * source->width + column) * source->channels + channel;
 }
 
 // Of a region's first pixel.
-static inline int64_t sink_index(const struct sink *sink, struct region region) {
+static inline int64_t sink_index(const struct sink *sink, struct pixel_box region) {
     return region.image * sink->image_pitch + region.top * sink->row_pitch +
            region.left * sink->pixel_pitch;
 }
@@ -49,36 +49,37 @@ static inline void clear(float *target, int64_t count) {
 
 // What each four bytes of a patch hold. A pair is two bfloat16 that will be summed over: two
 // neighbouring channels, or one channel of two images, the lower of which is staged first.
-enum form { FORM_FLOAT, FORM_PAIR, FORM_LOWER, FORM_UPPER };
+enum staged_form { FORM_FLOAT, FORM_PAIR, FORM_LOWER, FORM_UPPER };
 
 // Copies a region, which may reach outside the image, or be of an image past the last. Rows are
 // written from the top and from the left, in whole vectors: up to LANES - 1 values past each pixel
 // become rubbish.
-void stage_as(enum form, const struct source *, struct region, struct patch target);
+void stage_as(enum staged_form, const struct image_source *, struct pixel_box, struct patch target);
 
-static inline void stage(const struct source *source, struct region region, struct patch target) {
+static inline void stage(const struct image_source *source, struct pixel_box region,
+                         struct patch target) {
     stage_as(FORM_FLOAT, source, region, target);
 }
 
 // Whether it can be read where it lies, in that form.
-static inline bool is_held_as(enum form form, const struct source *source) {
+static inline bool is_held_as(enum staged_form form, const struct image_source *source) {
     return source->kind == SOURCE_FLOATS && !source->is_view && source->bf16 == (form == FORM_PAIR);
 }
 
 // Copies what a region of the taps reads for output (y, x), with no gaps.
-void stage_taps(const struct correlation *, int64_t y, int64_t x, struct region taps,
+void stage_taps(const struct correlation *, int64_t y, int64_t x, struct pixel_box taps,
                 float *target);
 
 // Applies all that the sink asks for to a region of results. It reads whole vectors. Under a
 // pool the region's corner and size are even.
-void finish(const struct sink *, struct region, struct patch results);
+void finish(const struct sink *, struct pixel_box, struct patch results);
 // The same without a pool, for pixels of which the first starts at `index` in the sink.
 void finish_pixels(const struct sink *, int64_t index, int64_t pixels, struct span channels,
                    const float *results, int64_t pitch);
 
 // Adds a region that was just written to the thread's partial sums, if the sink has them. Whoever
 // calls this must give each thread the same regions on every run.
-void sum_written(const struct sink *, int thread, struct region);
+void sum_written(const struct sink *, int thread, struct pixel_box);
 
 // A sink's bias and norm together, for a vector of channels.
 struct affine {
@@ -157,7 +158,7 @@ static inline float *weights_home(const struct correlation *correlation) {
 }
 
 // A part of a weight gradient: every tap, for some inputs and outputs of one group.
-struct part {
+struct weight_part {
     int64_t group;
     struct span inputs, outputs; // within the group
 };
@@ -168,17 +169,17 @@ static inline int64_t part_count(const struct correlation *correlation, int64_t 
            divide_up(correlation->outputs, outputs);
 }
 
-static inline struct part part_at(const struct correlation *correlation, int64_t inputs,
-                                  int64_t outputs, int64_t index) {
+static inline struct weight_part part_at(const struct correlation *correlation, int64_t inputs,
+                                         int64_t outputs, int64_t index) {
     int64_t across = divide_up(correlation->outputs, outputs);
     int64_t down = divide_up(correlation->inputs, inputs);
-    return (struct part){index / across / down,
-                         piece_at(correlation->inputs, inputs, index / across % down),
-                         piece_at(correlation->outputs, outputs, index % across)};
+    return (struct weight_part){index / across / down,
+                                piece_at(correlation->inputs, inputs, index / across % down),
+                                piece_at(correlation->outputs, outputs, index % across)};
 }
 
 // Adds a matrix [inputs][outputs] to one tap of the weight gradient.
-void add_to_tap(const struct correlation *, int64_t tap, struct part, const float *sums,
+void add_to_tap(const struct correlation *, int64_t tap, struct weight_part, const float *sums,
                 int64_t pitch);
 
 // The workspace is a shared part, then a part for each thread. These hand out offsets in either.

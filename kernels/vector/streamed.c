@@ -9,7 +9,7 @@ enum { MOST_PIXELS = 192 };
 
 struct streamed {
     struct dense_problem action;
-    struct estimate product;
+    struct kernel_cost product;
     int64_t patches, results, dense, floats;
 };
 
@@ -26,29 +26,30 @@ static struct streamed lay_out(const struct correlation *correlation) {
     return plan;
 }
 
-static struct estimate estimate(const struct correlation *correlation) {
+static struct kernel_cost estimate(const struct correlation *correlation) {
     int64_t pixels = correlation->vertical.outputs * correlation->horizontal.outputs;
     if (correlation->groups != 1 || pixels > MOST_PIXELS)
-        return (struct estimate){INFINITY, 0};
+        return (struct kernel_cost){INFINITY, 0};
     struct streamed plan = lay_out(correlation);
     // One thread stages and finishes, while the others wait.
     double alone = moving_cycles((double)(pixels * tap_count(correlation)), correlation->inputs) +
                    moving_cycles((double)pixels, correlation->outputs) + 5000;
     double weights = 0.75 * (double)(tap_count(correlation) * correlation->inputs *
                                      correlation->outputs); // from memory
-    return (struct estimate){
+    return (struct kernel_cost){
         (plan.product.cycles + weights + alone * correlation->processor->threads) *
             (double)correlation->images,
         plan.floats};
 }
 
 static void stage_patches(const struct correlation *correlation, int64_t image, float *patch) {
-    struct axis down = correlation->vertical, across = correlation->horizontal;
+    struct tap_axis down = correlation->vertical, across = correlation->horizontal;
     int64_t channels = correlation->inputs;
     for (int64_t y = 0; y < down.outputs; y++)
         for (int64_t x = 0; x < across.outputs; x++, patch += tap_count(correlation) * channels)
             stage_taps(correlation, y, x,
-                       (struct region){image, 0, 0, down.taps, across.taps, {0, channels}}, patch);
+                       (struct pixel_box){image, 0, 0, down.taps, across.taps, {0, channels}},
+                       patch);
 }
 
 static void correlate(const struct correlation *correlation) {
@@ -62,7 +63,7 @@ static void correlate(const struct correlation *correlation) {
     for (int64_t image = 0; image < correlation->images; image++) {
         stage_patches(correlation, image, correlation->workspace + plan.patches);
         VARIANT(dense).run(&plan.action);
-        struct region all = {image, 0, 0, height, width, {0, filters}};
+        struct pixel_box all = {image, 0, 0, height, width, {0, filters}};
         finish(&correlation->output, all,
                (struct patch){plan.action.result, width * filters, filters});
         sum_written(&correlation->output, 0, all);

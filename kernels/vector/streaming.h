@@ -169,19 +169,21 @@ static inline float sum_of_lanes(floats values) {
 
 // A thread's share of `count` items. If they are fewer than the threads, their channels are cut
 // too.
-struct piece {
+struct work_piece {
     int64_t index;
     struct span channels;
     struct span left; // of all the items' parts
     int64_t parts, all_channels;
 };
 
-static inline struct piece first_piece(int64_t count, int64_t channels, int thread, int threads) {
+static inline struct work_piece first_piece(int64_t count, int64_t channels, int thread,
+                                            int threads) {
     int64_t parts = count < threads ? size_min(threads, divide_up(channels, LINE_FLOATS)) : 1;
-    return (struct piece){.left = thread_share(count * parts, thread, threads), parts, channels};
+    return (struct work_piece){
+        .left = thread_share(count * parts, thread, threads), parts, channels};
 }
 
-static inline bool next_piece(struct piece *piece) {
+static inline bool next_piece(struct work_piece *piece) {
     if (piece->left.first >= piece->left.end)
         return false;
     int64_t number = piece->left.first++;

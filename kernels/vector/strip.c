@@ -1,12 +1,12 @@
 #include "kernels/vector/strip.h"
 
-static int64_t inputs_read(struct axis axis, int64_t outputs) {
+static int64_t inputs_read(struct tap_axis axis, int64_t outputs) {
     return (outputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
 }
 
 struct tiling tiling_of(const struct correlation *correlation, int64_t height, int64_t width,
                         int64_t capacity, int64_t pixel_pitch) {
-    struct axis down = correlation->vertical, across = correlation->horizontal;
+    struct tap_axis down = correlation->vertical, across = correlation->horizontal;
     down.dilation = size_min(down.dilation, (height - 1) * down.stride + 1);
     struct tiling tiling = {.height = height,
                             .width = width,
@@ -31,8 +31,8 @@ void find_runs(const struct correlation *correlation, const struct tiling *tilin
     block->count = block->tiles = block->pixels = 0;
     while (block->tiles < span_length(tiles)) {
         int64_t count = size_min(tiling->across - column, span_length(tiles) - block->tiles);
-        struct region region = {image, row * tiling->height, column * tiling->width,
-                                .channels = outputs};
+        struct pixel_box region = {image, row * tiling->height, column * tiling->width,
+                                   .channels = outputs};
         region.rows = size_min(tiling->height, correlation->vertical.outputs - region.top);
         region.columns =
             size_min(count * tiling->width, correlation->horizontal.outputs - region.left);
@@ -50,10 +50,10 @@ void find_runs(const struct correlation *correlation, const struct tiling *tilin
     }
 }
 
-static void stage_run_as(enum form form, const struct correlation *correlation,
+static void stage_run_as(enum staged_form form, const struct correlation *correlation,
                          const struct tiling *tiling, const struct pixel_run *run,
                          struct span inputs, float *strip) {
-    struct region region = read_by(correlation, tiling, run, inputs);
+    struct pixel_box region = read_by(correlation, tiling, run, inputs);
     region.image += form == FORM_UPPER ? tiling->partner : 0;
     if (tiling->tap_rows < correlation->vertical.dilation)
         region.rows = tiling->tap_rows;
@@ -70,7 +70,7 @@ void stage_run(const struct correlation *correlation, const struct tiling *tilin
     stage_run_as(FORM_FLOAT, correlation, tiling, run, inputs, strip);
 }
 
-static enum form first_form(const struct tiling *tiling) {
+static enum staged_form first_form(const struct tiling *tiling) {
     return tiling->partner ? FORM_LOWER : tiling->multiplier ? FORM_PAIR : FORM_FLOAT;
 }
 
@@ -109,7 +109,7 @@ static struct patch rows_of(const struct pixel_run *run, float *matrix, int64_t 
 void stage_gradients(const struct correlation *correlation, const struct tiling *tiling,
                      const struct strip_block *block, float *matrix, int64_t pitch) {
     for (const struct pixel_run *run = block->runs; run < block->runs + block->count; run++) {
-        struct region region = run->outputs;
+        struct pixel_box region = run->outputs;
         stage_as(first_form(tiling), &correlation->output_gradient, region,
                  rows_of(run, matrix, pitch));
         region.image += tiling->partner;
@@ -165,7 +165,7 @@ static void add_streams(struct lookahead *lookahead, struct coming coming, struc
 }
 
 static void add_source(struct lookahead *lookahead, struct coming coming,
-                       const struct source *source, struct span used) {
+                       const struct image_source *source, struct span used) {
     int64_t pixels = source->height * source->width;
     int64_t bytes = source->kind == SOURCE_BYTES ? 1 : held_bytes(source->bf16);
     add_streams(

@@ -41,7 +41,7 @@ static inline int64_t strip_pitch(int64_t channels) {
 }
 
 struct pixel_run {
-    struct region outputs;     // cut off at the image's edge
+    struct pixel_box outputs;  // cut off at the image's edge
     int64_t first_tile, tiles; // within the block
     int64_t first_pixel;       // within the block, counting each run's outputs by rows
     int64_t offset, columns;   // within the strip
@@ -53,16 +53,16 @@ struct strip_block {
 };
 
 // The inputs that a run reads, padding included.
-static inline struct region read_by(const struct correlation *correlation,
-                                    const struct tiling *tiling, const struct pixel_run *run,
-                                    struct span inputs) {
-    struct axis down = correlation->vertical, across = correlation->horizontal;
-    return (struct region){run->outputs.image,
-                           down.origin + run->outputs.top * down.stride,
-                           across.origin + run->outputs.left * across.stride,
-                           tiling->strip_rows,
-                           run->columns,
-                           inputs};
+static inline struct pixel_box read_by(const struct correlation *correlation,
+                                       const struct tiling *tiling, const struct pixel_run *run,
+                                       struct span inputs) {
+    struct tap_axis down = correlation->vertical, across = correlation->horizontal;
+    return (struct pixel_box){run->outputs.image,
+                              down.origin + run->outputs.top * down.stride,
+                              across.origin + run->outputs.left * across.stride,
+                              tiling->strip_rows,
+                              run->columns,
+                              inputs};
 }
 
 // `outputs` are the channels that the block is to produce.

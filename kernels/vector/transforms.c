@@ -33,7 +33,7 @@ static const double error_growth[MOST_POINTS + 1] = {0, 1, 1, 1.3, 1.4, 1.8, 2.7
 // promised.
 #define MOST_ERROR_GROWTH 55.0
 
-static double axis_growth(struct axis axis, int points, bool pools) {
+static double axis_growth(struct tap_axis axis, int points, bool pools) {
     int64_t outputs = points - axis.taps + 1;
     if (points == 1)
         return 1;
@@ -45,7 +45,7 @@ static double axis_growth(struct axis axis, int points, bool pools) {
 
 bool winograd_applies(const struct correlation *correlation) {
     struct variation points = correlation->variation;
-    struct axis down = correlation->vertical, across = correlation->horizontal;
+    struct tap_axis down = correlation->vertical, across = correlation->horizontal;
     bool pools = correlation->output.pools;
     if (points.vertical_points == 1 && (down.taps > 1 || down.stride > 1 || pools))
         return false;
@@ -84,12 +84,12 @@ static void find_scales(int points, float scales[MOST_POINTS]) {
 
 // Steps through a sequence. Hiding the address stops the compiler from keeping one for every term,
 // which is more than there are registers.
-struct cursor {
+struct tile_cursor {
     float *place;
     int64_t step;
 };
 
-SPECIALISED float *advance(struct cursor *cursor) {
+SPECIALISED float *advance(struct tile_cursor *cursor) {
     __asm__("" : "+r"(cursor->place));
     float *place = cursor->place;
     cursor->place += cursor->step;
@@ -107,8 +107,8 @@ SPECIALISED floats weigh(int points, int skipped, const floats *values) {
     return sum;
 }
 
-SPECIALISED void transform_vector(int points, unsigned absent, struct cursor source,
-                                  struct cursor target) {
+SPECIALISED void transform_vector(int points, unsigned absent, struct tile_cursor source,
+                                  struct tile_cursor target) {
     int has_zero = points % 2 == 0;
     floats values[MOST_POINTS];
     UNROLLED for (int point = 0; point < points; point++) {
@@ -127,8 +127,8 @@ SPECIALISED void transform_vector(int points, unsigned absent, struct cursor sou
     store(advance(&target), weigh(points, -1, values + has_zero));
 }
 
-SPECIALISED void evaluate_vector(int points, int terms, const float *scales, struct cursor source,
-                                 struct cursor target) {
+SPECIALISED void evaluate_vector(int points, int terms, const float *scales,
+                                 struct tile_cursor source, struct tile_cursor target) {
     int pairs = (points - 1) / 2;
     floats first = load(source.place), last = first;
     floats halves[MOST_PAIRS][2]; // the even and the odd terms
@@ -154,8 +154,8 @@ SPECIALISED void evaluate_vector(int points, int terms, const float *scales, str
     store(advance(&target), last);
 }
 
-SPECIALISED void combine_vector(int points, int terms, const float *scales, struct cursor source,
-                                struct cursor target) {
+SPECIALISED void combine_vector(int points, int terms, const float *scales,
+                                struct tile_cursor source, struct tile_cursor target) {
     int pairs = (points - 1) / 2;
     floats values[MOST_POINTS], halves[MOST_PAIRS][2];
     UNROLLED for (int point = 0; point < points; point++) {
@@ -189,12 +189,12 @@ SPECIALISED void run_unrolled(enum transform transform, int points, int terms, c
                               struct traversal traversal) {
     for (int64_t repeat = 0; repeat < traversal.repeats; repeat++) {
         for (int64_t index = 0; index < traversal.length; index += LANES) {
-            struct cursor source = {traversal.source.values + repeat * traversal.source.pitch +
-                                        index,
-                                    traversal.source.step};
-            struct cursor target = {traversal.target.values + repeat * traversal.target.pitch +
-                                        index,
-                                    traversal.target.step};
+            struct tile_cursor source = {traversal.source.values + repeat * traversal.source.pitch +
+                                             index,
+                                         traversal.source.step};
+            struct tile_cursor target = {traversal.target.values + repeat * traversal.target.pitch +
+                                             index,
+                                         traversal.target.step};
             if (transform == TRANSFORM_INPUTS)
                 transform_vector(points, (unsigned)terms, source, target);
             else if (transform == EVALUATE)
@@ -270,8 +270,8 @@ struct scales scales_of(const struct correlation *correlation) {
 // Plain floats need no staging: the transform is the copy. Returns false if they are not so.
 static bool transform_in_place(const struct correlation *correlation, const struct tiling *tiling,
                                const struct pixel_run *run, struct span inputs, float *strip) {
-    const struct source *source = &correlation->input;
-    struct region read = read_by(correlation, tiling, run, inputs);
+    const struct image_source *source = &correlation->input;
+    struct pixel_box read = read_by(correlation, tiling, run, inputs);
     int64_t top = read.top, left = read.left, pitch = tiling->pixel_pitch;
     struct span rows = {size_max(-top, 0), size_min(tiling->strip_rows, source->height - top)};
     struct span columns = {size_max(-left, 0), size_min(run->columns, source->width - left)};

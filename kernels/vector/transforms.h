@@ -67,13 +67,13 @@ static inline void list_columns(const struct correlation *correlation, const str
             *offsets++ = run->offset + column * step;
 }
 
-static inline bool has_whole_vectors(const struct source *source, struct span channels) {
+static inline bool has_whole_vectors(const struct image_source *source, struct span channels) {
     return is_held_as(FORM_FLOAT, source) && span_length(channels) % LANES == 0;
 }
 
 // A column of such a source, repeated for each pixel to its right. It is only read.
-static inline struct sequence rows_from(const struct source *source, int64_t image, int64_t row,
-                                        int64_t column, int64_t channel) {
+static inline struct sequence rows_from(const struct image_source *source, int64_t image,
+                                        int64_t row, int64_t column, int64_t channel) {
     return (struct sequence){(float *)source->values +
                                  stored_index(source, image, row, column, channel),
                              source->width * source->channels, source->channels};

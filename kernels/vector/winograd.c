@@ -74,9 +74,9 @@ static int64_t product_rows(const struct winograd *plan, int64_t tiles) {
     return plan->across == 1 ? tiles * plan->tiling.width : tiles;
 }
 
-static struct estimate estimate(const struct correlation *correlation) {
+static struct kernel_cost estimate(const struct correlation *correlation) {
     if (!winograd_applies(correlation))
-        return (struct estimate){INFINITY, 0};
+        return (struct kernel_cost){INFINITY, 0};
     struct winograd plan = lay_out(correlation);
     const struct tiling *tiling = &plan.tiling;
     int threads = correlation->processor->threads;
@@ -89,8 +89,8 @@ static struct estimate estimate(const struct correlation *correlation) {
                    moving_cycles((double)(tiles * tiling->height * tiling->width), plan.filters);
     double slab = slab_cycles(correlation, plan.slab_floats, sweep_blocks(&plan.sweep, threads),
                               block * sweep_length(&plan.sweep, threads));
-    return (struct estimate){slab * (double)plan.sweep.slabs,
-                             plan.shared_floats + threads * plan.thread_floats};
+    return (struct kernel_cost){slab * (double)plan.sweep.slabs,
+                                plan.shared_floats + threads * plan.thread_floats};
 }
 
 static float *own_workspace(const struct winograd *plan, int thread) {
@@ -102,7 +102,7 @@ static float *slab_at(const struct winograd *plan, int64_t slab) {
 }
 
 // Some inputs of one panel. `target` is their place in the first point's matrix.
-static void transform_weights(const struct winograd *plan, struct part part, float *scratch,
+static void transform_weights(const struct winograd *plan, struct weight_part part, float *scratch,
                               float *target) {
     const struct correlation *correlation = plan->correlation;
     int64_t height = correlation->vertical.taps, width = correlation->horizontal.taps;
@@ -137,7 +137,7 @@ static void transform_slab(const void *context, int thread, int64_t slab) {
     for (int64_t item = share.first; item < share.end; item++) {
         struct span panel =
             piece_at(span_length(filters), PANEL, by_panel ? item / chunks : item % panels);
-        struct part part = {
+        struct weight_part part = {
             slab / plan->slabs,
             piece_at(correlation->inputs, chunk, by_panel ? item % chunks : item / panels),
             {filters.first + panel.first, filters.first + panel.end}};
@@ -151,7 +151,7 @@ static void transform_slab(const void *context, int thread, int64_t slab) {
 static void finish_run(const struct winograd *plan, const struct pixel_run *run, float *halves) {
     int64_t piece = size_max(FINISHED_FLOATS / plan->filters / 2, 1) * 2;
     for (int64_t column = 0; column < run->outputs.columns; column += piece) {
-        struct region region = run->outputs;
+        struct pixel_box region = run->outputs;
         region.left += column;
         region.columns = size_min(piece, region.columns - column);
         float *start = halves + (run->first_tile * plan->tiling.width + column) * plan->filters;

@@ -57,9 +57,9 @@ static struct winograd_gradient lay_out(const struct correlation *correlation) {
     return plan;
 }
 
-static struct estimate estimate(const struct correlation *correlation) {
+static struct kernel_cost estimate(const struct correlation *correlation) {
     if (!winograd_applies(correlation))
-        return (struct estimate){INFINITY, 0};
+        return (struct kernel_cost){INFINITY, 0};
     struct winograd_gradient plan = lay_out(correlation);
     const struct tiling *tiling = &plan.tiling;
     int threads = correlation->processor->threads;
@@ -73,7 +73,7 @@ static struct estimate estimate(const struct correlation *correlation) {
                    moving_cycles((double)(tiles * tiling->height * tiling->width), plan.outputs);
     double part = block * (double)tiling->count / (double)tiles +
                   2 * reduction_flushes(&plan.reduction, threads) * (double)plan.reduction.length;
-    return (struct estimate){part * (double)plan.reduction.parts, threads * plan.thread_floats};
+    return (struct kernel_cost){part * (double)plan.reduction.parts, threads * plan.thread_floats};
 }
 
 // Whole tiles are staged, so that what hangs over the edge is zero.
@@ -81,11 +81,11 @@ static void transform_gradients(const struct winograd_gradient *plan,
                                 const struct strip_block *block, float *halves) {
     const struct tiling *tiling = &plan->tiling;
     for (const struct pixel_run *run = block->runs; run < block->runs + block->count; run++) {
-        struct region region = run->outputs;
+        struct pixel_box region = run->outputs;
         region.rows = tiling->height;
         region.columns = run->tiles * tiling->width;
         float *start = halves + run->first_tile * tiling->width * plan->outputs;
-        const struct source *gradient = &plan->correlation->output_gradient;
+        const struct image_source *gradient = &plan->correlation->output_gradient;
         struct sequence rows = {start, plan->halves_step, plan->outputs}, source = rows;
         if (has_whole_vectors(gradient, region.channels) && region.rows == run->outputs.rows) {
             source =
@@ -145,7 +145,7 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
     const struct correlation *correlation = plan->correlation;
     const struct tiling *tiling = &plan->tiling;
     float *own = correlation->workspace + thread * plan->thread_floats;
-    struct part part = part_at(correlation, plan->inputs, plan->outputs, index);
+    struct weight_part part = part_at(correlation, plan->inputs, plan->outputs, index);
     int64_t inputs = span_length(part.inputs), outputs = span_length(part.outputs);
     struct span channels = in_group(part.inputs, part.group, correlation->inputs);
     struct span filters = in_group(part.outputs, part.group, correlation->outputs);
@@ -179,10 +179,10 @@ static void flush(const void *context, int64_t index, float *sums, int member, i
     const struct correlation *correlation = plan->correlation;
     int64_t height = correlation->vertical.taps, width = correlation->horizontal.taps;
     int64_t step = plan->sums_step, piece = size_max(FLUSHED_FLOATS / plan->outputs, 1);
-    const struct part whole = part_at(correlation, plan->inputs, plan->outputs, index);
+    const struct weight_part whole = part_at(correlation, plan->inputs, plan->outputs, index);
     struct span share = thread_share(span_length(whole.inputs), member, members);
     for (int64_t input = share.first; input < share.end; input += piece) {
-        struct part part = whole;
+        struct weight_part part = whole;
         part.inputs.first += input;
         part.inputs.end = whole.inputs.first + size_min(input + piece, share.end);
         float *start = sums + input * plan->outputs;

@@ -15,28 +15,12 @@ static void run_backward(const struct call *call) {
                                          .result = call->input_gradient, .add = call->add});
 }
 
-static const struct stage forward = {
-    .action = "forward",
-    .reads = INPUT,
-    .writes = OUTPUT,
-    .overwrites = INPUT,
-    .run = run_forward,
-};
-
-static const struct stage backward = {
-    .action = "input gradient",
-    .flags = BACKWARD,
-    .reads = OUTPUT_GRADIENT | OUTPUT,
-    .writes = INPUT_GRADIENT,
-    .overwrites = OUTPUT_GRADIENT,
-    .why = "needs its output y, because the sigmoid's slope is y(1 - y)",
-    .run = run_backward,
-};
-
-static int list(const struct node *node, struct situation situation, const struct stage **stages) {
-    (void)node, (void)situation;
-    return LIST_STAGES(stages, &forward, &backward);
-}
+static const struct stage stages[] = {
+    {"forward", .reads = INPUT, .writes = OUTPUT, .overwrites = INPUT, .run = run_forward},
+    {"input gradient", BACKWARD, OUTPUT_GRADIENT | OUTPUT, INPUT_GRADIENT,
+     .overwrites = OUTPUT_GRADIENT,
+     .why = "needs its output y, because the sigmoid's slope is y(1 - y)", .run = run_backward},
+    {0}};
 
 const struct operation sigmoid_operation = {
     .kind = "sigmoid",
@@ -44,5 +28,6 @@ const struct operation sigmoid_operation = {
     .least_inputs = 1,
     .most_inputs = 1,
     .configure = keep_shape,
-    .stages = list,
+    .stages = table_stages,
+    .stage_table = stages,
 };

@@ -12,7 +12,7 @@ static void allocate_buffers(const struct compiler *compiler, const struct timel
                                  plan->held_count + timeline->most_uses * plan->options.towers);
 }
 
-// Only lean adapts, and not to a batch so large that stepping through it is no answer either.
+// Only lean adapts. A batch above the largest would take too long to run in chunks.
 static bool can_adapt(const struct plan *plan) {
     return plan->options.policy == POLICY_LEAN && plan->subdivision_rows <= LARGEST_BATCH &&
            !plan->too_deep;
@@ -222,13 +222,13 @@ tly_status plan_compile(const tly_graph *graph, const struct plan_options *optio
     return TLY_OK;
 }
 
-struct curve {
+struct curve_job {
     struct curve_point *points;
     int most, *count;
 };
 
 static tly_status trace_curve(struct compiler *compiler, void *context) {
-    const struct curve *curve = context;
+    const struct curve_job *curve = context;
     struct plan *plan = compiler->plan;
     TRY(prepare(compiler, &(struct plan_limits){0}));
     struct timeline timeline = timeline_create(compiler, compiler->action_count);
@@ -254,5 +254,5 @@ tly_status plan_curve(const struct plan *plan, struct curve_point *points, int m
     options.prepares = false;
     *count = 0;
     return with_compiler(plan->graph, &options, &plan->request, trace_curve,
-                         &(struct curve){points, most, count}, NULL);
+                         &(struct curve_job){points, most, count}, NULL);
 }

@@ -118,14 +118,14 @@ void lay_out(const struct compiler *compiler, const struct choices *choices,
 }
 
 // The session places the variables.
-static tly_status place_device(struct plan *plan, int device, struct placement *placements) {
+static tly_status place_device(struct plan *plan, int device, struct placed_buffer *placements) {
     struct buffer *first = plan->buffers + plan->held_count,
                   *end = plan->buffers + plan->buffer_count;
     int count = 0;
     for (const struct buffer *buffer = first; buffer < end; buffer++)
         if (buffer->device == device)
-            placements[count++] = (struct placement){buffer->first, buffer->last,
-                                                     round_up(buffer->bytes, ALIGNMENT), 0};
+            placements[count++] = (struct placed_buffer){buffer->first, buffer->last,
+                                                         round_up(buffer->bytes, ALIGNMENT), 0};
     int64_t bytes = 0;
     TRY(place(placements, count, PLACING_EFFORT, &bytes));
     for (struct buffer *buffer = first; buffer < end; buffer++)
@@ -137,7 +137,7 @@ static tly_status place_device(struct plan *plan, int device, struct placement *
 }
 
 tly_status place_buffers(struct plan *plan) {
-    struct placement *placements = calloc((size_t)plan->buffer_count + 1, sizeof *placements);
+    struct placed_buffer *placements = calloc((size_t)plan->buffer_count + 1, sizeof *placements);
     tly_status status = placements ? TLY_OK : OUT_OF_MEMORY();
     plan->arena_bytes = 0;
     for (int device = 0; status == TLY_OK && device < plan->device_count; device++)

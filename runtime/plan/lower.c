@@ -20,40 +20,41 @@ static bool is_lean(const struct plan *plan) {
     return plan->options.policy == POLICY_LEAN;
 }
 
-struct draft {
+struct action_draft {
     struct action action;
     struct operand operands[MOST_OPERANDS], variables[MOST_PARAMETERS + ROLE_COUNT];
     int variable_count;
 };
 
-static struct draft draft_action(const struct plan *plan, enum instruction_kind kind,
-                                 enum phase phase, int node, int index) {
+static struct action_draft draft_action(const struct plan *plan, enum instruction_kind kind,
+                                        enum phase phase, int node, int index) {
     int device = block_node(plan, node)->device;
-    return (struct draft){.action.instruction = {.kind = kind,
-                                                 .phase = phase,
-                                                 .block = node,
-                                                 .index = index,
-                                                 .device = device == TOWERS ? 0 : device}};
+    return (struct action_draft){.action.instruction = {.kind = kind,
+                                                        .phase = phase,
+                                                        .block = node,
+                                                        .index = index,
+                                                        .device = device == TOWERS ? 0 : device}};
 }
 
-static void run_on_rows(const struct plan *plan, struct draft *draft) {
+static void run_on_rows(const struct plan *plan, struct action_draft *draft) {
     struct instruction *instruction = &draft->action.instruction;
     instruction->on_rows = true;
     instruction->device = block_node(plan, instruction->block)->device;
 }
 
-static void add_operand(struct draft *draft, enum slot slot, int index, int value, bool writes) {
+static void add_operand(struct action_draft *draft, enum slot slot, int index, int value,
+                        bool writes) {
     draft->operands[draft->action.instruction.operand_count++] =
         (struct operand){slot, index, value, NONE, .reads = !writes, .writes = writes};
 }
 
-static void add_variable(struct draft *draft, int parameter, int variable, bool writes) {
+static void add_variable(struct action_draft *draft, int parameter, int variable, bool writes) {
     draft->variables[draft->variable_count++] = (struct operand){
         SLOT_WEIGHTS, parameter, variable, variable, .reads = true, .writes = writes};
 }
 
 // An update writes a weight and the slots that follow it.
-static void add_updated(const struct plan *plan, struct draft *draft, int weight) {
+static void add_updated(const struct plan *plan, struct action_draft *draft, int weight) {
     draft->variable_count = 0;
     add_variable(draft, plan->variables[weight].parameter, weight, true);
     for (int slot = weight + 1;
@@ -61,7 +62,7 @@ static void add_updated(const struct plan *plan, struct draft *draft, int weight
         add_variable(draft, NONE, slot, true);
 }
 
-static struct action finish(const struct lowering *lowering, struct draft *draft) {
+static struct action finish(const struct lowering *lowering, struct action_draft *draft) {
     struct action action = draft->action;
     struct instruction *instruction = &action.instruction;
     action.made_count = instruction->operand_count;
@@ -81,7 +82,7 @@ static bool writes_a_part(const struct plan *plan, const struct instruction *ins
            (slot == SLOT_SUMS || slot == SLOT_GRADIENT_SUMS || slot == SLOT_WEIGHT_GRADIENT);
 }
 
-static void append(struct lowering *lowering, struct draft *draft) {
+static void append(struct lowering *lowering, struct action_draft *draft) {
     struct compiler *compiler = lowering->compiler;
     for (int index = 0; index < draft->action.instruction.operand_count; index++) {
         struct operand *operand = &draft->operands[index];
@@ -111,7 +112,7 @@ static void merge_towers(struct lowering *lowering, int node, int value, enum ph
     int copy = value_like(plan, value, ".copy");
     plan->values[copy].device = 0;
     plan->values[copy].slot = SLOT_WORKSPACE;
-    struct draft draft =
+    struct action_draft draft =
         draft_action(plan, INSTRUCTION_MERGE, phase, node, lowering->partial[value]);
     draft.action.instruction.device = 0;
     draft.action.waits = phase == PHASE_UPDATE;
@@ -121,8 +122,8 @@ static void merge_towers(struct lowering *lowering, int node, int value, enum ph
 }
 
 // Adds an operand if the stage declares that it reads one of the arrays in `mask`.
-static void add_read(struct lowering *lowering, struct draft *draft, enum slot slot, unsigned mask,
-                     struct read read) {
+static void add_read(struct lowering *lowering, struct action_draft *draft, enum slot slot,
+                     unsigned mask, struct read read) {
     const struct instruction *instruction = &draft->action.instruction;
     const struct stage *stage = instruction->stage;
     if (!(stage->reads & mask) || stage->writes & mask)
@@ -136,7 +137,7 @@ static void add_read(struct lowering *lowering, struct draft *draft, enum slot s
     add_operand(draft, slot, read.position, value, false);
 }
 
-static void add_reads(struct lowering *lowering, struct draft *draft) {
+static void add_reads(struct lowering *lowering, struct action_draft *draft) {
     const struct instruction *instruction = &draft->action.instruction;
     const struct stage *stage = instruction->stage;
     const struct block *block = &lowering->plan->blocks[instruction->block];
@@ -158,7 +159,7 @@ static void add_reads(struct lowering *lowering, struct draft *draft) {
     }
 }
 
-static void add_writes(struct lowering *lowering, struct draft *draft) {
+static void add_writes(struct lowering *lowering, struct action_draft *draft) {
     const struct instruction *instruction = &draft->action.instruction;
     const struct stage *stage = instruction->stage;
     const struct node *node = block_node(lowering->plan, instruction->block);
@@ -194,7 +195,7 @@ static int fetch_of_gradient(const struct plan *plan, int weight, int from) {
     return NONE;
 }
 
-static void offer_slices(struct lowering *lowering, struct draft draft) {
+static void offer_slices(struct lowering *lowering, struct action_draft draft) {
     struct plan *plan = lowering->plan;
     struct instruction *instruction = &draft.action.instruction;
     const struct node *node = block_node(plan, instruction->block);
@@ -228,7 +229,7 @@ static void add_stage(struct lowering *lowering, int index, const struct stage *
     enum phase phase = stage->flags & COMMIT     ? PHASE_UPDATE
                        : stage->flags & BACKWARD ? PHASE_BACKWARD
                                                  : PHASE_FORWARD;
-    struct draft draft = draft_action(
+    struct action_draft draft = draft_action(
         lowering->plan, node->operation == &copy_operation ? INSTRUCTION_COPY : INSTRUCTION_STAGE,
         phase, index, input);
     draft.action.instruction.stage = stage;
@@ -268,7 +269,8 @@ static bool add_load(struct lowering *lowering, int index) {
     const struct node *node = block_node(lowering->plan, index);
     int feed, fed = value_for(&lowering->values, index, SLOT_FED, 0);
     request_feeds(&lowering->plan->request, lowering->plan->blocks[index].handle, &feed);
-    struct draft draft = draft_action(lowering->plan, INSTRUCTION_LOAD, PHASE_LOAD, index, feed);
+    struct action_draft draft =
+        draft_action(lowering->plan, INSTRUCTION_LOAD, PHASE_LOAD, index, feed);
     if (!node->one_row)
         run_on_rows(lowering->plan, &draft);
     add_operand(&draft, SLOT_FED, 0, fed, true);
@@ -300,7 +302,7 @@ static void add_updates(struct lowering *lowering, int index) {
             continue;
         int gradient = value_for(&lowering->values, index, SLOT_WEIGHT_GRADIENT, parameter);
         merge_towers(lowering, index, gradient, PHASE_UPDATE);
-        struct draft draft = draft_action(plan, INSTRUCTION_FETCH, PHASE_UPDATE, index, 0);
+        struct action_draft draft = draft_action(plan, INSTRUCTION_FETCH, PHASE_UPDATE, index, 0);
         draft.action.waits = true;
         add_operand(&draft, SLOT_WEIGHT_GRADIENT, parameter, gradient, false);
         for (int fetch = fetch_of_gradient(plan, weight, 0); fetch != NONE;
@@ -326,8 +328,8 @@ static void add_fetches(struct lowering *lowering, bool after_subdivisions) {
         int value = value_for(&lowering->values, block, fetch->slot, 0);
         if (plan->values[value].spans_step != after_subdivisions)
             continue;
-        struct draft draft = draft_action(plan, INSTRUCTION_FETCH,
-                                          trains ? PHASE_UPDATE : PHASE_FORWARD, block, index);
+        struct action_draft draft = draft_action(
+            plan, INSTRUCTION_FETCH, trains ? PHASE_UPDATE : PHASE_FORWARD, block, index);
         draft.action.instruction.on_rows = !trains && plan->values[value].has_rows;
         add_operand(&draft, fetch->slot, 0, value, false);
         append(lowering, &draft);

@@ -23,20 +23,20 @@ bool packing_is_tight(const struct packing *packing) {
 }
 
 static int earlier_start(const void *left, const void *right) {
-    const struct placement *a = ((const struct item *)left)->buffer;
-    const struct placement *b = ((const struct item *)right)->buffer;
+    const struct placed_buffer *a = ((const struct placer_block *)left)->buffer;
+    const struct placed_buffer *b = ((const struct placer_block *)right)->buffer;
     return a->first != b->first ? (a->first > b->first) - (a->first < b->first) : (a > b) - (a < b);
 }
 
 static int earlier_end(const void *left, const void *right) {
-    int a = (*(struct item *const *)left)->buffer->last;
-    int b = (*(struct item *const *)right)->buffer->last;
+    int a = (*(struct placer_block *const *)left)->buffer->last;
+    int b = (*(struct placer_block *const *)right)->buffer->last;
     return (a > b) - (a < b);
 }
 
 // Sweeps over starts and ends; a moment is complete when an end follows a start.
-static void find_moments(struct packing *packing, struct item **ends) {
-    struct item *blocks = packing->blocks;
+static void find_moments(struct packing *packing, struct placer_block **ends) {
+    struct placer_block *blocks = packing->blocks;
     int count = packing->block_count;
     qsort(blocks, (size_t)count, sizeof *blocks, earlier_start);
     for (int i = 0; i < count; i++)
@@ -45,7 +45,7 @@ static void find_moments(struct packing *packing, struct item **ends) {
 
     int64_t live = 0;
     for (int ended = 0, started = 0; ended < count; ended++) {
-        struct item *ending = ends[ended];
+        struct placer_block *ending = ends[ended];
         for (; started < count && blocks[started].buffer->first <= ending->buffer->last;
              started++) {
             blocks[started].first = packing->moment_count;
@@ -67,7 +67,7 @@ static tly_status solve(struct packing *packing, int64_t effort) {
     static const double size_powers[] = {1e-6, 0.5, 1, 4};
     for (size_t order = 0; order < COUNT_OF(size_powers) && !packing_is_tight(packing); order++) {
         for (int i = 0; i < packing->block_count; i++) {
-            struct item *block = &packing->blocks[i];
+            struct placer_block *block = &packing->blocks[i];
             block->priority =
                 (block->last - block->first + 1) * pow((double)block->bytes, size_powers[order]);
         }
@@ -76,7 +76,7 @@ static tly_status solve(struct packing *packing, int64_t effort) {
     return packing_is_tight(packing) ? TLY_OK : packing_search(packing, effort);
 }
 
-tly_status place(struct placement *buffers, int count, int64_t effort, int64_t *arena_bytes) {
+tly_status place(struct placed_buffer *buffers, int count, int64_t effort, int64_t *arena_bytes) {
     // End to end is the first answer. If even its size can be counted, no later sum overflows.
     int64_t total = 0;
     for (int i = 0; i < count; i++) {
@@ -93,13 +93,13 @@ tly_status place(struct placement *buffers, int count, int64_t effort, int64_t *
         .live_bytes = malloc((size_t)count * sizeof *packing.live_bytes),
         .best_bytes = total,
     };
-    struct item **ends = malloc((size_t)count * sizeof *ends);
+    struct placer_block **ends = malloc((size_t)count * sizeof *ends);
     tly_status status;
     if (packing.blocks && packing.starts && packing.live_bytes && ends) {
         for (int i = 0; i < count; i++)
             if (buffers[i].bytes)
                 packing.blocks[packing.block_count++] =
-                    (struct item){.bytes = buffers[i].bytes, .buffer = &buffers[i]};
+                    (struct placer_block){.bytes = buffers[i].bytes, .buffer = &buffers[i]};
         find_moments(&packing, ends);
         status = solve(&packing, effort);
     } else {

@@ -7,7 +7,8 @@
 #define SECONDS_PER_BYTE 1e-10
 #define SECONDS_PER_LOADED_BYTE 2e-9 // it may have to be decoded again
 #define SECONDS_PER_CALL 5e-6
-#define SPLIT_PENALTY 0.03 // on one image at a time; so at equal cost, the bits stay as they are
+// A split changes the order of sums, so it costs this much extra and loses a tie with a replay.
+#define SPLIT_PENALTY 0.03
 
 static int64_t rows_per_call(const struct plan *plan, int device, int64_t rows) {
     return device == TOWERS ? tower_rows(rows, 0, plan->options.towers) : rows;

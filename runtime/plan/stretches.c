@@ -1,6 +1,6 @@
-// Seeds for the search: the network cut at its narrowest places into stretches that stream. Such a
-// stretch keeps nothing but what crosses its ends, so its memory does not grow with the batch, or
-// with the picture's height.
+// Starting points for the search. The network is cut at its narrowest places into stretches, which
+// run on a few images or lines at a time. Such a stretch keeps only what crosses its ends, so its
+// memory does not grow with the batch, or with the picture's height.
 #include "plan/compiler.h"
 
 enum { MOST_CUTS = 12 };

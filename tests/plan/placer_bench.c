@@ -12,7 +12,7 @@
 
 enum { MOST_BUFFERS = 100000, EFFORT = 500000000 };
 
-static struct placement buffers[MOST_BUFFERS];
+static struct placed_buffer buffers[MOST_BUFFERS];
 
 static tly_status read_buffer(void *context, char *line, int number) {
     int *count = context;
@@ -25,7 +25,7 @@ static tly_status read_buffer(void *context, char *line, int number) {
             return FAIL(TLY_INVALID, "expected id,lower,upper,size");
     if (fields[0] >= fields[1] || fields[1] > INT32_MAX || *count == MOST_BUFFERS)
         return FAIL(TLY_INVALID, "a lifetime is empty or too late, or there are too many");
-    buffers[(*count)++] = (struct placement){(int)fields[0], (int)fields[1] - 1, fields[2], 0};
+    buffers[(*count)++] = (struct placed_buffer){(int)fields[0], (int)fields[1] - 1, fields[2], 0};
     return TLY_OK;
 }
 

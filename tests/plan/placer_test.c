@@ -7,9 +7,9 @@
 #include "plan/placer.h"
 
 enum { MOST = 20000, EFFORT = 30000000 };
-static struct placement buffers[MOST];
+static struct placed_buffer buffers[MOST];
 
-static bool live_together(const struct placement *a, const struct placement *b) {
+static bool live_together(const struct placed_buffer *a, const struct placed_buffer *b) {
     return a->first <= b->last && b->first <= a->last;
 }
 
@@ -30,10 +30,10 @@ static int64_t live_peak(int count) {
 static int64_t placed(int count, int64_t effort) {
     int64_t arena = -1, top = 0;
     assert_ok(place(buffers, count, effort, &arena));
-    for (const struct placement *a = buffers; a < buffers + count; a++) {
+    for (const struct placed_buffer *a = buffers; a < buffers + count; a++) {
         assert_true(a->offset >= 0 && a->offset % 64 == 0);
         top = size_max(top, a->offset + a->bytes);
-        for (const struct placement *b = buffers; b < a; b++)
+        for (const struct placed_buffer *b = buffers; b < a; b++)
             if (a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes)
                 assert_false(live_together(a, b));
     }
@@ -44,8 +44,9 @@ static int64_t placed(int count, int64_t effort) {
 static void draw_buffers(uint64_t *seed, int count, int times, int sizes) {
     for (int i = 0; i < count; i++) {
         int first = (int)draw_integer(seed, 0, times);
-        buffers[i] = (struct placement){first, first + (int)draw_integer(seed, 0, 4 + times / 8),
-                                        64 * draw_integer(seed, 0, sizes), -1};
+        buffers[i] =
+            (struct placed_buffer){first, first + (int)draw_integer(seed, 0, 4 + times / 8),
+                                   64 * draw_integer(seed, 0, sizes), -1};
     }
 }
 
@@ -58,7 +59,7 @@ static void answers_are_valid_repeatable_and_helped_by_effort(void **state) {
         int64_t greedy = placed(count, 0), searched = placed(count, EFFORT / 30);
         assert_in_range(searched, live_peak(count), greedy);
         helped += searched < greedy;
-        struct placement before[120];
+        struct placed_buffer before[120];
         memcpy(before, buffers, sizeof before);
         placed(count, EFFORT / 30);
         for (int i = 0; i < count; i++)
@@ -68,10 +69,10 @@ static void answers_are_valid_repeatable_and_helped_by_effort(void **state) {
 }
 
 // Drops the buffers in every order; one of the orders gives the smallest arena.
-static int64_t smallest_arena(struct placement *all, int dropped, int count) {
+static int64_t smallest_arena(struct placed_buffer *all, int dropped, int count) {
     int64_t best = dropped == count ? 0 : TOO_LARGE;
     for (int i = dropped; i < count; i++) {
-        struct placement next = all[i];
+        struct placed_buffer next = all[i];
         all[i] = all[dropped];
         next.offset = 0;
         for (int j = 0; j < dropped; j++)
@@ -110,7 +111,7 @@ static int cut_rectangle(uint64_t *seed, int64_t ceiling) {
         while (last + 1 < TIMES && last - first < wanted && heights[last + 1] == heights[first])
             last++;
         int64_t bytes = size_min(64 * draw_integer(seed, 1, 8), ceiling - heights[first]);
-        buffers[count] = (struct placement){first, last, bytes, -1};
+        buffers[count] = (struct placed_buffer){first, last, bytes, -1};
         for (int time = first; time <= last; time++)
             heights[time] += bytes;
     }
@@ -131,12 +132,12 @@ static int draw_training_step(uint64_t *seed, int layers) {
     for (int forward = 0; forward < layers; forward++) {
         int backward = 2 * layers - 1 - forward, readers = (int)draw_integer(seed, 1, 3);
         int64_t bytes = 64 * draw_integer(seed, 1, 4000);
-        buffers[count++] = (struct placement){forward, backward, bytes, -1};
-        buffers[count++] = (struct placement){backward - readers, backward, bytes, -1};
+        buffers[count++] = (struct placed_buffer){forward, backward, bytes, -1};
+        buffers[count++] = (struct placed_buffer){backward - readers, backward, bytes, -1};
         buffers[count++] =
-            (struct placement){forward, forward, 64 * draw_integer(seed, 0, 900), -1};
+            (struct placed_buffer){forward, forward, 64 * draw_integer(seed, 0, 900), -1};
         buffers[count++] =
-            (struct placement){backward, backward, 64 * draw_integer(seed, 0, 900), -1};
+            (struct placed_buffer){backward, backward, 64 * draw_integer(seed, 0, 900), -1};
     }
     return count;
 }
@@ -153,7 +154,7 @@ static void training_steps_stay_near_their_live_peak(void **state) {
 
 static void sizes_too_large_to_add_saturate(void **state) {
     (void)state;
-    struct placement huge[] = {{0, 1, TOO_LARGE / 2 + 1, 0}, {1, 2, TOO_LARGE / 2 + 1, 0}};
+    struct placed_buffer huge[] = {{0, 1, TOO_LARGE / 2 + 1, 0}, {1, 2, TOO_LARGE / 2 + 1, 0}};
     int64_t arena;
     assert_ok(place(huge, 2, EFFORT, &arena));
     assert_int_equal(arena, TOO_LARGE);

@@ -59,19 +59,19 @@ static void find(const struct branch *branches, struct query *query, int index, 
 // The skyline is two stacks in one array: stretches [0, behind) fall towards the place being worked
 // on, and [ahead, end) follow it.
 struct skyline {
-    struct stretch *stretches;
+    struct skyline_segment *stretches;
     int behind, ahead, end;
 };
 
 static void put_back(struct skyline *skyline, int first, int last, int64_t height) {
     if (first <= last)
-        skyline->stretches[--skyline->ahead] = (struct stretch){first, last, height};
+        skyline->stretches[--skyline->ahead] = (struct skyline_segment){first, last, height};
 }
 
 // Takes a valley out of the skyline, and gives the height of its lower neighbour.
-static struct stretch next_valley(struct skyline *skyline, int64_t *rim) {
-    struct stretch *stretches = skyline->stretches;
-    struct stretch here = stretches[skyline->ahead++];
+static struct skyline_segment next_valley(struct skyline *skyline, int64_t *rim) {
+    struct skyline_segment *stretches = skyline->stretches;
+    struct skyline_segment here = stretches[skyline->ahead++];
     for (;;) {
         int64_t left = skyline->behind ? stretches[skyline->behind - 1].height : TOO_LARGE;
         int64_t right =
@@ -102,10 +102,11 @@ static void fill(struct packing *packing, struct waiting *waiting, struct skylin
     for (int index = waiting->leaf_count - 1; index > 0; index--)
         sum_up(waiting, index);
 
-    skyline->stretches[--skyline->ahead] = (struct stretch){0, packing->moment_count - 1, 0};
+    skyline->stretches[--skyline->ahead] =
+        (struct skyline_segment){0, packing->moment_count - 1, 0};
     for (int placed = 0; placed < packing->block_count;) {
         int64_t rim;
-        struct stretch valley = next_valley(skyline, &rim);
+        struct skyline_segment valley = next_valley(skyline, &rim);
         struct query query = {packing->starts[valley.first], packing->starts[valley.last + 1],
                               valley.last, .found = -1};
         find(waiting->branches, &query, 1, 0, waiting->leaf_count);
@@ -113,7 +114,7 @@ static void fill(struct packing *packing, struct waiting *waiting, struct skylin
             put_back(skyline, valley.first, valley.last, rim);
             continue;
         }
-        struct item *block = &packing->blocks[query.found];
+        struct placer_block *block = &packing->blocks[query.found];
         take(waiting, query.found);
         block->offset = valley.height;
         put_back(skyline, block->last + 1, valley.last, valley.height);

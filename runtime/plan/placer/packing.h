@@ -10,17 +10,17 @@
 
 #include "plan/placer.h"
 
-struct item {
+struct placer_block {
     int first, last; // moments, both included
     int64_t bytes;
     int64_t offset;  // in the attempt under way
     double priority; // likewise; positive
-    struct placement *buffer;
+    struct placed_buffer *buffer;
 };
 
 // Time is cut down to the moments when a largest set of blocks is live together.
 struct packing {
-    struct item *blocks; // in order of `first`
+    struct placer_block *blocks; // in order of `first`
     int block_count, moment_count;
     int *starts;         // for each moment and one more: the first block that starts then or later
     int64_t *live_bytes; // for each moment
@@ -28,7 +28,7 @@ struct packing {
     int64_t best_bytes; // the arena that the buffers' offsets need
 };
 
-struct stretch {
+struct skyline_segment {
     int first, last;
     int64_t height;
 };

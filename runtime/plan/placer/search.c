@@ -15,7 +15,7 @@
 
 enum { STEPS_PER_BLOCK = 4, NOT_PLACED = -1, WORK_PER_LOOK = 3 };
 
-struct moment {
+struct placer_moment {
     int64_t height; // TOO_LARGE once no block waits, which makes it a wall
     int64_t waiting_bytes;
     int coverage_change; // how many more candidates cover it than the moment before
@@ -26,7 +26,7 @@ struct time_range {
     int first, last;
 };
 
-struct move {
+struct placer_move {
     enum { PLACE, BAR, RAISE } kind;
     int block;
     int64_t height, barred_before;
@@ -36,9 +36,9 @@ struct move {
 
 struct search {
     struct packing *packing;
-    struct moment *moments; // with a wall at -1 and one at moment_count
-    int64_t *barred;        // for each block, the height at which it must not lie
-    struct move *moves;
+    struct placer_moment *moments; // with a wall at -1 and one at moment_count
+    int64_t *barred;               // for each block, the height at which it must not lie
+    struct placer_move *moves;
     int depth;
     int64_t ceiling, work_left;
     uint64_t draws;
@@ -49,30 +49,30 @@ static double draw(struct search *search) {
 }
 
 // Its height is TOO_LARGE when every block is placed.
-static struct stretch lowest_valley(const struct search *search) {
-    const struct moment *moments = search->moments;
-    struct stretch valley = {.height = TOO_LARGE};
+static struct skyline_segment lowest_valley(const struct search *search) {
+    const struct placer_moment *moments = search->moments;
+    struct skyline_segment valley = {.height = TOO_LARGE};
     for (int i = 0; i < search->packing->moment_count; i++)
         if (moments[i].height < valley.height)
-            valley = (struct stretch){i, i, moments[i].height};
+            valley = (struct skyline_segment){i, i, moments[i].height};
     while (valley.height != TOO_LARGE && moments[valley.last + 1].height == valley.height)
         valley.last++;
     return valley;
 }
 
-static int64_t rim(const struct search *search, struct stretch valley) {
+static int64_t rim(const struct search *search, struct skyline_segment valley) {
     return size_min(search->moments[valley.first - 1].height,
                     search->moments[valley.last + 1].height);
 }
 
-static bool is_candidate(const struct search *search, int block, struct stretch valley) {
-    const struct item *blocks = search->packing->blocks;
+static bool is_candidate(const struct search *search, int block, struct skyline_segment valley) {
+    const struct placer_block *blocks = search->packing->blocks;
     return blocks[block].offset == NOT_PLACED && blocks[block].last <= valley.last &&
            search->barred[block] != valley.height;
 }
 
 // Counts candidates, and returns the least that a moment wastes if none of them covers it.
-static int64_t survey(struct search *search, struct stretch valley) {
+static int64_t survey(struct search *search, struct skyline_segment valley) {
     const struct packing *packing = search->packing;
     int64_t least_waste = rim(search, valley) - valley.height;
     for (int i = valley.first; i <= valley.last; i++)
@@ -89,12 +89,12 @@ static int64_t survey(struct search *search, struct stretch valley) {
 }
 
 // False at a dead end. `tightest` is left alone if the valley has no candidate.
-static bool find_tightest(struct search *search, struct stretch valley, int *tightest) {
+static bool find_tightest(struct search *search, struct skyline_segment valley, int *tightest) {
     int64_t least_waste = survey(search, valley);
     double least_freedom = INFINITY;
     bool possible = true;
     for (int i = valley.first, coverage = 0; i <= valley.last; i++) {
-        struct moment *moment = &search->moments[i];
+        struct placer_moment *moment = &search->moments[i];
         int64_t slack = search->ceiling - valley.height - moment->waiting_bytes;
         coverage += moment->coverage_change;
         double freedom = ((double)slack + 0.01 * (double)search->ceiling) * coverage;
@@ -114,12 +114,12 @@ static double snugness(bool touches, int64_t top, int64_t neighbour) {
     return !touches ? 1 : top == neighbour ? 4.5 : 1.6;
 }
 
-static int best_candidate(const struct search *search, struct stretch valley, int moment) {
+static int best_candidate(const struct search *search, struct skyline_segment valley, int moment) {
     const struct packing *packing = search->packing;
     int best = 0;
     double best_score = 0;
     for (int i = packing->starts[valley.first]; i < packing->starts[moment + 1]; i++) {
-        const struct item *block = &packing->blocks[i];
+        const struct placer_block *block = &packing->blocks[i];
         if (block->last < moment || !is_candidate(search, i, valley))
             continue;
         int64_t top = valley.height + block->bytes;
@@ -136,24 +136,25 @@ static int best_candidate(const struct search *search, struct stretch valley, in
 static void set_height(struct search *search, struct time_range window, int64_t height,
                        int64_t placed_bytes) {
     for (int i = window.first; i <= window.last; i++) {
-        struct moment *moment = &search->moments[i];
+        struct placer_moment *moment = &search->moments[i];
         moment->waiting_bytes -= placed_bytes;
         moment->height = moment->waiting_bytes ? height : TOO_LARGE;
     }
 }
 
-static bool advance(struct search *search, struct stretch valley) {
+static bool advance(struct search *search, struct skyline_segment valley) {
     int tightest = -1;
     if (!find_tightest(search, valley, &tightest))
         return false;
-    struct move move = {RAISE, .height = valley.height, .changed = {valley.first, valley.last},
-                        .causes = {valley.first - 1, valley.last + 1}};
+    struct placer_move move = {RAISE, .height = valley.height,
+                               .changed = {valley.first, valley.last},
+                               .causes = {valley.first - 1, valley.last + 1}};
     if (tightest < 0) {
         set_height(search, move.changed, rim(search, valley), 0);
     } else {
         move.kind = PLACE;
         move.block = best_candidate(search, valley, tightest);
-        struct item *block = &search->packing->blocks[move.block];
+        struct placer_block *block = &search->packing->blocks[move.block];
         move.changed = (struct time_range){block->first, block->last};
         block->offset = valley.height;
         set_height(search, move.changed, valley.height + block->bytes, block->bytes);
@@ -162,8 +163,8 @@ static bool advance(struct search *search, struct stretch valley) {
     return true;
 }
 
-static void undo(struct search *search, const struct move *move) {
-    struct item *block = &search->packing->blocks[move->block];
+static void undo(struct search *search, const struct placer_move *move) {
+    struct placer_block *block = &search->packing->blocks[move->block];
     if (move->kind == BAR)
         search->barred[move->block] = move->barred_before;
     else
@@ -175,7 +176,7 @@ static void undo(struct search *search, const struct move *move) {
 // Undoes moves up to the last placement that had a part in the failure, and bars it.
 static bool retreat(struct search *search, struct time_range failure) {
     for (; search->depth > 0; search->depth--) {
-        struct move *move = &search->moves[search->depth - 1];
+        struct placer_move *move = &search->moves[search->depth - 1];
         undo(search, move);
         if (failure.first > move->changed.last || failure.last < move->changed.first)
             continue;
@@ -198,21 +199,22 @@ static void restart(struct search *search) {
     search->ceiling = packing->lower_bound + (int64_t)((double)gap * draw(search));
     search->depth = 0;
     for (int i = 0; i < packing->block_count; i++) {
-        struct item *block = &packing->blocks[i];
+        struct placer_block *block = &packing->blocks[i];
         block->offset = search->barred[i] = NOT_PLACED;
         block->priority = (block->last - block->first + 1) * sqrt((double)block->bytes) *
                           (1 + 0.65 * draw(search));
     }
     for (int i = 0; i < packing->moment_count; i++)
-        search->moments[i] = (struct moment){.waiting_bytes = packing->live_bytes[i],
-                                             .trouble = 0.1 + 0.9 * search->moments[i].trouble};
+        search->moments[i] =
+            (struct placer_moment){.waiting_bytes = packing->live_bytes[i],
+                                   .trouble = 0.1 + 0.9 * search->moments[i].trouble};
 }
 
 static void search_once(struct search *search) {
     struct packing *packing = search->packing;
     restart(search);
     for (int step = 0; step < STEPS_PER_BLOCK * packing->block_count; step++) {
-        struct stretch valley = lowest_valley(search);
+        struct skyline_segment valley = lowest_valley(search);
         if (valley.height == TOO_LARGE) {
             packing_offer(packing);
             return;
@@ -231,7 +233,7 @@ tly_status packing_search(struct packing *packing, int64_t effort) {
     if (effort < (int64_t)packing->block_count * packing->moment_count)
         return TLY_OK; // too little to place each block once
     size_t blocks = (size_t)packing->block_count;
-    struct moment *moments = calloc((size_t)packing->moment_count + 2, sizeof *moments);
+    struct placer_moment *moments = calloc((size_t)packing->moment_count + 2, sizeof *moments);
     struct search search = {
         .packing = packing,
         .barred = calloc(blocks, sizeof *search.barred),
@@ -241,7 +243,7 @@ tly_status packing_search(struct packing *packing, int64_t effort) {
     tly_status status = moments && search.barred && search.moves ? TLY_OK : OUT_OF_MEMORY();
     if (status == TLY_OK) {
         for (int i = 0; i < packing->moment_count + 2; i++)
-            moments[i] = (struct moment){.height = TOO_LARGE, .trouble = 1};
+            moments[i] = (struct placer_moment){.height = TOO_LARGE, .trouble = 1};
         search.moments = moments + 1;
         while (search.work_left > 0 && !packing_is_tight(packing))
             search_once(&search);
