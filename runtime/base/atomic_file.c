@@ -16,7 +16,7 @@
 #include "base/random.h"
 #include "base/text.h"
 
-struct target {
+struct destination {
     const char *path; // as the caller wrote it
     char resolved[PATH_MAX], folder[PATH_MAX], draft[PATH_MAX + 48];
     mode_t mode; // 0 if there is no such file yet
@@ -50,14 +50,14 @@ static bool follow_dangling_links(char path[PATH_MAX]) {
 
 // The draft's name follows from the user and the file's name, so one left by a killed process is
 // reused, not added to.
-static tly_status find_target(const char *path, struct target *target) {
+static tly_status find_target(const char *path, struct destination *target) {
     struct stat status;
     bool exists = stat(path, &status) == 0;
     if (!exists && (errno != ENOENT || !*path))
         return cannot_write(path, errno);
     if (exists && access(path, W_OK) != 0)
         return cannot_write(path, errno);
-    *target = (struct target){.path = path, .mode = exists ? status.st_mode : 0};
+    *target = (struct destination){.path = path, .mode = exists ? status.st_mode : 0};
     snprintf(target->resolved, PATH_MAX, "%s", path);
     if (S_ISREG(target->mode) && !realpath(path, target->resolved))
         return cannot_write(path, errno);
@@ -74,12 +74,12 @@ static tly_status find_target(const char *path, struct target *target) {
     return TLY_OK;
 }
 
-static bool is_special(const struct target *target) {
+static bool is_special(const struct destination *target) {
     return target->mode && !S_ISREG(target->mode);
 }
 
 // Writers of one file take turns. The one before may rename the draft while we wait for its lock.
-static FILE *open_draft(const struct target *target) {
+static FILE *open_draft(const struct destination *target) {
     for (;;) {
         int draft = open(target->draft, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
         if (draft < 0)
@@ -119,7 +119,7 @@ static void sync_folder(const char *path) {
 }
 
 // A finished draft may be all that there is of a long run. It gets a name that no save takes over.
-static tly_status rescue_draft(const struct target *target, int cause) {
+static tly_status rescue_draft(const struct destination *target, int cause) {
     const char *slash = strrchr(target->resolved, '/');
     char kept[PATH_MAX + NAME_MAX];
     struct stat status;
@@ -132,7 +132,7 @@ static tly_status rescue_draft(const struct target *target, int cause) {
                 strerror(cause), rename(target->draft, kept) == 0 ? kept : target->draft);
 }
 
-static tly_status write_draft(const struct target *target, file_writer *writer, void *context,
+static tly_status write_draft(const struct destination *target, file_writer *writer, void *context,
                               bool keep) {
     FILE *stream = open_draft(target);
     if (!stream)
@@ -153,7 +153,7 @@ static tly_status write_draft(const struct target *target, file_writer *writer, 
 }
 
 tly_status atomic_file_write(const char *path, file_writer *writer, void *context) {
-    struct target target;
+    struct destination target;
     TRY(find_target(path, &target));
     if (!is_special(&target))
         return write_draft(&target, writer, context, true);
@@ -172,7 +172,7 @@ static tly_status write_one_byte(void *context, FILE *stream, const char *path) 
 }
 
 // A file that can be written may still be one that rename() cannot replace.
-static tly_status check_replaceable(const struct target *target) {
+static tly_status check_replaceable(const struct destination *target) {
     struct statx status;
     if (statx(AT_FDCWD, target->resolved, 0, 0, &status) == 0 &&
         status.stx_attributes & STATX_ATTR_MOUNT_ROOT)
@@ -189,7 +189,7 @@ static tly_status check_replaceable(const struct target *target) {
 }
 
 tly_status atomic_file_try(const char *path) {
-    struct target target;
+    struct destination target;
     TRY(find_target(path, &target));
     if (is_special(&target))
         return TLY_OK;
@@ -200,7 +200,7 @@ tly_status atomic_file_try(const char *path) {
 
 tly_status atomic_file_reserve(const char *path, int64_t bytes, int *descriptor) {
     *descriptor = -1;
-    struct target target;
+    struct destination target;
     TRY(find_target(path, &target));
     if (is_special(&target))
         return TLY_OK;

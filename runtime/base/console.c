@@ -72,14 +72,14 @@ FILE *console_text_stream(const struct console *console) {
 void console_note(struct console *console, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_note(console_stream(console, TLY_NOTE), format, arguments);
+    vprint_note(console_stream(console, TLY_NOTE), format, arguments);
     va_end(arguments);
 }
 
 void console_warn(struct console *console, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_note(console_stream(console, TLY_WARNING), format, arguments);
+    vprint_note(console_stream(console, TLY_WARNING), format, arguments);
     va_end(arguments);
     fflush(console_stream(console, TLY_WARNING));
 }

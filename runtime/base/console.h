@@ -6,7 +6,7 @@
 #include <locale.h>
 #include <stdatomic.h>
 
-#include "base/failure.h"
+#include "base/error.h"
 #include "base/result.h"
 
 struct console {

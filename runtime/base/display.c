@@ -8,7 +8,6 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/utf8.h"
 
 struct short_text text_of_bytes(int64_t bytes) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
@@ -105,13 +104,20 @@ tly_status print_json(FILE *stream, json_t *value) {
     return failed && !ferror(stream) ? OUT_OF_MEMORY() : TLY_OK;
 }
 
-void print_note(FILE *stream, const char *format, va_list arguments) {
+void vprint_note(FILE *stream, const char *format, va_list arguments) {
     char message[2 * ERROR_MESSAGE_SIZE];
     vsnprintf(message, sizeof message, format, arguments);
     for (char *rest = message; rest;) {
         print_name(stream, strsep(&rest, "\n"));
         fputc('\n', stream);
     }
+}
+
+void print_note(FILE *stream, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vprint_note(stream, format, arguments);
+    va_end(arguments);
 }
 
 struct shell_word text_for_shell(const char *path) {

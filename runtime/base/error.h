@@ -2,6 +2,8 @@
 #ifndef BASE_ERROR_H
 #define BASE_ERROR_H
 
+#include <stdio.h>
+
 #include "tensortally.h"
 
 enum { ERROR_MESSAGE_SIZE = 2048 };
@@ -19,5 +21,21 @@ void error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));
         if (tried != TLY_OK)       \
             return tried;          \
     } while (0)
+
+// A status and its message, kept while other calls may replace tly_error().
+struct failure {
+    tly_status status;
+    char message[ERROR_MESSAGE_SIZE];
+};
+
+static inline struct failure failure_keep(tly_status status) {
+    struct failure failure = {.status = status};
+    snprintf(failure.message, sizeof failure.message, "%s", tly_error());
+    return failure;
+}
+
+static inline tly_status failure_restore(const struct failure *failure) {
+    return FAIL(failure->status, "%s", failure->message);
+}
 
 #endif

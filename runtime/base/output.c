@@ -10,7 +10,6 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/random.h"
-#include "base/text.h"
 
 // ---- Marks ----
 

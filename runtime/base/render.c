@@ -169,7 +169,7 @@ static void print_lines(struct layout_printer *printer, const struct render_scop
             table_row(&printer->table, "%s", line);
             continue;
         }
-        if (printer->table.count)
+        if (printer->table.rows.count)
             end_table(printer);
         fprintf(printer->stream, "%s\n", line);
     }

@@ -3,7 +3,6 @@
 #define BASE_RESULT_H
 
 #include "base/display.h"
-#include "base/json_build.h"
 #include "base/render.h"
 
 enum {

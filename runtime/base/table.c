@@ -1,7 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/array.h"
 #include "base/display.h"
 #include "base/error.h"
 
@@ -14,9 +13,9 @@ void table_row(struct table *table, const char *format, ...) {
         *tab = TABLE_SEPARATOR;
     va_list arguments;
     va_start(arguments, format);
-    if (marked && array_reserve(&table->rows, &table->capacity, table->count + 1, sizeof(char *)) &&
-        vasprintf(&table->rows[table->count], marked, arguments) >= 0)
-        table->count++;
+    if (marked && ARRAY_RESERVE(&table->rows, table->rows.count + 1) &&
+        vasprintf(&table->rows.items[table->rows.count], marked, arguments) >= 0)
+        table->rows.count++;
     else
         table->failed = true;
     va_end(arguments);
@@ -55,19 +54,19 @@ static void print_row(const struct table *table, const char *cell, const int *wi
 
 tly_status table_print(struct table *table, FILE *stream) {
     int widths[MOST_COLUMNS] = {0};
-    for (size_t row = 0; row < table->count; row++) {
-        const char *cell = table->rows[row];
+    for (size_t row = 0; row < table->rows.count; row++) {
+        const char *cell = table->rows.items[row];
         for (int column = 0; cell && column < MOST_COLUMNS; column++, cell = next_cell(cell)) {
             int width = print_text(NULL, cell, cell_size(cell));
             widths[column] = width > widths[column] ? width : widths[column];
         }
     }
-    for (size_t row = 0; row < table->count; row++) {
+    for (size_t row = 0; row < table->rows.count; row++) {
         if (!table->failed)
-            print_row(table, table->rows[row], widths, stream);
-        free(table->rows[row]);
+            print_row(table, table->rows.items[row], widths, stream);
+        free(table->rows.items[row]);
     }
-    free(table->rows);
+    free(table->rows.items);
     bool failed = table->failed;
     *table = (struct table){0};
     return failed ? OUT_OF_MEMORY() : TLY_OK;

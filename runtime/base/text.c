@@ -128,7 +128,7 @@ static bool is_letters(const char *text) {
     return !*text;
 }
 
-// One typo for every three letters is near, up to three; otherwise SIZE_MAX. "conv" is near
+// SIZE_MAX past three typos, or one for every three letters. "conv" is near
 // "convolution" too, but not "conv_transpose".
 static size_t distance_if_near(const char *word, const char *known) {
     enum { EDIT = 100, MOST_TYPOS = 3 };

@@ -3,6 +3,7 @@
 #define BASE_TEXT_H
 
 #include <stdbool.h>
+#include <utf8proc.h>
 
 #include "tensortally.h"
 
@@ -34,5 +35,19 @@ struct short_text text_suggest(const char *word, const char *const *words);
 typedef tly_status line_visitor(void *context, char *line, int number);
 tly_status text_read_lines(const char *path, int64_t most_bytes, line_visitor *visit,
                            void *context);
+
+// The length of the character that begins `text`, or 0 if it is not valid UTF-8.
+static inline size_t utf8_character_length(const char *text) {
+    const uint8_t *bytes = (const uint8_t *)text;
+    ptrdiff_t length = *bytes < 0x80 ? 1 : utf8proc_iterate(bytes, -1, &(int32_t){0});
+    return length > 0 ? (size_t)length : 0;
+}
+
+// Puts a question mark in place of each byte that is not valid UTF-8.
+static inline void utf8_repair(char *text) {
+    for (; *text; text += utf8_character_length(text))
+        if (!utf8_character_length(text))
+            *text = '?';
+}
 
 #endif

@@ -30,8 +30,6 @@ tly_status output_flush(void);
 // If tly_error() is only that the reader of standard output has gone, as `head` does, this ends the
 // process quietly, by SIGPIPE.
 void end_if_pipe_closed(void);
-void note(const char *format, ...)
-    __attribute__((format(printf, 1, 2))); // a line of standard error
 
 // Parses argv[1...] and runs the command or one under it. `path` is what was typed to reach it.
 tly_status command_run(const struct command *command, const char *path, int argc, char **argv);

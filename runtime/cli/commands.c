@@ -37,7 +37,7 @@ const struct command eval_command = {
 const struct command predict_command = {
     .name = "predict",
     .usage = "MODEL [--weights FILE] IMAGE|FOLDER|FILE.safetensors ... [OPTIONS]",
-    .summary = "Run a model on pictures, and print its answers.",
+    .summary = "Run a model on pictures, and print its predictions.",
     .example = "tensortally predict photos.net --weights my.safetensors cat.jpg holiday/",
     .first_options =
         OPTIONS("weights", "normalize", "names", "budget", "draw", "masks", "predictions", "json"),

@@ -89,7 +89,7 @@ static void show(struct progress *progress, int64_t step) {
              text_of_bytes(machine_resident_bytes()).text);
     progress_draw(progress);
     if (!progress->bar)
-        note("%s", progress->figures);
+        print_note(stderr, "%s", progress->figures);
 }
 
 static void count_step(struct progress *progress, int64_t step, int64_t images, double loss,
@@ -132,7 +132,8 @@ static void count_batch(struct progress *progress, int64_t batch, int64_t last_b
     progress->pass_shown = now;
     double left = (now - progress->pass_began) * (double)(last_batch - batch) / (double)(batch - 1);
     progress_clear(progress);
-    note("batch %" PRId64 "/%" PRId64 "  %s left", batch, last_batch, text_of_duration(left).text);
+    print_note(stderr, "batch %" PRId64 "/%" PRId64 "  %s left", batch, last_batch,
+               text_of_duration(left).text);
 }
 
 // Takes a line of a job's TLY_PROGRESS.

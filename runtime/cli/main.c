@@ -1,6 +1,6 @@
-#include <stdio.h>
 #include <string.h>
 
+#include "base/display.h"
 #include "base/machine.h"
 #include "cli/command.h"
 
@@ -36,7 +36,7 @@ int main(int argc, char **argv) {
     fflush(stdout);
     if (status != TLY_OK) {
         end_if_pipe_closed();
-        note("tensortally: %s", tly_error());
+        print_note(stderr, "tensortally: %s", tly_error());
     }
     return (int)status;
 }

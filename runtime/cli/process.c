@@ -4,11 +4,11 @@
 #include <locale.h>
 #include <malloc.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
-#include "base/display.h"
 #include "base/error.h"
 #include "cli/command.h"
 
@@ -50,11 +50,4 @@ void end_if_pipe_closed(void) {
         return;
     signal(SIGPIPE, SIG_DFL);
     raise(SIGPIPE);
-}
-
-void note(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    print_note(stderr, format, arguments);
-    va_end(arguments);
 }

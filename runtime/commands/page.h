@@ -4,7 +4,7 @@
 
 #include "commands/job.h"
 #include "tasks/scores.h"
-#include "trace/report/page.h"
+#include "trace/report/scene.h"
 
 // Opens the job, and plans its model under every policy and a budget, as it is and with other
 // batches and precisions. It need not fit.

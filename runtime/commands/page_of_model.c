@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/arithmetic.h"
-#include "base/failure.h"
+#include "base/error.h"
 #include "base/machine.h"
 #include "commands/page.h"
 #include "execution/session.h"

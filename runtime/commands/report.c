@@ -1,6 +1,6 @@
 // tensortally report
 #include "base/atomic_file.h"
-#include "base/failure.h"
+#include "base/error.h"
 #include "base/file.h"
 #include "commands/page.h"
 

@@ -5,7 +5,6 @@
 
 #include "base/display.h"
 #include "base/error.h"
-#include "base/json_build.h"
 #include "execution/state.h"
 #include "kernels/blas.h"
 #include "kernels/processor.h"

@@ -1,11 +1,9 @@
-#include "formats/foreign.h"
-
-#include <fcntl.h>
-#include <unistd.h>
-
+// Other frameworks' files, which people bring and only those frameworks can read.
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/output.h"
 #include "base/text.h"
+#include "formats/model_file.h"
 
 #define KERAS_EXPORT "model.export(\"model.onnx\", format=\"onnx\")"
 
@@ -47,12 +45,8 @@ static const struct format *recognise(const char *path, const char *opening) {
 
 tly_status foreign_explain(const char *path, enum wanted_file wanted) {
     char opening[5] = "";
-    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (file < 0)
-        return TLY_INVALID;
-    bool has_contents = pread(file, opening, sizeof opening - 1, 0) > 0;
-    close(file);
-    const struct format *format = has_contents ? recognise(path, opening) : NULL;
+    output_read_start(path, opening, sizeof opening - 1);
+    const struct format *format = output_identity(path) ? recognise(path, opening) : NULL;
     if (format && format->advice[wanted])
         error_set("%s: is %s. %s", path, format->name, format->advice[wanted]);
     return TLY_INVALID;

@@ -1,12 +1,10 @@
 #include "formats/model_file.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/darknet.h"
-#include "formats/foreign.h"
 #include "formats/onnx.h"
 #include "graph/graph.h"
 #include "ops/operation.h"

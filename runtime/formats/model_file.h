@@ -18,4 +18,10 @@ struct line_text {
 };
 void line_append(struct line_text *line, const char *before, const char *value);
 
+enum wanted_file { WANTED_MODEL, WANTED_WEIGHTS };
+
+// For a file that was just refused. If it is another framework's, the message becomes the format's
+// name and the line that exports what was wanted. Returns TLY_INVALID.
+tly_status foreign_explain(const char *path, enum wanted_file wanted);
+
 #endif

@@ -9,10 +9,10 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "base/display.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "base/json_build.h"
-#include "formats/foreign.h"
+#include "formats/model_file.h"
 #include "trace/read/items.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,

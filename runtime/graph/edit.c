@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/failure.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "ops/loss.h"
 

@@ -3,7 +3,7 @@
 #define MEMORY_JOURNAL_H
 
 #include "tensortally.h"
-#include "trace/writer.h"
+#include "trace/file.h"
 
 enum { OWN_TRACE, ENVIRONMENT_TRACE, ENVIRONMENT_LOG, WRITER_COUNT };
 

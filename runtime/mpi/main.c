@@ -140,9 +140,9 @@ int main(int argc, char **argv) {
     fflush(stdout);
     if (world.status != TLY_OK && world.culprit == world.rank) {
         print_held_notes(notes, errors);
-        note("tensortally-mpi: rank %d: %s", world.rank,
-             world.out_of_step ? "the ranks are out of step: give all the same command"
-                               : tly_error());
+        print_note(stderr, "tensortally-mpi: rank %d: %s", world.rank,
+                   world.out_of_step ? "the ranks are out of step: give all the same command"
+                                     : tly_error());
     }
     if (notes)
         fclose(notes);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "tests/support/test.h"
-#include "trace/reader.h"
+#include "trace/file.h"
 
 // Sizes in MiB, without those that are zero.
 #define IN_MIB " | map_values(select(. > 0) / 1048576)"

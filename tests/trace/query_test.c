@@ -6,7 +6,6 @@
 #include "trace/advice/advice.h"
 #include "trace/query/query.h"
 #include "trace/query/summary.h"
-#include "trace/writer.h"
 
 enum { EVENTS = 400, IDS = 60, SEEDS = 200 };
 

@@ -1,4 +1,3 @@
-#include "trace/writer.h"
 
 #include <errno.h>
 #include <fcntl.h>

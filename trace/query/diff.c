@@ -116,7 +116,8 @@ static tly_status compare(struct trace_query *query, struct diff_query *diff) {
         }
     }
     if (!sized)
-        query_note(query, "with more than %d names, only the tensors at the peaks are compared",
+        print_note(query->notes,
+                   "with more than %d names, only the tensors at the peaks are compared",
                    MOST_SIZED_NAMES);
     json_t *result = json_pack("{sb so sI}", "complete", complete, "allocations",
                                json_pair(a->allocations, b->allocations), "limit",

@@ -1,4 +1,4 @@
-// The tensors that are alive at each point of a trace. Memory follows them, not the trace's length.
+// The tensors that are alive at each point of a trace. Freed ones are forgotten.
 #ifndef TRACE_QUERY_LEDGER_H
 #define TRACE_QUERY_LEDGER_H
 
@@ -86,5 +86,25 @@ struct tensor_list {
 };
 bool ledger_list_marked(const struct ledger *ledger, struct tensor_list *list);
 bool ledger_list_live(const struct ledger *ledger, struct tensor_list *list);
+
+// ---- reason.c: why a tensor lives as long as it does
+
+struct sentence {
+    char text[1024];
+};
+
+// What does not fit is cut off between two characters.
+void sentence_add(struct sentence *sentence, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+// "conv1, maxpool1, relu1"
+struct sentence layer_words(const struct event_operation *operation);
+
+// "conv2's backward step", "teardown"
+struct sentence moment_words(const struct moment *moment);
+
+// The trace's own sentence if it has one, else what its reads and its free show. Ask once the
+// tensor is freed, or the trace has ended. No full stop.
+struct sentence tensor_reason(const struct tensor *tensor);
 
 #endif

@@ -1,30 +1,24 @@
 #include "trace/query/reading.h"
 
-void query_note(const struct trace_query *query, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    print_note(query->notes, format, arguments);
-    va_end(arguments);
-}
-
 static void note_gaps(const struct trace_query *query, const struct reading *reading) {
     const struct summary *summary = &reading->summary;
     const char *path = reading->path;
     if (reading->source.cut_line)
-        query_note(query, "%s:%" PRId64 ": the last line is cut short and was left out", path,
-                   reading->source.cut_line);
+        print_note(query->notes, "%s:%" PRId64 ": the last line is cut short and was left out",
+                   path, reading->source.cut_line);
     if (summary->killed)
-        query_note(
-            query,
+        print_note(
+            query->notes,
             "%s: the trace stops in the middle of a step: its process was killed or is still "
             "running",
             path);
     if (reading->source.damaged_lines)
-        query_note(query, "%s: other output broke into %s of its records, which were left out",
-                   path, text_of_count(reading->source.damaged_lines).text);
+        print_note(query->notes,
+                   "%s: other output broke into %s of its records, which were left out", path,
+                   text_of_count(reading->source.damaged_lines).text);
     if (!summary->complete)
-        query_note(
-            query,
+        print_note(
+            query->notes,
             "%s: the log is incomplete: %s of %s allocations and %s of %s frees could be paired "
             "by id; peaks and lifetimes cover only those",
             path, text_of_count(summary->allocations - summary->unpaired_allocations).text,

@@ -6,9 +6,7 @@
 
 #include "base/display.h"
 #include "base/error.h"
-#include "base/json_build.h"
 #include "trace/query/query.h"
-#include "trace/query/reason.h"
 #include "trace/query/summary.h"
 
 // Sees each event after the summary's ledger has taken it in. False if memory ran out.
@@ -26,8 +24,6 @@ struct reading {
 
 // Notes what the file lacks: a whole last line, its end, or ids.
 tly_status query_read(const struct trace_query *query, struct reading *reading);
-void query_note(const struct trace_query *query, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
 tly_status query_step(const struct trace_query *query, int64_t *step); // -1 if none is given
 // A NULL result means that memory ran out.
 tly_status query_return(struct trace_query *query, json_t *result, const struct layout *layout);

@@ -1,10 +1,10 @@
-#include "trace/query/reason.h"
-
+// Why a tensor lives as long as it does.
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/utf8.h"
+#include "base/text.h"
+#include "trace/query/ledger.h"
 
 void sentence_add(struct sentence *sentence, const char *format, ...) {
     char *end = sentence->text + strlen(sentence->text);

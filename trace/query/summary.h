@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
+#include "trace/file.h"
 #include "trace/query/ledger.h"
-#include "trace/reader.h"
 
 // What was live when each whole step ended.
 struct growth {
@@ -33,7 +33,7 @@ struct summary {
     int64_t refused_beside_bytes; // what its device held then
     int64_t planned_peak_bytes;
     int64_t reserved_bytes, peak_reserved_bytes; // by the allocator, at the end and at most; or 0
-    // Of the process, or 0: at most, and before the recording began, less the tensors that it had.
+    // The process's peak, and its size without tensors when the recording began; 0 if unknown.
     int64_t resident_bytes, resident_before_bytes;
     int64_t stale_peak_resident_bytes; // from before the recording began
     char *compiled;                    // the first module that was recorded uncompiled, or NULL

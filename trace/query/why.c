@@ -50,7 +50,7 @@ struct value_life {
     json_t *needs;         // the steps of the backward pass that read it
     const char *successor; // the value that overwrites it in place, or NULL
     const char *layers;    // if a fused step made it: what that covers; else NULL
-    int64_t times;         // how often the run repeats this life, as over ranges of rows
+    int64_t times;         // how often the run repeats this life, as for each chunk of images
 };
 
 struct why_query {
@@ -70,7 +70,7 @@ struct why_query {
         int session;
         int64_t step;
     } run;
-    int64_t statistics; // the id of those of a batch norm that ends in the name; or 0
+    int64_t statistics; // their id, if the name is a batch norm's output; or 0
 };
 
 static const char *keep_text(struct why_query *query, const char *text) {
@@ -98,7 +98,7 @@ static bool same_place(const struct moment *a, const struct moment *b) {
     return a->phase == b->phase && a->op == b->op;
 }
 
-// A shape's rows vary from range to range; without a shape, only the size tells tensors apart.
+// Chunks of a batch may differ in size, so sizes are compared only where there is no shape.
 static bool is_repeat(const struct value_life *a, const struct value_life *b) {
     return a->kind == b->kind && same_place(&a->made, &b->made) &&
            same_place(&a->last_read, &b->last_read) &&

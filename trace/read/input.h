@@ -13,7 +13,7 @@
 #include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/map.h"
-#include "trace/reader.h"
+#include "trace/file.h"
 
 struct input {
     const char *path;

@@ -7,7 +7,7 @@
 #include <yajl/yajl_parse.h>
 
 #include "base/array.h"
-#include "base/utf8.h"
+#include "base/text.h"
 
 enum { MOST_DEPTH = 2048, MOST_TEXT = 32 << 20, MOST_ITEMS = 1 << 20, YAJL_BLOCKS = 16 };
 

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "base/random.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "trace/read/input.h"
 #include "trace/schema.h"
 

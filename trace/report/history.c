@@ -1,8 +1,7 @@
-#include "trace/report/history.h"
-
+// A run's curves, each in a fixed number of points whatever the run's length.
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
+
+#include "trace/report/scene.h"
 
 static void merge(struct point *point, struct point later) {
     point->last_step = later.last_step;
@@ -11,7 +10,7 @@ static void merge(struct point *point, struct point later) {
     point->largest = fmax(point->largest, later.largest);
 }
 
-static void halve(struct curve *curve) {
+static void halve(struct run_curve *curve) {
     curve->count /= 2;
     curve->halvings++;
     for (int i = 0; i < curve->count; i++) {
@@ -20,11 +19,11 @@ static void halve(struct curve *curve) {
     }
 }
 
-static int64_t last_step(const struct curve *curve) {
+static int64_t last_step(const struct run_curve *curve) {
     return curve->count > 0 ? curve->points[curve->count - 1].last_step : 0;
 }
 
-void curve_add(struct curve *curve, int64_t step, double value) {
+void curve_add(struct run_curve *curve, int64_t step, double value) {
     struct point *last = curve->count > 0 ? &curve->points[curve->count - 1] : NULL;
     struct point point = {step, 1, value, value};
     if (last && last->last_step == step) {
@@ -39,7 +38,7 @@ void curve_add(struct curve *curve, int64_t step, double value) {
 }
 
 void history_add(struct history *history, const struct event *event) {
-    struct curve *loss = &history->loss, *resident = &history->resident;
+    struct run_curve *loss = &history->loss, *resident = &history->resident;
     bool trains = event->usage.mode && strcmp(event->usage.mode, "train") == 0;
     if (trains && !history->trains) {
         loss->count = loss->halvings = resident->count = resident->halvings = 0;
@@ -53,23 +52,11 @@ void history_add(struct history *history, const struct event *event) {
 }
 
 bool history_add_score(struct history *history, int64_t step, const char *name, double value) {
-    int index = 0;
-    while (index < history->score_count && strcmp(history->scores[index]->name, name) != 0)
-        index++;
-    if (index == MOST_SCORES || strlen(name) >= sizeof history->scores[0]->name)
+    struct run_curve *curve = map_find(&history->scores, text_key(name));
+    if (!curve && (history->scores.count == MOST_SCORES || strlen(name) > MOST_SCORE_NAME))
         return true;
-    if (index == history->score_count) {
-        struct score *score = calloc(1, sizeof *score);
-        if (!score)
-            return false;
-        memcpy(score->name, name, strlen(name) + 1);
-        history->scores[history->score_count++] = score;
-    }
-    curve_add(&history->scores[index]->curve, step, value);
-    return true;
-}
-
-void history_free(struct history *history) {
-    for (int index = 0; index < history->score_count; index++)
-        free(history->scores[index]);
+    curve = map_insert(&history->scores, text_key(name), sizeof *curve, NULL);
+    if (curve)
+        curve_add(curve, step, value);
+    return curve;
 }

@@ -1,9 +1,10 @@
-#include "trace/report/page.h"
-
+// One HTML file that needs nothing else: the files in page/, with the scenes as JSON among them.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
+
+#include "trace/report/scene.h"
 
 // The assembler joins these files of page/, in this order, into one string.
 #define EMBED(symbol, files)                                          \
@@ -103,7 +104,7 @@ static void put_life(struct json_stream *out, const struct lifetime *life, bool 
 }
 
 static void put_step(struct json_stream *out, const struct scene *scene) {
-    const struct window *window = &scene->window;
+    const struct step_window *window = &scene->window;
     json_t *layers = scene->layers;
     fputs(",\n\"layers\":[", out->file);
     int index = 0;
@@ -125,7 +126,7 @@ static void put_step(struct json_stream *out, const struct scene *scene) {
 }
 
 // A point of bytes is the largest of its steps, and any other their mean.
-static json_t *json_curve(const struct curve *curve, bool in_bytes) {
+static json_t *json_curve(const struct run_curve *curve, bool in_bytes) {
     json_t *points = json_array();
     for (const struct point *point = curve->points; point < curve->points + curve->count; point++) {
         double mean = point->sum / (double)point->steps;
@@ -143,10 +144,11 @@ static void put_history(struct json_stream *out, const struct history *history) 
     put(out, ",\n\"resident\":", json_curve(&history->resident, true), 0);
     put(out, ",\n\"live\":", json_curve(&history->live, true), 0);
     fputs(",\n\"scores\":[", out->file);
-    for (int i = 0; i < history->score_count; i++) {
-        const struct score *score = history->scores[i];
-        put(out, separator(i), json_pack("[so]", score->name, json_curve(&score->curve, false)), 0);
-    }
+    int index = 0;
+    for (const struct run_curve *curve = map_first(&history->scores); curve;
+         curve = map_next(curve))
+        put(out, separator(index++), json_pack("[so]", map_key_of(curve), json_curve(curve, false)),
+            0);
     putc(']', out->file);
 }
 

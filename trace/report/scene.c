@@ -1,6 +1,5 @@
 #include "trace/report/scene.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,7 +43,7 @@ static void end_window(struct scene *scene, int64_t peak) {
     if (peak > scene->window_peak) {
         window_free(&scene->window);
         scene->window = scene->open;
-        scene->open = (struct window){0};
+        scene->open = (struct step_window){0};
         scene->window_peak = peak;
         json_decref(scene->plan);
         scene->plan = json_incref(scene->plans[scene->training]);
@@ -184,7 +183,7 @@ void scene_destroy(struct scene *scene) {
     json_decref(scene->program);
     window_free(&scene->open);
     window_free(&scene->window);
-    history_free(&scene->history);
+    map_free(&scene->history.scores);
     summary_free(&scene->reading.summary);
     json_decref(scene->layers);
     json_decref(scene->plan);

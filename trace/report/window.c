@@ -4,21 +4,20 @@
 #include <string.h>
 
 #include "base/display.h"
-#include "base/json_build.h"
 
 // Both arrays are allocated at their limit, so that tensors can point into them. Only the pages
 // that are used become resident.
-static bool allocate_arrays(struct window *window) {
+static bool allocate_arrays(struct step_window *window) {
     if (!window->frames) {
-        *window = (struct window){.frames = malloc(MOST_FRAMES * sizeof *window->frames),
-                                  .lives = malloc(MOST_LIVES * sizeof *window->lives),
-                                  .partial = window->partial};
+        *window = (struct step_window){.frames = malloc(MOST_FRAMES * sizeof *window->frames),
+                                       .lives = malloc(MOST_LIVES * sizeof *window->lives),
+                                       .partial = window->partial};
     }
     return window->frames && window->lives;
 }
 
 // NULL if there is no tensor, or the window is full.
-static struct lifetime *life_of(struct window *window, struct tensor *tensor) {
+static struct lifetime *life_of(struct step_window *window, struct tensor *tensor) {
     if (!tensor)
         return NULL;
     if (!tensor->user && window->life_count < MOST_LIVES) {
@@ -30,7 +29,7 @@ static struct lifetime *life_of(struct window *window, struct tensor *tensor) {
     return tensor->user;
 }
 
-static bool begins_frame(const struct window *window, const struct event *event) {
+static bool begins_frame(const struct step_window *window, const struct event *event) {
     if (event->kind == EVENT_FREE)
         return false;
     if (!window->gathering)
@@ -40,7 +39,7 @@ static bool begins_frame(const struct window *window, const struct event *event)
            (event->phase != PHASE_SETUP && strcmp(last->op, event->op) != 0);
 }
 
-bool window_is_full(const struct window *window, const struct event *event) {
+bool window_is_full(const struct step_window *window, const struct event *event) {
     return (window->frame_count == MOST_FRAMES || window->life_count == MOST_LIVES) &&
            begins_frame(window, event);
 }
@@ -51,7 +50,7 @@ static void free_frame(struct frame *frame) {
 }
 
 // Whether the round before the last frame only did again what the one before it did.
-static bool round_repeats(const struct window *window) {
+static bool round_repeats(const struct step_window *window) {
     const struct frame *frames = window->frames;
     int end = window->frame_count - 1, length = end - window->round;
     if (length == 0 || length != window->round - window->previous_round ||
@@ -70,7 +69,7 @@ static bool round_repeats(const struct window *window) {
 }
 
 // Counts that round instead of keeping it, and moves the last frame into its place.
-static void fold_round(struct window *window) {
+static void fold_round(struct step_window *window) {
     struct frame *last = &window->frames[window->frame_count - 1];
     struct frame *first = &window->frames[window->round];
     struct frame *kept = &window->frames[window->previous_round];
@@ -96,7 +95,7 @@ static void fold_round(struct window *window) {
 }
 
 // Under a budget the same operations may run thousands of times, a few images or lines at a time.
-static void begin_round(struct window *window, const struct event_operation *operation) {
+static void begin_round(struct step_window *window, const struct event_operation *operation) {
     if (round_repeats(window)) {
         fold_round(window);
     } else {
@@ -108,7 +107,7 @@ static void begin_round(struct window *window, const struct event_operation *ope
     window->round_frees_older = false;
 }
 
-static json_t *access_list(struct window *window, const struct ledger *ledger,
+static json_t *access_list(struct step_window *window, const struct ledger *ledger,
                            const struct event_access *accesses, size_t count) {
     json_t *list = json_array();
     for (const struct event_access *access = accesses; count > 0; access++, count--) {
@@ -123,7 +122,7 @@ static json_t *access_list(struct window *window, const struct ledger *ledger,
     return list;
 }
 
-static bool add_operation(struct window *window, const struct event_operation *operation,
+static bool add_operation(struct step_window *window, const struct event_operation *operation,
                           const struct ledger *ledger) {
     const char *device = operation->device ? operation->device : "";
     if (!window->leading_device)
@@ -151,7 +150,7 @@ static bool add_operation(struct window *window, const struct event_operation *o
     return frame->details != NULL;
 }
 
-static void add_free(struct window *window, struct tensor *tensor) {
+static void add_free(struct step_window *window, struct tensor *tensor) {
     window->gathering = false;
     struct lifetime *life = window->frame_count > 0 ? life_of(window, tensor) : NULL;
     if (!life)
@@ -160,7 +159,8 @@ static void add_free(struct window *window, struct tensor *tensor) {
     window->round_frees_older |= life->born < window->round;
 }
 
-bool window_add(struct window *window, const struct event *event, const struct ledger *ledger) {
+bool window_add(struct step_window *window, const struct event *event,
+                const struct ledger *ledger) {
     if (event->kind == EVENT_FREE) {
         add_free(window, ledger->touched);
         return true;
@@ -183,12 +183,12 @@ bool window_add(struct window *window, const struct event *event, const struct l
     return true;
 }
 
-void window_close(struct window *window) {
+void window_close(struct step_window *window) {
     for (int i = 0; i < window->life_count; i++)
         window->lives[i].tensor->user = NULL;
 }
 
-void window_include(struct window *window, struct tensor_list tensors) {
+void window_include(struct step_window *window, struct tensor_list tensors) {
     for (int i = 0; i < window->life_count; i++)
         window->lives[i].tensor->user = &window->lives[i];
     for (size_t i = 0; i < tensors.count; i++)
@@ -196,7 +196,7 @@ void window_include(struct window *window, struct tensor_list tensors) {
     window_close(window);
 }
 
-void window_free(struct window *window) {
+void window_free(struct step_window *window) {
     for (int i = 0; i < window->frame_count; i++)
         free_frame(&window->frames[i]);
     for (int i = 0; i < window->life_count; i++)
@@ -204,5 +204,5 @@ void window_free(struct window *window) {
     free(window->leading_device);
     free(window->frames);
     free(window->lives);
-    *window = (struct window){0};
+    *window = (struct step_window){0};
 }

@@ -26,16 +26,15 @@ struct lifetime {
 };
 
 // Begins as all zeros. Only one window at a time may be open, since it uses the tensors' `user`.
-struct window {
+struct step_window {
     struct frame *frames;
     struct lifetime *lives;
     int frame_count, life_count;
     bool gathering; // the last frame has only allocated so far
     bool partial;   // a limit cut it short, or left tensors out
 
-    // A round is the frames that work on one range of images, or one band of them. Towers take
-    // turns within a round, each on rows of its own, so only one device's operations tell where it
-    // ends.
+    // A round is the frames that work on one range of images, or one band of them. Devices that
+    // share a batch take turns within a round, so only one device's operations tell where it ends.
     char *leading_device;
     int round, previous_round;
     int64_t round_row, round_band;
@@ -43,16 +42,16 @@ struct window {
 };
 
 // Whether `event` would begin a frame past the limit.
-bool window_is_full(const struct window *window, const struct event *event);
+bool window_is_full(const struct step_window *window, const struct event *event);
 
 // Takes an ALLOC, OP or FREE that `ledger` has just applied. False if memory ran out.
-bool window_add(struct window *window, const struct event *event, const struct ledger *ledger);
+bool window_add(struct step_window *window, const struct event *event, const struct ledger *ledger);
 
-void window_close(struct window *window);
+void window_close(struct step_window *window);
 
 // Adds to a closed window those of `tensors` that lived through it untouched.
-void window_include(struct window *window, struct tensor_list tensors);
+void window_include(struct step_window *window, struct tensor_list tensors);
 
-void window_free(struct window *window);
+void window_free(struct step_window *window);
 
 #endif

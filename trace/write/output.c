@@ -8,8 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/utf8.h"
-#include "trace/writer.h"
+#include "base/text.h"
+#include "trace/file.h"
 
 int flush_output(struct output *output) {
     size_t count = output->used;

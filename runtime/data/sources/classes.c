@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "base/display.h"
-#include "base/utf8.h"
 #include "data/sources/source.h"
 
 // A name that has been through a checkpoint has U+FFFD for each byte that was not UTF-8.

@@ -6,7 +6,6 @@
 
 #include "base/display.h"
 #include "base/file.h"
-#include "base/utf8.h"
 
 enum { CHUNK_BYTES = 4096 };
 

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/output.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "formats/checkpoint.h"
 #include "formats/checkpoint/contents.h"
 #include "formats/darknet.h"

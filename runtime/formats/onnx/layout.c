@@ -186,7 +186,7 @@ const struct value *value_select(const struct value *value, int axis, const stru
     struct view shape = value->view, all = view_whole(1, &shape.shape[axis]);
     shape.shape[axis] = chosen->shape[0];
     if (!view_shape_is_sound(shape.rank, shape.shape) || view_count(&shape) == 0)
-        return constant_new(value->type, shape.rank, shape.shape); // which refuses the former
+        return constant_new(value->type, shape.rank, shape.shape); // it refuses an unsound shape
     if (view_same_order(chosen, &all))
         return value;
     struct value *result = value_copy(value);

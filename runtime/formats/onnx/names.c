@@ -1,5 +1,5 @@
 // Gives layers the names that their weights had in the user's framework.
-#include "base/utf8.h"
+#include "base/text.h"
 #include "formats/onnx/importer.h"
 
 static bool starts_with(const char *text, const char *start) {

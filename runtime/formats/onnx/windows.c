@@ -161,7 +161,8 @@ static const struct value *pool(void) {
 
 // ---- Pad and Resize ----
 
-// Channels first, unless the second axis is among those that change, or the last is the channels.
+// The layout for padding or resizing `axes`, which cannot be the channels. Those come first, unless
+// the second axis changes or the value already has its channels last.
 static struct axis_map layout_changing(const struct value *value, unsigned axes) {
     int rank = value->view.rank;
     struct axis_map last = {{SIDE_BATCH, SIDE_ROWS, SIDE_COLUMNS, SIDE_CHANNELS}};

@@ -57,7 +57,7 @@ static void end_step(const char *mode, int step, int loss, int resident) {
 
 // Each frame's total must be that of the tensors whose lives cover it, and the largest the peak.
 static void assert_adds_up(int64_t peak) {
-    const struct window *window = &scene->window;
+    const struct step_window *window = &scene->window;
     int64_t largest = 0;
     for (int i = 0; i < window->frame_count; i++) {
         int64_t sum = 0;
@@ -182,7 +182,7 @@ static void averages_a_long_run_and_leaves_out_evaluation_losses(void **state) {
         end_step("train", step, step, 100);
     end_step("infer", 3 * MOST_POINTS, 777, 900);
     read_scene();
-    const struct curve *loss = &scene->history.loss, *resident = &scene->history.resident;
+    const struct run_curve *loss = &scene->history.loss, *resident = &scene->history.resident;
     assert_int_equal(loss->count, 3 * MOST_POINTS / 4);
     for (int i = 0; i < loss->count; i++) {
         const struct point *point = &loss->points[i];

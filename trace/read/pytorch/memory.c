@@ -75,8 +75,8 @@ static void release(struct profile_device *device, struct profile_block *block) 
     map_remove(&device->live, block);
 }
 
-// A total below what is itemised shows that the profiler missed frees: of a block of just that
-// size if there is one, else of the newest.
+// A total below the sum of the known blocks shows that the profiler missed a free. It is taken to
+// be of a block whose size is the difference, or if there is none, of the newest.
 static void reconcile(struct profile_device *device, int64_t total) {
     if (device->bytes == total)
         return;

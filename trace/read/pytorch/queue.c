@@ -1,6 +1,6 @@
 // A tensor's category depends on who frees it, so events wait in a queue before they are emitted.
 #include "base/display.h"
-#include "trace/query/reason.h"
+#include "trace/query/ledger.h"
 #include "trace/read/pytorch/profile.h"
 #include "trace/schema.h"
 

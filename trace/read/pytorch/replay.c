@@ -161,7 +161,7 @@ static void enter_backward(struct profile_replay *replay, struct profile_thread 
     activity->phase = PHASE_BACKWARD;
 }
 
-// Operators have a number while gradients are being recorded, as they are not in an update.
+// An operator has a sequence number only while autograd records, and so never in an update.
 static void enter_operator(struct profile_replay *replay, struct activity *activity) {
     int64_t number = replay->entry.number;
     if (activity->phase == PHASE_UNKNOWN)

@@ -3,7 +3,7 @@
 #include <endian.h>
 #include <inttypes.h>
 
-#include "base/utf8.h"
+#include "base/text.h"
 
 enum { MOST_VALUES = 1 << 23, MOST_TEXT_BYTES = 16 * MIB, MOST_KEPT_BYTES = 256 * MIB };
 

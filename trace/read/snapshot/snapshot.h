@@ -35,7 +35,7 @@ struct snapshot {
     struct input *input;
     struct pickle pickle;
     struct map frames, sites, gpus;
-    struct pickle_value segments; // as the file has them, but that each `frames` is a call_site
+    struct pickle_value segments; // as in the file, with a call_site for each `frames`
     FILE *entries;                // a temporary file, since they may not fit in memory
     int64_t entry_count;
     bool completes_frees; // a file may leave out either kind of free

@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 
-#include "trace/query/reason.h"
+#include "trace/query/ledger.h"
 #include "trace/read/snapshot/snapshot.h"
 
 enum { TAG_FRAME = 1, TAG_SITE }; // of a PICKLE_POINTER
@@ -163,7 +163,8 @@ static void describe(struct snapshot *snapshot, struct pickle_value stack, struc
         if (frame->role == FRAME_USER ? !line || line->role != FRAME_USER
                                       : frame->role == FRAME_LIBRARY && !line)
             line = frame;
-        // The innermost phase counts, but that a module may build tensors or be run again.
+        // The innermost phase counts. But setup inside a module's call is part of that call, and
+        // a forward call inside the backward pass is recomputation.
         if (site->phase == PHASE_UNKNOWN ||
             (site->phase == PHASE_SETUP && frame->role == FRAME_MODULE_CALL))
             site->phase = frame->phase;

@@ -1,7 +1,7 @@
 // Reads a trace, a TensorFlow memory log, a PyTorch profile or a CUDA memory snapshot as one stream
-// of events.
-#ifndef TRACE_READER_H
-#define TRACE_READER_H
+// of events, and writes events as either of the first two.
+#ifndef TRACE_FILE_H
+#define TRACE_FILE_H
 
 #include "tensortally.h"
 #include "trace/event.h"
@@ -30,5 +30,21 @@ typedef bool event_visitor(void *context, const struct event *event);
 // The content decides the format, gzipped or not. "-" is standard input.
 tly_status trace_read(const char *path, event_visitor *visit, void *context,
                       struct trace_source *source);
+
+enum trace_syntax { SYNTAX_NATIVE, SYNTAX_TENSORFLOW };
+
+struct trace_writer; // several threads may share one
+
+// Writes to an open descriptor, which stays the caller's, beginning with the header if the syntax
+// has one. NULL if memory ran out.
+struct trace_writer *trace_writer_create(int descriptor, enum trace_syntax syntax);
+
+// Never allocates. Everything up to an OP, STEP or REFUSED event has reached the system on return,
+// so a killed process leaves it behind.
+void trace_write(struct trace_writer *writer, const struct event *event);
+
+// Both return 0, or the errno of the first write that failed.
+int trace_writer_flush(struct trace_writer *writer);
+int trace_writer_destroy(struct trace_writer *writer);
 
 #endif
