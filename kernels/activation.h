@@ -1,6 +1,5 @@
 // A function of one value, which is a layer of its own or is fused into the layer before it.
-#ifndef KERNELS_ACTIVATION_H
-#define KERNELS_ACTIVATION_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -34,5 +33,3 @@ struct activation {
 static inline bool activation_needs_input(struct activation activation) {
     return activation.kind >= ACTIVATION_SILU;
 }
-
-#endif

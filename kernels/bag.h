@@ -1,7 +1,6 @@
 // Joins rows of `size` values into one, a few rows at a time. The rows arrive in order, and each
 // value has a running state in double precision, so the result does not depend on how they are cut.
-#ifndef KERNELS_BAG_H
-#define KERNELS_BAG_H
+#pragma once
 
 #include "kernels/variants.h"
 
@@ -34,5 +33,3 @@ struct bag_kernels {
     double (*attention)(const double *state, int64_t size, float score);
 };
 DECLARE_VARIANTS(struct bag_kernels, bag);
-
-#endif

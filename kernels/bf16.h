@@ -1,7 +1,6 @@
 // Activations and their gradients may be held as bfloat16, which is a float's upper half.
 // Kernels widen them as they load, work in floats, and round to the nearest as they store.
-#ifndef KERNELS_BF16_H
-#define KERNELS_BF16_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -23,5 +22,3 @@ static inline float held_value(const void *values, int64_t index, bool bf16) {
     memcpy(&value, &bits, sizeof value);
     return value;
 }
-
-#endif

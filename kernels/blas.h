@@ -1,7 +1,6 @@
 // The one place that calls OpenBLAS. Our own threads each run a single-threaded sgemm. Only the
 // im2col method does so (see convolution_method_calls_blas).
-#ifndef KERNELS_BLAS_H
-#define KERNELS_BLAS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -36,5 +35,3 @@ void blas_multiply(int64_t rows, int64_t columns, int64_t depth, struct blas_mat
 // Times sgemm on the calling thread for some 30 ms, and returns GFLOP/s. It calls blas_prepare.
 enum { BLAS_MEASURE_FLOATS = 3 * BLAS_LONGEST_SIDE * BLAS_LONGEST_SIDE };
 double blas_measure_gigaflops(float scratch[BLAS_MEASURE_FLOATS]);
-
-#endif

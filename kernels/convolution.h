@@ -1,7 +1,6 @@
 // Convolution and its two gradients. Activations are [images][height][width][channels]; weights
 // are [kernel_height][kernel_width][channels / groups][filters].
-#ifndef KERNELS_CONVOLUTION_H
-#define KERNELS_CONVOLUTION_H
+#pragma once
 
 #include "kernels/bf16.h"
 #include "kernels/processor.h"
@@ -115,5 +114,3 @@ void convolution_input_gradient(const struct convolution_call *, const void *out
 void convolution_weight_gradient(const struct convolution_call *, const void *input,
                                  const void *output_gradient, const uint8_t *winners,
                                  float *weight_gradient, float *bias_gradient);
-
-#endif

@@ -1,8 +1,7 @@
 // What a convolution method sees. The forward pass is one correlation. The input gradient is one
 // for each phase of the stride, with the weights flipped and transposed. The weight gradient takes
 // the forward correlation, and the gradient of its outputs.
-#ifndef KERNELS_CORRELATION_H
-#define KERNELS_CORRELATION_H
+#pragma once
 
 #include "kernels/convolution.h"
 #include "kernels/sharing.h"
@@ -103,5 +102,3 @@ DECLARE_VARIANTS(struct kernel, depthwise_correlation);
 DECLARE_VARIANTS(struct kernel, depthwise_weight_gradient);
 DECLARE_VARIANTS(struct kernel, streamed_correlation);
 DECLARE_VARIANTS(struct kernel, bias_gradient); // adds to `weight_gradient`
-
-#endif

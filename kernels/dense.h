@@ -1,7 +1,6 @@
 // A fully connected layer and its two gradients. Activations are [rows][inputs] and
 // [rows][outputs]; weights are [inputs][outputs].
-#ifndef KERNELS_DENSE_H
-#define KERNELS_DENSE_H
+#pragma once
 
 #include "kernels/convolution.h"
 
@@ -38,5 +37,3 @@ void dense_weight_gradient(const struct dense_call *, const void *input,
 // Adds to the bias's gradient. It needs no workspace.
 void dense_bias_gradient(const struct dense_call *, const float *output_gradient,
                          float *bias_gradient);
-
-#endif

@@ -1,6 +1,5 @@
 // Between dense.c and the copies of vector/dense.c.
-#ifndef KERNELS_DENSE_KERNELS_H
-#define KERNELS_DENSE_KERNELS_H
+#pragma once
 
 #include "kernels/correlation.h"
 #include "kernels/dense.h"
@@ -21,5 +20,3 @@ struct dense_kernel {
 };
 
 DECLARE_VARIANTS(struct dense_kernel, dense);
-
-#endif

@@ -1,7 +1,6 @@
 // Loops in which each result depends on the same position of its operands, so that any of them
 // may be the result's own array.
-#ifndef KERNELS_ELEMENTWISE_H
-#define KERNELS_ELEMENTWISE_H
+#pragma once
 
 #include "kernels/activation.h"
 #include "kernels/variants.h"
@@ -70,5 +69,3 @@ struct elementwise_kernels {
     void (*copy_channels)(const struct processor *, struct channel_copy);
 };
 DECLARE_VARIANTS(struct elementwise_kernels, elementwise);
-
-#endif

@@ -1,6 +1,5 @@
 // The methods that convolution_choose picks from, laid open for tests and benchmarks.
-#ifndef KERNELS_METHODS_H
-#define KERNELS_METHODS_H
+#pragma once
 
 #include "kernels/convolution.h"
 
@@ -21,5 +20,3 @@ static inline const char *convolution_method_name(struct convolution_method meth
     static const char *const names[] = {"im2col", "direct", "winograd", "depthwise", "streamed"};
     return names[method.algorithm];
 }
-
-#endif

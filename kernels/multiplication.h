@@ -1,7 +1,6 @@
 // The product of two batches of pictures, value by value. Along any axis a factor may have one
 // value, which is repeated; and so may the result, which is then the sum along that axis.
-#ifndef KERNELS_MULTIPLICATION_H
-#define KERNELS_MULTIPLICATION_H
+#pragma once
 
 #include "kernels/picture.h"
 #include "kernels/variants.h"
@@ -24,5 +23,3 @@ struct multiplication_kernels {
     thread_job *run; // on a struct multiplication
 };
 DECLARE_VARIANTS(struct multiplication_kernels, multiplication);
-
-#endif

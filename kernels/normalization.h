@@ -1,6 +1,5 @@
 // Batch norm's loops over [pixels][channels]. The arithmetic per channel is the caller's.
-#ifndef KERNELS_NORMALIZATION_H
-#define KERNELS_NORMALIZATION_H
+#pragma once
 
 #include "kernels/bf16.h"
 #include "kernels/variants.h"
@@ -59,5 +58,3 @@ struct normalization_kernels {
     void (*fixed_input_gradient)(const struct processor *, struct normalization);
 };
 DECLARE_VARIANTS(struct normalization_kernels, normalization);
-
-#endif

@@ -1,7 +1,6 @@
 // Augmentation's arithmetic, on one [height][width][channels] picture. Each function writes
 // `target`, or adds to it. Except in picture_move, it may be the array of an operand.
-#ifndef KERNELS_PICTURE_H
-#define KERNELS_PICTURE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -37,4 +36,3 @@ void picture_move(struct picture_map, struct picture from, const float *source, 
                   float *target, bool add);
 
 void picture_brighten(struct picture, float amount, const float *source, float *target);
-#endif

@@ -1,7 +1,6 @@
 // Layer norm and PReLU on [pixels][channels]: each pixel stands alone, and each channel has
 // weights.
-#ifndef KERNELS_PIXELWISE_H
-#define KERNELS_PIXELWISE_H
+#pragma once
 
 #include "kernels/normalization.h"
 
@@ -39,5 +38,3 @@ struct pixelwise_kernels {
     void (*run)(const struct processor *, struct pixelwise);
 };
 DECLARE_VARIANTS(struct pixelwise_kernels, pixelwise);
-
-#endif

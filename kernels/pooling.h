@@ -1,7 +1,6 @@
 // Max and average pooling on [images][height][width][channels]. Padding never wins, and every
 // window holds at least one real value.
-#ifndef KERNELS_POOLING_H
-#define KERNELS_POOLING_H
+#pragma once
 
 #include "kernels/variants.h"
 
@@ -35,5 +34,3 @@ struct pooling_kernels {
     thread_job *max, *max_gradient, *average, *average_gradient;
 };
 DECLARE_VARIANTS(struct pooling_kernels, pooling);
-
-#endif

@@ -1,6 +1,5 @@
 // What a kernel runs on: an instruction set and a team of threads.
-#ifndef KERNELS_PROCESSOR_H
-#define KERNELS_PROCESSOR_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -57,5 +56,3 @@ static inline int64_t span_length(struct span span) {
 static inline struct span thread_share(int64_t count, int thread, int threads) {
     return (struct span){count * thread / threads, count * (thread + 1) / threads};
 }
-
-#endif

@@ -1,7 +1,6 @@
 // Makes each pixel of a picture from at most two lines and two columns of another: enlarging,
 // shrinking and padding.
-#ifndef KERNELS_RESAMPLING_H
-#define KERNELS_RESAMPLING_H
+#pragma once
 
 #include "kernels/picture.h"
 #include "kernels/variants.h"
@@ -30,5 +29,3 @@ struct resampling_kernels {
     thread_job *forward, *gradient;
 };
 DECLARE_VARIANTS(struct resampling_kernels, resampling);
-
-#endif

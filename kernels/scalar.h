@@ -1,6 +1,5 @@
 // For kernels that work a value at a time, in double precision.
-#ifndef KERNELS_SCALAR_H
-#define KERNELS_SCALAR_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -8,5 +7,3 @@
 static inline void put_value(float *target, double value, bool add) {
     *target = add ? *target + (float)value : (float)value;
 }
-
-#endif

@@ -1,6 +1,5 @@
 // The two ways in which threads share a product.
-#ifndef KERNELS_SHARING_H
-#define KERNELS_SHARING_H
+#pragma once
 
 #include "base/arithmetic.h"
 #include "kernels/processor.h"
@@ -49,5 +48,3 @@ struct reduction {
 // How many times each part's sums are written and read, over all threads.
 double reduction_flushes(const struct reduction *, int threads);
 void reduction_run(const struct reduction *, const struct processor *, const void *context);
-
-#endif

@@ -1,7 +1,6 @@
 // Arithmetic on one row of scores. The row is stored channels-last, but its scores are numbered in
 // channel, row, column order, as they would be after PyTorch's flatten.
-#ifndef KERNELS_SOFTMAX_H
-#define KERNELS_SOFTMAX_H
+#pragma once
 
 #include "kernels/processor.h"
 
@@ -28,5 +27,3 @@ struct wanted {
 double cross_entropy(const struct score_row *, const float *input, struct wanted);
 void cross_entropy_gradient(const struct score_row *, const float *input, struct wanted,
                             double scale, float *input_gradient, bool add);
-
-#endif

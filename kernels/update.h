@@ -1,6 +1,5 @@
 // The optimizer's step, and the plain loops over memory that surround it.
-#ifndef KERNELS_UPDATE_H
-#define KERNELS_UPDATE_H
+#pragma once
 
 #include "kernels/processor.h"
 
@@ -21,5 +20,3 @@ void update_weights(const struct processor *, const struct update *, int64_t cou
 void fill_zero(const struct processor *, void *target, int64_t bytes);
 void add_floats(const struct processor *, int64_t count, const float *source, float *target);
 void add_doubles(int64_t count, const double *source, double *target);
-
-#endif

@@ -1,6 +1,5 @@
 // Between kernels/update.c and its vector half.
-#ifndef KERNELS_UPDATE_STEP_H
-#define KERNELS_UPDATE_STEP_H
+#pragma once
 
 #include "kernels/update.h"
 #include "kernels/variants.h"
@@ -17,5 +16,3 @@ struct update_kernels {
     thread_job *step;
 };
 DECLARE_VARIANTS(struct update_kernels, update);
-
-#endif

@@ -1,6 +1,5 @@
 // Reaches the copy of a kernel table that was compiled for a processor's instruction set.
-#ifndef KERNELS_VARIANTS_H
-#define KERNELS_VARIANTS_H
+#pragma once
 
 #include "kernels/processor.h"
 
@@ -21,6 +20,4 @@
     ((processor)->set == SET_NEON ? &name##_neon : &name##_portable)
 #else
 #define VARIANT_FOR(processor, name) ((void)(processor), &name##_portable)
-#endif
-
 #endif

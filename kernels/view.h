@@ -1,6 +1,5 @@
 // An input that is never stored. Its reader works it out, as it reads, from arrays that are.
-#ifndef KERNELS_VIEW_H
-#define KERNELS_VIEW_H
+#pragma once
 
 #include <stdint.h>
 
@@ -31,5 +30,3 @@ struct input_view {
     const struct view_part *parts;
     int part_count;
 };
-
-#endif

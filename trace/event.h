@@ -1,6 +1,5 @@
 // One line of a trace. Writers take events and readers give them; neither owns the strings.
-#ifndef TRACE_EVENT_H
-#define TRACE_EVENT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -160,5 +159,3 @@ struct event {
         struct event_note note;
     };
 };
-
-#endif

@@ -1,7 +1,6 @@
 // Reads a trace, a TensorFlow memory log, a PyTorch profile or a CUDA memory snapshot as one stream
 // of events, and writes events as either of the first two.
-#ifndef TRACE_FILE_H
-#define TRACE_FILE_H
+#pragma once
 
 #include "tensortally.h"
 #include "trace/event.h"
@@ -46,5 +45,3 @@ void trace_write(struct trace_writer *writer, const struct event *event);
 // Both return 0, or the errno of the first write that failed.
 int trace_writer_flush(struct trace_writer *writer);
 int trace_writer_destroy(struct trace_writer *writer);
-
-#endif

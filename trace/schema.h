@@ -1,6 +1,5 @@
 // The keys of each event in a trace file. The writer and the reader both walk these tables.
-#ifndef TRACE_SCHEMA_H
-#define TRACE_SCHEMA_H
+#pragma once
 
 #include "trace/event.h"
 
@@ -50,5 +49,3 @@ const struct dtype *dtype_named(const char *any_name); // NULL for NULL, or if w
 static inline bool phase_is_backward(enum phase phase) {
     return phase == PHASE_BACKWARD || phase == PHASE_RECOMPUTE;
 }
-
-#endif

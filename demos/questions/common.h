@@ -1,6 +1,5 @@
 // What the programs here share. They stop at the first failure, as a library must not.
-#ifndef DEMOS_QUESTIONS_COMMON_H
-#define DEMOS_QUESTIONS_COMMON_H
+#pragma once
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,5 +53,3 @@ static inline tly_node build_classifier(tly_graph **graph) {
     add(*graph, "maxpool", NULL);
     return add(*graph, "dense", "10");
 }
-
-#endif

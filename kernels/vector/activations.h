@@ -1,6 +1,5 @@
 // Every activation and its slope, on a vector.
-#ifndef KERNELS_VECTOR_ACTIVATIONS_H
-#define KERNELS_VECTOR_ACTIVATIONS_H
+#pragma once
 
 #include "kernels/activation.h"
 #include "kernels/vector/streaming.h"
@@ -215,5 +214,3 @@ static inline struct activation as_clip_if_possible(struct activation activation
     return (struct activation){ACTIVATION_CLIP, .least = rectifies ? 0 : -__builtin_inff(),
                                .most = __builtin_inff()};
 }
-
-#endif

@@ -1,7 +1,6 @@
 // The arithmetic of a depthwise convolution: a few neighbouring outputs of one vector of channels,
 // in registers. depthwise.c brings the lines, and takes the results away.
-#ifndef KERNELS_VECTOR_DEPTHWISE_TILE_H
-#define KERNELS_VECTOR_DEPTHWISE_TILE_H
+#pragma once
 
 #include "kernels/correlation.h"
 #include "kernels/vector/matrix.h"
@@ -110,5 +109,3 @@ SPECIALISED void sum_tile(const struct tile *tile, struct lanes lanes, struct gr
         }
     }
 }
-
-#endif

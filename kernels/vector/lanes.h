@@ -1,6 +1,5 @@
 // Vectors of bytes, and the ends of rows that do not fill a vector.
-#ifndef KERNELS_VECTOR_LANES_H
-#define KERNELS_VECTOR_LANES_H
+#pragma once
 
 #include <string.h>
 
@@ -102,5 +101,3 @@ static inline void store_bytes_up_to(uint8_t *target, integers values, int64_t c
     round_to_bytes(lanes, values);
     copy_few(target, lanes, count, 1);
 }
-
-#endif

@@ -1,7 +1,6 @@
 // Memory that a later block will need. A kernel asks for a few lines of it each time round its
 // loop, so that waiting for memory overlaps with multiplying.
-#ifndef KERNELS_VECTOR_LOOKAHEAD_H
-#define KERNELS_VECTOR_LOOKAHEAD_H
+#pragma once
 
 #include "kernels/vector/lanes.h"
 
@@ -60,5 +59,3 @@ static inline void look_ahead(struct lookahead *lookahead) {
     if (lookahead)
         ask_ahead(lookahead, lookahead->lines_at_once);
 }
-
-#endif

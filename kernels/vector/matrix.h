@@ -1,6 +1,5 @@
 // The microkernel under every fast method, and the copies that feed it.
-#ifndef KERNELS_VECTOR_MATRIX_H
-#define KERNELS_VECTOR_MATRIX_H
+#pragma once
 
 #include "kernels/vector/lanes.h"
 #include "kernels/vector/lookahead.h"
@@ -130,5 +129,3 @@ SPECIALISED void transpose_vectors(floats rows[LANES]) {
         }
     }
 }
-
-#endif

@@ -1,6 +1,5 @@
 // How every method reads its images and weights, and writes its results.
-#ifndef KERNELS_VECTOR_STAGING_H
-#define KERNELS_VECTOR_STAGING_H
+#pragma once
 
 #include "kernels/correlation.h"
 #include "kernels/vector/activations.h"
@@ -199,5 +198,3 @@ static inline int64_t allowance(const struct correlation *correlation, int64_t g
         generous /= 3;
     return generous;
 }
-
-#endif

@@ -1,8 +1,7 @@
 // For kernels that stream through memory. A vector may hang over the end of an array, so that one
 // loop serves the body and the tail, and a value's bits do not depend on which it fell in.
 // `left` is how many values remain; lanes past them load as zero and are not stored.
-#ifndef KERNELS_VECTOR_STREAMING_H
-#define KERNELS_VECTOR_STREAMING_H
+#pragma once
 
 #include "kernels/bf16.h"
 #include "kernels/vector/lanes.h"
@@ -192,5 +191,3 @@ static inline bool next_piece(struct work_piece *piece) {
         line_share(piece->all_channels, (int)(number % piece->parts), (int)piece->parts);
     return true;
 }
-
-#endif

@@ -1,8 +1,7 @@
 // Outputs are cut into tiles, counted along rows and through the batch. A block of consecutive
 // tiles is a few runs, each within one row of tiles. The inputs that the runs read are staged side
 // by side as one strip, so that a tap is the same offset from every pixel.
-#ifndef KERNELS_VECTOR_STRIP_H
-#define KERNELS_VECTOR_STRIP_H
+#pragma once
 
 #include "kernels/vector/staging.h"
 
@@ -97,5 +96,3 @@ static inline double strip_cycles(const struct tiling *tiling, int64_t channels)
     double pixels = (double)strip_floats(tiling) / (double)tiling->pixel_pitch;
     return moving_cycles(pixels, channels) + runs * (100 + 25 * (double)tiling->strip_rows);
 }
-
-#endif

@@ -3,8 +3,7 @@
 //
 //     outputs        = combine(transform_inputs(inputs) * evaluate(taps, scales))
 //     taps' gradient = combine(transform_inputs(inputs) * evaluate(outputs' gradient), scales)
-#ifndef KERNELS_VECTOR_TRANSFORMS_H
-#define KERNELS_VECTOR_TRANSFORMS_H
+#pragma once
 
 #include "kernels/methods.h"
 #include "kernels/vector/strip.h"
@@ -96,5 +95,3 @@ static inline double transform_cycles(const struct correlation *correlation, int
                  (tile_width + (points.horizontal_points > 1 ? points.horizontal_points : 0)));
     return vectors * 2.2;
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Files in this folder are compiled once per instruction set; this header is all that differs.
-#ifndef KERNELS_VECTOR_VECTOR_H
-#define KERNELS_VECTOR_VECTOR_H
+#pragma once
 
 #include <stdint.h>
 
@@ -37,5 +36,3 @@ static inline floats broadcast(float value) {
 static inline floats choose(integers mask, floats if_set, floats if_clear) {
     return (floats)((mask & (integers)if_set) | (~mask & (integers)if_clear));
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Sizes saturate at TOO_LARGE instead of overflowing, so one comparison at the end checks them all.
-#ifndef BASE_ARITHMETIC_H
-#define BASE_ARITHMETIC_H
+#pragma once
 
 #include <stdint.h>
 
@@ -46,5 +45,3 @@ static inline int64_t divide_up(int64_t size, int64_t unit) {
 static inline int64_t round_up(int64_t size, int64_t unit) {
     return size_multiply(divide_up(size, unit), unit);
 }
-
-#endif

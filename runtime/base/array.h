@@ -3,8 +3,7 @@
 //     ARRAY(struct row) rows = {0};
 //     if (!ARRAY_PUSH(&rows, (struct row){.bytes = 4}))
 //         return OUT_OF_MEMORY();
-#ifndef BASE_ARRAY_H
-#define BASE_ARRAY_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdlib.h>
@@ -39,5 +38,3 @@ static inline bool array_reserve(void *items_address, size_t *capacity, size_t t
     *capacity = grown;
     return true;
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Replaces a file all at once: whatever happens, its name holds the old contents or the new.
-#ifndef BASE_ATOMIC_FILE_H
-#define BASE_ATOMIC_FILE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -18,5 +17,3 @@ tly_status atomic_file_try(const char *path);
 // Holds disk space for a draft of that size, where the file system can, until `*descriptor` is
 // closed. That is -1 if nothing is held.
 tly_status atomic_file_reserve(const char *path, int64_t bytes, int *descriptor);
-
-#endif

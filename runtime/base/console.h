@@ -1,7 +1,6 @@
 // A job's results, progress, notes and warnings go to its listener, and a request to stop comes in.
 // Each kind of output is a stream, so a long result takes no memory outside the budget.
-#ifndef BASE_CONSOLE_H
-#define BASE_CONSOLE_H
+#pragma once
 
 #include <locale.h>
 #include <stdatomic.h>
@@ -43,5 +42,3 @@ FILE *console_stream(const struct console *console, tly_news kind);
 FILE *console_text_stream(const struct console *console);
 // Hands what has been printed as results to the listener.
 tly_status console_flush(struct console *console);
-
-#endif

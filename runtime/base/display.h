@@ -1,6 +1,5 @@
 // Figures, names, tables and JSON as users see them. A failed write is left in the stream's ferror.
-#ifndef BASE_DISPLAY_H
-#define BASE_DISPLAY_H
+#pragma once
 
 #include <jansson.h>
 #include <stdarg.h>
@@ -66,5 +65,3 @@ enum { TABLE_SEPARATOR = 0x1F }; // what a tab in `format` becomes
 void table_row(struct table *table, const char *format, ...) __attribute__((format(printf, 2, 3)));
 // Prints the table and frees its rows.
 tly_status table_print(struct table *table, FILE *stream);
-
-#endif

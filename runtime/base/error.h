@@ -1,6 +1,5 @@
 // A function that can fail returns a status and leaves its message for tly_error().
-#ifndef BASE_ERROR_H
-#define BASE_ERROR_H
+#pragma once
 
 #include <stdio.h>
 
@@ -37,5 +36,3 @@ static inline struct failure failure_keep(tly_status status) {
 static inline tly_status failure_restore(const struct failure *failure) {
     return FAIL(failure->status, "%s", failure->message);
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Finding regular files, and reading parts of them from any thread. Every message names `path`.
-#ifndef BASE_FILE_H
-#define BASE_FILE_H
+#pragma once
 
 #include <limits.h>
 #include <stdbool.h>
@@ -24,5 +23,3 @@ bool same_file(const char *first, const char *second);
 
 // `name`, or if that is a bare name and no file here, the example model so called, in `buffer`.
 const char *find_model(const char *name, char buffer[PATH_MAX]);
-
-#endif

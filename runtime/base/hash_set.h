@@ -1,6 +1,5 @@
 // A set of 64-bit hashes in one array, at eight bytes each. Zeroed, it is empty.
-#ifndef BASE_HASH_SET_H
-#define BASE_HASH_SET_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -18,5 +17,3 @@ void hash_set_sort(struct hash_set *set); // and drops repeats
 // Sorts first if it must, so add many and then look up many.
 bool hash_set_has(struct hash_set *set, uint64_t hash);
 void hash_set_free(struct hash_set *set); // leaves it empty
-
-#endif

@@ -1,6 +1,5 @@
 // What the operating system says of this process, and its use of huge pages.
-#ifndef BASE_MACHINE_H
-#define BASE_MACHINE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -31,5 +30,3 @@ int64_t machine_read_gauge(int gauge);
 // Each is called with true and later with false, from any thread; the pairs may overlap.
 void huge_pages_forbid(bool begin);
 void huge_pages_make_exception(bool begin);
-
-#endif

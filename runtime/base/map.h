@@ -6,8 +6,7 @@
 //     if (!uses)
 //         return OUT_OF_MEMORY();
 //     ++*uses;
-#ifndef BASE_MAP_H
-#define BASE_MAP_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -48,5 +47,3 @@ void *map_last(const struct map *map);
 
 void map_remove(struct map *map, void *value);
 void map_free(struct map *map); // leaves it empty and usable
-
-#endif

@@ -1,6 +1,5 @@
 // Whether a file may be written. Every output of every command is checked here before work starts.
-#ifndef BASE_OUTPUT_H
-#define BASE_OUTPUT_H
+#pragma once
 
 #include <limits.h>
 
@@ -51,5 +50,3 @@ tly_status output_write(const char *path, file_writer *writer, void *context, bo
 void output_read_start(const char *path, void *bytes, size_t size);
 // Darknet's format has no place for a mark. It starts with three small version numbers.
 bool starts_as_darknet(const void *bytes);
-
-#endif

@@ -1,6 +1,5 @@
 // A random draw is a function of its key, so a replay or a resumed run repeats it.
-#ifndef BASE_RANDOM_H
-#define BASE_RANDOM_H
+#pragma once
 
 #include <stdint.h>
 
@@ -22,5 +21,3 @@ static inline uint64_t random_mix_text(uint64_t key, const char *text) {
 static inline float random_unit(uint64_t bits) {
     return (float)(bits >> 40) * 0x1p-24F;
 }
-
-#endif

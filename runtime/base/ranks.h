@@ -1,6 +1,5 @@
 // A process that is one of several. Alone, it is rank 0 of 1, and these functions change nothing.
-#ifndef BASE_RANKS_H
-#define BASE_RANKS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -26,5 +25,3 @@ tly_summer ranks_sum; // its context is the ranks
 tly_status ranks_agree(struct ranks *ranks, const char *what, uint64_t hash);
 // Replaces each rank's value by the one that `choose`, such as size_min, picks among all.
 tly_status ranks_choose(struct ranks *ranks, int64_t (*choose)(int64_t, int64_t), int64_t *value);
-
-#endif

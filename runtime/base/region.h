@@ -1,7 +1,6 @@
 // Memory that is freed all at once. When it runs out the region jumps to `on_failure`, which lets
 // the planner's many small allocations go unchecked without one of them being missed.
-#ifndef BASE_REGION_H
-#define BASE_REGION_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -20,5 +19,3 @@ const char *region_format(struct region *region, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 const char *region_vformat(struct region *region, const char *format, va_list arguments);
 void region_free(struct region *region);
-
-#endif

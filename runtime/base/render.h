@@ -14,8 +14,7 @@
 // A text is left out if one of its values is absent or null. A backslash protects the character
 // after it. Strings are made safe for a terminal, and a list's items are joined with commas,
 // or with the format `cells` become cells.
-#ifndef BASE_RENDER_H
-#define BASE_RENDER_H
+#pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -39,5 +38,3 @@ struct layout {
 // Prints `result` as text, or as one line of JSON if `layout` is NULL, and releases it. A NULL
 // result, as a failed json_pack gives, is "out of memory".
 tly_status render(FILE *stream, json_t *result, const struct layout *layout);
-
-#endif

@@ -1,6 +1,5 @@
 // What a command has to say, for the renderer to print as text or as a line of JSON.
-#ifndef BASE_RESULT_H
-#define BASE_RESULT_H
+#pragma once
 
 #include "base/display.h"
 #include "base/render.h"
@@ -40,5 +39,3 @@ void result_add_detail(struct result *result, const char *key, json_t *value);
 // Releases the result, also after a failure.
 tly_status result_print(FILE *stream, struct result *result, bool as_json);
 void result_release(struct result *result);
-
-#endif

@@ -1,6 +1,5 @@
 // An array that is in memory while it is small, and otherwise in a file without a name.
-#ifndef BASE_SPILL_H
-#define BASE_SPILL_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -18,5 +17,3 @@ tly_status spill_open_in_memory(int64_t bytes, struct spill *spill); // however 
 tly_status spill_write(const struct spill *spill, int64_t offset, int64_t count, const void *bytes);
 tly_status spill_read(const struct spill *spill, int64_t offset, int64_t count, void *bytes);
 void spill_close(struct spill *spill); // harmless if it is zeros
-
-#endif

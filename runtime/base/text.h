@@ -1,6 +1,5 @@
 // Numbers and words as people type them, the same in every locale.
-#ifndef BASE_TEXT_H
-#define BASE_TEXT_H
+#pragma once
 
 #include <stdbool.h>
 #include <utf8proc.h>
@@ -49,5 +48,3 @@ static inline void utf8_repair(char *text) {
         if (!utf8_character_length(text))
             *text = '?';
 }
-
-#endif

@@ -1,7 +1,6 @@
 // What a run would take: a model, data and settings go in, and plans and a footprint come out. It
 // changes nothing that it is given, allocates no tensor and prints nothing.
-#ifndef BUDGET_ESTIMATE_H
-#define BUDGET_ESTIMATE_H
+#pragma once
 
 #include "workload/workload.h"
 
@@ -122,5 +121,3 @@ tly_status advice_suggest_freezing(const struct scenario *scenario, const struct
 // Explains an estimate that does not fit, and adds its figures to `result`.
 tly_status advice_explain_refusal(const struct scenario *scenario, const struct estimate *estimate,
                                   struct console *console, json_t **result);
-
-#endif

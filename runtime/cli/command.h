@@ -1,6 +1,5 @@
 // A command is a constant descriptor, from which parsing, --help and the manual page all follow.
-#ifndef CLI_COMMAND_H
-#define CLI_COMMAND_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -38,5 +37,3 @@ tly_status command_run_job(tly_job *job, bool json, char **inputs, int input_cou
 // `options` ends with one without a name.
 void command_print_help(const struct command *command, const char *path, const tly_option *options,
                         bool all);
-
-#endif

@@ -1,6 +1,5 @@
 // The commands, and the steps that those on a model have in common: open, estimate, start, close.
-#ifndef COMMANDS_JOB_H
-#define COMMANDS_JOB_H
+#pragma once
 
 #include "budget/estimate.h"
 #include "tasks/scores.h"
@@ -52,5 +51,3 @@ tly_status run_convert(struct job *job);
 // GFLOP/s on one core. It needs memory of its own, so call it before the arena is mapped.
 tly_status profile_measure_sgemm(double *gigaflops);
 tly_status profile_print(const tly_session *session, double sgemm_gigaflops, FILE *stream);
-
-#endif

@@ -62,7 +62,7 @@ json_t *report_evaluation(const struct scores *scores) {
     return json_pack("{so so so}", "classes", classes, "confusion", confusion, "curves", curves);
 }
 
-struct contents {
+struct page_contents {
     scene_source *source;
     void *context;
     const char *title;
@@ -70,7 +70,7 @@ struct contents {
 
 static tly_status write_contents(void *context, FILE *stream, const char *path) {
     (void)path;
-    const struct contents *contents = context;
+    const struct page_contents *contents = context;
     if (!page_begin(stream, basename(contents->title)))
         return OUT_OF_MEMORY();
     TRY(contents->source(contents->context, stream));
@@ -80,7 +80,7 @@ static tly_status write_contents(void *context, FILE *stream, const char *path) 
 
 tly_status report_save(scene_source *source, void *context, const struct settings *settings) {
     return atomic_file_write(settings->report, write_contents,
-                             &(struct contents){source, context, settings->model});
+                             &(struct page_contents){source, context, settings->model});
 }
 
 struct traced {

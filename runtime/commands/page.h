@@ -1,6 +1,5 @@
 // The report page, for `report` and for `--report` on `plan` and `train`.
-#ifndef COMMANDS_PAGE_H
-#define COMMANDS_PAGE_H
+#pragma once
 
 #include "commands/job.h"
 #include "tasks/scores.h"
@@ -32,5 +31,3 @@ tly_status scratch_trace_open(struct scratch_trace *scratch);
 // An error about the trace is put in terms of the page, which is the file that the user knows.
 void scratch_trace_close(const struct scratch_trace *scratch,
                          const char *page_path); // harmless if it is zeroed
-
-#endif

@@ -1,7 +1,6 @@
 // Writes a CSV file a cell at a time. A spreadsheet runs none of its cells, and it can be given as
 // --data from wherever it lies. A failed write is left in the stream's ferror.
-#ifndef DATA_CSV_WRITER_H
-#define DATA_CSV_WRITER_H
+#pragma once
 
 #include "data/dataset.h"
 
@@ -26,5 +25,3 @@ void csv_put_columns(struct csv_writer *writer, const struct dataset *dataset,
                      bool (*is_taken)(void *context, const char *heading), void *context);
 tly_status csv_put_example(struct csv_writer *writer, const struct dataset *dataset,
                            int64_t example);
-
-#endif

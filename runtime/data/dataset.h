@@ -3,8 +3,7 @@
 //
 // dataset_open reads only names, headers and labels, which is enough to plan with.
 // dataset_prepare then reads everything once, and must come before a loader is opened.
-#ifndef DATA_DATASET_H
-#define DATA_DATASET_H
+#pragma once
 
 #include "base/hash_set.h"
 #include "base/map.h"
@@ -227,5 +226,3 @@ struct shape dataset_shape(const struct dataset *dataset, enum part part);
 int64_t dataset_line_bytes(const struct dataset *dataset, enum part part);
 // label_bytes of any kind but a mask.
 tly_status dataset_read_label(const struct dataset *dataset, int64_t example, void *label);
-
-#endif

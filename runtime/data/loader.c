@@ -16,7 +16,7 @@ enum { MOST_OPEN_PICTURES = 256 }; // each holds a file or two open
 
 // ---- Dividing the reservation ----
 
-struct layout {
+struct loader_memory {
     int64_t decoder_bytes, slot_bytes;
     int64_t workers, queue_slots, cache_slots[MOST_ORDERS], open_pictures[MOST_ORDERS];
     int64_t bytes;
@@ -53,14 +53,15 @@ static int64_t open_picture_bytes(const struct dataset *dataset) {
     return size_add(work_buffer_needed(sizeof(struct open_picture)), cursor_bytes(dataset));
 }
 
-static int64_t take_as_many(struct layout *layout, int64_t allowed, int64_t wanted, int64_t each) {
+static int64_t take_as_many(struct loader_memory *layout, int64_t allowed, int64_t wanted,
+                            int64_t each) {
     int64_t count = size_max(size_min(wanted, (allowed - layout->bytes) / each), 0);
     layout->bytes += count * each;
     return count;
 }
 
-static struct layout lay_out(const struct loader_request *request, int64_t allowed) {
-    struct layout layout = {0};
+static struct loader_memory lay_out(const struct loader_request *request, int64_t allowed) {
+    struct loader_memory layout = {0};
     int64_t step_rows = 0;
     int64_t slow_rows = 0;
     for (int index = 0; index < request->order_count; index++) {
@@ -131,7 +132,7 @@ struct reader_thread {
 
 struct loader {
     struct loader_request request;
-    struct layout layout;
+    struct loader_memory layout;
     struct work_buffer reservation;
     struct cursor own_cursor;
     uint8_t *caches[MOST_ORDERS], *open_pictures[MOST_ORDERS];
@@ -146,7 +147,7 @@ struct loader {
 
 static struct slot *find_slot(const struct loader *loader, const struct queue *queue,
                               int64_t position, int64_t row) {
-    const struct layout *layout = &loader->layout;
+    const struct loader_memory *layout = &loader->layout;
     int owner = cache_owner(&loader->request, queue->order);
     if (row < layout->cache_slots[owner])
         return (struct slot *)(loader->caches[owner] + row * layout->slot_bytes);
@@ -297,7 +298,7 @@ static uint8_t *cut(uint8_t **next, int64_t bytes) {
 
 // Decoders come first, as they alone need to be aligned.
 static tly_status reserve(struct loader *loader) {
-    const struct layout *layout = &loader->layout;
+    const struct loader_memory *layout = &loader->layout;
     TRY(work_buffer_reserve(layout->bytes - layout->workers * READER_THREAD_BYTES,
                             &loader->reservation));
     uint8_t *next = loader->reservation.start;

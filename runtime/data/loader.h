@@ -1,7 +1,6 @@
 // Serves any step's rows and labels. All its memory is one reservation, resident from the start: a
 // buffer to decode in, and as far as its size allows, threads that work a step ahead and a cache.
-#ifndef DATA_LOADER_H
-#define DATA_LOADER_H
+#pragma once
 
 #include "data/order.h"
 
@@ -31,5 +30,3 @@ tly_status loader_read(struct loader *loader, enum part part, int64_t position, 
                        void *values);
 // The label of the step's example at `position`, unless it is a mask.
 tly_status loader_read_label(struct loader *loader, int64_t position, void *label);
-
-#endif

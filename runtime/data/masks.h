@@ -1,6 +1,5 @@
 // Which class each of the values in a set of masks stands for.
-#ifndef DATA_MASKS_H
-#define DATA_MASKS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -42,5 +41,3 @@ tly_status masks_survey(struct dataset *dataset);
 // Turns values into classes. `reader` is the mask's, or NULL if it is not a picture file.
 void masks_classify(const struct dataset *dataset, const struct picture_reader *reader,
                     int64_t count, int32_t *values);
-
-#endif

@@ -1,6 +1,5 @@
 // Paths, and names that are the same in any letter case and Unicode form.
-#ifndef DATA_NAMES_H
-#define DATA_NAMES_H
+#pragma once
 
 #include <stdint.h>
 
@@ -28,7 +27,8 @@ struct indexed_name {
 };
 
 // Finds the number that goes with a name, by the name's own bytes, or failing that by the name_key
-// of its `loose` form. Only hashes are kept. Zeroed, it is empty; free(entries.items) ends it.
+// of its `loose` form. It keeps only hashes, 16 bytes a name, where base/map would
+// keep the names. Zeroed, it is empty; free(entries.items) ends it.
 struct name_index {
     ARRAY(struct indexed_name) entries;
     bool sorted;
@@ -39,5 +39,3 @@ bool name_index_add(struct name_index *index, const char *name, const char *loos
 // Returns how many match, and gives the number of one of them. Add many, and then find many.
 int64_t name_index_find(struct name_index *index, const char *name, const char *loose,
                         uint32_t *number);
-
-#endif

@@ -1,7 +1,6 @@
 // Which examples each step gets. It is a pure function of these fields and the step, so a resumed
 // run needs only its step.
-#ifndef DATA_ORDER_H
-#define DATA_ORDER_H
+#pragma once
 
 #include "data/split.h"
 
@@ -77,5 +76,3 @@ static inline struct order order_whole(const struct order *order) {
     whole.rank = whole.ranks = 0;
     return whole;
 }
-
-#endif

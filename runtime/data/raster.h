@@ -1,6 +1,5 @@
 // Pixels as a file holds them, and what their samples mean.
-#ifndef DATA_RASTER_H
-#define DATA_RASTER_H
+#pragma once
 
 #include "data/view.h"
 
@@ -62,5 +61,3 @@ void raster_show(const struct raster *raster, const uint8_t *line, int64_t count
                  float *shown);
 
 int32_t raster_mask_value(const struct raster *raster, const uint8_t *line, int64_t column);
-
-#endif

@@ -1,6 +1,5 @@
 // Brings a raster, or a rectangle of it, to a view's size, channels and depth.
-#ifndef DATA_RESIZE_H
-#define DATA_RESIZE_H
+#pragma once
 
 #include "data/raster.h"
 #include "data/work_buffer.h"
@@ -18,5 +17,3 @@ int64_t resize_work_bytes(const struct raster *source, struct view view);
 // Leaves `pixels` as it was where `part` overhangs the view.
 tly_status resize_part(const struct raster *source, struct view view, struct rectangle part,
                        struct work_buffer buffer, void *pixels);
-
-#endif

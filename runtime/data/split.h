@@ -1,7 +1,6 @@
 // Which examples are held out. Related examples form a group, which stays on one side: copies of
 // one another, the pictures of a folder, or the rows of a table with one patient.
-#ifndef DATA_SPLIT_H
-#define DATA_SPLIT_H
+#pragma once
 
 #include "base/hash_set.h"
 #include "data/dataset.h"
@@ -43,5 +42,3 @@ int32_t split_stratum(const struct dataset *dataset, int64_t example);
 // groups.c: sets first[example] to the first example of its group.
 tly_status groups_find(const struct dataset *dataset, const struct split_request *request,
                        int32_t *first, struct split_summary *summary);
-
-#endif

@@ -1,6 +1,5 @@
 // How a picture is wanted, whatever its file holds.
-#ifndef DATA_VIEW_H
-#define DATA_VIEW_H
+#pragma once
 
 #include "ops/input.h"
 
@@ -40,5 +39,3 @@ struct view {
 struct rectangle {
     int64_t top, left, height, width;
 };
-
-#endif

@@ -1,6 +1,5 @@
 // Memory that the data's readers work in, so that no file can move the process's peak.
-#ifndef DATA_WORK_BUFFER_H
-#define DATA_WORK_BUFFER_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -36,5 +35,3 @@ static inline void *work_buffer_take(struct work_buffer *buffer, int64_t bytes) 
 // Cuts `bytes` off the end and gives their pages back to the system, so that a library which takes
 // as much from the heap does not move the peak. False if there are not that many.
 bool work_buffer_give_back(struct work_buffer *buffer, int64_t bytes);
-
-#endif

@@ -80,7 +80,7 @@ static void add_operands(const struct run *run, const struct instruction *instru
     const struct plan *plan = run->plan;
     for (const struct operand *operand = instruction->operands;
          operand < instruction->operands + instruction->operand_count; operand++) {
-        const struct value *value = &plan->values[operand->value];
+        const struct plan_value *value = &plan->values[operand->value];
         bool apart = value->device == TOWERS && (value->has_rows || operand->writes);
         int first = apart && tower != NONE ? tower : 0,
             end = apart && tower == NONE ? plan->options.towers : first + 1;

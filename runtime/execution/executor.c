@@ -10,7 +10,7 @@
 static void take_buffer(struct run *run, const struct instruction *instruction, int index) {
     const struct plan *plan = run->plan;
     const struct buffer *buffer = &plan->buffers[index];
-    const struct value *value = &plan->values[buffer->value];
+    const struct plan_value *value = &plan->values[buffer->value];
     struct allocator *allocator = &run->session->allocator;
     int64_t rows = buffer->rows;
     if (value->has_rows && !buffer->whole_run) {

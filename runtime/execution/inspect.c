@@ -184,7 +184,7 @@ static json_t *describe_tensors(const struct plan *plan) {
     json_t *list = json_array();
     for (int index = 0; index < plan->buffer_count; index++) {
         const struct buffer *buffer = &plan->buffers[index];
-        const struct value *value = &plan->values[buffer->value];
+        const struct plan_value *value = &plan->values[buffer->value];
         json_push(&list,
                   json_pack("{so ss ss sI si si so}", "name", json_name(value->name), "category",
                             category_names[value->category], "device", device_names[buffer->device],

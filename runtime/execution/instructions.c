@@ -42,7 +42,7 @@ static tly_status load(const struct run *run, const struct instruction *instruct
 
 static tly_status fetch(const struct run *run, const struct instruction *instruction) {
     const struct operand *operand = instruction->operands;
-    const struct value *value = &run->plan->values[operand->value];
+    const struct plan_value *value = &run->plan->values[operand->value];
     struct extent extent = extent_of(run, instruction, operand);
     float *data = run->request->fetches[instruction->index].data;
     tly_line_writer *write_lines = run->request->line_writers[instruction->index];

@@ -7,7 +7,7 @@
 struct extent extent_of(const struct run *run, const struct instruction *instruction,
                         const struct operand *operand) {
     const struct plan *plan = run->plan;
-    const struct value *value = &plan->values[operand->value];
+    const struct plan_value *value = &plan->values[operand->value];
     struct span lines = {0, value->lines};
     if (instruction->lines) {
         struct lines cut =
@@ -29,7 +29,7 @@ struct extent extent_of(const struct run *run, const struct instruction *instruc
 
 void *address_of(const struct run *run, const struct instruction *instruction,
                  const struct operand *operand, int64_t row) {
-    const struct value *value = &run->plan->values[operand->value];
+    const struct plan_value *value = &run->plan->values[operand->value];
     struct extent extent = extent_of(run, instruction, operand);
     // The towers write their sums apart, and read them merged.
     int index =

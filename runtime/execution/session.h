@@ -1,6 +1,5 @@
 // What jobs and the weight files need of a session, beyond the public header.
-#ifndef EXECUTION_SESSION_H
-#define EXECUTION_SESSION_H
+#pragma once
 
 #include <jansson.h>
 
@@ -114,5 +113,3 @@ struct step_times {
     int64_t runs;
 };
 struct step_times session_profile(const tly_session *session);
-
-#endif

@@ -1,6 +1,5 @@
 // The state of a session and of a run, shared by the files of this folder.
-#ifndef EXECUTION_STATE_H
-#define EXECUTION_STATE_H
+#pragma once
 
 #include "execution/session.h"
 #include "memory/allocator.h"
@@ -161,5 +160,3 @@ void announce_plan(const struct run *run); // with the layers, and whether they 
 void announce_run(const struct run *run);
 void announce_operation(const struct run *run, const struct instruction *instruction);
 void announce_step(const struct run *run, int64_t duration_ns);
-
-#endif

@@ -10,7 +10,7 @@
 #define LARGEST_STATISTIC (FLT_MAX / 4)
 
 // Not a number, if any value is not.
-static float largest_of(const struct value *of, const void *values, int64_t bytes) {
+static float largest_of(const struct plan_value *of, const void *values, int64_t bytes) {
     bool bf16 = of->element == ELEMENT_BF16;
     float largest = 0;
     for (int64_t index = 0; index < bytes / held_bytes(bf16); index++) {
@@ -22,7 +22,7 @@ static float largest_of(const struct value *of, const void *values, int64_t byte
 
 static float largest_in(const struct run *run, const struct instruction *instruction,
                         const struct operand *operand) {
-    const struct value *value = &run->plan->values[operand->value];
+    const struct plan_value *value = &run->plan->values[operand->value];
     return largest_of(value, address_of(run, instruction, operand, 0), value->bytes);
 }
 

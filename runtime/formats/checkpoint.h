@@ -1,6 +1,5 @@
 // Weight files, for a caller that needs more than tly_session_load and tly_session_save.
-#ifndef FORMATS_CHECKPOINT_H
-#define FORMATS_CHECKPOINT_H
+#pragma once
 
 #include <jansson.h>
 #include <limits.h>
@@ -76,5 +75,3 @@ tly_status checkpoint_load(tly_session *session, const char *path, struct load_o
 // The same, from the weights that another session holds.
 tly_status checkpoint_load_session(tly_session *session, tly_session *source,
                                    struct load_options options, struct left_out *left_out);
-
-#endif

@@ -1,6 +1,5 @@
 // Darknet's .cfg and .weights files. docs/darknet.md says what is read and what is refused.
-#ifndef FORMATS_DARKNET_H
-#define FORMATS_DARKNET_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -29,5 +28,3 @@ tly_status darknet_load_weights(tly_session *session, const char *path,
 tly_status darknet_check_savable(const tly_graph *graph);
 // `seen` is the session's step times the graph's batch. `path` names the file in messages.
 tly_status darknet_save_weights(tly_session *session, FILE *file, const char *path);
-
-#endif

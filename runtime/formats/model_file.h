@@ -1,6 +1,5 @@
 // Model files: our own .net, or by its extension Darknet's .cfg or ONNX.
-#ifndef FORMATS_MODEL_FILE_H
-#define FORMATS_MODEL_FILE_H
+#pragma once
 
 #include "ops/attributes.h"
 
@@ -23,5 +22,3 @@ enum wanted_file { WANTED_MODEL, WANTED_WEIGHTS };
 // For a file that was just refused. If it is another framework's, the message becomes the format's
 // name and the line that exports what was wanted. Returns TLY_INVALID.
 tly_status foreign_explain(const char *path, enum wanted_file wanted);
-
-#endif

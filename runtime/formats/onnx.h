@@ -1,6 +1,5 @@
 // ONNX files, in and out. docs/onnx.md says what is read and what is refused.
-#ifndef FORMATS_ONNX_H
-#define FORMATS_ONNX_H
+#pragma once
 
 #include "formats/model_file.h"
 #include "formats/safetensors.h"
@@ -29,5 +28,3 @@ bool onnx_keeps_weights_in(const char *path, const char *other); // itself, or i
 // All or nothing. The class names come from the session's metadata. The file takes normalised
 // pixels, or with `normalizes` pixels from 0 to 1.
 tly_status onnx_save(tly_session *session, const char *path, bool normalizes);
-
-#endif

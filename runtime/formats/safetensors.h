@@ -1,7 +1,6 @@
 // The safetensors container: a JSON header, then packed little-endian arrays. Only the header is
 // ever held in memory.
-#ifndef FORMATS_SAFETENSORS_H
-#define FORMATS_SAFETENSORS_H
+#pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -70,5 +69,3 @@ tly_status safetensors_read_floats(const struct safetensors *file,
 tly_status safetensors_write_header(FILE *stream, const char *path,
                                     const struct stored_tensor *tensors, int64_t tensor_count,
                                     json_t *metadata);
-
-#endif

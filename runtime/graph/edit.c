@@ -112,7 +112,7 @@ void graph_remove(tly_graph *graph, tly_node node) {
 }
 
 tly_status graph_cut(tly_graph *graph, tly_node end) {
-    struct mark {
+    struct visit {
         bool needed;
         tly_node new_handle;
     } *marks = calloc((size_t)graph->node_count, sizeof *marks);

@@ -1,6 +1,5 @@
 // A network as its author wrote it: nodes in an order that can be run, and how to train them.
-#ifndef GRAPH_GRAPH_H
-#define GRAPH_GRAPH_H
+#pragma once
 
 #include <stdio.h>
 
@@ -129,5 +128,3 @@ void describe_value(FILE *text, const struct attribute *attribute, const void *f
 void describe_links(FILE *text, const tly_graph *graph, tly_node node, const char *const *inputs);
 // A whole .net file.
 void describe_graph(FILE *text, const tly_graph *graph);
-
-#endif

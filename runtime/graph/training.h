@@ -1,6 +1,5 @@
 // The `optimizer` and `schedule` lines.
-#ifndef GRAPH_TRAINING_H
-#define GRAPH_TRAINING_H
+#pragma once
 
 #include "ops/attributes.h"
 
@@ -44,5 +43,3 @@ tly_status schedule_check(const struct schedule *schedule);
 double schedule_factor(const struct schedule *schedule, int64_t step, int64_t run_steps);
 // Refuses a step after the schedule has brought the rate down to zero.
 tly_status schedule_check_step(const struct schedule *schedule, int64_t step);
-
-#endif

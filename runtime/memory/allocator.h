@@ -1,6 +1,5 @@
 // The tracking allocator. The plan has chosen every offset, so it only counts and traces.
-#ifndef MEMORY_ALLOCATOR_H
-#define MEMORY_ALLOCATOR_H
+#pragma once
 
 #include "graph/graph.h"
 #include "kernels/processor.h"
@@ -50,5 +49,3 @@ static inline void *allocator_address(const struct allocator *allocator,
                                       const struct allocation *allocation) {
     return allocator->devices[allocation->device].pool.base + allocation->offset;
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Where a session's events go: its own trace file, and what the environment asks for.
-#ifndef MEMORY_JOURNAL_H
-#define MEMORY_JOURNAL_H
+#pragma once
 
 #include "tensortally.h"
 #include "trace/file.h"
@@ -34,5 +33,3 @@ bool journal_is_active(const struct journal *journal);
 int64_t journal_resident_bytes(struct journal *journal); // 0 in a dry run
 int64_t journal_new_id(struct journal *journal);
 void journal_write(const struct journal *journal, struct event *event); // sets ns and session
-
-#endif

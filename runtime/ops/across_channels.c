@@ -8,7 +8,7 @@
 
 enum { POOL_MEAN, POOL_MAX };
 
-struct settings {
+struct keys {
     int64_t size;
     double alpha, beta, bias;
     int pool;
@@ -17,13 +17,13 @@ struct settings {
 // ---- lrn: x / (k + alpha * the mean square of the `size` channels around it) ^ beta ----
 
 static struct span neighbours(const struct call *call, int64_t channel) {
-    int64_t size = ((const struct settings *)call->node->settings)->size;
+    int64_t size = ((const struct keys *)call->node->settings)->size;
     return (struct span){size_max(channel - (size - 1) / 2, 0),
                          size_min(channel + size / 2 + 1, call->node->shape.channels)};
 }
 
 static float lrn_base(const struct call *call, const float *input, int64_t channel) {
-    const struct settings *settings = call->node->settings;
+    const struct keys *settings = call->node->settings;
     double squares = 0;
     for (struct span near = neighbours(call, channel); near.first < near.end; near.first++)
         squares += (double)input[near.first] * input[near.first];
@@ -31,7 +31,7 @@ static float lrn_base(const struct call *call, const float *input, int64_t chann
 }
 
 static void lrn_pixel(const struct call *call, int64_t pixel) {
-    float beta = (float)((const struct settings *)call->node->settings)->beta;
+    float beta = (float)((const struct keys *)call->node->settings)->beta;
     int64_t channels = call->node->shape.channels;
     const float *input = call->inputs[0] + pixel * channels;
     for (int64_t channel = 0; channel < channels; channel++)
@@ -40,7 +40,7 @@ static void lrn_pixel(const struct call *call, int64_t pixel) {
 }
 
 static void lrn_gradient_pixel(const struct call *call, int64_t pixel) {
-    const struct settings *settings = call->node->settings;
+    const struct keys *settings = call->node->settings;
     float growth = (float)(2 * settings->alpha * settings->beta / (double)settings->size);
     int64_t channels = call->node->shape.channels;
     const float *input = call->inputs[0] + pixel * channels;
@@ -70,10 +70,10 @@ static const struct stage lrn_stages[] = {
 };
 
 static const struct attribute lrn_attributes[] = {
-    {SETTING("size", ATTRIBUTE_INTEGER, struct settings, size), "5", 1, 4096},
-    {SETTING("alpha", ATTRIBUTE_NUMBER, struct settings, alpha), "1e-4", 0, 1e6},
-    {SETTING("beta", ATTRIBUTE_NUMBER, struct settings, beta), "0.75", 0, 1e6},
-    {SETTING("k", ATTRIBUTE_NUMBER, struct settings, bias), "1", 1e-30, 1e6},
+    {SETTING("size", ATTRIBUTE_INTEGER, struct keys, size), "5", 1, 4096},
+    {SETTING("alpha", ATTRIBUTE_NUMBER, struct keys, alpha), "1e-4", 0, 1e6},
+    {SETTING("beta", ATTRIBUTE_NUMBER, struct keys, beta), "0.75", 0, 1e6},
+    {SETTING("k", ATTRIBUTE_NUMBER, struct keys, bias), "1", 1e-30, 1e6},
     {0},
 };
 
@@ -83,7 +83,7 @@ const struct operation lrn_operation = {ONE_INPUT("lrn", lrn_attributes, keep_sh
 // ---- channel_pool ----
 
 static bool takes_max(const struct node *node) {
-    return ((const struct settings *)node->settings)->pool == POOL_MAX;
+    return ((const struct keys *)node->settings)->pool == POOL_MAX;
 }
 
 static tly_status configure_pool(struct node *node) {
@@ -143,7 +143,7 @@ static int list_pool(const struct node *node, struct situation situation,
 
 static const char *const pool_words[] = {"mean", "max", NULL};
 static const struct attribute pool_attributes[] = {
-    {SETTING("kind", ATTRIBUTE_CHOICE, struct settings, pool), .words = pool_words, .bare = true},
+    {SETTING("kind", ATTRIBUTE_CHOICE, struct keys, pool), .words = pool_words, .bare = true},
     {0},
 };
 

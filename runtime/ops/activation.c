@@ -1,7 +1,7 @@
 // The layers that are a function of one value: a row each in the table at the end.
 #include "ops/stages.h"
 
-struct settings {
+struct keys {
     double slope, shift, least, most;
     int form;
 };
@@ -13,7 +13,7 @@ struct row {
 };
 
 static struct activation activation_of(const struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct activation function = ((const struct row *)node->operation)->function;
     if (!node->operation->attributes)
         return function;
@@ -23,7 +23,7 @@ static struct activation activation_of(const struct node *node) {
 }
 
 static tly_status configure(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     if (settings->least > settings->most)
         return FAIL(TLY_INVALID, "min must not be above max");
     return keep_shape(node);
@@ -81,28 +81,28 @@ static struct inlining inlining(const struct node *node, bool training) {
 }
 
 #define NUMBER(key, field, ...) \
-    { SETTING(key, ATTRIBUTE_NUMBER, struct settings, field), __VA_ARGS__ }
+    { SETTING(key, ATTRIBUTE_NUMBER, struct keys, field), __VA_ARGS__ }
 #define KEYS(...)                \
     (const struct attribute[]) { \
         __VA_ARGS__, {           \
             0                    \
         }                        \
     }
-#define ROW(name, keys, ...)      \
-    {                             \
-        {name,                    \
-         BY_LINES | TAKES_BF16,   \
-         1,                       \
-         1,                       \
-         keys,                    \
-         sizeof(struct settings), \
-         .configure = configure,  \
-         .stages = list,          \
-         .fold = fold,            \
-         .inlining = inlining},   \
-        {                         \
-            __VA_ARGS__           \
-        }                         \
+#define ROW(name, table, ...)    \
+    {                            \
+        {name,                   \
+         BY_LINES | TAKES_BF16,  \
+         1,                      \
+         1,                      \
+         table,                  \
+         sizeof(struct keys),    \
+         .configure = configure, \
+         .stages = list,         \
+         .fold = fold,           \
+         .inlining = inlining},  \
+        {                        \
+            __VA_ARGS__          \
+        }                        \
     }
 
 static const char *const forms[] = {"exact", "tanh", NULL};
@@ -116,7 +116,7 @@ static const struct row rows[] = {
                             NUMBER("shift", shift, "0.5", -1e6, 1e6)), .kind = ACTIVATION_HARDSIGMOID),
     ROW("hardswish", NULL, .kind = ACTIVATION_HARDSWISH),
     ROW("silu", NULL, .kind = ACTIVATION_SILU),
-    ROW("gelu", KEYS({SETTING("form", ATTRIBUTE_CHOICE, struct settings, form), "exact",
+    ROW("gelu", KEYS({SETTING("form", ATTRIBUTE_CHOICE, struct keys, form), "exact",
                       .words = forms}), .kind = ACTIVATION_GELU),
     ROW("mish", NULL, .kind = ACTIVATION_MISH),
     ROW("tanh", NULL, .kind = ACTIVATION_TANH),

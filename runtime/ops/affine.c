@@ -6,7 +6,7 @@
 // Two arrays of doubles, for the sums of the gradient, come first.
 enum { ZEROS = 4, SCALES, BIASES, COEFFICIENT_COUNT };
 
-struct settings {
+struct keys {
     bool weight, bias, inverse, shared;
     int64_t bare_rank;
 };
@@ -14,16 +14,16 @@ struct settings {
 static const char *const not_bare[] = {"no", NULL};
 
 static const struct attribute attributes[] = {
-    {SETTING("weight", ATTRIBUTE_FLAG, struct settings, weight), "yes"},
-    {SETTING("bias", ATTRIBUTE_FLAG, struct settings, bias), "yes"},
-    {SETTING("inverse", ATTRIBUTE_FLAG, struct settings, inverse), "no"},
-    {SETTING("shared", ATTRIBUTE_FLAG, struct settings, shared), "no"},
-    {SETTING("bare", ATTRIBUTE_INTEGER, struct settings, bare_rank), "no", 0, 4, not_bare},
+    {SETTING("weight", ATTRIBUTE_FLAG, struct keys, weight), "yes"},
+    {SETTING("bias", ATTRIBUTE_FLAG, struct keys, bias), "yes"},
+    {SETTING("inverse", ATTRIBUTE_FLAG, struct keys, inverse), "no"},
+    {SETTING("shared", ATTRIBUTE_FLAG, struct keys, shared), "no"},
+    {SETTING("bare", ATTRIBUTE_INTEGER, struct keys, bare_rank), "no", 0, 4, not_bare},
     {0},
 };
 
 static tly_status configure(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     if (!settings->weight && !settings->bias)
         return FAIL(TLY_INVALID, "it would change nothing; give it a weight, a bias, or both");
     if (settings->bare_rank == 0 && !settings->shared)
@@ -47,7 +47,7 @@ static tly_status configure(struct node *node) {
 }
 
 static struct normalization job_of(const struct call *call) {
-    const struct settings *settings = call->node->settings;
+    const struct keys *settings = call->node->settings;
     float *zeros = coefficients(call, ZEROS), *scales = coefficients(call, SCALES),
           *bias = coefficients(call, BIASES);
     for (int64_t channel = 0; channel < call->node->shape.channels; channel++) {
@@ -73,7 +73,7 @@ static void run_input_gradient(const struct call *call) {
 }
 
 static void run_weight_gradient(const struct call *call) {
-    const struct settings *settings = call->node->settings;
+    const struct keys *settings = call->node->settings;
     struct normalization job = job_of(call);
     job.input = settings->weight ? job.input : job.gradient; // whose products go unused
     job.bf16.input = is_bf16(call, job.input);
@@ -123,7 +123,7 @@ static const struct stage input_gradient = {
 
 static int list(const struct node *node, struct situation situation, const struct stage **stages) {
     (void)situation;
-    if (((const struct settings *)node->settings)->weight)
+    if (((const struct keys *)node->settings)->weight)
         return LIST_STAGES(stages, &forward, &weight_gradient, &input_gradient);
     return LIST_STAGES(stages, &forward, &bias_gradient, &identity_gradient);
 }

@@ -1,6 +1,5 @@
 // Reads "32 size=5 pad=same" into a struct, as a table of attributes describes it.
-#ifndef OPS_ATTRIBUTES_H
-#define OPS_ATTRIBUTES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -59,5 +58,3 @@ struct attribute_set {
 // Cuts `text` into words in place. `subject` names the line in messages.
 tly_status attributes_read(char *text, const char *subject, const struct attribute_set *sets,
                            int set_count);
-
-#endif

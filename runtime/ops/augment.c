@@ -7,7 +7,7 @@
 #include "kernels/scalar.h"
 #include "ops/stages.h"
 
-struct settings {
+struct keys {
     double amount;
 };
 
@@ -32,7 +32,7 @@ static struct row_arrays arrays_of(const struct call *call, int64_t row) {
 
 // Uniform in [-amount, amount).
 static double draw_amount(const struct call *call, int64_t row) {
-    double amount = ((const struct settings *)call->node->settings)->amount;
+    double amount = ((const struct keys *)call->node->settings)->amount;
     return (2 * random_unit(row_random_key(call, row)) - 1) * amount;
 }
 
@@ -161,12 +161,12 @@ static tly_status configure_standardize(struct node *node) {
 }
 
 static const struct attribute brightness_attributes[] = {
-    {SETTING("amount", ATTRIBUTE_NUMBER, struct settings, amount), "0.2", 0, 1e6, .bare = true},
+    {SETTING("amount", ATTRIBUTE_NUMBER, struct keys, amount), "0.2", 0, 1e6, .bare = true},
     {0},
 };
 
 static const struct attribute contrast_attributes[] = {
-    {SETTING("amount", ATTRIBUTE_NUMBER, struct settings, amount), "0.2", 0, 1, .bare = true},
+    {SETTING("amount", ATTRIBUTE_NUMBER, struct keys, amount), "0.2", 0, 1, .bare = true},
     {0},
 };
 

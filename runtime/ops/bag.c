@@ -5,7 +5,7 @@
 #include "ops/dense.h"
 #include "ops/stages.h"
 
-struct settings {
+struct keys {
     int kind; // an enum bag_kind
     int64_t hidden;
     bool gated;
@@ -14,16 +14,15 @@ struct settings {
 static const char *const kind_words[] = {"mean", "max", "logsumexp", "attention", NULL};
 
 static const struct attribute attributes[] = {
-    {SETTING("kind", ATTRIBUTE_CHOICE, struct settings, kind), .words = kind_words, .bare = true},
-    {SETTING("hidden", ATTRIBUTE_INTEGER, struct settings, hidden), "128", 1, LARGEST_EXTENT,
+    {SETTING("kind", ATTRIBUTE_CHOICE, struct keys, kind), .words = kind_words, .bare = true},
+    {SETTING("hidden", ATTRIBUTE_INTEGER, struct keys, hidden), "128", 1, LARGEST_EXTENT,
      .only_with = 1 << BAG_ATTENTION},
-    {SETTING("gated", ATTRIBUTE_FLAG, struct settings, gated), "no",
-     .only_with = 1 << BAG_ATTENTION},
+    {SETTING("gated", ATTRIBUTE_FLAG, struct keys, gated), "no", .only_with = 1 << BAG_ATTENTION},
     {0},
 };
 
 static enum bag_kind kind_of(const struct node *node) {
-    return (enum bag_kind)((const struct settings *)node->settings)->kind;
+    return (enum bag_kind)((const struct keys *)node->settings)->kind;
 }
 
 static struct bag bag_job(const struct call *call) {
@@ -79,12 +78,12 @@ enum { HIDDEN, GATE };
 static const int layer_weights[] = {HIDDEN_WEIGHT, GATE_WEIGHT};
 
 static int layer_count(const struct node *node) {
-    return ((const struct settings *)node->settings)->gated ? 2 : 1;
+    return ((const struct keys *)node->settings)->gated ? 2 : 1;
 }
 
 static struct dense hidden_layer(const struct node *node) {
     return (struct dense){shape_size(node->shape),
-                          .outputs = ((const struct settings *)node->settings)->hidden};
+                          .outputs = ((const struct keys *)node->settings)->hidden};
 }
 
 static void configure_attention(struct node *node) {

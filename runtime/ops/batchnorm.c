@@ -11,7 +11,7 @@ enum { WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VARIANCE, PARAMETER_COUNT };
 enum { BATCH_MEAN = NORM_MEAN, STATISTIC_COUNT = 2 }; // the variance comes last
 enum { SCALE, GRADIENT_MEAN, GRADIENT_TILT, COEFFICIENT_COUNT };
 
-struct settings {
+struct keys {
     double epsilon, momentum;
     int formula, affine;
 };
@@ -22,11 +22,10 @@ static const char *const affine_words[] = {"yes", "fixed", "no", NULL};
 static const char *const formula_words[] = {"pytorch", "darknet", "darknet-v4", NULL};
 
 static const struct attribute attributes[] = {
-    {SETTING("eps", ATTRIBUTE_NUMBER, struct settings, epsilon), "", 1e-30, 1e6},
-    {SETTING("momentum", ATTRIBUTE_NUMBER, struct settings, momentum), "0.1", 0, 1},
-    {SETTING("formula", ATTRIBUTE_CHOICE, struct settings, formula), "pytorch",
-     .words = formula_words},
-    {SETTING("affine", ATTRIBUTE_CHOICE, struct settings, affine), "yes", .words = affine_words},
+    {SETTING("eps", ATTRIBUTE_NUMBER, struct keys, epsilon), "", 1e-30, 1e6},
+    {SETTING("momentum", ATTRIBUTE_NUMBER, struct keys, momentum), "0.1", 0, 1},
+    {SETTING("formula", ATTRIBUTE_CHOICE, struct keys, formula), "pytorch", .words = formula_words},
+    {SETTING("affine", ATTRIBUTE_CHOICE, struct keys, affine), "yes", .words = affine_words},
     {0},
 };
 
@@ -42,9 +41,9 @@ static tly_status configure(struct node *node) {
     parameters[RUNNING_VARIANCE] =
         (struct parameter){"running_var", 1, {channels}, .centre = 1, .statistic = true};
     parameters[RUNNING_MEAN].retained = parameters[RUNNING_VARIANCE].retained =
-        (float)(1 - ((const struct settings *)node->settings)->momentum);
+        (float)(1 - ((const struct keys *)node->settings)->momentum);
     // A scale and a shift that do not learn are held like statistics that no batch moves.
-    int affine = ((const struct settings *)node->settings)->affine;
+    int affine = ((const struct keys *)node->settings)->affine;
     for (int index = WEIGHT; affine != AFFINE_LEARNS && index <= BIAS; index++) {
         parameters[index].statistic = true;
         parameters[index].retained = 1;
@@ -59,7 +58,7 @@ static tly_status configure(struct node *node) {
 // ---- Arithmetic per channel ----
 
 static bool is_darknet(const struct node *node) {
-    return ((const struct settings *)node->settings)->formula == FORMULA_DARKNET;
+    return ((const struct keys *)node->settings)->formula == FORMULA_DARKNET;
 }
 
 static double values_per_channel(const struct call *call) {
@@ -68,7 +67,7 @@ static double values_per_channel(const struct call *call) {
 
 // What the batch's squared deviations are divided by.
 static double variance_divisor(const struct call *call) {
-    bool unbiased = ((const struct settings *)call->node->settings)->formula != FORMULA_PYTORCH;
+    bool unbiased = ((const struct keys *)call->node->settings)->formula != FORMULA_PYTORCH;
     return fmax(values_per_channel(call) - unbiased, 1);
 }
 
@@ -85,7 +84,7 @@ static float *variances(const struct call *call) {
 
 // What a centred value is divided by.
 static double deviation(const struct node *node, double variance) {
-    double epsilon = ((const struct settings *)node->settings)->epsilon;
+    double epsilon = ((const struct keys *)node->settings)->epsilon;
     if (is_darknet(node))
         return sqrt(variance) + (epsilon > 0 ? epsilon : 1e-6);
     return sqrt(variance + (epsilon > 0 ? epsilon : 1e-5));
@@ -131,7 +130,7 @@ static void run_statistics(const struct call *call) {
 }
 
 static void run_commit(const struct call *call) {
-    double momentum = ((const struct settings *)call->node->settings)->momentum;
+    double momentum = ((const struct keys *)call->node->settings)->momentum;
     double count = values_per_channel(call);
     for (int64_t channel = 0; channel < call->node->shape.channels; channel++) {
         float *mean = &call->parameters[RUNNING_MEAN][channel];
@@ -376,7 +375,7 @@ const struct operation batchnorm_operation = {
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct keys),
     .configure = configure,
     .stages = list,
     .inlining = inlining,

@@ -1,7 +1,6 @@
 // The workspace of the layers that run on batch norm's kernels: a few arrays over the channels,
 // and then, for a sum, each thread's part of it.
-#ifndef OPS_COEFFICIENTS_H
-#define OPS_COEFFICIENTS_H
+#pragma once
 
 #include "kernels/normalization.h"
 #include "ops/stages.h"
@@ -62,5 +61,3 @@ static inline void run_normalized_gradient(const struct call *call, struct norma
         if (span_length(others[side]) > 0)
             kernels->fixed_input_gradient(call->processor, on_lines(call, job, others[side]));
 }
-
-#endif

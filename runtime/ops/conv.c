@@ -9,7 +9,7 @@
 
 extern const struct operation pointwise_operation, conv_transpose_operation;
 
-struct settings {
+struct keys {
     int64_t filters, groups, dimensions;
     struct window window;
     struct pair output_pad;
@@ -17,7 +17,7 @@ struct settings {
 };
 
 #define KEY(key, type, field, ...) \
-    { SETTING(key, type, struct settings, field), __VA_ARGS__ }
+    { SETTING(key, type, struct keys, field), __VA_ARGS__ }
 #define UNITS_KEY(key) \
     KEY(key, ATTRIBUTE_INTEGER, filters, NULL, 1, LARGEST_EXTENT, unit_words, .bare = true)
 #define BIAS_KEY KEY("bias", ATTRIBUTE_FLAG, bias, "yes")
@@ -43,7 +43,7 @@ static const struct attribute transpose_attributes[] = {
 static struct window window_of(const struct node *node) {
     if (node->operation == &pointwise_operation)
         return (struct window){{1, 1}, {1, 1}, .dilation = {1, 1}};
-    return ((const struct settings *)node->settings)->window;
+    return ((const struct keys *)node->settings)->window;
 }
 
 // A transposed layer is described by the convolution that goes from its output to its input.
@@ -65,7 +65,7 @@ static struct convolution geometry_of(const struct node *node) {
         .stride_width = window.stride.width,
         .pad_top = placement.pad.top,
         .pad_left = placement.pad.left,
-        .groups = size_max(((const struct settings *)node->settings)->groups, 1),
+        .groups = size_max(((const struct keys *)node->settings)->groups, 1),
         .dilation_height = window.dilation.height,
         .dilation_width = window.dilation.width,
         .transposed = transposed,
@@ -155,7 +155,7 @@ static void describe_parameters(struct node *node, const struct convolution *sha
 }
 
 static tly_status configure_weights(struct node *node, struct pair output) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     node->shape = (struct shape){output.height, output.width, units_of(node, settings->filters)};
     struct convolution shape = geometry_of(node);
     if (shape.channels % shape.groups != 0 || shape.filters % shape.groups != 0)
@@ -189,7 +189,7 @@ static int64_t spread_side(int64_t input, int64_t reach, int64_t stride, int64_t
 static tly_status configure_transpose(struct node *node) {
     struct window window = window_of(node);
     struct pair reach = window_reach(window),
-                extra = ((const struct settings *)node->settings)->output_pad;
+                extra = ((const struct keys *)node->settings)->output_pad;
     struct shape input = node->input_shapes[0];
     if (window.pad.top == PAD_SAME && extra.height + extra.width > 0)
         return FAIL(TLY_INVALID, "pad=same sets the output's size, so it takes no output_pad");
@@ -334,12 +334,12 @@ static int list(const struct node *node, struct situation situation, const struc
     return LIST_STAGES(stages, &forward, &plain[0], &plain[1]);
 }
 
-#define CONVOLUTION(name, takes, table, configuration)                                     \
-    {                                                                                      \
-        .kind = (name), .flags = TAKES_BF16 | TAKES_VIEW | (takes), .least_inputs = 1,     \
-        .most_inputs = 1, .attributes = (table), .settings_size = sizeof(struct settings), \
-        .configure = (configuration), .stages = list, .choose = choose_methods,            \
-        .prepared_bytes = prepared_bytes,                                                  \
+#define CONVOLUTION(name, takes, table, configuration)                                 \
+    {                                                                                  \
+        .kind = (name), .flags = TAKES_BF16 | TAKES_VIEW | (takes), .least_inputs = 1, \
+        .most_inputs = 1, .attributes = (table), .settings_size = sizeof(struct keys), \
+        .configure = (configuration), .stages = list, .choose = choose_methods,        \
+        .prepared_bytes = prepared_bytes,                                              \
     }
 
 enum {

@@ -5,7 +5,7 @@
 
 #include "ops/stages.h"
 
-struct settings {
+struct keys {
     int64_t units;
     bool bias;
     int order; // in which files list the weights of an input picture
@@ -15,10 +15,10 @@ enum { CHANNELS_FIRST, CHANNELS_LAST };
 static const char *const orders[] = {"chw", "hwc", NULL};
 
 static const struct attribute attributes[] = {
-    {SETTING("units", ATTRIBUTE_INTEGER, struct settings, units), NULL, 1, LARGEST_EXTENT,
-     unit_words, .bare = true},
-    {SETTING("bias", ATTRIBUTE_FLAG, struct settings, bias), "yes"},
-    {SETTING("order", ATTRIBUTE_CHOICE, struct settings, order), "chw", .words = orders},
+    {SETTING("units", ATTRIBUTE_INTEGER, struct keys, units), NULL, 1, LARGEST_EXTENT, unit_words,
+     .bare = true},
+    {SETTING("bias", ATTRIBUTE_FLAG, struct keys, bias), "yes"},
+    {SETTING("order", ATTRIBUTE_CHOICE, struct keys, order), "chw", .words = orders},
     {0},
 };
 
@@ -44,7 +44,7 @@ struct parameter dense_bias(const char *suffix, struct shape input, int64_t unit
 }
 
 static tly_status configure(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     int64_t units = units_of(node, settings->units);
     node->shape = (struct shape){1, 1, units};
     struct shape input = node->input_shapes[0], flat = {1, 1, shape_size(input)};

@@ -1,6 +1,5 @@
 // What attention's hidden layer shares with `dense`.
-#ifndef OPS_DENSE_H
-#define OPS_DENSE_H
+#pragma once
 
 #include "kernels/dense.h"
 #include "ops/operation.h"
@@ -10,5 +9,3 @@ struct parameter dense_weight(const char *suffix, struct shape input, int64_t un
 struct parameter dense_bias(const char *suffix, struct shape input, int64_t units);
 struct cost dense_cost(const struct processor *, struct dense, enum convolution_product,
                        int64_t rows);
-
-#endif

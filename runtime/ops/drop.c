@@ -6,7 +6,7 @@
 
 enum { IMAGES, CHANNELS };
 
-struct settings {
+struct keys {
     int unit;
     double rate;
 };
@@ -14,14 +14,14 @@ struct settings {
 static const char *const unit_names[] = {"images", "channels", NULL};
 
 static const struct attribute attributes[] = {
-    {SETTING("unit", ATTRIBUTE_CHOICE, struct settings, unit), .words = unit_names, .bare = true},
-    {SETTING("rate", ATTRIBUTE_NUMBER, struct settings, rate), "0.5", 0, 0.999999},
+    {SETTING("unit", ATTRIBUTE_CHOICE, struct keys, unit), .words = unit_names, .bare = true},
+    {SETTING("rate", ATTRIBUTE_NUMBER, struct keys, rate), "0.5", 0, 0.999999},
     {0},
 };
 
 static void drop_row(const struct call *call, int64_t row) {
     enum { BLOCK = 256 };
-    const struct settings *settings = call->node->settings;
+    const struct keys *settings = call->node->settings;
     int64_t size = shape_size(call->node->shape),
             period = settings->unit == CHANNELS ? call->node->shape.channels : 1;
     bool backward = call->input_gradient != NULL, add = backward && call->add;

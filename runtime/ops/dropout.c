@@ -1,17 +1,17 @@
 // dropout: while training, zeroes values at random and scales the rest to keep their mean.
 #include "ops/stages.h"
 
-struct settings {
+struct keys {
     double rate;
 };
 
 static const struct attribute attributes[] = {
-    {SETTING("rate", ATTRIBUTE_NUMBER, struct settings, rate), "0.5", 0, 1},
+    {SETTING("rate", ATTRIBUTE_NUMBER, struct keys, rate), "0.5", 0, 1},
     {0},
 };
 
 static double rate_of(const struct node *node) {
-    return ((const struct settings *)node->settings)->rate;
+    return ((const struct keys *)node->settings)->rate;
 }
 
 static float scale_of(const struct node *node) {

@@ -1,6 +1,5 @@
 // Moves a parameter's values between the order in memory and the order in files, a run at a time.
-#ifndef OPS_FILE_ORDER_H
-#define OPS_FILE_ORDER_H
+#pragma once
 
 #include "ops/node.h"
 
@@ -17,5 +16,3 @@ struct file_order {
 struct file_order file_order_begin(const struct parameter *parameter);
 void file_order_gather(struct file_order *order, const float *memory, float *run, int64_t count);
 void file_order_scatter(struct file_order *order, float *memory, const float *run, int64_t count);
-
-#endif

@@ -9,22 +9,22 @@
 enum { WEIGHT, BIAS };
 enum { MEAN, SCALE, SHIFT, GRADIENT_MEAN, GRADIENT_TILT, COEFFICIENT_COUNT };
 
-struct settings {
+struct keys {
     int64_t groups;
     double epsilon;
     bool affine;
 };
 
 static const struct attribute attributes[] = {
-    {SETTING("groups", ATTRIBUTE_INTEGER, struct settings, groups), NULL, 1, LARGEST_EXTENT,
+    {SETTING("groups", ATTRIBUTE_INTEGER, struct keys, groups), NULL, 1, LARGEST_EXTENT,
      .bare = true},
-    {SETTING("eps", ATTRIBUTE_NUMBER, struct settings, epsilon), "1e-5", 1e-30, 1e6},
-    {SETTING("affine", ATTRIBUTE_FLAG, struct settings, affine), "yes"},
+    {SETTING("eps", ATTRIBUTE_NUMBER, struct keys, epsilon), "1e-5", 1e-30, 1e6},
+    {SETTING("affine", ATTRIBUTE_FLAG, struct keys, affine), "yes"},
     {0},
 };
 
 static tly_status configure(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     TRY(keep_shape(node));
     if (node->shape.channels % settings->groups != 0)
         return FAIL(TLY_INVALID, "its %" PRId64 " groups must divide its %" PRId64 " channels",
@@ -37,14 +37,14 @@ static tly_status configure(struct node *node) {
 
 // ---- Arithmetic per group ----
 
-struct group {
+struct channel_group {
     struct span channels;
     double count, mean, deviation;
 };
 
 // Moves on to an image's next group, from one of all zeros.
-static bool next_group(const struct call *call, int64_t row, struct group *group) {
-    const struct settings *settings = call->node->settings;
+static bool next_group(const struct call *call, int64_t row, struct channel_group *group) {
+    const struct keys *settings = call->node->settings;
     struct shape shape = call->node->shape;
     if (group->channels.end == shape.channels)
         return false;
@@ -80,7 +80,7 @@ static struct normalization image_job(const struct call *call, int64_t row) {
 static struct normalization normalizing_job(const struct call *call, int64_t row) {
     float *mean = coefficients(call, MEAN), *scale = coefficients(call, SCALE),
           *shift = coefficients(call, SHIFT);
-    for (struct group group = {0}; next_group(call, row, &group);) {
+    for (struct channel_group group = {0}; next_group(call, row, &group);) {
         for (int64_t channel = group.channels.first; channel < group.channels.end; channel++) {
             mean[channel] = (float)group.mean;
             scale[channel] = (float)(weight_of(call, channel) / group.deviation);
@@ -122,7 +122,7 @@ static void run_weight_gradient(const struct call *call) {
     int64_t channels = call->node->shape.channels;
     for (int64_t row = 0; row < call->rows; row++) {
         const double *sums = call->row_gradient_sums + 2 * row * channels;
-        for (struct group group = {0}; next_group(call, row, &group);) {
+        for (struct channel_group group = {0}; next_group(call, row, &group);) {
             for (int64_t channel = group.channels.first; channel < group.channels.end; channel++) {
                 call->parameter_gradients[WEIGHT][channel] +=
                     (float)(sums[channels + channel] / group.deviation);
@@ -132,7 +132,7 @@ static void run_weight_gradient(const struct call *call) {
     }
 }
 
-static void find_gradient_terms(const struct call *call, int64_t row, struct group group) {
+static void find_gradient_terms(const struct call *call, int64_t row, struct channel_group group) {
     int64_t channels = call->node->shape.channels;
     const double *sums = call->row_gradient_sums + 2 * row * channels;
     double mean = 0, tilt = 0;
@@ -150,7 +150,7 @@ static void find_gradient_terms(const struct call *call, int64_t row, struct gro
 static void run_input_gradient(const struct call *call) {
     for (int64_t row = 0; row < call->rows; row++) {
         struct normalization job = normalizing_job(call, row);
-        for (struct group group = {0}; next_group(call, row, &group);)
+        for (struct channel_group group = {0}; next_group(call, row, &group);)
             find_gradient_terms(call, row, group);
         job.gradient_mean = coefficients(call, GRADIENT_MEAN);
         job.gradient_tilt = coefficients(call, GRADIENT_TILT);
@@ -214,7 +214,7 @@ const struct operation groupnorm_operation = {
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = attributes,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct keys),
     .configure = configure,
     .stages = list,
 };

@@ -5,7 +5,7 @@
 
 #include "ops/stages.h"
 
-struct settings {
+struct keys {
     struct shape shape;
     struct numbers mean, deviation;
     int resize;
@@ -16,26 +16,25 @@ struct settings {
 static const char *const resize_words[] = {"stretch", "crop", "refuse", "window", "tiles", NULL};
 
 static const struct attribute attributes[] = {
-    {SETTING("shape", ATTRIBUTE_SHAPE, struct settings, shape), .least = 1, .most = LARGEST_EXTENT,
+    {SETTING("shape", ATTRIBUTE_SHAPE, struct keys, shape), .least = 1, .most = LARGEST_EXTENT,
      .bare = true},
-    {SETTING("mean", ATTRIBUTE_NUMBERS, struct settings, mean), "0", -1e6, 1e6},
-    {SETTING("std", ATTRIBUTE_NUMBERS, struct settings, deviation), "1", 1e-6, 1e6},
-    {SETTING("resize", ATTRIBUTE_CHOICE, struct settings, resize), "stretch",
-     .words = resize_words},
-    {SETTING("level", ATTRIBUTE_INTEGER, struct settings, level), "0", 0, 31},
+    {SETTING("mean", ATTRIBUTE_NUMBERS, struct keys, mean), "0", -1e6, 1e6},
+    {SETTING("std", ATTRIBUTE_NUMBERS, struct keys, deviation), "1", 1e-6, 1e6},
+    {SETTING("resize", ATTRIBUTE_CHOICE, struct keys, resize), "stretch", .words = resize_words},
+    {SETTING("level", ATTRIBUTE_INTEGER, struct keys, level), "0", 0, 31},
     {0},
 };
 
 enum input_resize input_resize(const struct node *input) {
-    return (enum input_resize)((const struct settings *)input->settings)->resize;
+    return (enum input_resize)((const struct keys *)input->settings)->resize;
 }
 
 int input_level(const struct node *input) {
-    return (int)((const struct settings *)input->settings)->level;
+    return (int)((const struct keys *)input->settings)->level;
 }
 
 struct pixel_scale input_scale(const struct node *input) {
-    const struct settings *settings = input->settings;
+    const struct keys *settings = input->settings;
     return (struct pixel_scale){settings->scale, settings->shift};
 }
 
@@ -55,7 +54,7 @@ static tly_status check_count(const char *key, const struct numbers *numbers, in
 }
 
 static tly_status configure(struct node *node) {
-    struct settings *settings = node->settings;
+    struct keys *settings = node->settings;
     TRY(check_count("mean", &settings->mean, settings->shape.channels));
     TRY(check_count("std", &settings->deviation, settings->shape.channels));
     node->shape = settings->shape;
@@ -73,7 +72,7 @@ static tly_status configure(struct node *node) {
 }
 
 static void convert(const struct call *call) {
-    const struct settings *settings = call->node->settings;
+    const struct keys *settings = call->node->settings;
     int64_t period = size_max(settings->mean.count, settings->deviation.count);
     struct pixel_conversion job = {call->rows * shape_size(call->node->shape) / period,
                                    period,
@@ -88,7 +87,7 @@ static const struct stage stages[] = {{"forward", .reads = FED, .writes = OUTPUT
                                       {0}};
 
 static bool fold(const struct node *node, struct fusion *contribution) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     if (settings->shape.channels > MOST_NUMBERS)
         return false;
     contribution->pixels = input_scale(node);
@@ -99,7 +98,7 @@ const struct operation input_operation = {
     .kind = "input",
     .flags = IS_INPUT | NO_GRADIENT | BY_LINES,
     .attributes = attributes,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct keys),
     .configure = configure,
     .stages = table_stages,
     .stage_table = stages,

@@ -1,6 +1,5 @@
 // What a data loader needs to know of an `input` line.
-#ifndef OPS_INPUT_H
-#define OPS_INPUT_H
+#pragma once
 
 #include "ops/node.h"
 
@@ -21,5 +20,3 @@ int input_level(const struct node *input); // of a TIFF's pyramid
 // MOST_NUMBERS are treated as the first.
 struct pixel_scale input_scale(const struct node *input);
 bool input_normalizes(const struct node *input); // it does more than divide by 255
-
-#endif

@@ -1,7 +1,6 @@
 // The `loss` line names a kind of loss. Each kind is an operation of its own, of which loss.c
 // uses configure, stages or stage_table, and the checks.
-#ifndef OPS_LOSS_H
-#define OPS_LOSS_H
+#pragma once
 
 #include "ops/darknet/heads.h"
 #include "ops/operation.h"
@@ -50,5 +49,3 @@ static inline int64_t pixel_loss_sum_count(int64_t classes) {
 void pixel_loss_add(const struct node *loss, const float *scores, int32_t label,
                     float *probabilities, double *sums);
 double pixel_loss_dice(const struct node *loss, const double *dice_sums);
-
-#endif

@@ -9,7 +9,7 @@
 
 enum { AXIS_X, AXIS_Y, AXIS_BOTH };
 
-struct settings {
+struct keys {
     struct pair size, pad;
     int axis;
     bool flip;
@@ -29,7 +29,7 @@ static int64_t crop_start(bool training, uint64_t draw, int64_t spare, int64_t p
 }
 
 static struct picture_map map_crop(const struct node *node, uint64_t key, bool training) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct shape input = node->input_shapes[0];
     struct picture_map map =
         picture_shift(crop_start(training, random_mix(key, 0), input.height - node->shape.height,
@@ -40,7 +40,7 @@ static struct picture_map map_crop(const struct node *node, uint64_t key, bool t
 }
 
 static struct picture_map map_flip(const struct node *node, uint64_t key, bool training) {
-    int axis = ((const struct settings *)node->settings)->axis;
+    int axis = ((const struct keys *)node->settings)->axis;
     return mirrored(picture_shift(0, 0), node->shape, training && axis != AXIS_X && key & 2,
                     training && axis != AXIS_Y && key & 1);
 }
@@ -112,7 +112,7 @@ static int list(const struct node *node, struct situation situation, const struc
 }
 
 static tly_status configure_crop(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct shape input = node->input_shapes[0];
     struct pair size = settings->size, pad = settings->pad;
     if (size.height == 0 && pad.height == 0 && pad.width == 0)
@@ -129,7 +129,7 @@ static tly_status configure_crop(struct node *node) {
 }
 
 static tly_status configure_flip(struct node *node) {
-    if (((const struct settings *)node->settings)->axis == AXIS_X || node->done_by_data)
+    if (((const struct keys *)node->settings)->axis == AXIS_X || node->done_by_data)
         node->reach = line_by_line(node->input_shapes[0].height);
     return keep_shape(node);
 }
@@ -146,20 +146,20 @@ static tly_status configure_turn(struct node *node) {
 }
 
 static const struct attribute random_crop_attributes[] = {
-    {SETTING("size", ATTRIBUTE_PAIR, struct settings, size), "", 1, LARGEST_EXTENT, .bare = true},
-    {SETTING("pad", ATTRIBUTE_PAIR, struct settings, pad), "0", 0, LARGEST_EXTENT},
+    {SETTING("size", ATTRIBUTE_PAIR, struct keys, size), "", 1, LARGEST_EXTENT, .bare = true},
+    {SETTING("pad", ATTRIBUTE_PAIR, struct keys, pad), "0", 0, LARGEST_EXTENT},
     {0},
 };
 
 static const struct attribute crop_attributes[] = {
-    {SETTING("size", ATTRIBUTE_PAIR, struct settings, size), NULL, 1, INT32_MAX, .bare = true},
-    {SETTING("flip", ATTRIBUTE_FLAG, struct settings, flip), "no"},
+    {SETTING("size", ATTRIBUTE_PAIR, struct keys, size), NULL, 1, INT32_MAX, .bare = true},
+    {SETTING("flip", ATTRIBUTE_FLAG, struct keys, flip), "no"},
     {0},
 };
 
 static const char *const axis_words[] = {"x", "y", "both", NULL};
 static const struct attribute flip_attributes[] = {
-    {SETTING("axis", ATTRIBUTE_CHOICE, struct settings, axis), "x", .words = axis_words},
+    {SETTING("axis", ATTRIBUTE_CHOICE, struct keys, axis), "x", .words = axis_words},
     {0},
 };
 

@@ -1,6 +1,5 @@
 // Layers that move a picture's pixels without changing them, and what that does to its mask.
-#ifndef OPS_MOVES_H
-#define OPS_MOVES_H
+#pragma once
 
 #include "ops/operation.h"
 
@@ -11,5 +10,3 @@ struct shape unmoved_shape(const struct node *node);
 struct picture_map moves_before(const struct node *node, const struct call *call, int64_t row);
 // Whether each line is still the line that it was.
 bool lines_are_unmoved(const struct node *node);
-
-#endif

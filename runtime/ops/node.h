@@ -1,6 +1,5 @@
 // One layer: an operation, its settings, what it reads and the parameters that it has.
-#ifndef OPS_NODE_H
-#define OPS_NODE_H
+#pragma once
 
 #include "base/arithmetic.h"
 #include "ops/attributes.h"
@@ -91,5 +90,3 @@ tly_status node_configure(struct node *node);
 int64_t parameter_size(const struct parameter *parameter);
 // Trainable values; 0 for a node that shares another's.
 int64_t node_parameter_count(const struct node *node, tly_node handle);
-
-#endif

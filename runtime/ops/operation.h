@@ -1,7 +1,6 @@
 // An operation is one constant descriptor. Its work is a list of stages, each of which declares
 // what it reads and writes; the planner derives every lifetime, and every reason, from those.
-#ifndef OPS_OPERATION_H
-#define OPS_OPERATION_H
+#pragma once
 
 #include "kernels/convolution.h"
 #include "kernels/picture.h"
@@ -78,7 +77,7 @@ struct inlining {
         INLINE_CONCAT,
     } kind;
     struct activation activation;
-    int64_t statistic_count; // that a norm then has
+    int64_t statistic_count; // the floats of statistics that such a norm saves
     int gate_input;
     int64_t zoom;
 };
@@ -157,7 +156,7 @@ struct call {
 
     int64_t rows;        // in this call; for a WHOLE stage, the batch
     int64_t batch_rows;  // in the batch that batch norm and bags see
-    int64_t loss_rows;   // that share this update, and so divide the loss
+    int64_t loss_rows;   // in the whole update; the loss is the mean over these
     double label_weight; // the sum of those rows' class weights, if the loss has any
     int64_t first_row;   // within that batch; a bag sees its rows in order, from 0
     // Row r's random numbers follow from the step's key, the layer's name and the image's number,
@@ -282,5 +281,3 @@ static inline bool takes_rows(const struct node *node) {
 // Every operation in turn, and then NULL.
 const struct operation *operation_at(size_t index);
 const struct operation *activation_operation(size_t index); // those of activation.c
-
-#endif

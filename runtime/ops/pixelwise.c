@@ -5,14 +5,14 @@
 
 extern const struct operation prelu_operation;
 
-struct settings {
+struct keys {
     double epsilon;
     bool affine, shared;
 };
 
 static tly_status configure_layernorm(struct node *node) {
     TRY(keep_shape(node));
-    if (((const struct settings *)node->settings)->affine)
+    if (((const struct keys *)node->settings)->affine)
         add_scale_and_shift(node);
     int64_t pixels = size_multiply(node->shape.height, node->shape.width);
     node->extras =
@@ -22,7 +22,7 @@ static tly_status configure_layernorm(struct node *node) {
 
 static tly_status configure_prelu(struct node *node) {
     TRY(keep_shape(node));
-    int64_t count = ((const struct settings *)node->settings)->shared ? 1 : node->shape.channels;
+    int64_t count = ((const struct keys *)node->settings)->shared ? 1 : node->shape.channels;
     node->parameters[node->parameter_count++] =
         (struct parameter){"weight", 1, {count}, .centre = 0.25F, .bias = true};
     return TLY_OK;
@@ -31,7 +31,7 @@ static tly_status configure_prelu(struct node *node) {
 static void run(const struct call *call, enum pixelwise_function layernorm,
                 enum pixelwise_function prelu) {
     const struct node *node = call->node;
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct pixelwise job = {
         .function = node->operation == &prelu_operation ? prelu : layernorm,
         .pixels = call->rows * node->shape.height * node->shape.width,
@@ -127,13 +127,13 @@ static struct inlining inlining(const struct node *node, bool training) {
 }
 
 static const struct attribute layernorm_attributes[] = {
-    {SETTING("eps", ATTRIBUTE_NUMBER, struct settings, epsilon), "1e-5", 1e-30, 1e6},
-    {SETTING("affine", ATTRIBUTE_FLAG, struct settings, affine), "yes"},
+    {SETTING("eps", ATTRIBUTE_NUMBER, struct keys, epsilon), "1e-5", 1e-30, 1e6},
+    {SETTING("affine", ATTRIBUTE_FLAG, struct keys, affine), "yes"},
     {0},
 };
 
 static const struct attribute prelu_attributes[] = {
-    {SETTING("shared", ATTRIBUTE_FLAG, struct settings, shared), "no"},
+    {SETTING("shared", ATTRIBUTE_FLAG, struct keys, shared), "no"},
     {0},
 };
 

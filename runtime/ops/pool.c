@@ -7,7 +7,7 @@
 
 enum { EXTENT_WINDOW, EXTENT_GLOBAL };
 
-struct settings {
+struct keys {
     int extent;
     struct window window;
     bool counts_padding;
@@ -16,23 +16,23 @@ struct settings {
 static const char *const extent_words[] = {"window", "global", NULL};
 
 static const struct attribute attributes[] = {
-    {SETTING("count_pad", ATTRIBUTE_FLAG, struct settings, counts_padding), "no",
+    {SETTING("count_pad", ATTRIBUTE_FLAG, struct keys, counts_padding), "no",
      .only_with = 1 << EXTENT_WINDOW}, // maxpool's keys begin at the next one
-    {SETTING("extent", ATTRIBUTE_CHOICE, struct settings, extent), "window", .words = extent_words,
+    {SETTING("extent", ATTRIBUTE_CHOICE, struct keys, extent), "window", .words = extent_words,
      .bare = true},
-    {SETTING("size", ATTRIBUTE_PAIR, struct settings, window.size), "2", 1, LARGEST_EXTENT,
+    {SETTING("size", ATTRIBUTE_PAIR, struct keys, window.size), "2", 1, LARGEST_EXTENT,
      .only_with = 1 << EXTENT_WINDOW},
-    {SETTING("stride", ATTRIBUTE_PAIR, struct settings, window.stride), "", 1, LARGEST_EXTENT,
+    {SETTING("stride", ATTRIBUTE_PAIR, struct keys, window.stride), "", 1, LARGEST_EXTENT,
      .only_with = 1 << EXTENT_WINDOW},
-    {SETTING("pad", ATTRIBUTE_SIDES, struct settings, window.pad), "valid", 0, LARGEST_EXTENT,
+    {SETTING("pad", ATTRIBUTE_SIDES, struct keys, window.pad), "valid", 0, LARGEST_EXTENT,
      pad_words, .only_with = 1 << EXTENT_WINDOW},
-    {SETTING("ceil", ATTRIBUTE_FLAG, struct settings, window.rounds_up), "no",
+    {SETTING("ceil", ATTRIBUTE_FLAG, struct keys, window.rounds_up), "no",
      .only_with = 1 << EXTENT_WINDOW},
     {0},
 };
 
 static struct window window_of(const struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct pair image = {node->input_shapes[0].height, node->input_shapes[0].width};
     if (settings->extent == EXTENT_GLOBAL)
         return (struct window){image, image, .dilation = {1, 1}};
@@ -60,7 +60,7 @@ static tly_status configure_window(struct node *node) {
 }
 
 static bool is_global(const struct node *node) {
-    return ((const struct settings *)node->settings)->extent == EXTENT_GLOBAL;
+    return ((const struct keys *)node->settings)->extent == EXTENT_GLOBAL;
 }
 
 // A global window is as tall as the band at hand, and goes on from the bands before it.
@@ -78,7 +78,7 @@ static void run(const struct call *call, thread_job *kernel) {
                  band_pad(call), pad.bottom},
         .across = {input.width, output.width, window.size.width, window.stride.width, pad.left,
                    pad.right},
-        .counts_padding = ((const struct settings *)call->node->settings)->counts_padding,
+        .counts_padding = ((const struct keys *)call->node->settings)->counts_padding,
         .input = call->inputs[0],
         .output = call->output,
         .winners = has_positions ? NULL : call->saved,

@@ -27,7 +27,7 @@ int rearrangement_stages(const struct node *node, struct situation situation,
 
 enum { CHANNELS_FIRST, CHANNELS_LAST }; // what changes slowest
 
-struct settings {
+struct keys {
     image_walk *walk;
     int64_t count, first; // of channels, groups, or pixels along a side
     int64_t step;
@@ -38,7 +38,7 @@ struct settings {
 };
 
 static tly_status set_walk(struct node *node, image_walk *walk, struct shape shape) {
-    struct settings *settings = node->settings;
+    struct keys *settings = node->settings;
     if (!settings->walk) // sessions in other threads may be reading it by now
         settings->walk = walk;
     node->shape = shape;
@@ -46,12 +46,12 @@ static tly_status set_walk(struct node *node, image_walk *walk, struct shape sha
 }
 
 #define COUNT_KEY(key) \
-    SETTING(key, ATTRIBUTE_INTEGER, struct settings, count), NULL, 1, INT32_MAX, .bare = true
+    SETTING(key, ATTRIBUTE_INTEGER, struct keys, count), NULL, 1, INT32_MAX, .bare = true
 
 // ---- slice: a run of channels ----
 
 static void walk_slice(const struct node *node, struct transfer arrays) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct shape in = node->input_shapes[0];
     int64_t run = settings->step == 1 ? settings->count : 1;
     for (int64_t pixel = 0; pixel < in.height * in.width; pixel++)
@@ -61,7 +61,7 @@ static void walk_slice(const struct node *node, struct transfer arrays) {
 }
 
 static tly_status configure_slice(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct shape in = node->input_shapes[0];
     int64_t last = settings->first + (settings->count - 1) * settings->step;
     if (last >= in.channels)
@@ -74,8 +74,8 @@ static tly_status configure_slice(struct node *node) {
 
 static const struct attribute slice_attributes[] = {
     {COUNT_KEY("count")},
-    {SETTING("first", ATTRIBUTE_INTEGER, struct settings, first), "0", 0, LARGEST_EXTENT},
-    {SETTING("step", ATTRIBUTE_INTEGER, struct settings, step), "1", 1, INT32_MAX},
+    {SETTING("first", ATTRIBUTE_INTEGER, struct keys, first), "0", 0, LARGEST_EXTENT},
+    {SETTING("step", ATTRIBUTE_INTEGER, struct keys, step), "1", 1, INT32_MAX},
     {0},
 };
 
@@ -85,7 +85,7 @@ const struct operation slice_operation = {
 // ---- shuffle: one channel from each group in turn ----
 
 static void walk_shuffle(const struct node *node, struct transfer arrays) {
-    int64_t groups = ((const struct settings *)node->settings)->count;
+    int64_t groups = ((const struct keys *)node->settings)->count;
     int64_t channels = node->shape.channels, size = channels / groups,
             end = shape_size(node->shape);
     for (int64_t start = 0; start < end; start += channels)
@@ -95,7 +95,7 @@ static void walk_shuffle(const struct node *node, struct transfer arrays) {
 }
 
 static tly_status configure_shuffle(struct node *node) {
-    int64_t groups = ((const struct settings *)node->settings)->count;
+    int64_t groups = ((const struct keys *)node->settings)->count;
     if (node->input_shapes[0].channels % groups != 0)
         return FAIL(TLY_INVALID, "its %" PRId64 " groups must divide its %" PRId64 " channels",
                     groups, node->input_shapes[0].channels);
@@ -117,7 +117,7 @@ static void walk_reshape(const struct node *node, struct transfer arrays) {
 }
 
 static tly_status configure_reshape(struct node *node) {
-    struct shape shape = ((const struct settings *)node->settings)->shape;
+    struct shape shape = ((const struct keys *)node->settings)->shape;
     if (shape_size(shape) != shape_size(node->input_shapes[0]))
         return FAIL(TLY_INVALID, "%s has another number of values than its %s input",
                     shape_text(shape).text, shape_text(node->input_shapes[0]).text);
@@ -126,7 +126,7 @@ static tly_status configure_reshape(struct node *node) {
 
 static int list_reshape(const struct node *node, struct situation situation,
                         const struct stage **stages) {
-    bool stays = ((const struct settings *)node->settings)->order == CHANNELS_LAST ||
+    bool stays = ((const struct keys *)node->settings)->order == CHANNELS_LAST ||
                  node->shape.channels == node->input_shapes[0].channels;
     return stays ? LIST_STAGES(stages, &identity_forward, &identity_gradient)
                  : rearrangement_stages(node, situation, stages);
@@ -134,9 +134,8 @@ static int list_reshape(const struct node *node, struct situation situation,
 
 static const char *const reshape_orders[] = {"chw", "hwc", NULL};
 static const struct attribute reshape_attributes[] = {
-    {SETTING("shape", ATTRIBUTE_SHAPE, struct settings, shape), NULL, 1, LARGEST_EXTENT,
-     .bare = true},
-    {SETTING("order", ATTRIBUTE_CHOICE, struct settings, order), "chw", .words = reshape_orders},
+    {SETTING("shape", ATTRIBUTE_SHAPE, struct keys, shape), NULL, 1, LARGEST_EXTENT, .bare = true},
+    {SETTING("order", ATTRIBUTE_CHOICE, struct keys, order), "chw", .words = reshape_orders},
     {0},
 };
 
@@ -146,7 +145,7 @@ const struct operation reshape_operation = {
 // ---- view: any strided walk over the input, both counted channels first ----
 
 static void walk_view(const struct node *node, struct transfer arrays) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     int64_t size = shape_size(node->shape), at = settings->first, counts[MOST_NUMBERS] = {0};
     for (int64_t index = 0; index < size; index++) {
         transfer(arrays, channels_last(node->shape, index), channels_last(settings->input, at), 1);
@@ -161,7 +160,7 @@ static void walk_view(const struct node *node, struct transfer arrays) {
 }
 
 static tly_status configure_view(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     if (memcmp(&settings->input, node->input_shapes, sizeof settings->input) != 0)
         return FAIL(TLY_INVALID, "it is a view of %s, but its input is %s",
                     shape_text(settings->input).text, shape_text(node->input_shapes[0]).text);
@@ -181,12 +180,11 @@ static tly_status configure_view(struct node *node) {
 }
 
 static const struct attribute view_attributes[] = {
-    {SETTING("shape", ATTRIBUTE_SHAPE, struct settings, shape), NULL, 1, LARGEST_EXTENT,
-     .bare = true},
-    {SETTING("of", ATTRIBUTE_SHAPE, struct settings, input), NULL, 1, LARGEST_EXTENT},
-    {SETTING("offset", ATTRIBUTE_INTEGER, struct settings, first), "0", 0, LARGEST_EXTENT},
-    {SETTING("extents", ATTRIBUTE_NUMBERS, struct settings, extents), NULL, 1, LARGEST_EXTENT},
-    {SETTING("strides", ATTRIBUTE_NUMBERS, struct settings, strides), NULL, -LARGEST_EXTENT,
+    {SETTING("shape", ATTRIBUTE_SHAPE, struct keys, shape), NULL, 1, LARGEST_EXTENT, .bare = true},
+    {SETTING("of", ATTRIBUTE_SHAPE, struct keys, input), NULL, 1, LARGEST_EXTENT},
+    {SETTING("offset", ATTRIBUTE_INTEGER, struct keys, first), "0", 0, LARGEST_EXTENT},
+    {SETTING("extents", ATTRIBUTE_NUMBERS, struct keys, extents), NULL, 1, LARGEST_EXTENT},
+    {SETTING("strides", ATTRIBUTE_NUMBERS, struct keys, strides), NULL, -LARGEST_EXTENT,
      LARGEST_EXTENT},
     {0},
 };
@@ -197,7 +195,7 @@ const struct operation view_operation = {
 // ---- pixel_shuffle: between the channels of a deep picture and squares of a wide one ----
 
 static void walk_pixel_shuffle(const struct node *node, struct transfer arrays) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct shape wide = settings->reverse ? node->input_shapes[0] : node->shape;
     int64_t side = settings->count, area = side * side, at = 0;
     bool first = settings->order == CHANNELS_FIRST;
@@ -229,7 +227,7 @@ tly_status traded_shape(struct shape in, int64_t side, bool widens, struct shape
 }
 
 static tly_status configure_pixel_shuffle(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     TRY(traded_shape(node->input_shapes[0], settings->count, !settings->reverse, &node->shape));
     node->reach = settings->reverse
                       ? (struct reach){node->shape.height, settings->count, settings->count, 0, 1}
@@ -240,8 +238,8 @@ static tly_status configure_pixel_shuffle(struct node *node) {
 static const char *const square_orders[] = {"crd", "dcr", NULL};
 static const struct attribute pixel_shuffle_attributes[] = {
     {COUNT_KEY("factor")},
-    {SETTING("order", ATTRIBUTE_CHOICE, struct settings, order), "crd", .words = square_orders},
-    {SETTING("reverse", ATTRIBUTE_FLAG, struct settings, reverse), "no"},
+    {SETTING("order", ATTRIBUTE_CHOICE, struct keys, order), "crd", .words = square_orders},
+    {SETTING("reverse", ATTRIBUTE_FLAG, struct keys, reverse), "no"},
     {0},
 };
 

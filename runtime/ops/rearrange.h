@@ -1,7 +1,6 @@
 // For layers that compute nothing: each output value is one of the input's. Such a layer only says
 // where values come from, and one routine copies them or sends their gradients back.
-#ifndef OPS_REARRANGE_H
-#define OPS_REARRANGE_H
+#pragma once
 
 #include "ops/rows.h"
 
@@ -27,5 +26,3 @@ typedef void image_walk(const struct node *, struct transfer);
 int rearrangement_stages(const struct node *, struct situation, const struct stage **stages);
 // Trades channels for squares of `side` by `side` pixels, or those for channels.
 tly_status traded_shape(struct shape in, int64_t side, bool widens, struct shape *out);
-
-#endif

@@ -1,17 +1,17 @@
 // relu and leaky_relu: x if it is positive, or else slope * x.
 #include "ops/stages.h"
 
-struct settings {
+struct keys {
     double slope; // stays 0 for relu
 };
 
 static const struct attribute leaky_attributes[] = {
-    {SETTING("slope", ATTRIBUTE_NUMBER, struct settings, slope), "0.2", -1e6, 1e6},
+    {SETTING("slope", ATTRIBUTE_NUMBER, struct keys, slope), "0.2", -1e6, 1e6},
     {0},
 };
 
 static float slope_of(const struct node *node) {
-    return (float)((const struct settings *)node->settings)->slope;
+    return (float)((const struct keys *)node->settings)->slope;
 }
 
 static tly_status configure(struct node *node) {
@@ -90,7 +90,7 @@ const struct operation relu_operation = {
     .flags = BY_LINES | TAKES_BF16,
     .least_inputs = 1,
     .most_inputs = 1,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct keys),
     .configure = configure,
     .stages = list_relu,
     .fold = fold,
@@ -102,7 +102,7 @@ const struct operation leaky_relu_operation = {
     .least_inputs = 1,
     .most_inputs = 1,
     .attributes = leaky_attributes,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct keys),
     .configure = configure,
     .stages = list_leaky,
     .fold = fold,

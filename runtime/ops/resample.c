@@ -7,7 +7,7 @@ enum { USUAL, HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC };
 enum { FLOOR, CEIL, HALF_DOWN, HALF_UP };
 enum { CONSTANT, REFLECT, REPLICATE };
 
-struct settings {
+struct keys {
     struct pair stride, size;
     int mode, coordinates, rounding;
     struct sides pad;
@@ -25,7 +25,7 @@ struct position {
     int64_t above, below;
 };
 
-static struct position position_of(const struct settings *settings, int64_t inputs, int64_t outputs,
+static struct position position_of(const struct keys *settings, int64_t inputs, int64_t outputs,
                                    int64_t output) {
     int usual = settings->mode == NEAREST ? ASYMMETRIC : HALF_PIXEL;
     switch (settings->coordinates == USUAL ? usual : settings->coordinates) {
@@ -39,7 +39,7 @@ static struct position position_of(const struct settings *settings, int64_t inpu
 }
 
 static struct blend upsample_blend(const struct node *node, bool across, int64_t output) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     int64_t inputs = side_of(node->input_shapes[0], across);
     struct position at = position_of(settings, inputs, side_of(node->shape, across), output);
     int64_t first = at.above / at.below, rest = at.above % at.below;
@@ -54,7 +54,7 @@ static struct blend upsample_blend(const struct node *node, bool across, int64_t
     return (struct blend){first + rounds_up[settings->rounding], 0};
 }
 
-static bool repeats_pixels(const struct settings *settings) {
+static bool repeats_pixels(const struct keys *settings) {
     return settings->mode == NEAREST &&
            (settings->coordinates == USUAL || settings->coordinates == ASYMMETRIC) &&
            settings->rounding == FLOOR;
@@ -71,7 +71,7 @@ static struct inlining upsample_inlining(const struct node *node, bool training)
 }
 
 static tly_status configure_upsample(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct shape input = node->input_shapes[0];
     struct pair size = settings->size, stride = settings->stride;
     if (size.height > 0 && (stride.height != 2 || stride.width != 2))
@@ -93,7 +93,7 @@ static tly_status configure_upsample(struct node *node) {
 // ---- pad ----
 
 static struct blend pad_blend(const struct node *node, bool across, int64_t output) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     int64_t last = side_of(node->input_shapes[0], across) - 1;
     int64_t at = output - (across ? settings->pad.left : settings->pad.top);
     int64_t nearest = size_min(size_max(at, 0), last);
@@ -103,7 +103,7 @@ static struct blend pad_blend(const struct node *node, bool across, int64_t outp
 }
 
 static tly_status configure_pad(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct shape input = node->input_shapes[0];
     struct sides pad = settings->pad;
     node->shape =
@@ -144,7 +144,7 @@ static void run(const struct call *call) {
         .output = picture_of(node->shape),
         .blend_at = blend_in_band,
         .context = &call->band,
-        .fill = (float)((const struct settings *)node->settings)->value,
+        .fill = (float)((const struct keys *)node->settings)->value,
         .values = backward ? call->output_gradient : call->inputs[0],
         .result = backward ? call->input_gradient : call->output,
         .add = call->add,
@@ -170,21 +170,20 @@ static const char *const rounding_words[] = {"floor", "ceil", "half_down", "half
 static const char *const pad_modes[] = {"constant", "reflect", "replicate", NULL};
 
 static const struct attribute upsample_attributes[] = {
-    {SETTING("stride", ATTRIBUTE_PAIR, struct settings, stride), "2", 1, INT32_MAX},
-    {SETTING("size", ATTRIBUTE_PAIR, struct settings, size), "", 1, INT32_MAX},
-    {SETTING("mode", ATTRIBUTE_CHOICE, struct settings, mode), "nearest", .words = upsample_modes},
-    {SETTING("coordinates", ATTRIBUTE_CHOICE, struct settings, coordinates), "usual",
+    {SETTING("stride", ATTRIBUTE_PAIR, struct keys, stride), "2", 1, INT32_MAX},
+    {SETTING("size", ATTRIBUTE_PAIR, struct keys, size), "", 1, INT32_MAX},
+    {SETTING("mode", ATTRIBUTE_CHOICE, struct keys, mode), "nearest", .words = upsample_modes},
+    {SETTING("coordinates", ATTRIBUTE_CHOICE, struct keys, coordinates), "usual",
      .words = coordinate_words},
-    {SETTING("round", ATTRIBUTE_CHOICE, struct settings, rounding), "floor",
-     .words = rounding_words},
+    {SETTING("round", ATTRIBUTE_CHOICE, struct keys, rounding), "floor", .words = rounding_words},
     {0},
 };
 
 static const struct attribute pad_attributes[] = {
-    {SETTING("sides", ATTRIBUTE_SIDES, struct settings, pad), NULL, -LARGEST_EXTENT, LARGEST_EXTENT,
+    {SETTING("sides", ATTRIBUTE_SIDES, struct keys, pad), NULL, -LARGEST_EXTENT, LARGEST_EXTENT,
      .bare = true},
-    {SETTING("mode", ATTRIBUTE_CHOICE, struct settings, mode), "constant", .words = pad_modes},
-    {SETTING("value", ATTRIBUTE_NUMBER, struct settings, value), "0", -3.4028235e38, 3.4028235e38},
+    {SETTING("mode", ATTRIBUTE_CHOICE, struct keys, mode), "constant", .words = pad_modes},
+    {SETTING("value", ATTRIBUTE_NUMBER, struct keys, value), "0", -3.4028235e38, 3.4028235e38},
     {0},
 };
 

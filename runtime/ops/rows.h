@@ -1,6 +1,5 @@
 // Rows, for operations that work an image at a time.
-#ifndef OPS_ROWS_H
-#define OPS_ROWS_H
+#pragma once
 
 #include <string.h>
 
@@ -20,5 +19,3 @@ static inline int64_t channels_last(struct shape shape, int64_t index) {
     int64_t area = shape.height * shape.width;
     return index % area * shape.channels + index / area;
 }
-
-#endif

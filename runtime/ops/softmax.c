@@ -8,19 +8,19 @@
 #include "kernels/scalar.h"
 #include "ops/stages.h"
 
-struct settings {
+struct keys {
     int64_t groups;
     double temperature;
 };
 
 static const struct attribute attributes[] = {
-    {SETTING("groups", ATTRIBUTE_INTEGER, struct settings, groups), "1", 1, LARGEST_EXTENT},
-    {SETTING("temperature", ATTRIBUTE_NUMBER, struct settings, temperature), "1", 1e-6, 1e6},
+    {SETTING("groups", ATTRIBUTE_INTEGER, struct keys, groups), "1", 1, LARGEST_EXTENT},
+    {SETTING("temperature", ATTRIBUTE_NUMBER, struct keys, temperature), "1", 1e-6, 1e6},
     {0},
 };
 
 static tly_status configure(struct node *node) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     int64_t size = shape_size(node->input_shapes[0]);
     if (size % settings->groups != 0)
         return FAIL(TLY_INVALID, "groups=%" PRId64 " must divide its %" PRId64 " inputs",
@@ -29,7 +29,7 @@ static tly_status configure(struct node *node) {
 }
 
 static void softmax_row(const struct call *call, int64_t row) {
-    const struct settings *settings = call->node->settings;
+    const struct keys *settings = call->node->settings;
     struct score_row scores = input_scores(call->node);
     int64_t size = scores.span.end, start = row * size, group_size = size / settings->groups;
     scores.temperature = settings->temperature;

@@ -1,6 +1,5 @@
 // What softmax, argmax and the softmax loss share.
-#ifndef OPS_SOFTMAX_H
-#define OPS_SOFTMAX_H
+#pragma once
 
 #include "kernels/softmax.h"
 #include "ops/node.h"
@@ -11,5 +10,3 @@ static inline struct score_row input_scores(const struct node *node) {
     return (struct score_row){
         shape.height * shape.width, shape.channels, {0, shape_size(shape)}, 1};
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Stages and small helpers that several operations share.
-#ifndef OPS_STAGES_H
-#define OPS_STAGES_H
+#pragma once
 
 #include <stddef.h>
 
@@ -15,10 +14,10 @@
 #define SETTING(name, kind, settings, field) \
     .key = (name), .type = (kind), .offset = offsetof(settings, field)
 
-// The start of a descriptor, in a file that has a `struct settings`.
-#define ONE_INPUT(name, keys, configuration, list)                             \
-    .kind = (name), .least_inputs = 1, .most_inputs = 1, .attributes = (keys), \
-    .settings_size = sizeof(struct settings), .configure = (configuration), .stages = (list)
+// The start of a descriptor, in a file that has a `struct keys`.
+#define ONE_INPUT(name, table, configuration, list)                             \
+    .kind = (name), .least_inputs = 1, .most_inputs = 1, .attributes = (table), \
+    .settings_size = sizeof(struct keys), .configure = (configuration), .stages = (list)
 
 // The end of a stages() function: return LIST_STAGES(stages, &forward, &backward);
 #define LIST_STAGES(stages, ...) \
@@ -93,5 +92,3 @@ struct shape_text {
     char text[64];
 };
 struct shape_text shape_text(struct shape shape);
-
-#endif

@@ -1,6 +1,5 @@
 // The geometry that convolution and pooling share: a window that slides over a padded image.
-#ifndef OPS_WINDOW_H
-#define OPS_WINDOW_H
+#pragma once
 
 #include "ops/operation.h"
 
@@ -32,5 +31,3 @@ static inline int64_t band_pad(const struct call *call) {
 }
 // Explains a window that does not fit.
 tly_status window_check(struct window window, struct shape input);
-
-#endif

@@ -3,14 +3,14 @@
 
 #define LEAST_SHARED_SECONDS 15e-6
 
-static bool from_forward_pass(const struct value *value) {
+static bool from_forward_pass(const struct plan_value *value) {
     return value->category == CATEGORY_INPUT || value->category == CATEGORY_ACTIVATION;
 }
 
 // Why an instruction uses a value, as a sentence.
 static const char *reason(const struct plan *plan, const struct instruction *instruction,
                           const struct operand *operand) {
-    const struct value *value = &plan->values[operand->value];
+    const struct plan_value *value = &plan->values[operand->value];
     const char *layer = block_node(plan, instruction->block)->name;
     struct region *region = plan->region;
     if (instruction->kind == INSTRUCTION_FETCH)

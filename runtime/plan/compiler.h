@@ -9,8 +9,7 @@
 //   search                             the choices worth having, from fastest to smallest
 //   lay_out -> place_buffers           buffers on devices, at offsets
 //   assemble                           instructions, loops and reasons
-#ifndef PLAN_COMPILER_H
-#define PLAN_COMPILER_H
+#pragma once
 
 #include "base/region.h"
 #include "plan/plan.h"
@@ -20,17 +19,19 @@ enum { MOST_OPERANDS = MOST_INPUTS + SLOT_COUNT + 2 * MOST_PARAMETERS + ROLE_COU
 // An instruction before it is scheduled. Its operands name values, but no buffers yet.
 struct action {
     struct instruction instruction;
-    int made_count;        // of its operands, those that a run makes; the variables come after them
+    int made_count;        // the operands that a run makes come first, and then the variables
     uint64_t overwritable; // a bit for each of the first 64 operands that its output may replace
-    int64_t lines;         // that it can run on in bands; else 0
+    int64_t lines;         // the height that can be cut into bands; 0 if it needs whole pictures
     int producer; // the first action to write the rows that it writes: itself, unless it adds
     int adds_to;  // the action that wrote them just before it, or NONE
-    bool gathers; // from all of a picture's lines, so that bands can only add up its result
+    bool gathers; // it sums over all of a picture's lines, so each band adds to its result
     bool replayable;
-    bool waits;                   // an update: it does not end a loop, but follows it
-    const struct action *sliced;  // does this action and the update of its weight, if not in a loop
-    const struct action *summing; // does it and a batch norm's sums, if not in bands
-    int sums_action;              // in that form: the action that it makes needless
+    bool waits; // it is an update, which runs after a loop instead of ending it
+
+    // Fused forms that may be scheduled in its place. `sliced` also updates the weight, and cannot
+    // be in a loop. `summing` also does `sums_action`, a batch norm's sums, and cannot be in bands.
+    const struct action *sliced, *summing;
+    int sums_action;
 };
 
 // How a loop steps: so many images at a time, or one image in so many bands.
@@ -59,7 +60,7 @@ struct choices {
     struct stretch {
         int end, chunking;
     } stretches[MOST_STRETCHES];
-    bool small_workspaces; // with small workspaces
+    bool small_workspaces; // convolutions take slower methods that need less workspace
 };
 
 struct compiler {
@@ -69,8 +70,9 @@ struct compiler {
     int *block_of;          // for each handle, the block that gives its output, or NONE
 
     struct action *actions;
-    int action_count, forward_count,
-        repeated_count;       // the forward pass; all that subdivisions repeat
+    int action_count;
+    int forward_count;        // the first so many actions are the forward pass
+    int repeated_count;       // the first so many run once for each subdivision
     int *producer, *finisher; // for each value, the actions that write it first and last
     bool *read_backward;      // for each action: the backward pass reads its result
 
@@ -81,7 +83,7 @@ struct compiler {
     struct block_methods {
         bool chosen;
         struct convolution_method of[PRODUCT_COUNT];
-    } * methods[2]; // likewise, by block
+    } * methods[2]; // by workspace size and block
 };
 
 struct step {
@@ -104,7 +106,7 @@ struct instance {
     bool before_backward;
     int home; // the instance whose buffer it lies in: itself, unless it was made in place
     int buffer;
-    struct lines lines, *table; // likewise
+    struct lines lines, *table; // in the band at hand, and in each
     int32_t most_lines;
 
     // Of a buffer, so only where `home` is the instance itself.
@@ -182,7 +184,7 @@ bool schedule(const struct compiler *compiler, const struct choices *choices,
               struct timeline *timeline);
 
 enum precision {
-    TYPICAL_BAND, // one stands for all, which is near enough to search by
+    TYPICAL_BAND, // every band is taken to be like one of them, which is enough for a search
     EVERY_BAND,
     BAND_TABLES, // and the lines are written down for the plan
 };
@@ -216,5 +218,3 @@ tly_status with_compiler(const tly_graph *graph, const struct plan_options *opti
                          struct plan **plan);
 // All the phases up to the actions and their prices.
 tly_status prepare(struct compiler *compiler, const struct plan_limits *limits);
-
-#endif

@@ -20,7 +20,7 @@ const char *instruction_action(const struct instruction *instruction) {
 }
 
 static struct peak_tensor of_buffer(const struct plan *plan, const struct buffer *buffer) {
-    const struct value *value = &plan->values[buffer->value];
+    const struct plan_value *value = &plan->values[buffer->value];
     struct peak_tensor tensor = {"", value->category, buffer->device, buffer->bytes, buffer->why};
     snprintf(tensor.name, sizeof tensor.name, "%s", value->name);
     return tensor;

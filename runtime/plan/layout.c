@@ -29,7 +29,7 @@ static void list_buffers(const struct compiler *compiler, struct timeline *timel
     }
     for (int index = 0; index < timeline->instance_count; index++) {
         struct instance *instance = &timeline->instances[index];
-        const struct value *value = &plan->values[instance->value];
+        const struct plan_value *value = &plan->values[instance->value];
         instance->buffer = instance->home == index ? plan->buffer_count
                                                    : timeline->instances[instance->home].buffer;
         if (instance->bytes == 0)

@@ -1,6 +1,5 @@
 // Which weights learn, and so which nodes need a backward step and which weights need slots.
-#ifndef PLAN_LEARNING_H
-#define PLAN_LEARNING_H
+#pragma once
 
 #include "plan/compiler.h"
 
@@ -14,5 +13,3 @@ struct learning {
 bool parameter_learns(const struct node *node, int parameter);
 // Also lists the plan's variables.
 struct learning find_learning(struct compiler *compiler, const struct plan_limits *limits);
-
-#endif

@@ -13,7 +13,7 @@ static bool touches_part(const struct step *step, int instance) {
 static void measure(const struct compiler *compiler, const struct timeline *timeline, int index) {
     const struct plan *plan = compiler->plan;
     struct instance *instance = &timeline->instances[index];
-    const struct value *value = &plan->values[instance->value];
+    const struct plan_value *value = &plan->values[instance->value];
     const struct step *born = &timeline->steps[instance->born],
                       *last = &timeline->steps[instance->last_use];
     bool workspace = value->slot == SLOT_WORKSPACE, banded = step_bands(compiler, born) > 1;
@@ -51,7 +51,7 @@ static void measure(const struct compiler *compiler, const struct timeline *time
 static int find_home(const struct compiler *compiler, const struct timeline *timeline, int index) {
     const struct instance *instance = &timeline->instances[index];
     const struct step *step = &timeline->steps[instance->born];
-    const struct value *value = &compiler->plan->values[instance->value];
+    const struct plan_value *value = &compiler->plan->values[instance->value];
     if (!step->action->overwritable || instance->zeroed ||
         (value->slot != SLOT_OUTPUT && value->category != CATEGORY_GRADIENT) ||
         (step_bands(compiler, step) > 1 && !instance->looped))
@@ -59,7 +59,7 @@ static int find_home(const struct compiler *compiler, const struct timeline *tim
     for (uint64_t options = step->action->overwritable & ~step->partial; options;
          options &= options - 1) {
         const struct instance *old = &timeline->instances[step->uses[__builtin_ctzll(options)]];
-        const struct value *old_value = &compiler->plan->values[old->value];
+        const struct plan_value *old_value = &compiler->plan->values[old->value];
         if (old->last_use == instance->born && old->looped == instance->looped &&
             old_value->bytes == value->bytes && old->bytes == instance->bytes &&
             old_value->has_rows == value->has_rows && old_value->category == value->category)

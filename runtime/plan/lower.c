@@ -86,7 +86,7 @@ static void append(struct lowering *lowering, struct action_draft *draft) {
     struct compiler *compiler = lowering->compiler;
     for (int index = 0; index < draft->action.instruction.operand_count; index++) {
         struct operand *operand = &draft->operands[index];
-        struct value *value = &lowering->plan->values[operand->value];
+        struct plan_value *value = &lowering->plan->values[operand->value];
         if (!operand->writes || operand->slot == SLOT_WORKSPACE)
             continue;
         value->lasts = draft->action.instruction.lasts;
@@ -210,7 +210,7 @@ static void offer_slices(struct lowering *lowering, struct action_draft draft) {
         if (operand->slot != SLOT_WEIGHT_GRADIENT || operand->index != 0)
             continue;
         operand->value = value_like(plan, operand->value, "");
-        struct value *slice = &plan->values[operand->value];
+        struct plan_value *slice = &plan->values[operand->value];
         slice->bytes = bytes;
         slice->rank = 1;
         slice->shape[0] = bytes / (int64_t)sizeof(float);

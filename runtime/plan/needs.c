@@ -31,7 +31,7 @@ static void find_lines(const struct plan *plan, struct action *action) {
     bool fills = false, sums = false, has_lines = false;
     for (int position = 0; position < action->made_count; position++) {
         const struct operand *operand = &instruction->operands[position];
-        const struct value *value = &plan->values[operand->value];
+        const struct plan_value *value = &plan->values[operand->value];
         has_lines |= value->lines > 1;
         if (!operand->writes || operand->slot == SLOT_WORKSPACE)
             continue;
@@ -58,7 +58,7 @@ static tly_status find_writers(struct compiler *compiler, int index) {
     action->adds_to = NONE;
     for (int position = 0; position < action->made_count; position++) {
         const struct operand *operand = &instruction->operands[position];
-        const struct value *value = &plan->values[operand->value];
+        const struct plan_value *value = &plan->values[operand->value];
         int *producer = &compiler->producer[operand->value];
         if (!operand->reads)
             *producer = index;

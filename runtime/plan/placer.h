@@ -1,6 +1,5 @@
 // Gives buffers with known lifetimes offsets in one arena, as small as it can find.
-#ifndef PLAN_PLACER_H
-#define PLAN_PLACER_H
+#pragma once
 
 #include "tensortally.h"
 
@@ -14,5 +13,3 @@ struct placed_buffer {
 // being about a nanosecond; never by the clock, so the result is the same on every run. With no
 // effort it is greedy.
 tly_status place(struct placed_buffer *buffers, int count, int64_t effort, int64_t *arena_bytes);
-
-#endif

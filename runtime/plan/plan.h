@@ -1,6 +1,5 @@
 // A plan is data: instructions, and the buffers that they use. It never changes once compiled.
-#ifndef PLAN_PLAN_H
-#define PLAN_PLAN_H
+#pragma once
 
 #include "graph/graph.h"
 #include "ops/operation.h"
@@ -98,7 +97,7 @@ struct variable {
 
 // A variable, or something computed in a run, which may lie in several buffers over time or share
 // one in place. A plan's first values and buffers are its variables', in their order.
-struct value {
+struct plan_value {
     const char *name;
     int block; // NONE for a variable
     enum slot slot;
@@ -191,7 +190,7 @@ struct plan {
 
     struct block *blocks; // pruned and fused, with copies between devices
     struct variable *variables;
-    struct value *values;
+    struct plan_value *values;
     struct buffer *buffers;
     struct instruction *instructions;
     struct loop *loops;
@@ -272,7 +271,7 @@ struct tensor_name {
 };
 struct tensor_name variable_name(const tly_graph *graph, const struct variable *variable);
 // What the trace says of a variable. It has no name yet.
-struct value variable_value(const tly_graph *graph, const struct variable *variable);
+struct plan_value variable_value(const tly_graph *graph, const struct variable *variable);
 const char *variable_reason(const struct variable *variable);
 
 struct plan_limits {
@@ -318,5 +317,3 @@ bool plan_uses_blas(const struct plan *plan);
 
 // Bytes made by a graph node's forward step that wait for the backward pass, and their names.
 int64_t plan_kept_bytes(const struct plan *plan, tly_node node, char *names, size_t size);
-
-#endif

@@ -114,7 +114,7 @@ static struct price price_of(const struct plan *plan, const struct action *actio
 
     double bytes = 0;
     for (int index = 0; index < action->made_count; index++) {
-        const struct value *value = &plan->values[instruction->operands[index].value];
+        const struct plan_value *value = &plan->values[instruction->operands[index].value];
         if (value->slot != SLOT_PREPARED) // the stage counts its weights
             bytes += (double)value->bytes * (value->has_rows ? (double)rows * part : 1);
     }

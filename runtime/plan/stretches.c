@@ -45,7 +45,7 @@ static void find_cuts(struct seeder *seeder) {
 }
 
 // A skip connection much larger than its stretch's last output is replayed instead.
-static bool is_streamed(const struct seeder *seeder, const struct value *value) {
+static bool is_streamed(const struct seeder *seeder, const struct plan_value *value) {
     const struct plan *plan = seeder->compiler->plan;
     for (int index = 0; index < MOST_STRETCHES; index++) {
         struct stretch stretch = seeder->choices.stretches[index];

@@ -26,18 +26,18 @@ struct tensor_name variable_name(const tly_graph *graph, const struct variable *
     return name;
 }
 
-struct value variable_value(const tly_graph *graph, const struct variable *variable) {
+struct plan_value variable_value(const tly_graph *graph, const struct variable *variable) {
     const struct parameter *parameter =
         &graph->nodes[variable->node]->parameters[variable->parameter];
-    struct value value = {.block = NONE,
-                          .slot = SLOT_WEIGHTS,
-                          .category =
-                              variable->role == ROLE_WEIGHT ? CATEGORY_WEIGHT : CATEGORY_OPTIMIZER,
-                          .rank = parameter->rank,
-                          .bytes = variable->bytes,
-                          .lines = 1,
-                          .device = variable->device,
-                          .variable = NONE};
+    struct plan_value value = {.block = NONE,
+                               .slot = SLOT_WEIGHTS,
+                               .category = variable->role == ROLE_WEIGHT ? CATEGORY_WEIGHT
+                                                                         : CATEGORY_OPTIMIZER,
+                               .rank = parameter->rank,
+                               .bytes = variable->bytes,
+                               .lines = 1,
+                               .device = variable->device,
+                               .variable = NONE};
     memcpy(value.shape, parameter->shape, sizeof value.shape);
     return value;
 }
@@ -49,7 +49,7 @@ struct value_index value_index_create(const struct compiler *compiler, int most_
         REGION_ARRAY(compiler->scratch, int, plan->variable_count)};
     memset(values.of_node, NONE, (size_t)plan->block_count * sizeof *values.of_node);
     memset(values.of_variable, NONE, (size_t)plan->variable_count * sizeof(int));
-    plan->values = REGION_ARRAY(compiler->drafts, struct value, most_values);
+    plan->values = REGION_ARRAY(compiler->drafts, struct plan_value, most_values);
     for (; plan->value_count < plan->held_count; plan->value_count++) {
         const struct variable *variable = &plan->variables[plan->value_count];
         plan->values[plan->value_count] = variable_value(plan->graph, variable);
@@ -59,7 +59,7 @@ struct value_index value_index_create(const struct compiler *compiler, int most_
     return values;
 }
 
-static void set_list(struct value *value, enum element element, int64_t count) {
+static void set_list(struct plan_value *value, enum element element, int64_t count) {
     value->element = element;
     value->rank = 1;
     value->shape[0] = count;
@@ -67,7 +67,7 @@ static void set_list(struct value *value, enum element element, int64_t count) {
     value->bytes = size_multiply(count, element_types[element].bytes);
 }
 
-static void set_image(struct value *value, enum element element, struct shape shape) {
+static void set_image(struct plan_value *value, enum element element, struct shape shape) {
     set_list(value, element, shape_size(shape));
     value->lines = shape.height;
     // A single row has no batch to be given its first axis by.
@@ -95,7 +95,7 @@ static int64_t prepared_bytes(const struct plan *plan, const struct block *block
 }
 
 // Returns the name's suffix, and sets the rest.
-static const char *describe(const struct plan *plan, struct value *value) {
+static const char *describe(const struct plan *plan, struct plan_value *value) {
     const struct block *block = &plan->blocks[value->block];
     const struct node *node = &block->node;
     const struct extras *extras = &node->extras;
@@ -169,13 +169,13 @@ static const char *describe(const struct plan *plan, struct value *value) {
 
 static int add_node_value(struct plan *plan, int index, enum slot slot) {
     const struct node *node = block_node(plan, index);
-    struct value *value = &plan->values[plan->value_count];
-    *value = (struct value){.block = index,
-                            .slot = slot,
-                            .category = CATEGORY_ACTIVATION,
-                            .has_rows = !node->one_row,
-                            .device = node->device,
-                            .variable = NONE};
+    struct plan_value *value = &plan->values[plan->value_count];
+    *value = (struct plan_value){.block = index,
+                                 .slot = slot,
+                                 .category = CATEGORY_ACTIVATION,
+                                 .has_rows = !node->one_row,
+                                 .device = node->device,
+                                 .variable = NONE};
     const char *suffix = describe(plan, value);
     // A fused block's output goes by its last layer's name, and all else by its first's.
     bool of_output = slot == SLOT_OUTPUT || slot == SLOT_OUTPUT_GRADIENT;
@@ -188,7 +188,7 @@ static int add_node_value(struct plan *plan, int index, enum slot slot) {
 
 static int add_weight_gradient(struct plan *plan, int node, int index) {
     int gradient = value_like(plan, index, ".grad");
-    struct value *value = &plan->values[gradient];
+    struct plan_value *value = &plan->values[gradient];
     value->block = node;
     value->slot = SLOT_WEIGHT_GRADIENT;
     value->category = CATEGORY_WEIGHT_GRADIENT;
@@ -217,7 +217,7 @@ int value_for(struct value_index *values, int node, enum slot slot, int index) {
 }
 
 int value_like(struct plan *plan, int value, const char *suffix) {
-    struct value *copy = &plan->values[plan->value_count];
+    struct plan_value *copy = &plan->values[plan->value_count];
     *copy = plan->values[value];
     copy->name = region_format(plan->region, "%s%s", copy->name, suffix);
     copy->accumulates = copy->spans_step = false;

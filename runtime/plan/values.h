@@ -1,6 +1,5 @@
 // Names and sizes what a step computes. Each value is made when an action first mentions it.
-#ifndef PLAN_VALUES_H
-#define PLAN_VALUES_H
+#pragma once
 
 #include "plan/compiler.h"
 
@@ -16,5 +15,3 @@ struct value_index value_index_create(const struct compiler *compiler, int most_
 int value_for(struct value_index *values, int node, enum slot slot, int index);
 // A copy of a value's description, under its name with a suffix.
 int value_like(struct plan *plan, int value, const char *suffix);
-
-#endif

@@ -3,8 +3,7 @@
 //
 // Settings own no memory, so a copy is a safe way to ask "what if". A setting that was not given is
 // zero or NULL, or NOT_GIVEN where zero is a value like any other.
-#ifndef SETTINGS_SETTINGS_H
-#define SETTINGS_SETTINGS_H
+#pragma once
 
 #include "base/text.h"
 #include "plan/plan.h"
@@ -164,5 +163,3 @@ struct device_settings settings_of_device(const struct session_settings *setting
 bool settings_limit_pools(const struct session_settings *settings);
 struct plan_options settings_plan_options(const struct session_settings *settings);
 tly_status settings_check_kernels(const struct session_settings *settings); // they must run here
-
-#endif

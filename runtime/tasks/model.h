@@ -1,7 +1,6 @@
 // A graph, with what is known of its purpose: where it is fed and fetched, and what its labels
 // mean.
-#ifndef TASKS_MODEL_H
-#define TASKS_MODEL_H
+#pragma once
 
 #include <jansson.h>
 
@@ -116,5 +115,3 @@ struct scored_pixels {
     const float *scores;
 };
 typedef tly_status pixel_listener(void *context, struct scored_pixels run);
-
-#endif

@@ -1,7 +1,6 @@
 // A model's scores against labels. Its task does the counting; summing over ranks, the figures and
 // the result are the same for all tasks.
-#ifndef TASKS_SCORES_H
-#define TASKS_SCORES_H
+#pragma once
 
 #include "base/ranks.h"
 #include "base/spill.h"
@@ -140,5 +139,3 @@ json_t *scores_confusion_row(const void *scores, int64_t label);
 json_t *scores_summary(const struct scores *scores);
 extern const struct layout scores_summary_layout[];
 struct short_text scores_describe_figure(const struct scores *scores, const char *key);
-
-#endif

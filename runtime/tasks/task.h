@@ -1,8 +1,7 @@
 // A task is what a model is for: classes, yes or no, numbers, masks or boxes, any of the first
 // three perhaps over bags. Its descriptor says what it feeds, how it scores, what it predicts, and
 // how many bytes that takes. A function that is NULL has nothing to do.
-#ifndef TASKS_TASK_H
-#define TASKS_TASK_H
+#pragma once
 
 #include "base/console.h"
 #include "data/pictures/thumbnail.h"
@@ -129,5 +128,3 @@ const uint8_t *class_colour(int class_index); // red, green and blue
 tly_status picture_draw(const struct predictions *predictions, struct thumbnail_request request);
 tly_status picture_drawing_bytes(const struct model *model, const struct dataset *dataset,
                                  int64_t *bytes);
-
-#endif

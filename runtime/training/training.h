@@ -1,6 +1,5 @@
 // The training loop and what goes with it. It borrows a workload, and a runner with its session.
-#ifndef TRAINING_TRAINING_H
-#define TRAINING_TRAINING_H
+#pragma once
 
 #include "budget/estimate.h"
 #include "tasks/scores.h"
@@ -146,5 +145,3 @@ tly_status resume_record(const struct workload *work, tly_session *session);
 tly_status agree_on_model(const struct workload *work);
 tly_status agree_on_machine(struct ranks *ranks, struct scenario *scenario);
 tly_status agree_on_run(const struct workload *work, const struct plan *plan);
-
-#endif

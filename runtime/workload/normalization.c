@@ -1,5 +1,5 @@
-// Pretrained weights answer badly, and in silence, on pixels that are scaled otherwise than in
-// their training. Most ONNX files do not say how that was, so the user must, once.
+// Pretrained weights give poor results, with no error, if the pixels are not scaled as they were in
+// training. Most ONNX files do not record that scale, so the user is asked for it once.
 #include <string.h>
 
 #include "base/error.h"

@@ -1,6 +1,5 @@
 // Runs steps: it feeds a session from the data, and fetches the losses or the outputs.
-#ifndef WORKLOAD_RUNNER_H
-#define WORKLOAD_RUNNER_H
+#pragma once
 
 #include "base/spill.h"
 #include "workload/workload.h"
@@ -74,5 +73,3 @@ int64_t turning_bytes(const struct model *model);  // of the runner's turning_bu
 // those of all ranks.
 tly_status turning_read(const struct runner *runner, int64_t step, int64_t row, int64_t image,
                         enum part part, struct span lines, void *values);
-
-#endif

@@ -1,6 +1,5 @@
 // Opens what the settings name: a model, the weights that it starts from, and data.
-#ifndef WORKLOAD_WORKLOAD_H
-#define WORKLOAD_WORKLOAD_H
+#pragma once
 
 #include "base/output.h"
 #include "base/ranks.h"
@@ -109,5 +108,3 @@ tly_status normalization_expand(struct settings *settings); // --normalize into 
 void normalization_find(struct workload *work); // whether the model, weights or settings say it
 tly_status normalization_require(const struct workload *work);    // fails, asking, if none does
 tly_status normalization_check_data(const struct workload *work); // likewise, if there are pictures
-
-#endif

@@ -3,8 +3,7 @@
 // For NAME.cfg, libdarknet leaves NAME.weights (random), NAME.trained (those after CASE_STEPS
 // updates, if it trains) and NAME.expected. That holds floats: the batch's outputs, head after
 // head; the number of boxes in the first image and six values for each; then each step's loss.
-#ifndef TESTS_DARKNET_CASE_H
-#define TESTS_DARKNET_CASE_H
+#pragma once
 
 #include "base/random.h"
 
@@ -33,5 +32,3 @@ static inline float case_box(int64_t image, int label, int coordinate) {
     float draw = case_draw(4, image, 4 * label + coordinate);
     return coordinate < 2 ? 0.15F + 0.7F * draw : 0.05F + 0.25F * draw;
 }
-
-#endif

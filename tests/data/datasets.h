@@ -1,6 +1,5 @@
 // What the suites on data sets share.
-#ifndef TESTS_DATA_DATASETS_H
-#define TESTS_DATA_DATASETS_H
+#pragma once
 
 #include <stdlib.h>
 
@@ -46,5 +45,3 @@ static inline uint64_t fingerprint_of(struct dataset_request request) {
     dataset_close(dataset);
     return fingerprint;
 }
-
-#endif

@@ -16,7 +16,7 @@ static int64_t bytes_of(const struct trainer *trainer, enum element element, boo
     const struct plan *plan = session_plan(trainer->session);
     int64_t bytes = 0;
     for (int index = plan->held_count; index < plan->buffer_count; index++) {
-        const struct value *value = &plan->values[plan->buffers[index].value];
+        const struct plan_value *value = &plan->values[plan->buffers[index].value];
         bytes +=
             value->element == element && value->lasts == lasting ? plan->buffers[index].bytes : 0;
     }

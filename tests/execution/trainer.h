@@ -1,6 +1,5 @@
 // A model, a session and a batch of seeded pictures, through the public header alone.
-#ifndef TESTS_EXECUTION_TRAINER_H
-#define TESTS_EXECUTION_TRAINER_H
+#pragma once
 
 #include "tests/support/test.h"
 
@@ -70,5 +69,3 @@ static inline int64_t statistic(const struct trainer *trainer, const char *key) 
     assert_ok(tly_session_statistic(trainer->session, key, &value));
     return value;
 }
-
-#endif

@@ -1,6 +1,5 @@
 // For the targets whose files are data sets, which are known by their names.
-#ifndef TESTS_FUZZ_DATASET_H
-#define TESTS_FUZZ_DATASET_H
+#pragma once
 
 #include <sys/stat.h>
 
@@ -40,5 +39,3 @@ static inline void fuzz_dataset(const char *name, bool bags, enum label_kind kin
     }
     dataset_close(dataset);
 }
-
-#endif

@@ -1,6 +1,5 @@
 // What every fuzz target includes. Our parsers read files, so a target gets its bytes as a path.
-#ifndef TESTS_FUZZ_FUZZ_H
-#define TESTS_FUZZ_FUZZ_H
+#pragma once
 
 #include <stdint.h>
 #include <stdio.h>
@@ -22,5 +21,3 @@ static inline const char *fuzz_path(const uint8_t *bytes, size_t size) {
         abort();
     return path;
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Runs every query and export over a file, for the targets that read traces and logs.
-#ifndef TESTS_FUZZ_TRACE_QUERIES_H
-#define TESTS_FUZZ_TRACE_QUERIES_H
+#pragma once
 
 #include "tests/fuzz/fuzz.h"
 #include "trace/query/query.h"
@@ -34,5 +33,3 @@ static void fuzz_queries(const char *path, const char *name) {
     query.options.format = "csv";
     fuzz_query(query_export, query, "");
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Arrays for the tests of the matrix kernels, of exactly the size asked so that ASan sees overruns.
-#ifndef TESTS_KERNELS_ARRAYS_H
-#define TESTS_KERNELS_ARRAYS_H
+#pragma once
 
 #include <malloc.h>
 #include <math.h>
@@ -72,5 +71,3 @@ static inline double relative_error(const float *actual, const double *expected,
                                     int64_t count) {
     return largest_difference(actual, expected, start, count) / largest_of(expected, count);
 }
-
-#endif

@@ -8,11 +8,11 @@
 
 enum { COUNT = 203, CUT = 77 };
 
-struct value {
+struct plan_value {
     double weight, first, second;
 };
 
-static void step_plainly(const struct update *update, struct value *value, double gradient) {
+static void step_plainly(const struct update *update, struct plan_value *value, double gradient) {
     if (update->rule == UPDATE_ADAMW)
         value->weight *= 1 - update->learning_rate * update->weight_decay;
     else
@@ -31,7 +31,7 @@ static void step_plainly(const struct update *update, struct value *value, doubl
 
 static void check_rule(const struct processor *processor, enum update_rule rule) {
     struct update update = {rule, 0.1, 0.05, 0.7, 0.8, 0.95, 1e-3, 1};
-    struct value expected[COUNT] = {0};
+    struct plan_value expected[COUNT] = {0};
     float whole[3][COUNT] = {0}, cut[3][COUNT] = {0}, gradient[COUNT];
     uint64_t seed = 1;
     for (int at = 0; at < COUNT; at++)

@@ -26,7 +26,7 @@ static void store(void *values, int64_t index, double number) {
 static void read_array(void *context) {
     struct array *array = context;
     onnx_read_tensor(importer->file, &array->tensor);
-    struct view whole = view_whole(array->tensor.rank, array->tensor.shape);
+    struct strided_view whole = view_whole(array->tensor.rank, array->tensor.shape);
     array->count = view_count(&whole);
     array->values = calloc((size_t)array->count + 1, sizeof(float));
     onnx_visit_values(&array->tensor, &whole, store, array->values);

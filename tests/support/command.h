@@ -1,7 +1,6 @@
 // For tests of the command: running it in the scratch folder, reading its JSON, and data to give
 // it.
-#ifndef TESTS_SUPPORT_COMMAND_H
-#define TESTS_SUPPORT_COMMAND_H
+#pragma once
 
 #include <jansson.h>
 
@@ -36,5 +35,3 @@ const char *scratch_picture(const char *name, int height, int width, int channel
 // The largest difference between two checkpoints' tensors, relative to the larger of 1 and each
 // value.
 double checkpoint_distance(const char *first, const char *second);
-
-#endif

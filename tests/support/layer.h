@@ -1,6 +1,5 @@
 // Runs one layer's stages without a plan, in each of the ways that a plan may run them.
-#ifndef TESTS_SUPPORT_LAYER_H
-#define TESTS_SUPPORT_LAYER_H
+#pragma once
 
 #include "graph/graph.h"
 #include "ops/operation.h"
@@ -61,5 +60,3 @@ extern int processor_count;
 
 // Where the value at `index` in file order lies in memory.
 int64_t parameter_position(const struct parameter *parameter, int64_t index);
-
-#endif

@@ -8,8 +8,7 @@
 //     outside v 2,2 FILE       a weight that lies at the start of another file
 //     Conv x,w y pads=I1,1,1,1 inputs, outputs, and attributes: i, I, f or s, and the value
 //     output y
-#ifndef TESTS_SUPPORT_ONNX_FILE_H
-#define TESTS_SUPPORT_ONNX_FILE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -20,5 +19,3 @@ const char *scratch_onnx(const char *name, const char *text);
 // A protobuf field.
 void field_number(FILE *message, int field, int64_t number);
 void field_bytes(FILE *message, int field, const void *bytes, size_t size);
-
-#endif

@@ -84,7 +84,7 @@ static struct cell *cell_of(struct walk *walk, const struct operand *operand, in
                             int64_t line) {
     const struct plan *plan = walk->plan;
     const struct instruction *instruction = &plan->instructions[walk->at];
-    const struct value *value = &plan->values[operand->value];
+    const struct plan_value *value = &plan->values[operand->value];
     bool own_share = value->has_rows || (operand->writes && instruction->device == TOWERS);
     int towers = plan->buffers[operand->buffer].tower == NONE ? 1 : plan->options.towers;
     int tower = (int)((image - walk->subdivision.first) % plan->options.towers);
@@ -148,7 +148,7 @@ static struct cell *expected_cell(const struct walk *walk, int value, int64_t im
 
 static uint64_t read_cell(struct walk *walk, struct unit unit, const struct operand *operand,
                           int64_t image, int64_t line) {
-    const struct value *value = &walk->plan->values[operand->value];
+    const struct plan_value *value = &walk->plan->values[operand->value];
     uint64_t expected = expected_cell(walk, operand->value, image, line)->number;
     if (!unit.planned)
         return expected;
@@ -167,7 +167,7 @@ static uint64_t result_of(struct walk *walk, struct unit unit) {
     uint64_t hash = random_mix(writer_key(unit.instruction), (uint64_t)unit.line), gradient = 0;
     bool has_gradient = false;
     EACH_OPERAND(operand, unit.instruction) {
-        const struct value *value = &walk->plan->values[operand->value];
+        const struct plan_value *value = &walk->plan->values[operand->value];
         if (operand->writes)
             continue;
         struct span lines = touched(walk, unit.instruction, operand, unit.line, unit.line + 1);
@@ -187,7 +187,7 @@ static uint64_t result_of(struct walk *walk, struct unit unit) {
 
 static void add_result(struct walk *walk, struct unit unit, const struct operand *operand,
                        uint64_t result) {
-    const struct value *value = &walk->plan->values[operand->value];
+    const struct plan_value *value = &walk->plan->values[operand->value];
     struct span lines = touched(walk, unit.instruction, operand, unit.line, unit.line + 1);
     int64_t end = value->has_rows ? unit.images.end : unit.images.first + 1;
     for (int64_t image = unit.images.first; image < end; image++)
@@ -296,7 +296,7 @@ static void check_workspace(struct walk *walk, const struct operand *operand) {
 }
 
 // Whether a value is one of those that an inlined layer's output can be worked out from.
-static bool is_made_from(const struct plan *plan, int block, const struct value *value) {
+static bool is_made_from(const struct plan *plan, int block, const struct plan_value *value) {
     const struct node *node = block_node(plan, block);
     bool found = value->block == block;
     for (int input = 0; !found && node->operation->inlining && input < node->input_count; input++)
@@ -308,7 +308,7 @@ static bool is_made_from(const struct plan *plan, int block, const struct value 
 static void check_meaning(struct walk *walk, const struct operand *operand) {
     const struct instruction *instruction = &walk->plan->instructions[walk->at];
     const struct node *node = block_node(walk->plan, instruction->block);
-    const struct value *value = &walk->plan->values[operand->value];
+    const struct plan_value *value = &walk->plan->values[operand->value];
     const struct fusion *fusion = &walk->plan->blocks[instruction->block].fusion;
     bool of_input = operand->slot == SLOT_INPUT || operand->slot == SLOT_INPUT_GRADIENT;
     enum slot slot = operand->slot == SLOT_INPUT            ? SLOT_OUTPUT
@@ -426,7 +426,7 @@ static void walk_through(struct walk *walk, int first, int end) {
 static void check_totals(struct walk *walk) {
     const struct plan *plan = walk->plan;
     for (int i = 0; i < plan->buffer_count; i++) {
-        const struct value *value = &plan->values[plan->buffers[i].value];
+        const struct plan_value *value = &plan->values[plan->buffers[i].value];
         REQUIRE(walk, !walk->holdings[i].live || plan->buffers[i].whole_run, "%s is never freed",
                 value->name);
         REQUIRE(walk, value->variable == NONE || walk->updates[value->variable] == 1,

@@ -1,6 +1,5 @@
 // Small seeded networks with every kind of link, for tests that must hold on any graph.
-#ifndef TESTS_SUPPORT_RANDOM_MODEL_H
-#define TESTS_SUPPORT_RANDOM_MODEL_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -16,5 +15,3 @@ struct random_model {
 
 // `most_blocks` bounds its depth. A `tall` one has few, large pictures, so that bands pay.
 struct random_model draw_model(uint64_t *seed, int most_blocks, bool tall);
-
-#endif

@@ -1,6 +1,5 @@
 // What every suite includes: cmocka, scratch files, and running a command.
-#ifndef TESTS_SUPPORT_TEST_H
-#define TESTS_SUPPORT_TEST_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -35,5 +34,3 @@ struct outcome shell(const char *format, ...) __attribute__((format(printf, 1, 2
 // A seeded generator: uniform in [low, high], and in [-1, 1).
 int64_t draw_integer(uint64_t *state, int64_t low, int64_t high);
 float draw_float(uint64_t *state);
-
-#endif

@@ -264,7 +264,7 @@ static void memory_does_not_follow_the_length(void **state) {
 static void advice_keeps_only_the_excerpt_with_the_peak(void **state) {
     (void)state;
     struct summary summary = {.started = true, .stopped = true};
-    struct timeline timeline = {0};
+    struct trace_timeline timeline = {0};
     for (int64_t line = 0; line < 700000; line++) {
         int64_t step = (line + 1) / 2, bytes = !step ? 1000 : step == 150000 ? 6000 : 10;
         struct event event =

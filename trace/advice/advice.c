@@ -22,7 +22,7 @@ const struct layout advice_layout[] = {
 
 struct adviser {
     struct predictor predictor;
-    struct timeline *timeline;
+    struct trace_timeline *timeline;
     int64_t budget;
     json_t *changes, *notes;
     struct sentence useless; // the usual remedies that were tried in vain
@@ -323,7 +323,8 @@ static void advise(struct adviser *adviser, const struct summary *summary) {
         note(adviser, "The program recomputes already. These peaks assume the same recomputation.");
 }
 
-json_t *json_advice(struct timeline *timeline, const struct summary *finished, int64_t budget) {
+json_t *json_advice(struct trace_timeline *timeline, const struct summary *finished,
+                    int64_t budget) {
     const struct ledger *ledger = &finished->ledger;
     bool is_pytorch = finished->started || finished->stopped;
     if (!is_pytorch || timeline->is_planned || !finished->complete || !ledger->marked_bytes)
@@ -347,7 +348,7 @@ static const struct layout layout[] = {
 };
 
 tly_status query_advise(struct trace_query *query) {
-    struct timeline timeline = {0};
+    struct trace_timeline timeline = {0};
     struct reading reading = {query->inputs[0], timeline_add, &timeline,
                               .summary.ledger.device = query->options.filter.device};
     int64_t budget = query->options.budget;

@@ -1,6 +1,5 @@
 // The changes to a PyTorch program that would lower its peak most.
-#ifndef TRACE_ADVICE_ADVICE_H
-#define TRACE_ADVICE_ADVICE_H
+#pragma once
 
 #include "base/render.h"
 #include "trace/advice/timeline.h"
@@ -9,7 +8,6 @@
 // {peak_bytes, changes, notes}. The changes are {kind, tensor_peak_bytes, description,
 // code}, best first, and the notes are sentences. `budget` may be 0. JSON's null if the trace is
 // not of a PyTorch program, and NULL if memory ran out.
-json_t *json_advice(struct timeline *timeline, const struct summary *finished, int64_t budget);
+json_t *json_advice(struct trace_timeline *timeline, const struct summary *finished,
+                    int64_t budget);
 extern const struct layout advice_layout[];
-
-#endif

@@ -343,7 +343,7 @@ double category_peak(struct predictor *predictor, enum category category) {
     return trial_peak(predictor);
 }
 
-bool predictor_begin(struct predictor *predictor, struct timeline *timeline,
+bool predictor_begin(struct predictor *predictor, struct trace_timeline *timeline,
                      const struct memory_use *memory) {
     struct excerpt *recorded = timeline->open.has_peak ? &timeline->open : &timeline->kept;
     // A trial adds at most a span for each operand, and one for each operation.

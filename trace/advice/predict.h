@@ -1,7 +1,6 @@
 // The peak that a change to the program would give. Each function copies the recorded lifespans,
 // alters them as the change would, and adds them up again.
-#ifndef TRACE_ADVICE_PREDICT_H
-#define TRACE_ADVICE_PREDICT_H
+#pragma once
 
 #include "trace/advice/timeline.h"
 
@@ -19,7 +18,7 @@ struct predictor {
 };
 
 // Only tensors in `memory` count. False if memory ran out; call predictor_free even then.
-bool predictor_begin(struct predictor *predictor, struct timeline *timeline,
+bool predictor_begin(struct predictor *predictor, struct trace_timeline *timeline,
                      const struct memory_use *memory);
 void predictor_free(struct predictor *predictor);
 
@@ -36,5 +35,3 @@ double predict_optimizer(struct predictor *predictor, double state_factor, doubl
 double predict_floor(struct predictor *predictor);
 // The peak of one category alone.
 double category_peak(struct predictor *predictor, enum category category);
-
-#endif

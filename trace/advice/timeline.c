@@ -32,7 +32,7 @@ static bool add_span(struct excerpt *excerpt, struct tensor *tensor) {
 }
 
 // The new excerpt begins with all that is alive.
-static bool begin_excerpt(struct timeline *timeline, const struct ledger *ledger) {
+static bool begin_excerpt(struct trace_timeline *timeline, const struct ledger *ledger) {
     if (timeline->open.has_peak) {
         excerpt_free(&timeline->kept);
         timeline->kept = timeline->open;
@@ -45,7 +45,7 @@ static bool begin_excerpt(struct timeline *timeline, const struct ledger *ledger
     return true;
 }
 
-static void advance(struct timeline *timeline, bool ends_moment) {
+static void advance(struct trace_timeline *timeline, bool ends_moment) {
     timeline->open.time += 2 * timeline->time_passes;
     timeline->time_passes = ends_moment;
 }
@@ -55,7 +55,7 @@ static bool is_longer(const struct excerpt *excerpt, const struct ledger *ledger
            length + 2 * ledger->live.count;
 }
 
-static bool add_alloc(struct timeline *timeline, const struct ledger *ledger, int64_t step) {
+static bool add_alloc(struct trace_timeline *timeline, const struct ledger *ledger, int64_t step) {
     struct excerpt *open = &timeline->open;
     advance(timeline, false);
     bool ends = is_longer(open, ledger, step == timeline->step ? MOST_LENGTH : USUAL_LENGTH);
@@ -66,7 +66,7 @@ static bool add_alloc(struct timeline *timeline, const struct ledger *ledger, in
 }
 
 // Autograd lets a tensor go within the backward function that uses it last.
-static void add_free(struct timeline *timeline, const struct tensor *tensor) {
+static void add_free(struct trace_timeline *timeline, const struct tensor *tensor) {
     struct excerpt *open = &timeline->open;
     struct lifespan *span = &open->spans.items[tensor->span];
     span->died = open->time;
@@ -78,7 +78,7 @@ static void add_free(struct timeline *timeline, const struct tensor *tensor) {
     span->held = use->module != now->module || use->phase != now->phase;
 }
 
-static struct module *module_named(struct timeline *timeline, const char *name) {
+static struct module *module_named(struct trace_timeline *timeline, const char *name) {
     bool fits =
         timeline->modules.count < MOST_MODULES || map_find(&timeline->modules, text_key(name));
     return map_insert(&timeline->modules, text_key(fits ? name : ""), sizeof(struct module), NULL);
@@ -97,7 +97,7 @@ static bool add_operands(struct excerpt *excerpt, const struct ledger *ledger,
     return true;
 }
 
-static bool add_operation(struct timeline *timeline, const struct ledger *ledger,
+static bool add_operation(struct trace_timeline *timeline, const struct ledger *ledger,
                           const struct event *event) {
     struct excerpt *open = &timeline->open;
     if (is_longer(open, ledger, MOST_LENGTH) && !begin_excerpt(timeline, ledger))
@@ -123,7 +123,7 @@ static bool add_operation(struct timeline *timeline, const struct ledger *ledger
 }
 
 bool timeline_add(void *context, const struct ledger *ledger, const struct event *event) {
-    struct timeline *timeline = context;
+    struct trace_timeline *timeline = context;
     struct event_module *optimizer = &timeline->optimizer;
     timeline->is_planned |= event->kind == EVENT_PLAN || event->kind == EVENT_RUN;
     if (timeline->is_planned)
@@ -150,7 +150,7 @@ bool timeline_add(void *context, const struct ledger *ledger, const struct event
            copy_text(&timeline->texts, &optimizer->source, event->module.source);
 }
 
-void timeline_free(struct timeline *timeline) {
+void timeline_free(struct trace_timeline *timeline) {
     excerpt_free(&timeline->open);
     excerpt_free(&timeline->kept);
     map_free(&timeline->modules);

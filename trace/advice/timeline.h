@@ -1,7 +1,6 @@
 // A PyTorch program's operations and lifetimes, held in memory so that changes can be tried on
 // them. Of a long trace only an excerpt around the peak is kept.
-#ifndef TRACE_ADVICE_TIMELINE_H
-#define TRACE_ADVICE_TIMELINE_H
+#pragma once
 
 #include "base/array.h"
 #include "trace/query/ledger.h"
@@ -61,7 +60,7 @@ struct excerpt {
 };
 
 // Begins as all zeros.
-struct timeline {
+struct trace_timeline {
     struct excerpt open, kept; // the one being read, and the last one that had the peak
     struct map modules;
     struct event_module optimizer; // the first one; its kind is NULL if there is none
@@ -74,6 +73,4 @@ struct timeline {
 
 // Comes after the summary's ledger has taken in the event. False if memory ran out.
 bool timeline_add(void *timeline, const struct ledger *ledger, const struct event *event);
-void timeline_free(struct timeline *timeline);
-
-#endif
+void timeline_free(struct trace_timeline *timeline);

@@ -1,6 +1,5 @@
 // The tensors that are alive at each point of a trace. Freed ones are forgotten.
-#ifndef TRACE_QUERY_LEDGER_H
-#define TRACE_QUERY_LEDGER_H
+#pragma once
 
 #include "base/map.h"
 #include "trace/event.h"
@@ -106,5 +105,3 @@ struct sentence moment_words(const struct moment *moment);
 // The trace's own sentence if it has one, else what its reads and its free show. Ask once the
 // tensor is freed, or the trace has ended. No full stop.
 struct sentence tensor_reason(const struct tensor *tensor);
-
-#endif

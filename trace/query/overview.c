@@ -174,7 +174,7 @@ json_t *json_summary(const struct reading *reading, int64_t depth) {
 }
 
 tly_status query_summary(struct trace_query *query) {
-    struct timeline timeline = {0};
+    struct trace_timeline timeline = {0};
     struct reading reading = {query->inputs[0], timeline_add, &timeline,
                               .summary.ledger.device = query->options.filter.device};
     tly_status status = query_read(query, &reading);

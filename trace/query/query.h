@@ -1,6 +1,5 @@
 // The `trace` commands. Each reads its files once, and builds one result and the layout for it.
-#ifndef TRACE_QUERY_QUERY_H
-#define TRACE_QUERY_QUERY_H
+#pragma once
 
 #include "base/render.h"
 
@@ -31,5 +30,3 @@ struct trace_query {
 typedef tly_status trace_query_function(struct trace_query *query);
 trace_query_function query_summary, query_live, query_top, query_why, query_diff, query_check,
     query_advise, query_log, query_export, query_import;
-
-#endif

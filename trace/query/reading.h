@@ -1,6 +1,5 @@
 // What the queries share: reading a file together with its summary, and showing tensors.
-#ifndef TRACE_QUERY_READING_H
-#define TRACE_QUERY_READING_H
+#pragma once
 
 #include <inttypes.h>
 
@@ -51,5 +50,3 @@ extern const struct layout summary_headlines[];
 #define TENSOR_HEADING "  tensor\tsize\tshape\tcategory\tdevice\tmade in\tfreed after"
 #define TENSOR_ROW \
     "  {name}\t{bytes}\t" SHAPE "\t{category}\t{device}\t{made.words}\t[{freed.words}|not freed]"
-
-#endif

@@ -1,6 +1,5 @@
 // A whole trace in figures, from one pass.
-#ifndef TRACE_QUERY_SUMMARY_H
-#define TRACE_QUERY_SUMMARY_H
+#pragma once
 
 #include <jansson.h>
 
@@ -57,5 +56,3 @@ struct summary {
 bool summary_add(void *summary, const struct event *event);
 bool summary_finish(struct summary *summary, const struct trace_source *source);
 void summary_free(struct summary *summary);
-
-#endif

@@ -3,8 +3,7 @@
 //
 // A failure jumps back to trace_read, as in libpng, so none of these functions returns an error.
 // A reader therefore keeps all that it allocates in its input_state.
-#ifndef TRACE_READ_INPUT_H
-#define TRACE_READ_INPUT_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdio.h>
@@ -74,5 +73,3 @@ void read_native(struct input *input);
 void read_tensorflow(struct input *input);
 void read_pytorch(struct input *input);
 void read_snapshot(struct input *input);
-
-#endif

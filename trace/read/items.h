@@ -1,6 +1,5 @@
 // JSON from a streaming parser, one small value at a time, in buffers that the next value reuses.
-#ifndef TRACE_READ_ITEMS_H
-#define TRACE_READ_ITEMS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -57,5 +56,3 @@ bool parser_is_within_value(const struct parser *parser);
 // string of the current value holds `words`.
 const char *parser_error(const struct parser *parser, size_t *offset);
 bool parser_has_read(const struct parser *parser, const char *words);
-
-#endif

@@ -1,6 +1,5 @@
 // What the page shows of one trace, gathered in one pass and in bounded memory.
-#ifndef TRACE_REPORT_SCENE_H
-#define TRACE_REPORT_SCENE_H
+#pragma once
 
 #include "trace/advice/timeline.h"
 #include "trace/query/reading.h"
@@ -65,7 +64,7 @@ struct scene {
 
     // While reading.
     struct step_window open;
-    struct timeline timeline;
+    struct trace_timeline timeline;
     const struct memory_use *memory; // that the windows show
     int64_t open_step, window_peak, whole_steps;
     json_t *plans[2]; // the latest for inference and for training
@@ -86,5 +85,3 @@ void scene_destroy(struct scene *scene); // NULL is allowed
 bool page_begin(FILE *file, const char *title);
 bool page_add(FILE *file, const struct scene *scene); // page/types.d.ts describes the JSON
 void page_end(FILE *file);
-
-#endif

@@ -1,7 +1,6 @@
 // A stretch of a trace, usually one step, operation by operation. The page draws the window in
 // which the peak falls.
-#ifndef TRACE_REPORT_WINDOW_H
-#define TRACE_REPORT_WINDOW_H
+#pragma once
 
 #include <jansson.h>
 
@@ -53,5 +52,3 @@ void window_close(struct step_window *window);
 void window_include(struct step_window *window, struct tensor_list tensors);
 
 void window_free(struct step_window *window);
-
-#endif

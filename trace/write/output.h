@@ -1,7 +1,6 @@
 // Buffered text. It never allocates, which is why a training step's events are not built as Jansson
 // values, and it ignores the locale.
-#ifndef TRACE_WRITE_OUTPUT_H
-#define TRACE_WRITE_OUTPUT_H
+#pragma once
 
 #include <stdio.h>
 #include <string.h>
@@ -49,5 +48,3 @@ void put_last(struct output *output, const char *text);
 void put_native_header(struct output *output);
 void put_native_event(struct output *output, const struct event *event);
 void put_tensorflow_event(struct output *output, const struct event *event);
-
-#endif

@@ -1,7 +1,6 @@
 // What each picture format provides: one function, which reads the header, reserves its memory and,
 // if there is a buffer, goes on to the pixels.
-#ifndef DATA_PICTURES_FORMAT_H
-#define DATA_PICTURES_FORMAT_H
+#pragma once
 
 #include <stdio.h>
 
@@ -62,5 +61,3 @@ static inline uint32_t packed_sample(const uint8_t *line, int64_t index, int bit
     int64_t bytes = big_endian(line + first / 8, (int)(divide_up(end, 8) - first / 8));
     return (uint32_t)(bytes >> (-end & 7)) & ((1U << bits) - 1);
 }
-
-#endif

@@ -1,7 +1,6 @@
 // Picture files as a viewer shows them: upright, and on white where they are transparent. Every
 // message names the file.
-#ifndef DATA_PICTURES_PICTURE_H
-#define DATA_PICTURES_PICTURE_H
+#pragma once
 
 #include "data/resize.h"
 
@@ -63,5 +62,3 @@ struct png_request {
 };
 tly_status picture_write_lines(const char *path, const struct png_request *request);
 int64_t picture_writer_bytes(int64_t width); // the heap that writing takes
-
-#endif

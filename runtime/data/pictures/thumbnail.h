@@ -1,6 +1,5 @@
 // A picture, made small if need be, with each of its tiles tinted by a weight.
-#ifndef DATA_PICTURES_THUMBNAIL_H
-#define DATA_PICTURES_THUMBNAIL_H
+#pragma once
 
 #include "data/pictures/picture.h"
 
@@ -20,5 +19,3 @@ struct thumbnail_request {
 // The memory that drawing takes for itself, and gives back. Reads only the header.
 tly_status thumbnail_bytes(const char *slide, struct view view, int64_t *bytes);
 tly_status thumbnail_write(const char *path, const struct thumbnail_request *request);
-
-#endif

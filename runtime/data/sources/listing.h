@@ -1,6 +1,5 @@
 // The names of many pictures, in a fixed order, and the ways in which they get their labels.
-#ifndef DATA_SOURCES_LISTING_H
-#define DATA_SOURCES_LISTING_H
+#pragma once
 
 #include "data/sources/source.h"
 
@@ -69,5 +68,3 @@ bool pairs_find(const char *path, struct data_name folders[PART_COUNT]);
 // Lists the masks, and the pictures unless a table has, and gives each picture its mask. A file
 // that is left over is unusable.
 tly_status pairs_list(struct dataset *dataset, struct listing listings[PART_COUNT]);
-
-#endif

@@ -1,7 +1,6 @@
 // Arrays: records of one shape at regular places in a file, as IDX, CIFAR and safetensors have
 // them.
-#ifndef DATA_SOURCES_RECORDS_H
-#define DATA_SOURCES_RECORDS_H
+#pragma once
 
 #include "data/sources/source.h"
 #include "formats/safetensors.h"
@@ -31,5 +30,3 @@ typedef tly_status integer_visitor(struct dataset *dataset, const struct records
                                    int64_t index, int64_t value);
 tly_status records_visit(struct dataset *dataset, const struct records *integers,
                          integer_visitor *visit);
-
-#endif

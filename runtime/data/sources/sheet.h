@@ -1,7 +1,6 @@
 // The rows of a CSV or TSV file. Only the first few stay in memory; any other is read from the file
 // when it is wanted, so a table's size does not count against the budget.
-#ifndef DATA_SOURCES_SHEET_H
-#define DATA_SOURCES_SHEET_H
+#pragma once
 
 #include <csv.h>
 
@@ -53,5 +52,3 @@ const char *sheet_cell(const struct sheet_row *row, int64_t column); // "" past 
 bool sheet_number(const struct sheet *sheet, const char *cell, double *value);
 // Whether a spreadsheet would run the cell, once any apostrophes in front were taken off.
 bool sheet_is_formula(const char *cell);
-
-#endif

@@ -1,6 +1,5 @@
 // What each kind of data provides, and what the kinds share.
-#ifndef DATA_SOURCES_SOURCE_H
-#define DATA_SOURCES_SOURCE_H
+#pragma once
 
 #include "base/error.h"
 #include "data/dataset.h"
@@ -76,5 +75,3 @@ char *ranges_text(const struct dataset *dataset);
 
 // tiles.c: makes each picture a bag of its tiles, all or just those that are not blank.
 tly_status tiles_cut(struct dataset *dataset, bool leave_out_blank);
-
-#endif

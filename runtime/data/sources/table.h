@@ -1,6 +1,5 @@
 // A table with a picture or a bag on each row, and its labels. Four files share this struct.
-#ifndef DATA_SOURCES_TABLE_H
-#define DATA_SOURCES_TABLE_H
+#pragma once
 
 #include "data/sources/listing.h"
 #include "data/sources/sheet.h"
@@ -75,5 +74,3 @@ tly_status labels_choose_form(struct label_table *table);
 tly_status labels_add(struct label_table *table, bool *ignored);
 tly_status labels_find_classes(struct label_table *table);          // once all rows are added
 tly_status labels_give(struct label_table *table, int64_t example); // from sheet.row
-
-#endif

@@ -1,6 +1,5 @@
 // What loading and saving agree on: a checkpoint's tensors and its metadata.
-#ifndef FORMATS_CHECKPOINT_CONTENTS_H
-#define FORMATS_CHECKPOINT_CONTENTS_H
+#pragma once
 
 #include "base/display.h"
 #include "execution/session.h"
@@ -38,5 +37,3 @@ bool checkpoint_predates_order(const json_t *metadata);
 // model.c
 void checkpoint_describe_model(FILE *text, const void *graph);
 tly_status checkpoint_compare_lines(const json_t *metadata, const tly_graph *graph);
-
-#endif

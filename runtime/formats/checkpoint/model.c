@@ -82,7 +82,7 @@ tly_status checkpoint_compare_lines(const json_t *metadata, const tly_graph *gra
 
 // ---- For inference, the layers must compute the same, however they are written ----
 
-struct comparison {
+struct model_comparison {
     const json_t *metadata;
     const tly_graph *given;
     bool any_scale;
@@ -102,7 +102,7 @@ static tly_node input_of(const tly_graph *graph, const struct node *node, int in
 }
 
 // With a `turn` of 1, two inputs are compared the other way round.
-static bool same_inputs(const struct comparison *comparison, const struct node *saved,
+static bool same_inputs(const struct model_comparison *comparison, const struct node *saved,
                         const struct node *given, int turn) {
     bool same = saved->input_count == given->input_count;
     for (int index = 0; same && index < saved->input_count; index++)
@@ -141,7 +141,7 @@ static bool same_value(const struct attribute *row, const struct node *const nod
     return strcmp(texts[0], texts[1]) == 0;
 }
 
-static bool same_settings(const struct comparison *comparison, const struct node *saved,
+static bool same_settings(const struct model_comparison *comparison, const struct node *saved,
                           const struct node *given) {
     // These change only training, or the weights' shapes, which loading has compared.
     static const char *const harmless[] = {"units", "filters",  "bias", "affine",
@@ -163,7 +163,7 @@ static bool same_settings(const struct comparison *comparison, const struct node
     return true;
 }
 
-static bool same_layer(const struct comparison *comparison, const struct node *saved,
+static bool same_layer(const struct model_comparison *comparison, const struct node *saved,
                        const struct node *given) {
     const char *kind = saved->operation->kind;
     if (saved->operation != given->operation)
@@ -177,7 +177,7 @@ static bool same_layer(const struct comparison *comparison, const struct node *s
 }
 
 // Weights are loaded by name, so only a layer without any may have another name now.
-static tly_node find_match(const struct comparison *comparison, const struct node *saved) {
+static tly_node find_match(const struct model_comparison *comparison, const struct node *saved) {
     const tly_graph *given = comparison->given;
     tly_node named = graph_named(given, saved->name);
     if (named >= 0 && same_layer(comparison, saved, given->nodes[named]))
@@ -189,7 +189,7 @@ static tly_node find_match(const struct comparison *comparison, const struct nod
 }
 
 // The given model may go on where the saved one ends, as with a softmax for showing its scores.
-static tly_status match_layers(const struct comparison *comparison) {
+static tly_status match_layers(const struct model_comparison *comparison) {
     tly_node next = 0; // the given layer after the last that has matched
     for (tly_node handle = 0; handle < comparison->saved->node_count; handle++) {
         const struct node *saved = comparison->saved->nodes[handle];
@@ -225,7 +225,7 @@ tly_status checkpoint_compare_layers(const json_t *metadata, const tly_graph *gr
                                      bool any_scale) {
     if (!checkpoint_is_whole(metadata))
         return TLY_OK;
-    struct comparison comparison = {metadata, graph, .any_scale = any_scale};
+    struct model_comparison comparison = {metadata, graph, .any_scale = any_scale};
     char *lines = strdup(metadata_text(metadata, "model"));
     tly_status status = lines ? tly_graph_create(&comparison.saved) : OUT_OF_MEMORY();
     // Lines that cannot be read prove no difference.

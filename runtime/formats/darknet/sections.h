@@ -1,6 +1,5 @@
 // A .cfg file, which is [sections] of key=value lines, as it is turned into a graph.
-#ifndef FORMATS_DARKNET_SECTIONS_H
-#define FORMATS_DARKNET_SECTIONS_H
+#pragma once
 
 #include <setjmp.h>
 
@@ -55,5 +54,3 @@ void cfg_warn_unused(struct cfg *cfg, const char *harmless);
 void cfg_add(struct cfg *cfg, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 void cfg_add_layers(struct cfg *cfg); // the sections after [net]
-
-#endif

@@ -103,9 +103,9 @@ static const struct value *with_constant(const struct value *value, const struct
 // ---- Two layers' outputs ----
 
 // `multiply` repeats a side of 1 by itself, but not part of a side.
-static const struct value *fit_factor(const struct value *value, const struct view *whole,
+static const struct value *fit_factor(const struct value *value, const struct strided_view *whole,
                                       struct axis_map layout) {
-    struct view wanted = value->view;
+    struct strided_view wanted = value->view;
     for (int axis = 0; axis < whole->rank; axis++)
         for (int other = 0; other < whole->rank; other++)
             if (layout.of[other] == layout.of[axis] &&
@@ -116,7 +116,7 @@ static const struct value *fit_factor(const struct value *value, const struct vi
 
 static const struct value *with_layer(const struct value *left, const struct value *right,
                                       bool adds) {
-    struct view whole = shape_broadcast(left->view, &right->view);
+    struct strided_view whole = shape_broadcast(left->view, &right->view);
     const struct value *values[] = {value_raise(left, whole.rank), value_raise(right, whole.rank)};
     struct axis_map layout =
         layout_natural(values[view_count(&right->view) > view_count(&left->view)]);
@@ -241,7 +241,7 @@ static const struct value *where(void) {
             refuse_node("it is supported on constants only");
         return result;
     }
-    struct view whole =
+    struct strided_view whole =
         shape_broadcast(shape_broadcast(holds->view, &operand(1)->view), &operand(2)->view);
     struct value *result = constant_copy(value_expand(operand(1), &whole), operand(1)->type);
     const double *keeps = constant_numbers(value_expand(holds, &whole));

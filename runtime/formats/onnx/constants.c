@@ -107,7 +107,7 @@ static const struct value *constant(void) {
 
 static const struct value *constant_of_shape(void) {
     const struct value *fill = given_tensor();
-    struct view shape = given_shape(0);
+    struct strided_view shape = given_shape(0);
     return value_expand(
         constant_number(fill ? fill->type : ONNX_F32, fill ? constant_scalar(fill) : 0), &shape);
 }
@@ -124,7 +124,7 @@ static const struct value *range(void) {
 }
 
 static const struct value *shape_of(void) {
-    const struct view *view = &operand(0)->view;
+    const struct strided_view *view = &operand(0)->view;
     importer->read_shape |= operand(0)->kind == VALUE_COMPUTED;
     if (strcmp(importer->node->type, "Size") == 0)
         return constant_number(ONNX_I64, (double)view_count(view));

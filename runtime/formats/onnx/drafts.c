@@ -83,8 +83,8 @@ struct draft *draft_copy(const struct draft *draft) {
 // ---- Layers that move values ----
 
 // Whether the view is these runs, which end with an extent of 0.
-static bool runs_are(const struct view *view, const struct axis *runs) {
-    struct view wanted = {.offset = view->offset};
+static bool runs_are(const struct strided_view *view, const struct axis *runs) {
+    struct strided_view wanted = {.offset = view->offset};
     for (; runs->extent > 0; runs++)
         view_append(&wanted, runs->extent, runs->stride);
     return view_same_order(view, &wanted);
@@ -92,7 +92,8 @@ static bool runs_are(const struct view *view, const struct axis *runs) {
 #define RUNS_ARE(view, ...) runs_are(view, (const struct axis[]){__VA_ARGS__, {0, 0}})
 
 // The line, if any, that makes one image's view at whatever size the picture has.
-static const char *line_for_any_size(const struct view *view, struct shape in, struct shape out) {
+static const char *line_for_any_size(const struct strided_view *view, struct shape in,
+                                     struct shape out) {
     int64_t area = in.height * in.width, first = view->offset / area;
     int64_t members = size_max(view->runs[0].extent, 1), groups = in.channels / members;
     int64_t step = out.channels > 1 ? size_max(view->runs[0].stride / area, 1) : 1;
@@ -113,7 +114,7 @@ static const char *line_for_any_size(const struct view *view, struct shape in, s
     for (int crd = 1; crd >= 0; crd--) {
         struct squares way =
             view_squares((int64_t[]){1, in.channels, in.height, in.width}, side, reverse, crd);
-        struct view wanted = view_whole(6, way.apart);
+        struct strided_view wanted = view_whole(6, way.apart);
         if (view_transpose(&wanted, way.order) && view_same_order(view, &wanted))
             return TEXT("pixel_shuffle %" PRId64 " order=%s reverse=%d", side, crd ? "crd" : "dcr",
                         reverse);
@@ -122,7 +123,8 @@ static const char *line_for_any_size(const struct view *view, struct shape in, s
 }
 
 // The plainest line that makes it at this size.
-static const char *line_for_one_size(const struct view *view, struct shape in, struct shape out) {
+static const char *line_for_one_size(const struct strided_view *view, struct shape in,
+                                     struct shape out) {
     int64_t area = in.height * in.width;
     int64_t top = view->offset / in.width, bottom = top + out.height - in.height;
     int64_t left = view->offset % in.width, right = left + out.width - in.width;
@@ -145,14 +147,14 @@ static const char *line_for_one_size(const struct view *view, struct shape in, s
 }
 
 // What the view takes from each image; false if it does not keep them apart.
-static bool view_of_image(const struct view *view, int64_t batch, int64_t size,
-                          struct view *image) {
+static bool view_of_image(const struct strided_view *view, int64_t batch, int64_t size,
+                          struct strided_view *image) {
     struct cut cut;
     if (view->shape[0] != batch || view->shape[1] == 0 || !view_cut(view, &cut) ||
         (batch > 1 && (cut.first[1] != 1 || cut.runs[0].stride != size)))
         return false;
     int64_t least = view->offset, most = view->offset;
-    *image = (struct view){.rank = 1, .shape = {view->shape[1]}, .offset = view->offset};
+    *image = (struct strided_view){.rank = 1, .shape = {view->shape[1]}, .offset = view->offset};
     for (const struct axis *run = cut.runs + cut.first[1]; run < cut.runs + cut.first[2]; run++) {
         *(run->stride < 0 ? &least : &most) += (run->extent - 1) * run->stride;
         view_append(image, run->extent, run->stride);
@@ -160,8 +162,8 @@ static bool view_of_image(const struct view *view, int64_t batch, int64_t size,
     return least >= 0 && most < size;
 }
 
-struct draft *draft_rearranged(struct draft *input, struct view view, struct shape shape) {
-    struct view image;
+struct draft *draft_rearranged(struct draft *input, struct strided_view view, struct shape shape) {
+    struct strided_view image;
     int64_t size = shape_size(input->shape);
     if (!view_of_image(&view, importer->batch, size, &image))
         refuse_node("it mixes the images of a batch");

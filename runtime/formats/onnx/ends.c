@@ -62,7 +62,7 @@ static void translate_at_batch(const struct onnx_tensor *port, int64_t batch) {
         layout = (struct axis_map){{SIDE_BATCH, SIDE_ROWS, SIDE_COLUMNS, SIDE_CHANNELS}};
     const int64_t if_free[SIDE_COUNT] = {batch, 0, size.height, size.width};
     int64_t sides[SIDE_COUNT] = {1, 1, 1, 1};
-    struct view shape = {.rank = port->rank};
+    struct strided_view shape = {.rank = port->rank};
     for (int axis = 0; axis < port->rank; axis++) {
         enum side side = layout.of[axis];
         shape.shape[axis] = sides[side] = port->shape[axis] ? port->shape[axis] : if_free[side];

@@ -1,8 +1,7 @@
 // The importer translates each node, by a table of operators, into draft layers, joining what
 // exporters spell out in pieces as it goes. The drafts that the outputs need then become ordinary
 // model lines. All that is made on the way lives in the wire's region.
-#ifndef FORMATS_ONNX_IMPORTER_H
-#define FORMATS_ONNX_IMPORTER_H
+#pragma once
 
 #include <inttypes.h>
 #include <math.h>
@@ -66,8 +65,8 @@ struct draft {
 
     // The drafts that only reorder this one's values are listed, so that each order is made once.
     struct draft *rearranged, *sibling;
-    const struct view *order; // in such a layer: that order
-    bool forks;               // the file reads its output more than once
+    const struct strided_view *order; // in such a layer: that order
+    bool forks;                       // the file reads its output more than once
     bool needed;
     bool blocked; // it has a problem, or reads a layer that is blocked
     const char *name;
@@ -88,7 +87,7 @@ enum value_kind {
 struct value {
     enum value_kind kind;
     int type;
-    struct view view;
+    struct strided_view view;
     struct draft *draft;
     const struct onnx_tensor *tensor;
     const char *weight_name; // of the stored tensor that it shows; NULL if it was worked out
@@ -176,7 +175,7 @@ struct integers {
 };
 // As given_number; the input is -1 if none took the attribute's place.
 struct integers given_integers(const char *name, int input);
-struct view given_shape(int input);                        // only its shape means anything
+struct strided_view given_shape(int input);                // only its shape means anything
 int axis_from(int64_t axis, int rank);                     // negative ones count backward
 unsigned axes_from(const struct integers *axes, int rank); // a bit each
 
@@ -207,11 +206,12 @@ const struct value *value_transpose(const struct value *value, const int *order)
 // A step of 0 repeats one value.
 const struct value *value_slice(const struct value *value, int axis, int64_t first, int64_t count,
                                 int64_t step);
-const struct value *value_select(const struct value *value, int axis, const struct view *chosen);
-const struct value *value_expand(const struct value *value, const struct view *shape);
+const struct value *value_select(const struct value *value, int axis,
+                                 const struct strided_view *chosen);
+const struct value *value_expand(const struct value *value, const struct strided_view *shape);
 const struct value *value_raise(const struct value *value, int rank);
 // What both shapes broadcast to. Only the shape of the result means anything.
-struct view shape_broadcast(struct view one, const struct view *other);
+struct strided_view shape_broadcast(struct strided_view one, const struct strided_view *other);
 bool value_covers_layer(const struct value *value);
 
 // Which axis of a layer's output each of a value's axes is, or is part of.
@@ -227,7 +227,8 @@ struct axis_map layout_along(const struct value *value, unsigned axes);
 // A layer whose output holds the value in that layout. It is a new one only if values must move.
 struct draft *layout_arrange(const struct value *value, struct axis_map layout);
 // The reverse: the value of that shape which the layer's output holds in that layout.
-struct value *layout_place(struct draft *draft, const struct view *shape, struct axis_map layout);
+struct value *layout_place(struct draft *draft, const struct strided_view *shape,
+                           struct axis_map layout);
 // Both: adds a layer that reads the value in that layout, and keeps its shape.
 struct value *value_layer(const struct value *value, struct axis_map layout, const char *line);
 // Whether it lists all of its layer's values, image by image, with the channels first or last.
@@ -244,7 +245,7 @@ struct draft *draft_line(struct draft *const *inputs, int input_count, const cha
 #define DRAFT(input, ...) draft_line((struct draft *[]){input}, 1, TEXT(__VA_ARGS__))
 struct draft *draft_blank(struct draft *const *inputs, int input_count);
 // A layer that copies out a view of another. The view has the shape [batch, all the rest].
-struct draft *draft_rearranged(struct draft *input, struct view view, struct shape shape);
+struct draft *draft_rearranged(struct draft *input, struct strided_view view, struct shape shape);
 struct draft *draft_copy(const struct draft *draft);
 void draft_take_weight(struct draft *draft, int index, const struct value *weight, int64_t count);
 const char *text_of_float(double number); // the shortest that is the same float
@@ -301,5 +302,3 @@ struct end {
 void translate_model(void); // makes the drafts of the whole file
 // Leaves needed just the drafts that lead to the outputs, or to the request's `until`.
 int find_ends(struct end ends[MOST_OUTPUTS]);
-
-#endif

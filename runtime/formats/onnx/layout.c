@@ -17,7 +17,7 @@ bool value_covers_layer(const struct value *value) {
 
 bool value_is_in_order(const struct value *value, bool channels_last) {
     struct shape shape = value->draft->shape;
-    struct view wanted =
+    struct strided_view wanted =
         view_whole(3, (int64_t[]){importer->batch, shape.channels, shape.height * shape.width});
     if (channels_last)
         view_transpose(&wanted, (int[]){0, 2, 1});
@@ -34,7 +34,7 @@ struct axis_map layout_listed(int rank) {
 }
 
 static bool find_natural(const struct value *value, struct axis_map *layout) {
-    const struct view *view = &value->view;
+    const struct strided_view *view = &value->view;
     struct cut cut;
     bool mixes = false, cuts = value->kind == VALUE_COMPUTED && view_cut(view, &cut);
     for (int axis = 0; axis < view->rank; axis++) {
@@ -89,7 +89,7 @@ static void sort_axes(int rank, struct axis_map layout, int order[MOST_RANK]) {
 
 static struct draft *rearrange(const struct value *value, const int64_t extents[SIDE_COUNT]) {
     struct shape shape = {extents[SIDE_ROWS], extents[SIDE_COLUMNS], extents[SIDE_CHANNELS]};
-    struct view view = value->view;
+    struct strided_view view = value->view;
     view.rank = 2;
     view.shape[0] = extents[SIDE_BATCH];
     view.shape[1] = shape_size(shape);
@@ -107,7 +107,8 @@ struct draft *layout_arrange(const struct value *value, struct axis_map layout) 
     return rearrange(value_transpose(value, order), extents);
 }
 
-struct value *layout_place(struct draft *draft, const struct view *shape, struct axis_map layout) {
+struct value *layout_place(struct draft *draft, const struct strided_view *shape,
+                           struct axis_map layout) {
     int order[MOST_RANK], back[MOST_RANK];
     int64_t sorted[MOST_RANK];
     if (view_count(shape) != importer->batch * shape_size(draft->shape))
@@ -131,7 +132,7 @@ struct value *value_layer(const struct value *value, struct axis_map layout, con
 
 // Copies the values so that each axis has one stride. Any view can be taken of the copy.
 static struct value *materialize(const struct value *value) {
-    const struct view *view = &value->view;
+    const struct strided_view *view = &value->view;
     struct axis_map layout;
     if (value->kind == VALUE_CONSTANT) {
         struct value *copy = constant_copy(value, value->type);
@@ -182,8 +183,9 @@ const struct value *value_transpose(const struct value *value, const int *order)
     return result;
 }
 
-const struct value *value_select(const struct value *value, int axis, const struct view *chosen) {
-    struct view shape = value->view, all = view_whole(1, &shape.shape[axis]);
+const struct value *value_select(const struct value *value, int axis,
+                                 const struct strided_view *chosen) {
+    struct strided_view shape = value->view, all = view_whole(1, &shape.shape[axis]);
     shape.shape[axis] = chosen->shape[0];
     if (!view_shape_is_sound(shape.rank, shape.shape) || view_count(&shape) == 0)
         return constant_new(value->type, shape.rank, shape.shape); // it refuses an unsound shape
@@ -200,7 +202,7 @@ const struct value *value_select(const struct value *value, int axis, const stru
 
 const struct value *value_slice(const struct value *value, int axis, int64_t first, int64_t count,
                                 int64_t step) {
-    struct view chosen = {1, .shape = {count}, .offset = first};
+    struct strided_view chosen = {1, .shape = {count}, .offset = first};
     view_append(&chosen, count, step);
     return value_select(value, axis, &chosen);
 }
@@ -215,8 +217,8 @@ const struct value *value_raise(const struct value *value, int rank) {
     return value_reshape(value, rank, shape);
 }
 
-struct view shape_broadcast(struct view one, const struct view *other) {
-    struct view result = {.rank = one.rank > other->rank ? one.rank : other->rank};
+struct strided_view shape_broadcast(struct strided_view one, const struct strided_view *other) {
+    struct strided_view result = {.rank = one.rank > other->rank ? one.rank : other->rank};
     for (int back = 1; back <= result.rank; back++) {
         int64_t left = back <= one.rank ? one.shape[one.rank - back] : 1;
         int64_t right = back <= other->rank ? other->shape[other->rank - back] : 1;
@@ -227,8 +229,8 @@ struct view shape_broadcast(struct view one, const struct view *other) {
     return result;
 }
 
-const struct value *value_expand(const struct value *value, const struct view *shape) {
-    struct view whole = shape_broadcast(*shape, &value->view);
+const struct value *value_expand(const struct value *value, const struct strided_view *shape) {
+    struct strided_view whole = shape_broadcast(*shape, &value->view);
     value = value_raise(value, whole.rank);
     for (int axis = 0; axis < whole.rank; axis++)
         if (value->view.shape[axis] != whole.shape[axis])

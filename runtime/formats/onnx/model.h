@@ -1,6 +1,5 @@
 // An ONNX file's messages as structs. Tensors' values stay in the file.
-#ifndef FORMATS_ONNX_MODEL_H
-#define FORMATS_ONNX_MODEL_H
+#pragma once
 
 #include "formats/onnx/schema.h"
 #include "formats/onnx/view.h"
@@ -72,7 +71,5 @@ bool onnx_is_number(int type);
 void onnx_locate_values(struct wire_span message, struct onnx_tensor *tensor);
 // Visits each value of a view of the tensor, with its index in the view, in the file's order.
 typedef void number_visitor(void *context, int64_t index, double number);
-void onnx_visit_values(const struct onnx_tensor *tensor, const struct view *view,
+void onnx_visit_values(const struct onnx_tensor *tensor, const struct strided_view *view,
                        number_visitor *visit, void *context);
-
-#endif

@@ -10,7 +10,7 @@ static unsigned axes_between(int first, int rank) {
 }
 
 static const struct value *reduce_constant(const struct value *value, int how,
-                                           const struct view *kept) {
+                                           const struct strided_view *kept) {
     double *from = constant_numbers(value);
     int64_t count = view_count(&value->view);
     if (view_count(kept) != 1 || count == 0 || how == MEAN || how == LENGTH)
@@ -24,7 +24,7 @@ static const struct value *reduce_constant(const struct value *value, int how,
 
 // A mean or a maximum over rows and columns is a pool. Any other axes are first made the channels.
 static struct value *pool(const struct value *value, unsigned axes, bool greatest,
-                          const struct view *kept) {
+                          const struct strided_view *kept) {
     struct axis_map layout = layout_natural(value);
     unsigned taken = 0, left = 0, picture = 1 << SIDE_ROWS | 1 << SIDE_COLUMNS;
     for (int axis = 0; axis < kept->rank; axis++)
@@ -47,7 +47,7 @@ static struct value *pool(const struct value *value, unsigned axes, bool greates
 }
 
 static const struct value *value_reduce(const struct value *value, int how, unsigned axes) {
-    struct view kept = value->view;
+    struct strided_view kept = value->view;
     for (int axis = 0; axis < kept.rank; axis++)
         kept.shape[axis] = axes >> axis & 1 ? 1 : kept.shape[axis];
     if (value->kind == VALUE_CONSTANT)
@@ -87,7 +87,7 @@ static const struct value *global_pool(void) {
 
 static const struct value *softmax(void) {
     bool takes_log = importer->row->variant, flattens = importer->model.opset < 13;
-    const struct view *view = &operand(0)->view;
+    const struct strided_view *view = &operand(0)->view;
     int axis = axis_from(given_integer("axis", flattens ? 1 : -1), view->rank);
     int end = flattens ? view->rank : axis + 1;
     bool whole = size_product(end - axis, view->shape + axis) * importer->batch == view_count(view);
@@ -188,7 +188,7 @@ const struct value *scale_and_shift(const struct value *value) {
 static const struct value *group_norm(void) {
     bool has_groups = importer->row->variant;
     const struct value *value = operand(0);
-    const struct view *view = &value->view;
+    const struct strided_view *view = &value->view;
     axis_from(2, view->rank);
     given_integer("stash_type", 1);
     if (!has_groups && is_group_norm(value))

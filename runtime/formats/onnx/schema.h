@@ -1,6 +1,5 @@
 // The part of ONNX's protobuf schema that is read and written: field numbers and enumerations.
-#ifndef FORMATS_ONNX_SCHEMA_H
-#define FORMATS_ONNX_SCHEMA_H
+#pragma once
 
 #include "formats/checkpoint.h"
 
@@ -32,5 +31,3 @@ enum onnx_type { ONNX_F32 = 1, ONNX_U8, ONNX_I8, ONNX_U16, ONNX_I16, ONNX_I32, O
 // These keys pass as they are between a model's metadata and a session's.
 #define METADATA_OF_TRAINING \
     { "class_names", "mask_classes", "pixel_range", METADATA_OF_SPLIT, NULL }
-
-#endif

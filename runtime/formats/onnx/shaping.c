@@ -22,7 +22,7 @@ static const struct value *reshape(void) {
 
 static const struct value *flatten(void) {
     const struct value *input = operand(0);
-    const struct view *view = &input->view;
+    const struct strided_view *view = &input->view;
     int64_t asked = given_integer("axis", 1);
     int axis = asked == view->rank ? view->rank : axis_from(asked, view->rank);
     int64_t shape[] = {size_product(axis, view->shape),
@@ -76,7 +76,7 @@ static const struct value *transpose(void) {
 }
 
 static const struct value *expand(void) {
-    struct view shape = given_shape(1);
+    struct strided_view shape = given_shape(1);
     return value_expand(operand(0), &shape);
 }
 
@@ -86,7 +86,7 @@ static const struct value *tile(void) {
     if (repeats.count != value->view.rank)
         refuse_node("it needs a count for each axis");
     for (int axis = 0; axis < repeats.count; axis++) {
-        struct view chosen = {
+        struct strided_view chosen = {
             1, .shape = {size_multiply(repeats.values[axis], value->view.shape[axis])}};
         view_append(&chosen, repeats.values[axis], 0);
         view_append(&chosen, value->view.shape[axis], 1);
@@ -156,8 +156,8 @@ static const struct value *split(void) {
 
 // ---- Concat ----
 
-static const struct value *join_constants(const struct value *pieces, const struct view *whole,
-                                          int axis) {
+static const struct value *join_constants(const struct value *pieces,
+                                          const struct strided_view *whole, int axis) {
     struct value *result = constant_new(pieces->items[0]->type, whole->rank, whole->shape);
     int64_t rows = size_product(axis, whole->shape), column = 0;
     for (int index = 0; index < pieces->item_count && view_count(whole) > 0; index++) {
@@ -174,12 +174,12 @@ static const struct value *join_constants(const struct value *pieces, const stru
 const struct value *value_join(const struct value *pieces, int64_t along) {
     if (pieces->item_count == 0)
         refuse_node("it has no input");
-    struct view whole = pieces->items[0]->view;
+    struct strided_view whole = pieces->items[0]->view;
     int axis = axis_from(along, whole.rank), count = 0;
     const struct value *computed = NULL;
     whole.shape[axis] = 0;
     for (int index = 0; index < pieces->item_count; index++) {
-        const struct view *view = &pieces->items[index]->view;
+        const struct strided_view *view = &pieces->items[index]->view;
         for (int each = 0; each < whole.rank; each++)
             if (view->rank != whole.rank ||
                 (each != axis && view->shape[each] != whole.shape[each]))
@@ -209,7 +209,7 @@ static const struct value *concat(void) {
 // ---- Gather ----
 
 // The view that lists these indices.
-static struct view view_of_indices(const double *indices, int64_t count) {
+static struct strided_view view_of_indices(const double *indices, int64_t count) {
     struct axis runs[MOST_RUNS]; // fastest first
     int run_count = 0;
     for (int64_t block = 1; block < count; block *= runs[run_count++].extent) {
@@ -221,7 +221,7 @@ static struct view view_of_indices(const double *indices, int64_t count) {
             refuse_node("only evenly spaced indices are supported");
         runs[run_count] = (struct axis){end / block, integer_of(stride)};
     }
-    struct view view = {1, .shape = {count}, .offset = count ? integer_of(indices[0]) : 0};
+    struct strided_view view = {1, .shape = {count}, .offset = count ? integer_of(indices[0]) : 0};
     while (run_count-- > 0)
         view_append(&view, runs[run_count].extent, runs[run_count].stride);
     return view;
@@ -229,7 +229,7 @@ static struct view view_of_indices(const double *indices, int64_t count) {
 
 static const struct value *gather_constant(const struct value *input, int axis,
                                            const double *indices, int64_t count) {
-    const struct view *view = &input->view;
+    const struct strided_view *view = &input->view;
     int64_t rows = size_product(axis, view->shape),
             width = size_product(view->rank - axis - 1, view->shape + axis + 1);
     const double *source = constant_numbers(input);
@@ -258,7 +258,7 @@ static const struct value *gather(void) {
             shape[rank++] = each == axis ? list->view.shape[inner] : input->view.shape[each];
     if (input->kind == VALUE_CONSTANT && count > 1)
         return value_reshape(gather_constant(input, axis, indices, count), rank, shape);
-    struct view chosen = view_of_indices(indices, count);
+    struct strided_view chosen = view_of_indices(indices, count);
     return value_reshape(value_select(input, axis, &chosen), rank, shape);
 }
 

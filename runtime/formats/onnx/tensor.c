@@ -140,7 +140,7 @@ static int by_stride_in_file(const void *left, const void *right) {
     return (one > other) - (one < other);
 }
 
-void onnx_visit_values(const struct onnx_tensor *tensor, const struct view *view,
+void onnx_visit_values(const struct onnx_tensor *tensor, const struct strided_view *view,
                        number_visitor *visit, void *context) {
     struct list_cursor cursor = {0};
     struct stride strides[MOST_RUNS];

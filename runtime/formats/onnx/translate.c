@@ -112,9 +112,9 @@ struct integers given_integers(const char *name, int input) {
     return list;
 }
 
-struct view given_shape(int input) {
+struct strided_view given_shape(int input) {
     struct integers sides = given_integers("sides", input);
-    struct view shape = {.rank = sides.count};
+    struct strided_view shape = {.rank = sides.count};
     if (sides.count > MOST_RANK)
         refuse_node("its result has more than %d axes", MOST_RANK);
     memcpy(shape.shape, sides.values, sizeof shape.shape);

@@ -12,24 +12,24 @@ bool view_shape_is_sound(int rank, const int64_t *shape) {
     return count <= MOST_VIEW_VALUES;
 }
 
-int64_t view_count(const struct view *view) {
+int64_t view_count(const struct strided_view *view) {
     return size_product(view->rank, view->shape);
 }
 
-struct view view_whole(int rank, const int64_t *shape) {
-    struct view view = {.rank = rank};
+struct strided_view view_whole(int rank, const int64_t *shape) {
+    struct strided_view view = {.rank = rank};
     for (int axis = 0; axis < rank; axis++)
         view.shape[axis] = shape[axis];
     view_append(&view, view_count(&view), 1);
     return view;
 }
 
-bool view_same_order(const struct view *left, const struct view *right) {
+bool view_same_order(const struct strided_view *left, const struct strided_view *right) {
     return left->offset == right->offset && left->run_count == right->run_count &&
            memcmp(left->runs, right->runs, (size_t)left->run_count * sizeof *left->runs) == 0;
 }
 
-bool view_covers(const struct view *view, int64_t count) {
+bool view_covers(const struct strided_view *view, int64_t count) {
     int64_t covered = 1;
     for (int round = 0; round < view->run_count; round++)
         for (int index = 0; index < view->run_count; index++)
@@ -38,7 +38,7 @@ bool view_covers(const struct view *view, int64_t count) {
     return view->offset == 0 && covered == count && view_count(view) == count;
 }
 
-bool view_append(struct view *view, int64_t extent, int64_t stride) {
+bool view_append(struct strided_view *view, int64_t extent, int64_t stride) {
     struct axis *last = view->run_count > 0 ? &view->runs[view->run_count - 1] : NULL;
     if (extent == 1)
         return true;
@@ -51,7 +51,7 @@ bool view_append(struct view *view, int64_t extent, int64_t stride) {
     return true;
 }
 
-bool view_cut(const struct view *view, struct cut *cut) {
+bool view_cut(const struct strided_view *view, struct cut *cut) {
     struct axis run = {1, 0};
     int count = 0, next = 0;
     if (view_count(view) == 0)
@@ -73,15 +73,16 @@ bool view_cut(const struct view *view, struct cut *cut) {
     return true;
 }
 
-static bool append_runs(struct view *view, const struct axis *runs, int count, int64_t unit) {
+static bool append_runs(struct strided_view *view, const struct axis *runs, int count,
+                        int64_t unit) {
     for (int index = 0; index < count; index++)
         if (!view_append(view, runs[index].extent, size_multiply(runs[index].stride, unit)))
             return false;
     return true;
 }
 
-bool view_transpose(struct view *view, const int *order) {
-    struct view result = {.rank = view->rank, .offset = view->offset};
+bool view_transpose(struct strided_view *view, const int *order) {
+    struct strided_view result = {.rank = view->rank, .offset = view->offset};
     struct cut cut = {0};
     if (!view_cut(view, &cut))
         return false;
@@ -95,8 +96,8 @@ bool view_transpose(struct view *view, const int *order) {
     return true;
 }
 
-bool view_select(struct view *view, int axis, const struct view *chosen) {
-    struct view result = *view;
+bool view_select(struct strided_view *view, int axis, const struct strided_view *chosen) {
+    struct strided_view result = *view;
     struct cut cut = {0};
     if (!view_cut(view, &cut) || cut.first[axis + 1] - cut.first[axis] > 1)
         return false;

@@ -1,7 +1,6 @@
 // An ONNX value as a way of looking at an array. Reshapes, transposes and slices change only this,
 // so they cost nothing until a layer needs its input in some order.
-#ifndef FORMATS_ONNX_VIEW_H
-#define FORMATS_ONNX_VIEW_H
+#pragma once
 
 #include "ops/node.h"
 
@@ -10,7 +9,7 @@ enum { MOST_RANK = 8, MOST_RUNS = 12 };
 
 // Counting through `runs`, slowest first, from `offset`, gives the array's index of each value in
 // order. No run has an extent of 1, and no two neighbours could be one, so equal views look alike.
-struct view {
+struct strided_view {
     int rank, run_count;
     int64_t shape[MOST_RANK];
     int64_t offset;
@@ -24,18 +23,18 @@ struct cut {
 };
 
 bool view_shape_is_sound(int rank, const int64_t *shape); // no negative side, and not too large
-int64_t view_count(const struct view *view);
-struct view view_whole(int rank, const int64_t *shape);
-bool view_same_order(const struct view *left, const struct view *right);
+int64_t view_count(const struct strided_view *view);
+struct strided_view view_whole(int rank, const int64_t *shape);
+bool view_same_order(const struct strided_view *left, const struct strided_view *right);
 // Whether it has each of an array's `count` values once, in any order.
-bool view_covers(const struct view *view, int64_t count);
+bool view_covers(const struct strided_view *view, int64_t count);
 
 // These return false, and leave the view alone, if no view can say the result.
-bool view_append(struct view *view, int64_t extent, int64_t stride);
-bool view_cut(const struct view *view, struct cut *cut);
-bool view_transpose(struct view *view, const int *order);
+bool view_append(struct strided_view *view, int64_t extent, int64_t stride);
+bool view_cut(const struct strided_view *view, struct cut *cut);
+bool view_transpose(struct strided_view *view, const int *order);
 // Keeps the positions along an axis that `chosen`, a view of rank 1, lists.
-bool view_select(struct view *view, int axis, const struct view *chosen);
+bool view_select(struct strided_view *view, int axis, const struct strided_view *chosen);
 
 // How to trade an array's channels for squares of pixels, or those for channels: reshape it to
 // `apart`, and transpose that by `order`. With `crd`, a square's values are neighbouring channels.
@@ -44,5 +43,3 @@ struct squares {
     int order[6];
 };
 struct squares view_squares(const int64_t in[4], int64_t side, bool to_channels, bool crd);
-
-#endif

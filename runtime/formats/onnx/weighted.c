@@ -10,7 +10,7 @@ static const struct value *transposed(const struct value *matrix) {
 // `weight` is [outputs, inputs]. A picture that was flattened channels last stays where it is.
 // PyTorch's weights then keep their order, so that they can go back; others' are reordered.
 static const struct value *linear(const struct value *value, const struct value *weight) {
-    struct view shape = value->view;
+    struct strided_view shape = value->view;
     int last = axis_from(-1, shape.rank);
     int64_t units = weight->view.shape[0], depth = shape.shape[last];
     if (weight->view.shape[1] != depth)
@@ -104,7 +104,7 @@ static const struct value *batch_norm(void) {
 
 static const struct value *prelu(void) {
     const struct value *value = operand(0), *slope = value_raise(operand(1), value->view.rank);
-    struct view whole = shape_broadcast(value->view, &slope->view);
+    struct strided_view whole = shape_broadcast(value->view, &slope->view);
     if (whole.rank > value->view.rank || view_count(&whole) != view_count(&value->view))
         refuse_node("its slopes do not fit its input");
     unsigned axes = long_axes(slope);

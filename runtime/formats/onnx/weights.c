@@ -11,7 +11,7 @@ struct onnx_weights {
     // For each tensor of the list: where its values are in the file, and in which order.
     struct weight_source {
         struct onnx_tensor tensor;
-        struct view view;
+        struct strided_view view;
     } * sources;
 };
 
@@ -91,7 +91,7 @@ static void place_number(void *context, int64_t index, double number) {
 
 static void read_weight(const struct weight_source *source, struct weight_target target) {
     const struct onnx_tensor *tensor = &source->tensor;
-    struct view whole = view_whole(tensor->rank, tensor->shape);
+    struct strided_view whole = view_whole(tensor->rank, tensor->shape);
     if (!tensor->raw || tensor->type != ONNX_F32 || !view_same_order(&source->view, &whole)) {
         onnx_visit_values(tensor, &source->view, place_number, &target);
         return;

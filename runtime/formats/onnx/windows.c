@@ -12,7 +12,7 @@ static const struct value *picture_like(const struct value *value, struct draft 
                                         struct axis_map layout) {
     const int64_t sides[SIDE_COUNT] = {importer->batch, draft->shape.channels, draft->shape.height,
                                        draft->shape.width};
-    struct view shape = value->view;
+    struct strided_view shape = value->view;
     for (int axis = 0; axis < shape.rank; axis++)
         shape.shape[axis] = sides[layout.of[axis]];
     return layout_place(draft, &shape, layout);
@@ -241,7 +241,7 @@ static const struct value *pad(void) {
 }
 
 // The shape that a Resize or an Upsample asks for.
-static struct view resized(const struct view *view, bool is_old) {
+static struct strided_view resized(const struct strided_view *view, bool is_old) {
     const struct onnx_attribute *attribute = given("scales", GIVEN_FLOATS);
     const struct value *list = optional_operand(is_old ? 1 : 2);
     bool has_scales = attribute || (list && view_count(&list->view) > 0);
@@ -249,7 +249,7 @@ static struct view resized(const struct view *view, bool is_old) {
     struct integers axes =
         listed_axes(-1, view->rank, attribute ? attribute->count : view_count(&list->view));
     const double *numbers = attribute ? attribute->numbers : constant_numbers(list);
-    struct view result = *view;
+    struct strided_view result = *view;
     for (int index = 0; index < axes.count; index++) {
         int64_t *side = &result.shape[axes.values[index]];
         double exact = has_scales ? (float)((double)*side * numbers[index]) : numbers[index];
@@ -297,7 +297,7 @@ static const struct value *resize(void) {
     bool is_upsample = importer->row->variant;
     const struct value *value = operand(0);
     bool is_old = is_upsample || importer->model.opset < 11;
-    struct view wanted = resized(&value->view, is_old);
+    struct strided_view wanted = resized(&value->view, is_old);
     unsigned changed = 0;
     for (int axis = 0; axis < wanted.rank; axis++)
         changed |= (unsigned)(wanted.shape[axis] != value->view.shape[axis]) << axis;

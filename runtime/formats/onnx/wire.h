@@ -1,6 +1,5 @@
 // Protobuf fields, read from a file by offset, so that what is not wanted is never read.
-#ifndef FORMATS_ONNX_WIRE_H
-#define FORMATS_ONNX_WIRE_H
+#pragma once
 
 #include <pb.h>
 
@@ -51,5 +50,3 @@ struct repeated {
     struct wire_span packed;
 };
 bool wire_next_number(struct repeated *list, uint64_t *bits);
-
-#endif

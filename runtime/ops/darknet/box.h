@@ -1,6 +1,5 @@
 // Boxes, as labels give them and as detectors find them.
-#ifndef OPS_DARKNET_BOX_H
-#define OPS_DARKNET_BOX_H
+#pragma once
 
 #include "tensortally.h"
 
@@ -42,5 +41,3 @@ float box_overlap(struct box first, struct box second);
 // Non-maximum suppression: sorts by falling probability, drops each box that overlaps a likelier
 // one of its class by more than `overlap`, and keeps at most MOST_BOXES.
 void detections_suppress(struct detections *list, float overlap);
-
-#endif

@@ -1,6 +1,5 @@
 // The settings of the detection heads, which say how their outputs become boxes.
-#ifndef OPS_DARKNET_HEADS_H
-#define OPS_DARKNET_HEADS_H
+#pragma once
 
 #include "ops/darknet/box.h"
 #include "ops/operation.h"
@@ -43,5 +42,3 @@ struct grid_cell grid_cell_at(const struct node *loss, const float *values, int6
 float grid_class_probability(const struct grid_cell *cell, int64_t class_index);
 float grid_confidence(const struct grid_cell *cell, int64_t box);
 struct box grid_box(const struct grid_cell *cell, int64_t box);
-
-#endif

@@ -6,14 +6,14 @@
 #include "ops/rearrange.h"
 #include "ops/window.h"
 
-struct settings {
+struct keys {
     int64_t filters, size, stride, pad;
 };
 
 enum { WEIGHT, BIAS, FLOATS_PER_LINE = 16 };
 
 static struct dense pixel_layer(const struct node *node) {
-    const struct settings *local = node->settings;
+    const struct keys *local = node->settings;
     return (struct dense){size_multiply(local->size * local->size, node->input_shapes[0].channels),
                           .outputs = local->filters};
 }
@@ -43,7 +43,7 @@ static struct pixel_work work_of(const struct call *call) {
 
 // Copies a pixel's windows out of the input, or adds their gradients to the input's.
 static void move_windows(const struct call *call, int64_t pixel, struct transfer arrays) {
-    const struct settings *local = call->node->settings;
+    const struct keys *local = call->node->settings;
     struct shape in = call->node->input_shapes[0];
     int64_t top = pixel / call->node->shape.width * local->stride - local->pad;
     int64_t left = pixel % call->node->shape.width * local->stride - local->pad, at = 0;
@@ -140,7 +140,7 @@ static const struct stage stages[] = {
 };
 
 static void describe_parameters(struct node *node) {
-    const struct settings *local = node->settings;
+    const struct keys *local = node->settings;
     int64_t size = local->size, filters = local->filters, pixels = pixel_count(node);
     int64_t channels = node->input_shapes[0].channels, cell = size_multiply(channels, filters);
     int64_t line = size_multiply(size, cell), per_pixel = size_multiply(size, line);
@@ -168,7 +168,7 @@ static void describe_parameters(struct node *node) {
 }
 
 static tly_status configure(struct node *node) {
-    const struct settings *local = node->settings;
+    const struct keys *local = node->settings;
     struct window window = {{local->size, local->size},
                             {local->stride, local->stride},
                             {local->pad, local->pad, local->pad, local->pad},
@@ -181,11 +181,10 @@ static tly_status configure(struct node *node) {
 }
 
 static const struct attribute attributes[] = {
-    {SETTING("filters", ATTRIBUTE_INTEGER, struct settings, filters), NULL, 1, INT32_MAX,
-     .bare = true},
-    {SETTING("size", ATTRIBUTE_INTEGER, struct settings, size), "3", 1, INT32_MAX},
-    {SETTING("stride", ATTRIBUTE_INTEGER, struct settings, stride), "1", 1, INT32_MAX},
-    {SETTING("pad", ATTRIBUTE_INTEGER, struct settings, pad), "0", 0, INT32_MAX},
+    {SETTING("filters", ATTRIBUTE_INTEGER, struct keys, filters), NULL, 1, INT32_MAX, .bare = true},
+    {SETTING("size", ATTRIBUTE_INTEGER, struct keys, size), "3", 1, INT32_MAX},
+    {SETTING("stride", ATTRIBUTE_INTEGER, struct keys, stride), "1", 1, INT32_MAX},
+    {SETTING("pad", ATTRIBUTE_INTEGER, struct keys, pad), "0", 0, INT32_MAX},
     {0},
 };
 

@@ -3,7 +3,7 @@
 
 #include "ops/rearrange.h"
 
-struct settings {
+struct keys {
     image_walk *walk;
     int64_t stride;
     bool reverse, flatten;
@@ -12,7 +12,7 @@ struct settings {
 // It has the shape of space-to-depth but not its order: Darknet applies depth-to-space to flat
 // channel-first arrays with their sizes swapped, and YOLOv2's weights were trained on the result.
 static void walk_reorg(const struct node *node, struct transfer arrays) {
-    const struct settings *settings = node->settings;
+    const struct keys *settings = node->settings;
     struct shape in = node->input_shapes[0], out = node->shape;
     int64_t stride = settings->stride, planes = in.channels / (stride * stride), deep = 0;
     for (int64_t channel = 0; channel < in.channels; channel++)
@@ -33,7 +33,7 @@ static void walk_flatten(const struct node *node, struct transfer arrays) {
 }
 
 static tly_status configure_reorg(struct node *node) {
-    struct settings *settings = node->settings;
+    struct keys *settings = node->settings;
     struct shape in = node->input_shapes[0];
     int64_t stride = settings->stride, area = stride * stride;
     if (settings->flatten && (stride != 1 || settings->reverse))
@@ -48,9 +48,9 @@ static tly_status configure_reorg(struct node *node) {
 }
 
 static const struct attribute attributes[] = {
-    {SETTING("stride", ATTRIBUTE_INTEGER, struct settings, stride), "2", 1, INT32_MAX},
-    {SETTING("reverse", ATTRIBUTE_FLAG, struct settings, reverse), "no"},
-    {SETTING("flatten", ATTRIBUTE_FLAG, struct settings, flatten), "no"},
+    {SETTING("stride", ATTRIBUTE_INTEGER, struct keys, stride), "2", 1, INT32_MAX},
+    {SETTING("reverse", ATTRIBUTE_FLAG, struct keys, reverse), "no"},
+    {SETTING("flatten", ATTRIBUTE_FLAG, struct keys, flatten), "no"},
     {0},
 };
 

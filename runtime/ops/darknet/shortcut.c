@@ -2,7 +2,7 @@
 // They overlap in the channels that both have, and the larger picture is met at regular steps.
 #include "ops/rows.h"
 
-struct settings {
+struct keys {
     double alpha, beta;
 };
 
@@ -25,7 +25,7 @@ static void blend(const struct node *node, float *target, int to, float kept, co
 }
 
 static void forward_row(const struct call *call, int64_t row) {
-    const struct settings *settings = call->node->settings;
+    const struct keys *settings = call->node->settings;
     int64_t size = shape_size(call->node->shape);
     const float *second = call->inputs[1] + row * shape_size(call->node->input_shapes[1]);
     float *output = call->output + row * size;
@@ -34,7 +34,7 @@ static void forward_row(const struct call *call, int64_t row) {
 }
 
 static void backward_row(const struct call *call, int64_t row) {
-    const struct settings *settings = call->node->settings;
+    const struct keys *settings = call->node->settings;
     int input = call->input_index;
     int64_t size = shape_size(call->node->shape);
     const float *from = call->output_gradient + row * size;
@@ -65,8 +65,8 @@ static tly_status configure(struct node *node) {
 }
 
 static const struct attribute attributes[] = {
-    {SETTING("alpha", ATTRIBUTE_NUMBER, struct settings, alpha), "1", -1e30, 1e30},
-    {SETTING("beta", ATTRIBUTE_NUMBER, struct settings, beta), "1", -1e30, 1e30},
+    {SETTING("alpha", ATTRIBUTE_NUMBER, struct keys, alpha), "1", -1e30, 1e30},
+    {SETTING("beta", ATTRIBUTE_NUMBER, struct keys, beta), "1", -1e30, 1e30},
     {0},
 };
 
@@ -75,7 +75,7 @@ const struct operation shortcut_operation = {
     .least_inputs = 2,
     .most_inputs = 2,
     .attributes = attributes,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct keys),
     .configure = configure,
     .stages = table_stages,
     .stage_table = stages,

@@ -3,8 +3,7 @@
 // Both methods fill the skyline from below. A valley is a level stretch of it with higher ground on
 // each side; it takes a block that lies wholly inside it, or else is given up and raised to its
 // lower neighbour. Some such sequence of moves reaches the smallest arena.
-#ifndef PLAN_PLACER_PACKING_H
-#define PLAN_PLACER_PACKING_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -41,5 +40,3 @@ bool packing_is_tight(const struct packing *packing);
 tly_status packing_fill(struct packing *packing);
 // Backtracks over the moves, aiming ever lower.
 tly_status packing_search(struct packing *packing, int64_t effort);
-
-#endif

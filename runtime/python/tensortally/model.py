@@ -89,7 +89,7 @@ class Model:
             yield self._session
 
     @contextmanager
-    def _lend(self) -> Iterator[Session]:
+    def _hand_over(self) -> Iterator[Session]:
         """While a job has the session, a callback on this thread must not use it."""
         with self._lock:
             session, self._session = self._session, None
@@ -140,7 +140,7 @@ class Model:
         """
         if not is_path(data):
             return self._fit_batches(data, progress, options)  # type: ignore[arg-type]
-        with self._lend() as session:
+        with self._hand_over() as session:
             given = self._options_of("train", {"data": data, **options})
             given["fresh"] = not self._has_weights
             starts_from_file = given.get("init") or given.get("resume")
@@ -221,7 +221,7 @@ class Model:
             with self._use() as session:
                 self._require_weights(session)
                 return batches.score(session, data)  # type: ignore[arg-type]
-        with self._lend() as session:
+        with self._hand_over() as session:
             self._require_weights(session)
             job = Job("eval", self._options_of("eval", {"data": data, **options}))
             return dict(json.loads(session.run_job(job)))
@@ -265,7 +265,7 @@ class Model:
             outputs = [*result.get("other_outputs", {}).values(), result.get("output")]
             rows.append(np.array(outputs[output] or [], np.float32))
 
-        with self._lend() as session:
+        with self._hand_over() as session:
             self._require_weights(session)
             end = session.output(output)
             job = Job("predict", self._options_of("predict", {}))

@@ -1,6 +1,5 @@
 // The parts of the box task that have files of their own.
-#ifndef TASKS_BOXES_BOXES_H
-#define TASKS_BOXES_BOXES_H
+#pragma once
 
 #include "data/pictures/picture.h"
 #include "ops/darknet/box.h"
@@ -72,5 +71,3 @@ void precision_finish(struct guesses *guesses, struct class_score *by_class, int
 
 // An outline in the class's colour, with `caption` at its top left corner.
 void draw_detection(struct bitmap picture, const struct detection *detection, const char *caption);
-
-#endif

@@ -1,6 +1,5 @@
 // The parts of the mask task that have files of their own.
-#ifndef TASKS_MASKS_MASKS_H
-#define TASKS_MASKS_MASKS_H
+#pragma once
 
 #include "tasks/task.h"
 
@@ -23,5 +22,3 @@ pixel_listener stitching_add;
 tly_status stitching_predict(struct predictions *predictions, struct result *result);
 void stitching_tabulate(const struct predictions *predictions, struct cells cells);
 void stitching_free(struct predictions *predictions);
-
-#endif

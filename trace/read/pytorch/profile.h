@@ -1,8 +1,7 @@
 // PyTorch's profiler JSON. profile.c reads its entries, and sort.c puts them in order of time.
 // replay.c then follows what is running, memory.c pairs allocations with frees, and queue.c delays
 // each allocation until its free shows what the tensor was for.
-#ifndef TRACE_READ_PYTORCH_PROFILE_H
-#define TRACE_READ_PYTORCH_PROFILE_H
+#pragma once
 
 #include "trace/read/input.h"
 #include "trace/read/items.h"
@@ -130,5 +129,3 @@ struct queued_event *queue_find(const struct torch_profile *profile,
                                 int64_t serial); // NULL once emitted
 // Emits the rest, and notes on what the profile does not show.
 void queue_finish(struct torch_profile *profile, int64_t ns, int64_t last_whole_step);
-
-#endif

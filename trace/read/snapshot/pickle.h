@@ -2,8 +2,7 @@
 //
 // A file may be far larger than memory, so each list, tuple and dictionary goes to a reducer once
 // it is complete, which can put something small in its place.
-#ifndef TRACE_READ_SNAPSHOT_PICKLE_H
-#define TRACE_READ_SNAPSHOT_PICKLE_H
+#pragma once
 
 #include "trace/read/input.h"
 
@@ -65,5 +64,3 @@ const void *pickle_keep(struct pickle *pickle, const void *bytes, size_t size);
 // The value under `key`. It is PICKLE_OTHER if there is none of that type.
 struct pickle_value pickle_member(struct pickle_value dict, const char *key, enum pickle_type type);
 int64_t pickle_integer(struct pickle_value dict, const char *key, int64_t fallback);
-
-#endif

@@ -1,8 +1,7 @@
 // PyTorch's CUDA memory snapshot. replay.c loads the file, and stacks.c tells what each call stack
 // was doing. Each device's history is then read twice: history.c learns what was allocated before
 // it began and what each block is for, and replay.c emits the events.
-#ifndef TRACE_READ_SNAPSHOT_SNAPSHOT_H
-#define TRACE_READ_SNAPSHOT_SNAPSHOT_H
+#pragma once
 
 #include "trace/read/snapshot/pickle.h"
 
@@ -102,5 +101,3 @@ const struct call_site *site_of(struct pickle_value dict); // by its `frames`, i
 void gpu_survey(struct gpu *gpu);                      // leaves the cursor at the start again
 const struct history_entry *gpu_peek(struct gpu *gpu); // NULL at the end
 struct gpu_change gpu_advance(struct gpu *gpu);        // past the entry that gpu_peek gave
-
-#endif

@@ -1,6 +1,5 @@
 // What the TIFF reader's files share.
-#ifndef DATA_PICTURES_TIFF_TIFF_H
-#define DATA_PICTURES_TIFF_TIFF_H
+#pragma once
 
 #include <tiffio.h>
 
@@ -68,5 +67,3 @@ tly_status tiff_find_layout(struct decoding *decoding, struct tiff_file *file,
                             struct tiff_layout *layout);
 // Reads the handle's directory, and has its JPEG decoded to red, green and blue.
 struct tiff_form tiff_prepare(TIFF *handle);
-
-#endif

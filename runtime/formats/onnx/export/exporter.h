@@ -1,7 +1,6 @@
 // The exporter writes each layer as a few ONNX nodes, channels first. The nodes are gathered in
 // memory, and the weights then streamed after them.
-#ifndef FORMATS_ONNX_EXPORT_EXPORTER_H
-#define FORMATS_ONNX_EXPORT_EXPORTER_H
+#pragma once
 
 #include "base/region.h"
 #include "formats/onnx/schema.h"
@@ -52,5 +51,3 @@ const char *emit_constant(struct exporter *exporter, enum onnx_type type, int ra
 const char *layer_key(struct exporter *exporter, const struct node *layer, const char *key);
 
 bool export_layer(struct exporter *exporter); // false if ONNX cannot say it
-
-#endif
