@@ -166,8 +166,7 @@ static void advise_batch(struct adviser *adviser) {
         return;
     }
     double peak = predict_batch(predictor, batch ? (double)half / (double)batch : 0.5);
-    json_t *code =
-        batch ? json_sprintf("batch_size = %" PRId64, half) : json_string("batch_size //= 2");
+    json_t *code = json_string("batch_size //= 2"); // the first dimension may be a sequence's
     offer(adviser, (struct change){"batch", peak, json_string("Halve the batch."), code,
                                    .remedy = "a smaller batch"});
     if (!adviser->budget || predictor->peak <= (double)adviser->budget)

@@ -114,10 +114,10 @@ static void find_batched(struct predictor *predictor) {
     }
 }
 
-// An input with more rows than the batch, which is never freed, is the whole data set.
+// An input that lasts from step to step, and is not one batch, is the whole data set.
 static bool is_data_set(const struct predictor *predictor, const struct lifespan *span) {
-    return span->category == CATEGORY_INPUT && predictor->batch && span->rows > predictor->batch &&
-           span->died > predictor->recorded->time;
+    return span->category == CATEGORY_INPUT && predictor->batch && span->rows != predictor->batch &&
+           !span->brief;
 }
 
 double predict_batch(struct predictor *predictor, double factor) {

@@ -66,10 +66,11 @@ static bool add_alloc(struct trace_timeline *timeline, const struct ledger *ledg
 }
 
 // Autograd lets a tensor go within the backward function that uses it last.
-static void add_free(struct trace_timeline *timeline, const struct tensor *tensor) {
+static void add_free(struct trace_timeline *timeline, const struct tensor *tensor, int64_t step) {
     struct excerpt *open = &timeline->open;
     struct lifespan *span = &open->spans.items[tensor->span];
     span->died = open->time;
+    span->brief = step <= tensor->made.step + 1;
     timeline->time_passes = true;
     if (span->last_use < 0)
         return;
@@ -133,7 +134,7 @@ bool timeline_add(void *context, const struct ledger *ledger, const struct event
     if (event->kind == EVENT_OP || event->kind == EVENT_STEP)
         return add_operation(timeline, ledger, event);
     if (event->kind == EVENT_FREE && ledger->touched)
-        add_free(timeline, ledger->touched);
+        add_free(timeline, ledger->touched, event->step);
     if (event->kind == EVENT_MODULE) {
         struct module *module = module_named(timeline, event->module.name);
         if (module) {

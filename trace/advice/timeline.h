@@ -32,6 +32,7 @@ struct lifespan {
     bool is_f32;
     bool held;    // something other than autograd keeps it after its last use
     bool batched; // its size follows the batch
+    bool brief;   // it is freed in the step that made it, or in the next
 
     // The rest is for a trial, which works on a copy.
     int needed;            // the last time that an operation uses it, after the change

@@ -228,6 +228,22 @@ class Advice(unittest.TestCase):
         peak = self.record(make, change).summary()["tensor_peak_bytes"]
         self.assertAlmostEqual(change["tensor_peak_bytes"] / peak, 1, delta=0.1)
 
+    def test_a_data_set_in_one_tensor_does_not_shrink_with_the_batch(self):
+        def train(batch):
+            model, data = nn.Sequential(nn.Linear(16, 64), nn.GELU()), torch.randn(4096, 16)
+            optimizer = torch.optim.SGD(model.parameters())
+            for rows in data.split(batch)[:2]:
+                model(rows).square().mean().backward()
+                optimizer.step()
+
+        with tensortally.record(self.path) as trace:
+            train(256)
+        change = next(each for each in trace.advise()["changes"] if each["kind"] == "batch")
+        with tensortally.record(self.path) as trace:
+            train(128)
+        peak = trace.summary()["tensor_peak_bytes"]
+        self.assertAlmostEqual(change["tensor_peak_bytes"] / peak, 1, delta=0.02)
+
     def test_the_largest_batch_within_a_budget_is_exact(self):
         budget = self.record(make_resnet).summary()["tensor_peak_bytes"] * 7 // 10
         advice = self.record(make_resnet).advise(budget=budget)
