@@ -197,6 +197,22 @@ def a_replay_buffer_that_is_still_filling(module, optimizer):
 
 
 @correct
+def a_replay_buffer_whose_targets_go_only_into_the_loss(module, optimizer):
+    choose = random.Random(0).choices
+    for _ in range(10):
+        KEPT.append((pictures(), torch.randn(4, 32, 16, 16)))
+        states, targets = map(torch.cat, zip(*choose(KEPT, k=2), strict=True))
+        update(optimizer, mse_loss(module(states), targets))
+
+
+@correct
+def episodes_that_get_longer(module, optimizer):
+    for length in range(2, 8):
+        chances = [module(pictures()).log_softmax(1) for _ in range(length)]
+        update(optimizer, torch.stack(chances).mean())
+
+
+@correct
 def features_computed_once_for_a_head(module, _):
     with torch.no_grad():
         features = [module(pictures()) for _ in range(6)]
@@ -268,7 +284,14 @@ def a_list_that_fills_for_a_whole_epoch(module, _):
                 outputs += [module(pictures())]  # here
 
 
-@leaks(GROWTH, "`log`")
+@leaks(GROWTH, "`KEPT`", ".item()")
+def a_detached_loss_keeps_the_terms_that_it_sums(module, optimizer):
+    for _ in range(6):
+        loss = mse_loss(module(pictures()), torch.zeros(4, 32, 16, 16))  # here
+        KEPT.append(update(optimizer, loss).detach())
+
+
+@leaks(GROWTH, "`log`", ".clone()")
 def a_slice_keeps_the_whole_output(module, optimizer):
     log = {}
     for step in range(6):

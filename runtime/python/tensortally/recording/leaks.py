@@ -25,6 +25,8 @@ SMALLEST_LEAK, LARGEST_IGNORED = 4 << 10, 256 << 10
 FEWEST_RISES = 3
 LONG_CLIMB = 16  # rises that are a leak even if the memory is then released, as after each epoch
 OLD = 3  # iterations, after which a module that reads a tensor shows that it is kept on purpose
+GROWTH_REMEDY = "Unless all of it is needed, keep only what is computed from it."
+VIEW_REMEDY = "What is kept is a small view that holds all of it: keep its .item() or .clone()."
 
 
 @dataclass
@@ -70,6 +72,7 @@ class Site:
     extends_itself: bool = False  # as `kept = torch.cat([kept, new])` does
     is_cache: bool = False
     holder: str = ""
+    is_held_by_view: bool = False  # that is smaller than the memory behind it
     garbage: Counter[int] = field(default_factory=Counter)  # bytes, by the iteration that made them
 
 
@@ -144,8 +147,8 @@ class Leaks:
     def on_collection(self, phase: str, _: Any) -> None:
         self._is_collecting = phase == "start"
 
-    def add_operation(self, reads: list[Block], writes: list[Block], is_in_module: bool) -> None:
-        """What has piled up and then goes into the model is a cache or a replay buffer."""
+    def add_operation(self, reads: list[Block], writes: list[Block], is_in_model: bool) -> None:
+        """What has piled up and then goes into the model or its loss is a cache or a replay buffer."""
         piles: frozenset[Site] = frozenset()
         for block in reads:
             piles |= block.made_from
@@ -155,7 +158,7 @@ class Leaks:
                     site.extends_itself = True
                 elif age >= OLD or (site.extends_itself and 3 * block.bytes > site.bytes.high):
                     piles |= {site}
-        if is_in_module:
+        if is_in_model:
             for site in piles:
                 site.is_cache = True
         else:
@@ -203,8 +206,10 @@ class Leaks:
         active, self._active, rising = self._active, set(), []
         for site in active:
             blocks = list(site.blocks)
-            # A larger batch is no growth: there must be more tensors, or one that is being extended.
-            has_more = len(blocks) > site.most_blocks or site.extends_itself
+            # A larger batch or a longer episode is no growth: new tensors must join earlier ones,
+            # or one tensor must be extended.
+            is_renewed = site.iteration and next(iter(site.blocks.values()), 0) == site.iteration
+            has_more = (len(blocks) > site.most_blocks and not is_renewed) or site.extends_itself
             held = sum(block.bytes for block in blocks)
             if site.bytes.add(held if has_more else min(held, site.bytes.high)):
                 site.most_blocks = len(blocks)
@@ -217,6 +222,7 @@ class Leaks:
                 for block in self._find(tensor):
                     if found := oldest.pop(block, None):
                         found.holder = self._describe_holder(name, code, found.line, block.layer)
+                        found.is_held_by_view = 2 * tensor.numel() * tensor.itemsize < block.bytes
 
     def _describe_holder(self, name: str, code: CodeType, made: Line, layer: str) -> str:
         variable = name.rpartition(".")[2]
@@ -321,7 +327,7 @@ class Leaks:
                     f"skipped, still holds {size_text(each.overlapped_bytes)}: two graphs at once. "
                     "Drop the loss and the outputs (`del loss`) before going on to the next batch."
                 )
-            elif each.unused and not each.used and not is_dry_run:
+            elif each.unused_bytes >= SMALLEST_LEAK and not each.used and not is_dry_run:
                 found[each.line] = (
                     f"{each.line} runs the module with gradients on, and no backward pass follows, "
                     f"so {size_text(each.unused_bytes)} is kept for nothing. "
@@ -340,8 +346,8 @@ class Leaks:
                 groups[site.line, site.holder].append(site)
         rates = Counter({key: self._rate(sites) for key, sites in groups.items()})
         return [
-            f"{line} adds {size_text(rate)} in each iteration to what is kept{holder}. Unless all of "
-            "it is needed, keep only what is computed from it."
+            f"{line} adds {size_text(rate)} in each iteration to what is kept{holder}. "
+            + (VIEW_REMEDY if groups[line, holder][0].is_held_by_view else GROWTH_REMEDY)
             for (line, holder), rate in rates.most_common(8)
             if rate
         ]

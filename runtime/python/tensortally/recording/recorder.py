@@ -285,7 +285,8 @@ class Recorder(Observer):
         if place.phase == "backward":
             self._name_gradients(place, reads + writes, adds_up=action == "aten::add")
         elif not call.is_replay:
-            self.leaks.add_operation(reads, writes, bool(thread.calls))
+            is_loss = torch.is_grad_enabled() and any(each.requires_grad for each in call.operands)
+            self.leaks.add_operation(reads, writes, bool(thread.calls) or is_loss)
         if not writes:
             return
         if thread.calls and not call.is_replay:
@@ -346,7 +347,7 @@ class Recorder(Observer):
     # ---- Modules
 
     def enter_module(self, module: Module, arguments: tuple[Any, ...]) -> None:
-        if not self._is_watching():
+        if not self._is_watching() or torch._C._is_tracing():  # torch.jit.trace would note our work
             return
         thread, kind = self.thread, type(module).__name__
         if self.models.adopt(module):
