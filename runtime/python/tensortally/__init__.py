@@ -81,12 +81,13 @@ def estimate(
     loss: Callable[[Any], Any] | None = None,
     optimizer: Callable[[Any], Any] | None = _adamw,
     budget: int | str | None = None,
+    **keywords: Any,
 ) -> Answer:
-    """The summary of a training step of `module(*inputs)`, which is neither run nor changed.
+    """The summary of a training step of `module(*inputs, **keywords)`, which is not run.
 
     `loss` takes the module's output, and `optimizer` its parameters. With a budget, the answer
     also has `fits`, `recomputed_flops`, `smallest_budget_bytes` and `max_batch`.
     """
     from .budgeting.estimate import estimate
 
-    return estimate(module, inputs, loss, optimizer, budget)
+    return estimate(module, (inputs, keywords), loss, optimizer, budget)

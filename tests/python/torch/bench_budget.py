@@ -42,7 +42,7 @@ def budgets(name, batch):
     def loop(has_checkpoints):
         with torch.device("meta"):
             module, inputs, labels = build(name, batch, has_checkpoints)
-        return Loop(module, [inputs], lambda scores: F.cross_entropy(scores, labels), None)
+        return Loop(module, ([inputs], {}), lambda scores: F.cross_entropy(scores, labels), None)
 
     plain, checkpointed = (loop(each).run(batch, math.inf).usage for each in (False, True))
     share = LOWEST_SHARES[name]

@@ -20,12 +20,16 @@ def vit():
     return timm.create_model("vit_tiny_patch16_224", num_classes=10, **sizes)
 
 
-def train(module, images, labels, within):
+def train(module, images, labels, within, keeps_scores=False):
     optimizer = torch.optim.AdamW(module.parameters())
     with within(optimizer) as result:
         for _ in range(2):
             optimizer.zero_grad()
-            F.cross_entropy(module(images), labels).backward()
+            scores = module(images)
+            loss = F.cross_entropy(scores, labels)
+            if not keeps_scores:
+                del scores
+            loss.backward()
             optimizer.step()
     return result
 
@@ -61,10 +65,12 @@ class Estimate(unittest.TestCase):
             self.assertAlmostEqual(peak / (4 << 40), copies, delta=0.01)
 
     def test_the_smallest_budget_and_the_largest_batch_come_true(self):
-        def run(batch, limit):
+        def run(batch, limit, keeps_scores=True):
             module = networks.UNet3d((4, 8))
             volumes, labels = torch.randn(batch, 1, 8, 8, 8), torch.randint(2, (batch, 8, 8, 8))
-            return train(module, volumes, labels, lambda o: tly.budget(limit, module, o))
+            return train(
+                module, volumes, labels, lambda o: tly.budget(limit, module, o), keeps_scores
+            )
 
         labels, limit = torch.zeros(6, 8, 8, 8, dtype=torch.long), 500_000
         answer = tly.estimate(
@@ -75,8 +81,10 @@ class Estimate(unittest.TestCase):
         )
         self.assertTrue(answer["fits"])
         self.assertGreater(answer["recomputed_flops"], 0)
-        self.assertAlmostEqual(run(6, limit).recomputed_flops / answer["recomputed_flops"], 2, 0)
+        usage = run(6, limit, keeps_scores=False)
+        self.assertAlmostEqual(usage.recomputed_flops / answer["recomputed_flops"], 2, 0)
         run(6, answer["smallest_budget_bytes"])
+        run(6, answer["smallest_budget_bytes"], keeps_scores=False)
         run(answer["max_batch"], limit)
         for batch, size in (
             (6, answer["smallest_budget_bytes"] * 0.95),
@@ -84,6 +92,27 @@ class Estimate(unittest.TestCase):
         ):
             with self.assertRaisesRegex(tly.Error, "cannot be met"):
                 run(batch, size)
+
+    def test_the_smallest_budget_has_room_for_scores_that_a_variable_keeps(self):
+        module, batch, labels = nn.Linear(8, 512), torch.randn(256, 8), torch.arange(256)
+        answer = tly.estimate(module, batch, loss=lambda y: F.cross_entropy(y, labels), budget=1)
+        limit = answer["smallest_budget_bytes"]
+        train(module, batch, labels, lambda _: tly.budget(limit), keeps_scores=True)
+
+    def test_a_mask_given_by_keyword_keeps_its_size_in_another_batch(self):
+        module = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+        first, second = (
+            tly.estimate(module, torch.empty(n, 16, 8), src_mask=torch.zeros(16, 16), budget=10**5)
+            for n in (4, 5)
+        )
+        self.assertGreater(first["max_batch"], 5)
+        self.assertEqual(first["max_batch"], second["max_batch"])
+
+    def test_a_step_that_runs_with_one_batch_size_has_no_largest(self):
+        answer = tly.estimate(
+            nn.Linear(2, 3), torch.empty(4, 2), loss=lambda y: y.view(12).sum(), budget="1MB"
+        )
+        self.assertEqual((answer["fits"], answer["max_batch"]), (True, None))
 
     def test_a_loss_whose_scalar_keeps_a_large_storage(self):
         module, batch, target = nn.Linear(8, 64), torch.randn(256, 8), torch.randn(256, 64)
@@ -121,6 +150,6 @@ class Estimate(unittest.TestCase):
     def test_extra_work_of_a_gpt(self):
         with torch.device("meta"):
             module, _, text, _ = networks.build("gpt")
-        loop = Loop(module, [text], torch.mean, None)  # without the search for the largest batch
+        loop = Loop(module, ([text], {}), torch.mean, None)  # with no search for the largest batch
         usage = loop.run(16, loop.run(16, math.inf).usage.peak_bytes // 2).usage
         self.assertLess(usage.recomputed_flops, 0.1 * usage.flops)
