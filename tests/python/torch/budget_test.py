@@ -47,7 +47,7 @@ def profiled_peak(work):
 
 class Case(unittest.TestCase):
     def assert_same(self, actual, expected):
-        torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
     def check(self, loop, share=0.6):
         """`loop(context)` builds its modules, trains within the context and returns its results."""
@@ -223,6 +223,22 @@ class Loops(Case):
 
         self.check(simple_loop(body))
 
+    def test_a_buffer_whose_data_is_replaced_before_the_backward_pass(self):
+        def body(module, batch):
+            codebook = torch.eye(32)
+            loss = (module(batch) @ codebook).sum()
+            codebook.data = 2 * codebook
+            loss.backward()
+
+        self.check(simple_loop(body))
+
+    def test_batched_gradients_replay_dropout(self):
+        def body(module, batch):
+            means = module(batch).mean(0)[:2]
+            return torch.autograd.grad(means, module[0].bias, torch.eye(2), is_grads_batched=True)
+
+        self.check(simple_loop(body), 0.7)
+
     def test_sparse_gradients_and_evaluation_between_steps(self):
         def body(module, _):
             words = torch.randint(50, (512,))
@@ -329,6 +345,13 @@ class Refusals(unittest.TestCase):
         self.assertEqual(errors[0].status, 3)
         self.assertRegex(str(errors[0]), r"1 MiB cannot be met: aten::addmm needs 512 KiB")
         self.assertRegex(str(errors[0]), r"33 KiB  weights and buffers \(16")
+        self.assertRegex(str(errors[0]), r"512 KiB  held by `batch`")
+
+    def test_a_refusal_within_torchscript_keeps_its_message(self):
+        with warnings.catch_warnings(action="ignore"):
+            module, batch = torch.jit.script(mlp(1)), torch.randn(4096, 32)
+        with self.assertRaisesRegex(tly.Error, "cannot be met"), tly.budget("1MiB"):
+            module(batch)
 
     def test_a_refused_step_is_freed_at_once_so_that_a_smaller_one_can_follow(self):
         module = mlp()

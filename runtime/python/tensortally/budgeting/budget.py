@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..library import NO_MEMORY, Error
 from ..tensors import size_text
+from ..tracking.frames import variables
 from ..tracking.models import Models
 from ..tracking.operators import Call, operator_of
 from ..tracking.tracker import Observer, Storage, observing
@@ -24,6 +25,10 @@ from .history import Handle, History, Recipe, Value, point
 MODE_SENSITIVE = {"prod", "cumprod", "cumprod_", "masked_fill", "masked_fill_"}
 MOST_COMPARED = 256  # for one drop, so that a long recurrence does not take quadratic time
 CLONE = operator_of(torch.ops.aten.clone.default)
+REMEDY = (
+    "Use a smaller batch, or delete variables after their last use. "
+    "tensortally.estimate finds the smallest budget and the largest batch."
+)
 KINDS = {
     "weight": "weights and buffers",
     "weight_gradient": "weights' gradients",
@@ -56,6 +61,7 @@ class Budget(Observer):
         self._counted: set[Storage] = set()
         self._running: tuple[Cost, Recipe | None] = Cost(), None
         self._may_retry = False
+        self._last_refusal = ""
         self._sensitive: tuple[torch.Tensor, int] | None = None  # a result, and its operand's size
 
     @contextmanager
@@ -76,6 +82,8 @@ class Budget(Observer):
             try:
                 yield self.usage
             except RuntimeError as error:
+                if self._last_refusal and "TorchScript" in str(error):  # which loses our message
+                    raise Error(self._last_refusal, NO_MEMORY) from error
                 if "fail_on_recompile" not in str(error):
                     raise
                 raise Error("a budget cannot hold torch.compile's code: run it eagerly") from error
@@ -205,6 +213,10 @@ class Budget(Observer):
         is_only_ours = torch._C._storage_Use_Count(value.memory._cdata) == 1
         return is_only_ours and self.history.is_intact(value) and value.storage in self._counted
 
+    def may_drop(self, tensor: torch.Tensor) -> bool:
+        values = map(self.history.values.get, self.tracker.find(tensor))
+        return type(tensor) is not torch.nn.Parameter and any(v and v.recipe for v in values)
+
     def save(self, tensor: torch.Tensor, kept: torch.Tensor) -> Handle:
         self._may_move = False
         return self.history.save(tensor, kept)
@@ -235,7 +247,11 @@ class Budget(Observer):
     def _refusal(self, call: Call, size: int) -> Error:
         roots = (each.storage for each in self.history.values.values() if not each.recipe)
         kinds = dict.fromkeys(roots, "inputs, and results that cannot be replayed")
-        kinds |= dict.fromkeys(call.reads, "its operands") | self._count_state()
+        kinds |= dict.fromkeys(call.reads, "its operands")
+        for name, tensor, _ in reversed(list(variables(torch.Tensor, depth=1))):
+            large = (each for each in self.tracker.find(tensor) if 20 * each.bytes > self.in_use)
+            kinds |= dict.fromkeys(large, f"held by `{name}`")
+        kinds |= self._count_state()
         held: dict[str, list[Storage]] = {}
         for storage in sorted(self._counted, key=lambda each: -each.bytes):
             held.setdefault(kinds.get(storage, "other tensors in use"), []).append(storage)
@@ -246,7 +262,8 @@ class Budget(Observer):
         for kind, storages in held.items():
             total, largest = sum(each.bytes for each in storages), storages[0].shape or "flat"
             message += f"\n{size_text(total):>12}  {kind} ({len(storages)}, the largest {largest})"
-        error = Error(message, NO_MEMORY)
+        self._last_refusal = f"{message}\n{REMEDY}"
+        error = Error(self._last_refusal, NO_MEMORY)
         error.result = {"bytes": size, "limit_bytes": self.limit}
         return error
 

@@ -47,6 +47,8 @@ SETTINGS: tuple[tuple[Any, Any], ...] = (
 )
 BYTE_TIME, CALL_TIME = 10, 10**7  # to move a byte and to call an operator, in the time of a FLOP
 MOST_CALLS_WITHOUT_A_SAVE = 1000
+# A backward pass with is_grads_batched runs in this mode, which refuses random operators.
+BATCHED_GRADIENTS = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("VmapMode"))
 EMPTY = operator_of(torch.ops.aten.empty_strided.default)
 
 
@@ -263,7 +265,11 @@ class History:
             self.replaying = {}
 
     def _run(self, recipe: Recipe) -> None:
-        with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C._DisableAutocast():
+        with (
+            torch._C._AutoDispatchBelowADInplaceOrView(),
+            torch._C._DisableAutocast(),
+            torch._C._ExcludeDispatchKeyGuard(BATCHED_GRADIENTS),
+        ):
             arguments, pairs = map_arguments(self._make, recipe.arguments)
             with restored(recipe.settings):
                 result = self.tracker.run(

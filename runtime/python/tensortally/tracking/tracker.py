@@ -56,6 +56,10 @@ class Observer:
     def died(self, storage: Storage) -> None:
         """A storage was freed. This can happen on any thread, between any two statements."""
 
+    def may_drop(self, tensor: torch.Tensor) -> bool:
+        """Whether `save` may take the memory from what autograd holds for this tensor."""
+        return False
+
     def save(self, tensor: torch.Tensor, kept: torch.Tensor) -> Any:
         """Autograd saves a tensor, and will hold `kept` for it. The result is passed to `load`."""
 
@@ -147,8 +151,10 @@ class Tracker(TorchDispatchMode):
         was_in_observer, self._thread.is_in_observer = self._thread.is_in_observer, True
         try:
             self.follow(tensor)
-            # An output that held its own graph would never be freed.
-            kept = tensor if type(tensor) is torch.nn.Parameter else tensor.detach()
+            # Autograd holds a leaf itself, and so sees a later `leaf.data = ...`. An output that
+            # held its own graph would never be freed.
+            is_held = tensor.is_leaf and not any(each.may_drop(tensor) for each in self.observers)
+            kept = tensor if is_held else tensor.detach()
             notes = [(observer, observer.save(tensor, kept)) for observer in self.observers]
             return kept, tensor._version, notes
         finally:
