@@ -3,11 +3,13 @@
 import argparse
 import contextlib
 import importlib.util
-import itertools
 import os
 import runpy
 import sys
+import threading
 import traceback
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import tensortally
@@ -40,6 +42,11 @@ def parse_options() -> argparse.Namespace:
     for output in (options.output, options.report):
         if output and os.path.realpath(output) == os.path.realpath(options.command[0]):
             parser.error(f"{output} is the script itself")
+    if page := options.report and os.path.realpath(options.report):
+        if page == os.path.realpath(options.output or "run.jsonl"):
+            parser.error(f"{options.report} cannot be both the trace and the page")
+        if not os.path.isdir(os.path.dirname(page)):
+            parser.error(f"there is no folder for {options.report}")
     if not importlib.util.find_spec("torch"):
         parser.error("this needs PyTorch; the `tensortally` command does not")
     return options
@@ -57,6 +64,13 @@ def status_of(error: BaseException) -> Any:
     """Reports the end of a script as Python would, without our own frames."""
     if isinstance(error, EnoughSteps | SystemExit):
         return getattr(error, "code", 0)
+    if isinstance(error, Error):  # PyTorch's frames would bury it
+        from .tracking.frames import origin_of
+
+        lines = traceback.extract_tb((error.__cause__ or error).__traceback__)
+        traceback.print_list([each for each in lines if origin_of(each.filename) == "user"])
+        print(f"tensortally: {error}", file=sys.stderr)
+        return NO_MEMORY if error.status == NO_MEMORY else FAILED
     frames = error.__traceback__
     while (
         frames
@@ -64,14 +78,32 @@ def status_of(error: BaseException) -> Any:
         and frames.tb_frame.f_code.co_name != "<module>"
     ):
         frames = frames.tb_next
-    if isinstance(error, Error) and error.status == NO_MEMORY:  # PyTorch's frames would bury it
-        traceback.print_tb(frames, limit=1)
-        print(f"tensortally: {error}", file=sys.stderr)
-        return NO_MEMORY
     traceback.print_exception(type(error), error, frames)
     if isinstance(error, MemoryError) or "ried to allocate" in str(error):
         return NO_MEMORY
     return 130 if isinstance(error, KeyboardInterrupt) else FAILED
+
+
+@contextlib.contextmanager
+def refusing_other_threads() -> Iterator[None]:
+    """A budget follows one thread, so training on another would pass it unnoticed."""
+    import torch
+
+    from .tracking.tracker import current_tracker
+
+    def check(module: torch.nn.Module, _: Any) -> None:
+        if threading.current_thread() is threading.main_thread() or current_tracker():
+            return
+        if torch.is_grad_enabled() and any(each.requires_grad for each in module.parameters()):
+            refused.set()
+            raise Error(message)
+
+    refused = threading.Event()
+    message = "--budget holds only the main thread: put `with tensortally.budget(...)` in the other"
+    with torch.nn.modules.module.register_module_forward_pre_hook(check):
+        yield
+    if refused.is_set():
+        raise Error(message)
 
 
 def run(options: argparse.Namespace) -> Any:
@@ -83,17 +115,43 @@ def run(options: argparse.Namespace) -> Any:
     from .tensors import size_text
     from .tracking.models import Models
 
-    def count_step(*_: Any) -> None:
-        if options.steps and next(counts) >= options.steps:
+    def count_step(optimizer: Any = None, *_: Any) -> None:
+        counts[id(optimizer)] += 1
+        if counts[id(optimizer)] == options.steps:
             raise EnoughSteps
+        if options.steps and counts[id(optimizer)] > options.steps:  # the script caught that
+            stack.close()
+            conclude(0)
+            stdout.flush()
+            os._exit(0)
 
-    # The script may change the working folder.
+    def conclude(status: Any) -> None:
+        if usage and not status:
+            print(
+                f"tensortally: tensors peaked at {size_text(usage.peak_bytes)} of {options.budget}, "
+                f"and recomputing added {usage.recomputed_flops / (usage.flops or 1):.1%} to the FLOPs",
+                file=sys.stderr,
+            )
+        if recorder and not recorder.last_id:
+            if os.path.isfile(path) and not os.path.getsize(path):
+                os.remove(path)
+            print("tensortally: nothing to record: the main thread made no tensor", file=sys.stderr)
+        elif recorder and os.path.isfile(path):
+            summary = Trace(path).summary().text()
+            print(f"\n{summary}\n\nThe trace is in {os.path.relpath(path, folder)}.", file=stdout)
+            if page:
+                Trace(path).report(page, overwrite=options.overwrite)
+
+    # The script may change the working folder, and sys.stdout.
+    folder, stdout = os.getcwd(), sys.stdout
     path = os.path.abspath(options.output or "run.jsonl")
     page = options.report and os.path.abspath(options.report)
-    recorder, status, counts = None, None, itertools.count(1)
+    recorder, status, counts = None, None, Counter[int]()
     try:
         with contextlib.ExitStack() as stack:
             usage = options.budget and stack.enter_context(tensortally.budget(options.budget))
+            if usage:
+                stack.enter_context(refusing_other_threads())
             if options.output or page or not usage:
                 journal = stack.enter_context(contextlib.closing(Journal(path, options.overwrite)))
                 recorder = Recorder(journal, Models())
@@ -108,20 +166,7 @@ def run(options: argparse.Namespace) -> Any:
         if status is None:  # the script has not begun
             raise
         status = status_of(error)
-    if usage and not status:
-        print(
-            f"tensortally: tensors peaked at {size_text(usage.peak_bytes)} of {options.budget}, "
-            f"and recomputing added {usage.recomputed_flops / (usage.flops or 1):.1%} to the FLOPs",
-            file=sys.stderr,
-        )
-    if recorder and not recorder.last_id:
-        if os.path.isfile(path) and not os.path.getsize(path):
-            os.remove(path)
-        print("tensortally: nothing to record: the main thread made no tensor", file=sys.stderr)
-    elif recorder and os.path.isfile(path):
-        print(f"\n{Trace(path).summary().text()}\n\nThe trace is in {os.path.relpath(path)}.")
-        if page:
-            Trace(path).report(page)
+    conclude(status)
     return status
 
 

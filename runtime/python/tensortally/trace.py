@@ -53,9 +53,9 @@ class Trace:
         """Writes JSON for Perfetto, or CSV."""
         Job("trace export", {**options, "output": os.path.abspath(output)}).run(self.path)
 
-    def report(self, output: FilePath) -> None:
+    def report(self, output: FilePath, **options: Any) -> None:
         """Writes the report page."""
-        Job("report", {"model": self.path, "output": output}).run()
+        Job("report", {**options, "model": self.path, "output": output}).run()
 
     def __fspath__(self) -> str:
         return self.path

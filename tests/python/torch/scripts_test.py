@@ -127,6 +127,45 @@ class Scripts(unittest.TestCase):
         self.assertEqual(self.command("raise SystemExit(9)", "train.py"), 9)
         self.assert_sound(3)
 
+    def test_the_page_is_checked_first_and_can_be_overwritten(self):
+        for page in ("missing/page.html", "run.jsonl"):
+            self.assertEqual(self.command(PLAIN, "--report", page, "train.py"), 2)
+            self.assertFalse(Path("run.jsonl").exists())
+        Path("page.html").write_text("mine")
+        self.assertEqual(self.command(PLAIN, "--report", "page.html", "--overwrite", "train.py"), 0)
+        self.assertTrue("0.weight" in Path("page.html").read_text())
+
+    def test_the_summary_is_shown_though_the_script_closed_its_own_output(self):
+        script = PLAIN + "sys.stdout = open('log', 'w')\nsys.stdout.close()"
+        self.assertEqual(self.command(script, "train.py"), 0)
+        self.assertIn("The trace is in run.jsonl.", self.output.getvalue())
+
+    def test_steps_are_whole_iterations_with_two_optimizers(self):
+        script = PLAIN.replace("for step", "other = torch.optim.SGD(model.parameters())\nfor step")
+        script += "    other.step()\n    print('iteration', step)\n"
+        for options in ([], ["--budget", "1GiB"]):
+            self.assertEqual(self.command(script, *options, "--steps", "3", "train.py"), 0)
+            self.assertIn("iteration 1", self.output.getvalue())
+            self.assertNotIn("iteration 2", self.output.getvalue())
+
+    def test_a_budget_refuses_training_on_another_thread(self):
+        script = (
+            PLAIN
+            + "import threading\nthread = threading.Thread(target=model, args=[torch.ones(256)])\n"
+        )
+        script += "thread.start()\nthread.join()"
+        self.assertEqual(self.command(script, "--budget", "1GiB", "train.py"), 1)
+        self.assertIn("tensortally: --budget holds only the main thread", self.output.getvalue())
+
+    def test_steps_stop_a_script_that_catches_everything(self):
+        catching = "try: optimizer.step()\n    except: print('caught')"
+        script = PLAIN.replace("optimizer.step()", catching) + "print('the end')"
+        Path("train.py").write_text(script)
+        command = [sys.executable, "-m", "tensortally", "--steps", "1", "train.py"]
+        output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        self.assertRegex(output, r"(?s)^caught\n\npeak.*The trace is in run.jsonl.\n$")
+        self.assert_sound(2)
+
     def test_a_kill_in_the_first_step_leaves_its_events(self):
         Path("train.py").write_text(
             PLAIN.replace("loss.backward()", "__import__('os').kill(__import__('os').getpid(), 9)")
