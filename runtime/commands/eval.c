@@ -38,7 +38,8 @@ static tly_status print_scores(struct job *job, const struct evaluation *evaluat
     } else if (trained_on > 0) {
         fputs("Every example was trained on, so these are not held-out scores.\n", text);
     } else if (provenance->trained.count > 0) {
-        console_note(console, "None of these examples was trained on.");
+        console_note(console, "None of these examples %s trained on.",
+                     provenance->incomplete ? "is known to have been" : "was");
     }
     struct result result = scores_result(&evaluation->all, console->json);
     bool is_unknown = provenance->incomplete && provenance->trained.count == 0;

@@ -78,10 +78,11 @@ tly_status job_refuse(struct job *job, struct estimate *estimate) {
     tly_status status = estimate_open_session(estimate, job->work.settings.trace, &job->session);
     if (status != TLY_OK && (status != TLY_NO_MEMORY || footprint_outgrows_pool(footprint)))
         return status;
+    int64_t needed = footprint_outgrows_pool(footprint) ? footprint->process_peak_bytes
+                                                        : footprint->smallest_budget_bytes;
     return FAIL(TLY_NO_MEMORY, "%s does not fit: it needs %s (%s bytes), and %s is %s (%s bytes)",
-                job->work.settings.model, text_of_bytes(footprint->process_peak_bytes).text,
-                text_of_count(footprint->process_peak_bytes).text, footprint->limit_name,
-                text_of_bytes(footprint->limit_bytes).text,
+                job->work.settings.model, text_of_bytes(needed).text, text_of_count(needed).text,
+                footprint->limit_name, text_of_bytes(footprint->limit_bytes).text,
                 text_of_count(footprint->limit_bytes).text);
 }
 
@@ -93,6 +94,11 @@ static tly_status check_learning(const struct job *job, const struct plan *plan)
         return FAIL(TLY_INVALID, "%s: has one class, and a classifier needs at least two%s",
                     work->settings.data,
                     dataset->masks.classes ? "; a mask's transparency is not read" : "");
+    const char *frozen = work->settings.freeze;
+    if (frozen && text_same_word(frozen, "body") && !work->weights.name &&
+        graph_named(work->model.graph, frozen) < 0)
+        return FAIL(TLY_INVALID,
+                    "--freeze body would keep random weights; give trained ones with --init FILE");
     if (!plan)
         return TLY_OK;
     TRY(plan_check_kernels(plan));

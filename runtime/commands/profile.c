@@ -1,5 +1,6 @@
 #include "commands/job.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/display.h"
@@ -38,13 +39,20 @@ static int slowest_first(const void *first, const void *second) {
     return (one < other) - (one > other);
 }
 
-static void add_times(struct table *table, const char *layer, const char *phase, const char *action,
-                      struct timing line, double total_seconds) {
-    char speed[32] = "";
-    if (line.flops > 0 && line.seconds > 0)
-        snprintf(speed, sizeof speed, "%.1f", line.flops / line.seconds / 1e9);
-    table_row(table, "%s\t%s\t%s\t%.3f\t%.1f%%\t%s", layer, phase, action, line.seconds * 1e3,
-              100 * line.seconds / total_seconds, speed);
+static const struct layout layout[] = {
+    {"layer\tphase\toperation\tms a step\tshare\tGFLOP/s", .align = "lllr"},
+    {"{layer}\t{phase}\t{operation}\t{ms:3}\t{ms/step_ms}\t[{gigaflops:1}]", .each = "rows"},
+    {.text = "FLOPs are counted as for direct convolution. OpenBLAS's sgemm reaches {sgemm:1} "
+             "GFLOP/s\non one core here, which makes {sgemm_in_all:1} for {threads} "
+             "thread{threads:s}.\n"},
+    {0},
+};
+
+static json_t *row_json(const char *layer, const char *phase, const char *operation,
+                        struct timing timing) {
+    double speed = timing.flops > 0 ? timing.flops / timing.seconds / 1e9 : NAN;
+    return json_pack("{so ss ss sf so}", "layer", json_name(layer), "phase", phase, "operation",
+                     operation, "ms", timing.seconds * 1e3, "gigaflops", json_figure(speed));
 }
 
 static struct short_text layers_of(const struct block *block) {
@@ -88,24 +96,20 @@ tly_status profile_print(const tly_session *session, double sgemm_gigaflops, FIL
     if (!lines)
         return OUT_OF_MEMORY();
     size_t count = gather(profile, lines, phases);
-    double total = phases[PHASE_COUNT].seconds;
-    struct table table = {.alignment = "lllr"};
-    table_row(&table, "layer\tphase\toperation\tms a step\tshare\tGFLOP/s");
+    json_t *rows = json_array();
     for (const struct timing *line = lines; line < lines + count; line++)
-        add_times(&table, layers_of(&profile.plan->blocks[line->instruction->block]).text,
-                  phase_names[line->instruction->phase], instruction_action(line->instruction),
-                  *line, total);
+        json_push(&rows, row_json(layers_of(&profile.plan->blocks[line->instruction->block]).text,
+                                  phase_names[line->instruction->phase],
+                                  instruction_action(line->instruction), *line));
     free(lines);
-    table_row(&table, "%s", "");
     for (int phase = 0; phase <= PHASE_COUNT; phase++)
         if (phases[phase].seconds > 0)
-            add_times(&table, "all", phase < PHASE_COUNT ? phase_names[phase] : "all", "",
-                      phases[phase], total);
-    TRY(table_print(&table, stream));
+            json_push(&rows, row_json("all", phase < PHASE_COUNT ? phase_names[phase] : "all", "",
+                                      phases[phase]));
     int threads = profile.plan->options.processor.threads;
-    fprintf(stream,
-            "FLOPs are counted as for direct convolution. OpenBLAS's sgemm reaches %.1f GFLOP/s\n"
-            "on one core here, which makes %.1f for %d thread%s.\n\n",
-            sgemm_gigaflops, sgemm_gigaflops * threads, threads, plural(threads));
-    return TLY_OK;
+    return render(stream,
+                  json_pack("{so sf sf sf si}", "rows", rows, "step_ms",
+                            phases[PHASE_COUNT].seconds * 1e3, "sgemm", sgemm_gigaflops,
+                            "sgemm_in_all", sgemm_gigaflops * threads, "threads", threads),
+                  layout);
 }

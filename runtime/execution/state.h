@@ -45,6 +45,7 @@ struct tly_session {
         int64_t missed_updates;
     } (*parameters)[MOST_PARAMETERS]; // by node
     int indexed_nodes;
+    size_t variable_capacity, allocation_capacity, node_capacity;
 
     struct compiled_plan *plans[MOST_CACHED_PLANS], *last;
     struct compiled_plan *resident; // the plan whose whole-run buffers are allocated

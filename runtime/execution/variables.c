@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "execution/state.h"
@@ -18,24 +19,18 @@ bool holds_variable(const tly_session *session, const struct variable *variable)
 
 static tly_status grow_variables(tly_session *session) {
     size_t nodes = (size_t)session->graph->node_count, indexed = (size_t)session->indexed_nodes;
+    size_t count = (size_t)session->variable_count + 1;
+    if (!array_reserve(&session->parameters, &session->node_capacity, nodes,
+                       sizeof *session->parameters) ||
+        !array_reserve(&session->variables, &session->variable_capacity, count,
+                       sizeof *session->variables) ||
+        !array_reserve(&session->variable_allocations, &session->allocation_capacity, count,
+                       sizeof *session->variable_allocations))
+        return OUT_OF_MEMORY();
     if (indexed < nodes) {
-        void *index = realloc(session->parameters, nodes * sizeof *session->parameters);
-        if (!index)
-            return OUT_OF_MEMORY();
-        session->parameters = index;
         memset(session->parameters + indexed, 0, (nodes - indexed) * sizeof *session->parameters);
         session->indexed_nodes = (int)nodes;
     }
-    size_t count = (size_t)session->variable_count + 1;
-    struct variable *variables = realloc(session->variables, count * sizeof *variables);
-    if (!variables)
-        return OUT_OF_MEMORY();
-    session->variables = variables;
-    struct allocation *allocations =
-        realloc(session->variable_allocations, count * sizeof *allocations);
-    if (!allocations)
-        return OUT_OF_MEMORY();
-    session->variable_allocations = allocations;
     return TLY_OK;
 }
 
@@ -138,6 +133,7 @@ void release_variables(tly_session *session) {
     session->variable_allocations = NULL;
     session->parameters = NULL;
     session->variable_count = session->indexed_nodes = 0;
+    session->variable_capacity = session->allocation_capacity = session->node_capacity = 0;
     for (int device = 0; device < MOST_DEVICES; device++)
         session->allocator.devices[device].variable_bytes = 0;
 }

@@ -36,25 +36,26 @@ struct data_name picture_file_path(const struct dataset *dataset, const char *fo
 }
 
 static tly_status claim_path(const struct dataset *dataset, const char *folder, int64_t example,
-                             json_t *taken) {
-    struct data_name path = picture_file_path(dataset, folder, example),
-                     input = dataset_example_name(dataset, example);
-    const json_t *other = json_object_get(taken, basename(path.text));
-    if (other)
+                             struct map *taken) {
+    struct data_name path = picture_file_path(dataset, folder, example);
+    bool is_new;
+    int64_t *owner = map_insert(taken, text_key(basename(path.text)), sizeof *owner, &is_new);
+    if (!owner)
+        return OUT_OF_MEMORY();
+    if (!is_new)
         return FAIL(TLY_INVALID, "%s and %s would both be written as %s",
-                    dataset_example_name(dataset, json_integer_value(other)).text, input.text,
-                    path.text);
-    return json_object_set_new_nocheck(taken, basename(path.text), json_integer(example)) == 0
-               ? TLY_OK
-               : OUT_OF_MEMORY();
+                    dataset_example_name(dataset, *owner).text,
+                    dataset_example_name(dataset, example).text, path.text);
+    *owner = example;
+    return TLY_OK;
 }
 
 static tly_status prepare_folder(const struct dataset *dataset, const char *folder) {
-    json_t *taken = json_object();
-    tly_status status = taken ? TLY_OK : OUT_OF_MEMORY();
+    struct map taken = {0};
+    tly_status status = TLY_OK;
     for (int64_t example = 0; status == TLY_OK && example < dataset->examples; example++)
-        status = claim_path(dataset, folder, example, taken);
-    json_decref(taken);
+        status = claim_path(dataset, folder, example, &taken);
+    map_free(&taken);
     if (status == TLY_OK && mkdir(folder, 0777) != 0 && !path_is_folder(folder))
         return FAIL(TLY_FAILED, "%s: the folder cannot be made, or a file has its name", folder);
     return status;

@@ -96,23 +96,20 @@ static void put_in_object(void *object, const char *column, const char *text) {
     json_put(object, column, is_dice ? json_figure(strtod(text, NULL)) : json_name(text));
 }
 
-static double loss_of_mistake(const json_t *worst, size_t place) {
-    return json_number_value(json_object_get(json_array_get(worst, place), "loss"));
-}
-
 static void list_if_among_worst(struct scores *scores, const struct example *example) {
-    enum { MOST_LISTED = 10 };
+    double *losses = scores->worst_losses;
     size_t place = json_array_size(scores->worst);
-    while (place > 0 && loss_of_mistake(scores->worst, place - 1) < scores->latest.loss)
-        place--;
-    if (place == MOST_LISTED)
+    for (; place > 0 && losses[place - 1] < scores->latest.loss; place--)
+        losses[place] = losses[place - 1];
+    losses[place] = scores->latest.loss;
+    if (place == MOST_MISTAKES)
         return;
     json_t *mistake = json_pack("{so}", "input", json_name(example_name(example).text));
     scores->task->tabulate((struct judged_example){example, .scores = scores},
                            (struct cells){put_in_object, &mistake, .is_brief = true});
     json_put(&mistake, "loss", json_figure(scores->latest.loss));
     json_array_insert_new(scores->worst, place, mistake);
-    json_array_remove(scores->worst, MOST_LISTED);
+    json_array_remove(scores->worst, MOST_MISTAKES);
 }
 
 tly_status scores_add_step(struct scores *scores, struct example example,

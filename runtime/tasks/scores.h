@@ -59,7 +59,12 @@ void prediction_table_close(struct prediction_table *table);
 // ---- scores.c
 
 // Past this many classes there is no confusion matrix.
-enum { MOST_CONFUSED_CLASSES = 200, MOST_ROC_CURVES = 10, MOST_FIGURES = MOST_SCORE_COLUMNS + 2 };
+enum {
+    MOST_CONFUSED_CLASSES = 200,
+    MOST_MISTAKES = 10,
+    MOST_ROC_CURVES = 10,
+    MOST_FIGURES = MOST_SCORE_COLUMNS + 2
+};
 
 // These two hold only doubles, so that ranks can add them up as arrays.
 struct score_totals {
@@ -93,7 +98,8 @@ struct scores {
         bool is_wrong;
     } latest;      // the task sets it for each example
     json_t *worst; // the mistakes with the highest loss, if they are wanted
-    void *state;   // the task's
+    double worst_losses[MOST_MISTAKES + 1];
+    void *state; // the task's
 
     // The numbers at the top of `eval --json`. There are none until all examples are in.
     struct figure {

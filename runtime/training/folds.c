@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -77,7 +78,9 @@ tly_status folds_begin(struct folds *folds, struct workload *work) {
     if (settings->save)
         folds->name = name_of_run(settings->save);
     folds->settings = *settings;
-    return (folds->results = json_array()) ? TLY_OK : OUT_OF_MEMORY();
+    folds->figures = calloc((size_t)settings->folds + 2, sizeof *folds->figures);
+    folds->results = json_array();
+    return folds->figures && folds->results ? TLY_OK : OUT_OF_MEMORY();
 }
 
 struct settings folds_settings(struct folds *folds, int64_t fold) {
@@ -141,51 +144,44 @@ tly_status folds_add(struct folds *folds, const struct training *training,
                                work->settings.save ? json_name(work->settings.save) : NULL);
     training_put_figures(&training->scores, &result);
     json_push(&folds->results, result);
+    for (int index = 0; index < training->scores.figure_count; index++)
+        folds->figures[table->fold - 1][index] = training->scores.figures[index].value;
     return table->fold == work->settings.folds ? scores_finish(pooled, work->ranks) : TLY_OK;
 }
 
 // Over the folds that have the figure: one with a single class has no AUC.
-static void find_spread(const json_t *results, const char *key, double *mean, double *deviation) {
-    double count = 0, squares = 0;
-    *mean = 0;
-    for (size_t fold = 0; fold < json_array_size(results); fold++) {
-        const json_t *figure = json_object_get(json_array_get(results, fold), key);
-        if (!json_is_number(figure))
+static void find_spread(const struct folds *folds, int index) {
+    double count = 0, mean = 0, squares = 0;
+    for (int64_t fold = 0; fold < folds->settings.folds; fold++) {
+        double figure = folds->figures[fold][index], change = figure - mean;
+        if (isnan(figure))
             continue;
-        double change = json_number_value(figure) - *mean;
-        *mean += change / ++count;
-        squares += change * (json_number_value(figure) - *mean);
+        mean += change / ++count;
+        squares += change * (figure - mean);
     }
-    *mean = count > 0 ? *mean : NAN;
-    *deviation = count > 1 ? sqrt(squares / (count - 1)) : NAN;
-}
-
-static json_t *table_row_of(const char *title, const json_t *figures, json_t *keys) {
-    json_t *cells = json_pack("[s]", title), *unused;
-    const char *key;
-    json_object_foreach(keys, key, unused) {
-        const json_t *figure = json_object_get(figures, key);
-        double value = json_is_number(figure) ? json_number_value(figure) : NAN;
-        json_push(&cells, json_string(figures ? text_of_figure(value).text : key));
-    }
-    return cells;
+    folds->figures[folds->settings.folds][index] = count > 0 ? mean : NAN;
+    folds->figures[folds->settings.folds + 1][index] =
+        count > 1 ? sqrt(squares / (count - 1)) : NAN;
 }
 
 void folds_summarize(const struct folds *folds, struct result *result) {
-    json_t *means = json_object(), *deviations = json_object(), *rows = json_array();
+    int64_t count = folds->settings.folds;
+    json_t *means = json_object(), *deviations = json_object(), *heading = json_pack("[s]", "fold");
     for (int index = 0; index < folds->pooled.figure_count; index++) {
         const char *key = training_figure_key(&folds->pooled.figures[index]);
-        double mean, deviation;
-        find_spread(folds->results, key, &mean, &deviation);
-        json_put(&means, key, json_figure(mean));
-        json_put(&deviations, key, json_figure(deviation));
+        find_spread(folds, index);
+        json_put(&means, key, json_figure(folds->figures[count][index]));
+        json_put(&deviations, key, json_figure(folds->figures[count + 1][index]));
+        json_push(&heading, json_string(key));
     }
-    json_push(&rows, table_row_of("fold", NULL, means));
-    for (size_t fold = 0; fold < json_array_size(folds->results); fold++)
-        json_push(&rows, table_row_of(text_of_integer((int64_t)fold + 1).text,
-                                      json_array_get(folds->results, fold), means));
-    json_push(&rows, table_row_of("mean", means, means));
-    json_push(&rows, table_row_of("standard deviation", deviations, means));
+    json_t *rows = json_pack("[o]", heading);
+    for (int64_t row = 0; row < count + 2; row++) {
+        const char *title = row == count ? "mean" : "standard deviation";
+        json_t *cells = json_pack("[s]", row < count ? text_of_integer(row + 1).text : title);
+        for (int index = 0; index < folds->pooled.figure_count; index++)
+            json_push(&cells, json_string(text_of_figure(folds->figures[row][index]).text));
+        json_push(&rows, cells);
+    }
     result_add_detail(result, "fold_table", rows);
     json_put(&result->object, "folds", json_incref(folds->results));
     json_put(&result->object, "mean", means);
@@ -194,6 +190,7 @@ void folds_summarize(const struct folds *folds, struct result *result) {
 
 void folds_free(struct folds *folds) {
     scores_free(&folds->pooled);
+    free(folds->figures);
     json_decref(folds->results);
     json_decref(folds->recalled);
 }

@@ -114,7 +114,8 @@ struct folds {
 
     struct order all_examples;
     struct scores pooled;
-    json_t *results; // one for each fold so far
+    double (*figures)[MOST_FIGURES]; // a row for each fold, and then their means and deviations
+    json_t *results;                 // one for each fold so far
 };
 
 // Call it before the model is opened. If --resume names a cross-validation, the settings become

@@ -97,7 +97,9 @@ tly_status workload_read_data(struct workload *work, int64_t bytes, int threads)
     }
     int64_t classes = work->data.sets[0]->classes, outputs = task_label_classes(&work->model);
     if (work->settings.mode == TLY_TRAIN && classes > 0 && outputs > classes)
-        console_warn(work->console, "the model has %s outputs, but the data has only %s class%s",
+        console_warn(work->console,
+                     "the model has %s outputs, but the data has only %s class%s; --head new fits "
+                     "the last layer to the data",
                      text_of_count(outputs).text, text_of_count(classes).text,
                      classes == 1 ? "" : "es");
     names_check(work);

@@ -28,21 +28,27 @@ static tly_status read_name(void *names, char *line, int number) {
 
 // New names for the classes are welcome; the old ones in another order are a mistake.
 static tly_status check_order(const char *path, const json_t *names, const json_t *stored) {
-    json_t *positions = json_object(), *name;
-    size_t index;
-    json_array_foreach(stored, index, name)
-        json_put(&positions, json_string_value(name), json_integer((json_int_t)index));
-    tly_status status = positions ? TLY_OK : OUT_OF_MEMORY();
-    json_array_foreach(names, index, name) {
-        const json_t *position = json_object_get(positions, json_string_value(name));
-        if (status == TLY_OK && position && !json_equal(name, json_array_get(stored, index)))
+    struct map positions = {0};
+    tly_status status = TLY_OK;
+    for (size_t index = 0; status == TLY_OK && index < json_array_size(stored); index++) {
+        const char *name = json_string_value(json_array_get(stored, index));
+        size_t *position = map_insert(&positions, text_key(name), sizeof *position, NULL);
+        if (position)
+            *position = index;
+        else
+            status = OUT_OF_MEMORY();
+    }
+    for (size_t index = 0; status == TLY_OK && index < json_array_size(names); index++) {
+        const json_t *name = json_array_get(names, index);
+        const size_t *position = map_find(&positions, text_key(json_string_value(name)));
+        if (position && !json_equal(name, json_array_get(stored, index)))
             status =
                 FAIL(TLY_INVALID,
-                     "%s makes '%s' class %zu, but it was class %lld in training. Leave --names "
+                     "%s makes '%s' class %zu, but it was class %zu in training. Leave --names "
                      "out, since the weights name their classes",
-                     path, json_string_value(name), index, json_integer_value(position));
+                     path, json_string_value(name), index, *position);
     }
-    json_decref(positions);
+    map_free(&positions);
     return status;
 }
 

@@ -87,6 +87,8 @@ static void a_new_head_replaces_scores_and_follows_features(void **state) {
     assert_true(final_figure(tensortally(0, "plan features.net %s", plan), "parameters") ==
                 body + 2 * (6 * 6 * 8 + 1));
     assert_contains(tensortally(2, "plan old.net --freeze body").errors, "--head new");
+    assert_contains(tensortally(2, "train old.net --data pictures --head new --freeze body").errors,
+                    "random weights");
     assert_contains(tensortally(2, "plan old.net --freeze encode").errors, "--freeze");
 }
 
