@@ -208,7 +208,7 @@ const struct value *value_slice(const struct value *value, int axis, int64_t fir
 }
 
 const struct value *value_raise(const struct value *value, int rank) {
-    int64_t shape[MOST_RANK];
+    int64_t shape[MOST_RANK] = {0};
     int added = rank - value->view.rank;
     if (added <= 0)
         return value;
