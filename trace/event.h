@@ -143,9 +143,9 @@ struct event_note {
 struct event {
     enum event_kind kind;
     int64_t ns, step;
-    int session;    // 0 where a file has one session
-    const char *op; // ALLOC, OP, FREE and REFUSED: one layer's name
+    int session; // 0 where a file has one session
     enum phase phase;
+    const char *op;            // ALLOC, OP, FREE and REFUSED: one layer's name
     const char *operator_name; // PyTorch's operator or backward function within `op`, or NULL
     int64_t line;              // set by readers: where the file has it, from 1
     union {

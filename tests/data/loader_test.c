@@ -32,7 +32,7 @@ static void an_epoch_and_its_split_cover_everything_once(void **state) {
                               .batch = draw_integer(&seed, 1, 40),
                               .shuffle = trial % 4 > 0,
                               .seed = seed,
-                              .split = {(double)draw_integer(&seed, 0, 10) / 10}};
+                              .split.share = (double)draw_integer(&seed, 0, 10) / 10};
         assert_ok(order_arrange(&order));
         visit_epoch(&order, trial, visits);
         order.held = true;
@@ -58,7 +58,7 @@ static void shuffles_evenly_and_splits_each_class(void **state) {
                 assert_in_range(pairs[first][second], 870, 1130); // four standard deviations
 
     dataset = counted(100);
-    order = (struct order){.dataset = &dataset, .batch = 100, .split = {0.2}, .held = true};
+    order = (struct order){.dataset = &dataset, .batch = 100, .split.share = 0.2, .held = true};
     struct order reseeded = order;
     reseeded.seed = 1;
     assert_ok(order_arrange(&order));
