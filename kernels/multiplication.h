@@ -7,7 +7,7 @@
 
 struct factor {
     const void *values;
-    struct picture shape;
+    struct picture shape; // with a height of 0, all images share its one line
     bool bf16;
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/variants.h"
+#include "kernels/view.h"
 
 // A winner is a byte: the position in its window, in row order.
 enum { MOST_WINNER_CELLS = 256 };
@@ -15,18 +16,18 @@ struct pooling {
     int64_t images, channels;
     struct pooling_axis down, across;
     bool counts_padding; // an average is over the padding too
-    // For a window that spans the picture, of which this may be one band: the output then holds the
+    // For a maximum over the picture, of which this may be one band: the output then holds the
     // result for the cells before, if there are any.
-    int64_t cells_before, all_cells;
+    int64_t cells_before;
 
-    const void *input;
+    struct view_part input; // a maximum applies its norm and a clip; nothing else is applied
     void *output;
     uint8_t *winners;   // optional; without them, max_gradient finds them again in `input`
     int32_t *positions; // instead, for such a window of more cells
     const void *output_gradient;
     void *input_gradient;
     bool add;
-    bool bf16_input, bf16_output; // and their gradients
+    bool bf16_input_gradient, bf16_output; // the last with its gradient
 };
 
 // Each is run on a struct pooling. The first maximum wins, and NaN beats any number.

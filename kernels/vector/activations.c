@@ -14,9 +14,7 @@ floats raised(floats x, float exponent) {
     return x;
 }
 
-SPECIALISED void each_of(struct activation activation, enum activation_kind kind, bool slopes,
-                         floats *values, int64_t count) {
-    activation.kind = kind;
+SPECIALISED void each_of(struct activation activation, bool slopes, floats *values, int64_t count) {
     for (floats *value = values; value < values + count; value++)
         *value = slopes ? through_input(activation, broadcast(1), *value)
                         : activated(activation, *value);
@@ -24,17 +22,17 @@ SPECIALISED void each_of(struct activation activation, enum activation_kind kind
 
 SPECIALISED void by_kind(struct activation activation, bool slopes, floats *values, int64_t count) {
     if (activation.kind == ACTIVATION_RECTIFIER)
-        each_of(activation, ACTIVATION_RECTIFIER, slopes, values, count);
+        each_of(of_kind(activation, ACTIVATION_RECTIFIER), slopes, values, count);
     else if (activation.kind == ACTIVATION_SILU)
-        each_of(activation, ACTIVATION_SILU, slopes, values, count);
+        each_of(of_kind(activation, ACTIVATION_SILU), slopes, values, count);
     else if (activation.kind == ACTIVATION_HARDSWISH)
-        each_of(activation, ACTIVATION_HARDSWISH, slopes, values, count);
+        each_of(of_kind(activation, ACTIVATION_HARDSWISH), slopes, values, count);
     else if (activation.kind == ACTIVATION_GELU)
-        each_of(activation, ACTIVATION_GELU, slopes, values, count);
+        each_of(of_kind(activation, ACTIVATION_GELU), slopes, values, count);
     else if (activation.kind == ACTIVATION_MISH)
-        each_of(activation, ACTIVATION_MISH, slopes, values, count);
+        each_of(of_kind(activation, ACTIVATION_MISH), slopes, values, count);
     else
-        each_of(activation, activation.kind, slopes, values, count);
+        each_of(activation, slopes, values, count);
 }
 
 void activate_few(const struct activation *activation, floats *values, int64_t count) {

@@ -10,7 +10,7 @@
 
 floats raised(floats x, float exponent); // a lane at a time
 
-// For a kernel's loop to hand over the kinds that are not clips. Both replace inputs.
+// For a kernel's loop to hand over the kinds that it has no copy for. Both replace inputs.
 enum { FEW_VECTORS = 8 };
 void activate_few(const struct activation *, floats *values, int64_t count);
 void slopes_of_few(const struct activation *, floats *values, int64_t count);
@@ -36,12 +36,15 @@ struct exponential {
     floats power, excess;
 };
 
+#define LOG2_E 1.44269504F
+#define LN2_HIGH 0.693359375F
+#define LN2_LOW (-2.12194440e-4F)
+#define ROUNDER (0x1.8p23F + 127) // adding it leaves the biased exponent in the low bits
+
 // Few of the steps wait for each other, since their latency is what a loop of these costs.
 static inline struct exponential split_exponential(floats x) {
-    const float log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
-    const float rounder = 0x1.8p23F + 127; // adding it leaves the biased exponent in the low bits
-    floats held = clipped(x, -88, 89), sum = held * log2_e + rounder, whole = sum - rounder;
-    floats rest = held - whole * ln2_high - whole * ln2_low, square = rest * rest;
+    floats held = clipped(x, -88, 89), sum = held * LOG2_E + ROUNDER, whole = sum - ROUNDER;
+    floats rest = held - whole * LN2_HIGH - whole * LN2_LOW, square = rest * rest;
     floats series = (0.499999934F + rest * 0.166665206F) +
                     square * (0.0416683887F + rest * 0.00836872404F + square * 0.00138145839F);
     return (struct exponential){(floats)((naturals)sum << 23), rest + square * series};
@@ -58,8 +61,19 @@ static inline floats exponential_less_one(floats x) {
     return parts.power * parts.excess + (parts.power - 1);
 }
 
+// 1 + e^-x, to about 2e-7. It takes fewer steps than exponential(), which SiLU's speed depends on.
+static inline floats sigmoid_divisor(floats x) {
+    static const float terms[] = {0.04189793F, -0.166676362F, 0.499991496F, -0.999999708F, 1};
+    floats held = clipped(x, -89, 88), sum = ROUNDER - held * LOG2_E, whole = sum - ROUNDER;
+    floats rest = held + whole * LN2_HIGH + whole * LN2_LOW, series = broadcast(-0.00829031472F);
+    UNROLLED for (int term = 0; term < 5; term++) {
+        series = series * rest + terms[term];
+    }
+    return 1 + (floats)((naturals)sum << 23) * series;
+}
+
 static inline floats sigmoid(floats x) {
-    return 1 / (1 + exponential(-x));
+    return 1 / sigmoid_divisor(x);
 }
 
 static inline floats hyperbolic_tangent(floats x) {
@@ -123,6 +137,12 @@ SPECIALISED struct gate gate_of(enum activation_kind kind, floats x) {
     }
 }
 
+// With a constant kind, the switches below compile to one case.
+SPECIALISED struct activation of_kind(struct activation activation, enum activation_kind kind) {
+    activation.kind = kind;
+    return activation;
+}
+
 SPECIALISED floats activated(struct activation activation, floats x) {
     switch (activation.kind) {
     case ACTIVATION_NONE:
@@ -154,14 +174,10 @@ SPECIALISED floats activated(struct activation activation, floats x) {
     case ACTIVATION_POWER:
         return raised(x, activation.slope);
     case ACTIVATION_SILU:
-        return x / (1 + exponential(-x));
+        return x / sigmoid_divisor(x);
     default:
         return x * gate_of(activation.kind, x).value;
     }
-}
-
-static inline floats through_clip(struct activation clip, floats gradient, floats at) {
-    return keep_where((at > clip.least) & (at < clip.most), gradient);
 }
 
 // Takes a gradient back. `at` is the input if activation_needs_input(), or else the output.
@@ -172,7 +188,7 @@ SPECIALISED floats through(struct activation activation, floats gradient, floats
     case ACTIVATION_RECTIFIER:
         return rectify(gradient, at, activation.slope);
     case ACTIVATION_CLIP:
-        return through_clip(activation, gradient, at);
+        return keep_where((at > activation.least) & (at < activation.most), gradient);
     case ACTIVATION_LINEAR:
         return gradient * activation.slope;
     case ACTIVATION_RAMP:

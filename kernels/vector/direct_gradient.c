@@ -67,6 +67,20 @@ static struct kernel_cost estimate(const struct correlation *correlation) {
     return (struct kernel_cost){part * (double)plan.reduction.parts, threads * plan.thread_floats};
 }
 
+// Whether the microkernel can go down its pixels where they lie. Some pitches use few cache sets.
+static bool reads_in_place(const struct direct_gradient *plan, const struct image_source *source) {
+    return !plan->tiling.multiplier && plan->tiling.height == 1 && is_held_as(FORM_FLOAT, source) &&
+           source->channels % size_max(2 * PANEL, 4 * LINE_FLOATS) != 0;
+}
+
+static bool keeps_its_place(struct tap_axis axis, int64_t inputs) {
+    return axis.taps == 1 && axis.origin == 0 && axis.stride == 1 && axis.outputs == inputs;
+}
+
+static const float *pixel_at(const struct image_source *source, int64_t pixel, int64_t channel) {
+    return (const float *)source->values + pixel * source->channels + channel;
+}
+
 static void sum_block(const void *context, int thread, int64_t index, struct span tiles, bool add) {
     const struct direct_gradient *plan = context;
     const struct correlation *correlation = plan->correlation;
@@ -80,12 +94,6 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
     struct span outputs = in_group(part.outputs, part.group, correlation->outputs);
     struct strip_block block;
     find_runs(correlation, &plan->tiling, tiles, outputs, &block);
-    stage_strip(correlation, &plan->tiling, &block, inputs, own + plan->strip, pixel_offsets);
-    int64_t pitch = spread(plan->outputs);
-    float *gradients = own + plan->gradients;
-    stage_gradients(correlation, &plan->tiling, &block, gradients, pitch);
-    clear(gradients + block.pixels * pitch,
-          (right_depth(plan->tiling.multiplier, block.pixels) - block.pixels) * pitch);
     struct lookahead lookahead =
         lookahead_from(correlation, &plan->tiling, tiles, inputs, outputs, false);
     struct product product = {
@@ -93,14 +101,32 @@ static void sum_block(const void *context, int thread, int64_t index, struct spa
         span_length(outputs),
         block.pixels,
         .left = {own + plan->strip, .row_offsets = tap_offsets, .step_offsets = pixel_offsets},
-        gradients,
-        pitch,
+        own + plan->gradients,
+        spread(plan->outputs),
         own + plan->sums,
         plan->outputs,
         add,
         &lookahead,
         .multiplier = plan->tiling.multiplier,
         own + plan->scratch};
+    const struct image_source *input = &correlation->input,
+                              *gradient = &correlation->output_gradient;
+    if (reads_in_place(plan, input) && keeps_its_place(correlation->vertical, input->height) &&
+        keeps_its_place(correlation->horizontal, input->width))
+        product.left = (struct gathered){pixel_at(input, tiles.first, inputs.first), 1,
+                                         .step_pitch = input->channels};
+    else
+        stage_strip(correlation, &plan->tiling, &block, inputs, own + plan->strip, pixel_offsets);
+    if (reads_in_place(plan, gradient) && correlation->outputs % LANES == 0) {
+        product.right = pixel_at(gradient, tiles.first, outputs.first);
+        product.right_pitch = gradient->channels;
+    } else {
+        stage_gradients(correlation, &plan->tiling, &block, own + plan->gradients,
+                        product.right_pitch);
+        clear(own + plan->gradients + block.pixels * product.right_pitch,
+              (right_depth(plan->tiling.multiplier, block.pixels) - block.pixels) *
+                  product.right_pitch);
+    }
     advance_lookahead(&product, 1);
     multiply(&product);
 }

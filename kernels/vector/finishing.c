@@ -14,7 +14,7 @@ struct sink_copy {
     void *values;
     const void *residual;
     int64_t pitch;
-    bool bf16, bf16_residual, clips, adds;
+    bool bf16, bf16_residual, at_once, adds;
     struct activation activation;
 };
 
@@ -30,27 +30,30 @@ SPECIALISED void finish_column(const struct sink *sink, struct sink_copy target,
         floats value = load(result) * affine.scale + affine.shift;
         if (target.adds)
             value += load_held(target.residual, at, left, target.bf16_residual);
-        if (target.clips)
-            store_held(target.values, at,
-                       clipped(value, target.activation.least, target.activation.most), left,
-                       target.bf16);
+        if (target.at_once)
+            store_held(target.values, at, activated(target.activation, value), left, target.bf16);
         else
             values[pixel] = value;
     }
-    if (target.clips)
+    if (target.at_once)
         return;
     activate_few(&sink->activation, values, pixels.count);
     for (int64_t pixel = 0; pixel < pixels.count; pixel++, index += target.pitch)
         store_held(target.values, index, values[pixel], left, target.bf16);
 }
 
+// `kind` is that of the activation, or none if it is left to activate_few().
 // Only gradients are added to, and they have no residual and no activation.
 SPECIALISED void finish_columns(const struct sink *sink, struct pixels pixels, bool bf16,
-                                bool clips, bool adds) {
-    struct sink_copy target = {
-        sink->values, sink->add ? sink->values : sink->residual, sink->pixel_pitch,
-        bf16,         sink->add ? bf16 : sink->bf16_residual,    clips,
-        adds,         as_clip_if_possible(sink->activation)};
+                                enum activation_kind kind, bool adds) {
+    struct sink_copy target = {sink->values,
+                               sink->add ? sink->values : sink->residual,
+                               sink->pixel_pitch,
+                               bf16,
+                               sink->add ? bf16 : sink->bf16_residual,
+                               kind != ACTIVATION_NONE,
+                               adds,
+                               of_kind(as_clip_if_possible(sink->activation), kind)};
     int64_t channel = pixels.channels.first;
     for (; channel + LANES <= pixels.channels.end; channel += LANES)
         finish_column(sink, target, pixels, channel, LANES);
@@ -63,12 +66,14 @@ SPECIALISED void finish_columns(const struct sink *sink, struct pixels pixels, b
     static void name(const struct sink *sink, const struct pixels *pixels) { \
         finish_columns(sink, *pixels, __VA_ARGS__);                          \
     }
-DEFINE_FINISH(clip_f32, false, true, false)
-DEFINE_FINISH(clip_bf16, true, true, false)
-DEFINE_FINISH(add_f32, false, true, true)
-DEFINE_FINISH(add_bf16, true, true, true)
-DEFINE_FINISH(activate_f32, false, false, false)
-DEFINE_FINISH(finish_any, sink->bf16, false, sink->add || sink->residual)
+DEFINE_FINISH(clip_f32, false, ACTIVATION_CLIP, false)
+DEFINE_FINISH(clip_bf16, true, ACTIVATION_CLIP, false)
+DEFINE_FINISH(add_f32, false, ACTIVATION_CLIP, true)
+DEFINE_FINISH(add_bf16, true, ACTIVATION_CLIP, true)
+DEFINE_FINISH(silu_f32, false, ACTIVATION_SILU, false)
+DEFINE_FINISH(hardswish_f32, false, ACTIVATION_HARDSWISH, false)
+DEFINE_FINISH(activate_f32, false, ACTIVATION_NONE, false)
+DEFINE_FINISH(finish_any, sink->bf16, ACTIVATION_NONE, sink->add || sink->residual)
 
 void finish_pixels(const struct sink *sink, int64_t index, int64_t count, struct span channels,
                    const float *results, int64_t pitch) {
@@ -78,6 +83,10 @@ void finish_pixels(const struct sink *sink, int64_t index, int64_t count, struct
         {{clip_f32, clip_bf16}, {add_f32, add_bf16}}};
     bool clips = as_clip_if_possible(sink->activation).kind == ACTIVATION_CLIP;
     finisher *chosen = finishers[clips][sink->add || sink->residual][sink->bf16];
+    if (chosen == activate_f32 && sink->activation.kind == ACTIVATION_SILU)
+        chosen = silu_f32;
+    if (chosen == activate_f32 && sink->activation.kind == ACTIVATION_HARDSWISH)
+        chosen = hardswish_f32;
     for (int64_t first = 0; first < count; first += FEW_VECTORS)
         chosen(sink, &(struct pixels){index + first * sink->pixel_pitch,
                                       size_min(count - first, FEW_VECTORS), channels,

@@ -117,21 +117,21 @@ SPECIALISED void put_result(const struct normalization *job, struct column colum
     put_held(job->result, at, values, column.left, job->bf16.result, job->add);
 }
 
-// `slow` has the outputs of an activation that is not a clip, or else is NULL.
+// `slow` has the outputs of an activation that is not worked out in the loop, or else is NULL.
 SPECIALISED void apply_column(const struct normalization *job, struct column column,
-                              struct norm norm, struct activation clip, const floats *slow) {
+                              struct norm norm, struct activation activation, const floats *slow) {
     ROLLED for (int64_t pixel = 0; pixel < column.pixels; pixel++) {
         if (slow)
             put_result(job, column, pixel, slow[pixel]);
         else
             put_result(job, column, pixel,
-                       clipped(unactivated(job, column, norm, pixel), clip.least, clip.most));
+                       activated(activation, unactivated(job, column, norm, pixel)));
     }
 }
 
 // Here `slow` has its slopes.
 SPECIALISED void backward_column(const struct normalization *job, struct column column,
-                                 struct norm norm, struct activation clip, const floats *slow,
+                                 struct norm norm, struct activation activation, const floats *slow,
                                  enum pass pass) {
     floats mean = channel_at(job->gradient_mean, column);
     floats tilt = channel_at(job->gradient_tilt, column);
@@ -145,7 +145,7 @@ SPECIALISED void backward_column(const struct normalization *job, struct column 
         if (slow)
             gradient *= slow[pixel];
         else if (activates)
-            gradient = through_clip(clip, gradient, centred * norm.scale + norm.shift);
+            gradient = through(activation, gradient, centred * norm.scale + norm.shift);
         if (pass == SUM_GRADIENT && job->result) { // the sums are then of what is stored
             put_result(job, column, pixel, gradient);
             gradient = load_held(job->result, column.at + pixel * job->channels, column.left,
@@ -162,6 +162,15 @@ SPECIALISED void backward_column(const struct normalization *job, struct column 
         add_to_partials(job, column, sums, false);
 }
 
+SPECIALISED void finish_column(const struct normalization *job, struct column column,
+                               struct norm norm, struct activation activation, enum pass pass,
+                               const floats *slow) {
+    if (pass == APPLY)
+        apply_column(job, column, norm, activation, slow);
+    else
+        backward_column(job, column, norm, activation, slow, pass);
+}
+
 SPECIALISED void run_column(const struct normalization *job, const struct activation *activation,
                             struct column column, enum pass pass) {
     if (pass == SUM) {
@@ -170,18 +179,23 @@ SPECIALISED void run_column(const struct normalization *job, const struct activa
     }
     struct norm norm = {channel_at(job->mean, column), channel_at(job->scale, column),
                         channel_at(job->shift, column)};
-    struct activation clip = as_clip_if_possible(job->activation);
-    floats buffer[FEW_VECTORS], *slow = clip.kind == ACTIVATION_CLIP ? NULL : buffer;
-    if (slow) {
+    // The commonest activations have a copy of the loop each.
+    struct activation own = as_clip_if_possible(job->activation);
+    bool first_pass = pass == APPLY || pass == SUM_GRADIENT;
+    if (own.kind == ACTIVATION_CLIP) {
+        finish_column(job, column, norm, of_kind(own, ACTIVATION_CLIP), pass, NULL);
+    } else if (own.kind == ACTIVATION_SILU && first_pass) {
+        finish_column(job, column, norm, of_kind(own, ACTIVATION_SILU), pass, NULL);
+    } else if (own.kind == ACTIVATION_HARDSWISH && first_pass) {
+        finish_column(job, column, norm, of_kind(own, ACTIVATION_HARDSWISH), pass, NULL);
+    } else {
+        floats slow[FEW_VECTORS];
         ROLLED for (int64_t pixel = 0; pixel < column.pixels; pixel++) {
             slow[pixel] = unactivated(job, column, norm, pixel);
         }
         (pass == APPLY ? activate_few : slopes_of_few)(activation, slow, column.pixels);
+        finish_column(job, column, norm, own, pass, slow);
     }
-    if (pass == APPLY)
-        apply_column(job, column, norm, clip, slow);
-    else
-        backward_column(job, column, norm, clip, slow, pass);
 }
 
 // `column` is the first of so many channels. Whole vectors have a copy of the loop to themselves.

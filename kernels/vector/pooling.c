@@ -1,6 +1,6 @@
 #include "kernels/pooling.h"
 
-#include "kernels/vector/streaming.h"
+#include "kernels/vector/activations.h"
 
 // The input positions that a window covers along one axis, and where it would start if unclipped.
 struct coverage {
@@ -50,9 +50,18 @@ static inline int64_t counted(const struct pooling *job, struct pooling_axis axi
 }
 
 static inline float cell_count(const struct pooling *job, struct pool_window window) {
-    if (job->all_cells)
-        return (float)job->all_cells;
     return (float)(counted(job, job->down, window.down) * counted(job, job->across, window.across));
+}
+
+SPECIALISED floats input_at(const struct view_part *input, int64_t index, int64_t channel,
+                            int64_t left) {
+    floats value = load_held(input->values, index, left, input->bf16);
+    if (!input->norm.scale)
+        return value;
+    value = (value - load_some(input->norm.mean + channel, left)) *
+                load_some(input->norm.scale + channel, left) +
+            load_some(input->norm.shift + channel, left);
+    return clipped(value, input->activation.least, input->activation.most);
 }
 
 SPECIALISED floats largest(const struct pooling *job, struct pool_window window, int64_t channel,
@@ -63,7 +72,8 @@ SPECIALISED floats largest(const struct pooling *job, struct pool_window window,
         int64_t cell = cell_start(job, window, y, window.across.first) + channel;
         integers number = (integers){0} + cell_number(job, window, y, window.across.first);
         for (int64_t x = 0; x < window.across.end - window.across.first; x++) {
-            floats value = load_held(job->input, cell, left, job->bf16_input);
+            floats value = input_at(&job->input, cell, channel, left);
+            prefetch_held(job->input.values, cell, job->input.bf16);
             // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
             integers wins = (value > best) | (value != value);
             best = choose(wins, value, best);
@@ -89,9 +99,6 @@ SPECIALISED void take_max(const struct pooling *job, struct pool_window window, 
     (void)y;
     integers winner;
     floats best = largest(job, window, lanes.channel, lanes.count, &winner);
-    prefetch_held(job->input,
-                  cell_start(job, window, window.down.end - 1, window.across.first) + lanes.channel,
-                  job->bf16_input);
     int64_t at = window.output_start + lanes.channel;
     if (job->cells_before) {
         floats before = load_held(job->output, at, lanes.count, job->bf16_output);
@@ -114,16 +121,14 @@ SPECIALISED void take_average(const struct pooling *job, struct pool_window wind
     (void)first_y;
     floats total = {0};
     for (int64_t y = window.down.first; y < window.down.end; y++) {
-        floats row = {0}; // summed apart, which keeps a global pool accurate
+        floats row = {0}; // summed apart, which keeps a large window accurate
         for (int64_t x = window.across.first; x < window.across.end; x++)
-            row += load_held(job->input, cell_start(job, window, y, x) + lanes.channel, lanes.count,
-                             job->bf16_input);
+            row += load_held(job->input.values, cell_start(job, window, y, x) + lanes.channel,
+                             lanes.count, job->input.bf16);
         total += row;
     }
-    floats mean = total / cell_count(job, window);
-    put_held(job->output, window.output_start + lanes.channel,
-             job->cells_before ? keep_where(lane_numbers() >= lanes.done, mean) : mean, lanes.count,
-             job->bf16_output, job->cells_before > 0);
+    store_held(job->output, window.output_start + lanes.channel, total / cell_count(job, window),
+               lanes.count, job->bf16_output);
 }
 
 SPECIALISED floats gradient_to_give(const struct pooling *job, struct pool_window window,
@@ -137,11 +142,12 @@ SPECIALISED void give_to(integers winner, const struct pooling *job, struct pool
                          int64_t y, struct pool_lanes lanes) {
     floats gradient = gradient_to_give(job, window, lanes);
     int64_t cell = cell_start(job, window, y, window.across.first) + lanes.channel;
-    prefetch_held(job->input_gradient, cell + job->across.input * job->channels, job->bf16_input);
+    prefetch_held(job->input_gradient, cell + job->across.input * job->channels,
+                  job->bf16_input_gradient);
     winner -= cell_number(job, window, y, window.across.first);
     for (int32_t x = 0; x < window.across.end - window.across.first; x++)
         put_held(job->input_gradient, cell + x * job->channels, keep_where(winner == x, gradient),
-                 lanes.count, job->bf16_input, true);
+                 lanes.count, job->bf16_input_gradient, true);
 }
 
 SPECIALISED void give_to_winner(const struct pooling *job, struct pool_window window, int64_t y,
@@ -169,7 +175,7 @@ SPECIALISED void give_evenly(const struct pooling *job, struct pool_window windo
     floats share = gradient_to_give(job, window, lanes) / cell_count(job, window);
     for (int64_t x = window.across.first; x < window.across.end; x++)
         put_held(job->input_gradient, cell_start(job, window, y, x) + lanes.channel, share,
-                 lanes.count, job->bf16_input, true);
+                 lanes.count, job->bf16_input_gradient, true);
 }
 
 SPECIALISED void each_vector(const struct pooling *job, struct pool_window window, int64_t y,
@@ -197,6 +203,7 @@ SPECIALISED void each_window(const struct pooling *job, int64_t image, int64_t o
 }
 
 SPECIALISED void forward(struct pooling job, int thread, int threads, window_step *step) {
+    job.input.activation = as_clip_if_possible(job.input.activation);
     struct work_piece row =
         first_piece(job.images * job.down.output, job.channels, thread, threads);
     while (next_piece(&row))
@@ -206,12 +213,13 @@ SPECIALISED void forward(struct pooling job, int thread, int threads, window_ste
 
 // A thread finishes one input row at a time, so windows may overlap and the row stays in cache.
 SPECIALISED void backward(struct pooling job, int thread, int threads, window_step *step) {
+    job.input.activation = as_clip_if_possible(job.input.activation);
     struct span rows = thread_share(job.images * job.down.input, thread, threads);
     int64_t row_size = job.across.input * job.channels;
     for (int64_t row = rows.first; row < rows.end; row++) {
         if (!job.add)
-            memset(held_at(job.input_gradient, row * row_size, job.bf16_input), 0,
-                   (size_t)(row_size * held_bytes(job.bf16_input)));
+            memset(held_at(job.input_gradient, row * row_size, job.bf16_input_gradient), 0,
+                   (size_t)(row_size * held_bytes(job.bf16_input_gradient)));
         struct span over = windows_over(job.down, row % job.down.input);
         for (int64_t y = over.first; y < over.end; y++)
             each_window(&job, row / job.down.input, y, row % job.down.input,

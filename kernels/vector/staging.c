@@ -62,74 +62,92 @@ SPECIALISED void stage_plain(const struct image_source *source, struct staged_ro
     }
 }
 
-static inline void next_pixel(struct staged_row *row, const struct view_part *part) {
-    row->pixels--;
-    row->index += part->channels;
-    row->pixel_norm = row->pixel_norm ? row->pixel_norm + 2 : NULL;
-}
+// What a view's part does to a value before any activation. Each has a loop of its own.
+enum scaling { UNSCALED, GATED, NORMALISED, PIXEL_NORMALISED };
 
-SPECIALISED floats normalised(const struct view_part *part, struct staged_row row, int64_t channel,
-                              int64_t left, bool bf16) {
+SPECIALISED floats scaled(const struct view_part *part, enum scaling scaling, struct staged_row row,
+                          int64_t channel, int64_t left, bool bf16) {
     int64_t at = row.first_channel + channel;
     floats value = read_ahead(part->values, row, channel, left, bf16);
-    if (row.pixel_norm)
+    if (scaling == UNSCALED)
+        return value;
+    if (scaling == GATED)
+        return value * load_some(part->gate + at, left);
+    if (scaling == PIXEL_NORMALISED)
         value = (value - row.pixel_norm[0]) * row.pixel_norm[1];
     return (value - load_some(part->norm.mean + at, left)) *
                load_some(part->norm.scale + at, left) +
            load_some(part->norm.shift + at, left);
 }
 
-SPECIALISED void clip_vector(const struct view_part *part, struct staged_row row, int64_t channel,
-                             int64_t left, bool bf16) {
-    put(row.form, row.target, channel,
-        clipped(normalised(part, row, channel, left, bf16), part->activation.least,
-                part->activation.most),
-        false);
-}
-
-SPECIALISED void stage_clipped(const struct view_part *part, struct staged_row row, bool bf16) {
-    for (; row.pixels > 0; next_pixel(&row, part), row.target += row.pitch) {
+// Scales a row's pixels, and applies the part's activation as one of that kind.
+SPECIALISED void stage_scaled(const struct view_part *part, enum scaling scaling,
+                              struct staged_row row, enum activation_kind kind, bool bf16) {
+    struct activation activation = of_kind(part->activation, kind);
+    for (int64_t pixel = 0; pixel < row.pixels; pixel++, row.target += row.pitch) {
         int64_t channel = 0;
-        for (; channel + LANES <= row.channels; channel += LANES)
-            clip_vector(part, row, channel, LANES, bf16);
-        if (channel < row.channels)
-            clip_vector(part, row, channel, row.channels - channel, bf16);
+        for (; channel + LANES <= row.channels; channel += LANES) {
+            floats value = scaled(part, scaling, row, channel, LANES, bf16);
+            put(row.form, row.target, channel, activated(activation, value), false);
+        }
+        if (channel < row.channels) {
+            floats value = scaled(part, scaling, row, channel, row.channels - channel, bf16);
+            put(row.form, row.target, channel, activated(activation, value), false);
+        }
+        row.index += part->channels;
+        if (scaling == PIXEL_NORMALISED)
+            row.pixel_norm += 2;
     }
 }
 
-SPECIALISED void stage_activated(const struct view_part *part, struct staged_row row, bool bf16) {
+// Any other activation goes through a buffer: of a few pixels, or of a piece of a wide one.
+SPECIALISED void stage_activated(const struct view_part *part, enum scaling scaling,
+                                 struct staged_row row, bool bf16) {
     enum { MOST = 4 * FEW_VECTORS };
     struct activation activation = part->activation;
     floats values[MOST];
-    for (int64_t read = 0, written = 0; row.pixels > 0;) {
-        int count = 0;
-        for (; count < MOST && row.pixels > 0; count++) {
-            int64_t left = row.channels - read;
-            values[count] = part->norm.scale ? normalised(part, row, read, left, bf16)
-                                             : read_ahead(part->values, row, read, left, bf16);
-            if ((read += LANES) >= row.channels) {
-                read = 0;
-                next_pixel(&row, part);
-            }
-        }
-        activate_few(&activation, values, count);
-        for (int index = 0; index < count; index++) {
-            put(row.form, row.target, written, values[index], false);
-            if ((written += LANES) >= row.channels)
-                written = 0, row.target += row.pitch;
+    int64_t together = size_max((uint32_t)MOST / (uint32_t)divide_up(row.channels, LANES), 1);
+    for (int64_t pixel = 0; pixel < row.pixels; pixel += together) {
+        for (int64_t first = 0; first < row.channels; first += MOST * LANES) {
+            int64_t channels = size_min(row.channels - first, MOST * LANES);
+            struct staged_row piece = {FORM_FLOAT,
+                                       row.index + pixel * part->channels + first,
+                                       size_min(row.pixels - pixel, together),
+                                       row.first_channel + first,
+                                       channels,
+                                       (float *)values,
+                                       round_up(channels, LANES),
+                                       .lead = row.lead};
+            if (scaling == PIXEL_NORMALISED)
+                piece.pixel_norm = row.pixel_norm + 2 * pixel;
+            stage_scaled(part, scaling, piece, ACTIVATION_NONE, bf16);
+            activate_few(&activation, values, piece.pixels * piece.pitch / LANES);
+            const floats *value = values;
+            for (int64_t each = pixel; each < pixel + piece.pixels; each++)
+                for (int64_t channel = first; channel < first + channels; channel += LANES)
+                    put(row.form, row.target + each * row.pitch, channel, *value++, false);
         }
     }
 }
 
-SPECIALISED void stage_gated(const struct view_part *part, struct staged_row row, int64_t image,
-                             bool bf16) {
-    const float *gate = part->gate + image * part->channels + row.first_channel;
-    for (; row.pixels > 0; next_pixel(&row, part), row.target += row.pitch)
-        for (int64_t channel = 0, left = row.channels; left > 0; channel += LANES, left -= LANES)
-            put(row.form, row.target, channel,
-                read_ahead(part->values, row, channel, left, bf16) *
-                    load_some(gate + channel, left),
-                false);
+// The commonest activations have a copy of the loop each.
+SPECIALISED void stage_normalised(const struct view_part *part, struct staged_row row,
+                                  bool activates, bool bf16) {
+    if (part->pixel_norm) {
+        row.pixel_norm = part->pixel_norm + row.index / part->channels * 2;
+        if (activates)
+            stage_activated(part, PIXEL_NORMALISED, row, bf16);
+        else
+            stage_scaled(part, PIXEL_NORMALISED, row, ACTIVATION_NONE, bf16);
+    } else if (part->activation.kind == ACTIVATION_CLIP) {
+        stage_scaled(part, NORMALISED, row, ACTIVATION_CLIP, bf16);
+    } else if (part->activation.kind == ACTIVATION_SILU) {
+        stage_scaled(part, NORMALISED, row, ACTIVATION_SILU, bf16);
+    } else if (part->activation.kind == ACTIVATION_HARDSWISH) {
+        stage_scaled(part, NORMALISED, row, ACTIVATION_HARDSWISH, bf16);
+    } else {
+        stage_activated(part, NORMALISED, row, bf16);
+    }
 }
 
 // The scales of a vector's worth of whole pixels, when pixels are narrower than a vector.
@@ -216,6 +234,8 @@ SPECIALISED void stage_rows(enum staged_form form, struct image_source source,
                             bool bf16) {
     bool activates = part.activation.kind != ACTIVATION_NONE;
     part.activation = as_clip_if_possible(part.activation);
+    if (part.gate && region.image < source.images)
+        part.gate += region.image * part.channels;
     int shift = source.kind == SOURCE_POOLED ? 1 : 0;
     int64_t channels = span_length(region.channels), pitch = target.pixel_pitch;
     int64_t before = size_min(size_max(-region.left, 0), region.columns),
@@ -239,14 +259,12 @@ SPECIALISED void stage_rows(enum staged_form form, struct image_source source,
             start + before * pitch,
             .pitch = pitch,
             .lead = lead};
-        if (part.pixel_norm)
-            row.pixel_norm = part.pixel_norm + row.index / part.channels * 2;
-        if (part.norm.scale && part.activation.kind == ACTIVATION_CLIP)
-            stage_clipped(&part, row, bf16);
+        if (part.norm.scale)
+            stage_normalised(&part, row, activates, bf16);
         else if (activates)
-            stage_activated(&part, row, bf16);
+            stage_activated(&part, UNSCALED, row, bf16);
         else if (part.gate)
-            stage_gated(&part, row, region.image, bf16);
+            stage_scaled(&part, GATED, row, ACTIVATION_NONE, bf16);
         else if (source.kind == SOURCE_FLOATS)
             stage_plain(&source, row, bf16);
         else if (source.kind == SOURCE_POOLED)

@@ -236,6 +236,7 @@ enum operation_flag {
     TAKES_ADD_IN_INFERENCE = 1 << 16,
     TAKES_ACTIVATION = 1 << 17,
     TAKES_POOL = 1 << 18,
+    TAKES_CLIPPED_NORM = 1 << 19, // a view of one part: a batch norm, with a clip or no activation
 };
 
 struct operation {

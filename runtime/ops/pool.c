@@ -1,6 +1,7 @@
 // maxpool and avgpool, over a sliding window or the whole image.
 #include <inttypes.h>
 
+#include "kernels/multiplication.h"
 #include "kernels/pooling.h"
 #include "ops/stages.h"
 #include "ops/window.h"
@@ -71,6 +72,9 @@ static void run(const struct call *call, thread_job *kernel) {
                  whole = call->band.whole->input_shapes[0];
     struct sides pad = window_place(window, whole).pad;
     bool has_positions = node->extras.saved_type == TLY_I32;
+    struct view_part parts[MOST_VIEW_ARRAYS];
+    if (view_of(call, parts).part_count == 0)
+        parts[0] = (struct view_part){call->inputs[0], .bf16 = call->bf16.inputs != 0};
     struct pooling job = {
         .images = call->rows,
         .channels = input.channels,
@@ -79,16 +83,15 @@ static void run(const struct call *call, thread_job *kernel) {
         .across = {input.width, output.width, window.size.width, window.stride.width, pad.left,
                    pad.right},
         .counts_padding = ((const struct keys *)call->node->settings)->counts_padding,
-        .input = call->inputs[0],
+        .input = parts[0],
         .output = call->output,
         .winners = has_positions ? NULL : call->saved,
         .positions = has_positions ? call->saved : NULL,
         .cells_before = is_global(node) ? call->band.first_line * whole.width : 0,
-        .all_cells = is_global(node) ? whole.height * whole.width : 0,
         .output_gradient = call->output_gradient,
         .input_gradient = call->input_gradient,
         .add = call->add,
-        .bf16_input = call->bf16.inputs != 0,
+        .bf16_input_gradient = call->bf16.inputs != 0,
         .bf16_output = call->bf16.output,
     };
     processor_run(call->processor, kernel, &job);
@@ -143,7 +146,12 @@ static int list_max(const struct node *node, struct situation situation,
 
     if (!situation.needs_backward)
         return LIST_STAGES(stages, &forward);
-    if (situation.lean && node->extras.saved_bytes > 0)
+    // A batch norm keeps its own input anyway, and small windows are soon searched again.
+    struct window window = window_of(node);
+    bool searches = situation.fusion.part_count > 0 && !is_global(node) &&
+                    window.size.height <= size_min(window.stride.height, 2) &&
+                    window.size.width <= window.stride.width;
+    if (situation.lean && node->extras.saved_bytes > 0 && !searches)
         return LIST_STAGES(stages, &with_winners, &by_winners);
     return LIST_STAGES(stages, &forward, situation.lean ? &by_input : &as_tensorflow);
 }
@@ -164,8 +172,8 @@ static bool fold_max(const struct node *node, struct fusion *contribution) {
 }
 
 const struct operation maxpool_operation = {
-    ONE_INPUT("maxpool", attributes + 1, configure_max, list_max), .flags = TAKES_BF16,
-    .fold = fold_max};
+    ONE_INPUT("maxpool", attributes + 1, configure_max, list_max),
+    .flags = TAKES_BF16 | TAKES_CLIPPED_NORM, .fold = fold_max};
 
 // ---- avgpool ----
 
@@ -176,9 +184,29 @@ static tly_status configure_average(struct node *node) {
     return TLY_OK;
 }
 
+// A product with one number, which is summed over the picture or, going back, spread over it.
+static void run_global_average(const struct call *call) {
+    struct shape whole = call->band.whole->input_shapes[0];
+    float share = (float)(1 / ((double)whole.height * (double)whole.width));
+    struct factor input = {call->inputs[0], picture_of(call->node->input_shapes[0]),
+                           call->bf16.inputs != 0};
+    struct factor output = {call->output_gradient, picture_of(call->node->shape),
+                            call->bf16.output};
+    struct multiplication job = {call->rows,   input,        {&share, .shape = {0, 1, 1}},
+                                 call->output, output.shape, call->band.first_line > 0,
+                                 output.bf16};
+    if (call->input_gradient)
+        job = (struct multiplication){call->rows,  output,    job.right, call->input_gradient,
+                                      input.shape, call->add, input.bf16};
+    processor_run(call->processor, VARIANT_FOR(call->processor, multiplication)->run, &job);
+}
+
 static void run_average(const struct call *call) {
-    run(call, call->input_gradient ? VARIANT_FOR(call->processor, pooling)->average_gradient
-                                   : VARIANT_FOR(call->processor, pooling)->average);
+    if (is_global(call->node))
+        run_global_average(call);
+    else
+        run(call, call->input_gradient ? VARIANT_FOR(call->processor, pooling)->average_gradient
+                                       : VARIANT_FOR(call->processor, pooling)->average);
 }
 
 static const struct stage average_stages[] = {

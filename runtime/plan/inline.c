@@ -43,6 +43,19 @@ static void ask_operations(struct rewriter *rewriter, struct region *scratch) {
     }
 }
 
+static bool can_apply(const struct rewriter *rewriter, const struct node *reader, int source) {
+    unsigned flags = reader->operation->flags;
+    const struct block *block = &rewriter->plan->blocks[source];
+    if (rewriter->inlinings[source].kind == INLINE_CONCAT && flags & TAKES_CONCAT)
+        return true;
+    if (rewriter->inlinings[source].kind == INLINE_BATCH_NORM && flags & TAKES_CLIPPED_NORM)
+        return block->fusion.activation.kind <= ACTIVATION_CLIP &&
+               (block->fusion.activation.kind != ACTIVATION_RECTIFIER ||
+                block->fusion.activation.slope == 0) &&
+               rewriter->inlinings[block->node.inputs[0]].kind != INLINE_CONCAT;
+    return flags & TAKES_VIEW;
+}
+
 // Marks the blocks that all their readers can apply.
 static bool *choose_inlined(const struct rewriter *rewriter, struct region *scratch) {
     const struct plan *plan = rewriter->plan;
@@ -52,14 +65,10 @@ static bool *choose_inlined(const struct rewriter *rewriter, struct region *scra
                          !request_fetches(&plan->request, plan->blocks[index].handle);
     for (int index = plan->block_count - 1; index >= 0; index--) {
         const struct node *reader = block_node(plan, index);
-        unsigned flags = reader->operation->flags;
         bool passes_on = inlined[index] && only_moves(&rewriter->inlinings[index]);
         for (int input = 0; input < reader->input_count; input++) {
             int source = reader->inputs[input];
-            bool is_concat = rewriter->inlinings[source].kind == INLINE_CONCAT;
-            inlined[source] &=
-                passes_on ||
-                (input == 0 && (flags & TAKES_VIEW || (flags & TAKES_CONCAT && is_concat)));
+            inlined[source] &= passes_on || (input == 0 && can_apply(rewriter, reader, source));
         }
     }
     return inlined;
@@ -155,12 +164,12 @@ static void rewrite_reads(struct rewriter *rewriter, const struct compiler *comp
     struct plan *plan = rewriter->plan;
     const struct node *node = &block->node;
     unsigned flags = node->operation->flags;
-    bool has_view =
-        flags & (TAKES_VIEW | TAKES_CONCAT) && node->input_count > 0 && inlined[node->inputs[0]];
+    bool has_view = flags & (TAKES_VIEW | TAKES_CONCAT | TAKES_CLIPPED_NORM) &&
+                    node->input_count > 0 && inlined[node->inputs[0]];
     rewriter->read_count = rewriter->array_count = rewriter->part_count = 0;
     if (has_view) {
         int source = node->inputs[0];
-        (flags & TAKES_VIEW ? add_parts : add_concatenated)(rewriter, inlined, source);
+        (flags & TAKES_CONCAT ? add_concatenated : add_parts)(rewriter, inlined, source);
         block->fusion.part_count = rewriter->part_count;
         block->fusion.parts = region_copy(plan->region, rewriter->parts, rewriter->part_count,
                                           sizeof *rewriter->parts);

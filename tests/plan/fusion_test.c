@@ -70,6 +70,8 @@ static void what_its_readers_can_apply_is_never_stored(void **state) {
         bool in_training, in_inference;
     } cases[] = {{"avgpool global name=gate\nmultiply from=gate,a name=it", true, true},
                  {"maxpool\nmaxpool\nbatchnorm\nrelu name=it", true, true},
+                 {"avgpool\nbatchnorm\nrelu name=it\nmaxpool", true, true},
+                 {"avgpool\nbatchnorm\nsilu name=it\nmaxpool", false, false},
                  {"avgpool\ngelu name=it", true, false},
                  {"layernorm name=it", true, false},
                  {"upsample stride=3 name=it", true, true},
