@@ -163,10 +163,11 @@ static tly_status fit(struct compiler *compiler, void *context) {
 }
 
 // Prepared weights are up to several times the size of the model's, which only small batches repay.
-// They must save a twentieth of the time, and a tenth for each time over that the memory grows.
+// Weights that double the memory must save 4% of the estimated time. The real saving is about twice
+// the estimate, which leaves out some of the wait for memory.
 static bool earns_its_memory(const struct plan *prepared, const struct plan *plain) {
     double growth = (double)prepared->arena_bytes / (double)plain->arena_bytes - 1;
-    return prepared->seconds < plain->seconds * (1 - fmax(0.05, 0.1 * growth));
+    return prepared->seconds < plain->seconds * (1 - fmax(0.015, 0.04 * growth));
 }
 
 // The cost model's time on the clock: of the work that threads share, and of the rest.

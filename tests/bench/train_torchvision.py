@@ -13,18 +13,23 @@ import torch
 import torchvision
 
 RATE = 0.001
+TRAINED_CLASSES = 10
 
 
-def ours(module: torch.nn.Module, images: torch.Tensor, labels: torch.Tensor) -> Callable[[], int]:
+def ours(module: torch.nn.Module, pixels: torch.Tensor, labels: torch.Tensor) -> Callable[[], int]:
     """The function takes a step, and returns the tensor peak."""
     import tensortally
 
     model = tensortally.from_torch(
-        module, images[:2], optimizer=f"momentum lr={RATE}", threads=torch.get_num_threads()
+        module,
+        pixels[:2] / 255,
+        normalize="unit",
+        optimizer=f"momentum lr={RATE}",
+        threads=torch.get_num_threads(),
     )
 
     def step() -> int:
-        model.step(images, labels)
+        model.step(pixels, labels)
         return model.statistic("tensor_peak_bytes")
 
     return step
@@ -60,16 +65,18 @@ def main() -> None:
     torch.manual_seed(1)
     torch.set_flush_denormal(True)
     torch.set_num_threads(arguments.threads)
-    module = torchvision.models.get_model(arguments.network)
-    images = torch.randn(arguments.batch, 3, 224, 224)
-    labels = torch.randint(1000, (arguments.batch,))
+    size = (arguments.batch, 3, 224, 224)
     if arguments.side == "export":
-        torch.onnx.export(module.eval(), (images,), arguments.output, dynamo=False)
+        module = torchvision.models.get_model(arguments.network).eval()
+        torch.onnx.export(module, (torch.randn(size),), arguments.output, dynamo=False)
         return
+    module = torchvision.models.get_model(arguments.network, num_classes=TRAINED_CLASSES)
+    pixels = torch.randint(256, size, dtype=torch.uint8)
+    labels = torch.randint(TRAINED_CLASSES, (arguments.batch,))
     step = (
-        ours(module, images, labels)
+        ours(module, pixels, labels)
         if arguments.side == "ours"
-        else pytorch(module, images, labels, arguments.side == "compile")
+        else pytorch(module, pixels / 255, labels, arguments.side == "compile")
     )
     for number in range(1, arguments.steps + 1):
         start = time.perf_counter()
