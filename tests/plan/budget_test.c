@@ -296,6 +296,24 @@ static void without_ties_bfloat16_finds_the_same_global_maxima(void **state) {
     tly_graph_free(trial.graph);
 }
 
+// The first pool finds its winners again, and the other two save them.
+static void a_max_pool_that_applies_a_batch_norm_trains_alike(void **state) {
+    (void)state;
+    trial = (struct trial){.options = "",
+                           .model = {"batch 4\noptimizer sgd lr=0.02\ninput 21x19x3\n"
+                                     "conv 20 pad=1\nbatchnorm\nrelu\nmaxpool\n"
+                                     "conv 48 size=1\nbatchnorm\nmaxpool size=3 stride=2 pad=1\n"
+                                     "conv 7 size=1\nbatchnorm\nrelu\nmaxpool global\n"
+                                     "dense 3 name=logits\nloss softmax\n",
+                                     .batch = 4}};
+    load_model(&trial);
+    train(&trial, "policy=keep-all", &expected);
+    train(&trial, "policy=lean", &result);
+    compare(&trial, &result, &expected, CLOSE);
+    train_under_budgets("policy=lean", CLOSE);
+    tly_graph_free(trial.graph);
+}
+
 static void inference_takes_large_layers_a_few_images_at_a_time(void **state) {
     (void)state;
     trial = (struct trial){.options = "",
@@ -355,6 +373,7 @@ int main(void) {
         cmocka_unit_test(bands_keep_the_result),
         cmocka_unit_test(bfloat16_trains_much_alike_under_any_budget),
         cmocka_unit_test(without_ties_bfloat16_finds_the_same_global_maxima),
+        cmocka_unit_test(a_max_pool_that_applies_a_batch_norm_trains_alike),
         cmocka_unit_test(inference_takes_large_layers_a_few_images_at_a_time),
         cmocka_unit_test(a_smaller_budget_never_gives_a_larger_peak),
     };
