@@ -15,8 +15,13 @@ def step_seconds(bench: Bench, name: str, threads: int) -> float:
 
 
 def row(name: str, bench: Bench) -> list[str]:
-    alone = step_seconds(bench, name, 1)
-    gains = [alone / step_seconds(bench, name, threads) for threads in THREADS]
+    # The speed of virtual cores drifts, so the counts take turns, and each keeps its best time.
+    turns = [
+        [step_seconds(bench, name, threads) for threads in (1, *THREADS)]
+        for _ in range(bench.pairs)
+    ]
+    alone, *shared = map(min, zip(*turns))
+    gains = [alone / seconds for seconds in shared]
     return [duration(alone), *(f"{gain:.1f}" for gain in gains)]
 
 
