@@ -77,8 +77,7 @@ static int64_t task_bytes(const struct model *model, const struct order *order,
     struct order pooled = order_without_split(order);
     if (settings->folds)
         return size_add(scores_bytes(model, order), scores_bytes(model, &pooled));
-    // Inference without --data has no labels to score.
-    if (settings->data || settings->mode == TLY_TRAIN)
+    if (settings->input_count == 0)
         return scores_bytes(model, order);
     int64_t names =
         settings->draw || settings->masks ? FILE_NAME_BYTES * order->dataset->examples : 0;

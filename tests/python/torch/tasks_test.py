@@ -40,8 +40,9 @@ class Tasks(unittest.TestCase):
         for pool in ("1GiB", "2MiB", "1200KiB"):
             options = "--init", "start.safetensors", "--save", "end.safetensors", "--threads", "1"
             self.run_command("train", "\n".join(lines), data, *options, "--pool-size", pool)
-            for name, ours in load_file(self.folder / "end.safetensors").items():
-                theirs = network.state_dict()[name]
+            saved = load_file(self.folder / "end.safetensors")
+            for name, theirs in network.state_dict().items():
+                ours = saved[name]
                 change = (theirs - start[name]).norm()
                 self.assertLess((ours - theirs).norm(), 1e-4 * change + 1e-6, (pool, name))
 
