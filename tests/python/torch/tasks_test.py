@@ -41,8 +41,9 @@ class Tasks(unittest.TestCase):
             options = "--init", "start.safetensors", "--save", "end.safetensors", "--threads", "1"
             self.run_command("train", "\n".join(lines), data, *options, "--pool-size", pool)
             saved = load_file(self.folder / "end.safetensors")
-            for name, theirs in network.state_dict().items():
-                ours = saved[name]
+            del saved["tensortally.trained_on"]
+            for name, ours in saved.items():
+                theirs = network.state_dict()[name]
                 change = (theirs - start[name]).norm()
                 self.assertLess((ours - theirs).norm(), 1e-4 * change + 1e-6, (pool, name))
 
