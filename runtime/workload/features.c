@@ -14,7 +14,8 @@
 // ---- Which layers
 
 static bool is_fixed(const tly_graph *graph, const struct node *node, const bool *fixed) {
-    bool learns = node->parameter_count > 0 && !node->frozen && !graph->nodes[node->owner]->frozen;
+    // Shared weights change unless the layer that owns them is frozen.
+    bool learns = node->parameter_count > 0 && !graph->nodes[node->owner]->frozen;
     bool result = !learns && !node_is_random(node) &&
                   !(node->operation->flags & (IS_LOSS | IS_HEAD | JOINS_ROWS));
     for (int index = 0; index < node->input_count; index++)

@@ -67,6 +67,16 @@ static void evidence_is_drawn_without_random_layers(void **state) {
     assert_int_equal(shell("cd $SCRATCH && diff -r plain dropping").status, 0);
 }
 
+static void a_frozen_layer_whose_shared_weights_learn_is_not_cached(void **state) {
+    (void)state;
+    scratch_text("shared.net", "batch 4\noptimizer adam lr=0.05\ninput 16x16x1 name=in\n"
+                               "conv 4 size=1 name=first\nconv 4 name=owner\n"
+                               "conv 4 share=owner from=first name=twin\nadd from=owner,twin\n"
+                               "avgpool global\ndense classes\n");
+    assert_cache_changes_nothing(
+        "train shared.net --data pictures --validation 0.3 --epochs 3 --freeze first,twin");
+}
+
 static void slides_train_in_one_command(void **state) {
     (void)state;
     const char *options = "--resize tiles --head attention --freeze body";
@@ -125,6 +135,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(frozen_layers_run_once_with_the_same_result),
         cmocka_unit_test(evidence_is_drawn_without_random_layers),
+        cmocka_unit_test(a_frozen_layer_whose_shared_weights_learn_is_not_cached),
         cmocka_unit_test(slides_train_in_one_command),
         cmocka_unit_test(a_new_head_replaces_scores_and_follows_features),
         cmocka_unit_test(a_mask_is_drawn_over_its_picture),
