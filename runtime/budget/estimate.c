@@ -43,7 +43,7 @@ static void change_orders(const struct scenario *scenario, struct process *proce
     int64_t batch = scenario->batch * loading->orders[0].ranks;
     for (int index = 0; index < loading->order_count; index++)
         loading->orders[index].batch = batch;
-    if (strcmp(loading->orders[0].dataset->request.path, "synthetic") != 0)
+    if (!dataset_is_synthetic(loading->orders[0].dataset->request.path))
         return;
     process->synthetic = *loading->orders[0].dataset;
     process->synthetic.rows = process->synthetic.examples = batch * SYNTHETIC_STEPS;

@@ -12,7 +12,7 @@
 
 // NULL for a path that is none of the formats, and so can only be a picture.
 static source_opener *recognise(const char *path) {
-    if (strcmp(path, "synthetic") == 0)
+    if (dataset_is_synthetic(path))
         return open_synthetic;
     if (is_idx(path))
         return open_idx;

@@ -158,6 +158,7 @@ struct dataset {
 
 // False for `synthetic` and for the files and folders of the other formats.
 bool dataset_is_pictures(const char *path);
+bool dataset_is_synthetic(const char *path);
 bool dataset_is_table(const char *path); // NULL is allowed
 
 tly_status dataset_open(const struct dataset_request *request, struct dataset **dataset);

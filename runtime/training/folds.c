@@ -58,7 +58,8 @@ tly_status folds_begin(struct folds *folds, struct workload *work) {
     if (!settings->folds)
         return TLY_OK;
     if (settings->resume)
-        return FAIL(TLY_INVALID, "--resume: %s is no part of a run with --folds", settings->resume);
+        return FAIL(TLY_INVALID, "--resume: %s is not part of a run with --folds",
+                    settings->resume);
     if (settings->keep_best || settings->patience)
         return FAIL(TLY_INVALID, "choosing each fold's best epoch on its held-out examples would "
                                  "flatter its scores; give --epochs, without --keep-best or "

@@ -36,7 +36,7 @@ tly_status saving_choose_name(struct workload *work) {
     if (settings->no_save || settings->save)
         return TLY_OK;
     settings->save = settings->resume;
-    if (!settings->save && !work->borrowed && strcmp(settings->data, "synthetic") != 0) {
+    if (!settings->save && !work->borrowed && !dataset_is_synthetic(settings->data)) {
         find_free_name(work);
         settings->save = work->own_save.text;
     }

@@ -155,7 +155,7 @@ static tly_status check_batchnorm(const struct workload *work) {
 tly_status workload_check_orders(struct workload *work) {
     const struct settings *settings = &work->settings;
     bool has_bags = work->model.bag, trains = settings->mode == TLY_TRAIN;
-    if (has_bags && settings->batch && strcmp(work->data.sets[0]->request.path, "synthetic") != 0)
+    if (has_bags && settings->batch && !dataset_is_synthetic(work->data.sets[0]->request.path))
         console_warn(work->console, "--batch changes nothing here: a step is one whole bag%s",
                      trains ? ", or as many as --bags says" : "");
     if (!trains)

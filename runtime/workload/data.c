@@ -354,7 +354,7 @@ tly_status workload_open_data(struct workload *work) {
     TRY(apply_stored_split(work));
     TRY(let_data_ignore_labels(work));
     TRY(turning_take_over(&work->model));
-    TRY(workload_find_classes(work, strcmp(path, "synthetic") != 0));
+    TRY(workload_find_classes(work, !dataset_is_synthetic(path)));
     TRY(open_first(work, path));
     TRY(open_second(work));
     TRY(measure_drawing(work));

@@ -68,7 +68,7 @@ void features_choose(struct model *model, struct data *data, const struct settin
     const struct dataset *dataset = data->sets[0];
     bool reads_at_random = dataset->request.resize == INPUT_WINDOW || settings->jitter > 0;
     if (passes < 1 || reads_at_random || settings->no_feature_cache ||
-        data->loading.orders[0].ranks > 1 || strcmp(dataset->request.path, "synthetic") == 0)
+        data->loading.orders[0].ranks > 1 || dataset_is_synthetic(dataset->request.path))
         return;
     size_t count = (size_t)model->graph->node_count;
     bool *marks = calloc(2 * count, sizeof *marks);

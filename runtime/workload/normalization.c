@@ -56,7 +56,7 @@ tly_status normalization_check_data(const struct workload *work) {
     for (int index = 0; index < MOST_ORDERS && work->data.sets[index]; index++) {
         const struct dataset *dataset = work->data.sets[index];
         if ((dataset->type == TLY_U8 || dataset->deep) &&
-            strcmp(dataset->request.path, "synthetic") != 0)
+            !dataset_is_synthetic(dataset->request.path))
             return normalization_require(work);
     }
     return TLY_OK;

@@ -49,6 +49,10 @@ static tly_status read_label(const struct dataset *dataset, int64_t example, voi
     return TLY_OK;
 }
 
+bool dataset_is_synthetic(const char *path) {
+    return strcmp(path, "synthetic") == 0;
+}
+
 tly_status open_synthetic(struct dataset *dataset) {
     static const struct source source = {.fetch = fetch, .read_label = read_label};
     const struct dataset_request *request = &dataset->request;
